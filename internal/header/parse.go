@@ -1,0 +1,252 @@
+package header
+
+import (
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/nats-delayer/delayer/internal/problem"
+)
+
+// Limits on what one message may carry.
+const (
+	MaxNameBytes = 256 // an ID or a tag
+	MaxTags      = 8
+)
+
+// Mode is the value of Delayer-Delivery.
+type Mode uint8
+
+// The ways to deliver.
+const (
+	Auto Mode = iota
+	Stream
+	Core
+)
+
+// Command is what one message's headers ask for.
+type Command struct {
+	CancelIDs  []string
+	CancelTags []string
+	Hold       time.Duration
+
+	// Due is zero if the message only cancels. With Move empty, it schedules the message itself.
+	Due   time.Time
+	Zoned bool // Due rests on the time zone database
+	Move  string
+
+	ID      string
+	Tags    []string
+	Keep    bool
+	Expires time.Duration // zero for never
+	Mode    Mode
+
+	Ask string
+}
+
+// Schedules reports whether the command schedules the message that carries it.
+func (c *Command) Schedules() bool { return !c.Due.IsZero() && c.Move == "" }
+
+// Parse reads the headers of a message that the broker stored at now. With an error the command
+// still holds the cancels, which apply regardless, and whatever else was readable.
+func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *problem.Error) {
+	var p parser
+	p.collect(h)
+
+	c := Command{Ask: p.single(Ask)}
+	for _, id := range p.all(Cancel) {
+		if id = p.name(Cancel, id, problem.BadID); id != "" {
+			c.CancelIDs = append(c.CancelIDs, id)
+		}
+	}
+	c.CancelTags = p.tags(CancelTag)
+	if p.has(CancelTag) && len(c.CancelTags) == 0 {
+		p.fail(problem.BadTags, CancelTag, "", "empty; name the tag to cancel")
+	}
+	c.Hold = p.duration(Hold)
+
+	// A # ID is the default one of an earlier delivery that is being published again.
+	if id := p.single(ID); p.has(ID) && !strings.HasPrefix(id, "#") {
+		c.ID = p.name(ID, id, problem.BadID)
+	}
+	if p.has(Move) {
+		c.Move = p.name(Move, p.single(Move), problem.BadID)
+	}
+	if c.Tags = p.tags(Tags); len(c.Tags) > MaxTags {
+		p.fail(problem.BadTags, Tags, strings.Join(c.Tags, ","), "more than 8 tags; use fewer")
+	}
+	c.Keep = p.choice(IfExists, "replace", "keep") == 1
+	c.Mode = Mode(p.choice(Delivery, "auto", "stream", "core"))
+	if c.Expires = p.duration(Expires); p.has(Expires) && c.Expires == 0 {
+		p.fail(problem.BadDuration, Expires, p.single(Expires), "every message would expire; use a longer duration, or leave the header out")
+	}
+	c.Due, c.Zoned = p.due(now)
+	p.checkCombination(&c, hasBody)
+	return c, p.err
+}
+
+// parser keeps the first error and reads on.
+type parser struct {
+	values [len(inputs)][]string
+	err    *problem.Error
+}
+
+func (p *parser) collect(h map[string][]string) {
+	var unknown, unpublishable string
+	for name, values := range h {
+		if !IsOwn(name) {
+			if !IsPublishable(name) {
+				unpublishable = max(unpublishable, name)
+			}
+			continue
+		}
+		name = strings.TrimSpace(name)
+		switch slot := indexFold(inputs[:], name); {
+		case slot >= 0 && p.values[slot] == nil:
+			p.values[slot] = values
+		case slot >= 0:
+			// Sorted, so that the order of a map cannot reach the partition's state.
+			p.values[slot] = slices.Sorted(slices.Values(slices.Concat(p.values[slot], values)))
+		case !strings.EqualFold(name, Due) && !IsError(name):
+			unknown = max(unknown, name)
+		}
+	}
+	if unknown != "" {
+		p.err = unknownHeader(unknown)
+	} else if unpublishable != "" {
+		p.fail(problem.BadHeader, "header name", unpublishable, "it cannot be passed on; use letters, digits, - and _")
+	}
+}
+
+func (p *parser) fail(code, name, value, why string) {
+	if p.err == nil {
+		p.err = problem.New(code, "%s %s: %s", name, problem.Quote(value), why)
+	}
+}
+
+func (p *parser) all(name string) []string { return p.values[slices.Index(inputs[:], name)] }
+
+func (p *parser) has(name string) bool { return len(p.all(name)) > 0 }
+
+func (p *parser) single(name string) string {
+	values := p.all(name)
+	if len(values) == 0 {
+		return ""
+	}
+	first := Trim(values[0])
+	for _, other := range values[1:] {
+		if Trim(other) != first {
+			p.fail(problem.Conflict, name, first, "given again as "+problem.Quote(other)+"; give it once")
+		}
+	}
+	return first
+}
+
+// name checks an ID or a tag, and returns "" for a bad one.
+func (p *parser) name(name, value, code string) string {
+	switch value = Trim(value); {
+	case value == "":
+		p.fail(code, name, value, "empty; give an ID")
+	case len(value) > MaxNameBytes:
+		p.fail(code, name, value, "longer than 256 bytes; use a shorter one, or a hash of it")
+	case !utf8.ValidString(value) || strings.ContainsAny(value, "\r\n"):
+		p.fail(code, name, value, "use UTF-8 text on one line")
+	default:
+		return value
+	}
+	return ""
+}
+
+func (p *parser) tags(name string) []string {
+	var tags []string
+	var seen map[string]bool
+	for _, list := range p.all(name) {
+		for tag := range strings.SplitSeq(list, ",") {
+			if Trim(tag) == "" {
+				continue
+			}
+			if tag = p.name(name, tag, problem.BadTags); tag == "" || seen[tag] {
+				continue
+			}
+			if seen == nil {
+				seen = map[string]bool{}
+			}
+			seen[tag] = true
+			tags = append(tags, tag)
+		}
+	}
+	return tags
+}
+
+func (p *parser) duration(name string) time.Duration {
+	if !p.has(name) {
+		return 0
+	}
+	value := p.single(name)
+	d, err := ParseDuration(value)
+	if err != nil {
+		p.fail(problem.BadDuration, name, value, err.Error())
+	}
+	return d
+}
+
+// choice returns the index of the header's value among the options. The first is the default.
+func (p *parser) choice(name string, options ...string) int {
+	if !p.has(name) {
+		return 0
+	}
+	value := p.single(name)
+	index := indexFold(options, value)
+	if index < 0 {
+		p.fail(problem.BadValue, name, value, "use one of "+strings.Join(options, ", "))
+	}
+	return max(index, 0)
+}
+
+func (p *parser) due(now time.Time) (due time.Time, zoned bool) {
+	var zone *time.Location
+	var err error
+	if p.has(TimeZone) {
+		if zone, err = loadZone(p.single(TimeZone)); err != nil {
+			p.fail(problem.BadZone, TimeZone, p.single(TimeZone), err.Error())
+		}
+	}
+	switch {
+	case p.has(In) && p.has(At):
+		p.fail(problem.Conflict, In, p.single(In), "given with "+At+" "+problem.Quote(p.single(At))+"; keep one of them")
+	case p.has(In):
+		due = now.Add(p.duration(In))
+	case p.has(At):
+		if due, zoned, err = parseTime(p.single(At), zone, now); err != nil {
+			p.fail(problem.BadTime, At, p.single(At), err.Error())
+			return time.Time{}, false
+		}
+	}
+	return due, zoned
+}
+
+func (p *parser) checkCombination(c *Command, hasBody bool) {
+	cancels, timed := p.has(Cancel) || p.has(CancelTag), p.has(In) || p.has(At)
+	if p.has(Hold) && !cancels {
+		p.fail(problem.Conflict, Hold, p.single(Hold), "it only goes with a cancel; add "+Cancel+" or "+CancelTag+", or remove it")
+	}
+	described := ""
+	for _, name := range [...]string{Tags, IfExists, Expires, Delivery} {
+		if p.has(name) {
+			described = name
+		}
+	}
+	if c.ID != "" && c.ID != c.Move {
+		described = ID
+	}
+	switch {
+	case p.has(Move) && !timed:
+		p.fail(problem.NoSchedule, Move, c.Move, "no new due time; add "+In+" or "+At)
+	case p.has(Move) && described != "":
+		p.fail(problem.Conflict, described, p.all(described)[0], "a move changes only the due time; remove this header, or publish the ID again without "+Move)
+	// A cancel with a body and a description is a schedule that lacks its time.
+	case !timed && (!cancels || hasBody && described != "") && p.err == nil:
+		p.err = problem.New(problem.NoSchedule, "no schedule header: add %s, such as 15m, or %s, such as 2027-03-04T15:00:00Z", In, At)
+	}
+}
