@@ -1,0 +1,102 @@
+package codec
+
+import (
+	"math"
+
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+var recordFormat = format{magic: "DLYR", version: 1}
+
+// EncodeRecord returns a record's stored form.
+func EncodeRecord(record *tracker.Record) []byte {
+	w := recordFormat.begin(32 + 4*(len(record.Settles)+len(record.Releases)))
+	w.uint(record.Epoch)
+	if w.flag(record.Claim != nil) {
+		w.claim(record.Claim)
+	}
+	var seqs deltas
+	writeList(w, record.Resolves, func(r tracker.Resolve) {
+		seqs.write(w, r.Seq)
+		w.uint(r.Entry)
+		w.int(r.Due)
+	})
+	writeList(w, record.Settles, func(s tracker.Settle) {
+		seqs.write(w, s.Seq)
+		w.uint(uint64(s.Outcome))
+		w.fault(s.Fault)
+	})
+	w.int(record.Barrier)
+	w.uint(record.Processors)
+	writeList(w, record.Releases, func(r tracker.Release) {
+		seqs.write(w, r.Seq)
+		w.uint(uint64(r.Verdict))
+		w.fault(r.Fault)
+	})
+	return w.finish()
+}
+
+// DecodeRecord reads what EncodeRecord wrote.
+func DecodeRecord(data []byte) (*tracker.Record, error) {
+	r, err := recordFormat.open(data)
+	if err != nil {
+		return nil, err
+	}
+	record := &tracker.Record{Epoch: r.uint()}
+	if r.flag() {
+		record.Claim = r.claim()
+	}
+	var seqs deltas
+	record.Resolves = readList(r, func() tracker.Resolve {
+		return tracker.Resolve{Seq: seqs.read(r), Entry: r.uint(), Due: r.int()}
+	})
+	record.Settles = readList(r, func() tracker.Settle {
+		return tracker.Settle{Seq: seqs.read(r), Outcome: tracker.Outcome(r.atMost(int(tracker.Rejected))), Fault: r.fault()}
+	})
+	record.Barrier, record.Processors = r.int(), r.uint()
+	record.Releases = readList(r, func() tracker.Release {
+		return tracker.Release{Seq: seqs.read(r), Verdict: tracker.Verdict(r.atMost(int(tracker.Lapse))), Fault: r.fault()}
+	})
+	return record, r.finish()
+}
+
+// deltas writes each sequence as its distance from the one before.
+type deltas struct{ last uint64 }
+
+func (d *deltas) write(w *writer, seq uint64) {
+	w.int(int64(seq - d.last))
+	d.last = seq
+}
+
+func (d *deltas) read(r *reader) uint64 {
+	d.last += uint64(r.int())
+	return d.last
+}
+
+func (w *writer) claim(c *tracker.Claim) {
+	w.string(c.Owner)
+	w.int(c.History)
+	w.count(c.HistoryLimit)
+	w.int(c.RetryFor)
+	writeList(w, c.AllowTargets, w.string)
+}
+
+func (r *reader) claim() *tracker.Claim {
+	return &tracker.Claim{Owner: r.string(), Settings: tracker.Settings{
+		History: r.int(), HistoryLimit: r.atMost(math.MaxInt32), RetryFor: r.int(), AllowTargets: readList(r, r.string),
+	}}
+}
+
+func (w *writer) fault(f *tracker.Fault) {
+	if w.flag(f != nil) {
+		w.string(f.Code)
+		w.string(f.Text)
+	}
+}
+
+func (r *reader) fault() *tracker.Fault {
+	if !r.flag() {
+		return nil
+	}
+	return &tracker.Fault{Code: r.string(), Text: r.string()}
+}

@@ -1,0 +1,92 @@
+package tracker
+
+type actionKind uint8
+
+const (
+	cancelByID actionKind = iota
+	cancelByTag
+	move
+	replace
+)
+
+// action is something that an entry asks of an earlier message.
+type action struct {
+	kind     actionKind
+	question *question
+	// For a move:
+	entry uint64
+	due   int64
+	zoned bool
+}
+
+// actOn acts on the message that an ID names, or answers from the history.
+func (t *Tracker) actOn(subject, id string, a action) {
+	it, past := t.find(subject, id)
+	switch {
+	case it != nil:
+		t.act(it, a)
+	case past != nil:
+		m := past.message()
+		t.conclude(a, &m, a.resultAfter(&m))
+	default:
+		t.conclude(a, &Message{Subject: subject, Content: Content{ID: id}}, NotFound)
+	}
+}
+
+// act does what it can with a message. While the message is out nobody knows whether it will
+// arrive, so the action waits for the settle.
+func (t *Tracker) act(it *item, a action) {
+	switch {
+	case it.State != Pending || it.MaybeSent:
+		m := it.snapshot()
+		t.conclude(a, &m, a.resultAfter(&m))
+		return
+	case it.out:
+		a.question.openPart()
+		it.deferred = append(it.deferred, a)
+		return
+	case a.kind == move:
+		t.queue.move(it, a.due)
+		delete(t.unpinned, it.Seq)
+		if a.zoned {
+			t.unpinned[it.Seq] = Resolve{Seq: it.Seq, Entry: a.entry, Due: a.due}
+		}
+	case a.kind == replace:
+		t.end(it, Replaced)
+	default:
+		t.end(it, Cancelled)
+	}
+	t.conclude(a, &it.Message, Done)
+}
+
+// actDeferred runs what waited while the item was out, in log order.
+func (t *Tracker) actDeferred(it *item) {
+	deferred := it.deferred
+	it.deferred = nil
+	for _, a := range deferred {
+		t.act(it, a)
+		t.closePart(a.question)
+	}
+}
+
+// resultAfter is the result for a message that is out of reach.
+func (a action) resultAfter(m *Message) Result {
+	switch {
+	case m.State == Delivered || m.MaybeSent:
+		return TooLate
+	case m.State == Cancelled && a.kind != move:
+		return Done
+	}
+	return NotFound
+}
+
+func (t *Tracker) conclude(a action, m *Message, result Result) {
+	a.question.count(m, result)
+	switch a.kind {
+	case cancelByID:
+		t.reportCancel(m.Subject, m.Name(), m.Seq, result, "id")
+	case cancelByTag:
+		t.reportCancel(m.Subject, m.Name(), m.Seq, result, "tag")
+	case move, replace:
+	}
+}

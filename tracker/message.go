@@ -1,0 +1,82 @@
+package tracker
+
+import "strconv"
+
+// State is where a message is, or how it ended.
+type State uint8
+
+// A message is pending or releasing until it ends, in exactly one way.
+const (
+	Pending State = iota + 1
+	Releasing
+	Delivered
+	Cancelled
+	Replaced
+	Expired
+	Filtered
+	Dead
+)
+
+func (s State) String() string {
+	return [...]string{"", "pending", "releasing", "delivered", "cancelled", "replaced", "expired", "filtered", "dead"}[s]
+}
+
+// Fault says why a message is dead, or why its target refuses.
+type Fault struct {
+	Code string
+	Text string
+}
+
+// Content is what a publisher sent. The tracker reads only ID, Tags and Expires.
+type Content struct {
+	ID      string // empty for the default
+	Tags    []string
+	Expires int64 // nanoseconds after the due time; zero for never
+	Header  string
+	Body    []byte
+	Mode    uint8
+}
+
+// Message is a copy of what the tracker knows about one message. Once it has ended, of its content
+// only the ID is left.
+type Message struct {
+	Content
+	Subject string
+	Seq     uint64
+	Stored  int64
+	Due     int64
+	State   State
+	// MaybeSent is set for good once an attempt may have reached the target.
+	MaybeSent bool
+	// Fault is set on a dead message.
+	Fault *Fault
+}
+
+// Name is the message's ID, or the default one.
+func (m *Message) Name() string {
+	if m.ID != "" {
+		return m.ID
+	}
+	return "#" + strconv.FormatUint(m.Seq, 10)
+}
+
+// item is a message that still has somewhere to go: its target, or the dead-letter stream.
+type item struct {
+	Message
+	lane *lane
+	// out is true from a release until its settle. Otherwise the item is in its lane's queue.
+	out bool
+	// deferred holds what was asked of the item while it was out.
+	deferred []action
+}
+
+func (it *item) snapshot() Message {
+	m := it.Message
+	if m.State == Pending && (it.out || it.MaybeSent) {
+		m.State = Releasing
+	}
+	return m
+}
+
+// name is an ID or a tag within a subject.
+type name struct{ subject, text string }

@@ -1,0 +1,100 @@
+package tracker
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Record is what a partition's owner writes to the log. Its parts apply in the order of its fields.
+type Record struct {
+	Epoch    uint64
+	Claim    *Claim
+	Resolves []Resolve
+	Settles  []Settle
+
+	// Barrier is the time up to which the releases were checked against the blocks.
+	Barrier int64
+	// Processors is the version of the chain that the releases went through.
+	Processors uint64
+	Releases   []Release
+}
+
+// Claim takes the partition over, at a higher epoch.
+type Claim struct {
+	Owner string
+	Settings
+}
+
+// Settings are the owner's flags that shape the state.
+type Settings struct {
+	History      int64 // how long endings are remembered
+	HistoryLimit int   // and how many
+	RetryFor     int64
+	AllowTargets []string
+}
+
+var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit: 100_000}
+
+// Resolve fixes the due time that an entry gave a message by way of a time zone.
+type Resolve struct {
+	Seq, Entry uint64
+	Due        int64
+}
+
+// ApplyRecord applies a record. One from a past epoch, or the zero Record, only moves the fence.
+// The effects are valid until the next entry or record.
+func (t *Tracker) ApplyRecord(seq uint64, timestamp int64, r *Record) *Effects {
+	t.begin(seq, timestamp)
+	t.lastRecord = seq
+	if r.Claim != nil && r.Epoch > t.epoch {
+		t.takeOver(r.Epoch, r.Claim)
+	}
+	if r.Epoch != t.epoch {
+		return t.finish()
+	}
+	for _, resolve := range r.Resolves {
+		t.resolve(resolve)
+	}
+	for _, settle := range r.Settles {
+		t.settle(settle)
+	}
+	for _, release := range r.Releases {
+		t.release(release, min(t.now, r.Barrier))
+	}
+	return t.finish()
+}
+
+// takeOver starts an epoch. The old owner may still be sending what it released.
+func (t *Tracker) takeOver(epoch uint64, claim *Claim) {
+	t.epoch, t.claim, t.claimedAt = epoch, *claim, t.now
+	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
+		it := t.out[seq]
+		it.MaybeSent = true
+		t.takeBack(it)
+		t.actDeferred(it)
+	}
+	t.queue.probeNow(t.now)
+}
+
+func (t *Tracker) resolve(r Resolve) {
+	if t.unpinned[r.Seq].Entry != r.Entry {
+		return
+	}
+	delete(t.unpinned, r.Seq)
+	if it := t.items[r.Seq]; it != nil && !it.out {
+		t.queue.move(it, r.Due)
+	}
+}
+
+// Unpinned returns up to limit due times that the owner's next record should fix.
+func (t *Tracker) Unpinned(limit int) []Resolve {
+	var resolves []Resolve
+	for _, resolve := range t.unpinned {
+		if len(resolves) == limit {
+			break
+		}
+		resolves = append(resolves, resolve)
+	}
+	return resolves
+}

@@ -1,0 +1,73 @@
+package tracker
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/problem"
+)
+
+// Verdict is what the owner decided about a message that came due.
+type Verdict uint8
+
+// The verdicts. Their numbers are stored.
+const (
+	Send   Verdict = iota
+	Block          // a block key matches
+	Filter         // a processor dropped it
+	Kill           // dead-letter it, with the fault
+	Lapse          // end it if it has expired or run out of retries, and never send it
+)
+
+// Release proposes a verdict. It takes effect only if, at the record's place in the log, the
+// message is still pending, due, and first in its subject's line.
+type Release struct {
+	Seq     uint64
+	Verdict Verdict
+	Fault   *Fault
+}
+
+func (t *Tracker) release(r Release, dueBy int64) {
+	it := t.items[r.Seq]
+	if it == nil || it.Due > dueBy || !t.queue.isFirst(it) {
+		return
+	}
+	t.queue.served(it.lane, t.now)
+	switch {
+	case it.State == Dead:
+		t.letOut(it)
+	case r.Verdict == Block && !it.MaybeSent:
+		t.end(it, Cancelled)
+		t.reportCancel(it.Subject, it.Name(), it.Seq, Done, "block")
+	case it.expired(t.now):
+		t.end(it, Expired)
+	case t.outOfRetries(it):
+		t.kill(it, &Fault{Code: problem.Undeliverable, Text: fmt.Sprintf(
+			"target %s took no message for %s (%s); fix that, then retry the dead letter",
+			problem.Quote(it.Subject), time.Duration(t.claim.RetryFor), it.lane.trouble.reason)})
+	case r.Verdict == Kill:
+		t.kill(it, r.Fault)
+	case r.Verdict == Filter && !it.MaybeSent:
+		t.end(it, Filtered)
+	case r.Verdict == Send:
+		t.letOut(it)
+	}
+}
+
+func (t *Tracker) letOut(it *item) {
+	t.queue.letOut(it)
+	t.out[it.Seq] = it
+	t.effects.Released = append(t.effects.Released, it.Message)
+}
+
+// expired is false for a message that may have been sent: a cancel was told that it is on its way.
+func (it *item) expired(now int64) bool {
+	return it.State == Pending && it.Expires > 0 && !it.MaybeSent && now > it.Due+it.Expires
+}
+
+// outOfRetries reports whether the target has refused for the whole of RetryFor while the message
+// was ready to go.
+func (t *Tracker) outOfRetries(it *item) bool {
+	trouble := it.lane.trouble
+	return it.State == Pending && trouble != nil && trouble.last >= max(trouble.since, it.Due, it.Stored)+t.claim.RetryFor
+}

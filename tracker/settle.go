@@ -1,0 +1,62 @@
+package tracker
+
+// Outcome is what came of one attempt to send a message.
+type Outcome uint8
+
+// The outcomes. Their numbers are stored.
+const (
+	Accepted Outcome = iota
+	Refused          // it certainly did not arrive; try again
+	Unsure           // it may have arrived; try again
+	Rejected         // it certainly did not arrive and never can; dead-letter it
+)
+
+// Settle ends one attempt. Fault goes with Rejected, and may go with Refused and Unsure.
+type Settle struct {
+	Seq     uint64
+	Outcome Outcome
+	Fault   *Fault
+}
+
+func (t *Tracker) settle(s Settle) {
+	it := t.items[s.Seq]
+	if it == nil || !it.out && s.Outcome != Accepted {
+		return
+	}
+	if s.Outcome == Accepted {
+		t.accept(it)
+		return
+	}
+	it.MaybeSent = it.MaybeSent || s.Outcome == Unsure
+	rejected := s.Outcome == Rejected && it.State == Pending
+	if !rejected {
+		t.queue.park(it.lane, t.now, s.Fault)
+		if t.outOfRetries(it) {
+			it.lane.notBefore = t.now
+		}
+	}
+	t.takeBack(it)
+	t.actDeferred(it)
+	if rejected && it.State == Pending {
+		t.kill(it, s.Fault)
+	}
+}
+
+// accept holds even for a message that this replay did not release, as when two instances' time
+// zone databases disagree: what has arrived must never be sent again.
+func (t *Tracker) accept(it *item) {
+	t.queue.recover(it.lane, t.now)
+	delete(t.out, it.Seq)
+	if it.State == Dead {
+		t.drop(it)
+		return
+	}
+	t.end(it, Delivered)
+	t.actDeferred(it)
+}
+
+// takeBack returns a released message to its place in line.
+func (t *Tracker) takeBack(it *item) {
+	delete(t.out, it.Seq)
+	t.queue.takeBack(it)
+}
