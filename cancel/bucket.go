@@ -1,0 +1,77 @@
+// Package cancel is the cancellation bucket: a mirror of its blocks, the barrier that proves the
+// mirror current, and the records of cancels. It knows nothing of the log or the tracker.
+package cancel
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+// keyHistory keeps a block in the stream while it is being put again. With a history of 1, the
+// first put could be gone before the mirror reads it, and the second lie beyond the barrier.
+const keyHistory = 8
+
+// Config describes the bucket and the instance that uses it.
+type Config struct {
+	Bucket   string
+	Replicas int
+	// Index names the instance's barrier key.
+	Index int
+	// History is how long the record of a cancel is kept.
+	History time.Duration
+	Logger  *slog.Logger
+	// OnBarrier is told the broker's time of each barrier, and a local time before it was written.
+	OnBarrier func(sent time.Time, brokerTime int64)
+}
+
+// Bucket is one instance's view of the bucket. Nothing happens until Run.
+type Bucket struct {
+	config Config
+	js     natsjs.JetStream
+	kv     provision.Bucket
+
+	mirror   mirror
+	barriers *wait.Mailbox[func(brokerTime int64)]
+	recorder recorder
+}
+
+// Open creates the bucket if it is missing, and checks it if not.
+func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, error) {
+	kv, err := provision.OpenBucket(ctx, js, natsjs.KeyValueConfig{
+		Bucket: config.Bucket, Description: "delayer's blocks and records of cancels", History: keyHistory, Replicas: config.Replicas,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Bucket{
+		config: config, js: js, kv: kv,
+		mirror:   mirror{root: kv.Root, advanced: wait.NewSignal()},
+		barriers: wait.NewMailbox[func(int64)](),
+		recorder: recorder{queue: make(chan job, recordQueue)},
+	}, nil
+}
+
+// Run keeps the mirror, and writes barriers and records, until the context ends.
+func (b *Bucket) Run(ctx context.Context) error {
+	reader := follow.Reader{
+		JetStream: b.js, Log: b.config.Logger, Stream: b.kv.Stream,
+		Filters: []string{b.kv.Root + blockRoot + ">", b.kv.Root + b.barrierKey()},
+		Handle:  b.mirror.apply, Restart: b.mirror.restart,
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return reader.Run(ctx) })
+	group.Go(func() error { b.writeBarriers(ctx); return nil })
+	group.Go(func() error { return b.writeRecords(ctx) })
+	return group.Wait()
+}
+
+func (b *Bucket) barrierKey() string { return "barrier." + strconv.Itoa(b.config.Index) }

@@ -1,0 +1,188 @@
+package cancel
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+const (
+	recordFormat = 1
+	recordQueue  = 1 << 14
+	recordBatch  = 1024
+	putTimeout   = 5 * time.Second
+	markInterval = time.Second
+)
+
+// Record is the value of a cancelled.<id>.<subject> key.
+type Record struct {
+	Format  int       `json:"format"`
+	Subject string    `json:"subject"`
+	ID      string    `json:"id"`
+	Seq     uint64    `json:"seq,omitempty"`
+	Result  string    `json:"result"`
+	By      string    `json:"by"`
+	Time    time.Time `json:"time"`
+}
+
+// Position is a place in a partition's log. It goes by time, which a new log does not repeat.
+type Position struct {
+	Partition int
+	Time      int64
+}
+
+type job struct {
+	at      Position
+	records []Record
+	flushed chan struct{}
+}
+
+type recorder struct {
+	queue chan job
+}
+
+// Record queues the records that one place in the log gave rise to. It waits while the queue is full.
+func (b *Bucket) Record(ctx context.Context, at Position, records []Record) {
+	select {
+	case b.recorder.queue <- job{at: at, records: records}:
+	case <-ctx.Done():
+	}
+}
+
+// Flush waits until all that was queued has been written.
+func (b *Bucket) Flush(ctx context.Context) {
+	flushed := make(chan struct{})
+	select {
+	case b.recorder.queue <- job{flushed: flushed}:
+	case <-ctx.Done():
+	}
+	select {
+	case <-flushed:
+	case <-ctx.Done():
+	}
+}
+
+// Recorded is the log time before which a partition's records are known to be written, so that a
+// replay need not write them again.
+func (b *Bucket) Recorded(ctx context.Context, partition int) (int64, error) {
+	stream, err := b.js.Stream(ctx, b.kv.Stream)
+	if err != nil {
+		return 0, err
+	}
+	// A replica that lags gives an older mark, which only repeats a few writes.
+	msg, err := stream.GetLastMsgForSubject(ctx, b.kv.Root+markKey(partition))
+	if errors.Is(err, natsjs.ErrMsgNotFound) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	mark, _ := strconv.ParseInt(string(msg.Data), 10, 64) // an unreadable mark is no mark
+	return mark, nil
+}
+
+func markKey(partition int) string { return "recorded." + strconv.Itoa(partition) }
+
+func (b *Bucket) writeRecords(ctx context.Context) error {
+	js, err := natsjs.New(b.js.Conn(), natsjs.WithPublishAsyncTimeout(putTimeout), natsjs.WithPublishAsyncMaxPending(2*recordBatch))
+	if err != nil {
+		return err
+	}
+	defer js.CleanupPublisher()
+
+	marks, marked := map[int]int64{}, time.Now()
+	for {
+		var next job
+		select {
+		case next = <-b.recorder.queue:
+		case <-ctx.Done():
+			return nil
+		}
+		var puts []*nats.Msg
+		for {
+			if next.flushed == nil {
+				puts, marks[next.at.Partition] = b.appendPuts(puts, next.records), next.at.Time
+			}
+			if next.flushed != nil || len(puts) >= recordBatch || len(b.recorder.queue) == 0 {
+				break
+			}
+			next = <-b.recorder.queue
+		}
+		b.putAll(ctx, js, puts)
+		if next.flushed != nil || time.Since(marked) > markInterval {
+			b.putAll(ctx, js, b.markPuts(marks))
+			marks, marked = map[int]int64{}, time.Now()
+		}
+		if next.flushed != nil {
+			close(next.flushed)
+		}
+	}
+}
+
+func (b *Bucket) appendPuts(puts []*nats.Msg, records []Record) []*nats.Msg {
+	for _, record := range records {
+		record.Format = recordFormat
+		ttl := min(b.config.History-time.Since(record.Time), b.config.History)
+		if value, err := json.Marshal(record); err == nil && ttl > 0 {
+			puts = append(puts, b.kv.Put("cancelled."+messageKey(record.Subject, record.ID), value, ttl))
+		}
+	}
+	return puts
+}
+
+func (b *Bucket) markPuts(marks map[int]int64) []*nats.Msg {
+	var puts []*nats.Msg
+	for partition, mark := range marks {
+		puts = append(puts, b.kv.Put(markKey(partition), strconv.AppendInt(nil, mark, 10), 0))
+	}
+	return puts
+}
+
+// putAll repeats a batch until the server has answered for all of it. A record that the bucket
+// refuses is given up: the log holds the truth, and waiting for room would stop the partition.
+func (b *Bucket) putAll(ctx context.Context, js natsjs.JetStream, puts []*nats.Msg) {
+	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for len(puts) > 0 {
+		batch := puts[:min(len(puts), recordBatch)]
+		var refusal *natsjs.APIError
+		if err := putBatch(ctx, js, batch); errors.As(err, &refusal) {
+			b.config.Logger.Warn("the bucket refused the record of a cancel; the cancel itself holds", "bucket", b.config.Bucket, "error", err)
+		} else if err != nil {
+			if !backoff.Sleep(ctx) {
+				return
+			}
+			continue
+		}
+		puts = puts[len(batch):]
+	}
+}
+
+func putBatch(ctx context.Context, js natsjs.JetStream, batch []*nats.Msg) (err error) {
+	futures := make([]natsjs.PubAckFuture, len(batch))
+	for i, put := range batch {
+		// A copy, because nats.go sets its reply subject.
+		msg := &nats.Msg{Subject: put.Subject, Header: put.Header, Data: put.Data}
+		if futures[i], err = js.PublishMsgAsync(msg, natsjs.WithRetryAttempts(0)); err != nil {
+			return err
+		}
+	}
+	for _, future := range futures {
+		select {
+		case <-future.Ok():
+		case err = <-future.Err():
+			if refusal := (*natsjs.APIError)(nil); !errors.As(err, &refusal) {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// Bucket is a KV bucket seen as the stream that it is. nats.go's KeyValue cannot put a key with a
+// TTL, nor put asynchronously.
+type Bucket struct {
+	Stream string
+	// Root goes before a key to make its subject in the stream.
+	Root    string
+	putRoot string
+}
+
+// OpenBucket opens a bucket whose keys may each have a TTL, creating it first if need be.
+func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
+	b := Bucket{Stream: "KV_" + config.Bucket, Root: "$KV." + config.Bucket + "."}
+	b.putRoot = b.Root
+	if options := js.Options(); options.Domain != "" {
+		b.putRoot = "$JS." + options.Domain + ".API." + b.Root
+	} else if prefix := strings.TrimSuffix(options.APIPrefix, "."); prefix != "" && prefix != "$JS.API" {
+		b.putRoot = prefix + "." + b.Root
+	}
+
+	stream, err := Stream(ctx, js, natsjs.StreamConfig{
+		Name:              b.Stream,
+		Description:       config.Description,
+		Subjects:          []string{b.Root + ">"},
+		Replicas:          config.Replicas,
+		MaxMsgsPerSubject: int64(config.History),
+		Discard:           natsjs.DiscardNew,
+		AllowRollup:       true,
+		DenyDelete:        true,
+		AllowDirect:       true,
+		AllowMsgTTL:       true,
+	})
+	if err != nil {
+		return b, err
+	}
+	existing := stream.CachedInfo().Config
+	var findings Findings
+	findings.Keeps(&existing)
+	if err := findings.Err(b.Stream); err != nil {
+		return b, err
+	}
+	// Someone made the bucket by hand, to put a block before the first start.
+	if !existing.AllowMsgTTL {
+		existing.AllowMsgTTL = true
+		if _, err := js.UpdateStream(ctx, existing); err != nil {
+			return b, fmt.Errorf("allowing keys with a TTL in %s: %w", b.Stream, err)
+		}
+	}
+	return b, nil
+}
+
+// Put is the message that writes a key. A ttl of zero keeps it for ever.
+func (b Bucket) Put(key string, value []byte, ttl time.Duration) *nats.Msg {
+	msg := &nats.Msg{Subject: b.putRoot + key, Data: value}
+	if ttl > 0 {
+		// The server counts in whole seconds, and refuses less than one.
+		msg.Header = nats.Header{natsjs.MsgTTLHeader: {(ttl + time.Second - 1).Truncate(time.Second).String()}}
+	}
+	return msg
+}
+
+const operationHeader = "KV-Operation"
+
+// Delete is the message that deletes a key. Its marker goes after ttl.
+func (b Bucket) Delete(key string, ttl time.Duration) *nats.Msg {
+	msg := b.Put(key, nil, ttl)
+	msg.Header.Set(operationHeader, "DEL")
+	return msg
+}
+
+// IsRemoval reports whether a stored message marks its key as deleted, purged or expired.
+func IsRemoval(h nats.Header) bool {
+	operation := h.Get(operationHeader)
+	return operation == "DEL" || operation == "PURGE" || h.Get(natsjs.MarkerReasonHeader) != ""
+}

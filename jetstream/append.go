@@ -1,0 +1,64 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+const (
+	appendTimeout = time.Second
+	// errCodeInFlight is a cluster's answer while another fenced write to the subject is undecided.
+	errCodeInFlight natsjs.ErrorCode = 10164
+)
+
+// Append offers an encoded record to follow the partition's record at the sequence after, again and
+// again, until the context ends or some record has taken that place. Only one can, so repeating is
+// safe. Which one did, the caller learns by reading the log. trouble hears of each other failure.
+//
+// It fails only if the log no longer has the record that this one was to follow.
+func (l *Log) Append(ctx context.Context, partition int, after uint64, record []byte, trouble func(error)) error {
+	subject := l.layout.Names.InPartition(partition, recordToken)
+	backoff := wait.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}
+	for {
+		taken, err := l.offer(ctx, subject, after, record)
+		switch {
+		case taken || ctx.Err() != nil:
+			return nil
+		case errors.Is(err, follow.ErrChanged):
+			return err
+		case err != nil:
+			trouble(err)
+		}
+		backoff.Sleep(ctx)
+	}
+}
+
+func (l *Log) offer(ctx context.Context, subject string, after uint64, record []byte) (taken bool, err error) {
+	ctx, stop := context.WithTimeout(ctx, appendTimeout)
+	defer stop()
+	_, err = l.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: record},
+		natsjs.WithExpectLastSequencePerSubject(after), natsjs.WithRetryAttempts(0))
+
+	var refusal *natsjs.APIError
+	switch {
+	case !errors.As(err, &refusal):
+		return err == nil, err
+	case refusal.ErrorCode == errCodeInFlight:
+		return false, nil
+	case refusal.ErrorCode != natsjs.JSErrCodeStreamWrongLastSequence:
+		return false, err
+	}
+	last, err := l.lastOn(ctx, subject)
+	if err == nil && last < after {
+		return false, fmt.Errorf("stream %s %w", l.layout.Names.LogStream(), follow.ErrChanged)
+	}
+	return last > after, err
+}

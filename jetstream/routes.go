@@ -1,0 +1,150 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/nats-delayer/delayer/internal/names"
+)
+
+const (
+	lookupTimeout = time.Second
+	// A wrong "stream" shows at the next publish and is then forgotten. A wrong "none" does not show.
+	streamTTL   = 30 * time.Second
+	noStreamTTL = time.Second
+	// maxUncovered bounds the cache of subjects that no stream covers.
+	maxUncovered = 1 << 16
+)
+
+// Route says how to know that a message arrived.
+type Route struct {
+	// Acked is true if a stream's acknowledgement must come. Otherwise having a subscriber is enough.
+	Acked bool
+	// Stream is the one expected to answer, if it is known.
+	Stream string
+}
+
+// Routes finds out which stream covers a subject, and remembers it.
+type Routes struct {
+	js      natsjs.JetStream
+	lookups singleflight.Group
+
+	mu        sync.RWMutex
+	streams   []coverage
+	uncovered map[string]time.Time // a subject, or a first token and ">", and when that was seen
+}
+
+type coverage struct {
+	route    Route
+	subjects []string
+	seen     time.Time
+}
+
+// NewRoutes returns an empty cache.
+func NewRoutes(js natsjs.JetStream) *Routes {
+	return &Routes{js: js, uncovered: map[string]time.Time{}}
+}
+
+// Cached answers without waiting, if it can.
+func (r *Routes) Cached(subject string) (route Route, fresh bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, stream := range r.streams {
+		if names.MatchAny(stream.subjects, subject) {
+			return stream.route, time.Since(stream.seen) < streamTTL
+		}
+	}
+	return Route{}, time.Since(r.uncovered[subject]) < noStreamTTL || time.Since(r.uncovered[family(subject)]) < noStreamTTL
+}
+
+// Lookup asks the server if it must. An error means unknown, not none.
+func (r *Routes) Lookup(ctx context.Context, subject string) (Route, error) {
+	route, fresh := r.Cached(subject)
+	// One answer for the first token often settles a whole burst of different subjects.
+	if !fresh && !r.knowsStreamIn(family(subject)) && r.ask(ctx, family(subject)) == nil {
+		route, fresh = r.Cached(subject)
+	}
+	if fresh {
+		return route, nil
+	}
+	if err := r.ask(ctx, subject); err != nil && !route.Acked {
+		return route, fmt.Errorf("could not find out whether a stream covers the subject: %w", err)
+	} else if err == nil {
+		route, _ = r.Cached(subject)
+	}
+	return route, nil
+}
+
+func (r *Routes) knowsStreamIn(filter string) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.ContainsFunc(r.streams, func(c coverage) bool {
+		return slices.ContainsFunc(c.subjects, func(subject string) bool { return family(subject) == filter })
+	})
+}
+
+func (r *Routes) ask(ctx context.Context, filter string) error {
+	ctx, stop := context.WithTimeout(ctx, lookupTimeout)
+	defer stop()
+	_, err, _ := r.lookups.Do(filter, func() (any, error) { return nil, r.learn(ctx, filter) })
+	return err
+}
+
+// Forget drops what is known about a stream, after it failed to answer.
+func (r *Routes) Forget(stream string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.forget(stream)
+}
+
+func (r *Routes) forget(stream string) {
+	r.streams = slices.DeleteFunc(r.streams, func(c coverage) bool { return c.route.Stream == stream })
+}
+
+func (r *Routes) learn(ctx context.Context, filter string) error {
+	name, err := r.js.StreamNameBySubject(ctx, filter)
+	if errors.Is(err, natsjs.ErrStreamNotFound) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if len(r.uncovered) >= maxUncovered {
+			clear(r.uncovered)
+		}
+		r.uncovered[filter] = time.Now()
+		r.dropStale()
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	stream, err := r.js.Stream(ctx, name)
+	if err != nil {
+		return err
+	}
+	config := stream.CachedInfo().Config
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.dropStale()
+	r.forget(name)
+	r.streams = append(r.streams, coverage{Route{Acked: !config.NoAck, Stream: name}, config.Subjects, time.Now()})
+	return nil
+}
+
+// dropStale is for when the server answers: a stale entry is only worth keeping while it does not.
+func (r *Routes) dropStale() {
+	r.streams = slices.DeleteFunc(r.streams, func(c coverage) bool { return time.Since(c.seen) >= streamTTL })
+}
+
+func family(subject string) string {
+	if first, _, more := strings.Cut(subject, "."); more {
+		return first + ".>"
+	}
+	return subject
+}

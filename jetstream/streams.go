@@ -1,0 +1,136 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/provision"
+)
+
+const (
+	defaultPartitions = 16
+	// headroom keeps a message in the log far enough below max_payload for the headers that a
+	// delivery or a dead letter adds. So a message too large to pass on is refused to its publisher.
+	headroom = 8 << 10
+
+	formatKey = "delayer.format"
+	logFormat = 1
+)
+
+// Layout is how the log is made.
+type Layout struct {
+	Names      names.Deployment
+	Subjects   []string // the targets captured
+	Partitions int      // zero for as many as the log has, or the default
+	Replicas   int
+}
+
+// CheckServer refuses a server that lacks what delayer needs.
+func CheckServer(version string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil {
+		return fmt.Errorf("reading the server's version %q: %w", version, err)
+	}
+	if cmp.Or(cmp.Compare(major, 2), cmp.Compare(minor, 12)) < 0 {
+		return provision.Unusable("nats-server %s cannot partition subjects; upgrade it to 2.12 or later", version)
+	}
+	return nil
+}
+
+func (l Layout) logConfig(maxPayload int64) natsjs.StreamConfig {
+	subjects := []string{l.Names.Inner("*", recordToken), l.Names.Inner("*", everyToken)}
+	for _, target := range l.Subjects {
+		subjects = append(subjects, l.Names.Publish(target))
+	}
+	return natsjs.StreamConfig{
+		Name:        l.Names.LogStream(),
+		Description: "delayer's log of schedules, cancels and records",
+		Subjects:    subjects,
+		SubjectTransform: &natsjs.SubjectTransformConfig{
+			Source:      l.Names.Publish(">"),
+			Destination: l.Names.Inner(fmt.Sprintf("{{partition(%d)}}", cmp.Or(l.Partitions, defaultPartitions)), entryToken, ">"),
+		},
+		Discard:    natsjs.DiscardNew,
+		MaxMsgSize: int32(max(maxPayload-headroom, maxPayload/2)),
+		Replicas:   l.Replicas,
+		Metadata:   map[string]string{formatKey: strconv.Itoa(logFormat)},
+	}
+}
+
+// checkLog returns the number of partitions that the log has.
+func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error) {
+	if format, _ := strconv.Atoi(got.Metadata[formatKey]); format > logFormat {
+		return 0, provision.Unusable("stream %s has format %d, and this delayer reads up to %d; upgrade delayer", got.Name, format, logFormat)
+	}
+	var transform natsjs.SubjectTransformConfig
+	if got.SubjectTransform != nil {
+		transform = *got.SubjectTransform
+	}
+	var partitions int
+	if _, count, found := strings.Cut(transform.Destination, "partition("); found {
+		_, _ = fmt.Sscanf(count, "%d", &partitions) // left at zero, it is a finding below
+	}
+	if partitions > 0 && l.Partitions > 0 && partitions != l.Partitions {
+		return 0, provision.Unusable("stream %s has %d partitions, not %d, and that is fixed once it is created; use --partitions %[2]d, or another --name",
+			got.Name, partitions, l.Partitions)
+	}
+	l.Partitions = cmp.Or(partitions, l.Partitions)
+	want := l.logConfig(maxPayload)
+	if gotSubjects, wantSubjects := sortedList(got.Subjects), sortedList(want.Subjects); gotSubjects != wantSubjects {
+		return 0, provision.Unusable("stream %s has the subjects %s, but --prefix and --subjects ask for %s; change the flags, or the stream with \"nats stream edit %[1]s\"",
+			got.Name, gotSubjects, wantSubjects)
+	}
+
+	var findings provision.Findings
+	findings.Keeps(got)
+	provision.Require(&findings, "subject_transform", transform, *want.SubjectTransform)
+	provision.Require(&findings, "max_msgs_per_subject", max(got.MaxMsgsPerSubject, -1), -1)
+	provision.Require(&findings, "allow_rollup_hdrs", got.AllowRollup, false)
+	provision.Require(&findings, "allow_msg_ttl", got.AllowMsgTTL, false)
+	provision.Require(&findings, "allow_msg_schedules", got.AllowMsgSchedules, false)
+	provision.Require(&findings, "allow_msg_counter", got.AllowMsgCounter, false)
+	// A direct get may be answered by a replica that lags, and nats.go would prefer it.
+	provision.Require(&findings, "allow_direct", got.AllowDirect, false)
+	if got.PersistMode == natsjs.AsyncPersistMode {
+		findings = append(findings, "persist_mode is async and must be default")
+	}
+	if got.MaxMsgSize <= 0 || got.MaxMsgSize > want.MaxMsgSize {
+		findings = append(findings, fmt.Sprintf("max_msg_size is %d and must be at most %d, to leave room under the server's max_payload", got.MaxMsgSize, want.MaxMsgSize))
+	}
+	return partitions, findings.Err(got.Name)
+}
+
+func sortedList(values []string) string {
+	return strings.Join(slices.Sorted(slices.Values(values)), ",")
+}
+
+// openDeadStream leaves the limits to the operator, who may want dead letters to age out.
+func (l Layout) openDeadStream(ctx context.Context, js natsjs.JetStream) error {
+	subject := l.Names.Dead(">")
+	stream, err := provision.Stream(ctx, js, natsjs.StreamConfig{
+		Name:        l.Names.DeadStream(),
+		Description: "messages that delayer refused or could not deliver",
+		Subjects:    []string{subject},
+		Discard:     natsjs.DiscardNew,
+		Replicas:    l.Replicas,
+	})
+	if err != nil {
+		return err
+	}
+	got := stream.CachedInfo().Config
+	var findings provision.Findings
+	provision.Require(&findings, "subjects", sortedList(got.Subjects), subject)
+	provision.Require(&findings, "no_ack", got.NoAck, false)
+	provision.Require(&findings, "sealed", got.Sealed, false)
+	if got.Retention == natsjs.InterestPolicy {
+		findings = append(findings, "retention is Interest and must be Limits or WorkQueue")
+	}
+	return findings.Err(got.Name)
+}
