@@ -1,0 +1,48 @@
+package api
+
+import "time"
+
+// StatusReply describes the whole deployment.
+type StatusReply struct {
+	Pending int `json:"pending"`
+	Overdue int `json:"overdue"`
+	// Lag is how many messages of the log the instances have yet to read.
+	Lag     uint64            `json:"lag"`
+	NextDue time.Time         `json:"next_due,omitzero"`
+	Ended   map[string]uint64 `json:"ended"`
+	// Refusing counts the targets that refuse. Refusals lists those that have done so longest.
+	Refusing   int               `json:"refusing"`
+	Refusals   []Refusal         `json:"refusals"`
+	Problems   []string          `json:"problems"`
+	Instances  []Instance        `json:"instances"`
+	Partitions []PartitionStatus `json:"partitions"`
+}
+
+// Refusal is a target that takes no messages.
+type Refusal struct {
+	Subject string    `json:"subject"`
+	Since   time.Time `json:"since"`
+	Reason  string    `json:"reason"`
+	Waiting int       `json:"waiting"`
+}
+
+// Instance is a running sidecar.
+type Instance struct {
+	ID      string `json:"id"`
+	Host    string `json:"host"`
+	Version string `json:"version"`
+	Index   int    `json:"index"`
+	Count   int    `json:"count"`
+	// Processors is the version of its chain.
+	Processors uint64 `json:"processors"`
+	Partitions []int  `json:"partitions"`
+}
+
+// PartitionStatus is one partition. Owner is empty while no live instance owns it.
+type PartitionStatus struct {
+	Partition int    `json:"partition"`
+	Owner     string `json:"owner"`
+	Epoch     uint64 `json:"epoch"`
+	Pending   int    `json:"pending"`
+	Overdue   int    `json:"overdue"`
+}

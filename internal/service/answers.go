@@ -1,0 +1,129 @@
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+var (
+	errUnconfirmed = &api.Error{
+		Status: api.Unconfirmed, Code: "unconfirmed",
+		Text: "the request is stored and will apply in its turn, but its result is not known yet; ask again, or see the status",
+	}
+	validInstance = regexp.MustCompile(`^[a-z0-9]{1,32}$`)
+)
+
+// answer is a tracker.Answer on its way to the instance that asked.
+type answer struct {
+	Ask     string      `json:"ask"`
+	Done    int         `json:"done"`
+	TooLate int         `json:"too_late"`
+	Message api.Message `json:"message"`
+}
+
+func (a answer) reply(done string) api.Reply {
+	switch {
+	case a.TooLate > 0:
+		return api.Reply{Result: api.TooLate}
+	case a.Done > 0:
+		return api.Reply{Result: done}
+	}
+	return api.Reply{Result: api.NotFound, State: a.Message.State}
+}
+
+type answers struct {
+	mu      sync.Mutex
+	waiting map[string]chan answer
+}
+
+func (w *answers) expect(ask string) <-chan answer {
+	arrived := make(chan answer, 1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting[ask] = arrived
+	return arrived
+}
+
+// take leaves nothing for a second answer. A standby that follows the partition sends the same one.
+func (w *answers) take(ask string) chan answer {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	arrived := w.waiting[ask]
+	delete(w.waiting, ask)
+	return arrived
+}
+
+func (w *answers) deliver(a answer) {
+	if arrived := w.take(a.Ask); arrived != nil {
+		arrived <- a
+	}
+}
+
+// submit appends an entry to the log and waits to hear what came of it. The entry says who is
+// asking, so the answer finds its way back through a handover too.
+func (s *Service) submit(ctx context.Context, msg *nats.Msg) (answer, error) {
+	if _, err := header.Parse(msg.Header, len(msg.Data) > 0, s.now()); err != nil {
+		return answer{}, err
+	}
+	ask := s.Instance + "." + rand.Text()[:16]
+	msg.Header.Set(header.Ask, ask)
+	arrived := s.answers.expect(ask)
+	defer s.answers.take(ask)
+
+	ack, err := s.JetStream.PublishMsg(ctx, msg)
+	var refusal *natsjs.APIError
+	switch {
+	case errors.As(err, &refusal):
+		return answer{}, fmt.Errorf("stream %s refused the request: %s", s.Names.LogStream(), refusal.Description)
+	case err != nil:
+		return answer{}, fmt.Errorf("stream %s did not confirm that it stored the request: %w", s.Names.LogStream(), err)
+	case ack.Duplicate:
+		return answer{}, problem.New(problem.Conflict, "%s %s: a recent message, #%d, had the same, so this one was dropped; use a new one to schedule again",
+			header.MsgID, problem.Quote(msg.Header.Get(header.MsgID)), ack.Sequence)
+	}
+	select {
+	case a := <-arrived:
+		return a, nil
+	case <-ctx.Done():
+		return answer{}, errUnconfirmed
+	}
+}
+
+// Answer passes a tracker's answer to the instance that waits for it.
+func (s *Service) Answer(from *tracker.Answer) {
+	a := answer{Ask: from.Ask, Done: from.Done, TooLate: from.TooLate, Message: describe(&from.Message)}
+	switch instance, _, _ := strings.Cut(a.Ask, "."); {
+	case instance == s.Instance:
+		s.answers.deliver(a)
+	// Any publisher can set the header, so it must not choose the subject freely.
+	case validInstance.MatchString(instance):
+		if body, err := json.Marshal(a); err == nil {
+			s.reply(s.answerSubject(instance), &nats.Msg{Data: body})
+		}
+	}
+}
+
+func (s *Service) onAnswer(msg *nats.Msg) {
+	var a answer
+	if json.Unmarshal(msg.Data, &a) == nil {
+		s.answers.deliver(a)
+	}
+}
+
+func (s *Service) answerSubject(instance string) string {
+	return s.Names.Inner("answer", "to", instance)
+}

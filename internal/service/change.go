@@ -1,0 +1,127 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/problem"
+)
+
+func (s *Service) schedule(ctx context.Context, target string, r api.ScheduleRequest) (api.Message, error) {
+	if r.Body != "" && r.BodyBase64 != nil {
+		return api.Message{}, badRequest(`both "body" and "body_base64" are given; keep one`)
+	}
+	if err := s.Names.CheckAllowed(target, s.Settings.AllowTargets); err != nil {
+		return api.Message{}, err
+	}
+	h := whenHeader(r.When)
+	for name, value := range r.Headers {
+		// Leave to schedule is not leave to cancel or move.
+		if header.IsOwn(name) {
+			return api.Message{}, badRequest(`header %s: use the request's own fields, not "headers"`, problem.Quote(name))
+		}
+		h.Set(name, value)
+	}
+	setGiven(h, header.ID, r.ID)
+	setGiven(h, header.Tags, strings.Join(r.Tags, ","))
+	setGiven(h, header.IfExists, r.IfExists)
+	setGiven(h, header.Expires, r.Expires)
+	setGiven(h, header.Delivery, r.Delivery)
+	a, err := s.submitTo(ctx, target, h, append(r.BodyBase64, r.Body...))
+	return a.Message, err
+}
+
+func (s *Service) move(ctx context.Context, target string, r api.MoveRequest) (api.Reply, error) {
+	h := whenHeader(r.When)
+	h.Set(header.Move, r.ID)
+	a, err := s.submitTo(ctx, target, h, nil)
+	reply := a.reply(api.Moved)
+	if reply.Result == api.Moved {
+		reply.Due = a.Message.Due
+	}
+	return reply, err
+}
+
+func (s *Service) cancel(ctx context.Context, target string, body []byte) ([]byte, error) {
+	r, err := decode[api.CancelRequest](body)
+	if err != nil {
+		return nil, err
+	}
+	h := nats.Header{}
+	setGiven(h, header.Cancel, r.ID)
+	setGiven(h, header.CancelTag, r.Tag)
+	setGiven(h, header.Hold, r.Hold)
+
+	var a answer
+	switch {
+	case (r.ID == "") == (r.Tag == ""):
+		return nil, badRequest(`give either "id" or "tag", as in {"id":"order-42"}`)
+	case target != "":
+		a, err = s.submitTo(ctx, target, h, nil)
+	case r.ID != "":
+		return nil, badRequest("an ID is a name within one subject; send the request to %s", s.Names.API(api.Cancel, "<subject>"))
+	default:
+		a, err = s.submitEverywhere(ctx, h)
+	}
+	if r.ID != "" {
+		return encode(a.reply(api.Cancelled), err)
+	}
+	return encode(api.TagReply{Result: a.reply(api.Cancelled).Result, Cancelled: a.Done, TooLate: a.TooLate}, err)
+}
+
+func (s *Service) submitTo(ctx context.Context, target string, h nats.Header, body []byte) (answer, error) {
+	if !names.MatchAny(s.Settings.Subjects, target) {
+		return answer{}, problem.New(problem.BadTarget, "target %s: this deployment captures only %s; ask the one that captures it",
+			problem.Quote(target), strings.Join(s.Settings.Subjects, ", "))
+	}
+	return s.submit(ctx, &nats.Msg{Subject: s.Names.Publish(target), Header: h, Data: body})
+}
+
+// submitEverywhere writes one entry to each partition. One that fails does not stop the others.
+func (s *Service) submitEverywhere(ctx context.Context, h nats.Header) (answer, error) {
+	answers := make([]answer, s.Log.Partitions())
+	failures := make([]error, len(answers))
+	var group errgroup.Group
+	for partition := range answers {
+		msg := &nats.Msg{Subject: s.Log.EverySubject(partition), Header: maps.Clone(h)}
+		group.Go(func() error {
+			answers[partition], failures[partition] = s.submit(ctx, msg)
+			return failures[partition]
+		})
+	}
+	err := group.Wait()
+	var total answer
+	for partition, a := range answers {
+		total.Done, total.TooLate = total.Done+a.Done, total.TooLate+a.TooLate
+		// "Stored, but unconfirmed" may only be said if it is true of every partition.
+		if failure := failures[partition]; failure != nil && !errors.Is(failure, errUnconfirmed) {
+			err = failure
+		}
+	}
+	return total, err
+}
+
+func whenHeader(w api.When) nats.Header {
+	h := nats.Header{}
+	setGiven(h, header.In, w.In)
+	setGiven(h, header.At, w.At)
+	setGiven(h, header.TimeZone, w.TimeZone)
+	return h
+}
+
+func setGiven(h nats.Header, name, value string) {
+	if value != "" {
+		h.Set(name, value)
+	}
+}
+
+func (s *Service) now() time.Time { return time.Unix(0, s.Now()) }

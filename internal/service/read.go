@@ -1,0 +1,163 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+func describe(m *tracker.Message) api.Message {
+	if m.State == 0 {
+		return api.Message{}
+	}
+	described := api.Message{Subject: m.Subject, ID: m.Name(), Seq: m.Seq, State: m.State.String(), Due: utc(m.Due), Tags: m.Tags}
+	if m.Fault != nil {
+		described.Error = m.Fault.Text
+	}
+	return described
+}
+
+// describeLive also says why an overdue message has not left.
+func describeLive(t *tracker.Tracker, m *tracker.Message) api.Message {
+	described := describe(m)
+	if (m.State == tracker.Pending || m.State == tracker.Releasing) && m.Due <= t.Now() {
+		described.Error, _ = t.Refusal(m.Subject)
+	}
+	return described
+}
+
+func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }
+
+type getQuery struct {
+	Target string `json:"target"`
+	ID     string `json:"id"`
+}
+
+func (q *getQuery) run(t *tracker.Tracker) (r report) {
+	if m, found := t.Get(q.Target, q.ID); found {
+		r.Messages = []api.Message{describeLive(t, &m)}
+	}
+	return r
+}
+
+func (s *Service) get(ctx context.Context, target string, request api.GetRequest) (api.Message, error) {
+	id := header.Trim(request.ID)
+	if id == "" {
+		return api.Message{}, badRequest(`give an ID, as in {"id":"order-42"}`)
+	}
+	r, err := s.ask(ctx, s.Names.Partition(target, s.Log.Partitions()), query{Get: &getQuery{Target: target, ID: id}})
+	if err != nil {
+		return api.Message{}, err
+	}
+	if len(r.Messages) == 0 {
+		return api.Message{}, &api.Error{Status: api.Missing, Code: api.NotFound, Text: fmt.Sprintf(
+			"no message %s on %s: it was never scheduled there, or it ended longer ago than the history holds", problem.Quote(id), problem.Quote(target))}
+	}
+	return r.Messages[0], nil
+}
+
+type listQuery struct {
+	Pattern  string `json:"pattern"`
+	Tag      string `json:"tag"`
+	AfterDue int64  `json:"after_due"`
+	AfterSeq uint64 `json:"after_seq"`
+	Limit    int    `json:"limit"`
+}
+
+func (q *listQuery) run(t *tracker.Tracker) (r report) {
+	limit := min(max(q.Limit, 1), api.MaxPage)
+	for _, m := range t.List(tracker.Page{
+		Subject: func(subject string) bool { return names.Match(q.Pattern, subject) },
+		Tag:     q.Tag, AfterDue: q.AfterDue, AfterSeq: q.AfterSeq, Limit: limit + 1,
+	}) {
+		if r.More = len(r.Messages) == limit; !r.More {
+			r.Messages = append(r.Messages, describeLive(t, &m))
+		}
+	}
+	return r
+}
+
+func (s *Service) list(ctx context.Context, target string, request api.ListRequest) (api.ListReply, error) {
+	q, err := newListQuery(target, request)
+	if err != nil {
+		return api.ListReply{}, err
+	}
+	reports, errs := make([]report, 1), make([]error, 1)
+	if names.IsLiteral(q.Pattern) {
+		reports[0], errs[0] = s.ask(ctx, s.Names.Partition(q.Pattern, s.Log.Partitions()), query{List: q})
+	} else {
+		reports, errs = s.askAll(ctx, query{List: q})
+	}
+	if err := cmp.Or(errs...); err != nil {
+		return api.ListReply{}, err
+	}
+	page := merge(reports, q.Limit)
+	page.fit(s.replyBudget())
+	reply := api.ListReply{Messages: page.Messages}
+	if page.More {
+		last := page.Messages[len(page.Messages)-1]
+		reply.Next = fmt.Sprintf(cursorFormat, last.Due.UnixNano(), last.Seq)
+	}
+	return reply, nil
+}
+
+const cursorFormat = "%d-%d"
+
+func newListQuery(target string, r api.ListRequest) (*listQuery, error) {
+	q := &listQuery{Pattern: cmp.Or(target, header.Trim(r.Subject), ">"), Tag: header.Trim(r.Tag), Limit: cmp.Or(r.Limit, api.DefaultPage)}
+	switch {
+	case target != "" && r.Subject != "":
+		return nil, badRequest(`the request's subject already names the target; leave "subject" out`)
+	case !names.IsPattern(q.Pattern) || len(q.Pattern) > names.MaxTargetBytes:
+		return nil, badRequest("subject %s: use a subject or a pattern, such as orders.>", problem.Quote(q.Pattern))
+	case q.Limit < 1 || q.Limit > api.MaxPage:
+		return nil, badRequest(`limit %d: use 1 to %d, and "after" for more`, q.Limit, api.MaxPage)
+	}
+	if _, err := fmt.Sscanf(r.After, cursorFormat, &q.AfterDue, &q.AfterSeq); r.After != "" && err != nil {
+		return nil, badRequest(`after %s: use the "next" of the page before`, problem.Quote(r.After))
+	}
+	return q, nil
+}
+
+func byDue(a, b api.Message) int { return cmp.Or(a.Due.Compare(b.Due), cmp.Compare(a.Seq, b.Seq)) }
+
+// merge makes one page of the partitions' pages. It ends where any of them that has more ends.
+func merge(reports []report, limit int) report {
+	page := report{Messages: []api.Message{}}
+	for _, r := range reports {
+		page.Messages = append(page.Messages, r.Messages...)
+	}
+	slices.SortFunc(page.Messages, byDue)
+	for _, r := range reports {
+		if r.More {
+			end, _ := slices.BinarySearchFunc(page.Messages, r.Messages[len(r.Messages)-1], byDue)
+			limit, page.More = min(limit, end+1), true
+		}
+	}
+	if len(page.Messages) > limit {
+		page.Messages, page.More = page.Messages[:limit], true
+	}
+	return page
+}
+
+func (s *Service) replyBudget() int { return int(s.conn.MaxPayload()) - 256 }
+
+// fit shortens a page until it fits in a reply.
+func (r *report) fit(budget int) {
+	for i := range r.Messages {
+		encoded, _ := json.Marshal(&r.Messages[i])
+		if budget -= len(encoded) + 1; budget < 0 && i > 0 {
+			r.Messages, r.More = r.Messages[:i], true
+			return
+		}
+	}
+}

@@ -1,0 +1,182 @@
+// Package service is the sidecar's NATS API. A change goes through the log like any publisher's,
+// and the answer comes from whichever instance applies it. A question goes to an instance that
+// follows the partition. The package never changes a tracker.
+package service
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/nats-delayer/delayer/assign"
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+const (
+	// requestTimeout outlasts a target's silence, which a cancel may have to wait out.
+	requestTimeout = 8 * time.Second
+	maxRequests    = 8192
+)
+
+// Partition is a partition that this instance follows.
+type Partition interface {
+	// Inspect calls look, on the partition's goroutine, once the log is applied up to after.
+	// look is not running when Inspect returns.
+	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker)) error
+	// Problem is what keeps the partition from working, or "".
+	Problem() string
+}
+
+// Config is what the service needs of the sidecar.
+type Config struct {
+	JetStream  natsjs.JetStream
+	Names      names.Deployment
+	Log        *jetstream.Log
+	Members    *assign.Members
+	Partitions map[int]Partition
+	Instance   string
+	Settings   api.SettingsReply
+	// Now is the broker's time, as near as the instance knows it.
+	Now    func() int64
+	Logger *slog.Logger
+}
+
+// Service answers requests between Start and Stop.
+type Service struct {
+	Config
+	conn    *nats.Conn
+	micro   micro.Service
+	subs    []*nats.Subscription
+	answers answers
+
+	mu       sync.Mutex
+	running  int
+	stopped  bool
+	handlers sync.WaitGroup
+}
+
+// New returns a service that can pass on answers, but takes no requests yet.
+func New(config Config) *Service {
+	return &Service{Config: config, conn: config.JetStream.Conn(), answers: answers{waiting: map[string]chan answer{}}}
+}
+
+// Start takes requests. The context bounds their work. Call Stop even if it fails.
+func (s *Service) Start(ctx context.Context) (err error) {
+	if err := s.listenToPeers(ctx); err != nil {
+		return err
+	}
+	s.micro, err = micro.AddService(s.conn, micro.Config{
+		Name: "delayer", Version: s.Settings.Version, Description: "Delayed messages that can be cancelled",
+		Metadata: map[string]string{"name": s.Names.Name, "instance": s.Instance},
+	})
+	if err != nil {
+		return err
+	}
+	for _, e := range []struct {
+		name, verb, target string
+		handle             handler
+	}{
+		{"schedule", api.Schedule, ">", typed(s.schedule)},
+		{"cancel", api.Cancel, ">", s.cancel},
+		{"cancel-everywhere", api.Cancel, "", s.cancel},
+		{"move", api.Move, ">", typed(s.move)},
+		{"get", api.Get, ">", typed(s.get)},
+		{"list", api.List, ">", typed(s.list)},
+		{"list-everywhere", api.List, "", typed(s.list)},
+		{"status", api.Status, "", typed(s.status)},
+		{"settings", api.Settings, "", typed(s.settings)},
+	} {
+		root := s.Names.API(e.verb, "")
+		handle := micro.HandlerFunc(func(r micro.Request) {
+			s.serve(ctx, r.Reply(), strings.TrimPrefix(r.Subject()[len(root):], "."), r.Data(), e.handle)
+		})
+		// No pending limit, because micro would stop whole at one. serve never blocks, and has its own.
+		if err := s.micro.AddEndpoint(e.name, handle, micro.WithEndpointSubject(s.Names.API(e.verb, e.target)), micro.WithEndpointPendingLimits(-1, -1)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// serve runs one request on a goroutine of its own, or refuses it at once.
+func (s *Service) serve(ctx context.Context, replyTo, target string, body []byte, handle handler) {
+	if !s.admit() {
+		s.reply(replyTo, (&api.Error{Status: api.Unavailable, Code: "busy", Text: "this instance is stopping or has too many requests, and changed nothing; try again"}).Msg())
+		return
+	}
+	go func() {
+		defer s.release()
+		ctx, stop := context.WithTimeout(ctx, requestTimeout)
+		defer stop()
+		if target != "" {
+			if err := names.CheckSubject(target); err != nil {
+				s.reply(replyTo, asError(err).Msg())
+				return
+			}
+		}
+		reply, err := handle(ctx, target, body)
+		if err != nil {
+			s.reply(replyTo, asError(err).Msg())
+			return
+		}
+		s.reply(replyTo, &nats.Msg{Data: reply})
+	}()
+}
+
+func (s *Service) admit() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped || s.running == maxRequests {
+		return false
+	}
+	s.running++
+	s.handlers.Add(1)
+	return true
+}
+
+func (s *Service) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running--
+	s.handlers.Done()
+}
+
+// reply does without micro's Respond, which is not safe once its handler has returned.
+func (s *Service) reply(to string, msg *nats.Msg) {
+	if msg.Subject = to; to == "" {
+		return
+	}
+	if err := s.conn.PublishMsg(msg); err != nil {
+		s.Logger.Debug("a reply was not sent", "error", err)
+	}
+}
+
+// Stop takes no more requests, and waits for those in hand.
+func (s *Service) Stop() {
+	if s.micro != nil {
+		_ = s.micro.Stop() // fails only on a closed connection
+	}
+	if s.conn.IsConnected() {
+		_ = s.conn.FlushTimeout(time.Second) // lets in what the server had already routed here
+	}
+	s.mu.Lock()
+	s.stopped = true
+	s.mu.Unlock()
+	s.handlers.Wait()
+	for _, sub := range s.subs {
+		_ = sub.Unsubscribe()
+	}
+}
+
+func (s *Service) settings(context.Context, string, struct{}) (api.SettingsReply, error) {
+	return s.Settings, nil
+}

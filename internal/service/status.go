@@ -1,0 +1,101 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+const (
+	maxRefusals = 20
+	// statusPatience is how long a status waits for a partition to catch up. After that it shows the lag.
+	statusPatience = time.Second
+)
+
+type statusReport struct {
+	Instance  string        `json:"instance"`
+	Lag       uint64        `json:"lag"`
+	Owner     string        `json:"owner"`
+	Epoch     uint64        `json:"epoch"`
+	ClaimedAt int64         `json:"claimed_at"`
+	Stats     tracker.Stats `json:"stats"`
+	Problem   string        `json:"problem"`
+}
+
+func (s *Service) statusOf(ctx context.Context, number int, partition Partition) (*statusReport, error) {
+	r := &statusReport{Instance: s.Instance, Problem: partition.Problem()}
+	look := func(t *tracker.Tracker) {
+		var claim tracker.Claim
+		claim, r.Epoch, r.ClaimedAt = t.Owner()
+		r.Owner, r.Stats, r.Lag = claim.Owner, t.Stats(s.Now(), maxRefusals), s.Log.Lag()
+	}
+	briefly, stop := context.WithTimeout(ctx, statusPatience)
+	defer stop()
+	if s.inspect(briefly, number, "", look) == nil {
+		return r, nil
+	}
+	return r, partition.Inspect(ctx, 0, look)
+}
+
+func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusReply, error) {
+	reports, errs := s.askAll(ctx, query{Status: true})
+	status := api.StatusReply{Ended: map[string]uint64{}, Refusals: []api.Refusal{}, Problems: []string{}, Instances: []api.Instance{}}
+	lags, owned := map[string]uint64{}, map[string][]int{}
+	for number, r := range reports {
+		partition := api.PartitionStatus{Partition: number}
+		switch {
+		case errs[number] != nil:
+			status.Problems = append(status.Problems, errs[number].Error())
+		case r.Status != nil:
+			s.add(&status, &partition, r.Status)
+			lags[r.Status.Instance] = r.Status.Lag
+			owned[partition.Owner] = append(owned[partition.Owner], number)
+		}
+		status.Partitions = append(status.Partitions, partition)
+	}
+	if unowned := owned[""]; len(unowned) > 0 {
+		status.Problems = append(status.Problems, fmt.Sprintf("partitions %v are waiting for an instance to claim them", unowned))
+	}
+	for _, lag := range lags {
+		status.Lag += lag
+	}
+	for _, m := range s.Members.Live() {
+		status.Instances = append(status.Instances, api.Instance{
+			ID: m.ID, Host: m.Host, Version: m.Version, Index: m.Index, Count: m.Count, Processors: m.Processors,
+			Partitions: append([]int{}, owned[m.ID]...),
+		})
+	}
+	slices.SortFunc(status.Refusals, func(a, b api.Refusal) int { return a.Since.Compare(b.Since) })
+	status.Refusals = status.Refusals[:min(len(status.Refusals), maxRefusals)]
+	return status, nil
+}
+
+func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r *statusReport) {
+	stats := &r.Stats
+	partition.Epoch, partition.Pending, partition.Overdue = r.Epoch, stats.Pending, stats.Overdue
+	if !s.Members.Gone(r.Owner, r.ClaimedAt) {
+		partition.Owner = r.Owner
+	}
+	status.Pending += stats.Pending
+	status.Overdue += stats.Overdue
+	status.Refusing += stats.Refusing
+	if next := utc(stats.NextDue); stats.NextDue != tracker.Never && (status.NextDue.IsZero() || next.Before(status.NextDue)) {
+		status.NextDue = next
+	}
+	for state := tracker.Delivered; state <= tracker.Dead; state++ {
+		status.Ended[state.String()] += stats.Ended[state]
+	}
+	for _, refusal := range stats.Refusals {
+		if refusal.Lane == tracker.DeadLane {
+			refusal.Lane = s.Names.Dead(">")
+		}
+		status.Refusals = append(status.Refusals, api.Refusal{Subject: refusal.Lane, Since: utc(refusal.Since), Reason: refusal.Reason, Waiting: refusal.Waiting})
+	}
+	if r.Problem != "" && !slices.Contains(status.Problems, r.Problem) {
+		status.Problems = append(status.Problems, r.Problem)
+	}
+}

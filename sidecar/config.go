@@ -1,0 +1,113 @@
+package sidecar
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/swap"
+)
+
+const (
+	maxPartitions = 256
+	maxReplicas   = 5
+	maxPatterns   = 64
+	maxSpan       = 365 * 24 * time.Hour
+)
+
+// Config is how a sidecar runs. Its zero value is the default deployment with one instance.
+type Config struct {
+	// Name names the streams, the buckets, and the API and dead-letter subjects. Default "DELAYER".
+	Name string
+	// Prefix is what publishers put in front of a target. Default "delay".
+	Prefix string
+	// Subjects are the targets that this deployment captures. Default ">".
+	Subjects []string
+	// AllowTargets, if set, are the only targets delivered to. It can admit "$KV.<bucket>.>".
+	AllowTargets []string
+
+	// Partitions is fixed when the log is created. Zero means as many as the log has, or 16.
+	Partitions int
+	// Replicas is for the streams and buckets that the sidecar creates. Default 1.
+	Replicas int
+	// The instance owns the partitions for which partition mod InstanceCount == InstanceIndex.
+	// Default 0 of 1.
+	InstanceIndex, InstanceCount int
+
+	// History is how long the ending of a message is remembered. Default 1 hour.
+	History time.Duration
+	// RetryFor is how long a target may refuse a message before it is dead-lettered. Default 24 hours.
+	RetryFor time.Duration
+
+	// JSDomain or JSAPIPrefix reaches a JetStream that is not the connection's own.
+	JSDomain, JSAPIPrefix string
+
+	// Processors see each message as it leaves. Call Swap on it at any time.
+	Processors *swap.Registry
+	// HTTP, if set, serves /healthz and /readyz. Run closes it.
+	HTTP net.Listener
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+	// OnReady, if set, is called once, when all of the instance's partitions are first dispatching.
+	OnReady func()
+}
+
+// complete fills in the defaults and checks the rest.
+func (c *Config) complete() (names.Deployment, error) {
+	deployment, err := names.New(c.Name, c.Prefix)
+	if err != nil {
+		return deployment, err
+	}
+	c.Replicas, c.InstanceCount = cmp.Or(c.Replicas, 1), cmp.Or(c.InstanceCount, 1)
+	c.History, c.RetryFor = cmp.Or(c.History, time.Hour), cmp.Or(c.RetryFor, 24*time.Hour)
+	c.Logger, c.Processors = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.Processors, &swap.Registry{})
+	if c.Subjects, c.AllowTargets = tidyList(c.Subjects), tidyList(c.AllowTargets); len(c.Subjects) == 0 {
+		c.Subjects = []string{">"}
+	}
+	if c.JSDomain != "" && c.JSAPIPrefix != "" {
+		return deployment, fmt.Errorf("both a JetStream domain, %q, and an API prefix, %q, are given; keep one", c.JSDomain, c.JSAPIPrefix)
+	}
+	for _, subject := range c.Subjects {
+		if !names.IsPattern(subject) {
+			return deployment, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
+		}
+	}
+	for _, pattern := range c.AllowTargets {
+		if err := deployment.CheckAllowPattern(pattern); err != nil {
+			return deployment, fmt.Errorf("allow-targets: %w", err)
+		}
+	}
+	return deployment, cmp.Or(
+		within("partitions", cmp.Or(c.Partitions, 1), 1, maxPartitions),
+		within("replicas", c.Replicas, 1, maxReplicas),
+		within("instance-count", c.InstanceCount, 1, maxPartitions),
+		within("instance-index", c.InstanceIndex, 0, c.InstanceCount-1),
+		within("history", c.History, time.Second, maxSpan),
+		within("retry-for", c.RetryFor, time.Millisecond, maxSpan),
+		within("the number of subjects", len(c.Subjects), 1, maxPatterns),
+		within("the number of allow-targets", len(c.AllowTargets), 0, maxPatterns),
+	)
+}
+
+func within[T int | time.Duration](field string, value, low, high T) error {
+	if value < low || value > high {
+		return fmt.Errorf("%s is %v; use %v to %v", field, value, low, high)
+	}
+	return nil
+}
+
+func tidyList(values []string) []string {
+	var tidy []string
+	for _, value := range values {
+		if value = strings.TrimSpace(value); value != "" && !slices.Contains(tidy, value) {
+			tidy = append(tidy, value)
+		}
+	}
+	return tidy
+}

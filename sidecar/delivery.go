@@ -1,0 +1,61 @@
+package sidecar
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/deadletter"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+// filler returns the function that makes each of a flight's messages as the target will see it.
+func (d *dispatcher) filler(f *flight) func(int, *nats.Msg) {
+	h := make(nats.Header, 4)
+	var own [3]string // backs the headers of every delivery in turn
+	return func(i int, msg *nats.Msg) {
+		m := &f.messages[i]
+		if m.State == tracker.Dead {
+			letter := deadletter.Wrap(d.names, m.Subject, m.Header, m.Body, problem.Error(*m.Fault))
+			letter.Header.Set(header.MsgID, d.msgID(m))
+			msg.Subject, msg.Header, msg.Data = letter.Subject, letter.Header, letter.Data
+			return
+		}
+		clear(h)
+		msg.Subject, msg.Header, msg.Data = m.Subject, h, m.Body
+		if processed := f.plans[i].processed; processed != nil {
+			msg.Data = processed.Body
+			for name, values := range processed.Header {
+				if isUsers(name) {
+					h[name] = values
+				}
+			}
+		} else {
+			addUserHeaders(h, m.Header)
+		}
+		own = [...]string{m.Name(), time.Unix(0, m.Due).UTC().Format(time.RFC3339Nano), d.msgID(m)}
+		h[header.ID], h[header.Due], h[header.MsgID] = own[0:1], own[1:2], own[2:3]
+	}
+}
+
+// msgID is the same for every attempt, by any instance. The time at which the message was stored
+// tells it from one with the same sequence in a log that was deleted or restored.
+func (d *dispatcher) msgID(m *tracker.Message) string {
+	var buffer [80]byte
+	id := append(append(buffer[:0], d.names.Name...), '-')
+	id = append(strconv.AppendUint(id, m.Seq, 10), '-')
+	return string(strconv.AppendInt(id, m.Stored, 36))
+}
+
+func addUserHeaders(h nats.Header, packed string) {
+	for name, value := range header.Unpack(packed) {
+		if isUsers(name) {
+			h.Add(name, value)
+		}
+	}
+}
+
+func isUsers(name string) bool { return !header.IsOwn(name) && !header.IsBrokers(name) }

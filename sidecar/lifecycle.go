@@ -1,0 +1,172 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+const (
+	// drainTimeout outlasts a target's silence, and ends before a supervisor's usual 10 s.
+	drainTimeout  = 8 * time.Second
+	leaveTimeout  = time.Second
+	watchInterval = 5 * time.Second
+)
+
+// run works until stopping ends, and then drains, or until a part of the session fails.
+func (s *session) run(stopping context.Context) error {
+	ctx, stop := context.WithCancel(context.WithoutCancel(stopping))
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	if err := s.service.Start(ctx); err != nil {
+		s.service.Stop()
+		return err
+	}
+	s.session.Store(s)
+	s.clock.warp.Attach(s.quiesce)
+
+	group.Go(func() error { return s.bucket.Run(ctx) })
+	group.Go(func() error { return s.members.Run(ctx) })
+	group.Go(func() error { return s.watch(ctx) })
+	group.Go(func() error { return s.log.Follow(ctx, s.assigned, s.router(ctx)) })
+	for _, p := range s.partitions {
+		group.Go(func() error { return p.run(ctx) })
+	}
+
+	select {
+	case <-stopping.Done():
+	case <-ctx.Done():
+	}
+	s.session.Store(nil)
+	served := make(chan struct{})
+	group.Go(func() error {
+		defer close(served)
+		s.service.Stop()
+		return nil
+	})
+	s.drain(ctx, served)
+	stop()
+	err := group.Wait()
+	s.leave(stopping)
+	return err
+}
+
+func (s *session) router(ctx context.Context) func(int, jetstream.Stored) {
+	return func(number int, m jetstream.Stored) {
+		if p := s.partitions[number]; p != nil {
+			m.Time = s.clock.warp.Shift(m.Time)
+			select {
+			case p.feed <- m:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// drain settles all that was released, so that the next owner has nothing to send again.
+func (s *session) drain(ctx context.Context, served <-chan struct{}) {
+	if ctx.Err() != nil || !s.conn.IsConnected() {
+		return
+	}
+	s.logger.Info("draining")
+	ctx, stop := context.WithTimeout(ctx, drainTimeout)
+	defer stop()
+	for _, p := range s.partitions {
+		p.mail.Put(func() { p.draining = true })
+	}
+	for _, p := range s.partitions {
+		if p.await(ctx, func() bool { return p.owner == nil || p.owner.settled() }) != nil {
+			s.logger.Warn("stopping with messages unsettled; the next owner sends them again", "partition", p.number)
+		}
+	}
+	select {
+	case <-served:
+	case <-time.After(leaveTimeout):
+	}
+	s.bucket.Flush(ctx)
+}
+
+func (s *session) leave(stopping context.Context) {
+	if stopping.Err() == nil || !s.conn.IsConnected() {
+		return
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(stopping), leaveTimeout)
+	defer stop()
+	if err := s.members.Leave(ctx); err != nil {
+		s.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)
+	}
+}
+
+// watch keeps the clock set while nothing is due, and notices a closed connection or an edit that
+// makes the log unsafe. It goes on after such an edit: stopping would only give it time to do harm.
+func (s *session) watch(ctx context.Context) error {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	closed := s.conn.StatusChanged(nats.CLOSED)
+	defer s.conn.RemoveStatusListener(closed)
+	clockSet := wait.NewSignal()
+	clockSet.Raise()
+	for !s.conn.IsClosed() {
+		select {
+		case <-clockSet:
+			s.bucket.Barrier(func(int64) { clockSet.Raise() })
+		default:
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-closed:
+		case <-s.sender.Closed():
+			return errors.New("the server closed the connection for deliveries")
+		case <-ticker.C:
+			s.checkLog(ctx)
+		}
+	}
+	return nats.ErrConnectionClosed
+}
+
+func (s *session) checkLog(ctx context.Context) {
+	ctx, stop := context.WithTimeout(ctx, time.Second)
+	defer stop()
+	err := s.log.Check(ctx)
+	if err == nil {
+		s.unsafe.Store(nil)
+	} else if errors.Is(err, provision.ErrUnusable) {
+		finding := err.Error()
+		if before := s.unsafe.Swap(&finding); before == nil || *before != finding {
+			s.logger.Error("the log was edited into an unsafe shape", "error", err)
+		}
+	}
+}
+
+// quiesce waits until every message that is due has been tried and settled.
+func (s *session) quiesce(ctx context.Context) (nextDue int64, err error) {
+	nextDue = tracker.Never
+	for _, p := range s.partitions {
+		last, err := s.log.Last(ctx, p.number, "")
+		if err != nil {
+			return 0, err
+		}
+		if err := p.await(ctx, func() bool {
+			if p.tracker.Applied() < last || p.owner == nil || !p.owner.idle() {
+				return false
+			}
+			nextDue = min(nextDue, p.tracker.NextTurn(func(lane string) bool {
+				_, refusing := p.tracker.Refusal(lane)
+				return refusing
+			}))
+			return true
+		}); err != nil {
+			return 0, err
+		}
+	}
+	return nextDue, nil
+}

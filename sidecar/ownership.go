@@ -1,0 +1,76 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+// historyLimit is how many endings a deployment remembers, shared evenly among its partitions.
+const historyLimit = 2_000_000
+
+// tryClaim claims the partition once the log is read and its owner is gone.
+func (p *partition) tryClaim(ctx context.Context) {
+	if p.draining || p.stopAppend != nil || p.tracker.Applied() < p.caughtUpAt {
+		return
+	}
+	claim, epoch, since := p.tracker.Owner()
+	if epoch > 0 && claim.Owner != p.id && !p.members.Gone(claim.Owner, since) {
+		if before := p.standby.Swap(&claim.Owner); before == nil && p.number == p.assigned[0] {
+			p.logger.Info("standing by until the instance that holds the partitions stops or its lease runs out", "holder", claim.Owner)
+		}
+		return
+	}
+	p.claimed = epoch + 1
+	p.append(ctx, &tracker.Record{Epoch: p.claimed, Claim: &tracker.Claim{Owner: p.id, Settings: tracker.Settings{
+		History: int64(p.config.History), HistoryLimit: historyLimit / p.log.Partitions(),
+		RetryFor: int64(p.config.RetryFor), AllowTargets: p.config.AllowTargets,
+	}}})
+}
+
+// append offers a record for the place after the last one read. Whichever record takes that place
+// comes to onRecord, and until then no other is offered.
+func (p *partition) append(ctx context.Context, record *tracker.Record) {
+	ctx, p.stopAppend = context.WithCancel(ctx)
+	after, encoded := p.tracker.LastRecord(), codec.EncodeRecord(record)
+	trouble := func(cause error) {
+		p.mail.Put(func() {
+			text := fmt.Sprintf("stream %s takes no record, so nothing leaves: %v", p.names.LogStream(), cause)
+			if ctx.Err() == nil && p.trouble.Swap(&text) == nil {
+				p.warn("cannot write to the log, so nothing leaves; trying again", "partition", p.number, "error", cause)
+			}
+		})
+	}
+	p.helpers.Go(func() {
+		if err := p.log.Append(ctx, p.number, after, encoded, trouble); err != nil {
+			p.mail.Put(func() { p.failure = err })
+		}
+	})
+}
+
+// onRecord acts on a record that the tracker has just applied.
+func (p *partition) onRecord(ctx context.Context, record *tracker.Record, released []tracker.Message) {
+	if p.stopAppend != nil {
+		p.stopAppend()
+		p.stopAppend = nil
+		p.trouble.Store(nil)
+	}
+	claim, epoch, _ := p.tracker.Owner()
+	switch {
+	case p.owner != nil && p.owner.epoch == epoch:
+		p.owner.onRecord(record.Epoch == epoch, released)
+	case p.owner != nil:
+		p.warn("another instance claimed the partition; stopping at once", "partition", p.number, "owner", claim.Owner)
+		p.owner.abandon()
+		p.owner = nil
+		p.owning.Store(false)
+		p.countOwned(-1)
+	case claim.Owner == p.id && epoch == p.claimed:
+		p.owner = newDispatcher(ctx, p, epoch)
+		p.standby.Store(nil)
+		p.owning.Store(true)
+		p.countOwned(+1)
+	}
+}

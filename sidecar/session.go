@@ -1,0 +1,145 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
+
+	"github.com/nats-delayer/delayer/assign"
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/service"
+	"github.com/nats-delayer/delayer/internal/version"
+	"github.com/nats-delayer/delayer/jetstream"
+)
+
+const openTimeout = 10 * time.Second
+
+// session is an instance's work on one reading of the log. It lasts through reconnects. If the log
+// is no longer what was read, the session ends and a new one reads it afresh.
+type session struct {
+	*instance
+	log     *jetstream.Log
+	bucket  *cancel.Bucket
+	members *assign.Members
+	routes  *jetstream.Routes
+	sender  *jetstream.Sender
+	service *service.Service
+
+	assigned   []int
+	partitions map[int]*partition
+
+	owned atomic.Int64
+	// inFlight is the weight of what all partitions have published and not heard back about.
+	inFlight atomic.Int64
+	// unsafe is what the latest look at the log's settings found.
+	unsafe atomic.Pointer[string]
+	// warnings keeps a flood of refusals or dead letters out of the log output.
+	warnings *rate.Limiter
+}
+
+func (in *instance) runSession(ctx context.Context) error {
+	if !in.conn.IsConnected() {
+		return errors.New("nats-server is not reachable")
+	}
+	s, err := in.openSession(ctx)
+	if errors.Is(err, natsjs.ErrJetStreamNotEnabled) || errors.Is(err, natsjs.ErrJetStreamNotEnabledForAccount) || errors.Is(err, nats.ErrNoResponders) {
+		return errors.New("JetStream does not answer; start nats-server with -js, enable it for the account, or check --js-domain")
+	}
+	if err != nil {
+		return err
+	}
+	defer s.sender.Close()
+	return s.run(ctx)
+}
+
+func (in *instance) openSession(ctx context.Context) (s *session, err error) {
+	ctx, stop := context.WithTimeout(ctx, openTimeout)
+	defer stop()
+	if err := jetstream.CheckServer(in.conn.ConnectedServerVersion()); err != nil {
+		return nil, err
+	}
+	config := &in.config
+	s = &session{instance: in, routes: jetstream.NewRoutes(in.js), partitions: map[int]*partition{}, warnings: rate.NewLimiter(1, 20)}
+
+	layout := jetstream.Layout{Names: in.names, Subjects: config.Subjects, Partitions: config.Partitions, Replicas: config.Replicas}
+	if s.log, err = jetstream.Open(ctx, in.js, layout, in.logger); err != nil {
+		return nil, err
+	}
+	if config.InstanceCount > s.log.Partitions() {
+		return nil, provision.Unusable("instance-count is %d, but there are only %d partitions to share; use at most that", config.InstanceCount, s.log.Partitions())
+	}
+	if s.bucket, err = cancel.Open(ctx, in.js, cancel.Config{
+		Bucket: in.names.CancelBucket(), Replicas: config.Replicas, Index: config.InstanceIndex,
+		History: config.History, Logger: in.logger, OnBarrier: s.setClock,
+	}); err != nil {
+		return nil, err
+	}
+	if s.members, err = assign.OpenMembers(ctx, in.js, assign.MembersConfig{
+		Bucket: in.names.ControlBucket(), Replicas: config.Replicas, Logger: in.logger, Self: in.member, OnChange: s.wakeStandbys,
+	}); err != nil {
+		return nil, err
+	}
+
+	s.assigned = assign.Modulo(s.log.Partitions(), config.InstanceCount, config.InstanceIndex)
+	served := map[int]service.Partition{}
+	for _, number := range s.assigned {
+		if s.partitions[number], err = s.openPartition(ctx, number); err != nil {
+			return nil, err
+		}
+		served[number] = s.partitions[number]
+	}
+	s.service = service.New(service.Config{
+		JetStream: in.js, Names: in.names, Log: s.log, Members: s.members, Partitions: served,
+		Instance: in.id, Now: in.clock.now, Logger: in.logger,
+		Settings: api.SettingsReply{
+			Name: in.names.Name, Prefix: in.names.Prefix, Subjects: config.Subjects, AllowTargets: config.AllowTargets,
+			Partitions: s.log.Partitions(), Version: version.String(),
+		},
+	})
+	s.sender, err = jetstream.NewSender(in.conn, in.logger)
+	return s, err
+}
+
+func (in *instance) member() assign.Member {
+	host, _ := os.Hostname() // only shown to people
+	return assign.Member{
+		ID: in.id, Host: host, Version: version.String(),
+		Index: in.config.InstanceIndex, Count: in.config.InstanceCount, Processors: in.config.Processors.Chain().Version(),
+	}
+}
+
+// setClock sets the alarms again if the broker's clock is ahead of where it was thought to be.
+func (s *session) setClock(sent time.Time, brokerTime int64) {
+	if s.clock.observe(sent, brokerTime) > time.Millisecond {
+		for _, p := range s.partitions {
+			p.mail.Ready.Raise()
+		}
+	}
+}
+
+func (s *session) wakeStandbys() {
+	for _, p := range s.partitions {
+		if !p.owning.Load() {
+			p.mail.Ready.Raise()
+		}
+	}
+}
+
+// countOwned follows the claims won and lost.
+func (s *session) countOwned(change int64) {
+	if s.owned.Add(change) != int64(len(s.assigned)) {
+		return
+	}
+	s.logger.Info("dispatching", "name", s.names.Name, "publish_to", s.names.Publish("<subject>"), "partitions", len(s.assigned), "of", s.log.Partitions())
+	if s.config.OnReady != nil {
+		s.readyOnce.Do(s.config.OnReady)
+	}
+}

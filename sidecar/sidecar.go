@@ -1,0 +1,96 @@
+// Package sidecar runs delayer inside a Go program: [Run] is all of "delayer serve" but its flags.
+//
+// It joins the other packages, and is the only one that knows the order of a message's way:
+// read (partition.go), decide (entry.go), process (prepare.go), check and release (round.go),
+// publish (send.go). It keeps no state that the log cannot give back.
+package sidecar
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/timewarp"
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+// instance is one call of Run.
+type instance struct {
+	config Config
+	id     string
+	names  names.Deployment
+	conn   *nats.Conn
+	js     natsjs.JetStream
+	clock  *clock
+	logger *slog.Logger
+
+	session   atomic.Pointer[session]
+	readyOnce sync.Once
+}
+
+// Run creates what is missing on the server, and delivers messages until the context ends. Then it
+// finishes what it has released, hands its partitions back and returns nil.
+//
+// It waits for a server that is away. It returns an error only if waiting cannot help: a bad
+// Config, a server too old, a stream that is unsafe, or a closed connection. So give conn the
+// option nats.MaxReconnects(-1). Deliveries go over a second connection with the same options.
+func Run(ctx context.Context, conn *nats.Conn, config Config) error {
+	if config.HTTP != nil {
+		defer func() { _ = config.HTTP.Close() }()
+	}
+	in, err := newInstance(ctx, conn, config)
+	if err != nil {
+		return err
+	}
+	if config.HTTP != nil {
+		defer in.serveHTTP(config.HTTP)()
+	}
+
+	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+	for reported := ""; ; {
+		started := time.Now()
+		err := in.runSession(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, provision.ErrUnusable):
+			return err
+		case conn.IsClosed():
+			return errors.Join(nats.ErrConnectionClosed, conn.LastError())
+		case err.Error() != reported || time.Since(started) > time.Minute:
+			reported = err.Error()
+			in.logger.Warn("waiting to start", "cause", err)
+		}
+		backoff.Sleep(ctx)
+	}
+}
+
+func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance, error) {
+	deployment, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	if conn == nil {
+		return nil, nats.ErrInvalidConnection
+	}
+	js, err := provision.JetStream(conn, config.JSDomain, config.JSAPIPrefix)
+	if err != nil {
+		return nil, fmt.Errorf("reaching JetStream: %w", err)
+	}
+	id := strings.ToLower(rand.Text()[:10])
+	return &instance{
+		config: config, id: id, names: deployment, conn: conn, js: js,
+		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id),
+	}, nil
+}
