@@ -1,0 +1,153 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/pflag"
+	"github.com/synadia-io/orbit.go/natscontext"
+	"golang.org/x/net/proxy"
+)
+
+// connection is the nats CLI's flags for reaching a server. They override the context's settings.
+type connection struct {
+	server, name, inboxPrefix, socksProxy string
+	user, password, token                 string
+	creds, nkey, jwt, seed                string
+	cert, key, ca                         string
+	tlsFirst                              bool
+	jsDomain, jsAPIPrefix                 string
+	context                               string
+	noContext                             bool
+}
+
+func (c *connection) register(flags *pflag.FlagSet) {
+	flags.StringVarP(&c.server, "server", "s", "", "NATS server URLs, separated by commas (default "+nats.DefaultURL+")")
+	flags.StringVar(&c.context, "context", "", "context of the nats CLI (default: the selected one)")
+	flags.BoolVar(&c.noContext, "no-context", false, "ignore the selected context")
+	flags.StringVar(&c.user, "user", "", "user name or, with no password, a token")
+	flags.StringVar(&c.password, "password", "", "password")
+	flags.StringVar(&c.token, "token", "", "token")
+	flags.StringVar(&c.creds, "creds", "", "credentials `file`")
+	flags.StringVar(&c.nkey, "nkey", "", "NKey seed `file`")
+	flags.StringVar(&c.jwt, "jwt", "", "user JWT, or its file; needs --seed")
+	flags.StringVar(&c.seed, "seed", "", "user seed, or its file")
+	flags.StringVar(&c.cert, "tlscert", "", "TLS client certificate `file`")
+	flags.StringVar(&c.key, "tlskey", "", "TLS client key `file`")
+	flags.StringVar(&c.ca, "tlsca", "", "TLS certificate authority `file`")
+	flags.BoolVar(&c.tlsFirst, "tlsfirst", false, "make the TLS handshake before the server's greeting")
+	flags.StringVar(&c.socksProxy, "socks-proxy", "", "SOCKS5 proxy to connect through")
+	flags.StringVar(&c.jsDomain, "js-domain", "", "JetStream domain")
+	flags.StringVar(&c.jsAPIPrefix, "js-api-prefix", "", "subject prefix of the JetStream API")
+	flags.StringVar(&c.inboxPrefix, "inbox-prefix", "", "prefix of reply subjects")
+	flags.StringVar(&c.name, "connection-name", "delayer", "name that the server shows for the connection")
+}
+
+// connect also fills in the JetStream domain and API prefix from the context.
+func (c *connection) connect(extra ...nats.Option) (*nats.Conn, error) {
+	options, err := c.options()
+	if err != nil {
+		return nil, err
+	}
+	address := nats.DefaultURL
+	options = append(append(options, extra...), func(o *nats.Options) error {
+		if c.server != "" {
+			o.Url, o.Servers = "", serverList(c.server)
+		}
+		address = cmp.Or(strings.Join(o.Servers, ","), address)
+		return nil
+	})
+
+	var conn *nats.Conn
+	var settings natscontext.Settings
+	if c.noContext {
+		conn, err = nats.Connect("", options...)
+	} else {
+		conn, settings, err = natscontext.Connect(c.context, options...)
+	}
+	if err != nil {
+		return nil, explainConnect(address, err)
+	}
+	if c.jsDomain == "" && c.jsAPIPrefix == "" {
+		c.jsDomain, c.jsAPIPrefix = settings.JSDomain, settings.JSAPIPrefix
+	}
+	return conn, nil
+}
+
+func serverList(urls string) []string {
+	return strings.FieldsFunc(urls, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func explainConnect(address string, err error) error {
+	// A URL can hold a password.
+	hosts := serverList(address)
+	for i, host := range hosts {
+		hosts[i] = host[strings.LastIndexByte(host, '@')+1:]
+	}
+	address = strings.Join(hosts, ",")
+	switch {
+	case isAway(err):
+		return fmt.Errorf("cannot reach nats-server at %s (%w); start it, or name it with --server", address, err)
+	case errors.Is(err, nats.ErrAuthorization):
+		return fmt.Errorf("nats-server at %s refused the login (%w); check --creds, --nkey, --user or --token", address, err)
+	}
+	return fmt.Errorf("connecting to nats-server: %w", err)
+}
+
+func (c *connection) options() ([]nats.Option, error) {
+	options := []nats.Option{nats.Name(c.name)}
+	login, err := c.login()
+	if err != nil {
+		return nil, err
+	}
+	if login != nil {
+		options = append(options, login)
+	}
+	if (c.cert == "") != (c.key == "") {
+		return nil, errors.New("--tlscert and --tlskey go together; give both")
+	}
+	if c.cert != "" {
+		options = append(options, nats.ClientCert(c.cert, c.key))
+	}
+	if c.ca != "" {
+		options = append(options, nats.RootCAs(c.ca))
+	}
+	if c.tlsFirst {
+		options = append(options, nats.TLSHandshakeFirst())
+	}
+	if c.inboxPrefix != "" {
+		options = append(options, nats.CustomInboxPrefix(c.inboxPrefix))
+	}
+	if c.socksProxy != "" {
+		dialer, err := socksDialer(c.socksProxy)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, nats.SetCustomDialer(dialer))
+	}
+	return options, nil
+}
+
+func socksDialer(address string) (proxy.Dialer, error) {
+	if !strings.Contains(address, "://") {
+		address = "socks5://" + address
+	}
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return nil, errors.New("--socks-proxy is not an address; write it like socks5://host:1080")
+	}
+	return proxy.FromURL(parsed, proxy.Direct)
+}
+
+// isAway reports whether an error of connecting may pass once the server is up.
+func isAway(err error) bool {
+	var network *net.OpError
+	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF) || errors.Is(err, nats.ErrTimeout) ||
+		errors.As(err, &network) && network.Op != "remote error" // that is a TLS alert
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/problem"
+)
+
+// whenFlags are a due time. They stay text, so that they read exactly as the headers do.
+type whenFlags api.When
+
+func (w *whenFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&w.In, "in", "", "delay, such as 15m, 2d or PT15M")
+	flags.StringVar(&w.At, "at", "", "due time, such as 2027-03-04T15:00:00Z")
+	flags.StringVar(&w.TimeZone, "zone", "", "IANA time zone for an --at with no offset")
+}
+
+func (w *whenFlags) given() bool { return w.In != "" || w.At != "" }
+
+func (w *whenFlags) addTo(h nats.Header) {
+	addGiven(h, header.In, w.In)
+	addGiven(h, header.At, w.At)
+	addGiven(h, header.TimeZone, w.TimeZone)
+}
+
+func addGiven(h nats.Header, name, value string) {
+	if value != "" {
+		h.Add(name, value)
+	}
+}
+
+func parseHeaders(pairs []string) (nats.Header, error) {
+	h := nats.Header{}
+	for _, pair := range pairs {
+		name, value, found := strings.Cut(pair, ":")
+		if name = header.Trim(name); !found || name == "" {
+			return nil, fmt.Errorf("--header %s: write it as Name:value", problem.Quote(pair))
+		}
+		h.Add(name, strings.TrimSpace(value))
+	}
+	return h, nil
+}
+
+func newPub(g *globals) *cobra.Command {
+	var when whenFlags
+	var id, ifExists, expires, delivery string
+	var tags, headers []string
+	cmd := &cobra.Command{
+		Use:     "pub SUBJECT [BODY]",
+		Aliases: []string{"publish"},
+		Short:   "Schedule a message",
+		Long:    "Schedule a message for SUBJECT. A BODY of - is read from standard input.\nIt works while no sidecar is running.",
+		Example: `  delayer pub orders.timeout '{"order":42}' --in 15m --id order-42
+  delayer pub reminders.mail hello --at '2027-03-04 09:00' --zone Europe/Paris`,
+		Args: arguments(1, 2),
+	}
+	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) error {
+		h, err := parseHeaders(headers)
+		if err != nil {
+			return err
+		}
+		when.addTo(h)
+		if id != "" || cmd.Flags().Changed("id") {
+			h.Add(header.ID, id)
+		}
+		addGiven(h, header.Tags, strings.Join(tags, ","))
+		addGiven(h, header.IfExists, ifExists)
+		addGiven(h, header.Expires, expires)
+		addGiven(h, header.Delivery, delivery)
+		if !header.Has(h, header.In) && !header.Has(h, header.At) {
+			return errNoDueTime
+		}
+		body := []byte(argument(args, 1))
+		if string(body) == "-" {
+			// One byte over is enough to have it refused.
+			if body, err = io.ReadAll(io.LimitReader(cmd.InOrStdin(), r.conn.MaxPayload()+1)); err != nil {
+				return err
+			}
+		}
+		return r.pub(ctx, &nats.Msg{Subject: header.Trim(args[0]), Header: h, Data: body})
+	})
+	flags := cmd.Flags()
+	when.register(flags)
+	flags.StringVar(&id, "id", "", "name within the subject; replaces a pending message of that name")
+	flags.StringSliceVar(&tags, "tag", nil, "tag; repeat it for up to 8")
+	flags.StringVar(&expires, "expires", "", "give up if it cannot leave within this long after the due time")
+	flags.StringArrayVarP(&headers, "header", "H", nil, "header, as Name:value; may repeat")
+	addChoice(cmd, &ifExists, "if-exists", "what to do with a pending message of the same ID", "replace", "keep")
+	addChoice(cmd, &delivery, "delivery", "what counts as delivered", "auto", "stream", "core")
+	return cmd
+}
+
+var errNoDueTime = errors.New("no due time; add --in, such as --in 15m, or --at")
+
+func (r *remote) pub(ctx context.Context, msg *nats.Msg) error {
+	if err := r.checkAllowed(ctx, msg.Subject); err != nil {
+		return err
+	}
+	ctx, stop := r.bounded(ctx)
+	defer stop()
+	receipt, err := r.client.ScheduleMsg(ctx, msg)
+	if err != nil {
+		return err
+	}
+	return show(r.printer, receipt, func(t *table) {
+		if receipt.Duplicate {
+			t.linef("not scheduled again: message #%d had the same %s", receipt.Seq, header.MsgID)
+			return
+		}
+		command, _ := header.Parse(msg.Header, true, time.Now()) // the client has checked it
+		t.linef("scheduled %s on %s for %s", receipt.ID, receipt.Subject, moment(command.Due))
+	})
+}
+
+// checkAllowed asks a sidecar for its --allow-targets. If none tells, the log is the judge.
+func (r *remote) checkAllowed(ctx context.Context, target string) error {
+	ctx, stop := context.WithTimeout(ctx, time.Second)
+	defer stop()
+	if settings, err := ask[api.SettingsReply](ctx, r, api.Settings, "", struct{}{}); err == nil {
+		if refusal := r.names.CheckAllowed(target, settings.AllowTargets); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
+}

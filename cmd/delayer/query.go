@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/names"
+)
+
+func newGet(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:     "get SUBJECT ID",
+		Short:   "Show a message's state and due time",
+		Example: "  delayer get orders.timeout order-42",
+		Args:    arguments(2, 2),
+		RunE: g.connected(func(ctx context.Context, r *remote, args []string) error {
+			ctx, stop := r.bounded(ctx)
+			defer stop()
+			m, err := r.client.Get(ctx, header.Trim(args[0]), args[1])
+			if err != nil {
+				return err
+			}
+			return show(r.printer, m, func(t *table) {
+				t.field("Subject", m.Subject)
+				t.field("ID", m.ID)
+				t.field("State", string(m.State))
+				t.field("Due", moment(m.Due))
+				t.field("Tags", strings.Join(m.Tags, ", "))
+				t.field("Sequence", strconv.FormatUint(m.Seq, 10))
+				t.field("Error", m.Error)
+			})
+		}),
+	}
+}
+
+// maxRows bounds what one listing holds in memory.
+const maxRows = 1_000_000
+
+func checkLimit(limit int) error {
+	if limit < 1 || limit > maxRows {
+		return fmt.Errorf("--limit %d: use 1 to %d", limit, maxRows)
+	}
+	return nil
+}
+
+func newLs(g *globals) *cobra.Command {
+	var request api.ListRequest
+	var limit int
+	cmd := &cobra.Command{
+		Use:     "ls [PATTERN]",
+		Aliases: []string{"list"},
+		Short:   "List the pending messages, by due time",
+		Example: "  delayer ls 'orders.>' --tag customer-7",
+		Args:    arguments(0, 1),
+	}
+	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) error {
+		request.Subject = header.Trim(argument(args, 0))
+		list, err := r.list(ctx, request, limit)
+		if err != nil {
+			return err
+		}
+		return show(r.printer, list, func(t *table) {
+			if len(list.Messages) == 0 {
+				t.row("nothing is pending")
+				return
+			}
+			t.row("DUE", "SUBJECT", "ID", "STATE", "TAGS")
+			for _, m := range list.Messages {
+				t.row(moment(m.Due), m.Subject, m.ID, m.State, strings.Join(m.Tags, ","))
+			}
+			if list.Next != "" {
+				t.linef("there are more: raise --limit, or go on with --after %s", list.Next)
+			}
+		})
+	})
+	cmd.Flags().StringVar(&request.Tag, "tag", "", "only messages with this tag")
+	cmd.Flags().StringVar(&request.After, "after", "", "go on where an earlier listing ended")
+	cmd.Flags().IntVarP(&limit, "limit", "n", api.DefaultPage, "most messages to list")
+	return cmd
+}
+
+func (r *remote) list(ctx context.Context, request api.ListRequest, limit int) (api.ListReply, error) {
+	list := api.ListReply{Messages: []api.Message{}}
+	if err := checkLimit(limit); err != nil {
+		return list, err
+	}
+	target := ""
+	if names.CheckSubject(request.Subject) == nil {
+		target, request.Subject = request.Subject, ""
+	}
+	for {
+		request.Limit = min(limit-len(list.Messages), api.MaxPage)
+		page, err := ask[api.ListReply](ctx, r, api.List, target, request)
+		list.Messages, list.Next, request.After = append(list.Messages, page.Messages...), page.Next, page.Next
+		if err != nil || page.Next == "" || len(list.Messages) >= limit {
+			return list, err
+		}
+	}
+}

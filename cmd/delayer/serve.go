@@ -1,0 +1,168 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/sidecar"
+)
+
+type serveCommand struct {
+	*globals
+	config              sidecar.Config
+	http                string
+	embedded            bool
+	store, listen       string
+	logFormat, logLevel string
+}
+
+func newServe(g *globals) *cobra.Command {
+	s := &serveCommand{globals: g, logFormat: "text", logLevel: "info"}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the sidecar",
+		Long: `Run the sidecar. It creates its streams and buckets, waits for a server that is
+not up, and reconnects for ever. The first signal drains, the second exits.`,
+		Example: "  delayer serve -s nats://localhost:4222\n  delayer serve --embedded --store ./data",
+		Args:    arguments(0, 0),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&s.embedded, "embedded", false, "run nats-server inside this process")
+	flags.StringVar(&s.store, "store", "delayer-data", "`directory` in which the embedded server stores messages")
+	flags.StringVar(&s.listen, "listen", "127.0.0.1:4222", "`address` of the embedded server; port 0 takes a free one")
+	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz and /readyz, or off")
+	flags.StringSliceVar(&s.config.Subjects, "subjects", []string{">"}, "targets that this deployment captures")
+	flags.StringSliceVar(&s.config.AllowTargets, "allow-targets", nil, "the only targets to deliver to; can admit $KV.<bucket>.>")
+	flags.IntVar(&s.config.Partitions, "partitions", 0, "partitions of the log, fixed once it is created (default 16)")
+	flags.IntVar(&s.config.Replicas, "replicas", 1, "replicas of the streams and buckets that it creates")
+	flags.IntVar(&s.config.InstanceIndex, "instance-index", 0, "own the partitions for which partition mod count is this")
+	flags.IntVar(&s.config.InstanceCount, "instance-count", 1, "instances that share the partitions")
+	flags.Var(newSpan(&s.config.History, time.Hour), "history", "how long endings and records of cancels are kept")
+	flags.Var(newSpan(&s.config.RetryFor, 24*time.Hour), "retry-for", "how long a target may refuse a message before it is dead-lettered")
+	addChoice(cmd, &s.logFormat, "log-format", "form of the log output", "text", "json")
+	addChoice(cmd, &s.logLevel, "log-level", "least level logged", "debug", "info", "warn", "error")
+	return cmd
+}
+
+func (s *serveCommand) run(cmd *cobra.Command) error {
+	logger := s.newLogger(cmd.ErrOrStderr())
+	switch given := cmd.Flags().Changed; {
+	case !s.embedded && (given("store") || given("listen")):
+		return errors.New("--store and --listen describe the embedded server; add --embedded, or use --server")
+	case s.embedded && (given("server") || given("context")):
+		return errors.New("--embedded runs its own server; leave out --server and --context, or leave out --embedded")
+	}
+	if s.http != "" && !strings.EqualFold(s.http, "off") {
+		listener, err := (&net.ListenConfig{}).Listen(cmd.Context(), "tcp", s.http)
+		if err != nil {
+			return fmt.Errorf("--http %s: %w; choose another address, or off", s.http, err)
+		}
+		defer func() { _ = listener.Close() }()
+		s.config.HTTP = listener
+		logger.Info("health checks", "url", "http://"+listener.Addr().String()+"/readyz")
+	}
+	if s.embedded {
+		inner, err := s.startServer(logger)
+		if err != nil {
+			return err
+		}
+		defer inner.Stop()
+	}
+	return s.serve(cmd.Context(), logger)
+}
+
+func (s *serveCommand) serve(ctx context.Context, logger *slog.Logger) error {
+	conn, err := s.connectForEver(logger)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	s.config.Name, s.config.Prefix, s.config.Logger = s.deployment, s.prefix, logger
+	s.config.JSDomain, s.config.JSAPIPrefix = s.jsDomain, s.jsAPIPrefix
+	if err := sidecar.Run(ctx, conn, s.config); err != nil {
+		return err
+	}
+	logger.Info("stopped")
+	return nil
+}
+
+func (s *serveCommand) newLogger(out io.Writer) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(s.logLevel)) // the flag admits only levels
+	options := &slog.HandlerOptions{Level: level}
+	if s.json || s.logFormat == "json" {
+		return slog.New(slog.NewJSONHandler(out, options))
+	}
+	return slog.New(slog.NewTextHandler(out, options))
+}
+
+// startServer also points the connection at it. A token, or a user and password, protect it.
+func (s *serveCommand) startServer(logger *slog.Logger) (*embedded.Server, error) {
+	host, portText, err := net.SplitHostPort(strings.TrimPrefix(s.listen, "nats://"))
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return nil, fmt.Errorf("--listen %q: write it as host:port, such as 127.0.0.1:4222", s.listen)
+	}
+	options := &server.Options{
+		Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT), JetStream: true, JetStreamDomain: s.jsDomain, StoreDir: s.store,
+	}
+	if s.user != "" && s.password != "" {
+		options.Username, options.Password = s.user, s.password
+	} else {
+		options.Authorization = cmp.Or(s.token, s.user)
+	}
+	inner, err := embedded.Start(options, logger)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check --listen and --store", err)
+	}
+	logger.Info("embedded nats-server", "url", inner.ClientURL(), "store", s.store)
+	s.connection = connection{
+		server: inner.ClientURL(), noContext: true, name: s.name, jsDomain: s.jsDomain,
+		user: s.user, password: s.password, token: s.token,
+	}
+	return inner, nil
+}
+
+// connectForEver waits for a server that is away, but not on a mistake such as a wrong password.
+func (s *serveCommand) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
+	lastCause := ""
+	report := func(_ *nats.Conn, err error) {
+		if err != nil && err.Error() != lastCause {
+			lastCause = err.Error()
+			logger.Warn("not connected to nats-server; trying again", "cause", err)
+		}
+	}
+	connected := func(conn *nats.Conn) {
+		lastCause = ""
+		logger.Info("connected", "url", conn.ConnectedUrlRedacted(), "version", conn.ConnectedServerVersion())
+	}
+	options := []nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectBufSize(-1), nats.PingInterval(5 * time.Second),
+		nats.ConnectHandler(connected), nats.ReconnectHandler(connected),
+		nats.DisconnectErrHandler(report), nats.ReconnectErrHandler(report),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			logger.Error("nats-server reported an error", "error", err)
+		}),
+	}
+	conn, err := s.connect(options...)
+	if isAway(err) {
+		logger.Warn("waiting for nats-server", "cause", err)
+		return s.connect(append(options, nats.RetryOnFailedConnect(true))...)
+	}
+	return conn, err
+}

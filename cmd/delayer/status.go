@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nats-delayer/delayer/internal/api"
+)
+
+func newStatus(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show what is pending and overdue, who owns it, and what is wrong",
+		Args:  arguments(0, 0),
+		RunE: g.connected(func(ctx context.Context, r *remote, _ []string) error {
+			status, err := ask[api.StatusReply](ctx, r, api.Status, "", struct{}{})
+			if err != nil {
+				return err
+			}
+			return show(r.printer, status, func(t *table) { printStatus(t, &status) })
+		}),
+	}
+}
+
+func printStatus(t *table, s *api.StatusReply) {
+	t.field("Pending", strconv.Itoa(s.Pending))
+	t.field("Overdue", strconv.Itoa(s.Overdue))
+	t.field("Lag", strconv.FormatUint(s.Lag, 10))
+	if !s.NextDue.IsZero() {
+		t.field("Next due", moment(s.NextDue))
+	}
+	var ended []string
+	for _, state := range slices.Sorted(maps.Keys(s.Ended)) {
+		if count := s.Ended[state]; count > 0 {
+			ended = append(ended, fmt.Sprintf("%d %s", count, state))
+		}
+	}
+	t.field("Ended", strings.Join(ended, ", "))
+
+	t.row()
+	t.row("INSTANCE", "HOST", "VERSION", "INDEX", "PROCESSORS", "PARTITIONS")
+	for _, in := range s.Instances {
+		t.row(in.ID, in.Host, in.Version, fmt.Sprintf("%d of %d", in.Index, in.Count), fmt.Sprintf("v%d", in.Processors), ranges(in.Partitions))
+	}
+	if len(s.Refusals) > 0 {
+		t.row()
+		t.row("REFUSING", "WAITING", "SINCE", "REASON")
+		for _, refusal := range s.Refusals {
+			t.row(refusal.Subject, strconv.Itoa(refusal.Waiting), moment(refusal.Since), refusal.Reason)
+		}
+		if more := s.Refusing - len(s.Refusals); more > 0 {
+			t.linef("and %d more", more)
+		}
+	}
+	if len(s.Problems) > 0 {
+		t.row()
+	}
+	for _, problem := range s.Problems {
+		t.row("Problem: " + problem)
+	}
+}
+
+// ranges writes ascending numbers as 0-3,8.
+func ranges(numbers []int) string {
+	if len(numbers) == 0 {
+		return "standing by"
+	}
+	var parts []string
+	for start, end := 0, 0; start < len(numbers); start = end + 1 {
+		for end = start; end+1 < len(numbers) && numbers[end+1] == numbers[end]+1; {
+			end++
+		}
+		part := strconv.Itoa(numbers[start])
+		if end > start {
+			part += "-" + strconv.Itoa(numbers[end])
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, ",")
+}
