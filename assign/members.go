@@ -146,6 +146,13 @@ func (m *Members) observe(msg follow.Message) {
 	}
 }
 
+// Joined reports whether this instance has read its own beat back, and so knows the others.
+func (m *Members) Joined() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.now != 0
+}
+
 // Gone reports whether the member has left or let its lease run out. heard is a time, by the
 // broker's clock, at which it is known to have been alive.
 func (m *Members) Gone(id string, heard int64) bool {

@@ -13,7 +13,7 @@ const historyLimit = 2_000_000
 
 // tryClaim claims the partition once the log is read and its owner is gone.
 func (p *partition) tryClaim(ctx context.Context) {
-	if p.draining || p.stopAppend != nil || p.tracker.Applied() < p.caughtUpAt {
+	if p.draining || p.stopAppend != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() {
 		return
 	}
 	claim, epoch, since := p.tracker.Owner()

@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+func TestInstancesShareThePartitionsAndEachAnswersForAll(t *testing.T) {
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndex: 0, InstanceCount: 2})
+	rig.Contains(t, r.Status().Problems[0], "no running instance has partition 1")
+	r.Sidecar(sidecar.Config{InstanceIndex: 1, InstanceCount: 2})
+	r.Eventually("each instance has its partitions", func() bool {
+		in := r.Status().Instances
+		return len(in) == 2 && slices.Equal(in[0].Partitions, []int{0, 2}) && slices.Equal(in[1].Partitions, []int{1, 3})
+	})
+
+	inbox := r.Listen("s.*")
+	for i := range 40 {
+		subject := "s." + strconv.Itoa(i)
+		r.Publish(subject, "", inHour, "Delayer-Id:x")
+		rig.Equal(t, "state", r.Get(subject, "x").State, client.StatePending)
+		rig.Equal(t, "cancel", r.Cancel(subject, "x"), client.Cancelled)
+		r.Publish(subject, subject, now)
+		inbox.Expect(subject)
+	}
+}
+
+func TestASecondInstanceOnAnIndexStandsByAndTakesOver(t *testing.T) {
+	r, first := running(t)
+	second := r.Launch(r.Connect(r.URL), sidecar.Config{})
+	second.AwaitLog("standing by")
+	inbox := r.Listen("a")
+	r.Publish("a", "before", now)
+	inbox.Expect("before")
+
+	first.Stop()
+	second.AwaitLog("msg=dispatching")
+	r.Publish("a", "after", now)
+	inbox.Expect("after")
+}
+
+// The target is a core subscriber, so no duplicate window can hide a second release.
+func TestAnOwnerThatWasCutOffReleasesNothingMore(t *testing.T) {
+	r := bare(t)
+	proxy, gate := r.Proxy(), newTurnstile()
+	old := r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 1, Processors: chainOf(t, gate.process)})
+	old.AwaitLog("msg=dispatching")
+	inbox := r.Listen("a")
+	r.Publish("a", "held", now)
+	rig.Receive(t, "the batch", gate.reached)
+	proxy.Hold()
+	close(gate.open)
+
+	r.Sidecar(sidecar.Config{})
+	inbox.Expect("held")
+	proxy.Release()
+	old.AwaitLog("another instance claimed")
+	r.Publish("a", "last", now)
+	inbox.Expect("last")
+}
+
+func TestACleanStopSettlesAllThatItReleased(t *testing.T) {
+	r, flowing := bare(t), wait.NewSignal()
+	first := r.Sidecar(sidecar.Config{Processors: chainOf(t, func(_ context.Context, m *swap.Message) (bool, error) {
+		if string(m.Body) == "1000" {
+			flowing.Raise()
+		}
+		return true, nil
+	})})
+	inbox := r.Listen("a")
+	bodies := make([]string, 4000)
+	for i := range bodies {
+		bodies[i] = strconv.Itoa(i)
+	}
+	r.Publish("a", "start", now)
+	inbox.Expect("start")
+	for _, body := range bodies {
+		rig.Must(0, r.Conn.PublishMsg(&nats.Msg{Subject: "delay.a", Data: []byte(body), Header: nats.Header{"Delayer-In": {"0s"}}}))(t)
+	}
+	rig.Receive(t, "the flow", flowing)
+	first.Stop()
+	r.Sidecar(sidecar.Config{})
+	inbox.Expect(bodies...)
+}

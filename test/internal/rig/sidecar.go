@@ -1,0 +1,110 @@
+package rig
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/sidecar"
+)
+
+// Output is what a sidecar has logged. The test shows it if it fails.
+type Output struct {
+	t       *testing.T
+	written wait.Signal
+
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func newOutput(t *testing.T) *Output {
+	o := &Output{t: t, written: wait.NewSignal()}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("a sidecar's output:\n%s", o)
+		}
+	})
+	return o
+}
+
+func (o *Output) Write(p []byte) (int, error) {
+	defer o.written.Raise()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *Output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+// AwaitLog returns the first whole line that has the text.
+func (o *Output) AwaitLog(text string) string {
+	o.t.Helper()
+	for {
+		for line := range strings.Lines(o.String()) {
+			if strings.Contains(line, text) && strings.HasSuffix(line, "\n") {
+				return strings.TrimSpace(line)
+			}
+		}
+		Receive(o.t, "the log to say "+text, o.written)
+	}
+}
+
+// Sidecar is a sidecar in this process.
+type Sidecar struct {
+	*Output
+	stop context.CancelFunc
+	done chan struct{}
+	err  error
+}
+
+// Launch starts a sidecar on a connection, and does not wait for it.
+func (r *Rig) Launch(conn *nats.Conn, config sidecar.Config) *Sidecar {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Sidecar{Output: newOutput(r.T), stop: stop, done: make(chan struct{})}
+	config.Logger = slog.New(slog.NewTextHandler(s.Output, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	go func() {
+		defer close(s.done)
+		if s.err = sidecar.Run(ctx, conn, config); s.err != nil {
+			config.Logger.Error("Run returned", "error", s.err)
+		}
+	}()
+	r.T.Cleanup(func() {
+		stop()
+		<-s.done
+	})
+	return s
+}
+
+// Sidecar returns once a new sidecar is dispatching.
+func (r *Rig) Sidecar(config sidecar.Config, login ...nats.Option) *Sidecar {
+	r.T.Helper()
+	s := r.Launch(r.Connect(r.URL, login...), config)
+	s.AwaitLog("msg=dispatching")
+	return s
+}
+
+// Stop drains the sidecar.
+func (s *Sidecar) Stop() {
+	s.t.Helper()
+	s.stop()
+	Receive(s.t, "the sidecar to stop", s.done)
+	Must(0, s.err)(s.t)
+}
+
+// Failure waits for the sidecar to give up, and returns why.
+func (s *Sidecar) Failure() string {
+	s.t.Helper()
+	if Receive(s.t, "the sidecar to give up", s.done); s.err == nil {
+		s.t.Fatal("the sidecar stopped with no error")
+	}
+	return s.err.Error()
+}
