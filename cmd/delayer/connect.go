@@ -112,11 +112,8 @@ func (c *connection) options() ([]nats.Option, error) {
 	if (c.cert == "") != (c.key == "") {
 		return nil, errors.New("--tlscert and --tlskey go together; give both")
 	}
-	if c.cert != "" {
-		options = append(options, nats.ClientCert(c.cert, c.key))
-	}
-	if c.ca != "" {
-		options = append(options, nats.RootCAs(c.ca))
+	if c.cert != "" || c.ca != "" {
+		options = append(options, c.tls)
 	}
 	if c.tlsFirst {
 		options = append(options, nats.TLSHandshakeFirst())

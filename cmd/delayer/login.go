@@ -3,6 +3,8 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -137,4 +139,38 @@ func nkeyLogin(seed secret) nats.Option {
 		}
 		return nats.Nkey(public, seed.sign)(o)
 	}
+}
+
+// tls is a nats.Option. It keeps whichever of the context's TLS files no flag replaces.
+func (c *connection) tls(o *nats.Options) error {
+	certificate, authorities := o.TLSCertCB, o.RootCAsCB
+	if c.cert != "" {
+		certificate = c.clientCertificate
+	}
+	if c.ca != "" {
+		authorities = c.authorities
+	}
+	return nats.ClientTLSConfig(certificate, authorities)(o)
+}
+
+func (c *connection) clientCertificate() (tls.Certificate, error) {
+	cert, certErr := fromFile(c.cert).read()
+	key, keyErr := fromFile(c.key).read()
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return pair, fmt.Errorf("--tlscert %s and --tlskey %s: %w", c.cert, c.key, err)
+	}
+	return pair, nil
+}
+
+func (c *connection) authorities() (*x509.CertPool, error) {
+	content, err := fromFile(c.ca).read()
+	pool := x509.NewCertPool()
+	if err == nil && !pool.AppendCertsFromPEM(content) {
+		err = fmt.Errorf("--tlsca %s holds no certificate; it should be in PEM form", c.ca)
+	}
+	return pool, err
 }

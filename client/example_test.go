@@ -1,0 +1,119 @@
+package client_test
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/client"
+)
+
+func connect() (*nats.Conn, *client.Client) {
+	conn, err := nats.Connect(serverURL)
+	check(err)
+	delayer, err := client.New(conn)
+	check(err)
+	return conn, delayer
+}
+
+func Example() {
+	ctx := context.Background()
+	conn, err := nats.Connect(serverURL)
+	check(err)
+	defer conn.Close()
+	delayer, err := client.New(conn)
+	check(err)
+
+	// An order times out in 15 minutes.
+	_, err = delayer.Schedule(ctx, "orders.timeout", []byte(`{"order":42}`), client.In(15*time.Minute), client.ID("order-42"))
+	check(err)
+
+	// It is paid, so take the timeout back.
+	result, err := delayer.Cancel(ctx, "orders.timeout", "order-42")
+	check(err)
+	fmt.Println(result)
+	// Output: cancelled
+}
+
+func ExampleClient_Move() {
+	ctx := context.Background()
+	conn, delayer := connect()
+	defer conn.Close()
+	reports, err := conn.SubscribeSync("reports.build")
+	check(err)
+
+	receipt, err := delayer.Schedule(ctx, "reports.build", []byte("weekly"), client.At(time.Now().AddDate(0, 0, 7)))
+	check(err)
+	result, err := delayer.Move(ctx, "reports.build", receipt.ID, client.In(0))
+	check(err)
+
+	msg, err := reports.NextMsg(time.Minute)
+	check(err)
+	fmt.Println(result, string(msg.Data))
+	// Output: moved weekly
+}
+
+func ExampleClient_ScheduleAsync() {
+	ctx := context.Background()
+	conn, delayer := connect()
+	defer conn.Close()
+
+	var futures []*client.Future
+	for user := range 1000 {
+		future, err := delayer.ScheduleAsync("mail.offer", fmt.Append(nil, user), client.In(24*time.Hour), client.Tags("spring-sale"))
+		check(err)
+		futures = append(futures, future)
+	}
+	for _, future := range futures {
+		_, err := future.Wait(ctx)
+		check(err)
+	}
+
+	// The sale is off.
+	result, err := delayer.CancelTag(ctx, "", "spring-sale")
+	check(err)
+	fmt.Println(result.Cancelled, result.Result)
+	// Output: 1000 cancelled
+}
+
+func ExampleClient_Get() {
+	ctx := context.Background()
+	conn, delayer := connect()
+	defer conn.Close()
+
+	// The same ID again replaces the pending message: a debounce.
+	first, err := delayer.Schedule(ctx, "search.reindex", nil, client.In(time.Hour), client.ID("doc-7"))
+	check(err)
+	_, err = delayer.Schedule(ctx, "search.reindex", nil, client.In(time.Hour), client.ID("doc-7"))
+	check(err)
+
+	for _, id := range []string{fmt.Sprint("#", first.Seq), "doc-7"} {
+		message, err := delayer.Get(ctx, "search.reindex", id)
+		check(err)
+		fmt.Println(message.State)
+	}
+	// Output:
+	// replaced
+	// pending
+}
+
+func ExampleClient_List() {
+	ctx := context.Background()
+	conn, delayer := connect()
+	defer conn.Close()
+	for id, days := range map[string]int{"renew": 30, "welcome": 1, "tips": 7} {
+		_, err := delayer.Schedule(ctx, "reminders."+id, nil, client.At(time.Now().AddDate(0, 0, days)), client.ID(id))
+		check(err)
+	}
+
+	for message, err := range delayer.List(ctx, client.OnSubject("reminders.>")) {
+		check(err)
+		fmt.Println(message.ID)
+	}
+	// Output:
+	// welcome
+	// tips
+	// renew
+}

@@ -1,0 +1,82 @@
+package e2e
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// loggedURL reads the url of the JSON log line with this message.
+func loggedURL(t *testing.T, p *rig.Process, msg string) string {
+	t.Helper()
+	var line struct{ URL string }
+	rig.Must(0, json.Unmarshal([]byte(p.AwaitLog(`"msg":"`+msg+`"`)), &line))(t)
+	return line.URL
+}
+
+func fetch(t *testing.T, url string) string {
+	t.Helper()
+	request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))(t)
+	request.Close = true
+	response := rig.Must(http.DefaultClient.Do(request))(t)
+	defer func() { _ = response.Body.Close() }()
+	return response.Status[:4] + strings.TrimSpace(string(rig.Must(io.ReadAll(response.Body))(t)))
+}
+
+func TestServeWaitsForTheServerAndIsReadyOnlyWhileItDispatches(t *testing.T) {
+	r := bare(t)
+	r.Server.Stop()
+	p := r.Serve("--log-format", "JSON")
+	ready := loggedURL(t, p, "health checks")
+	p.AwaitLog("waiting for nats-server")
+	for range 2 {
+		r.Eventually("it is not ready", func() bool { return fetch(t, ready) == "503 not connected to nats-server" })
+		rig.Equal(t, "health", fetch(t, strings.Replace(ready, "readyz", "healthz", 1)), "200 ok")
+		r.StartServer()
+		r.Eventually("it is ready", func() bool { return fetch(t, ready) == "200 ready" })
+		inbox := r.Listen("a")
+		r.Publish("a", "flows", now)
+		inbox.Expect("flows")
+		r.AwaitEmpty()
+		r.Server.Stop()
+	}
+	p.Signal(syscall.SIGTERM)
+	rig.Equal(t, "exit status", p.Exit(), 0)
+}
+
+func TestTheFirstSignalDrainsAndTheSecondExits(t *testing.T) {
+	r := bare(t)
+	p := r.Serve()
+	p.AwaitLog("msg=dispatching")
+	// No stream answers, so the drain has something to wait for.
+	listener := r.Listen("a")
+	r.Publish("a", "", now, "Delayer-Delivery:stream")
+	listener.Next()
+	p.Signal(os.Interrupt)
+	p.AwaitLog("draining")
+	p.Signal(os.Interrupt)
+	rig.Equal(t, "exit status", p.Exit(), 130)
+}
+
+func TestTheEmbeddedServerKeepsItsMessages(t *testing.T) {
+	t.Parallel()
+	store := t.TempDir()
+	for _, step := range [][]string{{"pub", "a", "--in", "1h", "--id", "kept"}, {"get", "a", "kept"}} {
+		p := rig.Spawn(t, rig.Command(t, []string{"DELAYER_STORE=" + store}, "serve", "--embedded", "--listen", "127.0.0.1:0", "--http", "off", "--json"))
+		url := loggedURL(t, p, "embedded nats-server")
+		p.AwaitLog("dispatching")
+		result := rig.Run(t, rig.Command(t, nil, append(step, "-s", url)...))
+		rig.Equal(t, "exit status of "+step[0]+result.Err, result.Exit, 0)
+
+		taken := rig.Run(t, rig.Command(t, nil, "serve", "--embedded", "--listen", url, "--http", "off"))
+		rig.Contains(t, taken.Err, "check --listen")
+		p.Signal(syscall.SIGTERM)
+		rig.Equal(t, "exit status", p.Exit(), 0)
+	}
+}
