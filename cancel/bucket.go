@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // keyHistory keeps a block in the stream while it is being put again. With a history of 1, the
@@ -39,9 +38,10 @@ type Bucket struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
 
-	mirror   mirror
-	barriers *wait.Mailbox[func(brokerTime int64)]
-	recorder recorder
+	barrierKey string
+	barriers   *barriers
+	mirror     mirror
+	jobs       chan job // for the recorder
 }
 
 // Open creates the bucket if it is missing, and checks it if not.
@@ -54,9 +54,7 @@ func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, err
 	}
 	return &Bucket{
 		config: config, js: js, kv: kv,
-		mirror:   mirror{root: kv.Root, advanced: wait.NewSignal()},
-		barriers: wait.NewMailbox[func(int64)](),
-		recorder: recorder{queue: make(chan job, recordQueue)},
+		barrierKey: "barrier." + strconv.Itoa(config.Index), barriers: newBarriers(), jobs: make(chan job, recordQueue),
 	}, nil
 }
 
@@ -64,14 +62,12 @@ func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, err
 func (b *Bucket) Run(ctx context.Context) error {
 	reader := follow.Reader{
 		JetStream: b.js, Log: b.config.Logger, Stream: b.kv.Stream,
-		Filters: []string{b.kv.Root + blockRoot + ">", b.kv.Root + b.barrierKey()},
-		Handle:  b.mirror.apply, Restart: b.mirror.restart,
+		Filters: []string{b.kv.Root + blockRoot + ">", b.kv.Root + b.barrierKey},
+		Handle:  b.observe, Restart: b.mirror.restart,
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return reader.Run(ctx) })
-	group.Go(func() error { b.writeBarriers(ctx); return nil })
+	group.Go(func() error { b.repeatBarriers(ctx); return nil })
 	group.Go(func() error { return b.writeRecords(ctx) })
 	return group.Wait()
 }
-
-func (b *Bucket) barrierKey() string { return "barrier." + strconv.Itoa(b.config.Index) }

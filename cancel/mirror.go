@@ -12,39 +12,49 @@ import (
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 const blockRoot = "block."
 
 // mirror holds the bucket's block keys, each with the time at which it expires.
 type mirror struct {
-	root     string
-	advanced wait.Signal
-
 	mu     sync.RWMutex
 	blocks map[string]int64
 	// loading takes the place of blocks once it is whole, so that a check never sees half of it.
 	loading map[string]int64
-	// The mirror is whole up to this message, and had nothing more to read.
-	currentSeq  uint64
+	// currentTime is the broker's time up to which blocks is whole.
 	currentTime int64
+
+	// sawBarrier is the reader's alone.
+	sawBarrier bool
 }
 
 func (m *mirror) restart() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.loading, m.currentSeq = map[string]int64{}, 0
+	m.loading = map[string]int64{}
 }
 
-func (m *mirror) apply(msg follow.Message) {
+// observe passes a barrier only when nothing is left to read. A block that was put again may have
+// left the stream before the barrier, and be waiting behind it.
+func (b *Bucket) observe(msg follow.Message) {
+	m, key := &b.mirror, strings.TrimPrefix(msg.Subject, b.kv.Root)
+	m.apply(key, msg)
+	m.sawBarrier = m.sawBarrier || key == b.barrierKey && b.barriers.awaits(msg.Data)
+	if m.sawBarrier && msg.Pending == 0 {
+		m.sawBarrier = false
+		b.passBarrier(msg.Time)
+	}
+}
+
+func (m *mirror) apply(key string, msg follow.Message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	blocks := m.blocks
 	if m.loading != nil {
 		blocks = m.loading
 	}
-	if key, isBlock := strings.CutPrefix(msg.Subject[len(m.root):], blockRoot); isBlock {
+	if key, isBlock := strings.CutPrefix(key, blockRoot); isBlock {
 		if provision.IsRemoval(msg.Header) {
 			delete(blocks, key)
 		} else {
@@ -52,9 +62,7 @@ func (m *mirror) apply(msg follow.Message) {
 		}
 	}
 	if msg.Pending == 0 {
-		m.blocks, m.loading = blocks, nil
-		m.currentSeq, m.currentTime = msg.Seq, msg.Time
-		m.advanced.Raise()
+		m.blocks, m.loading, m.currentTime = blocks, nil, msg.Time
 	}
 }
 
@@ -68,13 +76,6 @@ func expiry(msg follow.Message) int64 {
 		return msg.Time + int64(ttl)
 	}
 	return math.MaxInt64
-}
-
-// reached returns the broker's time up to which the mirror is whole, if that includes seq.
-func (m *mirror) reached(seq uint64) (brokerTime int64, ok bool) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.currentTime, m.currentSeq >= seq
 }
 
 // Blocked reports whether a key blocks the message. Ask after a barrier.

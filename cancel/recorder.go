@@ -44,14 +44,10 @@ type job struct {
 	flushed chan struct{}
 }
 
-type recorder struct {
-	queue chan job
-}
-
 // Record queues the records that one place in the log gave rise to. It waits while the queue is full.
 func (b *Bucket) Record(ctx context.Context, at Position, records []Record) {
 	select {
-	case b.recorder.queue <- job{at: at, records: records}:
+	case b.jobs <- job{at: at, records: records}:
 	case <-ctx.Done():
 	}
 }
@@ -60,7 +56,7 @@ func (b *Bucket) Record(ctx context.Context, at Position, records []Record) {
 func (b *Bucket) Flush(ctx context.Context) {
 	flushed := make(chan struct{})
 	select {
-	case b.recorder.queue <- job{flushed: flushed}:
+	case b.jobs <- job{flushed: flushed}:
 	case <-ctx.Done():
 	}
 	select {
@@ -101,7 +97,7 @@ func (b *Bucket) writeRecords(ctx context.Context) error {
 	for {
 		var next job
 		select {
-		case next = <-b.recorder.queue:
+		case next = <-b.jobs:
 		case <-ctx.Done():
 			return nil
 		}
@@ -110,10 +106,10 @@ func (b *Bucket) writeRecords(ctx context.Context) error {
 			if next.flushed == nil {
 				puts, marks[next.at.Partition] = b.appendPuts(puts, next.records), next.at.Time
 			}
-			if next.flushed != nil || len(puts) >= recordBatch || len(b.recorder.queue) == 0 {
+			if next.flushed != nil || len(puts) >= recordBatch || len(b.jobs) == 0 {
 				break
 			}
-			next = <-b.recorder.queue
+			next = <-b.jobs
 		}
 		b.putAll(ctx, js, puts)
 		if next.flushed != nil || time.Since(marked) > markInterval {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,10 +15,25 @@ import (
 )
 
 const (
+	offerPatience = 100 * time.Millisecond
 	appendTimeout = time.Second
 	// errCodeInFlight is a cluster's answer while another fenced write to the subject is undecided.
 	errCodeInFlight natsjs.ErrorCode = 10164
 )
+
+// Offer publishes an encoded record to follow the partition's record at the sequence after, and asks
+// for no acknowledgement: reading it back is the proof. It returns how long to wait for that before
+// calling Append.
+func (l *Log) Offer(partition int, after uint64, record []byte) (patience time.Duration) {
+	// A cluster may refuse a record that closely follows another, and only Append would hear of it.
+	if l.replicated || l.js.Conn().PublishMsg(&nats.Msg{
+		Subject: l.layout.Names.InPartition(partition, recordToken), Data: record,
+		Header: nats.Header{natsjs.ExpectedLastSubjSeqHeader: {strconv.FormatUint(after, 10)}},
+	}) != nil {
+		return 0
+	}
+	return offerPatience
+}
 
 // Append offers an encoded record to follow the partition's record at the sequence after, again and
 // again, until the context ends or some record has taken that place. Only one can, so repeating is
@@ -28,20 +44,20 @@ func (l *Log) Append(ctx context.Context, partition int, after uint64, record []
 	subject := l.layout.Names.InPartition(partition, recordToken)
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}
 	for {
-		taken, err := l.offer(ctx, subject, after, record)
-		switch {
-		case taken || ctx.Err() != nil:
-			return nil
-		case errors.Is(err, follow.ErrChanged):
+		taken, err := l.try(ctx, subject, after, record)
+		if errors.Is(err, follow.ErrChanged) {
 			return err
-		case err != nil:
+		}
+		if err != nil && ctx.Err() == nil {
 			trouble(err)
 		}
-		backoff.Sleep(ctx)
+		if taken || !backoff.Sleep(ctx) {
+			return nil
+		}
 	}
 }
 
-func (l *Log) offer(ctx context.Context, subject string, after uint64, record []byte) (taken bool, err error) {
+func (l *Log) try(ctx context.Context, subject string, after uint64, record []byte) (taken bool, err error) {
 	ctx, stop := context.WithTimeout(ctx, appendTimeout)
 	defer stop()
 	_, err = l.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: record},

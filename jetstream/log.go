@@ -31,6 +31,7 @@ type Log struct {
 	logger *slog.Logger
 
 	maxMessageBytes int
+	replicated      bool
 	lag             atomic.Uint64
 }
 
@@ -52,7 +53,10 @@ func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.
 	if err := layout.openDeadStream(ctx, js); err != nil {
 		return nil, err
 	}
-	return &Log{layout: layout, js: js, stream: stream, logger: logger, maxMessageBytes: int(config.MaxMsgSize)}, nil
+	return &Log{
+		layout: layout, js: js, stream: stream, logger: logger,
+		maxMessageBytes: int(config.MaxMsgSize), replicated: config.Replicas > 1,
+	}, nil
 }
 
 // Check looks again for settings that are unsafe.

@@ -12,8 +12,8 @@ import (
 const historyLimit = 2_000_000
 
 // tryClaim claims the partition once the log is read and its owner is gone.
-func (p *partition) tryClaim(ctx context.Context) {
-	if p.draining || p.stopAppend != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() {
+func (p *partition) tryClaim() {
+	if p.draining || p.offered != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() {
 		return
 	}
 	claim, epoch, since := p.tracker.Owner()
@@ -24,39 +24,62 @@ func (p *partition) tryClaim(ctx context.Context) {
 		return
 	}
 	p.claimed = epoch + 1
-	p.append(ctx, &tracker.Record{Epoch: p.claimed, Claim: &tracker.Claim{Owner: p.id, Settings: tracker.Settings{
+	p.append(&tracker.Record{Epoch: p.claimed, Claim: &tracker.Claim{Owner: p.id, Settings: tracker.Settings{
 		History: int64(p.config.History), HistoryLimit: historyLimit / p.log.Partitions(),
 		RetryFor: int64(p.config.RetryFor), AllowTargets: p.config.AllowTargets,
 	}}})
 }
 
+// offer is the record in flight.
+type offer struct {
+	after   uint64
+	encoded []byte
+	// insistAt is when to stop trusting that the record got through.
+	insistAt int64
+	stop     context.CancelFunc // set while insisting
+}
+
 // append offers a record for the place after the last one read. Whichever record takes that place
 // comes to onRecord, and until then no other is offered.
-func (p *partition) append(ctx context.Context, record *tracker.Record) {
-	ctx, p.stopAppend = context.WithCancel(ctx)
-	after, encoded := p.tracker.LastRecord(), codec.EncodeRecord(record)
+func (p *partition) append(record *tracker.Record) {
+	o := &offer{after: p.tracker.LastRecord(), encoded: codec.EncodeRecord(record)}
+	o.insistAt = p.clock.now() + int64(p.log.Offer(p.number, o.after, o.encoded))
+	p.offered = o
+}
+
+// insist repeats a record that is slow to come back. It returns when to be called again.
+func (p *partition) insist(ctx context.Context) (wake int64) {
+	o := p.offered
+	if o == nil || o.stop != nil {
+		return tracker.Never
+	}
+	if p.clock.now() < o.insistAt {
+		return o.insistAt
+	}
+	ctx, o.stop = context.WithCancel(ctx)
 	trouble := func(cause error) {
 		p.mail.Put(func() {
 			text := fmt.Sprintf("stream %s takes no record, so nothing leaves: %v", p.names.LogStream(), cause)
-			if ctx.Err() == nil && p.trouble.Swap(&text) == nil {
+			if p.offered == o && p.trouble.Swap(&text) == nil {
 				p.warn("cannot write to the log, so nothing leaves; trying again", "partition", p.number, "error", cause)
 			}
 		})
 	}
 	p.helpers.Go(func() {
-		if err := p.log.Append(ctx, p.number, after, encoded, trouble); err != nil {
+		if err := p.log.Append(ctx, p.number, o.after, o.encoded, trouble); err != nil {
 			p.mail.Put(func() { p.failure = err })
 		}
 	})
+	return tracker.Never
 }
 
 // onRecord acts on a record that the tracker has just applied.
 func (p *partition) onRecord(ctx context.Context, record *tracker.Record, released []tracker.Message) {
-	if p.stopAppend != nil {
-		p.stopAppend()
-		p.stopAppend = nil
+	if p.offered != nil && p.offered.stop != nil {
+		p.offered.stop()
 		p.trouble.Store(nil)
 	}
+	p.offered = nil
 	claim, epoch, _ := p.tracker.Owner()
 	switch {
 	case p.owner != nil && p.owner.epoch == epoch:

@@ -39,13 +39,12 @@ type partition struct {
 	caughtUpAt uint64
 	// recordedBefore is the log time before which the cancels are in the bucket already.
 	recordedBefore int64
-	// stopAppend is set while a record is in flight.
-	stopAppend context.CancelFunc
-	claimed    uint64 // the epoch of the last claim offered
-	owner      *dispatcher
-	draining   bool
-	waiters    []func() bool
-	failure    error
+	offered        *offer
+	claimed        uint64 // the epoch of the last claim offered
+	owner          *dispatcher
+	draining       bool
+	waiters        []func() bool
+	failure        error
 }
 
 func (s *session) openPartition(ctx context.Context, number int) (p *partition, err error) {
@@ -86,12 +85,18 @@ func (p *partition) run(ctx context.Context) error {
 		if p.failure != nil {
 			break
 		}
+		p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })
+		wake := int64(tracker.Never)
 		if p.owner == nil {
-			p.tryClaim(ctx)
-		} else if wake := p.owner.step(); wake != tracker.Never {
+			p.tryClaim()
+		} else {
+			wake = p.owner.step()
+		}
+		if wake = min(wake, p.insist(ctx)); wake == tracker.Never {
+			alarm.Stop()
+		} else {
 			alarm.Reset(time.Duration(wake - p.clock.now()))
 		}
-		p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })
 	}
 	return p.failure
 }
@@ -149,10 +154,15 @@ func (p *partition) await(ctx context.Context, done func() bool) error {
 	}
 }
 
-// Inspect implements service.Partition.
+// Inspect implements service.Partition. It lets the settles in hand reach the log first, so that
+// whoever has received a message is not told that it is still leaving.
 func (p *partition) Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker)) error {
+	var recorded func() bool
 	return p.await(ctx, func() bool {
-		if p.tracker.Applied() < after {
+		if recorded == nil && p.owner != nil {
+			recorded = p.owner.settleNow()
+		}
+		if p.tracker.Applied() < after || recorded != nil && !recorded() && p.trouble.Load() == nil {
 			return false
 		}
 		look(p.tracker)

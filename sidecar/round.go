@@ -69,7 +69,7 @@ func newDispatcher(ctx context.Context, p *partition, epoch uint64) *dispatcher 
 func (d *dispatcher) step() (wake int64) {
 	wake = d.take()
 	d.passBarrier()
-	d.writeRecord()
+	wake = min(wake, d.writeRecord())
 	// Last, so that the next round is under way while this one is published.
 	d.sendReleased()
 	return wake
@@ -125,9 +125,18 @@ func (d *dispatcher) checkBlocks(r *run) {
 }
 
 // writeRecord puts the settles and releases that are waiting into one record, as far as they fit.
-func (d *dispatcher) writeRecord() {
+// Settles wait a little for a release to ride with. It returns when that wait is over.
+func (d *dispatcher) writeRecord() (wake int64) {
 	if d.written != nil {
-		return
+		return tracker.Never
+	}
+	if len(d.cleared) == 0 && !d.tracker.WantsRecord() {
+		if len(d.unsettled) == 0 {
+			return tracker.Never
+		}
+		if d.clock.now() < d.settleBy {
+			return d.settleBy
+		}
 	}
 	room := d.log.MaxRecordBytes()
 	fits := func(fault *tracker.Fault) bool {
@@ -155,8 +164,9 @@ func (d *dispatcher) writeRecord() {
 	}
 	if len(record.Resolves)+len(record.Settles)+len(runs) > 0 {
 		d.written = &written{runs: runs, settles: len(record.Settles)}
-		d.append(d.ctx, record)
+		d.append(record)
 	}
+	return tracker.Never
 }
 
 // nextRuns takes cleared runs that share a barrier and a version of the processors.
@@ -192,9 +202,10 @@ func (d *dispatcher) onRecord(ours bool, released []tracker.Message) {
 	}
 }
 
-// settled reports whether nothing is released, or about to be, and not settled.
+// settled reports whether nothing is released, or about to be, and not settled. Asking hurries it.
 func (d *dispatcher) settled() bool {
-	return d.written == nil && !d.atBarrier && d.flying == 0 && len(d.unsettled) == 0
+	d.settleBy = 0
+	return d.written == nil && !d.atBarrier && len(d.cleared) == 0 && d.flying == 0 && len(d.unsettled) == 0
 }
 
 func (d *dispatcher) idle() bool {

@@ -22,6 +22,10 @@ const (
 	hardWindow = 4096
 )
 
+// settleLinger is how long a success waits to be settled with the next release. That saves one
+// write in three at a steady rate. A crash in that time sends the message again.
+const settleLinger = 50 * time.Millisecond
+
 // outbox holds messages from their release until their settle is in the log.
 type outbox struct {
 	departing []*flight
@@ -29,6 +33,9 @@ type outbox struct {
 	waves     []*wave
 	lanes     map[string]*laneState
 	unsettled []settle
+	// settleBy is when the unsettled go in a record of their own. recorded counts those before them.
+	settleBy int64
+	recorded int
 }
 
 // flight is the messages of one run that were released.
@@ -134,7 +141,9 @@ func (d *dispatcher) onLanded(f *flight, settles []tracker.Settle) {
 		}
 		d.noteOutcome(f.lane, s)
 	}
-	d.tidyLane(f.lane)
+	if d.tidyLane(f.lane); d.tracker.Throttled(f.lane) {
+		d.settleBy = 0
+	}
 }
 
 func (d *dispatcher) noteOutcome(lane string, s tracker.Settle) {
@@ -145,6 +154,11 @@ func (d *dispatcher) noteOutcome(lane string, s tracker.Settle) {
 		} else if _, known := d.tracker.Refusal(lane); !known && s.Fault != nil && s.Outcome != tracker.Rejected {
 			d.warn("a target refuses; trying again", "subject", cmp.Or(lane, d.names.Dead(">")), "reason", s.Fault.Text)
 		}
+	}
+	if s.Outcome != tracker.Accepted {
+		d.settleBy = 0
+	} else if len(d.unsettled) == 0 {
+		d.settleBy = d.clock.now() + int64(settleLinger)
 	}
 	d.unsettled = append(d.unsettled, settle{s, lane})
 }
@@ -157,7 +171,18 @@ func (d *dispatcher) markSettled(count int) {
 			d.tidyLane(s.lane)
 		}
 	}
-	d.unsettled = slices.Delete(d.unsettled, 0, count)
+	d.unsettled, d.recorded = slices.Delete(d.unsettled, 0, count), d.recorded+count
+	// Those that came meanwhile get a wait of their own, unless something was in a hurry.
+	if count > 0 && d.settleBy != 0 {
+		d.settleBy = d.clock.now() + int64(settleLinger)
+	}
+}
+
+// settleNow hurries the settles in hand, and returns the test for their being in the log.
+func (d *dispatcher) settleNow() (recorded func() bool) {
+	d.settleBy = 0
+	all := d.recorded + len(d.unsettled)
+	return func() bool { return d.recorded >= all || d.owner != d }
 }
 
 func (d *dispatcher) lane(name string) *laneState {

@@ -43,7 +43,7 @@ func (t *Tracker) act(it *item, a action) {
 		return
 	case it.out:
 		a.question.openPart()
-		it.deferred = append(it.deferred, a)
+		it.deferred, t.deferred = append(it.deferred, a), t.deferred+1
 		return
 	case a.kind == move:
 		t.queue.move(it, a.due)
@@ -62,7 +62,7 @@ func (t *Tracker) act(it *item, a action) {
 // actDeferred runs what waited while the item was out, in log order.
 func (t *Tracker) actDeferred(it *item) {
 	deferred := it.deferred
-	it.deferred = nil
+	it.deferred, t.deferred = nil, t.deferred-len(deferred)
 	for _, a := range deferred {
 		t.act(it, a)
 		t.closePart(a.question)

@@ -74,6 +74,12 @@ func (t *Tracker) NextTurn(busy func(lane string) bool) int64 {
 	return at
 }
 
+// Throttled reports whether a lane's next messages have to wait for the settles of its last.
+func (t *Tracker) Throttled(lane string) bool {
+	l := t.queue.lanes[lane]
+	return l != nil && 2*l.out >= l.window
+}
+
 // Refusal says why a lane's target is refusing, if it is.
 func (t *Tracker) Refusal(lane string) (reason string, refusing bool) {
 	if l := t.queue.lanes[lane]; l != nil && l.trouble != nil {

@@ -248,7 +248,7 @@ func (m *model) drain(t *rapid.T) {
 		}
 	}
 	m.Check(t)
-	if tr := m.tracker; len(tr.items)+len(tr.named)+len(tr.out)+tr.tagged.Len()+len(tr.queue.lanes)+len(tr.queue.troubled)+len(tr.holds.until) > 0 {
+	if tr := m.tracker; len(tr.items)+len(tr.named)+len(tr.out)+tr.tagged.Len()+len(tr.queue.lanes)+len(tr.queue.troubled)+len(tr.holds.until)+tr.deferred > 0 {
 		t.Fatalf("the drained tracker still holds something: %+v", tr)
 	}
 }

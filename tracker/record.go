@@ -87,6 +87,9 @@ func (t *Tracker) resolve(r Resolve) {
 	}
 }
 
+// WantsRecord reports whether an answer waits for a settle, or a due time for its resolve.
+func (t *Tracker) WantsRecord() bool { return t.deferred > 0 || len(t.unpinned) > 0 }
+
 // Unpinned returns up to limit due times that the owner's next record should fix.
 func (t *Tracker) Unpinned(limit int) []Resolve {
 	var resolves []Resolve

@@ -30,9 +30,10 @@ type Tracker struct {
 	holds   holds
 	history history
 
-	pending int
-	ended   [Dead + 1]uint64
-	effects Effects
+	deferred int // actions that wait for a settle
+	pending  int
+	ended    [Dead + 1]uint64
+	effects  Effects
 }
 
 // New returns the state of an empty log.

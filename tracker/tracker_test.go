@@ -20,14 +20,14 @@ func newScript(settings Settings) *script {
 	return s
 }
 
-func (s *script) schedule(at time.Duration, subject string, due time.Duration) uint64 {
-	s.entry(at, Entry{Subject: subject, Due: int64(due), Content: &Content{}})
+func (s *script) schedule(subject string, due time.Duration) uint64 {
+	s.entry(Entry{Subject: subject, Due: int64(due), Content: &Content{}})
 	return s.seq
 }
 
-func (s *script) entry(at time.Duration, e Entry) {
+func (s *script) entry(e Entry) {
 	s.seq++
-	e.Seq, e.Time = s.seq, int64(at)
+	e.Seq = s.seq
 	s.Apply(&e)
 }
 
@@ -63,9 +63,9 @@ func idle(string) bool { return false }
 func TestABacklogDoesNotHoldUpALaterSubject(t *testing.T) {
 	s := newScript(longLived)
 	for i := range 1000 {
-		s.schedule(0, "burst."+strconv.Itoa(i%10), time.Second)
+		s.schedule("burst."+strconv.Itoa(i%10), time.Second)
 	}
-	quiet := s.schedule(0, "quiet", 2*time.Second)
+	quiet := s.schedule("quiet", 2*time.Second)
 	s.round(3*time.Second, 10, Accepted)
 	s.round(4*time.Second, 10, Accepted)
 	if got := s.get("quiet", quiet).State; got != Delivered {
@@ -76,7 +76,7 @@ func TestABacklogDoesNotHoldUpALaterSubject(t *testing.T) {
 func TestARefusingTargetIsProbedWithOneMessageAndBackoff(t *testing.T) {
 	s := newScript(longLived)
 	for range 20 {
-		s.schedule(0, "a", 0)
+		s.schedule("a", 0)
 	}
 	s.round(time.Second, 100, Refused)
 	var pauses []time.Duration
@@ -104,7 +104,7 @@ func TestARefusingTargetIsProbedWithOneMessageAndBackoff(t *testing.T) {
 
 func TestEachMessageGetsItsWholeRetryTime(t *testing.T) {
 	s := newScript(Settings{History: int64(time.Hour), HistoryLimit: 10, RetryFor: int64(time.Minute)})
-	first, second, later := s.schedule(0, "a", 0), s.schedule(0, "a", 0), s.schedule(0, "a", 50*time.Second)
+	first, second, later := s.schedule("a", 0), s.schedule("a", 0), s.schedule("a", 50*time.Second)
 	s.round(time.Second, 100, Refused)
 	s.round(55*time.Second, 100, Refused)
 	if got := s.get("a", first).State; got != Pending {
@@ -124,7 +124,7 @@ func TestEachMessageGetsItsWholeRetryTime(t *testing.T) {
 
 func TestHistoryEndsByTimeAndByCount(t *testing.T) {
 	s := newScript(Settings{History: int64(time.Minute), HistoryLimit: 2})
-	seqs := []uint64{s.schedule(0, "a", 0), s.schedule(0, "a", 0), s.schedule(0, "a", 0)}
+	seqs := []uint64{s.schedule("a", 0), s.schedule("a", 0), s.schedule("a", 0)}
 	s.round(time.Second, 100, Accepted)
 	states := func(at time.Duration) (got []State) {
 		s.record(at, Record{})
@@ -143,7 +143,7 @@ func TestHistoryEndsByTimeAndByCount(t *testing.T) {
 
 func TestAResolveOverridesTheLocalTimeZoneDatabase(t *testing.T) {
 	s := newScript(longLived)
-	s.entry(0, Entry{Subject: "a", Due: int64(time.Hour), Zoned: true, Content: &Content{ID: "x"}})
+	s.entry(Entry{Subject: "a", Due: int64(time.Hour), Zoned: true, Content: &Content{ID: "x"}})
 	resolves := s.Unpinned(10)
 	resolves[0].Due = int64(2 * time.Hour) // as an owner with other rules would have written it
 	s.record(0, Record{Resolves: resolves})
@@ -151,9 +151,9 @@ func TestAResolveOverridesTheLocalTimeZoneDatabase(t *testing.T) {
 		t.Fatalf("due at %s, with %v unpinned", time.Duration(m.Due), s.Unpinned(10))
 	}
 
-	s.entry(0, Entry{Subject: "a", Move: "x", Due: int64(3 * time.Hour), Zoned: true})
+	s.entry(Entry{Subject: "a", Move: "x", Due: int64(3 * time.Hour), Zoned: true})
 	stale := s.Unpinned(10)
-	s.entry(0, Entry{Subject: "a", Move: "x", Due: int64(4 * time.Hour)})
+	s.entry(Entry{Subject: "a", Move: "x", Due: int64(4 * time.Hour)})
 	s.record(0, Record{Resolves: stale})
 	if m, _ := s.Get("a", "x"); m.Due != int64(4*time.Hour) {
 		t.Fatalf("a resolve undid a later move: due at %s", time.Duration(m.Due))
@@ -163,7 +163,7 @@ func TestAResolveOverridesTheLocalTimeZoneDatabase(t *testing.T) {
 func TestABatchStopsAtItsBytes(t *testing.T) {
 	s := newScript(longLived)
 	for range 10 {
-		s.entry(0, Entry{Subject: "a", Content: &Content{Body: make([]byte, 1000)}})
+		s.entry(Entry{Subject: "a", Content: &Content{Body: make([]byte, 1000)}})
 	}
 	if runs := s.Due(0, 100, 2500, idle); len(runs) != 1 || len(runs[0].Messages) != 3 {
 		t.Fatalf("got %+v, want one run of 3", runs)

@@ -38,17 +38,17 @@ func From(ctx context.Context) *Warp {
 }
 
 // Shift maps a real time, in Unix nanoseconds, to the warped one.
-func (w *Warp) Shift(real int64) int64 {
+func (w *Warp) Shift(stamp int64) int64 {
 	if w == nil {
-		return real
+		return stamp
 	}
 	w.mu.RLock()
 	defer w.mu.RUnlock()
-	return real + w.totalAt(real)
+	return stamp + w.totalAt(stamp)
 }
 
-func (w *Warp) totalAt(real int64) int64 {
-	if n := sort.Search(len(w.jumps), func(i int) bool { return w.jumps[i].at > real }); n > 0 {
+func (w *Warp) totalAt(stamp int64) int64 {
+	if n := sort.Search(len(w.jumps), func(i int) bool { return w.jumps[i].at > stamp }); n > 0 {
 		return w.jumps[n-1].total
 	}
 	return 0
