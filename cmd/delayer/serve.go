@@ -23,7 +23,7 @@ import (
 type serveCommand struct {
 	*globals
 	config              sidecar.Config
-	http                string
+	http, pprof         string
 	embedded            bool
 	store, listen       string
 	logFormat, logLevel string
@@ -45,6 +45,7 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	flags.StringVar(&s.store, "store", "delayer-data", "`directory` in which the embedded server stores messages")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:4222", "`address` of the embedded server; port 0 takes a free one")
 	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz and /readyz, or off")
+	flags.StringVar(&s.pprof, "pprof", "", "`address` on which to serve Go's profiles, with no authentication")
 	flags.StringSliceVar(&s.config.Subjects, "subjects", []string{">"}, "targets that this deployment captures")
 	flags.StringSliceVar(&s.config.AllowTargets, "allow-targets", nil, "the only targets to deliver to; can admit $KV.<bucket>.>")
 	flags.IntVar(&s.config.Partitions, "partitions", 0, "partitions of the log, fixed once it is created (default 16)")
@@ -74,6 +75,13 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 		defer func() { _ = listener.Close() }()
 		s.config.HTTP = listener
 		logger.Info("health checks", "url", "http://"+listener.Addr().String()+"/readyz")
+	}
+	if s.pprof != "" {
+		stop, err := serveProfiles(cmd.Context(), s.pprof)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
 	if s.embedded {
 		inner, err := s.startServer(logger)

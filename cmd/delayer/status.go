@@ -72,15 +72,16 @@ func ranges(numbers []int) string {
 		return "standing by"
 	}
 	var parts []string
-	for start, end := 0, 0; start < len(numbers); start = end + 1 {
-		for end = start; end+1 < len(numbers) && numbers[end+1] == numbers[end]+1; {
-			end++
+	for len(numbers) > 0 {
+		last := 0
+		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
+			last++
 		}
-		part := strconv.Itoa(numbers[start])
-		if end > start {
-			part += "-" + strconv.Itoa(numbers[end])
+		part := strconv.Itoa(numbers[0])
+		if last > 0 {
+			part += "-" + strconv.Itoa(numbers[last])
 		}
-		parts = append(parts, part)
+		parts, numbers = append(parts, part), numbers[last+1:]
 	}
 	return strings.Join(parts, ",")
 }
