@@ -3,6 +3,7 @@ module github.com/nats-delayer/delayer
 go 1.26.0
 
 require (
+	github.com/gofrs/flock v0.13.2
 	github.com/google/btree v1.1.3
 	github.com/nats-io/jwt/v2 v2.8.3
 	github.com/nats-io/nats-server/v2 v2.15.3

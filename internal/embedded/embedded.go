@@ -5,16 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 )
 
 const startTimeout = 5 * time.Minute // a large store takes a while to open
 
 // Server is a running nats-server.
-type Server struct{ *server.Server }
+type Server struct {
+	*server.Server
+	storeLock *flock.Flock
+}
 
 // OnLoopback are the options of a server that listens on a free loopback port.
 func OnLoopback(store string) *server.Options {
@@ -24,13 +30,18 @@ func OnLoopback(store string) *server.Options {
 // Start returns once the server takes clients.
 func Start(options *server.Options, logger *slog.Logger) (*Server, error) {
 	options.NoSigs = true
+	storeLock, err := lock(options.StoreDir)
+	if err != nil {
+		return nil, err
+	}
 	inner, err := server.NewServer(options)
 	if err != nil {
+		_ = storeLock.Close()
 		return nil, fmt.Errorf("embedded nats-server: %w", err)
 	}
 	output := &serverLog{logger: logger.With("from", "nats-server")}
 	inner.SetLogger(output, false, false)
-	s := &Server{inner}
+	s := &Server{inner, storeLock}
 	inner.Start()
 	for deadline := time.Now().Add(startTimeout); output.failure() == nil; {
 		if inner.ReadyForConnections(100 * time.Millisecond) {
@@ -48,6 +59,20 @@ func Start(options *server.Options, logger *slog.Logger) (*Server, error) {
 func (s *Server) Stop() {
 	s.Shutdown()
 	s.WaitForShutdown()
+	_ = s.storeLock.Close()
+}
+
+// lock keeps a second server off the store. nats-server itself would open it, and corrupt it.
+func lock(store string) (*flock.Flock, error) {
+	if err := os.MkdirAll(store, 0o700); err != nil {
+		return nil, err
+	}
+	storeLock := flock.New(filepath.Join(store, "delayer.lock"))
+	locked, err := storeLock.TryLock()
+	if err == nil && !locked {
+		err = fmt.Errorf("another embedded nats-server is using the store %s", store)
+	}
+	return storeLock, err
 }
 
 // serverLog passes the server's lines on. Its Fatalf must not end the process.

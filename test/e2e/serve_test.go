@@ -76,6 +76,8 @@ func TestTheEmbeddedServerKeepsItsMessages(t *testing.T) {
 
 		taken := rig.Run(t, rig.Command(t, nil, "serve", "--embedded", "--listen", url, "--http", "off"))
 		rig.Contains(t, taken.Err, "check --listen")
+		shared := rig.Run(t, rig.Command(t, nil, "serve", "--embedded", "--listen", url, "--store", store, "--http", "off"))
+		rig.Contains(t, shared.Err, "is using the store")
 		p.Signal(syscall.SIGTERM)
 		rig.Equal(t, "exit status", p.Exit(), 0)
 	}
