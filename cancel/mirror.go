@@ -78,8 +78,8 @@ func expiry(msg follow.Message) int64 {
 	return math.MaxInt64
 }
 
-// Blocked reports whether a key blocks the message. Ask after a barrier.
-func (b *Bucket) Blocked(subject string, id func() string, tags []string) bool {
+// Blocked reports whether a key blocks the message, by a tag, its ID or its default ID. Ask after a barrier.
+func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) bool {
 	m := &b.mirror
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -91,7 +91,8 @@ func (b *Bucket) Blocked(subject string, id func() string, tags []string) bool {
 			return true
 		}
 	}
-	return m.blocks["id."+messageKey(subject, id())] > m.currentTime
+	return m.blocks["id."+messageKey(subject, "#"+strconv.FormatUint(seq, 10))] > m.currentTime ||
+		id != "" && m.blocks["id."+messageKey(subject, id)] > m.currentTime
 }
 
 func messageKey(subject, id string) string {

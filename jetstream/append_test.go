@@ -41,6 +41,13 @@ func openLog(t *testing.T) *Log {
 	return log
 }
 
+func streamOf(t *testing.T, log *Log) natsjs.Stream {
+	t.Helper()
+	stream, err := log.js.Stream(t.Context(), "DELAYER_LOG")
+	check(t, err)
+	return stream
+}
+
 func TestOnlyOneRecordTakesAPlace(t *testing.T) {
 	log, ignore := openLog(t), func(error) {}
 	log.Offer(0, 0, []byte("first"))
@@ -49,7 +56,7 @@ func TestOnlyOneRecordTakesAPlace(t *testing.T) {
 	check(t, log.Append(t.Context(), 0, 1, []byte("second"), ignore))
 
 	for seq, want := range map[uint64]string{1: "first", 2: "second"} {
-		if msg, err := log.stream.GetMsg(t.Context(), seq); err != nil || string(msg.Data) != want {
+		if msg, err := streamOf(t, log).GetMsg(t.Context(), seq); err != nil || string(msg.Data) != want {
 			t.Errorf("sequence %d is %+v (%v), want %q", seq, msg, err, want)
 		}
 	}
@@ -58,7 +65,7 @@ func TestOnlyOneRecordTakesAPlace(t *testing.T) {
 func TestAppendNoticesThatTheRecordBeforeItIsGone(t *testing.T) {
 	log, ignore := openLog(t), func(error) {}
 	check(t, log.Append(t.Context(), 0, 0, []byte("first"), ignore))
-	check(t, log.stream.Purge(t.Context()))
+	check(t, streamOf(t, log).Purge(t.Context()))
 	if err := log.Append(t.Context(), 0, 1, []byte("second"), ignore); !errors.Is(err, follow.ErrChanged) {
 		t.Fatalf("got %v", err)
 	}

@@ -2,8 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -27,7 +25,6 @@ const (
 type Log struct {
 	layout Layout
 	js     natsjs.JetStream
-	stream natsjs.Stream
 	logger *slog.Logger
 
 	maxMessageBytes int
@@ -54,7 +51,7 @@ func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.
 		return nil, err
 	}
 	return &Log{
-		layout: layout, js: js, stream: stream, logger: logger,
+		layout: layout, js: js, logger: logger,
 		maxMessageBytes: int(config.MaxMsgSize), replicated: config.Replicas > 1,
 	}, nil
 }
@@ -104,6 +101,11 @@ func (l *Log) Follow(ctx context.Context, partitions []int, handle func(partitio
 	}
 	reader.Handle = func(m follow.Message) {
 		l.lag.Store(m.Pending)
+		if lostHeaders(m) {
+			if m.Header = l.salvageHeaders(ctx, m.Seq); ctx.Err() != nil {
+				return
+			}
+		}
 		stored := Stored{Seq: m.Seq, Time: m.Time, Header: m.Header, Data: m.Data}
 		// The server does not transform a subject with a literal * or >. Partition 0 refuses those.
 		if target, isStray := strings.CutPrefix(m.Subject, strays); isStray {
@@ -119,26 +121,6 @@ func (l *Log) Follow(ctx context.Context, partitions []int, handle func(partitio
 		}
 	}
 	return reader.Run(ctx)
-}
-
-// Last is the sequence of a target's newest entry or, with no target, of the partition's newest
-// message. The stream's leader answers, so whatever was acknowledged before is at or below it.
-func (l *Log) Last(ctx context.Context, partition int, target string) (uint64, error) {
-	if target == "" {
-		return l.lastOn(ctx, l.layout.Names.InPartition(partition, ">"))
-	}
-	return l.lastOn(ctx, l.layout.Names.InPartition(partition, entryToken+"."+target))
-}
-
-func (l *Log) lastOn(ctx context.Context, subject string) (uint64, error) {
-	msg, err := l.stream.GetLastMsgForSubject(ctx, subject)
-	if errors.Is(err, natsjs.ErrMsgNotFound) {
-		return 0, nil
-	}
-	if err != nil {
-		return 0, fmt.Errorf("reading the end of %s: %w", l.layout.Names.LogStream(), err)
-	}
-	return msg.Sequence, nil
 }
 
 // EverySubject is where to publish an entry that concerns every subject of a partition.

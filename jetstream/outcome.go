@@ -50,7 +50,8 @@ func classifyPublishError(err error) (tracker.Outcome, *tracker.Fault) {
 
 // classifyReply ignores whatever is not from the server: a core subscriber may answer too.
 func classifyReply(msg *nats.Msg, route Route) (outcome tracker.Outcome, fault *tracker.Fault, isAnswer bool) {
-	if len(msg.Data) == 0 && msg.Header.Get("Status") == "503" {
+	// The server names the subject in its "no responders", which tells it from a subscriber's 503.
+	if len(msg.Data) == 0 && msg.Header.Get("Status") == "503" && msg.Header.Get(natsjs.SubjectHeader) != "" {
 		return tracker.Refused, faultNoResponders, true
 	}
 	if !route.Acked {

@@ -67,20 +67,25 @@ func (r *Routes) Cached(subject string) (route Route, fresh bool) {
 
 // Lookup asks the server if it must. An error means unknown, not none.
 func (r *Routes) Lookup(ctx context.Context, subject string) (Route, error) {
-	route, fresh := r.Cached(subject)
+	cached, fresh := r.Cached(subject)
 	// One answer for the first token often settles a whole burst of different subjects.
-	if !fresh && !r.knowsStreamIn(family(subject)) && r.ask(ctx, family(subject)) == nil {
-		route, fresh = r.Cached(subject)
+	if !fresh && !r.knowsStreamIn(family(subject)) {
+		if _, err := r.ask(ctx, family(subject)); err == nil {
+			cached, fresh = r.Cached(subject)
+		}
 	}
 	if fresh {
+		return cached, nil
+	}
+	// The answer itself counts, not the cache, which may have forgotten it again by now.
+	switch route, err := r.ask(ctx, subject); {
+	case err == nil:
 		return route, nil
+	case cached.Acked:
+		return cached, nil
+	default:
+		return Route{}, fmt.Errorf("could not find out whether a stream covers the subject: %w", err)
 	}
-	if err := r.ask(ctx, subject); err != nil && !route.Acked {
-		return route, fmt.Errorf("could not find out whether a stream covers the subject: %w", err)
-	} else if err == nil {
-		route, _ = r.Cached(subject)
-	}
-	return route, nil
 }
 
 func (r *Routes) knowsStreamIn(filter string) bool {
@@ -91,25 +96,28 @@ func (r *Routes) knowsStreamIn(filter string) bool {
 	})
 }
 
-func (r *Routes) ask(ctx context.Context, filter string) error {
+func (r *Routes) ask(ctx context.Context, filter string) (Route, error) {
 	ctx, stop := context.WithTimeout(ctx, lookupTimeout)
 	defer stop()
-	_, err, _ := r.lookups.Do(filter, func() (any, error) { return nil, r.learn(ctx, filter) })
-	return err
+	shared, err, _ := r.lookups.Do(filter, func() (any, error) { return r.learn(ctx, filter) })
+	route, _ := shared.(Route)
+	return route, err
 }
 
-// Forget drops what is known about a stream, after it failed to answer.
-func (r *Routes) Forget(stream string) {
+// Forget drops what is known about a subject, after a publish by that route has failed.
+func (r *Routes) Forget(subject string, route Route) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.forget(stream)
+	r.forget(route.Stream)
+	delete(r.uncovered, subject)
+	delete(r.uncovered, family(subject))
 }
 
 func (r *Routes) forget(stream string) {
 	r.streams = slices.DeleteFunc(r.streams, func(c coverage) bool { return c.route.Stream == stream })
 }
 
-func (r *Routes) learn(ctx context.Context, filter string) error {
+func (r *Routes) learn(ctx context.Context, filter string) (Route, error) {
 	name, err := r.js.StreamNameBySubject(ctx, filter)
 	if errors.Is(err, natsjs.ErrStreamNotFound) {
 		r.mu.Lock()
@@ -119,22 +127,25 @@ func (r *Routes) learn(ctx context.Context, filter string) error {
 		}
 		r.uncovered[filter] = time.Now()
 		r.dropStale()
-		return nil
+		return Route{}, nil
 	}
 	if err != nil {
-		return err
+		return Route{}, err
 	}
 	stream, err := r.js.Stream(ctx, name)
 	if err != nil {
-		return err
+		return Route{}, err
 	}
 	config := stream.CachedInfo().Config
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.dropStale()
 	r.forget(name)
-	r.streams = append(r.streams, coverage{Route{Acked: !config.NoAck, Stream: name}, config.Subjects, time.Now()})
-	return nil
+	route := Route{Acked: !config.NoAck, Stream: name}
+	r.streams = append(r.streams, coverage{route, config.Subjects, time.Now()})
+	// What was uncovered a moment ago may be this stream's now, and must not show if it is forgotten.
+	clear(r.uncovered)
+	return route, nil
 }
 
 // dropStale is for when the server answers: a stale entry is only worth keeping while it does not.

@@ -96,8 +96,6 @@ func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error
 	provision.Require(&findings, "allow_msg_ttl", got.AllowMsgTTL, false)
 	provision.Require(&findings, "allow_msg_schedules", got.AllowMsgSchedules, false)
 	provision.Require(&findings, "allow_msg_counter", got.AllowMsgCounter, false)
-	// A direct get may be answered by a replica that lags, and nats.go would prefer it.
-	provision.Require(&findings, "allow_direct", got.AllowDirect, false)
 	if got.PersistMode == natsjs.AsyncPersistMode {
 		findings = append(findings, "persist_mode is async and must be default")
 	}
@@ -129,6 +127,8 @@ func (l Layout) openDeadStream(ctx context.Context, js natsjs.JetStream) error {
 	provision.Require(&findings, "subjects", sortedList(got.Subjects), subject)
 	provision.Require(&findings, "no_ack", got.NoAck, false)
 	provision.Require(&findings, "sealed", got.Sealed, false)
+	// A letter that can never be stored would hold up those behind it.
+	provision.Require(&findings, "max_msg_size", max(got.MaxMsgSize, -1), -1)
 	if got.Retention == natsjs.InterestPolicy {
 		findings = append(findings, "retention is Interest and must be Limits or WorkQueue")
 	}

@@ -118,7 +118,7 @@ func (d *dispatcher) passBarrier() {
 func (d *dispatcher) checkBlocks(r *run) {
 	for i := range r.Messages {
 		// What may have been sent is past stopping.
-		if m := &r.Messages[i]; m.State == tracker.Pending && !m.MaybeSent && d.bucket.Blocked(m.Subject, m.Name, m.Tags) {
+		if m := &r.Messages[i]; m.State == tracker.Pending && !m.MaybeSent && d.bucket.Blocked(m.Subject, m.ID, m.Seq, m.Tags) {
 			r.plans[i] = plan{verdict: tracker.Block}
 		}
 	}

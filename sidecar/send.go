@@ -134,8 +134,8 @@ func (d *dispatcher) onLanded(f *flight, settles []tracker.Settle) {
 	for i, s := range settles {
 		switch m := &f.messages[i]; {
 		case s.Outcome != tracker.Accepted && l.failures == 0:
-			// The stream may be gone, or another may have its subjects now.
-			d.routes.Forget(f.plans[i].route.Stream)
+			// The stream may be gone, or one may have come.
+			d.routes.Forget(f.lane, f.plans[i].route)
 		case s.Outcome == tracker.Accepted && m.State == tracker.Dead:
 			d.warn("dead-lettered", "subject", m.Subject, "id", m.Name(), "code", m.Fault.Code, "error", m.Fault.Text)
 		}

@@ -3,7 +3,6 @@ package provision
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,10 +22,8 @@ type Bucket struct {
 func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
 	b := Bucket{Stream: "KV_" + config.Bucket, Root: "$KV." + config.Bucket + "."}
 	b.putRoot = b.Root
-	if options := js.Options(); options.Domain != "" {
-		b.putRoot = "$JS." + options.Domain + ".API." + b.Root
-	} else if prefix := strings.TrimSuffix(options.APIPrefix, "."); prefix != "" && prefix != "$JS.API" {
-		b.putRoot = prefix + "." + b.Root
+	if prefix := APIPrefix(js); prefix != natsjs.DefaultAPIPrefix {
+		b.putRoot = prefix + b.Root
 	}
 
 	stream, err := Stream(ctx, js, natsjs.StreamConfig{

@@ -89,3 +89,14 @@ func JetStream(conn *nats.Conn, domain, apiPrefix string) (natsjs.JetStream, err
 	}
 	return natsjs.New(conn)
 }
+
+// APIPrefix is what the subjects of a JetStream's API begin with, up to and including the dot.
+func APIPrefix(js natsjs.JetStream) string {
+	switch options := js.Options(); {
+	case options.Domain != "":
+		return "$JS." + options.Domain + ".API."
+	case options.APIPrefix != "":
+		return strings.TrimSuffix(options.APIPrefix, ".") + "."
+	}
+	return natsjs.DefaultAPIPrefix
+}

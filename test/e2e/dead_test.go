@@ -3,6 +3,8 @@ package e2e
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"testing"
@@ -79,4 +81,18 @@ func TestHeadersTooLargeToAddToStillReachTheDeadLetters(t *testing.T) {
 	if letter.Code != "too_large" || letter.Body != "body" || letter.Headers.Get("Huge") != huge {
 		t.Fatalf("got %.200v", letter)
 	}
+}
+
+// Some clients let a line feed through in a header's value, and nats.go then drops all the headers.
+func TestHeadersThatCannotBeDecodedAreKeptAndTheirCancelApplies(t *testing.T) {
+	r, _ := running(t)
+	r.Publish("a", "", inHour, "Delayer-Id:x")
+	raw := rig.Must((&net.Dialer{}).DialContext(r.Ctx(), "tcp", r.Server.Addr().String()))(t)
+	defer func() { _ = raw.Close() }()
+	const headers = "NATS/1.0\r\nDelayer-In: 0s\r\nTrace: first\nsecond\r\nDelayer-Cancel: x\r\n\r\n"
+	rig.Must(fmt.Fprintf(raw, "CONNECT {\"headers\":true}\r\nHPUB delay.a %d %d\r\n%sbody\r\n", len(headers), len(headers)+4, headers))(t)
+
+	r.Watch("DELAYER_DEAD").Next()
+	rig.Contains(t, r.CLI(0, "dead", "show", "1"), "bad_header", "Trace: first", "second", "Delayer-In: 0s", "body")
+	rig.Equal(t, "state", r.Get("a", "x").State, client.StateCancelled)
 }

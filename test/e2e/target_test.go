@@ -202,3 +202,36 @@ func TestUsersStreamsAndOtherSubjectsAreUntouched(t *testing.T) {
 	}
 	rig.Equal(t, "pending", r.Status().Pending, 0)
 }
+
+// Each refusal makes the sidecar forget the stream, while other subjects are looking it up.
+func TestAFullStreamWithManySubjectsIsNeverTakenForSubscribers(t *testing.T) {
+	r, _ := running(t)
+	fullStream(r)
+	const count = 600
+	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay.orders."+strconv.Itoa(i), "", now) })
+	rig.Until(time.Now().Add(3 * time.Second)) // some twenty probes of each subject
+	rig.Equal(t, "delivered to a full stream", r.Status().Ended["delivered"], 0)
+	r.Edit("ORDERS", makeRoom)
+	r.AwaitEmpty()
+	rig.Equal(t, "stored", rig.Must(r.JS.Stream(r.Ctx(), "ORDERS"))(t).CachedInfo().State.Msgs, count+1)
+}
+
+func TestASubscribersReplyIsNotARefusal(t *testing.T) {
+	r, _ := running(t)
+	rig.Must(r.Conn.Subscribe("orders.a", func(msg *nats.Msg) {
+		_ = msg.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"503"}}})
+	}))(t)
+	attempts := r.Listen("orders.a")
+	r.Publish("orders.a", "", now, "Delayer-Id:x", "Delayer-Delivery:stream")
+	attempts.Next()
+	rig.Equal(t, "a cancel", r.Cancel("orders.a", "x"), client.TooLate)
+}
+
+func TestASubjectIsNotParkedForAMessageThatIsGone(t *testing.T) {
+	r, _ := running(t)
+	r.Publish("a", "", inHour)
+	r.Publish("a", "", now, "Delayer-Id:x")
+	r.AwaitRefused("a", "x")
+	rig.Equal(t, "a cancel", r.Cancel("a", "x"), client.Cancelled)
+	rig.Equal(t, "refusing", r.Status().Refusing, 0)
+}
