@@ -80,6 +80,7 @@ func (n *naive) apply(e *Entry) {
 func (n *naive) schedule(e *Entry) {
 	m := &naiveMessage{Message: Message{Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Due: e.Due, State: Pending}}
 	older := n.byName(e.Subject, m.ID)
+	m.overlooked = e.Fault != nil && older != nil && (older.State != Dead || older.MaybeSent)
 	if m.ID == "" || older != nil && older.State != Pending {
 		older = nil
 	}
@@ -96,7 +97,7 @@ func (n *naive) schedule(e *Entry) {
 	case older != nil:
 		n.do(older, naiveOp{kind: replace})
 	}
-	m.overlooked = older != nil && m.State != Pending
+	m.overlooked = m.overlooked || older != nil && m.State != Pending
 	n.messages = append(n.messages, m)
 }
 

@@ -134,10 +134,15 @@ func (q *queue) touch(l *lane) {
 }
 
 // reseat gives each changed lane its turn, once for a whole record and not for each message in it.
-func (q *queue) reseat() {
+func (q *queue) reseat(now int64) {
 	for _, l := range q.stale {
+		due := q.first(l).due
+		// With nothing left to probe with, the target's trouble is no longer known.
+		if l.trouble != nil && l.out == 0 && due > now {
+			q.recover(l, now)
+		}
 		l.stale = false
-		at := max(q.first(l).due, l.notBefore)
+		at := max(due, l.notBefore)
 		if l.seated && l.queued > 0 && l.turn == at {
 			continue
 		}

@@ -74,7 +74,7 @@ func (t *Tracker) begin(seq uint64, timestamp int64) {
 }
 
 func (t *Tracker) finish() *Effects {
-	t.queue.reseat()
+	t.queue.reseat(t.now)
 	return &t.effects
 }
 
@@ -125,9 +125,11 @@ func (t *Tracker) end(it *item, state State) {
 	t.remember(it, state, hadName)
 }
 
-// endOnArrival ends a message that never became pending. It leaves a live namesake its ID.
+// endOnArrival ends a message that never became pending. It leaves a live namesake its ID. A refused
+// message was never scheduled, so it also leaves an ended namesake the answer that it has given.
 func (t *Tracker) endOnArrival(it *item, state State) {
-	t.remember(it, state, it.ID != "" && t.named[name{it.Subject, it.ID}] == nil)
+	live, past := t.named[name{it.Subject, it.ID}], t.history.named[name{it.Subject, it.ID}]
+	t.remember(it, state, it.ID != "" && live == nil && (state != Dead || past == nil || past.state == Dead && !past.maybeSent))
 }
 
 func (t *Tracker) remember(it *item, state State, underName bool) {

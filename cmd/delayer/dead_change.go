@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -22,6 +23,8 @@ type repair struct {
 	when    whenFlags
 	headers []string
 	subject string
+	// decidesIfExists is true once the flags are known to say what becomes of a pending namesake.
+	decidesIfExists bool
 }
 
 func newDeadRetry(g *globals) *cobra.Command {
@@ -75,6 +78,11 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix *repair) (client
 	}
 	ctx, stop := d.bounded(ctx)
 	defer stop()
+	if !fix.decidesIfExists {
+		if err := d.checkNamesake(ctx, msg); err != nil {
+			return client.Receipt{}, err
+		}
+	}
 	// If the removal fails and the command is run again, the log drops the repeat.
 	receipt, err := d.client.ScheduleMsg(ctx, msg, client.MsgID(fmt.Sprintf("retry-%d-%d", l.Seq, l.Time.UnixNano())))
 	if err != nil {
@@ -83,12 +91,29 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix *repair) (client
 	return receipt, d.stream.DeleteMsg(ctx, seq)
 }
 
+// checkNamesake keeps an old letter from silently taking the place of a newer message, or giving way to it.
+func (d *deadStream) checkNamesake(ctx context.Context, msg *nats.Msg) error {
+	command, _ := header.Parse(msg.Header, true, time.Now()) // scheduling reports what is wrong
+	if command.ID == "" {
+		return nil
+	}
+	switch namesake, err := d.client.Get(ctx, msg.Subject, command.ID); {
+	case errors.Is(err, client.ErrUnavailable):
+		return fmt.Errorf("it has an ID, and might replace a pending message (%w); add -H %s:replace to retry it anyway", err, header.IfExists)
+	case namesake.State == client.StatePending:
+		return fmt.Errorf("it would replace the pending message %s, due %s; add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
+			problem.Quote(command.ID), moment(namesake.Due), header.IfExists, header.ID)
+	}
+	return nil
+}
+
 func (fix *repair) apply(l *letter) (*nats.Msg, error) {
 	changes, err := parseHeaders(fix.headers)
 	if err != nil {
 		return nil, err
 	}
 	fix.when.addTo(changes)
+	fix.decidesIfExists = header.Has(changes, header.IfExists)
 	h := l.Headers
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })
 	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask)

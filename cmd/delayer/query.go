@@ -20,9 +20,13 @@ func newGet(g *globals) *cobra.Command {
 		Example: "  delayer get orders.timeout order-42",
 		Args:    arguments(2, 2),
 		RunE: g.connected(func(ctx context.Context, r *remote, args []string) error {
+			target, err := r.target(args[0])
+			if err != nil {
+				return err
+			}
 			ctx, stop := r.bounded(ctx)
 			defer stop()
-			m, err := r.client.Get(ctx, header.Trim(args[0]), args[1])
+			m, err := r.client.Get(ctx, target, args[1])
 			if err != nil {
 				return err
 			}
@@ -93,6 +97,9 @@ func (r *remote) list(ctx context.Context, request api.ListRequest, limit int) (
 	target := ""
 	if names.CheckSubject(request.Subject) == nil {
 		target, request.Subject = request.Subject, ""
+		if _, err := r.target(target); err != nil {
+			return list, err
+		}
 	}
 	for {
 		request.Limit = min(limit-len(list.Messages), api.MaxPage)

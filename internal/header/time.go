@@ -13,16 +13,17 @@ var (
 	// The time, offset, abbreviation and monotonic reading of Go's Time.String are each optional.
 	isoTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d?:\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?` +
 		` ?(?:(Z|UTC|GMT)|(?:UTC|GMT)?([+-])(\d\d)(?::?(\d\d))?(?: [A-Z+-][A-Z\d]*)?)?(?: M=[+-][\d.]+)?$`)
-	unixTime   = regexp.MustCompile(`^(\d+)(\.\d+)?$`)
-	localDate  = regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b`)
-	zoneSuffix = regexp.MustCompile(`^(.*?) ?\[!?([^\]]+)\]$`)
+	unixTime     = regexp.MustCompile(`^(\d+)(\.\d+)?$`)
+	localDate    = regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b`)
+	abbreviation = regexp.MustCompile(`:\d\d [A-Z]{2,4}T\b`)
+	zoneSuffix   = regexp.MustCompile(`^(.*?) ?\[!?([^\]]+)\]$`)
 	// JavaScript's Date.toString ends in the zone's long name.
 	zoneComment = regexp.MustCompile(` \([^)]*\)$`)
 
 	earliest = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
 	errNotTime  = errors.New("not a time; write one like 2027-03-04T15:00:00Z, or Unix seconds")
-	errNoOffset = errors.New("it has no offset; add Z or one like +01:00, or name a zone in " + TimeZone)
+	errNoOffset = errors.New("it has no offset; add Z or one like +01:00, or name a zone with " + TimeZone + " or --zone")
 	errTooFar   = errors.New("more than 100 years ahead; check the year, and that a Unix time is in seconds or milliseconds")
 )
 
@@ -84,6 +85,9 @@ func readTime(value string, zone *time.Location) (due time.Time, zoned bool, err
 		}
 		due, err = inZone(due, zone)
 		return due, true, err
+	}
+	if abbreviation.MatchString(text) {
+		return due, false, errors.New("a zone's abbreviation can mean several offsets; write one like +01:00, or name an IANA zone")
 	}
 	if localDate.MatchString(text) {
 		return due, false, errors.New("the order of day and month is unknown; write the year first, as in 2027-03-04T15:00:00Z")

@@ -37,6 +37,10 @@ func loadZone(name string) (*time.Location, error) {
 	if len(name) > maxValueBytes || !zoneName.MatchString(lower) || strings.HasPrefix(lower, "local") {
 		return nil, errNotZone
 	}
+	// The database has these, but without the summer time that people mean by them.
+	if lower == "est" || lower == "mst" {
+		return nil, errors.New("an abbreviation leaves summer time open; name the place, such as America/New_York or America/Denver")
+	}
 	capitalised := zoneWord.ReplaceAllStringFunc(lower, func(word string) string {
 		if odd, ok := oddZoneWords[word]; ok {
 			return odd

@@ -6,7 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -87,7 +90,9 @@ func (s *Service) submit(ctx context.Context, msg *nats.Msg) (answer, error) {
 	ack, err := s.JetStream.PublishMsg(ctx, msg)
 	var refusal *natsjs.APIError
 	switch {
-	case errors.As(err, &refusal):
+	case errors.As(err, &refusal) && refusal.Code == http.StatusBadRequest && slices.ContainsFunc(slices.Collect(maps.Keys(msg.Header)), header.IsBrokers):
+		return answer{}, badRequest("stream %s refused the message: %s; remove the Nats- header that asks for it", s.Names.LogStream(), refusal.Description)
+	case refusal != nil:
 		return answer{}, fmt.Errorf("stream %s refused the request: %s", s.Names.LogStream(), refusal.Description)
 	case err != nil:
 		return answer{}, fmt.Errorf("stream %s did not confirm that it stored the request: %w", s.Names.LogStream(), err)

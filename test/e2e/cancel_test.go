@@ -108,7 +108,7 @@ func TestACancelAndAScheduleAreOneStep(t *testing.T) {
 		r.Publish("a", id, inHour, "Delayer-Id:"+id)
 	}
 	r.Publish("a", "next", "Delayer-Cancel:x", "Delayer-Cancel:y", now)
-	r.Publish("a", "refused", "Delayer-Cancel:z", "Delayer-In:soon")
+	r.Publish("a", "refused", "Delayer-Cancel:z", "Delayer-Id:z", "Delayer-In:soon")
 	inbox.Expect("next")
 	for _, id := range []string{"x", "y", "z"} {
 		rig.Equal(t, id, r.Get("a", id).State, client.StateCancelled)
@@ -140,6 +140,9 @@ func TestABlockStopsWhatComesDueWhileItExists(t *testing.T) {
 	rig.Must(0, errors.Join(bucket.Delete(r.Ctx(), "block.id.deleted.a=2Fb.c"), bucket.Purge(r.Ctx(), "block.id.purged.a=2Fb.c")))(t)
 	rig.Must(bucket.Create(r.Ctx(), "block.id.lapsed.a=2Fb.c", nil, natsjs.KeyTTL(time.Second)))(t)
 
+	named := r.Publish("a/b.c", "by sequence", inHour, "Delayer-Id:named")
+	rig.Must(bucket.Put(r.Ctx(), fmt.Sprintf("block.id.=23%d.a=2Fb.c", named), nil))(t)
+	r.Publish("a/b.c", "", "Delayer-Move:named", now)
 	r.Publish("a/b.c", "by ID", now, "Delayer-Id:order.é")
 	r.Publish("a/b.c", "by tag", now, "Delayer-Tags:x,eu west")
 	r.Publish("a/b.c", "deleted", now, "Delayer-Id:deleted")

@@ -42,19 +42,20 @@ func TestMistakesAreExplainedBeforeAnythingIsPublished(t *testing.T) {
 	rig.Contains(t, r.CLI(1, "pub", "a", "--in", "1s"), "delayer serve")
 	r.Sidecar(sidecar.Config{AllowTargets: []string{"a"}})
 	for says, args := range map[string][]string{
-		"add --in":            {"pub", "a", "body"},
-		"has no unit":         {"pub", "a", "--in", "900"},
-		"--allow-targets":     {"pub", "b", "--in", "1s"},
-		"begins with the pre": {"cancel", "delay.a", "x"},
-		"Name:value":          {"pub", "a", "--in", "1s", "-H", "oops"},
-		"usage: delayer canc": {"cancel", "a"},
-		"no offset":           {"move", "a", "x", "--at", "2099-01-01 09:00"},
-		"never scheduled":     {"get", "a", "x"},
-		"unknown flag":        {"ls", "--nope"},
-		"Did you mean":        {"staus"},
-		"unknown command":     {"dead", "nope"},
-		"in one way":          {"dead", "purge"},
-		"add --embedded":      {"serve", "--store", "x"},
+		"add --in":              {"pub", "a", "body"},
+		"has no unit":           {"pub", "a", "--in", "900"},
+		"--allow-targets":       {"pub", "b", "--in", "1s"},
+		"begins with the pre":   {"cancel", "delay.a", "x"},
+		"name the subject that": {"get", "delay.a", "x"},
+		"Name:value":            {"pub", "a", "--in", "1s", "-H", "oops"},
+		"usage: delayer canc":   {"cancel", "a"},
+		"no offset":             {"move", "a", "x", "--at", "2099-01-01 09:00"},
+		"never scheduled":       {"get", "a", "x"},
+		"unknown flag":          {"ls", "--nope"},
+		"Did you mean":          {"staus"},
+		"unknown command":       {"dead", "nope"},
+		"in one way":            {"dead", "purge"},
+		"add --embedded":        {"serve", "--store", "x"},
 	} {
 		rig.Contains(t, r.CLI(1, args...), says)
 	}
@@ -73,6 +74,7 @@ func TestDeadLettersCanBeRepairedAndPurged(t *testing.T) {
 	rig.Contains(t, r.CLI(0, "dead", "show", "1"), "Mine: 1", "Nats-Msg-Id: a", "Body     body")
 
 	rig.Contains(t, r.CLI(1, "dead", "retry", "1"), "dead letter 1 stays", "Delayer-Dealy")
+	rig.Contains(t, r.CLI(1, "dead", "retry", "1", "--in", "0s", "-H", "delayer-dealy:", "-H", "Delayer-Id:later"), "would replace")
 	rig.Contains(t, r.CLI(0, "dead", "retry", "1", "--in", "0s", "-H", "delayer-dealy:"), "scheduled again")
 	rig.Equal(t, "header", inbox.Next().Header.Get("Mine"), "1")
 	rig.Equal(t, "what the letter's cancel named", r.Get("a", "later").State, client.StatePending)
