@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -91,7 +92,10 @@ func explainConnect(address string, err error) error {
 		hosts[i] = host[strings.LastIndexByte(host, '@')+1:]
 	}
 	address = strings.Join(hosts, ",")
+	var notJSON *json.SyntaxError
 	switch {
+	case errors.As(err, &notJSON):
+		return fmt.Errorf("the context's file is not plain JSON at byte %d (%w); repair it with \"nats context edit\", or use --no-context", notJSON.Offset, err)
 	case isAway(err):
 		return fmt.Errorf("cannot reach nats-server at %s (%w); start it, or name it with --server", address, err)
 	case errors.Is(err, nats.ErrAuthorization):

@@ -68,6 +68,7 @@ func TestLoginByContextWithAFlagOverridingIt(t *testing.T) {
 	context := fileOf(t, "nats/context/prod.json", fmt.Appendf(nil, `{"url":%q,"user":"user","password":"right","jetstream_domain":"hub"}`, r.URL))
 	home := "XDG_CONFIG_HOME=" + strings.TrimSuffix(context, filepath.FromSlash("/nats/context/prod.json"))
 	servesWith(r, []string{home}, "--context", "prod")
+	rig.Contains(t, r.CLI(1, "status", "--context", fileOf(t, "broken.json", []byte("{,}"))), "the context's file is not plain JSON")
 	rig.Contains(t, rig.Run(t, rig.Command(t, []string{home}, "status", "--context", "prod", "--user", "user", "--password", "wrong")).Err, "refused the login")
 }
 
@@ -122,4 +123,37 @@ func TestLoginByMutualTLS(t *testing.T) {
 	r := rig.New(t, func(o *server.Options) { o.TLSConfig, o.TLSTimeout = config, rig.Patience.Seconds() }, nats.Secure(config.Clone()))
 	cert := fileOf(t, "cert.pem", savedOnWindows(certPEM))
 	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", fileOf(t, "key.pem", savedOnWindows(keyPEM)))
+}
+
+// These are the permissions that docs/running.md prints.
+func TestTheDocumentedPermissionsAreEnoughAndScopeAPublisher(t *testing.T) {
+	t.Parallel()
+	allowing := func(publish, subscribe string) *server.Permissions {
+		return &server.Permissions{
+			Publish: &server.SubjectPermission{Allow: strings.Fields(publish)}, Subscribe: &server.SubjectPermission{Allow: strings.Fields(subscribe)},
+		}
+	}
+	r := rig.New(t, func(o *server.Options) {
+		o.Users = []*server.User{
+			{Username: "admin", Password: "p"},
+			{Username: "publisher", Password: "p", Permissions: allowing("delay.a delayer.api.*.a", "_INBOX.>")},
+			{Username: "sidecar", Password: "p", Permissions: allowing(
+				"a delay.> delayer.dead.> _DELAYER.> $KV.DELAYER_CANCEL.> $KV.DELAYER_CONTROL.> $JS.API.> $JS.FC.> _INBOX.>",
+				"delayer.api.> _DELAYER.> $SRV.> _INBOX.>")},
+		}
+	}, nats.UserInfo("admin", "p"))
+	r.Serve("--user", "sidecar", "--password", "p").AwaitLog("msg=dispatching")
+	publisher := func(exit int, args ...string) string {
+		return r.CLI(exit, append(args, "--user", "publisher", "--password", "p")...)
+	}
+	inbox := r.Listen("a")
+	publisher(0, "pub", "a", "hello", "--in", "1h", "--id", "x")
+	rig.Contains(t, publisher(0, "ls", "a"), "pending")
+	publisher(0, "move", "a", "x", "--in", "0s")
+	inbox.Expect("hello")
+	publisher(3, "cancel", "a", "x")
+	rig.Equal(t, "the record", awaitRecord(r, "cancelled.x.a").Result, "too_late")
+	for _, args := range [][]string{{"cancel", "b", "x"}, {"cancel", "--tag", "t"}, {"pub", "b", "--in", "0s"}} {
+		rig.Contains(t, publisher(1, args...), "Permissions Violation")
+	}
 }
