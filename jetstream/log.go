@@ -29,7 +29,7 @@ type Log struct {
 
 	maxMessageBytes int
 	replicated      bool
-	lag             atomic.Uint64
+	position        atomic.Uint64
 }
 
 // Open creates the log and the dead-letter stream if they are missing, and checks them if not.
@@ -72,8 +72,8 @@ func (l *Log) Partitions() int { return l.layout.Partitions }
 // MaxRecordBytes is the size of the largest record that the log takes, less its headers.
 func (l *Log) MaxRecordBytes() int { return l.maxMessageBytes - 256 }
 
-// Lag is how many messages Follow has yet to read.
-func (l *Log) Lag() uint64 { return l.lag.Load() }
+// Position is the sequence that Follow has come to.
+func (l *Log) Position() uint64 { return l.position.Load() }
 
 // Stored is one message of the log.
 type Stored struct {
@@ -100,7 +100,7 @@ func (l *Log) Follow(ctx context.Context, partitions []int, handle func(partitio
 		}
 	}
 	reader.Handle = func(m follow.Message) {
-		l.lag.Store(m.Pending)
+		l.position.Store(m.Seq)
 		if lostHeaders(m) {
 			if m.Header = l.salvageHeaders(ctx, m.Seq); ctx.Err() != nil {
 				return

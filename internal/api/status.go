@@ -6,7 +6,7 @@ import "time"
 type StatusReply struct {
 	Pending int `json:"pending"`
 	Overdue int `json:"overdue"`
-	// Lag is how many messages of the log the instances have yet to read.
+	// Lag is how many messages of the log the instance that is furthest behind has yet to read.
 	Lag     uint64            `json:"lag"`
 	NextDue time.Time         `json:"next_due,omitzero"`
 	Ended   map[string]uint64 `json:"ended"`

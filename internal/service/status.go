@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,6 @@ const (
 )
 
 type statusReport struct {
-	Instance  string        `json:"instance"`
 	Lag       uint64        `json:"lag"`
 	Owner     string        `json:"owner"`
 	Epoch     uint64        `json:"epoch"`
@@ -27,15 +27,23 @@ type statusReport struct {
 }
 
 func (s *Service) statusOf(ctx context.Context, number int, partition Partition) (*statusReport, error) {
-	r := &statusReport{Instance: s.Instance, Problem: partition.Problem()}
+	r := &statusReport{Problem: partition.Problem()}
+	briefly, stop := context.WithTimeout(ctx, statusPatience)
+	defer stop()
+	last, err := s.Log.Last(briefly, number, "")
+	if err != nil {
+		r.Problem = cmp.Or(r.Problem, err.Error())
+	}
 	look := func(t *tracker.Tracker) {
 		var claim tracker.Claim
 		claim, r.Epoch, r.ClaimedAt = t.Owner()
-		r.Owner, r.Stats, r.Lag = claim.Owner, t.Stats(s.Now(), maxRefusals), s.Log.Lag()
+		r.Owner, r.Stats = claim.Owner, t.Stats(s.Now(), maxRefusals)
+		// The server's own count would miss what it has sent and the instance has not applied.
+		if t.Applied() < last {
+			r.Lag = last - min(s.Log.Position(), last-1)
+		}
 	}
-	briefly, stop := context.WithTimeout(ctx, statusPatience)
-	defer stop()
-	if s.inspect(briefly, number, "", look) == nil {
+	if partition.Inspect(briefly, last, look) == nil {
 		return r, nil
 	}
 	return r, partition.Inspect(ctx, 0, look)
@@ -44,7 +52,7 @@ func (s *Service) statusOf(ctx context.Context, number int, partition Partition)
 func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusReply, error) {
 	reports, errs := s.askAll(ctx, query{Status: true})
 	status := api.StatusReply{Ended: map[string]uint64{}, Refusals: []api.Refusal{}, Problems: []string{}, Instances: []api.Instance{}}
-	lags, owned := map[string]uint64{}, map[string][]int{}
+	owned := map[string][]int{}
 	for number, r := range reports {
 		partition := api.PartitionStatus{Partition: number}
 		switch {
@@ -52,16 +60,12 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 			status.Problems = append(status.Problems, errs[number].Error())
 		case r.Status != nil:
 			s.add(&status, &partition, r.Status)
-			lags[r.Status.Instance] = r.Status.Lag
 			owned[partition.Owner] = append(owned[partition.Owner], number)
 		}
 		status.Partitions = append(status.Partitions, partition)
 	}
 	if unowned := owned[""]; len(unowned) > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("partitions %v are waiting for an instance to claim them", unowned))
-	}
-	for _, lag := range lags {
-		status.Lag += lag
 	}
 	for _, m := range s.Members.Live() {
 		status.Instances = append(status.Instances, api.Instance{
@@ -80,6 +84,7 @@ func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r
 	if !s.Members.Gone(r.Owner, r.ClaimedAt) {
 		partition.Owner = r.Owner
 	}
+	status.Lag = max(status.Lag, r.Lag)
 	status.Pending += stats.Pending
 	status.Overdue += stats.Overdue
 	status.Refusing += stats.Refusing

@@ -106,8 +106,8 @@ func TestASidecarThatIsFarBehindHonoursEveryCancelAndBlock(t *testing.T) {
 	rig.Must(r.Bucket().Put(r.Ctx(), "block.tag.t7", nil))(t)
 	rig.Until(due)
 
-	r.Serve().AwaitLog("msg=dispatching")
-	r.AwaitEmpty()
+	r.Serve()
+	r.AwaitEmpty() // from the first answer on, so a lag of 0 that is not true would end it early
 	audit(r, target, count, func(i int) bool { return i%cancelEvery != 0 && i%5000 != 1 && i%10_000 != 7 })
 }
 
