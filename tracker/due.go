@@ -1,6 +1,9 @@
 package tracker
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Never is the time of a turn that is not coming.
 const Never = math.MaxInt64
@@ -41,7 +44,7 @@ func (t *Tracker) Due(now int64, limit, maxBytes int, busy func(lane string) boo
 }
 
 func (t *Tracker) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size int) {
-	run = Run{Lane: l.subject, Messages: make([]Message, 0, min(limit, l.queued, 64))}
+	run = Run{Lane: l.subject, Messages: t.scratch[:0]}
 	t.queue.walk(l, math.MinInt64, 0, func(p place) bool {
 		if p.due > now {
 			return false
@@ -55,6 +58,8 @@ func (t *Tracker) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size 
 		size += len(it.Header) + len(it.Body)
 		return len(run.Messages) < limit && size < maxBytes && (lapsed || len(run.Messages) < l.window-l.out)
 	})
+	t.scratch, run.Messages = run.Messages, slices.Clone(run.Messages)
+	clear(t.scratch)
 	return run, size
 }
 

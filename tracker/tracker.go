@@ -34,6 +34,8 @@ type Tracker struct {
 	pending  int
 	ended    [Dead + 1]uint64
 	effects  Effects
+	// scratch lets a run be allocated once, at its true size.
+	scratch []Message
 }
 
 // New returns the state of an empty log.
