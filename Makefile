@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 MODULES := . test/bench
 
-.PHONY: build demo test check lint bench
+.PHONY: build demo test check lint bench bench-full
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -24,6 +24,9 @@ $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 
-bench: build ## Measure delayer beside its peers; BENCH passes flags on
+bench: build ## Measure lateness and a burst beside the peers; BENCH passes flags on
 	go build -o bin/nats-server github.com/nats-io/nats-server/v2
 	cd test/bench && go run . -bin $(CURDIR)/bin $(BENCH)
+
+bench-full: ## Measure everything, and write the table and the chart of docs/performance.md
+	$(MAKE) bench BENCH='-full -write $(CURDIR)/docs/performance.md $(BENCH)'

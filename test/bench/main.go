@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -14,50 +15,93 @@ import (
 )
 
 type options struct {
-	bin      string
-	profiles string
-	repeats  int
-	only     *regexp.Regexp
-	peers    *regexp.Regexp
+	bin, profiles, page string
+	full                bool
+	repeats             int
+	only, peers         regexp.Regexp
 }
 
 func main() {
-	o := options{only: regexp.MustCompile(""), peers: regexp.MustCompile("")}
+	var o options
 	flag.StringVar(&o.bin, "bin", "../../bin", "directory that holds delayer and nats-server")
-	flag.StringVar(&o.profiles, "profiles", "", "directory for CPU profiles of the sidecar and the server")
+	flag.BoolVar(&o.full, "full", false, "run the long workloads too")
 	flag.IntVar(&o.repeats, "repeats", 3, "runs of each workload for each peer")
-	flag.TextVar(o.only, "only", regexp.MustCompile(""), "run only the workloads that match")
-	flag.TextVar(o.peers, "peers", regexp.MustCompile(""), "run only the peers that match")
+	flag.TextVar(&o.only, "only", regexp.MustCompile(""), "run only the workloads that match")
+	flag.TextVar(&o.peers, "peers", regexp.MustCompile(""), "run only the peers that match")
+	flag.StringVar(&o.profiles, "profiles", "", "directory for CPU profiles of the sidecar and the server")
+	flag.StringVar(&o.page, "write", "", "Markdown page whose table and chart to replace")
+	worker := flag.Bool(workerFlag, false, "be asynq's worker, for the Redis address and NATS URL that follow")
 	flag.Parse()
-	if err := run(o); err != nil {
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	if *worker {
+		err = runAsynqWorker(flag.Arg(0), flag.Arg(1))
+	} else {
+		err = run(ctx, &o)
+	}
+	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(o options) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+func run(ctx context.Context, o *options) error {
 	results := samples{}
 	for _, w := range workloads {
-		if !o.only.MatchString(w.name) {
+		if w.long && !o.full || !o.only.MatchString(w.name) {
 			continue
 		}
 		// The peers take turns, so that a noisy minute falls on all of them.
 		for repeat := range o.repeats {
-			for _, p := range peers {
-				if !o.peers.MatchString(p.name()) {
+			for _, name := range w.peers {
+				if !o.peers.MatchString(name) {
 					continue
 				}
-				figures, err := measure(ctx, o, w, p)
-				if err != nil {
-					return fmt.Errorf("%s, %s: %w", w.name, p.name(), err)
+				figures, err := measure(ctx, o, w, name)
+				if errors.Is(err, errNotInstalled) {
+					fmt.Fprintf(os.Stderr, "%s, %s: SKIPPED: %v\n", w.name, name, err)
+					continue
 				}
-				fmt.Fprintf(os.Stderr, "%s %d/%d, %s: %v\n", w.name, repeat+1, o.repeats, p.name(), figures)
-				results.add(p.name(), figures)
+				if err != nil {
+					return fmt.Errorf("%s, %s: %w", w.name, name, err)
+				}
+				fmt.Fprintf(os.Stderr, "%s %d/%d, %s: %v\n", w.name, repeat+1, o.repeats, name, figures)
+				results.add(name, figures)
 			}
 		}
 	}
 	fmt.Print(results.table())
-	return nil
+	if o.page == "" {
+		return nil
+	}
+	return results.write(o.page, o.repeats)
+}
+
+// measure runs a workload on a fresh stage, again with more time if scheduling took too long.
+func measure(ctx context.Context, o *options, w workload, name string) (f figures, err error) {
+	for range 3 {
+		if f, err = measureOnce(ctx, o, w, name); !errors.Is(err, errLeadTooShort) {
+			break
+		}
+		w.lead *= 2
+	}
+	return f, err
+}
+
+func measureOnce(ctx context.Context, o *options, w workload, name string) (figures, error) {
+	ctx, stop := context.WithTimeout(ctx, runTimeout)
+	defer stop()
+	s, err := newStage(o, w, name)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	if err := s.startServers(ctx); err != nil {
+		return nil, err
+	}
+	if s.peer, err = starters[name](ctx, s); err != nil {
+		return nil, err
+	}
+	return w.run(ctx, s)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,34 +10,36 @@ import (
 	"path/filepath"
 )
 
-// profile records the next seconds of each program, if -profiles asks for that.
-func (s *stage) profile(ctx context.Context, label string, p peer, seconds int) {
-	if p.name() != delayerName {
+// profile records the next seconds of the sidecar and the server, if -profiles asks for that.
+func (s *stage) profile(ctx context.Context, seconds int) {
+	if s.peerName != delayerName {
 		return
 	}
 	for program, address := range s.profilers {
 		s.profiling.Go(func() {
-			url := fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", address, seconds)
-			if err := download(ctx, url, filepath.Join(s.profiles, label+"-"+program+".prof")); err != nil {
+			profile, err := fetch(ctx, fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", address, seconds))
+			if err == nil {
+				err = os.WriteFile(filepath.Join(s.profiles, s.name+"-"+program+".prof"), profile, 0o600)
+			}
+			if err != nil {
 				fmt.Fprintln(os.Stderr, "bench: no profile:", err)
 			}
 		})
 	}
 }
 
-func download(ctx context.Context, url, path string) error {
+func fetch(ctx context.Context, url string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	content, err := io.ReadAll(response.Body)
-	if err != nil {
-		return err
+	if response.StatusCode != http.StatusOK {
+		return nil, errors.New(response.Status)
 	}
-	return os.WriteFile(path, content, 0o600)
+	return io.ReadAll(response.Body)
 }

@@ -2,125 +2,91 @@ package main
 
 import (
 	"fmt"
-	"slices"
+	"html"
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
 	"strings"
 )
 
-// metric is one row of the table.
-type metric int
-
-const (
-	steadyMedian metric = iota
-	steadyP99
-	burstRate
-	burstFirst
-)
-
-// rows also holds the targets: how many times better than a peer delayer must be.
-var rows = [...]struct {
-	title          string
-	higherIsBetter bool
-	targets        map[string]float64
-}{
-	steadyMedian: {title: "Median lateness at 1,000/s, ms"},
-	steadyP99:    {title: "p99 lateness at 1,000/s, ms", targets: map[string]float64{builtInName: 25}},
-	burstRate:    {title: "Burst of 100,000, messages/s", higherIsBetter: true, targets: map[string]float64{plainName: 0.7}},
-	burstFirst:   {title: "First of the burst, ms late"},
-}
-
-// figures are what one run measured.
-type figures map[metric]float64
-
-func (f figures) String() string {
-	var parts []string
-	for m, row := range rows {
-		if value, measured := f[metric(m)]; measured {
-			parts = append(parts, row.title+": "+number(value))
-		}
-	}
-	return strings.Join(parts, "; ")
-}
-
-type cell struct {
-	metric metric
-	peer   string
-}
-
-// samples are every run's figures, each list in ascending order.
-type samples map[cell][]float64
-
-func (s samples) add(peer string, f figures) {
-	for m, value := range f {
-		s[cell{m, peer}] = append(s[cell{m, peer}], value)
-		slices.Sort(s[cell{m, peer}])
-	}
-}
-
-func median(sorted []float64) float64 {
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// table is Markdown: the median and the range of each peer, then delayer's ratio to each other one.
+// table is Markdown. A cell has the median and the range and, for a peer, delayer's ratio to it.
 func (s samples) table() string {
-	head := []string{"Work"}
-	for _, p := range peers {
-		head = append(head, p.name())
-	}
-	for _, p := range peers[1:] {
-		head = append(head, "Against "+p.name())
-	}
-	lines := []string{"| " + strings.Join(head, " | ") + " |", strings.Repeat("|---", len(head)) + "|"}
-	for m, row := range rows {
-		if s[cell{metric(m), delayerName}] == nil {
-			continue
+	var out strings.Builder
+	fmt.Fprintf(&out, "| Work | %s |\n%s|\n", strings.Join(allPeers, " | "), strings.Repeat("|---", 1+len(allPeers)))
+	for _, m := range s.measured() {
+		fmt.Fprintf(&out, "| %s, %s |", rows[m].title, rows[m].unit)
+		for _, peer := range allPeers {
+			fmt.Fprintf(&out, " %s |", s.cellText(m, peer))
 		}
-		cells := []string{row.title}
-		for _, p := range peers {
-			cells = append(cells, spread(s[cell{metric(m), p.name()}]))
-		}
-		for _, p := range peers[1:] {
-			cells = append(cells, s.ratio(metric(m), p.name()))
-		}
-		lines = append(lines, "| "+strings.Join(cells, " | ")+" |")
+		out.WriteString("\n")
 	}
-	return strings.Join(lines, "\n") + "\n"
+	return out.String()
 }
 
-func spread(values []float64) string {
+func (s samples) cellText(m metric, peer string) string {
+	values := s[cell{m, peer}]
 	if values == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s (%s to %s)", number(median(values)), number(values[0]), number(values[len(values)-1]))
+	text := fmt.Sprintf("%s (%s to %s)", number(median(values)), number(values[0]), number(values[len(values)-1]))
+	ratio, known := s.ratio(m, peer)
+	if !known || peer == delayerName {
+		return text
+	}
+	text += ": **×" + number(ratio) + "**"
+	if target, has := rows[m].targets[peer]; has && ratio < target {
+		text += fmt.Sprintf(", short of ×%g", target)
+	} else if has {
+		text += fmt.Sprintf(", meets ×%g", target)
+	}
+	return text
 }
 
-// ratio is above 1 where delayer is better.
-func (s samples) ratio(m metric, peer string) string {
-	theirs := s[cell{m, peer}]
-	if theirs == nil {
-		return ""
+// chart draws the ratios to the built-in scheduler, on a logarithmic axis through 1.
+func (s samples) chart() string {
+	const width, rowHeight, top, axis, perDecade = 820, 24, 56, 450, 100
+	var bars strings.Builder
+	y := top
+	for _, m := range s.measured() {
+		ratio, known := s.ratio(m, builtInName)
+		if !known {
+			continue
+		}
+		length, color := min(max(math.Log10(ratio), -1.3), 3.1)*perDecade, "#1a7f37"
+		if ratio < 1 {
+			color = "#cf222e"
+		}
+		fmt.Fprintf(&bars, `<text x="12" y="%d">%s</text><rect x="%.1f" y="%d" width="%.1f" height="16" fill="%s"/><text x="%.1f" y="%[1]d">×%[8]s</text>`+"\n",
+			y+13, html.EscapeString(rows[m].title), axis+min(length, 0), y, math.Abs(length), color, axis+max(length, 0)+6, number(ratio))
+		y += rowHeight
 	}
-	ratio := median(theirs) / median(s[cell{m, delayerName}])
-	if rows[m].higherIsBetter {
-		ratio = 1 / ratio
-	}
-	switch target, has := rows[m].targets[peer]; {
-	case !has:
-		return number(ratio)
-	case ratio < target:
-		return fmt.Sprintf("**%s** (MISSED: %g)", number(ratio), target)
-	default:
-		return fmt.Sprintf("**%s** (target %g)", number(ratio), target)
-	}
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
+<rect width="100%%" height="100%%" fill="#fff"/>
+<text x="12" y="22" font-size="15" font-weight="bold">delayer against nats-server's built-in scheduler</text>
+<text x="12" y="41" fill="#59636e">Times better to the right, worse to the left. The scale is logarithmic.</text>
+%s<path d="M%d %dV%d" stroke="#59636e"/>
+</svg>
+`, width, y+8, bars.String(), axis, top-4, y-4)
 }
 
-func number(value float64) string {
-	switch {
-	case value >= 10_000:
-		return fmt.Sprintf("%.0fk", value/1000)
-	case value >= 10:
-		return fmt.Sprintf("%.0f", value)
-	case value >= 1:
-		return fmt.Sprintf("%.1f", value)
+// write replaces what lies between a page's two markers, and the chart beside the page.
+func (s samples) write(page string, repeats int) error {
+	const begin, end = "<!-- make bench-full writes from here -->\n", "<!-- to here -->\n"
+	text, err := os.ReadFile(page)
+	if err != nil {
+		return err
 	}
-	return fmt.Sprintf("%.2f", value)
+	before, rest, _ := strings.Cut(string(text), begin)
+	_, after, marked := strings.Cut(rest, end)
+	if !marked {
+		return fmt.Errorf("%s lacks the lines %q and %q", page, begin, end)
+	}
+	chart := strings.TrimSuffix(page, ".md") + ".svg"
+	if err := os.WriteFile(chart, []byte(s.chart()), 0o644); err != nil {
+		return err
+	}
+	figures := fmt.Sprintf("\n![The ratios to the built-in scheduler](%s)\n\n%s\nRuns of each: %d, on %d cores, %s/%s, %s.\n\n",
+		filepath.Base(chart), s.table(), repeats, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+	return os.WriteFile(page, []byte(before+begin+figures+end+after), 0o644)
 }

@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,98 +14,98 @@ import (
 )
 
 const (
-	runTimeout = 10 * time.Minute
+	loopback   = "127.0.0.1"
+	runTimeout = 15 * time.Minute
 	// window is how many publishes the benchmark leaves unanswered.
 	window = 4096
+	// callers is how many requests it has in flight, where each must be waited for.
+	callers = 64
 )
 
-// stage is a fresh server with an empty store, for one run of one peer.
+// stage is fresh servers with empty stores, for one run of one workload with one peer.
 type stage struct {
-	options
-	dir, url string
+	*options
+	workload
+	peerName string
+	peer     peer
+
+	dir, url  string
+	servers   []*process
+	processes []*process
 	// profilers has the address of each program's profiles.
 	profilers map[string]string
 	profiling sync.WaitGroup
-	processes []*exec.Cmd
-	conn      *nats.Conn
-	js        natsjs.JetStream
-	target    natsjs.Stream
-	failed    chan error
+
+	conn    *nats.Conn
+	js      natsjs.JetStream
+	target  natsjs.Stream
+	failed  chan error
+	closers []func() error
 }
 
-func measure(ctx context.Context, o options, w workload, p peer) (figures, error) {
-	ctx, stop := context.WithTimeout(ctx, runTimeout)
-	defer stop()
+func newStage(o *options, w workload, peerName string) (*stage, error) {
 	dir, err := os.MkdirTemp("", "delayer-bench-")
-	if err != nil {
-		return nil, err
-	}
-	s := &stage{options: o, profilers: map[string]string{}, dir: dir, failed: make(chan error, 1)}
-	defer s.close()
-	if err := s.startServer(ctx); err != nil {
-		return nil, err
-	}
-	if err := p.start(ctx, s); err != nil {
-		return nil, err
-	}
-	return w.run(ctx, s, p)
+	w.replicas = max(w.replicas, 1)
+	return &stage{options: o, workload: w, peerName: peerName, dir: dir, profilers: map[string]string{}, failed: make(chan error, 1)}, err
 }
 
 func (s *stage) close() {
 	s.profiling.Wait()
+	for _, closer := range s.closers {
+		_ = closer()
+	}
 	if s.conn != nil {
 		s.conn.Close()
 	}
-	for _, process := range slices.Backward(s.processes) {
-		_ = process.Process.Kill()
-		_ = process.Wait()
+	for _, p := range slices.Backward(s.processes) {
+		p.stop(os.Kill)
 	}
 	_ = os.RemoveAll(s.dir)
 }
 
-func (s *stage) spawn(ctx context.Context, name string, args ...string) error {
-	if s.profiles != "" {
-		port, err := freePort(ctx)
+func (s *stage) spawn(ctx context.Context, path string, args ...string) (*process, error) {
+	p := &process{path: path, args: args}
+	if err := p.start(ctx); err != nil {
+		return nil, err
+	}
+	s.processes = append(s.processes, p)
+	return p, nil
+}
+
+func (s *stage) startServers(ctx context.Context) error {
+	ports, err := freePorts(ctx, 3*s.replicas)
+	if err != nil {
+		return err
+	}
+	clients, routes, profilers := ports[:s.replicas], ports[s.replicas:2*s.replicas], ports[2*s.replicas:]
+	url := func(ports ...string) string {
+		return "nats://" + loopback + ":" + strings.Join(ports, ",nats://"+loopback+":")
+	}
+	for i, port := range clients {
+		args := []string{"-js", "-a", loopback, "-p", port, "-n", "n" + port, "-sd", filepath.Join(s.dir, port)}
+		if s.replicas > 1 {
+			args = append(args, "--cluster_name", "bench", "--cluster", url(routes[i]), "--routes", url(routes...))
+		}
+		if s.profiles != "" {
+			args, s.profilers["nats-server"] = append(args, "--profile", profilers[i]), loopback+":"+profilers[i]
+		}
+		server, err := s.spawn(ctx, filepath.Join(s.bin, "nats-server"), args...)
 		if err != nil {
 			return err
 		}
-		s.profilers[name] = "127.0.0.1:" + port
-		args = append(args, map[string]string{"delayer": "--pprof=" + s.profilers[name], "nats-server": "--profile=" + port}[name])
+		s.servers = append(s.servers, server)
 	}
-	cmd := exec.CommandContext(ctx, filepath.Join(s.bin, name), args...)
-	if name == "delayer" {
-		cmd.Stderr = os.Stderr
-	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	s.processes = append(s.processes, cmd)
-	return nil
+	s.url = url(clients[0])
+	return s.connect(ctx)
 }
 
-func freePort(ctx context.Context) (string, error) {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	_, port, err := net.SplitHostPort(listener.Addr().String())
-	return port, errors.Join(err, listener.Close())
-}
-
-func (s *stage) startServer(ctx context.Context) error {
-	port, err := freePort(ctx)
+func (s *stage) connect(ctx context.Context) error {
+	err := poll(ctx, "nats-server", func() (err error) {
+		s.conn, err = nats.Connect(s.url, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
+		return err
+	})
 	if err != nil {
 		return err
-	}
-	s.url = "nats://127.0.0.1:" + port
-	if err := s.spawn(ctx, "nats-server", "-js", "-a", "127.0.0.1", "-p", port, "-sd", s.dir); err != nil {
-		return err
-	}
-	if err := poll(ctx, func() bool {
-		s.conn, err = nats.Connect(s.url)
-		return err == nil
-	}); err != nil {
-		return fmt.Errorf("waiting for nats-server: %w", err)
 	}
 	s.js, err = natsjs.New(s.conn, natsjs.WithPublishAsyncMaxPending(window),
 		natsjs.WithPublishAsyncErrHandler(func(_ natsjs.JetStream, _ *nats.Msg, err error) {
@@ -120,41 +117,33 @@ func (s *stage) startServer(ctx context.Context) error {
 	return err
 }
 
-func (s *stage) publish(msg *nats.Msg) error {
-	_, err := s.js.PublishMsgAsync(msg, natsjs.WithStallWait(runTimeout))
-	return err
+// createTarget tries until a cluster has formed.
+func (s *stage) createTarget(ctx context.Context, config natsjs.StreamConfig) error {
+	config.Name, config.Subjects = targetStream, append(config.Subjects, targetRoot+">")
+	config.Storage, config.Replicas = natsjs.FileStorage, s.replicas
+	return poll(ctx, "the target stream", func() (err error) {
+		ctx, stop := context.WithTimeout(ctx, 2*time.Second)
+		defer stop()
+		s.target, err = s.js.CreateStream(ctx, config)
+		return err
+	})
 }
 
-// flush waits until every publish is acknowledged.
-func (s *stage) flush(ctx context.Context) error {
+// publishAll publishes what a sequence yields without waiting, and then waits for all of it.
+func (s *stage) publishAll(ctx context.Context, jobs jobs, message func(job) *nats.Msg) error {
+	for j := range jobs {
+		if _, err := s.js.PublishMsgAsync(message(j), natsjs.WithStallWait(runTimeout)); err != nil {
+			return err
+		}
+	}
 	select {
 	case <-s.js.PublishAsyncComplete():
 	case <-ctx.Done():
-		return ctx.Err()
 	}
 	select {
 	case err := <-s.failed:
 		return err
 	default:
-		return nil
-	}
-}
-
-// poll asks rarely, so as not to disturb what is measured. No figure is timed by it.
-func poll(ctx context.Context, done func() bool) error {
-	for !done() {
-		if err := sleepUntil(ctx, time.Now().Add(100*time.Millisecond)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func sleepUntil(ctx context.Context, when time.Time) error {
-	select {
-	case <-time.After(time.Until(when)):
-		return nil
-	case <-ctx.Done():
 		return ctx.Err()
 	}
 }

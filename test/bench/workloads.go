@@ -3,71 +3,150 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
 type workload struct {
-	name string
-	run  func(context.Context, *stage, peer) (figures, error)
+	name  string
+	long  bool // only in a full run
+	peers []string
+	run   func(context.Context, *stage) (figures, error)
+
+	replicas int
+	// lead is how far ahead a burst is due, to leave time for scheduling it.
+	lead time.Duration
 }
 
-var workloads = []workload{{"steady", steady}, {"burst", burst}}
+var (
+	onNATS     = []string{delayerName, builtInName, plainName}
+	schedulers = []string{delayerName, builtInName, asynqName}
+	residents  = []string{delayerName, builtInName}
+)
 
-// steady schedules 1,000 messages a second for 10 s, each due 2 s later.
-func steady(ctx context.Context, s *stage, p peer) (figures, error) {
-	const count, interval, delay = 10_000, time.Millisecond, 2 * time.Second
-	s.profile(ctx, "steady", p, 12)
-	start := time.Now()
-	for i := range count {
-		j := job{number: i, due: start.Add(time.Duration(i) * interval)}
-		if err := sleepUntil(ctx, j.due); err != nil {
+var workloads = []workload{
+	{name: "steady-1k", peers: allPeers, run: steady(1000, figure{steadyMedian: 50, steadyP99: 99})},
+	{name: "burst-100k", peers: allPeers, lead: 6 * time.Second, run: burst(batch{count: 100_000}, burstRate, burstFirst)},
+	{name: "steady-10k", long: true, peers: onNATS, run: steady(10_000, figure{fastP99: 99})},
+	{name: "burst-4KiB", long: true, peers: onNATS, lead: 10 * time.Second, run: burst(batch{count: 100_000, bodyBytes: 4096}, largeRate, none)},
+	{name: "burst-hot", long: true, peers: onNATS, lead: 6 * time.Second, run: burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
+	{name: "burst-replicated", long: true, peers: onNATS, replicas: 3, lead: 14 * time.Second, run: burst(batch{count: 100_000}, replicatedRate, none)},
+	{name: "burst-1M", long: true, peers: onNATS, lead: 40 * time.Second, run: burstWithBystander},
+	{name: "cancel", long: true, peers: schedulers, run: cancels},
+	{name: "pending-1M", long: true, peers: residents, run: millionPending},
+}
+
+// figure says which percentile of lateness each metric is.
+type figure map[metric]float64
+
+// steady schedules messages at a rate for 10 s, each 2 s ahead of its due time.
+func steady(perSecond int, percentiles figure) func(context.Context, *stage) (figures, error) {
+	return func(ctx context.Context, s *stage) (figures, error) {
+		var ahead time.Duration
+		if _, schedules := s.peer.(scheduler); schedules {
+			ahead = 2 * time.Second
+		}
+		b := &batch{name: "steady", count: 10 * perSecond, start: time.Now().Add(ahead), interval: time.Second / time.Duration(perSecond)}
+		s.profile(ctx, 12)
+		if err := s.peer.submit(ctx, b.paced(ctx, ahead)); err != nil {
 			return nil, err
 		}
-		if p.schedules() {
-			j.due = j.due.Add(delay)
+		late, err := s.audit(ctx, b)
+		f := figures{}
+		for m, percentile := range percentiles {
+			f[m] = late.millis(percentile)
 		}
-		if err := s.publish(p.message(j)); err != nil {
-			return nil, err
-		}
+		return f, err
 	}
-	if err := errors.Join(s.flush(ctx), sleepUntil(ctx, time.Now().Add(delay))); err != nil {
-		return nil, err
+}
+
+var errLeadTooShort = errors.New("scheduling ran into the due time; the machine is too busy to measure on")
+
+// awaitDue requires a quiet second before the due time, and returns at it.
+func awaitDue(ctx context.Context, due time.Time) error {
+	if time.Until(due) < time.Second {
+		return errLeadTooShort
 	}
-	late, err := s.lateness(ctx, count)
+	return sleepUntil(ctx, due)
+}
+
+// burstStart is on a whole second, which is all that asynq can do. It schedules slowly too.
+func (s *stage) burstStart() time.Time {
+	scale := map[string]float64{delayerName: 1, builtInName: 1, asynqName: 3, plainName: 0.3}[s.peerName]
+	return wholeSecond(time.Now().Add(time.Duration(scale * float64(s.lead))))
+}
+
+// burst has a batch come due at one instant.
+func burst(b batch, rate, first metric) func(context.Context, *stage) (figures, error) {
+	return func(ctx context.Context, s *stage) (figures, error) {
+		b.name, b.start = "burst", s.burstStart()
+		return s.runBurst(ctx, &b, rate, first)
+	}
+}
+
+func (s *stage) runBurst(ctx context.Context, b *batch, rate, first metric) (figures, error) {
+	var err error
+	if p, isPlain := s.peer.(plain); isPlain {
+		err = p.submitAt(ctx, b)
+	} else if err = s.peer.submit(ctx, b.jobs); err == nil {
+		err = awaitDue(ctx, b.start)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return figures{
-		steadyMedian: float64(late.ValueAtPercentile(50)) / 1000,
-		steadyP99:    float64(late.ValueAtPercentile(99)) / 1000,
-	}, nil
+	s.profile(ctx, b.count/50_000)
+	late, err := s.audit(ctx, b)
+	return figures{rate: float64(b.count) / late.last().Seconds(), first: late.first().Seconds() * 1000}, err
 }
 
-// burst has 100,000 messages come due at one instant.
-func burst(ctx context.Context, s *stage, p peer) (figures, error) {
-	const count, lead = 100_000, 6 * time.Second
-	due := time.Now()
-	if p.schedules() {
-		due = due.Add(lead)
+// burstWithBystander adds an unrelated subject with 100 messages a second, for the burst's first 10 s.
+func burstWithBystander(ctx context.Context, s *stage) (figures, error) {
+	b := &batch{name: "burst", count: 1_000_000, start: s.burstStart()}
+	if _, schedules := s.peer.(scheduler); !schedules {
+		return s.runBurst(ctx, b, millionRate, millionFirst)
 	}
-	for i := range count {
-		if err := s.publish(p.message(job{number: i, due: due})); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.flush(ctx); err != nil {
+	bystander := &batch{name: "bystander", count: 1000, start: b.start, interval: 10 * time.Millisecond, subjects: 1}
+	if err := s.peer.submit(ctx, bystander.jobs); err != nil {
 		return nil, err
 	}
-	if p.schedules() && time.Until(due) < time.Second {
-		return nil, errors.New("scheduling ran into the due time; the machine is too busy to measure on")
-	}
-	if err := sleepUntil(ctx, due); err != nil {
-		return nil, err
-	}
-	s.profile(ctx, "burst", p, 2)
-	late, err := s.lateness(ctx, count)
+	f, err := s.runBurst(ctx, b, millionRate, millionFirst)
 	if err != nil {
 		return nil, err
 	}
-	return figures{burstRate: count / (float64(late.Max()) / 1e6), burstFirst: float64(late.Min()) / 1000}, nil
+	late, err := s.audit(ctx, bystander)
+	f[bystanderP99] = late.millis(99)
+	return f, err
+}
+
+func farAhead(count int) *batch {
+	return &batch{name: "far", count: count, start: time.Now().Add(24 * time.Hour), interval: time.Millisecond}
+}
+
+// rate times work on count messages, up to when the scheduler holds what it then should.
+func rate(ctx context.Context, p scheduler, count, thenPending int, work func() error) (float64, error) {
+	started := time.Now()
+	if err := work(); err != nil {
+		return 0, err
+	}
+	pending, err := p.pending(ctx)
+	if err == nil && pending != thenPending {
+		err = fmt.Errorf("%d messages are pending, not %d", pending, thenPending)
+	}
+	return float64(count) / time.Since(started).Seconds(), err
+}
+
+// cancels schedules 120,000 messages, cancels 20,000 with an answer each, and the rest by header.
+func cancels(ctx context.Context, s *stage) (f figures, err error) {
+	const count, answered = 120_000, 20_000
+	b, f := farAhead(count), figures{}
+	p, _ := s.peer.(scheduler)
+	if f[scheduleRate], err = rate(ctx, p, count, count, func() error { return p.submit(ctx, b.jobs) }); err != nil {
+		return nil, err
+	}
+	s.profile(ctx, 4)
+	f[answeredRate], err = rate(ctx, p, answered, count-answered, func() error { return callAll(ctx, b.between(0, answered), p.cancel) })
+	if r, byHeader := p.(resident); byHeader && err == nil {
+		f[cancelRate], err = rate(ctx, p, count-answered, 0, func() error { return r.cancelAll(ctx, b.between(answered, count)) })
+	}
+	return f, err
 }

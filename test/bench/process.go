@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var errNotInstalled = errors.New("not installed")
+
+// process is a program that the benchmark started, and can start again.
+type process struct {
+	path string
+	args []string
+	cmd  *exec.Cmd
+}
+
+func (p *process) start(ctx context.Context) error {
+	p.cmd = exec.CommandContext(ctx, p.path, p.args...)
+	// The servers are chatty, and say nothing there that a failed wait does not.
+	if !strings.HasSuffix(p.path, "-server") {
+		p.cmd.Stderr = os.Stderr
+	}
+	return p.cmd.Start()
+}
+
+func (p *process) stop(signal os.Signal) {
+	_ = p.cmd.Process.Signal(signal) // it may have ended
+	_ = p.cmd.Wait()
+}
+
+// residentBytes needs Linux.
+func (p *process) residentBytes() (float64, error) {
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.cmd.Process.Pid))
+	if err != nil {
+		return 0, fmt.Errorf("reading a process's memory: Linux's /proc is %w", errNotInstalled)
+	}
+	pages, err := strconv.ParseFloat(strings.Fields(string(statm))[1], 64)
+	return pages * float64(os.Getpagesize()), err
+}
+
+// freePorts returns loopback ports that differ from each other.
+func freePorts(ctx context.Context, count int) ([]string, error) {
+	var ports []string
+	for range count {
+		listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", loopback+":0")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = listener.Close() }()
+		ports = append(ports, strings.TrimPrefix(listener.Addr().String(), loopback+":"))
+	}
+	return ports, nil
+}
+
+// poll asks rarely, so as not to disturb what is measured. No figure is timed by it.
+func poll(ctx context.Context, what string, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if sleepUntil(ctx, time.Now().Add(100*time.Millisecond)) != nil {
+			return fmt.Errorf("waiting for %s: %w", what, err)
+		}
+	}
+}
+
+func sleepUntil(ctx context.Context, when time.Time) error {
+	wait := time.Until(when)
+	if wait <= 0 {
+		return ctx.Err()
+	}
+	select {
+	case <-time.After(wait):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
