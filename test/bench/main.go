@@ -48,6 +48,8 @@ func main() {
 
 func run(ctx context.Context, o *options) error {
 	results := samples{}
+	// Also after a failure or an interrupt, which should not cost the runs before it.
+	defer func() { fmt.Print(results.table()) }()
 	for _, w := range workloads {
 		if w.long && !o.full || !o.only.MatchString(w.name) {
 			continue
@@ -71,7 +73,6 @@ func run(ctx context.Context, o *options) error {
 			}
 		}
 	}
-	fmt.Print(results.table())
 	if o.page == "" {
 		return nil
 	}

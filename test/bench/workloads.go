@@ -24,16 +24,17 @@ var (
 	residents  = []string{delayerName, builtInName}
 )
 
+// The largest come first, so that a machine too small for them shows at once.
 var workloads = []workload{
+	{name: "pending-1M", long: true, peers: residents, run: millionPending},
+	{name: "burst-1M", long: true, peers: onNATS, lead: 40 * time.Second, run: burstWithBystander},
 	{name: "steady-1k", peers: allPeers, run: steady(1000, figure{steadyMedian: 50, steadyP99: 99})},
 	{name: "burst-100k", peers: allPeers, lead: 6 * time.Second, run: burst(batch{count: 100_000}, burstRate, burstFirst)},
 	{name: "steady-10k", long: true, peers: onNATS, run: steady(10_000, figure{fastP99: 99})},
 	{name: "burst-4KiB", long: true, peers: onNATS, lead: 10 * time.Second, run: burst(batch{count: 100_000, bodyBytes: 4096}, largeRate, none)},
 	{name: "burst-hot", long: true, peers: onNATS, lead: 6 * time.Second, run: burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
 	{name: "burst-replicated", long: true, peers: onNATS, replicas: 3, lead: 14 * time.Second, run: burst(batch{count: 100_000}, replicatedRate, none)},
-	{name: "burst-1M", long: true, peers: onNATS, lead: 40 * time.Second, run: burstWithBystander},
 	{name: "cancel", long: true, peers: schedulers, run: cancels},
-	{name: "pending-1M", long: true, peers: residents, run: millionPending},
 }
 
 // figure says which percentile of lateness each metric is.
