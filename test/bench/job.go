@@ -42,6 +42,16 @@ func (b *batch) between(from, to int) jobs {
 	}
 }
 
+func (b *batch) where(wanted func(job) bool) jobs {
+	return func(yield func(job) bool) {
+		for j := range b.jobs {
+			if wanted(j) && !yield(j) {
+				return
+			}
+		}
+	}
+}
+
 // paced yields each job a while before it is due.
 func (b *batch) paced(ctx context.Context, ahead time.Duration) jobs {
 	return func(yield func(job) bool) {
@@ -70,12 +80,13 @@ func (j job) subject() string {
 }
 
 // body begins with the job's number, so that every peer is audited alike. The rest is random, so
-// that none gains by compressing it.
+// that none gains by compressing it, and follows from the number, so that it can be checked.
 func (j job) body() []byte {
 	size := cmp.Or(j.batch.bodyBytes, defaultBodyBytes)
 	body := binary.LittleEndian.AppendUint64(make([]byte, 0, size), uint64(j.number))
+	random := rand.NewPCG(uint64(j.number), uint64(j.number))
 	for len(body) < size {
-		body = binary.LittleEndian.AppendUint64(body, rand.Uint64())
+		body = binary.LittleEndian.AppendUint64(body, random.Uint64())
 	}
 	return body
 }

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -11,14 +12,16 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"syscall"
+	"time"
 )
 
 type options struct {
-	bin, profiles, page string
-	full                bool
-	repeats             int
-	only, peers         regexp.Regexp
+	bin, profiles, page, keep string
+	full, resume              bool
+	repeats                   int
+	only, peers               regexp.Regexp
 }
 
 func main() {
@@ -30,6 +33,8 @@ func main() {
 	flag.TextVar(&o.peers, "peers", regexp.MustCompile(""), "run only the peers that match")
 	flag.StringVar(&o.profiles, "profiles", "", "directory for CPU profiles of the sidecar and the server")
 	flag.StringVar(&o.page, "write", "", "Markdown page whose table and chart to replace")
+	flag.StringVar(&o.keep, "keep", "", "JSON file that keeps each finished workload's figures between invocations")
+	flag.BoolVar(&o.resume, "resume", false, "skip the workloads that the -keep file has")
 	worker := flag.Bool(workerFlag, false, "be asynq's worker, for the Redis address and NATS URL that follow")
 	flag.Parse()
 
@@ -47,44 +52,71 @@ func main() {
 }
 
 func run(ctx context.Context, o *options) error {
-	results := samples{}
+	if o.resume && o.keep == "" {
+		return errors.New("-resume needs -keep")
+	}
+	all, err := loadResults(o.keep)
+	if err != nil {
+		return err
+	}
 	// Also after a failure or an interrupt, which should not cost the runs before it.
-	defer func() { fmt.Print(results.table()) }()
+	defer func() { fmt.Print(all.samples().table()) }()
 	for _, w := range workloads {
-		if w.long && !o.full || !o.only.MatchString(w.name) {
+		if w.long && !o.full || !o.only.MatchString(w.name) || o.resume && all[w.name] != nil {
 			continue
 		}
-		// The peers take turns, so that a noisy minute falls on all of them.
-		for repeat := range o.repeats {
-			for _, name := range w.peers {
-				if !o.peers.MatchString(name) {
-					continue
-				}
-				figures, err := measure(ctx, o, w, name)
-				if errors.Is(err, errNotInstalled) {
-					fmt.Fprintf(os.Stderr, "%s, %s: SKIPPED: %v\n", w.name, name, err)
-					continue
-				}
-				if err != nil {
-					return fmt.Errorf("%s, %s: %w", w.name, name, err)
-				}
-				fmt.Fprintf(os.Stderr, "%s %d/%d, %s: %v\n", w.name, repeat+1, o.repeats, name, figures)
-				results.add(name, figures)
-			}
+		measured, err := measureAll(ctx, o, w)
+		if len(measured) > 0 {
+			all[w.name] = measured
+		}
+		if err != nil {
+			return err
+		}
+		if err := all.save(o.keep); err != nil {
+			return err
 		}
 	}
 	if o.page == "" {
 		return nil
 	}
-	return results.write(o.page, o.repeats)
+	return all.write(o.page)
+}
+
+// measureAll has the peers take turns, so that a noisy minute falls on all of them.
+func measureAll(ctx context.Context, o *options, w workload) (runs, error) {
+	measured := runs{}
+	repeats := min(o.repeats, cmp.Or(w.maxRepeats, o.repeats))
+	// Each peer has a copy, so that a lead that proved too short for it does so only once.
+	copies := slices.Repeat([]workload{w}, len(w.peers))
+	for repeat := range repeats {
+		for i, name := range w.peers {
+			if !o.peers.MatchString(name) {
+				continue
+			}
+			started := time.Now()
+			f, err := measure(ctx, o, &copies[i], name)
+			if errors.Is(err, errNotInstalled) {
+				fmt.Fprintf(os.Stderr, "%s, %s: SKIPPED: %v\n", w.name, name, err)
+				continue
+			}
+			if err != nil {
+				return measured, fmt.Errorf("%s, %s: %w", w.name, name, err)
+			}
+			fmt.Fprintf(os.Stderr, "%s %d/%d, %s, in %.0f s: %v\n", w.name, repeat+1, repeats, name, time.Since(started).Seconds(), f)
+			delete(f, none)
+			measured[name] = append(measured[name], f)
+		}
+	}
+	return measured, nil
 }
 
 // measure runs a workload on a fresh stage, again with more time if scheduling took too long.
-func measure(ctx context.Context, o *options, w workload, name string) (f figures, err error) {
+func measure(ctx context.Context, o *options, w *workload, name string) (f figures, err error) {
 	for range 3 {
-		if f, err = measureOnce(ctx, o, w, name); !errors.Is(err, errLeadTooShort) {
+		if f, err = measureOnce(ctx, o, *w, name); !errors.Is(err, errLeadTooShort) {
 			break
 		}
+		fmt.Fprintf(os.Stderr, "%s, %s: scheduling needs a longer lead\n", w.name, name)
 		w.lead *= 2
 	}
 	return f, err

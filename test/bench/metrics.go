@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 )
@@ -15,6 +16,8 @@ const (
 	steadyMedian
 	steadyP99
 	backlogP99
+	askedP99
+	askedGrowth
 	fastP99
 	burstRate
 	burstFirst
@@ -26,10 +29,22 @@ const (
 	bystanderP99
 	scheduleRate
 	cancelRate
+	recordedRate
 	answeredRate
 	holderMemory
 	totalMemory
+	diskUse
+	idleCPU
 	restartTime
+	restartEach
+	hugeHolderMemory
+	hugeTotalMemory
+	hugeDiskUse
+	hugeIdleCPU
+	hugeRestartEach
+	hugeP99
+	fewRestart
+	emptiedRestart
 )
 
 // targets say how many times better than each peer delayer is meant to be.
@@ -40,10 +55,14 @@ var rows = [...]struct {
 	targets     targets
 	// against, if set, is the peers' metric that the ratio is taken to.
 	against metric
+	// own, if set, is delayer's own smaller case, which this one is meant to be no worse than.
+	own metric
 }{
 	steadyMedian:   {title: "Median lateness at 1,000/s", unit: "ms"},
 	steadyP99:      {title: "p99 lateness at 1,000/s", unit: "ms", targets: targets{builtInName: 25}},
 	backlogP99:     {title: "p99 lateness at 1,000/s, 1M more pending", unit: "ms", targets: targets{builtInName: 25}},
+	askedP99:       {title: "p99 lateness at 1,000/s with 1M more pending, while status and ls are asked", unit: "ms"},
+	askedGrowth:    {title: "Growth of the sidecar's memory while status and ls are asked", unit: "MB"},
 	fastP99:        {title: "p99 lateness at 10,000/s", unit: "ms", targets: targets{builtInName: 10}},
 	burstRate:      {title: "Burst of 100,000", unit: perSecond, targets: targets{builtInName: 1.2, plainName: 0.8}},
 	burstFirst:     {title: "Burst of 100,000, first message", unit: "ms"},
@@ -55,10 +74,40 @@ var rows = [...]struct {
 	bystanderP99:   {title: "Burst of 1M, another subject's p99 lateness", unit: "ms", targets: targets{builtInName: 2}, against: steadyP99},
 	scheduleRate:   {title: "Scheduling", unit: perSecond, targets: targets{builtInName: 1}},
 	cancelRate:     {title: "Cancels by header", unit: perSecond, targets: targets{builtInName: 2}},
+	recordedRate:   {title: "Cancels by header, until each is recorded in the bucket", unit: perSecond, against: cancelRate},
 	answeredRate:   {title: "Answered cancels, 64 in flight", unit: perSecond, targets: targets{builtInName: 1}},
 	holderMemory:   {title: "Memory for each of 1M pending, scheduler", unit: "B", targets: targets{builtInName: 3}},
 	totalMemory:    {title: "Memory for each of 1M pending, in all", unit: "B", targets: targets{builtInName: 1}},
+	diskUse:        {title: "Disk for each of 1M pending", unit: "B"},
+	idleCPU:        {title: "Idle sidecar with 1M pending", unit: "% of a core"},
 	restartTime:    {title: "Restart with 1M pending", unit: "s", targets: targets{builtInName: 3}},
+	restartEach:    {title: "Restart, for each of 1M pending", unit: "ns"},
+
+	hugeHolderMemory: {title: "Memory for each of 10M pending, scheduler", unit: "B", own: holderMemory},
+	hugeTotalMemory:  {title: "Memory for each of 10M pending, in all", unit: "B", own: totalMemory},
+	hugeDiskUse:      {title: "Disk for each of 10M pending", unit: "B", own: diskUse},
+	hugeIdleCPU:      {title: "Idle sidecar with 10M pending", unit: "% of a core", own: idleCPU},
+	hugeRestartEach:  {title: "Restart, for each of 10M pending", unit: "ns", own: restartEach},
+	hugeP99:          {title: "p99 lateness at 1,000/s, 10M more pending", unit: "ms", own: backlogP99},
+
+	fewRestart:     {title: "Restart with only 20 ever scheduled", unit: "ms"},
+	emptiedRestart: {title: "Restart after 2M are cancelled, 20 left", unit: "ms", own: fewRestart},
+}
+
+// MarshalText names a metric by its row, so that kept figures outlast a change in the rows' order.
+func (m metric) MarshalText() ([]byte, error) { //nolint:unparam // encoding.TextMarshaler
+	return []byte(rows[m].title + ", " + rows[m].unit), nil
+}
+
+// UnmarshalText makes none of a row that is gone.
+func (m *metric) UnmarshalText(text []byte) error { //nolint:unparam // encoding.TextUnmarshaler
+	*m = none
+	for i, row := range rows {
+		if row.title+", "+row.unit == string(text) {
+			*m = metric(i)
+		}
+	}
+	return nil
 }
 
 // perSecond is the one unit of which more is better.
@@ -106,14 +155,23 @@ func (s samples) measured() (metrics []metric) {
 
 // ratio is above 1 where delayer is better.
 func (s samples) ratio(m metric, peer string) (ratio float64, known bool) {
-	theirs := s[cell{cmp.Or(rows[m].against, m), peer}]
-	if theirs == nil || s[cell{m, peer}] == nil {
+	// A row that is held against another is held against the built-in scheduler alone.
+	if rows[m].against != none && peer != builtInName {
 		return 0, false
 	}
-	if ratio = median(theirs) / median(s[cell{m, delayerName}]); rows[m].unit == perSecond {
-		ratio = 1 / ratio
+	return s.ratioTo(m, s[cell{cmp.Or(rows[m].against, m), peer}])
+}
+
+// ratioTo knows no ratio to or of zero, which an idle process's CPU time can be.
+func (s samples) ratioTo(m metric, theirs []float64) (ratio float64, known bool) {
+	ours := median(s[cell{m, delayerName}])
+	if theirs == nil || min(ours, median(theirs)) <= 0 {
+		return 0, false
 	}
-	return ratio, true
+	if rows[m].unit == perSecond {
+		return ours / median(theirs), true
+	}
+	return median(theirs) / ours, true
 }
 
 func median(sorted []float64) float64 {
@@ -121,13 +179,15 @@ func median(sorted []float64) float64 {
 }
 
 func number(value float64) string {
-	switch {
-	case value >= 10_000:
+	switch size := math.Abs(value); {
+	case size >= 10_000:
 		return fmt.Sprintf("%.0fk", value/1000)
-	case value >= 10:
+	case size >= 10:
 		return fmt.Sprintf("%.0f", value)
-	case value >= 2:
+	case size >= 2:
 		return fmt.Sprintf("%.1f", value)
+	case size < 0.1:
+		return fmt.Sprintf("%.2g", value)
 	}
 	return fmt.Sprintf("%.2f", value)
 }

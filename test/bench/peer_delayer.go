@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 type delayer struct {
 	*stage
 	sidecar *process
+	health  string
 }
 
 func startDelayer(ctx context.Context, s *stage) (peer, error) {
@@ -31,12 +33,21 @@ func startDelayer(ctx context.Context, s *stage) (peer, error) {
 		s.profilers["delayer"] = loopback + ":" + ports[1]
 		args = append(args, "--pprof", s.profilers["delayer"])
 	}
-	sidecar, err := s.spawn(ctx, filepath.Join(s.bin, "delayer"), args...)
+	var env []string
+	if s.rests {
+		env = []string{"DELAYER_TRIM_AFTER=" + trimAfter.String()}
+	}
+	sidecar, err := s.launch(ctx, &process{path: filepath.Join(s.bin, "delayer"), args: args, env: env})
 	if err != nil {
 		return nil, err
 	}
-	return delayer{s, sidecar}, poll(ctx, "the sidecar", func() error {
-		_, err := fetch(ctx, "http://"+health+"/readyz")
+	d := delayer{s, sidecar, health}
+	return d, d.awaitReady(ctx)
+}
+
+func (d delayer) awaitReady(ctx context.Context) error {
+	return poll(ctx, "the sidecar", func() error {
+		_, err := fetch(ctx, "http://"+d.health+"/readyz")
 		return err
 	})
 }
@@ -45,8 +56,12 @@ func (d delayer) holder() *process { return d.sidecar }
 
 func (d delayer) submit(ctx context.Context, jobs jobs) error {
 	return d.publishAll(ctx, jobs, func(j job) *nats.Msg {
-		return &nats.Msg{Subject: "delay." + j.subject(), Data: j.body(), Header: nats.Header{"Delayer-At": {j.dueText()}, "Delayer-Id": {j.id()}}}
+		return &nats.Msg{Subject: "delay." + j.subject(), Data: j.body(), Header: scheduleHeader(j)}
 	})
+}
+
+func scheduleHeader(j job) nats.Header {
+	return nats.Header{"Delayer-At": {j.dueText()}, "Delayer-Id": {j.id()}}
 }
 
 func (d delayer) cancelAll(ctx context.Context, jobs jobs) error {
@@ -56,23 +71,40 @@ func (d delayer) cancelAll(ctx context.Context, jobs jobs) error {
 }
 
 func (d delayer) cancel(ctx context.Context, j job) error {
-	reply, err := d.conn.RequestWithContext(ctx, "delayer.api.cancel."+j.subject(), []byte(`{"id":"`+j.id()+`"}`))
-	if err == nil && string(reply.Data) != `{"result":"cancelled"}` {
-		return fmt.Errorf("cancelling %s: %s", j.id(), reply.Data)
-	}
-	return err
+	return d.expect(ctx, "cancel."+j.subject(), `{"id":"`+j.id()+`"}`, `"result":"cancelled"`)
 }
 
 func (d delayer) pending(ctx context.Context) (int, error) {
 	for {
-		reply, err := d.conn.RequestWithContext(ctx, "delayer.api.status", nil)
+		reply, err := d.ask(ctx, "status", "")
 		if err != nil {
 			return 0, err
 		}
 		var status struct{ Pending, Lag int }
 		// A status waits a second for the sidecar to catch up, so this does not spin.
-		if err := json.Unmarshal(reply.Data, &status); err != nil || status.Lag == 0 {
+		if err := json.Unmarshal(reply, &status); err != nil || status.Lag == 0 {
 			return status.Pending, err
 		}
 	}
+}
+
+// ask makes a request of the service API, whose failures come as replies.
+func (d delayer) ask(ctx context.Context, endpoint, body string) ([]byte, error) {
+	reply, err := d.conn.RequestWithContext(ctx, "delayer.api."+endpoint, []byte(body))
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", endpoint, body, err)
+	}
+	if reply.Header.Get("Nats-Service-Error-Code") != "" {
+		return nil, fmt.Errorf("%s %s: %s", endpoint, body, reply.Data)
+	}
+	return reply.Data, nil
+}
+
+// expect requires a piece of JSON in the reply.
+func (d delayer) expect(ctx context.Context, endpoint, body, want string) error {
+	reply, err := d.ask(ctx, endpoint, body)
+	if err == nil && !bytes.Contains(reply, []byte(want)) {
+		return fmt.Errorf("%s %s: %s lacks %s", endpoint, body, reply, want)
+	}
+	return err
 }

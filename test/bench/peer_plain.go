@@ -17,6 +17,13 @@ func startPlain(ctx context.Context, s *stage) (peer, error) {
 
 func (p plain) submit(ctx context.Context, jobs jobs) error { return p.publishAll(ctx, jobs, delivery) }
 
+// store is the limit of scheduling: the messages go into an ordinary stream, and nothing reads them.
+func (p plain) store(ctx context.Context, jobs jobs) error {
+	return p.publishAll(ctx, jobs, func(j job) *nats.Msg {
+		return &nats.Msg{Subject: j.subject(), Data: j.body(), Header: scheduleHeader(j)}
+	})
+}
+
 // submitAt makes the messages first, so that only the publishing comes after the due time.
 func (p plain) submitAt(ctx context.Context, b *batch) error {
 	messages := make([]*nats.Msg, 0, b.count)

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -18,11 +17,13 @@ var errNotInstalled = errors.New("not installed")
 type process struct {
 	path string
 	args []string
+	env  []string // besides the benchmark's own
 	cmd  *exec.Cmd
 }
 
 func (p *process) start(ctx context.Context) error {
 	p.cmd = exec.CommandContext(ctx, p.path, p.args...)
+	p.cmd.Env = append(os.Environ(), p.env...)
 	// The servers are chatty, and say nothing there that a failed wait does not.
 	if !strings.HasSuffix(p.path, "-server") {
 		p.cmd.Stderr = os.Stderr
@@ -33,16 +34,6 @@ func (p *process) start(ctx context.Context) error {
 func (p *process) stop(signal os.Signal) {
 	_ = p.cmd.Process.Signal(signal) // it may have ended
 	_ = p.cmd.Wait()
-}
-
-// residentBytes needs Linux.
-func (p *process) residentBytes() (float64, error) {
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.cmd.Process.Pid))
-	if err != nil {
-		return 0, fmt.Errorf("reading a process's memory: Linux's /proc is %w", errNotInstalled)
-	}
-	pages, err := strconv.ParseFloat(strings.Fields(string(statm))[1], 64)
-	return pages * float64(os.Getpagesize()), err
 }
 
 // freePorts returns loopback ports that differ from each other.

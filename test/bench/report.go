@@ -26,13 +26,16 @@ func (s samples) table() string {
 
 func (s samples) cellText(m metric, peer string) string {
 	values := s[cell{m, peer}]
-	if values == nil {
-		return ""
+	if peer == delayerName {
+		return spread(values) + s.ownText(m)
 	}
-	text := fmt.Sprintf("%s (%s to %s)", number(median(values)), number(values[0]), number(values[len(values)-1]))
 	ratio, known := s.ratio(m, peer)
-	if !known || peer == delayerName {
-		return text
+	if !known {
+		return spread(values)
+	}
+	text := spread(values)
+	if other := s[cell{rows[m].against, peer}]; other != nil {
+		text = strings.TrimPrefix(text+"; against "+number(median(other)), "; ")
 	}
 	text += ": **×" + number(ratio) + "**"
 	if target, has := rows[m].targets[peer]; has && ratio < target {
@@ -41,6 +44,35 @@ func (s samples) cellText(m metric, peer string) string {
 		text += fmt.Sprintf(", meets ×%g", target)
 	}
 	return text
+}
+
+func spread(sorted []float64) string {
+	switch len(sorted) {
+	case 0:
+		return ""
+	case 1:
+		return number(sorted[0])
+	}
+	return fmt.Sprintf("%s (%s to %s)", number(median(sorted)), number(sorted[0]), number(sorted[len(sorted)-1]))
+}
+
+// ownText holds a figure against delayer's own smaller case. Less is better in all such rows.
+func (s samples) ownText(m metric) string {
+	smaller := s[cell{rows[m].own, delayerName}]
+	if smaller == nil {
+		return ""
+	}
+	text := " against " + number(median(smaller)) + ": "
+	if ratio, known := s.ratioTo(m, smaller); known {
+		text += "**×" + number(ratio) + "**, "
+	}
+	switch ours := median(s[cell{m, delayerName}]); {
+	case ours <= median(smaller):
+		return text + "no worse"
+	case ours <= smaller[len(smaller)-1]:
+		return text + "within its range"
+	}
+	return text + "worse"
 }
 
 // chart draws the ratios to the built-in scheduler, on a logarithmic axis through 1.
@@ -71,7 +103,7 @@ func (s samples) chart() string {
 }
 
 // write replaces what lies between a page's two markers, and the chart beside the page.
-func (s samples) write(page string, repeats int) error {
+func (r results) write(page string) error {
 	const begin, end = "<!-- make bench-full writes from here -->\n", "<!-- to here -->\n"
 	text, err := os.ReadFile(page)
 	if err != nil {
@@ -82,11 +114,12 @@ func (s samples) write(page string, repeats int) error {
 	if !marked {
 		return fmt.Errorf("%s lacks the lines %q and %q", page, begin, end)
 	}
+	s := r.samples()
 	chart := strings.TrimSuffix(page, ".md") + ".svg"
 	if err := os.WriteFile(chart, []byte(s.chart()), 0o644); err != nil {
 		return err
 	}
-	figures := fmt.Sprintf("\n![The ratios to the built-in scheduler](%s)\n\n%s\nRuns of each: %d, on %d cores, %s/%s, %s.\n\n",
-		filepath.Base(chart), s.table(), repeats, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+	figures := fmt.Sprintf("\n![The ratios to the built-in scheduler](%s)\n\n%s\nRuns of each: %s, on %d cores, %s/%s, %s.\n\n",
+		filepath.Base(chart), s.table(), r.repeats(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	return os.WriteFile(page, []byte(before+begin+figures+end+after), 0o644)
 }

@@ -64,7 +64,10 @@ func (s *stage) close() {
 }
 
 func (s *stage) spawn(ctx context.Context, path string, args ...string) (*process, error) {
-	p := &process{path: path, args: args}
+	return s.launch(ctx, &process{path: path, args: args})
+}
+
+func (s *stage) launch(ctx context.Context, p *process) (*process, error) {
 	if err := p.start(ctx); err != nil {
 		return nil, err
 	}

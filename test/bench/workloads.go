@@ -13,52 +13,65 @@ type workload struct {
 	peers []string
 	run   func(context.Context, *stage) (figures, error)
 
-	replicas int
+	// maxRepeats, if set, caps -repeats.
+	maxRepeats int
+	replicas   int
+	// rests says that it measures after a rest, by which the sidecar is to have trimmed its log.
+	rests bool
 	// lead is how far ahead a burst is due, to leave time for scheduling it.
 	lead time.Duration
 }
 
 var (
-	onNATS     = []string{delayerName, builtInName, plainName}
-	schedulers = []string{delayerName, builtInName, asynqName}
-	residents  = []string{delayerName, builtInName}
+	onNATS = []string{delayerName, builtInName, plainName}
+	alone  = []string{delayerName}
 )
 
 // The largest come first, so that a machine too small for them shows at once.
 var workloads = []workload{
-	{name: "pending-1M", long: true, peers: residents, run: millionPending},
-	{name: "burst-1M", long: true, peers: onNATS, lead: 40 * time.Second, run: burstWithBystander},
+	{name: "pending-10M", long: true, peers: alone, maxRepeats: 1, rests: true, run: tenMillion.run},
+	{name: "pending-1M", long: true, peers: onNATS, rests: true, run: oneMillion.run},
+	{name: "restart-2M", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(2_000_000, emptiedRestart)},
+	{name: "restart-20", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(20, fewRestart)},
+	{name: "burst-1M", long: true, peers: onNATS, lead: 30 * time.Second, run: burstWithBystander},
 	{name: "steady-1k", peers: allPeers, run: steady(1000, figure{steadyMedian: 50, steadyP99: 99})},
-	{name: "burst-100k", peers: allPeers, lead: 6 * time.Second, run: burst(batch{count: 100_000}, burstRate, burstFirst)},
+	{name: "burst-100k", peers: allPeers, lead: 5 * time.Second, run: burst(batch{count: 100_000}, burstRate, burstFirst)},
 	{name: "steady-10k", long: true, peers: onNATS, run: steady(10_000, figure{fastP99: 99})},
-	{name: "burst-4KiB", long: true, peers: onNATS, lead: 10 * time.Second, run: burst(batch{count: 100_000, bodyBytes: 4096}, largeRate, none)},
-	{name: "burst-hot", long: true, peers: onNATS, lead: 6 * time.Second, run: burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
+	{name: "burst-4KiB", long: true, peers: onNATS, lead: 8 * time.Second, run: burst(batch{count: 100_000, bodyBytes: 4096}, largeRate, none)},
+	{name: "burst-hot", long: true, peers: onNATS, lead: 5 * time.Second, run: burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
 	{name: "burst-replicated", long: true, peers: onNATS, replicas: 3, lead: 14 * time.Second, run: burst(batch{count: 100_000}, replicatedRate, none)},
-	{name: "cancel", long: true, peers: schedulers, run: cancels},
+	{name: "cancel", long: true, peers: allPeers, run: cancels},
 }
 
 // figure says which percentile of lateness each metric is.
 type figure map[metric]float64
 
-// steady schedules messages at a rate for 10 s, each 2 s ahead of its due time.
 func steady(perSecond int, percentiles figure) func(context.Context, *stage) (figures, error) {
 	return func(ctx context.Context, s *stage) (figures, error) {
-		var ahead time.Duration
-		if _, schedules := s.peer.(scheduler); schedules {
-			ahead = 2 * time.Second
-		}
-		b := &batch{name: "steady", count: 10 * perSecond, start: time.Now().Add(ahead), interval: time.Second / time.Duration(perSecond)}
 		s.profile(ctx, 12)
-		if err := s.peer.submit(ctx, b.paced(ctx, ahead)); err != nil {
+		late, err := s.runSteady(ctx, "steady", perSecond)
+		if err != nil {
 			return nil, err
 		}
-		late, err := s.audit(ctx, b)
 		f := figures{}
 		for m, percentile := range percentiles {
 			f[m] = late.millis(percentile)
 		}
-		return f, err
+		return f, nil
 	}
+}
+
+// runSteady schedules messages at a rate for 10 s, each 2 s ahead of its due time.
+func (s *stage) runSteady(ctx context.Context, name string, perSecond int) (lateness, error) {
+	var ahead time.Duration
+	if _, schedules := s.peer.(scheduler); schedules {
+		ahead = 2 * time.Second
+	}
+	b := &batch{name: name, count: 10 * perSecond, start: time.Now().Add(ahead), interval: time.Second / time.Duration(perSecond)}
+	if err := s.peer.submit(ctx, b.paced(ctx, ahead)); err != nil {
+		return lateness{}, err
+	}
+	return s.audit(ctx, b)
 }
 
 var errLeadTooShort = errors.New("scheduling ran into the due time; the machine is too busy to measure on")
@@ -71,9 +84,9 @@ func awaitDue(ctx context.Context, due time.Time) error {
 	return sleepUntil(ctx, due)
 }
 
-// burstStart is on a whole second, which is all that asynq can do. It schedules slowly too.
+// burstStart is on a whole second, which is all that asynq can do. It schedules more slowly too.
 func (s *stage) burstStart() time.Time {
-	scale := map[string]float64{delayerName: 1, builtInName: 1, asynqName: 3, plainName: 0.3}[s.peerName]
+	scale := map[string]float64{delayerName: 1, builtInName: 1, asynqName: 1.4, plainName: 0.3}[s.peerName]
 	return wholeSecond(time.Now().Add(time.Duration(scale * float64(s.lead))))
 }
 
@@ -87,10 +100,11 @@ func burst(b batch, rate, first metric) func(context.Context, *stage) (figures, 
 
 func (s *stage) runBurst(ctx context.Context, b *batch, rate, first metric) (figures, error) {
 	var err error
-	if p, isPlain := s.peer.(plain); isPlain {
+	switch p := s.peer.(type) {
+	case plain:
 		err = p.submitAt(ctx, b)
-	} else if err = s.peer.submit(ctx, b.jobs); err == nil {
-		err = awaitDue(ctx, b.start)
+	case scheduler:
+		err = scheduleBurst(ctx, p, b)
 	}
 	if err != nil {
 		return nil, err
@@ -98,6 +112,18 @@ func (s *stage) runBurst(ctx context.Context, b *batch, rate, first metric) (fig
 	s.profile(ctx, b.count/50_000)
 	late, err := s.audit(ctx, b)
 	return figures{rate: float64(b.count) / late.last().Seconds(), first: late.first().Seconds() * 1000}, err
+}
+
+// scheduleBurst returns at the due time. It has the scheduler take everything in before the quiet
+// second, so that a short lead cannot pass for a slow burst.
+func scheduleBurst(ctx context.Context, p scheduler, b *batch) error {
+	if err := p.submit(ctx, b.jobs); err != nil {
+		return err
+	}
+	if _, err := p.pending(ctx); err != nil {
+		return err
+	}
+	return awaitDue(ctx, b.start)
 }
 
 // burstWithBystander adds an unrelated subject with 100 messages a second, for the burst's first 10 s.
@@ -134,20 +160,4 @@ func rate(ctx context.Context, p scheduler, count, thenPending int, work func() 
 		err = fmt.Errorf("%d messages are pending, not %d", pending, thenPending)
 	}
 	return float64(count) / time.Since(started).Seconds(), err
-}
-
-// cancels schedules 120,000 messages, cancels 20,000 with an answer each, and the rest by header.
-func cancels(ctx context.Context, s *stage) (f figures, err error) {
-	const count, answered = 120_000, 20_000
-	b, f := farAhead(count), figures{}
-	p, _ := s.peer.(scheduler)
-	if f[scheduleRate], err = rate(ctx, p, count, count, func() error { return p.submit(ctx, b.jobs) }); err != nil {
-		return nil, err
-	}
-	s.profile(ctx, 4)
-	f[answeredRate], err = rate(ctx, p, answered, count-answered, func() error { return callAll(ctx, b.between(0, answered), p.cancel) })
-	if r, byHeader := p.(resident); byHeader && err == nil {
-		f[cancelRate], err = rate(ctx, p, count-answered, 0, func() error { return r.cancelAll(ctx, b.between(answered, count)) })
-	}
-	return f, err
 }
