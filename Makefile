@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 MODULES := . test/bench
 
-.PHONY: build demo test check lint bench bench-full
+.PHONY: build demo test test-scale check lint bench bench-full
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -13,6 +13,9 @@ demo: build ## Show delayer at work on an embedded server
 # One package at a time, so that the load tests have the machine. Most others wait more than they work.
 test: ## Run every test, with the race detector
 	go test -race -p 1 -parallel 4 ./...
+
+test-scale: ## Run the tests of scale with 2 million messages
+	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
 
 check: ## Check the types of all code, tests too
 	for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done

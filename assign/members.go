@@ -63,6 +63,8 @@ type Members struct {
 	peers map[string]peer
 	// now is the broker's time of this instance's latest beat, as read back.
 	now int64
+	// renewed is when that was, by the local clock.
+	renewed time.Time
 	// steadySince is when the bucket last came back. Silence before that is not a member's fault.
 	steadySince int64
 }
@@ -133,7 +135,7 @@ func (m *Members) observe(msg follow.Message) {
 		if m.now != 0 && msg.Time-m.now > int64(lease/2) {
 			m.steadySince = msg.Time
 		}
-		m.now = msg.Time
+		m.now, m.renewed = msg.Time, time.Now()
 		for other, p := range m.peers {
 			if m.now-p.beat > int64(keyTTL) {
 				delete(m.peers, other)
@@ -151,6 +153,14 @@ func (m *Members) Joined() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.now != 0
+}
+
+// Isolated reports whether this instance has failed to renew its lease for as long as one lasts,
+// all of it after a time.
+func (m *Members) Isolated(after time.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(after) > lease && time.Since(m.renewed) > lease
 }
 
 // Gone reports whether the member has left or let its lease run out. heard is a time, by the

@@ -41,7 +41,7 @@ type Bucket struct {
 	barrierKey string
 	barriers   *barriers
 	mirror     mirror
-	jobs       chan job // for the recorder
+	backlog    *backlog
 }
 
 // Open creates the bucket if it is missing, and checks it if not.
@@ -54,7 +54,7 @@ func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, err
 	}
 	return &Bucket{
 		config: config, js: js, kv: kv,
-		barrierKey: "barrier." + strconv.Itoa(config.Index), barriers: newBarriers(), jobs: make(chan job, recordQueue),
+		barrierKey: "barrier." + strconv.Itoa(config.Index), barriers: newBarriers(), backlog: newBacklog(), mirror: mirror{blocks: newBlocks()},
 	}, nil
 }
 

@@ -1,27 +1,30 @@
 package cancel
 
 import (
+	"context"
 	"math"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 const blockRoot = "block."
 
-// mirror holds the bucket's block keys, each with the time at which it expires.
+// mirror holds the bucket's block keys.
 type mirror struct {
 	mu     sync.RWMutex
-	blocks map[string]int64
+	blocks *blocks
 	// loading takes the place of blocks once it is whole, so that a check never sees half of it.
-	loading map[string]int64
+	loading *blocks
 	// currentTime is the broker's time up to which blocks is whole.
 	currentTime int64
 
@@ -32,7 +35,7 @@ type mirror struct {
 func (m *mirror) restart() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.loading = map[string]int64{}
+	m.loading = newBlocks()
 }
 
 // observe passes a barrier only when nothing is left to read. A block that was put again may have
@@ -56,9 +59,9 @@ func (m *mirror) apply(key string, msg follow.Message) {
 	}
 	if key, isBlock := strings.CutPrefix(key, blockRoot); isBlock {
 		if provision.IsRemoval(msg.Header) {
-			delete(blocks, key)
+			blocks.remove(key)
 		} else {
-			blocks[key] = expiry(msg)
+			blocks.put(strings.Clone(key), expiry(msg.Header, msg.Time), msg.Time)
 		}
 	}
 	if msg.Pending == 0 {
@@ -67,32 +70,54 @@ func (m *mirror) apply(key string, msg follow.Message) {
 }
 
 // expiry reads a key's own TTL, because the server removes such a key without a word.
-func expiry(msg follow.Message) int64 {
-	text := msg.Header.Get(natsjs.MsgTTLHeader)
+func expiry(h nats.Header, stored int64) int64 {
+	text := h.Get(natsjs.MsgTTLHeader)
 	if _, err := strconv.Atoi(text); err == nil {
 		text += "s"
 	}
-	if ttl, err := time.ParseDuration(text); err == nil && ttl > 0 && int64(ttl) < math.MaxInt64-msg.Time {
-		return msg.Time + int64(ttl)
+	if ttl, err := time.ParseDuration(text); err == nil && ttl > 0 && int64(ttl) < math.MaxInt64-stored {
+		return stored + int64(ttl)
 	}
 	return math.MaxInt64
 }
 
-// Blocked reports whether a key blocks the message, by a tag, its ID or its default ID. Ask after a barrier.
-func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) bool {
+// Blocked reports whether a key blocks the message, by a tag, its ID or its default ID. Ask after a
+// barrier. If the bucket has more blocks than the mirror holds, it may also return keys to Confirm.
+func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
 	m := &b.mirror
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if len(m.blocks) == 0 {
-		return false
+	if m.blocks.empty() {
+		return false, nil
 	}
-	for _, tag := range tags {
-		if m.blocks["tag."+names.EscapeToken(tag)] > m.currentTime {
-			return true
+	check := func(key string) {
+		if expiry, held := m.blocks.expiry[key]; held {
+			blocked = blocked || expiry > m.currentTime
+		} else if m.blocks.mayHaveSpilled(key) {
+			unsure = append(unsure, key)
 		}
 	}
-	return m.blocks["id."+messageKey(subject, "#"+strconv.FormatUint(seq, 10))] > m.currentTime ||
-		id != "" && m.blocks["id."+messageKey(subject, id)] > m.currentTime
+	for _, tag := range tags {
+		check("tag." + names.EscapeToken(tag))
+	}
+	if check("id." + messageKey(subject, "#"+strconv.FormatUint(seq, 10))); id != "" {
+		check("id." + messageKey(subject, id))
+	}
+	return blocked, unsure
+}
+
+// Confirm asks the bucket's leader whether a block is in place at a barrier's time. It tries until the context ends.
+func (b *Bucket) Confirm(ctx context.Context, key string, brokerTime int64) (bool, error) {
+	for backoff := (wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
+		stored, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Which{LastOn: b.kv.Root + blockRoot + key})
+		if err == nil {
+			h, _ := nats.DecodeHeadersMsg(stored.Headers) // none, if they cannot be read
+			return stored.Seq > 0 && !provision.IsRemoval(h) && expiry(h, stored.Time.UnixNano()) > brokerTime, nil
+		}
+		if !backoff.Sleep(ctx) {
+			return false, err
+		}
+	}
 }
 
 func messageKey(subject, id string) string {

@@ -15,8 +15,7 @@ import (
 
 const (
 	recordFormat = 1
-	recordQueue  = 1 << 14
-	recordBatch  = 1024
+	recordBatch  = 512
 	putTimeout   = 5 * time.Second
 	markInterval = time.Second
 )
@@ -36,33 +35,6 @@ type Record struct {
 type Position struct {
 	Partition int
 	Time      int64
-}
-
-type job struct {
-	at      Position
-	records []Record
-	flushed chan struct{}
-}
-
-// Record queues the records that one place in the log gave rise to. It waits while the queue is full.
-func (b *Bucket) Record(ctx context.Context, at Position, records []Record) {
-	select {
-	case b.jobs <- job{at: at, records: records}:
-	case <-ctx.Done():
-	}
-}
-
-// Flush waits until all that was queued has been written.
-func (b *Bucket) Flush(ctx context.Context) {
-	flushed := make(chan struct{})
-	select {
-	case b.jobs <- job{flushed: flushed}:
-	case <-ctx.Done():
-	}
-	select {
-	case <-flushed:
-	case <-ctx.Done():
-	}
 }
 
 // Recorded is the log time before which a partition's records are known to be written, so that a
@@ -95,40 +67,27 @@ func (b *Bucket) writeRecords(ctx context.Context) error {
 
 	marks, marked := map[int]int64{}, time.Now()
 	for {
-		var next job
-		select {
-		case next = <-b.jobs:
-		case <-ctx.Done():
-			return nil
-		}
+		batch, hurried := b.backlog.next(ctx)
 		var puts []*nats.Msg
-		for {
-			if next.flushed == nil {
-				puts, marks[next.at.Partition] = b.appendPuts(puts, next.records), next.at.Time
-			}
-			if next.flushed != nil || len(puts) >= recordBatch || len(b.jobs) == 0 {
-				break
-			}
-			next = <-b.jobs
+		for _, j := range batch {
+			puts, marks[j.at.Partition] = b.appendPut(puts, j.Record), j.at.Time
 		}
-		b.putAll(ctx, js, puts)
-		if next.flushed != nil || time.Since(marked) > markInterval {
+		if b.putAll(ctx, js, puts); hurried || time.Since(marked) > markInterval {
 			b.putAll(ctx, js, b.markPuts(marks))
 			marks, marked = map[int]int64{}, time.Now()
 		}
-		if next.flushed != nil {
-			close(next.flushed)
+		if ctx.Err() != nil {
+			return nil
 		}
+		b.backlog.done(batch)
 	}
 }
 
-func (b *Bucket) appendPuts(puts []*nats.Msg, records []Record) []*nats.Msg {
-	for _, record := range records {
-		record.Format = recordFormat
-		ttl := min(b.config.History-time.Since(record.Time), b.config.History)
-		if value, err := json.Marshal(record); err == nil && ttl > 0 {
-			puts = append(puts, b.kv.Put("cancelled."+messageKey(record.Subject, record.ID), value, ttl))
-		}
+func (b *Bucket) appendPut(puts []*nats.Msg, record Record) []*nats.Msg {
+	record.Format = recordFormat
+	ttl := min(b.config.History-time.Since(record.Time), b.config.History)
+	if value, err := json.Marshal(record); err == nil && ttl > 0 {
+		puts = append(puts, b.kv.Put("cancelled."+messageKey(record.Subject, record.ID), value, ttl))
 	}
 	return puts
 }

@@ -2,12 +2,8 @@ package jetstream
 
 import (
 	"context"
-	"fmt"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/follow"
 )
 
 // Last is the sequence of a target's newest entry or, with no target, of the partition's newest
@@ -20,34 +16,12 @@ func (l *Log) Last(ctx context.Context, partition int, target string) (uint64, e
 }
 
 func (l *Log) lastOn(ctx context.Context, subject string) (uint64, error) {
-	stored, err := l.get(ctx, getRequest{LastOn: subject})
+	stored, err := follow.Get(ctx, l.js, l.Name(), follow.Which{LastOn: subject})
 	return stored.Seq, err
 }
 
-type getRequest struct {
-	Seq    uint64 `json:"seq,omitempty"`
-	LastOn string `json:"last_by_subj,omitempty"`
-}
-
-type gotten struct {
-	Seq     uint64 `json:"seq"`
-	Headers []byte `json:"hdrs"`
-}
-
-// get returns the zero value if there is no such message. nats.go's own would fail on headers that
-// it cannot decode, and would ask a replica that may lag if the stream allowed that.
-func (l *Log) get(ctx context.Context, request getRequest) (gotten, error) {
-	type response struct {
-		Message gotten           `json:"message"`
-		Error   *natsjs.APIError `json:"error"`
-	}
-	stream := l.layout.Names.LogStream()
-	reply, err := api.Call[response](ctx, l.js.Conn(), provision.APIPrefix(l.js)+"STREAM.MSG.GET."+stream, request)
-	if reply.Error != nil && reply.Error.ErrorCode != natsjs.JSErrCodeMessageNotFound {
-		err = reply.Error
-	}
-	if err != nil {
-		return gotten{}, fmt.Errorf("reading from %s: %w", stream, err)
-	}
-	return reply.Message, nil
+// Has reports whether the log has a message with this sequence and timestamp.
+func (l *Log) Has(ctx context.Context, seq uint64, stamp int64) (bool, error) {
+	stored, err := follow.Get(ctx, l.js, l.Name(), follow.Which{Seq: seq})
+	return stored.Seq == seq && stored.Time.UnixNano() == stamp, err
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -25,14 +26,18 @@ const (
 type Log struct {
 	layout Layout
 	js     natsjs.JetStream
+	stream natsjs.Stream
 	logger *slog.Logger
+
+	bodies, index pageStream
 
 	maxMessageBytes int
 	replicated      bool
+	deduplicates    atomic.Bool
 	position        atomic.Uint64
 }
 
-// Open creates the log and the dead-letter stream if they are missing, and checks them if not.
+// Open creates the log and the other streams if they are missing, and checks them if not.
 func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.Logger) (*Log, error) {
 	maxPayload := js.Conn().MaxPayload()
 	stream, err := provision.Stream(ctx, js, layout.logConfig(maxPayload))
@@ -50,21 +55,50 @@ func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.
 	if err := layout.openDeadStream(ctx, js); err != nil {
 		return nil, err
 	}
-	return &Log{
-		layout: layout, js: js, logger: logger,
+	l := &Log{
+		layout: layout, js: js, stream: stream, logger: logger,
 		maxMessageBytes: int(config.MaxMsgSize), replicated: config.Replicas > 1,
-	}, nil
+	}
+	l.deduplicates.Store(config.Duplicates >= minDuplicates)
+	return l, l.openPageStreams(ctx, config.Replicas)
 }
 
-// Check looks again for settings that are unsafe.
-func (l *Log) Check(ctx context.Context) error {
-	stream, err := l.js.Stream(ctx, l.layout.Names.LogStream())
-	if err != nil {
-		return err
-	}
-	_, err = l.layout.checkLog(&stream.CachedInfo().Config, l.js.Conn().MaxPayload())
-	return err
+// Usage is how much the log holds.
+type Usage struct {
+	Created time.Time
+	Last    uint64
+	// Whole is set if nothing was ever taken out.
+	Whole bool
+	// Limited is set if the log has a limit, and Tight if it is near one.
+	Limited, Tight bool
 }
+
+// Usage also fails if the log has been given settings that are unsafe.
+func (l *Log) Usage(ctx context.Context) (Usage, error) {
+	info, err := l.stream.Info(ctx)
+	if err != nil {
+		return Usage{}, err
+	}
+	near := func(used uint64, limit int64) bool { return limit > 0 && int64(used) >= limit-limit/5 }
+	config, state := &info.Config, &info.State
+	l.deduplicates.Store(config.Duplicates >= minDuplicates)
+	_, err = l.layout.checkLog(config, l.js.Conn().MaxPayload())
+	return Usage{
+		Created: info.Created, Last: state.LastSeq, Whole: state.Msgs == state.LastSeq,
+		Limited: config.MaxBytes > 0 || config.MaxMsgs > 0, Tight: near(state.Bytes, config.MaxBytes) || near(state.Msgs, config.MaxMsgs),
+	}, err
+}
+
+const minDuplicates = time.Minute
+
+// Deduplicates reports whether the log would drop an entry that a request publishes again.
+func (l *Log) Deduplicates() bool { return l.deduplicates.Load() }
+
+// Name is the stream's.
+func (l *Log) Name() string { return l.layout.Names.LogStream() }
+
+// Streams names the three that are of use only together.
+func (l *Log) Streams() string { return l.Name() + ", " + l.index.name + " and " + l.bodies.name }
 
 // Partitions is how many the log has.
 func (l *Log) Partitions() int { return l.layout.Partitions }
@@ -84,15 +118,31 @@ type Stored struct {
 	Target string
 	Header nats.Header
 	Data   []byte
+	// Size is about the bytes that it takes.
+	Size int
 }
 
-// Follow reads the partitions from the start, in order, until the context ends. One consumer serves
-// them all: with one each, the server would go through every message once for each partition.
-func (l *Log) Follow(ctx context.Context, partitions []int, handle func(partition int, m Stored)) error {
-	root, strays := l.layout.Names.Inner(""), l.layout.Names.Publish("")
-	reader := follow.Reader{JetStream: l.js, Log: l.logger, Stream: l.layout.Names.LogStream()}
-	if len(partitions) < l.Partitions() {
-		for _, p := range partitions {
+// Reading says what to follow.
+type Reading struct {
+	Partitions []int
+	// After and Stamp are the sequence and the timestamp of the message to start after, if any.
+	After uint64
+	Stamp int64
+	// A consumer passes over a cut without a word. Cut spares the consumers that it can reach, and
+	// these two, as in follow.Reader, see to those that are new or were out of reach.
+	Verify func(ctx context.Context, lastSeq uint64) error
+	Doubt  func(made time.Time) bool
+	Handle func(partition int, m Stored)
+}
+
+// Follow reads the partitions in order, until the context ends. One consumer serves them all: with
+// one each, the server would go through every message once for each partition.
+func (l *Log) Follow(ctx context.Context, r Reading) error {
+	root, strays, handle := l.layout.Names.Inner(""), l.layout.Names.Publish(""), r.Handle
+	reader := follow.Reader{JetStream: l.js, Log: l.logger, Stream: l.Name(), LastSeq: r.After, LastTime: r.Stamp, Verify: r.Verify, Doubt: r.Doubt}
+	l.position.Store(r.After)
+	if len(r.Partitions) < l.Partitions() {
+		for _, p := range r.Partitions {
 			reader.Filters = append(reader.Filters, l.layout.Names.InPartition(p, ">"))
 			if p == 0 {
 				reader.Filters = append(reader.Filters, strays+">")
@@ -106,7 +156,7 @@ func (l *Log) Follow(ctx context.Context, partitions []int, handle func(partitio
 				return
 			}
 		}
-		stored := Stored{Seq: m.Seq, Time: m.Time, Header: m.Header, Data: m.Data}
+		stored := Stored{Seq: m.Seq, Time: m.Time, Header: m.Header, Data: m.Data, Size: m.Size()}
 		// The server does not transform a subject with a literal * or >. Partition 0 refuses those.
 		if target, isStray := strings.CutPrefix(m.Subject, strays); isStray {
 			stored.Target = target

@@ -25,7 +25,7 @@ func lostHeaders(m follow.Message) bool {
 func (l *Log) salvageHeaders(ctx context.Context, seq uint64) nats.Header {
 	for backoff := (wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
 		getCtx, stop := context.WithTimeout(ctx, appendTimeout)
-		stored, err := l.get(getCtx, getRequest{Seq: seq})
+		stored, err := follow.Get(getCtx, l.js, l.Name(), follow.Which{Seq: seq})
 		stop()
 		if err == nil {
 			return parseLeniently(string(stored.Headers))

@@ -20,8 +20,8 @@ const (
 	// delivery or a dead letter adds. So a message too large to pass on is refused to its publisher.
 	headroom = 8 << 10
 
-	formatKey = "delayer.format"
-	logFormat = 1
+	formatKey    = "delayer.format"
+	streamFormat = 1
 )
 
 // Layout is how the log is made.
@@ -60,14 +60,14 @@ func (l Layout) logConfig(maxPayload int64) natsjs.StreamConfig {
 		Discard:    natsjs.DiscardNew,
 		MaxMsgSize: int32(max(maxPayload-headroom, maxPayload/2)),
 		Replicas:   l.Replicas,
-		Metadata:   map[string]string{formatKey: strconv.Itoa(logFormat)},
+		Metadata:   map[string]string{formatKey: strconv.Itoa(streamFormat)},
 	}
 }
 
 // checkLog returns the number of partitions that the log has.
 func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error) {
-	if format, _ := strconv.Atoi(got.Metadata[formatKey]); format > logFormat {
-		return 0, provision.Unusable("stream %s has format %d, and this delayer reads up to %d; upgrade delayer", got.Name, format, logFormat)
+	if err := checkFormat(got); err != nil {
+		return 0, err
 	}
 	var transform natsjs.SubjectTransformConfig
 	if got.SubjectTransform != nil {
@@ -89,20 +89,33 @@ func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error
 	}
 
 	var findings provision.Findings
-	findings.Keeps(got)
+	requireSafe(&findings, got)
 	provision.Require(&findings, "subject_transform", transform, *want.SubjectTransform)
-	provision.Require(&findings, "max_msgs_per_subject", max(got.MaxMsgsPerSubject, -1), -1)
-	provision.Require(&findings, "allow_rollup_hdrs", got.AllowRollup, false)
-	provision.Require(&findings, "allow_msg_ttl", got.AllowMsgTTL, false)
-	provision.Require(&findings, "allow_msg_schedules", got.AllowMsgSchedules, false)
-	provision.Require(&findings, "allow_msg_counter", got.AllowMsgCounter, false)
-	if got.PersistMode == natsjs.AsyncPersistMode {
-		findings = append(findings, "persist_mode is async and must be default")
-	}
 	if got.MaxMsgSize <= 0 || got.MaxMsgSize > want.MaxMsgSize {
 		findings = append(findings, fmt.Sprintf("max_msg_size is %d and must be at most %d, to leave room under the server's max_payload", got.MaxMsgSize, want.MaxMsgSize))
 	}
 	return partitions, findings.Err(got.Name)
+}
+
+func checkFormat(got *natsjs.StreamConfig) error {
+	if format, _ := strconv.Atoi(got.Metadata[formatKey]); format > streamFormat {
+		return provision.Unusable("stream %s has format %d, and this delayer reads up to %d; upgrade delayer", got.Name, format, streamFormat)
+	}
+	return nil
+}
+
+// requireSafe requires that only the sidecar removes messages, and that it can.
+func requireSafe(findings *provision.Findings, got *natsjs.StreamConfig) {
+	findings.Keeps(got)
+	provision.Require(findings, "max_msgs_per_subject", max(got.MaxMsgsPerSubject, -1), -1)
+	provision.Require(findings, "allow_rollup_hdrs", got.AllowRollup, false)
+	provision.Require(findings, "allow_msg_ttl", got.AllowMsgTTL, false)
+	provision.Require(findings, "allow_msg_schedules", got.AllowMsgSchedules, false)
+	provision.Require(findings, "allow_msg_counter", got.AllowMsgCounter, false)
+	provision.Require(findings, "deny_purge", got.DenyPurge, false)
+	if got.PersistMode == natsjs.AsyncPersistMode {
+		*findings = append(*findings, "persist_mode is async and must be default")
+	}
 }
 
 func sortedList(values []string) string {

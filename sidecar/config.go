@@ -44,6 +44,12 @@ type Config struct {
 	History time.Duration
 	// RetryFor is how long a target may refuse a message before it is dead-lettered. Default 24 hours.
 	RetryFor time.Duration
+	// TrimAfter is how long the log, and pages that are no longer needed, are kept after a checkpoint.
+	// It should outlast the server's sync_interval. Default 5 minutes.
+	TrimAfter time.Duration
+	// IndexLimit is the bytes that one partition's pending messages and holds may take in memory.
+	// Past it, new ones are dead-lettered. Default 2 GiB, which is about 17 million messages.
+	IndexLimit int64
 
 	// JSDomain or JSAPIPrefix reaches a JetStream that is not the connection's own.
 	JSDomain, JSAPIPrefix string
@@ -66,6 +72,7 @@ func (c *Config) complete() (names.Deployment, error) {
 	}
 	c.Replicas, c.InstanceCount = cmp.Or(c.Replicas, 1), cmp.Or(c.InstanceCount, 1)
 	c.History, c.RetryFor = cmp.Or(c.History, time.Hour), cmp.Or(c.RetryFor, 24*time.Hour)
+	c.TrimAfter, c.IndexLimit = cmp.Or(c.TrimAfter, 5*time.Minute), cmp.Or(c.IndexLimit, 2<<30)
 	c.Logger, c.Processors = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.Processors, &swap.Registry{})
 	if c.Subjects, c.AllowTargets = tidyList(c.Subjects), tidyList(c.AllowTargets); len(c.Subjects) == 0 {
 		c.Subjects = []string{">"}
@@ -90,12 +97,14 @@ func (c *Config) complete() (names.Deployment, error) {
 		within("instance-index", c.InstanceIndex, 0, c.InstanceCount-1),
 		within("history", c.History, time.Second, maxSpan),
 		within("retry-for", c.RetryFor, time.Millisecond, maxSpan),
+		within("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),
+		within("index-limit", c.IndexLimit, 1<<10, 1<<40),
 		within("the number of subjects", len(c.Subjects), 1, maxPatterns),
 		within("the number of allow-targets", len(c.AllowTargets), 0, maxPatterns),
 	)
 }
 
-func within[T int | time.Duration](field string, value, low, high T) error {
+func within[T int | int64 | time.Duration](field string, value, low, high T) error {
 	if value < low || value > high {
 		return fmt.Errorf("%s is %v; use %v to %v", field, value, low, high)
 	}

@@ -2,31 +2,34 @@ package sidecar
 
 import (
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/deadletter"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// filler returns the function that makes each of a flight's messages as the target will see it.
-func (d *dispatcher) filler(f *flight) func(int, *nats.Msg) {
+// filler returns the function that makes each of a run's messages as the target will see it.
+func (d *dispatcher) filler(r *run) func(int, *nats.Msg) {
 	h := make(nats.Header, 4)
 	var own [3]string // backs the headers of every delivery in turn
+	var due int64
 	return func(i int, msg *nats.Msg) {
-		m := &f.messages[i]
+		m, body := &r.Messages[i], &r.bodies[i]
 		if m.State == tracker.Dead {
-			letter := deadletter.Wrap(d.names, m.Subject, m.Header, m.Body, problem.Error(*m.Fault))
+			letter := deadletter.Wrap(d.names, m.Subject, originalHeader(m, body), body.Data, problem.Error(*m.Fault))
 			letter.Header.Set(header.MsgID, d.msgID(m))
 			msg.Subject, msg.Header, msg.Data = letter.Subject, letter.Header, letter.Data
 			return
 		}
 		clear(h)
-		msg.Subject, msg.Header, msg.Data = m.Subject, h, m.Body
-		if processed := f.plans[i].processed; processed != nil {
+		msg.Subject, msg.Header, msg.Data = m.Subject, h, body.Data
+		if processed := r.plans[i].processed; processed != nil {
 			msg.Data = processed.Body
 			for name, values := range processed.Header {
 				if isUsers(name) {
@@ -34,11 +37,27 @@ func (d *dispatcher) filler(f *flight) func(int, *nats.Msg) {
 				}
 			}
 		} else {
-			addUserHeaders(h, m.Header)
+			addUserHeaders(h, body.Header)
 		}
-		own = [...]string{m.Name(), time.Unix(0, m.Due).UTC().Format(time.RFC3339Nano), d.msgID(m)}
+		if own[0], own[2] = m.Name(), d.msgID(m); m.Due != due {
+			due, own[1] = m.Due, dueText(m)
+		}
 		h[header.ID], h[header.Due], h[header.MsgID] = own[0:1], own[1:2], own[2:3]
 	}
+}
+
+func dueText(m *tracker.Message) string { return time.Unix(0, m.Due).UTC().Format(time.RFC3339Nano) }
+
+// originalHeader is packed. For a message whose body is lost it has what the tracker knows.
+func originalHeader(m *tracker.Message, body *codec.Body) string {
+	if !body.Lost {
+		return body.Header
+	}
+	h := nats.Header{header.ID: {m.Name()}, header.At: {dueText(m)}}
+	if len(m.Tags) > 0 {
+		h.Set(header.Tags, strings.Join(m.Tags, ","))
+	}
+	return header.Pack(h)
 }
 
 // msgID is the same for every attempt, by any instance. The time at which the message was stored

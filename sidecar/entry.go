@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -16,13 +17,27 @@ import (
 // answerAge is how old an entry can be for anyone still to wait for its answer.
 const answerAge = int64(time.Minute)
 
-// entryOf reads a publisher's message. It goes by the log alone: its time, and the settings of the
-// claim in force at that place.
+func (p *partition) applyEntry(ctx context.Context, m *jetstream.Stored) {
+	entry, packed := p.entryOf(m), ""
+	if entry.Content != nil {
+		packed = header.Pack(m.Header)
+		entry.Content.Size = len(packed) + len(m.Data)
+	}
+	effects := p.tracker.Apply(&entry)
+	if effects.Kept {
+		p.shelf.Keep(packed, m.Data)
+	}
+	p.shelf.Note(m.Time, effects)
+	p.publishEffects(ctx, effects)
+}
+
+// entryOf reads a publisher's message. It goes by the log alone: its time, and the state and the
+// settings of the claim in force at that place.
 func (p *partition) entryOf(m *jetstream.Stored) tracker.Entry {
-	now := max(p.tracker.Now(), m.Time)
-	command, refusal := header.Parse(m.Header, len(m.Data) > 0, time.Unix(0, now))
+	stored := p.clock.warp.Shift(m.Time)
+	command, refusal := header.Parse(m.Header, len(m.Data) > 0, time.Unix(0, max(p.tracker.Now(), stored)))
 	entry := tracker.Entry{
-		Seq: m.Seq, Time: m.Time, Subject: m.Target, Ask: command.Ask,
+		Seq: m.Seq, Time: stored, Subject: m.Target, Ask: command.Ask,
 		CancelIDs: command.CancelIDs, CancelTags: command.CancelTags, Hold: int64(command.Hold),
 	}
 	if m.Target == "" {
@@ -36,16 +51,19 @@ func (p *partition) entryOf(m *jetstream.Stored) tracker.Entry {
 		refusal = p.names.CheckAllowed(m.Target, claim.AllowTargets)
 	}
 
+	if !p.tracker.HasRoom(m.Target, command.ID, command.Schedules(), command.Hold > 0) {
+		claim, _, _ := p.tracker.Owner()
+		entry.Hold, refusal = 0, cmp.Or(refusal, problem.New(problem.TooManyPending,
+			"partition %d has reached its --index-limit of %d bytes, and takes no new message or hold; raise that, then retry the dead letter", p.number, claim.IndexLimit))
+	}
+
 	if refusal != nil {
 		entry.Fault = faultOf(refusal)
 	} else if !command.Due.IsZero() {
 		entry.Move, entry.Due, entry.Zoned, entry.Keep = command.Move, command.Due.UnixNano(), command.Zoned, command.Keep
 	}
 	if refusal != nil || command.Schedules() {
-		entry.Content = &tracker.Content{
-			ID: command.ID, Tags: command.Tags, Expires: int64(command.Expires), Mode: uint8(command.Mode),
-			Header: header.Pack(m.Header), Body: m.Data,
-		}
+		entry.Content = &tracker.Content{ID: command.ID, Tags: command.Tags, Expires: int64(command.Expires), Mode: uint8(command.Mode)}
 	}
 	return entry
 }
@@ -65,13 +83,12 @@ func (p *partition) publishEffects(ctx context.Context, effects *tracker.Effects
 			p.service.Answer(&effects.Answers[i])
 		}
 	}
-	if len(effects.Cancels) == 0 || now <= p.recordedBefore {
+	if now <= p.recordedBefore {
 		return
 	}
-	records := make([]cancel.Record, len(effects.Cancels))
-	for i, c := range effects.Cancels {
-		records[i] = cancel.Record{Subject: c.Subject, ID: c.ID, Seq: c.Seq, Result: resultNames[c.Result], By: c.By, Time: time.Unix(0, now).UTC()}
+	for _, c := range effects.Cancels {
+		// One short of now, because the next may have the same log time.
+		p.bucket.Record(ctx, cancel.Position{Partition: p.number, Time: now - 1},
+			cancel.Record{Subject: c.Subject, ID: c.ID, Seq: c.Seq, Result: resultNames[c.Result], By: c.By, Time: time.Unix(0, now).UTC()})
 	}
-	// One short of now, because the next entry may have the same log time.
-	p.bucket.Record(ctx, cancel.Position{Partition: p.number, Time: now - 1}, records)
 }

@@ -1,8 +1,10 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -10,15 +12,16 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (
 	// drainTimeout outlasts a target's silence, and ends before a supervisor's usual 10 s.
-	drainTimeout  = 8 * time.Second
-	leaveTimeout  = time.Second
-	watchInterval = 5 * time.Second
+	drainTimeout          = 8 * time.Second
+	leaveTimeout          = time.Second
+	lastCheckpointTimeout = 3 * time.Second
+	// The log is looked at this often, and more often if it has a limit that it could run into.
+	watchInterval, limitedInterval = 5 * time.Second, 250 * time.Millisecond
 )
 
 // run works until stopping ends, and then drains, or until a part of the session fails.
@@ -36,7 +39,8 @@ func (s *session) run(stopping context.Context) error {
 	group.Go(func() error { return s.bucket.Run(ctx) })
 	group.Go(func() error { return s.members.Run(ctx) })
 	group.Go(func() error { return s.watch(ctx) })
-	group.Go(func() error { return s.log.Follow(ctx, s.assigned, s.router(ctx)) })
+	group.Go(func() error { return s.read(ctx) })
+	group.Go(func() error { return s.cut(ctx) })
 	for _, p := range s.partitions {
 		group.Go(func() error { return p.run(ctx) })
 	}
@@ -59,18 +63,6 @@ func (s *session) run(stopping context.Context) error {
 	return err
 }
 
-func (s *session) router(ctx context.Context) func(int, jetstream.Stored) {
-	return func(number int, m jetstream.Stored) {
-		if p := s.partitions[number]; p != nil {
-			m.Time = s.clock.warp.Shift(m.Time)
-			select {
-			case p.feed <- m:
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
 // drain settles all that was released, so that the next owner has nothing to send again.
 func (s *session) drain(ctx context.Context, served <-chan struct{}) {
 	if ctx.Err() != nil || !s.conn.IsConnected() {
@@ -83,7 +75,7 @@ func (s *session) drain(ctx context.Context, served <-chan struct{}) {
 		p.mail.Put(func() { p.draining = true })
 	}
 	for _, p := range s.partitions {
-		if p.await(ctx, func() bool { return p.owner == nil || p.owner.settled() }) != nil {
+		if p.owning.Load() && p.await(ctx, func() bool { return p.owner == nil || p.owner.settled() }) != nil {
 			s.logger.Warn("stopping with messages unsettled; the next owner sends them again", "partition", p.number)
 		}
 	}
@@ -91,7 +83,29 @@ func (s *session) drain(ctx context.Context, served <-chan struct{}) {
 	case <-served:
 	case <-time.After(leaveTimeout):
 	}
-	s.bucket.Flush(ctx)
+	_ = s.bucket.Flush(ctx) // what is left, the next instance writes
+	s.checkpointAll(ctx)
+}
+
+// checkpointAll leaves the next start little of the log to read.
+func (s *session) checkpointAll(ctx context.Context) {
+	ctx, stop := context.WithTimeout(ctx, lastCheckpointTimeout)
+	defer stop()
+	var all sync.WaitGroup
+	for _, p := range s.partitions {
+		if !p.owning.Load() {
+			continue
+		}
+		var upTo uint64
+		all.Go(func() {
+			_ = p.await(ctx, func() bool {
+				position, _ := p.shelf.Position()
+				upTo, p.keeper.owed = cmp.Or(upTo, p.tracker.Applied()), true
+				return position >= upTo || p.owner == nil
+			})
+		})
+	}
+	all.Wait()
 }
 
 func (s *session) leave(stopping context.Context) {
@@ -108,7 +122,7 @@ func (s *session) leave(stopping context.Context) {
 // watch keeps the clock set while nothing is due, and notices a closed connection or an edit that
 // makes the log unsafe. It goes on after such an edit: stopping would only give it time to do harm.
 func (s *session) watch(ctx context.Context) error {
-	ticker := time.NewTicker(watchInterval)
+	ticker := time.NewTicker(limitedInterval)
 	defer ticker.Stop()
 	closed := s.conn.StatusChanged(nats.CLOSED)
 	defer s.conn.RemoveStatusListener(closed)
@@ -127,24 +141,32 @@ func (s *session) watch(ctx context.Context) error {
 		case <-s.sender.Closed():
 			return errors.New("the server closed the connection for deliveries")
 		case <-ticker.C:
-			s.checkLog(ctx)
+			ticker.Reset(s.checkLog(ctx))
 		}
 	}
 	return nats.ErrConnectionClosed
 }
 
-func (s *session) checkLog(ctx context.Context) {
+// checkLog returns how soon to look again.
+func (s *session) checkLog(ctx context.Context) time.Duration {
 	ctx, stop := context.WithTimeout(ctx, time.Second)
 	defer stop()
-	err := s.log.Check(ctx)
+	usage, err := s.log.Usage(ctx)
 	if err == nil {
 		s.unsafe.Store(nil)
+		if s.logEnd.Store(usage.Last); s.tight.Swap(usage.Tight) != usage.Tight {
+			s.wakeAll()
+		}
 	} else if errors.Is(err, provision.ErrUnusable) {
 		finding := err.Error()
 		if before := s.unsafe.Swap(&finding); before == nil || *before != finding {
 			s.logger.Error("the log was edited into an unsafe shape", "error", err)
 		}
 	}
+	if usage.Limited {
+		return limitedInterval
+	}
+	return min(watchInterval, s.config.interval())
 }
 
 // quiesce waits until every message that is due has been tried and settled.
@@ -159,10 +181,10 @@ func (s *session) quiesce(ctx context.Context) (nextDue int64, err error) {
 			if p.tracker.Applied() < last || p.owner == nil || !p.owner.idle() {
 				return false
 			}
-			nextDue = min(nextDue, p.tracker.NextTurn(func(lane string) bool {
+			nextDue = min(nextDue, p.tracker.NextTurn(tracker.Pick{Busy: func(lane string) bool {
 				_, refusing := p.tracker.Refusal(lane)
 				return refusing
-			}))
+			}}))
 			return true
 		}); err != nil {
 			return 0, err

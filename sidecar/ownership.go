@@ -5,19 +5,26 @@ import (
 	"fmt"
 
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// historyLimit is how many endings a deployment remembers, shared evenly among its partitions.
-const historyLimit = 2_000_000
+// historyLimit is the weight of the endings that a deployment remembers, shared evenly among its partitions.
+const historyLimit = 96 << 20
+
+// vacant reports whether no other live instance owns the partition, as far as the log is read.
+func (p *partition) vacant() bool {
+	claim, epoch, since := p.tracker.Owner()
+	return epoch == 0 || claim.Owner == p.id || p.members.Gone(claim.Owner, since)
+}
 
 // tryClaim claims the partition once the log is read and its owner is gone.
 func (p *partition) tryClaim() {
 	if p.draining || p.offered != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() {
 		return
 	}
-	claim, epoch, since := p.tracker.Owner()
-	if epoch > 0 && claim.Owner != p.id && !p.members.Gone(claim.Owner, since) {
+	claim, epoch, _ := p.tracker.Owner()
+	if !p.vacant() {
 		if before := p.standby.Swap(&claim.Owner); before == nil && p.number == p.assigned[0] {
 			p.logger.Info("standing by until the instance that holds the partitions stops or its lease runs out", "holder", claim.Owner)
 		}
@@ -25,7 +32,7 @@ func (p *partition) tryClaim() {
 	}
 	p.claimed = epoch + 1
 	p.append(&tracker.Record{Epoch: p.claimed, Claim: &tracker.Claim{Owner: p.id, Settings: tracker.Settings{
-		History: int64(p.config.History), HistoryLimit: historyLimit / p.log.Partitions(),
+		History: int64(p.config.History), HistoryLimit: historyLimit / int64(p.log.Partitions()), IndexLimit: p.config.IndexLimit,
 		RetryFor: int64(p.config.RetryFor), AllowTargets: p.config.AllowTargets,
 	}}})
 }
@@ -60,7 +67,10 @@ func (p *partition) insist(ctx context.Context) (wake int64) {
 	trouble := func(cause error) {
 		p.mail.Put(func() {
 			text := fmt.Sprintf("stream %s takes no record, so nothing leaves: %v", p.names.LogStream(), cause)
-			if p.offered == o && p.trouble.Swap(&text) == nil {
+			if p.offered != o {
+				return
+			}
+			if p.refused = jetstream.IsFull(cause); p.trouble.Swap(&text) == nil {
 				p.warn("cannot write to the log, so nothing leaves; trying again", "partition", p.number, "error", cause)
 			}
 		})
@@ -79,7 +89,7 @@ func (p *partition) onRecord(ctx context.Context, record *tracker.Record, releas
 		p.offered.stop()
 		p.trouble.Store(nil)
 	}
-	p.offered = nil
+	p.offered, p.refused = nil, false
 	claim, epoch, _ := p.tracker.Owner()
 	switch {
 	case p.owner != nil && p.owner.epoch == epoch:

@@ -3,12 +3,13 @@ package sidecar
 import (
 	"context"
 	"errors"
-	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -16,25 +17,25 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// feedDepth is how many messages of the log may wait for a partition, and how many it applies
-// before it looks at what is due.
-const feedDepth = 512
-
-// partition is the goroutine that owns one tracker. It follows the log from its start, claims the
-// partition when that is free, and then dispatches. Other goroutines reach it only by its mail.
+// partition is the goroutine that owns one tracker. It loads a checkpoint and follows the log,
+// claims the partition when that is free, and then dispatches. Other goroutines reach it only by its mail.
 type partition struct {
 	*session
 	number int
 	feed   chan jetstream.Stored
+	loaded chan logPlace
 	mail   *wait.Mailbox[func()]
-	// helpers are its appends and preparations.
+	// helpers are its appends, fetches, preparations and chores.
 	helpers sync.WaitGroup
 
 	owning  atomic.Bool
 	standby atomic.Pointer[string] // whose lease it waits for
 	trouble atomic.Pointer[string] // why its record is not being stored
+	stuck   atomic.Pointer[string] // why its checkpoint is not
 
 	tracker *tracker.Tracker
+	shelf   *archive.Shelf
+	keeper  keeper
 	// caughtUpAt is where the log ended at the start.
 	caughtUpAt uint64
 	// recordedBefore is the log time before which the cancels are in the bucket already.
@@ -42,14 +43,16 @@ type partition struct {
 	offered        *offer
 	claimed        uint64 // the epoch of the last claim offered
 	owner          *dispatcher
-	draining       bool
-	waiters        []func() bool
-	failure        error
+	// refused is set while the log has no room for the record in flight.
+	refused            bool
+	draining, scanning bool
+	waiters            []func() bool
+	failure            error
 }
 
 func (s *session) openPartition(ctx context.Context, number int) (p *partition, err error) {
 	p = &partition{
-		session: s, number: number, tracker: tracker.New(),
+		session: s, number: number, loaded: make(chan logPlace, 1),
 		feed: make(chan jetstream.Stored, feedDepth), mail: wait.NewMailbox[func()](),
 	}
 	if p.caughtUpAt, err = s.log.Last(ctx, number, ""); err != nil {
@@ -63,19 +66,26 @@ func (p *partition) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer p.helpers.Wait()
 	defer stop()
+	if err := p.load(ctx); err != nil {
+		return err
+	}
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 
 	for p.failure == nil {
+		feed := p.feed
+		if p.shelf.Overfull() {
+			feed = nil
+		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case m := <-p.feed:
+		case m := <-feed:
 			p.apply(ctx, &m)
 		case <-p.mail.Ready:
 		case <-alarm.C:
 		}
-		for range len(p.feed) {
+		for waiting := len(p.feed); waiting > 0 && !p.shelf.Overfull(); waiting-- {
 			m := <-p.feed
 			p.apply(ctx, &m)
 		}
@@ -86,28 +96,34 @@ func (p *partition) run(ctx context.Context) error {
 			break
 		}
 		p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })
-		wake := int64(tracker.Never)
+		wake := p.keep(ctx)
 		if p.owner == nil {
 			p.tryClaim()
 		} else {
-			wake = p.owner.step()
+			wake = min(wake, p.owner.step())
 		}
 		if wake = min(wake, p.insist(ctx)); wake == tracker.Never {
 			alarm.Stop()
 		} else {
 			alarm.Reset(time.Duration(wake - p.clock.now()))
 		}
+		if p.scanning {
+			p.scanning = false
+			runtime.Gosched()
+		}
 	}
 	return p.failure
 }
 
 func (p *partition) apply(ctx context.Context, m *jetstream.Stored) {
+	if weight := feedWeight(m); weight > 0 {
+		p.feeding.Release(weight)
+	}
 	if p.failure != nil {
 		return
 	}
 	if !m.Record {
-		entry := p.entryOf(m)
-		p.publishEffects(ctx, p.tracker.Apply(&entry))
+		p.applyEntry(ctx, m)
 		return
 	}
 	record, err := codec.DecodeRecord(m.Data)
@@ -120,7 +136,8 @@ func (p *partition) apply(ctx context.Context, m *jetstream.Stored) {
 		p.failure = provision.Unusable("the record at sequence %d of stream %s %w", m.Seq, p.names.LogStream(), err)
 		return
 	}
-	effects := p.tracker.ApplyRecord(m.Seq, m.Time, record)
+	effects := p.tracker.ApplyRecord(m.Seq, p.clock.warp.Shift(m.Time), record)
+	p.shelf.Note(m.Time, effects)
 	p.onRecord(ctx, record, effects.Released)
 	p.publishEffects(ctx, effects)
 }
@@ -156,45 +173,32 @@ func (p *partition) await(ctx context.Context, done func() bool) error {
 
 // Inspect implements service.Partition. It lets the settles in hand reach the log first, so that
 // whoever has received a message is not told that it is still leaving.
-func (p *partition) Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker)) error {
+func (p *partition) Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error {
 	var recorded func() bool
-	return p.await(ctx, func() bool {
+	var done bool
+	if err := p.await(ctx, func() bool {
 		if recorded == nil && p.owner != nil {
 			recorded = p.owner.settleNow()
 		}
-		if p.tracker.Applied() < after || recorded != nil && !recorded() && p.trouble.Load() == nil {
+		if p.tracker.Applied() < after || recorded != nil && !recorded() && p.trouble.Load() == nil && !p.shelf.Overfull() {
 			return false
 		}
-		look(p.tracker)
+		done = look(p.tracker)
 		return true
-	})
-}
-
-// Problem implements service.Partition.
-func (p *partition) Problem() string {
-	for _, problem := range []*string{p.trouble.Load(), p.unsafe.Load()} {
-		if problem != nil {
-			return *problem
+	}); err != nil || done {
+		return err
+	}
+	// One long look at a time. With every core busy, Go is slow to notice what the network has brought.
+	if err := p.looking.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.looking.Release(1)
+	return p.await(ctx, func() bool {
+		if look(p.tracker) {
+			return true
 		}
-	}
-	return ""
-}
-
-func (p *partition) notReady() string {
-	switch trouble, holder := p.trouble.Load(), p.standby.Load(); {
-	case trouble != nil:
-		return *trouble
-	case p.owning.Load():
-		return ""
-	case holder != nil:
-		return fmt.Sprintf("standing by: instance %s holds partition %d", *holder, p.number)
-	}
-	return fmt.Sprintf("partition %d is reading the log", p.number)
-}
-
-// warn logs what can happen once for each message, at a bounded rate.
-func (s *session) warn(msg string, attrs ...any) {
-	if s.warnings.Allow() {
-		s.logger.Warn(msg, attrs...)
-	}
+		p.mail.Ready.Raise()
+		p.scanning = true
+		return false
+	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -43,6 +44,9 @@ func (d *dispatcher) prepare(r *run) {
 			r.planAll(plan{verdict: tracker.Kill, fault: faultOf(refusal)})
 			break
 		}
+		if r.killLost() {
+			break
+		}
 		route, known := d.routes.Cached(r.Lane)
 		known = known || !slices.ContainsFunc(r.Messages, func(m tracker.Message) bool { return header.Mode(m.Mode) == header.Auto })
 		if r.planRoutes(route, nil); !known || !r.chain.Empty() {
@@ -67,6 +71,25 @@ func (d *dispatcher) prepareAside(r *run, routed bool) {
 			d.mail.Put(func() { d.preparing, d.prepared = d.preparing-1, append(d.prepared, r) })
 		}
 	})
+}
+
+// killLost shortens the run to messages that all have their bodies, or that all have lost them. It
+// reports the second.
+func (r *run) killLost() bool {
+	lost := r.bodies[0].Lost
+	if end := slices.IndexFunc(r.bodies, func(b codec.Body) bool { return b.Lost != lost }); end > 0 {
+		r.shorten(end)
+	}
+	for i := 0; lost && i < len(r.plans); i++ {
+		r.plans[i] = plan{verdict: tracker.Kill, fault: &tracker.Fault{
+			Code: problem.PageLost, Text: "its headers and body were on " + r.bodies[i].Header + ", which is missing or corrupt; publish it again",
+		}}
+	}
+	return lost
+}
+
+func (r *run) shorten(count int) {
+	r.Messages, r.bodies, r.plans = r.Messages[:count], r.bodies[:count], r.plans[:count]
 }
 
 func (r *run) planAll(p plan) {
@@ -96,16 +119,16 @@ func (d *dispatcher) process(r *run) {
 	started := time.Now()
 	for i := range r.Messages {
 		if i > 0 && time.Since(started) > processBudget {
-			r.Messages, r.plans = r.Messages[:i], r.plans[:i]
+			r.shorten(i)
 			return
 		}
 		m, p := &r.Messages[i], &r.plans[i]
 		// Copies, because a retry and a dead letter need the original.
 		p.processed = &swap.Message{
 			Subject: m.Subject, ID: m.Name(), Tags: slices.Clone(m.Tags), Due: time.Unix(0, m.Due).UTC(),
-			Header: nats.Header{}, Body: bytes.Clone(m.Body),
+			Header: nats.Header{}, Body: bytes.Clone(r.bodies[i].Data),
 		}
-		addUserHeaders(p.processed.Header, m.Header)
+		addUserHeaders(p.processed.Header, r.bodies[i].Header)
 		if keep, err := r.chain.Run(d.ctx, p.processed, m.MaybeSent); err != nil {
 			p.verdict = tracker.Kill
 			p.fault = &tracker.Fault{Code: problem.ProcessorFailed, Text: problem.Clip(err.Error(), 400) + "; fix the processor, then retry the dead letter"}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -12,7 +13,7 @@ import (
 const (
 	batchMessages = 512
 	batchBytes    = 1 << 20
-	// maxPreparing bounds the lanes that wait for a processor or a lookup.
+	// maxPreparing bounds the lanes that wait for a page, a processor or a lookup.
 	maxPreparing = 1024
 	// What one record may hold. itemBytes is the most that an item takes, but for its fault.
 	maxRecordReleases = 2 * batchMessages
@@ -30,8 +31,13 @@ type dispatcher struct {
 	*partition
 	epoch uint64
 	// ctx ends with the epoch.
-	ctx     context.Context
-	abandon context.CancelFunc
+	ctx  context.Context
+	stop context.CancelFunc
+
+	// unfetched are the lanes that wait for a page. taken counts the messages since the last prefetch.
+	unfetched  map[string]bool
+	taken      int
+	prefetchAt int64
 
 	busy      map[string]bool
 	preparing int
@@ -41,7 +47,10 @@ type dispatcher struct {
 	written   *written
 	// notBefore holds off the next round while the log's clock is behind the bucket's.
 	notBefore int64
+	// wantsMark asks for a record, even an empty one.
+	wantsMark bool
 
+	share
 	outbox
 }
 
@@ -49,8 +58,11 @@ type dispatcher struct {
 type run struct {
 	tracker.Run
 	chain   *swap.Chain
+	bodies  []codec.Body
 	plans   []plan
 	barrier int64
+	ticket  *ticket
+	weight  int
 }
 
 // written is what the record in flight holds.
@@ -60,9 +72,16 @@ type written struct {
 }
 
 func newDispatcher(ctx context.Context, p *partition, epoch uint64) *dispatcher {
-	d := &dispatcher{partition: p, epoch: epoch, busy: map[string]bool{}, outbox: newOutbox()}
-	d.ctx, d.abandon = context.WithCancel(ctx)
+	d := &dispatcher{partition: p, epoch: epoch, unfetched: map[string]bool{}, busy: map[string]bool{}, outbox: newOutbox()}
+	d.ctx, d.stop = context.WithCancel(ctx)
 	return d
+}
+
+// abandon ends the epoch at once.
+func (d *dispatcher) abandon() {
+	d.stop()
+	d.returnGrant()
+	d.expireTickets(time.Now())
 }
 
 // step moves every run as far as it can go, and returns when to be called again at the latest.
@@ -72,56 +91,41 @@ func (d *dispatcher) step() (wake int64) {
 	wake = min(wake, d.writeRecord())
 	// Last, so that the next round is under way while this one is published.
 	d.sendReleased()
-	return wake
+	if left, waiting := d.expireTickets(time.Now().Add(-stallTime)); waiting {
+		wake = min(wake, d.clock.now()+int64(left))
+	}
+	return min(wake, d.prefetch())
 }
 
 func (d *dispatcher) take() (wake int64) {
-	if d.draining || d.atBarrier || len(d.cleared) > 0 || d.preparing >= maxPreparing {
+	if d.atBarrier || len(d.cleared) > 0 {
+		return tracker.Never
+	}
+	defer d.returnGrant()
+	if d.draining || d.flying >= hardWindow || d.preparing+len(d.unfetched) >= maxPreparing || d.shelf.Behind() {
 		return tracker.Never
 	}
 	now, started := d.clock.now(), time.Now()
-	if full, until := d.windowFull(started); full {
-		return now + int64(until)
-	}
-	isBusy := func(lane string) bool { return d.busy[lane] || d.heldUp(lane, started) }
-	if next := max(d.tracker.NextTurn(isBusy), d.notBefore); next > now {
+	pick := tracker.Pick{Busy: func(lane string) bool { return d.busy[lane] || d.unfetched[lane] || d.heldUp(lane, started) }}
+	if next := max(d.tracker.NextTurn(pick), d.notBefore); next > now {
 		return next
 	}
-	chain := d.config.Processors.Chain()
-	for _, due := range d.tracker.Due(now, batchMessages, batchBytes, isBusy) {
-		d.busy[due.Lane] = true
-		d.prepare(&run{Run: due, chain: chain})
+	var limit int
+	if limit, pick.Fresh = d.room(); limit <= 0 {
+		return tracker.Never
 	}
-	if len(d.prepared) > 0 {
-		return tracker.Never // the barrier's return calls again
-	}
-	return now
-}
-
-func (d *dispatcher) passBarrier() {
-	if d.draining || d.atBarrier || len(d.prepared) == 0 {
-		return
-	}
-	runs := d.prepared
-	d.prepared, d.atBarrier = nil, true
-	d.bucket.Barrier(func(brokerTime int64) {
-		d.mail.Put(func() {
-			for _, r := range runs {
-				r.barrier = d.clock.warp.Shift(brokerTime)
-				d.checkBlocks(r)
-			}
-			d.cleared, d.atBarrier = append(d.cleared, runs...), false
-		})
-	})
-}
-
-func (d *dispatcher) checkBlocks(r *run) {
-	for i := range r.Messages {
-		// What may have been sent is past stopping.
-		if m := &r.Messages[i]; m.State == tracker.Pending && !m.MaybeSent && d.bucket.Blocked(m.Subject, m.ID, m.Seq, m.Tags) {
-			r.plans[i] = plan{verdict: tracker.Block}
+	t, chain := &ticket{taken: started, express: pick.Fresh}, d.config.Processors.Chain()
+	for _, due := range d.tracker.Due(now, limit, batchBytes*limit/batchMessages, pick) {
+		if bodies := d.withBodies(&due); len(bodies) > 0 {
+			r := &run{Run: due, bodies: bodies, chain: chain, ticket: t, weight: weigh(due.Messages)}
+			d.busy[due.Lane], t.weight = true, t.weight+r.weight
+			d.prepare(r)
 		}
 	}
+	if d.issue(t); len(d.prepared) > 0 {
+		return tracker.Never // the barrier's return calls again
+	}
+	return d.tracker.NextTurn(pick)
 }
 
 // writeRecord puts the settles and releases that are waiting into one record, as far as they fit.
@@ -130,7 +134,7 @@ func (d *dispatcher) writeRecord() (wake int64) {
 	if d.written != nil {
 		return tracker.Never
 	}
-	if len(d.cleared) == 0 && !d.tracker.WantsRecord() {
+	if len(d.cleared) == 0 && !d.tracker.WantsRecord() && !d.wantsMark {
 		if len(d.unsettled) == 0 {
 			return tracker.Never
 		}
@@ -162,7 +166,7 @@ func (d *dispatcher) writeRecord() (wake int64) {
 			}
 		}
 	}
-	if len(record.Resolves)+len(record.Settles)+len(runs) > 0 {
+	if len(record.Resolves)+len(record.Settles)+len(runs) > 0 || d.wantsMark {
 		d.written = &written{runs: runs, settles: len(record.Settles)}
 		d.append(record)
 	}
@@ -189,17 +193,17 @@ func (d *dispatcher) onRecord(ours bool, released []tracker.Message) {
 	if w == nil {
 		return
 	}
-	d.written = nil
+	d.written, d.wantsMark = nil, false
 	if ours {
 		d.markSettled(w.settles)
 	}
-	d.queueReleased(w.runs, released)
 	for _, r := range w.runs {
 		delete(d.busy, r.Lane)
 		if early := r.Messages[0].Due - d.tracker.Now(); early > 0 {
 			d.notBefore = d.clock.now() + min(early, int64(time.Second))
 		}
 	}
+	d.queueReleased(w.runs, released)
 }
 
 // settled reports whether nothing is released, or about to be, and not settled. Asking hurries it.
@@ -209,5 +213,5 @@ func (d *dispatcher) settled() bool {
 }
 
 func (d *dispatcher) idle() bool {
-	return d.settled() && len(d.busy) == 0 && d.tracker.NextTurn(func(string) bool { return false }) > d.clock.now()
+	return d.settled() && len(d.busy) == 0 && d.tracker.NextTurn(tracker.Pick{}) > d.clock.now()
 }

@@ -9,48 +9,19 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// Windows are in weight: a message weighs one, and one more for each 4 KiB.
-const (
-	weightBytes = 4 << 10
-	// A partition may always have minWindow in the air, and more while the instance has room.
-	minWindow      = 256
-	maxWindow      = 2048
-	instanceWindow = 4096
-	// What is unanswered after stallTime stops counting toward those, so that a silent target does
-	// not hold up the others. hardWindow keeps all of it below what a stream will queue.
-	stallTime  = 250 * time.Millisecond
-	hardWindow = 4096
-)
-
 // settleLinger is how long a success waits to be settled with the next release. That saves one
 // write in three at a steady rate. A crash in that time sends the message again.
 const settleLinger = 50 * time.Millisecond
 
 // outbox holds messages from their release until their settle is in the log.
 type outbox struct {
-	departing []*flight
+	departing []*run
 	flying    int
-	waves     []*wave
 	lanes     map[string]*laneState
 	unsettled []settle
 	// settleBy is when the unsettled go in a record of their own. recorded counts those before them.
 	settleBy int64
 	recorded int
-}
-
-// flight is the messages of one run that were released.
-type flight struct {
-	lane     string
-	messages []tracker.Message
-	plans    []plan
-	weight   int
-	wave     *wave
-}
-
-// wave is the flights of one record.
-type wave struct {
-	sent   time.Time
-	weight int
 }
 
 type laneState struct {
@@ -67,14 +38,11 @@ type settle struct {
 
 func newOutbox() outbox { return outbox{lanes: map[string]*laneState{}} }
 
-// windowFull also says how soon time alone may open the window.
-func (d *dispatcher) windowFull(now time.Time) (full bool, recheck time.Duration) {
-	d.waves = slices.DeleteFunc(d.waves, func(w *wave) bool { return w.weight == 0 || now.Sub(w.sent) > stallTime })
-	recent := 0
-	for _, w := range d.waves {
-		recent += w.weight
+func weigh(messages []tracker.Message) (weight int) {
+	for i := range messages {
+		weight += 1 + messages[i].Size/weightBytes
 	}
-	return d.flying >= hardWindow || recent >= maxWindow || recent >= minWindow && d.inFlight.Load() >= instanceWindow, stallTime
+	return weight
 }
 
 // heldUp reports whether a lane's target has just failed, or has gone quiet.
@@ -85,9 +53,8 @@ func (d *dispatcher) heldUp(lane string, now time.Time) bool {
 
 // queueReleased pairs each released message with its plan. They come in the order of the runs.
 func (d *dispatcher) queueReleased(runs []*run, released []tracker.Message) {
-	w := &wave{sent: time.Now()}
 	for _, r := range runs {
-		f := &flight{lane: r.Lane, messages: r.Messages[:0], plans: r.plans[:0], wave: w}
+		count := 0
 		for i, p := range r.plans {
 			if len(released) == 0 || released[0].Seq != r.Messages[i].Seq {
 				continue
@@ -99,49 +66,47 @@ func (d *dispatcher) queueReleased(runs []*run, released []tracker.Message) {
 				d.noteOutcome(r.Lane, tracker.Settle{Seq: m.Seq, Outcome: tracker.Refused, Fault: p.unrouted})
 				continue
 			}
-			f.messages, f.plans = append(f.messages, m), append(f.plans, p)
-			f.weight += 1 + (len(m.Header)+len(m.Body))/weightBytes
+			r.Messages[count], r.bodies[count], r.plans[count] = m, r.bodies[i], p
+			count++
 		}
-		if len(f.messages) > 0 {
-			d.lane(f.lane).flights++
-			d.departing, w.weight = append(d.departing, f), w.weight+f.weight
+		if r.shorten(count); count == 0 {
+			d.redeem(r)
+			continue
 		}
-	}
-	if w.weight > 0 {
-		d.waves, d.flying = append(d.waves, w), d.flying+w.weight
+		d.lane(r.Lane).flights++
+		d.departing, d.flying = append(d.departing, r), d.flying+weigh(r.Messages)
 	}
 }
 
 func (d *dispatcher) sendReleased() {
-	for _, f := range d.departing {
-		parcels := make([]jetstream.Parcel, len(f.messages))
+	for _, r := range d.departing {
+		parcels := make([]jetstream.Parcel, len(r.Messages))
 		for i := range parcels {
-			parcels[i] = jetstream.Parcel{Seq: f.messages[i].Seq, Route: f.plans[i].route}
+			parcels[i] = jetstream.Parcel{Seq: r.Messages[i].Seq, Route: r.plans[i].route}
 		}
-		d.inFlight.Add(int64(f.weight))
-		d.sender.Send(f.lane, parcels, d.filler(f), func(settles []tracker.Settle) {
-			d.inFlight.Add(-int64(f.weight))
-			d.mail.Put(func() { d.onLanded(f, settles) })
+		d.sender.Send(r.Lane, parcels, d.filler(r), func(settles []tracker.Settle) {
+			d.mail.Put(func() { d.onLanded(r, settles) })
 		})
 	}
 	d.departing = nil
 }
 
-func (d *dispatcher) onLanded(f *flight, settles []tracker.Settle) {
-	d.flying, f.wave.weight = d.flying-f.weight, f.wave.weight-f.weight
-	l := d.lane(f.lane)
+func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
+	d.flying -= weigh(r.Messages)
+	d.redeem(r)
+	l := d.lane(r.Lane)
 	l.flights, l.heard = l.flights-1, time.Now()
 	for i, s := range settles {
-		switch m := &f.messages[i]; {
+		switch m := &r.Messages[i]; {
 		case s.Outcome != tracker.Accepted && l.failures == 0:
 			// The stream may be gone, or one may have come.
-			d.routes.Forget(f.lane, f.plans[i].route)
+			d.routes.Forget(r.Lane, r.plans[i].route)
 		case s.Outcome == tracker.Accepted && m.State == tracker.Dead:
 			d.warn("dead-lettered", "subject", m.Subject, "id", m.Name(), "code", m.Fault.Code, "error", m.Fault.Text)
 		}
-		d.noteOutcome(f.lane, s)
+		d.noteOutcome(r.Lane, s)
 	}
-	if d.tidyLane(f.lane); d.tracker.Throttled(f.lane) {
+	if d.tidyLane(r.Lane); d.tracker.Throttled(r.Lane) {
 		d.settleBy = 0
 	}
 }

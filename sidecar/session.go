@@ -9,14 +9,17 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/assign"
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/version"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
@@ -36,11 +39,17 @@ type session struct {
 	assigned   []int
 	partitions map[int]*partition
 
-	owned atomic.Int64
-	// inFlight is the weight of what all partitions have published and not heard back about.
-	inFlight atomic.Int64
+	owned  atomic.Int64
+	window window
 	// unsafe is what the latest look at the log's settings found.
 	unsafe atomic.Pointer[string]
+	// logEnd is the log's last sequence as of that look, and tight whether it was near a limit.
+	logEnd atomic.Uint64
+	tight  atomic.Bool
+
+	pageBudget                *archive.Budget
+	feeding, writing, looking *semaphore.Weighted
+	cutWanted                 wait.Signal
 	// warnings keeps a flood of refusals or dead letters out of the log output.
 	warnings *rate.Limiter
 }
@@ -67,7 +76,11 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 		return nil, err
 	}
 	config := &in.config
-	s = &session{instance: in, routes: jetstream.NewRoutes(in.js), partitions: map[int]*partition{}, warnings: rate.NewLimiter(1, 20)}
+	s = &session{
+		instance: in, routes: jetstream.NewRoutes(in.js), partitions: map[int]*partition{}, warnings: rate.NewLimiter(1, 20),
+		feeding: semaphore.NewWeighted(feedBytes), writing: semaphore.NewWeighted(maxWriting), looking: semaphore.NewWeighted(1),
+		cutWanted: wait.NewSignal(),
+	}
 
 	layout := jetstream.Layout{Names: in.names, Subjects: config.Subjects, Partitions: config.Partitions, Replicas: config.Replicas}
 	if s.log, err = jetstream.Open(ctx, in.js, layout, in.logger); err != nil {
@@ -75,6 +88,9 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	}
 	if config.InstanceCount > s.log.Partitions() {
 		return nil, provision.Unusable("instance-count is %d, but there are only %d partitions to share; use at most that", config.InstanceCount, s.log.Partitions())
+	}
+	if err := archive.Begin(ctx, s.log); err != nil {
+		return nil, err
 	}
 	if s.bucket, err = cancel.Open(ctx, in.js, cancel.Config{
 		Bucket: in.names.CancelBucket(), Replicas: config.Replicas, Index: config.InstanceIndex,
@@ -89,6 +105,7 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	}
 
 	s.assigned = assign.Modulo(s.log.Partitions(), config.InstanceCount, config.InstanceIndex)
+	s.pageBudget = archive.NewBudget(len(s.assigned))
 	served := map[int]service.Partition{}
 	for _, number := range s.assigned {
 		if s.partitions[number], err = s.openPartition(ctx, number); err != nil {
@@ -119,9 +136,13 @@ func (in *instance) member() assign.Member {
 // setClock sets the alarms again if the broker's clock is ahead of where it was thought to be.
 func (s *session) setClock(sent time.Time, brokerTime int64) {
 	if s.clock.observe(sent, brokerTime) > time.Millisecond {
-		for _, p := range s.partitions {
-			p.mail.Ready.Raise()
-		}
+		s.wakeAll()
+	}
+}
+
+func (s *session) wakeAll() {
+	for _, p := range s.partitions {
+		p.mail.Ready.Raise()
 	}
 }
 

@@ -1,8 +1,9 @@
 // Package sidecar runs delayer inside a Go program: [Run] is all of "delayer serve" but its flags.
 //
 // It joins the other packages, and is the only one that knows the order of a message's way:
-// read (partition.go), decide (entry.go), process (prepare.go), check and release (round.go),
-// publish (send.go). It keeps no state that the log cannot give back.
+// read (reading.go, partition.go), decide (entry.go), keep (checkpoint.go), fetch (bodies.go),
+// process (prepare.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
+// that JetStream cannot give back.
 package sidecar
 
 import (
@@ -37,6 +38,7 @@ type instance struct {
 
 	session   atomic.Pointer[session]
 	readyOnce sync.Once
+	damage    damage
 }
 
 // Run creates what is missing on the server, and delivers messages until the context ends. Then it

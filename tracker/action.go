@@ -1,5 +1,6 @@
 package tracker
 
+// actionKind's numbers are stored.
 type actionKind uint8
 
 const (
@@ -14,9 +15,8 @@ type action struct {
 	kind     actionKind
 	question *question
 	// For a move:
-	entry uint64
-	due   int64
-	zoned bool
+	due      int64
+	unpinned uint64
 }
 
 // actOn acts on the message that an ID names, or answers from the history.
@@ -42,21 +42,23 @@ func (t *Tracker) act(it *item, a action) {
 		t.conclude(a, &m, a.resultAfter(&m))
 		return
 	case it.out:
-		a.question.openPart()
-		it.deferred, t.deferred = append(it.deferred, a), t.deferred+1
+		t.postpone(it, a)
 		return
 	case a.kind == move:
 		t.queue.move(it, a.due)
-		delete(t.unpinned, it.Seq)
-		if a.zoned {
-			t.unpinned[it.Seq] = Resolve{Seq: it.Seq, Entry: a.entry, Due: a.due}
-		}
+		it.Unpinned = a.unpinned
+		t.save(it)
 	case a.kind == replace:
 		t.end(it, Replaced)
 	default:
 		t.end(it, Cancelled)
 	}
 	t.conclude(a, &it.Message, Done)
+}
+
+func (t *Tracker) postpone(it *item, a action) {
+	a.question.openPart()
+	it.deferred, t.deferred = append(it.deferred, a), t.deferred+1
 }
 
 // actDeferred runs what waited while the item was out, in log order.

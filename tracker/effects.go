@@ -6,12 +6,23 @@ type Effects struct {
 	Released []Message
 	Answers  []Answer
 	Cancels  []Cancel
+
+	// For whoever keeps the bodies and the checkpoints: whether the entry became a row, the rows
+	// that changed, and then those that went.
+	Kept    bool
+	Changed []uint64
+	Gone    []Gone
+}
+
+// Gone is a message that has nowhere left to go.
+type Gone struct {
+	Seq  uint64
+	Size int
 }
 
 func (e *Effects) reset() {
-	clear(e.Released)
-	clear(e.Answers)
-	e.Released, e.Answers, e.Cancels = e.Released[:0], e.Answers[:0], e.Cancels[:0]
+	e.Released, e.Answers, e.Cancels = emptied(e.Released), emptied(e.Answers), emptied(e.Cancels)
+	e.Kept, e.Changed, e.Gone = false, emptied(e.Changed), emptied(e.Gone)
 }
 
 // Result is what came of a cancel or a move.
@@ -31,6 +42,8 @@ type Answer struct {
 	Done, TooLate int
 	// Message is the one scheduled, or the last one met. Its State is zero if there was none.
 	Message Message
+	// Refusal is why the entry itself is a dead letter, if it is.
+	Refusal *Fault
 }
 
 // Cancel is the final result of a cancel for one message or ID.

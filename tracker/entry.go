@@ -25,6 +25,13 @@ type Entry struct {
 	Ask string
 }
 
+func (e *Entry) unpinned() uint64 {
+	if e.Zoned {
+		return e.Seq
+	}
+	return 0
+}
+
 // Apply applies an entry. The effects are valid until the next entry or record.
 func (t *Tracker) Apply(e *Entry) *Effects {
 	t.begin(e.Seq, e.Time)
@@ -33,21 +40,21 @@ func (t *Tracker) Apply(e *Entry) *Effects {
 		t.actOn(e.Subject, id, action{kind: cancelByID, question: q})
 	}
 	for _, tag := range e.CancelTags {
-		for _, it := range t.withTag(e.Subject, tag) {
-			t.act(it, action{kind: cancelByTag, question: q})
+		for _, seq := range t.withTag(e.Subject, tag) {
+			t.act(t.item(seq), action{kind: cancelByTag, question: q})
 		}
 	}
 	switch {
 	case e.Content != nil:
-		it := &item{Message: Message{
+		it := &item{Row: Row{Unpinned: e.unpinned(), Message: Message{
 			Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Stored: e.Time, Due: e.Due, State: Pending, Fault: e.Fault,
-		}}
+		}}}
 		t.schedule(it, e)
 		if q != nil {
-			q.Message = it.Message
+			q.Message, q.Refusal = it.Message, e.Fault
 		}
 	case e.Move != "":
-		t.actOn(e.Subject, e.Move, action{kind: move, question: q, entry: e.Seq, due: e.Due, zoned: e.Zoned})
+		t.actOn(e.Subject, e.Move, action{kind: move, question: q, due: e.Due, unpinned: e.unpinned()})
 	}
 	// Last, because a hold is for later messages and not for this one.
 	if e.Hold > 0 {
@@ -60,26 +67,27 @@ func (t *Tracker) Apply(e *Entry) *Effects {
 func (t *Tracker) schedule(it *item, e *Entry) {
 	var namesake *item
 	if it.ID != "" {
-		namesake = t.named[name{it.Subject, it.ID}]
+		namesake = t.named(it.Subject, it.ID)
 	}
 	switch {
 	case e.Fault != nil:
-		it.Due = t.now
-		t.endOnArrival(it, Dead)
-		t.queueDeadLetter(it)
+		it.Due, it.Unpinned = t.now, 0
+		t.endOnArrival(it, namesake, Dead)
 	case t.holds.cover(it):
-		t.endOnArrival(it, Cancelled)
+		t.endOnArrival(it, namesake, Cancelled)
 		t.reportCancel(it.Subject, it.Name(), it.Seq, Done, "hold")
+		return
 	// A namesake that is leaving does not count: the newcomer would be lost with nothing pending.
 	case e.Keep && namesake != nil && !namesake.out && !namesake.MaybeSent:
-		t.endOnArrival(it, Replaced)
-	default:
-		if namesake != nil {
-			t.act(namesake, action{kind: replace})
-		}
-		t.admit(it)
-		if e.Zoned {
-			t.unpinned[it.Seq] = Resolve{Seq: it.Seq, Entry: e.Seq, Due: it.Due}
+		t.endOnArrival(it, namesake, Replaced)
+		return
+	case namesake != nil:
+		if t.act(namesake, action{kind: replace}); namesake.State == Pending {
+			t.index.freeName(namesake)
+			namesake.Superseded = true
+			t.save(namesake)
 		}
 	}
+	t.admit(it)
+	t.effects.Kept = true
 }

@@ -1,56 +1,114 @@
 package tracker
 
-// history remembers how recent messages ended, so that a question gets the same answer again.
-type history struct {
-	bySeq          map[uint64]*ending
-	named          map[name]*ending
-	oldest, newest *ending
+import (
+	"bytes"
+	"encoding/binary"
+	"iter"
+	"slices"
+)
+
+// Ending is how a message ended.
+type Ending struct {
+	Subject, ID string
+	Seq         uint64
+	Due, At     int64
+	State       State
+	MaybeSent   bool
+	// Named is set if the ending answers for its ID, and not only for its sequence.
+	Named bool
+	Fault *Fault
 }
 
-type ending struct {
-	subject, id string
-	seq         uint64
-	due, at     int64
-	fault       *Fault
-	next        *ending
-	state       State
-	maybeSent   bool
-}
-
-func (e *ending) message() Message {
+func (e *Ending) message() Message {
 	return Message{
-		Content: Content{ID: e.id}, Subject: e.subject, Seq: e.seq, Due: e.due,
-		State: e.state, MaybeSent: e.maybeSent, Fault: e.fault,
+		Content: Content{ID: e.ID}, Subject: e.Subject, Seq: e.Seq, Due: e.Due,
+		State: e.State, MaybeSent: e.MaybeSent, Fault: e.Fault,
 	}
 }
 
-func newHistory() history {
-	return history{bySeq: map[uint64]*ending{}, named: map[name]*ending{}}
+// history remembers how recent messages ended, so that a question gets the same answer again.
+// Endings are numbered from the start of the log. Those from first up to next are remembered.
+type history struct {
+	hasher
+	blocks      []*block
+	first, next uint64
+	weight      int64
 }
 
-func (h *history) add(it *item, now int64, underName bool) {
-	e := &ending{
-		subject: it.Subject, id: it.ID, seq: it.Seq, due: it.Due, at: now,
-		fault: it.Fault, state: it.State, maybeSent: it.MaybeSent,
-	}
-	h.bySeq[e.seq] = e
-	if underName {
-		h.named[name{e.subject, e.id}] = e
-	}
-	if h.oldest == nil {
-		h.oldest = e
-	} else {
-		h.newest.next = e
-	}
-	h.newest = e
+const blockEndings = 4096
+
+// block only grows at its end, so a copy of it can be read on another goroutine.
+type block struct {
+	base    uint64 // the number of its first ending
+	near    int64
+	packed  []byte
+	offsets []uint32
+	lookup  lookup
 }
 
-func (h *history) forget(before int64, limit int) {
-	for e := h.oldest; e != nil && (e.at < before || len(h.bySeq) > limit); e = h.oldest {
-		h.oldest = e.next
-		delete(h.bySeq, e.seq)
-		if key := (name{e.subject, e.id}); e.id != "" && h.named[key] == e {
-			delete(h.named, key)
+func (h *history) add(e *Ending) {
+	if n := len(h.blocks); n == 0 || len(h.blocks[n-1].offsets) == blockEndings {
+		next := &block{base: h.next, near: e.At}
+		if h.blocks = append(h.blocks, next); n > 0 {
+			full := h.blocks[n-1]
+			full.packed = bytes.Clone(full.packed)
+			next.packed, next.offsets = make([]byte, 0, len(full.packed)*9/8), make([]uint32, 0, blockEndings)
+		}
+	}
+	b, textBytes := h.blocks[len(h.blocks)-1], len(e.Subject)+len(e.ID)+faultBytes(e.Fault)
+	b.offsets = append(b.offsets, uint32(len(b.packed)))
+	to := binary.AppendUvarint(binary.AppendVarint(b.packed, e.At-b.near), uint64(textBytes))
+	to = append(to, flagIf(e.MaybeSent, flagMaybeSent)|flagIf(e.Named, flagNamed)|flagIf(e.Fault != nil, flagFault), byte(e.State))
+	to = packText(packText(binary.AppendUvarint(to, e.Seq), e.Subject), e.ID)
+	b.packed = packFault(binary.AppendVarint(to, e.Due-e.At), e.Fault)
+	h.next, h.weight = h.next+1, h.weight+endingWeight(textBytes)
+}
+
+func (b *block) ending(i int) (e Ending) {
+	u := unpacker(b.packed[b.offsets[i]:])
+	e.At = b.near + u.int()
+	u.uint()
+	flags := u.byte()
+	e.MaybeSent, e.Named = flags&flagMaybeSent != 0, flags&flagNamed != 0
+	e.State, e.Seq, e.Subject, e.ID = State(u.byte()), u.uint(), u.text(), u.text()
+	e.Due, e.Fault = e.At+u.int(), u.fault(flags)
+	return e
+}
+
+func (h *history) forget(before, limit int64) {
+	for h.first < h.next {
+		b := h.blocks[0]
+		i := int(h.first - b.base)
+		u := unpacker(b.packed[b.offsets[i]:])
+		if at := b.near + u.int(); at >= before && h.weight <= limit {
+			return
+		}
+		h.first, h.weight = h.first+1, h.weight-endingWeight(int(u.uint()))
+		if i+1 == len(b.offsets) {
+			h.blocks = slices.Delete(h.blocks, 0, 1)
+		}
+	}
+}
+
+// Remembered gives the numbers of the first ending that is remembered, and of the next to come.
+func (t *Tracker) Remembered() (first, next uint64) { return t.history.first, t.history.next }
+
+// Endings yields those that are remembered now, from a number on. It may run on any goroutine.
+func (t *Tracker) Endings(from uint64) iter.Seq[Ending] {
+	from = max(from, t.history.first)
+	var blocks []block
+	for _, b := range t.history.blocks {
+		if b.base+uint64(len(b.offsets)) > from {
+			blocks = append(blocks, block{near: b.near, packed: b.packed, offsets: b.offsets[max(from, b.base)-b.base:]})
+		}
+	}
+	return func(yield func(Ending) bool) {
+		for _, b := range blocks {
+			for i := range b.offsets {
+				if !yield(b.ending(i)) {
+					return
+				}
+			}
 		}
 	}
 }

@@ -8,9 +8,38 @@ import (
 
 // holds are the cancels that also catch later messages.
 type holds struct {
-	until  map[holdKey]int64
+	until  shrinking[holdKey, int64]
 	byTime *btree.BTreeG[hold]
+	weight int64
+	// added is the sequence of the last entry that had one.
+	added uint64
 }
+
+// Hold catches the messages with an ID or a tag until a time. An empty subject stands for all.
+type Hold struct {
+	Subject, Text string
+	IsTag         bool
+	Until         int64
+}
+
+func (h Hold) key() holdKey {
+	if h.IsTag {
+		return holdKey{name{h.Subject, h.Text}, cancelByTag}
+	}
+	return holdKey{name{h.Subject, h.Text}, cancelByID}
+}
+
+// Holds returns those in force, the first to end first.
+func (t *Tracker) Holds() (all []Hold) {
+	t.holds.byTime.Ascend(func(h hold) bool {
+		all = append(all, Hold{Subject: h.subject, Text: h.text, IsTag: h.kind == cancelByTag, Until: h.until})
+		return true
+	})
+	return all
+}
+
+// HeldSince reports whether an entry after a sequence had a hold.
+func (t *Tracker) HeldSince(seq uint64) bool { return t.holds.added > seq }
 
 type holdKey struct {
 	name // an empty subject stands for all
@@ -28,10 +57,11 @@ func (a hold) less(b hold) bool {
 }
 
 func newHolds() holds {
-	return holds{until: map[holdKey]int64{}, byTime: btree.NewG(btreeDegree, hold.less)}
+	return holds{byTime: btree.NewG(btreeDegree, hold.less)}
 }
 
 func (h *holds) add(e *Entry, until int64) {
+	h.added = e.Seq
 	for _, id := range e.CancelIDs {
 		h.extend(holdKey{name{e.Subject, id}, cancelByID}, until)
 	}
@@ -42,19 +72,21 @@ func (h *holds) add(e *Entry, until int64) {
 
 // extend never shortens a hold: each cancel was promised its own span.
 func (h *holds) extend(key holdKey, until int64) {
-	if before := h.until[key]; until > before {
-		h.byTime.Delete(hold{before, key})
+	if before := h.until.m[key]; until > before {
+		if _, known := h.byTime.Delete(hold{before, key}); !known {
+			h.weight += holdWeight(key)
+		}
 		h.byTime.ReplaceOrInsert(hold{until, key})
-		h.until[key] = until
+		h.until.set(key, until)
 	}
 }
 
 func (h *holds) cover(it *item) bool {
-	if len(h.until) == 0 {
+	if len(h.until.m) == 0 {
 		return false
 	}
 	held := func(subject, text string, kind actionKind) bool {
-		return h.until[holdKey{name{subject, text}, kind}] != 0
+		return h.until.m[holdKey{name{subject, text}, kind}] != 0
 	}
 	for _, tag := range it.Tags {
 		if held(it.Subject, tag, cancelByTag) || held("", tag, cancelByTag) {
@@ -71,6 +103,7 @@ func (h *holds) forget(now int64) {
 			return
 		}
 		h.byTime.DeleteMin()
-		delete(h.until, oldest.holdKey)
+		h.until.delete(oldest.holdKey)
+		h.weight -= holdWeight(oldest.holdKey)
 	}
 }

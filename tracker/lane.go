@@ -14,9 +14,8 @@ const (
 
 // lane is the line of one target subject. It exists while it has a message, queued or out.
 type lane struct {
-	id      uint64
+	line
 	subject string
-	queued  int
 	out     int
 	// window falls to 1 when the target refuses, and grows by one with each message it takes.
 	window int
@@ -24,9 +23,9 @@ type lane struct {
 	notBefore int64
 	trouble   *trouble
 
-	turn   int64 // its key in queue.turns, if seated
-	seated bool
-	stale  bool
+	turn  place // its key in queue.turns; zero if it has none
+	id    uint32
+	stale bool
 }
 
 // trouble is an unbroken run of refusals.
@@ -42,7 +41,7 @@ func (q *queue) served(l *lane, now int64) { q.holdBack(l, max(l.notBefore, now)
 func (q *queue) park(l *lane, now int64, fault *Fault) {
 	if l.trouble == nil {
 		l.trouble = &trouble{since: now}
-		q.troubled[l.id] = l
+		q.troubled.set(l.id, l)
 	}
 	if fault != nil {
 		l.trouble.reason = fault.Text
@@ -55,20 +54,19 @@ func (q *queue) recover(l *lane, now int64) {
 	l.window = min(l.window+1, maxWindow)
 	if l.trouble != nil {
 		l.trouble = nil
-		delete(q.troubled, l.id)
+		q.troubled.delete(l.id)
 		q.holdBack(l, now)
 	}
 }
 
 // probeNow ends every backoff: a restart often follows a repair.
 func (q *queue) probeNow(now int64) {
-	for _, l := range q.troubled {
+	for _, l := range q.troubled.m {
 		q.holdBack(l, now)
 	}
 }
 
 func (q *queue) holdBack(l *lane, until int64) {
 	l.notBefore = until
-	q.latestHold = max(q.latestHold, until)
 	q.touch(l)
 }

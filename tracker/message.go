@@ -27,13 +27,12 @@ type Fault struct {
 	Text string
 }
 
-// Content is what a publisher sent. The tracker reads only ID, Tags and Expires.
+// Content is what the tracker keeps of what a publisher sent. Headers and bodies are kept elsewhere.
 type Content struct {
 	ID      string // empty for the default
 	Tags    []string
 	Expires int64 // nanoseconds after the due time; zero for never
-	Header  string
-	Body    []byte
+	Size    int   // of the headers and the body
 	Mode    uint8
 }
 
@@ -60,11 +59,24 @@ func (m *Message) Name() string {
 	return "#" + strconv.FormatUint(m.Seq, 10)
 }
 
-// item is a message that still has somewhere to go: its target, or the dead-letter stream.
-type item struct {
+// Row is a message that still has somewhere to go: its target if it is Pending, or the dead-letter
+// stream if it is Dead.
+type Row struct {
 	Message
+	// Superseded is set once a newer message has taken the ID.
+	Superseded bool
+	// Unpinned is the entry whose due time came from this instance's time zone database, until a
+	// record fixes it.
+	Unpinned uint64
+}
+
+func (r *Row) holdsName() bool { return r.State == Pending && r.ID != "" && !r.Superseded }
+
+// item is a row unpacked to be worked on. A change to its row lasts only if it is saved.
+type item struct {
+	Row
 	lane *lane
-	// out is true from a release until its settle. Otherwise the item is in its lane's queue.
+	// out is true from a release until its settle. Otherwise the item is in its lane's line.
 	out bool
 	// deferred holds what was asked of the item while it was out.
 	deferred []action

@@ -26,7 +26,7 @@ var (
 	someSubject = rapid.SampledFrom([]string{"a", "b", "c"})
 	someID      = rapid.SampledFrom([]string{"x", "y", "z"})
 	someTags    = rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"red", "blue"}), 0, 2, rapid.ID)
-	longLived   = Settings{History: int64(time.Hour), HistoryLimit: 1 << 20, RetryFor: int64(time.Hour)}
+	longLived   = Settings{History: int64(time.Hour), HistoryLimit: 1 << 20, IndexLimit: 1 << 20, RetryFor: int64(time.Hour)}
 )
 
 const tick = int64(5 * time.Millisecond)
@@ -135,7 +135,7 @@ func (m *model) Claim(t *rapid.T) {
 
 // Propose is an owner whose clock may be wrong.
 func (m *model) Propose(t *rapid.T) {
-	m.proposed = m.tracker.Due(m.someDue(t), rapid.IntRange(1, 6).Draw(t, "limit"), 1<<20, func(string) bool { return false })
+	m.proposed = m.tracker.Due(m.someDue(t), rapid.IntRange(1, 6).Draw(t, "limit"), 1<<20, Pick{Fresh: rarely(t, "fresh")})
 }
 
 func (m *model) Release(t *rapid.T) {
@@ -170,11 +170,55 @@ func (m *model) Settle(t *rapid.T) {
 
 // Replay goes on with a new instance that has read the log from its start.
 func (m *model) Replay(*rapid.T) {
-	m.tracker, m.answers = New(), map[string]Answer{}
+	m.tracker, m.answers = clashing(New()), map[string]Answer{}
 	log := m.log
 	m.log = nil
 	for _, step := range log {
 		m.append(step)
+	}
+}
+
+// Rebuild goes on with a tracker made of this one's parts.
+func (m *model) Rebuild(t *rapid.T) {
+	head := m.tracker.Head()
+	b := NewBuilder(&head)
+	clashing(b.t)
+	for row := range m.tracker.Rows(0, head.Applied) {
+		if !b.AddRow(&row) {
+			t.Fatalf("%+v was refused", row)
+		}
+	}
+	for i, e := range slices.Collect(m.tracker.Endings(0)) {
+		b.AddEnding(head.Forgotten+uint64(i), &e)
+	}
+	for _, h := range m.tracker.Holds() {
+		b.AddHold(h)
+	}
+	weight := m.tracker.Weight()
+	if m.tracker = b.Tracker(); m.tracker.Weight() != weight {
+		t.Fatalf("the weight went from %d to %d", weight, m.tracker.Weight())
+	}
+}
+
+// clashing leaves a tracker one bit of each hash.
+func clashing(t *Tracker) *Tracker {
+	t.index.dropped, t.history.dropped = 63, 63
+	return t
+}
+
+func census(t *Tracker, asOf int64) Stats {
+	for c := (Census{AsOf: asOf, MaxRefusals: 2}); ; {
+		if c.Step(t) {
+			return c.Stats
+		}
+	}
+}
+
+func list(t *Tracker, l Listing) []Message {
+	for {
+		if l.Step(t) {
+			return l.Messages
+		}
 	}
 }
 
@@ -197,7 +241,7 @@ func (m *model) Check(t *rapid.T) {
 			}
 		}
 	}
-	if stats := m.tracker.Stats(m.clock, 0); stats.Pending != len(live) || stats.Overdue != overdue {
+	if stats := census(m.tracker, m.clock); stats.Pending != len(live) || stats.Overdue != overdue {
 		t.Fatalf("%d pending and %d overdue, want %d and %d", stats.Pending, stats.Overdue, len(live), overdue)
 	}
 	m.checkList(t, live)
@@ -210,9 +254,9 @@ func (m *model) Check(t *rapid.T) {
 
 func (m *model) checkList(t *rapid.T, live []*naiveMessage) {
 	slices.SortFunc(live, inOrder)
-	page := Page{Subject: func(string) bool { return true }, Limit: 2}
+	page := Listing{Subject: func(string) bool { return true }, Limit: 2}
 	for {
-		got, want := m.tracker.List(page), live[:min(len(live), page.Limit)]
+		got, want := list(m.tracker, page), live[:min(len(live), page.Limit)]
 		if !slices.EqualFunc(got, want, func(a Message, b *naiveMessage) bool { return a.Seq == b.Seq }) {
 			t.Fatalf("listed %+v, want %+v", got, want)
 		}
@@ -225,9 +269,9 @@ func (m *model) checkList(t *rapid.T, live []*naiveMessage) {
 
 // drain has a healthy owner work until the tracker proposes nothing more.
 func (m *model) drain(t *rapid.T) {
-	m.Claim(t)
 	m.clock += int64(time.Minute)
-	for idle := func(string) bool { return false }; m.tracker.NextTurn(idle) != Never; m.clock += 2 * tick {
+	m.Claim(t)
+	for ; m.tracker.NextTurn(idle) != Never; m.clock += 2 * tick {
 		release, settle := &Record{Epoch: m.naive.epoch, Barrier: m.clock}, &Record{Epoch: m.naive.epoch}
 		for _, run := range m.tracker.Due(m.clock, 100, 1<<20, idle) {
 			for _, message := range run.Messages {
@@ -248,7 +292,8 @@ func (m *model) drain(t *rapid.T) {
 		}
 	}
 	m.Check(t)
-	if tr := m.tracker; len(tr.items)+len(tr.named)+len(tr.out)+tr.tagged.Len()+len(tr.queue.lanes)+len(tr.queue.troubled)+len(tr.holds.until)+tr.deferred > 0 {
+	if tr := m.tracker; !tr.Empty() || tr.Weight() != 0 ||
+		len(tr.index.byID.m)+len(tr.index.clashes)+len(tr.out)+tr.index.byTag.Len()+len(tr.queue.lanes.m)+len(tr.queue.troubled.m)+len(tr.holds.until.m)+tr.deferred > 0 {
 		t.Fatalf("the drained tracker still holds something: %+v", tr)
 	}
 }

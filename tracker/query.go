@@ -2,10 +2,7 @@ package tracker
 
 import (
 	"cmp"
-	"math"
 	"slices"
-
-	"github.com/google/btree"
 )
 
 // Get returns the message that an ID names, live or from the history.
@@ -19,100 +16,96 @@ func (t *Tracker) Get(subject, id string) (Message, bool) {
 	return Message{}, false
 }
 
-// Page selects live messages for List.
-type Page struct {
+// scanChunks is how many chunks one step of a scan may look into.
+const scanChunks = 4
+
+// scan goes through the pending messages a short step at a time, so that a question about millions
+// makes none of them late. The tracker may change between the steps. Each message that stays is seen once.
+type scan struct{ from uint64 }
+
+// step passes over the chunks for which skip, given a time that nothing in them is due before, reports true.
+func (s *scan) step(t *Tracker, skip func(minDue int64, firstSeq uint64) bool, visit func(*chunk, *slot)) (done bool) {
+	var deadLane uint32
+	if l := t.queue.lanes.m[DeadLane]; l != nil {
+		deadLane = l.id
+	}
+	budget := scanChunks
+	for _, c := range t.table.chunks[t.table.chunkAt(s.from):] {
+		if skip(c.minDue, c.slots[0].seq) {
+			continue
+		}
+		if budget--; budget < 0 {
+			s.from = c.slots[0].seq
+			return false
+		}
+		c.minDue = Never
+		for i := range c.slots {
+			if slot := &c.slots[i]; slot.lane != 0 {
+				if c.minDue = min(c.minDue, slot.due); slot.lane != deadLane && slot.seq >= s.from {
+					visit(c, slot)
+				}
+			}
+		}
+	}
+	return true
+}
+
+// Listing finds a page of the live messages, by due time and then arrival.
+type Listing struct {
 	Subject func(subject string) bool
 	Tag     string // empty for any
 	// The page starts after this due time and sequence.
 	AfterDue int64
 	AfterSeq uint64
 	Limit    int
+
+	// Messages is the page, once Step has reported true.
+	Messages []Message
+
+	scan scan
+	// end is the last place on the page, once that is full.
+	end *place
 }
 
-// List returns a page of the live messages, by due time and then arrival.
-func (t *Tracker) List(page Page) []Message {
-	after := place{due: page.AfterDue, seq: page.AfterSeq}
-	best := btree.NewG(btreeDegree, place.less)
-	last := place{due: Never} // the page's end, once it is full
-	offer := func(it *item) {
-		p := place{due: it.Due, seq: it.Seq}
-		if it.State != Pending || !after.less(p) || page.Tag != "" && !slices.Contains(it.Tags, page.Tag) {
+// Step does a little of the work.
+func (l *Listing) Step(t *Tracker) (done bool) {
+	var verdicts [256]struct {
+		lane    uint32
+		matches bool
+	}
+	beyond := func(due int64, seq uint64) bool { return l.end != nil && l.end.less(place{due, seq}) }
+	offer := func(c *chunk, s *slot) {
+		if !(place{l.AfterDue, l.AfterSeq}).less(place{s.due, s.seq}) || beyond(s.due, s.seq) || l.Tag != "" && !c.unpacker(s).rowHasTag(l.Tag) {
 			return
 		}
-		if best.ReplaceOrInsert(p); best.Len() > page.Limit {
-			best.DeleteMax()
-			last, _ = best.Max()
+		verdict := &verdicts[uint8(s.lane)]
+		if verdict.lane != s.lane {
+			verdict.lane, verdict.matches = s.lane, l.Subject(t.queue.byID[s.lane].subject)
 		}
-	}
-	for _, it := range t.out {
-		if page.Subject(it.Subject) {
-			offer(it)
-		}
-	}
-	t.queue.turns.Ascend(func(next turn) bool {
-		if next.lane.subject != DeadLane && page.Subject(next.lane.subject) {
-			t.queue.walk(next.lane, after.due, after.seq, func(p place) bool {
-				offer(t.items[p.seq])
-				return place{due: p.due, seq: p.seq}.less(last)
-			})
-		}
-		return next.at <= max(last.due, t.queue.latestHold)
-	})
-	messages := make([]Message, 0, best.Len())
-	best.Ascend(func(p place) bool {
-		messages = append(messages, t.items[p.seq].snapshot())
-		return true
-	})
-	return messages
-}
-
-// Stats counts a partition's messages.
-type Stats struct {
-	Pending int // not ended, whether waiting or releasing
-	Overdue int // of those, due by the time given
-	NextDue int64
-	// Ended counts the endings since the start of the log, by State.
-	Ended [Dead + 1]uint64
-	// Refusing counts the lanes whose target refuses. Refusals has the oldest few.
-	Refusing int
-	Refusals []Refusal
-}
-
-// Refusal describes a lane whose target refuses.
-type Refusal struct {
-	Lane    string
-	Since   int64
-	Reason  string
-	Waiting int
-}
-
-// Stats counts as of a time. It takes as long as there are overdue messages.
-func (t *Tracker) Stats(asOf int64, maxRefusals int) Stats {
-	s := Stats{Pending: t.pending, NextDue: Never, Ended: t.ended, Refusing: len(t.queue.troubled)}
-	for _, it := range t.out {
-		if it.State == Pending && it.Due <= asOf {
-			s.Overdue++
-		}
-	}
-	t.queue.turns.Ascend(func(next turn) bool {
-		if next.lane.subject == DeadLane {
-			return true
-		}
-		t.queue.walk(next.lane, math.MinInt64, 0, func(p place) bool {
-			s.NextDue = min(s.NextDue, p.due)
-			if p.due <= asOf {
-				s.Overdue++
+		if verdict.matches {
+			it := item{Row: t.unpack(c, s), out: t.out[s.seq] != nil}
+			if l.Messages = append(l.Messages, it.snapshot()); len(l.Messages) == 2*l.Limit {
+				l.keepFirst()
 			}
-			return p.due <= asOf
-		})
-		return next.at <= max(asOf, t.queue.latestHold)
-	})
-	for _, l := range t.queue.troubled {
-		s.Refusals = append(s.Refusals, Refusal{Lane: l.subject, Since: l.trouble.since, Reason: l.trouble.reason, Waiting: l.queued + l.out})
+		}
 	}
-	slices.SortFunc(s.Refusals, func(a, b Refusal) int {
-		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Lane, b.Lane))
-	})
-	s.Refusals = s.Refusals[:min(len(s.Refusals), maxRefusals)]
-	return s
+	if done = l.Tag != "" && l.scan.from == 0 && t.index.fewWithTag(l.Tag); done {
+		for _, seq := range t.withTag("", l.Tag) {
+			offer(t.table.find(seq))
+		}
+	} else {
+		done = l.scan.step(t, beyond, offer)
+	}
+	if done {
+		l.keepFirst()
+	}
+	return done
+}
+
+func (l *Listing) keepFirst() {
+	slices.SortFunc(l.Messages, func(a, b Message) int { return cmp.Or(cmp.Compare(a.Due, b.Due), cmp.Compare(a.Seq, b.Seq)) })
+	if len(l.Messages) >= l.Limit {
+		l.Messages = l.Messages[:l.Limit]
+		l.end = &place{l.Messages[l.Limit-1].Due, l.Messages[l.Limit-1].Seq}
+	}
 }

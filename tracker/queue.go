@@ -1,7 +1,7 @@
 package tracker
 
 import (
-	"math"
+	"strings"
 
 	"github.com/google/btree"
 )
@@ -9,74 +9,69 @@ import (
 // queue orders the waiting messages twice over: within a lane by due time and then arrival, and the
 // lanes by when each may next go. So a subject's backlog is never in another subject's way.
 type queue struct {
-	places *btree.BTreeG[place]
-	turns  *btree.BTreeG[turn]
+	turns *btree.BTreeG[turn]
+	nodes *btree.FreeListG[place]
 
-	lanes    map[string]*lane
-	troubled map[uint64]*lane
+	lanes shrinking[string, *lane]
+	// byID has no lane at 0, nor at the IDs in freeIDs.
+	byID     []*lane
+	freeIDs  []uint32
+	troubled shrinking[uint32, *lane]
 	// stale lanes have changed since their turn was computed.
-	stale      []*lane
-	lastLaneID uint64
-	// latestHold is at least every lane's notBefore. A turn past it is a true due time.
-	latestHold int64
+	stale  []*lane
+	weight int64
 }
 
-type place struct {
-	lane uint64
-	due  int64
-	seq  uint64
-}
-
-func (a place) less(b place) bool {
-	if a.lane != b.lane {
-		return a.lane < b.lane
-	}
-	if a.due != b.due {
-		return a.due < b.due
-	}
-	return a.seq < b.seq
-}
-
-func (it *item) place() place { return place{it.lane.id, it.Due, it.Seq} }
-
+// turn is when a lane may go. Lanes that may go at the same time go in the order of their first messages.
 type turn struct {
-	at   int64
-	lane *lane
+	place
+	lane uint32
 }
 
-func (a turn) less(b turn) bool {
-	if a.at != b.at {
-		return a.at < b.at
-	}
-	return a.lane.id < b.lane.id
-}
+func (a turn) less(b turn) bool { return a.place.less(b.place) }
 
 func newQueue() queue {
 	return queue{
-		places:   btree.NewG(btreeDegree, place.less),
-		turns:    btree.NewG(btreeDegree, turn.less),
-		lanes:    map[string]*lane{},
-		troubled: map[uint64]*lane{},
+		turns: btree.NewG(btreeDegree, turn.less), nodes: btree.NewFreeListG[place](btree.DefaultFreeListSize),
+		byID: make([]*lane, 1),
 	}
 }
 
-func (q *queue) add(it *item, laneName string) {
-	l := q.lanes[laneName]
-	if l == nil {
-		q.lastLaneID++
-		l = &lane{id: q.lastLaneID, subject: laneName, window: maxWindow}
-		q.lanes[laneName] = l
+func (q *queue) lane(subject string) *lane {
+	if l := q.lanes.m[subject]; l != nil {
+		return l
 	}
-	if laneName != DeadLane {
-		it.Subject = l.subject // one copy of the string for the whole lane
+	l := &lane{subject: strings.Clone(subject), window: maxWindow}
+	if last := len(q.freeIDs) - 1; last >= 0 {
+		l.id, q.freeIDs = q.freeIDs[last], q.freeIDs[:last]
+	} else {
+		l.id, q.byID = uint32(len(q.byID)), append(q.byID, nil)
 	}
-	it.lane = l
+	q.byID[l.id], q.weight = l, q.weight+laneWeight(subject)
+	q.lanes.set(l.subject, l)
+	return l
+}
+
+func (q *queue) close(l *lane) {
+	q.lanes.delete(l.subject)
+	q.troubled.delete(l.id)
+	q.byID[l.id], q.freeIDs, q.weight = nil, append(q.freeIDs, l.id), q.weight-laneWeight(l.subject)
+	if len(q.lanes.m) == 0 && len(q.byID) > chunkSlots {
+		q.byID, q.freeIDs = make([]*lane, 1), nil
+	}
+}
+
+func (q *queue) add(it *item) {
+	if it.State == Dead {
+		it.lane = q.lane(DeadLane)
+	} else {
+		it.lane = q.lane(it.Subject)
+	}
 	q.enqueue(it)
 }
 
 func (q *queue) enqueue(it *item) {
-	q.places.ReplaceOrInsert(it.place())
-	it.lane.queued++
+	it.lane.insert(it.place(), q.nodes)
 	q.touch(it.lane)
 }
 
@@ -86,8 +81,7 @@ func (q *queue) remove(it *item) {
 		it.out = false
 		it.lane.out--
 	} else {
-		q.places.Delete(it.place())
-		it.lane.queued--
+		it.lane.delete(it.place())
 	}
 	q.touch(it.lane)
 }
@@ -109,22 +103,10 @@ func (q *queue) takeBack(it *item) {
 	q.enqueue(it)
 }
 
-// walk visits a lane's queued messages in order, starting at a due time and sequence.
-func (q *queue) walk(l *lane, due int64, seq uint64, visit func(place) bool) {
-	q.places.AscendGreaterOrEqual(place{l.id, due, seq}, func(p place) bool {
-		return p.lane == l.id && visit(p)
-	})
+// inTurn visits the lanes that have a message waiting, each with the time from which it may go.
+func (q *queue) inTurn(visit func(l *lane, at int64) bool) {
+	q.turns.Ascend(func(next turn) bool { return visit(q.byID[next.lane], next.due) })
 }
-
-func (q *queue) first(l *lane) (first place) {
-	q.walk(l, math.MinInt64, 0, func(p place) bool {
-		first = p
-		return false
-	})
-	return first
-}
-
-func (q *queue) isFirst(it *item) bool { return q.first(it.lane).seq == it.Seq }
 
 func (q *queue) touch(l *lane) {
 	if !l.stale {
@@ -135,28 +117,35 @@ func (q *queue) touch(l *lane) {
 
 // reseat gives each changed lane its turn, once for a whole record and not for each message in it.
 func (q *queue) reseat(now int64) {
+	// Every old turn goes first, because a message that changes lanes takes its sequence along.
 	for _, l := range q.stale {
-		due := q.first(l).due
 		// With nothing left to probe with, the target's trouble is no longer known.
-		if l.trouble != nil && l.out == 0 && due > now {
+		if l.trouble != nil && l.out == 0 && l.first.due > now {
 			q.recover(l, now)
 		}
-		l.stale = false
-		at := max(due, l.notBefore)
-		if l.seated && l.queued > 0 && l.turn == at {
-			continue
-		}
-		if l.seated {
-			q.turns.Delete(turn{l.turn, l})
-		}
-		l.turn, l.seated = at, l.queued > 0
-		if l.seated {
-			q.turns.ReplaceOrInsert(turn{at, l})
-		} else if l.out == 0 {
-			delete(q.lanes, l.subject)
-			delete(q.troubled, l.id)
+		if l.turn.seq != 0 && l.turn != l.nextTurn() {
+			q.turns.Delete(turn{place: l.turn})
+			l.turn = place{}
 		}
 	}
-	clear(q.stale)
-	q.stale = q.stale[:0]
+	for _, l := range q.stale {
+		if l.stale = false; l.queued > 0 && l.turn.seq == 0 {
+			l.turn = l.nextTurn()
+			q.turns.ReplaceOrInsert(turn{l.turn, l.id})
+		} else if l.queued+l.out == 0 {
+			q.close(l)
+		}
+	}
+	q.stale = emptied(q.stale)
+}
+
+func (l *lane) nextTurn() place { return place{max(l.first.due, l.notBefore), l.first.seq} }
+
+// emptied keeps a slice's room for the next use, unless one large use has swollen it.
+func emptied[T any](values []T) []T {
+	if cap(values) > 2*maxWindow {
+		return nil
+	}
+	clear(values)
+	return values[:0]
 }

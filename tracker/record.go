@@ -29,12 +29,13 @@ type Claim struct {
 // Settings are the owner's flags that shape the state.
 type Settings struct {
 	History      int64 // how long endings are remembered
-	HistoryLimit int   // and how many
+	HistoryLimit int64 // and up to what weight
+	IndexLimit   int64 // the weight past which there is no room
 	RetryFor     int64
 	AllowTargets []string
 }
 
-var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit: 100_000}
+var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit: 4 << 20, IndexLimit: 1 << 62}
 
 // Resolve fixes the due time that an entry gave a message by way of a time zone.
 type Resolve struct {
@@ -70,7 +71,7 @@ func (t *Tracker) takeOver(epoch uint64, claim *Claim) {
 	t.epoch, t.claim, t.claimedAt = epoch, *claim, t.now
 	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
 		it := t.out[seq]
-		it.MaybeSent = true
+		t.doubt(it)
 		t.takeBack(it)
 		t.actDeferred(it)
 	}
@@ -78,26 +79,29 @@ func (t *Tracker) takeOver(epoch uint64, claim *Claim) {
 }
 
 func (t *Tracker) resolve(r Resolve) {
-	if t.unpinned[r.Seq].Entry != r.Entry {
+	it := t.item(r.Seq)
+	if it == nil || it.Unpinned != r.Entry {
 		return
 	}
-	delete(t.unpinned, r.Seq)
-	if it := t.items[r.Seq]; it != nil && !it.out {
+	if !it.out {
 		t.queue.move(it, r.Due)
 	}
+	it.Unpinned = 0
+	t.save(it)
 }
 
 // WantsRecord reports whether an answer waits for a settle, or a due time for its resolve.
-func (t *Tracker) WantsRecord() bool { return t.deferred > 0 || len(t.unpinned) > 0 }
+func (t *Tracker) WantsRecord() bool { return t.deferred > 0 || len(t.unpinned.m) > 0 }
 
 // Unpinned returns up to limit due times that the owner's next record should fix.
 func (t *Tracker) Unpinned(limit int) []Resolve {
 	var resolves []Resolve
-	for _, resolve := range t.unpinned {
+	for seq := range t.unpinned.m {
 		if len(resolves) == limit {
 			break
 		}
-		resolves = append(resolves, resolve)
+		it := t.item(seq)
+		resolves = append(resolves, Resolve{Seq: seq, Entry: it.Unpinned, Due: it.Due})
 	}
 	return resolves
 }

@@ -28,8 +28,8 @@ type Release struct {
 }
 
 func (t *Tracker) release(r Release, dueBy int64) {
-	it := t.items[r.Seq]
-	if it == nil || it.Due > dueBy || !t.queue.isFirst(it) {
+	it := t.item(r.Seq)
+	if it == nil || it.Due > dueBy || it.lane.first.seq != it.Seq {
 		return
 	}
 	t.queue.served(it.lane, t.now)

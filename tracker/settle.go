@@ -19,7 +19,7 @@ type Settle struct {
 }
 
 func (t *Tracker) settle(s Settle) {
-	it := t.items[s.Seq]
+	it := t.item(s.Seq)
 	if it == nil || !it.out && s.Outcome != Accepted {
 		return
 	}
@@ -27,7 +27,9 @@ func (t *Tracker) settle(s Settle) {
 		t.accept(it)
 		return
 	}
-	it.MaybeSent = it.MaybeSent || s.Outcome == Unsure
+	if s.Outcome == Unsure {
+		t.doubt(it)
+	}
 	rejected := s.Outcome == Rejected && it.State == Pending
 	if !rejected {
 		t.queue.park(it.lane, t.now, s.Fault)
@@ -53,6 +55,14 @@ func (t *Tracker) accept(it *item) {
 	}
 	t.end(it, Delivered)
 	t.actDeferred(it)
+}
+
+// doubt marks a message as possibly sent.
+func (t *Tracker) doubt(it *item) {
+	if !it.MaybeSent {
+		it.MaybeSent = true
+		t.save(it)
+	}
 }
 
 // takeBack returns a released message to its place in line.

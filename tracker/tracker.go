@@ -1,15 +1,14 @@
 package tracker
 
 import (
+	"hash/maphash"
 	"strconv"
 	"strings"
-
-	"github.com/google/btree"
 )
 
 const btreeDegree = 32
 
-// Tracker holds one partition. Create it with New.
+// Tracker holds one partition. Create it with New, or with a Builder.
 type Tracker struct {
 	now        int64 // log time: the running maximum of the timestamps
 	applied    uint64
@@ -18,13 +17,12 @@ type Tracker struct {
 	claim      Claim
 	claimedAt  int64
 
-	items  map[uint64]*item
-	named  map[name]*item // the newest live message of each ID
-	tagged *btree.BTreeG[tagEntry]
-	out    map[uint64]*item
-	// unpinned holds the due times that came from this instance's time zone database and that no
-	// record has fixed yet, by message.
-	unpinned map[uint64]Resolve
+	table table
+	index index
+	// out keeps the released items unpacked, with what waits for their settles.
+	out map[uint64]*item
+	// unpinned has the rows with Unpinned set.
+	unpinned shrinking[uint64, struct{}]
 
 	queue   queue
 	holds   holds
@@ -32,6 +30,7 @@ type Tracker struct {
 
 	deferred int // actions that wait for a settle
 	pending  int
+	weight   int64 // of the rows
 	ended    [Dead + 1]uint64
 	effects  Effects
 	// scratch lets a run be allocated once, at its true size.
@@ -40,16 +39,14 @@ type Tracker struct {
 
 // New returns the state of an empty log.
 func New() *Tracker {
+	h := hasher{seed: maphash.MakeSeed()}
 	return &Tracker{
-		claim:    Claim{Settings: settingsBeforeFirstClaim},
-		items:    map[uint64]*item{},
-		named:    map[name]*item{},
-		tagged:   btree.NewG(btreeDegree, tagEntry.less),
-		out:      map[uint64]*item{},
-		unpinned: map[uint64]Resolve{},
-		queue:    newQueue(),
-		holds:    newHolds(),
-		history:  newHistory(),
+		claim:   Claim{Settings: settingsBeforeFirstClaim},
+		index:   newIndex(h),
+		out:     map[uint64]*item{},
+		queue:   newQueue(),
+		holds:   newHolds(),
+		history: history{hasher: h},
 	}
 }
 
@@ -80,82 +77,113 @@ func (t *Tracker) finish() *Effects {
 	return &t.effects
 }
 
-// find returns the live message that an ID names, or else the last ending under that ID.
-func (t *Tracker) find(subject, id string) (*item, *ending) {
-	digits, isDefault := strings.CutPrefix(id, "#")
-	if !isDefault {
-		if it := t.named[name{subject, id}]; it != nil {
-			return it, nil
-		}
-		return nil, t.history.named[name{subject, id}]
+// item returns the message with a sequence, or nil if it has nowhere left to go.
+func (t *Tracker) item(seq uint64) *item {
+	if it := t.out[seq]; it != nil {
+		return it
 	}
-	seq, _ := strconv.ParseUint(digits, 10, 64) // no message has sequence 0
-	if it := t.items[seq]; it != nil && it.State == Pending && it.Subject == subject {
-		return it, nil
+	c, s := t.table.find(seq)
+	if s == nil {
+		return nil
 	}
-	if past := t.history.bySeq[seq]; past != nil && past.subject == subject {
-		return nil, past
-	}
-	return nil, nil
+	return &item{Row: t.unpack(c, s), lane: t.queue.byID[s.lane]}
 }
 
-// admit makes a new message pending and gives it its ID.
+func (t *Tracker) unpack(c *chunk, s *slot) (r Row) {
+	r.Seq, r.Due, r.Subject = s.seq, s.due, t.queue.byID[s.lane].subject
+	c.unpacker(s).row(&r, c.near)
+	return r
+}
+
+// save keeps a change to an item's row.
+func (t *Tracker) save(it *item) {
+	t.table.update(it)
+	t.notePin(it)
+	t.effects.Changed = append(t.effects.Changed, it.Seq)
+}
+
+func (t *Tracker) notePin(it *item) {
+	if it.Unpinned != 0 {
+		t.unpinned.set(it.Seq, struct{}{})
+	} else {
+		t.unpinned.delete(it.Seq)
+	}
+}
+
+// find returns the live message that an ID names, or else the last ending under that ID.
+func (t *Tracker) find(subject, id string) (*item, *Ending) {
+	digits, isDefault := strings.CutPrefix(id, "#")
+	if !isDefault {
+		if it := t.named(subject, id); it != nil {
+			return it, nil
+		}
+		return nil, t.history.recall(name{subject, id})
+	}
+	seq, _ := strconv.ParseUint(digits, 10, 64) // no message has sequence 0
+	if it := t.item(seq); it != nil && it.State == Pending && it.Subject == subject {
+		return it, nil
+	}
+	return nil, t.history.recall(seqKey(subject, seq))
+}
+
+// admit takes a new row: a pending message, or a dead letter.
 func (t *Tracker) admit(it *item) {
-	t.items[it.Seq] = it
-	t.pending++
-	if it.ID != "" {
-		t.named[name{it.Subject, it.ID}] = it
-		delete(t.history.named, name{it.Subject, it.ID})
+	t.queue.add(it)
+	t.table.add(it)
+	t.notePin(it)
+	if t.weight += rowWeight(&it.Row); it.State == Pending {
+		t.pending++
+		t.index.add(it)
 	}
-	for _, tag := range it.Tags {
-		t.tagged.ReplaceOrInsert(tagEntry{tag, it.Subject, it.Seq})
-	}
-	t.queue.add(it, it.Subject)
 }
 
 // end gives a pending message its one ending.
 func (t *Tracker) end(it *item, state State) {
-	t.pending--
+	t.finishPending(it, state)
 	t.drop(it)
-	for _, tag := range it.Tags {
-		t.tagged.Delete(tagEntry{tag, it.Subject, it.Seq})
-	}
-	hadName := it.ID != "" && t.named[name{it.Subject, it.ID}] == it
-	if hadName {
-		delete(t.named, name{it.Subject, it.ID})
-	}
-	t.remember(it, state, hadName)
+}
+
+func (t *Tracker) finishPending(it *item, state State) {
+	t.pending--
+	t.index.remove(it)
+	t.remember(it, state, it.holdsName())
 }
 
 // endOnArrival ends a message that never became pending. It leaves a live namesake its ID. A refused
 // message was never scheduled, so it also leaves an ended namesake the answer that it has given.
-func (t *Tracker) endOnArrival(it *item, state State) {
-	live, past := t.named[name{it.Subject, it.ID}], t.history.named[name{it.Subject, it.ID}]
-	t.remember(it, state, it.ID != "" && live == nil && (state != Dead || past == nil || past.state == Dead && !past.maybeSent))
+func (t *Tracker) endOnArrival(it, namesake *item, state State) {
+	named := it.ID != "" && namesake == nil
+	if named && state == Dead {
+		past := t.history.recall(name{it.Subject, it.ID})
+		named = past == nil || past.State == Dead && !past.MaybeSent
+	}
+	t.remember(it, state, named)
 }
 
-func (t *Tracker) remember(it *item, state State, underName bool) {
+func (t *Tracker) remember(it *item, state State, named bool) {
 	it.State = state
 	t.ended[state]++
-	t.history.add(it, t.now, underName)
+	t.history.add(&Ending{
+		Subject: it.Subject, ID: it.ID, Seq: it.Seq, Due: it.Due, At: t.now,
+		State: state, MaybeSent: it.MaybeSent, Named: named, Fault: it.Fault,
+	})
 }
 
 // drop takes an item off its lane for good.
 func (t *Tracker) drop(it *item) {
 	t.queue.remove(it)
-	delete(t.items, it.Seq)
-	delete(t.unpinned, it.Seq)
+	t.table.remove(it.Seq)
+	t.unpinned.delete(it.Seq)
+	t.weight -= rowWeight(&it.Row)
+	t.effects.Gone = append(t.effects.Gone, Gone{Seq: it.Seq, Size: it.Size})
 }
 
 // kill ends a pending message as dead and sends it on its way to the dead-letter stream.
 func (t *Tracker) kill(it *item, fault *Fault) {
-	it.Fault = fault
-	t.end(it, Dead)
-	t.queueDeadLetter(it)
-}
-
-func (t *Tracker) queueDeadLetter(it *item) {
-	it.Due = min(it.Due, t.now)
-	t.items[it.Seq] = it
-	t.queue.add(it, DeadLane)
+	it.Fault, t.weight = fault, t.weight+int64(faultBytes(fault))
+	t.finishPending(it, Dead)
+	t.queue.remove(it)
+	it.Due, it.Unpinned = min(it.Due, t.now), 0
+	t.queue.add(it)
+	t.save(it)
 }

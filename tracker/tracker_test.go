@@ -58,7 +58,7 @@ func (s *script) get(subject string, seq uint64) Message {
 	return m
 }
 
-func idle(string) bool { return false }
+var idle Pick
 
 func TestABacklogDoesNotHoldUpALaterSubject(t *testing.T) {
 	s := newScript(longLived)
@@ -103,7 +103,7 @@ func TestARefusingTargetIsProbedWithOneMessageAndBackoff(t *testing.T) {
 }
 
 func TestEachMessageGetsItsWholeRetryTime(t *testing.T) {
-	s := newScript(Settings{History: int64(time.Hour), HistoryLimit: 10, RetryFor: int64(time.Minute)})
+	s := newScript(Settings{History: int64(time.Hour), HistoryLimit: 1 << 20, RetryFor: int64(time.Minute)})
 	first, second, later := s.schedule("a", 0), s.schedule("a", 0), s.schedule("a", 50*time.Second)
 	s.round(time.Second, 100, Refused)
 	s.round(55*time.Second, 100, Refused)
@@ -122,8 +122,8 @@ func TestEachMessageGetsItsWholeRetryTime(t *testing.T) {
 	}
 }
 
-func TestHistoryEndsByTimeAndByCount(t *testing.T) {
-	s := newScript(Settings{History: int64(time.Minute), HistoryLimit: 2})
+func TestHistoryEndsByTimeAndByWeight(t *testing.T) {
+	s := newScript(Settings{History: int64(time.Minute), HistoryLimit: 2 * endingWeight(len("a"))})
 	seqs := []uint64{s.schedule("a", 0), s.schedule("a", 0), s.schedule("a", 0)}
 	s.round(time.Second, 100, Accepted)
 	states := func(at time.Duration) (got []State) {
@@ -163,7 +163,7 @@ func TestAResolveOverridesTheLocalTimeZoneDatabase(t *testing.T) {
 func TestABatchStopsAtItsBytes(t *testing.T) {
 	s := newScript(longLived)
 	for range 10 {
-		s.entry(Entry{Subject: "a", Content: &Content{Body: make([]byte, 1000)}})
+		s.entry(Entry{Subject: "a", Content: &Content{Size: 1000}})
 	}
 	if runs := s.Due(0, 100, 2500, idle); len(runs) != 1 || len(runs[0].Messages) != 3 {
 		t.Fatalf("got %+v, want one run of 3", runs)

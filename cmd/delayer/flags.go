@@ -3,11 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -81,11 +83,15 @@ func spellBool(value string) string {
 }
 
 // span is a flag that takes a duration above zero, spelled as in the headers.
-type span struct{ value *time.Duration }
+type span struct {
+	value *time.Duration
+	// orZero admits zero as the shortest duration, since to a Config zero is the default.
+	orZero bool
+}
 
 func newSpan(value *time.Duration, initial time.Duration) span {
 	*value = initial
-	return span{value}
+	return span{value: value}
 }
 
 func (s span) Type() string { return "duration" }
@@ -98,10 +104,34 @@ func (s span) String() string {
 }
 
 func (s span) Set(text string) (err error) {
-	if *s.value, err = header.ParseDuration(text); err == nil && *s.value == 0 {
+	if *s.value, err = header.ParseDuration(text); err != nil || *s.value > 0 {
+		return err
+	}
+	if *s.value = time.Nanosecond; !s.orZero {
 		return errors.New("use a duration above zero")
 	}
-	return err
+	return nil
+}
+
+// size is a flag that takes a number of bytes, with a unit if wanted.
+type size struct{ value *int64 }
+
+func newSize(value *int64, initial int64) size {
+	*value = initial
+	return size{value}
+}
+
+func (s size) Type() string   { return "size" }
+func (s size) String() string { return humanize.IBytes(uint64(*s.value)) }
+
+func (s size) Set(text string) error {
+	bytes, err := humanize.ParseBytes(header.Trim(text))
+	// Whether a comma parts thousands or decimals depends on who wrote it.
+	if err != nil || bytes == 0 || bytes > math.MaxInt64 || strings.Contains(text, ",") {
+		return errors.New("write a size above zero, such as 512MiB or 1.5GB")
+	}
+	*s.value = int64(bytes)
+	return nil
 }
 
 // choice is a flag that takes one of a few words, in any letter case.

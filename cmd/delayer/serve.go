@@ -54,6 +54,10 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	flags.IntVar(&s.config.InstanceCount, "instance-count", 1, "instances that share the partitions")
 	flags.Var(newSpan(&s.config.History, time.Hour), "history", "how long endings and records of cancels are kept")
 	flags.Var(newSpan(&s.config.RetryFor, 24*time.Hour), "retry-for", "how long a target may refuse a message before it is dead-lettered")
+	trimAfter := newSpan(&s.config.TrimAfter, 5*time.Minute)
+	trimAfter.orZero = true
+	flags.Var(trimAfter, "trim-after", "how long the log and dead pages are kept after a checkpoint; more than the server's sync_interval")
+	flags.Var(newSize(&s.config.IndexLimit, 2<<30), "index-limit", "memory for one partition's pending messages, past which new ones are dead-lettered")
 	addChoice(cmd, &s.logFormat, "log-format", "form of the log output", "text", "json")
 	addChoice(cmd, &s.logLevel, "log-level", "least level logged", "debug", "info", "warn", "error")
 	return cmd
@@ -90,6 +94,7 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 		}
 		defer inner.Stop()
 	}
+	defer paceCollector()()
 	return s.serve(cmd.Context(), logger)
 }
 

@@ -1,8 +1,6 @@
 package codec
 
 import (
-	"math"
-
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -10,12 +8,12 @@ var recordFormat = format{magic: "DLYR", version: 1}
 
 // EncodeRecord returns a record's stored form.
 func EncodeRecord(record *tracker.Record) []byte {
-	w := recordFormat.begin(32 + 4*(len(record.Settles)+len(record.Releases)))
+	w := newWriter(32 + 4*(len(record.Settles)+len(record.Releases)))
 	w.uint(record.Epoch)
 	if w.flag(record.Claim != nil) {
 		w.claim(record.Claim)
 	}
-	var seqs deltas
+	var seqs deltas[uint64]
 	writeList(w, record.Resolves, func(r tracker.Resolve) {
 		seqs.write(w, r.Seq)
 		w.uint(r.Entry)
@@ -33,7 +31,7 @@ func EncodeRecord(record *tracker.Record) []byte {
 		w.uint(uint64(r.Verdict))
 		w.fault(r.Fault)
 	})
-	return w.finish()
+	return recordFormat.seal(w)
 }
 
 // DecodeRecord reads what EncodeRecord wrote.
@@ -46,7 +44,7 @@ func DecodeRecord(data []byte) (*tracker.Record, error) {
 	if r.flag() {
 		record.Claim = r.claim()
 	}
-	var seqs deltas
+	var seqs deltas[uint64]
 	record.Resolves = readList(r, func() tracker.Resolve {
 		return tracker.Resolve{Seq: seqs.read(r), Entry: r.uint(), Due: r.int()}
 	})
@@ -60,30 +58,18 @@ func DecodeRecord(data []byte) (*tracker.Record, error) {
 	return record, r.finish()
 }
 
-// deltas writes each sequence as its distance from the one before.
-type deltas struct{ last uint64 }
-
-func (d *deltas) write(w *writer, seq uint64) {
-	w.int(int64(seq - d.last))
-	d.last = seq
-}
-
-func (d *deltas) read(r *reader) uint64 {
-	d.last += uint64(r.int())
-	return d.last
-}
-
 func (w *writer) claim(c *tracker.Claim) {
 	w.string(c.Owner)
 	w.int(c.History)
-	w.count(c.HistoryLimit)
+	w.int(c.HistoryLimit)
+	w.int(c.IndexLimit)
 	w.int(c.RetryFor)
 	writeList(w, c.AllowTargets, w.string)
 }
 
 func (r *reader) claim() *tracker.Claim {
 	return &tracker.Claim{Owner: r.string(), Settings: tracker.Settings{
-		History: r.int(), HistoryLimit: r.atMost(math.MaxInt32), RetryFor: r.int(), AllowTargets: readList(r, r.string),
+		History: r.int(), HistoryLimit: r.int(), IndexLimit: r.int(), RetryFor: r.int(), AllowTargets: readList(r, r.string),
 	}}
 }
 

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -8,20 +9,40 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
 var errGap = errors.New("messages were dropped on the way")
 
 // delivery is what one consumer sends.
 type delivery struct {
-	reader *Reader
-	inbox  string
-	broken chan error
+	reader   *Reader
+	inbox    string
+	consumer string
+	broken   chan error
 
 	mu       sync.Mutex // held while a message is handled
 	received uint64
 	silent   int
 	closed   bool
+}
+
+// open makes the consumer. What it sends waits until it is verified.
+func (d *delivery) open(ctx context.Context, config natsjs.ConsumerConfig) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	r := d.reader
+	createCtx, stop := context.WithTimeout(ctx, apiTimeout)
+	defer stop()
+	consumer, err := r.JetStream.CreatePushConsumer(createCtx, r.Stream, config)
+	if err == nil {
+		d.consumer = consumer.CachedInfo().Name
+	}
+	if err == nil && r.Verify != nil {
+		err = r.Verify(ctx, r.LastSeq)
+	}
+	d.closed = err != nil
+	return err
 }
 
 func (d *delivery) receive(msg *nats.Msg) {
@@ -51,13 +72,13 @@ func (d *delivery) stored(msg *nats.Msg) error {
 		return errGap
 	}
 	r := d.reader
-	if count == 1 && r.lastSeq > 0 {
-		if m.Seq != r.lastSeq || m.Time != r.lastTime {
+	if count == 1 && r.LastSeq > 0 {
+		if m.Seq != r.LastSeq || m.Time != r.LastTime {
 			return ErrChanged
 		}
 		return nil
 	}
-	r.lastSeq, r.lastTime = m.Seq, m.Time
+	r.LastSeq, r.LastTime = m.Seq, m.Time
 	r.Handle(m)
 	return nil
 }
@@ -90,8 +111,14 @@ func (d *delivery) silentTicks() int {
 }
 
 // close returns once the handler has, and it is not called again.
-func (d *delivery) close(sub *nats.Subscription) {
+func (d *delivery) close(ctx context.Context, sub *nats.Subscription) {
 	_ = sub.Unsubscribe() // fails only on a closed connection
+	// The server would remove it in a few seconds, but until then it holds a cut back.
+	if js := d.reader.JetStream; d.consumer != "" && js.Conn().IsConnected() {
+		ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+		defer stop()
+		_ = js.DeleteConsumer(ctx, d.reader.Stream, d.consumer)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true

@@ -1,4 +1,5 @@
-// Package follow reads a stream in order and without gaps, through reconnects and lost consumers.
+// Package follow reads a stream: in order and without gaps, through reconnects and lost consumers,
+// or one message at a time.
 //
 // nats.go's ordered consumer does not serve here: it takes a user's "Status" header for a control
 // message, backs off for seconds, and would not notice a stream that has lost its tail.
@@ -20,9 +21,13 @@ import (
 // ErrChanged means that what was read from a stream is no longer what it holds.
 var ErrChanged = errors.New("was deleted, purged or restored to an earlier state")
 
+// Description marks the consumers that a Reader makes.
+const Description = "delayer"
+
 const (
-	heartbeat  = 500 * time.Millisecond
-	apiTimeout = 2 * time.Second
+	heartbeat     = 500 * time.Millisecond
+	apiTimeout    = 2 * time.Second
+	deleteTimeout = 100 * time.Millisecond
 )
 
 // Message is one stored message.
@@ -44,9 +49,15 @@ type Reader struct {
 	// Restart, if set, is called each time reading starts, and reading then starts from the last
 	// message of each subject. That suits a bucket. Otherwise reading goes on where it broke off.
 	Restart func()
+	// Verify, if set, is called for each new consumer, before its first message is handled, with the
+	// sequence that was read last. An error that matches ErrChanged ends Run.
+	Verify func(ctx context.Context, lastSeq uint64) error
+	// Doubt, if set, is asked now and then whether a consumer made at that time must be made again.
+	Doubt func(made time.Time) bool
 
-	lastSeq  uint64
-	lastTime int64
+	// LastSeq and LastTime are those of the message read last. Reading starts after it.
+	LastSeq  uint64
+	LastTime int64
 }
 
 // Run reads until the context ends, which is no error, or until ErrChanged.
@@ -60,8 +71,11 @@ func (r *Reader) Run(ctx context.Context) error {
 		if conn.IsConnected() {
 			started := time.Now()
 			err := r.consume(ctx, statuses)
-			if errors.Is(err, natsjs.ErrStreamNotFound) || errors.Is(err, ErrChanged) {
-				return fmt.Errorf("stream %s %w", r.Stream, ErrChanged)
+			if errors.Is(err, natsjs.ErrStreamNotFound) {
+				err = ErrChanged
+			}
+			if errors.Is(err, ErrChanged) {
+				return fmt.Errorf("stream %s %w", r.Stream, err)
 			}
 			r.Log.Debug("reading stopped", "stream", r.Stream, "cause", err)
 			if time.Since(started) > apiTimeout {
@@ -89,18 +103,16 @@ func (r *Reader) consume(ctx context.Context, statuses <-chan nats.Status) error
 	if err != nil {
 		return err
 	}
-	defer d.close(sub)
+	defer d.close(ctx, sub)
 	// The server's flow control is the bound.
 	if err := sub.SetPendingLimits(-1, -1); err != nil {
 		return err
 	}
-	createCtx, stop := context.WithTimeout(ctx, apiTimeout)
-	defer stop()
-	if _, err := r.JetStream.CreatePushConsumer(createCtx, r.Stream, config); err != nil {
+	if err := d.open(ctx, config); err != nil {
 		return err
 	}
 
-	watchdog := time.NewTicker(heartbeat)
+	made, watchdog := time.Now(), time.NewTicker(heartbeat)
 	defer watchdog.Stop()
 	for {
 		select {
@@ -114,13 +126,16 @@ func (r *Reader) consume(ctx context.Context, statuses <-chan nats.Status) error
 			if d.silentTicks() > 3 {
 				return natsjs.ErrNoHeartbeat
 			}
+			if r.Doubt != nil && r.Doubt(made) {
+				return errors.New("the consumer is in doubt")
+			}
 		}
 	}
 }
 
 func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.ConsumerConfig, error) {
 	config := natsjs.ConsumerConfig{
-		Description:       "delayer",
+		Description:       Description,
 		DeliverSubject:    inbox,
 		AckPolicy:         natsjs.AckNonePolicy,
 		FlowControl:       true,
@@ -137,20 +152,20 @@ func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.Consu
 	switch {
 	case r.Restart != nil:
 		r.Restart()
-		r.lastSeq = 0
+		r.LastSeq = 0
 		config.DeliverPolicy = natsjs.DeliverLastPerSubjectPolicy
-	case r.lastSeq > 0:
+	case r.LastSeq > 0:
 		ctx, stop := context.WithTimeout(ctx, apiTimeout)
 		defer stop()
 		stream, err := r.JetStream.Stream(ctx, r.Stream)
 		if err != nil {
 			return config, err
 		}
-		if stream.CachedInfo().State.LastSeq < r.lastSeq {
+		if stream.CachedInfo().State.LastSeq < r.LastSeq {
 			return config, ErrChanged
 		}
 		// The last message comes again, to prove that this is the same stream.
-		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartSequencePolicy, r.lastSeq
+		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartSequencePolicy, r.LastSeq
 	}
 	return config, nil
 }

@@ -3,6 +3,7 @@
 package header
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/problem"
@@ -105,6 +106,10 @@ func hasPrefixFold(s, prefix string) bool {
 }
 
 func indexFold(names []string, name string) int {
+	// The exact spelling is the usual one, and far quicker to find.
+	if i := slices.Index(names, name); i >= 0 {
+		return i
+	}
 	for i, known := range names {
 		if len(known) == len(name) && strings.EqualFold(known, name) {
 			return i

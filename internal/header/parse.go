@@ -88,7 +88,10 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 
 // parser keeps the first error and reads on.
 type parser struct {
+	// The first count of these are the headers that are given. A message has few.
+	names  [len(inputs)]string
 	values [len(inputs)][]string
+	count  int
 	err    *problem.Error
 }
 
@@ -102,13 +105,9 @@ func (p *parser) collect(h map[string][]string) {
 			continue
 		}
 		name = strings.TrimSpace(name)
-		switch slot := indexFold(inputs[:], name); {
-		case slot >= 0 && p.values[slot] == nil:
-			p.values[slot] = values
-		case slot >= 0:
-			// Sorted, so that the order of a map cannot reach the partition's state.
-			p.values[slot] = slices.Sorted(slices.Values(slices.Concat(p.values[slot], values)))
-		case !strings.EqualFold(name, Due) && !IsError(name):
+		if input := indexFold(inputs[:], name); input >= 0 {
+			p.add(inputs[input], values)
+		} else if !strings.EqualFold(name, Due) && !IsError(name) {
 			unknown = max(unknown, name)
 		}
 	}
@@ -125,7 +124,23 @@ func (p *parser) fail(code, name, value, why string) {
 	}
 }
 
-func (p *parser) all(name string) []string { return p.values[slices.Index(inputs[:], name)] }
+func (p *parser) add(name string, values []string) {
+	if i := slices.Index(p.names[:p.count], name); i >= 0 {
+		// Sorted, so that the order of a map cannot reach the partition's state.
+		p.values[i] = slices.Sorted(slices.Values(slices.Concat(p.values[i], values)))
+		return
+	}
+	p.names[p.count], p.values[p.count], p.count = name, values, p.count+1
+}
+
+func (p *parser) all(name string) []string {
+	for i, given := range p.names[:p.count] {
+		if given == name {
+			return p.values[i]
+		}
+	}
+	return nil
+}
 
 func (p *parser) has(name string) bool { return len(p.all(name)) > 0 }
 

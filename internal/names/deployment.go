@@ -61,6 +61,12 @@ func (d Deployment) LogStream() string { return d.Name + "_LOG" }
 // DeadStream holds the dead letters.
 func (d Deployment) DeadStream() string { return d.Name + "_DEAD" }
 
+// PagesStream holds the bodies of the messages that checkpoints have taken from the log.
+func (d Deployment) PagesStream() string { return d.Name + "_PAGES" }
+
+// IndexStream holds the rest of the checkpoints: all that a start reads.
+func (d Deployment) IndexStream() string { return d.Name + "_INDEX" }
+
 // CancelBucket holds blocks and the records of cancels.
 func (d Deployment) CancelBucket() string { return d.Name + "_CANCEL" }
 

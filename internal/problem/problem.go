@@ -23,6 +23,8 @@ const (
 	TooLarge        = "too_large"
 	Undeliverable   = "undeliverable"
 	ProcessorFailed = "processor_failed"
+	TooManyPending  = "too_many_pending"
+	PageLost        = "page_lost"
 )
 
 // Error has a stable code and a text that names the value and the fix.

@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -19,6 +19,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -36,6 +37,7 @@ type answer struct {
 	Done    int         `json:"done"`
 	TooLate int         `json:"too_late"`
 	Message api.Message `json:"message"`
+	Refusal string      `json:"refusal,omitempty"`
 }
 
 func (a answer) reply(done string) api.Reply {
@@ -48,55 +50,76 @@ func (a answer) reply(done string) api.Reply {
 	return api.Reply{Result: api.NotFound, State: a.Message.State}
 }
 
+// answers has what to do with each one that is waited for. That must not block.
 type answers struct {
 	mu      sync.Mutex
-	waiting map[string]chan answer
+	waiting map[string]func(answer)
 }
 
-func (w *answers) expect(ask string) <-chan answer {
-	arrived := make(chan answer, 1)
+// expect puts an ask on an entry, so that its answer finds the way back, through a handover too.
+func (s *Service) expect(entry *nats.Msg, then func(answer)) (ask string) {
+	ask = s.askPrefix + strconv.FormatUint(s.asks.Add(1), 36)
+	entry.Header.Set(header.Ask, ask)
+	s.answers.mu.Lock()
+	defer s.answers.mu.Unlock()
+	s.answers.waiting[ask] = then
+	return ask
+}
+
+// redirect returns nil if the answer has come.
+func (w *answers) redirect(ask string) <-chan answer {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.waiting[ask] = arrived
+	if w.waiting[ask] == nil {
+		return nil
+	}
+	arrived := make(chan answer, 1)
+	w.waiting[ask] = func(a answer) { arrived <- a }
 	return arrived
 }
 
 // take leaves nothing for a second answer. A standby that follows the partition sends the same one.
-func (w *answers) take(ask string) chan answer {
+func (w *answers) take(ask string) func(answer) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	arrived := w.waiting[ask]
+	then := w.waiting[ask]
 	delete(w.waiting, ask)
-	return arrived
+	return then
 }
 
 func (w *answers) deliver(a answer) {
-	if arrived := w.take(a.Ask); arrived != nil {
-		arrived <- a
+	if then := w.take(a.Ask); then != nil {
+		then(a)
 	}
 }
 
-// submit appends an entry to the log and waits to hear what came of it. The entry says who is
-// asking, so the answer finds its way back through a handover too.
+// submit appends an entry to the log and waits to hear what came of it.
 func (s *Service) submit(ctx context.Context, msg *nats.Msg) (answer, error) {
 	if _, err := header.Parse(msg.Header, len(msg.Data) > 0, s.now()); err != nil {
 		return answer{}, err
 	}
-	ask := s.Instance + "." + rand.Text()[:16]
-	msg.Header.Set(header.Ask, ask)
-	arrived := s.answers.expect(ask)
-	defer s.answers.take(ask)
+	arrived := make(chan answer, 1)
+	s.expect(msg, func(a answer) { arrived <- a })
+	return s.confirm(ctx, msg, arrived)
+}
 
+func (s *Service) confirm(ctx context.Context, msg *nats.Msg, arrived <-chan answer) (answer, error) {
+	ask := msg.Header.Get(header.Ask)
+	defer func() { s.answers.take(ask) }()
 	ack, err := s.JetStream.PublishMsg(ctx, msg)
 	var refusal *natsjs.APIError
 	switch {
+	case len(arrived) > 0:
+		return <-arrived, nil
 	case errors.As(err, &refusal) && refusal.Code == http.StatusBadRequest && slices.ContainsFunc(slices.Collect(maps.Keys(msg.Header)), header.IsBrokers):
 		return answer{}, badRequest("stream %s refused the message: %s; remove the Nats- header that asks for it", s.Names.LogStream(), refusal.Description)
+	case jetstream.IsFull(err):
+		return answer{}, &api.Error{Status: api.Unavailable, Code: api.LogFull, Text: api.LogFullText(s.Names.LogStream(), refusal.Description)}
 	case refusal != nil:
 		return answer{}, fmt.Errorf("stream %s refused the request: %s", s.Names.LogStream(), refusal.Description)
 	case err != nil:
 		return answer{}, fmt.Errorf("stream %s did not confirm that it stored the request: %w", s.Names.LogStream(), err)
-	case ack.Duplicate:
+	case ack.Duplicate && msg.Header.Get(header.MsgID) != ask:
 		return answer{}, problem.New(problem.Conflict, "%s %s: a recent message, #%d, had the same, so this one was dropped; use a new one to schedule again",
 			header.MsgID, problem.Quote(msg.Header.Get(header.MsgID)), ack.Sequence)
 	}
@@ -111,6 +134,9 @@ func (s *Service) submit(ctx context.Context, msg *nats.Msg) (answer, error) {
 // Answer passes a tracker's answer to the instance that waits for it.
 func (s *Service) Answer(from *tracker.Answer) {
 	a := answer{Ask: from.Ask, Done: from.Done, TooLate: from.TooLate, Message: describe(&from.Message)}
+	if from.Refusal != nil {
+		a.Refusal = from.Refusal.Text
+	}
 	switch instance, _, _ := strings.Cut(a.Ask, "."); {
 	case instance == s.Instance:
 		s.answers.deliver(a)

@@ -51,33 +51,6 @@ func (s *Service) move(ctx context.Context, target string, r api.MoveRequest) (a
 	return reply, err
 }
 
-func (s *Service) cancel(ctx context.Context, target string, body []byte) ([]byte, error) {
-	r, err := decode[api.CancelRequest](body)
-	if err != nil {
-		return nil, err
-	}
-	h := nats.Header{}
-	setGiven(h, header.Cancel, r.ID)
-	setGiven(h, header.CancelTag, r.Tag)
-	setGiven(h, header.Hold, r.Hold)
-
-	var a answer
-	switch {
-	case (r.ID == "") == (r.Tag == ""):
-		return nil, badRequest(`give either "id" or "tag", as in {"id":"order-42"}`)
-	case target != "":
-		a, err = s.submitTo(ctx, target, h, nil)
-	case r.ID != "":
-		return nil, badRequest("an ID is a name within one subject; send the request to %s", s.Names.API(api.Cancel, "<subject>"))
-	default:
-		a, err = s.submitEverywhere(ctx, h)
-	}
-	if r.ID != "" {
-		return encode(a.reply(api.Cancelled), err)
-	}
-	return encode(api.TagReply{Result: a.reply(api.Cancelled).Result, Cancelled: a.Done, TooLate: a.TooLate}, err)
-}
-
 func (s *Service) submitTo(ctx context.Context, target string, h nats.Header, body []byte) (answer, error) {
 	if !names.MatchAny(s.Settings.Subjects, target) {
 		return answer{}, problem.New(problem.BadTarget, "target %s: this deployment captures only %s; ask the one that captures it",

@@ -60,9 +60,9 @@ func (s *Service) ask(ctx context.Context, number int, q query) (r report, err e
 	case !isLocal:
 		return s.askPeer(ctx, number, q)
 	case q.Get != nil:
-		err = s.inspect(ctx, number, q.Get.Target, func(t *tracker.Tracker) { r = q.Get.run(t) })
+		err = s.inspect(ctx, number, q.Get.Target, q.Get.into(&r))
 	case q.List != nil:
-		err = s.inspect(ctx, number, "", func(t *tracker.Tracker) { r = q.List.run(t) })
+		err = s.inspect(ctx, number, "", q.List.into(&r))
 		r.fit(s.replyBudget())
 	default:
 		r.Status, err = s.statusOf(ctx, number, partition)
@@ -70,7 +70,7 @@ func (s *Service) ask(ctx context.Context, number int, q query) (r report, err e
 	return r, err
 }
 
-func (s *Service) inspect(ctx context.Context, number int, target string, look func(*tracker.Tracker)) error {
+func (s *Service) inspect(ctx context.Context, number int, target string, look func(*tracker.Tracker) bool) error {
 	last, err := s.Log.Last(ctx, number, target)
 	if err != nil {
 		return err

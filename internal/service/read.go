@@ -42,11 +42,13 @@ type getQuery struct {
 	ID     string `json:"id"`
 }
 
-func (q *getQuery) run(t *tracker.Tracker) (r report) {
-	if m, found := t.Get(q.Target, q.ID); found {
-		r.Messages = []api.Message{describeLive(t, &m)}
+func (q *getQuery) into(r *report) func(*tracker.Tracker) bool {
+	return func(t *tracker.Tracker) bool {
+		if m, found := t.Get(q.Target, q.ID); found {
+			r.Messages = []api.Message{describeLive(t, &m)}
+		}
+		return true
 	}
-	return r
 }
 
 func (s *Service) get(ctx context.Context, target string, request api.GetRequest) (api.Message, error) {
@@ -73,17 +75,23 @@ type listQuery struct {
 	Limit    int    `json:"limit"`
 }
 
-func (q *listQuery) run(t *tracker.Tracker) (r report) {
+func (q *listQuery) into(r *report) func(*tracker.Tracker) bool {
 	limit := min(max(q.Limit, 1), api.MaxPage)
-	for _, m := range t.List(tracker.Page{
+	listing := &tracker.Listing{
 		Subject: func(subject string) bool { return names.Match(q.Pattern, subject) },
 		Tag:     q.Tag, AfterDue: q.AfterDue, AfterSeq: q.AfterSeq, Limit: limit + 1,
-	}) {
-		if r.More = len(r.Messages) == limit; !r.More {
-			r.Messages = append(r.Messages, describeLive(t, &m))
-		}
 	}
-	return r
+	return func(t *tracker.Tracker) bool {
+		if !listing.Step(t) {
+			return false
+		}
+		for _, m := range listing.Messages {
+			if r.More = len(r.Messages) == limit; !r.More {
+				r.Messages = append(r.Messages, describeLive(t, &m))
+			}
+		}
+		return true
+	}
 }
 
 func (s *Service) list(ctx context.Context, target string, request api.ListRequest) (api.ListReply, error) {

@@ -5,9 +5,11 @@ package service
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -29,11 +31,11 @@ const (
 
 // Partition is a partition that this instance follows.
 type Partition interface {
-	// Inspect calls look, on the partition's goroutine, once the log is applied up to after.
-	// look is not running when Inspect returns.
-	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker)) error
-	// Problem is what keeps the partition from working, or "".
-	Problem() string
+	// Inspect calls look, on the partition's goroutine, once the log is applied up to after, and
+	// again between other work until it is done. look is not running when Inspect returns.
+	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error
+	// Problems are what keeps the partition from working, and what has been found damaged.
+	Problems() []string
 }
 
 // Config is what the service needs of the sidecar.
@@ -57,6 +59,10 @@ type Service struct {
 	micro   micro.Service
 	subs    []*nats.Subscription
 	answers answers
+	offers  offers
+	// An ask is the prefix and a number.
+	askPrefix string
+	asks      atomic.Uint64
 
 	mu       sync.Mutex
 	running  int
@@ -66,7 +72,10 @@ type Service struct {
 
 // New returns a service that can pass on answers, but takes no requests yet.
 func New(config Config) *Service {
-	return &Service{Config: config, conn: config.JetStream.Conn(), answers: answers{waiting: map[string]chan answer{}}}
+	return &Service{
+		Config: config, conn: config.JetStream.Conn(), answers: answers{waiting: map[string]func(answer){}},
+		askPrefix: config.Instance + "." + rand.Text()[:10],
+	}
 }
 
 // Start takes requests. The context bounds their work. Call Stop even if it fails.
@@ -97,7 +106,10 @@ func (s *Service) Start(ctx context.Context) (err error) {
 	} {
 		root := s.Names.API(e.verb, "")
 		handle := micro.HandlerFunc(func(r micro.Request) {
-			s.serve(ctx, r.Reply(), strings.TrimPrefix(r.Subject()[len(root):], "."), r.Data(), e.handle)
+			target := strings.TrimPrefix(r.Subject()[len(root):], ".")
+			if e.verb != api.Cancel || !s.offerCancel(ctx, r.Reply(), target, r.Data()) {
+				s.serve(ctx, r.Reply(), target, r.Data(), e.handle)
+			}
 		})
 		// No pending limit, because micro would stop whole at one. serve never blocks, and has its own.
 		if err := s.micro.AddEndpoint(e.name, handle, micro.WithEndpointSubject(s.Names.API(e.verb, e.target)), micro.WithEndpointPendingLimits(-1, -1)); err != nil {
@@ -124,12 +136,16 @@ func (s *Service) serve(ctx context.Context, replyTo, target string, body []byte
 			}
 		}
 		reply, err := handle(ctx, target, body)
-		if err != nil {
-			s.reply(replyTo, asError(err).Msg())
-			return
-		}
-		s.reply(replyTo, &nats.Msg{Data: reply})
+		s.respond(replyTo, reply, err)
 	}()
+}
+
+func (s *Service) respond(to string, reply []byte, err error) {
+	if err != nil {
+		s.reply(to, asError(err).Msg())
+	} else {
+		s.reply(to, &nats.Msg{Data: reply})
+	}
 }
 
 func (s *Service) admit() bool {

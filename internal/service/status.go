@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,25 +22,33 @@ type statusReport struct {
 	Epoch     uint64        `json:"epoch"`
 	ClaimedAt int64         `json:"claimed_at"`
 	Stats     tracker.Stats `json:"stats"`
-	Problem   string        `json:"problem"`
+	Problems  []string      `json:"problems"`
 }
 
 func (s *Service) statusOf(ctx context.Context, number int, partition Partition) (*statusReport, error) {
-	r := &statusReport{Problem: partition.Problem()}
+	r := &statusReport{Problems: partition.Problems()}
 	briefly, stop := context.WithTimeout(ctx, statusPatience)
 	defer stop()
 	last, err := s.Log.Last(briefly, number, "")
 	if err != nil {
-		r.Problem = cmp.Or(r.Problem, err.Error())
+		r.Problems = append(r.Problems, err.Error())
 	}
-	look := func(t *tracker.Tracker) {
+	var census *tracker.Census
+	look := func(t *tracker.Tracker) bool {
+		if census == nil {
+			census = &tracker.Census{AsOf: s.Now(), MaxRefusals: maxRefusals}
+		}
+		if !census.Step(t) {
+			return false
+		}
 		var claim tracker.Claim
 		claim, r.Epoch, r.ClaimedAt = t.Owner()
-		r.Owner, r.Stats = claim.Owner, t.Stats(s.Now(), maxRefusals)
+		r.Owner, r.Stats = claim.Owner, census.Stats
 		// The server's own count would miss what it has sent and the instance has not applied.
 		if t.Applied() < last {
 			r.Lag = last - min(s.Log.Position(), last-1)
 		}
+		return true
 	}
 	if partition.Inspect(briefly, last, look) == nil {
 		return r, nil
@@ -100,7 +107,9 @@ func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r
 		}
 		status.Refusals = append(status.Refusals, api.Refusal{Subject: refusal.Lane, Since: utc(refusal.Since), Reason: refusal.Reason, Waiting: refusal.Waiting})
 	}
-	if r.Problem != "" && !slices.Contains(status.Problems, r.Problem) {
-		status.Problems = append(status.Problems, r.Problem)
+	for _, problem := range r.Problems {
+		if !slices.Contains(status.Problems, problem) {
+			status.Problems = append(status.Problems, problem)
+		}
 	}
 }

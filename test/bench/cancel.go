@@ -18,10 +18,11 @@ func cancels(ctx context.Context, s *stage) (f figures, err error) {
 		return figures{scheduleRate: count / time.Since(started).Seconds()}, err
 	}
 	p, _ := s.peer.(scheduler)
+	s.profile(ctx, "-schedule", 2)
 	if f[scheduleRate], err = rate(ctx, p, count, count, func() error { return p.submit(ctx, b.jobs) }); err != nil {
 		return nil, err
 	}
-	s.profile(ctx, 4)
+	s.profile(ctx, "-answered", 1)
 	f[answeredRate], err = rate(ctx, p, answered, count-answered, func() error { return callAll(ctx, b.between(0, answered), p.cancel) })
 	r, byHeader := p.(resident)
 	if !byHeader || err != nil {
@@ -34,6 +35,7 @@ func cancels(ctx context.Context, s *stage) (f figures, err error) {
 			return nil, err
 		}
 	}
+	s.profile(ctx, "-header", 1)
 	started := time.Now()
 	f[cancelRate], err = rate(ctx, p, count-answered, 0, func() error { return r.cancelAll(ctx, b.between(answered, count)) })
 	if !records || err != nil {

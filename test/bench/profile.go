@@ -11,15 +11,16 @@ import (
 )
 
 // profile records the next seconds of the sidecar and the server, if -profiles asks for that.
-func (s *stage) profile(ctx context.Context, seconds int) {
+func (s *stage) profile(ctx context.Context, phase string, seconds int) {
 	if s.peerName != delayerName {
 		return
 	}
+	s.profiling.Wait()
 	for program, address := range s.profilers {
 		s.profiling.Go(func() {
 			profile, err := fetch(ctx, fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", address, seconds))
 			if err == nil {
-				err = os.WriteFile(filepath.Join(s.profiles, s.name+"-"+program+".prof"), profile, 0o600)
+				err = os.WriteFile(filepath.Join(s.profiles, s.name+phase+"-"+program+".prof"), profile, 0o600)
 			}
 			if err != nil {
 				fmt.Fprintln(os.Stderr, "bench: no profile:", err)

@@ -48,7 +48,7 @@ type figure map[metric]float64
 
 func steady(perSecond int, percentiles figure) func(context.Context, *stage) (figures, error) {
 	return func(ctx context.Context, s *stage) (figures, error) {
-		s.profile(ctx, 12)
+		s.profile(ctx, "", 12)
 		late, err := s.runSteady(ctx, "steady", perSecond)
 		if err != nil {
 			return nil, err
@@ -109,7 +109,7 @@ func (s *stage) runBurst(ctx context.Context, b *batch, rate, first metric) (fig
 	if err != nil {
 		return nil, err
 	}
-	s.profile(ctx, b.count/50_000)
+	s.profile(ctx, "", b.count/80_000)
 	late, err := s.audit(ctx, b)
 	return figures{rate: float64(b.count) / late.last().Seconds(), first: late.first().Seconds() * 1000}, err
 }

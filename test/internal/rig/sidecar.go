@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 )
@@ -26,7 +27,7 @@ func newOutput(t *testing.T) *Output {
 	o := &Output{t: t, written: wait.NewSignal()}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("a sidecar's output:\n%s", o)
+			t.Logf("a sidecar's output:\n%s", problem.Clip(o.String(), 4000))
 		}
 	})
 	return o

@@ -1,0 +1,187 @@
+package archive
+
+import (
+	"errors"
+	"testing"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+// script drives one shelf by hand. Its log has only the messages that checkpoints stand on.
+type script struct {
+	*fixture
+	*Shelf
+	t     *testing.T
+	aside []Work
+}
+
+func newScript(t *testing.T) *script {
+	s := &script{fixture: newFixture(t, connect(t), 1), t: t}
+	s.restart()
+	return s
+}
+
+func (s *script) restart() {
+	s.Shelf = s.fixture.load(s.t, func(work Work) { s.aside = append(s.aside, work) })
+	s.sizes = sizes{recent: 1 << 20, segment: 1 << 20, page: 4 << 10, merged: 16 << 10, merging: 1 << 20, stretch: 50}
+}
+
+func (s *script) apply(e tracker.Entry) uint64 {
+	var stamp int64
+	e.Seq, stamp = s.publish(s.t, false)
+	e.Subject = "a"
+	effects := s.tracker.Apply(&e)
+	if effects.Kept {
+		s.Keep("", make([]byte, e.Content.Size))
+	}
+	s.Note(stamp, effects)
+	return e.Seq
+}
+
+func (s *script) schedule(count, size int) (first uint64) {
+	for range count {
+		first = s.apply(tracker.Entry{Content: &tracker.Content{Size: size}})
+	}
+	return first - uint64(count-1)
+}
+
+func (s *script) cancel(seq uint64) {
+	s.apply(tracker.Entry{CancelIDs: []string{(&tracker.Message{Seq: seq}).Name()}})
+}
+
+func (s *script) checkpoint() {
+	c, err := s.Draft(true, -1).Sync(s.ctx)
+	must(s.t, err)
+	s.Adopt(c)
+}
+
+func (s *script) retireAll() {
+	_, err := Retire(s.ctx, s.log, 0, func(int64) bool { return true })
+	must(s.t, err)
+}
+
+func (s *script) stream(name string) natsjs.StreamState {
+	stream, err := s.js.Stream(s.ctx, name)
+	must(s.t, err)
+	return stream.CachedInfo().State
+}
+
+func TestACheckpointCostsWhatChanged(t *testing.T) {
+	s := newScript(t)
+	for range 10 {
+		s.schedule(200, 100)
+		s.checkpoint()
+	}
+	bodies, index := s.stream(s.names.PagesStream()), s.stream(s.names.IndexStream())
+	s.cancel(5)
+	s.apply(tracker.Entry{Move: "#1500", Due: 7})
+	s.checkpoint()
+	if written := s.stream(s.names.PagesStream()).LastSeq - bodies.LastSeq; written != 0 {
+		t.Errorf("a cancel and a move wrote %d pages of bodies", written)
+	}
+	if written := s.stream(s.names.IndexStream()).Bytes - index.Bytes; written > 2000 {
+		t.Errorf("a cancel and a move among 2,000 pending wrote %d bytes", written)
+	}
+}
+
+func TestTinyAndSparseSegmentsAreMerged(t *testing.T) {
+	s := newScript(t)
+	for range 100 {
+		s.schedule(1, 10)
+		s.checkpoint()
+	}
+	if len(s.segments) > 3 {
+		t.Fatalf("100 small checkpoints left %d segments", len(s.segments))
+	}
+
+	first := s.schedule(300, 1000)
+	s.checkpoint()
+	for seq := first + 3; seq < first+300; seq++ {
+		s.cancel(seq)
+	}
+	s.checkpoint()
+	s.retireAll()
+	if pages := s.stream(s.names.PagesStream()).Msgs; pages > 6 || s.Untidy() {
+		t.Fatalf("%d pages are left", pages)
+	}
+}
+
+func TestThePagesInMemoryStayWithinTheBudget(t *testing.T) {
+	s := newScript(t)
+	s.schedule(400, 1000)
+	s.checkpoint()
+	s.Budget.shared = 50 << 10
+	all := s.tracker.Upcoming(0, 400)
+	for row := range s.tracker.Rows(0, 400) {
+		for s.Prefetch(all[row.Seq-1:]); len(s.aside) > 0; s.aside = s.aside[1:] {
+			s.aside[0](s.ctx)()
+		}
+		if bodies := s.Bodies([]tracker.Message{row.Message}); len(bodies) != 1 {
+			t.Fatalf("#%d was not fetched ahead", row.Seq)
+		}
+		if used := s.Budget.used.Load(); used > 50<<10 {
+			t.Fatalf("the cache holds %d bytes", used)
+		}
+	}
+}
+
+func TestTheCutWaitsForACheckpointToAgeAndForEveryReader(t *testing.T) {
+	s := newScript(t)
+	s.schedule(5, 1)
+	s.checkpoint()
+	left := func(wantErr error) uint64 {
+		if err := Cut(s.ctx, s.log); !errors.Is(err, wantErr) {
+			t.Fatalf("got %v, want %v", err, wantErr)
+		}
+		return s.stream(s.log.Name()).Msgs
+	}
+	if got := left(nil); got != 5 {
+		t.Fatalf("%d messages are left before any checkpoint was retired", got)
+	}
+	s.retireAll()
+	_, err := s.js.CreateConsumer(s.ctx, s.log.Name(), natsjs.ConsumerConfig{Name: "slow", Description: follow.Description})
+	must(t, err)
+	if got := left(jetstream.ErrReaderBehind); got != 5 {
+		t.Fatalf("%d messages are left for a reader that has read none", got)
+	}
+	must(t, s.js.DeleteConsumer(s.ctx, s.log.Name(), "slow"))
+	if got := left(nil); got != 1 {
+		t.Fatalf("%d messages are left, not just the checkpoint's last", got)
+	}
+}
+
+// One instance goes back past a checkpoint with a lost page, while another retires up to that one.
+func TestGoingBackNeverStandsOnRetiredFiles(t *testing.T) {
+	for _, retiredFirst := range []bool{true, false} {
+		s := newScript(t)
+		s.schedule(3, 10)
+		s.checkpoint()
+		s.schedule(3, 10)
+		s.checkpoint()
+		must(t, s.store.Bodies.Delete(s.ctx, s.segments[0].File))
+		back, err := Load(s.ctx, Config{Log: s.log, OnDamage: func(string) {}})
+		must(t, err)
+		if position, _ := back.Position(); position != 3 {
+			t.Fatalf("went back to %d", position)
+		}
+		if retiredFirst {
+			s.retireAll()
+		}
+		_, err = back.Draft(false, -1).Sync(s.ctx)
+		if retiredFirst {
+			if !errors.Is(err, ErrReload) {
+				t.Fatalf("a checkpoint on retired files gave %v", err)
+			}
+			continue
+		}
+		must(t, err)
+		aged := 3
+		_, err = Retire(s.ctx, s.log, 0, func(int64) bool { aged--; return aged >= 0 })
+		must(t, err)
+		s.restart()
+	}
+}

@@ -1,0 +1,175 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/jetstream"
+)
+
+// The log is never cut past a partition's oldest manifest, and no file of a manifest is deleted. So
+// whichever is there can be started from, and retiring manifests is what frees the disk.
+
+func readerOf(log *jetstream.Log, partition int) reader {
+	// Whoever loads the partition reports its damage.
+	return reader{log.Store(partition), func(string) {}}
+}
+
+// Retire keeps the newest checkpoint whose timestamp is old enough, and those after it.
+// It deletes the others, and every file that only they needed or that was abandoned. It returns the
+// time of the first checkpoint that was too new, or 0.
+func Retire(ctx context.Context, log *jetstream.Log, partition int, oldEnough func(stamp int64) bool) (next int64, _ error) {
+	r := readerOf(log, partition)
+	newest, _, err := r.newest(ctx)
+	if newest == nil {
+		return 0, err
+	}
+	var keep filedManifest
+	for m, err := range r.manifests(ctx) {
+		if err != nil {
+			return 0, err
+		}
+		if !oldEnough(m.time) {
+			next = m.time
+			break
+		}
+		keep = m
+	}
+	if keep.seq <= newest.Break {
+		return next, nil
+	}
+	needed, err := r.filesOf(ctx, log, keep.Manifest)
+	if needed == nil {
+		return next, err
+	}
+	if err := r.store.Manifests.DropBefore(ctx, keep.seq); err != nil {
+		return 0, err
+	}
+	return next, r.sweep(ctx, keep.seq, needed)
+}
+
+// newest is nil if it cannot be read.
+func (r reader) newest(ctx context.Context) (*codec.Manifest, uint64, error) {
+	filed, err := r.store.Manifests.Newest(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	m, readable, err := r.decodeManifest(filed)
+	if !readable {
+		return nil, 0, err
+	}
+	return &m, filed.Seq, nil
+}
+
+// filesOf returns nil for a checkpoint that could not be started from.
+func (r reader) filesOf(ctx context.Context, log *jetstream.Log, m codec.Manifest) (map[string]bool, error) {
+	if m.Position == 0 {
+		return map[string]bool{}, nil
+	}
+	if inLog, err := log.Has(ctx, m.Position, m.Stamp); !inLog {
+		return nil, err
+	}
+	contents, err := r.contentsOf(ctx, m.File)
+	if contents == nil {
+		return nil, err
+	}
+	files := map[string]bool{m.File: true, contents.Holds: true}
+	for _, seg := range contents.Segments {
+		files[seg.File] = true
+	}
+	for _, stretch := range contents.History {
+		files[stretch.File] = true
+	}
+	return files, nil
+}
+
+var errBeingWritten = errors.New("another instance is writing a checkpoint")
+
+// sweep deletes the files from before the manifest at kept, but for those that it needs. A later
+// one needs no others, unless it broke off and went back to an earlier one. Its writer stores its
+// files, then checks that the earlier one is there, then commits. Here the earlier one is dropped,
+// then the files are listed, then the newest is read. So one of the two sees the other.
+func (r reader) sweep(ctx context.Context, kept uint64, needed map[string]bool) error {
+	stores := [...]jetstream.Pages{r.store.Bodies, r.store.Index}
+	var garbage [len(stores)]map[string]bool
+	var breaking uint64
+	for i, store := range stores {
+		pages, err := store.List(ctx)
+		if err != nil {
+			return err
+		}
+		garbage[i] = map[string]bool{}
+		for page := range pages {
+			after, isOurs := followsManifest(page.File)
+			if isOurs && after < kept && !needed[page.File] {
+				garbage[i][page.File] = true
+			}
+			if strings.Contains(page.File, breakMark) {
+				breaking = max(breaking, after)
+			}
+		}
+	}
+	switch newest, seq, err := r.newest(ctx); {
+	case newest == nil || newest.Break >= kept:
+		return err
+	case breaking == seq:
+		return errBeingWritten
+	}
+	for i, store := range stores {
+		for file := range garbage[i] {
+			if err := store.Delete(ctx, file); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// floor is a partition's oldest manifest, or one at position 0 if that is not of this log.
+func floor(ctx context.Context, log *jetstream.Log, partition int) (codec.Manifest, error) {
+	m, err := readerOf(log, partition).oldest(ctx)
+	if err != nil || m.Position == 0 {
+		return codec.Manifest{}, err
+	}
+	if inLog, err := log.Has(ctx, m.Position, m.Stamp); !inLog {
+		return codec.Manifest{}, err
+	}
+	return m.Manifest, nil
+}
+
+// Cut takes off the front of the log what no partition needs. Each keeps the record that was its last.
+func Cut(ctx context.Context, log *jetstream.Log) error {
+	before := ^uint64(0)
+	for partition := range log.Partitions() {
+		m, err := floor(ctx, log, partition)
+		if m.Position == 0 {
+			return err
+		}
+		if before = min(before, m.Position); m.LastRecord > 0 {
+			before = min(before, m.LastRecord)
+		}
+	}
+	return log.Cut(ctx, before)
+}
+
+// MakeRoom takes out of the log what one partition does not need, wherever that lies.
+func MakeRoom(ctx context.Context, log *jetstream.Log, partition int) error {
+	m, err := floor(ctx, log, partition)
+	if m.Position == 0 {
+		return err
+	}
+	return log.CutPartition(ctx, partition, m.Position, m.LastRecord)
+}
+
+// Uncut fails with follow.ErrChanged if the log may have lost a partition's messages after a sequence.
+func Uncut(ctx context.Context, log *jetstream.Log, partition int, after uint64) error {
+	m, err := readerOf(log, partition).oldest(ctx)
+	if err == nil && m.Position > after {
+		return fmt.Errorf("may have been cut past what this instance had read, as if it %w", follow.ErrChanged)
+	}
+	return err
+}

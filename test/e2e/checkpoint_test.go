@@ -1,0 +1,217 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	mathrand "math/rand/v2"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// trimming is one partition that cuts its log as soon as it can.
+var trimming = sidecar.Config{Partitions: 1, TrimAfter: time.Millisecond}
+
+// bodyOf is a message's own, and hardly compresses.
+func bodyOf(i, size int) string {
+	body := make([]byte, size)
+	_, _ = mathrand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}).Read(body)
+	return string(body)
+}
+
+// schedule gives the subject "a" the messages from one number up to another, due in an hour.
+func schedule(r *rig.Rig, from, to, size int) {
+	r.T.Helper()
+	r.PublishAll(to-from, func(i int) *nats.Msg {
+		return rig.Msg("delay.a", bodyOf(from+i, size), inHour, "Delayer-Id:"+strconv.Itoa(from+i), "Mine:"+strconv.Itoa(from+i))
+	})
+}
+
+// collect moves messages to now, and requires that each arrives whole.
+func collect(r *rig.Rig, size int, numbers ...int) {
+	r.T.Helper()
+	inbox := r.Listen("a")
+	for _, i := range numbers {
+		r.Publish("a", "", now, "Delayer-Move:"+strconv.Itoa(i))
+		if msg := inbox.Next(); msg.Header.Get("Mine") != strconv.Itoa(i) || string(msg.Data) != bodyOf(i, size) {
+			r.T.Fatalf("for message %d came %v with %d bytes", i, msg.Header, len(msg.Data))
+		}
+	}
+}
+
+func upTo(count int) []int {
+	numbers := make([]int, count)
+	for i := range numbers {
+		numbers[i] = i
+	}
+	return numbers
+}
+
+func TestAStartAfterTheCutReadsNoBodiesAndKnowsEverything(t *testing.T) {
+	r := bare(t)
+	first := r.Sidecar(sidecar.Config{TrimAfter: time.Millisecond})
+	schedule(r, 0, 50, 5000)
+	r.Publish("b", "tagged", inHour, "Delayer-Tags:red")
+	rig.Equal(t, "cancel", r.Cancel("a", "49", client.Hold(time.Hour)), client.Cancelled)
+	r.AwaitCut()
+	first.Stop()
+	r.Server.Stop()
+	r.StartServer()
+
+	bodiesRead := r.Reads(rig.Pages)
+	r.Sidecar(sidecar.Config{})
+	rig.Equal(t, "pending", r.Status().Pending, 50)
+	rig.Equal(t, "the cancel again", r.Cancel("a", "49"), client.Cancelled)
+	schedule(r, 49, 50, 1)
+	rig.Equal(t, "what the hold caught", r.Get("a", "49").State, client.StateCancelled)
+	rig.Equal(t, "cancelled by tag", rig.Must(r.Client.CancelTag(r.Ctx(), "", "red"))(t).Cancelled, 1)
+	rig.Equal(t, "pages of bodies read", bodiesRead(), 0)
+	collect(r, 5000, upTo(49)...)
+	if bodiesRead() == 0 {
+		t.Fatal("the bodies came from no page")
+	}
+}
+
+func TestDiskUseFallsOnceMessagesHaveEnded(t *testing.T) {
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 4, TrimAfter: time.Millisecond, History: time.Second})
+	schedule(r, 0, 300, 5000)
+	r.AwaitCut()
+	if stored := r.State(rig.Pages).Bytes; stored < 300*5000 {
+		t.Fatalf("the pages have %d bytes", stored)
+	}
+	collect(r, 5000, upTo(300)...)
+	r.Eventually("little is left", func() bool {
+		return r.State(rig.Pages).Bytes == 0 && r.State(rig.Index).Bytes+r.State(rig.Log).Bytes < 4000
+	})
+}
+
+func TestTheLargestMessageAndALongIndexFitOnPages(t *testing.T) {
+	t.Parallel()
+	const maxPayload, size = 32 << 10, 24<<10 - 200
+	r := rig.New(t, func(o *server.Options) { o.MaxPayload = maxPayload })
+	r.Sidecar(trimming).Stop()
+	schedule(r, 0, 3, size)
+	r.PublishAll(500, func(int) *nats.Msg {
+		id := make([]byte, 128)
+		_, _ = rand.Read(id)
+		return rig.Msg("delay.b", "", inHour, "Delayer-Id:"+hex.EncodeToString(id))
+	})
+	first := r.Sidecar(trimming)
+	r.AwaitCut()
+	first.Stop()
+	r.Sidecar(trimming)
+	collect(r, size, 0, 1, 2)
+	rig.Equal(t, "problems", len(r.Status().Problems), 0)
+	r.Eventually("the rest is pending", func() bool { return r.Status().Pending == 500 })
+}
+
+func TestAStandbyFollowsThroughCutsAndTakesOverWithTheBodies(t *testing.T) {
+	r := bare(t)
+	first := r.Sidecar(trimming)
+	second := r.Launch(r.Connect(r.URL), trimming)
+	second.AwaitLog("standing by")
+	for round := range 3 {
+		schedule(r, 20*round, 20*round+20, 9000)
+		r.AwaitCut()
+	}
+	first.Stop()
+	second.AwaitLog("msg=dispatching")
+	collect(r, 9000, upTo(60)...)
+	if strings.Contains(second.String(), "level=WARN") {
+		t.Fatal("the standby had to start again")
+	}
+}
+
+// Its consumer would pass over the cut without a word.
+func TestAnInstanceThatWasAwayDuringACutMissesNothing(t *testing.T) {
+	r := bare(t)
+	first, proxy := r.Sidecar(trimming), r.Proxy()
+	away := r.Launch(r.Connect(proxy.URL), trimming)
+	away.AwaitLog("standing by")
+	schedule(r, 0, 2, 10)
+	r.AwaitCut()
+
+	proxy.Sever()
+	r.Publish("a", "", "Delayer-Cancel:0")
+	schedule(r, 2, 3, 10)
+	r.AwaitCut()
+	first.Stop()
+	proxy.Release()
+	away.AwaitLog("msg=dispatching")
+	rig.Equal(t, "what was cancelled meanwhile", r.Get("a", "0").State, client.StateCancelled)
+	collect(r, 10, 1, 2)
+}
+
+func TestACrashAtEachStepOfACheckpointAMergeAndACutLosesNothing(t *testing.T) {
+	t.Parallel()
+	steps := map[string]bool{}
+	for count := 1; ; count++ {
+		step := ""
+		if !t.Run(strconv.Itoa(count), func(t *testing.T) { step = crashAfter(t, count) }) {
+			return
+		}
+		if step == "" {
+			break
+		}
+		steps[step] = true
+	}
+	rig.Equal(t, "kinds of step", len(steps), len(storingSteps))
+}
+
+var storingSteps = []string{".body.", ".index.", ".manifest", "PURGE." + rig.Index, "PURGE." + rig.Pages, "PURGE." + rig.Log}
+
+// crashAfter cuts a sidecar off after so many writes and deletions. It returns the kind of the last,
+// or "" if the sidecar was done before.
+func crashAfter(t *testing.T, count int) (step string) {
+	const size = 30_000
+	r := rig.New(t, nil)
+	first := r.Sidecar(sidecar.Config{Partitions: 1})
+	schedule(r, 0, 12, size)
+	r.Get("a", "11")
+	first.Stop()
+	for i := 2; i < 12; i++ {
+		r.Publish("a", "", "Delayer-Cancel:"+strconv.Itoa(i))
+	}
+	schedule(r, 12, 14, size)
+	r.Publish("a", "", "Delayer-Move:1", "Delayer-At:2099-01-01T00:00:00Z")
+
+	proxy, crashed := r.Proxy(), wait.NewSignal()
+	proxy.SeverAfter(func(subject string) bool {
+		for _, kind := range storingSteps {
+			if strings.Contains(subject, kind) && !strings.Contains(subject, ".GET.") {
+				if count--; count == 0 {
+					step = kind
+					crashed.Raise()
+				}
+			}
+		}
+		return count == 0
+	})
+	doomed := r.Launch(r.Connect(proxy.URL), trimming)
+	r.Eventually("the crash, or the cut", func() bool { return len(crashed) > 0 || r.State(rig.Log).FirstSeq > 12 })
+	proxy.Sever()
+	doomed.Stop()
+	r.EndLeases()
+
+	r.Sidecar(trimming)
+	status := r.Status()
+	rig.Equal(t, "pending, and problems", [2]int{status.Pending, len(status.Problems)}, [2]int{4, 0})
+	rig.Equal(t, "the year of what was moved", r.Get("a", "1").Due.Year(), 2099)
+	for i := 2; i < 12; i++ {
+		rig.Equal(t, "what was cancelled", r.Get("a", strconv.Itoa(i)).State, client.StateCancelled)
+		rig.Equal(t, "its record", awaitRecord(r, "cancelled."+strconv.Itoa(i)+".a").Result, "cancelled")
+	}
+	collect(r, size, 0, 1, 12, 13)
+	r.Eventually("what the crash left is gone too", func() bool { return r.State(rig.Pages).Msgs == 0 })
+	return step
+}

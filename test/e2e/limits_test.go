@@ -1,0 +1,146 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+func TestAFullLogRefusesPublishersLosesNothingAndRecovers(t *testing.T) {
+	for name, limit := range map[string]func(*natsjs.StreamConfig){
+		"bytes":    func(c *natsjs.StreamConfig) { c.MaxBytes = 40_000 },
+		"messages": func(c *natsjs.StreamConfig) { c.MaxMsgs = 150 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := bare(t)
+			r.Sidecar(sidecar.Config{Partitions: 4}).Stop()
+			target := loadTarget(r)
+			r.Edit(rig.Log, limit)
+			stored, due := 0, time.Now()
+			store := func() error {
+				_, err := r.Client.Schedule(r.Ctx(), loadSubject(stored), nil, client.At(due), client.ID(strconv.Itoa(stored)))
+				if err == nil {
+					stored++
+				} else if !errors.Is(err, client.ErrUnavailable) {
+					t.Fatal(err)
+				}
+				return err
+			}
+			err := store()
+			for err == nil {
+				err = store()
+			}
+			rig.Contains(t, err.Error(), "stream DELAYER_LOG is full", "nothing was stored")
+
+			// There is no room for a claim. Then the log is filled again, several times over.
+			r.Sidecar(sidecar.Config{})
+			for full := stored; stored < 4*full; {
+				r.Eventually("there is room", func() bool { return store() == nil })
+			}
+			r.AwaitEmpty()
+			audit(r, target, stored, func(int) bool { return true })
+		})
+	}
+}
+
+func TestACancelThatTheLogHasNoRoomForSaysSo(t *testing.T) {
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 1})
+	schedule(r, 0, 1, 1)
+	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxBytes = int64(r.State(rig.Log).Bytes) + 1 })
+	_, err := r.Client.Cancel(r.Ctx(), "a", strings.Repeat("long", 64))
+	rig.Contains(t, fmt.Sprint(err), "stream DELAYER_LOG is full")
+}
+
+// The cancel is published again while its answer waits, and by then its ID names another message.
+func TestACancelThatIsSlowToBeAnsweredAppliesOnce(t *testing.T) {
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 1})
+	silent, entries := r.Listen("a"), r.Listen("delay.a")
+	r.Publish("a", "first", now, "Delayer-Id:x", "Delayer-Delivery:stream")
+	attempt := silent.Next()
+	answered := make(chan client.Result)
+	go func() {
+		result, _ := r.Client.Cancel(t.Context(), "a", "x")
+		answered <- result
+	}()
+	entries.Expect("first", "")
+	r.Publish("a", "second", inHour, "Delayer-Id:x")
+	for repeated := false; !repeated; {
+		repeated = len(entries.Next().Data) == 0
+	}
+	rig.Must(0, attempt.Respond([]byte(`{"stream":"ANY","seq":1}`)))(t)
+	rig.Equal(t, "result", rig.Receive(t, "the answer", answered), client.TooLate)
+	rig.Equal(t, "the second", r.Get("a", "x").State, client.StatePending)
+}
+
+func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
+	const count, size = 60, 400_000
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 1}).Stop()
+	schedule(r, 0, count, size)
+	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxBytes = 1 })
+
+	s := r.Launch(r.Connect(r.URL), sidecar.Config{})
+	s.AwaitLog("cannot write a checkpoint")
+	status := r.Status()
+	rig.Contains(t, status.Problems[len(status.Problems)-1]+status.Problems[0], "DELAYER_PAGES", "give the stream room")
+	if held := status.Pending * size; held > 9<<20 || status.Lag == 0 {
+		t.Fatalf("it holds %d bytes of bodies, with a lag of %d", held, status.Lag)
+	}
+
+	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxBytes = -1 })
+	s.AwaitLog("msg=dispatching")
+	collect(r, size, 0, count/2, count-1)
+	rig.Equal(t, "problems", len(r.Status().Problems), 0)
+}
+
+func TestPastTheIndexLimitNewMessagesAndHoldsAreRefused(t *testing.T) {
+	r := bare(t)
+	r.Serve("--partitions", "1", "--index-limit", " 2 kib").AwaitLog("msg=dispatching")
+	dead := r.Watch("DELAYER_DEAD")
+	schedule(r, 0, 30, 10)
+	letter := dead.Next()
+	rig.Equal(t, "code", letter.Header.Get("Delayer-Error-Code"), "too_many_pending")
+	rig.Contains(t, letter.Header.Get("Delayer-Error"), "--index-limit of 2048 bytes")
+	pending := r.Status().Pending
+	rig.Equal(t, "the first that was refused", string(letter.Data), bodyOf(pending, 10))
+
+	r.Publish("a", "replaces", inHour, "Delayer-Id:0")
+	rig.Equal(t, "a replacement", r.Get("a", "0").State, client.StatePending)
+	_, err := r.Client.Cancel(r.Ctx(), "a", "1", client.Hold(time.Hour))
+	rig.Contains(t, fmt.Sprint(err), "the cancel applied, but not its hold")
+	rig.Equal(t, "the cancel", r.Get("a", "1").State, client.StateCancelled)
+	collect(r, 10, 2, 3)
+	r.Eventually("there is room again", func() bool {
+		schedule(r, 40, 41, 10)
+		return r.Get("a", "40").State == client.StatePending
+	})
+}
+
+func TestBlocksThatTheMirrorHasNoRoomForStillBlock(t *testing.T) {
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 1})
+	padding := strings.Repeat("x", 3000)
+	r.PublishAll(6000, func(i int) *nats.Msg { return rig.Msg("$KV.DELAYER_CANCEL.block.tag."+padding+strconv.Itoa(i), "") })
+	bucket, inbox := r.Bucket(), r.Listen("a")
+	for _, key := range []string{"block.tag.red", "block.id.x.a", "block.tag.lifted"} {
+		rig.Must(bucket.Put(r.Ctx(), key, nil))(t)
+	}
+	rig.Must(0, bucket.Delete(r.Ctx(), "block.tag.lifted"))(t)
+	r.Publish("a", "by tag", now, "Delayer-Tags:red")
+	r.Publish("a", "by ID", now, "Delayer-Id:x")
+	r.Publish("a", "lifted", now, "Delayer-Tags:lifted")
+	r.Publish("a", "free", now)
+	inbox.Expect("lifted", "free")
+}

@@ -1,0 +1,63 @@
+package tracker
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Stats counts a partition's messages.
+type Stats struct {
+	Pending int // not ended, whether waiting or releasing
+	Overdue int // of those, due by the time given
+	NextDue int64
+	// Ended counts the endings since the start of the log, by State.
+	Ended [Dead + 1]uint64
+	// Refusing counts the lanes whose target refuses. Refusals has the oldest few.
+	Refusing int
+	Refusals []Refusal
+}
+
+// Refusal describes a lane whose target refuses.
+type Refusal struct {
+	Lane    string
+	Since   int64
+	Reason  string
+	Waiting int
+}
+
+// Census takes the Stats as of a time.
+type Census struct {
+	AsOf        int64
+	MaxRefusals int
+	// Stats is whole once Step has reported true.
+	Stats Stats
+
+	scan scan
+}
+
+// Step does a little of the work.
+func (c *Census) Step(t *Tracker) (done bool) {
+	s := &c.Stats
+	if c.scan.from == 0 {
+		s.NextDue = Never
+	}
+	if !c.scan.step(t, func(minDue int64, _ uint64) bool { return minDue > c.AsOf && minDue >= s.NextDue }, func(_ *chunk, slot *slot) {
+		if s.NextDue = min(s.NextDue, slot.due); slot.due <= c.AsOf {
+			s.Overdue++
+		}
+	}) {
+		return false
+	}
+	s.Pending, s.Overdue, s.Ended, s.Refusing = t.pending, min(s.Overdue, t.pending), t.ended, len(t.queue.troubled.m)
+	for _, l := range t.queue.troubled.m {
+		refusal := Refusal{Lane: l.subject, Since: l.trouble.since, Reason: l.trouble.reason, Waiting: l.queued + l.out}
+		if i, _ := slices.BinarySearchFunc(s.Refusals, refusal, oldestFirst); i < c.MaxRefusals {
+			s.Refusals = slices.Insert(s.Refusals[:min(len(s.Refusals), c.MaxRefusals-1)], i, refusal)
+		}
+	}
+	return true
+}
+
+func oldestFirst(a, b Refusal) int {
+	return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Lane, b.Lane))
+}

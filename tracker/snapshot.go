@@ -1,0 +1,177 @@
+package tracker
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+)
+
+// A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Builder puts them
+// together again.
+
+// Head is the part of the state that does not grow with what is pending.
+type Head struct {
+	Now                 int64
+	Applied, LastRecord uint64
+	Epoch               uint64
+	Claim               Claim
+	ClaimedAt           int64
+	Ended               [Dead + 1]uint64
+	// Forgotten is how many endings the history no longer holds.
+	Forgotten uint64
+
+	Out []Out
+	// Questions are the answers so far of the entries that wait for a settle.
+	Questions []Answer
+	Troubles  []Trouble
+}
+
+// Out is a message that is released and not settled.
+type Out struct {
+	Seq      uint64
+	Deferred []Deferred
+}
+
+// Deferred is a cancel, a move or a replacement that waits for a settle.
+type Deferred struct {
+	Kind uint8
+	// Question counts from 1 in the head's Questions. Zero is none.
+	Question int
+	Due      int64
+	Unpinned uint64
+}
+
+// LastDeferredKind is the highest Kind.
+const LastDeferredKind = int(replace)
+
+// Trouble is a lane whose target refuses.
+type Trouble struct {
+	Lane                   string
+	Since, Last, NotBefore int64
+	Reason                 string
+}
+
+// Head returns a copy.
+func (t *Tracker) Head() Head {
+	h := Head{
+		Now: t.now, Applied: t.applied, LastRecord: t.lastRecord, Epoch: t.epoch, Claim: t.claim, ClaimedAt: t.claimedAt,
+		Ended: t.ended, Forgotten: t.history.first,
+	}
+	numbers := map[*question]int{}
+	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
+		out := Out{Seq: seq}
+		for _, a := range t.out[seq].deferred {
+			if a.question != nil && numbers[a.question] == 0 {
+				h.Questions = append(h.Questions, a.question.Answer)
+				numbers[a.question] = len(h.Questions)
+			}
+			out.Deferred = append(out.Deferred, Deferred{Kind: uint8(a.kind), Question: numbers[a.question], Due: a.due, Unpinned: a.unpinned})
+		}
+		h.Out = append(h.Out, out)
+	}
+	for _, l := range t.queue.troubled.m {
+		h.Troubles = append(h.Troubles, Trouble{l.subject, l.trouble.since, l.trouble.last, l.notBefore, l.trouble.reason})
+	}
+	slices.SortFunc(h.Troubles, func(a, b Trouble) int { return cmp.Compare(a.Lane, b.Lane) })
+	return h
+}
+
+// Empty reports whether no message has anywhere left to go.
+func (t *Tracker) Empty() bool { return len(t.table.chunks) == 0 }
+
+// Rows yields the rows from one sequence through another, in order.
+func (t *Tracker) Rows(first, last uint64) iter.Seq[Row] {
+	return func(yield func(Row) bool) {
+		for _, c := range t.table.chunks[t.table.chunkAt(first):] {
+			for i := c.from(first); i < len(c.slots); i++ {
+				if s := &c.slots[i]; s.seq > last || s.lane != 0 && !yield(t.unpack(c, s)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// SizeOf gives the Size of a row, if there is one.
+func (t *Tracker) SizeOf(seq uint64) (size int, found bool) {
+	c, s := t.table.find(seq)
+	if s == nil {
+		return 0, false
+	}
+	u := c.unpacker(s)
+	return int(u.uint()), true
+}
+
+// Builder makes a tracker of the parts of another.
+type Builder struct {
+	t       *Tracker
+	head    *Head
+	lastRow uint64
+}
+
+// NewBuilder begins with the head.
+func NewBuilder(h *Head) *Builder {
+	t := New()
+	t.now, t.applied, t.lastRecord, t.epoch, t.claim, t.claimedAt, t.ended = h.Now, h.Applied, h.LastRecord, h.Epoch, h.Claim, h.ClaimedAt, h.Ended
+	return &Builder{t: t, head: h}
+}
+
+// AddRow takes the rows in order. It reports false for one that no tracker could have had there.
+func (b *Builder) AddRow(r *Row) bool {
+	if r.Seq <= b.lastRow || r.Seq > b.head.Applied || r.State != Dead && (r.State != Pending || r.Subject == DeadLane) {
+		return false
+	}
+	b.lastRow = r.Seq
+	b.t.admit(&item{Row: *r})
+	return true
+}
+
+// AddEnding takes the endings in order, each with its number. A gap forgets those before it.
+func (b *Builder) AddEnding(number uint64, e *Ending) {
+	if number >= b.head.Forgotten {
+		b.skipEndings(number)
+		b.t.history.add(e)
+	}
+}
+
+func (b *Builder) skipEndings(to uint64) {
+	if h := &b.t.history; h.next != to {
+		*h = history{hasher: h.hasher, first: to, next: to}
+	}
+}
+
+// AddHold takes the holds in any order.
+func (b *Builder) AddHold(h Hold) { b.t.holds.extend(h.key(), h.Until) }
+
+// Tracker ends the building.
+func (b *Builder) Tracker() *Tracker {
+	t, h := b.t, b.head
+	var endings uint64
+	for _, count := range h.Ended {
+		endings += count
+	}
+	b.skipEndings(endings)
+	t.holds.forget(t.now)
+
+	questions := make([]*question, 1+len(h.Questions))
+	for i, answer := range h.Questions {
+		questions[1+i] = &question{Answer: answer}
+	}
+	for _, out := range h.Out {
+		if it := t.item(out.Seq); it != nil && !it.out {
+			t.letOut(it)
+			for _, d := range out.Deferred {
+				t.postpone(it, action{kind: actionKind(d.Kind), question: questions[d.Question], due: d.Due, unpinned: d.Unpinned})
+			}
+		}
+	}
+	for _, trouble := range h.Troubles {
+		if l := t.queue.lanes.m[trouble.Lane]; l != nil {
+			t.queue.park(l, trouble.Last, &Fault{Text: trouble.Reason})
+			l.trouble.since, l.notBefore = trouble.Since, trouble.NotBefore
+		}
+	}
+	t.finish().reset()
+	return t
+}
