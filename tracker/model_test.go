@@ -181,7 +181,7 @@ func (m *model) Replay(*rapid.T) {
 // Rebuild goes on with a tracker made of this one's parts.
 func (m *model) Rebuild(t *rapid.T) {
 	head := m.tracker.Head()
-	b := NewBuilder(&head)
+	b := NewBuilder(&head, 1)
 	clashing(b.t)
 	for row := range m.tracker.Rows(0, head.Applied) {
 		if !b.AddRow(&row) {

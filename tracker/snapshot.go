@@ -107,20 +107,25 @@ func (t *Tracker) SizeOf(seq uint64) (size int, found bool) {
 type Builder struct {
 	t       *Tracker
 	head    *Head
+	rows    int
 	lastRow uint64
 }
 
-// NewBuilder begins with the head.
-func NewBuilder(h *Head) *Builder {
+// NewBuilder begins with the head, and with about how many rows are to come.
+func NewBuilder(h *Head, rows int) *Builder {
 	t := New()
 	t.now, t.applied, t.lastRecord, t.epoch, t.claim, t.claimedAt, t.ended = h.Now, h.Applied, h.LastRecord, h.Epoch, h.Claim, h.ClaimedAt, h.Ended
-	return &Builder{t: t, head: h}
+	return &Builder{t: t, head: h, rows: rows}
 }
 
 // AddRow takes the rows in order. It reports false for one that no tracker could have had there.
 func (b *Builder) AddRow(r *Row) bool {
 	if r.Seq <= b.lastRow || r.Seq > b.head.Applied || r.State != Dead && (r.State != Pending || r.Subject == DeadLane) {
 		return false
+	}
+	// If the first has an ID, most will. Growing the index step by step would take longer than filling it.
+	if b.lastRow == 0 && r.holdsName() {
+		b.t.index.byID = shrinking[uint64, uint64]{m: make(map[uint64]uint64, b.rows), peak: b.rows}
 	}
 	b.lastRow = r.Seq
 	b.t.admit(&item{Row: *r})

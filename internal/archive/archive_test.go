@@ -185,3 +185,50 @@ func TestGoingBackNeverStandsOnRetiredFiles(t *testing.T) {
 		s.restart()
 	}
 }
+
+func TestOnlyOneManifestCanFollowAnother(t *testing.T) {
+	s := newScript(t)
+	s.schedule(1, 1)
+	before := s.base.seen
+	s.checkpoint()
+	if _, err := s.Look().commit(s.ctx, before, &s.base.Manifest); err == nil {
+		t.Fatal("a second writer's manifest was stored")
+	}
+}
+
+func TestNoCutTakesTheRecordThatTheFenceNeeds(t *testing.T) {
+	s := newScript(t)
+	requireLast := func(record uint64) {
+		s.retireAll()
+		must(t, errors.Join(Cut(s.ctx, s.log), MakeRoom(s.ctx, s.log, 0)))
+		if stored, err := follow.Get(s.ctx, s.js, s.log.Name(), follow.Which{Seq: record}); stored.Seq != record {
+			t.Fatalf("the record at %d is gone (%v)", record, err)
+		}
+	}
+	s.schedule(3, 1)
+	s.checkpoint()
+	record, stamp := s.publish(t, true)
+	requireLast(record)
+
+	s.Note(stamp, s.tracker.ApplyRecord(record, 0, &tracker.Record{}))
+	s.schedule(3, 1)
+	s.checkpoint()
+	requireLast(record)
+}
+
+func TestAPageThatAnotherInstanceHasRetiredIsNotTakenForLost(t *testing.T) {
+	s := newScript(t)
+	s.schedule(3, 10)
+	s.checkpoint()
+	other := &script{fixture: s.fixture, t: t}
+	other.restart()
+	s.schedule(3, 10)
+	s.checkpoint()
+	s.retireAll()
+
+	bodies := other.Bodies([]tracker.Message{{Seq: 1}})
+	other.aside[0](s.ctx)()
+	if bodies = append(bodies, other.Bodies([]tracker.Message{{Seq: 1}})...); len(bodies) > 0 || !other.Doubtful() {
+		t.Fatalf("got %+v", bodies)
+	}
+}

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"math/bits"
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -29,7 +30,7 @@ func (s *Shelf) load(ctx context.Context, r reader) error {
 	}
 	s.history, s.holds, s.heldTo = contents.History, contents.Holds, contents.HoldsUntil
 
-	b := tracker.NewBuilder(&contents.Head)
+	b := tracker.NewBuilder(&contents.Head, liveRows(contents.Segments))
 	if err := s.loadSegments(ctx, r, b, contents.Segments); err != nil {
 		return err
 	}
@@ -38,6 +39,16 @@ func (s *Shelf) load(ctx context.Context, r reader) error {
 	}
 	s.tracker = b.Tracker()
 	return r.requireFiled(ctx, s.base.File)
+}
+
+func liveRows(segments []codec.Segment) (rows int) {
+	for _, seg := range segments {
+		rows += seg.Rows
+		for _, gone := range seg.Gone {
+			rows -= bits.OnesCount8(gone)
+		}
+	}
+	return max(rows, 0)
 }
 
 func (s *Shelf) loadSegments(ctx context.Context, r reader, b *tracker.Builder, all []codec.Segment) (err error) {

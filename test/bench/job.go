@@ -71,7 +71,9 @@ type job struct {
 	number int
 }
 
-func (j job) id() string      { return j.batch.name + "-" + strconv.Itoa(j.number) }
+// id has the same length however many there are.
+func (j job) id() string { return j.batch.name + "-" + strconv.Itoa(100_000_000 + j.number)[2:] }
+
 func (j job) due() time.Time  { return j.batch.start.Add(time.Duration(j.number) * j.batch.interval) }
 func (j job) dueText() string { return j.due().UTC().Format(time.RFC3339Nano) }
 

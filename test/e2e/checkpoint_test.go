@@ -11,8 +11,10 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -214,4 +216,51 @@ func crashAfter(t *testing.T, count int) (step string) {
 	collect(r, size, 0, 1, 12, 13)
 	r.Eventually("what the crash left is gone too", func() bool { return r.State(rig.Pages).Msgs == 0 })
 	return step
+}
+
+// The last message that it read is still there, and the gap lies after that.
+func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
+	r := bare(t)
+	proxy := r.Proxy()
+	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 2}).AwaitLog("msg=dispatching")
+	schedule(r, 0, 2, 10)
+	r.Publish("b", "in the other partition", inHour, "Delayer-Id:y")
+	r.Get("b", "y")
+
+	proxy.Sever()
+	r.EndLeases()
+	other := r.Sidecar(sidecar.Config{InstanceIndex: names.Deployment{Prefix: "delay"}.Partition("a", 2), InstanceCount: 2})
+	cancel := r.Publish("a", "", "Delayer-Cancel:0")
+	schedule(r, 2, 3, 10)
+	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 1 })
+	r.Eventually("the cancel is taken out", func() bool {
+		_, err := r.Open(rig.Log).GetMsg(r.Ctx(), cancel)
+		return err != nil
+	})
+	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = -1 })
+	other.Stop()
+	proxy.Release()
+	r.AwaitState("a", "0", client.StateCancelled)
+	collect(r, 10, 1, 2)
+}
+
+func TestACheckpointInAStormOfCancelsLosesNoRecord(t *testing.T) {
+	const count = 8000
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 1}).Stop()
+	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay.a", "", "Delayer-Cancel:"+strconv.Itoa(i)) })
+	schedule(r, 0, 12, 400_000) // enough to force one
+	proxy, crashed := r.Proxy(), wait.NewSignal()
+	proxy.SeverAfter(func(subject string) bool {
+		if subject == manifests {
+			crashed.Raise()
+		}
+		return subject == manifests
+	})
+	doomed := r.Launch(r.Connect(proxy.URL), sidecar.Config{})
+	rig.Receive(t, "the checkpoint", crashed)
+	doomed.Stop()
+	r.EndLeases()
+	r.Sidecar(sidecar.Config{}).Stop()
+	rig.Equal(t, "records", len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.cancelled.>")), count)
 }
