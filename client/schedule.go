@@ -137,10 +137,7 @@ func (c *Client) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, 
 	return ack, nil
 }
 
-const (
-	errCodeTooLarge natsjs.ErrorCode = 10054
-	errCodeFull     natsjs.ErrorCode = 10077
-)
+const errCodeTooLarge natsjs.ErrorCode = 10054
 
 func (c *Client) explain(entry *nats.Msg, err error) error {
 	var refusal *natsjs.APIError
@@ -150,7 +147,7 @@ func (c *Client) explain(entry *nats.Msg, err error) error {
 	case errors.Is(err, nats.ErrMaxPayload), errors.As(err, &refusal) && refusal.ErrorCode == errCodeTooLarge:
 		return invalid(fmt.Errorf("a body of %d bytes is too large; keep a message 8 KiB under the server's max_payload of %d (%w)",
 			len(entry.Data), c.conn.MaxPayload(), err))
-	case refusal != nil && refusal.ErrorCode == errCodeFull:
+	case api.IsFull(err):
 		return fmt.Errorf("%w: %s", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description))
 	}
 	return fmt.Errorf("publishing to %s: %w", entry.Subject, err)

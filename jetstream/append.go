@@ -21,12 +21,6 @@ const (
 	errCodeInFlight natsjs.ErrorCode = 10164
 )
 
-// IsFull reports whether a stream refused a write for want of room.
-func IsFull(err error) bool {
-	var refusal *natsjs.APIError
-	return errors.As(err, &refusal) && refusal.ErrorCode == errCodeStoreFailed
-}
-
 // Offer publishes an encoded record to follow the partition's record at the sequence after, and asks
 // for no acknowledgement: reading it back is the proof. It returns how long to wait for that before
 // calling Append.

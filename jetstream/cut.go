@@ -1,9 +1,11 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -15,7 +17,7 @@ var ErrReaderBehind = errors.New("a sidecar is still reading that part of the lo
 
 // Cut takes everything before a sequence off the front of the log.
 func (l *Log) Cut(ctx context.Context, before uint64) error {
-	if err := l.checkReaders(ctx, before); err != nil {
+	if err := l.checkCut(ctx, before, ""); err != nil {
 		return err
 	}
 	return purgeBefore(ctx, l.stream, "", before)
@@ -24,10 +26,10 @@ func (l *Log) Cut(ctx context.Context, before uint64) error {
 // CutPartition takes out one partition's messages before a position, all but the record that the
 // fence needs. It is far slower than Cut, but waits for no other partition.
 func (l *Log) CutPartition(ctx context.Context, partition int, position, lastRecord uint64) error {
-	if err := l.checkReaders(ctx, position); err != nil {
+	names := l.layout.Names
+	if err := l.checkCut(ctx, position, names.InPartition(partition, ">")); err != nil {
 		return err
 	}
-	names := l.layout.Names
 	err := errors.Join(
 		purgeBefore(ctx, l.stream, names.InPartition(partition, entryToken+".>"), position),
 		purgeBefore(ctx, l.stream, names.InPartition(partition, everyToken), position),
@@ -39,12 +41,19 @@ func (l *Log) CutPartition(ctx context.Context, partition int, position, lastRec
 	return err
 }
 
-func (l *Log) checkReaders(ctx context.Context, before uint64) (err error) {
+// checkCut fails unless the pages are as safe as the log, and each reader of the filter, if one is
+// given, is past the sequence.
+func (l *Log) checkCut(ctx context.Context, before uint64, filter string) (err error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
+	if finding, err := l.CheckPages(ctx); finding != "" || err != nil {
+		return cmp.Or(err, errors.New(finding))
+	}
 	consumers := l.stream.ListConsumers(ctx)
 	for c := range consumers.Info() {
-		if c.Config.Description == follow.Description && c.NumPending > 0 && c.Delivered.Stream+1 < before {
+		filters := slices.Concat(c.Config.FilterSubjects, []string{c.Config.FilterSubject})
+		reads := filter == "" || filters[0] == "" || slices.Contains(filters, filter)
+		if reads && c.Config.Description == follow.Description && c.NumPending > 0 && c.Delivered.Stream+1 < before {
 			err = ErrReaderBehind
 		}
 	}

@@ -15,6 +15,11 @@ func (l *Log) Last(ctx context.Context, partition int, target string) (uint64, e
 	return l.lastOn(ctx, l.layout.Names.InPartition(partition, entryToken+"."+target))
 }
 
+// LastRecord is the sequence of a partition's newest record.
+func (l *Log) LastRecord(ctx context.Context, partition int) (uint64, error) {
+	return l.lastOn(ctx, l.layout.Names.InPartition(partition, recordToken))
+}
+
 func (l *Log) lastOn(ctx context.Context, subject string) (uint64, error) {
 	stored, err := follow.Get(ctx, l.js, l.Name(), follow.Which{LastOn: subject})
 	return stored.Seq, err

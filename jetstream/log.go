@@ -48,10 +48,6 @@ func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.
 	if layout.Partitions, err = layout.checkLog(&config, maxPayload); err != nil {
 		return nil, err
 	}
-	if config.Replicas < layout.Replicas || config.Storage != natsjs.FileStorage {
-		logger.Warn("the log is less durable than asked for; change it with \"nats stream edit\"",
-			"stream", config.Name, "replicas", config.Replicas, "storage", config.Storage.String())
-	}
 	if err := layout.openDeadStream(ctx, js); err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/provision"
 )
 
 const (
@@ -24,41 +23,6 @@ const (
 
 // ErrMissing means that the stream's leader does not have a page.
 var ErrMissing = errors.New("is missing")
-
-// pageStream is one of two, because the server reads whole blocks of 8 MB: were the bodies beside
-// the index pages, a start would have it read them all.
-type pageStream struct {
-	natsjs.Stream
-	name, token string
-}
-
-func (l *Log) openPageStreams(ctx context.Context, replicas int) (err error) {
-	open := func(name, description, token string, subjects ...string) (pageStream, error) {
-		subjects = append(subjects, l.layout.Names.Inner("*", token, ">"))
-		stream, err := provision.Stream(ctx, l.js, natsjs.StreamConfig{
-			Name: name, Description: description, Subjects: subjects, Discard: natsjs.DiscardNew, AllowDirect: true,
-			Replicas: replicas, Metadata: map[string]string{formatKey: strconv.Itoa(streamFormat)},
-		})
-		if err != nil {
-			return pageStream{}, err
-		}
-		got := &stream.CachedInfo().Config
-		if err := checkFormat(got); err != nil {
-			return pageStream{}, err
-		}
-		var findings provision.Findings
-		requireSafe(&findings, got)
-		provision.Require(&findings, "subjects", sortedList(got.Subjects), sortedList(subjects))
-		provision.Require(&findings, "storage", got.Storage, natsjs.FileStorage)
-		provision.Require(&findings, "max_msg_size", max(got.MaxMsgSize, -1), -1)
-		return pageStream{stream, name, token}, findings.Err(name)
-	}
-	if l.bodies, err = open(l.layout.Names.PagesStream(), "delayer's pending messages", "body"); err != nil {
-		return err
-	}
-	l.index, err = open(l.layout.Names.IndexStream(), "delayer's checkpoints", "index", l.layout.Names.Inner("*", manifestToken))
-	return err
-}
 
 // Store is where one partition's checkpoints are.
 type Store struct {

@@ -98,7 +98,7 @@ func (c *Config) complete() (names.Deployment, error) {
 		within("history", c.History, time.Second, maxSpan),
 		within("retry-for", c.RetryFor, time.Millisecond, maxSpan),
 		within("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),
-		within("index-limit", c.IndexLimit, 1<<10, 1<<40),
+		within("index-limit, in bytes,", c.IndexLimit, 1000, 1e12),
 		within("the number of subjects", len(c.Subjects), 1, maxPatterns),
 		within("the number of allow-targets", len(c.AllowTargets), 0, maxPatterns),
 	)

@@ -120,7 +120,7 @@ func (s *session) leave(stopping context.Context) {
 }
 
 // watch keeps the clock set while nothing is due, and notices a closed connection or an edit that
-// makes the log unsafe. It goes on after such an edit: stopping would only give it time to do harm.
+// makes a stream unsafe. It goes on after such an edit: stopping would only give it time to do harm.
 func (s *session) watch(ctx context.Context) error {
 	ticker := time.NewTicker(limitedInterval)
 	defer ticker.Stop()
@@ -152,16 +152,22 @@ func (s *session) checkLog(ctx context.Context) time.Duration {
 	ctx, stop := context.WithTimeout(ctx, time.Second)
 	defer stop()
 	usage, err := s.log.Usage(ctx)
-	if err == nil {
-		s.unsafe.Store(nil)
+	var finding string
+	if errors.Is(err, provision.ErrUnusable) {
+		finding, err = err.Error(), nil
+	} else if err == nil {
 		if s.logEnd.Store(usage.Last); s.tight.Swap(usage.Tight) != usage.Tight {
 			s.wakeAll()
 		}
-	} else if errors.Is(err, provision.ErrUnusable) {
-		finding := err.Error()
-		if before := s.unsafe.Swap(&finding); before == nil || *before != finding {
-			s.logger.Error("the log was edited into an unsafe shape", "error", err)
-		}
+		finding, err = s.log.CheckPages(ctx)
+	}
+	switch before := s.unsafe.Load(); {
+	case err != nil:
+	case finding == "":
+		s.unsafe.Store(nil)
+	case before == nil || *before != finding:
+		s.unsafe.Store(&finding)
+		s.logger.Error("a stream was edited into an unsafe shape", "error", finding)
 	}
 	if usage.Limited {
 		return limitedInterval

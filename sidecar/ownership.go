@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -70,7 +70,7 @@ func (p *partition) insist(ctx context.Context) (wake int64) {
 			if p.offered != o {
 				return
 			}
-			if p.refused = jetstream.IsFull(cause); p.trouble.Swap(&text) == nil {
+			if p.refused = api.IsFull(cause); p.trouble.Swap(&text) == nil {
 				p.warn("cannot write to the log, so nothing leaves; trying again", "partition", p.number, "error", cause)
 			}
 		})

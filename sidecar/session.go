@@ -41,7 +41,7 @@ type session struct {
 
 	owned  atomic.Int64
 	window window
-	// unsafe is what the latest look at the log's settings found.
+	// unsafe is what the latest look at the streams' settings found.
 	unsafe atomic.Pointer[string]
 	// logEnd is the log's last sequence as of that look, and tight whether it was near a limit.
 	logEnd atomic.Uint64
@@ -102,6 +102,10 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 		Bucket: in.names.ControlBucket(), Replicas: config.Replicas, Logger: in.logger, Self: in.member, OnChange: s.wakeStandbys,
 	}); err != nil {
 		return nil, err
+	}
+
+	if streams := s.log.LessDurable(ctx); streams != nil {
+		in.logger.Warn("some streams are less durable than asked for; change each with \"nats stream edit\"", "streams", streams, "replicas", config.Replicas)
 	}
 
 	s.assigned = assign.Modulo(s.log.Partitions(), config.InstanceCount, config.InstanceIndex)

@@ -69,6 +69,9 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix *repair) (client
 	if err != nil {
 		return client.Receipt{}, err
 	}
+	if l.Code == problem.PageLost {
+		return client.Receipt{}, errors.New("its body is lost, and a retry would deliver it empty; publish the message again, and purge this letter")
+	}
 	msg, err := fix.apply(&l)
 	if err != nil {
 		return client.Receipt{}, err

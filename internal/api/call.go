@@ -22,14 +22,6 @@ const (
 	Unconfirmed = "504" // the change is stored and will apply, but its result is not known yet
 )
 
-// LogFull is the code of a request that the log had no room for.
-const LogFull = "log_full"
-
-// LogFullText explains the server's refusal.
-func LogFullText(stream, refusal string) string {
-	return fmt.Sprintf("stream %s is full (%s), so nothing was stored; try again, since a running sidecar makes room, or raise the stream's limit", stream, refusal)
-}
-
 // Error is a failed request. It is both the reply's error headers and its body.
 type Error struct {
 	Status string `json:"-"`

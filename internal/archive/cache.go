@@ -12,7 +12,7 @@ const (
 	sharedBytes = 64 << 20
 	floorBytes  = 32 << 20
 	// keptPages are never evicted, however large: they were fetched to be used.
-	keptPages = 2 * maxFetches
+	keptPages = maxFetches
 )
 
 // Budget is the memory that the shelves of an instance share for pages.

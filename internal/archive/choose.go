@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/provision"
@@ -61,6 +62,7 @@ type candidate struct {
 type chooser struct {
 	reader
 	log           *jetstream.Log
+	partition     int
 	bodies, index map[jetstream.Page]bool
 }
 
@@ -97,8 +99,13 @@ func (c *chooser) choose(ctx context.Context) (_ *candidate, seen uint64, err er
 	if best != nil || err != nil {
 		return best, filed.Seq, err
 	}
-	if last := all[len(all)-1]; !last.Empty {
-		return nil, 0, c.unusable(ctx, filed.Seq, "has pending messages, but its contents are lost, or stream "+c.log.Name()+" was deleted, purged or restored to before it")
+	// Starting afresh would pass over the records of an owner whose claim is gone.
+	lastRecord, err := c.log.LastRecord(ctx, c.partition)
+	if err != nil {
+		return nil, 0, err
+	}
+	if last := all[len(all)-1]; !last.Empty || lastRecord > 0 {
+		return nil, 0, c.unusable(ctx, filed.Seq, "may have pending messages, but its contents are lost, or stream "+c.log.Name()+" was deleted, purged or restored to before it")
 	}
 	fresh, err := c.beginAfter(ctx, filed.Seq)
 	if err == nil {
@@ -141,7 +148,7 @@ func (c *chooser) fallBack(ctx context.Context, all []filedManifest) (best *cand
 		if next.wentBack {
 			why := c.store.Manifests.Describe(newest.seq) + " lacks its contents or is ahead of the log"
 			if best != nil {
-				why = best.missing[0]
+				why, _, _ = strings.Cut(best.missing[0], ";")
 			}
 			c.onDamage(why + "; starting from an earlier checkpoint, and the log after it")
 		}
@@ -174,24 +181,24 @@ func (c *chooser) examine(ctx context.Context, m codec.Manifest) (_ *candidate, 
 			return nil, errors.Join(err, indexErr)
 		}
 	}
-	require := func(pages jetstream.Pages, listed map[jetstream.Page]bool, page jetstream.Page) {
+	require := func(pages jetstream.Pages, listed map[jetstream.Page]bool, page jetstream.Page, cost string) {
 		if err != nil || listed[page] || len(found.missing) == maxFindings {
 			return
 		}
 		if _, err = pages.Get(ctx, page); errors.Is(err, jetstream.ErrMissing) {
-			found.missing, err = append(found.missing, fmt.Sprintf("%s %v", pages.Describe(page), err)), nil
+			found.missing, err = append(found.missing, fmt.Sprintf("%s %v; %s", pages.Describe(page), err, cost)), nil
 		}
 	}
 	for _, seg := range found.contents.Segments {
 		for number := range seg.Pages {
-			require(c.store.Bodies, c.bodies, jetstream.Page{File: seg.File, Number: number})
+			require(c.store.Bodies, c.bodies, jetstream.Page{File: seg.File, Number: number}, bodiesLost)
 		}
 	}
 	for _, stretch := range found.contents.History {
-		require(c.store.Index, c.index, jetstream.Page{File: stretch.File})
+		require(c.store.Index, c.index, jetstream.Page{File: stretch.File}, historyLost)
 	}
 	if found.contents.Holds != "" {
-		require(c.store.Index, c.index, jetstream.Page{File: found.contents.Holds})
+		require(c.store.Index, c.index, jetstream.Page{File: found.contents.Holds}, holdsLost)
 	}
 	return found, err
 }

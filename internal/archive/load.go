@@ -19,7 +19,7 @@ func Load(ctx context.Context, config Config) (*Shelf, error) {
 }
 
 func (s *Shelf) load(ctx context.Context, r reader) error {
-	chosen, seen, err := (&chooser{reader: r, log: s.Log}).choose(ctx)
+	chosen, seen, err := (&chooser{reader: r, log: s.Log, partition: s.Partition}).choose(ctx)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/codec"
@@ -24,7 +25,7 @@ func readerOf(log *jetstream.Log, partition int) reader {
 // time of the first checkpoint that was too new, or 0.
 func Retire(ctx context.Context, log *jetstream.Log, partition int, oldEnough func(stamp int64) bool) (next int64, _ error) {
 	r := readerOf(log, partition)
-	newest, _, err := r.newest(ctx)
+	newest, newestSeq, err := r.newest(ctx)
 	if newest == nil {
 		return 0, err
 	}
@@ -49,7 +50,34 @@ func Retire(ctx context.Context, log *jetstream.Log, partition int, oldEnough fu
 	if err := r.store.Manifests.DropBefore(ctx, keep.seq); err != nil {
 		return 0, err
 	}
+	if keep.File == newest.File {
+		keep.seq = newestSeq
+	}
 	return next, r.sweep(ctx, keep.seq, needed)
+}
+
+// Reclaim is for when there is no room for a checkpoint, which is what would free some. It deletes the
+// bodies of dead files, which no replay will send. And it writes the newest manifest again if there are
+// files that were to follow it: then they never can, and Retire takes them for abandoned.
+func Reclaim(ctx context.Context, log *jetstream.Log, partition int, dead []string) error {
+	r := readerOf(log, partition)
+	newest, seq, err := r.newest(ctx)
+	if newest == nil {
+		return err
+	}
+	pages, err := r.store.Bodies.List(ctx)
+	abandoned := false
+	for page := range pages {
+		if after, _ := followsManifest(page.File); after == seq {
+			abandoned = true
+		} else if page.Number == 0 && slices.Contains(dead, page.File) {
+			err = errors.Join(err, r.store.Bodies.Delete(ctx, page.File))
+		}
+	}
+	if abandoned && err == nil {
+		_, err = r.store.Manifests.Append(ctx, seq, codec.EncodeManifest(newest))
+	}
+	return err
 }
 
 // newest is nil if it cannot be read.

@@ -137,6 +137,16 @@ func (s *Shelf) Dirty() bool { return s.ahead == nil && s.tracker.Applied() > s.
 // would take that away, so it must wait for the next.
 func (s *Shelf) WentBack() bool { return s.base.wentBack }
 
+// DeadFiles are the segments whose rows are all gone, though no checkpoint says so yet.
+func (s *Shelf) DeadFiles() (files []string) {
+	for _, seg := range s.segments {
+		if seg.liveRows == 0 {
+			files = append(files, seg.File)
+		}
+	}
+	return files
+}
+
 // Behind reports whether the tracker has yet to come to the checkpoint that has its bodies.
 func (s *Shelf) Behind() bool { return s.ahead != nil }
 

@@ -19,7 +19,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -113,7 +112,7 @@ func (s *Service) confirm(ctx context.Context, msg *nats.Msg, arrived <-chan ans
 		return <-arrived, nil
 	case errors.As(err, &refusal) && refusal.Code == http.StatusBadRequest && slices.ContainsFunc(slices.Collect(maps.Keys(msg.Header)), header.IsBrokers):
 		return answer{}, badRequest("stream %s refused the message: %s; remove the Nats- header that asks for it", s.Names.LogStream(), refusal.Description)
-	case jetstream.IsFull(err):
+	case api.IsFull(err):
 		return answer{}, &api.Error{Status: api.Unavailable, Code: api.LogFull, Text: api.LogFullText(s.Names.LogStream(), refusal.Description)}
 	case refusal != nil:
 		return answer{}, fmt.Errorf("stream %s refused the request: %s", s.Names.LogStream(), refusal.Description)

@@ -67,6 +67,7 @@ func TestALostPageOfBodiesIsNamedAndTheRestIsDelivered(t *testing.T) {
 				rig.Equal(t, "the dead letter", letter.Get("Delayer-Id")+" "+letter.Get("Delayer-Error-Code"), id+" page_lost")
 				rig.Contains(t, letter.Get("Delayer-Error"), page)
 			}
+			rig.Contains(t, r.CLI(1, "dead", "retry", "1"), "its body is lost")
 			s.AwaitLog(page + " of stream DELAYER_PAGES " + finding)
 			rig.Contains(t, r.CLI(0, "status"), page+" of stream DELAYER_PAGES "+finding)
 		})
@@ -142,7 +143,7 @@ func TestACheckpointThatIsAheadOfTheLogGivesWayToTheOneBefore(t *testing.T) {
 }
 
 func TestALostStreamStopsTheSidecarRatherThanLoseWhatIsPending(t *testing.T) {
-	for stream, says := range map[string]string{rig.Log: "has pending messages", rig.Index: "has no checkpoint"} {
+	for stream, says := range map[string]string{rig.Log: "may have pending messages", rig.Index: "has no checkpoint"} {
 		t.Run(stream, func(t *testing.T) {
 			r := onPages(t)
 			rig.Must(0, r.JS.DeleteStream(r.Ctx(), stream))(t)

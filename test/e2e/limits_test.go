@@ -92,9 +92,9 @@ func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
 	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxBytes = 1 })
 
 	s := r.Launch(r.Connect(r.URL), sidecar.Config{})
-	s.AwaitLog("cannot write a checkpoint")
+	s.AwaitLog("no checkpoint can be written")
 	status := r.Status()
-	rig.Contains(t, status.Problems[len(status.Problems)-1]+status.Problems[0], "DELAYER_PAGES", "give the stream room")
+	rig.Contains(t, fmt.Sprint(status.Problems), "DELAYER_PAGES", "more room")
 	if held := status.Pending * size; held > 9<<20 || status.Lag == 0 {
 		t.Fatalf("it holds %d bytes of bodies, with a lag of %d", held, status.Lag)
 	}
@@ -103,6 +103,41 @@ func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
 	s.AwaitLog("msg=dispatching")
 	collect(r, size, 0, count/2, count-1)
 	rig.Equal(t, "problems", len(r.Status().Problems), 0)
+}
+
+// No checkpoint has said that they are dead, and one cannot be written until they are gone.
+func TestPagesThatAreDeadOrAbandonedMakeWayWhenTheStreamIsFull(t *testing.T) {
+	const size = 400_000
+	r := bare(t)
+	first := r.Sidecar(sidecar.Config{Partitions: 1})
+	schedule(r, 0, 5, size)
+	r.Get("a", "4")
+	first.Stop()
+	abandoned := fmt.Sprintf("_DELAYER.0.body.%d-killed-1.0.0", r.Last(rig.Index, manifests).Sequence)
+	rig.Must(r.JS.Publish(r.Ctx(), abandoned, make([]byte, 2*size)))(t)
+	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxBytes = 12*size - size/2 })
+	for i := range 5 {
+		r.Publish("a", "", "Delayer-Cancel:"+strconv.Itoa(i))
+	}
+	schedule(r, 5, 16, size)
+
+	second := r.Sidecar(sidecar.Config{})
+	second.AwaitLog("no checkpoint can be written")
+	r.Eventually("there is room", func() bool { return len(r.Status().Problems) == 0 })
+	collect(r, size, 5, 15)
+}
+
+func TestTheLogIsNotCutWhileThePagesAreUnsafe(t *testing.T) {
+	r := bare(t)
+	s := r.Sidecar(trimming)
+	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxAge = time.Hour })
+	schedule(r, 0, 1, 10)
+	s.AwaitLog(`the log was not cut; trying again`)
+	s.AwaitLog("unsafe shape")
+	rig.Contains(t, r.Status().Problems[0], "DELAYER_PAGES", "max_age", "the log is not cut")
+	rig.Equal(t, "subjects left in the log", len(r.Subjects(rig.Log, "_DELAYER.*.in.>")), 1)
+	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxAge = 0 })
+	r.AwaitCut()
 }
 
 func TestPastTheIndexLimitNewMessagesAndHoldsAreRefused(t *testing.T) {
