@@ -103,10 +103,15 @@ func (p Pages) getPart(ctx context.Context, subject string) ([]byte, nats.Header
 }
 
 // List returns the pages that are stored. While others write or delete, it can leave one out.
-func (p Pages) List(ctx context.Context) (map[Page]bool, error) {
+func (p Pages) List(ctx context.Context) (map[Page]bool, error) { return p.list(ctx, "*") }
+
+// ListFirst returns only the first of each file, which costs far less.
+func (p Pages) ListFirst(ctx context.Context) (map[Page]bool, error) { return p.list(ctx, "0") }
+
+func (p Pages) list(ctx context.Context, number string) (map[Page]bool, error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
-	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+"*.*.0"))
+	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+"*."+number+".0"))
 	if err != nil {
 		return nil, fmt.Errorf("listing stream %s: %w", p.stream.name, err)
 	}

@@ -34,8 +34,12 @@ type keeper struct {
 	// Each chore has its own time, so that one that fails cannot keep another from being done.
 	syncAt, retireAt, roomAt int64
 	failures                 wait.Backoff
+	// wantsPast asks for the endings before their turn, which is the first tick.
+	wantsPast bool
 	// crowded is set while there is no room for a checkpoint.
 	crowded bool
+	// retired counts the retirings.
+	retired int
 	// roomMade is the checkpoint's position when room was last made.
 	roomMade uint64
 }
@@ -50,12 +54,16 @@ func (p *partition) keep(ctx context.Context) (wake int64) {
 	if k.working {
 		return k.tickAt
 	}
-	if !k.owed && !tight && now < k.retireAt && !shelf.Heavy() && !shelf.Doubtful() {
+	if !k.owed && !tight && !k.wantsPast && now < k.retireAt && !shelf.Heavy() && !shelf.Doubtful() {
 		return min(k.tickAt, k.retireAt)
 	}
 	position, _ := shelf.Position()
 	inCharge := p.owner != nil || p.vacant()
 	switch mayFree := inCharge && !shelf.WentBack(); {
+	case p.tracker.AwaitsPast():
+		p.readPast(ctx)
+	case k.wantsPast:
+		k.wantsPast = false
 	case mayFree && tight && now >= k.roomAt && (position > k.roomMade || k.crowded):
 		p.makeRoom(ctx)
 	case mayFree && now >= k.retireAt:
@@ -121,6 +129,19 @@ func (p *partition) chore(ctx context.Context, work func() error, done func(erro
 				}
 			}
 		})
+	})
+}
+
+func (p *partition) readPast(ctx context.Context) {
+	var take func()
+	read := p.shelf.ReadPast()
+	p.chore(ctx, func() (err error) {
+		take, err = read(ctx)
+		return err
+	}, func(err error) {
+		if err == nil {
+			take()
+		}
 	})
 }
 

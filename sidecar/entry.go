@@ -23,6 +23,9 @@ func (p *partition) applyEntry(ctx context.Context, m *jetstream.Stored) {
 		packed = header.Pack(m.Header)
 		entry.Content.Size = len(packed) + len(m.Data)
 	}
+	if p.tracker.NeedsPast(&entry) && !p.awaitPast(ctx) {
+		return
+	}
 	effects := p.tracker.Apply(&entry)
 	if effects.Kept {
 		p.shelf.Keep(packed, m.Data)

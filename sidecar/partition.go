@@ -136,6 +136,9 @@ func (p *partition) apply(ctx context.Context, m *jetstream.Stored) {
 		p.failure = provision.Unusable("the record at sequence %d of stream %s %w", m.Seq, p.names.LogStream(), err)
 		return
 	}
+	if p.tracker.RecordNeedsPast(record) && !p.awaitPast(ctx) {
+		return
+	}
 	effects := p.tracker.ApplyRecord(m.Seq, p.clock.warp.Shift(m.Time), record)
 	p.shelf.Note(m.Time, effects)
 	p.onRecord(ctx, record, effects.Released)
@@ -194,6 +197,10 @@ func (p *partition) Inspect(ctx context.Context, after uint64, look func(*tracke
 	}
 	defer p.looking.Release(1)
 	return p.await(ctx, func() bool {
+		if p.tracker.AwaitsPast() {
+			p.keeper.wantsPast = true
+			return false
+		}
 		if look(p.tracker) {
 			return true
 		}

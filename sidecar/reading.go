@@ -67,6 +67,15 @@ type logPlace struct {
 	stamp int64
 }
 
+// awaitPast reads the endings now, for a message of the log that cannot be applied without them.
+func (p *partition) awaitPast(ctx context.Context) bool {
+	then, err := p.shelf.ReadPast()(ctx)
+	if p.failure = err; err == nil {
+		then()
+	}
+	return err == nil
+}
+
 // load builds the tracker from the partition's checkpoint.
 func (p *partition) load(ctx context.Context) (err error) {
 	p.shelf, err = archive.Load(ctx, archive.Config{

@@ -10,13 +10,17 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
+// thoroughEvery is how many retirings there are to one that lists every page.
+const thoroughEvery = 256
+
 // retire frees what a checkpoint made needless at least TrimAfter ago.
 func (p *partition) retire(ctx context.Context) {
 	var next int64
-	keep := int64(p.config.TrimAfter)
+	keep, thorough := int64(p.config.TrimAfter), p.keeper.retired%thoroughEvery == 0
+	p.keeper.retired++
 	p.chore(ctx, func() (err error) {
 		storedBy := p.clock.now() - keep
-		next, err = archive.Retire(ctx, p.log, p.number, func(stored int64) bool { return p.clock.warp.Shift(stored) <= storedBy })
+		next, err = archive.Retire(ctx, p.log, p.number, thorough, func(stored int64) bool { return p.clock.warp.Shift(stored) <= storedBy })
 		return err
 	}, func(err error) {
 		p.cutWanted.Raise()
@@ -40,7 +44,7 @@ func (p *partition) makeRoom(ctx context.Context) {
 		if crowded {
 			reclaimed = archive.Reclaim(ctx, p.log, p.number, dead)
 		}
-		if _, err := archive.Retire(ctx, p.log, p.number, func(int64) bool { return true }); err != nil {
+		if _, err := archive.Retire(ctx, p.log, p.number, crowded, func(int64) bool { return true }); err != nil {
 			return err
 		}
 		return errors.Join(reclaimed, archive.MakeRoom(ctx, p.log, p.number))

@@ -188,15 +188,19 @@ func (m *model) Rebuild(t *rapid.T) {
 			t.Fatalf("%+v was refused", row)
 		}
 	}
-	for i, e := range slices.Collect(m.tracker.Endings(0)) {
-		b.AddEnding(head.Forgotten+uint64(i), &e)
-	}
 	for _, h := range m.tracker.Holds() {
 		b.AddHold(h)
 	}
-	weight := m.tracker.Weight()
+	weight, endings := m.tracker.Weight(), slices.Collect(m.tracker.Endings(0))
 	if m.tracker = b.Tracker(); m.tracker.Weight() != weight {
 		t.Fatalf("the weight went from %d to %d", weight, m.tracker.Weight())
+	}
+	if m.tracker.AwaitsPast() {
+		past := m.tracker.NewPast()
+		for i := range endings {
+			past.Add(head.Forgotten+uint64(i), &endings[i])
+		}
+		m.tracker.TakePast(past)
 	}
 }
 

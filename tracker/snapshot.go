@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Builder puts them
-// together again.
+// A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Builder and a
+// Past put them together again.
 
 // Head is the part of the state that does not grow with what is pending.
 type Head struct {
@@ -132,20 +132,6 @@ func (b *Builder) AddRow(r *Row) bool {
 	return true
 }
 
-// AddEnding takes the endings in order, each with its number. A gap forgets those before it.
-func (b *Builder) AddEnding(number uint64, e *Ending) {
-	if number >= b.head.Forgotten {
-		b.skipEndings(number)
-		b.t.history.add(e)
-	}
-}
-
-func (b *Builder) skipEndings(to uint64) {
-	if h := &b.t.history; h.next != to {
-		*h = history{hasher: h.hasher, first: to, next: to}
-	}
-}
-
 // AddHold takes the holds in any order.
 func (b *Builder) AddHold(h Hold) { b.t.holds.extend(h.key(), h.Until) }
 
@@ -156,7 +142,9 @@ func (b *Builder) Tracker() *Tracker {
 	for _, count := range h.Ended {
 		endings += count
 	}
-	b.skipEndings(endings)
+	if t.history.first, t.history.next = endings, endings; h.Forgotten < endings {
+		t.awaited = &awaited{from: h.Forgotten, upTo: endings}
+	}
 	t.holds.forget(t.now)
 
 	questions := make([]*question, 1+len(h.Questions))

@@ -27,6 +27,7 @@ type Tracker struct {
 	queue   queue
 	holds   holds
 	history history
+	awaited *awaited
 
 	deferred int // actions that wait for a settle
 	pending  int
@@ -68,7 +69,7 @@ func (t *Tracker) Owner() (claim Claim, epoch uint64, since int64) {
 func (t *Tracker) begin(seq uint64, timestamp int64) {
 	t.applied, t.now = seq, max(t.now, timestamp)
 	t.holds.forget(t.now)
-	t.history.forget(t.now-t.claim.History, t.claim.HistoryLimit)
+	t.forgetEndings()
 	t.effects.reset()
 }
 

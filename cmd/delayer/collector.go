@@ -48,14 +48,18 @@ func paceCollector() (stop func()) {
 type pacer struct {
 	// allocated and freedAt are totals since the start.
 	allocated, freedAt uint64
-	resting            int
+	resting, percent   int
 }
 
 func (p *pacer) pace() {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(samples)
 	live, allocated := max(samples[0].Value.Uint64(), minHeadroom/4), samples[1].Value.Uint64()
-	debug.SetGCPercent(int(max(100*minHeadroom/live, 25)))
+	// Setting it stops the world.
+	if percent := int(max(100*minHeadroom/live, 25)); percent != p.percent {
+		p.percent = percent
+		debug.SetGCPercent(percent)
+	}
 
 	if p.resting++; allocated-p.allocated > restBytes {
 		p.resting = 0

@@ -60,7 +60,7 @@ func (s *script) checkpoint() {
 }
 
 func (s *script) retireAll() {
-	_, err := Retire(s.ctx, s.log, 0, func(int64) bool { return true })
+	_, err := Retire(s.ctx, s.log, 0, false, func(int64) bool { return true })
 	must(s.t, err)
 }
 
@@ -180,7 +180,7 @@ func TestGoingBackNeverStandsOnRetiredFiles(t *testing.T) {
 		}
 		must(t, err)
 		aged := 3
-		_, err = Retire(s.ctx, s.log, 0, func(int64) bool { aged--; return aged >= 0 })
+		_, err = Retire(s.ctx, s.log, 0, false, func(int64) bool { aged--; return aged >= 0 })
 		must(t, err)
 		s.restart()
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// Load builds a partition's tracker from its checkpoint, and reads no bodies. Begin comes first.
+// Load builds a partition's tracker from its checkpoint, and reads no bodies and no endings. Begin comes first.
 func Load(ctx context.Context, config Config) (*Shelf, error) {
 	s := &Shelf{
 		Config: config, sizes: sizesFor(config.Log.Partitions()), store: config.Log.Store(config.Partition),
@@ -34,7 +34,7 @@ func (s *Shelf) load(ctx context.Context, r reader) error {
 	if err := s.loadSegments(ctx, r, b, contents.Segments); err != nil {
 		return err
 	}
-	if err := s.loadHistory(ctx, r, b); err != nil {
+	if err := s.loadHolds(ctx, r, b); err != nil {
 		return err
 	}
 	s.tracker = b.Tracker()
@@ -82,18 +82,7 @@ func (s *Shelf) loadSegments(ctx context.Context, r reader, b *tracker.Builder, 
 	return nil
 }
 
-func (s *Shelf) loadHistory(ctx context.Context, r reader, b *tracker.Builder) error {
-	for _, stretch := range s.history {
-		endings, whole, err := readPage(ctx, r, s.store.Index, jetstream.Page{File: stretch.File}, codec.DecodeEndings, historyLost)
-		if err != nil {
-			return err
-		}
-		if whole {
-			for i, e := range endings {
-				b.AddEnding(stretch.First+uint64(i), e)
-			}
-		}
-	}
+func (s *Shelf) loadHolds(ctx context.Context, r reader, b *tracker.Builder) error {
 	if s.holds == "" {
 		return nil
 	}

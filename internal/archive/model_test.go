@@ -157,12 +157,33 @@ func (m *model) read(t *rapid.T, in *instance, count int) {
 	}
 	next := int(in.shelf.tracker.Applied())
 	for _, s := range m.steps[next:min(next+count, len(m.steps))] {
+		if tr := in.shelf.tracker; s.entry != nil && tr.NeedsPast(s.entry) || s.entry == nil && tr.RecordNeedsPast(s.record) {
+			if !m.readPast(t, in) {
+				m.read(t, in, count)
+				return
+			}
+		}
 		effects := s.applyTo(in.shelf.tracker)
 		if effects.Kept {
 			in.shelf.Keep("header", []byte(bodyOf(s.seq)))
 		}
 		in.shelf.Note(s.stamp, effects)
 	}
+}
+
+// readPast reports false if it came too late, and the instance was loaded again.
+func (m *model) readPast(t *rapid.T, in *instance) bool {
+	if !in.shelf.tracker.AwaitsPast() {
+		return true
+	}
+	then, err := in.shelf.ReadPast()(m.ctx)
+	if errors.Is(err, ErrReload) {
+		m.load(t, in)
+		return false
+	}
+	must(t, err)
+	then()
+	return true
 }
 
 // Checkpoint takes an instance's checkpoint one stage on, so that other things happen in between.
@@ -178,6 +199,7 @@ func (m *model) WholeCheckpoint(t *rapid.T) {
 
 func (m *model) checkpoint(t *rapid.T, in *instance) {
 	switch {
+	case !m.readPast(t, in):
 	case in.done != nil:
 		in.shelf.Adopt(in.done)
 		in.done = nil
@@ -194,7 +216,7 @@ func (m *model) checkpoint(t *rapid.T, in *instance) {
 
 func (m *model) Retire(t *rapid.T) {
 	left := rapid.IntRange(1, 4).Draw(t, "old enough")
-	_, err := Retire(m.ctx, m.log, 0, func(int64) bool { left--; return left >= 0 })
+	_, err := Retire(m.ctx, m.log, 0, false, func(int64) bool { left--; return left >= 0 })
 	must(t, err)
 	must(t, Cut(m.ctx, m.log))
 }
@@ -203,7 +225,9 @@ func (m *model) Retire(t *rapid.T) {
 func (m *model) Compare(t *rapid.T) { m.compare(t, m.some(t)) }
 
 func (m *model) compare(t *rapid.T, in *instance) {
-	m.read(t, in, len(m.steps))
+	for m.read(t, in, len(m.steps)); !m.readPast(t, in); {
+		m.read(t, in, len(m.steps))
+	}
 	got, want := stateOf(in.shelf.tracker), stateOf(m.whole)
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("the state is\n%+v\nand from the whole log\n%+v", got, want)

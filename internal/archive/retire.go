@@ -22,8 +22,9 @@ func readerOf(log *jetstream.Log, partition int) reader {
 
 // Retire keeps the newest checkpoint whose timestamp is old enough, and those after it.
 // It deletes the others, and every file that only they needed or that was abandoned. It returns the
-// time of the first checkpoint that was too new, or 0.
-func Retire(ctx context.Context, log *jetstream.Log, partition int, oldEnough func(stamp int64) bool) (next int64, _ error) {
+// time of the first checkpoint that was too new, or 0. Only if it is thorough does it find a file
+// that lacks its first page.
+func Retire(ctx context.Context, log *jetstream.Log, partition int, thorough bool, oldEnough func(stamp int64) bool) (next int64, _ error) {
 	r := readerOf(log, partition)
 	newest, newestSeq, err := r.newest(ctx)
 	if newest == nil {
@@ -53,7 +54,7 @@ func Retire(ctx context.Context, log *jetstream.Log, partition int, oldEnough fu
 	if keep.File == newest.File {
 		keep.seq = newestSeq
 	}
-	return next, r.sweep(ctx, keep.seq, needed)
+	return next, r.sweep(ctx, keep.seq, needed, thorough)
 }
 
 // Reclaim is for when there is no room for a checkpoint, which is what would free some. It deletes the
@@ -121,12 +122,16 @@ var errBeingWritten = errors.New("another instance is writing a checkpoint")
 // one needs no others, unless it broke off and went back to an earlier one. Its writer stores its
 // files, then checks that the earlier one is there, then commits. Here the earlier one is dropped,
 // then the files are listed, then the newest is read. So one of the two sees the other.
-func (r reader) sweep(ctx context.Context, kept uint64, needed map[string]bool) error {
+func (r reader) sweep(ctx context.Context, kept uint64, needed map[string]bool, thorough bool) error {
 	stores := [...]jetstream.Pages{r.store.Bodies, r.store.Index}
 	var garbage [len(stores)]map[string]bool
 	var breaking uint64
 	for i, store := range stores {
-		pages, err := store.List(ctx)
+		list := store.ListFirst
+		if thorough {
+			list = store.List
+		}
+		pages, err := list(ctx)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bytes"
 	"context"
 	"sync"
 	"time"
@@ -29,7 +30,10 @@ func (s *Service) cancel(ctx context.Context, target string, body []byte) ([]byt
 }
 
 func cancelEntry(body []byte) (r api.CancelRequest, h nats.Header, err error) {
-	if r, err = decode[api.CancelRequest](body); err == nil && (r.ID == "") == (r.Tag == "") {
+	if r.ID = plainID(body); r.ID == "" {
+		r, err = decode[api.CancelRequest](body)
+	}
+	if err == nil && (r.ID == "") == (r.Tag == "") {
 		err = badRequest(`give either "id" or "tag", as in {"id":"order-42"}`)
 	}
 	h = nats.Header{}
@@ -37,6 +41,16 @@ func cancelEntry(body []byte) (r api.CancelRequest, h nats.Header, err error) {
 	setGiven(h, header.CancelTag, r.Tag)
 	setGiven(h, header.Hold, r.Hold)
 	return r, h, err
+}
+
+// plainID reads the usual body, which spares it the JSON decoder. It is "" for any other.
+func plainID(body []byte) string {
+	id, begins := bytes.CutPrefix(body, []byte(`{"id":"`))
+	id, ends := bytes.CutSuffix(id, []byte(`"}`))
+	if !begins || !ends || bytes.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		return ""
+	}
+	return string(id)
 }
 
 func cancelReply(r api.CancelRequest, a answer, err error) ([]byte, error) {

@@ -44,10 +44,11 @@ type getQuery struct {
 
 func (q *getQuery) into(r *report) func(*tracker.Tracker) bool {
 	return func(t *tracker.Tracker) bool {
-		if m, found := t.Get(q.Target, q.ID); found {
+		m, found := t.Get(q.Target, q.ID)
+		if found {
 			r.Messages = []api.Message{describeLive(t, &m)}
 		}
-		return true
+		return found || !t.AwaitsPast()
 	}
 }
 
