@@ -32,13 +32,15 @@ const (
 
 // Member is what an instance says of itself in each beat.
 type Member struct {
-	Format     int    `json:"format"`
-	ID         string `json:"id"`
-	Host       string `json:"host"`
-	Version    string `json:"version"`
-	Index      int    `json:"index"`
-	Count      int    `json:"count"`
-	Processors uint64 `json:"processors"`
+	Format  int    `json:"format"`
+	ID      string `json:"id"`
+	Host    string `json:"host"`
+	Version string `json:"version"`
+	Index   int    `json:"index"`
+	Count   int    `json:"count"`
+	// Processors is the version that it runs. ProcessorError is why that is not the newest.
+	Processors     uint64 `json:"processors"`
+	ProcessorError string `json:"processor_error,omitempty"`
 }
 
 // MembersConfig describes the bucket and the instance that joins it.
@@ -78,13 +80,16 @@ type peer struct {
 // OpenMembers creates the bucket if it is missing, and checks it if not.
 func OpenMembers(ctx context.Context, js natsjs.JetStream, config MembersConfig) (*Members, error) {
 	kv, err := provision.OpenBucket(ctx, js, natsjs.KeyValueConfig{
-		Bucket: config.Bucket, Description: "delayer's instances and their leases", History: 1, Replicas: config.Replicas,
+		Bucket: config.Bucket, Description: "delayer's instances, and the versions of its processors", History: 1, Replicas: config.Replicas,
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &Members{config: config, js: js, kv: kv, selfID: config.Self().ID, peers: map[string]peer{}}, nil
 }
+
+// Bucket is the one that it was opened on.
+func (m *Members) Bucket() provision.Bucket { return m.kv }
 
 // Run beats and watches until the context ends.
 func (m *Members) Run(ctx context.Context) error {

@@ -31,6 +31,8 @@ type Message struct {
 	Seq     uint64    `json:"seq"`
 	State   State     `json:"state"`
 	Due     time.Time `json:"due"`
+	// FirstDue is set if a processor has put the message off until Due.
+	FirstDue time.Time `json:"first_due,omitzero"`
 	// Tags are known until the message ends.
 	Tags []string `json:"tags,omitempty"`
 	// Error says why the message is dead, or why its target has not taken it yet.

@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"context"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/codec"
@@ -44,6 +45,23 @@ func (d *dispatcher) withBodies(due *tracker.Run) []codec.Body {
 		d.unfetched[due.Lane] = true
 	}
 	return bodies
+}
+
+// Fetch implements service.Partition.
+func (p *partition) Fetch(ctx context.Context, subject, id string) (m tracker.Message, body *codec.Body, err error) {
+	err = p.await(ctx, func() bool {
+		if m, _ = p.tracker.Get(subject, id); m.State != tracker.Pending && m.State != tracker.Releasing {
+			return true
+		}
+		if p.shelf.Behind() {
+			return false
+		}
+		if bodies := p.shelf.Bodies([]tracker.Message{m}); len(bodies) > 0 {
+			body = &bodies[0]
+		}
+		return body != nil
+	})
+	return m, body, err
 }
 
 // onBodies lets the lanes that waited try again.

@@ -54,8 +54,12 @@ type Config struct {
 	// JSDomain or JSAPIPrefix reaches a JetStream that is not the connection's own.
 	JSDomain, JSAPIPrefix string
 
-	// Processors see each message as it leaves. Call Swap on it at any time.
+	// Processors has the program's own steps and kinds. It serves one Run at a time.
 	Processors *swap.Registry
+	// ProcessorsFile, if set, is applied at the start unless a later version is stored, whenever it
+	// changes, and on each signal of Reload. Settings in it are only for "delayer serve".
+	ProcessorsFile string
+	Reload         <-chan struct{}
 	// HTTP, if set, serves /healthz and /readyz. Run closes it.
 	HTTP net.Listener
 	// Logger defaults to slog.Default().

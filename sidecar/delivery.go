@@ -30,23 +30,25 @@ func (d *dispatcher) filler(r *run) func(int, *nats.Msg) {
 		clear(h)
 		msg.Subject, msg.Header, msg.Data = m.Subject, h, body.Data
 		if processed := r.plans[i].processed; processed != nil {
-			msg.Data = processed.Body
+			msg.Subject, msg.Data = processed.Subject, processed.Body
 			for name, values := range processed.Header {
-				if isUsers(name) {
+				if header.IsUsers(name) {
 					h[name] = values
 				}
 			}
 		} else {
 			addUserHeaders(h, body.Header)
 		}
-		if own[0], own[2] = m.Name(), d.msgID(m); m.Due != due {
-			due, own[1] = m.Due, dueText(m)
+		if own[0], own[2] = m.Name(), d.msgID(m); m.FirstDue() != due {
+			due, own[1] = m.FirstDue(), dueText(m)
 		}
 		h[header.ID], h[header.Due], h[header.MsgID] = own[0:1], own[1:2], own[2:3]
 	}
 }
 
-func dueText(m *tracker.Message) string { return time.Unix(0, m.Due).UTC().Format(time.RFC3339Nano) }
+func dueText(m *tracker.Message) string {
+	return time.Unix(0, m.FirstDue()).UTC().Format(time.RFC3339Nano)
+}
 
 // originalHeader is packed. For a message whose body is lost it has what the tracker knows.
 func originalHeader(m *tracker.Message, body *codec.Body) string {
@@ -71,10 +73,8 @@ func (d *dispatcher) msgID(m *tracker.Message) string {
 
 func addUserHeaders(h nats.Header, packed string) {
 	for name, value := range header.Unpack(packed) {
-		if isUsers(name) {
+		if header.IsUsers(name) {
 			h.Add(name, value)
 		}
 	}
 }
-
-func isUsers(name string) bool { return !header.IsOwn(name) && !header.IsBrokers(name) }

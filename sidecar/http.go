@@ -41,6 +41,8 @@ func (in *instance) notReady() string {
 		return "not connected to nats-server"
 	case s == nil:
 		return "starting or stopping"
+	case in.manager.Holding() != "":
+		return in.manager.Holding()
 	}
 	for _, number := range s.assigned {
 		if reason := s.partitions[number].notReady(); reason != "" {

@@ -38,6 +38,10 @@ func (s *session) run(stopping context.Context) error {
 
 	group.Go(func() error { return s.bucket.Run(ctx) })
 	group.Go(func() error { return s.members.Run(ctx) })
+	group.Go(func() error { return s.manager.Run(ctx, s.versions) })
+	if s.config.ProcessorsFile != "" {
+		group.Go(func() error { return s.watchConfigFile(ctx) })
+	}
 	group.Go(func() error { return s.watch(ctx) })
 	group.Go(func() error { return s.read(ctx) })
 	group.Go(func() error { return s.cut(ctx) })

@@ -20,7 +20,7 @@ func (p *partition) vacant() bool {
 
 // tryClaim claims the partition once the log is read and its owner is gone.
 func (p *partition) tryClaim() {
-	if p.draining || p.offered != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() {
+	if p.draining || p.offered != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() || p.manager.Holding() != "" {
 		return
 	}
 	claim, epoch, _ := p.tracker.Owner()

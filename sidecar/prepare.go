@@ -1,11 +1,7 @@
 package sidecar
 
 import (
-	"bytes"
 	"slices"
-	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
@@ -15,17 +11,15 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// processBudget is how long a run's first message waits for slow processors to do the later ones.
-const processBudget = 10 * time.Millisecond
-
 // plan is what is to be done with one message if the release record lets it go.
 type plan struct {
 	verdict tracker.Verdict
-	fault   *tracker.Fault // for Kill
+	fault   *tracker.Fault // for Kill and Retry
+	until   int64          // for Defer and Wait
 	route   jetstream.Route
 	// unrouted is why the route is unknown. The attempt then counts as refused.
 	unrouted *tracker.Fault
-	// processed stands in for the message's own headers and body.
+	// processed stands in for the message's own subject, headers and body.
 	processed *swap.Message
 }
 
@@ -48,24 +42,26 @@ func (d *dispatcher) prepare(r *run) {
 			break
 		}
 		route, known := d.routes.Cached(r.Lane)
-		known = known || !slices.ContainsFunc(r.Messages, func(m tracker.Message) bool { return header.Mode(m.Mode) == header.Auto })
-		if r.planRoutes(route, nil); !known || !r.chain.Empty() {
-			d.prepareAside(r, known)
+		if processed := r.chain.Touches(r.Lane); processed || !known && slices.ContainsFunc(r.Messages, isAuto) {
+			d.prepareAside(r, processed)
 			return
 		}
+		r.planRoutes(func(string) (jetstream.Route, error) { return route, nil })
 	}
 	d.prepared = append(d.prepared, r)
 }
 
-func (d *dispatcher) prepareAside(r *run, routed bool) {
-	d.preparing++
+func isAuto(m tracker.Message) bool { return header.Mode(m.Mode) == header.Auto }
+
+func (d *dispatcher) prepareAside(r *run, processed bool) {
+	if d.preparing++; processed {
+		r.chain.Retain()
+	}
 	d.helpers.Go(func() {
-		if !routed {
-			r.planRoutes(d.routes.Lookup(d.ctx, r.Lane))
-		}
-		if !r.chain.Empty() {
+		if processed {
 			d.process(r)
 		}
+		r.planRoutes(func(target string) (jetstream.Route, error) { return d.routes.Lookup(d.ctx, target) })
 		// A processor that was stopped has said nothing about its message.
 		if d.ctx.Err() == nil {
 			d.mail.Put(func() { d.preparing, d.prepared = d.preparing-1, append(d.prepared, r) })
@@ -98,42 +94,30 @@ func (r *run) planAll(p plan) {
 	}
 }
 
-func (r *run) planRoutes(found jetstream.Route, err error) {
-	var unrouted *tracker.Fault
-	if err != nil {
-		unrouted = &tracker.Fault{Code: problem.Undeliverable, Text: err.Error()}
+// target is where a message goes.
+func (r *run) target(i int) string {
+	if processed := r.plans[i].processed; processed != nil {
+		return processed.Subject
 	}
-	for i := range r.plans {
-		switch header.Mode(r.Messages[i].Mode) {
-		case header.Auto:
-			r.plans[i] = plan{route: found, unrouted: unrouted}
-		case header.Stream:
-			r.plans[i] = plan{route: jetstream.Route{Acked: true}}
-		case header.Core:
-			r.plans[i] = plan{}
-		}
-	}
+	return r.Lane
 }
 
-func (d *dispatcher) process(r *run) {
-	started := time.Now()
-	for i := range r.Messages {
-		if i > 0 && time.Since(started) > processBudget {
-			r.shorten(i)
-			return
-		}
-		m, p := &r.Messages[i], &r.plans[i]
-		// Copies, because a retry and a dead letter need the original.
-		p.processed = &swap.Message{
-			Subject: m.Subject, ID: m.Name(), Tags: slices.Clone(m.Tags), Due: time.Unix(0, m.Due).UTC(),
-			Header: nats.Header{}, Body: bytes.Clone(r.bodies[i].Data),
-		}
-		addUserHeaders(p.processed.Header, r.bodies[i].Header)
-		if keep, err := r.chain.Run(d.ctx, p.processed, m.MaybeSent); err != nil {
-			p.verdict = tracker.Kill
-			p.fault = &tracker.Fault{Code: problem.ProcessorFailed, Text: problem.Clip(err.Error(), 400) + "; fix the processor, then retry the dead letter"}
-		} else if !keep {
-			p.verdict = tracker.Filter
+func (r *run) planRoutes(lookup func(target string) (jetstream.Route, error)) {
+	var asked string
+	var found plan
+	for i := range r.plans {
+		switch p, mode := &r.plans[i], header.Mode(r.Messages[i].Mode); {
+		case p.verdict != tracker.Send || mode == header.Core:
+		case mode == header.Stream:
+			p.route = jetstream.Route{Acked: true}
+		default:
+			if target := r.target(i); target != asked {
+				route, err := lookup(target)
+				if asked, found = target, (plan{route: route}); err != nil {
+					found.unrouted = &tracker.Fault{Code: problem.Undeliverable, Text: err.Error()}
+				}
+			}
+			p.route, p.unrouted = found.route, found.unrouted
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -33,6 +34,17 @@ func (p *partition) Problems() []string {
 		if problem != nil {
 			problems = append(problems, *problem)
 		}
+	}
+	return problems
+}
+
+// ownProblems are the instance's, and of no partition.
+func (in *instance) ownProblems() (problems []string) {
+	if problem := cmp.Or(in.manager.Holding(), in.manager.Report().Error); problem != "" {
+		problems = append(problems, problem)
+	}
+	if problem := in.file.problem.Load(); problem != nil {
+		problems = append(problems, *problem)
 	}
 	return problems
 }

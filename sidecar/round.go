@@ -114,7 +114,8 @@ func (d *dispatcher) take() (wake int64) {
 	if limit, pick.Fresh = d.room(); limit <= 0 {
 		return tracker.Never
 	}
-	t, chain := &ticket{taken: started, express: pick.Fresh}, d.config.Processors.Chain()
+	t, chain := &ticket{taken: started, express: pick.Fresh}, d.config.Processors.Acquire()
+	defer chain.Release()
 	for _, due := range d.tracker.Due(now, limit, batchBytes*limit/batchMessages, pick) {
 		if bodies := d.withBodies(&due); len(bodies) > 0 {
 			r := &run{Run: due, bodies: bodies, chain: chain, ticket: t, weight: weigh(due.Messages)}
@@ -162,7 +163,7 @@ func (d *dispatcher) writeRecord() (wake int64) {
 		record.Barrier, record.Processors = runs[0].barrier, r.chain.Version()
 		for i, p := range r.plans {
 			if fits(p.fault) {
-				record.Releases = append(record.Releases, tracker.Release{Seq: r.Messages[i].Seq, Verdict: p.verdict, Fault: p.fault})
+				record.Releases = append(record.Releases, tracker.Release{Seq: r.Messages[i].Seq, Verdict: p.verdict, Fault: p.fault, Until: p.until})
 			}
 		}
 	}

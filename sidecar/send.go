@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -73,9 +74,27 @@ func (d *dispatcher) queueReleased(runs []*run, released []tracker.Message) {
 			d.redeem(r)
 			continue
 		}
-		d.lane(r.Lane).flights++
-		d.departing, d.flying = append(d.departing, r), d.flying+weigh(r.Messages)
+		for d.flying += weigh(r.Messages); r != nil; {
+			d.lane(r.Lane).flights++
+			d.departing = append(d.departing, r)
+			r = r.splitAtNextTarget()
+		}
 	}
+}
+
+// splitAtNextTarget leaves the run its first messages that share a target, and returns the rest, or nil.
+func (r *run) splitAtNextTarget() *run {
+	for i := range r.Messages {
+		if r.target(i) != r.target(0) {
+			rest := *r
+			rest.Messages, rest.bodies, rest.plans = r.Messages[i:], r.bodies[i:], r.plans[i:]
+			r.shorten(i)
+			r.weight = weigh(r.Messages)
+			rest.weight -= r.weight
+			return &rest
+		}
+	}
+	return nil
 }
 
 func (d *dispatcher) sendReleased() {
@@ -84,7 +103,7 @@ func (d *dispatcher) sendReleased() {
 		for i := range parcels {
 			parcels[i] = jetstream.Parcel{Seq: r.Messages[i].Seq, Route: r.plans[i].route}
 		}
-		d.sender.Send(r.Lane, parcels, d.filler(r), func(settles []tracker.Settle) {
+		d.sender.Send(r.target(0), parcels, d.filler(r), func(settles []tracker.Settle) {
 			d.mail.Put(func() { d.onLanded(r, settles) })
 		})
 	}
@@ -100,9 +119,12 @@ func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
 		switch m := &r.Messages[i]; {
 		case s.Outcome != tracker.Accepted && l.failures == 0:
 			// The stream may be gone, or one may have come.
-			d.routes.Forget(r.Lane, r.plans[i].route)
+			d.routes.Forget(r.target(0), r.plans[i].route)
 		case s.Outcome == tracker.Accepted && m.State == tracker.Dead:
 			d.warn("dead-lettered", "subject", m.Subject, "id", m.Name(), "code", m.Fault.Code, "error", m.Fault.Text)
+		}
+		if s.Fault != nil && r.target(0) != r.Lane {
+			s.Fault = &tracker.Fault{Code: s.Fault.Code, Text: "routed to " + problem.Quote(r.target(0)) + ": " + s.Fault.Text}
 		}
 		d.noteOutcome(r.Lane, s)
 	}

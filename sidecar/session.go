@@ -21,6 +21,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/version"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 const openTimeout = 10 * time.Second
@@ -29,12 +30,13 @@ const openTimeout = 10 * time.Second
 // is no longer what was read, the session ends and a new one reads it afresh.
 type session struct {
 	*instance
-	log     *jetstream.Log
-	bucket  *cancel.Bucket
-	members *assign.Members
-	routes  *jetstream.Routes
-	sender  *jetstream.Sender
-	service *service.Service
+	log      *jetstream.Log
+	bucket   *cancel.Bucket
+	members  *assign.Members
+	versions *swap.Versions
+	routes   *jetstream.Routes
+	sender   *jetstream.Sender
+	service  *service.Service
 
 	assigned   []int
 	partitions map[int]*partition
@@ -104,6 +106,13 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 		return nil, err
 	}
 
+	s.versions = swap.OpenVersions(in.js, s.members.Bucket())
+	if err := s.offerConfigFile(ctx); err != nil {
+		return nil, err
+	}
+	if err := in.manager.Sync(ctx, s.versions); err != nil {
+		return nil, err
+	}
 	if streams := s.log.LessDurable(ctx); streams != nil {
 		in.logger.Warn("some streams are less durable than asked for; change each with \"nats stream edit\"", "streams", streams, "replicas", config.Replicas)
 	}
@@ -119,10 +128,13 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	}
 	s.service = service.New(service.Config{
 		JetStream: in.js, Names: in.names, Log: s.log, Members: s.members, Partitions: served,
+		Processors: in.manager, Versions: s.versions, Problems: in.ownProblems,
 		Instance: in.id, Now: in.clock.now, Logger: in.logger,
 		Settings: api.SettingsReply{
 			Name: in.names.Name, Prefix: in.names.Prefix, Subjects: config.Subjects, AllowTargets: config.AllowTargets,
 			Partitions: s.log.Partitions(), Version: version.String(),
+			Replicas: config.Replicas, InstanceCount: config.InstanceCount, IndexLimit: config.IndexLimit,
+			History: config.History.String(), RetryFor: config.RetryFor.String(), TrimAfter: config.TrimAfter.String(),
 		},
 	})
 	s.sender, err = jetstream.NewSender(in.conn, in.logger)
@@ -131,9 +143,10 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 
 func (in *instance) member() assign.Member {
 	host, _ := os.Hostname() // only shown to people
+	processors := in.manager.Report()
 	return assign.Member{
 		ID: in.id, Host: host, Version: version.String(),
-		Index: in.config.InstanceIndex, Count: in.config.InstanceCount, Processors: in.config.Processors.Chain().Version(),
+		Index: in.config.InstanceIndex, Count: in.config.InstanceCount, Processors: processors.Version, ProcessorError: processors.Error,
 	}
 }
 

@@ -2,7 +2,7 @@
 //
 // It joins the other packages, and is the only one that knows the order of a message's way:
 // read (reading.go, partition.go), decide (entry.go), keep (checkpoint.go), fetch (bodies.go),
-// process (prepare.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
+// process (prepare.go, process.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
 // that JetStream cannot give back.
 package sidecar
 
@@ -20,10 +20,12 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/timewarp"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 // instance is one call of Run.
@@ -35,6 +37,9 @@ type instance struct {
 	js     natsjs.JetStream
 	clock  *clock
 	logger *slog.Logger
+
+	manager *swap.Manager
+	file    configFile
 
 	session   atomic.Pointer[session]
 	readyOnce sync.Once
@@ -54,6 +59,12 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 	in, err := newInstance(ctx, conn, config)
 	if err != nil {
 		return err
+	}
+	defer in.manager.Close()
+	if config.ProcessorsFile != "" {
+		if err := in.readConfigFile(); err != nil {
+			return err
+		}
 	}
 	if config.HTTP != nil {
 		defer in.serveHTTP(config.HTTP)()
@@ -91,8 +102,18 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 		return nil, fmt.Errorf("reaching JetStream: %w", err)
 	}
 	id := strings.ToLower(rand.Text()[:10])
-	return &instance{
+	in := &instance{
 		config: config, id: id, names: deployment, conn: conn, js: js,
 		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id),
-	}, nil
+	}
+	in.manager = swap.NewManager(swap.ManagerConfig{
+		Registry: config.Processors, Logger: in.logger,
+		Builtins: kinds.All(kinds.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
+		OnChange: func() {
+			if s := in.session.Load(); s != nil {
+				s.wakeStandbys()
+			}
+		},
+	})
+	return in, nil
 }

@@ -1,5 +1,8 @@
 // Package swap holds the processors that a message passes through as it leaves, and changes them
-// while messages flow. It knows nothing of the tracker, and does no I/O of its own.
+// while messages flow. It knows nothing of the tracker or the log.
+//
+// A program needs only [Registry]: to give it processors, or kinds that a file can name. [Manager]
+// and [Chain] are the sidecar's.
 package swap
 
 import (
@@ -7,24 +10,32 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/conf"
 )
 
-// Message is a message that has come due. A processor may change Header and Body.
+// Message is a message that has come due. A processor may change Subject, Header and Body.
 type Message struct {
 	Subject string
 	ID      string
 	Tags    []string
-	Due     time.Time
-	Header  nats.Header
-	Body    []byte
+	// Due is when it first came due, and Now the broker's time.
+	Due, Now time.Time
+	// Deferred is set if a processor has put it off before.
+	Deferred bool
+	// DryRun is set for "delayer processors test". Nothing will be delivered.
+	DryRun bool
+	Header nats.Header
+	Body   []byte
 }
 
 // Processor filters or transforms messages.
 //
 // It is called for several subjects at once, and for one subject in order. It may see a message
-// more than once, or one that a cancel then takes back. It must return when the context ends.
+// more than once, or one that a cancel then takes back. It should return when the context ends.
 type Processor interface {
-	// Process returns false to end the message as filtered. An error or a panic dead-letters it.
+	// Process returns false to end the message as filtered. After an error, a panic or a timeout
+	// its changes are undone, and the step's OnError decides.
 	Process(ctx context.Context, msg *Message) (keep bool, err error)
 }
 
@@ -34,8 +45,54 @@ type ProcessorFunc func(ctx context.Context, msg *Message) (keep bool, err error
 // Process calls f.
 func (f ProcessorFunc) Process(ctx context.Context, msg *Message) (bool, error) { return f(ctx, msg) }
 
-// Step is a processor in a chain, with the name that errors call it by.
+// Defer is the error with which a processor puts a message off. It stays pending, its subject's
+// other messages go on, and at that time it goes through the whole chain again.
+func Defer(until time.Time) error { return &delay{until: until} }
+
+// Wait is like Defer, but the subject's later messages wait behind this one. The processor may be
+// asked again sooner.
+func Wait(until time.Time) error { return &delay{until: until, inLine: true} }
+
+type delay struct {
+	until  time.Time
+	inLine bool
+}
+
+func (d *delay) Error() string { return "put off until " + d.until.Format(time.RFC3339Nano) }
+
+// OnError is what becomes of a message that a processor fails on.
+type OnError string
+
+// The choices.
+const (
+	// Dead dead-letters it.
+	Dead OnError = "dead"
+	// Retry tries again with backoff, and dead-letters it after the sidecar's RetryFor.
+	Retry OnError = "retry"
+	// Pass goes on as if the processor were not there.
+	Pass OnError = "pass"
+)
+
+// Step is a processor in a chain.
 type Step struct {
+	// Name is what errors and counts call it.
 	Name      string
 	Processor Processor
+	// Subjects limits it to those that match. Default all.
+	Subjects []string
+	// OnError defaults to Dead.
+	OnError OnError
+	// Timeout is for one message. Default 5 seconds.
+	Timeout time.Duration
 }
+
+// Factory builds a processor of a kind, from what the file gives under the kind's name. It is also
+// called to check a file, so what it builds may never run. If that is an io.Closer it is closed
+// once, after its last message.
+type Factory func(settings Settings) (Processor, error)
+
+// Settings are one processor's, in the file.
+type Settings struct{ value conf.Value }
+
+// Decode fills a value by its yaml tags. It refuses a key that a struct has no field for.
+func (s Settings) Decode(into any) error { return s.value.Decode(into) }

@@ -2,11 +2,17 @@ package swap_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
+	"time"
+
+	"go.uber.org/goleak"
 
 	"github.com/nats-delayer/delayer/swap"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func appending(text string, keep bool) swap.Step {
 	return swap.Step{Name: text, Processor: swap.ProcessorFunc(func(_ context.Context, m *swap.Message) (bool, error) {
@@ -15,43 +21,82 @@ func appending(text string, keep bool) swap.Step {
 	})}
 }
 
+func chainOf(t *testing.T, steps ...swap.Step) *swap.Chain {
+	t.Helper()
+	var registry swap.Registry
+	if err := registry.Swap(steps...); err != nil {
+		t.Fatal(err)
+	}
+	return registry.Acquire()
+}
+
 func TestAChainThatWasReadOutlivesASwap(t *testing.T) {
 	var registry swap.Registry
-	_, _ = registry.Swap(appending("a", true), appending("b", true))
-	read := registry.Chain()
-	if version, err := registry.Swap(appending("c", true)); version != 2 || err != nil {
-		t.Fatalf("version %d (%v)", version, err)
+	_ = registry.Swap(appending("a", true), appending("b", true))
+	read := registry.Acquire()
+	if err := registry.Swap(appending("c", true)); err != nil {
+		t.Fatal(err)
 	}
 	var m swap.Message
-	if keep, err := read.Run(t.Context(), &m, false); !keep || err != nil || string(m.Body) != "ab" || read.Version() != 1 {
-		t.Fatalf("version %d made %q (%v, %v)", read.Version(), m.Body, keep, err)
+	if outcome := read.Run(t.Context(), &m, swap.Rules{}); outcome.Verdict != swap.Kept || string(m.Body) != "ab" {
+		t.Fatalf("it made %q (%+v)", m.Body, outcome)
 	}
 }
 
 func TestABadChainLeavesTheRunningOne(t *testing.T) {
 	var registry swap.Registry
-	for _, steps := range [][]swap.Step{{{Name: "empty"}}, {appending("", true)}, {appending("a", true), appending("a", true)}} {
-		if _, err := registry.Swap(steps...); err == nil || registry.Chain().Version() != 0 {
+	good := appending("a", true)
+	for _, steps := range [][]swap.Step{
+		{{Name: "empty"}}, {appending("", true)}, {good, good},
+		{{Name: "a", Processor: good.Processor, Subjects: []string{"a..b"}}}, {{Name: "a", Processor: good.Processor, OnError: "ignore"}},
+	} {
+		if err := registry.Swap(steps...); err == nil || registry.Acquire() != nil {
 			t.Errorf("%+v was swapped in", steps)
 		}
 	}
 }
 
-func TestNoStepDropsACommittedMessage(t *testing.T) {
-	var registry swap.Registry
-	_, _ = registry.Swap(appending("a", false), appending("b", true))
-	for committed, want := range map[bool]string{false: "a", true: "ab"} {
-		var m swap.Message
-		if keep, _ := registry.Chain().Run(t.Context(), &m, committed); keep != committed || string(m.Body) != want {
-			t.Errorf("committed %v: kept %v as %q", committed, keep, m.Body)
+func TestNoStepDropsOrPutsOffACommittedMessage(t *testing.T) {
+	deferring := swap.Step{Name: "later", Processor: swap.ProcessorFunc(func(context.Context, *swap.Message) (bool, error) {
+		return false, swap.Defer(time.Now().Add(time.Hour))
+	})}
+	for _, first := range []swap.Step{appending("", false), deferring} {
+		first.Name = "first"
+		for _, committed := range []bool{false, true} {
+			var m swap.Message
+			outcome := chainOf(t, first, appending("b", true)).Run(t.Context(), &m, swap.Rules{Committed: committed})
+			if (outcome.Verdict == swap.Kept) != committed || (string(m.Body) == "b") != committed {
+				t.Errorf("committed %v: %+v as %q", committed, outcome, m.Body)
+			}
 		}
 	}
 }
 
-func TestAPanicIsAnErrorThatNamesTheStep(t *testing.T) {
-	var registry swap.Registry
-	_, _ = registry.Swap(swap.Step{Name: "fragile", Processor: swap.ProcessorFunc(func(context.Context, *swap.Message) (bool, error) { panic("boom") })})
-	if _, err := registry.Chain().Run(t.Context(), &swap.Message{}, false); err == nil || !strings.Contains(err.Error(), `"fragile": panic: boom`) {
-		t.Fatalf("got %v", err)
+func TestAnErrorAPanicOrATimeoutIsUndoneAndGoesByOnError(t *testing.T) {
+	over := make(chan struct{})
+	defer close(over)
+	for says, fail := range map[string]func() error{
+		"two lines":                  func() error { return errors.New("two\r\nlines") },
+		"panic: boom":                func() error { panic("boom") },
+		"within its timeout of 50ms": func() error { <-over; return nil },
+	} {
+		for onError, want := range map[swap.OnError]swap.Verdict{"": swap.Killed, swap.Retry: swap.Retrying, swap.Pass: swap.Kept} {
+			step := swap.Step{Name: "fragile", OnError: onError, Processor: swap.ProcessorFunc(func(_ context.Context, m *swap.Message) (bool, error) {
+				m.Body[0], m.Subject = 'X', "elsewhere"
+				m.Header.Set("Half", "done")
+				return true, fail()
+			})}
+			if strings.Contains(says, "timeout") {
+				step.Timeout = 50 * time.Millisecond
+			}
+			m := swap.Message{Subject: "a", Body: []byte("body")}
+			outcome := chainOf(t, step).Run(t.Context(), &m, swap.Rules{})
+			if outcome.Verdict != want || string(m.Body)+m.Subject != "bodya" || len(m.Header) > 0 {
+				t.Errorf("%s, on_error %q: %+v, and the message is %+v", says, onError, outcome, m)
+			}
+			if want != swap.Kept && !strings.HasPrefix(outcome.Failure.Text, `processor "fragile"`) || want != swap.Kept && !strings.Contains(outcome.Failure.Text, says) {
+				t.Errorf("%q lacks %q", outcome.Failure.Text, says)
+			}
+		}
 	}
 }

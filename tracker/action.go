@@ -46,7 +46,8 @@ func (t *Tracker) act(it *item, a action) {
 		return
 	case a.kind == move:
 		t.queue.move(it, a.due)
-		it.Unpinned = a.unpinned
+		it.Unpinned, it.DeferredFrom, it.FailingSince = a.unpinned, 0, 0
+		t.setFault(it, nil)
 		t.save(it)
 	case a.kind == replace:
 		t.end(it, Replaced)

@@ -1,6 +1,9 @@
 package tracker
 
-import "strconv"
+import (
+	"cmp"
+	"strconv"
+)
 
 // State is where a message is, or how it ended.
 type State uint8
@@ -45,11 +48,17 @@ type Message struct {
 	Stored  int64
 	Due     int64
 	State   State
+	// DeferredFrom is when it first came due, if a processor has put it off since. FailingSince is
+	// when a processor first failed on it, if one has each time since.
+	DeferredFrom, FailingSince int64
 	// MaybeSent is set for good once an attempt may have reached the target.
 	MaybeSent bool
-	// Fault is set on a dead message.
+	// Fault is set on a dead message, and on one that is failing.
 	Fault *Fault
 }
+
+// FirstDue is the due time that its publisher gave it.
+func (m *Message) FirstDue() int64 { return cmp.Or(m.DeferredFrom, m.Due) }
 
 // Name is the message's ID, or the default one.
 func (m *Message) Name() string {

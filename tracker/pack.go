@@ -11,6 +11,7 @@ const (
 	flagSuperseded
 	flagFault
 	flagNamed
+	flagDeferred
 )
 
 func flagIf(set bool, flag byte) byte {
@@ -77,10 +78,13 @@ func packRow(to []byte, r *Row, near int64) []byte {
 		to = packText(to, tag)
 	}
 	to = append(to, r.Mode, flagIf(r.State == Dead, flagDead)|flagIf(r.MaybeSent, flagMaybeSent)|
-		flagIf(r.Superseded, flagSuperseded)|flagIf(r.Fault != nil, flagFault))
+		flagIf(r.Superseded, flagSuperseded)|flagIf(r.Fault != nil, flagFault)|flagIf(r.DeferredFrom != 0, flagDeferred))
 	to = binary.AppendVarint(to, r.Stored-near)
 	to = binary.AppendVarint(to, r.Expires)
 	to = binary.AppendUvarint(to, r.Unpinned)
+	if r.DeferredFrom != 0 {
+		to = binary.AppendVarint(binary.AppendVarint(to, r.DeferredFrom), r.FailingSince)
+	}
 	if r.State == Dead {
 		to = packText(to, r.Subject) // its lane does not say
 	}
@@ -99,6 +103,9 @@ func (u unpacker) row(r *Row, near int64) {
 	flags := u.byte()
 	r.State, r.MaybeSent, r.Superseded = Pending, flags&flagMaybeSent != 0, flags&flagSuperseded != 0
 	r.Stored, r.Expires, r.Unpinned = near+u.int(), u.int(), u.uint()
+	if flags&flagDeferred != 0 {
+		r.DeferredFrom, r.FailingSince = u.int(), u.int()
+	}
 	if flags&flagDead != 0 {
 		r.State, r.Subject = Dead, u.text()
 	}

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -17,6 +18,9 @@ const (
 	Filter         // a processor dropped it
 	Kill           // dead-letter it, with the fault
 	Lapse          // end it if it has expired or run out of retries, and never send it
+	Defer          // put it off until the time
+	Retry          // put it off for a processor's fault, or dead-letter it if that has lasted
+	Wait           // leave it, and hold its lane back until the time
 )
 
 // Release proposes a verdict. It takes effect only if, at the record's place in the log, the
@@ -25,6 +29,7 @@ type Release struct {
 	Seq     uint64
 	Verdict Verdict
 	Fault   *Fault
+	Until   int64
 }
 
 func (t *Tracker) release(r Release, dueBy int64) {
@@ -49,9 +54,47 @@ func (t *Tracker) release(r Release, dueBy int64) {
 		t.kill(it, r.Fault)
 	case r.Verdict == Filter && !it.MaybeSent:
 		t.end(it, Filtered)
+	case r.Verdict == Defer && !it.MaybeSent:
+		it.FailingSince = 0
+		t.putOff(it, r.Until, nil)
+	case r.Verdict == Retry && r.Fault != nil:
+		t.retry(it, r.Fault)
+	case r.Verdict == Wait:
+		t.queue.holdBack(it.lane, max(r.Until, it.lane.notBefore))
 	case r.Verdict == Send:
+		if it.FailingSince != 0 {
+			it.FailingSince = 0
+			t.setFault(it, nil)
+			t.save(it)
+		}
 		t.letOut(it)
 	}
+}
+
+const (
+	minRetry = int64(100 * time.Millisecond)
+	maxRetry = int64(time.Minute)
+)
+
+// retry waits for a quarter of the time that the message has been failing.
+func (t *Tracker) retry(it *item, fault *Fault) {
+	it.FailingSince = cmp.Or(it.FailingSince, t.now)
+	if failing := t.now - it.FailingSince; failing < t.claim.RetryFor {
+		t.putOff(it, t.now+min(max(failing/4, minRetry), maxRetry), fault)
+		return
+	}
+	t.kill(it, &Fault{Code: fault.Code, Text: fmt.Sprintf("%s; it failed for %s, so fix that, then retry the dead letter", fault.Text, time.Duration(t.claim.RetryFor))})
+}
+
+func (t *Tracker) putOff(it *item, until int64, fault *Fault) {
+	it.DeferredFrom, it.Unpinned = it.FirstDue(), 0
+	t.setFault(it, fault)
+	t.queue.move(it, max(until, it.Due))
+	t.save(it)
+}
+
+func (t *Tracker) setFault(it *item, fault *Fault) {
+	it.Fault, t.weight = fault, t.weight+int64(faultBytes(fault)-faultBytes(it.Fault))
 }
 
 func (t *Tracker) letOut(it *item) {
@@ -62,7 +105,7 @@ func (t *Tracker) letOut(it *item) {
 
 // expired is false for a message that may have been sent: a cancel was told that it is on its way.
 func (it *item) expired(now int64) bool {
-	return it.State == Pending && it.Expires > 0 && !it.MaybeSent && now > it.Due+it.Expires
+	return it.State == Pending && it.Expires > 0 && !it.MaybeSent && now > it.FirstDue()+it.Expires
 }
 
 // outOfRetries reports whether the target has refused for the whole of RetryFor while the message

@@ -140,6 +140,7 @@ func (t *Tracker) admit(it *item) {
 
 // end gives a pending message its one ending.
 func (t *Tracker) end(it *item, state State) {
+	t.setFault(it, nil)
 	t.finishPending(it, state)
 	t.drop(it)
 }
@@ -181,7 +182,7 @@ func (t *Tracker) drop(it *item) {
 
 // kill ends a pending message as dead and sends it on its way to the dead-letter stream.
 func (t *Tracker) kill(it *item, fault *Fault) {
-	it.Fault, t.weight = fault, t.weight+int64(faultBytes(fault))
+	t.setFault(it, fault)
 	t.finishPending(it, Dead)
 	t.queue.remove(it)
 	it.Due, it.Unpinned = min(it.Due, t.now), 0

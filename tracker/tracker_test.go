@@ -169,3 +169,35 @@ func TestABatchStopsAtItsBytes(t *testing.T) {
 		t.Fatalf("got %+v, want one run of 3", runs)
 	}
 }
+
+func TestADeferredMessageExpiresFromItsFirstDueTime(t *testing.T) {
+	s := newScript(longLived)
+	s.entry(Entry{Subject: "a", Due: int64(time.Second), Content: &Content{Expires: int64(time.Minute)}})
+	seq := s.seq
+	s.record(time.Second, Record{Releases: []Release{{Seq: seq, Verdict: Defer, Until: int64(time.Hour)}}})
+	if s.round(time.Hour, 10, Accepted); s.get("a", seq).State != Expired {
+		t.Fatalf("it is %+v", s.get("a", seq))
+	}
+}
+
+func TestAProcessorsFaultIsRetriedWithBackoffForTheWholeRetryTime(t *testing.T) {
+	s := newScript(longLived)
+	seq, behind := s.schedule("a", time.Second), s.schedule("a", time.Second)
+	fail := func(at time.Duration) {
+		s.record(at, Record{Releases: []Release{{Seq: seq, Verdict: Retry, Fault: &Fault{Text: "away"}}}})
+	}
+	const first = 48 * time.Hour // long after it came due
+	fail(first)
+	if sent := s.round(first, 10, Accepted); len(sent) != 1 || sent[0].Seq != behind {
+		t.Fatalf("sent %+v", sent)
+	}
+	var pauses []time.Duration
+	for last := first; s.get("a", seq).State == Pending; {
+		next := time.Duration(s.NextTurn(idle))
+		fail(next)
+		pauses, last = append(pauses, next-last), next
+	}
+	if failed := time.Duration(s.Now()) - first; !slices.IsSorted(pauses) || pauses[len(pauses)-1] != time.Minute || failed < time.Hour || failed > time.Hour+time.Minute {
+		t.Fatalf("it was dead after %s, with the pauses %v", failed, pauses)
+	}
+}

@@ -75,7 +75,7 @@ header Delayer-In or Delayer-At, from any NATS client or with "delayer pub".`,
 	g.register(root.PersistentFlags())
 	root.AddCommand(
 		newServe(&g), newDemo(&g),
-		newPub(&g), newCancel(&g), newMove(&g), newGet(&g), newLs(&g), newStatus(&g), newDead(&g),
+		newPub(&g), newCancel(&g), newMove(&g), newGet(&g), newLs(&g), newStatus(&g), newDead(&g), newProcessors(&g),
 	)
 	nameVariables(root)
 	return root

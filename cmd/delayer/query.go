@@ -35,6 +35,9 @@ func newGet(g *globals) *cobra.Command {
 				t.field("ID", m.ID)
 				t.field("State", string(m.State))
 				t.field("Due", moment(m.Due))
+				if !m.FirstDue.IsZero() {
+					t.field("First due", moment(m.FirstDue))
+				}
 				t.field("Tags", strings.Join(m.Tags, ", "))
 				t.field("Sequence", strconv.FormatUint(m.Seq, 10))
 				t.field("Error", m.Error)

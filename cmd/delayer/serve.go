@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/embedded"
 	"github.com/nats-delayer/delayer/sidecar"
@@ -46,6 +47,14 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:4222", "`address` of the embedded server; port 0 takes a free one")
 	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz and /readyz, or off")
 	flags.StringVar(&s.pprof, "pprof", "", "`address` on which to serve Go's profiles, with no authentication")
+	flags.StringVar(&s.config.ProcessorsFile, "config", "", "`file` of processors and settings; its processors are applied whenever it changes, and on SIGHUP")
+	s.registerSettings(flags)
+	addChoice(cmd, &s.logFormat, "log-format", "form of the log output", "text", "json")
+	addChoice(cmd, &s.logLevel, "log-level", "least level logged", "debug", "info", "warn", "error")
+	return cmd
+}
+
+func (s *serveCommand) registerSettings(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.config.Subjects, "subjects", []string{">"}, "targets that this deployment captures")
 	flags.StringSliceVar(&s.config.AllowTargets, "allow-targets", nil, "the only targets to deliver to; can admit $KV.<bucket>.>")
 	flags.IntVar(&s.config.Partitions, "partitions", 0, "partitions of the log, fixed once it is created (default 16)")
@@ -58,9 +67,6 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	trimAfter.orZero = true
 	flags.Var(trimAfter, "trim-after", "how long the log and dead pages are kept after a checkpoint; more than the server's sync_interval")
 	flags.Var(newSize(&s.config.IndexLimit, 2<<30), "index-limit", "memory for one partition's pending messages, past which new ones are dead-lettered")
-	addChoice(cmd, &s.logFormat, "log-format", "form of the log output", "text", "json")
-	addChoice(cmd, &s.logLevel, "log-level", "least level logged", "debug", "info", "warn", "error")
-	return cmd
 }
 
 func (s *serveCommand) run(cmd *cobra.Command) error {
@@ -70,6 +76,13 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 		return errors.New("--store and --listen describe the embedded server; add --embedded, or use --server")
 	case s.embedded && (given("server") || given("context")):
 		return errors.New("--embedded runs its own server; leave out --server and --context, or leave out --embedded")
+	}
+	if s.config.ProcessorsFile != "" {
+		stop, err := s.takeConfigFile(cmd.Flags())
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
 	if s.http != "" && !strings.EqualFold(s.http, "off") {
 		listener, err := (&net.ListenConfig{}).Listen(cmd.Context(), "tcp", s.http)

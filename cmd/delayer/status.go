@@ -48,6 +48,13 @@ func printStatus(t *table, s *api.StatusReply) {
 	for _, in := range s.Instances {
 		t.row(in.ID, in.Host, in.Version, fmt.Sprintf("%d of %d", in.Index, in.Count), fmt.Sprintf("v%d", in.Processors), ranges(in.Partitions))
 	}
+	if len(s.Processors) > 0 {
+		t.row()
+		t.row("PROCESSOR", "SEEN", "FILTERED", "DEFERRED", "FAILED")
+		for _, p := range s.Processors {
+			t.row(p.Name, fmt.Sprint(p.Seen), fmt.Sprint(p.Filtered), fmt.Sprint(p.Deferred), fmt.Sprint(p.Failed))
+		}
+	}
 	if len(s.Refusals) > 0 {
 		t.row()
 		t.row("REFUSING", "WAITING", "SINCE", "REASON")

@@ -54,7 +54,7 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject stri
 		return reply, failure
 	}
 	if err := json.Unmarshal(msg.Data, &reply); err != nil {
-		return reply, fmt.Errorf("the reply on %s is not delayer's: %w", subject, err)
+		return reply, fmt.Errorf("the reply on %s is not what was expected: %w", subject, err)
 	}
 	return reply, nil
 }

@@ -90,8 +90,10 @@ type Message struct {
 	Seq     uint64    `json:"seq"`
 	State   string    `json:"state"`
 	Due     time.Time `json:"due"`
-	Tags    []string  `json:"tags,omitempty"`
-	Error   string    `json:"error,omitempty"`
+	// FirstDue comes with a message that a processor has put off until Due.
+	FirstDue time.Time `json:"first_due,omitzero"`
+	Tags     []string  `json:"tags,omitempty"`
+	Error    string    `json:"error,omitempty"`
 }
 
 // ListRequest selects a page of the messages that have not ended.
@@ -116,4 +118,11 @@ type SettingsReply struct {
 	AllowTargets []string `json:"allow_targets,omitempty"`
 	Partitions   int      `json:"partitions"`
 	Version      string   `json:"version"`
+
+	Replicas      int    `json:"replicas"`
+	InstanceCount int    `json:"instance_count"`
+	History       string `json:"history"`
+	RetryFor      string `json:"retry_for"`
+	TrimAfter     string `json:"trim_after"`
+	IndexLimit    int64  `json:"index_limit"`
 }

@@ -11,9 +11,11 @@ type StatusReply struct {
 	NextDue time.Time         `json:"next_due,omitzero"`
 	Ended   map[string]uint64 `json:"ended"`
 	// Refusing counts the targets that refuse. Refusals lists those that have done so longest.
-	Refusing   int               `json:"refusing"`
-	Refusals   []Refusal         `json:"refusals"`
-	Problems   []string          `json:"problems"`
+	Refusing int       `json:"refusing"`
+	Refusals []Refusal `json:"refusals"`
+	Problems []string  `json:"problems"`
+	// Processors has the counts of all instances together.
+	Processors []ProcessorCounts `json:"processors"`
 	Instances  []Instance        `json:"instances"`
 	Partitions []PartitionStatus `json:"partitions"`
 }

@@ -132,7 +132,8 @@ func (m *model) Round(t *rapid.T) {
 		}
 	}
 	for row := range m.whole.Rows(0, head.Applied) {
-		r.Releases = append(r.Releases, tracker.Release{Seq: row.Seq})
+		verdict := rapid.SampledFrom([]tracker.Verdict{tracker.Send, tracker.Send, tracker.Send, tracker.Defer, tracker.Retry, tracker.Wait}).Draw(t, "verdict")
+		r.Releases = append(r.Releases, tracker.Release{Seq: row.Seq, Verdict: verdict, Until: m.clock + 9, Fault: &tracker.Fault{Text: "away"}})
 	}
 	m.append(t, step{record: r})
 }

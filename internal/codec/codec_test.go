@@ -21,7 +21,7 @@ var (
 
 	fullRow = tracker.Row{Superseded: true, Unpinned: 12, Message: tracker.Message{
 		Content: tracker.Content{ID: "x", Tags: []string{"red", "blue"}, Expires: 9, Size: 10, Mode: 2},
-		Subject: "a.b", Seq: 11, Stored: 1 << 60, Due: 1 << 61, State: tracker.Dead, MaybeSent: true, Fault: fault,
+		Subject: "a.b", Seq: 11, Stored: 1 << 60, Due: 1 << 61, DeferredFrom: 13, FailingSince: 14, State: tracker.Dead, MaybeSent: true, Fault: fault,
 	}}
 	bareRow = tracker.Row{Message: tracker.Message{Subject: "a.b", Seq: 1 << 40, State: tracker.Pending}}
 	listed  = []Listed{{Row: fullRow, Page: 3}, {Row: bareRow, Ordinal: 1, Page: 3}}
@@ -48,7 +48,7 @@ var samples = map[string]sample{
 		Resolves: []tracker.Resolve{{Seq: 90, Entry: 91, Due: 1 << 60}},
 		Settles:  []tracker.Settle{{Seq: 1 << 40}, {Seq: 2, Outcome: tracker.Rejected, Fault: fault}},
 		Barrier:  1 << 61, Processors: 4,
-		Releases: []tracker.Release{{Seq: 8, Verdict: tracker.Lapse}, {Seq: 7}},
+		Releases: []tracker.Release{{Seq: 8, Verdict: tracker.Wait, Until: 1 << 60}, {Seq: 7}},
 	}, EncodeRecord, DecodeRecord),
 
 	"manifest-1": sampleOf(Manifest{File: "7-abc-3", Position: 90, Stamp: 1 << 60, LastRecord: 80, Break: 5, Empty: true},

@@ -30,6 +30,7 @@ func EncodeRecord(record *tracker.Record) []byte {
 		seqs.write(w, r.Seq)
 		w.uint(uint64(r.Verdict))
 		w.fault(r.Fault)
+		w.int(r.Until)
 	})
 	return recordFormat.seal(w)
 }
@@ -53,7 +54,7 @@ func DecodeRecord(data []byte) (*tracker.Record, error) {
 	})
 	record.Barrier, record.Processors = r.int(), r.uint()
 	record.Releases = readList(r, func() tracker.Release {
-		return tracker.Release{Seq: seqs.read(r), Verdict: tracker.Verdict(r.atMost(int(tracker.Lapse))), Fault: r.fault()}
+		return tracker.Release{Seq: seqs.read(r), Verdict: tracker.Verdict(r.atMost(int(tracker.Wait))), Fault: r.fault(), Until: r.int()}
 	})
 	return record, r.finish()
 }

@@ -20,6 +20,8 @@ func (c *rows) write(w *writer, row *tracker.Row) {
 	writeList(w, row.Tags, w.string)
 	c.stored.write(w, row.Stored)
 	c.due.write(w, row.Due)
+	w.int(row.DeferredFrom)
+	w.int(row.FailingSince)
 	w.int(row.Expires)
 	w.count(row.Size)
 	w.uint(uint64(row.Mode))
@@ -32,7 +34,8 @@ func (c *rows) write(w *writer, row *tracker.Row) {
 
 func (c *rows) read(r *reader) (row tracker.Row) {
 	row.Seq, row.Subject, row.ID, row.Tags = c.seqs.read(r), c.subjects.read(r), r.string(), readList(r, r.string)
-	row.Stored, row.Due, row.Expires, row.Size = c.stored.read(r), c.due.read(r), r.int(), r.size()
+	row.Stored, row.Due, row.DeferredFrom, row.FailingSince = c.stored.read(r), c.due.read(r), r.int(), r.int()
+	row.Expires, row.Size = r.int(), r.size()
 	row.Mode, row.State = uint8(r.atMost(math.MaxUint8)), r.state()
 	row.MaybeSent, row.Superseded, row.Unpinned, row.Fault = r.flag(), r.flag(), r.uint(), r.fault()
 	return row

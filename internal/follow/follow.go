@@ -55,6 +55,9 @@ type Reader struct {
 	// Doubt, if set, is asked now and then whether a consumer made at that time must be made again.
 	Doubt func(made time.Time) bool
 
+	// Leisurely is for a stream that seldom changes: a lost consumer is noticed later, and idling costs less.
+	Leisurely bool
+
 	// LastSeq and LastTime are those of the message read last. Reading starts after it.
 	LastSeq  uint64
 	LastTime int64
@@ -112,7 +115,7 @@ func (r *Reader) consume(ctx context.Context, statuses <-chan nats.Status) error
 		return err
 	}
 
-	made, watchdog := time.Now(), time.NewTicker(heartbeat)
+	made, watchdog := time.Now(), time.NewTicker(r.heartbeat())
 	defer watchdog.Stop()
 	for {
 		select {
@@ -133,13 +136,20 @@ func (r *Reader) consume(ctx context.Context, statuses <-chan nats.Status) error
 	}
 }
 
+func (r *Reader) heartbeat() time.Duration {
+	if r.Leisurely {
+		return 10 * heartbeat
+	}
+	return heartbeat
+}
+
 func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.ConsumerConfig, error) {
 	config := natsjs.ConsumerConfig{
 		Description:       Description,
 		DeliverSubject:    inbox,
 		AckPolicy:         natsjs.AckNonePolicy,
 		FlowControl:       true,
-		IdleHeartbeat:     heartbeat,
+		IdleHeartbeat:     r.heartbeat(),
 		InactiveThreshold: 5 * time.Second,
 		MemoryStorage:     true,
 		Replicas:          1,

@@ -75,6 +75,9 @@ func IsBrokers(name string) bool {
 	return indexFold(brokerNames, name) >= 0
 }
 
+// IsUsers reports whether a header is passed on to the target.
+func IsUsers(name string) bool { return !IsOwn(name) && !IsBrokers(name) }
+
 // IsPublishable repeats nats.go's rule for a header's name, which is stricter than the server's.
 func IsPublishable(name string) bool {
 	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
@@ -125,31 +128,11 @@ func unknownHeader(name string) *problem.Error {
 	word := strings.ToLower(problem.Clip(name, 64)[len(ownPrefix):])
 	nearest, known := synonyms[word]
 	if !known {
-		best := len(name) + 64
-		for _, candidate := range inputs {
-			if d := editDistance(word, strings.ToLower(candidate[len(ownPrefix):])); d < best && candidate != Ask {
-				nearest, best = candidate, d
-			}
+		var words []string
+		for _, input := range inputs[:slices.Index(inputs[:], Ask)] {
+			words = append(words, strings.ToLower(input[len(ownPrefix):]))
 		}
+		nearest = inputs[slices.Index(words, problem.Nearest(word, words))]
 	}
 	return problem.New(problem.UnknownHeader, "unknown header %s: remove it, or use the nearest known one, %s", problem.Quote(name), nearest)
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := diagonal
-			if a[i] != b[j] {
-				replace++
-			}
-			diagonal, row[j+1] = row[j+1], min(replace, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -223,7 +223,7 @@ func (p *parser) due(now time.Time) (due time.Time, zoned bool) {
 	var zone *time.Location
 	var err error
 	if p.has(TimeZone) {
-		if zone, err = loadZone(p.single(TimeZone)); err != nil {
+		if zone, err = LoadZone(p.single(TimeZone)); err != nil {
 			p.fail(problem.BadZone, TimeZone, p.single(TimeZone), err.Error())
 		}
 	}

@@ -113,7 +113,7 @@ func readISO(parts []string, zone *time.Location, zoneName string) (due time.Tim
 	case sign == "+" || utc != "":
 		return wall.Add(-offset), false, nil
 	case zoneName != "":
-		if zone, err = loadZone(zoneName); err != nil {
+		if zone, err = LoadZone(zoneName); err != nil {
 			return due, false, err
 		}
 	case zone == nil:

@@ -24,8 +24,8 @@ var (
 	errNotZone = errors.New("unknown time zone; use an IANA name, such as Europe/Paris or UTC")
 )
 
-// loadZone finds an IANA zone by its name in any letter case.
-func loadZone(name string) (*time.Location, error) {
+// LoadZone finds an IANA zone by its name in any letter case.
+func LoadZone(name string) (*time.Location, error) {
 	name = strings.ReplaceAll(name, " ", "_")
 	lower := strings.ToLower(name)
 	if known, ok := zones.Load(lower); ok {

@@ -45,6 +45,11 @@ func Quote(value string) string {
 	return strconv.Quote(Clip(value, 80))
 }
 
+// Line is text from elsewhere, made fit for a header.
+func Line(text string, limit int) string {
+	return strings.Join(strings.Fields(strings.ToValidUTF8(Clip(text, limit), "?")), " ")
+}
+
 // Clip cuts text to about limit bytes and marks the cut.
 func Clip(text string, limit int) string {
 	if len(text) <= limit {

@@ -20,15 +20,17 @@ const peerPatience = time.Second
 // query is a question for one partition. One of its fields is set.
 type query struct {
 	Get    *getQuery  `json:"get,omitempty"`
+	Whole  *getQuery  `json:"whole,omitempty"`
 	List   *listQuery `json:"list,omitempty"`
 	Status bool       `json:"status,omitempty"`
 }
 
 // report is a partition's answer to a query.
 type report struct {
-	Messages []api.Message `json:"messages,omitempty"`
-	More     bool          `json:"more,omitempty"`
-	Status   *statusReport `json:"status,omitempty"`
+	Messages []api.Message       `json:"messages,omitempty"`
+	Whole    *api.ProcessRequest `json:"whole,omitempty"`
+	More     bool                `json:"more,omitempty"`
+	Status   *statusReport       `json:"status,omitempty"`
 }
 
 func (s *Service) querySubject(partition int) string { return s.Names.InPartition(partition, "query") }
@@ -36,6 +38,12 @@ func (s *Service) querySubject(partition int) string { return s.Names.InPartitio
 func (s *Service) listenToPeers(ctx context.Context) error {
 	sub, err := s.conn.Subscribe(s.answerSubject(s.Instance), s.onAnswer)
 	if err != nil {
+		return err
+	}
+	s.subs = append(s.subs, sub)
+	if sub, err = s.conn.Subscribe(s.errandSubject(s.Instance), func(msg *nats.Msg) {
+		s.serve(ctx, msg.Reply, "", msg.Data, typed(s.runErrand))
+	}); err != nil {
 		return err
 	}
 	s.subs = append(s.subs, sub)
@@ -61,6 +69,8 @@ func (s *Service) ask(ctx context.Context, number int, q query) (r report, err e
 		return s.askPeer(ctx, number, q)
 	case q.Get != nil:
 		err = s.inspect(ctx, number, q.Get.Target, q.Get.into(&r))
+	case q.Whole != nil:
+		r.Whole, err = s.whole(ctx, partition, q.Whole)
 	case q.List != nil:
 		err = s.inspect(ctx, number, "", q.List.into(&r))
 		r.fit(s.replyBudget())

@@ -20,6 +20,9 @@ func describe(m *tracker.Message) api.Message {
 		return api.Message{}
 	}
 	described := api.Message{Subject: m.Subject, ID: m.Name(), Seq: m.Seq, State: m.State.String(), Due: utc(m.Due), Tags: m.Tags}
+	if m.DeferredFrom != 0 {
+		described.FirstDue = utc(m.DeferredFrom)
+	}
 	if m.Fault != nil {
 		described.Error = m.Fault.Text
 	}
@@ -29,7 +32,7 @@ func describe(m *tracker.Message) api.Message {
 // describeLive also says why an overdue message has not left.
 func describeLive(t *tracker.Tracker, m *tracker.Message) api.Message {
 	described := describe(m)
-	if (m.State == tracker.Pending || m.State == tracker.Releasing) && m.Due <= t.Now() {
+	if (m.State == tracker.Pending || m.State == tracker.Releasing) && m.Due <= t.Now() && described.Error == "" {
 		described.Error, _ = t.Refusal(m.Subject)
 	}
 	return described

@@ -18,8 +18,10 @@ import (
 
 	"github.com/nats-delayer/delayer/assign"
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -27,6 +29,7 @@ const (
 	// requestTimeout outlasts a target's silence, which a cancel may have to wait out.
 	requestTimeout = 8 * time.Second
 	maxRequests    = 8192
+	codeBusy       = "busy"
 )
 
 // Partition is a partition that this instance follows.
@@ -34,6 +37,8 @@ type Partition interface {
 	// Inspect calls look, on the partition's goroutine, once the log is applied up to after, and
 	// again between other work until it is done. look is not running when Inspect returns.
 	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error
+	// Fetch returns a pending message with its body, or no body if there is no such message.
+	Fetch(ctx context.Context, subject, id string) (tracker.Message, *codec.Body, error)
 	// Problems are what keeps the partition from working, and what has been found damaged.
 	Problems() []string
 }
@@ -45,8 +50,12 @@ type Config struct {
 	Log        *jetstream.Log
 	Members    *assign.Members
 	Partitions map[int]Partition
-	Instance   string
-	Settings   api.SettingsReply
+	Processors *swap.Manager
+	Versions   *swap.Versions
+	// Problems are the instance's own, besides those of its partitions.
+	Problems func() []string
+	Instance string
+	Settings api.SettingsReply
 	// Now is the broker's time, as near as the instance knows it.
 	Now    func() int64
 	Logger *slog.Logger
@@ -103,6 +112,13 @@ func (s *Service) Start(ctx context.Context) (err error) {
 		{"list-everywhere", api.List, "", typed(s.list)},
 		{"status", api.Status, "", typed(s.status)},
 		{"settings", api.Settings, "", typed(s.settings)},
+		{api.ApplyProcessors, api.ApplyProcessors, "", typed(s.applyProcessors)},
+		{api.RollbackProcessors, api.RollbackProcessors, "", typed(s.rollbackProcessors)},
+		{api.ClearProcessors, api.ClearProcessors, "", typed(s.clearProcessors)},
+		{api.DiffProcessors, api.DiffProcessors, "", typed(s.diffProcessors)},
+		{api.ShowProcessors, api.ShowProcessors, "", typed(s.showProcessors)},
+		{api.ProcessorsHistory, api.ProcessorsHistory, "", typed(s.processorsHistory)},
+		{api.TestProcessors, api.TestProcessors, "", typed(s.testProcessors)},
 	} {
 		root := s.Names.API(e.verb, "")
 		handle := micro.HandlerFunc(func(r micro.Request) {
@@ -122,7 +138,7 @@ func (s *Service) Start(ctx context.Context) (err error) {
 // serve runs one request on a goroutine of its own, or refuses it at once.
 func (s *Service) serve(ctx context.Context, replyTo, target string, body []byte, handle handler) {
 	if !s.admit() {
-		s.reply(replyTo, (&api.Error{Status: api.Unavailable, Code: "busy", Text: "this instance is stopping or has too many requests, and changed nothing; try again"}).Msg())
+		s.reply(replyTo, (&api.Error{Status: api.Unavailable, Code: codeBusy, Text: "this instance is stopping or has too many requests, and changed nothing; try again"}).Msg())
 		return
 	}
 	go func() {

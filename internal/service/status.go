@@ -14,6 +14,8 @@ const (
 	maxRefusals = 20
 	// statusPatience is how long a status waits for a partition to catch up. After that it shows the lag.
 	statusPatience = time.Second
+	// instancePatience is for an instance's counts. After that its lease has to do.
+	instancePatience = 500 * time.Millisecond
 )
 
 type statusReport struct {
@@ -57,8 +59,10 @@ func (s *Service) statusOf(ctx context.Context, number int, partition Partition)
 }
 
 func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusReply, error) {
+	instances := make(chan []returned, 1)
+	go func() { instances <- s.sendAll(ctx, errand{}, instancePatience) }()
 	reports, errs := s.askAll(ctx, query{Status: true})
-	status := api.StatusReply{Ended: map[string]uint64{}, Refusals: []api.Refusal{}, Problems: []string{}, Instances: []api.Instance{}}
+	status := api.StatusReply{Ended: map[string]uint64{}, Refusals: []api.Refusal{}, Problems: []string{}, Instances: []api.Instance{}, Processors: []api.ProcessorCounts{}}
 	owned := map[string][]int{}
 	for number, r := range reports {
 		partition := api.PartitionStatus{Partition: number}
@@ -74,15 +78,37 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	if unowned := owned[""]; len(unowned) > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("partitions %v are waiting for an instance to claim them", unowned))
 	}
-	for _, m := range s.Members.Live() {
-		status.Instances = append(status.Instances, api.Instance{
-			ID: m.ID, Host: m.Host, Version: m.Version, Index: m.Index, Count: m.Count, Processors: m.Processors,
-			Partitions: append([]int{}, owned[m.ID]...),
-		})
+	for _, r := range <-instances {
+		addInstance(&status, &r, owned[r.ID])
 	}
 	slices.SortFunc(status.Refusals, func(a, b api.Refusal) int { return a.Since.Compare(b.Since) })
 	status.Refusals = status.Refusals[:min(len(status.Refusals), maxRefusals)]
 	return status, nil
+}
+
+func addInstance(status *api.StatusReply, r *returned, partitions []int) {
+	if r.err != nil {
+		r.ProcessorReport = api.ProcessorReport{Version: r.Processors, Error: r.ProcessorError}
+	}
+	status.Instances = append(status.Instances, api.Instance{
+		ID: r.ID, Host: r.Host, Version: r.Version, Index: r.Index, Count: r.Count, Processors: r.ProcessorReport.Version,
+		Partitions: append([]int{}, partitions...),
+	})
+	if r.Problems == nil && r.Error != "" {
+		r.Problems = []string{r.Error}
+	}
+	for _, problem := range r.Problems {
+		status.Problems = append(status.Problems, r.name()+": "+problem)
+	}
+	for _, counts := range r.Counts {
+		i := slices.IndexFunc(status.Processors, func(c api.ProcessorCounts) bool { return c.Name == counts.Name })
+		if i < 0 {
+			status.Processors = append(status.Processors, counts)
+			continue
+		}
+		sum := &status.Processors[i]
+		sum.Seen, sum.Filtered, sum.Deferred, sum.Failed = sum.Seen+counts.Seen, sum.Filtered+counts.Filtered, sum.Deferred+counts.Deferred, sum.Failed+counts.Failed
+	}
 }
 
 func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r *statusReport) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"time"
 
@@ -47,7 +46,7 @@ func (s *stage) audit(ctx context.Context, b *batch) (lateness, error) {
 		if err != nil {
 			return l, err
 		}
-		j := job{b, int(binary.LittleEndian.Uint64(msg.Data()))}
+		j := b.jobOf(msg.Data())
 		late := stored.Timestamp.Sub(j.due())
 		if seen[j.number] || late < 0 {
 			return l, fmt.Errorf("%s came twice, or early (%s late)", j.id(), late)

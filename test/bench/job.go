@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"encoding/json"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"strconv"
@@ -26,6 +28,8 @@ type batch struct {
 	interval time.Duration
 	// Zero for the defaults.
 	subjects, bodyBytes int
+	// asJSON also gives each message the header Env.
+	asJSON bool
 }
 
 type jobs = iter.Seq[job]
@@ -85,12 +89,26 @@ func (j job) subject() string {
 // that none gains by compressing it, and follows from the number, so that it can be checked.
 func (j job) body() []byte {
 	size := cmp.Or(j.batch.bodyBytes, defaultBodyBytes)
-	body := binary.LittleEndian.AppendUint64(make([]byte, 0, size), uint64(j.number))
 	random := rand.NewPCG(uint64(j.number), uint64(j.number))
+	if j.batch.asJSON {
+		return fmt.Appendf(nil, `{"number":%8d,"env":"prod","amount":%5.2f,"customer":"%016x","token":"%016x%016x"}`,
+			j.number, float64(random.Uint64()%10_000)/100, random.Uint64(), random.Uint64(), random.Uint64())
+	}
+	body := binary.LittleEndian.AppendUint64(make([]byte, 0, size), uint64(j.number))
 	for len(body) < size {
 		body = binary.LittleEndian.AppendUint64(body, random.Uint64())
 	}
 	return body
+}
+
+// jobOf finds the one that has a body.
+func (b *batch) jobOf(body []byte) job {
+	if !b.asJSON {
+		return job{b, int(binary.LittleEndian.Uint64(body))}
+	}
+	var fields struct{ Number int }
+	_ = json.Unmarshal(body, &fields) // the audit notices a number that comes twice
+	return job{b, fields.Number}
 }
 
 func wholeSecond(t time.Time) time.Time { return t.Add(time.Second - 1).Truncate(time.Second) }

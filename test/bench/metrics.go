@@ -45,6 +45,11 @@ const (
 	hugeP99
 	fewRestart
 	emptiedRestart
+	unfilteredRate
+	headerFilterRate
+	bodyFilterRate
+	unswappedP99
+	swappingP99
 )
 
 // targets say how many times better than each peer delayer is meant to be.
@@ -92,6 +97,12 @@ var rows = [...]struct {
 
 	fewRestart:     {title: "Restart with only 20 ever scheduled", unit: "ms"},
 	emptiedRestart: {title: "Restart after 2M are cancelled, 20 left", unit: "ms", own: fewRestart},
+
+	unfilteredRate:   {title: "Burst of 100,000 in JSON, no processors", unit: perSecond},
+	headerFilterRate: {title: "Burst of 100,000 in JSON, a header filter", unit: perSecond, own: unfilteredRate, targets: targets{delayerName: 0.9}},
+	bodyFilterRate:   {title: "Burst of 100,000 in JSON, a body filter", unit: perSecond, own: unfilteredRate, targets: targets{delayerName: 0.7}},
+	unswappedP99:     {title: "p99 lateness at 1,000/s, no processors", unit: "ms"},
+	swappingP99:      {title: "p99 lateness at 1,000/s, ten swaps a second", unit: "ms", own: unswappedP99, targets: targets{delayerName: 0.67}},
 }
 
 // MarshalText names a metric by its row, so that kept figures outlast a change in the rows' order.

@@ -61,7 +61,11 @@ func (d delayer) submit(ctx context.Context, jobs jobs) error {
 }
 
 func scheduleHeader(j job) nats.Header {
-	return nats.Header{"Delayer-At": {j.dueText()}, "Delayer-Id": {j.id()}}
+	h := nats.Header{"Delayer-At": {j.dueText()}, "Delayer-Id": {j.id()}}
+	if j.batch.asJSON {
+		h.Set("Env", "prod")
+	}
+	return h
 }
 
 func (d delayer) cancelAll(ctx context.Context, jobs jobs) error {

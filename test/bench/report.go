@@ -56,17 +56,22 @@ func spread(sorted []float64) string {
 	return fmt.Sprintf("%s (%s to %s)", number(median(sorted)), number(sorted[0]), number(sorted[len(sorted)-1]))
 }
 
-// ownText holds a figure against delayer's own smaller case. Less is better in all such rows.
+// ownText holds a figure against delayer's own smaller case: by its target or, where less is better, as no worse.
 func (s samples) ownText(m metric) string {
 	smaller := s[cell{rows[m].own, delayerName}]
 	if smaller == nil {
 		return ""
 	}
 	text := " against " + number(median(smaller)) + ": "
-	if ratio, known := s.ratioTo(m, smaller); known {
+	ratio, known := s.ratioTo(m, smaller)
+	if known {
 		text += "**×" + number(ratio) + "**, "
 	}
-	switch ours := median(s[cell{m, delayerName}]); {
+	switch ours, target := median(s[cell{m, delayerName}]), rows[m].targets[delayerName]; {
+	case target > 0 && ratio < target:
+		return text + fmt.Sprintf("short of ×%g", target)
+	case target > 0:
+		return text + fmt.Sprintf("meets ×%g", target)
 	case ours <= median(smaller):
 		return text + "no worse"
 	case ours <= smaller[len(smaller)-1]:

@@ -41,6 +41,10 @@ var workloads = []workload{
 	{name: "burst-hot", long: true, peers: onNATS, lead: 5 * time.Second, run: burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
 	{name: "burst-replicated", long: true, peers: onNATS, replicas: 3, lead: 14 * time.Second, run: burst(batch{count: 100_000}, replicatedRate, none)},
 	{name: "cancel", long: true, peers: allPeers, run: cancels},
+	{name: "processors", long: true, peers: alone, lead: 5 * time.Second, run: inTurn(
+		filteredBurst("", unfilteredRate), filteredBurst(headerFilter, headerFilterRate), filteredBurst(bodyFilter, bodyFilterRate),
+		steady(1000, figure{unswappedP99: 99}), steadyWhileSwapping,
+	)},
 }
 
 // figure says which percentile of lateness each metric is.

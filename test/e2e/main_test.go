@@ -46,7 +46,7 @@ func running(t *testing.T) (*rig.Rig, *rig.Sidecar) {
 func chainOf(t *testing.T, process swap.ProcessorFunc) *swap.Registry {
 	t.Helper()
 	registry := &swap.Registry{}
-	rig.Must(registry.Swap(swap.Step{Name: "test", Processor: process}))(t)
+	rig.Must(0, registry.Swap(swap.Step{Name: "test", Processor: process, Timeout: rig.Patience}))(t)
 	return registry
 }
 

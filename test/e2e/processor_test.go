@@ -48,7 +48,7 @@ func TestEachMessageSeesOneVersionWhileTheChainIsSwapped(t *testing.T) {
 			m.Header.Add("Version", strconv.Itoa(version))
 			return true, nil
 		})
-		rig.Must(registry.Swap(swap.Step{Name: "one", Processor: stamp}, swap.Step{Name: "two", Processor: stamp}))(t)
+		rig.Must(0, registry.Swap(swap.Step{Name: "one", Processor: stamp}, swap.Step{Name: "two", Processor: stamp}))(t)
 	}
 	install(1)
 	r.Sidecar(sidecar.Config{Processors: registry})
@@ -64,5 +64,4 @@ func TestEachMessageSeesOneVersionWhileTheChainIsSwapped(t *testing.T) {
 			t.Fatalf("message %d is %q with versions %v", i, msg.Data, stamps)
 		}
 	}
-	r.Eventually("status has the last version", func() bool { return r.Status().Instances[0].Processors == count+1 })
 }

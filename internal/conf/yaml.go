@@ -1,0 +1,186 @@
+package conf
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Aliases count as often as they are used.
+const (
+	maxValues = 50_000
+	maxDepth  = 32
+)
+
+var (
+	yamlError  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+)
+
+func parseYAML(text string) (Value, error) {
+	// The YAML parser lacks two of JSON's escapes: \/ and surrogate pairs.
+	if json.Valid([]byte(text)) {
+		text = jsonString.ReplaceAllStringFunc(strings.TrimLeft(text, " \t"), func(quoted string) (plain string) {
+			_ = json.Unmarshal([]byte(quoted), &plain) // it is valid
+			return strconv.Quote(plain)
+		})
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	converter := converter{lines: strings.Split(text, "\n")}
+	var root Value
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return root, explainYAML(err)
+		}
+		next, err := converter.value(document.Content[0], "", 0)
+		switch {
+		case err != nil:
+			return root, err
+		case next.Given() && root.Given():
+			return root, &Error{next.Line, "a second document begins; remove the --- line"}
+		case next.Given():
+			root = next
+		}
+	}
+}
+
+func explainYAML(err error) error {
+	mistake := &Error{Text: err.Error()}
+	if match := yamlError.FindStringSubmatch(mistake.Text); match != nil {
+		mistake.Line, _ = strconv.Atoi(match[1])
+		mistake.Text = mistake.Text[len(match[0]):]
+	}
+	mistake.Text = fmt.Sprintf(`not YAML or JSON, at or just after this line (%s); indent with spaces, and put 'single quotes' around an expression that begins with a quote or has ": " or " #" in it`, mistake.Text)
+	return mistake
+}
+
+type converter struct {
+	lines         []string
+	values, bytes int
+}
+
+func (c *converter) value(node *yaml.Node, key string, depth int) (v Value, err error) {
+	v = Value{Key: key, Line: node.Line}
+	if c.values, c.bytes = c.values+1, c.bytes+len(key)+len(node.Value); c.values > maxValues || c.bytes > 4*MaxBytes || depth > maxDepth {
+		return v, &Error{node.Line, fmt.Sprintf("with its aliases written out, the file has over %d values, 1 MiB or %d levels; make it smaller", maxValues, maxDepth)}
+	}
+	// YAML would drop it as a tag, and so turn an expression into its opposite.
+	if c.beginsWithBang(node) {
+		return v, v.Errorf("YAML takes a leading ! for a tag; write not instead, or put 'single quotes' around the value")
+	}
+	switch node.Kind {
+	case yaml.AliasNode:
+		return c.value(node.Alias, key, depth+1)
+	case yaml.SequenceNode:
+		v.shape, v.items = list, make([]Value, len(node.Content))
+		for i := 0; i < len(v.items) && err == nil; i++ {
+			v.items[i], err = c.value(node.Content[i], key, depth+1)
+		}
+	case yaml.MappingNode:
+		v.shape, v.items = mapping, make([]Value, len(node.Content)/2)
+		for i := 0; i < len(v.items) && err == nil; i++ {
+			v.items[i], err = c.value(node.Content[2*i+1], node.Content[2*i].Value, depth+1)
+			v.items[i].Line = node.Content[2*i].Line
+		}
+	default:
+		if node.ShortTag() != "!!null" {
+			v.shape, v.text, v.quoted = scalar, node.Value, node.Style != 0
+		}
+	}
+	return v, err
+}
+
+func (c *converter) beginsWithBang(node *yaml.Node) bool {
+	if node.Kind != yaml.ScalarNode || node.Line < 1 || node.Line > len(c.lines) || !strings.Contains(c.lines[node.Line-1], "!") {
+		return false
+	}
+	column := 0
+	for _, r := range c.lines[node.Line-1] {
+		if column++; column == node.Column {
+			return r == '!'
+		}
+	}
+	return false
+}
+
+// Decode fills a Go value as the yaml package would, and refuses a key that it has no field for.
+func (v Value) Decode(into any) error {
+	v, err := v.withFieldsOf(reflect.TypeOf(into))
+	if err != nil || !v.Given() {
+		return err
+	}
+	text, err := yaml.Marshal(v.node())
+	if err == nil {
+		decoder := yaml.NewDecoder(bytes.NewReader(text))
+		decoder.KnownFields(true)
+		err = decoder.Decode(into)
+	}
+	if mistyped := (*yaml.TypeError)(nil); errors.As(err, &mistyped) {
+		_, cause, _ := strings.Cut(mistyped.Errors[0], ": ") // its line is not the file's
+		return v.Errorf("%s", cause)
+	}
+	return err
+}
+
+// withFieldsOf spells the keys as a struct does.
+func (v Value) withFieldsOf(t reflect.Type) (Value, error) {
+	if t == nil || t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct || v.shape != mapping {
+		return v, nil
+	}
+	var known []string
+	spelling := map[string]string{}
+	for field := range t.Elem().Fields() {
+		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if strings.Contains(options, "inline") {
+			return v, nil
+		}
+		if name == "" {
+			name = strings.ToLower(field.Name)
+		}
+		if field.IsExported() && name != "-" {
+			known, spelling[Normal(name)] = append(known, Normal(name)), name
+		}
+	}
+	if _, err := v.Fields(known...); err != nil {
+		return v, err
+	}
+	v.items = append([]Value(nil), v.items...)
+	for i := range v.items {
+		v.items[i].Key = spelling[Normal(v.items[i].Key)]
+	}
+	return v, nil
+}
+
+func (v Value) node() *yaml.Node {
+	node := &yaml.Node{Kind: yaml.ScalarNode, Value: v.text}
+	switch v.shape {
+	case absent:
+		node.Value = "null"
+	case scalar:
+		if v.quoted {
+			node.Style = yaml.DoubleQuotedStyle
+		}
+	case list:
+		node.Kind = yaml.SequenceNode
+	case mapping:
+		node.Kind = yaml.MappingNode
+	}
+	for _, item := range v.items {
+		if v.shape == mapping {
+			node.Content = append(node.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: item.Key})
+		}
+		node.Content = append(node.Content, item.node())
+	}
+	return node
+}

@@ -1,0 +1,182 @@
+package expression
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/expr-lang/expr"
+
+	"github.com/nats-delayer/delayer/internal/header"
+)
+
+// builtins are those of expr whose cost grows no faster than what they are given.
+var builtins = strings.Fields(`all any none one filter map find count sum len type abs ceil floor round min max int float
+	trim trimPrefix trimSuffix upper lower indexOf hasPrefix hasSuffix first last keys values date`)
+
+var (
+	errTooLarge = fmt.Errorf("the expression made over %d MiB of text and lists", maxBytes>>20)
+	errTooSlow  = fmt.Errorf("the expression ran for over %s", maxTime)
+)
+
+// onTexts stand in for expr's own: they check a size before they make it, or read as the headers do.
+var onTexts = map[string]struct {
+	arguments int
+	call      func(texts []string) (any, error)
+}{
+	"string":   {1, func(t []string) (any, error) { return t[0], nil }},
+	"fromJSON": {1, func(t []string) (any, error) { return decodeJSON([]byte(t[0]), "the text") }},
+	"duration": {1, func(t []string) (any, error) { return header.ParseDuration(t[0]) }},
+	"timezone": {1, func(t []string) (any, error) { return header.LoadZone(t[0]) }},
+	"split": {2, func(t []string) (any, error) {
+		if strings.Count(t[0], t[1])*itemBytes > maxBytes {
+			return nil, errTooLarge
+		}
+		return strings.Split(t[0], t[1]), nil
+	}},
+	"replace": {3, func(t []string) (any, error) {
+		if strings.Count(t[0], t[1])*len(t[2]) > maxBytes {
+			return nil, errTooLarge
+		}
+		return strings.ReplaceAll(t[0], t[1], t[2]), nil
+	}},
+}
+
+// hidden are what the rewriter calls. Each gets the run first.
+var hidden = map[string]func(r *run, arguments []any) (any, error){
+	"$body":      (*run).decodedBody,
+	"$field":     (*run).field,
+	"$header":    (*run).header,
+	"$hasHeader": (*run).hasHeader,
+	"$made":      (*run).made,
+	"$again":     (*run).again,
+	"$matches":   (*run).matches,
+}
+
+func knownNames() []string {
+	return slices.Concat(strings.Fields("subject id tags headers body due now join"), builtins, slices.Sorted(maps.Keys(onTexts)))
+}
+
+func functions() []expr.Option {
+	options := []expr.Option{expr.DisableAllBuiltins(), expr.Function("join", join)}
+	for _, name := range builtins {
+		options = append(options, expr.EnableBuiltin(name))
+	}
+	for name, function := range hidden {
+		options = append(options, expr.Function(name, func(arguments ...any) (any, error) {
+			r, _ := arguments[0].(*run)
+			return function(r, arguments[1:])
+		}))
+	}
+	for name, function := range onTexts {
+		options = append(options, expr.Function(name, func(arguments ...any) (any, error) {
+			texts, err := textsOf(arguments)
+			if len(arguments) != function.arguments {
+				err = fmt.Errorf("it takes %d arguments", function.arguments)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			return function.call(texts)
+		}))
+	}
+	return options
+}
+
+func textsOf(values []any) (texts []string, err error) {
+	texts = make([]string, len(values))
+	for i := 0; i < len(values) && err == nil; i++ {
+		texts[i], err = textOf(values[i])
+	}
+	return texts, err
+}
+
+func join(arguments ...any) (_ any, err error) {
+	if len(arguments) != 2 {
+		return nil, errors.New("join takes a list and what to put between")
+	}
+	texts, isList := arguments[0].([]string)
+	if values, holdsValues := arguments[0].([]any); holdsValues {
+		texts, err = textsOf(values)
+	} else if !isList {
+		err = fmt.Errorf("%s is not a list", describe(arguments[0]))
+	}
+	between, betweenErr := textOf(arguments[1])
+	if err = errors.Join(err, betweenErr); err != nil {
+		return nil, fmt.Errorf("join: %w", err)
+	}
+	size := 0
+	for _, text := range texts {
+		if size += len(text) + len(between); size > maxBytes {
+			return nil, errTooLarge
+		}
+	}
+	return strings.Join(texts, between), nil
+}
+
+const itemBytes = 16
+
+// made counts a value that a function or a + has given.
+func (r *run) made(arguments []any) (any, error) {
+	switch v := arguments[0].(type) {
+	case string:
+		r.bytes += len(v)
+	case []any:
+		r.bytes += itemBytes * len(v)
+	case []string:
+		r.bytes += itemBytes * len(v)
+	// As numbers, or they would never equal one.
+	case time.Weekday:
+		return int(v), nil
+	case time.Month:
+		return int(v), nil
+	}
+	if r.bytes > maxBytes {
+		return nil, errTooLarge
+	}
+	return arguments[0], r.checkTime()
+}
+
+// again is passed each turn of a loop.
+func (r *run) again(arguments []any) (any, error) { return arguments[0], r.checkTime() }
+
+func (r *run) checkTime() error {
+	if r.deadline.IsZero() {
+		r.deadline = time.Now().Add(maxTime)
+	} else if time.Until(r.deadline) < 0 {
+		return errTooSlow
+	}
+	return nil
+}
+
+func (r *run) matches(arguments []any) (any, error) {
+	text, err := textOf(arguments[0])
+	if err != nil {
+		return nil, err
+	}
+	pattern, _ := arguments[1].(*regexp.Regexp)
+	if len(text) <= timedEvery {
+		return pattern.MatchString(text), nil
+	}
+	return pattern.MatchReader(&timedReader{*strings.NewReader(text), r}), r.checkTime()
+}
+
+const timedEvery = 256
+
+// timedReader ends early once its run is out of time.
+type timedReader struct {
+	strings.Reader
+	run *run
+}
+
+func (t *timedReader) ReadRune() (rune, int, error) {
+	if t.Len()%timedEvery < 4 && t.run.checkTime() != nil {
+		return 0, 0, io.EOF
+	}
+	return t.Reader.ReadRune()
+}

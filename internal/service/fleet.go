@@ -1,0 +1,146 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/assign"
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+const (
+	// fleetPatience outlasts the lease of an instance that has just died.
+	fleetPatience = 4 * time.Second
+	livenessCheck = 100 * time.Millisecond
+)
+
+// errand is for one instance. With neither field set it only asks for the report.
+type errand struct {
+	Check *api.File `json:"check,omitempty"`
+	Sync  bool      `json:"sync,omitempty"`
+}
+
+type errandReport struct {
+	api.ProcessorReport
+	// Refusal is why the file that was checked cannot be built there.
+	Refusal  string   `json:"refusal,omitempty"`
+	Problems []string `json:"problems,omitempty"`
+}
+
+func (s *Service) errandSubject(instance string) string {
+	return s.Names.Inner("errand", "for", instance)
+}
+
+func (s *Service) runErrand(ctx context.Context, _ string, e errand) (r errandReport, err error) {
+	if e.Check != nil {
+		file, err := conf.Parse(e.Check.Name, e.Check.Text)
+		if err == nil {
+			err = s.Processors.Check(ctx, file)
+		}
+		if err != nil {
+			r.Refusal = err.Error()
+		}
+	}
+	if e.Sync {
+		err = s.Processors.Sync(ctx, s.Versions)
+	}
+	r.ProcessorReport, r.Problems = s.Processors.Report(), s.Problems()
+	return r, err
+}
+
+// returned is an instance's report, or why there is none.
+type returned struct {
+	assign.Member
+	errandReport
+	err error
+}
+
+func (r *returned) name() string {
+	return fmt.Sprintf("instance %s (index %d, on %s)", r.ID, r.Index, r.Host)
+}
+
+// sendAll waits for each live instance, or until it is no longer live.
+func (s *Service) sendAll(ctx context.Context, e errand, patience time.Duration) []returned {
+	ctx, stop := context.WithTimeout(ctx, patience)
+	defer stop()
+	var all []returned
+	for _, member := range s.Members.Live() {
+		all = append(all, returned{Member: member})
+	}
+	var group sync.WaitGroup
+	for i := range all {
+		group.Go(func() { all[i].errandReport, all[i].err = s.send(ctx, all[i].ID, e) })
+	}
+	group.Wait()
+	return slices.DeleteFunc(all, func(r returned) bool { return r.err != nil && s.Members.Gone(r.ID, 0) })
+}
+
+func (s *Service) send(ctx context.Context, instance string, e errand) (r errandReport, err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for wait.Sleep(ctx, livenessCheck) {
+			if s.Members.Gone(instance, 0) {
+				stop()
+			}
+		}
+	}()
+	for {
+		r, err = api.Call[errandReport](ctx, s.conn, s.errandSubject(instance), e)
+		var busy *api.Error
+		if again := errors.Is(err, nats.ErrNoResponders) || errors.As(err, &busy) && busy.Code == codeBusy; !again || !wait.Sleep(ctx, livenessCheck) {
+			return r, err
+		}
+	}
+}
+
+func (s *Service) checkEverywhere(ctx context.Context, file *conf.File) error {
+	all := s.sendAll(ctx, errand{Check: &api.File{Name: file.Name, Text: file.Text}}, fleetPatience)
+	if len(all) == 0 {
+		return errors.New("this instance does not know the others yet, and changed nothing; try again")
+	}
+	var refusals []string
+	for _, r := range all {
+		if r.err != nil {
+			return fmt.Errorf("%s did not say whether it can build the processors (%w), so nothing was changed; try again", r.name(), r.err)
+		}
+		if r.Refusal != "" {
+			refusals = append(refusals, r.name()+" cannot build it: "+r.Refusal)
+		}
+	}
+	switch {
+	case refusals == nil:
+		return nil
+	case !slices.ContainsFunc(all, func(r returned) bool { return r.Refusal != all[0].Refusal }):
+		return badProcessors(errors.New(all[0].Refusal))
+	}
+	return badProcessors(fmt.Errorf("nothing was changed, because %s", strings.Join(refusals, "; and ")))
+}
+
+func (s *Service) syncEverywhere(ctx context.Context, version uint64) (running []string, _ error) {
+	var failures []string
+	for _, r := range s.sendAll(ctx, errand{Sync: true}, fleetPatience) {
+		switch {
+		case r.err != nil:
+			failures = append(failures, fmt.Sprintf("%s did not confirm it: %v", r.name(), r.err))
+		case r.ProcessorReport.Version < version:
+			failures = append(failures, fmt.Sprintf("%s still runs version %d: %s", r.name(), r.ProcessorReport.Version, r.Error))
+		default:
+			running = append(running, r.ID)
+		}
+	}
+	if failures != nil {
+		return nil, &api.Error{Status: api.Unconfirmed, Code: "not_running", Text: fmt.Sprintf(
+			"version %d is stored, but %s; it keeps trying, so see the status, or roll back", version, strings.Join(failures, "; and "))}
+	}
+	return running, nil
+}

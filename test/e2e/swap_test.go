@@ -1,0 +1,266 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// file is one of processors, each written on one line.
+func file(processors ...string) string {
+	return "processors:\n  - {" + strings.Join(processors, "}\n  - {") + "}\n"
+}
+
+func apply(r *rig.Rig, processors ...string) uint64 {
+	r.T.Helper()
+	return rig.Must(r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file(processors...)))(r.T)
+}
+
+func stamping(value string) string { return "name: stamp, headers: {set: {Stamp: " + value + "}}" }
+
+// stamp is what the running processors give a message.
+func stamp(r *rig.Rig) string {
+	r.T.Helper()
+	subject := "probe." + nats.NewInbox()[len("_INBOX."):]
+	inbox := r.Listen(subject)
+	r.Publish(subject, "", now)
+	return inbox.Next().Header.Get("Stamp")
+}
+
+// workshop is a kind of a program's own, which counts the messages of each instance of it.
+type workshop struct {
+	gate turnstile
+
+	mu   sync.Mutex
+	made []*counter
+}
+
+type counter struct {
+	Label string `yaml:"label"`
+	shop  *workshop
+
+	seen, inside, closed atomic.Int64
+}
+
+func (w *workshop) registry(t *testing.T) *swap.Registry {
+	registry := &swap.Registry{}
+	rig.Must(0, registry.Register("count", func(settings swap.Settings) (swap.Processor, error) {
+		c := &counter{shop: w}
+		if err := settings.Decode(c); err != nil {
+			return nil, err
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.made = append(w.made, c)
+		return c, nil
+	}))(t)
+	return registry
+}
+
+func (c *counter) Process(ctx context.Context, m *swap.Message) (bool, error) {
+	c.inside.Add(1)
+	defer c.inside.Add(-1)
+	m.Header.Set("Stamp", c.Label+strconv.FormatInt(c.seen.Add(1), 10))
+	if c.closed.Load() > 0 {
+		panic("used after Close")
+	}
+	return c.shop.gate.process(ctx, m)
+}
+
+func (c *counter) Close() error {
+	c.closed.Add(1 + 100*c.inside.Load())
+	return nil
+}
+
+// closes has how often each counter that saw a message was closed, or 101 if that was under a call.
+func (w *workshop) closes() map[string]int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	closes := map[string]int64{}
+	for _, c := range w.made {
+		if c.seen.Load() > 0 {
+			closes[c.Label] += c.closed.Load()
+		} else {
+			closes["unused and open"] += 1 - c.closed.Load()
+		}
+	}
+	return closes
+}
+
+// It fills the machine, so it does not run in parallel.
+func TestTwoHundredSwapsUnderLoadLoseNothingAndGiveEachMessageOneVersion(t *testing.T) {
+	r := rig.New(t, nil)
+	for index := range 2 {
+		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndex: index, InstanceCount: 2})
+	}
+	r.Eventually("each knows the other", func() bool { return len(r.Status().Instances) == 2 })
+	target := loadTarget(r)
+	install := func(version int) {
+		rig.Equal(t, "version", apply(r, fmt.Sprintf("name: first, headers: {set: {First: %d}}", version), "name: same, filter: 'true'",
+			fmt.Sprintf("name: last, headers: {set: {Last: %d}}", version)), uint64(version))
+	}
+	install(1)
+
+	var published, applied atomic.Int64
+	var atLeast sync.Map
+	var load errgroup.Group
+	load.Go(func() (err error) {
+		for i, due := 0, time.Now(); applied.Load() <= 200 && err == nil; i++ {
+			atLeast.Store(strconv.Itoa(i), applied.Load())
+			_, err = r.JS.PublishMsg(t.Context(), numbered(i, due))
+			published.Add(1)
+		}
+		return err
+	})
+	for version := 2; version <= 201; version++ {
+		install(version)
+		applied.Store(int64(version))
+	}
+	rig.Must(0, load.Wait())(t)
+	r.AwaitEmpty()
+
+	audit(r, target, int(published.Load()), func(int) bool { return true })
+	versions := map[int64]bool{}
+	r.Each(target, func(msg natsjs.Msg) {
+		h := msg.Headers()
+		version := rig.Must(strconv.ParseInt(h.Get("First"), 10, 64))(t)
+		floor, _ := atLeast.Load(h.Get("Delayer-Id"))
+		if earliest, _ := floor.(int64); h.Get("First") != h.Get("Last") || version < earliest {
+			t.Fatalf("a message published after version %d has %v", floor, h)
+		}
+		versions[version] = true
+	})
+	status := r.Status()
+	if t.Logf("%d messages met %d versions", published.Load(), len(versions)); len(versions) < 20 || status.Processors[1].Seen < uint64(published.Load()) {
+		t.Fatalf("the counts are %+v", status.Processors)
+	}
+	rig.Equal(t, "versions", [2]uint64{status.Instances[0].Processors, status.Instances[1].Processors}, [2]uint64{201, 201})
+	history := rig.Must(api.Call[api.HistoryReply](r.Ctx(), r.Conn, "delayer.api.processors-history", struct{}{}))(t).Versions
+	rig.Equal(t, "versions kept", [2]int{len(history), len(r.Subjects("KV_DELAYER_CONTROL", "*.*.processors.*"))}, [2]int{50, 50})
+}
+
+func TestAnUnchangedProcessorKeepsItsStateAndARemovedOneIsClosedOnceAfterItsLastMessage(t *testing.T) {
+	r, shop := bare(t), &workshop{gate: newTurnstile()}
+	s := r.Sidecar(sidecar.Config{Processors: shop.registry(t)})
+	apply(r, "name: c, timeout: 5m, count: {label: a}")
+	rig.Equal(t, "first", stamp(r), "a1")
+	apply(r, "name: other, filter: 'true'", `count: {"label": "a"}, name: c, timeout: 5m`)
+	rig.Equal(t, "after a swap", stamp(r), "a2")
+
+	// The swap completes while the processor hangs, and a target too.
+	inbox, silent := r.Listen("a"), r.Listen("silent")
+	r.Publish("silent", "", now, "Delayer-Delivery:stream")
+	attempt := silent.Next()
+	r.Publish("a", "held", now)
+	rig.Receive(t, "the batch", shop.gate.reached)
+	apply(r, "name: c, count: {Label: b}")
+	rig.Equal(t, "after a change", stamp(r), "b1")
+	rig.Equal(t, "closes under a call", shop.closes()["a"], 0)
+	rig.Must(0, attempt.Respond([]byte(`{"stream":"ANY","seq":1}`)))(t)
+	close(shop.gate.open)
+	rig.Contains(t, inbox.Next().Header.Get("Stamp"), "a")
+	r.Eventually("it is closed", func() bool { return shop.closes()["a"] > 0 })
+
+	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file("name: built, count: {label: c}", "name: c, count: {lable: d}"))
+	rig.Contains(t, fmt.Sprint(err), `rules.yaml:3: processor "c": unknown key "lable"; the nearest is label`)
+	rig.Equal(t, "after a refusal", stamp(r)[:1], "b")
+	s.Stop()
+	rig.Equal(t, "closes", fmt.Sprint(shop.closes()), "map[a:1 b:1 unused and open:0]")
+}
+
+func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
+	r := bare(t)
+	r.Sidecar(sidecar.Config{Partitions: 2, InstanceCount: 2, Processors: (&workshop{}).registry(t)})
+	second := r.Sidecar(sidecar.Config{InstanceIndex: 1, InstanceCount: 2})
+	r.Eventually("each knows the other", func() bool { return len(r.Status().Instances) == 2 })
+	apply(r, stamping("old"))
+	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file("name: c, count: {}"))
+	rig.Contains(t, fmt.Sprint(err), "nothing was changed", "instance "+r.Status().Instances[1].ID+" (index 1", `unknown key "count"`)
+	rig.Equal(t, "the error is ErrInvalid", errors.Is(err, client.ErrInvalid), true)
+	rig.Equal(t, "what runs", stamp(r), "old")
+
+	// Started later, it has no chain to run on, and lets nothing leave unprocessed.
+	second.Stop()
+	apply(r, "name: c, count: {}")
+	third := r.Launch(r.Connect(r.URL), sidecar.Config{InstanceIndex: 1, InstanceCount: 2})
+	r.Eventually("it says why", func() bool {
+		status := r.Status()
+		return strings.Contains(fmt.Sprint(status.Problems), "nothing leaves until") && len(status.Instances) == 2
+	})
+	rig.Equal(t, "its partition's owner", r.Status().Partitions[1].Owner, "")
+	rig.Must(r.Client.RollbackProcessors(r.Ctx(), 0))(t)
+	third.AwaitLog("msg=dispatching")
+}
+
+func TestAFactoryThatFailsAfterItsCheckLeavesTheOldChainAndIsNamed(t *testing.T) {
+	r, registry := bare(t), &swap.Registry{}
+	var calls atomic.Int64
+	var healed atomic.Bool
+	rig.Must(0, registry.Register("moody", func(swap.Settings) (swap.Processor, error) {
+		if calls.Add(1) > 1 && !healed.Load() {
+			return nil, errors.New("not now")
+		}
+		return swap.ProcessorFunc(func(context.Context, *swap.Message) (bool, error) { return true, nil }), nil
+	}))(t)
+	r.Sidecar(sidecar.Config{Processors: registry})
+	apply(r, stamping("old"))
+	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file(stamping("new"), "name: m, moody: {}"))
+	rig.Contains(t, fmt.Sprint(err), "version 2 is stored", "still runs version 1", `rules.yaml:3: processor "m": not now`)
+	rig.Contains(t, fmt.Sprint(r.Status().Problems), "not now")
+	rig.Equal(t, "what runs", stamp(r), "old")
+	healed.Store(true)
+	r.Eventually("it is built", func() bool { return stamp(r) == "new" })
+}
+
+func TestAppliesAtOnceAreEachStoredInOneOrderAndOutliveARestart(t *testing.T) {
+	r, first := running(t)
+	var group errgroup.Group
+	var stamps [9]string
+	for i := 1; i < len(stamps); i++ {
+		group.Go(func() error {
+			version, err := r.Client.ApplyProcessors(t.Context(), "", file(stamping(strconv.Itoa(i))))
+			stamps[version] = strconv.Itoa(i)
+			return err
+		})
+	}
+	rig.Must(0, group.Wait())(t)
+	rig.Equal(t, "versions stored", len(strings.Join(stamps[:], "")), 8)
+	first.Stop()
+	r.Server.Stop()
+	r.StartServer()
+
+	inbox := r.Listen("a")
+	r.Publish("a", "overdue", now)
+	r.Sidecar(sidecar.Config{})
+	rig.Equal(t, "the first message after the start", inbox.Next().Header.Get("Stamp"), stamps[8])
+}
+
+func TestAVersionOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T) {
+	r, first := running(t)
+	first.Stop()
+	const key = "$KV.DELAYER_CONTROL.processors.1"
+	rig.Must(r.JS.Publish(r.Ctx(), key, rig.Must(json.Marshal(swap.Version{Format: 99, Number: 1}))(t)))(t)
+	r.Launch(r.Connect(r.URL), sidecar.Config{}).AwaitLog("it has format 99")
+	r.Eventually("an apply is refused for it", func() bool {
+		_, err := r.Client.ApplyProcessors(r.Ctx(), "", file(stamping("a")))
+		return strings.Contains(fmt.Sprint(err), "upgrade delayer")
+	})
+	rig.Equal(t, "versions", fmt.Sprint(r.Subjects("KV_DELAYER_CONTROL", "*.*.processors.*")), "["+key+"]")
+}
