@@ -33,7 +33,7 @@ var SettingKeys = []string{
 	"name", "prefix", "subjects", "allow_targets", "partitions", "replicas", "instance_count", "history", "retry_for", "trim_after", "index_limit",
 }
 
-var validName = regexp.MustCompile(`^[\pL\pN][\pL\pN _.-]{0,63}$`)
+var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN _.-]{0,63}$`)
 
 // File is a configuration file whose outline is right.
 type File struct {

@@ -144,7 +144,7 @@ func (v Value) Int(fallback, low, high int) (int, error) {
 	if !v.Given() {
 		return fallback, nil
 	}
-	n, err := strconv.Atoi(strings.ReplaceAll(header.Trim(v.text), "_", ""))
+	n, err := strconv.Atoi(strings.TrimSuffix(strings.ReplaceAll(header.Trim(v.text), "_", ""), ".0"))
 	if err != nil || n < low || n > high {
 		return 0, v.Errorf("use a whole number from %d to %d", low, high)
 	}

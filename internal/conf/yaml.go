@@ -41,7 +41,7 @@ func parseYAML(text string) (Value, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return root, explainYAML(err)
+			return root, explainYAML(err, converter.lines)
 		}
 		next, err := converter.value(document.Content[0], "", 0)
 		switch {
@@ -55,11 +55,19 @@ func parseYAML(text string) (Value, error) {
 	}
 }
 
-func explainYAML(err error) error {
+func explainYAML(err error, lines []string) error {
 	mistake := &Error{Text: err.Error()}
 	if match := yamlError.FindStringSubmatch(mistake.Text); match != nil {
 		mistake.Line, _ = strconv.Atoi(match[1])
 		mistake.Text = mistake.Text[len(match[0]):]
+	}
+	for i, line := range lines {
+		switch {
+		case strings.HasPrefix(line, "```"):
+			return &Error{i + 1, "it is a fence of Markdown; remove it"}
+		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(strings.TrimLeft(line, " -"), "\u00a0"):
+			return &Error{i + 1, "it has a no-break space, as pasted text can; use a plain one"}
+		}
 	}
 	mistake.Text = fmt.Sprintf(`not YAML or JSON, at or just after this line (%s); indent with spaces, and put 'single quotes' around an expression that begins with a quote or has ": " or " #" in it`, mistake.Text)
 	return mistake

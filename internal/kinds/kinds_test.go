@@ -73,6 +73,7 @@ func TestAMistakeInTheOutlineIsNamed(t *testing.T) {
 		"processors:\n- name: a\n  filter: ! body.test":                          ":3: filter: YAML takes a leading !",
 		"processors:\n- name: a\n  filter: \"a\" in tags":                        "single quotes",
 		"processors:\n- {name: a, filter: 'true'}\n---\nprocessors: [{name: b}]": "second document",
+		"```yaml\nprocessors: []":                                                ":1: it is a fence", "processors:\n- name:\u00a0a\n  filter: x": ":2: it has a no-break space",
 		laughs: "make it smaller", "a: &a [*a]": "make it smaller", strings.Repeat("#", conf.MaxBytes+1): "256 KiB",
 	} {
 		if _, err := build(text); !strings.Contains(fmt.Sprint(err), says) {
