@@ -28,6 +28,8 @@ type configFile struct {
 	modified time.Time
 	taken    string
 	offered  bool
+	// digest is that of the processors that were last taken from it.
+	digest string
 	// hadProcessors tells a file that was cut short from one that has only settings.
 	hadProcessors bool
 	problem       atomic.Pointer[string]
@@ -51,6 +53,7 @@ func (in *instance) readConfigFile() error {
 			return err
 		}
 	}
+	f.digest = f.started.Digest()
 	chain, err := in.manager.Build(f.started)
 	chain.Release()
 	return err
@@ -69,7 +72,11 @@ func (s *session) offerConfigFile(ctx context.Context) error {
 		if slices.Contains(newest.Earlier, f.started.Digest()) || f.modified.Year() > 2000 && f.modified.Before(newest.Time) {
 			return errOldFile
 		}
-		return nil
+		err := s.manager.Check(ctx, f.started)
+		if err != nil && ctx.Err() == nil && s.conn.IsConnected() {
+			return provision.Unusable("%w", err)
+		}
+		return err
 	})
 	if errors.Is(err, errOldFile) {
 		s.logger.Warn("the config file's processors were not applied, because a later version is stored; to apply them, send SIGHUP or run \"delayer processors apply\"",
@@ -107,7 +114,7 @@ func (s *session) watchConfigFile(ctx context.Context) error {
 		}
 		if s.file.taken, retryAt = text, (time.Time{}); err == nil {
 			var passing bool
-			if passing, err = s.applyConfigFile(ctx, text); passing {
+			if passing, err = s.applyConfigFile(ctx, text, asked); passing {
 				retryAt = time.Now().Add(4 * lookInterval)
 			}
 		}
@@ -116,7 +123,7 @@ func (s *session) watchConfigFile(ctx context.Context) error {
 }
 
 // applyConfigFile says whether its failure may pass.
-func (s *session) applyConfigFile(ctx context.Context, text string) (passing bool, _ error) {
+func (s *session) applyConfigFile(ctx context.Context, text string, asked bool) (passing bool, _ error) {
 	ctx, stop := context.WithTimeout(ctx, applyTimeout)
 	defer stop()
 	file, err := conf.Parse(s.config.ProcessorsFile, text)
@@ -128,7 +135,8 @@ func (s *session) applyConfigFile(ctx context.Context, text string) (passing boo
 	}); len(changed) > 0 {
 		s.logger.Warn("settings in the config file have changed, and need a restart", "settings", changed)
 	}
-	if len(file.Entries) == 0 && !s.file.hadProcessors {
+	// An edit of a comment or a setting must not undo a later version.
+	if len(file.Entries) == 0 && !s.file.hadProcessors || !asked && file.Digest() == s.file.digest {
 		return false, nil
 	}
 	if err := file.RequireProcessors(); err != nil {
@@ -138,7 +146,9 @@ func (s *session) applyConfigFile(ctx context.Context, text string) (passing boo
 		return !s.conn.IsConnected(), err
 	}
 	s.file.hadProcessors = true
-	_, _, err = s.versions.Add(ctx, file, "config", nil)
+	if _, _, err = s.versions.Add(ctx, file, "config", nil); err == nil {
+		s.file.digest = file.Digest()
+	}
 	return err != nil, err
 }
 

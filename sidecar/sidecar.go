@@ -107,7 +107,7 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id),
 	}
 	in.manager = swap.NewManager(swap.ManagerConfig{
-		Registry: config.Processors, Logger: in.logger,
+		Registry: config.Processors, Prefix: deployment.Prefix, Logger: in.logger,
 		Builtins: kinds.All(kinds.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
 		OnChange: func() {
 			if s := in.session.Load(); s != nil {

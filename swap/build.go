@@ -66,7 +66,7 @@ func (m *Manager) stepOf(entry conf.Entry, running *Chain) (*step, error) {
 	case len(pairs) > 1:
 		return nil, pairs[1].Errorf("it is a second kind, after %s; begin another processor for it, with - name:", pairs[0].Key)
 	}
-	spec, err := commonOf(entry.Name, fields)
+	spec, err := m.commonOf(entry.Name, fields)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (m *Manager) stepOf(entry conf.Entry, running *Chain) (*step, error) {
 	return s, nil
 }
 
-func commonOf(name string, fields map[string]conf.Value) (spec Step, _ error) {
+func (m *Manager) commonOf(name string, fields map[string]conf.Value) (spec Step, _ error) {
 	subjects, err := fields["subjects"].Words()
 	if err == nil && fields["subjects"].Given() && len(subjects) == 0 {
 		err = fields["subjects"].Errorf("the list is empty; leave it out to mean all subjects")
@@ -100,6 +100,9 @@ func commonOf(name string, fields map[string]conf.Value) (spec Step, _ error) {
 	for _, subject := range subjects {
 		if spec.Subjects = append(spec.Subjects, subject.String()); !names.IsPattern(subject.String()) {
 			return spec, subject.Errorf("not a subject pattern; write one like orders.>")
+		}
+		if strings.HasPrefix(subject.String(), m.config.Prefix+".") {
+			return spec, subject.Errorf("it would never match; leave out the prefix")
 		}
 	}
 	onError, choiceErr := fields["on_error"].Choice(string(Retry), string(Dead), string(Pass))

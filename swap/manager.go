@@ -28,7 +28,9 @@ const (
 type ManagerConfig struct {
 	Registry *Registry
 	Builtins map[string]Builtin
-	Logger   *slog.Logger
+	// Prefix is what publishers put in front, and a processor's subjects must not.
+	Prefix string
+	Logger *slog.Logger
 	// OnChange is called when Holding may have changed. It must not block.
 	OnChange func()
 }

@@ -17,8 +17,10 @@ import (
 // Message is a message that has come due. A processor may change Subject, Header and Body.
 type Message struct {
 	Subject string
-	ID      string
-	Tags    []string
+	// ScheduledFor is the subject before any processor changed it.
+	ScheduledFor string
+	ID           string
+	Tags         []string
 	// Due is when it first came due, and Now the broker's time.
 	Due, Now time.Time
 	// Deferred is set if a processor has put it off before.

@@ -61,9 +61,21 @@ func (s *step) release() {
 	}
 }
 
+// gated is a processor that takes only so many calls at once. The wait for a turn is no part of its timeout.
+type gated interface {
+	Acquire(ctx context.Context, calls int64) error
+	Release(calls int64)
+}
+
 func (s *step) run(ctx context.Context, msg *Message) (keep bool, err error) {
 	if s.trust == computing {
 		return s.call(ctx, msg)
+	}
+	if g, isGated := s.Processor.(gated); isGated && s.trust == waiting {
+		if err := g.Acquire(ctx, 1); err != nil {
+			return false, err
+		}
+		defer g.Release(1)
 	}
 	ctx, stop := context.WithTimeout(ctx, s.Timeout)
 	defer stop()

@@ -49,7 +49,7 @@ type Message struct {
 	Due     int64
 	State   State
 	// DeferredFrom is when it first came due, if a processor has put it off since. FailingSince is
-	// when a processor first failed on it, if one has each time since.
+	// when a processor first failed on it, if it has not been sent since.
 	DeferredFrom, FailingSince int64
 	// MaybeSent is set for good once an attempt may have reached the target.
 	MaybeSent bool

@@ -55,8 +55,11 @@ func (t *Tracker) release(r Release, dueBy int64) {
 	case r.Verdict == Filter && !it.MaybeSent:
 		t.end(it, Filtered)
 	case r.Verdict == Defer && !it.MaybeSent:
-		it.FailingSince = 0
-		t.putOff(it, r.Until, nil)
+		// Its failing goes on, but a long deferral is no part of it.
+		if it.FailingSince != 0 {
+			it.FailingSince += max(r.Until-t.now-maxRetry, 0)
+		}
+		t.putOff(it, r.Until, it.Fault)
 	case r.Verdict == Retry && r.Fault != nil:
 		t.retry(it, r.Fault)
 	case r.Verdict == Wait:

@@ -170,6 +170,32 @@ func TestABatchStopsAtItsBytes(t *testing.T) {
 	}
 }
 
+func TestADeferralDoesNotStartTheRetryTimeAgain(t *testing.T) {
+	s := newScript(Settings{History: int64(time.Hour), HistoryLimit: 1 << 20, RetryFor: int64(time.Minute)})
+	seq := s.schedule("a", time.Second)
+	for at := time.Second; at < 2*time.Minute; at += 20 * time.Second {
+		s.record(at, Record{Releases: []Release{{Seq: seq, Verdict: Defer, Until: int64(at + time.Second)}}})
+		s.record(at+time.Second, Record{Releases: []Release{{Seq: seq, Verdict: Retry, Fault: &Fault{}}}})
+	}
+	if m := s.get("a", seq); m.State != Dead {
+		t.Fatalf("it is %+v", m)
+	}
+}
+
+func TestEndingsThatComeLateAreForgottenAsIfTheyHadBeenThere(t *testing.T) {
+	s := newScript(Settings{History: int64(time.Minute), HistoryLimit: 1 << 20})
+	seq := s.schedule("a", 0)
+	s.round(time.Second, 1, Accepted)
+	head, endings := s.Head(), slices.Collect(s.Endings(0))
+	s.Tracker = NewBuilder(&head, 0).Tracker()
+	past := s.NewPast()
+	past.Add(0, &endings[0])
+	s.record(time.Hour, Record{})
+	if s.TakePast(past); s.get("a", seq).State != 0 {
+		t.Fatal("an ending outlived the history")
+	}
+}
+
 func TestADeferredMessageExpiresFromItsFirstDueTime(t *testing.T) {
 	s := newScript(longLived)
 	s.entry(Entry{Subject: "a", Due: int64(time.Second), Content: &Content{Expires: int64(time.Minute)}})

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -54,15 +55,29 @@ them. If any cannot build them, nothing is changed. A FILE of - is standard inpu
 		if err != nil {
 			return err
 		}
-		request := api.ApplyRequest{File: api.File{Name: file.Name, Text: file.Text}}
-		if isGiven(cmd.Flags().Lookup("if-version")) {
-			request.IfVersion = &ifVersion
-		}
-		changes, err := ask[api.Changes](ctx, r, api.ApplyProcessors, "", request)
+		conditional := isGiven(cmd.Flags().Lookup("if-version"))
+		changes, err := change(ctx, r, api.ApplyProcessors, !conditional, func(condition api.Condition) api.ApplyRequest {
+			if conditional {
+				condition.IfVersion = &ifVersion
+			}
+			return api.ApplyRequest{File: api.File{Name: file.Name, Text: file.Text}, Condition: condition}
+		})
 		return r.showApplied(changed{changes, restarts}, err)
 	})
 	cmd.Flags().Uint64Var(&ifVersion, "if-version", 0, "change nothing unless this is still the newest version")
 	return cmd
+}
+
+func change[Request any](ctx context.Context, r *remote, verb string, again bool, request func(api.Condition) Request) (api.Changes, error) {
+	return api.ChangeNewest(again, func() (api.Version, error) {
+		return ask[api.Version](ctx, r, api.ShowProcessors, "", api.VersionRequest{})
+	}, func(condition api.Condition) (api.Changes, error) {
+		changes, err := ask[api.Changes](ctx, r, verb, "", request(condition))
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("it may still apply, unless another version comes first: %w", err)
+		}
+		return changes, err
+	})
 }
 
 func (r *remote) readToCompare(ctx context.Context, path string) (*conf.File, []restart, error) {
@@ -213,7 +228,9 @@ func newRollback(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			changes, err := ask[api.Changes](ctx, r, api.RollbackProcessors, "", request)
+			changes, err := change(ctx, r, api.RollbackProcessors, request.Version > 0, func(condition api.Condition) api.RollbackRequest {
+				return api.RollbackRequest{VersionRequest: request, Condition: condition}
+			})
 			return r.showApplied(changed{changes, []restart{}}, err)
 		}),
 	}
@@ -225,7 +242,7 @@ func newClear(g *globals) *cobra.Command {
 		Short: "Apply a version with no processors",
 		Args:  arguments(0, 0),
 		RunE: g.connected(func(ctx context.Context, r *remote, _ []string) error {
-			changes, err := ask[api.Changes](ctx, r, api.ClearProcessors, "", struct{}{})
+			changes, err := change(ctx, r, api.ClearProcessors, true, func(condition api.Condition) api.Condition { return condition })
 			return r.showApplied(changed{changes, []restart{}}, err)
 		}),
 	}

@@ -112,7 +112,7 @@ func (d *dryRun) tryHere(ctx context.Context) (api.TestReply, error) {
 	if err != nil {
 		return api.TestReply{}, err
 	}
-	manager := swap.NewManager(swap.ManagerConfig{Registry: &swap.Registry{}, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.Default()})
+	manager := swap.NewManager(swap.ManagerConfig{Registry: &swap.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.Default()})
 	return service.DryRun{
 		Processors: manager, Now: time.Now(), ShownBytes: 1 << 20,
 		Allowed: func(subject string) *problem.Error { return deployment.CheckAllowed(subject, nil) },

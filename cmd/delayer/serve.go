@@ -77,13 +77,10 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 	case s.embedded && (given("server") || given("context")):
 		return errors.New("--embedded runs its own server; leave out --server and --context, or leave out --embedded")
 	}
-	if s.config.ProcessorsFile != "" {
-		stop, err := s.takeConfigFile(cmd.Flags())
-		if err != nil {
-			return err
-		}
-		defer stop()
+	if err := s.takeConfigFile(cmd.Flags()); err != nil {
+		return err
 	}
+	defer s.reloadOnHangup(logger)()
 	if s.http != "" && !strings.EqualFold(s.http, "off") {
 		listener, err := (&net.ListenConfig{}).Listen(cmd.Context(), "tcp", s.http)
 		if err != nil {

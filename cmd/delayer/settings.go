@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"slices"
@@ -63,30 +64,36 @@ func takeSettings(file *conf.File, flags *pflag.FlagSet, passOver func(*pflag.Fl
 	return nil
 }
 
-// takeConfigFile reads the settings of --config, and has SIGHUP apply its processors until stop is called.
-func (s *serveCommand) takeConfigFile(flags *pflag.FlagSet) (stop func(), _ error) {
-	if s.config.ProcessorsFile == "-" {
-		return nil, errors.New("--config needs a file that it can watch, not standard input")
+func (s *serveCommand) takeConfigFile(flags *pflag.FlagSet) error {
+	switch s.config.ProcessorsFile {
+	case "":
+		return nil
+	case "-":
+		return errors.New("--config needs a file that it can watch, not standard input")
 	}
 	file, err := readFile(s.config.ProcessorsFile)
-	if err == nil {
-		err = takeSettings(file, flags, isGiven)
-	}
 	if err != nil {
-		return nil, err
+		return err
 	}
+	return takeSettings(file, flags, isGiven)
+}
+
+// reloadOnHangup has SIGHUP apply the processors of --config, until stop is called.
+func (s *serveCommand) reloadOnHangup(logger *slog.Logger) (stop func()) {
 	hangups, reload := make(chan os.Signal, 1), wait.NewSignal()
 	signal.Notify(hangups, syscall.SIGHUP)
-	go func() {
+	go func(file string) {
 		for range hangups {
-			reload.Raise()
+			if reload.Raise(); file == "" {
+				logger.Warn("SIGHUP does nothing without --config")
+			}
 		}
-	}()
+	}(s.config.ProcessorsFile)
 	s.config.Reload = reload
 	return func() {
 		signal.Stop(hangups)
 		close(hangups)
-	}, nil
+	}
 }
 
 // isGiven reports whether the command line or a variable has the flag.

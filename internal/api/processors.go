@@ -1,8 +1,11 @@
 package api
 
 import (
+	"errors"
 	"time"
 	"unicode/utf8"
+
+	"github.com/nats-delayer/delayer/internal/problem"
 )
 
 // The verbs for processors. Each is one token, so that leave to use <name>.api.*.<subject> is not leave to use them.
@@ -25,11 +28,38 @@ type File struct {
 // ApplyRequest makes a file the next version. The reply is a Changes.
 type ApplyRequest struct {
 	File
+	Condition
+}
+
+// Condition is the whole of a request to clear.
+type Condition struct {
 	// IfVersion, if given, must be the newest.
 	IfVersion *uint64 `json:"if_version,omitempty"`
 }
 
-// VersionRequest names a version. Zero is the newest for a show, and the one before that for a rollback.
+// RollbackRequest has zero for the version before the newest.
+type RollbackRequest struct {
+	VersionRequest
+	Condition
+}
+
+// ChangeNewest makes a change on condition of the version that is the newest now. So a request that was
+// given up on, and that an instance gets to later, cannot undo what came after it. If another change
+// comes between, and again is set, it goes on top of that one.
+func ChangeNewest(again bool, show func() (Version, error), change func(Condition) (Changes, error)) (Changes, error) {
+	for {
+		newest, err := show()
+		if err != nil {
+			return Changes{}, err
+		}
+		changes, err := change(Condition{IfVersion: &newest.Version})
+		if refusal := (*Error)(nil); !again || !errors.As(err, &refusal) || refusal.Code != problem.Conflict {
+			return changes, err
+		}
+	}
+}
+
+// VersionRequest names a version. Zero is the newest.
 type VersionRequest struct {
 	Version uint64 `json:"version,omitempty"`
 }

@@ -85,7 +85,7 @@ func explain(err error) error {
 	}
 	text := problem.Clip(located.Message, 200)
 	if name, isUnknown := strings.CutPrefix(text, "unknown name "); isUnknown {
-		return fmt.Errorf("%s; the nearest is %s, and text needs quotes, as in %q", text, problem.Nearest(strings.ToLower(name), knownNames()), name)
+		return fmt.Errorf(`%s; the nearest is %s, a field is body.%s, a header is headers["X-Id"], and text needs quotes`, text, problem.Nearest(strings.ToLower(name), knownNames()), name)
 	}
 	return fmt.Errorf(`%s, at column %d; write one like body.env != "test"`, text, located.Column+1)
 }

@@ -63,6 +63,8 @@ func TestAMistakeIsNamedWithItsFix(t *testing.T) {
 		`bdy.env == "a"`: "the nearest is body", `body.env == test`: "text needs quotes", `body.env = "a"`: "column", `subject`: "true or false",
 		`body.env`: `the text "prod", not true or false`, `len(headers) > 0`: "needs a name", `value == "a"`: "only for a kv",
 		`let a = 1; a == 1`: "not offered", `len(1..9) > 0`: "not offered", `$env.id == ""`: "not offered", `repeat("a", 9) == ""`: "unknown name repeat",
+		`headers.Priority > 0`: "compares text with a number", `body.price == "10.5"`: "convert one side", `due.Weekday() != "Monday"`: "convert one side",
+		`body.env in [1, 2]`: "another type", `1 in tags`: "another type",
 		`id matches subject`: "written out", `id matches "("`: "regular expressions",
 		strings.Repeat(" ", maxSourceBytes) + "true": "at most", "0" + strings.Repeat("+1", maxNodes) + " > 0": "nodes",
 	} {

@@ -53,6 +53,8 @@ var hidden = map[string]func(r *run, arguments []any) (any, error){
 	"$field":     (*run).field,
 	"$header":    (*run).header,
 	"$hasHeader": (*run).hasHeader,
+	"$equal":     (*run).equal,
+	"$in":        (*run).in,
 	"$made":      (*run).made,
 	"$again":     (*run).again,
 	"$matches":   (*run).matches,

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/expr-lang/expr/ast"
 )
@@ -124,6 +125,8 @@ func (w *rewriter) visitOperator(node *ast.Node, n *ast.BinaryNode) {
 	case n.Operator == "in" && isHeaders(n.Right):
 		w.bareHeaders--
 		call(node, "$hasHeader", n.Left)
+	case slices.Contains([]string{"==", "!=", "<", "<=", ">", ">=", "in"}, n.Operator):
+		w.visitComparison(node, n)
 	case n.Operator == "matches":
 		text, isText := n.Right.(*ast.StringNode)
 		if !isText {

@@ -71,8 +71,8 @@ func (h *headers) replace(name string, at conf.Value) error {
 
 func checkHeaderName(name string) error {
 	switch {
-	case !header.IsPublishable(name):
-		return fmt.Errorf("header %s: use letters, digits, - and _ in a name", problem.Quote(name))
+	case !header.IsPublishable(name) || strings.Contains(name, "*"):
+		return fmt.Errorf("header %s: use letters, digits, - and _ in a name, and no pattern", problem.Quote(name))
 	case header.IsOwn(name) || header.IsBrokers(name):
 		return fmt.Errorf("header %s is delayer's or the server's own; choose another name", problem.Quote(name))
 	}

@@ -23,7 +23,7 @@ func build(text string) (*swap.Chain, error) {
 		return nil, err
 	}
 	return swap.NewManager(swap.ManagerConfig{
-		Registry: &swap.Registry{}, Builtins: All(Env{Names: deployment, AllowTargets: []string{"orders.>"}}), Logger: slog.Default(),
+		Registry: &swap.Registry{}, Prefix: deployment.Prefix, Builtins: All(Env{Names: deployment, AllowTargets: []string{"orders.>"}}), Logger: slog.Default(),
 	}).Build(file)
 }
 
@@ -49,6 +49,7 @@ func TestAMistakeNamesTheFileTheLineTheProcessorAndTheFix(t *testing.T) {
 		`route: {to: delay.x}`: "begins with the prefix", `defer: {quiet: 22:00-08:00}`: "no zone", `defer: {zone: Paris, days: mon}`: "IANA",
 		`defer: {zone: UTC}`: "give hours", `defer: {zone: UTC, hours: 9-5}`: "09:00-17:30", `defer: {zone: UTC, hours: 25:00-26:00}`: "09:00-17:30",
 		`defer: {zone: UTC, quiet: 00:00-24:00}`: "never opens", `defer: {zone: UTC, days: t}`: "mon-fri", `defer: {zone: UTC, except: 03/04/2027}`: "year first",
+		`defer: {zone: UTC, hours: 9:00-5:00}`: "09:00-17:30", `headers: {remove: X-*}`: "no pattern", "subjects: delay.a\n    filter: 'true'": "leave out the prefix",
 		`rate_limit: {rate: 100}`: "100/s", `rate_limit: {rate: 0/s}`: "100/s", `rate_limit: {rate: 1/s, burst: 0}`: "whole number",
 		`kv: {key: id}`: "name of a bucket", `kv: {bucket: b}`: "key: give an expression", `request: {subject: $JS.API.INFO}`: "of your own",
 		`request: {subject: a, concurrency: 5000}`: "1 to 1024",
@@ -164,8 +165,10 @@ func TestARateByKeyBooksEachMessageItsTimeInOrder(t *testing.T) {
 	got := []string{
 		at("x", 0, false), at("x", 0, false), at("x", 0, false), at("y", 0, false),
 		at("x", 11*s, false), at("x", 12*s, true), at("x", 20*s, true), at("x", 30*s, true), at("x", 60*s, false),
+		// Of these, those that are put off never come back.
+		at("x", 60*s, false), at("x", 60*s, false), at("x", 60*s, false), at("x", 87*s, false),
 	}
-	if want := "now 10s 20s now 30s now now now now"; strings.Join(got, " ") != want {
+	if want := "now 10s 20s now 30s now now now now 1m10s 1m20s 1m30s now"; strings.Join(got, " ") != want {
 		t.Fatalf("got %v, want %s", got, want)
 	}
 }

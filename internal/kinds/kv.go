@@ -32,7 +32,8 @@ type kv struct {
 	js        natsjs.JetStream
 	bucket    string
 	key, keep *expression.Program
-	lookups   *semaphore.Weighted
+	// Its step takes a turn here.
+	*semaphore.Weighted
 }
 
 func (env Env) newKV(v conf.Value) (swap.Processor, error) {
@@ -40,7 +41,7 @@ func (env Env) newKV(v conf.Value) (swap.Processor, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &kv{js: env.JetStream, lookups: semaphore.NewWeighted(maxLookups)}
+	p := &kv{js: env.JetStream, Weighted: semaphore.NewWeighted(maxLookups)}
 	if p.bucket, err = fields["bucket"].Text(); err != nil || !validBucket.MatchString(p.bucket) {
 		return nil, fields["bucket"].Errorf("give the name of a bucket, of letters, digits, - and _")
 	}
@@ -73,12 +74,9 @@ func (p *kv) Process(ctx context.Context, msg *swap.Message) (bool, error) {
 	case p.js == nil:
 		return false, errNoServer
 	}
-	if err := p.lookups.Acquire(ctx, 1); err != nil {
-		return false, err
-	}
 	// From the leader: a replica may not know yet that the order was paid.
 	stored, err := follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Which{LastOn: "$KV." + p.bucket + "." + key})
-	if p.lookups.Release(1); err != nil {
+	if err != nil {
 		return false, err
 	}
 	h, _ := nats.DecodeHeadersMsg(stored.Headers) // none, if they cannot be read

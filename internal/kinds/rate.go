@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/maphash"
@@ -78,7 +79,8 @@ func intervalOf(rate string) time.Duration {
 }
 
 func (l *rateLimit) Process(_ context.Context, msg *swap.Message) (_ bool, err error) {
-	key := msg.Subject
+	// Not the subject that it is routed to: the line that it waits in is this one's.
+	key := cmp.Or(msg.ScheduledFor, msg.Subject)
 	if l.key != nil {
 		if key, err = l.key.Text(msg); err != nil {
 			return false, err
@@ -92,6 +94,10 @@ func (l *rateLimit) Process(_ context.Context, msg *swap.Message) (_ bool, err e
 		return false, fmt.Errorf("over %d keys are being limited at once", maxRateKeys)
 	}
 	allowance, free := max(int64(catchUp), l.interval/2), p.next-(l.burst-1)*l.interval
+	// A turn has gone unused, so those that were booked have been cancelled or moved.
+	if free < now-l.interval-allowance {
+		p.booked = 0
+	}
 	switch overtakes := l.key != nil && !msg.Deferred && p.booked > now; {
 	case free <= now && !overtakes:
 		if p.booked < now-allowance {

@@ -20,9 +20,10 @@ import (
 )
 
 type request struct {
-	conn     *nats.Conn
-	subject  string
-	inFlight *semaphore.Weighted
+	conn    *nats.Conn
+	subject string
+	// Its step takes a turn here.
+	*semaphore.Weighted
 }
 
 func (env Env) newRequest(v conf.Value) (swap.Processor, error) {
@@ -41,7 +42,7 @@ func (env Env) newRequest(v conf.Value) (swap.Processor, error) {
 		return nil, fields["subject"].Errorf("use a subject of your own with no wildcard, which does not begin with $, _ or the prefix")
 	}
 	concurrency, err := fields["concurrency"].Int(64, 1, 1024)
-	p.inFlight = semaphore.NewWeighted(int64(concurrency))
+	p.Weighted = semaphore.NewWeighted(int64(concurrency))
 	return p, err
 }
 
@@ -49,13 +50,9 @@ func (p *request) Process(ctx context.Context, msg *swap.Message) (bool, error) 
 	if p.conn == nil {
 		return false, errNoServer
 	}
-	if err := p.inFlight.Acquire(ctx, 1); err != nil {
-		return false, err
-	}
 	raw, err := api.Call[json.RawMessage](ctx, p.conn, p.subject, api.ProcessRequest{
 		Subject: msg.Subject, ID: msg.ID, Tags: msg.Tags, Due: msg.Due, DryRun: msg.DryRun, Content: api.ContentOf(msg.Header, msg.Body),
 	})
-	p.inFlight.Release(1)
 	var syntax *json.SyntaxError
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):

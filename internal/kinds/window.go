@@ -91,8 +91,8 @@ func (w *window) readHours(text string, open bool) bool {
 		return false
 	}
 	from, to := minuteOf(ends[0]), minuteOf(ends[1])
-	// 9-5 could be either of two spans.
-	bare := !strings.ContainsAny(text, ":.m") && to < from && from <= 12*60
+	// 9-5 and 9:00-5:00 could each be either of two spans.
+	bare := !strings.Contains(text, "m") && !strings.HasPrefix(ends[1], "0") && to < from && from <= 12*60
 	if from < 0 || to < 0 || from == to || bare || strings.HasSuffix(ends[0], "m") != strings.HasSuffix(ends[1], "m") {
 		return false
 	}

@@ -54,7 +54,7 @@ func (d DryRun) Try(ctx context.Context, f api.File, messages func(yield func(*a
 
 func (d DryRun) try(ctx context.Context, chain *swap.Chain, m *api.ProcessRequest) api.TestResult {
 	due := cmp.Or(m.Due, d.Now).UTC()
-	msg := &swap.Message{Subject: m.Subject, ID: m.ID, Tags: m.Tags, Due: due, Now: due, DryRun: true, Header: nats.Header{}, Body: m.Bytes()}
+	msg := &swap.Message{Subject: m.Subject, ScheduledFor: m.Subject, ID: m.ID, Tags: m.Tags, Due: due, Now: due, DryRun: true, Header: nats.Header{}, Body: m.Bytes()}
 	for name, values := range m.Headers {
 		if header.IsUsers(name) {
 			msg.Header[name] = values

@@ -33,18 +33,18 @@ func (s *Service) applyProcessors(ctx context.Context, _ string, r api.ApplyRequ
 	return s.change(ctx, file, "apply", r.IfVersion)
 }
 
-func (s *Service) clearProcessors(ctx context.Context, _ string, _ struct{}) (api.Changes, error) {
-	return s.change(ctx, &conf.File{}, "clear", nil)
+func (s *Service) clearProcessors(ctx context.Context, _ string, r api.Condition) (api.Changes, error) {
+	return s.change(ctx, &conf.File{}, "clear", r.IfVersion)
 }
 
-func (s *Service) rollbackProcessors(ctx context.Context, _ string, r api.VersionRequest) (api.Changes, error) {
-	var from *uint64
+func (s *Service) rollbackProcessors(ctx context.Context, _ string, r api.RollbackRequest) (api.Changes, error) {
+	from := r.IfVersion
 	if r.Version == 0 {
 		newest, err := s.Versions.Newest(ctx)
 		if err != nil {
 			return api.Changes{}, err
 		}
-		if from, r.Version = &newest.Number, newest.Number-1; newest.Number <= 1 {
+		if from, r.Version = cmp.Or(from, &newest.Number), newest.Number-1; newest.Number <= 1 {
 			return api.Changes{}, badRequest(`there is no earlier version to go back to; to remove all processors, run "delayer processors clear"`)
 		}
 	}

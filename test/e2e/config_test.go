@@ -59,6 +59,11 @@ func TestTheConfigFileIsFollowedHoweverItIsSaved(t *testing.T) {
 	r.Eventually("the problem is gone", func() bool { return len(r.Status().Problems) == 0 })
 
 	apply(r, stamping("applied"))
+	save(t, in("rules.yaml"), "history: 2h\npartitions: 2\n"+file(stamping("written")))
+	process.AwaitLog("settings=[history]")
+	save(t, in("rules.yaml"), "retry_for: 2h\npartitions: 2\n"+file(stamping("written")))
+	process.AwaitLog("settings=[retry_for]")
+	rig.Equal(t, "after edits of settings alone", stamp(r), "applied")
 	process.Signal(syscall.SIGHUP)
 	awaitStamp("written")
 }
@@ -87,6 +92,9 @@ func TestARestartWithAnOldFileDoesNotUndoALaterApply(t *testing.T) {
 	stamped, _ := restart(edited)
 	rig.Equal(t, "a file that was edited meanwhile", stamped, "edited")
 	rig.Contains(t, failureOf(r, sidecar.Config{ProcessorsFile: saved(t, file("name: a, filtr: x"))}), "rules.yaml:2", "the nearest is filter")
+	unchecked := saved(t, file("name: k, kv: {bucket: NONE, key: id}"))
+	rig.Must(0, os.Chtimes(unchecked, time.Time{}, time.Now().Add(time.Minute)))(t)
+	rig.Contains(t, failureOf(r, sidecar.Config{ProcessorsFile: unchecked}), "no bucket NONE")
 }
 
 func TestTheSameFileSavedAnotherWayIsTheSameChain(t *testing.T) {

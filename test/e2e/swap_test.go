@@ -252,6 +252,16 @@ func TestAppliesAtOnceAreEachStoredInOneOrderAndOutliveARestart(t *testing.T) {
 	rig.Equal(t, "the first message after the start", inbox.Next().Header.Get("Stamp"), stamps[8])
 }
 
+func TestAnApplyThatArrivesLateCannotUndoALaterOne(t *testing.T) {
+	r, _ := running(t)
+	sent := r.Listen("delayer.api.processors-apply")
+	apply(r, stamping("early"))
+	late := sent.Next().Data
+	apply(r, stamping("later"))
+	rig.Contains(t, string(rig.Must(r.Conn.RequestWithContext(r.Ctx(), "delayer.api.processors-apply", late))(t).Data), "nothing was changed")
+	rig.Equal(t, "what runs", stamp(r), "later")
+}
+
 func TestAVersionOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T) {
 	r, first := running(t)
 	first.Stop()
