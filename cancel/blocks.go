@@ -2,7 +2,6 @@ package cancel
 
 import (
 	"hash/maphash"
-	"maps"
 	"time"
 )
 
@@ -31,7 +30,7 @@ func (b *blocks) put(key string, expiry, now int64) {
 	b.remove(key)
 	if b.bytes >= maxBlockBytes && now-b.swept > sweepInterval {
 		b.swept = now
-		for old, at := range maps.All(b.expiry) {
+		for old, at := range b.expiry {
 			if at <= now {
 				b.remove(old)
 			}

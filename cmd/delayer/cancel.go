@@ -114,7 +114,7 @@ func (w *whenFlags) resolve() (client.When, error) {
 		return client.When{}, errNoDueTime
 	}
 	h, now := nats.Header{}, time.Now()
-	w.addTo(h)
+	w.AddTo(h)
 	switch command, refusal := header.Parse(h, false, now); {
 	case refusal != nil:
 		return client.When{}, refusal

@@ -115,7 +115,7 @@ func (fix *repair) apply(l *letter) (*nats.Msg, error) {
 	if err != nil {
 		return nil, err
 	}
-	fix.when.addTo(changes)
+	fix.when.AddTo(changes)
 	fix.decidesIfExists = header.Has(changes, header.IfExists)
 	h := l.Headers
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })

@@ -96,7 +96,7 @@ func (d *dryRun) readSample(subject, body string) error {
 	}
 	if d.when.given() {
 		when := nats.Header{}
-		d.when.addTo(when)
+		d.when.AddTo(when)
 		command, refusal := header.Parse(when, false, time.Now())
 		if refusal != nil {
 			return refusal

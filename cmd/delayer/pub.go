@@ -18,7 +18,7 @@ import (
 )
 
 // whenFlags are a due time. They stay text, so that they read exactly as the headers do.
-type whenFlags api.When
+type whenFlags struct{ api.When }
 
 func (w *whenFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&w.In, "in", "", "delay, such as 15m, 2d or PT15M")
@@ -27,18 +27,6 @@ func (w *whenFlags) register(flags *pflag.FlagSet) {
 }
 
 func (w *whenFlags) given() bool { return w.In != "" || w.At != "" }
-
-func (w *whenFlags) addTo(h nats.Header) {
-	addGiven(h, header.In, w.In)
-	addGiven(h, header.At, w.At)
-	addGiven(h, header.TimeZone, w.TimeZone)
-}
-
-func addGiven(h nats.Header, name, value string) {
-	if value != "" {
-		h.Add(name, value)
-	}
-}
 
 func parseHeaders(pairs []string) (nats.Header, error) {
 	h := nats.Header{}
@@ -70,14 +58,14 @@ func newPub(g *globals) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		when.addTo(h)
+		when.AddTo(h)
 		if id != "" || cmd.Flags().Changed("id") {
 			h.Add(header.ID, id)
 		}
-		addGiven(h, header.Tags, strings.Join(tags, ","))
-		addGiven(h, header.IfExists, ifExists)
-		addGiven(h, header.Expires, expires)
-		addGiven(h, header.Delivery, delivery)
+		header.AddGiven(h, header.Tags, strings.Join(tags, ","))
+		header.AddGiven(h, header.IfExists, ifExists)
+		header.AddGiven(h, header.Expires, expires)
+		header.AddGiven(h, header.Delivery, delivery)
 		if !header.Has(h, header.In) && !header.Has(h, header.At) {
 			return errNoDueTime
 		}

@@ -2,7 +2,13 @@
 // the CLI share it. Its field names are a promise to users' programs.
 package api
 
-import "time"
+import (
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/header"
+)
 
 // The verbs, which follow <name>.api in a request's subject.
 const (
@@ -34,6 +40,13 @@ type When struct {
 	In       string `json:"in,omitempty"`
 	At       string `json:"at,omitempty"`
 	TimeZone string `json:"time_zone,omitempty"`
+}
+
+// AddTo adds a header for each field that is given.
+func (w When) AddTo(h nats.Header) {
+	header.AddGiven(h, header.In, w.In)
+	header.AddGiven(h, header.At, w.At)
+	header.AddGiven(h, header.TimeZone, w.TimeZone)
 }
 
 // ScheduleRequest is a message to deliver later. The reply is a Message.

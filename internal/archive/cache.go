@@ -33,7 +33,7 @@ type page struct {
 	element *list.Element
 	bodies  []codec.Body
 	bytes   int
-	// busy is set while it is fetched or doubted, or once its segment is gone.
+	// busy is set while it is fetched or doubted.
 	busy bool
 }
 

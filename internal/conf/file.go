@@ -77,8 +77,10 @@ func tooLarge(name string) error {
 	return fmt.Errorf("%s has over %d KiB; make it smaller", name, MaxBytes>>10)
 }
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 func tidy(text string) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\uFEFF"))
+	return lineEnds.Replace(strings.TrimPrefix(text, "\uFEFF"))
 }
 
 // Parse checks the outline. A file may have no processors.

@@ -104,9 +104,11 @@ func (v Value) Pairs() ([]Value, error) {
 	return v.items, nil
 }
 
+var keySeparators = strings.NewReplacer("-", "_", " ", "_")
+
 // Normal is a key as it is looked for: on-error and On_Error are both on_error.
 func Normal(key string) string {
-	return strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(header.Trim(key)))
+	return keySeparators.Replace(strings.ToLower(header.Trim(key)))
 }
 
 // Fields is a mapping with known keys. Each is in the result, so that an error about one that is left out has its place.

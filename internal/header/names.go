@@ -136,3 +136,10 @@ func unknownHeader(name string) *problem.Error {
 	}
 	return problem.New(problem.UnknownHeader, "unknown header %s: remove it, or use the nearest known one, %s", problem.Quote(name), nearest)
 }
+
+// AddGiven adds a value unless it is empty. One that is there stays, so that Parse sees a conflict.
+func AddGiven(h map[string][]string, name, value string) {
+	if value != "" {
+		h[name] = append(h[name], value)
+	}
+}

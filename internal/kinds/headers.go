@@ -73,7 +73,7 @@ func checkHeaderName(name string) error {
 	switch {
 	case !header.IsPublishable(name) || strings.Contains(name, "*"):
 		return fmt.Errorf("header %s: use letters, digits, - and _ in a name, and no pattern", problem.Quote(name))
-	case header.IsOwn(name) || header.IsBrokers(name):
+	case !header.IsUsers(name):
 		return fmt.Errorf("header %s is delayer's or the server's own; choose another name", problem.Quote(name))
 	}
 	return nil

@@ -72,7 +72,7 @@ func (env Env) newRoute(v conf.Value) (swap.Processor, error) {
 	if fields["to"].Given() == fields["compute"].Given() {
 		return nil, v.Errorf("give either to, a subject, or compute, an expression")
 	}
-	target := fields["to"].String()
+	var target string
 	if fields["to"].Given() {
 		if target, err = fields["to"].Text(); err != nil {
 			return nil, err

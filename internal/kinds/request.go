@@ -77,11 +77,7 @@ func obey(reply *api.ProcessReply, msg *swap.Message) (keep bool, _ error) {
 		return false, nil
 	case "defer":
 		h := nats.Header{}
-		for name, value := range map[string]string{header.In: reply.In, header.At: reply.At, header.TimeZone: reply.TimeZone} {
-			if value != "" {
-				h.Set(name, value)
-			}
-		}
+		reply.AddTo(h)
 		command, refusal := header.Parse(h, false, msg.Now)
 		if refusal != nil {
 			return false, fmt.Errorf(`the reply's "in" or "at": %w`, refusal)

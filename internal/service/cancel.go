@@ -37,9 +37,9 @@ func cancelEntry(body []byte) (r api.CancelRequest, h nats.Header, err error) {
 		err = badRequest(`give either "id" or "tag", as in {"id":"order-42"}`)
 	}
 	h = nats.Header{}
-	setGiven(h, header.Cancel, r.ID)
-	setGiven(h, header.CancelTag, r.Tag)
-	setGiven(h, header.Hold, r.Hold)
+	header.AddGiven(h, header.Cancel, r.ID)
+	header.AddGiven(h, header.CancelTag, r.Tag)
+	header.AddGiven(h, header.Hold, r.Hold)
 	return r, h, err
 }
 

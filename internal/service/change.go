@@ -23,7 +23,8 @@ func (s *Service) schedule(ctx context.Context, target string, r api.ScheduleReq
 	if err := s.Names.CheckAllowed(target, s.Settings.AllowTargets); err != nil {
 		return api.Message{}, err
 	}
-	h := whenHeader(r.When)
+	h := nats.Header{}
+	r.AddTo(h)
 	for name, value := range r.Headers {
 		// Leave to schedule is not leave to cancel or move.
 		if header.IsOwn(name) {
@@ -31,17 +32,18 @@ func (s *Service) schedule(ctx context.Context, target string, r api.ScheduleReq
 		}
 		h.Set(name, value)
 	}
-	setGiven(h, header.ID, r.ID)
-	setGiven(h, header.Tags, strings.Join(r.Tags, ","))
-	setGiven(h, header.IfExists, r.IfExists)
-	setGiven(h, header.Expires, r.Expires)
-	setGiven(h, header.Delivery, r.Delivery)
+	header.AddGiven(h, header.ID, r.ID)
+	header.AddGiven(h, header.Tags, strings.Join(r.Tags, ","))
+	header.AddGiven(h, header.IfExists, r.IfExists)
+	header.AddGiven(h, header.Expires, r.Expires)
+	header.AddGiven(h, header.Delivery, r.Delivery)
 	a, err := s.submitTo(ctx, target, h, append(r.BodyBase64, r.Body...))
 	return a.Message, err
 }
 
 func (s *Service) move(ctx context.Context, target string, r api.MoveRequest) (api.Reply, error) {
-	h := whenHeader(r.When)
+	h := nats.Header{}
+	r.AddTo(h)
 	h.Set(header.Move, r.ID)
 	a, err := s.submitTo(ctx, target, h, nil)
 	reply := a.reply(api.Moved)
@@ -81,20 +83,6 @@ func (s *Service) submitEverywhere(ctx context.Context, h nats.Header) (answer, 
 		}
 	}
 	return total, err
-}
-
-func whenHeader(w api.When) nats.Header {
-	h := nats.Header{}
-	setGiven(h, header.In, w.In)
-	setGiven(h, header.At, w.At)
-	setGiven(h, header.TimeZone, w.TimeZone)
-	return h
-}
-
-func setGiven(h nats.Header, name, value string) {
-	if value != "" {
-		h.Set(name, value)
-	}
 }
 
 func (s *Service) now() time.Time { return time.Unix(0, s.Now()) }

@@ -26,7 +26,7 @@ type DryRun struct {
 	ShownBytes int
 }
 
-// Try takes each message as of its due time, or now if that has passed or is not given.
+// Try takes each message as of its due time, or now if it has none.
 func (d DryRun) Try(ctx context.Context, f api.File, messages func(yield func(*api.ProcessRequest, error) bool)) (api.TestReply, error) {
 	reply := api.TestReply{Results: []api.TestResult{}}
 	file, err := parseChain(f)
