@@ -2,6 +2,7 @@ package archive
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -230,5 +231,31 @@ func TestAPageThatAnotherInstanceHasRetiredIsNotTakenForLost(t *testing.T) {
 	other.aside[0](s.ctx)()
 	if bodies = append(bodies, other.Bodies([]tracker.Message{{Seq: 1}})...); len(bodies) > 0 || !other.Doubtful() {
 		t.Fatalf("got %+v", bodies)
+	}
+}
+
+func TestNoPageOfAFileIsStoredBeforeItsFirst(t *testing.T) {
+	s := newScript(t)
+	pages, err := s.js.Conn().SubscribeSync(s.names.InPartition(0, "*.*.*.0"))
+	must(t, err)
+	for range 30 {
+		s.schedule(4, 3<<10)
+		s.checkpoint()
+	}
+	must(t, s.js.Conn().Flush())
+	count, _, err := pages.Pending()
+	must(t, err)
+	begun := map[string]bool{}
+	for range count {
+		msg, err := pages.NextMsg(0)
+		must(t, err)
+		tokens := strings.Split(msg.Subject, ".")
+		file := tokens[2] + tokens[3]
+		if begun[file] = begun[file] || tokens[4] == "0"; !begun[file] {
+			t.Fatalf("%s came before the first page", msg.Subject)
+		}
+	}
+	if len(begun) < 60 {
+		t.Fatalf("only %d files were seen", len(begun))
 	}
 }

@@ -80,8 +80,19 @@ func (w *writer) discard(ctx context.Context) {
 func (w *writer) writeFiles(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	var first chan struct{}
 	put := func(pages jetstream.Pages, file string, number int, data []byte) {
+		stored := make(chan struct{})
+		if number == 0 {
+			first = stored
+		}
+		after := first
 		w.puts.Go(func() error {
+			defer close(stored)
+			// Retire finds an abandoned file by its first page, so no other may be stored without it.
+			if number > 0 {
+				<-after
+			}
 			if err := pages.Put(ctx, jetstream.Page{File: file, Number: number}, data); err != nil {
 				fail(err)
 			}
