@@ -14,6 +14,8 @@ const (
 	// barrierPatience is how long a barrier may take before it is written again.
 	barrierPatience = 100 * time.Millisecond
 	barrierTimeout  = time.Second
+	// barrierTTL only tidies up after an instance that is gone.
+	barrierTTL = time.Minute
 )
 
 // barriers has one write in flight. It asks for no acknowledgement: the mirror knows the barrier by
@@ -51,7 +53,7 @@ func (b *Bucket) launchBarrier() {
 	q := b.barriers
 	q.inFlight, q.next, q.count, q.sent = q.next, nil, q.count+1, time.Now()
 	q.value = q.prefix + strconv.FormatUint(q.count, 36)
-	_ = b.js.Conn().PublishMsg(b.kv.Put(b.barrierKey, []byte(q.value), 0)) // if it is lost, it is written again
+	_ = b.js.Conn().PublishMsg(b.kv.Put(b.barrierKey, []byte(q.value), barrierTTL)) // if it is lost, it is written again
 	q.overdue.Reset(barrierPatience)
 }
 
@@ -95,7 +97,7 @@ func (b *Bucket) repeatBarriers(ctx context.Context) {
 		q.mu.Unlock()
 
 		putCtx, stop := context.WithTimeout(ctx, barrierTimeout)
-		_, err := b.js.PublishMsg(putCtx, b.kv.Put(b.barrierKey, []byte(value), 0), natsjs.WithRetryAttempts(0))
+		_, err := b.js.PublishMsg(putCtx, b.kv.Put(b.barrierKey, []byte(value), barrierTTL), natsjs.WithRetryAttempts(0))
 		stop()
 		if err != nil && value != reported && ctx.Err() == nil && b.js.Conn().IsConnected() {
 			reported = value

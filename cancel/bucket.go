@@ -5,7 +5,6 @@ package cancel
 import (
 	"context"
 	"log/slog"
-	"strconv"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -23,8 +22,8 @@ const keyHistory = 8
 type Config struct {
 	Bucket   string
 	Replicas int
-	// Index names the instance's barrier key.
-	Index int
+	// Instance names the barrier key.
+	Instance string
 	// History is how long the record of a cancel is kept.
 	History time.Duration
 	Logger  *slog.Logger
@@ -54,7 +53,7 @@ func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, err
 	}
 	return &Bucket{
 		config: config, js: js, kv: kv,
-		barrierKey: "barrier." + strconv.Itoa(config.Index), barriers: newBarriers(), backlog: newBacklog(), mirror: mirror{blocks: newBlocks()},
+		barrierKey: "barrier." + config.Instance, barriers: newBarriers(), backlog: newBacklog(), mirror: mirror{blocks: newBlocks()},
 	}, nil
 }
 

@@ -11,14 +11,13 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 const (
 	offerPatience = 100 * time.Millisecond
 	appendTimeout = time.Second
-	// errCodeInFlight is a cluster's answer while another fenced write to the subject is undecided.
-	errCodeInFlight natsjs.ErrorCode = 10164
 )
 
 // Offer publishes an encoded record to follow the partition's record at the sequence after, and asks
@@ -67,7 +66,7 @@ func (l *Log) try(ctx context.Context, subject string, after uint64, record []by
 	switch {
 	case !errors.As(err, &refusal):
 		return err == nil, err
-	case refusal.ErrorCode == errCodeInFlight:
+	case refusal.ErrorCode == provision.ErrCodeInFlight:
 		return false, nil
 	case refusal.ErrorCode != natsjs.JSErrCodeStreamWrongLastSequence:
 		return false, err

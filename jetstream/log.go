@@ -34,7 +34,6 @@ type Log struct {
 	maxMessageBytes int
 	replicated      bool
 	deduplicates    atomic.Bool
-	position        atomic.Uint64
 }
 
 // Open creates the log and the other streams if they are missing, and checks them if not.
@@ -102,9 +101,6 @@ func (l *Log) Partitions() int { return l.layout.Partitions }
 // MaxRecordBytes is the size of the largest record that the log takes, less its headers.
 func (l *Log) MaxRecordBytes() int { return l.maxMessageBytes - 256 }
 
-// Position is the sequence that Follow has come to.
-func (l *Log) Position() uint64 { return l.position.Load() }
-
 // Stored is one message of the log.
 type Stored struct {
 	Seq    uint64
@@ -136,7 +132,6 @@ type Reading struct {
 func (l *Log) Follow(ctx context.Context, r Reading) error {
 	root, strays, handle := l.layout.Names.Inner(""), l.layout.Names.Publish(""), r.Handle
 	reader := follow.Reader{JetStream: l.js, Log: l.logger, Stream: l.Name(), LastSeq: r.After, LastTime: r.Stamp, Verify: r.Verify, Doubt: r.Doubt}
-	l.position.Store(r.After)
 	if len(r.Partitions) < l.Partitions() {
 		for _, p := range r.Partitions {
 			reader.Filters = append(reader.Filters, l.layout.Names.InPartition(p, ">"))
@@ -146,7 +141,6 @@ func (l *Log) Follow(ctx context.Context, r Reading) error {
 		}
 	}
 	reader.Handle = func(m follow.Message) {
-		l.position.Store(m.Seq)
 		if lostHeaders(m) {
 			if m.Header = l.salvageHeaders(ctx, m.Seq); ctx.Err() != nil {
 				return

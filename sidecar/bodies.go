@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -69,4 +70,17 @@ func (p *partition) onBodies() {
 	if p.owner != nil {
 		clear(p.owner.unfetched)
 	}
+}
+
+// aside does the shelf's slow work on another goroutine.
+func (p *partition) aside(ctx context.Context, work archive.Work) {
+	p.helpers.Go(func() {
+		then := work(ctx)
+		p.mail.Put(func() {
+			if then(); p.failure == nil && ctx.Err() == nil {
+				p.failure = p.shelf.Failure()
+			}
+			p.onBodies()
+		})
+	})
 }

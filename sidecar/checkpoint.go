@@ -40,6 +40,8 @@ type keeper struct {
 	crowded bool
 	// retired counts the retirings.
 	retired int
+	// movingSince is when the partition was found to have a next owner, or zero.
+	movingSince int64
 	// roomMade is the checkpoint's position when room was last made.
 	roomMade uint64
 }
@@ -58,7 +60,7 @@ func (p *partition) keep(ctx context.Context) (wake int64) {
 		return min(k.tickAt, k.retireAt)
 	}
 	position, _ := shelf.Position()
-	inCharge := p.owner != nil || p.vacant()
+	inCharge := p.owner != nil || !p.turn.OwnedElsewhere()
 	switch mayFree := inCharge && !shelf.WentBack(); {
 	case p.tracker.AwaitsPast():
 		p.readPast(ctx)
@@ -66,7 +68,7 @@ func (p *partition) keep(ctx context.Context) (wake int64) {
 		k.wantsPast = false
 	case mayFree && tight && now >= k.roomAt && (position > k.roomMade || k.crowded):
 		p.makeRoom(ctx)
-	case mayFree && now >= k.retireAt:
+	case mayFree && now >= k.retireAt && !p.sparesSuccessor(now):
 		p.retire(ctx)
 	case now < k.syncAt:
 	case shelf.Overfull(), inCharge && shelf.WentBack():

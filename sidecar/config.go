@@ -9,19 +9,20 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
-	maxPartitions = 256
-	maxReplicas   = 5
-	maxPatterns   = 64
-	maxSpan       = 365 * 24 * time.Hour
+	maxReplicas = 5
+	maxPatterns = 64
+	maxSpan     = 365 * 24 * time.Hour
 )
 
-// Config is how a sidecar runs. Its zero value is the default deployment with one instance.
+// Config is how a sidecar runs. Its zero value is the default deployment on which instances
+// share the partitions as they come and go.
 type Config struct {
 	// Name names the streams, the buckets, and the API and dead-letter subjects. Default "DELAYER".
 	Name string
@@ -36,9 +37,12 @@ type Config struct {
 	Partitions int
 	// Replicas is for the streams and buckets that the sidecar creates. Default 1.
 	Replicas int
-	// The instance owns the partitions for which partition mod InstanceCount == InstanceIndex.
-	// Default 0 of 1.
-	InstanceIndex, InstanceCount int
+	// InstanceIndexes are those whose partitions this instance owns. With none it takes a free index.
+	InstanceIndexes []int
+	// InstanceCount and Mapping only seed what is stored, at a deployment's first start. By default the
+	// count follows the running instances, and the mapping is "sticky"; the other one is "modulo".
+	InstanceCount int
+	Mapping       string
 
 	// History is how long the ending of a message is remembered. Default 1 hour.
 	History time.Duration
@@ -60,7 +64,7 @@ type Config struct {
 	// changes, and on each signal of Reload. Settings in it are only for "delayer serve".
 	ProcessorsFile string
 	Reload         <-chan struct{}
-	// HTTP, if set, serves /healthz and /readyz. Run closes it.
+	// HTTP, if set, serves /healthz, /readyz and /reconfigure/{index}. Run closes it.
 	HTTP net.Listener
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
@@ -74,7 +78,10 @@ func (c *Config) complete() (names.Deployment, error) {
 	if err != nil {
 		return deployment, err
 	}
-	c.Replicas, c.InstanceCount = cmp.Or(c.Replicas, 1), cmp.Or(c.InstanceCount, 1)
+	if c.Mapping, err = fleet.ParseMapping(c.Mapping); err != nil {
+		return deployment, err
+	}
+	c.Replicas = cmp.Or(c.Replicas, 1)
 	c.History, c.RetryFor = cmp.Or(c.History, time.Hour), cmp.Or(c.RetryFor, 24*time.Hour)
 	c.TrimAfter, c.IndexLimit = cmp.Or(c.TrimAfter, 5*time.Minute), cmp.Or(c.IndexLimit, 2<<30)
 	c.Logger, c.Processors = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.Processors, &swap.Registry{})
@@ -95,10 +102,8 @@ func (c *Config) complete() (names.Deployment, error) {
 		}
 	}
 	return deployment, cmp.Or(
-		within("partitions", cmp.Or(c.Partitions, 1), 1, maxPartitions),
+		within("partitions", cmp.Or(c.Partitions, 1), 1, fleet.MaxPartitions),
 		within("replicas", c.Replicas, 1, maxReplicas),
-		within("instance-count", c.InstanceCount, 1, maxPartitions),
-		within("instance-index", c.InstanceIndex, 0, c.InstanceCount-1),
 		within("history", c.History, time.Second, maxSpan),
 		within("retry-for", c.RetryFor, time.Millisecond, maxSpan),
 		within("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),

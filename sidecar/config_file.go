@@ -131,7 +131,7 @@ func (s *session) applyConfigFile(ctx context.Context, text string, asked bool) 
 		return false, err
 	}
 	if changed := slices.DeleteFunc(slices.Clone(conf.SettingKeys), func(key string) bool {
-		return file.Settings[key].Canonical() == s.file.started.Settings[key].Canonical()
+		return conf.IsSeed(key) || file.Settings[key].Canonical() == s.file.started.Settings[key].Canonical()
 	}); len(changed) > 0 {
 		s.logger.Warn("settings in the config file have changed, and need a restart", "settings", changed)
 	}

@@ -6,9 +6,11 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/nats-delayer/delayer/internal/fleet"
 )
 
-// serveHTTP serves the health checks until the function that it returns is called.
+// serveHTTP serves the health checks and /reconfigure until the function that it returns is called.
 func (in *instance) serveHTTP(listener net.Listener) (stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
@@ -19,12 +21,18 @@ func (in *instance) serveHTTP(listener net.Listener) (stop func()) {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
+	mux.Handle("/reconfigure/", fleet.Reconfigure(func() *fleet.Member {
+		if s := in.session.Load(); s != nil {
+			return s.member
+		}
+		return nil
+	}))
 	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			in.logger.Error("the health checks stopped", "error", err)
+			in.logger.Error("serving HTTP stopped", "error", err)
 		}
 	}()
 	return func() {
@@ -44,9 +52,24 @@ func (in *instance) notReady() string {
 	case in.manager.Holding() != "":
 		return in.manager.Holding()
 	}
-	for _, number := range s.assigned {
-		if reason := s.partitions[number].notReady(); reason != "" {
-			return reason
+	plan := s.member.Plan()
+	share := plan.Share(in.id)
+	if len(share) == 0 {
+		if reason := plan.Waiting(in.id); reason != "" {
+			return "standing by: " + reason
+		}
+		return "joining the other instances"
+	}
+	for _, number := range share {
+		p, owner := s.followed.get(number), plan.Slots[number].Owner
+		if p != nil {
+			if trouble := p.trouble.Load(); trouble != nil {
+				return *trouble
+			}
+		}
+		// A planned move does not take an instance that is at work out of service.
+		if planned := in.wasReady.Load() && owner != "" && owner != in.id; !planned && (p == nil || !p.owning.Load()) {
+			return fmt.Sprintf("partition %d is reading the log, or waiting for its last owner", number)
 		}
 	}
 	return ""

@@ -17,7 +17,9 @@ import (
 
 const (
 	// drainTimeout outlasts a target's silence, and ends before a supervisor's usual 10 s.
-	drainTimeout          = 8 * time.Second
+	drainTimeout = 8 * time.Second
+	// retireTimeout is the part of it in which the next owners may warm up.
+	retireTimeout         = 4 * time.Second
 	leaveTimeout          = time.Second
 	lastCheckpointTimeout = 3 * time.Second
 	// The log is looked at this often, and more often if it has a limit that it could run into.
@@ -37,7 +39,7 @@ func (s *session) run(stopping context.Context) error {
 	s.clock.warp.Attach(s.quiesce)
 
 	group.Go(func() error { return s.bucket.Run(ctx) })
-	group.Go(func() error { return s.members.Run(ctx) })
+	group.Go(func() error { return s.member.Run(ctx) })
 	group.Go(func() error { return s.manager.Run(ctx, s.versions) })
 	if s.config.ProcessorsFile != "" {
 		group.Go(func() error { return s.watchConfigFile(ctx) })
@@ -45,44 +47,53 @@ func (s *session) run(stopping context.Context) error {
 	group.Go(func() error { return s.watch(ctx) })
 	group.Go(func() error { return s.read(ctx) })
 	group.Go(func() error { return s.cut(ctx) })
-	for _, p := range s.partitions {
-		group.Go(func() error { return p.run(ctx) })
-	}
 
 	select {
 	case <-stopping.Done():
 	case <-ctx.Done():
 	}
 	s.session.Store(nil)
+	draining, stopDraining := context.WithTimeout(ctx, drainTimeout)
+	defer stopDraining()
+	s.retire(draining)
 	served := make(chan struct{})
 	group.Go(func() error {
 		defer close(served)
 		s.service.Stop()
 		return nil
 	})
-	s.drain(ctx, served)
+	s.drain(draining, served)
 	stop()
 	err := group.Wait()
+	s.config.InstanceIndexes = s.member.Wants()
 	s.leave(stopping)
 	return err
 }
 
-// drain settles all that was released, so that the next owner has nothing to send again.
-func (s *session) drain(ctx context.Context, served <-chan struct{}) {
+// retire hands over the partitions that other instances can take, each once its next owner is warm.
+func (s *session) retire(ctx context.Context) {
 	if ctx.Err() != nil || !s.conn.IsConnected() {
 		return
 	}
 	s.logger.Info("draining")
-	ctx, stop := context.WithTimeout(ctx, drainTimeout)
+	s.service.Retire()
+	ctx, stop := context.WithTimeout(ctx, retireTimeout)
 	defer stop()
-	for _, p := range s.partitions {
-		p.mail.Put(func() { p.draining = true })
+	if s.member.Retire(ctx) != nil {
+		s.logger.Warn("stopping before the next owners have taken over; their partitions wait for them")
 	}
-	for _, p := range s.partitions {
-		if p.owning.Load() && p.await(ctx, func() bool { return p.owner == nil || p.owner.settled() }) != nil {
-			s.logger.Warn("stopping with messages unsettled; the next owner sends them again", "partition", p.number)
-		}
+}
+
+// drain settles the partitions that are left.
+func (s *session) drain(ctx context.Context, served <-chan struct{}) {
+	if ctx.Err() != nil || !s.conn.IsConnected() {
+		return
 	}
+	var settling sync.WaitGroup
+	for _, p := range s.followed.all() {
+		settling.Go(func() { p.settle(ctx) })
+	}
+	settling.Wait()
 	select {
 	case <-served:
 	case <-time.After(leaveTimeout):
@@ -96,7 +107,7 @@ func (s *session) checkpointAll(ctx context.Context) {
 	ctx, stop := context.WithTimeout(ctx, lastCheckpointTimeout)
 	defer stop()
 	var all sync.WaitGroup
-	for _, p := range s.partitions {
+	for _, p := range s.followed.all() {
 		if !p.owning.Load() {
 			continue
 		}
@@ -118,7 +129,7 @@ func (s *session) leave(stopping context.Context) {
 	}
 	ctx, stop := context.WithTimeout(context.WithoutCancel(stopping), leaveTimeout)
 	defer stop()
-	if err := s.members.Leave(ctx); err != nil {
+	if err := s.member.Leave(ctx); err != nil {
 		s.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)
 	}
 }
@@ -182,7 +193,7 @@ func (s *session) checkLog(ctx context.Context) time.Duration {
 // quiesce waits until every message that is due has been tried and settled.
 func (s *session) quiesce(ctx context.Context) (nextDue int64, err error) {
 	nextDue = tracker.Never
-	for _, p := range s.partitions {
+	for _, p := range s.followed.all() {
 		last, err := s.log.Last(ctx, p.number, "")
 		if err != nil {
 			return 0, err

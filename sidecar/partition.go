@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -18,20 +19,23 @@ import (
 )
 
 // partition is the goroutine that owns one tracker. It loads a checkpoint and follows the log,
-// claims the partition when that is free, and then dispatches. Other goroutines reach it only by its mail.
+// claims the partition when that is granted, and then dispatches. Other goroutines reach it only by its mail.
 type partition struct {
 	*session
 	number int
-	feed   chan jetstream.Stored
-	loaded chan logPlace
-	mail   *wait.Mailbox[func()]
+	turn   *fleet.Turn
+	// stop ends the turn. ended is closed then.
+	stop  context.CancelFunc
+	ended <-chan struct{}
+	feed  feed
+	mail  *wait.Mailbox[func()]
 	// helpers are its appends, fetches, preparations and chores.
 	helpers sync.WaitGroup
 
-	owning  atomic.Bool
-	standby atomic.Pointer[string] // whose lease it waits for
-	trouble atomic.Pointer[string] // why its record is not being stored
-	stuck   atomic.Pointer[string] // why its checkpoint is not
+	// current is set once it has read the log as far as that went at the start.
+	current, owning atomic.Bool
+	trouble         atomic.Pointer[string] // why its record is not being stored
+	stuck           atomic.Pointer[string] // why its checkpoint is not
 
 	tracker *tracker.Tracker
 	shelf   *archive.Shelf
@@ -44,36 +48,53 @@ type partition struct {
 	claimed        uint64 // the epoch of the last claim offered
 	owner          *dispatcher
 	// refused is set while the log has no room for the record in flight.
-	refused            bool
-	draining, scanning bool
-	waiters            []func() bool
-	failure            error
+	refused                     bool
+	granted, draining, scanning bool
+	waiters                     []func() bool
+	failure                     error
 }
 
-func (s *session) openPartition(ctx context.Context, number int) (p *partition, err error) {
-	p = &partition{
-		session: s, number: number, loaded: make(chan logPlace, 1),
-		feed: make(chan jetstream.Stored, feedDepth), mail: wait.NewMailbox[func()](),
+// openPartition builds the tracker from the partition's checkpoint.
+func (s *session) openPartition(ctx context.Context, turn *fleet.Turn, stop context.CancelFunc) (p *partition, err error) {
+	// While it is being dispatched there is no hurry, and the other partitions need the cores.
+	if turn.OwnedElsewhere() {
+		if err := s.loading.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer s.loading.Release(1)
 	}
-	if p.caughtUpAt, err = s.log.Last(ctx, number, ""); err != nil {
+	p = &partition{session: s, number: turn.Partition, turn: turn, stop: stop, ended: ctx.Done(), mail: wait.NewMailbox[func()]()}
+	if p.recordedBefore, err = s.bucket.Recorded(ctx, p.number); err != nil {
 		return nil, err
 	}
-	p.recordedBefore, err = s.bucket.Recorded(ctx, number)
+	if p.shelf, err = archive.Load(ctx, archive.Config{
+		Log: p.log, Partition: p.number, Budget: p.pageBudget, OnDamage: p.onDamage, Aside: func(work archive.Work) { p.aside(ctx, work) },
+	}); err != nil {
+		return nil, err
+	}
+	p.tracker, p.feed.messages = p.shelf.Tracker(), make(chan jetstream.Stored, feedDepth)
+	seq, stamp := p.shelf.Position()
+	p.feed.last.Store(&logPlace{seq, stamp})
+	p.caughtUpAt, err = s.log.Last(ctx, p.number, "")
 	return p, err
 }
 
+func (p *partition) close() {
+	p.stop()
+	p.disown()
+	p.helpers.Wait()
+	p.emptyFeed()
+	p.shelf.Close()
+}
+
 func (p *partition) run(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer p.helpers.Wait()
-	defer stop()
-	if err := p.load(ctx); err != nil {
-		return err
-	}
+	defer p.close()
+	p.helpers.Go(func() { p.attend(ctx) })
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 
-	for p.failure == nil {
-		feed := p.feed
+	for p.failure == nil && ctx.Err() == nil {
+		feed := p.feed.messages
 		if p.shelf.Overfull() {
 			feed = nil
 		}
@@ -85,14 +106,14 @@ func (p *partition) run(ctx context.Context) error {
 		case <-p.mail.Ready:
 		case <-alarm.C:
 		}
-		for waiting := len(p.feed); waiting > 0 && !p.shelf.Overfull(); waiting-- {
-			m := <-p.feed
+		for waiting := len(p.feed.messages); waiting > 0 && !p.shelf.Overfull(); waiting-- {
+			m := <-p.feed.messages
 			p.apply(ctx, &m)
 		}
 		for _, errand := range p.mail.Take() {
 			errand()
 		}
-		if p.failure != nil {
+		if p.failure != nil || ctx.Err() != nil {
 			break
 		}
 		p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })
@@ -145,67 +166,11 @@ func (p *partition) apply(ctx context.Context, m *jetstream.Stored) {
 	p.publishEffects(ctx, effects)
 }
 
-// await returns once done, which runs on the partition's goroutine, has reported true.
-// done is not running when await returns.
-func (p *partition) await(ctx context.Context, done func() bool) error {
-	var mu sync.Mutex
-	finished := make(chan struct{})
-	p.mail.Put(func() {
-		p.waiters = append(p.waiters, func() bool {
-			mu.Lock()
-			defer mu.Unlock()
-			if ctx.Err() != nil {
-				return true
-			}
-			if !done() {
-				return false
-			}
-			close(finished)
-			return true
-		})
-	})
-	select {
-	case <-finished:
-		return nil
-	case <-ctx.Done():
-		mu.Lock()
-		defer mu.Unlock()
-		return ctx.Err()
+// awaitPast reads the endings now, for a message of the log that cannot be applied without them.
+func (p *partition) awaitPast(ctx context.Context) bool {
+	then, err := p.shelf.ReadPast()(ctx)
+	if p.failure = err; err == nil {
+		then()
 	}
-}
-
-// Inspect implements service.Partition. It lets the settles in hand reach the log first, so that
-// whoever has received a message is not told that it is still leaving.
-func (p *partition) Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error {
-	var recorded func() bool
-	var done bool
-	if err := p.await(ctx, func() bool {
-		if recorded == nil && p.owner != nil {
-			recorded = p.owner.settleNow()
-		}
-		if p.tracker.Applied() < after || recorded != nil && !recorded() && p.trouble.Load() == nil && !p.shelf.Overfull() {
-			return false
-		}
-		done = look(p.tracker)
-		return true
-	}); err != nil || done {
-		return err
-	}
-	// One long look at a time. With every core busy, Go is slow to notice what the network has brought.
-	if err := p.looking.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer p.looking.Release(1)
-	return p.await(ctx, func() bool {
-		if p.tracker.AwaitsPast() {
-			p.keeper.wantsPast = true
-			return false
-		}
-		if look(p.tracker) {
-			return true
-		}
-		p.mail.Ready.Raise()
-		p.scanning = true
-		return false
-	})
+	return err == nil
 }

@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 )
@@ -46,19 +45,10 @@ func (in *instance) ownProblems() (problems []string) {
 	if problem := in.file.problem.Load(); problem != nil {
 		problems = append(problems, *problem)
 	}
-	return problems
-}
-
-func (p *partition) notReady() string {
-	switch trouble, holder := p.trouble.Load(), p.standby.Load(); {
-	case trouble != nil:
-		return *trouble
-	case p.owning.Load():
-		return ""
-	case holder != nil:
-		return fmt.Sprintf("standing by: instance %s holds partition %d", *holder, p.number)
+	if s := in.session.Load(); s != nil {
+		problems = append(problems, s.followed.problems()...)
 	}
-	return fmt.Sprintf("partition %d is reading the log", p.number)
+	return problems
 }
 
 // warn logs what can happen once for each message, at a bounded rate.

@@ -80,7 +80,9 @@ func newDispatcher(ctx context.Context, p *partition, epoch uint64) *dispatcher 
 // abandon ends the epoch at once.
 func (d *dispatcher) abandon() {
 	d.stop()
-	d.returnGrant()
+	d.window.withdraw(d)
+	d.heedCall()
+	d.unreserve()
 	d.expireTickets(time.Now())
 }
 
@@ -101,7 +103,8 @@ func (d *dispatcher) take() (wake int64) {
 	if d.atBarrier || len(d.cleared) > 0 {
 		return tracker.Never
 	}
-	defer d.returnGrant()
+	d.heedCall()
+	defer d.unreserve()
 	if d.draining || d.flying >= hardWindow || d.preparing+len(d.unfetched) >= maxPreparing || d.shelf.Behind() {
 		return tracker.Never
 	}

@@ -3,7 +3,6 @@ package sidecar
 import (
 	"context"
 	"errors"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -12,10 +11,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/nats-delayer/delayer/assign"
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/archive"
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/version"
@@ -32,26 +31,23 @@ type session struct {
 	*instance
 	log      *jetstream.Log
 	bucket   *cancel.Bucket
-	members  *assign.Members
+	member   *fleet.Member
 	versions *swap.Versions
 	routes   *jetstream.Routes
 	sender   *jetstream.Sender
 	service  *service.Service
 
-	assigned   []int
-	partitions map[int]*partition
-
-	owned  atomic.Int64
-	window window
+	followed followed
+	window   window
 	// unsafe is what the latest look at the streams' settings found.
 	unsafe atomic.Pointer[string]
 	// logEnd is the log's last sequence as of that look, and tight whether it was near a limit.
 	logEnd atomic.Uint64
 	tight  atomic.Bool
 
-	pageBudget                *archive.Budget
-	feeding, writing, looking *semaphore.Weighted
-	cutWanted                 wait.Signal
+	pageBudget                         *archive.Budget
+	feeding, writing, looking, loading *semaphore.Weighted
+	cutWanted                          wait.Signal
 	// warnings keeps a flood of refusals or dead letters out of the log output.
 	warnings *rate.Limiter
 }
@@ -79,34 +75,39 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	}
 	config := &in.config
 	s = &session{
-		instance: in, routes: jetstream.NewRoutes(in.js), partitions: map[int]*partition{}, warnings: rate.NewLimiter(1, 20),
+		instance: in, routes: jetstream.NewRoutes(in.js), followed: newFollowed(), warnings: rate.NewLimiter(1, 20),
 		feeding: semaphore.NewWeighted(feedBytes), writing: semaphore.NewWeighted(maxWriting), looking: semaphore.NewWeighted(1),
-		cutWanted: wait.NewSignal(),
+		loading: semaphore.NewWeighted(1), cutWanted: wait.NewSignal(),
 	}
 
 	layout := jetstream.Layout{Names: in.names, Subjects: config.Subjects, Partitions: config.Partitions, Replicas: config.Replicas}
 	if s.log, err = jetstream.Open(ctx, in.js, layout, in.logger); err != nil {
 		return nil, err
 	}
-	if config.InstanceCount > s.log.Partitions() {
-		return nil, provision.Unusable("instance-count is %d, but there are only %d partitions to share; use at most that", config.InstanceCount, s.log.Partitions())
+	if config.InstanceIndexes, err = fleet.CheckWish(config.InstanceIndexes, config.InstanceCount, s.log.Partitions()); err != nil {
+		return nil, provision.Unusable("%w", err)
 	}
 	if err := archive.Begin(ctx, s.log); err != nil {
 		return nil, err
 	}
 	if s.bucket, err = cancel.Open(ctx, in.js, cancel.Config{
-		Bucket: in.names.CancelBucket(), Replicas: config.Replicas, Index: config.InstanceIndex,
+		Bucket: in.names.CancelBucket(), Replicas: config.Replicas, Instance: in.id,
 		History: config.History, Logger: in.logger, OnBarrier: s.setClock,
 	}); err != nil {
 		return nil, err
 	}
-	if s.members, err = assign.OpenMembers(ctx, in.js, assign.MembersConfig{
-		Bucket: in.names.ControlBucket(), Replicas: config.Replicas, Logger: in.logger, Self: in.member, OnChange: s.wakeStandbys,
-	}); err != nil {
+	control, err := provision.OpenBucket(ctx, in.js, natsjs.KeyValueConfig{
+		Bucket: in.names.ControlBucket(), Description: "delayer's instances, and the versions of its processors", History: 1, Replicas: config.Replicas,
+	})
+	if err != nil {
 		return nil, err
 	}
+	s.member = fleet.NewMember(fleet.Config{
+		Store: fleet.NewStore(in.js, control, ""), Wants: config.InstanceIndexes, Logger: in.logger, Self: in.beat, Work: s.work, OnSteady: s.onSteady,
+		Seed: fleet.Seed{Partitions: s.log.Partitions(), Count: config.InstanceCount, Mapping: config.Mapping},
+	})
 
-	s.versions = swap.OpenVersions(in.js, s.members.Bucket())
+	s.versions = swap.OpenVersions(in.js, control)
 	if err := s.offerConfigFile(ctx); err != nil {
 		return nil, err
 	}
@@ -117,23 +118,15 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 		in.logger.Warn("some streams are less durable than asked for; change each with \"nats stream edit\"", "streams", streams, "replicas", config.Replicas)
 	}
 
-	s.assigned = assign.Modulo(s.log.Partitions(), config.InstanceCount, config.InstanceIndex)
-	s.pageBudget = archive.NewBudget(len(s.assigned))
-	served := map[int]service.Partition{}
-	for _, number := range s.assigned {
-		if s.partitions[number], err = s.openPartition(ctx, number); err != nil {
-			return nil, err
-		}
-		served[number] = s.partitions[number]
-	}
+	s.pageBudget = archive.NewBudget(s.log.Partitions())
 	s.service = service.New(service.Config{
-		JetStream: in.js, Names: in.names, Log: s.log, Members: s.members, Partitions: served,
+		JetStream: in.js, Names: in.names, Log: s.log, Fleet: s.member, Partition: s.served,
 		Processors: in.manager, Versions: s.versions, Problems: in.ownProblems,
 		Instance: in.id, Now: in.clock.now, Logger: in.logger,
 		Settings: api.SettingsReply{
 			Name: in.names.Name, Prefix: in.names.Prefix, Subjects: config.Subjects, AllowTargets: config.AllowTargets,
 			Partitions: s.log.Partitions(), Version: version.String(),
-			Replicas: config.Replicas, InstanceCount: config.InstanceCount, IndexLimit: config.IndexLimit,
+			Replicas: config.Replicas, IndexLimit: config.IndexLimit,
 			History: config.History.String(), RetryFor: config.RetryFor.String(), TrimAfter: config.TrimAfter.String(),
 		},
 	})
@@ -141,13 +134,9 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	return s, err
 }
 
-func (in *instance) member() assign.Member {
-	host, _ := os.Hostname() // only shown to people
+func (in *instance) beat() fleet.Beat {
 	processors := in.manager.Report()
-	return assign.Member{
-		ID: in.id, Host: host, Version: version.String(),
-		Index: in.config.InstanceIndex, Count: in.config.InstanceCount, Processors: processors.Version, ProcessorError: processors.Error,
-	}
+	return fleet.Beat{ID: in.id, Host: fleet.Hostname(), Version: version.String(), Processors: processors.Version, ProcessorError: processors.Error}
 }
 
 // setClock sets the alarms again if the broker's clock is ahead of where it was thought to be.
@@ -158,26 +147,14 @@ func (s *session) setClock(sent time.Time, brokerTime int64) {
 }
 
 func (s *session) wakeAll() {
-	for _, p := range s.partitions {
+	for _, p := range s.followed.all() {
 		p.mail.Ready.Raise()
 	}
 }
 
-func (s *session) wakeStandbys() {
-	for _, p := range s.partitions {
-		if !p.owning.Load() {
-			p.mail.Ready.Raise()
-		}
-	}
-}
-
-// countOwned follows the claims won and lost.
-func (s *session) countOwned(change int64) {
-	if s.owned.Add(change) != int64(len(s.assigned)) {
-		return
-	}
-	s.logger.Info("dispatching", "name", s.names.Name, "publish_to", s.names.Publish("<subject>"), "partitions", len(s.assigned), "of", s.log.Partitions())
-	if s.config.OnReady != nil {
-		s.readyOnce.Do(s.config.OnReady)
+func (s *session) onSteady(partitions []int) {
+	s.logger.Info("dispatching", "name", s.names.Name, "publish_to", s.names.Publish("<subject>"), "partitions", fleet.Ranges(partitions), "of", s.log.Partitions())
+	if !s.wasReady.Swap(true) && s.config.OnReady != nil {
+		s.config.OnReady()
 	}
 }

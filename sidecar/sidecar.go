@@ -1,25 +1,23 @@
 // Package sidecar runs delayer inside a Go program: [Run] is all of "delayer serve" but its flags.
 //
 // It joins the other packages, and is the only one that knows the order of a message's way:
-// read (reading.go, partition.go), decide (entry.go), keep (checkpoint.go), fetch (bodies.go),
+// own (handover.go, claim.go), read (reading.go, partition.go), decide (entry.go), keep (checkpoint.go), fetch (bodies.go),
 // process (prepare.go, process.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
 // that JetStream cannot give back.
 package sidecar
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
@@ -41,13 +39,13 @@ type instance struct {
 	manager *swap.Manager
 	file    configFile
 
-	session   atomic.Pointer[session]
-	readyOnce sync.Once
-	damage    damage
+	session  atomic.Pointer[session]
+	wasReady atomic.Bool
+	damage   damage
 }
 
 // Run creates what is missing on the server, and delivers messages until the context ends. Then it
-// finishes what it has released, hands its partitions back and returns nil.
+// hands its partitions over, finishes what it has released and returns nil.
 //
 // It waits for a server that is away. It returns an error only if waiting cannot help: a bad
 // Config, a server too old, a stream that is unsafe, or a closed connection. So give conn the
@@ -101,7 +99,7 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 	if err != nil {
 		return nil, fmt.Errorf("reaching JetStream: %w", err)
 	}
-	id := strings.ToLower(rand.Text()[:10])
+	id := fleet.NewID()
 	in := &instance{
 		config: config, id: id, names: deployment, conn: conn, js: js,
 		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id),
@@ -111,7 +109,7 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 		Builtins: kinds.All(kinds.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
 		OnChange: func() {
 			if s := in.session.Load(); s != nil {
-				s.wakeStandbys()
+				s.wakeAll()
 			}
 		},
 	})

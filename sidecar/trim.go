@@ -1,8 +1,10 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -12,6 +14,18 @@ import (
 
 // thoroughEvery is how many retirings there are to one that lists every page.
 const thoroughEvery = 256
+
+// sparesSuccessor holds retiring off while the next owner loads a checkpoint, which it could else take
+// away each time. One that never comes must not keep the disk from being freed.
+func (p *partition) sparesSuccessor(now int64) bool {
+	k := &p.keeper
+	if !p.turn.Moving() {
+		k.movingSince = 0
+		return false
+	}
+	k.movingSince = cmp.Or(k.movingSince, now)
+	return now-k.movingSince < int64(time.Minute)
+}
 
 // retire frees what a checkpoint made needless at least TrimAfter ago.
 func (p *partition) retire(ctx context.Context) {

@@ -3,6 +3,7 @@ package sidecar
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,15 +25,15 @@ const (
 type window struct {
 	mu      sync.Mutex
 	used    int
-	waiting []func()
+	waiting []*dispatcher
 }
 
-// acquire sets a batch's weight aside and reports true, or does so later and then calls granted.
-func (w *window) acquire(granted func()) bool {
+// acquire sets a batch's weight aside and reports true, or does so later and then wakes the dispatcher.
+func (w *window) acquire(d *dispatcher) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.used >= sharedWindow {
-		w.waiting = append(w.waiting, granted)
+		w.waiting = append(w.waiting, d)
 		return false
 	}
 	w.used += batchMessages
@@ -44,14 +45,23 @@ func (w *window) add(weight int) {
 	defer w.mu.Unlock()
 	for w.used += weight; w.used < sharedWindow && len(w.waiting) > 0; w.waiting = w.waiting[1:] {
 		w.used += batchMessages
-		w.waiting[0]()
+		w.waiting[0].called.Store(true)
+		w.waiting[0].mail.Ready.Raise()
 	}
+}
+
+func (w *window) withdraw(d *dispatcher) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting = slices.DeleteFunc(w.waiting, func(other *dispatcher) bool { return other == d })
 }
 
 // share is one dispatcher's part in the window.
 type share struct {
-	queued, granted bool
-	tickets         []*ticket
+	queued, reserved bool
+	// called is set by the window when a wait in its queue is over.
+	called  atomic.Bool
+	tickets []*ticket
 }
 
 // ticket is what one batch still counts for.
@@ -63,17 +73,11 @@ type ticket struct {
 
 // room says how many messages may be taken now, and whether only from subjects with no backlog.
 func (d *dispatcher) room() (limit int, express bool) {
-	if !d.granted && !d.queued {
-		d.granted = d.window.acquire(func() {
-			d.mail.Put(func() {
-				if d.queued, d.granted = false, true; d.ctx.Err() != nil {
-					d.returnGrant()
-				}
-			})
-		})
-		d.queued = !d.granted
+	if !d.reserved && !d.queued {
+		d.reserved = d.window.acquire(d)
+		d.queued = !d.reserved
 	}
-	if d.granted {
+	if d.reserved {
 		return batchMessages, false
 	}
 	limit = expressWindow
@@ -85,9 +89,15 @@ func (d *dispatcher) room() (limit int, express bool) {
 	return limit, true
 }
 
-func (d *dispatcher) returnGrant() {
-	if d.granted {
-		d.granted = false
+func (d *dispatcher) heedCall() {
+	if d.queued && d.called.Swap(false) {
+		d.queued, d.reserved = false, true
+	}
+}
+
+func (d *dispatcher) unreserve() {
+	if d.reserved {
+		d.reserved = false
 		d.window.add(-batchMessages)
 	}
 }

@@ -101,18 +101,13 @@ func (vs *Versions) Add(ctx context.Context, file *conf.File, by string, admit f
 	}
 }
 
-// errCodeInFlight is a cluster's answer while another write to the key is undecided.
-const errCodeInFlight natsjs.ErrorCode = 10164
-
 func (vs *Versions) create(ctx context.Context, v *Version) (taken bool, _ error) {
 	value, err := json.Marshal(v)
 	if err == nil {
 		_, err = vs.js.PublishMsg(ctx, vs.kv.Put(versionRoot+strconv.FormatUint(v.Number, 10), value, 0), natsjs.WithExpectLastSequencePerSubject(0))
 	}
 	if err != nil {
-		var refusal *natsjs.APIError
-		taken = errors.As(err, &refusal) && (refusal.ErrorCode == natsjs.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == errCodeInFlight)
-		return taken, fmt.Errorf("storing version %d of the processors: %w", v.Number, err)
+		return provision.IsOvertaken(err), fmt.Errorf("storing version %d of the processors: %w", v.Number, err)
 	}
 	if v.Number > KeptVersions {
 		// A purge, since a marker of deletion would pass for the newest. If it fails, one more is kept.

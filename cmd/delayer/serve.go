@@ -45,7 +45,7 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	flags.BoolVar(&s.embedded, "embedded", false, "run nats-server inside this process")
 	flags.StringVar(&s.store, "store", "delayer-data", "`directory` in which the embedded server stores messages")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:4222", "`address` of the embedded server; port 0 takes a free one")
-	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz and /readyz, or off")
+	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz, /readyz and /reconfigure, or off")
 	flags.StringVar(&s.pprof, "pprof", "", "`address` on which to serve Go's profiles, with no authentication")
 	flags.StringVar(&s.config.ProcessorsFile, "config", "", "`file` of processors and settings; its processors are applied whenever it changes, and on SIGHUP")
 	s.registerSettings(flags)
@@ -59,8 +59,7 @@ func (s *serveCommand) registerSettings(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.config.AllowTargets, "allow-targets", nil, "the only targets to deliver to; can admit $KV.<bucket>.>")
 	flags.IntVar(&s.config.Partitions, "partitions", 0, "partitions of the log, fixed once it is created (default 16)")
 	flags.IntVar(&s.config.Replicas, "replicas", 1, "replicas of the streams and buckets that it creates")
-	flags.IntVar(&s.config.InstanceIndex, "instance-index", 0, "own the partitions for which partition mod count is this")
-	flags.IntVar(&s.config.InstanceCount, "instance-count", 1, "instances that share the partitions")
+	registerSeat(flags, &s.config.InstanceIndexes, &s.config.InstanceCount, &s.config.Mapping)
 	flags.Var(newSpan(&s.config.History, time.Hour), "history", "how long endings and records of cancels are kept")
 	flags.Var(newSpan(&s.config.RetryFor, 24*time.Hour), "retry-for", "how long a target may refuse a message before it is dead-lettered")
 	trimAfter := newSpan(&s.config.TrimAfter, 5*time.Minute)
@@ -81,11 +80,11 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer s.reloadOnHangup(logger)()
-	if s.http != "" && !strings.EqualFold(s.http, "off") {
-		listener, err := (&net.ListenConfig{}).Listen(cmd.Context(), "tcp", s.http)
-		if err != nil {
-			return fmt.Errorf("--http %s: %w; choose another address, or off", s.http, err)
-		}
+	listener, err := listenHTTP(cmd.Context(), s.http)
+	if err != nil {
+		return err
+	}
+	if listener != nil {
 		defer func() { _ = listener.Close() }()
 		s.config.HTTP = listener
 		logger.Info("health checks", "url", "http://"+listener.Addr().String()+"/readyz")
@@ -161,7 +160,7 @@ func (s *serveCommand) startServer(logger *slog.Logger) (*embedded.Server, error
 }
 
 // connectForEver waits for a server that is away, but not on a mistake such as a wrong password.
-func (s *serveCommand) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
+func (g *globals) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
 	lastCause := ""
 	report := func(_ *nats.Conn, err error) {
 		if err != nil && err.Error() != lastCause {
@@ -182,10 +181,10 @@ func (s *serveCommand) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
 			logger.Error("nats-server reported an error", "error", err)
 		}),
 	}
-	conn, err := s.connect(options...)
+	conn, err := g.connect(options...)
 	if isAway(err) {
 		logger.Warn("waiting for nats-server", "cause", err)
-		return s.connect(append(options, nats.RetryOnFailedConnect(true))...)
+		return g.connect(append(options, nats.RetryOnFailedConnect(true))...)
 	}
 	return conn, err
 }

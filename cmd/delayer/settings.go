@@ -133,17 +133,16 @@ func (r *remote) restarts(ctx context.Context, file, earlier *conf.File) ([]rest
 		return strings.Join(slices.Compact(slices.Sorted(slices.Values(values))), ",")
 	}
 	values := map[string][2]string{
-		"name":           {running.Name, deployment.Name},
-		"prefix":         {running.Prefix, deployment.Prefix},
-		"subjects":       {list(running.Subjects), list(c.Subjects)},
-		"allow_targets":  {list(running.AllowTargets), list(c.AllowTargets)},
-		"partitions":     {strconv.Itoa(running.Partitions), strconv.Itoa(cmp.Or(c.Partitions, running.Partitions))},
-		"replicas":       {strconv.Itoa(running.Replicas), strconv.Itoa(c.Replicas)},
-		"instance_count": {strconv.Itoa(running.InstanceCount), strconv.Itoa(c.InstanceCount)},
-		"history":        {running.History, c.History.String()},
-		"retry_for":      {running.RetryFor, c.RetryFor.String()},
-		"trim_after":     {running.TrimAfter, c.TrimAfter.String()},
-		"index_limit":    {fmt.Sprint(running.IndexLimit), fmt.Sprint(c.IndexLimit)},
+		"name":          {running.Name, deployment.Name},
+		"prefix":        {running.Prefix, deployment.Prefix},
+		"subjects":      {list(running.Subjects), list(c.Subjects)},
+		"allow_targets": {list(running.AllowTargets), list(c.AllowTargets)},
+		"partitions":    {strconv.Itoa(running.Partitions), strconv.Itoa(cmp.Or(c.Partitions, running.Partitions))},
+		"replicas":      {strconv.Itoa(running.Replicas), strconv.Itoa(c.Replicas)},
+		"history":       {running.History, c.History.String()},
+		"retry_for":     {running.RetryFor, c.RetryFor.String()},
+		"trim_after":    {running.TrimAfter, c.TrimAfter.String()},
+		"index_limit":   {fmt.Sprint(running.IndexLimit), fmt.Sprint(c.IndexLimit)},
 	}
 	for _, key := range conf.SettingKeys {
 		if pair := values[key]; pair[0] != pair[1] && (file.Settings[key].Given() || earlier.Settings[key].Given()) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/fleet"
 )
 
 func newStatus(g *globals) *cobra.Command {
@@ -46,8 +48,12 @@ func printStatus(t *table, s *api.StatusReply) {
 	t.row()
 	t.row("INSTANCE", "HOST", "VERSION", "INDEX", "PROCESSORS", "PARTITIONS")
 	for _, in := range s.Instances {
-		t.row(in.ID, in.Host, in.Version, fmt.Sprintf("%d of %d", in.Index, in.Count), fmt.Sprintf("v%d", in.Processors), ranges(in.Partitions))
+		t.row(in.ID, in.Host, in.Version, indexOf(in.Indexes, s.InstanceCount), fmt.Sprintf("v%d", in.Processors), cmp.Or(fleet.Ranges(in.Partitions), "standing by"))
 	}
+	for _, in := range s.Instances {
+		printWaiting(t, in.ID, in.Waiting)
+	}
+	printVacant(t, s.Vacant)
 	if len(s.Processors) > 0 {
 		t.row()
 		t.row("PROCESSOR", "SEEN", "FILTERED", "DEFERRED", "FAILED")
@@ -71,24 +77,4 @@ func printStatus(t *table, s *api.StatusReply) {
 	for _, problem := range s.Problems {
 		t.row("Problem: " + problem)
 	}
-}
-
-// ranges writes ascending numbers as 0-3,8.
-func ranges(numbers []int) string {
-	if len(numbers) == 0 {
-		return "standing by"
-	}
-	var parts []string
-	for len(numbers) > 0 {
-		last := 0
-		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
-			last++
-		}
-		part := strconv.Itoa(numbers[0])
-		if last > 0 {
-			part += "-" + strconv.Itoa(numbers[last])
-		}
-		parts, numbers = append(parts, part), numbers[last+1:]
-	}
-	return strings.Join(parts, ",")
 }

@@ -132,10 +132,9 @@ type SettingsReply struct {
 	Partitions   int      `json:"partitions"`
 	Version      string   `json:"version"`
 
-	Replicas      int    `json:"replicas"`
-	InstanceCount int    `json:"instance_count"`
-	History       string `json:"history"`
-	RetryFor      string `json:"retry_for"`
-	TrimAfter     string `json:"trim_after"`
-	IndexLimit    int64  `json:"index_limit"`
+	Replicas   int    `json:"replicas"`
+	History    string `json:"history"`
+	RetryFor   string `json:"retry_for"`
+	TrimAfter  string `json:"trim_after"`
+	IndexLimit int64  `json:"index_limit"`
 }

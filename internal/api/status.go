@@ -18,6 +18,9 @@ type StatusReply struct {
 	Processors []ProcessorCounts `json:"processors"`
 	Instances  []Instance        `json:"instances"`
 	Partitions []PartitionStatus `json:"partitions"`
+	// Vacant are the indexes below InstanceCount that no instance holds.
+	InstanceCount int   `json:"instance_count"`
+	Vacant        []int `json:"vacant"`
 }
 
 // Refusal is a target that takes no messages.
@@ -33,8 +36,9 @@ type Instance struct {
 	ID      string `json:"id"`
 	Host    string `json:"host"`
 	Version string `json:"version"`
-	Index   int    `json:"index"`
-	Count   int    `json:"count"`
+	Indexes []int  `json:"indexes"`
+	// Waiting says why it lacks an index that it wants.
+	Waiting string `json:"waiting,omitempty"`
 	// Processors is the version of its chain.
 	Processors uint64 `json:"processors"`
 	Partitions []int  `json:"partitions"`

@@ -21,7 +21,7 @@ type Budget struct {
 	used          atomic.Int64
 }
 
-// NewBudget returns one for so many shelves.
+// NewBudget returns one for up to so many shelves.
 func NewBudget(shelves int) *Budget { return &Budget{shared: sharedBytes, floor: floorBytes / shelves} }
 
 // page is one page of a segment's bodies.

@@ -198,11 +198,14 @@ func MakeRoom(ctx context.Context, log *jetstream.Log, partition int) error {
 	return log.CutPartition(ctx, partition, m.Position, m.LastRecord)
 }
 
-// Uncut fails with follow.ErrChanged if the log may have lost a partition's messages after a sequence.
+// ErrCut matches follow.ErrChanged.
+var ErrCut = fmt.Errorf("may have been cut past what this instance had read, as if it %w", follow.ErrChanged)
+
+// Uncut fails with ErrCut if the log may have lost a partition's messages after a sequence.
 func Uncut(ctx context.Context, log *jetstream.Log, partition int, after uint64) error {
 	m, err := readerOf(log, partition).oldest(ctx)
 	if err == nil && m.Position > after {
-		return fmt.Errorf("may have been cut past what this instance had read, as if it %w", follow.ErrChanged)
+		return ErrCut
 	}
 	return err
 }

@@ -216,3 +216,9 @@ func (s *Shelf) byFile() map[string]*segment {
 	}
 	return segments
 }
+
+// Close gives its pages' memory back to the budget.
+func (s *Shelf) Close() {
+	s.Budget.used.Add(-int64(s.cache.bytes))
+	s.cache = cache{budget: s.Budget}
+}

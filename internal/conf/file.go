@@ -30,8 +30,11 @@ const (
 
 // SettingKeys are the flags of serve that the file may give, with _ for -.
 var SettingKeys = []string{
-	"name", "prefix", "subjects", "allow_targets", "partitions", "replicas", "instance_count", "history", "retry_for", "trim_after", "index_limit",
+	"name", "prefix", "subjects", "allow_targets", "partitions", "replicas", "instance_count", "mapping", "history", "retry_for", "trim_after", "index_limit",
 }
+
+// IsSeed reports whether a setting counts only at a deployment's first start, so that no restart applies it.
+func IsSeed(key string) bool { return key == "instance_count" || key == "mapping" }
 
 var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN _.-]{0,63}$`)
 

@@ -30,6 +30,7 @@ func All(env Env) map[string]swap.Builtin {
 		"filter":     {Build: newFilter},
 		"headers":    {Build: newHeaders},
 		"route":      {Build: env.newRoute},
+		"partition":  {Build: newPartition},
 		"defer":      {Build: newDefer},
 		"rate_limit": {Build: newRateLimit},
 		"kv":         {Build: env.newKV, Waits: true},

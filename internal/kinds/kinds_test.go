@@ -8,11 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/conf"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -52,7 +54,7 @@ func TestAMistakeNamesTheFileTheLineTheProcessorAndTheFix(t *testing.T) {
 		`defer: {zone: UTC, hours: 9:00-5:00}`: "09:00-17:30", `headers: {remove: X-*}`: "no pattern", "subjects: delay.a\n    filter: 'true'": "leave out the prefix",
 		`rate_limit: {rate: 100}`: "100/s", `rate_limit: {rate: 0/s}`: "100/s", `rate_limit: {rate: 1/s, burst: 0}`: "whole number",
 		`kv: {key: id}`: "name of a bucket", `kv: {bucket: b}`: "key: give an expression", `request: {subject: $JS.API.INFO}`: "of your own",
-		`request: {subject: a, concurrency: 5000}`: "1 to 1024",
+		`request: {subject: a, concurrency: 5000}`: "1 to 1024", `partition: {key: id}`: "no count", `partition: {count: 0}`: "whole number",
 	} {
 		if _, err := one(line); !strings.HasPrefix(fmt.Sprint(err), `rules.yaml:3: processor "p": `) || !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: got %v, want %q", line, err, says)
@@ -170,5 +172,29 @@ func TestARateByKeyBooksEachMessageItsTimeInOrder(t *testing.T) {
 	}
 	if want := "now 10s 20s now 30s now now now now 1m10s 1m20s 1m30s now"; strings.Join(got, " ") != want {
 		t.Fatalf("got %v, want %s", got, want)
+	}
+}
+
+func TestAPartitionTokenIsTheOneThatTheServerWouldGive(t *testing.T) {
+	for line, destination := range map[string]string{
+		`partition: {count: 12}`: "orders.{{wildcard(1)}}.{{partition(12)}}",
+		`partition: {count: 7, position: 2, key: 'split(subject, ".")[1]'}`: "orders.{{partition(7,1)}}.{{wildcard(1)}}",
+		`partition: {count: 256, position: 1, key: body.customer}`:          "{{partition(256,1)}}.orders.{{wildcard(1)}}",
+	} {
+		chain, err := one(line)
+		transform, transformErr := server.NewSubjectTransform("orders.*", destination)
+		if err != nil || transformErr != nil {
+			t.Fatal(err, transformErr)
+		}
+		for customer := 0; customer < 1e12; customer = 3*customer + 1 {
+			m := swap.Message{Subject: fmt.Sprint("orders.", customer), Body: fmt.Appendf(nil, `{"customer":%d}`, customer)}
+			want := transform.TransformSubject(m.Subject)
+			if chain.Run(t.Context(), &m, swap.Rules{Allowed: func(string) *problem.Error { return nil }}); m.Subject != want {
+				t.Fatalf("%s: got %s, want %s", line, m.Subject, want)
+			}
+		}
+	}
+	if outcome := runner(t, `partition: {count: 2, position: 4}`)(swap.Message{Subject: "a.b"}); outcome.Failure == nil {
+		t.Fatal("a position past the end is no error")
 	}
 }

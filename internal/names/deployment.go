@@ -70,8 +70,11 @@ func (d Deployment) IndexStream() string { return d.Name + "_INDEX" }
 // CancelBucket holds blocks and the records of cancels.
 func (d Deployment) CancelBucket() string { return d.Name + "_CANCEL" }
 
-// ControlBucket holds the instances' leases.
+// ControlBucket holds the instances' leases and assignment, and the versions of the processors.
 func (d Deployment) ControlBucket() string { return d.Name + "_CONTROL" }
+
+// GroupsBucket holds the leases and assignments of applications' consumer groups.
+func (d Deployment) GroupsBucket() string { return d.Name + "_GROUPS" }
 
 // Publish is where a publisher sends what is meant for target.
 func (d Deployment) Publish(target string) string { return d.Prefix + "." + target }
@@ -97,9 +100,14 @@ func (d Deployment) InPartition(partition int, rest string) string {
 	return d.Inner(strconv.Itoa(partition), rest)
 }
 
-// Partition repeats the hash of nats-server's partition() over the published subject.
+// Partition is where the log puts a target's messages.
 func (d Deployment) Partition(target string, partitions int) int {
+	return PartitionOf(d.Publish(target), partitions)
+}
+
+// PartitionOf is the hash of nats-server's partition().
+func PartitionOf(key string, partitions int) int {
 	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(d.Publish(target)))
+	_, _ = hash.Write([]byte(key))
 	return int(hash.Sum32() % uint32(partitions))
 }

@@ -44,6 +44,23 @@ func Match(pattern, subject string) bool {
 	}
 }
 
+// Overlap reports whether some subject is covered by both patterns.
+func Overlap(a, b string) bool {
+	for {
+		aToken, aRest, aGoesOn := strings.Cut(a, ".")
+		bToken, bRest, bGoesOn := strings.Cut(b, ".")
+		switch {
+		case aToken == ">" || bToken == ">":
+			return true
+		case aToken != "*" && bToken != "*" && aToken != bToken:
+			return false
+		case !aGoesOn || !bGoesOn:
+			return aGoesOn == bGoesOn
+		}
+		a, b = aRest, bRest
+	}
+}
+
 // MatchAny reports whether one of the patterns covers a literal subject.
 func MatchAny(patterns []string, subject string) bool {
 	for _, pattern := range patterns {

@@ -18,14 +18,19 @@ type Bucket struct {
 	putRoot string
 }
 
-// OpenBucket opens a bucket whose keys may each have a TTL, creating it first if need be.
-func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
-	b := Bucket{Stream: "KV_" + config.Bucket, Root: "$KV." + config.Bucket + "."}
+// BucketNamed is a bucket that may not exist.
+func BucketNamed(js natsjs.JetStream, name string) Bucket {
+	b := Bucket{Stream: "KV_" + name, Root: "$KV." + name + "."}
 	b.putRoot = b.Root
 	if prefix := APIPrefix(js); prefix != natsjs.DefaultAPIPrefix {
 		b.putRoot = prefix + b.Root
 	}
+	return b
+}
 
+// OpenBucket opens a bucket whose keys may each have a TTL, creating it first if need be.
+func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
+	b := BucketNamed(js, config.Bucket)
 	stream, err := Stream(ctx, js, natsjs.StreamConfig{
 		Name:              b.Stream,
 		Description:       config.Description,

@@ -26,7 +26,16 @@ const (
 	errCodeStorageExceeded natsjs.ErrorCode = 10047
 	errCodeSubjectOverlap  natsjs.ErrorCode = 10065
 	errCodeNotClustered    natsjs.ErrorCode = 10074
+
+	// ErrCodeInFlight is a cluster's answer while another fenced write to the subject is undecided.
+	ErrCodeInFlight natsjs.ErrorCode = 10164
 )
+
+// IsOvertaken reports whether a write that expected a subject's last sequence met another.
+func IsOvertaken(err error) bool {
+	var refusal *natsjs.APIError
+	return errors.As(err, &refusal) && (refusal.ErrorCode == natsjs.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == ErrCodeInFlight)
+}
 
 // Stream opens a stream, creating it first if need be.
 func Stream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig) (natsjs.Stream, error) {
@@ -76,8 +85,10 @@ func (f Findings) Err(stream string) error {
 	if len(f) == 0 {
 		return nil
 	}
-	return Unusable("stream %s is unsafe: %s; put it right with \"nats stream edit %[1]s\"", stream, strings.Join(f, "; "))
+	return Unusable("stream %s is unsafe: %s; put it right with \"nats stream edit %[1]s\"", stream, f)
 }
+
+func (f Findings) String() string { return strings.Join(f, "; ") }
 
 // JetStream reaches the JetStream of a domain, or behind an API prefix, or else the connection's own.
 func JetStream(conn *nats.Conn, domain, apiPrefix string) (natsjs.JetStream, error) {

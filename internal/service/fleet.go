@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/nats-delayer/delayer/assign"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -59,13 +58,14 @@ func (s *Service) runErrand(ctx context.Context, _ string, e errand) (r errandRe
 
 // returned is an instance's report, or why there is none.
 type returned struct {
-	assign.Member
+	fleet.Beat
+	indexes []int
 	errandReport
 	err error
 }
 
 func (r *returned) name() string {
-	return fmt.Sprintf("instance %s (index %d, on %s)", r.ID, r.Index, r.Host)
+	return fmt.Sprintf("instance %s (index %s, on %s)", r.ID, cmp.Or(fleet.Ranges(r.indexes), "none"), r.Host)
 }
 
 // sendAll waits for each live instance, or until it is no longer live.
@@ -73,31 +73,22 @@ func (s *Service) sendAll(ctx context.Context, e errand, patience time.Duration)
 	ctx, stop := context.WithTimeout(ctx, patience)
 	defer stop()
 	var all []returned
-	for _, member := range s.Members.Live() {
-		all = append(all, returned{Member: member})
+	for _, beat := range s.Fleet.Live() {
+		all = append(all, returned{Beat: beat, indexes: s.Fleet.Plan().Indexes(beat.ID)})
 	}
+	slices.SortStableFunc(all, func(a, b returned) int { return fleet.ByIndex(a.indexes, b.indexes) })
 	var group sync.WaitGroup
 	for i := range all {
 		group.Go(func() { all[i].errandReport, all[i].err = s.send(ctx, all[i].ID, e) })
 	}
 	group.Wait()
-	return slices.DeleteFunc(all, func(r returned) bool { return r.err != nil && s.Members.Gone(r.ID, 0) })
+	return slices.DeleteFunc(all, func(r returned) bool { return r.err != nil && s.Fleet.Gone(r.ID, 0) })
 }
 
-func (s *Service) send(ctx context.Context, instance string, e errand) (r errandReport, err error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	go func() {
-		for wait.Sleep(ctx, livenessCheck) {
-			if s.Members.Gone(instance, 0) {
-				stop()
-			}
-		}
-	}()
+func (s *Service) send(ctx context.Context, instance string, e errand) (errandReport, error) {
 	for {
-		r, err = api.Call[errandReport](ctx, s.conn, s.errandSubject(instance), e)
-		var busy *api.Error
-		if again := errors.Is(err, nats.ErrNoResponders) || errors.As(err, &busy) && busy.Code == codeBusy; !again || !wait.Sleep(ctx, livenessCheck) {
+		r, err := askPeer[errandReport](ctx, s, instance, s.errandSubject(instance), e)
+		if !isElsewhere(err) || s.Fleet.Gone(instance, 0) || !wait.Sleep(ctx, livenessCheck) {
 			return r, err
 		}
 	}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,11 +15,10 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// peerPatience is how long to wait for some instance to follow a partition, as in a restart.
-const peerPatience = time.Second
-
-// query is a question for one partition. One of its fields is set.
+// query is a question for one partition. One of its other fields is set.
 type query struct {
+	Partition int `json:"partition"`
+
 	Get    *getQuery  `json:"get,omitempty"`
 	Whole  *getQuery  `json:"whole,omitempty"`
 	List   *listQuery `json:"list,omitempty"`
@@ -33,25 +33,20 @@ type report struct {
 	Status   *statusReport       `json:"status,omitempty"`
 }
 
-func (s *Service) querySubject(partition int) string { return s.Names.InPartition(partition, "query") }
+func (s *Service) querySubject(instance string) string {
+	return s.Names.Inner("query", "for", instance)
+}
 
 func (s *Service) listenToPeers(ctx context.Context) error {
-	sub, err := s.conn.Subscribe(s.answerSubject(s.Instance), s.onAnswer)
-	if err != nil {
-		return err
+	serving := func(handle handler) nats.MsgHandler {
+		return func(msg *nats.Msg) { s.serve(ctx, msg.Reply, "", msg.Data, handle) }
 	}
-	s.subs = append(s.subs, sub)
-	if sub, err = s.conn.Subscribe(s.errandSubject(s.Instance), func(msg *nats.Msg) {
-		s.serve(ctx, msg.Reply, "", msg.Data, typed(s.runErrand))
-	}); err != nil {
-		return err
-	}
-	s.subs = append(s.subs, sub)
-	for partition := range s.Partitions {
-		handle := typed(func(ctx context.Context, _ string, q query) (report, error) { return s.ask(ctx, partition, q) })
-		sub, err := s.conn.QueueSubscribe(s.querySubject(partition), "followers", func(msg *nats.Msg) {
-			s.serve(ctx, msg.Reply, "", msg.Data, handle)
-		})
+	for subject, handle := range map[string]nats.MsgHandler{
+		s.answerSubject(s.Instance): s.onAnswer,
+		s.errandSubject(s.Instance): serving(typed(s.runErrand)),
+		s.querySubject(s.Instance):  serving(typed(func(ctx context.Context, _ string, q query) (report, error) { return s.askHere(ctx, q) })),
+	} {
+		sub, err := s.conn.Subscribe(subject, handle)
 		if err != nil {
 			return err
 		}
@@ -60,48 +55,85 @@ func (s *Service) listenToPeers(ctx context.Context) error {
 	return nil
 }
 
-// ask puts a query to a partition, here or on another instance. The answer takes in every publish
-// that was acknowledged before.
+// ask puts a query to a partition, wherever that is, and follows it if it moves. The answer takes in
+// every publish that was acknowledged before.
 func (s *Service) ask(ctx context.Context, number int, q query) (r report, err error) {
-	partition, isLocal := s.Partitions[number]
+	q.Partition = number
+	backoff := wait.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
+	for started := time.Now(); ; {
+		if instance := s.answerer(number); instance == s.Instance {
+			r, err = s.askHere(ctx, q)
+		} else {
+			r, err = askPeer[report](ctx, s, instance, s.querySubject(instance), q)
+		}
+		if !isElsewhere(err) {
+			return r, err
+		}
+		// A status is wanted most when something is wrong, so it does not wait out a lease.
+		if q.Status && time.Since(started) > statusPatience || !backoff.Sleep(ctx) {
+			return r, fmt.Errorf("partition %d has no instance to answer for it yet: its owner has stopped, or is still loading it; try again", number)
+		}
+	}
+}
+
+func (s *Service) answerer(number int) (instance string) {
+	if _, current := s.Partition(number); current {
+		return s.Instance
+	}
+	slot := s.Fleet.Plan().Slots[number]
+	return cmp.Or(slot.Owner, slot.Next, s.Instance)
+}
+
+// isElsewhere reports whether an instance that was asked did nothing, and another try may do.
+func isElsewhere(err error) bool {
+	var refusal *api.Error
+	return errors.Is(err, nats.ErrNoResponders) || errors.As(err, &refusal) && (refusal.Code == ErrMoved.Code || refusal.Code == codeBusy)
+}
+
+// askPeer gives up on an instance whose lease runs out meanwhile.
+func askPeer[Reply, Request any](ctx context.Context, s *Service, instance, subject string, request Request) (Reply, error) {
+	whileLive, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for wait.Sleep(whileLive, livenessCheck) {
+			if s.Fleet.Gone(instance, 0) {
+				stop()
+			}
+		}
+	}()
+	reply, err := api.Call[Reply](whileLive, s.conn, subject, request)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		err = nats.ErrNoResponders
+	}
+	return reply, err
+}
+
+func (s *Service) askHere(ctx context.Context, q query) (r report, err error) {
+	partition, _ := s.Partition(q.Partition)
+	inspect := func(target string, look func(*tracker.Tracker) bool) error {
+		last, err := s.Log.Last(ctx, q.Partition, target)
+		if err != nil {
+			return err
+		}
+		if err := partition.Inspect(ctx, last, look); err != nil {
+			return fmt.Errorf("partition %d is still reading the log; try again: %w", q.Partition, err)
+		}
+		return nil
+	}
 	switch {
-	case !isLocal:
-		return s.askPeer(ctx, number, q)
+	case partition == nil:
+		err = ErrMoved
 	case q.Get != nil:
-		err = s.inspect(ctx, number, q.Get.Target, q.Get.into(&r))
+		err = inspect(q.Get.Target, q.Get.into(&r))
 	case q.Whole != nil:
 		r.Whole, err = s.whole(ctx, partition, q.Whole)
 	case q.List != nil:
-		err = s.inspect(ctx, number, "", q.List.into(&r))
+		err = inspect("", q.List.into(&r))
 		r.fit(s.replyBudget())
 	default:
-		r.Status, err = s.statusOf(ctx, number, partition)
+		r.Status, err = s.statusOf(ctx, q.Partition, partition)
 	}
 	return r, err
-}
-
-func (s *Service) inspect(ctx context.Context, number int, target string, look func(*tracker.Tracker) bool) error {
-	last, err := s.Log.Last(ctx, number, target)
-	if err != nil {
-		return err
-	}
-	if err := s.Partitions[number].Inspect(ctx, last, look); err != nil {
-		return fmt.Errorf("partition %d is still reading the log; try again: %w", number, err)
-	}
-	return nil
-}
-
-func (s *Service) askPeer(ctx context.Context, partition int, q query) (report, error) {
-	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}
-	for started := time.Now(); ; {
-		r, err := api.Call[report](ctx, s.conn, s.querySubject(partition), q)
-		if !errors.Is(err, nats.ErrNoResponders) {
-			return r, err
-		}
-		if time.Since(started) > peerPatience || !backoff.Sleep(ctx) {
-			return r, fmt.Errorf("no running instance has partition %d; start the one whose index is %[1]d mod the instance count", partition)
-		}
-	}
 }
 
 // askAll returns each partition's report or error.

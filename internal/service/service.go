@@ -16,9 +16,9 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nats.go/micro"
 
-	"github.com/nats-delayer/delayer/assign"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/swap"
@@ -32,7 +32,10 @@ const (
 	codeBusy       = "busy"
 )
 
-// Partition is a partition that this instance follows.
+// ErrMoved means that the instance does not follow a partition, or no longer does.
+var ErrMoved = &api.Error{Status: api.Unavailable, Code: "moved", Text: "the partition is moving to another instance; try again"}
+
+// Partition is a partition that this instance follows. Its waits end with ErrMoved if that stops.
 type Partition interface {
 	// Inspect calls look, on the partition's goroutine, once the log is applied up to after, and
 	// again between other work until it is done. look is not running when Inspect returns.
@@ -41,15 +44,18 @@ type Partition interface {
 	Fetch(ctx context.Context, subject, id string) (tracker.Message, *codec.Body, error)
 	// Problems are what keeps the partition from working, and what has been found damaged.
 	Problems() []string
+	// Fed is the sequence up to which the log has been read for it.
+	Fed() uint64
 }
 
 // Config is what the service needs of the sidecar.
 type Config struct {
-	JetStream  natsjs.JetStream
-	Names      names.Deployment
-	Log        *jetstream.Log
-	Members    *assign.Members
-	Partitions map[int]Partition
+	JetStream natsjs.JetStream
+	Names     names.Deployment
+	Log       *jetstream.Log
+	Fleet     *fleet.Member
+	// Partition returns nil for one that the instance does not follow. One that is not current is still catching up.
+	Partition  func(number int) (_ Partition, current bool)
 	Processors *swap.Manager
 	Versions   *swap.Versions
 	// Problems are the instance's own, besides those of its partitions.
@@ -192,14 +198,19 @@ func (s *Service) reply(to string, msg *nats.Msg) {
 	}
 }
 
-// Stop takes no more requests, and waits for those in hand.
-func (s *Service) Stop() {
+// Retire has users' requests go to other instances. It still serves those that are on their way, and its peers.
+func (s *Service) Retire() {
 	if s.micro != nil {
 		_ = s.micro.Stop() // fails only on a closed connection
 	}
 	if s.conn.IsConnected() {
 		_ = s.conn.FlushTimeout(time.Second) // lets in what the server had already routed here
 	}
+}
+
+// Stop takes no more requests, and waits for those in hand.
+func (s *Service) Stop() {
+	s.Retire()
 	s.mu.Lock()
 	s.stopped = true
 	s.mu.Unlock()

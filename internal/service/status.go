@@ -48,7 +48,7 @@ func (s *Service) statusOf(ctx context.Context, number int, partition Partition)
 		r.Owner, r.Stats = claim.Owner, census.Stats
 		// The server's own count would miss what it has sent and the instance has not applied.
 		if t.Applied() < last {
-			r.Lag = last - min(s.Log.Position(), last-1)
+			r.Lag = last - min(partition.Fed(), last-1)
 		}
 		return true
 	}
@@ -63,7 +63,8 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	go func() { instances <- s.sendAll(ctx, errand{}, instancePatience) }()
 	reports, errs := s.askAll(ctx, query{Status: true})
 	status := api.StatusReply{Ended: map[string]uint64{}, Refusals: []api.Refusal{}, Problems: []string{}, Instances: []api.Instance{}, Processors: []api.ProcessorCounts{}}
-	owned := map[string][]int{}
+	plan, owned := s.Fleet.Plan(), map[string][]int{}
+	status.InstanceCount, status.Vacant = plan.Count, plan.Vacant()
 	for number, r := range reports {
 		partition := api.PartitionStatus{Partition: number}
 		switch {
@@ -79,19 +80,19 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 		status.Problems = append(status.Problems, fmt.Sprintf("partitions %v are waiting for an instance to claim them", unowned))
 	}
 	for _, r := range <-instances {
-		addInstance(&status, &r, owned[r.ID])
+		addInstance(&status, &r, owned[r.ID], plan.Waiting(r.ID))
 	}
 	slices.SortFunc(status.Refusals, func(a, b api.Refusal) int { return a.Since.Compare(b.Since) })
 	status.Refusals = status.Refusals[:min(len(status.Refusals), maxRefusals)]
 	return status, nil
 }
 
-func addInstance(status *api.StatusReply, r *returned, partitions []int) {
+func addInstance(status *api.StatusReply, r *returned, partitions []int, waiting string) {
 	if r.err != nil {
 		r.ProcessorReport = api.ProcessorReport{Version: r.Processors, Error: r.ProcessorError}
 	}
 	status.Instances = append(status.Instances, api.Instance{
-		ID: r.ID, Host: r.Host, Version: r.Version, Index: r.Index, Count: r.Count, Processors: r.ProcessorReport.Version,
+		ID: r.ID, Host: r.Host, Version: r.Version, Indexes: r.indexes, Waiting: waiting, Processors: r.ProcessorReport.Version,
 		Partitions: append([]int{}, partitions...),
 	})
 	if r.Problems == nil && r.Error != "" {
@@ -114,7 +115,7 @@ func addInstance(status *api.StatusReply, r *returned, partitions []int) {
 func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r *statusReport) {
 	stats := &r.Stats
 	partition.Epoch, partition.Pending, partition.Overdue = r.Epoch, stats.Pending, stats.Overdue
-	if !s.Members.Gone(r.Owner, r.ClaimedAt) {
+	if !s.Fleet.Gone(r.Owner, r.ClaimedAt) {
 		partition.Owner = r.Owner
 	}
 	status.Lag = max(status.Lag, r.Lag)

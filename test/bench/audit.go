@@ -21,42 +21,48 @@ func (l lateness) last() time.Duration  { return time.Duration(l.micros.Max()) *
 
 // audit waits for a batch to be delivered, and requires each message once and none early.
 func (s *stage) audit(ctx context.Context, b *batch) (lateness, error) {
-	l := lateness{hdrhistogram.New(1, runTimeout.Microseconds(), 4)}
+	l := newLateness()
+	return l, s.auditInto(ctx, b, func(job) lateness { return l })
+}
+
+func newLateness() lateness { return lateness{hdrhistogram.New(1, runTimeout.Microseconds(), 4)} }
+
+func (s *stage) auditInto(ctx context.Context, b *batch, into func(job) lateness) error {
 	if err := s.awaitStored(ctx, b); err != nil {
-		return l, err
+		return err
 	}
 	consumer, err := s.target.CreateConsumer(ctx, natsjs.ConsumerConfig{
 		FilterSubject: b.filter(), AckPolicy: natsjs.AckNonePolicy, MemoryStorage: true, Replicas: 1,
 	})
 	if err != nil {
-		return l, err
+		return err
 	}
 	messages, err := consumer.Messages(natsjs.PullMaxMessages(window))
 	if err != nil {
-		return l, err
+		return err
 	}
 	defer messages.Stop()
 	seen := make([]bool, b.count)
 	for range b.count {
 		msg, err := messages.Next(natsjs.NextContext(ctx))
 		if err != nil {
-			return l, err
+			return err
 		}
 		stored, err := msg.Metadata()
 		if err != nil {
-			return l, err
+			return err
 		}
 		j := b.jobOf(msg.Data())
 		late := stored.Timestamp.Sub(j.due())
 		if seen[j.number] || late < 0 {
-			return l, fmt.Errorf("%s came twice, or early (%s late)", j.id(), late)
+			return fmt.Errorf("%s came twice, or early (%s late)", j.id(), late)
 		}
 		seen[j.number] = true
-		if err := l.micros.RecordValue(late.Microseconds()); err != nil {
-			return l, err
+		if err := into(j).micros.RecordValue(late.Microseconds()); err != nil {
+			return err
 		}
 	}
-	return l, nil
+	return nil
 }
 
 func (s *stage) awaitStored(ctx context.Context, b *batch) error {

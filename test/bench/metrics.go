@@ -50,6 +50,11 @@ const (
 	bodyFilterRate
 	unswappedP99
 	swappingP99
+	movedDelay
+	unmovedP99
+	besideMoveP99
+	moveTime
+	killedDelay
 )
 
 // targets say how many times better than each peer delayer is meant to be.
@@ -103,6 +108,12 @@ var rows = [...]struct {
 	bodyFilterRate:   {title: "Burst of 100,000 in JSON, a body filter", unit: perSecond, own: unfilteredRate, targets: targets{delayerName: 0.7}},
 	unswappedP99:     {title: "p99 lateness at 1,000/s, no processors", unit: "ms"},
 	swappingP99:      {title: "p99 lateness at 1,000/s, ten swaps a second", unit: "ms", own: unswappedP99, targets: targets{delayerName: 0.67}},
+
+	movedDelay:    {title: "A planned move with 1M pending, worst lateness in its partitions", unit: "ms", targets: targets{builtInName: 1}},
+	unmovedP99:    {title: "p99 lateness at 1,000/s on two instances with 1M pending", unit: "ms"},
+	besideMoveP99: {title: "A planned move with 1M pending, p99 lateness in the other partitions", unit: "ms", own: unmovedP99, targets: targets{delayerName: 0.5}},
+	moveTime:      {title: "A planned move with 1M pending, from the command to its answer", unit: "s"},
+	killedDelay:   {title: "kill -9 with 1M pending, worst lateness in its partitions", unit: "s"},
 }
 
 // MarshalText names a metric by its row, so that kept figures outlast a change in the rows' order.

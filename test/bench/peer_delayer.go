@@ -23,9 +23,17 @@ func startDelayer(ctx context.Context, s *stage) (peer, error) {
 	if err := s.createTarget(ctx, natsjs.StreamConfig{}); err != nil {
 		return nil, err
 	}
-	ports, err := freePorts(ctx, 2)
+	d, err := s.startSidecar(ctx)
 	if err != nil {
 		return nil, err
+	}
+	return d, d.awaitReady(ctx)
+}
+
+func (s *stage) startSidecar(ctx context.Context) (delayer, error) {
+	ports, err := freePorts(ctx, 2)
+	if err != nil {
+		return delayer{}, err
 	}
 	health := loopback + ":" + ports[0]
 	args := []string{"serve", "--no-context", "-s", s.url, "--http", health, "--log-level", "error", "--replicas", strconv.Itoa(s.replicas)}
@@ -38,11 +46,7 @@ func startDelayer(ctx context.Context, s *stage) (peer, error) {
 		env = []string{"DELAYER_TRIM_AFTER=" + trimAfter.String()}
 	}
 	sidecar, err := s.launch(ctx, &process{path: filepath.Join(s.bin, "delayer"), args: args, env: env})
-	if err != nil {
-		return nil, err
-	}
-	d := delayer{s, sidecar, health}
-	return d, d.awaitReady(ctx)
+	return delayer{s, sidecar, health}, err
 }
 
 func (d delayer) awaitReady(ctx context.Context) error {

@@ -31,6 +31,7 @@ var (
 var workloads = []workload{
 	{name: "pending-10M", long: true, peers: alone, maxRepeats: 1, rests: true, run: tenMillion.run},
 	{name: "pending-1M", long: true, peers: onNATS, rests: true, run: oneMillion.run},
+	{name: "handover", long: true, peers: []string{delayerName, builtInName}, rests: true, run: handover},
 	{name: "restart-2M", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(2_000_000, emptiedRestart)},
 	{name: "restart-20", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(20, fewRestart)},
 	{name: "burst-1M", long: true, peers: onNATS, lead: 30 * time.Second, run: burstWithBystander},
@@ -65,13 +66,19 @@ func steady(perSecond int, percentiles figure) func(context.Context, *stage) (fi
 	}
 }
 
+const steadyLead = 2 * time.Second
+
+func steadyBatch(name string, perSecond int, ahead time.Duration) *batch {
+	return &batch{name: name, count: 10 * perSecond, start: time.Now().Add(ahead), interval: time.Second / time.Duration(perSecond)}
+}
+
 // runSteady schedules messages at a rate for 10 s, each 2 s ahead of its due time.
 func (s *stage) runSteady(ctx context.Context, name string, perSecond int) (lateness, error) {
 	var ahead time.Duration
 	if _, schedules := s.peer.(scheduler); schedules {
-		ahead = 2 * time.Second
+		ahead = steadyLead
 	}
-	b := &batch{name: name, count: 10 * perSecond, start: time.Now().Add(ahead), interval: time.Second / time.Duration(perSecond)}
+	b := steadyBatch(name, perSecond, ahead)
 	if err := s.peer.submit(ctx, b.paced(ctx, ahead)); err != nil {
 		return lateness{}, err
 	}

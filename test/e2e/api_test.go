@@ -71,7 +71,7 @@ func TestListPagesThroughEveryPartitionInDueOrder(t *testing.T) {
 	// So small that the size of a reply ends a page before its limit does.
 	r := rig.New(t, func(o *server.Options) { o.MaxPayload = 16 << 10 })
 	for index := range 2 {
-		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndex: index, InstanceCount: 2})
+		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndexes: []int{index}, InstanceCount: 2})
 	}
 	const count = 1200
 	start := time.Now().Add(time.Hour)

@@ -21,7 +21,7 @@ import (
 )
 
 // trimming is one partition that cuts its log as soon as it can.
-var trimming = sidecar.Config{Partitions: 1, TrimAfter: time.Millisecond}
+var trimming = sidecar.Config{Partitions: 1, TrimAfter: time.Millisecond, InstanceIndexes: []int{0}}
 
 // bodyOf is a message's own, and hardly compresses.
 func bodyOf(i, size int) string {
@@ -222,14 +222,18 @@ func crashAfter(t *testing.T, count int) (step string) {
 func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 	r := bare(t)
 	proxy := r.Proxy()
-	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 2}).AwaitLog("msg=dispatching")
+	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 2, InstanceCount: 2}).AwaitLog("msg=dispatching")
 	schedule(r, 0, 2, 10)
 	r.Publish("b", "in the other partition", inHour, "Delayer-Id:y")
 	r.Get("b", "y")
 
 	proxy.Sever()
 	r.EndLeases()
-	other := r.Sidecar(sidecar.Config{InstanceIndex: names.Deployment{Prefix: "delay"}.Partition("a", 2), InstanceCount: 2})
+	index, sparing := names.Deployment{Prefix: "delay"}.Partition("a", 2), r.Proxy()
+	sparing.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
+	keeper := r.Launch(r.Connect(sparing.URL), sidecar.Config{InstanceIndexes: []int{1 - index}})
+	other := r.Sidecar(sidecar.Config{InstanceIndexes: []int{index}})
+	r.AwaitShares(1, 1)
 	cancel := r.Publish("a", "", "Delayer-Cancel:0")
 	schedule(r, 2, 3, 10)
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 1 })
@@ -238,6 +242,9 @@ func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 		return err != nil
 	})
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = -1 })
+	sparing.Sever()
+	keeper.Stop()
+	r.EndLeases()
 	other.Stop()
 	proxy.Release()
 	r.AwaitState("a", "0", client.StateCancelled)

@@ -148,7 +148,7 @@ func TestADryRunShowsWhatWouldHappenAndChangesNothing(t *testing.T) {
 	rig.Contains(t, r.CLI(0, sample...), "no sidecar answers", "delivered to a", "Stamp: dry")
 
 	for index := range 2 {
-		r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndex: index, InstanceCount: 2, TrimAfter: time.Millisecond})
+		r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2, TrimAfter: time.Millisecond})
 	}
 	for i, body := range []string{`{"env":"prod"}`, `{"env":"test"}`, "text", `{"env":"prod"}`} {
 		r.Publish([]string{"a", "b"}[i%2], body, fmt.Sprintf("Delayer-At:2099-01-01T2%d:00:00Z", i))

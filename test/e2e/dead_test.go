@@ -41,7 +41,7 @@ func TestARefusedMessageIsDeadLetteredWholeAndOnce(t *testing.T) {
 func TestATargetThatIsNoSubjectOrIsReservedIsDeadLettered(t *testing.T) {
 	r := bare(t)
 	for index := range 2 {
-		r.Sidecar(sidecar.Config{InstanceIndex: index, InstanceCount: 2})
+		r.Sidecar(sidecar.Config{InstanceIndexes: []int{index}, InstanceCount: 2})
 	}
 	dead := r.Watch("DELAYER_DEAD")
 	for _, target := range []string{"a.*", "a.>", strings.Repeat("x", 3900), "$JS.API.STREAM.DELETE.ORDERS", "_INBOX.x", "delay.a", "$KV.flags.x"} {

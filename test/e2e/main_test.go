@@ -16,6 +16,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if url := os.Getenv(memberVariable); url != "" {
+		os.Exit(runMember(url))
+	}
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
 		rig.RemoveBinary()
 		os.Exit(status)

@@ -17,9 +17,8 @@ import (
 
 func TestInstancesShareThePartitionsAndEachAnswersForAll(t *testing.T) {
 	r := bare(t)
-	r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndex: 0, InstanceCount: 2})
-	rig.Contains(t, r.Status().Problems[0], "no running instance has partition 1")
-	r.Sidecar(sidecar.Config{InstanceIndex: 1, InstanceCount: 2})
+	r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndexes: []int{0}, InstanceCount: 2})
+	r.Sidecar(sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
 	r.Eventually("each instance has its partitions", func() bool {
 		in := r.Status().Instances
 		return len(in) == 2 && slices.Equal(in[0].Partitions, []int{0, 2}) && slices.Equal(in[1].Partitions, []int{1, 3})
@@ -38,8 +37,11 @@ func TestInstancesShareThePartitionsAndEachAnswersForAll(t *testing.T) {
 
 func TestASecondInstanceOnAnIndexStandsByAndTakesOver(t *testing.T) {
 	r, first := running(t)
-	second := r.Launch(r.Connect(r.URL), sidecar.Config{})
-	second.AwaitLog("standing by")
+	second, holder := r.Serve("--instance-index", "0"), r.Status().Partitions[0].Owner
+	rig.Contains(t, second.AwaitLog("standing by"), "instance "+holder, "holds index 0")
+	rig.Contains(t, fetch(t, urlIn(second, "health checks")), "503 standing by", "holds index 0")
+	rig.Contains(t, r.CLI(0, "status"), "stands by: instance "+holder)
+	r.AwaitShares(16, 0)
 	inbox := r.Listen("a")
 	r.Publish("a", "before", now)
 	inbox.Expect("before")
@@ -65,9 +67,11 @@ func TestAnOwnerThatWasCutOffReleasesNothingMore(t *testing.T) {
 	r.Sidecar(sidecar.Config{})
 	inbox.Expect("held")
 	proxy.Release()
-	old.AwaitLog("another instance claimed")
+	old.AwaitLog("lost to another instance")
+	old.AwaitLog("standing by")
 	r.Publish("a", "last", now)
 	inbox.Expect("last")
+	rig.Equal(t, "claims", r.Status().Partitions[0].Epoch, 2)
 }
 
 func TestACleanStopSettlesAllThatItReleased(t *testing.T) {

@@ -20,10 +20,22 @@ func loggedURL(t *testing.T, p *rig.Process, msg string) string {
 	return line.URL
 }
 
+// urlIn reads the url of the text log line with this message.
+func urlIn(p *rig.Process, msg string) string {
+	_, url, _ := strings.Cut(p.AwaitLog(msg), "url=")
+	return url
+}
+
 func fetch(t *testing.T, url string) string {
 	t.Helper()
-	request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))(t)
-	request.Close = true
+	return call(t, http.MethodGet, url)
+}
+
+// call returns the status and the body.
+func call(t *testing.T, method, url string, headers ...string) string {
+	t.Helper()
+	request := rig.Must(http.NewRequestWithContext(t.Context(), method, url, nil))(t)
+	request.Close, request.Header = true, http.Header(rig.Msg("", "", headers...).Header)
 	response := rig.Must(http.DefaultClient.Do(request))(t)
 	defer func() { _ = response.Body.Close() }()
 	return response.Status[:4] + strings.TrimSpace(string(rig.Must(io.ReadAll(response.Body))(t)))

@@ -108,7 +108,7 @@ func (w *workshop) closes() map[string]int64 {
 func TestTwoHundredSwapsUnderLoadLoseNothingAndGiveEachMessageOneVersion(t *testing.T) {
 	r := rig.New(t, nil)
 	for index := range 2 {
-		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndex: index, InstanceCount: 2})
+		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndexes: []int{index}, InstanceCount: 2})
 	}
 	r.Eventually("each knows the other", func() bool { return len(r.Status().Instances) == 2 })
 	target := loadTarget(r)
@@ -188,7 +188,7 @@ func TestAnUnchangedProcessorKeepsItsStateAndARemovedOneIsClosedOnceAfterItsLast
 func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 2, InstanceCount: 2, Processors: (&workshop{}).registry(t)})
-	second := r.Sidecar(sidecar.Config{InstanceIndex: 1, InstanceCount: 2})
+	second := r.Sidecar(sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
 	r.Eventually("each knows the other", func() bool { return len(r.Status().Instances) == 2 })
 	apply(r, stamping("old"))
 	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file("name: c, count: {}"))
@@ -198,13 +198,14 @@ func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
 
 	// Started later, it has no chain to run on, and lets nothing leave unprocessed.
 	second.Stop()
+	r.AwaitShares(2)
 	apply(r, "name: c, count: {}")
-	third := r.Launch(r.Connect(r.URL), sidecar.Config{InstanceIndex: 1, InstanceCount: 2})
+	third := r.Launch(r.Connect(r.URL), sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
 	r.Eventually("it says why", func() bool {
 		status := r.Status()
 		return strings.Contains(fmt.Sprint(status.Problems), "nothing leaves until") && len(status.Instances) == 2
 	})
-	rig.Equal(t, "its partition's owner", r.Status().Partitions[1].Owner, "")
+	rig.Equal(t, "its partition's owner", r.Status().Partitions[1].Owner, r.Status().Instances[0].ID)
 	rig.Must(r.Client.RollbackProcessors(r.Ctx(), 0))(t)
 	third.AwaitLog("msg=dispatching")
 }

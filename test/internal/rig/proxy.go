@@ -15,10 +15,10 @@ type Proxy struct {
 	gate sync.RWMutex
 	held bool
 
-	mu      sync.Mutex
-	conns   []net.Conn
-	severed bool
-	last    func(subject string) bool
+	mu            sync.Mutex
+	conns         []net.Conn
+	severed       bool
+	last, dropped func(subject string) bool
 }
 
 // Proxy starts one on a free loopback port.
@@ -95,6 +95,19 @@ func (p *Proxy) SeverAfter(last func(subject string) bool) {
 	p.last = last
 }
 
+// Drop loses each publish for which dropped reports true. Nil ends that.
+func (p *Proxy) Drop(dropped func(subject string) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dropped = dropped
+}
+
+func (p *Proxy) drops(subject string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.dropped != nil && subject != "" && p.dropped(subject)
+}
+
 func (p *Proxy) admit(conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -120,6 +133,9 @@ func (p *Proxy) toServer(server, client net.Conn) {
 		}
 		if err != nil || !p.admits(subject) {
 			return
+		}
+		if p.drops(subject) {
+			continue
 		}
 		if _, err := (gated{server, p}).Write(operation); err != nil {
 			return

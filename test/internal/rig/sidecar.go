@@ -96,9 +96,15 @@ func (r *Rig) Sidecar(config sidecar.Config, login ...nats.Option) *Sidecar {
 // Stop drains the sidecar.
 func (s *Sidecar) Stop() {
 	s.t.Helper()
+	s.Halt()
+	Must(0, s.err)(s.t)
+}
+
+// Halt stops the sidecar, which may have failed already.
+func (s *Sidecar) Halt() {
+	s.t.Helper()
 	s.stop()
 	Receive(s.t, "the sidecar to stop", s.done)
-	Must(0, s.err)(s.t)
 }
 
 // Failure waits for the sidecar to give up, and returns why.

@@ -64,7 +64,7 @@ func (r *Rig) AwaitCut() {
 func (r *Rig) EndLeases() {
 	r.T.Helper()
 	control := Must(r.JS.KeyValue(r.Ctx(), "DELAYER_CONTROL"))(r.T)
-	for _, subject := range r.Subjects("KV_DELAYER_CONTROL", ">") {
+	for _, subject := range r.Subjects("KV_DELAYER_CONTROL", "$KV.DELAYER_CONTROL.member.*") {
 		Must(0, control.Delete(r.Ctx(), strings.TrimPrefix(subject, "$KV.DELAYER_CONTROL.")))(r.T)
 	}
 }

@@ -12,24 +12,12 @@ import (
 // historyLimit is the weight of the endings that a deployment remembers, shared evenly among its partitions.
 const historyLimit = 96 << 20
 
-// vacant reports whether no other live instance owns the partition, as far as the log is read.
-func (p *partition) vacant() bool {
-	claim, epoch, since := p.tracker.Owner()
-	return epoch == 0 || claim.Owner == p.id || p.members.Gone(claim.Owner, since)
-}
-
-// tryClaim claims the partition once the log is read and its owner is gone.
+// tryClaim claims the partition once the plan has given it to this instance.
 func (p *partition) tryClaim() {
-	if p.draining || p.offered != nil || p.tracker.Applied() < p.caughtUpAt || !p.members.Joined() || p.manager.Holding() != "" {
+	if !p.granted || p.draining || p.offered != nil {
 		return
 	}
-	claim, epoch, _ := p.tracker.Owner()
-	if !p.vacant() {
-		if before := p.standby.Swap(&claim.Owner); before == nil && p.number == p.assigned[0] {
-			p.logger.Info("standing by until the instance that holds the partitions stops or its lease runs out", "holder", claim.Owner)
-		}
-		return
-	}
+	_, epoch, _ := p.tracker.Owner()
 	p.claimed = epoch + 1
 	p.append(&tracker.Record{Epoch: p.claimed, Claim: &tracker.Claim{Owner: p.id, Settings: tracker.Settings{
 		History: int64(p.config.History), HistoryLimit: historyLimit / int64(p.log.Partitions()), IndexLimit: p.config.IndexLimit,
@@ -94,16 +82,28 @@ func (p *partition) onRecord(ctx context.Context, record *tracker.Record, releas
 	switch {
 	case p.owner != nil && p.owner.epoch == epoch:
 		p.owner.onRecord(record.Epoch == epoch, released)
-	case p.owner != nil:
-		p.warn("another instance claimed the partition; stopping at once", "partition", p.number, "owner", claim.Owner)
-		p.owner.abandon()
-		p.owner = nil
-		p.owning.Store(false)
-		p.countOwned(-1)
-	case claim.Owner == p.id && epoch == p.claimed:
+	case claim.Owner == p.id && epoch == p.claimed && p.granted:
 		p.owner = newDispatcher(ctx, p, epoch)
-		p.standby.Store(nil)
 		p.owning.Store(true)
-		p.countOwned(+1)
+		p.turn.Working()
+	// A grant is not good against a later claim: the plan may have changed, unheard.
+	case p.owner != nil, p.granted && record.Claim != nil && claim.Owner != p.id:
+		p.granted = false
+		p.disown()
+		p.stop()
 	}
+}
+
+// disown stops the rounds at once, whatever they have on its way.
+func (p *partition) disown() {
+	if p.owner == nil {
+		return
+	}
+	claim, _, _ := p.tracker.Owner()
+	if owner := p.member.Plan().Slots[p.number].Owner; claim.Owner != p.id || owner != p.id {
+		p.warn("the partition is lost to another instance; stopping at once", "partition", p.number)
+	}
+	p.owner.abandon()
+	p.owner = nil
+	p.owning.Store(false)
 }

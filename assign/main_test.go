@@ -1,0 +1,42 @@
+package assign_test
+
+import (
+	"flag"
+	"log/slog"
+	"os"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/nats-delayer/delayer/internal/embedded"
+)
+
+// serverURL is where the examples find a server.
+var serverURL string
+
+type withServer struct{ *testing.M }
+
+func (m withServer) Run() int {
+	store, err := os.MkdirTemp("", "delayer-examples-")
+	check(err)
+	defer func() { _ = os.RemoveAll(store) }()
+	server, err := embedded.Start(embedded.OnLoopback(store), slog.New(slog.DiscardHandler))
+	check(err)
+	defer server.Stop()
+	serverURL = server.ClientURL()
+	return m.M.Run()
+}
+
+func TestMain(m *testing.M) {
+	// Seeded, unless -rapid.seed asks for other runs.
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500", "rapid.nofailfile": "true"} {
+		check(flag.Set(name, value))
+	}
+	goleak.VerifyTestMain(withServer{m})
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}

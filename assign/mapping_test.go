@@ -1,0 +1,77 @@
+package assign_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/nats-delayer/delayer/assign"
+)
+
+func moves(before, after []int) (count int) {
+	for partition := range before {
+		if before[partition] != after[partition] {
+			count++
+		}
+	}
+	return count
+}
+
+func isBalanced(indexes []int, count int) bool {
+	shares := make([]int, count)
+	for _, index := range indexes {
+		if index < 0 || index >= count {
+			return false
+		}
+		shares[index]++
+	}
+	return slices.Max(shares)-slices.Min(shares) <= 1
+}
+
+func TestEachPartitionHasOneIndexAndSharesDifferByAtMostOne(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		current, count := rapid.SliceOfN(rapid.IntRange(-1, 40), 1, 256).Draw(t, "current"), rapid.IntRange(1, 40).Draw(t, "count")
+		given := slices.Clone(current)
+		for name, indexes := range map[string][]int{"sticky": assign.Sticky(current, count), "modulo": assign.Modulo(len(current), count)} {
+			if len(indexes) != len(current) || !isBalanced(indexes, count) {
+				t.Fatalf("%s gave %v", name, indexes)
+			}
+			if !slices.Equal(assign.Sticky(indexes, count), indexes) || !slices.Equal(current, given) {
+				t.Fatalf("sticky changed its input, or moved a partition of %v", indexes)
+			}
+		}
+	})
+}
+
+func TestStickyMovesNoMoreThanAnyBalancedMapping(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		current, count := rapid.SliceOfN(rapid.IntRange(-1, 4), 1, 7).Draw(t, "current"), rapid.IntRange(1, 4).Draw(t, "count")
+		fewest, other := len(current), make([]int, len(current))
+		var tryAll func(partition int)
+		tryAll = func(partition int) {
+			for index := 0; partition < len(other) && index < count; index++ {
+				other[partition] = index
+				tryAll(partition + 1)
+			}
+			if partition == len(other) && moves(current, other) < fewest && isBalanced(other, count) {
+				fewest = moves(current, other)
+			}
+		}
+		if tryAll(0); moves(current, assign.Sticky(current, count)) != fewest {
+			t.Fatalf("got %v, where %d moves would do", assign.Sticky(current, count), fewest)
+		}
+	})
+}
+
+func TestAConsumersBinaryHoldsNeitherServerNorSidecar(t *testing.T) {
+	packages, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	check(err)
+	for _, heavy := range []string{"nats-server", "cobra", "btree", "expr-lang", "delayer/sidecar"} {
+		if strings.Contains(string(packages), heavy) {
+			t.Errorf("assign depends on %s", heavy)
+		}
+	}
+}

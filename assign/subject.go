@@ -1,0 +1,75 @@
+package assign
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/problem"
+)
+
+const partitionToken = "{partition}"
+
+func tidySubject(subject string) (string, error) {
+	if subject = strings.TrimSpace(subject); subject == "" {
+		return "", nil
+	}
+	tokens, marks := strings.Split(subject, "."), 0
+	for i, token := range tokens {
+		if strings.EqualFold(token, partitionToken) {
+			tokens[i], marks = partitionToken, marks+1
+		}
+	}
+	if marks != 1 || !names.IsPattern(subject) || len(subject) > names.MaxTargetBytes {
+		return "", fmt.Errorf("subject %s: write a pattern with one token that is %s, such as orders.%[2]s.>", problem.Quote(subject), partitionToken)
+	}
+	return strings.Join(tokens, "."), nil
+}
+
+func filterOf(subject, partition string) string {
+	tokens := strings.Split(subject, ".")
+	tokens[slices.Index(tokens, partitionToken)] = partition
+	return strings.Join(tokens, ".")
+}
+
+var (
+	partitionFunction = regexp.MustCompile(`^{{\s*[pP]artition\s*\(\s*(\d+).*\)\s*}}$`)
+	wildcardFunction  = regexp.MustCompile(`^({{\s*[wW]ildcard\s*\(.*\)\s*}}|\$\d+)$`)
+)
+
+// transformed returns the subjects that a stream's transform makes, if that has one partition().
+func transformed(stream *natsjs.StreamConfig) (subject string, partitions int) {
+	if stream.SubjectTransform == nil {
+		return "", 0
+	}
+	tokens := strings.Split(stream.SubjectTransform.Destination, ".")
+	for i, token := range tokens {
+		if found := partitionFunction.FindStringSubmatch(token); found != nil && partitions == 0 {
+			tokens[i] = partitionToken
+			partitions, _ = strconv.Atoi(found[1]) // the caller checks its range
+		} else if wildcardFunction.MatchString(token) {
+			tokens[i] = "*"
+		} else if strings.Contains(token, "{{") {
+			// The other functions make any number of tokens.
+			tokens = append(tokens[:i], ">")
+			break
+		}
+	}
+	if partitions == 0 {
+		return "", 0
+	}
+	return strings.Join(tokens, "."), partitions
+}
+
+// canHold reports false if a stream certainly has no message on the subject.
+func canHold(stream *natsjs.StreamConfig, subject string) bool {
+	if stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(stream.Subjects, func(captured string) bool { return names.Overlap(captured, filterOf(subject, "*")) })
+}

@@ -1,0 +1,354 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/assign"
+	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// memberVariable makes the test binary a member of a group on the server that it names.
+const memberVariable = "DELAYER_TEST_MEMBER"
+
+// runMember tells the test of each thing that it begins and ends, and waits until that is heard.
+func runMember(url string) (exit int) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	must := func(err error) {
+		if err != nil {
+			panic(err)
+		}
+	}
+	conn, err := nats.Connect(url)
+	must(err)
+	js, err := natsjs.New(conn)
+	must(err)
+	tell := func(event string, partition int, detail string) {
+		_, err := conn.Request("probe", fmt.Appendf(nil, "%s %d %s", event, partition, detail), rig.Patience)
+		must(err)
+	}
+	group, err := assign.NewGroup(js, assign.GroupConfig{
+		Name: "billing", Stream: "ORDERS", Subject: "orders.{partition}.*", Partitions: 12,
+		OnAssigned: func(partition int) { tell("assigned", partition, "-") },
+		OnRevoked:  func(partition int) { tell("revoked", partition, "-") },
+		OnLost:     func(partition int) { tell("lost", partition, "-") },
+		Handle: func(_ context.Context, m *assign.Message) error {
+			tell("begin", m.Partition, m.Header.Get("Delayer-Id"))
+			tell("end", m.Partition, "-")
+			return nil
+		},
+	})
+	must(err)
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", "127.0.0.1:0")
+	must(err)
+	fmt.Printf("url=http://%s/\n", listener.Addr())
+	go func() { _ = http.Serve(listener, group.Handler()) }()
+	must(group.Run(ctx))
+	return 0
+}
+
+// referee hears all members in one order.
+type referee struct {
+	mu      sync.Mutex
+	last    map[int]string
+	latest  map[string]int
+	handled map[int]bool
+	faults  []string
+}
+
+var mayFollow = map[string][]string{"assigned": {"", "revoked"}, "begin": {"assigned", "end"}, "end": {"begin"}, "revoked": {"assigned", "end"}}
+
+func (f *referee) hear(msg *nats.Msg) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var event, detail string
+	var partition int
+	_, _ = fmt.Sscan(string(msg.Data), &event, &partition, &detail)
+	if !slices.Contains(mayFollow[event], f.last[partition]) {
+		f.faults = append(f.faults, fmt.Sprintf("%s after %q", msg.Data, f.last[partition]))
+	}
+	if f.last[partition] = event; event == "begin" {
+		i, _ := strconv.Atoi(detail)
+		if f.handled[i] || i < f.latest[loadSubject(i)] {
+			f.faults = append(f.faults, fmt.Sprintf("%s is repeated or out of order", msg.Data))
+		}
+		f.handled[i], f.latest[loadSubject(i)] = true, i
+	}
+	_ = msg.Respond(nil)
+}
+
+func TestAGroupOfProcessesScalesOutAndInWithNoKeyInTwoHandlers(t *testing.T) {
+	r := rig.New(t, nil)
+	target := loadTarget(r)
+	r.Sidecar(sidecar.Config{Partitions: 4})
+	apply(r, "name: spread, partition: {count: 12, position: 2}")
+	judge := &referee{last: map[int]string{}, latest: map[string]int{}, handled: map[int]bool{}}
+	rig.Must(r.Connect(r.URL).Subscribe("probe", judge.hear))(t)
+	load := startTraffic(r)
+	rescale(t, r, "billing", func() *rig.Process {
+		cmd := exec.CommandContext(t.Context(), rig.Must(os.Executable())(t))
+		cmd.Env = []string{memberVariable + "=" + r.URL, "GORACE=atexit_sleep_ms=0"}
+		return rig.Spawn(t, cmd)
+	}, load.flow)
+
+	count, wanted := load.end()
+	audit(r, target, count, wanted)
+	stored := int(r.State("ORDERS").Msgs)
+	r.Eventually("all is handled", func() bool {
+		judge.mu.Lock()
+		defer judge.mu.Unlock()
+		rig.Equal(t, "faults", fmt.Sprint(judge.faults), "[]")
+		return len(judge.handled) == stored
+	})
+}
+
+var jobs = natsjs.StreamConfig{Name: "JOBS", Subjects: []string{"jobs.*"}, SubjectTransform: &natsjs.SubjectTransformConfig{
+	Source: "jobs.*", Destination: "jobs.{{partition(2,1)}}.{{wildcard(1)}}",
+}}
+
+// job is a subject that the stream JOBS puts into partition 1.
+const job = "jobs.b"
+
+// member is an instance of the group "workers" in this process. Its events are lines such as "assigned 1".
+type member struct {
+	t      *testing.T
+	events chan string
+	done   chan error
+}
+
+func join(r *rig.Rig, url string, config assign.GroupConfig) *member {
+	m := &member{t: r.T, events: make(chan string, 10_000), done: make(chan error, 1)}
+	note := func(event string) func(int) {
+		return func(partition int) {
+			if partition == 1 {
+				m.events <- event
+			}
+		}
+	}
+	handle := config.Handle
+	config.Name, config.Logger = " Workers", slog.New(slog.DiscardHandler)
+	config.OnAssigned, config.OnRevoked, config.OnLost = note("assigned"), note("revoked"), note("lost")
+	config.Handle = func(ctx context.Context, msg *assign.Message) error {
+		if m.events <- fmt.Sprintf("%s/%d", msg.Data, msg.Deliveries); handle != nil {
+			return handle(ctx, msg)
+		}
+		return nil
+	}
+	group := rig.Must(assign.NewGroup(rig.Must(natsjs.New(r.Connect(url)))(r.T), config))(r.T)
+	var running sync.WaitGroup
+	running.Go(func() { m.done <- group.Run(r.T.Context()) })
+	r.T.Cleanup(running.Wait)
+	return m
+}
+
+// expect requires the next events of partition 1.
+func (m *member) expect(events ...string) {
+	m.t.Helper()
+	for _, event := range events {
+		rig.Equal(m.t, "event", rig.Receive(m.t, event, m.events), event)
+	}
+}
+
+func publishJob(r *rig.Rig, body string, headers ...string) {
+	rig.Must(r.JS.PublishMsg(r.Ctx(), rig.Msg(job, body, headers...)))(r.T)
+}
+
+func TestAMoveWaitsForTheMessageInHandAndPassesOnTheBacklog(t *testing.T) {
+	r, finish := bare(t), make(chan struct{})
+	r.Stream(jobs)
+	var backlog []string
+	publishJob(r, "slow")
+	for i := range 200 {
+		publishJob(r, strconv.Itoa(i))
+		backlog = append(backlog, strconv.Itoa(i)+"/1")
+	}
+	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(context.Context, *assign.Message) error {
+		select {
+		case <-finish:
+		case <-t.Context().Done():
+		}
+		return nil
+	}})
+	first.expect("assigned", "slow/1")
+	began, second := time.Now(), join(r, r.URL, assign.GroupConfig{})
+	r.Eventually("the move waits", func() bool {
+		return strings.Contains(r.CLI(0, "assign", "show", "--group", "WORKERS"), "finishing what it has in hand")
+	})
+	rig.Until(began.Add(5 * time.Second)) // longer than the server waits for an acknowledgement
+	rig.Equal(t, "the next owner's events", len(second.events), 0)
+	rig.Equal(t, "deliveries", rig.Must(r.JS.Consumer(r.Ctx(), "JOBS", "workers-1"))(t).CachedInfo().NumRedelivered, 0)
+	close(finish)
+	first.expect("revoked")
+	second.expect("assigned")
+	second.expect(backlog...)
+}
+
+func TestAMemberThatIsCutOffStopsBeforeItsMessageComesAgain(t *testing.T) {
+	r := bare(t)
+	r.Stream(jobs)
+	proxy := r.Proxy()
+	cutOff := join(r, proxy.URL, assign.GroupConfig{Stream: "JOBS", InstanceIndexes: []int{1}, Handle: func(ctx context.Context, m *assign.Message) error {
+		if string(m.Data) == "in hand" {
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}})
+	cutOff.expect("assigned")
+	other := join(r, r.URL, assign.GroupConfig{})
+	r.Fleet("workers").AwaitShares(1, 1)
+	publishJob(r, "in hand")
+	publishJob(r, "behind")
+	cutOff.expect("in hand/1")
+	proxy.Hold()
+	other.expect("assigned")
+	rig.Equal(t, "what the first has heard by then", len(cutOff.events), 1)
+	cutOff.expect("lost")
+	other.expect("in hand/2", "behind/1")
+
+	proxy.Release()
+	other.expect("revoked")
+	publishJob(r, "back")
+	cutOff.expect("assigned", "back/1")
+}
+
+func TestAFailingHandlerKeepsTheOrderAndHoldsUpNoMove(t *testing.T) {
+	r := bare(t)
+	r.Stream(jobs)
+	publishJob(r, "", "Status:408") // which a client could take for the server's notice
+	publishJob(r, "hard")
+	publishJob(r, "last")
+	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(_ context.Context, m *assign.Message) error {
+		if string(m.Data) == "hard" {
+			return errors.New("not now")
+		}
+		return nil
+	}})
+	first.expect("assigned", "/1", "hard/1", "hard/2")
+	join(r, r.URL, assign.GroupConfig{}).expect("assigned", "hard/2", "last/1")
+}
+
+func TestALostAcknowledgementRepeatsNothing(t *testing.T) {
+	r := bare(t)
+	r.Stream(jobs)
+	proxy := r.Proxy()
+	first := join(r, proxy.URL, assign.GroupConfig{Stream: "JOBS"})
+	first.expect("assigned")
+	dropNext := func() (dropped chan struct{}) {
+		dropped, left := make(chan struct{}), 1
+		proxy.Drop(func(subject string) bool {
+			if !strings.HasPrefix(subject, "$JS.ACK.") || left == 0 {
+				return false
+			}
+			left--
+			close(dropped)
+			return true
+		})
+		return dropped
+	}
+	dropNext()
+	publishJob(r, "a")
+	publishJob(r, "b")
+	first.expect("a/1", "b/1")
+	r.Eventually("both are acknowledged", func() bool {
+		return rig.Must(r.JS.Consumer(r.Ctx(), "JOBS", "workers-1"))(t).CachedInfo().AckFloor.Stream == 2
+	})
+
+	dropped := dropNext()
+	publishJob(r, "c")
+	rig.Receive(t, "the acknowledgement", dropped)
+	second := join(r, r.URL, assign.GroupConfig{})
+	first.expect("c/1", "revoked")
+	publishJob(r, "d")
+	second.expect("assigned", "d/1")
+}
+
+func TestAGroupScalesUpAndDownManyTimesAndOutlivesTheServer(t *testing.T) {
+	r := bare(t)
+	config := jobs
+	config.Retention = natsjs.WorkQueuePolicy
+	r.Stream(config)
+	const count = 3000
+	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg(job, strconv.Itoa(i)) })
+	handled := make(chan string, 2*count)
+	for range 2 {
+		join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(_ context.Context, m *assign.Message) error {
+			handled <- string(m.Data)
+			return nil
+		}})
+	}
+	r.Fleet("workers").AwaitShares(1, 1)
+	for i := range count {
+		if rig.Equal(t, "the next", rig.Receive(t, "a job", handled), strconv.Itoa(i)); i%100 == 0 {
+			r.Fleet("workers").Change(fleet.Scale(1+i/100%2, ""))
+		}
+	}
+	r.Eventually("the queue is empty", func() bool { return r.State("JOBS").Msgs == 0 })
+	r.Server.Stop()
+	r.StartServer()
+	publishJob(r, "after")
+	rig.Equal(t, "the next", rig.Receive(t, "a job", handled), "after")
+}
+
+func TestAGroupThatWouldMissMessagesIsRefused(t *testing.T) {
+	r := bare(t)
+	stream := r.Stream(jobs)
+	r.Stream(orders)
+	refused := func(config assign.GroupConfig, says string) {
+		t.Helper()
+		rig.Contains(t, fmt.Sprint(rig.Receive(t, "a refusal", join(r, r.URL, config).done)), says)
+	}
+	refused(assign.GroupConfig{}, "has not run before")
+	refused(assign.GroupConfig{Stream: "jobs"}, `no stream "jobs"`)
+	refused(assign.GroupConfig{Stream: "ORDERS"}, "give both the subject")
+	refused(assign.GroupConfig{Stream: "ORDERS", Subject: "order.{Partition}.>", Partitions: 2}, "matches nothing")
+	refused(assign.GroupConfig{Stream: "JOBS", Partitions: 1}, "makes 2")
+	refused(assign.GroupConfig{Stream: "JOBS", InstanceIndexes: []int{2}}, "use 0 to 1")
+	rig.Must(stream.CreateConsumer(r.Ctx(), natsjs.ConsumerConfig{Durable: "workers-1", FilterSubject: "jobs.1.*"}))(t)
+	refused(assign.GroupConfig{Stream: "JOBS"}, "max_ack_pending is 1000 and must be 1")
+	rig.Must(0, stream.DeleteConsumer(r.Ctx(), "workers-1"))(t)
+
+	running := join(r, r.URL, assign.GroupConfig{Stream: "JOBS"})
+	running.expect("assigned")
+	refused(assign.GroupConfig{Stream: "ORDERS", Subject: "orders.{partition}"}, "the group reads 2 partitions of jobs.{partition}.* on stream JOBS")
+	rig.Must(0, stream.DeleteConsumer(r.Ctx(), "workers-1"))(t)
+	rig.Contains(t, fmt.Sprint(rig.Receive(t, "a failure", running.done)), "consumer workers-1 of stream JOBS was deleted")
+}
+
+func TestConsumePrintsAsTextAndTakesNoMoreThanItPrints(t *testing.T) {
+	r := bare(t)
+	r.Stream(jobs)
+	for _, body := range []string{"one\x1b[2J", "two", "three"} {
+		publishJob(r, body)
+	}
+	rig.Contains(t, r.CLI(1, "consume", "JOBS"), "give --group")
+	rig.Contains(t, r.CLI(1, "consume", "JOBS", "--group", "g", "--subject", "jobs.*.*"), "one token that is {partition}")
+	rig.Contains(t, r.CLI(1, "assign", "show", "--group", "g"), "no member of group")
+	rig.Contains(t, r.CLI(0, "consume", "JOBS", "--group", "g", "--count", "1"), `[1] #1 jobs.1.b  one\x1b[2J`)
+	rig.Contains(t, r.CLI(0, "consume", "--group", "G", "--count", "1", "--json"), `{"partition":1,"seq":2,`, `"subject":"jobs.1.b","body":"two"}`)
+
+	p := rig.Spawn(t, rig.Command(t, nil, "consume", "-s", r.URL, "--group", "g", "--http", "127.0.0.1:0"))
+	p.AwaitLog("three")
+	r.CLI(0, "assign", "scale", "2", "--group", "g")
+	rig.Contains(t, reconfigure(t, p, "1"), "200 ", `"indexes":[1]`)
+	terminate(t, p)
+}
