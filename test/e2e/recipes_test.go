@@ -106,6 +106,10 @@ var recipes = map[string]struct {
 		rig.Must(0, bucket.Delete(k.t.Context(), "order.2"))(k.t)
 		return k.after(time.Hour), `[orders.remind {"order":0}]`
 	}},
+	"Feed a consumer group": {"orders.>", func(k kitchen) (string, string) {
+		k.publish("orders.timeout", `{"customer":"a"}`, now)
+		return k.after(0), `[orders.4.timeout {"customer":"a"}]` // FNV-1a gives "a" 0xe40c292c
+	}},
 	"Ask a service": {"orders.>", func(k kitchen) (string, string) {
 		rig.Must(k.Conn.Subscribe("rules.check", func(msg *nats.Msg) { _ = msg.Respond([]byte(`{"action":"keep","headers":{"Checked":"yes"}}`)) }))(k.t)
 		k.publish("orders.timeout", "42", now)
