@@ -137,7 +137,7 @@ func (a *assignCommand) scale(ctx context.Context, r *remote, args []string) err
 	count, text := 0, header.Trim(args[0])
 	if !strings.EqualFold(text, "auto") {
 		if count, _ = strconv.Atoi(text); count < 1 {
-			return fmt.Errorf("N is %s; use a whole number from 1, or auto", problem.Quote(args[0]))
+			return fmt.Errorf("the count is %s; use a whole number from 1, or auto", problem.Quote(args[0]))
 		}
 	}
 	return a.change(ctx, r, fleet.Scale(count, a.mapping))

@@ -71,8 +71,8 @@ type peer struct {
 	left bool
 }
 
-// run beats and watches until the context ends.
-func (l *Leases) run(ctx context.Context) error {
+// keep beats and watches until the context ends.
+func (l *Leases) keep(ctx context.Context) error {
 	defer l.lapse.Stop()
 	reader := follow.Reader{
 		JetStream: l.store.js, Log: l.logger, Stream: l.store.kv.Stream, Filters: []string{l.store.subject(memberRoot + "*"), l.store.subject(planKey)},

@@ -105,7 +105,7 @@ func (m *Member) isGone(seat Seat) bool { return seat.ID != m.id && m.Gone(seat.
 // Run takes part until the context ends, and then stops all work at once.
 func (m *Member) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return m.Leases.run(ctx) })
+	group.Go(func() error { return m.keep(ctx) })
 	group.Go(func() error {
 		for {
 			select {
