@@ -15,18 +15,17 @@ import (
 )
 
 const (
-	// ackWait is how long a dead instance's message takes to come again. A living one says that it is
-	// still at work each progressInterval.
-	ackWait          = 4 * time.Second
-	progressInterval = time.Second
-	pullWait         = 2 * time.Second
-	requestTimeout   = time.Second
+	// ackWait is how long a dead instance's message takes to come again. A slow handler may take
+	// longer, since only the partition's owner asks for a message, and not while it has one.
+	ackWait        = 4 * time.Second
+	pullWait       = 2 * time.Second
+	requestTimeout = time.Second
 )
 
 var (
 	pullRequest = fmt.Appendf(nil, `{"batch":1,"expires":%d}`, pullWait)
 
-	ack, nak, inProgress = []byte("+ACK"), []byte("-NAK"), []byte("+WPI")
+	ack, nak = []byte("+ACK"), []byte("-NAK")
 )
 
 // puller takes one partition's messages from its durable. nats.go's own would take a message with no
@@ -147,7 +146,6 @@ func (p *puller) handle(ctx context.Context, msg *nats.Msg) {
 
 // insist calls the handler until it takes the message, or the partition is to go.
 func (p *puller) insist(ctx context.Context, msg *nats.Msg, meta *nats.MsgMetadata) (taken bool) {
-	defer p.showProgress(ctx, msg.Reply)()
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 10 * time.Second}
 	for deliveries := meta.NumDelivered; ctx.Err() == nil; deliveries++ {
 		err := p.config.Handle(ctx, &Message{
@@ -163,21 +161,6 @@ func (p *puller) insist(ctx context.Context, msg *nats.Msg, meta *nats.MsgMetada
 		}
 	}
 	return false
-}
-
-// showProgress keeps the server from sending a slow message again.
-func (p *puller) showProgress(ctx context.Context, reply string) (stop func()) {
-	ctx, end := context.WithCancel(ctx)
-	// No goroutine for a message that is handled in time.
-	first := time.AfterFunc(progressInterval, func() {
-		for again := ctx.Err() == nil; again; again = wait.Sleep(ctx, progressInterval) {
-			_ = p.conn.Publish(reply, inProgress)
-		}
-	})
-	return func() {
-		first.Stop()
-		end()
-	}
 }
 
 // confirm makes sure of the last acknowledgement, so that the next owner does not get that message.

@@ -221,19 +221,21 @@ func crashAfter(t *testing.T, count int) (step string) {
 // The last message that it read is still there, and the gap lies after that.
 func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 	r := bare(t)
-	proxy := r.Proxy()
-	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 2, InstanceCount: 2}).AwaitLog("msg=dispatching")
+	index, proxy, sparing := names.Deployment{Prefix: "delay"}.Partition("a", 2), r.Proxy(), r.Proxy()
+	sparing.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
+	other := r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2})
+	keeper := r.Launch(r.Connect(sparing.URL), sidecar.Config{InstanceIndexes: []int{1 - index}})
+	r.AwaitShares(1, 1)
+	r.Launch(r.Connect(proxy.URL), sidecar.Config{InstanceIndexes: []int{0, 1}})
+	r.Eventually("each has one reader", func() bool { return r.State(rig.Log).Consumers == 3 })
 	schedule(r, 0, 2, 10)
 	r.Publish("b", "in the other partition", inHour, "Delayer-Id:y")
-	r.Get("b", "y")
+	// Some of these reach the standby, which answers once it has read that far.
+	for range 20 {
+		r.Get("b", "y")
+	}
 
 	proxy.Sever()
-	r.EndLeases()
-	index, sparing := names.Deployment{Prefix: "delay"}.Partition("a", 2), r.Proxy()
-	sparing.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
-	keeper := r.Launch(r.Connect(sparing.URL), sidecar.Config{InstanceIndexes: []int{1 - index}})
-	other := r.Sidecar(sidecar.Config{InstanceIndexes: []int{index}})
-	r.AwaitShares(1, 1)
 	cancel := r.Publish("a", "", "Delayer-Cancel:0")
 	schedule(r, 2, 3, 10)
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 1 })
@@ -242,11 +244,12 @@ func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 		return err != nil
 	})
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = -1 })
+	proxy.Release()
+	r.AwaitShares(1, 1, 0)
 	sparing.Sever()
 	keeper.Stop()
-	r.EndLeases()
 	other.Stop()
-	proxy.Release()
+	r.EndLeases()
 	r.AwaitState("a", "0", client.StateCancelled)
 	collect(r, 10, 1, 2)
 }

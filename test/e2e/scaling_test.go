@@ -153,7 +153,7 @@ func TestTheNewOwnerOfAPartitionHandlesAllOfItsBacklog(t *testing.T) {
 
 func TestAPartitionFlowsUntilItsNextOwnerIsWarm(t *testing.T) {
 	r := bare(t)
-	r.Sidecar(sidecar.Config{Partitions: 2})
+	first := r.Sidecar(sidecar.Config{Partitions: 2, TrimAfter: time.Millisecond})
 	// It takes an index, but cannot read the log.
 	proxy := r.Proxy()
 	proxy.Drop(func(subject string) bool { return strings.Contains(subject, "CONSUMER.CREATE."+rig.Log) })
@@ -169,8 +169,30 @@ func TestAPartitionFlowsUntilItsNextOwnerIsWarm(t *testing.T) {
 	rig.Contains(t, r.CLI(0, "assign", "show"), "Partition 1 is moving", "is warming up")
 	rig.Equal(t, "claims", r.Status().Partitions[1].Epoch, 1)
 
+	// The checkpoint that the next owner is loading stays, while the other partition's come and go.
+	oldest := func(partition string) uint64 {
+		return rig.Must(r.Open(rig.Index).GetMsg(r.Ctx(), 1, natsjs.WithGetMsgSubject("_DELAYER."+partition+".manifest")))(t).Sequence
+	}
+	kept := oldest("1")
+	for range 3 {
+		before := r.Last(rig.Index, "_DELAYER.0.manifest").Sequence
+		r.Publish(subject, "", inHour)
+		r.Publish(subjectIn(0, 2), "", inHour)
+		r.Eventually("a checkpoint is retired", func() bool { return oldest("0") > before })
+	}
+	rig.Equal(t, "the oldest checkpoint", oldest("1"), kept)
+
 	r.CLI(0, "assign", "scale", "1")
-	rig.Contains(t, r.CLI(1, "assign", "scale", "2", "--wait", "100ms"), "is stored as version", "partitions 1 have not moved yet")
+	overtaken := rig.Spawn(t, rig.Command(t, []string{"NATS_URL=" + r.URL}, "assign", "scale", "2"))
+	r.Eventually("the change is stored", func() bool { return rig.Must(r.Fleet("").Read(r.Ctx()))(t).Count == 2 })
+	r.CLI(0, "assign", "scale", "1")
+	overtaken.AwaitLog("replaced it before its moves were done")
+	rig.Contains(t, r.CLI(1, "assign", "scale", "2", "--wait", "1s"), "is stored as version", "partitions 1 have not moved yet")
+
+	// An instance that is told to stop goes on for a while too.
+	r.Publish(subject, "while stopping", "Delayer-In:300ms")
+	first.Stop()
+	inbox.Expect("while stopping")
 	proxy.Drop(nil)
 	next.AwaitLog("msg=dispatching")
 }
