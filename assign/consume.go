@@ -18,8 +18,10 @@ const (
 	// ackWait is how long a dead instance's message takes to come again. A slow handler may take
 	// longer, since only the partition's owner asks for a message, and not while it has one.
 	ackWait        = 4 * time.Second
-	pullWait       = 2 * time.Second
+	pullWait       = time.Second
 	requestTimeout = time.Second
+	// confirmPatience outlasts an election.
+	confirmPatience = 15 * time.Second
 )
 
 var (
@@ -35,6 +37,7 @@ type puller struct {
 	conn            *nats.Conn
 	partition       int
 	stream, durable string
+	turn            *fleet.Turn
 	// finishing ends when the partition is to be given up, or is lost.
 	finishing context.Context
 	// handled is the last message that the handler took, and handledReply where to acknowledge it.
@@ -44,7 +47,7 @@ type puller struct {
 
 // consume works on a partition until it is revoked or lost, or the instance is stopping.
 func (g *Group) consume(ctx, stopping context.Context, stream string, turn *fleet.Turn) error {
-	p := &puller{Group: g, conn: g.js.Conn(), partition: turn.Partition, stream: stream, durable: durableName(g.config.Name, turn.Partition)}
+	p := &puller{Group: g, conn: g.js.Conn(), turn: turn, partition: turn.Partition, stream: stream, durable: durableName(g.config.Name, turn.Partition)}
 	var finish context.CancelFunc
 	p.finishing, finish = context.WithCancel(stopping)
 	defer finish()
@@ -80,6 +83,7 @@ func (p *puller) run(ctx context.Context) error {
 	silence := time.NewTimer(0)
 	defer silence.Stop()
 
+	// A pull is always waited out. In a cluster, what is sent to an inbox just closed would wait for ackWait.
 	for p.finishing.Err() == nil && ctx.Err() == nil {
 		if len(arrivals) == 0 && p.conn.IsConnected() {
 			_ = p.conn.PublishRequest(pull, sub.Subject, pullRequest) // if it is lost, silence follows
@@ -91,36 +95,25 @@ func (p *puller) run(ctx context.Context) error {
 			if msg.Subject != sub.Subject {
 				p.handle(ctx, msg)
 			} else if msg.Header.Get("Status") != "408" {
-				err = p.check()
+				err = p.check(ctx)
 			}
 		case <-silence.C:
-			err = p.check()
-		case <-p.finishing.Done():
+			err = p.check(ctx)
+		case <-ctx.Done():
 		}
 		if err != nil {
 			return err
 		}
 	}
-
-	// What the last pull has brought is in hand too.
-	if ctx.Err() == nil && sub.Drain() == nil {
-		_ = p.conn.FlushTimeout(requestTimeout)
-	}
-	for len(arrivals) > 0 && ctx.Err() == nil {
-		if msg := <-arrivals; msg.Subject != sub.Subject {
-			p.handle(ctx, msg)
-		}
-	}
-	p.confirm(ctx)
-	return nil
+	return p.confirm(ctx)
 }
 
-// check follows a pull that was not answered as it should be.
-func (p *puller) check() error {
-	if !wait.Sleep(p.finishing, requestTimeout/4) || !p.conn.IsConnected() {
+// check follows a request that was not answered as it should be.
+func (p *puller) check(ctx context.Context) error {
+	if !wait.Sleep(ctx, requestTimeout/4) || !p.conn.IsConnected() {
 		return nil
 	}
-	ctx, stop := context.WithTimeout(p.finishing, requestTimeout)
+	ctx, stop := context.WithTimeout(ctx, requestTimeout)
 	defer stop()
 	if _, err := p.js.Consumer(ctx, p.stream, p.durable); errors.Is(err, natsjs.ErrConsumerNotFound) || errors.Is(err, natsjs.ErrStreamNotFound) {
 		return provision.Unusable("consumer %s of stream %s was deleted, and the partition's position with it; a restart reads the partition from its start", p.durable, p.stream)
@@ -147,7 +140,7 @@ func (p *puller) handle(ctx context.Context, msg *nats.Msg) {
 // insist calls the handler until it takes the message, or the partition is to go.
 func (p *puller) insist(ctx context.Context, msg *nats.Msg, meta *nats.MsgMetadata) (taken bool) {
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 10 * time.Second}
-	for deliveries := meta.NumDelivered; ctx.Err() == nil; deliveries++ {
+	for deliveries := meta.NumDelivered; p.turn.Holds() && ctx.Err() == nil; deliveries++ {
 		err := p.config.Handle(ctx, &Message{
 			Subject: msg.Subject, Header: msg.Header, Data: msg.Data,
 			Partition: p.partition, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Deliveries: deliveries,
@@ -164,12 +157,20 @@ func (p *puller) insist(ctx context.Context, msg *nats.Msg, meta *nats.MsgMetada
 }
 
 // confirm makes sure of the last acknowledgement, so that the next owner does not get that message.
-func (p *puller) confirm(ctx context.Context) {
-	for p.handledReply != "" {
+func (p *puller) confirm(ctx context.Context) error {
+	for started := time.Now(); p.handledReply != "" && ctx.Err() == nil; {
 		briefly, stop := context.WithTimeout(ctx, requestTimeout)
 		_, err := p.conn.RequestWithContext(briefly, p.handledReply, ack)
-		if stop(); err == nil || !wait.Sleep(ctx, requestTimeout/10) {
-			return
+		if stop(); err == nil {
+			break
+		}
+		if err := p.check(ctx); err != nil {
+			return err
+		}
+		if time.Since(started) > confirmPatience {
+			p.logger.Warn("the last acknowledgement was not confirmed, so that message may come again; check the permission for $JS.ACK.>", "partition", p.partition, "error", err)
+			break
 		}
 	}
+	return nil
 }

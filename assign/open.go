@@ -61,9 +61,13 @@ func (g *Group) open(ctx context.Context) (store fleet.Store, seed fleet.Seed, _
 			return store, seed, err
 		}
 	}
-	_, err = provision.OpenBucket(ctx, g.js, natsjs.KeyValueConfig{
+	bucket, err := provision.OpenBucket(ctx, g.js, natsjs.KeyValueConfig{
 		Bucket: g.bucket, Description: "the instances and assignments of delayer's consumer groups", History: 1, Replicas: streamConfig.Replicas,
 	})
+	if err == nil && bucket.Replicas < streamConfig.Replicas {
+		g.logger.Warn("the groups' bucket has fewer replicas than the stream, so the group stops while its server is down; raise them with \"nats stream edit\"",
+			"stream", bucket.Stream, "replicas", bucket.Replicas)
+	}
 	return store, seed, err
 }
 

@@ -48,7 +48,7 @@ func printStatus(t *table, s *api.StatusReply) {
 	t.row()
 	t.row("INSTANCE", "HOST", "VERSION", "INDEX", "PROCESSORS", "PARTITIONS")
 	for _, in := range s.Instances {
-		t.row(in.ID, in.Host, in.Version, indexOf(in.Indexes, s.InstanceCount), fmt.Sprintf("v%d", in.Processors), cmp.Or(fleet.Ranges(in.Partitions), "standing by"))
+		t.row(in.ID, in.Host, in.Version, indexOf(in.Indexes, s.InstanceCount), fmt.Sprintf("v%d", in.Processors), cmp.Or(fleet.Ranges(in.Partitions), "none"))
 	}
 	for _, in := range s.Instances {
 		printWaiting(t, in.ID, in.Waiting)

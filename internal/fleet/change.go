@@ -28,6 +28,11 @@ func Scale(count int, mapping string) Change {
 			return nil, problem.New(codeOutOfRange, "a count of %d is out of range; use 1 to %d, the number of partitions", count, len(p.Slots))
 		}
 		p.Given, p.Fixed, p.Mapping = count, count > 0, cmp.Or(mapping, p.Mapping)
+		for i := range p.Seats {
+			if seat := &p.Seats[i]; seat.Auto {
+				seat.Wants, seat.Holds = nil, seat.Holds[:min(len(seat.Holds), 1)]
+			}
+		}
 		return func(later *Plan) bool { return later.Given == count && later.Mapping == p.Mapping }, nil
 	}
 }

@@ -31,7 +31,7 @@ func (m *Member) advance(p *Plan) (*Plan, error) {
 		if len(p.Seats) >= maxSeats {
 			return nil, fmt.Errorf("%d instances are running, which is the limit; stop one", maxSeats)
 		}
-		p.Seats = append(p.Seats, Seat{ID: m.id, Host: m.self().Host, Since: now, Wants: slices.Clone(m.config.Wants)})
+		p.Seats = append(p.Seats, Seat{ID: m.id, Host: m.self().Host, Since: now, Auto: len(m.config.Wants) == 0, Wants: slices.Clone(m.config.Wants)})
 	}
 	p.Seat(m.id).Leaving = m.leaving.Load()
 	p.settle()

@@ -73,6 +73,9 @@ func reconfigure(ctx context.Context, m *Member, r *http.Request) (reconfigured,
 	if m == nil || m.Plan().Seat(m.id) == nil {
 		return reconfigured{}, errors.New("this instance is starting or stopping, and changed nothing; try again")
 	}
+	if !m.store.js.Conn().IsConnected() {
+		return reconfigured{}, errors.New("this instance is not connected to nats-server, and changed nothing; try again")
+	}
 	apply := m.store.Apply
 	if switches["dry_run"] {
 		apply = m.store.Try

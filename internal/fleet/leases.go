@@ -52,8 +52,9 @@ type Leases struct {
 	// onChange is called when a member may have died, and onPlan for each revision. They must not block.
 	onChange func()
 	onPlan   func(revision uint64)
-	// lapse fires when the tenure is over.
-	lapse *time.Timer
+	// lapse calls lapsed when the tenure is over.
+	lapse  *time.Timer
+	lapsed func()
 
 	mu    sync.Mutex
 	peers map[string]peer
@@ -109,6 +110,10 @@ func (l *Leases) beat(ctx context.Context) {
 	if _, err := l.store.js.PublishMsg(ctx, l.store.kv.Put(l.key(), value, keyTTL), natsjs.WithRetryAttempts(0)); err != nil {
 		l.logger.Debug("the lease was not renewed", "error", err)
 		return
+	}
+	// The timer may be late, and a new tenure must not hide the gap.
+	if _, held := l.held(); !held {
+		l.lapsed()
 	}
 	l.mu.Lock()
 	l.sent = sent

@@ -87,7 +87,7 @@ func NewMember(config Config) *Member {
 				m.wake.Raise()
 			}
 		},
-		lapse: time.AfterFunc(time.Hour, m.onLapse),
+		lapse: time.AfterFunc(time.Hour, m.onLapse), lapsed: m.onLapse,
 	}
 	m.lapse.Stop()
 	return m
@@ -144,7 +144,9 @@ func (m *Member) round(ctx context.Context, group *errgroup.Group) error {
 	m.revision.Store(revision)
 	_, held := m.held()
 	if seat := plan.Seat(m.id); seat != nil {
-		m.config.Wants = seat.Wants
+		if !seat.Auto {
+			m.config.Wants = seat.Wants
+		}
 		m.behind.Store(!held || slices.ContainsFunc(plan.Slots, func(s Slot) bool { return !s.arrived() }))
 	}
 

@@ -39,7 +39,8 @@ type Seat struct {
 	Host string `json:"host"`
 	// Since is a time, by the broker's clock, at which it was alive.
 	Since int64 `json:"since"`
-	// Wants is empty for an instance that takes any free index.
+	// Auto is set for an instance that takes any free index. It Wants one only from a move to the next scaling.
+	Auto    bool  `json:"auto,omitempty"`
 	Wants   []int `json:"wants,omitempty"`
 	Holds   []int `json:"holds,omitempty"`
 	Leaving bool  `json:"leaving,omitempty"`

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -118,7 +119,8 @@ func TestEachPartitionHasOneOwnerThroughAnyChangesAndEveryMoveEnds(t *testing.T)
 			"join": func(t *rapid.T) {
 				w.joined++
 				id := "i" + strconv.Itoa(w.joined)
-				w.Seats, w.stages[id] = append(w.Seats, Seat{ID: id, Wants: w.indexes(t, 0)}), make([]stage, partitions)
+				wants := w.indexes(t, 0)
+				w.Seats, w.stages[id] = append(w.Seats, Seat{ID: id, Wants: wants, Auto: wants == nil}), make([]stage, partitions)
 			},
 			"retire": func(t *rapid.T) { w.someone(t).Leaving = true },
 			"die": func(t *rapid.T) {
@@ -170,6 +172,33 @@ func TestOnlyThePartitionsOfWhoeverComesOrGoesMove(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAnInstanceThatTakesAnyIndexDoesSoAgainAfterAScaling(t *testing.T) {
+	p := Seed{Partitions: 4}.plan()
+	p.Seats = []Seat{{ID: "a", Auto: true}, {ID: "b", Auto: true}}
+	for _, change := range []Change{Scale(3, ""), Move("b", []int{2}, false), Scale(2, "")} {
+		if _, err := change(p); err != nil {
+			t.Fatal(err)
+		}
+		p.settle()
+	}
+	if !slices.Equal(p.Indexes("b"), []int{1}) {
+		t.Fatalf("it holds %v", p.Indexes("b"))
+	}
+}
+
+func TestAProcessThatWasFrozenLosesItsPartitionsBeforeItsTimerFires(t *testing.T) {
+	m := NewMember(Config{Seed: Seed{Partitions: 1}, Self: func() Beat { return Beat{ID: "a"} }, Unfenced: true})
+	stopped := false
+	turn := &Turn{member: m, granted: make(chan struct{}), stop: func() { stopped = true }}
+	close(turn.granted)
+	if m.turns[0], m.now, m.sent = turn, 1, time.Now().Add(time.Hour); !turn.Holds() || stopped {
+		t.Fatal("a good lease does not hold")
+	}
+	if m.sent = time.Now().Add(-tenure); turn.Holds() || !stopped {
+		t.Fatal("a lease that has run out holds")
+	}
 }
 
 func TestIndexesAreReadAsPeopleWriteThem(t *testing.T) {

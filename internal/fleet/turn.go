@@ -33,6 +33,16 @@ func (t *Turn) Await(ctx context.Context) bool {
 // Working says that the move is done.
 func (t *Turn) Working() { t.tell(&t.working) }
 
+// Holds reports whether the lease is still good, and loses the partition if not. A process that was
+// frozen must ask before it begins anything: its timers may not have fired yet.
+func (t *Turn) Holds() bool {
+	_, held := t.member.held()
+	if !held {
+		t.member.onLapse()
+	}
+	return held
+}
+
 // Revoked is closed when the next owner is warm.
 func (t *Turn) Revoked() <-chan struct{} { return t.revoked }
 

@@ -16,6 +16,8 @@ type Bucket struct {
 	// Root goes before a key to make its subject in the stream.
 	Root    string
 	putRoot string
+	// Replicas is known once it is opened.
+	Replicas int
 }
 
 // BucketNamed is a bucket that may not exist.
@@ -47,6 +49,7 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValue
 		return b, err
 	}
 	existing := stream.CachedInfo().Config
+	b.Replicas = existing.Replicas
 	var findings Findings
 	findings.Keeps(&existing)
 	if err := findings.Err(b.Stream); err != nil {

@@ -235,7 +235,10 @@ func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 		r.Get("b", "y")
 	}
 
+	// It keeps its lease, or the assignment would have it load everything again anyway.
+	proxy.Drop(func(subject string) bool { return strings.Contains(subject, "CONSUMER.CREATE."+rig.Log) })
 	proxy.Sever()
+	proxy.Release()
 	cancel := r.Publish("a", "", "Delayer-Cancel:0")
 	schedule(r, 2, 3, 10)
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 1 })
@@ -244,8 +247,7 @@ func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 		return err != nil
 	})
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = -1 })
-	proxy.Release()
-	r.AwaitShares(1, 1, 0)
+	proxy.Drop(nil)
 	sparing.Sever()
 	keeper.Stop()
 	other.Stop()

@@ -352,3 +352,19 @@ func TestConsumePrintsAsTextAndTakesNoMoreThanItPrints(t *testing.T) {
 	rig.Contains(t, reconfigure(t, p, "1"), "200 ", `"indexes":[1]`)
 	terminate(t, p)
 }
+
+func TestAMoveEndsIfItsDurableIsDeleted(t *testing.T) {
+	r, finish := bare(t), make(chan struct{})
+	stream := r.Stream(jobs)
+	publishJob(r, "slow")
+	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(_ context.Context, _ *assign.Message) error {
+		<-finish
+		return nil
+	}})
+	first.expect("assigned", "slow/1")
+	join(r, r.URL, assign.GroupConfig{})
+	r.Eventually("the move waits", func() bool { return strings.Contains(r.CLI(0, "assign", "show", "--group", "workers"), "finishing") })
+	rig.Must(0, stream.DeleteConsumer(r.Ctx(), "workers-1"))(t)
+	close(finish)
+	rig.Contains(t, fmt.Sprint(rig.Receive(t, "a failure", first.done)), "was deleted")
+}
