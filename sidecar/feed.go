@@ -24,6 +24,8 @@ type feed struct {
 	// passing is held by the reader that passes one on, which may have to wait for room.
 	passing sync.Mutex
 	last    atomic.Pointer[logPlace]
+	// open is set once the server is sending to a reader of it.
+	open atomic.Bool
 }
 
 type logPlace struct {

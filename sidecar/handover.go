@@ -87,7 +87,7 @@ func (p *partition) warmUp(ctx context.Context) error {
 	for tries, end := 1, p.caughtUpAt; ; tries++ {
 		started := time.Now()
 		if err := p.await(ctx, func() bool {
-			if p.tracker.Applied() < end {
+			if p.tracker.Applied() < end || !p.feed.open.Load() {
 				return false
 			}
 			if p.current.Store(true); p.tracker.AwaitsPast() && p.turn.OwnedElsewhere() {

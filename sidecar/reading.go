@@ -154,6 +154,10 @@ func (rs *readers) start(ctx context.Context, partitions []*partition, fedUpTo u
 			}
 		}
 		r.opened.Store(true)
+		for _, p := range partitions {
+			p.feed.open.Store(true)
+			p.mail.Ready.Raise()
+		}
 		return nil
 	}
 	reading.Handle = func(number int, m jetstream.Stored) {
