@@ -82,7 +82,7 @@ func completeSeed(seed *fleet.Seed, stream *natsjs.StreamConfig) error {
 		return fmt.Errorf("stream %s has %d partitions, and a group can share %d", stream.Name, seed.Partitions, fleet.MaxPartitions)
 	case seed.Subject == subject && seed.Partitions != partitions:
 		return fmt.Errorf("partitions is %d, but the subject transform of stream %s makes %d; use that", seed.Partitions, stream.Name, partitions)
-	case !canHold(stream, seed.Subject):
+	case !provision.CanHold(stream, filterOf(seed.Subject, "*")):
 		return fmt.Errorf("subject %s matches nothing that stream %s captures, which is %v; correct it", seed.Subject, stream.Name, stream.Subjects)
 	}
 	return nil

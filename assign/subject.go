@@ -65,11 +65,3 @@ func transformed(stream *natsjs.StreamConfig) (subject string, partitions int) {
 	}
 	return strings.Join(tokens, "."), partitions
 }
-
-// canHold reports false if a stream certainly has no message on the subject.
-func canHold(stream *natsjs.StreamConfig, subject string) bool {
-	if stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 {
-		return true
-	}
-	return slices.ContainsFunc(stream.Subjects, func(captured string) bool { return names.Overlap(captured, filterOf(subject, "*")) })
-}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
 )
 
@@ -15,10 +16,18 @@ type ScheduleOption interface{ setSchedule(nats.Header) }
 // CancelOption changes what a cancel does.
 type CancelOption interface{ setCancel(nats.Header) }
 
-// ListOption narrows a List.
-type ListOption func(*listing)
+// ListOption narrows a List, or a change to all that match.
+type ListOption func(*selection)
 
-type listing struct{ subject, tag string }
+type selection api.Selection
+
+func selectionOf(options []ListOption) api.Selection {
+	var s selection
+	for _, option := range options {
+		option(&s)
+	}
+	return api.Selection(s)
+}
 
 // headerOption sets one header, in place of any that the message had.
 type headerOption struct {
@@ -42,7 +51,7 @@ type When struct{ in, at string }
 func In(delay time.Duration) When { return When{in: max(delay, 0).String()} }
 
 // At is due at a time. One in the past is due at once; the zero time is refused.
-func At(due time.Time) When { return When{at: due.UTC().Format(time.RFC3339Nano)} }
+func At(due time.Time) When { return When{at: timeText(due)} }
 
 func (w When) setSchedule(h nats.Header) {
 	switch {
@@ -65,6 +74,9 @@ func Tags(tags ...string) ScheduleOption { return option(header.Tags, strings.Jo
 // Expires ends the message as expired if it cannot leave within this long after its due time.
 func Expires(within time.Duration) ScheduleOption { return option(header.Expires, within.String()) }
 
+// Jitter adds up to this long to the due time, or to each run's.
+func Jitter(most time.Duration) ScheduleOption { return option(header.Jitter, most.String()) }
+
 // ViaStream counts the message as delivered only when a stream has acknowledged it.
 func ViaStream() ScheduleOption { return option(header.Delivery, "stream") }
 
@@ -86,7 +98,15 @@ func (d hold) setCancel(h nats.Header) { h.Set(header.Hold, time.Duration(d).Str
 func Hold(span time.Duration) CancelOption { return hold(span) }
 
 // OnSubject lists only a subject, or the subjects that a pattern covers.
-func OnSubject(pattern string) ListOption { return func(l *listing) { l.subject = pattern } }
+func OnSubject(pattern string) ListOption { return func(s *selection) { s.Subject = pattern } }
 
 // WithTag lists only the messages that have the tag.
-func WithTag(tag string) ListOption { return func(l *listing) { l.tag = tag } }
+func WithTag(tag string) ListOption { return func(s *selection) { s.Tag = tag } }
+
+// DueFrom lists only the messages that are due at or after a time.
+func DueFrom(t time.Time) ListOption { return func(s *selection) { s.DueFrom = timeText(t) } }
+
+// DueBefore lists only the messages that are due before a time.
+func DueBefore(t time.Time) ListOption { return func(s *selection) { s.DueBefore = timeText(t) } }
+
+func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }

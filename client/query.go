@@ -37,6 +37,8 @@ type Message struct {
 	Tags []string `json:"tags,omitempty"`
 	// Error says why the message is dead, or why its target has not taken it yet.
 	Error string `json:"error,omitempty"`
+	// Series is set for one that has not ended. Due is then its next run.
+	Series *Series `json:"series,omitempty"`
 }
 
 // Get describes a message, live or recently ended. It takes in every publish acknowledged before.
@@ -49,19 +51,16 @@ func (c *Client) Get(ctx context.Context, subject, id string) (Message, error) {
 
 // List yields the messages that have not ended, by due time, a page at a time. An error ends it.
 func (c *Client) List(ctx context.Context, options ...ListOption) iter.Seq2[Message, error] {
-	var l listing
-	for _, option := range options {
-		option(&l)
-	}
+	selected := selectionOf(options)
 	type page struct {
 		Messages []Message `json:"messages"`
 		Next     string    `json:"next"`
 	}
 	return func(yield func(Message, error) bool) {
-		target, request := "", api.ListRequest{Subject: l.subject, Tag: l.tag, Limit: api.DefaultPage}
+		target, request := "", api.ListRequest{Selection: selected, Limit: api.DefaultPage}
 		// In the request's subject, where permissions can scope it.
-		if names.CheckSubject(l.subject) == nil {
-			target, request.Subject = l.subject, ""
+		if names.CheckSubject(selected.Subject) == nil {
+			target, request.Subject = selected.Subject, ""
 		}
 		for {
 			reply, err := call[page](ctx, c, api.List, target, request)

@@ -27,7 +27,7 @@ type Receipt struct {
 	Duplicate bool `json:"duplicate,omitempty"`
 }
 
-// Schedule has data delivered to subject later. One option must be In or At.
+// Schedule has data delivered to subject later. One option must be In, At, Cron or Every.
 func (c *Client) Schedule(ctx context.Context, subject string, data []byte, options ...ScheduleOption) (Receipt, error) {
 	return c.ScheduleMsg(ctx, &nats.Msg{Subject: subject, Data: data}, options...)
 }

@@ -30,3 +30,12 @@ func (l *Log) Has(ctx context.Context, seq uint64, stamp int64) (bool, error) {
 	stored, err := follow.Get(ctx, l.js, l.Name(), follow.Which{Seq: seq})
 	return stored.Seq == seq && stored.Time.UnixNano() == stamp, err
 }
+
+// End is the sequence of the log's newest message.
+func (l *Log) End(ctx context.Context) (uint64, error) {
+	info, _, err := l.info(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return info.State.LastSeq, nil
+}

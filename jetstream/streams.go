@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/names"
@@ -34,14 +35,20 @@ type Layout struct {
 
 // CheckServer refuses a server that lacks what delayer needs.
 func CheckServer(version string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil {
-		return fmt.Errorf("reading the server's version %q: %w", version, err)
+	if version == "" {
+		return nats.ErrDisconnected
 	}
-	if cmp.Or(cmp.Compare(major, 2), cmp.Compare(minor, 12)) < 0 {
+	if isBefore(version, 12) {
 		return provision.Unusable("nats-server %s cannot partition subjects; upgrade it to 2.12 or later", version)
 	}
 	return nil
+}
+
+// isBefore reports whether a server is known to be older than 2.minor.
+func isBefore(version string, minor int) bool {
+	var gotMajor, gotMinor int
+	_, err := fmt.Sscanf(version, "%d.%d", &gotMajor, &gotMinor)
+	return err == nil && cmp.Or(cmp.Compare(gotMajor, 2), cmp.Compare(gotMinor, minor)) < 0
 }
 
 func (l Layout) logConfig(maxPayload int64) natsjs.StreamConfig {

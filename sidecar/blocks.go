@@ -42,7 +42,13 @@ func (d *dispatcher) checkBlocks(r *run, suspects []suspect) []suspect {
 		if m.State != tracker.Pending || m.MaybeSent {
 			continue
 		}
-		if blocked, unsure := d.bucket.Blocked(m.Subject, m.ID, m.Seq, m.Tags); blocked {
+		blocked, unsure := d.bucket.Blocked(m.Subject, m.ID, m.Seq, m.Tags)
+		if m.Series != nil && !blocked {
+			var more []string
+			blocked, more = d.bucket.Blocked(m.Subject, m.RunID(), m.Seq, nil)
+			unsure = append(unsure, more...)
+		}
+		if blocked {
 			r.plans[i].block()
 		} else if unsure != nil {
 			suspects = append(suspects, suspect{&r.plans[i], unsure})

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/archive"
@@ -38,7 +39,8 @@ func (d *dispatcher) prefetch() (wake int64) {
 
 // withBodies shortens a run to the messages whose bodies are at hand. With none, its lane waits for them.
 func (d *dispatcher) withBodies(due *tracker.Run) []codec.Body {
-	if due.Lapsed {
+	// A run of a series that has no retries left goes straight to the dead letters.
+	if due.Lapsed && !slices.ContainsFunc(due.Messages, recurs) {
 		return make([]codec.Body, len(due.Messages))
 	}
 	bodies := d.shelf.Bodies(due.Messages)

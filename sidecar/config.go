@@ -12,6 +12,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/source"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -32,6 +33,11 @@ type Config struct {
 	Subjects []string
 	// AllowTargets, if set, are the only targets delivered to. It can admit "$KV.<bucket>.>".
 	AllowTargets []string
+
+	// Sources, if there are any, replace those that feed the log. With none, those stay as they are,
+	// unless RemoveSources is set. They need nats-server 2.15.
+	Sources       []Source
+	RemoveSources bool
 
 	// Partitions is fixed when the log is created. Zero means as many as the log has, or 16.
 	Partitions int
@@ -102,6 +108,7 @@ func (c *Config) complete() (names.Deployment, error) {
 		}
 	}
 	return deployment, cmp.Or(
+		source.Check(c.sources(), source.Scope{Names: deployment, Subjects: c.Subjects, AllowTargets: c.AllowTargets}),
 		within("partitions", cmp.Or(c.Partitions, 1), 1, fleet.MaxPartitions),
 		within("replicas", c.Replicas, 1, maxReplicas),
 		within("history", c.History, time.Second, maxSpan),

@@ -39,7 +39,7 @@ func (d *dispatcher) filler(r *run) func(int, *nats.Msg) {
 		} else {
 			addUserHeaders(h, body.Header)
 		}
-		if own[0], own[2] = m.Name(), d.msgID(m); m.FirstDue() != due {
+		if own[0], own[2] = m.RunID(), d.msgID(m); m.FirstDue() != due {
 			due, own[1] = m.FirstDue(), dueText(m)
 		}
 		h[header.ID], h[header.Due], h[header.MsgID] = own[0:1], own[1:2], own[2:3]
@@ -51,24 +51,34 @@ func dueText(m *tracker.Message) string {
 }
 
 // originalHeader is packed. For a message whose body is lost it has what the tracker knows.
+// A run of a series becomes a message of its own, so that retrying it leaves the series alone.
 func originalHeader(m *tracker.Message, body *codec.Body) string {
-	if !body.Lost {
+	h := nats.Header{}
+	switch {
+	case body.Lost:
+		header.AddGiven(h, header.Tags, strings.Join(m.Tags, ","))
+	case m.Series == nil:
 		return body.Header
+	default:
+		for name, value := range header.Unpack(body.Header) {
+			h.Add(name, value)
+		}
+		header.Remove(h, header.ID, header.In, header.At, header.Cron, header.Missed, header.Until, header.Count, header.Jitter, header.IfExists)
 	}
-	h := nats.Header{header.ID: {m.Name()}, header.At: {dueText(m)}}
-	if len(m.Tags) > 0 {
-		h.Set(header.Tags, strings.Join(m.Tags, ","))
-	}
+	h[header.ID], h[header.At] = []string{m.RunID()}, []string{dueText(m)}
 	return header.Pack(h)
 }
 
 // msgID is the same for every attempt, by any instance. The time at which the message was stored
 // tells it from one with the same sequence in a log that was deleted or restored.
 func (d *dispatcher) msgID(m *tracker.Message) string {
-	var buffer [80]byte
+	var buffer [96]byte
 	id := append(append(buffer[:0], d.names.Name...), '-')
 	id = append(strconv.AppendUint(id, m.Seq, 10), '-')
-	return string(strconv.AppendInt(id, m.Stored, 36))
+	if id = strconv.AppendInt(id, m.Stored, 36); m.Series != nil {
+		id = strconv.AppendInt(append(id, '-'), m.Series.Tick, 36)
+	}
+	return string(id)
 }
 
 func addUserHeaders(h nats.Header, packed string) {

@@ -3,13 +3,16 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -18,7 +21,17 @@ import (
 const answerAge = int64(time.Minute)
 
 func (p *partition) applyEntry(ctx context.Context, m *jetstream.Stored) {
+	assumeFromSource(m.Header, p.tracker.Sources())
 	entry, packed := p.entryOf(m), ""
+	if m.Target == "" && len(m.Data) > 0 {
+		if order, err := codec.DecodeOrder(m.Data); err == nil {
+			entry.Order = order
+		} else if !errors.Is(err, codec.ErrForeign) {
+			// Going on without it could send what it paused or cancelled.
+			p.failure = provision.Unusable("the order at sequence %d of stream %s %w", m.Seq, p.names.LogStream(), err)
+			return
+		}
+	}
 	if entry.Content != nil {
 		packed = header.Pack(m.Header)
 		entry.Content.Size = len(packed) + len(m.Data)
@@ -64,9 +77,16 @@ func (p *partition) entryOf(m *jetstream.Stored) tracker.Entry {
 		entry.Fault = faultOf(refusal)
 	} else if !command.Due.IsZero() {
 		entry.Move, entry.Due, entry.Zoned, entry.Keep = command.Move, command.Due.UnixNano(), command.Zoned, command.Keep
+		entry.Jitter = int64(command.Jitter)
 	}
 	if refusal != nil || command.Schedules() {
 		entry.Content = &tracker.Content{ID: command.ID, Tags: command.Tags, Expires: int64(command.Expires), Mode: uint8(command.Mode)}
+	}
+	if r := command.Recurrence; r != nil && refusal == nil {
+		entry.Content.Series = &tracker.Series{Cron: r.Cron, Zone: r.Zone, Missed: r.Missed, Jitter: entry.Jitter, Tick: entry.Due, Left: r.Count}
+		if !r.Until.IsZero() {
+			entry.Content.Series.Until = r.Until.UnixNano()
+		}
 	}
 	return entry
 }

@@ -29,7 +29,7 @@ func (d *dispatcher) prepare(r *run) {
 	r.plans = make([]plan, len(r.Messages))
 	switch {
 	case r.Lane == tracker.DeadLane:
-		r.planAll(plan{route: jetstream.Route{Acked: true, Stream: d.names.DeadStream()}})
+		r.planAll(d.deadPlan())
 	case r.Lapsed:
 		r.planAll(plan{verdict: tracker.Lapse})
 	default:
@@ -49,6 +49,10 @@ func (d *dispatcher) prepare(r *run) {
 		r.planRoutes(func(string) (jetstream.Route, error) { return route, nil })
 	}
 	d.prepared = append(d.prepared, r)
+}
+
+func (d *dispatcher) deadPlan() plan {
+	return plan{route: jetstream.Route{Acked: true, Stream: d.names.DeadStream()}}
 }
 
 func isAuto(m tracker.Message) bool { return header.Mode(m.Mode) == header.Auto }

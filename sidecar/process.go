@@ -34,7 +34,7 @@ func (d *dispatcher) process(r *run) {
 		}
 		m, msg := &r.Messages[i], &messages[i]
 		*msg = swap.Message{
-			Subject: m.Subject, ScheduledFor: m.Subject, ID: m.Name(), Tags: m.Tags, Due: time.Unix(0, m.FirstDue()).UTC(), Now: time.Unix(0, max(now, m.Due)).UTC(),
+			Subject: m.Subject, ScheduledFor: m.Subject, ID: m.RunID(), Tags: m.Tags, Due: time.Unix(0, m.FirstDue()).UTC(), Now: time.Unix(0, max(now, m.Due)).UTC(),
 			Deferred: m.DeferredFrom != 0, Header: nats.Header{}, Body: r.bodies[i].Data,
 		}
 		addUserHeaders(msg.Header, r.bodies[i].Header)

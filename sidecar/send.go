@@ -61,7 +61,9 @@ func (d *dispatcher) queueReleased(runs []*run, released []tracker.Message) {
 				continue
 			}
 			m := released[0]
-			released = released[1:]
+			if released = released[1:]; m.State == tracker.Dead {
+				p = d.deadPlan() // a series' run dies in its own lane
+			}
 			// Behind a failure it would overtake what must be sent again.
 			if l := d.lanes[r.Lane]; p.unrouted != nil || l != nil && l.failures > 0 {
 				d.noteOutcome(r.Lane, tracker.Settle{Seq: m.Seq, Outcome: tracker.Refused, Fault: p.unrouted})
@@ -121,17 +123,20 @@ func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
 			// The stream may be gone, or one may have come.
 			d.routes.Forget(r.target(0), r.plans[i].route)
 		case s.Outcome == tracker.Accepted && m.State == tracker.Dead:
-			d.warn("dead-lettered", "subject", m.Subject, "id", m.Name(), "code", m.Fault.Code, "error", m.Fault.Text)
+			d.warn("dead-lettered", "subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text)
 		}
 		if s.Fault != nil && r.target(0) != r.Lane {
 			s.Fault = &tracker.Fault{Code: s.Fault.Code, Text: "routed to " + problem.Quote(r.target(0)) + ": " + s.Fault.Text}
 		}
 		d.noteOutcome(r.Lane, s)
 	}
-	if d.tidyLane(r.Lane); d.tracker.Throttled(r.Lane) {
+	// A series' next run waits for the settle of this one.
+	if d.tidyLane(r.Lane); d.tracker.Throttled(r.Lane) || slices.ContainsFunc(r.Messages, recurs) {
 		d.settleBy = 0
 	}
 }
+
+func recurs(m tracker.Message) bool { return m.Series != nil }
 
 func (d *dispatcher) noteOutcome(lane string, s tracker.Settle) {
 	if s.Outcome != tracker.Accepted {

@@ -90,6 +90,9 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	if err := archive.Begin(ctx, s.log); err != nil {
 		return nil, err
 	}
+	if err := s.applySources(ctx); err != nil {
+		return nil, err
+	}
 	if s.bucket, err = cancel.Open(ctx, in.js, cancel.Config{
 		Bucket: in.names.CancelBucket(), Replicas: config.Replicas, Instance: in.id,
 		History: config.History, Logger: in.logger, OnBarrier: s.setClock,
@@ -119,13 +122,17 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	}
 
 	s.pageBudget = archive.NewBudget(s.log.Partitions())
+	var sources []string
+	for _, each := range config.sources() {
+		sources = append(sources, each.Whole())
+	}
 	s.service = service.New(service.Config{
 		JetStream: in.js, Names: in.names, Log: s.log, Fleet: s.member, Partition: s.served,
 		Processors: in.manager, Versions: s.versions, Problems: in.ownProblems,
 		Instance: in.id, Now: in.clock.now, Logger: in.logger,
 		Settings: api.SettingsReply{
 			Name: in.names.Name, Prefix: in.names.Prefix, Subjects: config.Subjects, AllowTargets: config.AllowTargets,
-			Partitions: s.log.Partitions(), Version: version.String(),
+			Partitions: s.log.Partitions(), Version: version.String(), Sources: sources,
 			Replicas: config.Replicas, IndexLimit: config.IndexLimit,
 			History: config.History.String(), RetryFor: config.RetryFor.String(), TrimAfter: config.TrimAfter.String(),
 		},

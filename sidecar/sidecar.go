@@ -38,6 +38,8 @@ type instance struct {
 
 	manager *swap.Manager
 	file    configFile
+	// sourcesApplied is one session's at a time.
+	sourcesApplied bool
 
 	session  atomic.Pointer[session]
 	wasReady atomic.Bool

@@ -8,6 +8,10 @@ const (
 	cancelByTag
 	move
 	replace
+	// skip cancels one run of a series.
+	skip
+	// await only waits for the settle.
+	await
 )
 
 // action is something that an entry asks of an earlier message.
@@ -22,9 +26,11 @@ type action struct {
 // actOn acts on the message that an ID names, or answers from the history.
 func (t *Tracker) actOn(subject, id string, a action) {
 	it, past := t.find(subject, id)
-	switch {
+	switch series, tick, isRun := splitRunID(id); {
 	case it != nil:
 		t.act(it, a)
+	case isRun && (past == nil || id == runID(series, tick)):
+		t.actOnRun(subject, series, tick, a)
 	case past != nil:
 		m := past.message()
 		t.conclude(a, &m, a.resultAfter(&m))
@@ -37,15 +43,33 @@ func (t *Tracker) actOn(subject, id string, a action) {
 // arrive, so the action waits for the settle.
 func (t *Tracker) act(it *item, a action) {
 	switch {
+	case a.kind == await:
+		return
 	case it.State != Pending || it.MaybeSent:
 		m := it.snapshot()
+		if a.kind == skip {
+			m = m.asRun()
+		} else if a.kind != move && it.State == Pending && it.Series != nil {
+			// That run is past stopping, but it is the last.
+			it.editSeries().Left = 1
+			t.save(it)
+		}
 		t.conclude(a, &m, a.resultAfter(&m))
 		return
 	case it.out:
 		t.postpone(it, a)
 		return
+	case a.kind == skip:
+		run := it.asRun()
+		t.noteSkip(it.Subject, run.ID, it.Series.Tick)
+		t.endRun(it, Cancelled, 0)
+		run.State = Cancelled
+		t.conclude(a, &run, Done)
+		return
 	case a.kind == move:
-		t.queue.move(it, a.due)
+		if t.queue.move(it, a.due); it.doomed() {
+			it.editSeries().Doomed = false
+		}
 		it.Unpinned, it.DeferredFrom, it.FailingSince = a.unpinned, 0, 0
 		t.setFault(it, nil)
 		t.save(it)
@@ -62,12 +86,17 @@ func (t *Tracker) postpone(it *item, a action) {
 	it.deferred, t.deferred = append(it.deferred, a), t.deferred+1
 }
 
-// actDeferred runs what waited while the item was out, in log order.
-func (t *Tracker) actDeferred(it *item) {
+// actDeferred runs what waited while the item was out, in log order. run is the series as it was then.
+func (t *Tracker) actDeferred(it *item, run *Series) {
 	deferred := it.deferred
 	it.deferred, t.deferred = nil, t.deferred-len(deferred)
 	for _, a := range deferred {
-		t.act(it, a)
+		// These were meant for that run, and not for the next.
+		if run != nil && it.Series.Tick != run.Tick && (a.kind == skip || a.kind == move) {
+			t.actOnRun(it.Subject, it.ID, run.Tick, a)
+		} else {
+			t.act(it, a)
+		}
 		t.closePart(a.question)
 	}
 }
@@ -86,10 +115,10 @@ func (a action) resultAfter(m *Message) Result {
 func (t *Tracker) conclude(a action, m *Message, result Result) {
 	a.question.count(m, result)
 	switch a.kind {
-	case cancelByID:
+	case cancelByID, skip:
 		t.reportCancel(m.Subject, m.Name(), m.Seq, result, "id")
 	case cancelByTag:
 		t.reportCancel(m.Subject, m.Name(), m.Seq, result, "tag")
-	case move, replace:
+	case move, replace, await:
 	}
 }

@@ -88,7 +88,7 @@ func (t *Tracker) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size 
 			return false
 		}
 		it := item{Row: t.unpack(t.table.find(p.seq)), lane: l}
-		lapsed := it.expired(now) || t.outOfRetries(&it)
+		lapsed := t.expired(&it, now) || t.outOfRetries(&it)
 		if len(run.Messages) > 0 && lapsed != run.Lapsed {
 			return false
 		}

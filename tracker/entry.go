@@ -15,11 +15,16 @@ type Entry struct {
 	Move  string
 	Due   int64
 	Zoned bool // Due came from the time zone database, so a Resolve must fix it
+	// Jitter is the most that is added to Due.
+	Jitter int64
 
 	// Content is set if the entry is itself a message: one to schedule or, with Fault, a refused one.
 	Content *Content
 	Keep    bool
 	Fault   *Fault
+
+	// Order comes alone.
+	Order *Order
 
 	// Ask, if set, comes back in an Answer.
 	Ask string
@@ -44,17 +49,20 @@ func (t *Tracker) Apply(e *Entry) *Effects {
 			t.act(t.item(seq), action{kind: cancelByTag, question: q})
 		}
 	}
+	due := e.Due + jitterOf(e.Seq, e.Due, e.Jitter)
 	switch {
+	case e.Order != nil:
+		t.obey(e.Order, q)
 	case e.Content != nil:
 		it := &item{Row: Row{Unpinned: e.unpinned(), Message: Message{
-			Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Stored: e.Time, Due: e.Due, State: Pending, Fault: e.Fault,
+			Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Stored: e.Time, Due: due, State: Pending, Fault: e.Fault,
 		}}}
 		t.schedule(it, e)
 		if q != nil {
 			q.Message, q.Refusal = it.Message, e.Fault
 		}
 	case e.Move != "":
-		t.actOn(e.Subject, e.Move, action{kind: move, question: q, due: e.Due, unpinned: e.unpinned()})
+		t.actOn(e.Subject, e.Move, action{kind: move, question: q, due: due, unpinned: e.unpinned()})
 	}
 	// Last, because a hold is for later messages and not for this one.
 	if e.Hold > 0 {
@@ -78,7 +86,7 @@ func (t *Tracker) schedule(it *item, e *Entry) {
 		t.reportCancel(it.Subject, it.Name(), it.Seq, Done, "hold")
 		return
 	// A namesake that is leaving does not count: the newcomer would be lost with nothing pending.
-	case e.Keep && namesake != nil && !namesake.out && !namesake.MaybeSent:
+	case e.Keep && namesake != nil && (!namesake.out && !namesake.MaybeSent || t.hasLaterRun(namesake)):
 		t.endOnArrival(it, namesake, Replaced)
 		return
 	case namesake != nil:
@@ -90,4 +98,7 @@ func (t *Tracker) schedule(it *item, e *Entry) {
 	}
 	t.admit(it)
 	t.effects.Kept = true
+	if it.Series != nil && t.isSkipped(it.Subject, it.ID, it.Series.Tick) {
+		t.endRun(it, Cancelled, 0)
+	}
 }

@@ -16,7 +16,9 @@ type Ending struct {
 	MaybeSent   bool
 	// Named is set if the ending answers for its ID, and not only for its sequence.
 	Named bool
-	Fault *Fault
+	// EndsSeries is set on a series' last run, which also answers for the ID of the series.
+	EndsSeries bool
+	Fault      *Fault
 }
 
 func (e *Ending) message() Message {
@@ -58,7 +60,7 @@ func (h *history) add(e *Ending) {
 	b, textBytes := h.blocks[len(h.blocks)-1], len(e.Subject)+len(e.ID)+faultBytes(e.Fault)
 	b.offsets = append(b.offsets, uint32(len(b.packed)))
 	to := binary.AppendUvarint(binary.AppendVarint(b.packed, e.At-b.near), uint64(textBytes))
-	to = append(to, flagIf(e.MaybeSent, flagMaybeSent)|flagIf(e.Named, flagNamed)|flagIf(e.Fault != nil, flagFault), byte(e.State))
+	to = append(to, flagIf(e.MaybeSent, flagMaybeSent)|flagIf(e.Named, flagNamed)|flagIf(e.EndsSeries, flagSeries)|flagIf(e.Fault != nil, flagFault), byte(e.State))
 	to = packText(packText(binary.AppendUvarint(to, e.Seq), e.Subject), e.ID)
 	b.packed = packFault(binary.AppendVarint(to, e.Due-e.At), e.Fault)
 	h.next, h.weight = h.next+1, h.weight+endingWeight(textBytes)
@@ -69,7 +71,7 @@ func (b *block) ending(i int) (e Ending) {
 	e.At = b.near + u.int()
 	u.uint()
 	flags := u.byte()
-	e.MaybeSent, e.Named = flags&flagMaybeSent != 0, flags&flagNamed != 0
+	e.MaybeSent, e.Named, e.EndsSeries = flags&flagMaybeSent != 0, flags&flagNamed != 0, flags&flagSeries != 0
 	e.State, e.Seq, e.Subject, e.ID = State(u.byte()), u.uint(), u.text(), u.text()
 	e.Due, e.Fault = e.At+u.int(), u.fault(flags)
 	return e

@@ -23,9 +23,9 @@ type lane struct {
 	notBefore int64
 	trouble   *trouble
 
-	turn  place // its key in queue.turns; zero if it has none
-	id    uint32
-	stale bool
+	turn          place // its key in queue.turns; zero if it has none
+	id            uint32
+	stale, paused bool
 }
 
 // trouble is an unbroken run of refusals.

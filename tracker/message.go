@@ -37,6 +37,8 @@ type Content struct {
 	Expires int64 // nanoseconds after the due time; zero for never
 	Size    int   // of the headers and the body
 	Mode    uint8
+	// Series is set if the message recurs. It is never changed, only replaced.
+	Series *Series
 }
 
 // Message is a copy of what the tracker knows about one message. Once it has ended, of its content
@@ -86,7 +88,8 @@ type item struct {
 	Row
 	lane *lane
 	// out is true from a release until its settle. Otherwise the item is in its lane's line.
-	out bool
+	out        bool
+	releasedAt int64
 	// deferred holds what was asked of the item while it was out.
 	deferred []action
 }

@@ -258,7 +258,7 @@ func (m *model) Check(t *rapid.T) {
 
 func (m *model) checkList(t *rapid.T, live []*naiveMessage) {
 	slices.SortFunc(live, inOrder)
-	page := Listing{Subject: func(string) bool { return true }, Limit: 2}
+	page := Listing{Selector: everything, Limit: 2}
 	for {
 		got, want := list(m.tracker, page), live[:min(len(live), page.Limit)]
 		if !slices.EqualFunc(got, want, func(a Message, b *naiveMessage) bool { return a.Seq == b.Seq }) {

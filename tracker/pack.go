@@ -1,6 +1,10 @@
 package tracker
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/nats-delayer/delayer/internal/header"
+)
 
 // Rows and endings lie packed in byte slices, which the garbage collector need not look into.
 // This form never leaves the process.
@@ -12,6 +16,7 @@ const (
 	flagFault
 	flagNamed
 	flagDeferred
+	flagSeries
 )
 
 func flagIf(set bool, flag byte) byte {
@@ -78,12 +83,17 @@ func packRow(to []byte, r *Row, near int64) []byte {
 		to = packText(to, tag)
 	}
 	to = append(to, r.Mode, flagIf(r.State == Dead, flagDead)|flagIf(r.MaybeSent, flagMaybeSent)|
-		flagIf(r.Superseded, flagSuperseded)|flagIf(r.Fault != nil, flagFault)|flagIf(r.DeferredFrom != 0, flagDeferred))
+		flagIf(r.Superseded, flagSuperseded)|flagIf(r.Fault != nil, flagFault)|flagIf(r.DeferredFrom != 0, flagDeferred)|flagIf(r.Series != nil, flagSeries))
 	to = binary.AppendVarint(to, r.Stored-near)
 	to = binary.AppendVarint(to, r.Expires)
 	to = binary.AppendUvarint(to, r.Unpinned)
 	if r.DeferredFrom != 0 {
 		to = binary.AppendVarint(binary.AppendVarint(to, r.DeferredFrom), r.FailingSince)
+	}
+	if s := r.Series; s != nil {
+		to = append(packText(packText(to, s.Cron), s.Zone), byte(s.Missed), flagIf(s.Doomed, 1))
+		to = binary.AppendVarint(binary.AppendVarint(binary.AppendVarint(to, s.Until), s.Jitter), s.Tick-r.Due)
+		to = binary.AppendUvarint(binary.AppendUvarint(to, s.Left), s.Behind)
 	}
 	if r.State == Dead {
 		to = packText(to, r.Subject) // its lane does not say
@@ -105,6 +115,12 @@ func (u unpacker) row(r *Row, near int64) {
 	r.Stored, r.Expires, r.Unpinned = near+u.int(), u.int(), u.uint()
 	if flags&flagDeferred != 0 {
 		r.DeferredFrom, r.FailingSince = u.int(), u.int()
+	}
+	if flags&flagSeries != 0 {
+		r.Series = &Series{
+			Cron: u.text(), Zone: u.text(), Missed: header.MissedPolicy(u.byte()), Doomed: u.byte() != 0,
+			Until: u.int(), Jitter: u.int(), Tick: r.Due + u.int(), Left: u.uint(), Behind: u.uint(),
+		}
 	}
 	if flags&flagDead != 0 {
 		r.State, r.Subject = Dead, u.text()

@@ -7,9 +7,16 @@ import (
 
 // Get returns the message that an ID names, live or from the history.
 func (t *Tracker) Get(subject, id string) (Message, bool) {
-	switch it, past := t.find(subject, id); {
+	it, past := t.find(subject, id)
+	switch series, tick, isRun := splitRunID(id); {
 	case it != nil:
 		return it.snapshot(), true
+	case isRun && (past == nil || id == runID(series, tick)):
+		it, run := t.findRun(subject, series, tick)
+		if it != nil {
+			run = it.snapshot().asRun()
+		}
+		return run, run.State != 0
 	case past != nil:
 		return past.message(), true
 	}
@@ -50,10 +57,62 @@ func (s *scan) step(t *Tracker, skip func(minDue int64, firstSeq uint64) bool, v
 	return true
 }
 
-// Listing finds a page of the live messages, by due time and then arrival.
-type Listing struct {
+// Selector selects live messages.
+type Selector struct {
 	Subject func(subject string) bool
 	Tag     string // empty for any
+	// The due time is at or after DueFrom and, unless that is zero, before DueBefore.
+	DueFrom, DueBefore int64
+}
+
+func (s *Selector) beyond(due int64) bool { return s.DueBefore != 0 && due >= s.DueBefore }
+
+// test is good for one step, in which no lane changes.
+func (s *Selector) test(t *Tracker) func(*chunk, *slot) bool {
+	var verdicts [256]struct {
+		lane    uint32
+		matches bool
+	}
+	return func(c *chunk, slot *slot) bool {
+		if slot.due < s.DueFrom || s.beyond(slot.due) || s.Tag != "" && !c.unpacker(slot).rowHasTag(s.Tag) {
+			return false
+		}
+		verdict := &verdicts[uint8(slot.lane)]
+		if verdict.lane != slot.lane {
+			verdict.lane, verdict.matches = slot.lane, s.Subject(t.queue.byID[slot.lane].subject)
+		}
+		return verdict.matches
+	}
+}
+
+// Sweep finds the live messages in the order of their arrival, in which a move changes nothing.
+type Sweep struct {
+	Selector
+	// It looks from the sequence Next through UpTo, and stops at about Limit messages.
+	Next, UpTo uint64
+	Limit      int
+
+	// Seqs is the result, once Step has reported true. Next is then where to go on, or zero at the end.
+	Seqs []uint64
+}
+
+// Step does a little of the work.
+func (s *Sweep) Step(t *Tracker) (done bool) {
+	scan, matches := scan{from: s.Next}, s.test(t)
+	done = scan.step(t, func(minDue int64, firstSeq uint64) bool { return firstSeq > s.UpTo || s.beyond(minDue) }, func(c *chunk, slot *slot) {
+		if slot.seq <= s.UpTo && matches(c, slot) {
+			s.Seqs = append(s.Seqs, slot.seq)
+		}
+	})
+	if s.Next = scan.from; done {
+		s.Next = 0
+	}
+	return done || len(s.Seqs) >= s.Limit
+}
+
+// Listing finds a page of the live messages, by due time and then arrival.
+type Listing struct {
+	Selector
 	// The page starts after this due time and sequence.
 	AfterDue int64
 	AfterSeq uint64
@@ -69,20 +128,10 @@ type Listing struct {
 
 // Step does a little of the work.
 func (l *Listing) Step(t *Tracker) (done bool) {
-	var verdicts [256]struct {
-		lane    uint32
-		matches bool
-	}
-	beyond := func(due int64, seq uint64) bool { return l.end != nil && l.end.less(place{due, seq}) }
+	matches := l.test(t)
+	beyond := func(due int64, seq uint64) bool { return l.beyond(due) || l.end != nil && l.end.less(place{due, seq}) }
 	offer := func(c *chunk, s *slot) {
-		if !(place{l.AfterDue, l.AfterSeq}).less(place{s.due, s.seq}) || beyond(s.due, s.seq) || l.Tag != "" && !c.unpacker(s).rowHasTag(l.Tag) {
-			return
-		}
-		verdict := &verdicts[uint8(s.lane)]
-		if verdict.lane != s.lane {
-			verdict.lane, verdict.matches = s.lane, l.Subject(t.queue.byID[s.lane].subject)
-		}
-		if verdict.matches {
+		if (place{l.AfterDue, l.AfterSeq}).less(place{s.due, s.seq}) && !beyond(s.due, s.seq) && matches(c, s) {
 			it := item{Row: t.unpack(c, s), out: t.out[s.seq] != nil}
 			if l.Messages = append(l.Messages, it.snapshot()); len(l.Messages) == 2*l.Limit {
 				l.keepFirst()

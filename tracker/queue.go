@@ -20,6 +20,8 @@ type queue struct {
 	// stale lanes have changed since their turn was computed.
 	stale  []*lane
 	weight int64
+	// pauses is never changed, only replaced. A paused lane has no turn.
+	pauses []Pause
 }
 
 // turn is when a lane may go. Lanes that may go at the same time go in the order of their first messages.
@@ -41,7 +43,7 @@ func (q *queue) lane(subject string) *lane {
 	if l := q.lanes.m[subject]; l != nil {
 		return l
 	}
-	l := &lane{subject: strings.Clone(subject), window: maxWindow}
+	l := &lane{subject: strings.Clone(subject), window: maxWindow, paused: q.pausedBy(subject) != ""}
 	if last := len(q.freeIDs) - 1; last >= 0 {
 		l.id, q.freeIDs = q.freeIDs[last], q.freeIDs[:last]
 	} else {
@@ -123,13 +125,13 @@ func (q *queue) reseat(now int64) {
 		if l.trouble != nil && l.out == 0 && l.first.due > now {
 			q.recover(l, now)
 		}
-		if l.turn.seq != 0 && l.turn != l.nextTurn() {
+		if l.turn.seq != 0 && (l.paused || l.turn != l.nextTurn()) {
 			q.turns.Delete(turn{place: l.turn})
 			l.turn = place{}
 		}
 	}
 	for _, l := range q.stale {
-		if l.stale = false; l.queued > 0 && l.turn.seq == 0 {
+		if l.stale = false; l.queued > 0 && l.turn.seq == 0 && !l.paused {
 			l.turn = l.nextTurn()
 			q.turns.ReplaceOrInsert(turn{l.turn, l.id})
 		} else if l.queued+l.out == 0 {

@@ -14,21 +14,22 @@ type lookup struct {
 	filled int
 }
 
-// Each ending has two keys, so the table is at most half full.
+// An ending has two keys, or three if it ends a series, so the table is never full.
 const lookupCells = 4 * blockEndings
 
 func seqKey(subject string, seq uint64) name { return name{subject, "#" + strconv.FormatUint(seq, 10)} }
 
 func (e *Ending) answersFor(key name) bool {
-	return e.Named && key == name{e.Subject, e.ID} || key == seqKey(e.Subject, e.Seq)
+	return e.Named && key == name{e.Subject, e.ID} || e.EndsSeries && key == name{e.Subject, seriesOf(e.ID)} || key == seqKey(e.Subject, e.Seq)
 }
 
-// keyHash tells the two kinds of key apart, so that an ending's one cell is never taken for its other.
+// keyHash tells an ending's keys apart, so that its cell for one is never taken for another.
 func (h hasher) keyHash(key name) uint64 {
 	if strings.HasPrefix(key.text, "#") {
-		return h.hash(key) | 1
+		return h.hash(key) | 3
 	}
-	return h.hash(key) &^ 1
+	// A run's ID has one more @ than its series'.
+	return h.hash(key)&^3 | uint64(strings.Count(key.text, "@")&1)
 }
 
 // recall returns the last ending under an ID or a seqKey, or nil.
@@ -75,6 +76,9 @@ func (b *block) fillLookup(h hasher) {
 		b.lookup.filled++
 		if put(seqKey(e.Subject, e.Seq)); e.Named {
 			put(name{e.Subject, e.ID})
+		}
+		if e.EndsSeries {
+			put(name{e.Subject, seriesOf(e.ID)})
 		}
 	}
 }

@@ -37,10 +37,12 @@ type Settings struct {
 
 var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit: 4 << 20, IndexLimit: 1 << 62}
 
-// Resolve fixes the due time that an entry gave a message by way of a time zone.
+// Resolve fixes the due time that an entry or a record gave a message by way of a time zone.
 type Resolve struct {
 	Seq, Entry uint64
 	Due        int64
+	// AfterTick is how long after a series' tick that is.
+	AfterTick int64
 }
 
 // ApplyRecord applies a record. One from a past epoch, or the zero Record, only moves the fence.
@@ -73,7 +75,7 @@ func (t *Tracker) takeOver(epoch uint64, claim *Claim) {
 		it := t.out[seq]
 		t.doubt(it)
 		t.takeBack(it)
-		t.actDeferred(it)
+		t.actDeferred(it, it.Series)
 	}
 	t.queue.probeNow(t.now)
 }
@@ -83,8 +85,11 @@ func (t *Tracker) resolve(r Resolve) {
 	if it == nil || it.Unpinned != r.Entry {
 		return
 	}
-	if !it.out {
+	if !it.out && it.Due != r.Due {
 		t.queue.move(it, r.Due)
+	}
+	if !it.out && it.Series != nil {
+		it.editSeries().Tick = r.Due - r.AfterTick
 	}
 	it.Unpinned = 0
 	t.save(it)
@@ -101,7 +106,11 @@ func (t *Tracker) Unpinned(limit int) []Resolve {
 			break
 		}
 		it := t.item(seq)
-		resolves = append(resolves, Resolve{Seq: seq, Entry: it.Unpinned, Due: it.Due})
+		r := Resolve{Seq: seq, Entry: it.Unpinned, Due: it.Due}
+		if it.Series != nil {
+			r.AfterTick = it.Due - it.Series.Tick
+		}
+		resolves = append(resolves, r)
 	}
 	return resolves
 }

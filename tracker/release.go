@@ -34,18 +34,19 @@ type Release struct {
 
 func (t *Tracker) release(r Release, dueBy int64) {
 	it := t.item(r.Seq)
-	if it == nil || it.Due > dueBy || it.lane.first.seq != it.Seq {
+	if it == nil || it.Due > dueBy || it.lane.first.seq != it.Seq || it.lane.paused {
 		return
 	}
 	t.queue.served(it.lane, t.now)
 	switch {
 	case it.State == Dead:
 		t.letOut(it)
+	case it.doomed():
 	case r.Verdict == Block && !it.MaybeSent:
-		t.end(it, Cancelled)
-		t.reportCancel(it.Subject, it.Name(), it.Seq, Done, "block")
-	case it.expired(t.now):
-		t.end(it, Expired)
+		t.reportCancel(it.Subject, it.RunID(), it.Seq, Done, "block")
+		t.endRun(it, Cancelled, t.now)
+	case t.expired(it, t.now):
+		t.endRun(it, Expired, t.now)
 	case t.outOfRetries(it):
 		t.kill(it, &Fault{Code: problem.Undeliverable, Text: fmt.Sprintf(
 			"target %s took no message for %s (%s); fix that, then retry the dead letter",
@@ -53,7 +54,7 @@ func (t *Tracker) release(r Release, dueBy int64) {
 	case r.Verdict == Kill:
 		t.kill(it, r.Fault)
 	case r.Verdict == Filter && !it.MaybeSent:
-		t.end(it, Filtered)
+		t.endRun(it, Filtered, t.now)
 	case r.Verdict == Defer && !it.MaybeSent:
 		// Its failing goes on, but a long deferral is no part of it.
 		if it.FailingSince != 0 {
@@ -70,6 +71,10 @@ func (t *Tracker) release(r Release, dueBy int64) {
 			t.setFault(it, nil)
 			t.save(it)
 		}
+		t.letOut(it)
+	}
+	// At once, or it would stand in the way of the releases behind it.
+	if it.doomed() && it.State == Pending {
 		t.letOut(it)
 	}
 }
@@ -102,13 +107,17 @@ func (t *Tracker) setFault(it *item, fault *Fault) {
 
 func (t *Tracker) letOut(it *item) {
 	t.queue.letOut(it)
-	t.out[it.Seq] = it
-	t.effects.Released = append(t.effects.Released, it.Message)
+	t.out[it.Seq], it.releasedAt = it, t.now
+	released := it.Message
+	if it.doomed() {
+		released.State = Dead
+	}
+	t.effects.Released = append(t.effects.Released, released)
 }
 
 // expired is false for a message that may have been sent: a cancel was told that it is on its way.
-func (it *item) expired(now int64) bool {
-	return it.State == Pending && it.Expires > 0 && !it.MaybeSent && now > it.FirstDue()+it.Expires
+func (t *Tracker) expired(it *item, now int64) bool {
+	return it.State == Pending && !it.MaybeSent && !it.doomed() && (it.Expires > 0 && now > it.FirstDue()+it.Expires || t.missed(it, now))
 }
 
 // outOfRetries reports whether the target has refused for the whole of RetryFor while the message

@@ -18,7 +18,7 @@ func TestAQuestionAboutManyGoesInShortStepsAndSeesEachThatStays(t *testing.T) {
 		s.entry(Entry{Subject: strconv.Itoa(i), Due: 1 + random.Int64N(1000), Content: &Content{ID: "x", Tags: []string{"red"}}})
 	}
 	looked := 0
-	listing := Listing{Tag: "red", Limit: manyRows, Subject: func(string) bool { looked++; return true }}
+	listing := Listing{Limit: manyRows, Selector: Selector{Tag: "red", Subject: func(string) bool { looked++; return true }}}
 	doomed := slices.DeleteFunc(random.Perm(manyRows), func(i int) bool { return i%4 == 0 })
 	for !listing.Step(s.Tracker) {
 		if looked > scanChunks*chunkSlots {
@@ -50,7 +50,7 @@ func TestAPageOfAListKeepsNoMoreThanTwiceItsLength(t *testing.T) {
 	for i := range manyRows {
 		s.schedule("a", time.Duration(manyRows-i))
 	}
-	page := list(s.Tracker, Listing{Limit: 10, Subject: func(string) bool { return true }})
+	page := list(s.Tracker, Listing{Limit: 10, Selector: everything})
 	if len(page) != 10 || page[0].Due != 1 || cap(page) > 40 {
 		t.Fatalf("got %d messages, in room for %d, from %+v", len(page), cap(page), page[0])
 	}

@@ -30,7 +30,7 @@ func (t *Tracker) settle(s Settle) {
 	if s.Outcome == Unsure {
 		t.doubt(it)
 	}
-	rejected := s.Outcome == Rejected && it.State == Pending
+	rejected := s.Outcome == Rejected && it.State == Pending && !it.doomed()
 	if !rejected {
 		t.queue.park(it.lane, t.now, s.Fault)
 		if t.outOfRetries(it) {
@@ -38,8 +38,9 @@ func (t *Tracker) settle(s Settle) {
 		}
 	}
 	t.takeBack(it)
-	t.actDeferred(it)
-	if rejected && it.State == Pending {
+	run := it.Series
+	t.actDeferred(it, run)
+	if rejected && it.State == Pending && (run == nil || run.Tick == it.Series.Tick) {
 		t.kill(it, s.Fault)
 	}
 }
@@ -47,14 +48,23 @@ func (t *Tracker) settle(s Settle) {
 // accept holds even for a message that this replay did not release, as when two instances' time
 // zone databases disagree: what has arrived must never be sent again.
 func (t *Tracker) accept(it *item) {
-	t.queue.recover(it.lane, t.now)
+	ending, run := Delivered, it.Series
+	if it.doomed() {
+		ending = Dead
+	} else {
+		t.queue.recover(it.lane, t.now)
+	}
 	delete(t.out, it.Seq)
 	if it.State == Dead {
 		t.drop(it)
 		return
 	}
-	t.end(it, Delivered)
-	t.actDeferred(it)
+	// One that was sent again may have arrived long before, and so stands for no later tick.
+	if it.MaybeSent {
+		it.releasedAt = 0
+	}
+	t.endRun(it, ending, it.releasedAt)
+	t.actDeferred(it, run)
 }
 
 // doubt marks a message as possibly sent.

@@ -25,15 +25,18 @@ type Head struct {
 	// Questions are the answers so far of the entries that wait for a settle.
 	Questions []Answer
 	Troubles  []Trouble
+	Pauses    []Pause
+	Sources   []Source
 }
 
 // Out is a message that is released and not settled.
 type Out struct {
-	Seq      uint64
-	Deferred []Deferred
+	Seq        uint64
+	ReleasedAt int64
+	Deferred   []Deferred
 }
 
-// Deferred is a cancel, a move or a replacement that waits for a settle.
+// Deferred is a cancel, a move, a replacement or a pause that waits for a settle.
 type Deferred struct {
 	Kind uint8
 	// Question counts from 1 in the head's Questions. Zero is none.
@@ -43,7 +46,7 @@ type Deferred struct {
 }
 
 // LastDeferredKind is the highest Kind.
-const LastDeferredKind = int(replace)
+const LastDeferredKind = int(await)
 
 // Trouble is a lane whose target refuses.
 type Trouble struct {
@@ -56,11 +59,11 @@ type Trouble struct {
 func (t *Tracker) Head() Head {
 	h := Head{
 		Now: t.now, Applied: t.applied, LastRecord: t.lastRecord, Epoch: t.epoch, Claim: t.claim, ClaimedAt: t.claimedAt,
-		Ended: t.ended, Forgotten: t.history.first,
+		Ended: t.ended, Forgotten: t.history.first, Pauses: t.queue.pauses, Sources: t.sources,
 	}
 	numbers := map[*question]int{}
 	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
-		out := Out{Seq: seq}
+		out := Out{Seq: seq, ReleasedAt: t.out[seq].releasedAt}
 		for _, a := range t.out[seq].deferred {
 			if a.question != nil && numbers[a.question] == 0 {
 				h.Questions = append(h.Questions, a.question.Answer)
@@ -115,6 +118,7 @@ type Builder struct {
 func NewBuilder(h *Head, rows int) *Builder {
 	t := New()
 	t.now, t.applied, t.lastRecord, t.epoch, t.claim, t.claimedAt, t.ended = h.Now, h.Applied, h.LastRecord, h.Epoch, h.Claim, h.ClaimedAt, h.Ended
+	t.queue.pauses, t.sources = h.Pauses, h.Sources
 	return &Builder{t: t, head: h, rows: rows}
 }
 
@@ -154,6 +158,7 @@ func (b *Builder) Tracker() *Tracker {
 	for _, out := range h.Out {
 		if it := t.item(out.Seq); it != nil && !it.out {
 			t.letOut(it)
+			it.releasedAt = out.ReleasedAt
 			for _, d := range out.Deferred {
 				t.postpone(it, action{kind: actionKind(d.Kind), question: questions[d.Question], due: d.Due, unpinned: d.Unpinned})
 			}

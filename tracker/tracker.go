@@ -28,6 +28,11 @@ type Tracker struct {
 	holds   holds
 	history history
 	awaited *awaited
+	sources []Source
+
+	timetables map[name]*timetable
+	// lastRuns has the series that were replaced while a run was leaving, by that run's ID.
+	lastRuns map[name]uint64
 
 	deferred int // actions that wait for a settle
 	pending  int
@@ -48,6 +53,9 @@ func New() *Tracker {
 		queue:   newQueue(),
 		holds:   newHolds(),
 		history: history{hasher: h},
+
+		timetables: map[name]*timetable{},
+		lastRuns:   map[name]uint64{},
 	}
 }
 
@@ -100,6 +108,7 @@ func (t *Tracker) unpack(c *chunk, s *slot) (r Row) {
 func (t *Tracker) save(it *item) {
 	t.table.update(it)
 	t.notePin(it)
+	t.noteLastRun(it)
 	t.effects.Changed = append(t.effects.Changed, it.Seq)
 }
 
@@ -118,7 +127,11 @@ func (t *Tracker) find(subject, id string) (*item, *Ending) {
 		if it := t.named(subject, id); it != nil {
 			return it, nil
 		}
-		return nil, t.history.recall(name{subject, id})
+		past := t.history.recall(name{subject, id})
+		if past != nil {
+			past.ID = id // and not that of a series' last run
+		}
+		return nil, past
 	}
 	seq, _ := strconv.ParseUint(digits, 10, 64) // no message has sequence 0
 	if it := t.item(seq); it != nil && it.State == Pending && it.Subject == subject {
@@ -132,6 +145,7 @@ func (t *Tracker) admit(it *item) {
 	t.queue.add(it)
 	t.table.add(it)
 	t.notePin(it)
+	t.noteLastRun(it)
 	if t.weight += rowWeight(&it.Row); it.State == Pending {
 		t.pending++
 		t.index.add(it)
@@ -140,7 +154,9 @@ func (t *Tracker) admit(it *item) {
 
 // end gives a pending message its one ending.
 func (t *Tracker) end(it *item, state State) {
-	t.setFault(it, nil)
+	if state != Dead {
+		t.setFault(it, nil)
+	}
 	t.finishPending(it, state)
 	t.drop(it)
 }
@@ -155,6 +171,7 @@ func (t *Tracker) finishPending(it *item, state State) {
 // message was never scheduled, so it also leaves an ended namesake the answer that it has given.
 func (t *Tracker) endOnArrival(it, namesake *item, state State) {
 	named := it.ID != "" && namesake == nil
+	it.Series = nil
 	if named && state == Dead {
 		past := t.history.recall(name{it.Subject, it.ID})
 		named = past == nil || past.State == Dead && !past.MaybeSent
@@ -165,10 +182,14 @@ func (t *Tracker) endOnArrival(it, namesake *item, state State) {
 func (t *Tracker) remember(it *item, state State, named bool) {
 	it.State = state
 	t.ended[state]++
-	t.history.add(&Ending{
+	e := Ending{
 		Subject: it.Subject, ID: it.ID, Seq: it.Seq, Due: it.Due, At: t.now,
 		State: state, MaybeSent: it.MaybeSent, Named: named, Fault: it.Fault,
-	})
+	}
+	if it.Series != nil {
+		e.ID, e.Named, e.EndsSeries = it.RunID(), true, named
+	}
+	t.history.add(&e)
 }
 
 // drop takes an item off its lane for good.
@@ -176,12 +197,19 @@ func (t *Tracker) drop(it *item) {
 	t.queue.remove(it)
 	t.table.remove(it.Seq)
 	t.unpinned.delete(it.Seq)
+	if it.Series != nil && it.Superseded {
+		delete(t.lastRuns, name{it.Subject, it.RunID()})
+	}
 	t.weight -= rowWeight(&it.Row)
 	t.effects.Gone = append(t.effects.Gone, Gone{Seq: it.Seq, Size: it.Size})
 }
 
 // kill ends a pending message as dead and sends it on its way to the dead-letter stream.
 func (t *Tracker) kill(it *item, fault *Fault) {
+	if it.Series != nil {
+		t.doom(it, fault)
+		return
+	}
 	t.setFault(it, fault)
 	t.finishPending(it, Dead)
 	t.queue.remove(it)

@@ -58,7 +58,10 @@ func (s *script) get(subject string, seq uint64) Message {
 	return m
 }
 
-var idle Pick
+var (
+	idle       Pick
+	everything = Selector{Subject: func(string) bool { return true }}
+)
 
 func TestABacklogDoesNotHoldUpALaterSubject(t *testing.T) {
 	s := newScript(longLived)

@@ -7,6 +7,9 @@ func rowWeight(r *Row) int64 {
 	for _, tag := range r.Tags {
 		weight += 32 + len(tag)
 	}
+	if r.Series != nil {
+		weight += 16 + len(r.Series.Cron) + len(r.Series.Zone)
+	}
 	return int64(weight)
 }
 

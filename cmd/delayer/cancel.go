@@ -6,33 +6,74 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/names"
 )
 
 const exitHelp = "\nThe exit status is 0 if it worked, and 3 for too_late or not_found."
 
-func newCancel(g *globals) *cobra.Command {
-	var tag string
-	var hold time.Duration
-	cmd := &cobra.Command{
-		Use:   "cancel (SUBJECT ID | --tag TAG [SUBJECT])",
-		Short: "Take a message back",
-		Long:  "Take a message back, or all that have a tag. \"cancelled\" means that it is never delivered." + exitHelp,
-		Example: `  delayer cancel orders.timeout order-42
-  delayer cancel --tag customer-7`,
+// changeFlags select the messages of a cancel or a move that names no ID.
+type changeFlags struct {
+	selectionFlags
+	bulkFlags
+}
+
+func (c *changeFlags) register(flags *pflag.FlagSet, tagHelp string) {
+	c.selectionFlags.register(flags, tagHelp)
+	c.bulkFlags.register(flags)
+}
+
+// isBulk reports whether more than a subject and a tag, or a subject and an ID, are given.
+func (c *changeFlags) isBulk(args []string) bool {
+	return c.given() || c.DueFrom != "" || c.DueBefore != "" || len(args) == 1 && !names.IsLiteral(header.Trim(args[0]))
+}
+
+// arguments requires a subject and an ID, unless the flags select the messages.
+func (c *changeFlags) arguments(cmd *cobra.Command, args []string) error {
+	if err := readEnvironment(cmd); err != nil || c.Tag == "" && !c.isBulk(args) {
+		return errors.Join(err, arguments(2, 2)(cmd, args))
 	}
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if err := readEnvironment(cmd); err != nil || tag == "" {
-			return errors.Join(err, arguments(2, 2)(cmd, args))
-		}
-		return arguments(0, 1)(cmd, args)
+	if len(args) > 1 {
+		return fmt.Errorf("an ID names one message, and goes with no flag that selects or confirms many; usage: %s", cmd.UseLine())
+	}
+	if len(args) == 0 && c.Selection == (api.Selection{}) {
+		return errors.New("nothing is selected; give a pattern, which may be '>', or --tag, --due-from or --due-before")
+	}
+	return nil
+}
+
+func newCancel(g *globals) *cobra.Command {
+	var change changeFlags
+	var hold time.Duration
+	var zone string
+	cmd := &cobra.Command{
+		Use:   "cancel (SUBJECT ID | --tag TAG [SUBJECT] | PATTERN)",
+		Short: "Take a message back, or many",
+		Long: `Take a message back, or all that have a tag. "cancelled" means that it is never delivered.
+The ID of a series ends it, and ID@TIME skips one run. With a pattern or a due range,
+it counts the messages and asks first.` + exitHelp,
+		Example: `  delayer cancel orders.timeout order-42
+  delayer cancel --tag customer-7
+  delayer cancel 'mail.>' --due-before 2h --dry-run`,
+		Args: change.arguments,
 	}
 	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) (err error) {
+		if change.isBulk(args) && hold > 0 {
+			return errors.New("--hold goes with an ID or a tag, and not with a pattern or a due range; use a pause or a block for those")
+		} else if change.isBulk(args) {
+			selected, err := change.resolve(argument(args, 0), zone)
+			if err != nil {
+				return err
+			}
+			return r.bulk(ctx, change.bulkFlags, bulkJob{"cancel", api.Cancelled, "message", &selected, func(ctx context.Context, batch api.Batch) (api.BulkReply, error) {
+				return ask[api.BulkReply](ctx, r, api.CancelMatching, "", api.CancelMatchingRequest{Selection: selected, Batch: batch})
+			}})
+		}
 		ctx, stop := r.bounded(ctx)
 		defer stop()
 		var options []client.CancelOption
@@ -45,8 +86,8 @@ func newCancel(g *globals) *cobra.Command {
 				return err
 			}
 		}
-		if tag != "" {
-			return r.cancelTag(ctx, target, tag, options)
+		if change.Tag != "" {
+			return r.cancelTag(ctx, target, change.Tag, options)
 		}
 		result, err := r.client.Cancel(ctx, target, args[1], options...)
 		if err != nil {
@@ -54,7 +95,8 @@ func newCancel(g *globals) *cobra.Command {
 		}
 		return r.showResult(api.Reply{Result: string(result)}, target, args[1])
 	})
-	cmd.Flags().StringVar(&tag, "tag", "", "cancel the messages with this tag, on SUBJECT or else on every subject")
+	change.register(cmd.Flags(), "cancel the messages with this tag, on SUBJECT or else on every subject")
+	cmd.Flags().StringVar(&zone, "zone", "", zoneHelp)
 	cmd.Flags().Var(newSpan(&hold, 0), "hold", "also cancel matches that are scheduled within this long")
 	return cmd
 }
@@ -77,52 +119,6 @@ func (r *remote) cancelTag(ctx context.Context, target, tag string, options []cl
 		return errNotDone
 	}
 	return err
-}
-
-func newMove(g *globals) *cobra.Command {
-	var when whenFlags
-	cmd := &cobra.Command{
-		Use:     "move SUBJECT ID",
-		Short:   "Give a message a new due time",
-		Long:    "Give a pending message a new due time. --in 0s sends it now." + exitHelp,
-		Example: "  delayer move orders.timeout order-42 --in 1h",
-		Args:    arguments(2, 2),
-	}
-	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) error {
-		target, err := r.target(args[0])
-		if err != nil {
-			return err
-		}
-		to, err := when.resolve()
-		if err != nil {
-			return err
-		}
-		ctx, stop := r.bounded(ctx)
-		defer stop()
-		result, err := r.client.Move(ctx, target, args[1], to)
-		if err != nil {
-			return err
-		}
-		return r.showResult(api.Reply{Result: string(result)}, target, args[1])
-	})
-	when.register(cmd.Flags())
-	return cmd
-}
-
-func (w *whenFlags) resolve() (client.When, error) {
-	if !w.given() {
-		return client.When{}, errNoDueTime
-	}
-	h, now := nats.Header{}, time.Now()
-	w.AddTo(h)
-	switch command, refusal := header.Parse(h, false, now); {
-	case refusal != nil:
-		return client.When{}, refusal
-	case w.In != "":
-		return client.In(command.Due.Sub(now)), nil
-	default:
-		return client.At(command.Due), nil
-	}
 }
 
 func (r *remote) showResult(reply api.Reply, target, id string) error {

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,65 +12,80 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/deadletter"
 	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/problem"
 )
 
-// repair is what a retry changes in a dead letter.
-type repair struct {
-	when    whenFlags
-	headers []string
-	subject string
-	// decidesIfExists is true once the flags are known to say what becomes of a pending namesake.
-	decidesIfExists bool
+type retryCommand struct {
+	when          whenFlags
+	headers       []string
+	subject, code string
+	bulkFlags
 }
 
 func newDeadRetry(g *globals) *cobra.Command {
-	var fix repair
+	var c retryCommand
 	cmd := &cobra.Command{
-		Use:   "retry SEQ...",
+		Use:   "retry (SEQ... | PATTERN | --code CODE [PATTERN])",
 		Short: "Schedule dead letters again, and remove them",
 		Long: `Schedule dead letters again, and remove them. One that died on its way is due at once.
 One that was refused keeps its own due time, and the flags put right what was wrong.
-Cancels that it carried have applied already, and are not repeated.`,
-		Example: "  delayer dead retry 7\n  delayer dead retry 8 --in 15m -H Delayer-Dealy:",
-		Args:    arguments(1, math.MaxInt),
+Cancels that it carried have applied already, and are not repeated. With a pattern or
+a code, it counts the letters and asks first, and needs a running sidecar.`,
+		Example: "  delayer dead retry 7\n  delayer dead retry 8 --in 15m -H Delayer-Dealy:\n  delayer dead retry 'orders.>' --code undeliverable",
+		RunE:    g.withDead(c.run),
 	}
-	cmd.RunE = g.withDead(func(ctx context.Context, d *deadStream, args []string) error {
-		seqs, err := parseSequences(args)
-		if err != nil {
-			return err
-		}
-		receipts := []client.Receipt{}
-		for _, seq := range seqs {
-			var receipt client.Receipt
-			if receipt, err = d.retry(ctx, seq, &fix); err != nil {
-				err = fmt.Errorf("dead letter %d stays: %w", seq, err)
-				break
-			}
-			receipts = append(receipts, receipt)
-		}
-		return errors.Join(err, show(d.printer, receipts, func(t *table) {
-			for i, receipt := range receipts {
-				t.linef("dead letter %d is scheduled again as %s on %s", seqs[i], receipt.ID, receipt.Subject)
-			}
-		}))
-	})
-	fix.when.register(cmd.Flags())
-	cmd.Flags().StringArrayVarP(&fix.headers, "header", "H", nil, "replace a header, as Name:value; with no value, remove it")
-	cmd.Flags().StringVar(&fix.subject, "subject", "", "deliver to this subject instead")
+	c.when.register(cmd.Flags())
+	c.register(cmd.Flags())
+	cmd.Flags().StringArrayVarP(&c.headers, "header", "H", nil, "replace a header, as Name:value; with no value, remove it")
+	cmd.Flags().StringVar(&c.subject, "subject", "", "deliver to this subject instead")
+	cmd.Flags().StringVar(&c.code, "code", "", "only dead letters with this error code")
 	return cmd
 }
 
-func (d *deadStream) retry(ctx context.Context, seq uint64, fix *repair) (client.Receipt, error) {
+func (c *retryCommand) run(ctx context.Context, d *deadStream, args []string) error {
+	changes, err := parseHeaders(c.headers)
+	if err != nil {
+		return err
+	}
+	seqs, err := parseSequences(args)
+	switch isPattern := len(args) == 1 && strings.ContainsFunc(args[0], func(r rune) bool { return !strings.ContainsRune("0123456789#- ", r) }); {
+	case isPattern || len(args) == 0 && c.code != "":
+		return d.bulk(ctx, c.bulkFlags, bulkJob{"retry", "retried", "dead letter", nil, func(ctx context.Context, batch api.Batch) (api.BulkReply, error) {
+			return ask[api.BulkReply](ctx, d.remote, api.RetryDead, "", api.RetryDeadRequest{
+				Subject: argument(args, 0), Code: c.code, When: c.when.When, Headers: changes, To: c.subject, Batch: batch,
+			})
+		}})
+	case err != nil:
+		return err
+	case len(args) == 0 || c.code != "" || c.given():
+		return errors.New("say which dead letters to retry, in one way: their numbers alone, or a pattern or --code")
+	}
+
+	c.when.AddTo(changes)
+	receipts := []client.Receipt{}
+	for _, seq := range seqs {
+		var receipt client.Receipt
+		if receipt, err = d.retry(ctx, seq, deadletter.Repair{Headers: changes, Target: c.subject}); err != nil {
+			err = fmt.Errorf("dead letter %d stays: %w", seq, err)
+			break
+		}
+		receipts = append(receipts, receipt)
+	}
+	return errors.Join(err, show(d.printer, receipts, func(t *table) {
+		for i, receipt := range receipts {
+			t.linef("dead letter %d is scheduled again as %s on %s", seqs[i], receipt.ID, receipt.Subject)
+		}
+	}))
+}
+
+func (d *deadStream) retry(ctx context.Context, seq uint64, fix deadletter.Repair) (client.Receipt, error) {
 	l, err := d.read(ctx, seq, "")
 	if err != nil {
 		return client.Receipt{}, err
 	}
-	if l.Code == problem.PageLost {
-		return client.Receipt{}, errors.New("its body is lost, and a retry would deliver it empty; publish the message again, and purge this letter")
-	}
-	msg, err := fix.apply(&l)
+	msg, err := deadletter.Letter{Target: l.Subject, Header: l.Headers, Body: append(l.BodyBase64, l.Body...), Code: l.Code}.Again(fix, l.Seq, l.Time)
 	if err != nil {
 		return client.Receipt{}, err
 	}
@@ -81,20 +94,18 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix *repair) (client
 	}
 	ctx, stop := d.bounded(ctx)
 	defer stop()
-	if !fix.decidesIfExists {
+	if !fix.MayReplace() {
 		if err := d.checkNamesake(ctx, msg); err != nil {
 			return client.Receipt{}, err
 		}
 	}
-	// If the removal fails and the command is run again, the log drops the repeat.
-	receipt, err := d.client.ScheduleMsg(ctx, msg, client.MsgID(fmt.Sprintf("retry-%d-%d", l.Seq, l.Time.UnixNano())))
+	receipt, err := d.client.ScheduleMsg(ctx, msg)
 	if err != nil {
 		return receipt, err
 	}
 	return receipt, d.stream.DeleteMsg(ctx, seq)
 }
 
-// checkNamesake keeps an old letter from silently taking the place of a newer message, or giving way to it.
 func (d *deadStream) checkNamesake(ctx context.Context, msg *nats.Msg) error {
 	command, _ := header.Parse(msg.Header, true, time.Now()) // scheduling reports what is wrong
 	if command.ID == "" {
@@ -104,36 +115,9 @@ func (d *deadStream) checkNamesake(ctx context.Context, msg *nats.Msg) error {
 	case errors.Is(err, client.ErrUnavailable):
 		return fmt.Errorf("it has an ID, and might replace a pending message (%w); add -H %s:replace to retry it anyway", err, header.IfExists)
 	case namesake.State == client.StatePending:
-		return fmt.Errorf("it would replace the pending message %s, due %s; add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
-			problem.Quote(command.ID), moment(namesake.Due), header.IfExists, header.ID)
+		return deadletter.WouldReplace(command.ID, moment(namesake.Due))
 	}
 	return nil
-}
-
-func (fix *repair) apply(l *letter) (*nats.Msg, error) {
-	changes, err := parseHeaders(fix.headers)
-	if err != nil {
-		return nil, err
-	}
-	fix.when.AddTo(changes)
-	fix.decidesIfExists = header.Has(changes, header.IfExists)
-	h := l.Headers
-	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })
-	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask)
-
-	wasDue := l.Code == problem.Undeliverable || l.Code == problem.ProcessorFailed || l.Code == problem.TooLarge
-	if timed := header.Has(changes, header.In) || header.Has(changes, header.At); timed || wasDue {
-		header.Remove(h, header.In, header.At)
-		if !timed {
-			h.Set(header.In, "0s")
-		}
-	}
-	for name, values := range changes {
-		if header.Remove(h, name); values[0] != "" {
-			h[name] = values
-		}
-	}
-	return &nats.Msg{Subject: cmp.Or(header.Trim(fix.subject), l.Subject), Header: h, Data: append(l.BodyBase64, l.Body...)}, nil
 }
 
 func newDeadPurge(g *globals) *cobra.Command {

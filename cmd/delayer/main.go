@@ -76,7 +76,7 @@ header Delayer-In or Delayer-At, from any NATS client or with "delayer pub".`,
 	root.AddCommand(
 		newServe(&g), newDemo(&g),
 		newPub(&g), newCancel(&g), newMove(&g), newGet(&g), newLs(&g), newStatus(&g), newDead(&g), newProcessors(&g),
-		newAssign(&g), newConsume(&g),
+		newPause(&g), newResume(&g), newCron(&g), newAssign(&g), newConsume(&g),
 	)
 	nameVariables(root)
 	return root

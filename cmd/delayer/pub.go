@@ -17,13 +17,15 @@ import (
 	"github.com/nats-delayer/delayer/internal/problem"
 )
 
+const zoneHelp = "IANA time zone for a time with no offset"
+
 // whenFlags are a due time. They stay text, so that they read exactly as the headers do.
 type whenFlags struct{ api.When }
 
 func (w *whenFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&w.In, "in", "", "delay, such as 15m, 2d or PT15M")
 	flags.StringVar(&w.At, "at", "", "due time, such as 2027-03-04T15:00:00Z")
-	flags.StringVar(&w.TimeZone, "zone", "", "IANA time zone for an --at with no offset")
+	flags.StringVar(&w.TimeZone, "zone", "", zoneHelp)
 }
 
 func (w *whenFlags) given() bool { return w.In != "" || w.At != "" }
@@ -44,13 +46,16 @@ func newPub(g *globals) *cobra.Command {
 	var when whenFlags
 	var id, ifExists, expires, delivery string
 	var tags, headers []string
+	var recurrence api.Recurrence
+	var count string
 	cmd := &cobra.Command{
 		Use:     "pub SUBJECT [BODY]",
 		Aliases: []string{"publish"},
 		Short:   "Schedule a message",
 		Long:    "Schedule a message for SUBJECT. A BODY of - is read from standard input.\nIt works while no sidecar is running.",
 		Example: `  delayer pub orders.timeout '{"order":42}' --in 15m --id order-42
-  delayer pub reminders.mail hello --at '2027-03-04 09:00' --zone Europe/Paris`,
+  delayer pub reminders.mail hello --at '2027-03-04 09:00' --zone Europe/Paris
+  delayer pub reports.build --cron '0 9 * * mon-fri' --zone Europe/Berlin --id daily`,
 		Args: arguments(1, 2),
 	}
 	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) error {
@@ -59,6 +64,8 @@ func newPub(g *globals) *cobra.Command {
 			return err
 		}
 		when.AddTo(h)
+		recurrence.AddTo(h)
+		header.AddGiven(h, header.Count, count)
 		if id != "" || cmd.Flags().Changed("id") {
 			h.Add(header.ID, id)
 		}
@@ -66,7 +73,7 @@ func newPub(g *globals) *cobra.Command {
 		header.AddGiven(h, header.IfExists, ifExists)
 		header.AddGiven(h, header.Expires, expires)
 		header.AddGiven(h, header.Delivery, delivery)
-		if !header.Has(h, header.In) && !header.Has(h, header.At) {
+		if !header.IsTimed(h) {
 			return errNoDueTime
 		}
 		body := []byte(argument(args, 1))
@@ -84,6 +91,11 @@ func newPub(g *globals) *cobra.Command {
 	flags.StringSliceVar(&tags, "tag", nil, "tag; repeat it for up to 8")
 	flags.StringVar(&expires, "expires", "", "give up if it cannot leave within this long after the due time")
 	flags.StringArrayVarP(&headers, "header", "H", nil, "header, as Name:value; may repeat")
+	flags.StringVar(&recurrence.Jitter, "jitter", "", "add up to this long to the due time")
+	flags.StringVar(&recurrence.Cron, "cron", "", "recur, as in '0 9 * * mon-fri', @daily or '@every 30s', by the clocks of --zone; needs --id")
+	flags.StringVar(&recurrence.Until, "until", "", "time after which a series has no run")
+	flags.StringVar(&count, "count", "", "`number` of runs that a series has")
+	addChoice(cmd, &recurrence.Missed, "missed", "what a series sends for the runs that it missed", "once", "skip", "all")
 	addChoice(cmd, &ifExists, "if-exists", "what to do with a pending message of the same ID", "replace", "keep")
 	addChoice(cmd, &delivery, "delivery", "what counts as delivered", "auto", "stream", "core")
 	return cmd
@@ -107,7 +119,11 @@ func (r *remote) pub(ctx context.Context, msg *nats.Msg) error {
 			return
 		}
 		command, _ := header.Parse(msg.Header, true, time.Now()) // the client has checked it
-		t.linef("scheduled %s on %s for %s", receipt.ID, receipt.Subject, moment(command.Due))
+		if command.Recurrence != nil {
+			t.linef("scheduled the series %s on %s; its first run is %s", receipt.ID, receipt.Subject, moment(command.Due))
+		} else {
+			t.linef("scheduled %s on %s for %s", receipt.ID, receipt.Subject, moment(command.Due))
+		}
 	})
 }
 

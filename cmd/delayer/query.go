@@ -3,13 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
 )
 
@@ -38,6 +38,17 @@ func newGet(g *globals) *cobra.Command {
 				if !m.FirstDue.IsZero() {
 					t.field("First due", moment(m.FirstDue))
 				}
+				if s := m.Series; s != nil {
+					t.field("Recurs", strings.TrimSpace(s.Cron+" "+s.TimeZone))
+					t.field("Next ID", s.NextID)
+					t.field("Missed", string(s.Missed))
+					if !s.Until.IsZero() {
+						t.field("Until", moment(s.Until))
+					}
+					if s.Left > 0 {
+						t.field("Runs left", strconv.Itoa(s.Left))
+					}
+				}
 				t.field("Tags", strings.Join(m.Tags, ", "))
 				t.field("Sequence", strconv.FormatUint(m.Seq, 10))
 				t.field("Error", m.Error)
@@ -59,6 +70,8 @@ func checkLimit(limit int) error {
 func newLs(g *globals) *cobra.Command {
 	var request api.ListRequest
 	var limit int
+	var selected selectionFlags
+	var zone string
 	cmd := &cobra.Command{
 		Use:     "ls [PATTERN]",
 		Aliases: []string{"list"},
@@ -67,7 +80,10 @@ func newLs(g *globals) *cobra.Command {
 		Args:    arguments(0, 1),
 	}
 	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) error {
-		request.Subject = header.Trim(argument(args, 0))
+		var err error
+		if request.Selection, err = selected.resolve(argument(args, 0), zone); err != nil {
+			return err
+		}
 		list, err := r.list(ctx, request, limit)
 		if err != nil {
 			return err
@@ -77,19 +93,33 @@ func newLs(g *globals) *cobra.Command {
 				t.row("nothing is pending")
 				return
 			}
-			t.row("DUE", "SUBJECT", "ID", "STATE", "TAGS")
-			for _, m := range list.Messages {
-				t.row(moment(m.Due), m.Subject, m.ID, m.State, strings.Join(m.Tags, ","))
-			}
+			printMessages(t, list.Messages)
 			if list.Next != "" {
 				t.linef("there are more: raise --limit, or go on with --after %s", list.Next)
 			}
 		})
 	})
-	cmd.Flags().StringVar(&request.Tag, "tag", "", "only messages with this tag")
+	selected.register(cmd.Flags(), "only messages with this tag")
+	cmd.Flags().StringVar(&zone, "zone", "", zoneHelp)
 	cmd.Flags().StringVar(&request.After, "after", "", "go on where an earlier listing ended")
 	cmd.Flags().IntVarP(&limit, "limit", "n", api.DefaultPage, "most messages to list")
 	return cmd
+}
+
+func printMessages(t *table, messages []api.Message) {
+	recurs := ""
+	if slices.ContainsFunc(messages, func(m api.Message) bool { return m.Series != nil }) {
+		recurs = "RECURS"
+	}
+	t.row("DUE", "SUBJECT", "ID", "STATE", "TAGS", recurs)
+	for _, m := range messages {
+		if m.Series != nil {
+			recurs = strings.TrimSpace(m.Series.Cron + " " + m.Series.TimeZone)
+		} else if recurs != "" {
+			recurs = "no"
+		}
+		t.row(moment(m.Due), m.Subject, m.ID, m.State, strings.Join(m.Tags, ","), recurs)
+	}
 }
 
 func (r *remote) list(ctx context.Context, request api.ListRequest, limit int) (api.ListReply, error) {

@@ -57,6 +57,7 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 func (s *serveCommand) registerSettings(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.config.Subjects, "subjects", []string{">"}, "targets that this deployment captures")
 	flags.StringSliceVar(&s.config.AllowTargets, "allow-targets", nil, "the only targets to deliver to; can admit $KV.<bucket>.>")
+	flags.Var(sourceFlag{&s.config}, "source", "schedule a stream's messages: 'STREAM:FILTER=TARGET [delay=15m] [id-header=NAME] [start=first]'; may repeat; none removes them all")
 	flags.IntVar(&s.config.Partitions, "partitions", 0, "partitions of the log, fixed once it is created (default 16)")
 	flags.IntVar(&s.config.Replicas, "replicas", 1, "replicas of the streams and buckets that it creates")
 	registerSeat(flags, &s.config.InstanceIndexes, &s.config.InstanceCount, &s.config.Mapping)

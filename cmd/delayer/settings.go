@@ -36,8 +36,14 @@ func readFile(path string) (*conf.File, error) {
 // takeSettings gives a file's settings to the flags of the same names, but for those that are passed over.
 func takeSettings(file *conf.File, flags *pflag.FlagSet, passOver func(*pflag.Flag) bool) error {
 	for _, key := range conf.SettingKeys {
-		value, flag := file.Settings[key], flags.Lookup(strings.ReplaceAll(key, "_", "-"))
+		value, flag := file.Settings[key], flags.Lookup(strings.NewReplacer("_", "-", "sources", "source").Replace(key))
 		if !value.Given() || passOver(flag) {
+			continue
+		}
+		if sources, isSources := flag.Value.(sourceFlag); isSources {
+			if err := sources.take(value); err != nil {
+				return file.Locate("", err)
+			}
 			continue
 		}
 		text, err := value.Text()
@@ -137,6 +143,7 @@ func (r *remote) restarts(ctx context.Context, file, earlier *conf.File) ([]rest
 		"prefix":        {running.Prefix, deployment.Prefix},
 		"subjects":      {list(running.Subjects), list(c.Subjects)},
 		"allow_targets": {list(running.AllowTargets), list(c.AllowTargets)},
+		"sources":       {list(running.Sources), list(sourcesText(c))},
 		"partitions":    {strconv.Itoa(running.Partitions), strconv.Itoa(cmp.Or(c.Partitions, running.Partitions))},
 		"replicas":      {strconv.Itoa(running.Replicas), strconv.Itoa(c.Replicas)},
 		"history":       {running.History, c.History.String()},

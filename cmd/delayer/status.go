@@ -61,6 +61,14 @@ func printStatus(t *table, s *api.StatusReply) {
 			t.row(p.Name, fmt.Sprint(p.Seen), fmt.Sprint(p.Filtered), fmt.Sprint(p.Deferred), fmt.Sprint(p.Failed))
 		}
 	}
+	printPaused(t, s.Paused)
+	if len(s.Sources) > 0 {
+		t.row()
+		t.row("SOURCE", "FILTER", "TARGET", "LAG")
+		for _, source := range s.Sources {
+			t.row(source.Stream, source.Filter, source.Target, strconv.FormatUint(source.Lag, 10))
+		}
+	}
 	if len(s.Refusals) > 0 {
 		t.row()
 		t.row("REFUSING", "WAITING", "SINCE", "REASON")

@@ -3,6 +3,7 @@
 package api
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,6 +20,13 @@ const (
 	List     = "list"
 	Status   = "status"
 	Settings = "settings"
+	Pause    = "pause"
+	Resume   = "resume"
+	CronNext = "cron-next"
+
+	CancelMatching = "cancel-matching"
+	MoveMatching   = "move-matching"
+	RetryDead      = "dead-retry"
 )
 
 // The results of a cancel or a move.
@@ -49,14 +57,35 @@ func (w When) AddTo(h nats.Header) {
 	header.AddGiven(h, header.TimeZone, w.TimeZone)
 }
 
+// Recurrence makes a message a series, spelled as in the headers. Jitter goes with any message.
+type Recurrence struct {
+	Cron   string `json:"cron,omitempty"`
+	Missed string `json:"missed,omitempty"`
+	Until  string `json:"until,omitempty"`
+	Count  *int64 `json:"count,omitempty"`
+	Jitter string `json:"jitter,omitempty"`
+}
+
+// AddTo adds a header for each field that is given.
+func (r Recurrence) AddTo(h nats.Header) {
+	header.AddGiven(h, header.Cron, r.Cron)
+	header.AddGiven(h, header.Missed, r.Missed)
+	header.AddGiven(h, header.Until, r.Until)
+	header.AddGiven(h, header.Jitter, r.Jitter)
+	if r.Count != nil {
+		h.Add(header.Count, strconv.FormatInt(*r.Count, 10))
+	}
+}
+
 // ScheduleRequest is a message to deliver later. The reply is a Message.
 type ScheduleRequest struct {
 	When
-	ID         string            `json:"id,omitempty"`
-	Tags       []string          `json:"tags,omitempty"`
-	IfExists   string            `json:"if_exists,omitempty"`
-	Expires    string            `json:"expires,omitempty"`
-	Delivery   string            `json:"delivery,omitempty"`
+	ID       string   `json:"id,omitempty"`
+	Tags     []string `json:"tags,omitempty"`
+	IfExists string   `json:"if_exists,omitempty"`
+	Expires  string   `json:"expires,omitempty"`
+	Delivery string   `json:"delivery,omitempty"`
+	Recurrence
 	Headers    map[string]string `json:"headers,omitempty"`
 	Body       string            `json:"body,omitempty"`
 	BodyBase64 []byte            `json:"body_base64,omitempty"`
@@ -107,14 +136,47 @@ type Message struct {
 	FirstDue time.Time `json:"first_due,omitzero"`
 	Tags     []string  `json:"tags,omitempty"`
 	Error    string    `json:"error,omitempty"`
+	// Series comes with one that has not ended. Due is then its next run.
+	Series *Series `json:"series,omitempty"`
+}
+
+// Series is how a message recurs. Left counts the runs to come, if they are limited.
+type Series struct {
+	Cron     string    `json:"cron"`
+	TimeZone string    `json:"time_zone,omitempty"`
+	Missed   string    `json:"missed"`
+	Until    time.Time `json:"until,omitzero"`
+	Left     uint64    `json:"left,omitempty"`
+	NextID   string    `json:"next_id"`
+}
+
+// CronRequest asks for the next runs of an expression.
+type CronRequest struct {
+	Cron     string `json:"cron"`
+	TimeZone string `json:"time_zone,omitempty"`
+	From     string `json:"from,omitempty"`
+	Count    int    `json:"count,omitempty"`
+}
+
+// CronReply has them in the zone's time.
+type CronReply struct {
+	Runs []time.Time `json:"runs"`
+}
+
+// Selection narrows the messages that have not ended.
+type Selection struct {
+	Subject string `json:"subject,omitempty"` // a pattern
+	Tag     string `json:"tag,omitempty"`
+	// The due time is at or after DueFrom, and before DueBefore.
+	DueFrom   string `json:"due_from,omitempty"`
+	DueBefore string `json:"due_before,omitempty"`
 }
 
 // ListRequest selects a page of the messages that have not ended.
 type ListRequest struct {
-	Subject string `json:"subject,omitempty"` // a pattern
-	Tag     string `json:"tag,omitempty"`
-	Limit   int    `json:"limit,omitempty"`
-	After   string `json:"after,omitempty"` // Next of the page before
+	Selection
+	Limit int    `json:"limit,omitempty"`
+	After string `json:"after,omitempty"` // Next of the page before
 }
 
 // ListReply is a page in due order. Next is empty on the last one.
@@ -129,6 +191,7 @@ type SettingsReply struct {
 	Prefix       string   `json:"prefix"`
 	Subjects     []string `json:"subjects"`
 	AllowTargets []string `json:"allow_targets,omitempty"`
+	Sources      []string `json:"sources,omitempty"`
 	Partitions   int      `json:"partitions"`
 	Version      string   `json:"version"`
 

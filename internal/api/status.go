@@ -14,6 +14,8 @@ type StatusReply struct {
 	Refusing int       `json:"refusing"`
 	Refusals []Refusal `json:"refusals"`
 	Problems []string  `json:"problems"`
+	Paused   []Paused  `json:"paused"`
+	Sources  []Source  `json:"sources"`
 	// Processors has the counts of all instances together.
 	Processors []ProcessorCounts `json:"processors"`
 	Instances  []Instance        `json:"instances"`
@@ -21,6 +23,33 @@ type StatusReply struct {
 	// Vacant are the indexes below InstanceCount that no instance holds.
 	InstanceCount int   `json:"instance_count"`
 	Vacant        []int `json:"vacant"`
+}
+
+// PauseRequest names the pattern to pause or resume.
+type PauseRequest struct {
+	Subject string `json:"subject"`
+}
+
+// PauseReply has the result, which is paused, resumed or not_found, and all that is paused by then.
+type PauseReply struct {
+	Result string   `json:"result"`
+	Paused []Paused `json:"paused"`
+}
+
+// Paused is a pattern that holds its subjects back. It is partial if a pause or a resume of it failed halfway.
+type Paused struct {
+	Subject string    `json:"subject"`
+	Since   time.Time `json:"since"`
+	Partial bool      `json:"partial,omitempty"`
+}
+
+// Source is a stream that feeds the log. Lag is how many of its messages the log has yet to take.
+type Source struct {
+	Stream string `json:"stream"`
+	Filter string `json:"filter"`
+	Target string `json:"target"`
+	Lag    uint64 `json:"lag"`
+	Error  string `json:"error,omitempty"`
 }
 
 // Refusal is a target that takes no messages.

@@ -20,9 +20,12 @@ var (
 	claim = tracker.Claim{Owner: "one", Settings: tracker.Settings{History: 5, HistoryLimit: 6, IndexLimit: 8, RetryFor: 7, AllowTargets: []string{"a.>", "b"}}}
 
 	fullRow = tracker.Row{Superseded: true, Unpinned: 12, Message: tracker.Message{
-		Content: tracker.Content{ID: "x", Tags: []string{"red", "blue"}, Expires: 9, Size: 10, Mode: 2},
+		Content: tracker.Content{ID: "x", Tags: []string{"red", "blue"}, Expires: 9, Size: 10, Mode: 2, Series: &tracker.Series{
+			Cron: "@daily", Zone: "Asia/Tokyo", Missed: 2, Until: 1 << 62, Jitter: 3, Tick: 4, Left: 5, Behind: 6, Doomed: true,
+		}},
 		Subject: "a.b", Seq: 11, Stored: 1 << 60, Due: 1 << 61, DeferredFrom: 13, FailingSince: 14, State: tracker.Dead, MaybeSent: true, Fault: fault,
 	}}
+	sources = []tracker.Source{{Stream: "ORDERS", Filter: "a.*", Delay: "15m", IDHeader: "Order"}}
 	bareRow = tracker.Row{Message: tracker.Message{Subject: "a.b", Seq: 1 << 40, State: tracker.Pending}}
 	listed  = []Listed{{Row: fullRow, Page: 3}, {Row: bareRow, Ordinal: 1, Page: 3}}
 	bodies  = []Body{{Seq: 11, Header: "Mine:1\n", Data: []byte{0, 255}}, {Seq: 1 << 40, Header: "a page", Data: []byte{}, Lost: true}}
@@ -45,11 +48,13 @@ func sampleOf[T any](value T, encode func(T) []byte, decode func([]byte) (T, err
 var samples = map[string]sample{
 	"record-1": sampleOf(&tracker.Record{
 		Epoch: 3, Claim: &claim,
-		Resolves: []tracker.Resolve{{Seq: 90, Entry: 91, Due: 1 << 60}},
+		Resolves: []tracker.Resolve{{Seq: 90, Entry: 91, Due: 1 << 60, AfterTick: 5}},
 		Settles:  []tracker.Settle{{Seq: 1 << 40}, {Seq: 2, Outcome: tracker.Rejected, Fault: fault}},
 		Barrier:  1 << 61, Processors: 4,
 		Releases: []tracker.Release{{Seq: 8, Verdict: tracker.Wait, Until: 1 << 60}, {Seq: 7}},
 	}, EncodeRecord, DecodeRecord),
+
+	"order-1": sampleOf(&tracker.Order{Kind: tracker.MoveEach, Pattern: "a.>", Seqs: []uint64{3, 1 << 40}, Due: 1 << 60, Jitter: 4, Sources: sources}, EncodeOrder, DecodeOrder),
 
 	"manifest-1": sampleOf(Manifest{File: "7-abc-3", Position: 90, Stamp: 1 << 60, LastRecord: 80, Break: 5, Empty: true},
 		func(m Manifest) []byte { return EncodeManifest(&m) }, DecodeManifest),
@@ -58,9 +63,10 @@ var samples = map[string]sample{
 		Head: tracker.Head{
 			Now: 1 << 60, Applied: 90, LastRecord: 80, Epoch: 3, Claim: claim, ClaimedAt: 4, Forgotten: 2,
 			Ended:     [...]uint64{tracker.Delivered: 1, 2, 3, 4, 5, 6},
-			Out:       []tracker.Out{{Seq: 11, Deferred: []tracker.Deferred{{Kind: 2, Question: 1, Due: 5, Unpinned: 6}}}, {Seq: 12}},
+			Out:       []tracker.Out{{Seq: 11, ReleasedAt: 7, Deferred: []tracker.Deferred{{Kind: 2, Question: 1, Due: 5, Unpinned: 6}}}, {Seq: 12}},
 			Questions: []tracker.Answer{{Ask: "who", Done: 1, TooLate: 2, Message: fullRow.Message, Refusal: fault}},
 			Troubles:  []tracker.Trouble{{Lane: "a.b", Since: 1, Last: 2, NotBefore: 3, Reason: "full"}, {Reason: "full"}},
+			Pauses:    []tracker.Pause{{Pattern: "a.>", Since: 8}}, Sources: sources,
 		},
 		Segments: []Segment{{File: "7-abc-1", Pages: 4, Rows: 2, Bytes: 10, Position: 70, Gone: []byte{2}, Changed: []tracker.Row{fullRow}}},
 		History:  []Stretch{{File: "7-abc-2", First: 1, Next: 21, Until: 1 << 59}},
@@ -77,7 +83,7 @@ var samples = map[string]sample{
 	}),
 
 	"endings-1": sampleOf([]tracker.Ending{
-		{Subject: "a.b", ID: "x", Seq: 11, Due: 1 << 60, At: 1 << 61, State: tracker.Dead, MaybeSent: true, Named: true, Fault: fault},
+		{Subject: "a.b", ID: "x", Seq: 11, Due: 1 << 60, At: 1 << 61, State: tracker.Dead, MaybeSent: true, Named: true, EndsSeries: true, Fault: fault},
 		{Subject: "a.b", Seq: 3, State: tracker.Delivered},
 	}, EncodeEndings, func(data []byte) (all []tracker.Ending, _ error) {
 		endings, err := DecodeEndings(data)

@@ -104,6 +104,7 @@ func (w *writer) head(h *tracker.Head) {
 	var seqs deltas[uint64]
 	writeList(w, h.Out, func(out tracker.Out) {
 		seqs.write(w, out.Seq)
+		w.int(h.Now - out.ReleasedAt)
 		writeList(w, out.Deferred, func(d tracker.Deferred) {
 			w.uint(uint64(d.Kind))
 			w.count(d.Question)
@@ -119,6 +120,11 @@ func (w *writer) head(h *tracker.Head) {
 		w.int(t.NotBefore)
 		reasons.write(w, t.Reason)
 	})
+	writeList(w, h.Pauses, func(p tracker.Pause) {
+		w.string(p.Pattern)
+		w.int(p.Since)
+	})
+	writeList(w, h.Sources, w.source)
 }
 
 func (r *reader) head() tracker.Head {
@@ -133,7 +139,7 @@ func (r *reader) head() tracker.Head {
 	})
 	var seqs deltas[uint64]
 	h.Out = readList(r, func() tracker.Out {
-		return tracker.Out{Seq: seqs.read(r), Deferred: readList(r, func() tracker.Deferred {
+		return tracker.Out{Seq: seqs.read(r), ReleasedAt: h.Now - r.int(), Deferred: readList(r, func() tracker.Deferred {
 			return tracker.Deferred{Kind: uint8(r.atMost(tracker.LastDeferredKind)), Question: r.atMost(len(h.Questions)), Due: r.int(), Unpinned: r.uint()}
 		})}
 	})
@@ -141,5 +147,7 @@ func (r *reader) head() tracker.Head {
 	h.Troubles = readList(r, func() tracker.Trouble {
 		return tracker.Trouble{Lane: r.string(), Since: r.int(), Last: r.int(), NotBefore: r.int(), Reason: reasons.read(r)}
 	})
+	h.Pauses = readList(r, func() tracker.Pause { return tracker.Pause{Pattern: r.string(), Since: r.int()} })
+	h.Sources = readList(r, r.source)
 	return h
 }

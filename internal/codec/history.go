@@ -31,6 +31,7 @@ func EncodeEndings(all []tracker.Ending) []byte {
 		w.uint(uint64(e.State))
 		w.flag(e.MaybeSent)
 		w.flag(e.Named)
+		w.flag(e.EndsSeries)
 		w.fault(e.Fault)
 	})
 	return endingsFormat.seal(w)
@@ -48,7 +49,7 @@ func DecodeEndings(data []byte) (iter.Seq2[int, *tracker.Ending], error) {
 		for i := range r.count() {
 			e = tracker.Ending{
 				Seq: c.seqs.read(r), Subject: c.subjects.read(r), ID: r.string(), Due: c.due.read(r), At: c.at.read(r),
-				State: r.state(), MaybeSent: r.flag(), Named: r.flag(), Fault: r.fault(),
+				State: r.state(), MaybeSent: r.flag(), Named: r.flag(), EndsSeries: r.flag(), Fault: r.fault(),
 			}
 			if r.bad || !yield(i, &e) {
 				return

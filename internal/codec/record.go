@@ -18,6 +18,7 @@ func EncodeRecord(record *tracker.Record) []byte {
 		seqs.write(w, r.Seq)
 		w.uint(r.Entry)
 		w.int(r.Due)
+		w.int(r.AfterTick)
 	})
 	writeList(w, record.Settles, func(s tracker.Settle) {
 		seqs.write(w, s.Seq)
@@ -47,7 +48,7 @@ func DecodeRecord(data []byte) (*tracker.Record, error) {
 	}
 	var seqs deltas[uint64]
 	record.Resolves = readList(r, func() tracker.Resolve {
-		return tracker.Resolve{Seq: seqs.read(r), Entry: r.uint(), Due: r.int()}
+		return tracker.Resolve{Seq: seqs.read(r), Entry: r.uint(), Due: r.int(), AfterTick: r.int()}
 	})
 	record.Settles = readList(r, func() tracker.Settle {
 		return tracker.Settle{Seq: seqs.read(r), Outcome: tracker.Outcome(r.atMost(int(tracker.Rejected))), Fault: r.fault()}

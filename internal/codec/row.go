@@ -3,14 +3,15 @@ package codec
 import (
 	"math"
 
+	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
 // rows writes or reads the rows of one list, each in terms of those before it.
 type rows struct {
-	seqs        deltas[uint64]
-	stored, due deltas[int64]
-	subjects    dictionary
+	seqs                 deltas[uint64]
+	stored, due          deltas[int64]
+	subjects, timetables dictionary
 }
 
 func (c *rows) write(w *writer, row *tracker.Row) {
@@ -30,6 +31,17 @@ func (c *rows) write(w *writer, row *tracker.Row) {
 	w.flag(row.Superseded)
 	w.uint(row.Unpinned)
 	w.fault(row.Fault)
+	if s := row.Series; w.flag(s != nil) {
+		c.timetables.write(w, s.Cron)
+		c.timetables.write(w, s.Zone)
+		w.uint(uint64(s.Missed))
+		w.int(s.Until)
+		w.int(s.Jitter)
+		w.int(row.Due - s.Tick)
+		w.uint(s.Left)
+		w.uint(s.Behind)
+		w.flag(s.Doomed)
+	}
 }
 
 func (c *rows) read(r *reader) (row tracker.Row) {
@@ -38,6 +50,12 @@ func (c *rows) read(r *reader) (row tracker.Row) {
 	row.Expires, row.Size = r.int(), r.size()
 	row.Mode, row.State = uint8(r.atMost(math.MaxUint8)), r.state()
 	row.MaybeSent, row.Superseded, row.Unpinned, row.Fault = r.flag(), r.flag(), r.uint(), r.fault()
+	if r.flag() {
+		row.Series = &tracker.Series{
+			Cron: c.timetables.read(r), Zone: c.timetables.read(r), Missed: header.MissedPolicy(r.atMost(int(header.RunAll))),
+			Until: r.int(), Jitter: r.int(), Tick: row.Due - r.int(), Left: r.uint(), Behind: r.uint(), Doomed: r.flag(),
+		}
+	}
 	return row
 }
 

@@ -30,7 +30,7 @@ const (
 
 // SettingKeys are the flags of serve that the file may give, with _ for -.
 var SettingKeys = []string{
-	"name", "prefix", "subjects", "allow_targets", "partitions", "replicas", "instance_count", "mapping", "history", "retry_for", "trim_after", "index_limit",
+	"name", "prefix", "subjects", "allow_targets", "sources", "partitions", "replicas", "instance_count", "mapping", "history", "retry_for", "trim_after", "index_limit",
 }
 
 // IsSeed reports whether a setting counts only at a deployment's first start, so that no restart applies it.

@@ -23,6 +23,11 @@ const (
 	Move      = "Delayer-Move"
 	Expires   = "Delayer-Expires"
 	Delivery  = "Delayer-Delivery"
+	Jitter    = "Delayer-Jitter"
+	Cron      = "Delayer-Cron"
+	Missed    = "Delayer-Missed"
+	Until     = "Delayer-Until"
+	Count     = "Delayer-Count"
 )
 
 // Headers that delayer sets. A publisher may send them back.
@@ -41,16 +46,19 @@ const (
 	OriginalPrefix = "Delayer-Error-Original-"
 )
 
-// MsgID is JetStream's header for deduplication.
-const MsgID = "Nats-Msg-Id"
+// JetStream's headers for deduplication, and for where a sourced message came from.
+const (
+	MsgID        = "Nats-Msg-Id"
+	StreamSource = "Nats-Stream-Source"
+)
 
 const ownPrefix = "Delayer-"
 
-var inputs = [...]string{In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Ask}
+var inputs = [...]string{In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter, Cron, Missed, Until, Count, Ask}
 
 // A stream would refuse a message with one of these, or act on it.
 var (
-	brokerNames    = []string{MsgID, "Nats-Rollup", "Nats-Incr", "Nats-Stream-Source", "Nats-TTL"}
+	brokerNames    = []string{MsgID, "Nats-Rollup", "Nats-Incr", StreamSource, "Nats-TTL"}
 	brokerPrefixes = []string{"Nats-Expected-", "Nats-Batch-", "Nats-Schedule", "Nats-Trace-"}
 )
 
@@ -104,6 +112,20 @@ func Has(h map[string][]string, name string) bool {
 	return false
 }
 
+// Get returns a header's first value. Of several spellings it takes the same one each time.
+func Get(h map[string][]string, name string) (value string) {
+	found := ""
+	for other, values := range h {
+		if other > found && len(values) > 0 && strings.EqualFold(strings.TrimSpace(other), name) {
+			found, value = other, values[0]
+		}
+	}
+	return value
+}
+
+// IsTimed reports whether h has a header that gives a due time.
+func IsTimed(h map[string][]string) bool { return Has(h, In) || Has(h, At) || Has(h, Cron) }
+
 func hasPrefixFold(s, prefix string) bool {
 	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }
@@ -122,7 +144,7 @@ func indexFold(names []string, name string) int {
 }
 
 // synonyms are what people guess that spelling alone would not lead back from.
-var synonyms = map[string]string{"delay": In, "after": In, "time": At, "when": At, "ttl": Expires, "tz": TimeZone, "zone": TimeZone}
+var synonyms = map[string]string{"delay": In, "after": In, "time": At, "when": At, "ttl": Expires, "tz": TimeZone, "zone": TimeZone, "every": Cron, "repeat": Cron}
 
 func unknownHeader(name string) *problem.Error {
 	word := strings.ToLower(problem.Clip(name, 64)[len(ownPrefix):])

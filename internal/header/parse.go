@@ -35,6 +35,10 @@ type Command struct {
 	Due   time.Time
 	Zoned bool // Due rests on the time zone database
 	Move  string
+	// Jitter is the most that is added to the due time.
+	Jitter time.Duration
+	// Recurrence is set for a series, whose first run is Due.
+	Recurrence *Recurrence
 
 	ID      string
 	Tags    []string
@@ -81,7 +85,11 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 	if c.Expires = p.duration(Expires); p.has(Expires) && c.Expires == 0 {
 		p.fail(problem.BadDuration, Expires, p.single(Expires), "every message would expire; use a longer duration, or leave the header out")
 	}
-	c.Due, c.Zoned = p.due(now)
+	c.Jitter = p.duration(Jitter)
+	zone := p.zone()
+	if c.Due, c.Zoned = p.due(now, zone); p.has(Cron) {
+		p.recur(&c, now, zone)
+	}
 	p.checkCombination(&c, hasBody)
 	return c, p.err
 }
@@ -219,14 +227,19 @@ func (p *parser) choice(name string, options ...string) int {
 	return max(index, 0)
 }
 
-func (p *parser) due(now time.Time) (due time.Time, zoned bool) {
-	var zone *time.Location
-	var err error
-	if p.has(TimeZone) {
-		if zone, err = LoadZone(p.single(TimeZone)); err != nil {
-			p.fail(problem.BadZone, TimeZone, p.single(TimeZone), err.Error())
-		}
+func (p *parser) zone() *time.Location {
+	if !p.has(TimeZone) {
+		return nil
 	}
+	zone, err := LoadZone(p.single(TimeZone))
+	if err != nil {
+		p.fail(problem.BadZone, TimeZone, p.single(TimeZone), err.Error())
+	}
+	return zone
+}
+
+func (p *parser) due(now time.Time, zone *time.Location) (due time.Time, zoned bool) {
+	var err error
 	switch {
 	case p.has(In) && p.has(At):
 		p.fail(problem.Conflict, In, p.single(In), "given with "+At+" "+problem.Quote(p.single(At))+"; keep one of them")
@@ -242,12 +255,17 @@ func (p *parser) due(now time.Time) (due time.Time, zoned bool) {
 }
 
 func (p *parser) checkCombination(c *Command, hasBody bool) {
-	cancels, timed := p.has(Cancel) || p.has(CancelTag), p.has(In) || p.has(At)
+	cancels, timed := p.has(Cancel) || p.has(CancelTag), p.has(In) || p.has(At) || p.has(Cron)
 	if p.has(Hold) && !cancels {
 		p.fail(problem.Conflict, Hold, p.single(Hold), "it only goes with a cancel; add "+Cancel+" or "+CancelTag+", or remove it")
 	}
+	for _, name := range [...]string{Missed, Until, Count} {
+		if p.has(name) && !p.has(Cron) {
+			p.fail(problem.Conflict, name, p.single(name), "it only goes with a recurrence; add "+Cron+", or remove it")
+		}
+	}
 	described := ""
-	for _, name := range [...]string{Tags, IfExists, Expires, Delivery} {
+	for _, name := range [...]string{Tags, IfExists, Expires, Delivery, Cron} {
 		if p.has(name) {
 			described = name
 		}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/nats-delayer/delayer/internal/problem"
 )
 
 var (
@@ -140,4 +142,23 @@ func readUnix(whole, fraction string) (time.Time, error) {
 func digits(text string) time.Duration {
 	n, _ := strconv.Atoi(text) // empty is zero
 	return time.Duration(n)
+}
+
+// ParseMoment reads a time as Delayer-At does, or a duration from now, or "now". An empty zone is none.
+func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *problem.Error) {
+	var zone *time.Location
+	var err error
+	if zoneName = Trim(zoneName); zoneName != "" {
+		if zone, err = LoadZone(zoneName); err != nil {
+			return now, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(zoneName), err)
+		}
+	}
+	if d, err := ParseDuration(value); err == nil || strings.EqualFold(Trim(value), "now") {
+		return now.Add(d), nil
+	}
+	moment, _, err := parseTime(Trim(value), zone, now)
+	if err != nil {
+		return now, problem.New(problem.BadTime, "%s %s: %v", what, problem.Quote(value), err)
+	}
+	return moment, nil
 }

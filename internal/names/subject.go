@@ -61,6 +61,14 @@ func Overlap(a, b string) bool {
 	}
 }
 
+// HasTail reports whether a pattern ends in the wildcard >.
+func HasTail(pattern string) bool { return pattern == ">" || strings.HasSuffix(pattern, ".>") }
+
+// Covers reports whether a pattern covers each subject that another does.
+func Covers(pattern, other string) bool {
+	return Match(pattern, other) && (HasTail(pattern) || !HasTail(other))
+}
+
 // MatchAny reports whether one of the patterns covers a literal subject.
 func MatchAny(patterns []string, subject string) bool {
 	for _, pattern := range patterns {

@@ -13,6 +13,7 @@ const (
 	BadDuration     = "bad_duration"
 	BadTime         = "bad_time"
 	BadZone         = "bad_zone"
+	BadCron         = "bad_cron"
 	BadID           = "bad_id"
 	BadTags         = "bad_tags"
 	BadValue        = "bad_value"
@@ -26,6 +27,12 @@ const (
 	TooManyPending  = "too_many_pending"
 	PageLost        = "page_lost"
 )
+
+// Codes lists them.
+var Codes = []string{
+	NoSchedule, BadDuration, BadTime, BadZone, BadCron, BadID, BadTags, BadValue, BadHeader, BadTarget, Conflict, UnknownHeader,
+	TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost,
+}
 
 // Error has a stable code and a text that names the value and the fix.
 type Error struct {

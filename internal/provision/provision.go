@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/names"
 )
 
 // ErrUnusable marks an error that waiting will not cure.
@@ -59,6 +62,12 @@ func Stream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig
 		return nil, Unusable("stream %s: %s; change the account's limits, or create the stream yourself", config.Name, refusal.Description)
 	}
 	return nil, fmt.Errorf("stream %s: %w", config.Name, err)
+}
+
+// CanHold reports false if a user's stream certainly has no message that a pattern covers.
+func CanHold(stream *natsjs.StreamConfig, pattern string) bool {
+	return stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 ||
+		slices.ContainsFunc(stream.Subjects, func(captured string) bool { return names.Overlap(captured, pattern) })
 }
 
 // Findings collects the unsafe settings of one stream.

@@ -17,6 +17,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/tracker"
@@ -97,6 +98,14 @@ func (s *Service) submit(ctx context.Context, msg *nats.Msg) (answer, error) {
 	if _, err := header.Parse(msg.Header, len(msg.Data) > 0, s.now()); err != nil {
 		return answer{}, err
 	}
+	return s.store(ctx, msg)
+}
+
+func (s *Service) order(ctx context.Context, partition int, o *tracker.Order) (answer, error) {
+	return s.store(ctx, &nats.Msg{Subject: s.Log.EverySubject(partition), Header: nats.Header{}, Data: codec.EncodeOrder(o)})
+}
+
+func (s *Service) store(ctx context.Context, msg *nats.Msg) (answer, error) {
 	arrived := make(chan answer, 1)
 	s.expect(msg, func(a answer) { arrived <- a })
 	return s.confirm(ctx, msg, arrived)

@@ -55,6 +55,8 @@ func plainID(body []byte) string {
 
 func cancelReply(r api.CancelRequest, a answer, err error) ([]byte, error) {
 	switch {
+	case a.Refusal != "" && r.Hold == "":
+		return nil, &api.Error{Status: api.Unavailable, Code: problem.TooManyPending, Text: a.Refusal}
 	case a.Refusal != "":
 		return nil, &api.Error{Status: api.Unavailable, Code: problem.TooManyPending, Text: "the cancel applied, but not its hold: " + a.Refusal}
 	case r.ID != "":

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -24,7 +25,8 @@ func (s *Service) schedule(ctx context.Context, target string, r api.ScheduleReq
 		return api.Message{}, err
 	}
 	h := nats.Header{}
-	r.AddTo(h)
+	r.When.AddTo(h)
+	r.Recurrence.AddTo(h)
 	for name, value := range r.Headers {
 		// Leave to schedule is not leave to cancel or move.
 		if header.IsOwn(name) {
@@ -53,30 +55,42 @@ func (s *Service) move(ctx context.Context, target string, r api.MoveRequest) (a
 	return reply, err
 }
 
-func (s *Service) submitTo(ctx context.Context, target string, h nats.Header, body []byte) (answer, error) {
+func (s *Service) checkCaptured(target string) *problem.Error {
 	if !names.MatchAny(s.Settings.Subjects, target) {
-		return answer{}, problem.New(problem.BadTarget, "target %s: this deployment captures only %s; ask the one that captures it",
+		return problem.New(problem.BadTarget, "target %s: this deployment captures only %s; ask the one that captures it",
 			problem.Quote(target), strings.Join(s.Settings.Subjects, ", "))
+	}
+	return nil
+}
+
+func (s *Service) submitTo(ctx context.Context, target string, h nats.Header, body []byte) (answer, error) {
+	if refusal := s.checkCaptured(target); refusal != nil {
+		return answer{}, refusal
 	}
 	return s.submit(ctx, &nats.Msg{Subject: s.Names.Publish(target), Header: h, Data: body})
 }
 
-// submitEverywhere writes one entry to each partition. One that fails does not stop the others.
 func (s *Service) submitEverywhere(ctx context.Context, h nats.Header) (answer, error) {
+	return s.everywhere(func(partition int) (answer, error) {
+		return s.submit(ctx, &nats.Msg{Subject: s.Log.EverySubject(partition), Header: maps.Clone(h)})
+	})
+}
+
+// everywhere writes one entry to each partition. One that fails does not stop the others.
+func (s *Service) everywhere(submit func(partition int) (answer, error)) (answer, error) {
 	answers := make([]answer, s.Log.Partitions())
 	failures := make([]error, len(answers))
 	var group errgroup.Group
 	for partition := range answers {
-		msg := &nats.Msg{Subject: s.Log.EverySubject(partition), Header: maps.Clone(h)}
 		group.Go(func() error {
-			answers[partition], failures[partition] = s.submit(ctx, msg)
+			answers[partition], failures[partition] = submit(partition)
 			return failures[partition]
 		})
 	}
 	err := group.Wait()
 	var total answer
 	for partition, a := range answers {
-		total.Done, total.TooLate = total.Done+a.Done, total.TooLate+a.TooLate
+		total.Done, total.TooLate, total.Refusal = total.Done+a.Done, total.TooLate+a.TooLate, cmp.Or(total.Refusal, a.Refusal)
 		// "Stored, but unconfirmed" may only be said if it is true of every partition.
 		if failure := failures[partition]; failure != nil && !errors.Is(failure, errUnconfirmed) {
 			err = failure

@@ -97,7 +97,7 @@ func (s *Service) testProcessors(ctx context.Context, _ string, r api.TestReques
 		return d.Try(ctx, r.File, Sample(r.Sample))
 	}
 	return d.Try(ctx, r.File, func(yield func(*api.ProcessRequest, error) bool) {
-		page, err := s.list(ctx, "", api.ListRequest{Subject: r.Subject, Limit: r.Limit})
+		page, err := s.list(ctx, "", api.ListRequest{Selection: api.Selection{Subject: r.Subject}, Limit: r.Limit})
 		if err != nil {
 			yield(nil, err)
 		}

@@ -19,10 +19,12 @@ import (
 type query struct {
 	Partition int `json:"partition"`
 
-	Get    *getQuery  `json:"get,omitempty"`
-	Whole  *getQuery  `json:"whole,omitempty"`
-	List   *listQuery `json:"list,omitempty"`
-	Status bool       `json:"status,omitempty"`
+	Get    *getQuery   `json:"get,omitempty"`
+	Whole  *getQuery   `json:"whole,omitempty"`
+	List   *listQuery  `json:"list,omitempty"`
+	Sweep  *sweepQuery `json:"sweep,omitempty"`
+	Pauses bool        `json:"pauses,omitempty"`
+	Status bool        `json:"status,omitempty"`
 }
 
 // report is a partition's answer to a query.
@@ -30,6 +32,8 @@ type report struct {
 	Messages []api.Message       `json:"messages,omitempty"`
 	Whole    *api.ProcessRequest `json:"whole,omitempty"`
 	More     bool                `json:"more,omitempty"`
+	Swept    *swept              `json:"swept,omitempty"`
+	Pauses   []tracker.Pause     `json:"pauses,omitempty"`
 	Status   *statusReport       `json:"status,omitempty"`
 }
 
@@ -130,6 +134,10 @@ func (s *Service) askHere(ctx context.Context, q query) (r report, err error) {
 	case q.List != nil:
 		err = inspect("", q.List.into(&r))
 		r.fit(s.replyBudget())
+	case q.Sweep != nil:
+		err = inspect("", q.Sweep.into(&r))
+	case q.Pauses:
+		err = inspect("", func(t *tracker.Tracker) bool { r.Pauses = t.Pauses(); return true })
 	default:
 		r.Status, err = s.statusOf(ctx, q.Partition, partition)
 	}

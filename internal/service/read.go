@@ -26,6 +26,12 @@ func describe(m *tracker.Message) api.Message {
 	if m.Fault != nil {
 		described.Error = m.Fault.Text
 	}
+	if s := m.Series; s != nil && m.State <= tracker.Releasing {
+		described.Series = &api.Series{Cron: s.Cron, TimeZone: s.Zone, Missed: s.Missed.String(), Left: s.Left, NextID: m.RunID()}
+		if s.Until != 0 {
+			described.Series.Until = utc(s.Until)
+		}
+	}
 	return described
 }
 
@@ -34,6 +40,9 @@ func describeLive(t *tracker.Tracker, m *tracker.Message) api.Message {
 	described := describe(m)
 	if (m.State == tracker.Pending || m.State == tracker.Releasing) && m.Due <= t.Now() && described.Error == "" {
 		described.Error, _ = t.Refusal(m.Subject)
+	}
+	if pattern := t.PausedBy(m.Subject); pattern != "" && m.State <= tracker.Releasing {
+		described.Error = pattern + " is paused"
 	}
 	return described
 }
@@ -72,8 +81,7 @@ func (s *Service) get(ctx context.Context, target string, request api.GetRequest
 }
 
 type listQuery struct {
-	Pattern  string `json:"pattern"`
-	Tag      string `json:"tag"`
+	selection
 	AfterDue int64  `json:"after_due"`
 	AfterSeq uint64 `json:"after_seq"`
 	Limit    int    `json:"limit"`
@@ -82,8 +90,7 @@ type listQuery struct {
 func (q *listQuery) into(r *report) func(*tracker.Tracker) bool {
 	limit := min(max(q.Limit, 1), api.MaxPage)
 	listing := &tracker.Listing{
-		Subject: func(subject string) bool { return names.Match(q.Pattern, subject) },
-		Tag:     q.Tag, AfterDue: q.AfterDue, AfterSeq: q.AfterSeq, Limit: limit + 1,
+		Selector: q.selector(), AfterDue: q.AfterDue, AfterSeq: q.AfterSeq, Limit: limit + 1,
 	}
 	return func(t *tracker.Tracker) bool {
 		if !listing.Step(t) {
@@ -99,7 +106,7 @@ func (q *listQuery) into(r *report) func(*tracker.Tracker) bool {
 }
 
 func (s *Service) list(ctx context.Context, target string, request api.ListRequest) (api.ListReply, error) {
-	q, err := newListQuery(target, request)
+	q, err := s.newListQuery(target, request)
 	if err != nil {
 		return api.ListReply{}, err
 	}
@@ -124,13 +131,16 @@ func (s *Service) list(ctx context.Context, target string, request api.ListReque
 
 const cursorFormat = "%d-%d"
 
-func newListQuery(target string, r api.ListRequest) (*listQuery, error) {
-	q := &listQuery{Pattern: cmp.Or(target, header.Trim(r.Subject), ">"), Tag: header.Trim(r.Tag), Limit: cmp.Or(r.Limit, api.DefaultPage)}
-	switch {
-	case target != "" && r.Subject != "":
+func (s *Service) newListQuery(target string, r api.ListRequest) (*listQuery, error) {
+	if target != "" && r.Subject != "" {
 		return nil, badRequest(`the request's subject already names the target; leave "subject" out`)
-	case !names.IsPattern(q.Pattern) || len(q.Pattern) > names.MaxTargetBytes:
-		return nil, badRequest("subject %s: use a subject or a pattern, such as orders.>", problem.Quote(q.Pattern))
+	}
+	r.Subject = cmp.Or(target, r.Subject)
+	selected, err := s.selectionOf(r.Selection, "")
+	q := &listQuery{selection: selected, Limit: cmp.Or(r.Limit, api.DefaultPage)}
+	switch {
+	case err != nil:
+		return nil, err
 	case q.Limit < 1 || q.Limit > api.MaxPage:
 		return nil, badRequest(`limit %d: use 1 to %d, and "after" for more`, q.Limit, api.MaxPage)
 	}
@@ -172,4 +182,8 @@ func (r *report) fit(budget int) {
 			return
 		}
 	}
+}
+
+func (s *Service) cronNext(_ context.Context, _ string, r api.CronRequest) (api.CronReply, error) {
+	return api.NextRuns(r, s.now())
 }

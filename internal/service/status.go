@@ -19,12 +19,13 @@ const (
 )
 
 type statusReport struct {
-	Lag       uint64        `json:"lag"`
-	Owner     string        `json:"owner"`
-	Epoch     uint64        `json:"epoch"`
-	ClaimedAt int64         `json:"claimed_at"`
-	Stats     tracker.Stats `json:"stats"`
-	Problems  []string      `json:"problems"`
+	Lag       uint64          `json:"lag"`
+	Owner     string          `json:"owner"`
+	Epoch     uint64          `json:"epoch"`
+	ClaimedAt int64           `json:"claimed_at"`
+	Stats     tracker.Stats   `json:"stats"`
+	Pauses    []tracker.Pause `json:"pauses"`
+	Problems  []string        `json:"problems"`
 }
 
 func (s *Service) statusOf(ctx context.Context, number int, partition Partition) (*statusReport, error) {
@@ -45,7 +46,7 @@ func (s *Service) statusOf(ctx context.Context, number int, partition Partition)
 		}
 		var claim tracker.Claim
 		claim, r.Epoch, r.ClaimedAt = t.Owner()
-		r.Owner, r.Stats = claim.Owner, census.Stats
+		r.Owner, r.Stats, r.Pauses = claim.Owner, census.Stats, t.Pauses()
 		// The server's own count would miss what it has sent and the instance has not applied.
 		if t.Applied() < last {
 			r.Lag = last - min(partition.Fed(), last-1)
@@ -62,6 +63,7 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	instances := make(chan []returned, 1)
 	go func() { instances <- s.sendAll(ctx, errand{}, instancePatience) }()
 	reports, errs := s.askAll(ctx, query{Status: true})
+	var pauses [][]tracker.Pause
 	status := api.StatusReply{Ended: map[string]uint64{}, Refusals: []api.Refusal{}, Problems: []string{}, Instances: []api.Instance{}, Processors: []api.ProcessorCounts{}}
 	plan, owned := s.Fleet.Plan(), map[string][]int{}
 	status.InstanceCount, status.Vacant = plan.Count, plan.Vacant()
@@ -72,6 +74,7 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 			status.Problems = append(status.Problems, errs[number].Error())
 		case r.Status != nil:
 			s.add(&status, &partition, r.Status)
+			pauses = append(pauses, r.Status.Pauses)
 			owned[partition.Owner] = append(owned[partition.Owner], number)
 		}
 		status.Partitions = append(status.Partitions, partition)
@@ -79,12 +82,28 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	if unowned := owned[""]; len(unowned) > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("partitions %v are waiting for an instance to claim them", unowned))
 	}
+	status.Paused = mergePauses(pauses)
+	s.addSources(ctx, &status)
 	for _, r := range <-instances {
 		addInstance(&status, &r, owned[r.ID], plan.Waiting(r.ID))
 	}
 	slices.SortFunc(status.Refusals, func(a, b api.Refusal) int { return a.Since.Compare(b.Since) })
 	status.Refusals = status.Refusals[:min(len(status.Refusals), maxRefusals)]
 	return status, nil
+}
+
+func (s *Service) addSources(ctx context.Context, status *api.StatusReply) {
+	ctx, stop := context.WithTimeout(ctx, 2*statusPatience)
+	defer stop()
+	var err error
+	if status.Sources, err = s.Log.SourceStates(ctx); err != nil {
+		status.Problems = append(status.Problems, "the log's sources are unknown: "+err.Error())
+	}
+	for _, source := range status.Sources {
+		if source.Error != "" {
+			status.Problems = append(status.Problems, fmt.Sprintf("source %s:%s: %s", source.Stream, source.Filter, source.Error))
+		}
+	}
 }
 
 func addInstance(status *api.StatusReply, r *returned, partitions []int, waiting string) {

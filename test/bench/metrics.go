@@ -55,6 +55,15 @@ const (
 	besideMoveP99
 	moveTime
 	killedDelay
+	oneOffRate
+	tickRate
+	settledMemory
+	lastMemory
+	settledDisk
+	lastDisk
+	pausedMemory
+	pausedP99
+	resumedRate
 )
 
 // targets say how many times better than each peer delayer is meant to be.
@@ -114,6 +123,16 @@ var rows = [...]struct {
 	besideMoveP99: {title: "A planned move with 1M pending, p99 lateness in the other partitions", unit: "ms", own: unmovedP99, targets: targets{delayerName: 0.5}},
 	moveTime:      {title: "A planned move with 1M pending, from the command to its answer", unit: "s"},
 	killedDelay:   {title: "kill -9 with 1M pending, worst lateness in its partitions", unit: "s"},
+
+	oneOffRate:    {title: "Burst of 100,000, before the series", unit: perSecond},
+	tickRate:      {title: "100,000 series that tick together", unit: perSecond, own: oneOffRate, targets: targets{delayerName: 0.6}},
+	settledMemory: {title: "The sidecar's memory at their 20th tick", unit: "MB"},
+	lastMemory:    {title: "The sidecar's memory at their 40th tick", unit: "MB", own: settledMemory, targets: targets{delayerName: 0.9}},
+	settledDisk:   {title: "Disk at their 20th tick", unit: "MB"},
+	lastDisk:      {title: "Disk at their 40th tick", unit: "MB", own: settledDisk, targets: targets{delayerName: 0.9}},
+	pausedMemory:  {title: "Memory for each of 1M overdue and paused, scheduler", unit: "B"},
+	pausedP99:     {title: "p99 lateness at 1,000/s, 1M more overdue and paused", unit: "ms"},
+	resumedRate:   {title: "Those 1M after the resume", unit: perSecond},
 }
 
 // MarshalText names a metric by its row, so that kept figures outlast a change in the rows' order.

@@ -32,6 +32,8 @@ var workloads = []workload{
 	{name: "pending-10M", long: true, peers: alone, maxRepeats: 1, rests: true, run: tenMillion.run},
 	{name: "pending-1M", long: true, peers: onNATS, rests: true, run: oneMillion.run},
 	{name: "handover", long: true, peers: []string{delayerName, builtInName}, rests: true, run: handover},
+	{name: "series", long: true, peers: alone, maxRepeats: 1, rests: true, lead: 5 * time.Second, run: inTurn(burst(batch{count: seriesCount}, oneOffRate, none), emptied, ticking)},
+	{name: "paused", long: true, peers: alone, maxRepeats: 1, rests: true, run: pausedBacklog},
 	{name: "restart-2M", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(2_000_000, emptiedRestart)},
 	{name: "restart-20", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(20, fewRestart)},
 	{name: "burst-1M", long: true, peers: onNATS, lead: 30 * time.Second, run: burstWithBystander},

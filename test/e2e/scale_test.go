@@ -61,7 +61,7 @@ func TestStatusAndListAnswerForManyWithoutReadingAPage(t *testing.T) {
 	}
 	rig.Equal(t, "pending", r.Status().Pending, *many)
 	rig.Equal(t, "the end of the first page", list(api.ListRequest{})[api.DefaultPage-1].ID, strconv.Itoa(api.DefaultPage-1))
-	rig.Equal(t, "with a tag", len(list(api.ListRequest{Tag: "t7", Limit: api.MaxPage})), min(*many/10_000, api.MaxPage))
-	rig.Equal(t, "on no subject", len(list(api.ListRequest{Subject: "none.>"})), 0)
+	rig.Equal(t, "with a tag", len(list(api.ListRequest{Selection: api.Selection{Tag: "t7"}, Limit: api.MaxPage})), min(*many/10_000, api.MaxPage))
+	rig.Equal(t, "on no subject", len(list(api.ListRequest{Selection: api.Selection{Subject: "none.>"}})), 0)
 	rig.Equal(t, "pages read", bodiesRead(), 0)
 }

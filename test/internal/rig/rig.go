@@ -16,6 +16,7 @@ import (
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/internal/timewarp"
 )
 
 // Patience bounds each wait. Only a test that is failing gets near it.
@@ -31,6 +32,8 @@ type Rig struct {
 	Conn   *nats.Conn
 	JS     natsjs.JetStream
 	Client *client.Client
+	// Warp, if set, shifts the broker's clock for the sidecars in this process.
+	Warp *timewarp.Warp
 }
 
 // New starts a server on a free loopback port, and connects to it.

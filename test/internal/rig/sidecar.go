@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/timewarp"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 )
@@ -69,7 +70,7 @@ type Sidecar struct {
 
 // Launch starts a sidecar on a connection, and does not wait for it.
 func (r *Rig) Launch(conn *nats.Conn, config sidecar.Config) *Sidecar {
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(timewarp.With(context.Background(), r.Warp))
 	s := &Sidecar{Output: newOutput(r.T), stop: stop, done: make(chan struct{})}
 	config.Logger = slog.New(slog.NewTextHandler(s.Output, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	go func() {

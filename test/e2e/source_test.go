@@ -1,0 +1,145 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+var events = natsjs.StreamConfig{Name: "EVENTS", Subjects: []string{"later.>"}}
+
+// withEvents skips the test on a server that cannot source, once it has seen that refused.
+func withEvents(t *testing.T, r *rig.Rig) natsjs.Stream {
+	stream := r.Stream(events)
+	if server.VERSION < "2.15" {
+		rig.Contains(t, failureOf(r, sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>"}}}), "2.15 or later")
+		t.Skip("sources need nats-server 2.15")
+	}
+	return stream
+}
+
+func emit(r *rig.Rig, subject, body string, headers ...string) {
+	rig.Must(r.JS.PublishMsg(r.Ctx(), rig.Msg(subject, body, headers...)))(r.T)
+}
+
+func TestEachMessageOfASourceArrivesOnceThroughACutAndRestarts(t *testing.T) {
+	r := rig.New(t, nil)
+	withEvents(t, r)
+	target := loadTarget(r)
+	const count, parts = 100_000, 4
+	publish := func(part int) {
+		r.PublishAll(count/parts, func(i int) *nats.Msg {
+			i += part * count / parts
+			return rig.Msg("later."+loadSubject(i), "body", "Order:"+strconv.Itoa(i))
+		})
+	}
+	serve := func() *rig.Process {
+		p := r.Serve("--trim-after", "200ms", "--source", "EVENTS:later.orders.*=orders.* delay=1ms id-header=order start=first")
+		p.AwaitLog("msg=dispatching")
+		return p
+	}
+	awaitStored := func(want int) {
+		r.Eventually("they are stored", func() bool { return r.State("ORDERS").Msgs >= uint64(want) })
+	}
+	publish(0)
+	p := serve()
+	publish(1)
+	awaitStored(count / 2)
+	r.AwaitCut()
+	terminate(t, p)
+	r.Server.Stop()
+	r.StartServer()
+	publish(2)
+
+	p = serve()
+	publish(3)
+	p.Signal(os.Kill)
+	p.Exit()
+	r.Server.Stop()
+	r.StartServer()
+	serve()
+	awaitStored(count)
+	r.AwaitEmpty()
+	rig.Equal(t, "lag", r.Status().Sources[0].Lag, 0)
+	audit(r, target, count, func(int) bool { return true })
+	rig.Equal(t, "the source's messages", r.State("EVENTS").Msgs, count)
+}
+
+func TestASourceHasItsDefaultsItsCancelsAndItsPlaceInTheStream(t *testing.T) {
+	r := bare(t)
+	before := withEvents(t, r).CachedInfo().Config
+	r.Sidecar(trimming).Stop()
+	emit(r, "later.a.x", "before the start", now)
+	path := filepath.Join(t.TempDir(), "delayer.yaml")
+	rig.Must(0, os.WriteFile(path, []byte("sources:\n- {stream: EVENTS, filter: later.a.>, target: a.>, delay: 1 hour, ID-Header: Order}\n- EVENTS:later.b=b\n"), 0o600))(t)
+	p := r.Serve("--config", path)
+	p.AwaitLog("msg=dispatching")
+	inbox, dead := r.Listen("a.x"), r.Watch("DELAYER_DEAD")
+
+	emit(r, "later.a.x", "waits", "order: 1")
+	emit(r, "later.a.x", "is paid for", "Order:2")
+	emit(r, "later.a.x", "paid", "Order:2", "Delayer-Cancel:2")
+	emit(r, "later.a.x", "its own time", now, "Order:3", "Delayer-Id:own")
+	delivered := inbox.Next()
+	rig.Equal(t, "the delivery", string(delivered.Data)+delivered.Header.Get("Delayer-Id")+delivered.Header.Get("Nats-Stream-Source"), "its own timeown")
+	rig.Equal(t, "the default delay", time.Until(r.Get("a.x", "1").Due).Round(time.Hour), time.Hour)
+	rig.Equal(t, "what was cancelled", r.Get("a.x", "2").State, client.StateCancelled)
+	emit(r, "later.b", "no default")
+	rig.Equal(t, "code", dead.Next().Header.Get("Delayer-Error-Code"), "no_schedule")
+	rig.Contains(t, r.CLI(0, "status"), "SOURCE", "later.a.>", "LAG")
+	terminate(t, p)
+
+	// An instance that names no source leaves them, and replays with their defaults.
+	plain := r.Sidecar(sidecar.Config{})
+	emit(r, "later.a.x", "later", "Order:4")
+	r.AwaitState("a.x", "4", client.StatePending)
+	plain.Stop()
+	r.Serve("--source", "None").AwaitLog("msg=dispatching")
+	rig.Equal(t, "sources", len(r.Status().Sources)+len(r.Open(rig.Log).CachedInfo().Config.Sources), 0)
+	rig.Equal(t, "the user's stream", fmt.Sprint(r.Open("EVENTS").CachedInfo().Config, r.State("EVENTS").Msgs), fmt.Sprint(before, 7))
+}
+
+func TestASourceThatCannotWorkIsRefusedOrShownInTheStatus(t *testing.T) {
+	r := bare(t)
+	withEvents(t, r)
+	r.Stream(jobs)
+	r.Stream(natsjs.StreamConfig{Name: "QUEUE", Subjects: []string{"q"}, Retention: natsjs.WorkQueuePolicy})
+	for says, source := range map[string]sidecar.Source{
+		"there is no stream events": {Stream: "events", Filter: "later.>", Target: "due.>"},
+		"would loop":                {Stream: "EVENTS", Filter: "later.>", Target: "later.due.>"},
+		"subject transform turns":   {Stream: "JOBS", Filter: "jobs.*.*", Target: "jobs.$2"},
+		"matches nothing":           {Stream: "EVENTS", Filter: "latter.>", Target: "due.>"},
+		"would take messages out":   {Stream: "QUEUE", Filter: "q", Target: "due"},
+	} {
+		rig.Contains(t, failureOf(r, sidecar.Config{Sources: []sidecar.Source{source}}), says)
+	}
+
+	config := sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>", Delay: 1}}}
+	first, inbox := r.Sidecar(config), r.Listen("due.a")
+	emit(r, "later.a", strings.Repeat("x", int(r.Conn.MaxPayload())-100))
+	emit(r, "later.a", "behind")
+	r.Eventually("it says what stops the source", func() bool {
+		status := r.Status()
+		return strings.Contains(fmt.Sprint(status.Problems), "message 1 of stream EVENTS is too large") && status.Sources[0].Lag > 0
+	})
+	rig.Must(0, r.Open("EVENTS").DeleteMsg(r.Ctx(), 1))(t)
+	inbox.Expect("behind")
+
+	// One that has gone since does not keep the rest from being delivered.
+	first.Stop()
+	rig.Must(0, r.JS.DeleteStream(r.Ctx(), "EVENTS"))(t)
+	r.Sidecar(config)
+	rig.Contains(t, fmt.Sprint(r.Status().Problems), "stream EVENTS cannot be read")
+}
