@@ -182,7 +182,9 @@ func TestAPartitionFlowsUntilItsNextOwnerIsWarm(t *testing.T) {
 	}
 	rig.Equal(t, "the oldest checkpoint", oldest("1"), kept)
 
+	// From here on it loads a checkpoint that has all of the log, and is still not warm.
 	r.CLI(0, "assign", "scale", "1")
+	r.Eventually("a checkpoint has all", func() bool { return oldest("1") > kept })
 	overtaken := rig.Spawn(t, rig.Command(t, []string{"NATS_URL=" + r.URL}, "assign", "scale", "2"))
 	r.Eventually("the change is stored", func() bool { return rig.Must(r.Fleet("").Read(r.Ctx()))(t).Count == 2 })
 	r.CLI(0, "assign", "scale", "1")
