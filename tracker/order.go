@@ -10,7 +10,7 @@ import (
 
 const maxPauses = 64
 
-// OrderKind's numbers are stored.
+// OrderKind says what an order does. Its numbers are stored.
 type OrderKind uint8
 
 // The kinds of order.

@@ -13,7 +13,7 @@ const (
 	seriesCount  = 100_000
 	tickInterval = 5 * time.Second
 	// By settledTick the history of endings is full. The figures of the last tick are held against that one's.
-	settledTick, lastTick = 20, 40
+	settledTick, lastTick = 25, 50
 )
 
 // ticking has series in a time zone tick together, and measures each tick as a burst.
@@ -46,7 +46,7 @@ func ticking(ctx context.Context, s *stage) (figures, error) {
 		rates, memory, disk = append(rates, rate), append(memory, used.holder/1e6), append(disk, used.disk/1e6)
 	}
 	around := func(values []float64, tick int) float64 {
-		return median(slices.Sorted(slices.Values(values[tick-5 : tick])))
+		return median(slices.Sorted(slices.Values(values[tick-10 : tick])))
 	}
 	return figures{
 		tickRate:      median(slices.Sorted(slices.Values(rates))),
