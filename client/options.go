@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -97,11 +98,16 @@ func (d hold) setCancel(h nats.Header) { h.Set(header.Hold, time.Duration(d).Str
 // Hold also cancels matching messages that are scheduled within this long after the cancel.
 func Hold(span time.Duration) CancelOption { return hold(span) }
 
+// blank is refused, where an empty value would be left out and select everything.
+const blank = " "
+
 // OnSubject lists only a subject, or the subjects that a pattern covers.
-func OnSubject(pattern string) ListOption { return func(s *selection) { s.Subject = pattern } }
+func OnSubject(pattern string) ListOption {
+	return func(s *selection) { s.Subject = cmp.Or(pattern, blank) }
+}
 
 // WithTag lists only the messages that have the tag.
-func WithTag(tag string) ListOption { return func(s *selection) { s.Tag = tag } }
+func WithTag(tag string) ListOption { return func(s *selection) { s.Tag = cmp.Or(tag, blank) } }
 
 // DueFrom lists only the messages that are due at or after a time.
 func DueFrom(t time.Time) ListOption { return func(s *selection) { s.DueFrom = timeText(t) } }

@@ -86,6 +86,7 @@ func assumeFromSource(h nats.Header, sources []tracker.Source) {
 		header.AddGiven(h, header.In, sources[at].Delay)
 	}
 	if name := sources[at].IDHeader; name != "" && !header.Has(h, header.ID) {
-		header.AddGiven(h, header.ID, header.Trim(header.Get(h, name)))
+		// With a # in front it would be taken for a default ID, and ignored.
+		header.AddGiven(h, header.ID, header.Trim(strings.TrimLeft(header.Trim(header.Get(h, name)), "#")))
 	}
 }

@@ -90,6 +90,7 @@ func (t *Tracker) schedule(it *item, e *Entry) {
 		t.endOnArrival(it, namesake, Replaced)
 		return
 	case namesake != nil:
+		t.inherit(it, namesake)
 		if t.act(namesake, action{kind: replace}); namesake.State == Pending {
 			t.index.freeName(namesake)
 			namesake.Superseded = true
@@ -98,7 +99,7 @@ func (t *Tracker) schedule(it *item, e *Entry) {
 	}
 	t.admit(it)
 	t.effects.Kept = true
-	if it.Series != nil && t.isSkipped(it.Subject, it.ID, it.Series.Tick) {
-		t.endRun(it, Cancelled, 0)
+	if fate := t.fateOf(it); fate != 0 {
+		t.endRun(it, fate, 0)
 	}
 }

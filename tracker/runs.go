@@ -41,13 +41,16 @@ func (m Message) asRun() Message {
 // further ahead is pending, and has no row.
 func (t *Tracker) findRun(subject, series string, tick int64) (*item, Message) {
 	id, it := runID(series, tick), t.named(subject, series)
-	if it != nil && it.Series != nil && (tick == it.Series.Tick || tick == it.Due) {
+	run := Message{Subject: subject, Content: Content{ID: id}, Due: tick}
+	switch seq := t.lastRuns[name{subject, id}]; {
+	case seq != 0:
+		return t.item(seq), Message{}
+	case t.hasLeftEarly(subject, series, tick):
+		run.State = Delivered
+		return nil, run
+	case it != nil && it.Series != nil && tick == it.Series.Tick:
 		return it, Message{}
 	}
-	if seq := t.lastRuns[name{subject, id}]; seq != 0 {
-		return t.item(seq), Message{}
-	}
-	run := Message{Subject: subject, Content: Content{ID: id}, Due: tick}
 	if it != nil && t.hasLaterRun(it) && tick > it.Series.Tick && t.tickAfter(it.Series, tick-1) == tick {
 		run.Seq, run.State = it.Seq, Pending
 	} else if past := t.history.recall(name{subject, id}); past != nil {
@@ -93,6 +96,42 @@ func (t *Tracker) noteSkip(subject, run string, tick int64) (hasRoom bool) {
 
 func (t *Tracker) isSkipped(subject, series string, tick int64) bool {
 	return len(t.holds.until.m) > 0 && t.holds.until.m[holdKey{name{subject, runID(series, tick)}, cancelByID}] != 0
+}
+
+// earlyMark goes before a run's ID in the hold that says that it was moved forward, and has left.
+const earlyMark = "#"
+
+// noteEarly keeps a series that is published again from sending the run a second time.
+func (t *Tracker) noteEarly(it *item, state State) {
+	if (state == Delivered || it.MaybeSent) && it.Series.Tick > it.Due {
+		t.noteSkip(it.Subject, earlyMark+it.RunID(), it.Series.Tick)
+	}
+}
+
+func (t *Tracker) hasLeftEarly(subject, series string, tick int64) bool {
+	return len(t.holds.until.m) > 0 && t.isSkipped(subject, earlyMark+series, tick)
+}
+
+// fateOf returns how the next run of a series is to end without leaving, or zero.
+func (t *Tracker) fateOf(it *item) State {
+	switch {
+	case it.Series == nil:
+	case t.hasLeftEarly(it.Subject, it.ID, it.Series.Tick), len(t.lastRuns) > 0 && t.lastRuns[name{it.Subject, it.RunID()}] != 0:
+		return Replaced
+	case t.isSkipped(it.Subject, it.ID, it.Series.Tick):
+		return Cancelled
+	}
+	return 0
+}
+
+// inherit gives a series the run that its namesake has begun and not sent, if both keep the same times.
+// Else a program that publishes its series at each start would now and then lose one.
+func (t *Tracker) inherit(it, namesake *item) {
+	old := namesake.Series
+	if it.Series != nil && old != nil && old.Tick <= t.now && !namesake.out && !namesake.MaybeSent && !old.Doomed &&
+		old.Cron == it.Series.Cron && old.Zone == it.Series.Zone && t.tickAfter(old, t.now) == it.Series.Tick {
+		it.editSeries().Tick, it.Due = old.Tick, namesake.FirstDue()
+	}
 }
 
 // noteLastRun keeps the run of a replaced series within reach while it is leaving.

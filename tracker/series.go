@@ -104,6 +104,7 @@ func (t *Tracker) hasLaterRun(it *item) bool {
 // all are to be made up for.
 func (t *Tracker) endRun(it *item, state State, standsUpTo int64) {
 	for it.Series != nil {
+		t.noteEarly(it, state)
 		next := t.following(it, state, standsUpTo)
 		if next == nil {
 			break
@@ -117,11 +118,11 @@ func (t *Tracker) endRun(it *item, state State, standsUpTo int64) {
 		if next.Zone != "" {
 			it.Unpinned = t.applied
 		}
-		if t.queue.move(it, next.Tick+jitterOf(it.Seq, next.Tick, next.Jitter)); !t.isSkipped(it.Subject, it.ID, next.Tick) {
+		t.queue.move(it, next.Tick+jitterOf(it.Seq, next.Tick, next.Jitter))
+		if state, standsUpTo = t.fateOf(it), 0; state == 0 {
 			t.save(it)
 			return
 		}
-		state, standsUpTo = Cancelled, 0
 	}
 	t.end(it, state)
 }
@@ -133,6 +134,10 @@ func (t *Tracker) following(it *item, state State, standsUpTo int64) *Series {
 		if next.Left--; next.Left == 0 {
 			return nil
 		}
+	}
+	// A run that expires stands only for those that would too.
+	if state == Expired && next.Missed == header.RunOnce {
+		standsUpTo -= it.Expires
 	}
 	after := max(next.Tick, t.now-lookBack)
 	if next.Missed != header.RunAll || next.Behind >= maxCatchUp {

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -16,9 +17,9 @@ import (
 // origin is a time that a run's ID can spell.
 var origin = time.Duration(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano())
 
-func (s *script) recur(id string, series Series) {
+func (s *script) recur(series Series) {
 	series.Tick = int64(origin)
-	s.entry(Entry{Subject: "a", Due: series.Tick, Jitter: series.Jitter, Content: &Content{ID: id, Series: &series}})
+	s.entry(Entry{Subject: "a", Due: series.Tick, Jitter: series.Jitter, Content: &Content{ID: "x", Series: &series}})
 }
 
 // drain returns the ticks, counted from the origin, of all that leaves at a time.
@@ -47,7 +48,7 @@ func TestMissedRunsFollowThePolicyAndThePhaseHolds(t *testing.T) {
 		{header.RunAll, 700 * day, 1 + maxCatchUp, 700*day + 7*time.Minute},
 	} {
 		s := newScript(longLived)
-		s.recur("x", Series{Cron: "@every 7m", Missed: c.missed})
+		s.recur(Series{Cron: "@every 7m", Missed: c.missed})
 		ticks := s.drain(c.down)
 		if next, _ := s.Get("a", "x"); len(ticks) != c.runs || time.Duration(next.Due)-origin != c.due || !slices.IsSorted(ticks) {
 			t.Errorf("%v after %v: %d runs, and the next at %v", c.missed, c.down, len(ticks), time.Duration(next.Due)-origin)
@@ -62,7 +63,7 @@ func TestASeriesEndsByItsCountOrItsTimeAndJitterDropsNoRun(t *testing.T) {
 		"[0s 1m0s 2m0s 3m0s 4m0s]": {Cron: "@every 1m", Left: 5, Jitter: int64(59 * time.Second)},
 	} {
 		s := newScript(longLived)
-		s.recur("x", series)
+		s.recur(series)
 		var ticks []time.Duration
 		for at := time.Duration(0); at < 10*time.Minute; at += time.Second {
 			ticks = append(ticks, s.drain(at)...)
@@ -75,7 +76,7 @@ func TestASeriesEndsByItsCountOrItsTimeAndJitterDropsNoRun(t *testing.T) {
 
 func TestTheOwnersResolveFixesARunInAZone(t *testing.T) {
 	s := newScript(longLived)
-	s.recur("x", Series{Cron: "@daily", Zone: "Asia/Tokyo"})
+	s.recur(Series{Cron: "@daily", Zone: "Asia/Tokyo"})
 	s.drain(0)
 	resolves := s.Unpinned(10)
 	if len(resolves) != 1 || resolves[0].Due != int64(origin+15*time.Hour) {
@@ -85,6 +86,35 @@ func TestTheOwnersResolveFixesARunInAZone(t *testing.T) {
 	s.record(origin, Record{Resolves: resolves})
 	if m, _ := s.Get("a", "x"); m.RunID() != "x@2030-01-01T16:00:00Z" || m.Due != resolves[0].Due || s.WantsRecord() {
 		t.Fatalf("got %s, due %d", m.RunID(), m.Due)
+	}
+}
+
+func TestSkipsThatWaitForARunLeaveTheNextAlone(t *testing.T) {
+	for _, outcome := range []Outcome{Accepted, Refused} {
+		s := newScript(longLived)
+		s.recur(Series{Cron: "@every 1m"})
+		seq := s.seq
+		s.record(origin, Record{Releases: []Release{{Seq: seq}}})
+		for range 2 {
+			s.entry(Entry{Subject: "a", CancelIDs: []string{runID("x", int64(origin))}})
+		}
+		s.record(origin, Record{Settles: []Settle{{Seq: seq, Outcome: outcome}}})
+		if ticks := s.drain(time.Minute); fmt.Sprint(ticks) != "[1m0s]" {
+			t.Errorf("after outcome %d, %v ran", outcome, ticks)
+		}
+	}
+}
+
+func TestARunThatIsStillInTimeOutlivesAnExpiryAndARepublishing(t *testing.T) {
+	s, series := newScript(longLived), Series{Cron: "@every 1m", Tick: int64(origin)}
+	s.entry(Entry{Subject: "a", Due: series.Tick, Content: &Content{ID: "x", Expires: int64(30 * time.Second), Series: &series}})
+	if ticks := s.drain(5*time.Minute + time.Second); fmt.Sprint(ticks) != "[5m0s]" {
+		t.Fatalf("after an expiry, %v ran", ticks)
+	}
+	again := Series{Cron: "@every 1m", Tick: int64(origin + 7*time.Minute)}
+	s.entry(Entry{Subject: "a", Time: int64(origin + 6*time.Minute + 1), Due: again.Tick, Content: &Content{ID: "x", Series: &again}})
+	if ticks := s.drain(6*time.Minute + 1); fmt.Sprint(ticks) != "[6m0s]" {
+		t.Fatalf("after it was published again, %v ran", ticks)
 	}
 }
 
@@ -125,6 +155,7 @@ type story struct {
 	// arrived has the runs that may have reached the target, and stopped those that must not.
 	arrived, delivered, stopped map[string]bool
 	endedSeries                 map[uint64]bool
+	lastRun                     map[uint64]string
 	paused                      bool
 }
 
@@ -141,7 +172,7 @@ func (s *story) apply(step func(*Tracker) *Effects) {
 		s.t.Fatalf("a tracker that was rebuilt differs:\n%+v\n%+v", s.Head(), s.twin.Head())
 	}
 	for _, m := range effects.Released {
-		if s.paused || s.stopped[m.RunID()] && m.State != Dead || s.endedSeries[m.Seq] || s.delivered[m.RunID()] {
+		if s.paused || s.stopped[m.RunID()] && m.State != Dead || s.endedSeries[m.Seq] || cmp.Or(s.lastRun[m.Seq], m.RunID()) != m.RunID() || s.delivered[m.RunID()] {
 			s.t.Fatalf("%s of #%d was released", m.RunID(), m.Seq)
 		}
 		s.flying = append(s.flying, m)
@@ -158,6 +189,8 @@ func (s *story) apply(step func(*Tracker) *Effects) {
 			s.t.Fatalf("%s has not left, and its cancel is too late", asked.id)
 		case !asked.isRun && a.Done > 0:
 			s.endedSeries[a.Message.Seq] = true
+		case !asked.isRun && a.TooLate > 0 && a.Message.Series != nil:
+			s.lastRun[a.Message.Seq] = a.Message.RunID()
 		}
 	}
 }
@@ -195,7 +228,7 @@ func (s *story) land(outcome func() Outcome) (settles []Settle) {
 func TestNoRunLeavesTwiceOrAfterItWasCancelledOrPaused(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := &story{
-			t: t, Tracker: New(), twin: New(), now: int64(origin), asked: map[string]cancelAsked{}, endedSeries: map[uint64]bool{},
+			t: t, Tracker: New(), twin: New(), now: int64(origin), asked: map[string]cancelAsked{}, endedSeries: map[uint64]bool{}, lastRun: map[uint64]string{},
 			arrived: map[string]bool{}, delivered: map[string]bool{}, stopped: map[string]bool{},
 		}
 		const second = int64(time.Second)
@@ -212,6 +245,9 @@ func TestNoRunLeavesTwiceOrAfterItWasCancelledOrPaused(t *testing.T) {
 				series := &Series{Cron: "* * * * * *", Tick: s.now/second*second + second, Left: rapid.Uint64Range(0, 4).Draw(t, "count")}
 				series.Missed = header.MissedPolicy(rapid.IntRange(0, 2).Draw(t, "missed"))
 				s.entry(Entry{Due: series.Tick, Keep: rapid.Bool().Draw(t, "keep"), Content: &Content{ID: "x", Series: series}})
+			},
+			"move": func(t *rapid.T) {
+				s.entry(Entry{Move: "x", Due: s.now/second*second + rapid.Int64Range(0, 3).Draw(t, "to")*second})
 			},
 			"cancel": func(*rapid.T) { s.entry(Entry{CancelIDs: []string{"x"}, Ask: s.ask(cancelAsked{id: "x"})}) },
 			"skip": func(t *rapid.T) {

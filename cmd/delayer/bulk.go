@@ -2,10 +2,12 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,12 +22,29 @@ import (
 // shownMatches is how many of the messages a dry run or a question lists.
 const shownMatches = 10
 
+// selector is a flag that narrows a change. An empty value, as from a variable that is not set, would widen it.
+type selector struct{ value *string }
+
+func (s selector) Type() string   { return "string" }
+func (s selector) String() string { return *s.value }
+
+func (s selector) Set(text string) error {
+	switch text = header.Trim(text); {
+	case text == "":
+		return errors.New("it is empty; give a value, or leave the flag out to select any")
+	case *s.value != "" && *s.value != text:
+		return errors.New("give it once")
+	}
+	*s.value = text
+	return nil
+}
+
 type selectionFlags struct{ api.Selection }
 
 func (s *selectionFlags) register(flags *pflag.FlagSet, tagHelp string) {
-	flags.StringVar(&s.Tag, "tag", "", tagHelp)
-	flags.StringVar(&s.DueFrom, "due-from", "", "only messages due at or after this `time`, or this long from now")
-	flags.StringVar(&s.DueBefore, "due-before", "", "only messages due before this `time`, or this long from now")
+	flags.Var(selector{&s.Tag}, "tag", tagHelp)
+	flags.Var(selector{&s.DueFrom}, "due-from", "only messages due at or after this `time`, or this long from now")
+	flags.Var(selector{&s.DueBefore}, "due-before", "only messages due before this `time`, or this long from now")
 }
 
 // resolve fixes the times, so that each request selects the same.
@@ -47,16 +66,23 @@ func (s selectionFlags) resolve(pattern, zone string) (api.Selection, error) {
 // bulkFlags are how a change to many messages is confirmed.
 type bulkFlags struct {
 	dryRun, yes bool
-	confirm     int
+	// confirm is nil unless a count is given.
+	confirm *int
 }
 
 func (b *bulkFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&b.dryRun, "dry-run", false, "count all that match, and change nothing")
-	flags.IntVar(&b.confirm, "confirm", 0, "change all that match, if they are exactly this `many`")
+	flags.Func("confirm", "change all that match, if they are exactly this `many`", func(text string) error {
+		count, err := strconv.Atoi(header.Trim(text))
+		if b.confirm = &count; err != nil {
+			return errors.New("use the count that --dry-run shows")
+		}
+		return nil
+	})
 	flags.BoolVarP(&b.yes, "yes", "y", false, "change all that match, however many")
 }
 
-func (b *bulkFlags) given() bool { return b.dryRun || b.yes || b.confirm != 0 }
+func (b *bulkFlags) given() bool { return b.dryRun || b.yes || b.confirm != nil }
 
 // bulkJob is one change to many messages.
 type bulkJob struct {
@@ -78,12 +104,15 @@ type bulkResult struct {
 
 // bulk counts first, and then changes only what was there at the count.
 func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
-	counted, err := api.InBatches(api.Batch{DryRun: true}, func(batch api.Batch) (api.BulkReply, error) { return job.request(ctx, batch) })
+	count := func(upTo uint64) (api.BulkReply, error) {
+		return api.InBatches(api.Batch{DryRun: true, UpTo: upTo}, func(batch api.Batch) (api.BulkReply, error) { return job.request(ctx, batch) })
+	}
+	counted, err := count(0)
 	if err != nil {
 		return err
 	}
-	if flags.confirm != 0 && flags.confirm != counted.Matched && !flags.dryRun {
-		return fmt.Errorf("the selection has %s, not %d, so nothing was changed; look again with --dry-run", plural(counted.Matched, job.noun), flags.confirm)
+	if flags.confirm != nil && *flags.confirm != counted.Matched && !flags.dryRun {
+		return fmt.Errorf("the selection has %s, not %d, so nothing was changed; look again with --dry-run", plural(counted.Matched, job.noun), *flags.confirm)
 	}
 	if flags.dryRun || counted.Matched == 0 {
 		return r.preview(ctx, r.printer, job, counted, flags.dryRun)
@@ -91,6 +120,10 @@ func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
 	if !flags.given() {
 		if err := r.askLeave(ctx, job, counted); err != nil {
 			return err
+		}
+		// Meanwhile a series, or a message that was moved, may have come into the due range.
+		if again, err := count(counted.UpTo); err != nil || again.Matched > counted.Matched {
+			return cmp.Or(err, fmt.Errorf("the selection has grown to %s meanwhile, so nothing was changed; run it again", plural(again.Matched, job.noun)))
 		}
 	}
 
@@ -106,7 +139,7 @@ func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
 		return fmt.Errorf("stopped after at least %s were %s; the same command does the rest: %w", plural(total.Done, job.noun), job.done, err)
 	}
 	err = show(r.printer, bulkResult{total.Matched, total.Done, total.TooLate, total.Problems, false}, func(t *table) {
-		t.linef("%s %d of %s", job.done, total.Done, plural(counted.Matched, job.noun))
+		t.linef("%s %d of %s", job.done, total.Done, plural(max(counted.Matched, total.Matched), job.noun))
 		if total.TooLate > 0 {
 			t.linef("too_late for %d", total.TooLate)
 		}
@@ -114,7 +147,7 @@ func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
 			t.row(problem)
 		}
 	})
-	if err == nil && total.Done < counted.Matched {
+	if err == nil && total.Done < max(counted.Matched, total.Matched) {
 		return errNotDone
 	}
 	return err

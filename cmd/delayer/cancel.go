@@ -41,7 +41,7 @@ func (c *changeFlags) arguments(cmd *cobra.Command, args []string) error {
 	if len(args) > 1 {
 		return fmt.Errorf("an ID names one message, and goes with no flag that selects or confirms many; usage: %s", cmd.UseLine())
 	}
-	if len(args) == 0 && c.Selection == (api.Selection{}) {
+	if len(args) == 0 && c.Selection == (api.Selection{}) || len(args) == 1 && header.Trim(args[0]) == "" {
 		return errors.New("nothing is selected; give a pattern, which may be '>', or --tag, --due-from or --due-before")
 	}
 	return nil

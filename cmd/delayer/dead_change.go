@@ -40,7 +40,7 @@ a code, it counts the letters and asks first, and needs a running sidecar.`,
 	c.register(cmd.Flags())
 	cmd.Flags().StringArrayVarP(&c.headers, "header", "H", nil, "replace a header, as Name:value; with no value, remove it")
 	cmd.Flags().StringVar(&c.subject, "subject", "", "deliver to this subject instead")
-	cmd.Flags().StringVar(&c.code, "code", "", "only dead letters with this error code")
+	cmd.Flags().Var(selector{&c.code}, "code", "only dead letters with this error code")
 	return cmd
 }
 

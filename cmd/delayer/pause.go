@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/names"
 )
 
 func newPause(g *globals) *cobra.Command {
@@ -45,6 +46,11 @@ func brake(verb string) func(context.Context, *remote, []string) error {
 				t.linef("not_found: %s is not among the patterns that are paused", pattern)
 			} else {
 				t.linef("%s %s", reply.Result, pattern)
+			}
+			for _, other := range reply.Paused {
+				if verb == api.Resume && names.Overlap(other.Subject, pattern) {
+					t.linef("what %s covers of it stays paused", other.Subject)
+				}
 			}
 			printPaused(t, reply.Paused)
 		})

@@ -119,10 +119,14 @@ func (r *remote) pub(ctx context.Context, msg *nats.Msg) error {
 			return
 		}
 		command, _ := header.Parse(msg.Header, true, time.Now()) // the client has checked it
+		due := moment(command.Due)
+		if command.Jitter > 0 {
+			due += ", or up to " + brief(command.Jitter) + " later"
+		}
 		if command.Recurrence != nil {
-			t.linef("scheduled the series %s on %s; its first run is %s", receipt.ID, receipt.Subject, moment(command.Due))
+			t.linef("scheduled the series %s on %s; its first run is %s", receipt.ID, receipt.Subject, due)
 		} else {
-			t.linef("scheduled %s on %s for %s", receipt.ID, receipt.Subject, moment(command.Due))
+			t.linef("scheduled %s on %s for %s", receipt.ID, receipt.Subject, due)
 		}
 	})
 }

@@ -6,6 +6,8 @@ package cron
 import (
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,12 +16,17 @@ import (
 
 // The rarest days, such as a fifth Monday in February, can be 40 years apart.
 var parser = gocron.MustNewParser(gocron.SecondOptional | gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow |
-	gocron.DowOrDom | gocron.DomL | gocron.DowNth | gocron.DowLast | gocron.LenientSteps).WithMaxSearchYears(41)
+	gocron.DowOrDom | gocron.DomL | gocron.DowNth | gocron.DowLast).WithMaxSearchYears(41)
 
 var shorthands = map[string]string{
 	"@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
 	"@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@hourly": "0 * * * *",
 }
+
+var (
+	dashes   = strings.NewReplacer("\u2013", "-", "\u2014", "-")
+	longName = regexp.MustCompile(`(?i)\b(?:(sun|mon|tue|wed|thu|fri|sat)(?:s|nes|r|rs|ur)?(?:day)?|(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember))\b`)
+)
 
 // end is as far as runs go. Later times would soon not fit in 64 bits of nanoseconds.
 var end = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -51,9 +58,12 @@ func Parse(expression string, zone *time.Location) (*Schedule, error) {
 	case len(fields) != 5 && len(fields) != 6:
 		return nil, fmt.Errorf("it has %d fields; write minute, hour, day, month and weekday, as in 0 9 * * mon-fri, with seconds in front if wanted", len(fields))
 	}
-	face, err := parser.Parse("TZ=UTC " + expression)
+	face, err := parser.Parse("TZ=UTC " + longName.ReplaceAllString(dashes.Replace(expression), "$1$2"))
+	if notNumber := (*strconv.NumError)(nil); errors.As(err, &notNumber) {
+		err = fmt.Errorf("%q is no number or name that its field takes", notNumber.Num)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("%w; write minute, hour, day, month and weekday, as in 0 9 * * mon-fri", err)
+		return nil, fmt.Errorf("%w; write minute, hour, day, month and weekday, as in 0 9 * * mon-fri, or use @every", err)
 	}
 	if face.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return nil, errors.New("it can never run, since those months have no such day; check the day and the month")

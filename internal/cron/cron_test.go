@@ -46,6 +46,7 @@ func TestClockChangesAndDaysThatOthersGotWrong(t *testing.T) {
 		{"a wildcard hour follows real time", "30 * * * *", "America/New_York", "2027-11-07T05:00:00Z", "2027-11-07T01:30:00-04:00 2027-11-07T01:30:00-05:00"},
 		{"the day of the month or of the week", "0 0 13 * Fri", "UTC", "2027-01-09T00:00:00Z", "2027-01-13T00:00:00Z 2027-01-15T00:00:00Z"},
 		{"Sunday is 7 too", "0 0 * JAN 6-7", "UTC", "2027-01-01T00:00:00Z", "2027-01-02T00:00:00Z 2027-01-03T00:00:00Z"},
+		{"names in full", "0 0 * January Saturday\u2013sunday", "UTC", "2027-01-01T00:00:00Z", "2027-01-02T00:00:00Z 2027-01-03T00:00:00Z"},
 		{"the last day", "0 0 l * *", "UTC", "2028-02-01T00:00:00Z", "2028-02-29T00:00:00Z 2028-03-31T00:00:00Z"},
 		{"a leap day eight years on", "0 0 29 2 *", "Europe/Berlin", "2096-01-01T00:00:00Z", "2096-02-29T00:00:00+01:00 2104-02-29T00:00:00+01:00"},
 		{"the end of a leap year past the zone's table", "@Daily", "Europe/Berlin", "2040-12-30T12:00:00Z", "2040-12-31T00:00:00+01:00 2041-01-01T00:00:00+01:00"},
@@ -60,6 +61,7 @@ func TestAnExpressionThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 	for expression, says := range map[string]string{
 		"0 0 30 2 *": "can never run", "0 0 31 apr,jun *": "can never run", "* * * *": "it has 4 fields", "60 * * * *": "minute, hour", "* * * * 8": "minute, hour",
 		"0 0 0 * * ? 2027": "it has 7 fields", "@reboot": "@daily", "CRON_TZ=UTC 0 9 * * *": "--zone", "*/0 * * * *": "minute, hour", "": "0 fields",
+		"*/90 * * * *": "@every", "* * * * 5L": `"5L" is no number`,
 	} {
 		if _, err := Parse(expression, time.UTC); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%q: got %v, want %q", expression, err, says)

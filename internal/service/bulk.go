@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -74,7 +75,8 @@ func (s *Service) bulk(ctx context.Context, r api.Selection, zone string, batch 
 		return reply, badRequest(`nothing is selected; give "subject", "tag", "due_from" or "due_before", or the subject ">" for all`)
 	}
 	q := &sweepQuery{UpTo: batch.UpTo, CountOnly: batch.DryRun}
-	if q.selection, err = s.selectionOf(r, zone); err != nil {
+	q.selection, err = s.selectionOf(r, zone)
+	if err := cmp.Or(err, s.checkMeant(r.Subject)); err != nil {
 		return reply, err
 	}
 	var partition uint

@@ -5,26 +5,19 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
 func (s *Service) pause(ctx context.Context, _ string, r api.PauseRequest) (api.PauseReply, error) {
-	// A brake that held nothing would be found out too late.
-	if pattern := strings.TrimSpace(r.Subject); strings.HasPrefix(pattern, s.Names.Publish("")) {
-		return api.PauseReply{}, badRequest("subject %s: leave out the prefix %q, and name the targets", problem.Quote(pattern), s.Names.Prefix)
-	} else if names.IsPattern(pattern) && slices.ContainsFunc(strings.Split(pattern, "."), isHalfWildcard) {
-		return api.PauseReply{}, badRequest("subject %s: a wildcard must be a whole token, as in orders.* or orders.>", problem.Quote(pattern))
+	if err := s.checkMeant(r.Subject); err != nil {
+		return api.PauseReply{}, err
 	}
 	_, paused, err := s.setPause(ctx, tracker.PauseSubjects, r.Subject)
 	return api.PauseReply{Result: "paused", Paused: paused}, err
 }
-
-func isHalfWildcard(token string) bool { return len(token) > 1 && strings.ContainsAny(token, "*>") }
 
 func (s *Service) resume(ctx context.Context, _ string, r api.PauseRequest) (api.PauseReply, error) {
 	a, paused, err := s.setPause(ctx, tracker.ResumeSubjects, r.Subject)

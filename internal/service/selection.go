@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
@@ -23,8 +24,11 @@ func (s selection) selector() tracker.Selector {
 }
 
 func (s *Service) selectionOf(r api.Selection, zone string) (selected selection, err error) {
-	if selected.Pattern, err = patternOf(cmp.Or(header.Trim(r.Subject), ">")); err != nil {
+	if selected.Pattern, err = patternOf(cmp.Or(r.Subject, ">")); err != nil {
 		return selected, err
+	}
+	if r.Tag != "" && header.Trim(r.Tag) == "" {
+		return selected, badRequest("the tag is blank; name one, or leave it out to select any")
 	}
 	bound := func(field, value string) int64 {
 		if value == "" {
@@ -41,6 +45,20 @@ func (s *Service) selectionOf(r api.Selection, zone string) (selected selection,
 		err = badRequest("nothing is due from %s and before %s; swap them", problem.Quote(r.DueFrom), problem.Quote(r.DueBefore))
 	}
 	return selected, err
+}
+
+// checkMeant refuses a pattern that would cover nothing, which a brake or a bulk change would show too late.
+func (s *Service) checkMeant(text string) error {
+	pattern := header.Trim(text)
+	if strings.HasPrefix(pattern, s.Names.Publish("")) {
+		return badRequest("subject %s: leave out the prefix %q, and name the targets", problem.Quote(pattern), s.Names.Prefix)
+	}
+	for token := range strings.SplitSeq(pattern, ".") {
+		if len(token) > 1 && strings.ContainsAny(token, "*>") {
+			return badRequest("subject %s: a wildcard must be a whole token, as in orders.* or orders.>", problem.Quote(pattern))
+		}
+	}
+	return nil
 }
 
 func patternOf(text string) (string, error) {

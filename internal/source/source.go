@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -107,7 +108,7 @@ func (s Source) targets() (pattern string, highest int) {
 	for i, token := range tokens {
 		if found := wildcard.FindStringSubmatch(token); found != nil {
 			number, _ := strconv.Atoi(found[1] + found[2])
-			tokens[i], highest = "*", max(highest, number)
+			tokens[i], highest = "*", max(highest, cmp.Or(number, math.MaxInt))
 		}
 	}
 	return strings.Join(tokens, "."), highest

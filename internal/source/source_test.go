@@ -25,7 +25,7 @@ func TestAMappingThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 		"ORDERS": "STREAM:FILTER=TARGET", "S:a=b delay=15": "has no unit", "S:a=b dealy=1s": "the nearest is delay", "S:a=b start=last": "new or first",
 		"S:a.>=a.due.>": "would loop", "S:a.*=b.*|T:b.*=c.*|U:c.x=a.y": "would loop", "DELAYER_DEAD:a=b": "delayer's own", "S:a.>=b": "must end in >",
 		"S:a=b.*": "only wildcards that the filter has", "S:a=delay.b": "begins with the prefix", "S:a..b=c": "subjects or patterns", "S:a.*=b.*|S:a.x=c": "overlaps",
-		"S:a=b id-header=a:b": "a header's name", "S.T:a=b": "name a stream",
+		"S:a=b id-header=a:b": "a header's name", "S:a.*=b.$0": "only wildcards", "S.T:a=b": "name a stream",
 	} {
 		var sources []Source
 		var err error

@@ -55,6 +55,13 @@ func TestABulkCommandChangesNothingUntilItsCountIsConfirmed(t *testing.T) {
 	rig.Contains(t, r.CLI(1, "cancel", "mail.0", "m0", "--dry-run"), "an ID names one message")
 	rig.Contains(t, r.CLI(1, "cancel", "mail.>", "--due-from", "2h", "--due-before", "1h", "-y"), "swap them")
 	rig.Contains(t, r.CLI(1, "cancel", "mail.>", "--due-from", "03/04/2027", "-y"), "year first")
+	rig.Contains(t, r.CLI(1, "cancel", "mail.>", "--tag", "", "-y"), "it is empty")
+	rig.Contains(t, r.CLI(1, "cancel", "mail.>", "--tag", "a", "--tag", "t", "-y"), "give it once")
+	rig.Contains(t, r.CLI(1, "cancel", "", "--tag", "t", "-y"), "nothing is selected")
+	rig.Contains(t, r.CLI(1, "cancel", "mail.>", "--confirm", "0", "-y"), "not 0")
+	rig.Contains(t, r.CLI(1, "cancel", "delay.mail.>", "-y"), "leave out the prefix")
+	_, err := r.Client.CancelMatching(r.Ctx(), client.OnSubject("mail.>"), client.WithTag(""))
+	rig.Equal(t, "an empty tag is refused", errors.Is(err, client.ErrInvalid), true)
 	rig.Equal(t, "pending", r.Status().Pending, 6)
 
 	// What comes after the count is left alone.

@@ -88,7 +88,7 @@ func TestASourceHasItsDefaultsItsCancelsAndItsPlaceInTheStream(t *testing.T) {
 	p.AwaitLog("msg=dispatching")
 	inbox, dead := r.Listen("a.x"), r.Watch("DELAYER_DEAD")
 
-	emit(r, "later.a.x", "waits", "order: 1")
+	emit(r, "later.a.x", "waits", "order: #1")
 	emit(r, "later.a.x", "is paid for", "Order:2")
 	emit(r, "later.a.x", "paid", "Order:2", "Delayer-Cancel:2")
 	emit(r, "later.a.x", "its own time", now, "Order:3", "Delayer-Id:own")
