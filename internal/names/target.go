@@ -76,7 +76,7 @@ func (d Deployment) CheckAllowPattern(pattern string) error {
 
 func (d Deployment) ownsKey(subject string) bool {
 	key, isKV := strings.CutPrefix(subject, kvRoot)
-	return isKV && (under(key, d.CancelBucket()) || under(key, d.ControlBucket()))
+	return isKV && (under(key, d.CancelBucket()) || under(key, d.ControlBucket()) || under(key, d.GroupsBucket()))
 }
 
 func badTarget(target, format string, args ...any) *problem.Error {
