@@ -72,6 +72,8 @@ type Config struct {
 	Reload         <-chan struct{}
 	// HTTP, if set, serves /healthz, /readyz and /reconfigure/{index}. Run closes it.
 	HTTP net.Listener
+	// HTTPToken, if set, is required for all but the health checks. With none, only those are served off loopback.
+	HTTPToken string
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 	// OnReady, if set, is called once, when all of the instance's partitions are first dispatching.

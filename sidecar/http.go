@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/internal/guard"
 )
 
 // serveHTTP serves the health checks and /reconfigure until the function that it returns is called.
@@ -21,12 +22,13 @@ func (in *instance) serveHTTP(listener net.Listener) (stop func()) {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
-	mux.Handle("/reconfigure/", fleet.Reconfigure(func() *fleet.Member {
+	reconfigure := fleet.Reconfigure(func() *fleet.Member {
 		if s := in.session.Load(); s != nil {
 			return s.member
 		}
 		return nil
-	}))
+	})
+	mux.Handle("/reconfigure/", guard.Protect(reconfigure, listener.Addr(), in.config.HTTPToken))
 	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
 	stopped := make(chan struct{})
 	go func() {

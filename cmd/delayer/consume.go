@@ -14,14 +14,15 @@ import (
 
 	"github.com/nats-delayer/delayer/assign"
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/guard"
 	"github.com/nats-delayer/delayer/internal/provision"
 )
 
 type consumeCommand struct {
 	*globals
-	config assign.GroupConfig
-	http   string
-	count  int
+	config          assign.GroupConfig
+	http, httpToken string
+	count           int
 
 	// mu keeps the partitions' lines apart.
 	mu      sync.Mutex
@@ -61,6 +62,7 @@ first runs; the last two are read from a subject transform with a partition().`,
 	flags.IntVar(&c.config.Partitions, "partitions", 0, "how many partitions the subjects have")
 	registerSeat(flags, &c.config.InstanceIndexes, &c.config.InstanceCount, &c.config.Mapping)
 	flags.StringVar(&c.http, "http", "off", "`address` of /reconfigure, or off")
+	flags.StringVar(&c.httpToken, "http-token", "", tokenHelp)
 	flags.IntVar(&c.count, "count", 0, "stop after this many messages")
 	return cmd
 }
@@ -89,7 +91,7 @@ func (c *consumeCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if listener != nil {
-		defer serveAside(listener, group.Handler())()
+		defer serveAside(listener, guard.Protect(group.Handler(), listener.Addr(), c.httpToken))()
 		logger.Info("taking moves", "url", "http://"+listener.Addr().String()+"/reconfigure/")
 	}
 

@@ -10,6 +10,8 @@ import (
 	"time"
 )
 
+const tokenHelp = "`secret` that /reconfigure requires; without one, that is served only on loopback"
+
 // listenHTTP returns nil for "off".
 func listenHTTP(ctx context.Context, address string) (net.Listener, error) {
 	if address == "" || strings.EqualFold(address, "off") {

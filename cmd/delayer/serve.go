@@ -46,6 +46,7 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	flags.StringVar(&s.store, "store", "delayer-data", "`directory` in which the embedded server stores messages")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:4222", "`address` of the embedded server; port 0 takes a free one")
 	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz, /readyz and /reconfigure, or off")
+	flags.StringVar(&s.config.HTTPToken, "http-token", "", tokenHelp)
 	flags.StringVar(&s.pprof, "pprof", "", "`address` on which to serve Go's profiles, with no authentication")
 	flags.StringVar(&s.config.ProcessorsFile, "config", "", "`file` of processors and settings; its processors are applied whenever it changes, and on SIGHUP")
 	s.registerSettings(flags)

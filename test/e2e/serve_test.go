@@ -94,3 +94,17 @@ func TestTheEmbeddedServerKeepsItsMessages(t *testing.T) {
 		rig.Equal(t, "exit status", p.Exit(), 0)
 	}
 }
+
+func TestATokenIsRequiredForAllButTheHealthChecks(t *testing.T) {
+	r := bare(t)
+	r.Stream(jobs)
+	sidecar := rig.Spawn(t, rig.Command(t, []string{"DELAYER_HTTP_TOKEN=s3", "NATS_URL=" + r.URL}, "serve", "--http", "127.0.0.1:0"))
+	member := rig.Spawn(t, rig.Command(t, []string{"NATS_URL=" + r.URL}, "consume", "JOBS", "--group", "g", "--http", "127.0.0.1:0", "--http-token", "s3"))
+	sidecar.AwaitLog("msg=dispatching")
+	member.AwaitLog("msg=consuming")
+	rig.Equal(t, "readiness", fetch(t, urlIn(sidecar, "health checks")), "200 ready")
+	for _, p := range []*rig.Process{sidecar, member} {
+		rig.Contains(t, reconfigure(t, p, "0"), "401 ", "Authorization: Bearer")
+		rig.Contains(t, reconfigure(t, p, "0", "Authorization:Bearer s3"), "200 ")
+	}
+}
