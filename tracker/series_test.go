@@ -105,6 +105,16 @@ func TestSkipsThatWaitForARunLeaveTheNextAlone(t *testing.T) {
 	}
 }
 
+func TestACancelThatIsTooLateForARunStillEndsItsSeries(t *testing.T) {
+	s := newScript(longLived)
+	s.recur(Series{Cron: "@every 1m"})
+	s.round(origin, 1, Unsure)
+	s.entry(Entry{Subject: "a", CancelIDs: []string{"x"}})
+	if ticks := s.drain(time.Hour); fmt.Sprint(ticks) != "[0s]" || !s.Empty() {
+		t.Fatalf("%v ran", ticks)
+	}
+}
+
 func TestARunThatIsStillInTimeOutlivesAnExpiryAndARepublishing(t *testing.T) {
 	s, series := newScript(longLived), Series{Cron: "@every 1m", Tick: int64(origin)}
 	s.entry(Entry{Subject: "a", Due: series.Tick, Content: &Content{ID: "x", Expires: int64(30 * time.Second), Series: &series}})
