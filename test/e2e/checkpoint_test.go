@@ -159,7 +159,7 @@ func TestACrashAtEachStepOfACheckpointAMergeAndACutLosesNothing(t *testing.T) {
 	steps := map[string]bool{}
 	for count := 1; ; count++ {
 		step := ""
-		if !t.Run(strconv.Itoa(count), func(t *testing.T) { step = crashAfter(t, count) }) {
+		if !t.Run(strconv.Itoa(count), func(t *testing.T) { step = crashAfter(t, count, storingSteps...) }) {
 			return
 		}
 		if step == "" {
@@ -167,14 +167,24 @@ func TestACrashAtEachStepOfACheckpointAMergeAndACutLosesNothing(t *testing.T) {
 		}
 		steps[step] = true
 	}
+	// Pages of bodies and of the index are written at once, so counting may pass one kind by.
+	for _, kind := range storingSteps {
+		if !steps[kind] {
+			t.Run(kind, func(t *testing.T) {
+				if step := crashAfter(t, 1, kind); step != "" {
+					steps[step] = true
+				}
+			})
+		}
+	}
 	rig.Equal(t, "kinds of step", len(steps), len(storingSteps))
 }
 
 var storingSteps = []string{".body.", ".index.", ".manifest", "PURGE." + rig.Index, "PURGE." + rig.Pages, "PURGE." + rig.Log}
 
-// crashAfter cuts a sidecar off after so many writes and deletions. It returns the kind of the last,
-// or "" if the sidecar was done before.
-func crashAfter(t *testing.T, count int) (step string) {
+// crashAfter cuts a sidecar off after so many writes and deletions of these kinds. It returns the kind
+// of the last, or "" if the sidecar was done before.
+func crashAfter(t *testing.T, count int, kinds ...string) (step string) {
 	const size = 30_000
 	r := rig.New(t, nil)
 	first := r.Sidecar(sidecar.Config{Partitions: 1})
@@ -189,7 +199,7 @@ func crashAfter(t *testing.T, count int) (step string) {
 
 	proxy, crashed := r.Proxy(), wait.NewSignal()
 	proxy.SeverAfter(func(subject string) bool {
-		for _, kind := range storingSteps {
+		for _, kind := range kinds {
 			if strings.Contains(subject, kind) && !strings.Contains(subject, ".GET.") {
 				if count--; count == 0 {
 					step = kind
