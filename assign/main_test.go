@@ -1,7 +1,6 @@
 package assign_test
 
 import (
-	"flag"
 	"log/slog"
 	"os"
 	"testing"
@@ -9,6 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/internal/seeded"
 )
 
 // serverURL is where the examples find a server.
@@ -28,10 +28,7 @@ func (m withServer) Run() int {
 }
 
 func TestMain(m *testing.M) {
-	// Seeded, unless -rapid.seed asks for other runs.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500", "rapid.nofailfile": "true"} {
-		check(flag.Set(name, value))
-	}
+	seeded.Rapid(500, 0)
 	goleak.VerifyTestMain(withServer{m})
 }
 

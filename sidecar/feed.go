@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
@@ -46,7 +47,7 @@ func (p *partition) pass(ctx context.Context, m *jetstream.Stored) {
 	f.passing.Lock()
 	defer f.passing.Unlock()
 	// A reader that has dropped one message must pass on no later one.
-	if m.Seq <= f.last.Load().seq || ctx.Err() != nil || isClosed(p.ended) {
+	if m.Seq <= f.last.Load().seq || ctx.Err() != nil || wait.Closed(p.ended) {
 		return
 	}
 	weight := feedWeight(m)
@@ -79,12 +80,3 @@ func (p *partition) emptyFeed() {
 
 // Fed implements service.Partition.
 func (p *partition) Fed() uint64 { return p.feed.last.Load().seq }
-
-func isClosed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}

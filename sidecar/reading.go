@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/archive"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
@@ -70,7 +71,7 @@ func (s *session) read(ctx context.Context) error {
 
 func (rs *readers) arrange(ctx context.Context) (settled bool, _ error) {
 	all, moreExpected := rs.followed.list()
-	all = slices.DeleteFunc(all, func(p *partition) bool { return isClosed(p.ended) })
+	all = slices.DeleteFunc(all, func(p *partition) bool { return wait.Closed(p.ended) })
 	if err := rs.retire(all); err != nil {
 		return false, err
 	}
@@ -94,7 +95,7 @@ func (rs *readers) arrange(ctx context.Context) (settled bool, _ error) {
 // retire drops the readers that have ended, or have nothing left to read for.
 func (rs *readers) retire(all []*partition) (err error) {
 	rs.serving = slices.DeleteFunc(rs.serving, func(r *reader) bool {
-		ended := isClosed(r.ended)
+		ended := wait.Closed(r.ended)
 		if !ended && slices.ContainsFunc(r.partitions, func(p *partition) bool { return slices.Contains(all, p) }) {
 			return false
 		}
@@ -108,7 +109,7 @@ func (rs *readers) retire(all []*partition) (err error) {
 
 func (rs *readers) finishMerge(all []*partition, overtaken bool) {
 	switch r := rs.merged; {
-	case overtaken || isClosed(r.ended) || slices.ContainsFunc(all, func(p *partition) bool { return !slices.Contains(r.partitions, p) }):
+	case overtaken || wait.Closed(r.ended) || slices.ContainsFunc(all, func(p *partition) bool { return !slices.Contains(r.partitions, p) }):
 		r.stop()
 		rs.merged, rs.mergeAt = nil, time.Now().Add(mergeAfter)
 	case r.opened.Load() && r.at.Load() >= rs.goal:

@@ -1,8 +1,6 @@
 package tracker
 
 import (
-	"flag"
-	"os"
 	"slices"
 	"strconv"
 	"testing"
@@ -10,15 +8,12 @@ import (
 
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
+
+	"github.com/nats-delayer/delayer/internal/seeded"
 )
 
 func TestMain(m *testing.M) {
-	// Seeded, unless -rapid.seed asks for other runs.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.steps": "80", "rapid.nofailfile": "true"} {
-		if flag.Set(name, value) != nil {
-			os.Exit(2)
-		}
-	}
+	seeded.Rapid(300, 80)
 	goleak.VerifyTestMain(m)
 }
 

@@ -3,9 +3,7 @@ package archive
 import (
 	"context"
 	"crypto/rand"
-	"flag"
 	"log/slog"
-	"os"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -15,16 +13,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/embedded"
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/seeded"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
 func TestMain(m *testing.M) {
-	// Seeded, unless -rapid.seed asks for other runs.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "70", "rapid.nofailfile": "true"} {
-		if flag.Set(name, value) != nil {
-			os.Exit(2)
-		}
-	}
+	seeded.Rapid(60, 70)
 	goleak.VerifyTestMain(m)
 }
 

@@ -1,7 +1,6 @@
 package cron
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,15 +9,12 @@ import (
 	_ "time/tzdata"
 
 	"pgregory.net/rapid"
+
+	"github.com/nats-delayer/delayer/internal/seeded"
 )
 
 func TestMain(m *testing.M) {
-	// Seeded, unless -rapid.seed asks for other runs.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "600", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
+	seeded.Rapid(600, 0)
 	m.Run()
 }
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // advance is this instance's change to the plan. One that may be taken for dead makes none.
@@ -67,7 +68,7 @@ func (t *Turn) stage() stage {
 	switch {
 	case t == nil || !t.warm.Load():
 		return cold
-	case !closed(t.granted):
+	case !wait.Closed(t.granted):
 		return warm
 	case !t.working.Load():
 		return granted
@@ -102,7 +103,7 @@ func (m *Member) obey(ctx context.Context, group *errgroup.Group, p *Plan, parti
 		}
 	case at >= granted && slot.Owner != m.id, at < granted && !wanted:
 		turn.stop()
-	case at >= granted && slot.Next != m.id && slot.Warm && !closed(turn.revoked):
+	case at >= granted && slot.Next != m.id && slot.Warm && !wait.Closed(turn.revoked):
 		close(turn.revoked)
 	case at == warm && slot.Owner == m.id && slot.Next == m.id:
 		if _, held := m.held(); held {

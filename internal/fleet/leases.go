@@ -48,7 +48,7 @@ type Leases struct {
 	store  Store
 	logger *slog.Logger
 	self   func() Beat
-	selfID string
+	id     string
 	// onChange is called when a member may have died, and onPlan for each revision. They must not block.
 	onChange func()
 	onPlan   func(revision uint64)
@@ -96,7 +96,7 @@ func (l *Leases) keep(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (l *Leases) key() string { return l.store.prefix + memberRoot + l.selfID }
+func (l *Leases) key() string { return l.store.prefix + memberRoot + l.id }
 
 func (l *Leases) beat(ctx context.Context) {
 	if !l.store.js.Conn().IsConnected() {
@@ -137,7 +137,7 @@ func (l *Leases) observe(msg follow.Message) {
 		l.peers[id] = seen
 	}
 	// A beat that was overwritten before it was read may still be on its way, as the next one.
-	self := l.peers[l.selfID]
+	self := l.peers[l.id]
 	advanced := msg.Pending == 0 && !self.left && self.at > 0 && self.at != l.now
 	if advanced {
 		l.advance(self.at)
@@ -167,7 +167,7 @@ func (l *Leases) advance(now int64) {
 func (l *Leases) held() (now int64, held bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.now, l.now != 0 && !l.peers[l.selfID].left && time.Since(l.sent) < tenure
+	return l.now, l.now != 0 && !l.peers[l.id].left && time.Since(l.sent) < tenure
 }
 
 // Isolated reports whether this instance has failed to renew its lease for as long as one lasts,

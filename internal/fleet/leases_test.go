@@ -10,7 +10,7 @@ import (
 )
 
 func leasesOf(id string) (*Leases, func(id string, at time.Duration, pending uint64)) {
-	l := &Leases{selfID: id, peers: map[string]peer{}, onChange: func() {}}
+	l := &Leases{id: id, peers: map[string]peer{}, onChange: func() {}}
 	return l, func(id string, at time.Duration, pending uint64) {
 		l.observe(follow.Message{Msg: &nats.Msg{Subject: memberRoot + id}, Time: int64(at), Pending: pending})
 	}

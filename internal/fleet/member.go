@@ -54,7 +54,6 @@ type Config struct {
 type Member struct {
 	*Leases
 	config  Config
-	id      string
 	wake    wait.Signal
 	plan    atomic.Pointer[Plan]
 	leaving atomic.Bool
@@ -72,11 +71,11 @@ type Member struct {
 
 // NewMember returns one that has not joined yet.
 func NewMember(config Config) *Member {
-	m := &Member{config: config, id: config.Self().ID, wake: wait.NewSignal(), turns: map[int]*Turn{}, rounded: make(chan struct{})}
+	m := &Member{config: config, wake: wait.NewSignal(), turns: map[int]*Turn{}, rounded: make(chan struct{})}
 	m.plan.Store(config.Seed.plan())
 	m.behind.Store(true)
 	m.Leases = &Leases{
-		store: config.Store, logger: config.Logger, self: config.Self, selfID: m.id, peers: map[string]peer{},
+		store: config.Store, logger: config.Logger, self: config.Self, id: config.Self().ID, peers: map[string]peer{},
 		onChange: func() {
 			if m.behind.Load() || slices.ContainsFunc(m.Plan().Seats, m.isGone) {
 				m.wake.Raise()
@@ -168,7 +167,7 @@ func (m *Member) onLapse() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, turn := range m.turns {
-		if m.config.Unfenced && closed(turn.granted) {
+		if m.config.Unfenced && wait.Closed(turn.granted) {
 			turn.stop()
 		}
 	}

@@ -47,9 +47,6 @@ func (s Store) Try(ctx context.Context, change Change) (Outcome, error) {
 // Apply stores a change, and returns once each partition that it moves is worked on by its new owner,
 // or at once if no instance is running. It fails if a later change undoes it before then.
 func (s Store) Apply(ctx context.Context, change Change) (o Outcome, err error) {
-	if _, err := s.Read(ctx); err != nil {
-		return o, err
-	}
 	var inForce func(*Plan) bool
 	if o.Before, o.After, _, err = s.update(ctx, func(p *Plan) (_ *Plan, err error) {
 		if p == nil {
@@ -59,7 +56,9 @@ func (s Store) Apply(ctx context.Context, change Change) (o Outcome, err error) 
 			p.settle()
 		}
 		return p, err
-	}); err != nil {
+	}); isBucketMissing(err) {
+		return o, ErrNoPlan
+	} else if err != nil {
 		return o, err
 	}
 	return o, s.await(ctx, o, inForce)

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -11,15 +10,12 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/nats-delayer/delayer/internal/seeded"
 )
 
 func TestMain(m *testing.M) {
-	// Seeded, unless -rapid.seed asks for other runs.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.steps": "60", "rapid.nofailfile": "true"} {
-		if flag.Set(name, value) != nil {
-			os.Exit(2)
-		}
-	}
+	seeded.Rapid(300, 60)
 	os.Exit(m.Run())
 }
 

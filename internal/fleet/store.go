@@ -53,10 +53,15 @@ func (s Store) get(ctx context.Context, key string) (follow.Gotten, error) {
 // Read returns the plan as it is now.
 func (s Store) Read(ctx context.Context) (*Plan, error) {
 	plan, _, err := s.read(ctx)
-	if refusal := (*natsjs.APIError)(nil); err == nil && plan == nil || errors.As(err, &refusal) && refusal.ErrorCode == natsjs.JSErrCodeStreamNotFound {
+	if err == nil && plan == nil || isBucketMissing(err) {
 		return nil, ErrNoPlan
 	}
 	return plan, err
+}
+
+func isBucketMissing(err error) bool {
+	var refusal *natsjs.APIError
+	return errors.As(err, &refusal) && refusal.ErrorCode == natsjs.JSErrCodeStreamNotFound
 }
 
 func (s Store) read(ctx context.Context) (_ *Plan, revision uint64, _ error) {

@@ -62,12 +62,3 @@ func (t *Turn) tell(flag *atomic.Bool) {
 	flag.Store(true)
 	t.member.wake.Raise()
 }
-
-func closed(signal chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}

@@ -123,9 +123,9 @@ const MaxRuns = 1000
 
 // NextRuns previews an expression, in its zone's time. An empty zone is UTC.
 func NextRuns(expression, zoneName string, after time.Time, count int) (runs []time.Time, _ *problem.Error) {
-	zone, err := LoadZone(cmp.Or(Trim(zoneName), "UTC"))
-	if err != nil {
-		return nil, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(zoneName), err)
+	zone, refusal := zoneGiven(cmp.Or(Trim(zoneName), "UTC"))
+	if refusal != nil {
+		return nil, refusal
 	}
 	schedule, err := ParseCron(expression, zone)
 	if err != nil {

@@ -147,10 +147,10 @@ func digits(text string) time.Duration {
 // ParseMoment reads a time as Delayer-At does, or a duration from now, or "now". An empty zone is none.
 func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *problem.Error) {
 	var zone *time.Location
-	var err error
-	if zoneName = Trim(zoneName); zoneName != "" {
-		if zone, err = LoadZone(zoneName); err != nil {
-			return now, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(zoneName), err)
+	if Trim(zoneName) != "" {
+		var refusal *problem.Error
+		if zone, refusal = zoneGiven(zoneName); refusal != nil {
+			return now, refusal
 		}
 	}
 	if d, err := ParseDuration(value); err == nil || strings.EqualFold(Trim(value), "now") {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 	_ "time/tzdata" // containers often have no zone files
+
+	"github.com/nats-delayer/delayer/internal/problem"
 )
 
 var (
@@ -54,6 +56,15 @@ func LoadZone(name string) (*time.Location, error) {
 		}
 	}
 	return nil, errNotZone
+}
+
+// zoneGiven is LoadZone for a flag or a request's field.
+func zoneGiven(name string) (*time.Location, *problem.Error) {
+	zone, err := LoadZone(Trim(name))
+	if err != nil {
+		return nil, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(Trim(name)), err)
+	}
+	return zone, nil
 }
 
 // inZone finds the one instant at which the zone's clocks show wall, which is given in UTC.

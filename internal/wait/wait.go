@@ -19,6 +19,16 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// Closed reports whether a channel that is only ever closed has been.
+func Closed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
 // Backoff is a pause that doubles from Min to Max.
 type Backoff struct {
 	Min, Max time.Duration
