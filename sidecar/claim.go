@@ -83,6 +83,8 @@ func (p *partition) onRecord(ctx context.Context, record *tracker.Record, releas
 	case p.owner != nil && p.owner.epoch == epoch:
 		p.owner.onRecord(record.Epoch == epoch, released)
 	case claim.Owner == p.id && epoch == p.claimed && p.granted:
+		p.tally.Claims++
+		p.count()
 		p.owner = newDispatcher(ctx, p, epoch)
 		p.owning.Store(true)
 		p.turn.Working()
@@ -103,6 +105,7 @@ func (p *partition) disown() {
 	if owner := p.member.Plan().Slots[p.number].Owner; claim.Owner != p.id || owner != p.id {
 		p.warn("the partition is lost to another instance; stopping at once", "partition", p.number)
 	}
+	p.count()
 	p.owner.abandon()
 	p.owner = nil
 	p.owning.Store(false)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/guard"
+	"github.com/nats-delayer/delayer/internal/metrics"
 )
 
 // serveHTTP serves the health checks and /reconfigure until the function that it returns is called.
@@ -22,6 +23,7 @@ func (in *instance) serveHTTP(listener net.Listener) (stop func()) {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
+	mux.Handle("GET /metrics", metrics.Handler(in.readMetrics))
 	reconfigure := fleet.Reconfigure(func() *fleet.Member {
 		if s := in.session.Load(); s != nil {
 			return s.member

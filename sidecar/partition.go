@@ -40,6 +40,7 @@ type partition struct {
 	tracker *tracker.Tracker
 	shelf   *archive.Shelf
 	keeper  keeper
+	tally   tally
 	// caughtUpAt is where the log ended at the start.
 	caughtUpAt uint64
 	// recordedBefore is the log time before which the cancels are in the bucket already.
@@ -113,7 +114,7 @@ func (p *partition) run(ctx context.Context) error {
 		for _, errand := range p.mail.Take() {
 			errand()
 		}
-		if p.failure != nil || ctx.Err() != nil {
+		if p.count(); p.failure != nil || ctx.Err() != nil {
 			break
 		}
 		p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })

@@ -117,6 +117,7 @@ func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
 	d.redeem(r)
 	l := d.lane(r.Lane)
 	l.flights, l.heard = l.flights-1, time.Now()
+	now := d.clock.now()
 	for i, s := range settles {
 		switch m := &r.Messages[i]; {
 		case s.Outcome != tracker.Accepted && l.failures == 0:
@@ -124,6 +125,8 @@ func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
 			d.routes.Forget(r.target(0), r.plans[i].route)
 		case s.Outcome == tracker.Accepted && m.State == tracker.Dead:
 			d.warn("dead-lettered", "subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text)
+		case s.Outcome == tracker.Accepted:
+			d.tally.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
 		}
 		if s.Fault != nil && r.target(0) != r.Lane {
 			s.Fault = &tracker.Fault{Code: s.Fault.Code, Text: "routed to " + problem.Quote(r.target(0)) + ": " + s.Fault.Text}
@@ -139,6 +142,13 @@ func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
 func recurs(m tracker.Message) bool { return m.Series != nil }
 
 func (d *dispatcher) noteOutcome(lane string, s tracker.Settle) {
+	switch s.Outcome {
+	case tracker.Refused:
+		d.tally.Refused++
+	case tracker.Unsure:
+		d.tally.Unsure++
+	default:
+	}
 	if s.Outcome != tracker.Accepted {
 		l := d.lane(lane)
 		if l.failures++; l.failures > 1 && s.Outcome != tracker.Rejected {

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/activity"
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
@@ -44,6 +45,7 @@ type instance struct {
 	session  atomic.Pointer[session]
 	wasReady atomic.Bool
 	damage   damage
+	meter    activity.Meter
 }
 
 // Run creates what is missing on the server, and delivers messages until the context ends. Then it

@@ -9,7 +9,10 @@ import (
 type Stats struct {
 	Pending int // not ended, whether waiting or releasing
 	Overdue int // of those, due by the time given
+	Paused  int // of those, held back by a pause
 	NextDue int64
+	// OldestDue is the first due time of those that are overdue and not paused, or Never.
+	OldestDue int64
 	// Ended counts the endings since the start of the log, by State.
 	Ended [Dead + 1]uint64
 	// Refusing counts the lanes whose target refuses. Refusals has the oldest few.
@@ -25,6 +28,9 @@ type Refusal struct {
 	Waiting int
 }
 
+// Counts returns how many messages have not ended, and Stats.Ended. Unlike a Census it takes no time.
+func (t *Tracker) Counts() (pending int, ended [Dead + 1]uint64) { return t.pending, t.ended }
+
 // Census takes the Stats as of a time.
 type Census struct {
 	AsOf        int64
@@ -39,16 +45,22 @@ type Census struct {
 func (c *Census) Step(t *Tracker) (done bool) {
 	s := &c.Stats
 	if c.scan.from == 0 {
-		s.NextDue = Never
+		s.NextDue, s.OldestDue = Never, Never
 	}
 	if !c.scan.step(t, func(minDue int64, _ uint64) bool { return minDue > c.AsOf && minDue >= s.NextDue }, func(_ *chunk, slot *slot) {
-		if s.NextDue = min(s.NextDue, slot.due); slot.due <= c.AsOf {
-			s.Overdue++
+		if s.NextDue = min(s.NextDue, slot.due); slot.due > c.AsOf {
+			return
+		}
+		if s.Overdue++; len(t.queue.pauses) > 0 && t.queue.byID[slot.lane].paused {
+			s.Paused++
+		} else {
+			s.OldestDue = min(s.OldestDue, slot.due)
 		}
 	}) {
 		return false
 	}
 	s.Pending, s.Overdue, s.Ended, s.Refusing = t.pending, min(s.Overdue, t.pending), t.ended, len(t.queue.troubled.m)
+	s.Paused = min(s.Paused, s.Overdue)
 	for _, l := range t.queue.troubled.m {
 		refusal := Refusal{Lane: l.subject, Since: l.trouble.since, Reason: l.trouble.reason, Waiting: l.queued + l.out}
 		if i, _ := slices.BinarySearchFunc(s.Refusals, refusal, oldestFirst); i < c.MaxRefusals {

@@ -32,7 +32,11 @@ func newStatus(g *globals) *cobra.Command {
 
 func printStatus(t *table, s *api.StatusReply) {
 	t.field("Pending", strconv.Itoa(s.Pending))
-	t.field("Overdue", strconv.Itoa(s.Overdue))
+	overdue := strconv.Itoa(s.Overdue)
+	if s.OverduePaused > 0 {
+		overdue += fmt.Sprintf(" (%d paused)", s.OverduePaused)
+	}
+	t.field("Overdue", overdue)
 	t.field("Lag", strconv.FormatUint(s.Lag, 10))
 	if !s.NextDue.IsZero() {
 		t.field("Next due", moment(s.NextDue))

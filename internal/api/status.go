@@ -6,6 +6,8 @@ import "time"
 type StatusReply struct {
 	Pending int `json:"pending"`
 	Overdue int `json:"overdue"`
+	// OverduePaused is the part of Overdue that a pause holds back.
+	OverduePaused int `json:"overdue_paused"`
 	// Lag is how many messages of the log the instance that is furthest behind has yet to read.
 	Lag     uint64            `json:"lag"`
 	NextDue time.Time         `json:"next_due,omitzero"`

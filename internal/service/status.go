@@ -26,6 +26,8 @@ type statusReport struct {
 	Stats     tracker.Stats   `json:"stats"`
 	Pauses    []tracker.Pause `json:"pauses"`
 	Problems  []string        `json:"problems"`
+	// IndexUsage is the part of the index's limit that is taken.
+	IndexUsage float64 `json:"index_usage"`
 }
 
 func (s *Service) statusOf(ctx context.Context, number int, partition Partition) (*statusReport, error) {
@@ -47,6 +49,7 @@ func (s *Service) statusOf(ctx context.Context, number int, partition Partition)
 		var claim tracker.Claim
 		claim, r.Epoch, r.ClaimedAt = t.Owner()
 		r.Owner, r.Stats, r.Pauses = claim.Owner, census.Stats, t.Pauses()
+		r.IndexUsage = float64(t.Weight()) / float64(claim.IndexLimit)
 		// The server's own count would miss what it has sent and the instance has not applied.
 		if t.Applied() < last {
 			r.Lag = last - min(partition.Fed(), last-1)
@@ -99,11 +102,16 @@ func (s *Service) addSources(ctx context.Context, status *api.StatusReply) {
 	if status.Sources, err = s.Log.SourceStates(ctx); err != nil {
 		status.Problems = append(status.Problems, "the log's sources are unknown: "+err.Error())
 	}
-	for _, source := range status.Sources {
+	status.Problems = append(status.Problems, sourceProblems(status.Sources)...)
+}
+
+func sourceProblems(sources []api.Source) (problems []string) {
+	for _, source := range sources {
 		if source.Error != "" {
-			status.Problems = append(status.Problems, fmt.Sprintf("source %s:%s: %s", source.Stream, source.Filter, source.Error))
+			problems = append(problems, fmt.Sprintf("source %s:%s: %s", source.Stream, source.Filter, source.Error))
 		}
 	}
+	return problems
 }
 
 func addInstance(status *api.StatusReply, r *returned, partitions []int, waiting string) {
@@ -140,6 +148,7 @@ func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r
 	status.Lag = max(status.Lag, r.Lag)
 	status.Pending += stats.Pending
 	status.Overdue += stats.Overdue
+	status.OverduePaused += stats.Paused
 	status.Refusing += stats.Refusing
 	if next := utc(stats.NextDue); stats.NextDue != tracker.Never && (status.NextDue.IsZero() || next.Before(status.NextDue)) {
 		status.NextDue = next

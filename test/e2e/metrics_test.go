@@ -1,0 +1,205 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// site is a sidecar's HTTP address.
+type site struct {
+	*rig.Sidecar
+	t   *testing.T
+	url string
+}
+
+func serveSite(r *rig.Rig, config sidecar.Config) site {
+	r.T.Helper()
+	config.HTTP = rig.Must((&net.ListenConfig{}).Listen(r.Ctx(), "tcp", "127.0.0.1:0"))(r.T)
+	return site{r.Sidecar(config), r.T, "http://" + config.HTTP.Addr().String()}
+}
+
+// request takes headers written as "Name:value".
+func (s site) request(method, path, body string, headers ...string) (status int, _ http.Header, text string) {
+	s.t.Helper()
+	request := rig.Must(http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(body)))(s.t)
+	request.Header, request.Close = http.Header(rig.Msg("", "", headers...).Header), true
+	if host := request.Header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	response := rig.Must(http.DefaultClient.Do(request))(s.t)
+	defer func() { _ = response.Body.Close() }()
+	return response.StatusCode, response.Header, string(rig.Must(io.ReadAll(response.Body))(s.t))
+}
+
+// scrape returns each sample by its name and labels.
+func (s site) scrape() (samples map[string]float64, text string) {
+	s.t.Helper()
+	status, _, text := s.request(http.MethodGet, "/metrics", "")
+	rig.Equal(s.t, "status of /metrics", status, http.StatusOK)
+	samples = map[string]float64{}
+	for line := range strings.Lines(text) {
+		if at := strings.LastIndexByte(line, ' '); line[0] != '#' {
+			samples[line[:at]] = rig.Must(strconv.ParseFloat(strings.TrimSpace(line[at:]), 64))(s.t)
+		}
+	}
+	return samples, text
+}
+
+// awaitMetrics returns once the sites' samples add up to what is wanted.
+func awaitMetrics(r *rig.Rig, want map[string]float64, sites ...site) (sums map[string]float64) {
+	r.T.Helper()
+	var miss error
+	defer func() {
+		if miss != nil {
+			r.T.Log(miss)
+		}
+	}()
+	r.Eventually("the metrics are as wanted", func() bool {
+		sums, miss = map[string]float64{}, nil
+		for _, s := range sites {
+			samples, _ := s.scrape()
+			for name, value := range samples {
+				sums[name] += value
+			}
+		}
+		for name, value := range want {
+			if got, present := sums[name]; !present || got != value {
+				miss = errors.Join(miss, fmt.Errorf("%s is %v (present: %t), not %v", name, got, present, value))
+			}
+		}
+		return miss == nil
+	})
+	return sums
+}
+
+func TestMetricsAddUpOverInstancesAndCountNothingTwice(t *testing.T) {
+	r := bare(t)
+	r.Stream(orders)
+	first := serveSite(r, sidecar.Config{})
+	rig.Must(r.Client.ApplyProcessors(r.Ctx(), "", "processors: [{name: no-tests, filter: 'id != \"test\"'}]"))(t)
+	rig.Must(0, r.Client.Pause(r.Ctx(), "orders.held"))(t)
+	for i := range 20 {
+		r.Publish(fmt.Sprintf("orders.%d", i), "", now)
+		r.Publish(fmt.Sprintf("orders.%d", i), "", inHour, "Delayer-Id:later")
+	}
+	r.Publish("orders.a", "", now, "Delayer-Id:test")
+	r.Publish("orders.held", "", now)
+	r.Publish("orders.a", "", "Delayer-In:soon")
+	r.Publish("nobody.listens", "", now)
+	rig.Equal(t, "cancel", r.Cancel("orders.3", "later"), client.Cancelled)
+	want := map[string]float64{
+		"delayer_pending": 21, "delayer_overdue": 2, "delayer_overdue_paused": 1, "delayer_refusing_targets": 1, "delayer_scheduled_total": 44,
+		`delayer_endings_total{ending="delivered"}`: 20, `delayer_endings_total{ending="cancelled"}`: 1, `delayer_endings_total{ending="filtered"}`: 1,
+		`delayer_endings_total{ending="dead"}`: 1, "delayer_lateness_seconds_count": 20, `delayer_lateness_seconds_bucket{le="3600"}`: 20,
+		"delayer_partitions_owned": 16, "delayer_problems": 0,
+	}
+	sums := awaitMetrics(r, want, first)
+	for name, value := range map[string]float64{
+		"delayer_dead_letters": 1, "delayer_paused_patterns": 1, "delayer_processors_version": 1, "delayer_ready": 1, "delayer_claims_total": 16,
+		`delayer_processor_results_total{processor="no-tests",result="filtered"}`: 1,
+	} {
+		awaitMetrics(r, map[string]float64{name: value}, first)
+	}
+	for _, name := range []string{`delayer_retries_total{cause="refused"}`, "delayer_oldest_overdue_seconds", "delayer_lateness_seconds_sum", "delayer_index_usage_ratio"} {
+		if sums[name] <= 0 || sums[name] > 3600 {
+			t.Errorf("%s is %v", name, sums[name])
+		}
+	}
+
+	// The second one replays the log of half the partitions.
+	second := serveSite(r, sidecar.Config{})
+	r.AwaitShares(8, 8)
+	awaitMetrics(r, want, first, second)
+	awaitMetrics(r, map[string]float64{"delayer_partitions_owned": 8, "delayer_scheduled_total": 0, "delayer_instances": 2}, second)
+}
+
+func TestMetricsAnswerWithNoServerAndClaimNothingThatTheyDoNotKnow(t *testing.T) {
+	r := bare(t)
+	s := serveSite(r, sidecar.Config{})
+	awaitMetrics(r, map[string]float64{"delayer_connected": 1, "delayer_dead_letters": 0}, s)
+	r.Server.Stop()
+	if _, known := awaitMetrics(r, map[string]float64{"delayer_connected": 0, "delayer_ready": 0}, s)["delayer_dead_letters"]; known {
+		t.Error("it counts the dead letters with no server")
+	}
+}
+
+func promtool(t *testing.T, input string, args ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), rig.Tool(t, "promtool"), args...)
+	cmd.Stdin = strings.NewReader(input)
+	if result := rig.Run(t, cmd); result.Exit != 0 {
+		t.Fatalf("promtool %q: %s%s", args, result.Out, result.Err)
+	}
+}
+
+var (
+	// What is left of a query without these is its metrics, its functions and its operators.
+	notMetrics  = regexp.MustCompile(`\{[^}]*\}|\[[^]]*\]|\b(by|on) \([^)]*\)|\b(and|up)\b`)
+	metricNames = regexp.MustCompile(`\b[a-zA-Z_]\w*( *\()?`)
+)
+
+func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
+	r := bare(t)
+	r.Stream(natsjs.StreamConfig{Name: "PLACED", Subjects: []string{"placed.>"}})
+	s := serveSite(r, sidecar.Config{Sources: []sidecar.Source{{Stream: "PLACED", Filter: "placed.>", Target: "due.>"}}})
+	rig.Must(r.Client.ApplyProcessors(r.Ctx(), "", "processors: [{name: all, filter: 'true'}]"))(t)
+	_, text := s.scrape()
+	promtool(t, text, "check", "metrics")
+	promtool(t, "", "check", "rules", "--lint-fatal", "../../deploy/prometheus/alerts.yml")
+	promtool(t, "", "test", "rules", "../../deploy/prometheus/alerts_test.yml")
+
+	read := func(path string) string { return string(rig.Must(os.ReadFile("../../" + path))(t)) }
+	var grafana struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	rig.Must(0, json.Unmarshal([]byte(read("deploy/grafana/delayer.json")), &grafana))(t)
+	var queries []string
+	asRules := "groups:\n- name: grafana\n  rules:\n"
+	for _, panel := range grafana.Panels {
+		for _, target := range panel.Targets {
+			queries = append(queries, target.Expr)
+			asRules += fmt.Sprintf("  - {record: 'query:%d', expr: %q}\n", len(queries), strings.ReplaceAll(target.Expr, "$__rate_interval", "1m"))
+		}
+	}
+	rules := filepath.Join(t.TempDir(), "grafana.yml")
+	rig.Must(0, os.WriteFile(rules, []byte(asRules), 0o600))(t)
+	promtool(t, "", "check", "rules", rules)
+
+	for _, alert := range regexp.MustCompile(`alert: (\w+)\n *expr: (.*)`).FindAllStringSubmatch(read("deploy/prometheus/alerts.yml"), -1) {
+		queries = append(queries, alert[2])
+		rig.Contains(t, read("deploy/prometheus/alerts_test.yml"), `"`+alert[1]+`"`)
+		rig.Contains(t, read("docs/operating.md"), "`"+alert[1]+"`")
+	}
+	for _, query := range queries {
+		named := 0
+		for _, name := range metricNames.FindAllString(notMetrics.ReplaceAllString(query, ""), -1) {
+			if strings.HasSuffix(name, "(") {
+				continue
+			}
+			if named++; !strings.Contains(text, "\n"+name+" ") && !strings.Contains(text, "\n"+name+"{") {
+				t.Errorf("%s is no metric, in %s", name, query)
+			}
+		}
+		rig.Equal(t, query+" names a metric", named > 0, true)
+	}
+	for _, metric := range regexp.MustCompile(`# TYPE (delayer_\w+)`).FindAllStringSubmatch(text, -1) {
+		rig.Contains(t, read("docs/monitoring.md"), "`"+metric[1]+"`")
+	}
+}
