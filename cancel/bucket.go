@@ -43,11 +43,20 @@ type Bucket struct {
 	backlog    *backlog
 }
 
+func (c Config) bucket() natsjs.KeyValueConfig {
+	return natsjs.KeyValueConfig{Bucket: c.Bucket, Description: "delayer's blocks and records of cancels", History: keyHistory, Replicas: c.Replicas}
+}
+
+// Spec is what Open creates and checks.
+func (c Config) Spec() provision.Spec {
+	spec := provision.BucketSpec(c.bucket())
+	spec.Consumers = 1
+	return spec
+}
+
 // Open creates the bucket if it is missing, and checks it if not.
 func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, error) {
-	kv, err := provision.OpenBucket(ctx, js, natsjs.KeyValueConfig{
-		Bucket: config.Bucket, Description: "delayer's blocks and records of cancels", History: keyHistory, Replicas: config.Replicas,
-	})
+	kv, err := provision.OpenBucket(ctx, js, config.bucket())
 	if err != nil {
 		return nil, err
 	}

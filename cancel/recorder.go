@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -40,19 +41,11 @@ type Position struct {
 // Recorded is the log time before which a partition's records are known to be written, so that a
 // replay need not write them again.
 func (b *Bucket) Recorded(ctx context.Context, partition int) (int64, error) {
-	stream, err := b.js.Stream(ctx, b.kv.Stream)
+	msg, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Which{LastOn: b.kv.Root + markKey(partition)})
 	if err != nil {
 		return 0, err
 	}
-	// A replica that lags gives an older mark, which only repeats a few writes.
-	msg, err := stream.GetLastMsgForSubject(ctx, b.kv.Root+markKey(partition))
-	if errors.Is(err, natsjs.ErrMsgNotFound) {
-		return 0, nil
-	}
-	if err != nil {
-		return 0, err
-	}
-	mark, _ := strconv.ParseInt(string(msg.Data), 10, 64) // an unreadable mark is no mark
+	mark, _ := strconv.ParseInt(string(msg.Data), 10, 64) // a missing or unreadable mark is no mark
 	return mark, nil
 }
 

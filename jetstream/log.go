@@ -47,7 +47,7 @@ func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.
 	if layout.Partitions, err = layout.checkLog(&config, maxPayload); err != nil {
 		return nil, err
 	}
-	if err := layout.openDeadStream(ctx, js); err != nil {
+	if _, err := layout.deadSpec().Open(ctx, js); err != nil {
 		return nil, err
 	}
 	l := &Log{
@@ -74,13 +74,13 @@ func (l *Log) Usage(ctx context.Context) (Usage, error) {
 	if err != nil {
 		return Usage{}, err
 	}
-	near := func(used uint64, limit int64) bool { return limit > 0 && int64(used) >= limit-limit/5 }
 	config, state := &info.Config, &info.State
 	l.deduplicates.Store(config.Duplicates >= minDuplicates)
 	_, err = l.layout.checkLog(config, l.js.Conn().MaxPayload())
 	return Usage{
 		Created: info.Created, Last: state.LastSeq, Whole: state.Msgs == state.LastSeq,
-		Limited: config.MaxBytes > 0 || config.MaxMsgs > 0, Tight: near(state.Bytes, config.MaxBytes) || near(state.Msgs, config.MaxMsgs),
+		Limited: config.MaxBytes > 0 || config.MaxMsgs > 0,
+		Tight:   provision.IsNear(state.Bytes, config.MaxBytes) || provision.IsNear(state.Msgs, config.MaxMsgs),
 	}, err
 }
 

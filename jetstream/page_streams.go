@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -14,22 +15,27 @@ import (
 // the index pages, a start would have it read them all.
 type pageStream struct {
 	natsjs.Stream
-	name, token string
-	subjects    []string
+	name, token, description string
+	subjects                 []string
+}
+
+func (l Layout) pageStreams() (bodies, index pageStream) {
+	n := l.Names
+	return pageStream{name: n.PagesStream(), token: "body", description: "delayer's pending messages", subjects: []string{n.Inner("*.body.>")}},
+		pageStream{name: n.IndexStream(), token: "index", description: "delayer's checkpoints", subjects: []string{n.Inner("*.index.>"), n.Inner("*", manifestToken)}}
+}
+
+func (s *pageStream) spec(replicas int) provision.Spec {
+	return provision.Spec{Check: s.check, Config: natsjs.StreamConfig{
+		Name: s.name, Description: s.description, Subjects: s.subjects, Discard: natsjs.DiscardNew, AllowDirect: true,
+		Replicas: replicas, Metadata: map[string]string{formatKey: strconv.Itoa(streamFormat)},
+	}}
 }
 
 func (l *Log) openPageStreams(ctx context.Context, replicas int) (err error) {
-	names := l.layout.Names
-	l.bodies = pageStream{name: names.PagesStream(), token: "body", subjects: []string{names.Inner("*.body.>")}}
-	l.index = pageStream{name: names.IndexStream(), token: "index", subjects: []string{names.Inner("*.index.>"), names.Inner("*", manifestToken)}}
-	for s, description := range map[*pageStream]string{&l.bodies: "delayer's pending messages", &l.index: "delayer's checkpoints"} {
-		if s.Stream, err = provision.Stream(ctx, l.js, natsjs.StreamConfig{
-			Name: s.name, Description: description, Subjects: s.subjects, Discard: natsjs.DiscardNew, AllowDirect: true,
-			Replicas: replicas, Metadata: map[string]string{formatKey: strconv.Itoa(streamFormat)},
-		}); err != nil {
-			return err
-		}
-		if err := s.check(&s.CachedInfo().Config); err != nil {
+	l.bodies, l.index = l.layout.pageStreams()
+	for _, s := range []*pageStream{&l.bodies, &l.index} {
+		if s.Stream, err = s.spec(replicas).Open(ctx, l.js); err != nil {
 			return err
 		}
 	}
@@ -42,10 +48,20 @@ func (s *pageStream) check(got *natsjs.StreamConfig) error {
 	}
 	var findings provision.Findings
 	requireSafe(&findings, got)
-	provision.Require(&findings, "subjects", sortedList(got.Subjects), sortedList(s.subjects))
+	provision.Require(&findings, "subjects", sortedList(got.Subjects), sortedList(s.subjects), "--subjects="+sortedList(s.subjects))
 	provision.Require(&findings, "storage", got.Storage, natsjs.FileStorage)
-	provision.Require(&findings, "max_msg_size", max(got.MaxMsgSize, -1), -1)
+	provision.Require(&findings, "max_msg_size", max(got.MaxMsgSize, -1), -1, "--max-msg-size=-1")
 	return findings.Err(s.name)
+}
+
+// CheckReplicas fails for a stream of pages with fewer than the log has: a cut would leave its messages less safe.
+func (l Layout) CheckReplicas(got *natsjs.StreamConfig, ofLog int) error {
+	if got.Replicas >= ofLog || got.Name != l.Names.PagesStream() && got.Name != l.Names.IndexStream() {
+		return nil
+	}
+	return &provision.UnsafeError{Stream: got.Name, Findings: provision.Findings{{
+		Text: fmt.Sprintf("it has %d replicas, and the log %d", got.Replicas, ofLog), Edit: []string{fmt.Sprint("--replicas=", ofLog)},
+	}}}
 }
 
 // CheckPages says how the streams of pages are less safe than the log, if they are.
@@ -57,12 +73,8 @@ func (l *Log) CheckPages(ctx context.Context) (finding string, _ error) {
 		if err != nil {
 			return "", fmt.Errorf("stream %s: %w", s.name, err)
 		}
-		if unsafe := s.check(&info.Config); unsafe != nil {
+		if unsafe := cmp.Or(s.check(&info.Config), l.layout.CheckReplicas(&info.Config, replicas)); unsafe != nil {
 			return unsafe.Error() + consequence, nil //nolint:nilerr // it is the finding
-		}
-		if info.Config.Replicas < replicas {
-			return fmt.Sprintf("stream %s has %d replicas, and the log %d; put it right with \"nats stream edit %[1]s --replicas %[3]d\"%s",
-				s.name, info.Config.Replicas, replicas, consequence), nil
 		}
 	}
 	return "", nil

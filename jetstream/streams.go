@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -51,6 +50,17 @@ func isBefore(version string, minor int) bool {
 	return err == nil && cmp.Or(cmp.Compare(gotMajor, 2), cmp.Compare(gotMinor, minor)) < 0
 }
 
+// Specs are the streams that Open creates and checks, the log first.
+func (l Layout) Specs(maxPayload int64) []provision.Spec {
+	// One consumer for the partitions that an instance has, one for those that arrive, and one that replaces both.
+	log := provision.Spec{Config: l.logConfig(maxPayload), Consumers: 3, Check: func(got *natsjs.StreamConfig) error {
+		_, err := l.checkLog(got, maxPayload)
+		return err
+	}}
+	bodies, index := l.pageStreams()
+	return []provision.Spec{log, bodies.spec(l.Replicas), index.spec(l.Replicas), l.deadSpec()}
+}
+
 func (l Layout) logConfig(maxPayload int64) natsjs.StreamConfig {
 	subjects := []string{l.Names.Inner("*", recordToken), l.Names.Inner("*", everyToken)}
 	for _, target := range l.Subjects {
@@ -97,9 +107,13 @@ func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error
 
 	var findings provision.Findings
 	requireSafe(&findings, got)
-	provision.Require(&findings, "subject_transform", transform, *want.SubjectTransform)
+	provision.Require(&findings, "subject_transform", transform, *want.SubjectTransform,
+		"--transform-source="+want.SubjectTransform.Source, "--transform-destination="+want.SubjectTransform.Destination)
 	if got.MaxMsgSize <= 0 || got.MaxMsgSize > want.MaxMsgSize {
-		findings = append(findings, fmt.Sprintf("max_msg_size is %d and must be at most %d, to leave room under the server's max_payload", got.MaxMsgSize, want.MaxMsgSize))
+		findings = append(findings, provision.Finding{
+			Text: fmt.Sprintf("max_msg_size is %d and must be at most %d, to leave room under the server's max_payload", got.MaxMsgSize, want.MaxMsgSize),
+			Edit: []string{fmt.Sprint("--max-msg-size=", want.MaxMsgSize)},
+		})
 	}
 	return partitions, findings.Err(got.Name)
 }
@@ -114,14 +128,14 @@ func checkFormat(got *natsjs.StreamConfig) error {
 // requireSafe requires that only the sidecar removes messages, and that it can.
 func requireSafe(findings *provision.Findings, got *natsjs.StreamConfig) {
 	findings.Keeps(got)
-	provision.Require(findings, "max_msgs_per_subject", max(got.MaxMsgsPerSubject, -1), -1)
-	provision.Require(findings, "allow_rollup_hdrs", got.AllowRollup, false)
+	provision.Require(findings, "max_msgs_per_subject", max(got.MaxMsgsPerSubject, -1), -1, "--max-msgs-per-subject=-1")
+	provision.Require(findings, "allow_rollup_hdrs", got.AllowRollup, false, "--no-allow-rollup")
 	provision.Require(findings, "allow_msg_ttl", got.AllowMsgTTL, false)
 	provision.Require(findings, "allow_msg_schedules", got.AllowMsgSchedules, false)
 	provision.Require(findings, "allow_msg_counter", got.AllowMsgCounter, false)
 	provision.Require(findings, "deny_purge", got.DenyPurge, false)
 	if got.PersistMode == natsjs.AsyncPersistMode {
-		*findings = append(*findings, "persist_mode is async and must be default")
+		*findings = append(*findings, provision.Finding{Text: "persist_mode is async and must be default"})
 	}
 }
 
@@ -129,28 +143,26 @@ func sortedList(values []string) string {
 	return strings.Join(slices.Sorted(slices.Values(values)), ",")
 }
 
-// openDeadStream leaves the limits to the operator, who may want dead letters to age out.
-func (l Layout) openDeadStream(ctx context.Context, js natsjs.JetStream) error {
+// deadSpec leaves the limits to the operator, who may want dead letters to age out.
+func (l Layout) deadSpec() provision.Spec {
 	subject := l.Names.Dead(">")
-	stream, err := provision.Stream(ctx, js, natsjs.StreamConfig{
+	config := natsjs.StreamConfig{
 		Name:        l.Names.DeadStream(),
 		Description: "messages that delayer refused or could not deliver",
 		Subjects:    []string{subject},
 		Discard:     natsjs.DiscardNew,
 		Replicas:    l.Replicas,
-	})
-	if err != nil {
-		return err
 	}
-	got := stream.CachedInfo().Config
-	var findings provision.Findings
-	provision.Require(&findings, "subjects", sortedList(got.Subjects), subject)
-	provision.Require(&findings, "no_ack", got.NoAck, false)
-	provision.Require(&findings, "sealed", got.Sealed, false)
-	// A letter that can never be stored would hold up those behind it.
-	provision.Require(&findings, "max_msg_size", max(got.MaxMsgSize, -1), -1)
-	if got.Retention == natsjs.InterestPolicy {
-		findings = append(findings, "retention is Interest and must be Limits or WorkQueue")
-	}
-	return findings.Err(got.Name)
+	return provision.Spec{Config: config, Check: func(got *natsjs.StreamConfig) error {
+		var findings provision.Findings
+		provision.Require(&findings, "subjects", sortedList(got.Subjects), subject, "--subjects="+subject)
+		provision.Require(&findings, "no_ack", got.NoAck, false, "--ack")
+		provision.Require(&findings, "sealed", got.Sealed, false)
+		// A letter that can never be stored would hold up those behind it.
+		provision.Require(&findings, "max_msg_size", max(got.MaxMsgSize, -1), -1, "--max-msg-size=-1")
+		if got.Retention == natsjs.InterestPolicy {
+			findings = append(findings, provision.Finding{Text: "retention is Interest and must be Limits or WorkQueue", Edit: []string{"--retention=limits"}})
+		}
+		return findings.Err(got.Name)
+	}}
 }

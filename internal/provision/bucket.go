@@ -30,34 +30,43 @@ func BucketNamed(js natsjs.JetStream, name string) Bucket {
 	return b
 }
 
-// OpenBucket opens a bucket whose keys may each have a TTL, creating it first if need be.
+// BucketSpec describes a bucket whose keys may each have a TTL.
+func BucketSpec(config natsjs.KeyValueConfig) Spec {
+	return Spec{
+		Config: natsjs.StreamConfig{
+			Name:              "KV_" + config.Bucket,
+			Description:       config.Description,
+			Subjects:          []string{"$KV." + config.Bucket + ".>"},
+			Replicas:          config.Replicas,
+			MaxMsgsPerSubject: int64(config.History),
+			Discard:           natsjs.DiscardNew,
+			AllowRollup:       true,
+			DenyDelete:        true,
+			AllowDirect:       true,
+			AllowMsgTTL:       true,
+		},
+		Check: func(got *natsjs.StreamConfig) error {
+			var findings Findings
+			findings.Keeps(got)
+			return findings.Err(got.Name)
+		},
+	}
+}
+
+// OpenBucket opens such a bucket, creating it first if need be.
 func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
 	b := BucketNamed(js, config.Bucket)
-	stream, err := Stream(ctx, js, natsjs.StreamConfig{
-		Name:              b.Stream,
-		Description:       config.Description,
-		Subjects:          []string{b.Root + ">"},
-		Replicas:          config.Replicas,
-		MaxMsgsPerSubject: int64(config.History),
-		Discard:           natsjs.DiscardNew,
-		AllowRollup:       true,
-		DenyDelete:        true,
-		AllowDirect:       true,
-		AllowMsgTTL:       true,
-	})
+	stream, err := BucketSpec(config).Open(ctx, js)
 	if err != nil {
 		return b, err
 	}
 	existing := stream.CachedInfo().Config
 	b.Replicas = existing.Replicas
-	var findings Findings
-	findings.Keeps(&existing)
-	if err := findings.Err(b.Stream); err != nil {
-		return b, err
-	}
 	// Someone made the bucket by hand, to put a block before the first start.
 	if !existing.AllowMsgTTL {
-		existing.AllowMsgTTL = true
+		if existing.AllowMsgTTL = true; existing.MaxMsgsPerSubject > 0 {
+			existing.MaxMsgsPerSubject = max(existing.MaxMsgsPerSubject, int64(config.History))
+		}
 		if _, err := js.UpdateStream(ctx, existing); err != nil {
 			return b, fmt.Errorf("allowing keys with a TTL in %s: %w", b.Stream, err)
 		}

@@ -64,40 +64,20 @@ func Stream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig
 	return nil, fmt.Errorf("stream %s: %w", config.Name, err)
 }
 
+// Open is Stream, and then the spec's check.
+func (s Spec) Open(ctx context.Context, js natsjs.JetStream) (natsjs.Stream, error) {
+	stream, err := Stream(ctx, js, s.Config)
+	if err != nil {
+		return nil, err
+	}
+	return stream, s.Check(&stream.CachedInfo().Config)
+}
+
 // CanHold reports false if a user's stream certainly has no message that a pattern covers.
 func CanHold(stream *natsjs.StreamConfig, pattern string) bool {
 	return stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 ||
 		slices.ContainsFunc(stream.Subjects, func(captured string) bool { return names.Overlap(captured, pattern) })
 }
-
-// Findings collects the unsafe settings of one stream.
-type Findings []string
-
-// Require notes a setting unless it is as it must be.
-func Require[T comparable](f *Findings, setting string, got, want T) {
-	if got != want {
-		*f = append(*f, fmt.Sprintf("%s is %v and must be %v", setting, got, want))
-	}
-}
-
-// Keeps requires that a stream acknowledges what it stores, and never drops it of its own accord.
-func (f *Findings) Keeps(c *natsjs.StreamConfig) {
-	Require(f, "retention", c.Retention, natsjs.LimitsPolicy)
-	Require(f, "discard", c.Discard, natsjs.DiscardNew)
-	Require(f, "max_age", c.MaxAge, 0)
-	Require(f, "no_ack", c.NoAck, false)
-	Require(f, "sealed", c.Sealed, false)
-}
-
-// Err is nil if nothing was found.
-func (f Findings) Err(stream string) error {
-	if len(f) == 0 {
-		return nil
-	}
-	return Unusable("stream %s is unsafe: %s; put it right with \"nats stream edit %[1]s\"", stream, f)
-}
-
-func (f Findings) String() string { return strings.Join(f, "; ") }
 
 // JetStream reaches the JetStream of a domain, or behind an API prefix, or else the connection's own.
 func JetStream(conn *nats.Conn, domain, apiPrefix string) (natsjs.JetStream, error) {

@@ -78,6 +78,7 @@ func TestABucketMadeByHandBeforeTheFirstStartIsUsed(t *testing.T) {
 	r.Sidecar(sidecar.Config{})
 	r.Publish("a", "", now, "Delayer-Tags:red", "Delayer-Id:x")
 	rig.Equal(t, "the record", awaitRecord(r, "cancelled.x.a").By, "block")
+	rig.Equal(t, "its history, which the barrier needs", r.Open("KV_DELAYER_CANCEL").CachedInfo().Config.MaxMsgsPerSubject, 8)
 }
 
 func TestADeletedLogIsMadeAgainAndItsSequencesAreNotTakenForDuplicates(t *testing.T) {
