@@ -42,6 +42,8 @@ type Client struct {
 	conn  *nats.Conn
 	js    natsjs.JetStream
 	names names.Deployment
+	// toOwnLog keeps a client with a name and the wrong prefix out of another deployment.
+	toOwnLog natsjs.PublishOpt
 }
 
 // Option configures a Client.
@@ -49,7 +51,7 @@ type Option func(*settings)
 
 type settings struct{ name, prefix string }
 
-// WithName matches a sidecar started with --name.
+// WithName matches a sidecar started with --name. The client then publishes only to that deployment's log.
 func WithName(name string) Option { return func(s *settings) { s.name = name } }
 
 // WithPrefix matches a sidecar started with --prefix.
@@ -72,7 +74,12 @@ func New(conn *nats.Conn, options ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{conn: conn, js: js, names: deployment}, nil
+	// With the default name it may publish for any deployment that shares the prefix.
+	log := ""
+	if deployment.Name != names.DefaultName {
+		log = deployment.LogStream()
+	}
+	return &Client{conn: conn, js: js, names: deployment, toOwnLog: natsjs.WithExpectStream(log)}, nil
 }
 
 func invalid(cause error) error { return fmt.Errorf("%w: %w", ErrInvalid, cause) }

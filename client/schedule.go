@@ -59,7 +59,7 @@ func (c *Client) ScheduleMsgAsync(msg *nats.Msg, options ...ScheduleOption) (*Fu
 		return nil, err
 	}
 	// No retries, because they would change the order.
-	ack, err := c.js.PublishMsgAsync(entry, natsjs.WithRetryAttempts(0), natsjs.WithStallWait(defaultTimeout))
+	ack, err := c.js.PublishMsgAsync(entry, natsjs.WithRetryAttempts(0), natsjs.WithStallWait(defaultTimeout), c.toOwnLog)
 	if err != nil {
 		return nil, c.explain(entry, err)
 	}
@@ -130,14 +130,17 @@ func (c *Client) entryFor(msg *nats.Msg, options []ScheduleOption) (*nats.Msg, R
 func (c *Client) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, error) {
 	ctx, stop := withDeadline(ctx)
 	defer stop()
-	ack, err := c.js.PublishMsg(ctx, entry)
+	ack, err := c.js.PublishMsg(ctx, entry, c.toOwnLog)
 	if err != nil {
 		return nil, c.explain(entry, err)
 	}
 	return ack, nil
 }
 
-const errCodeTooLarge natsjs.ErrorCode = 10054
+const (
+	errCodeTooLarge    natsjs.ErrorCode = 10054
+	errCodeOtherStream natsjs.ErrorCode = 10060
+)
 
 func (c *Client) explain(entry *nats.Msg, err error) error {
 	var refusal *natsjs.APIError
@@ -147,6 +150,8 @@ func (c *Client) explain(entry *nats.Msg, err error) error {
 	case errors.Is(err, nats.ErrMaxPayload), errors.As(err, &refusal) && refusal.ErrorCode == errCodeTooLarge:
 		return invalid(fmt.Errorf("a body of %d bytes is too large; keep a message 8 KiB under the server's max_payload of %d (%w)",
 			len(entry.Data), c.conn.MaxPayload(), err))
+	case errors.As(err, &refusal) && refusal.ErrorCode == errCodeOtherStream:
+		return invalid(fmt.Errorf("%s goes to another stream, not %s, so nothing was stored; check the name and the prefix (%w)", entry.Subject, c.names.LogStream(), err))
 	case api.IsFull(err):
 		return fmt.Errorf("%w: %s", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description))
 	}
