@@ -91,9 +91,13 @@ func (s *Sender) onReply(msg *nats.Msg) {
 	defer s.mu.Unlock()
 	f := s.flights[id]
 	if f == nil || err != nil || int(i) >= len(f.parcels) {
+		s.noteUnawaited(msg)
 		return
 	}
 	route := f.parcels[i].Route
+	if !route.Acked {
+		s.noteUnawaited(msg)
+	}
 	if outcome, fault, isAnswer := classifyReply(msg, route); isAnswer {
 		f.heard = time.Now()
 		s.progress[route.Stream] = progress{flight: id, at: f.heard}

@@ -32,7 +32,8 @@ type Sender struct {
 	// lastDenial is the last permissions error that has been acted on.
 	lastDenial error
 	// marked flights have their mark back, and wait for a denial that may concern them.
-	marked []*flight
+	marked        []*flight
+	toldUnawaited time.Time
 }
 
 // Parcel is one message of a flight.

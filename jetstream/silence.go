@@ -1,9 +1,11 @@
 package jetstream
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -40,6 +42,17 @@ func (s *Sender) acceptMarked(lastErr error) {
 		}
 	}
 	s.marked = nil
+}
+
+// noteUnawaited tells of a refusal by a stream that no lookup can find, as one beyond a leaf node's link.
+func (s *Sender) noteUnawaited(reply *nats.Msg) {
+	if !bytes.HasPrefix(reply.Data, []byte(`{"error":`)) || time.Since(s.toldUnawaited) < time.Minute {
+		return
+	}
+	if _, fault, isAnswer := classifyReply(reply, Route{Acked: true}); isAnswer && fault != nil {
+		s.toldUnawaited = time.Now()
+		s.logger.Warn("a stream refused a message that may have counted as delivered; if it is in another domain, publish with Delayer-Delivery: stream", "refusal", fault.Text)
+	}
 }
 
 func (s *Sender) onError(err error) {
