@@ -85,13 +85,37 @@ func serverList(urls string) []string {
 	return strings.FieldsFunc(urls, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-func explainConnect(address string, err error) error {
-	// A URL can hold a password.
-	hosts := serverList(address)
+// withoutLogins is for showing URLs, which can hold a password.
+func withoutLogins(urls string) string {
+	hosts := serverList(urls)
 	for i, host := range hosts {
-		hosts[i] = host[strings.LastIndexByte(host, '@')+1:]
+		if at := strings.LastIndexByte(host, '@'); at >= 0 {
+			scheme, _, hasScheme := strings.Cut(host[:at], "://")
+			if hosts[i] = host[at+1:]; hasScheme {
+				hosts[i] = scheme + "://" + hosts[i]
+			}
+		}
 	}
-	address = strings.Join(hosts, ",")
+	return strings.Join(hosts, ",")
+}
+
+// reach are the flags that take another command to the same JetStream. They hold no login.
+func (c *connection) reach() (flags []string) {
+	for _, flag := range [][2]string{
+		{"server", withoutLogins(c.server)}, {"context", c.context}, {"js-domain", c.jsDomain}, {"js-api-prefix", c.jsAPIPrefix}, {"inbox-prefix", c.inboxPrefix},
+	} {
+		if flag[1] != "" {
+			flags = append(flags, "--"+flag[0]+"="+flag[1])
+		}
+	}
+	if c.noContext {
+		flags = append(flags, "--no-context")
+	}
+	return flags
+}
+
+func explainConnect(address string, err error) error {
+	address = withoutLogins(address)
 	var notJSON *json.SyntaxError
 	switch {
 	case errors.As(err, &notJSON):

@@ -54,6 +54,9 @@ func (g *globals) connected(run func(ctx context.Context, r *remote, args []stri
 		ctx, abort := context.WithCancelCause(cmd.Context())
 		defer abort(nil)
 		onError := func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "Subscription to \"_INBOX") {
+				err = fmt.Errorf("%w; give the --inbox-prefix that this login's permissions allow", err)
+			}
 			if !strings.Contains(err.Error(), strconv.Quote(r.names.API(api.Settings, ""))) {
 				abort(err)
 			}

@@ -16,6 +16,9 @@ import (
 	"github.com/nats-delayer/delayer/internal/names"
 )
 
+// MaxReplicas is JetStream's limit.
+const MaxReplicas = 5
+
 // ErrUnusable marks an error that waiting will not cure.
 var ErrUnusable = errors.New("cannot run")
 

@@ -80,8 +80,9 @@ func TestLoginByNKey(t *testing.T) {
 	servesWith(r, nil, "-s", r.URL, "--nkey", fileOf(t, "user.nk", savedOnWindows(rig.Must(user.Seed())(t))))
 }
 
-func TestLoginByCredentials(t *testing.T) {
-	t.Parallel()
+// underOperator is a server that trusts an operator, and a user of an account whose JWT has these limits.
+func underOperator(t *testing.T, limit func(*jwt.OperatorLimits)) (r *rig.Rig, token string, seed []byte) {
+	t.Helper()
 	pair := func(create func() (nkeys.KeyPair, error)) (nkeys.KeyPair, string) {
 		key := rig.Must(create())(t)
 		return key, rig.Must(key.PublicKey())(t)
@@ -92,14 +93,19 @@ func TestLoginByCredentials(t *testing.T) {
 	user, userID := pair(nkeys.CreateUser)
 
 	resolver, claims := &server.MemAccResolver{}, jwt.NewAccountClaims(accountID)
-	claims.Limits.DiskStorage, claims.Limits.MemoryStorage = -1, -1
+	limit(&claims.Limits)
 	rig.Must(0, resolver.Store(accountID, rig.Must(claims.Encode(operator))(t)))(t)
 	rig.Must(0, resolver.Store(systemID, rig.Must(jwt.NewAccountClaims(systemID).Encode(operator))(t)))(t)
-	token, seed := rig.Must(jwt.NewUserClaims(userID).Encode(account))(t), rig.Must(user.Seed())(t)
+	token, seed = rig.Must(jwt.NewUserClaims(userID).Encode(account))(t), rig.Must(user.Seed())(t)
 
-	r := rig.New(t, func(o *server.Options) {
+	return rig.New(t, func(o *server.Options) {
 		o.TrustedKeys, o.AccountResolver, o.SystemAccount = []string{operatorID}, resolver, systemID
-	}, nats.UserJWTAndSeed(token, string(seed)))
+	}, nats.UserJWTAndSeed(token, string(seed))), token, seed
+}
+
+func TestLoginByCredentials(t *testing.T) {
+	t.Parallel()
+	r, token, seed := underOperator(t, func(limits *jwt.OperatorLimits) { limits.DiskStorage, limits.MemoryStorage = -1, -1 })
 	servesWith(r, nil, "-s", r.URL, "--creds", fileOf(t, "user.creds", savedOnWindows(rig.Must(jwt.FormatUserConfig(token, seed))(t))))
 	r.CLI(0, "status", "--jwt", token, "--seed", string(seed))
 }
@@ -123,37 +129,4 @@ func TestLoginByMutualTLS(t *testing.T) {
 	r := rig.New(t, func(o *server.Options) { o.TLSConfig, o.TLSTimeout = config, rig.Patience.Seconds() }, nats.Secure(config.Clone()))
 	cert := fileOf(t, "cert.pem", savedOnWindows(certPEM))
 	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", fileOf(t, "key.pem", savedOnWindows(keyPEM)))
-}
-
-// These are the permissions that docs/running.md prints.
-func TestTheDocumentedPermissionsAreEnoughAndScopeAPublisher(t *testing.T) {
-	t.Parallel()
-	allowing := func(publish, subscribe string) *server.Permissions {
-		return &server.Permissions{
-			Publish: &server.SubjectPermission{Allow: strings.Fields(publish)}, Subscribe: &server.SubjectPermission{Allow: strings.Fields(subscribe)},
-		}
-	}
-	r := rig.New(t, func(o *server.Options) {
-		o.Users = []*server.User{
-			{Username: "admin", Password: "p"},
-			{Username: "publisher", Password: "p", Permissions: allowing("delay.a delayer.api.*.a", "_INBOX.>")},
-			{Username: "sidecar", Password: "p", Permissions: allowing(
-				"a delay.> delayer.dead.> _DELAYER.> $KV.DELAYER_CANCEL.> $KV.DELAYER_CONTROL.> $JS.API.> $JS.FC.> _INBOX.>",
-				"delayer.api.> _DELAYER.> $SRV.> _INBOX.>")},
-		}
-	}, nats.UserInfo("admin", "p"))
-	r.Serve("--user", "sidecar", "--password", "p").AwaitLog("msg=dispatching")
-	publisher := func(exit int, args ...string) string {
-		return r.CLI(exit, append(args, "--user", "publisher", "--password", "p")...)
-	}
-	inbox := r.Listen("a")
-	publisher(0, "pub", "a", "hello", "--in", "1h", "--id", "x")
-	rig.Contains(t, publisher(0, "ls", "a"), "pending")
-	publisher(0, "move", "a", "x", "--in", "0s")
-	inbox.Expect("hello")
-	publisher(3, "cancel", "a", "x")
-	rig.Equal(t, "the record", awaitRecord(r, "cancelled.x.a").Result, "too_late")
-	for _, args := range [][]string{{"cancel", "b", "x"}, {"cancel", "--tag", "t"}, {"pub", "b", "--in", "0s"}} {
-		rig.Contains(t, publisher(1, args...), "Permissions Violation")
-	}
 }

@@ -15,10 +15,12 @@ type Proxy struct {
 	gate sync.RWMutex
 	held bool
 
-	mu            sync.Mutex
-	conns         []net.Conn
-	severed       bool
-	last, dropped func(subject string) bool
+	mu                    sync.Mutex
+	conns                 []net.Conn
+	severed               bool
+	last, dropped         func(subject string) bool
+	rewrite               func(line []byte) []byte
+	published, subscribed map[string]bool
 }
 
 // Proxy starts one on a free loopback port.
@@ -26,7 +28,7 @@ func (r *Rig) Proxy() *Proxy {
 	r.T.Helper()
 	ctx := r.T.Context()
 	listener := Must((&net.ListenConfig{}).Listen(ctx, "tcp", "127.0.0.1:0"))(r.T)
-	p := &Proxy{URL: "nats://" + listener.Addr().String()}
+	p := &Proxy{URL: "nats://" + listener.Addr().String(), published: map[string]bool{}, subscribed: map[string]bool{}}
 	address := r.Server.Addr().String()
 	var pipes sync.WaitGroup
 	pipes.Go(func() {
@@ -43,7 +45,7 @@ func (r *Rig) Proxy() *Proxy {
 			p.admit(near)
 			pipes.Go(func() { p.toServer(far, near) })
 			pipes.Go(func() {
-				_, _ = io.Copy(gated{near, p}, far)
+				p.toClient(near, far)
 				_, _ = near.Close(), far.Close()
 			})
 		}
@@ -134,6 +136,7 @@ func (p *Proxy) toServer(server, client net.Conn) {
 		if err != nil || !p.admits(subject) {
 			return
 		}
+		p.note(operation, subject)
 		if p.drops(subject) {
 			continue
 		}

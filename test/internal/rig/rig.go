@@ -17,6 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/embedded"
 	"github.com/nats-delayer/delayer/internal/timewarp"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // Patience bounds each wait. Only a test that is failing gets near it.
@@ -28,6 +29,8 @@ type Rig struct {
 	Options *server.Options
 	Server  *embedded.Server
 	URL     string
+	// ServerLog has the server's warnings and errors.
+	ServerLog *Output
 
 	Conn   *nats.Conn
 	JS     natsjs.JetStream
@@ -39,7 +42,7 @@ type Rig struct {
 // New starts a server on a free loopback port, and connects to it.
 func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *Rig {
 	t.Helper()
-	r := &Rig{T: t, Options: embedded.OnLoopback(t.TempDir())}
+	r := &Rig{T: t, Options: embedded.OnLoopback(t.TempDir()), ServerLog: &Output{t: t, written: wait.NewSignal()}}
 	if configure != nil {
 		configure(r.Options)
 	}
@@ -58,7 +61,7 @@ func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *R
 // StartServer starts the server again, on the same port and store.
 func (r *Rig) StartServer() {
 	r.T.Helper()
-	r.Server = Must(embedded.Start(r.Options.Clone(), slog.New(slog.DiscardHandler)))(r.T)
+	r.Server = Must(embedded.Start(r.Options.Clone(), slog.New(slog.NewTextHandler(r.ServerLog, nil))))(r.T)
 	if r.Conn != nil {
 		r.Eventually("the connection is back", func() bool { return r.Conn.IsConnected() && r.Conn.FlushTimeout(time.Second) == nil })
 	}

@@ -1,0 +1,124 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// hubAndLeaf starts the manual's two servers, on loopback. adjust may change the leaf's config.
+func hubAndLeaf(t *testing.T, adjust func(config string) string, users []*server.User) (hub, leaf *rig.Rig) {
+	t.Helper()
+	t.Parallel()
+	start := func(config string, users []*server.User) *rig.Rig {
+		printed := parseConfig(t, config)
+		printed.LeafNode.ReconnectInterval = 50 * time.Millisecond
+		return rig.New(t, func(o *server.Options) {
+			o.JetStream, o.JetStreamDomain, o.LeafNode, o.Users = printed.JetStream, printed.JetStreamDomain, printed.LeafNode, users
+		}, asAdmin)
+	}
+	hub = start(strings.Replace(printedConfig(t, "# hub.conf"), "0.0.0.0:7422", "127.0.0.1:-1", 1), nil)
+	hub.Options.LeafNode.Port = rig.Must(hub.Server.Varz(nil))(t).LeafNode.Port
+	config := printedConfig(t, "# leaf.conf")
+	rig.Contains(t, config, "hub.example.com:7422")
+	leaf = start(adjust(strings.Replace(config, "hub.example.com:7422", fmt.Sprint("127.0.0.1:", hub.Options.LeafNode.Port), 1)), users)
+	awaitLink(hub, leaf)
+	return hub, leaf
+}
+
+// awaitLink returns once the leaf knows all that the hub listens to by now.
+func awaitLink(hub, leaf *rig.Rig) {
+	hub.T.Helper()
+	subject := nats.NewInbox()
+	rig.Must(hub.Conn.Subscribe(subject, func(msg *nats.Msg) { _ = msg.Respond(nil) }))(hub.T)
+	hub.Eventually("the leaf is linked", func() bool {
+		_, err := leaf.Conn.Request(subject, nil, time.Second)
+		return err == nil
+	})
+}
+
+func asPrinted(config string) string { return config }
+
+func storingNothing(config string) string {
+	return strings.Replace(config, "jetstream {domain: edge}", "", 1)
+}
+
+func TestEveryFeatureWorksFromALeafWithTheLogOnTheHub(t *testing.T) {
+	longNames := strings.NewReplacer(`"$JS.API.`, `"$JS.hub.API.`, `"$KV.`, `"$JS.hub.API.$KV.`)
+	hub, leaf := hubAndLeaf(t, asPrinted, loginsOf(t, longNames.Replace(printedConfig(t, "authorization"))))
+	newTour(hub, leaf, "hub").run()
+	rig.Equal(t, "streams on the leaf", rig.Must(leaf.JS.AccountInfo(leaf.Ctx()))(t).Streams, 0)
+}
+
+func TestEveryFeatureWorksWithTheLogOnTheLeaf(t *testing.T) {
+	hub, leaf := hubAndLeaf(t, asPrinted, loginsOf(t, printedConfig(t, "authorization")))
+	// The hub also answers who the login is, and now and then first.
+	for range 40 {
+		examine(leaf, leaf.URL, loginOptions("sidecar")...).faults(0)
+	}
+	newTour(leaf, leaf, "edge").run()
+	rig.Equal(t, "streams on the hub", rig.Must(hub.JS.AccountInfo(hub.Ctx()))(t).Streams, 0)
+}
+
+func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
+	hub, leaf := hubAndLeaf(t, storingNothing, nil)
+	rig.Contains(t, leaf.CLI(1, "doctor"), "this server has no JetStream", "give the hub's --js-domain")
+	leaf.Serve("--js-domain", "hub", "--partitions", "2").AwaitLog("msg=dispatching")
+	rig.Contains(t, leaf.CLI(0, "doctor", "--js-domain", "hub"), "in the domain hub", "0 faults, 0 warnings, 0 skipped")
+	inbox, due := leaf.Listen("a"), time.Now().Add(time.Second)
+	leaf.Publish("a", "cancelled", inHour, "Delayer-Id:c")
+	leaf.Publish("a", "across the outage", rig.At(due))
+	rig.Equal(t, "a cancel from the hub", hub.Cancel("a", "c"), client.Cancelled)
+
+	hub.Server.Stop()
+	leaf.Eventually("the link is down", func() bool {
+		_, err := leaf.Conn.Request("$JS.hub.API.INFO", nil, time.Second)
+		return leaf.Server.NumLeafNodes() == 0 && errors.Is(err, nats.ErrNoResponders)
+	})
+	_, err := leaf.Client.Schedule(leaf.Ctx(), "a", nil, client.In(0))
+	rig.Contains(t, fmt.Sprint(err), "no stream captures")
+	rig.Contains(t, leaf.CLI(1, "doctor", "--js-domain", "hub"), "that the leaf node is connected")
+	rig.Until(due)
+	hub.StartServer()
+	awaitLink(hub, leaf)
+	leaf.Publish("a", "after it", now)
+	inbox.Expect("across the outage", "after it")
+}
+
+func TestALeafWithTheLogWorksOnWithoutTheHub(t *testing.T) {
+	hub, leaf := hubAndLeaf(t, asPrinted, nil)
+	target := hub.Stream(natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, MaxMsgs: 1, Discard: natsjs.DiscardNew})
+	onLeaf := leaf.Sidecar(sidecar.Config{JSDomain: "edge", Partitions: 2})
+	onHub := hub.Sidecar(sidecar.Config{JSDomain: "edge"})
+	leaf.AwaitShares(1, 1)
+	rig.Contains(t, hub.CLI(0, "doctor", "--js-domain", "edge"), "2 running")
+	rig.Contains(t, hub.CLI(1, "doctor"), "its log is not in this JetStream")
+
+	// The leaf's JetStream does not know the hub's stream, whose refusal counts all the same.
+	hub.Publish("orders.a", "fits", now, "Delayer-Delivery:stream", "Delayer-Id:1")
+	leaf.AwaitState("orders.a", "1", client.StateDelivered)
+	hub.Publish("orders.a", "waits", now, "Delayer-Delivery:stream", "Delayer-Id:2")
+	rig.Contains(t, leaf.AwaitRefused("orders.a", "2"), "stream ORDERS")
+	onHub.Stop()
+	leaf.Publish("orders.b", "taken for sent", now)
+	rig.Contains(t, onLeaf.AwaitLog("may have counted as delivered"), "ORDERS", "Delayer-Delivery: stream")
+
+	hub.Server.Stop()
+	inbox := leaf.Listen("local")
+	leaf.Publish("local", "meanwhile", now)
+	inbox.Expect("meanwhile")
+	hub.StartServer()
+	rig.Must(0, target.Purge(hub.Ctx()))(t)
+	leaf.AwaitState("orders.a", "2", client.StateDelivered)
+	rig.Equal(t, "on the hub", string(hub.Last("ORDERS", "orders.a").Data), "waits")
+}

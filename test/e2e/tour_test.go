@@ -1,0 +1,191 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// tour uses every feature with the manual's three logins. Its rig is the server that has JetStream.
+type tour struct {
+	*rig.Rig
+	// front is the server that the logins are on, and doors the way to it for each.
+	front  *rig.Rig
+	doors  map[string]*rig.Proxy
+	domain string
+	shop   *client.Client
+	stored *rig.Inbox
+}
+
+func newTour(store, front *rig.Rig, domain string) *tour {
+	o := &tour{Rig: store, front: front, domain: domain, doors: map[string]*rig.Proxy{"shop": front.Proxy(), "operator": front.Proxy(), "sidecar": front.Proxy()}}
+	o.shop = rig.Must(client.New(o.as("shop")))(o.T)
+	return o
+}
+
+func (o *tour) as(user string) *nats.Conn { return o.Connect(o.doors[user].URL, loginOptions(user)...) }
+
+// cli takes the user, and then the command.
+func (o *tour) cli(line string, more ...string) string {
+	o.T.Helper()
+	words := strings.Fields(line)
+	return o.CLI(0, slices.Concat(words[1:], more, loginFlags(words[0]), []string{"-s", o.doors[words[0]].URL, "--js-domain", o.domain, "--timeout", "1m"})...)
+}
+
+func (o *tour) start() *rig.Sidecar {
+	o.T.Helper()
+	s := o.Launch(o.as("sidecar"), sidecar.Config{
+		Partitions: 2, TrimAfter: time.Millisecond, JSDomain: o.domain, AllowTargets: []string{"orders.>"},
+		Sources: []sidecar.Source{{Stream: events.Name, Filter: "later.>", Target: "orders.sourced.>", Delay: time.Millisecond}},
+	})
+	s.AwaitLog("msg=dispatching")
+	return s
+}
+
+func (o *tour) schedule(id string, body string, options ...client.ScheduleOption) {
+	o.T.Helper()
+	rig.Must(o.shop.Schedule(o.Ctx(), "orders.a", []byte(body), append(options, client.ID(id))...))(o.T)
+}
+
+func (o *tour) run() {
+	o.Stream(orders)
+	o.Stream(events)
+	o.stored = o.Watch(orders.Name)
+	rig.Contains(o.T, o.cli("sidecar doctor"), "has what the sidecar needs", "has run here yet")
+	first := o.start()
+	o.publishing()
+	o.deadLetters()
+	o.processors()
+	o.operating()
+	o.checkpoints(first)
+	for _, r := range []*rig.Rig{o.Rig, o.front} {
+		if log := r.ServerLog.String(); strings.Contains(log, "Violation") {
+			o.T.Fatalf("the server denied something:\n%s", log)
+		}
+	}
+}
+
+func (o *tour) publishing() {
+	o.cli("shop pub orders.a moved --in 1h --id m")
+	o.cli("shop pub orders.a cancelled --cron @yearly --id c")
+	rig.Contains(o.T, o.cli("shop ls orders.a"), "pending")
+	rig.Contains(o.T, o.cli("shop get orders.a m"), "pending")
+	o.cli("shop cancel orders.a c")
+	rig.Equal(o.T, "the record", awaitRecord(o.Rig, "cancelled.c.orders.a").Result, "cancelled")
+	o.cli("shop move orders.a m --in 0s")
+	o.stored.Expect("moved")
+	rig.Must(o.as("shop").RequestWithContext(o.Ctx(), "delayer.api.schedule.orders.a", []byte(`{"in":"0s","body":"asked"}`)))(o.T)
+	o.stored.Expect("asked")
+
+	js := rig.Must(provision.JetStream(o.as("operator"), o.domain, ""))(o.T)
+	rig.Must(rig.Must(js.KeyValue(o.Ctx(), "DELAYER_CANCEL"))(o.T).Put(o.Ctx(), "block.tag.red", nil))(o.T)
+	o.schedule("b", "blocked", client.In(0), client.Tags("red"))
+	rig.Equal(o.T, "the record", awaitRecord(o.Rig, "cancelled.b.orders.a").By, "block")
+
+	rig.Must(o.JS.Publish(o.Ctx(), "later.a", []byte("sourced")))(o.T)
+	o.stored.Expect("sourced")
+}
+
+func (o *tour) deadLetters() {
+	js := rig.Must(natsjs.New(o.as("shop")))(o.T)
+	for i := range 4 {
+		rig.Must(js.Publish(o.Ctx(), "delay.orders.dead", fmt.Append(nil, "letter ", i+1)))(o.T)
+	}
+	o.Eventually("they are dead", func() bool { return o.State("DELAYER_DEAD").Msgs == 4 })
+	rig.Contains(o.T, o.cli("operator dead ls"), "no_schedule")
+	rig.Contains(o.T, o.cli("operator dead show 1"), "letter 1")
+	o.cli("operator dead retry 1 --in 0s")
+	o.cli("operator dead purge 2")
+	o.cli("operator dead retry orders.> --in 0s --yes")
+	o.stored.Expect("letter 1", "letter 3", "letter 4")
+	rig.Must(js.Publish(o.Ctx(), "delay.orders.dead", nil))(o.T)
+	o.Eventually("it is dead", func() bool { return o.State("DELAYER_DEAD").Msgs == 1 })
+	rig.Contains(o.T, o.cli("operator dead purge --all"), "purged 1")
+}
+
+func (o *tour) processors() {
+	rig.Must(rig.Must(o.JS.CreateKeyValue(o.Ctx(), natsjs.KeyValueConfig{Bucket: "PAID"}))(o.T).Put(o.Ctx(), "k", nil))(o.T)
+	rig.Must(o.Conn.Subscribe("rules.check", func(msg *nats.Msg) { _ = msg.Respond([]byte(`{"action":"keep","body":"checked"}`)) }))(o.T)
+	rules := fileOf(o.T, "rules.yaml", []byte(file("name: paid, kv: {bucket: PAID, key: id}", "name: asked, request: {subject: rules.check}")))
+	o.cli("operator processors apply", rules)
+	o.cli("operator processors diff", rules)
+	rig.Contains(o.T, o.cli("operator processors test", rules, "orders.a", "--id", "k"), "checked")
+	o.schedule("filtered", "", client.In(0))
+	o.schedule("k", "", client.In(0))
+	o.stored.Expect("checked")
+
+	// As if many had been applied, so that the next ones push the first out.
+	const key = "$KV.DELAYER_CONTROL.processors."
+	later := bytes.Replace(o.Last("KV_DELAYER_CONTROL", key+"1").Data, []byte(`"version":1`), fmt.Append(nil, `"version":`, swap.KeptVersions), 1)
+	rig.Must(o.JS.Publish(o.Ctx(), fmt.Sprint(key, swap.KeptVersions), later))(o.T)
+	for _, verb := range []string{"clear", "rollback", "show", "history", "clear"} {
+		o.cli("operator processors " + verb)
+	}
+	rig.Equal(o.T, "the first version is kept", len(o.Subjects("KV_DELAYER_CONTROL", key+"1")), 0)
+}
+
+func (o *tour) operating() {
+	o.cli("operator pause orders.>")
+	o.cli("operator pub orders.a tagged --in 0s --tag t")
+	o.cli("operator pub orders.b many --in 0s")
+	o.cli("operator pub orders.a resumed --in 1h")
+	rig.Contains(o.T, o.cli("operator ls"), "orders.b")
+	o.cli("operator cancel --tag t")
+	o.cli("operator cancel *.b --yes")
+	o.cli("operator move orders.> --in 0s --yes")
+	o.cli("operator resume orders.>")
+	o.stored.Expect("resumed")
+	rig.Contains(o.T, o.cli("operator status"), events.Name)
+	// As the dashboard asks.
+	rig.Must(api.Call[api.StatusReply](o.Ctx(), o.as("sidecar"), "delayer.api.status", struct{}{}))(o.T)
+	rig.Must(o.front.Conn.RequestWithContext(o.Ctx(), "$SRV.PING.delayer", nil))(o.T)
+
+	for _, user := range []string{"sidecar", "operator"} {
+		rig.Contains(o.T, o.cli(user+" doctor"), "has what the "+user+" needs", "0 faults, 0 warnings, 0 skipped")
+	}
+}
+
+// checkpoints has messages outlast the cut, a handover and a restart. They are enough to need flow control.
+func (o *tour) checkpoints(first *rig.Sidecar) {
+	const count, size = 16, 200_000
+	for i := range count {
+		o.schedule(fmt.Sprint(i), bodyOf(i, size), client.In(time.Hour))
+	}
+	deliver := func(i int) {
+		o.T.Helper()
+		rig.Equal(o.T, "move", rig.Must(o.shop.Move(o.Ctx(), "orders.a", fmt.Sprint(i), client.In(0)))(o.T), client.Moved)
+		rig.Equal(o.T, "the body is whole", string(o.stored.Next().Data) == bodyOf(i, size), true)
+	}
+	o.Eventually("the log is cut", func() bool { return o.State(rig.Log).Bytes < count*size/2 })
+	second := o.start()
+	o.AwaitShares(1, 1)
+	o.cli("operator assign set 0 1 --swap")
+	o.cli("operator assign scale 2")
+	rig.Contains(o.T, o.cli("operator assign show"), "active")
+	rig.Contains(o.T, o.cli("operator status"), fmt.Sprint(count))
+	deliver(0)
+	first.Stop()
+	deliver(1)
+	second.Stop()
+
+	last := o.start()
+	// When no replica gives a page, the leader is asked.
+	o.doors["sidecar"].Drop(func(subject string) bool { return strings.Contains(subject, "DIRECT.GET."+rig.Pages) })
+	deliver(2)
+	o.doors["sidecar"].Drop(nil)
+	o.cli("operator cancel orders.> --yes")
+	o.Eventually("the pages are freed", func() bool { return o.State(rig.Pages).Msgs == 0 })
+	last.Stop()
+}
