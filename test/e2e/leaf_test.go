@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -62,12 +64,25 @@ func TestEveryFeatureWorksFromALeafWithTheLogOnTheHub(t *testing.T) {
 
 func TestEveryFeatureWorksWithTheLogOnTheLeaf(t *testing.T) {
 	hub, leaf := hubAndLeaf(t, asPrinted, loginsOf(t, printedConfig(t, "authorization")))
-	// The hub also answers who the login is, and now and then first.
-	for range 40 {
-		examine(leaf, leaf.URL, loginOptions("sidecar")...).faults(0)
-	}
 	newTour(leaf, leaf, "edge").run()
 	rig.Equal(t, "streams on the hub", rig.Must(hub.JS.AccountInfo(hub.Ctx()))(t).Streams, 0)
+}
+
+func TestDoctorDoesNotTakeTheLinksPermissionsForTheLogins(t *testing.T) {
+	hub, leaf := hubAndLeaf(t, asPrinted, nil)
+	// Both servers answer, in either order. Here the leaf's own answer never seems to come.
+	door, hubAnswered := leaf.Proxy(), wait.NewSignal()
+	door.Rewrite(func(line []byte) []byte {
+		if !bytes.Contains(line, []byte(`"data":`)) {
+			return line
+		}
+		if bytes.Contains(line, []byte(hub.Server.ID())) {
+			hubAnswered.Raise()
+		}
+		return bytes.ReplaceAll(line, []byte(leaf.Server.ID()), bytes.Repeat([]byte("X"), len(leaf.Server.ID())))
+	})
+	diagnose(leaf, "-s", door.URL, "--timeout", "2s").has("skipped", "permissions", "does not tell them")
+	rig.Receive(t, "the hub's answer", hubAnswered)
 }
 
 func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
