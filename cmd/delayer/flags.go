@@ -34,7 +34,7 @@ func nameVariables(cmd *cobra.Command) {
 		if !isNATS {
 			// A verb's own flags carry the verb: DELAYER_TAG must not turn every cancel into one by tag.
 			scope := cmd.CommandPath()
-			if cmd.Name() == "serve" {
+			if cmd.Name() == "serve" || cmd.Name() == "doctor" {
 				scope = cmd.Root().Name()
 			}
 			variable = strings.ToUpper(strings.NewReplacer("-", "_", " ", "_").Replace(scope + " " + flag.Name))

@@ -75,7 +75,7 @@ header Delayer-In or Delayer-At, from any NATS client or with "delayer pub".`,
 	g.register(root.PersistentFlags())
 	root.AddCommand(
 		newServe(&g), newDemo(&g),
-		newPub(&g), newCancel(&g), newMove(&g), newGet(&g), newLs(&g), newStatus(&g), newDead(&g), newProcessors(&g),
+		newPub(&g), newCancel(&g), newMove(&g), newGet(&g), newLs(&g), newStatus(&g), newDoctor(&g), newDead(&g), newProcessors(&g),
 		newPause(&g), newResume(&g), newCron(&g), newAssign(&g), newConsume(&g),
 	)
 	nameVariables(root)
