@@ -70,9 +70,9 @@ type Config struct {
 	// changes, and on each signal of Reload. Settings in it are only for "delayer serve".
 	ProcessorsFile string
 	Reload         <-chan struct{}
-	// HTTP, if set, serves /healthz, /readyz and /reconfigure/{index}. Run closes it.
+	// HTTP, if set, serves the dashboard, /healthz, /readyz, /metrics and /reconfigure/{index}. Run closes it.
 	HTTP net.Listener
-	// HTTPToken, if set, is required for all but the health checks. With none, only those are served off loopback.
+	// HTTPToken, if set, is required for all but the health checks and the metrics. With none, only those are served off loopback.
 	HTTPToken string
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger

@@ -1,19 +1,21 @@
 package sidecar
 
 import (
-	"errors"
+	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"net/http"
-	"time"
 
+	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/dashboard"
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/guard"
 	"github.com/nats-delayer/delayer/internal/metrics"
 )
 
-// serveHTTP serves the health checks and /reconfigure until the function that it returns is called.
-func (in *instance) serveHTTP(listener net.Listener) (stop func()) {
+// httpHandler leaves only the health checks and the metrics open to all.
+func (in *instance) httpHandler(listening net.Addr) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -30,19 +32,19 @@ func (in *instance) serveHTTP(listener net.Listener) (stop func()) {
 		}
 		return nil
 	})
-	mux.Handle("/reconfigure/", guard.Protect(reconfigure, listener.Addr(), in.config.HTTPToken))
-	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			in.logger.Error("serving HTTP stopped", "error", err)
-		}
-	}()
-	return func() {
-		_ = server.Close()
-		<-stopped
+	guarded := http.NewServeMux()
+	guarded.Handle("/reconfigure/", reconfigure)
+	guarded.Handle("/", dashboard.Handler(in.answerPage))
+	mux.Handle("/", guard.Protect(guarded, listening, in.config.HTTPToken))
+	return mux
+}
+
+func (in *instance) answerPage(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error) {
+	s := in.session.Load()
+	if s == nil || !in.conn.IsConnected() {
+		return nil, &api.Error{Status: api.Unavailable, Code: "unavailable", Text: "this instance is " + cmp.Or(in.notReady(), "starting")}
 	}
+	return s.service.ForPage(ctx, verb, target, body)
 }
 
 // notReady says why the instance is not dispatching, or is "".

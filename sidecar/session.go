@@ -128,7 +128,7 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	}
 	s.service = service.New(service.Config{
 		JetStream: in.js, Names: in.names, Log: s.log, Fleet: s.member, Partition: s.served,
-		Processors: in.manager, Versions: s.versions, Problems: in.ownProblems,
+		Processors: in.manager, Versions: s.versions, Problems: in.ownProblems, Meter: &in.meter,
 		Instance: in.id, Now: in.clock.now, Logger: in.logger,
 		Settings: api.SettingsReply{
 			Name: in.names.Name, Prefix: in.names.Prefix, Subjects: config.Subjects, AllowTargets: config.AllowTargets,

@@ -19,6 +19,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/activity"
 	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/internal/guard"
 	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
@@ -69,7 +70,7 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 		}
 	}
 	if config.HTTP != nil {
-		defer in.serveHTTP(config.HTTP)()
+		defer guard.Serve(config.HTTP, in.httpHandler(config.HTTP.Addr()), in.logger)()
 	}
 
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}

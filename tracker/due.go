@@ -152,3 +152,9 @@ func (t *Tracker) Refusal(lane string) (reason string, refusing bool) {
 	}
 	return "", false
 }
+
+// Paced reports whether a processor's rate limit holds a lane back.
+func (t *Tracker) Paced(lane string) bool {
+	l := t.queue.lanes.m[lane]
+	return l != nil && l.trouble == nil && l.notBefore > t.now
+}

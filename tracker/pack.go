@@ -138,3 +138,19 @@ func (u unpacker) rowHasTag(tag string) bool {
 	}
 	return false
 }
+
+func (u unpacker) rowIDBegins(prefix string) bool {
+	u.uint()
+	id := u.bytes()
+	return len(id) >= len(prefix) && string(id[:len(prefix)]) == prefix
+}
+
+func (u unpacker) rowRecurs() bool {
+	u.uint()
+	u.bytes()
+	for range u.uint() {
+		u.bytes()
+	}
+	u.byte()
+	return u.byte()&flagSeries != 0
+}

@@ -61,6 +61,10 @@ func (s *scan) step(t *Tracker, skip func(minDue int64, firstSeq uint64) bool, v
 type Selector struct {
 	Subject func(subject string) bool
 	Tag     string // empty for any
+	// IDPrefix begins the ID, unless the sequence is Seq. Recurring leaves out all but series.
+	IDPrefix  string
+	Seq       uint64
+	Recurring bool
 	// The due time is at or after DueFrom and, unless that is zero, before DueBefore.
 	DueFrom, DueBefore int64
 }
@@ -75,6 +79,9 @@ func (s *Selector) test(t *Tracker) func(*chunk, *slot) bool {
 	}
 	return func(c *chunk, slot *slot) bool {
 		if slot.due < s.DueFrom || s.beyond(slot.due) || s.Tag != "" && !c.unpacker(slot).rowHasTag(s.Tag) {
+			return false
+		}
+		if s.IDPrefix != "" && slot.seq != s.Seq && !c.unpacker(slot).rowIDBegins(s.IDPrefix) || s.Recurring && !c.unpacker(slot).rowRecurs() {
 			return false
 		}
 		verdict := &verdicts[uint8(slot.lane)]

@@ -91,7 +91,7 @@ func (c *consumeCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if listener != nil {
-		defer serveAside(listener, guard.Protect(group.Handler(), listener.Addr(), c.httpToken))()
+		defer guard.Serve(listener, guard.Protect(group.Handler(), listener.Addr(), c.httpToken), logger)()
 		logger.Info("taking moves", "url", "http://"+listener.Addr().String()+"/reconfigure/")
 	}
 

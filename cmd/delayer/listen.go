@@ -10,7 +10,9 @@ import (
 	"time"
 )
 
-const tokenHelp = "`secret` that /reconfigure requires; without one, that is served only on loopback"
+const defaultHTTP = "127.0.0.1:7420"
+
+const tokenHelp = "`secret` that --http requires for all but health checks and metrics; without one, the rest is served only on loopback"
 
 // listenHTTP returns nil for "off".
 func listenHTTP(ctx context.Context, address string) (net.Listener, error) {
@@ -24,12 +26,6 @@ func listenHTTP(ctx context.Context, address string) (net.Listener, error) {
 	return listener, nil
 }
 
-func serveAside(listener net.Listener, handler http.Handler) (stop func()) {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
-	go func() { _ = server.Serve(listener) }()
-	return func() { _ = server.Close() }
-}
-
 // serveProfiles has an address of its own, because a heap profile is no one's business but the operator's.
 func serveProfiles(ctx context.Context, address string) (stop func(), err error) {
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
@@ -40,5 +36,7 @@ func serveProfiles(ctx context.Context, address string) (stop func(), err error)
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	return serveAside(listener, mux), nil
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
+	go func() { _ = server.Serve(listener) }()
+	return func() { _ = server.Close() }, nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/internal/guard"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
@@ -45,7 +46,7 @@ not up, and reconnects for ever. The first signal drains, the second exits.`,
 	flags.BoolVar(&s.embedded, "embedded", false, "run nats-server inside this process")
 	flags.StringVar(&s.store, "store", "delayer-data", "`directory` in which the embedded server stores messages")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:4222", "`address` of the embedded server; port 0 takes a free one")
-	flags.StringVar(&s.http, "http", "127.0.0.1:7420", "`address` of /healthz, /readyz and /reconfigure, or off")
+	flags.StringVar(&s.http, "http", defaultHTTP, "`address` of the dashboard, /healthz, /readyz, /metrics and /reconfigure, or off")
 	flags.StringVar(&s.config.HTTPToken, "http-token", "", tokenHelp)
 	flags.StringVar(&s.pprof, "pprof", "", "`address` on which to serve Go's profiles, with no authentication")
 	flags.StringVar(&s.config.ProcessorsFile, "config", "", "`file` of processors and settings; its processors are applied whenever it changes, and on SIGHUP")
@@ -90,6 +91,11 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 		defer func() { _ = listener.Close() }()
 		s.config.HTTP = listener
 		logger.Info("health checks", "url", "http://"+listener.Addr().String()+"/readyz")
+		if guard.Shut(listener.Addr(), s.config.HTTPToken) {
+			logger.Warn("--http is not loopback, so the dashboard and /reconfigure are off until you give --http-token")
+		} else {
+			logger.Info("dashboard", "url", "http://"+listener.Addr().String())
+		}
 	}
 	if s.pprof != "" {
 		stop, err := serveProfiles(cmd.Context(), s.pprof)

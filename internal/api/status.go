@@ -8,6 +8,8 @@ type StatusReply struct {
 	Overdue int `json:"overdue"`
 	// OverduePaused is the part of Overdue that a pause holds back.
 	OverduePaused int `json:"overdue_paused"`
+	// OverdueSince is the first due time of the rest.
+	OverdueSince time.Time `json:"overdue_since,omitzero"`
 	// Lag is how many messages of the log the instance that is furthest behind has yet to read.
 	Lag     uint64            `json:"lag"`
 	NextDue time.Time         `json:"next_due,omitzero"`

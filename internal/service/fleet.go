@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/activity"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/conf"
 	"github.com/nats-delayer/delayer/internal/fleet"
@@ -22,10 +23,12 @@ const (
 	livenessCheck = 100 * time.Millisecond
 )
 
-// errand is for one instance. With neither field set it only asks for the report.
+// errand is for one instance. With no field set it only asks for the report.
 type errand struct {
 	Check *api.File `json:"check,omitempty"`
 	Sync  bool      `json:"sync,omitempty"`
+
+	Activity *activity.Span `json:"activity,omitempty"`
 }
 
 type errandReport struct {
@@ -33,6 +36,8 @@ type errandReport struct {
 	// Refusal is why the file that was checked cannot be built there.
 	Refusal  string   `json:"refusal,omitempty"`
 	Problems []string `json:"problems,omitempty"`
+
+	Activity []activity.Counts `json:"activity,omitempty"`
 }
 
 func (s *Service) errandSubject(instance string) string {
@@ -51,6 +56,9 @@ func (s *Service) runErrand(ctx context.Context, _ string, e errand) (r errandRe
 	}
 	if e.Sync {
 		err = s.Processors.Sync(ctx, s.Versions)
+	}
+	if span := e.Activity; span != nil && span.Step > 0 && span.Steps > 0 && span.Steps <= maxSteps {
+		r.Activity = s.Meter.Over(*span)
 	}
 	r.ProcessorReport, r.Problems = s.Processors.Report(), s.Problems()
 	return r, err

@@ -25,6 +25,9 @@ type query struct {
 	Sweep  *sweepQuery `json:"sweep,omitempty"`
 	Pauses bool        `json:"pauses,omitempty"`
 	Status bool        `json:"status,omitempty"`
+
+	Peek     *getQuery      `json:"peek,omitempty"`
+	Forecast *forecastQuery `json:"forecast,omitempty"`
 }
 
 // report is a partition's answer to a query.
@@ -35,6 +38,9 @@ type report struct {
 	Swept    *swept              `json:"swept,omitempty"`
 	Pauses   []tracker.Pause     `json:"pauses,omitempty"`
 	Status   *statusReport       `json:"status,omitempty"`
+
+	Peeked   *excerpt `json:"peeked,omitempty"`
+	Forecast []int    `json:"forecast,omitempty"`
 }
 
 func (s *Service) querySubject(instance string) string {
@@ -136,6 +142,10 @@ func (s *Service) askHere(ctx context.Context, q query) (r report, err error) {
 		r.fit(s.replyBudget())
 	case q.Sweep != nil:
 		err = inspect("", q.Sweep.into(&r))
+	case q.Peek != nil:
+		r.Peeked, err = s.peek(ctx, partition, q.Peek)
+	case q.Forecast != nil:
+		err = inspect("", q.Forecast.into(&r))
 	case q.Pauses:
 		err = inspect("", func(t *tracker.Tracker) bool { r.Pauses = t.Pauses(); return true })
 	default:

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/api"
@@ -39,7 +41,9 @@ func describe(m *tracker.Message) api.Message {
 func describeLive(t *tracker.Tracker, m *tracker.Message) api.Message {
 	described := describe(m)
 	if (m.State == tracker.Pending || m.State == tracker.Releasing) && m.Due <= t.Now() && described.Error == "" {
-		described.Error, _ = t.Refusal(m.Subject)
+		if described.Error, _ = t.Refusal(m.Subject); t.Paced(m.Subject) {
+			described.Error = "a processor's rate limit holds its subject back"
+		}
 	}
 	if pattern := t.PausedBy(m.Subject); pattern != "" && m.State <= tracker.Releasing {
 		described.Error = pattern + " is paused"
@@ -85,12 +89,19 @@ type listQuery struct {
 	AfterDue int64  `json:"after_due"`
 	AfterSeq uint64 `json:"after_seq"`
 	Limit    int    `json:"limit"`
+	// Only the dashboard narrows by these.
+	IDPrefix  string `json:"id_prefix,omitempty"`
+	Recurring bool   `json:"recurring,omitempty"`
 }
 
 func (q *listQuery) into(r *report) func(*tracker.Tracker) bool {
 	limit := min(max(q.Limit, 1), api.MaxPage)
 	listing := &tracker.Listing{
 		Selector: q.selector(), AfterDue: q.AfterDue, AfterSeq: q.AfterSeq, Limit: limit + 1,
+	}
+	listing.IDPrefix, listing.Recurring = q.IDPrefix, q.Recurring
+	if digits, isSeq := strings.CutPrefix(q.IDPrefix, "#"); isSeq {
+		listing.Seq, _ = strconv.ParseUint(digits, 10, 64) // no message has sequence 0
 	}
 	return func(t *tracker.Tracker) bool {
 		if !listing.Step(t) {
@@ -106,10 +117,14 @@ func (q *listQuery) into(r *report) func(*tracker.Tracker) bool {
 }
 
 func (s *Service) list(ctx context.Context, target string, request api.ListRequest) (api.ListReply, error) {
-	q, err := s.newListQuery(target, request)
+	q, err := s.newListQuery(target, request, "")
 	if err != nil {
 		return api.ListReply{}, err
 	}
+	return s.listPage(ctx, q)
+}
+
+func (s *Service) listPage(ctx context.Context, q *listQuery) (api.ListReply, error) {
 	reports, errs := make([]report, 1), make([]error, 1)
 	if names.IsLiteral(q.Pattern) {
 		reports[0], errs[0] = s.ask(ctx, s.Names.Partition(q.Pattern, s.Log.Partitions()), query{List: q})
@@ -131,12 +146,12 @@ func (s *Service) list(ctx context.Context, target string, request api.ListReque
 
 const cursorFormat = "%d-%d"
 
-func (s *Service) newListQuery(target string, r api.ListRequest) (*listQuery, error) {
+func (s *Service) newListQuery(target string, r api.ListRequest, zone string) (*listQuery, error) {
 	if target != "" && r.Subject != "" {
 		return nil, badRequest(`the request's subject already names the target; leave "subject" out`)
 	}
 	r.Subject = cmp.Or(target, r.Subject)
-	selected, err := s.selectionOf(r.Selection, "")
+	selected, err := s.selectionOf(r.Selection, zone)
 	q := &listQuery{selection: selected, Limit: cmp.Or(r.Limit, api.DefaultPage)}
 	switch {
 	case err != nil:

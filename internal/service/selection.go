@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
@@ -21,6 +22,17 @@ type selection struct {
 
 func (s selection) selector() tracker.Selector {
 	return tracker.Selector{Subject: func(subject string) bool { return names.Match(s.Pattern, subject) }, Tag: s.Tag, DueFrom: s.DueFrom, DueBefore: s.DueBefore}
+}
+
+// spelled is the way back, with no time that depends on when it is read.
+func (s selection) spelled() api.Selection {
+	instant := func(nanos int64) string {
+		if nanos == 0 {
+			return ""
+		}
+		return utc(nanos).Format(time.RFC3339Nano)
+	}
+	return api.Selection{Subject: s.Pattern, Tag: s.Tag, DueFrom: instant(s.DueFrom), DueBefore: instant(s.DueBefore)}
 }
 
 func (s *Service) selectionOf(r api.Selection, zone string) (selected selection, err error) {

@@ -16,6 +16,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/nats-delayer/delayer/internal/activity"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/fleet"
@@ -34,6 +35,8 @@ const (
 
 // ErrMoved means that the instance does not follow a partition, or no longer does.
 var ErrMoved = &api.Error{Status: api.Unavailable, Code: "moved", Text: "the partition is moving to another instance; try again"}
+
+var errBusy = &api.Error{Status: api.Unavailable, Code: codeBusy, Text: "this instance is stopping or has too many requests, and changed nothing; try again"}
 
 // Partition is a partition that this instance follows. Its waits end with ErrMoved if that stops.
 type Partition interface {
@@ -60,6 +63,7 @@ type Config struct {
 	Versions   *swap.Versions
 	// Problems are the instance's own, besides those of its partitions.
 	Problems func() []string
+	Meter    *activity.Meter
 	Instance string
 	Settings api.SettingsReply
 	// Now is the broker's time, as near as the instance knows it.
@@ -150,7 +154,7 @@ func (s *Service) Start(ctx context.Context) (err error) {
 // serve runs one request on a goroutine of its own, or refuses it at once.
 func (s *Service) serve(ctx context.Context, replyTo, target string, body []byte, handle handler) {
 	if !s.admit() {
-		s.reply(replyTo, (&api.Error{Status: api.Unavailable, Code: codeBusy, Text: "this instance is stopping or has too many requests, and changed nothing; try again"}).Msg())
+		s.reply(replyTo, errBusy.Msg())
 		return
 	}
 	go func() {

@@ -150,9 +150,7 @@ func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r
 	status.Overdue += stats.Overdue
 	status.OverduePaused += stats.Paused
 	status.Refusing += stats.Refusing
-	if next := utc(stats.NextDue); stats.NextDue != tracker.Never && (status.NextDue.IsZero() || next.Before(status.NextDue)) {
-		status.NextDue = next
-	}
+	status.NextDue, status.OverdueSince = earlier(status.NextDue, stats.NextDue), earlier(status.OverdueSince, stats.OldestDue)
 	for state := tracker.Delivered; state <= tracker.Dead; state++ {
 		status.Ended[state.String()] += stats.Ended[state]
 	}
@@ -167,4 +165,12 @@ func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r
 			status.Problems = append(status.Problems, problem)
 		}
 	}
+}
+
+// earlier takes the zero time and tracker.Never for none.
+func earlier(t time.Time, nanos int64) time.Time {
+	if nanos != tracker.Never && (t.IsZero() || utc(nanos).Before(t)) {
+		return utc(nanos)
+	}
+	return t
 }

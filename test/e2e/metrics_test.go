@@ -128,6 +128,16 @@ func TestMetricsAddUpOverInstancesAndCountNothingTwice(t *testing.T) {
 	r.AwaitShares(8, 8)
 	awaitMetrics(r, want, first, second)
 	awaitMetrics(r, map[string]float64{"delayer_partitions_owned": 8, "delayer_scheduled_total": 0, "delayer_instances": 2}, second)
+
+	// One that stands by has the same messages in memory as the owner.
+	listener := rig.Must((&net.ListenConfig{}).Listen(r.Ctx(), "tcp", "127.0.0.1:0"))(t)
+	standby := site{r.Launch(r.Connect(r.URL), sidecar.Config{HTTP: listener, InstanceIndexes: []int{0}}), t, "http://" + listener.Addr().String()}
+	r.Eventually("it follows the log", func() bool { return r.State(rig.Log).Consumers == 3 })
+	r.Publish("orders.3", "", inHour)
+	want["delayer_pending"]++
+	want["delayer_scheduled_total"]++
+	awaitMetrics(r, want, first, second, standby)
+	awaitMetrics(r, map[string]float64{"delayer_pending": 0, "delayer_scheduled_total": 0, "delayer_ready": 0}, standby)
 }
 
 func TestMetricsAnswerWithNoServerAndClaimNothingThatTheyDoNotKnow(t *testing.T) {
