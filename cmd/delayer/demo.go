@@ -21,21 +21,37 @@ import (
 const demoTimeout = time.Minute
 
 func newDemo(g *globals) *cobra.Command {
-	return &cobra.Command{
+	d := &demo{arrivals: make(chan arrival, 2*raceSize)}
+	var serve bool
+	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Show delayer at work on a server of its own, then exit",
-		Args:  arguments(0, 0),
+		Short: "Show delayer at work on a server of its own",
+		Long: `Show delayer at work on a server of its own, then exit. With --serve it runs the
+dashboard on sample traffic until you stop it. Either way, it keeps nothing.`,
+		Args: arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			d.printer = printer{out: cmd.OutOrStdout(), asJSON: g.json}
+			d.logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelError}))
+			if serve {
+				return d.serve(cmd.Context(), cmd.Flags().Changed("http"))
+			}
 			ctx, stop := context.WithTimeout(cmd.Context(), demoTimeout)
 			defer stop()
-			d := &demo{printer: printer{out: cmd.OutOrStdout(), asJSON: g.json}, arrivals: make(chan arrival, 2*raceSize)}
-			return d.run(ctx, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelError})))
+			return d.run(ctx, []sidecar.Config{{}}, d.perform)
 		},
 	}
+	cmd.Flags().BoolVar(&serve, "serve", false, "keep running, with the dashboard on sample traffic")
+	cmd.Flags().StringVar(&d.http, "http", defaultHTTP, "`address` of the dashboard, with --serve; if the default is taken, a free port")
+	cmd.Flags().StringVar(&d.httpToken, "http-token", "", tokenHelp)
+	return cmd
 }
 
 type demo struct {
 	printer
+	http, httpToken string
+	logger          *slog.Logger
+
+	conn     *nats.Conn
 	client   *client.Client
 	arrivals chan arrival
 	report   struct {
@@ -50,50 +66,55 @@ type arrival struct {
 	LateMS float64 `json:"late_ms"`
 }
 
-func (d *demo) run(ctx context.Context, logger *slog.Logger) error {
+// run starts a server and a sidecar for each config, and ends them when play returns.
+func (d *demo) run(ctx context.Context, configs []sidecar.Config, play func(context.Context) error) error {
 	store, err := os.MkdirTemp("", "delayer-demo-")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(store) }()
-	server, err := embedded.Start(embedded.OnLoopback(store), logger)
+	server, err := embedded.Start(embedded.OnLoopback(store), d.logger)
 	if err != nil {
 		return err
 	}
 	defer server.Stop()
-	conn, err := nats.Connect(server.ClientURL())
-	if err != nil {
+	if d.conn, err = nats.Connect(server.ClientURL()); err != nil {
 		return err
 	}
-	defer conn.Close()
-	if d.client, err = client.New(conn); err != nil {
-		return err
-	}
-	if _, err := conn.Subscribe(demoSubject, d.receive); err != nil {
+	defer d.conn.Close()
+	if d.client, err = client.New(d.conn); err != nil {
 		return err
 	}
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	ready := make(chan struct{})
-	group.Go(func() error {
-		return sidecar.Run(ctx, conn, sidecar.Config{Logger: logger, OnReady: func() { close(ready) }})
-	})
 	group.Go(func() error {
 		defer stop()
-		select {
-		case <-ready:
-		case <-ctx.Done():
-			return ctx.Err()
+		for _, config := range configs {
+			ready := make(chan struct{})
+			config.Logger, config.OnReady = d.logger, func() { close(ready) }
+			group.Go(func() error { return sidecar.Run(ctx, d.conn, config) })
+			select {
+			case <-ready:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
-		d.say("A nats-server and a sidecar are running at %s.", server.ClientURL())
-		if err := d.story(ctx); err != nil {
-			return err
-		}
-		return errors.Join(d.race(ctx), show(d.printer, d.report, func(*table) {}))
+		return play(ctx)
 	})
 	return group.Wait()
+}
+
+func (d *demo) perform(ctx context.Context) error {
+	if _, err := d.conn.Subscribe(demoSubject, d.receive); err != nil {
+		return err
+	}
+	d.say("A nats-server and a sidecar are running at %s.", d.conn.ConnectedUrl())
+	if err := d.story(ctx); err != nil {
+		return err
+	}
+	return errors.Join(d.race(ctx), show(d.printer, d.report, func(*table) {}))
 }
 
 func (d *demo) receive(msg *nats.Msg) {
