@@ -43,6 +43,9 @@ const (
 	hugeIdleCPU
 	hugeRestartEach
 	hugeP99
+	watchedP99
+	overviewTime
+	searchTime
 	fewRestart
 	emptiedRestart
 	unfilteredRate
@@ -80,8 +83,8 @@ var rows = [...]struct {
 	steadyMedian:   {title: "Median lateness at 1,000/s", unit: "ms"},
 	steadyP99:      {title: "p99 lateness at 1,000/s", unit: "ms", targets: targets{builtInName: 25}},
 	backlogP99:     {title: "p99 lateness at 1,000/s, 1M more pending", unit: "ms", targets: targets{builtInName: 25}},
-	askedP99:       {title: "p99 lateness at 1,000/s with 1M more pending, while status and ls are asked", unit: "ms"},
-	askedGrowth:    {title: "Growth of the sidecar's memory while status and ls are asked", unit: "MB"},
+	askedP99:       {title: "p99 lateness at 1,000/s with 1M more pending, while status, ls and /metrics are asked", unit: "ms"},
+	askedGrowth:    {title: "Growth of the sidecar's memory while status, ls and /metrics are asked", unit: "MB"},
 	fastP99:        {title: "p99 lateness at 10,000/s", unit: "ms", targets: targets{builtInName: 10}},
 	burstRate:      {title: "Burst of 100,000", unit: perSecond, targets: targets{builtInName: 1.2, plainName: 0.8}},
 	burstFirst:     {title: "Burst of 100,000, first message", unit: "ms"},
@@ -108,6 +111,9 @@ var rows = [...]struct {
 	hugeIdleCPU:      {title: "Idle sidecar with 10M pending", unit: "% of a core", own: idleCPU},
 	hugeRestartEach:  {title: "Restart, for each of 10M pending", unit: "ns", own: restartEach},
 	hugeP99:          {title: "p99 lateness at 1,000/s, 10M more pending", unit: "ms", own: backlogP99},
+	watchedP99:       {title: "p99 lateness at 1,000/s with 10M more pending, while the dashboard is open", unit: "ms"},
+	overviewTime:     {title: "The dashboard with 10M pending, the overview's slowest answer", unit: "ms"},
+	searchTime:       {title: "The dashboard with 10M pending, a search of every ID", unit: "ms"},
 
 	fewRestart:     {title: "Restart with only 20 ever scheduled", unit: "ms"},
 	emptiedRestart: {title: "Restart after 2M are cancelled, 20 left", unit: "ms", own: fewRestart},

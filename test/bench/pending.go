@@ -19,8 +19,8 @@ const (
 type backlog struct {
 	count                                              int
 	holder, all, disk, idle, p99, restart, restartEach metric
-	// asked adds a steady run during which the sidecar is asked about its messages.
-	asked bool
+	// Each adds a steady run: one during which the sidecar is asked about its messages, and one with the dashboard open.
+	asked, watched bool
 }
 
 var (
@@ -30,7 +30,7 @@ var (
 	}
 	tenMillion = backlog{
 		count: 10_000_000, holder: hugeHolderMemory, all: hugeTotalMemory, disk: hugeDiskUse, idle: hugeIdleCPU,
-		p99: hugeP99, restartEach: hugeRestartEach,
+		p99: hugeP99, restartEach: hugeRestartEach, watched: true,
 	}
 )
 
@@ -56,6 +56,11 @@ func (l backlog) run(ctx context.Context, s *stage) (figures, error) {
 	f[l.p99] = late[l.p99]
 	if isDelayer && l.asked {
 		if f[askedP99], f[askedGrowth], err = d.steadyWhileAsked(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if isDelayer && l.watched {
+		if err := d.steadyWhileWatched(ctx, f); err != nil {
 			return nil, err
 		}
 	}
