@@ -60,7 +60,7 @@ func (e *exam) needs(role string) (publish, subscribe []need) {
 		}
 	}
 	return slices.Concat(publish,
-		each("", "", n.API(">", ""), n.Dead(">"), n.Inner(">"), jsAPI+"STREAM.NAMES", jsAPI+"CONSUMER.LIST."+log, jsAPI+"STREAM.MSG.DELETE."+dead),
+		each("", "", n.Dead(">"), n.Inner(">"), jsAPI+"STREAM.NAMES", jsAPI+"CONSUMER.LIST."+log, jsAPI+"STREAM.MSG.DELETE."+dead),
 		each("$KV.", ".>", n.CancelBucket(), n.ControlBucket()),
 		each(jsAPI+"STREAM.INFO.", "", log, pages, index, dead, blocks, control),
 		each(jsAPI+"STREAM.MSG.GET.", "", log, pages, index, dead, blocks, control),

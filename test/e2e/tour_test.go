@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +12,6 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
@@ -27,6 +27,7 @@ type tour struct {
 	domain string
 	shop   *client.Client
 	stored *rig.Inbox
+	site   site
 }
 
 func newTour(store, front *rig.Rig, domain string) *tour {
@@ -46,11 +47,14 @@ func (o *tour) cli(line string, more ...string) string {
 
 func (o *tour) start() *rig.Sidecar {
 	o.T.Helper()
+	listener := rig.Must((&net.ListenConfig{}).Listen(o.Ctx(), "tcp", "127.0.0.1:0"))(o.T)
 	s := o.Launch(o.as("sidecar"), sidecar.Config{
+		HTTP:       listener,
 		Partitions: 2, TrimAfter: time.Millisecond, JSDomain: o.domain, AllowTargets: []string{"orders.>"},
 		Sources: []sidecar.Source{{Stream: events.Name, Filter: "later.>", Target: "orders.sourced.>", Delay: time.Millisecond}},
 	})
 	s.AwaitLog("msg=dispatching")
+	o.site = site{s, o.T, "http://" + listener.Addr().String()}
 	return s
 }
 
@@ -148,8 +152,10 @@ func (o *tour) operating() {
 	o.cli("operator resume orders.>")
 	o.stored.Expect("resumed")
 	rig.Contains(o.T, o.cli("operator status"), events.Name)
-	// As the dashboard asks.
-	rig.Must(api.Call[api.StatusReply](o.Ctx(), o.as("sidecar"), "delayer.api.status", struct{}{}))(o.T)
+	for verb, body := range map[string]string{"overview": "", "letters": "", "forecast": `{"step":1,"steps":1}`, "activity": `{"step":1,"steps":1}`} {
+		askPage[struct{}](o.site, verb, body)
+	}
+	awaitMetrics(o.Rig, map[string]float64{"delayer_dead_letters": 0, "delayer_problems": 0}, o.site)
 	rig.Must(o.front.Conn.RequestWithContext(o.Ctx(), "$SRV.PING.delayer", nil))(o.T)
 
 	for _, user := range []string{"sidecar", "operator"} {
