@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -65,6 +66,24 @@ func (p *partition) Fetch(ctx context.Context, subject, id string) (m tracker.Me
 		return body != nil
 	})
 	return m, body, err
+}
+
+// Extract implements service.Partition.
+func (p *partition) Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (extract *archive.Extract, err error) {
+	err = p.Inspect(ctx, after, func(t *tracker.Tracker) bool {
+		if p.shelf.Behind() {
+			return true
+		}
+		// In the sweep's last step, so that no message can be replaced between the two.
+		if sweep.Step(t) {
+			extract = p.shelf.Extract(sweep.Seqs, sweep.Next, budget)
+		}
+		return extract != nil
+	})
+	if err == nil && extract == nil {
+		err = service.ErrMoved
+	}
+	return extract, err
 }
 
 // onBodies lets the lanes that waited try again.

@@ -33,6 +33,10 @@ func (p *partition) applyEntry(ctx context.Context, m *jetstream.Stored) {
 		}
 	}
 	if entry.Content != nil {
+		if entry.Imported {
+			// Or the retry of its dead letter would be taken for a second import.
+			header.Remove(m.Header, header.Import, header.Ask)
+		}
 		packed = header.Pack(m.Header)
 		entry.Content.Size = len(packed) + len(m.Data)
 	}
@@ -86,6 +90,12 @@ func (p *partition) entryOf(m *jetstream.Stored) tracker.Entry {
 		entry.Content.Series = &tracker.Series{Cron: r.Cron, Zone: r.Zone, Missed: r.Missed, Jitter: entry.Jitter, Tick: entry.Due, Left: r.Count}
 		if !r.Until.IsZero() {
 			entry.Content.Series.Until = r.Until.UnixNano()
+		}
+	}
+	if from := command.Imported; from != nil && entry.Content != nil {
+		entry.Imported, entry.Scheduled = true, from.Scheduled
+		if series := entry.Content.Series; series != nil && from.Run != 0 {
+			series.Tick, entry.Jitter = from.Run, 0 // that run's due time has its jitter already
 		}
 	}
 	return entry

@@ -22,6 +22,9 @@ type Entry struct {
 	Content *Content
 	Keep    bool
 	Fault   *Fault
+	// Imported gives way to a message of its ID that is live, or that has ended since Scheduled.
+	Imported  bool
+	Scheduled int64
 
 	// Order comes alone.
 	Order *Order
@@ -78,6 +81,11 @@ func (t *Tracker) schedule(it *item, e *Entry) {
 		namesake = t.named(it.Subject, it.ID)
 	}
 	switch {
+	// It must not take the answer that the ID has.
+	case e.Imported && t.Knows(it.Subject, it.ID, e.Scheduled) != 0:
+		it.Series, it.Fault = nil, nil
+		t.remember(it, Replaced, false)
+		return
 	case e.Fault != nil:
 		it.Due, it.Unpinned = t.now, 0
 		t.endOnArrival(it, namesake, Dead)

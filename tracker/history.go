@@ -12,8 +12,10 @@ type Ending struct {
 	Subject, ID string
 	Seq         uint64
 	Due, At     int64
-	State       State
-	MaybeSent   bool
+	// Stored is kept only if there is no ID. It tells the message from another log's of the same sequence.
+	Stored    int64
+	State     State
+	MaybeSent bool
 	// Named is set if the ending answers for its ID, and not only for its sequence.
 	Named bool
 	// EndsSeries is set on a series' last run, which also answers for the ID of the series.
@@ -62,6 +64,9 @@ func (h *history) add(e *Ending) {
 	to := binary.AppendUvarint(binary.AppendVarint(b.packed, e.At-b.near), uint64(textBytes))
 	to = append(to, flagIf(e.MaybeSent, flagMaybeSent)|flagIf(e.Named, flagNamed)|flagIf(e.EndsSeries, flagSeries)|flagIf(e.Fault != nil, flagFault), byte(e.State))
 	to = packText(packText(binary.AppendUvarint(to, e.Seq), e.Subject), e.ID)
+	if e.ID == "" {
+		to = binary.AppendVarint(to, e.At-e.Stored)
+	}
 	b.packed = packFault(binary.AppendVarint(to, e.Due-e.At), e.Fault)
 	h.next, h.weight = h.next+1, h.weight+endingWeight(textBytes)
 }
@@ -73,6 +78,9 @@ func (b *block) ending(i int) (e Ending) {
 	flags := u.byte()
 	e.MaybeSent, e.Named, e.EndsSeries = flags&flagMaybeSent != 0, flags&flagNamed != 0, flags&flagSeries != 0
 	e.State, e.Seq, e.Subject, e.ID = State(u.byte()), u.uint(), u.text(), u.text()
+	if e.ID == "" {
+		e.Stored = e.At - u.int()
+	}
 	e.Due, e.Fault = e.At+u.int(), u.fault(flags)
 	return e
 }

@@ -127,8 +127,7 @@ func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
 		}
 	}
 
-	bar := progressbar.NewOptions(counted.Matched, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
-		progressbar.OptionShowCount(), progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond))
+	bar := newProgress(int64(counted.Matched))
 	total, err := api.InBatches(api.Batch{UpTo: counted.UpTo}, func(batch api.Batch) (api.BulkReply, error) {
 		reply, err := job.request(ctx, batch)
 		_ = bar.Add(reply.Matched) // it is only for show
@@ -198,6 +197,12 @@ func (r *remote) askLeave(ctx context.Context, job bulkJob, counted api.BulkRepl
 	case <-ctx.Done():
 	}
 	return errors.New("nothing was changed")
+}
+
+// newProgress shows only on a terminal. A total of -1 is unknown.
+func newProgress(total int64, more ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(more, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
+		progressbar.OptionShowCount(), progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond))...)
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

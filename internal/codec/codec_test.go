@@ -84,7 +84,7 @@ var samples = map[string]sample{
 
 	"endings-1": sampleOf([]tracker.Ending{
 		{Subject: "a.b", ID: "x", Seq: 11, Due: 1 << 60, At: 1 << 61, State: tracker.Dead, MaybeSent: true, Named: true, EndsSeries: true, Fault: fault},
-		{Subject: "a.b", Seq: 3, State: tracker.Delivered},
+		{Subject: "a.b", Seq: 3, Stored: 1 << 59, State: tracker.Delivered},
 	}, EncodeEndings, func(data []byte) (all []tracker.Ending, _ error) {
 		endings, err := DecodeEndings(data)
 		if err != nil {
@@ -95,6 +95,10 @@ var samples = map[string]sample{
 		}
 		return all, nil
 	}),
+
+	"exported-1": sampleOf(&Exported{Messages: []tracker.Message{fullRow.Message, bareRow.Message}, Bodies: bodies, Position: 90, Next: 12}, EncodeExported, DecodeExported),
+
+	"imports-1": sampleOf(&Imports{DryRun: true, Receipt: "r", Messages: []Import{{Target: "a.b", Header: "Mine:1\n", Data: []byte{0, 255}}}}, EncodeImports, DecodeImports),
 
 	"holds-1": sampleOf([]tracker.Hold{{Subject: "a.b", Text: "x", Until: 1 << 60}, {Text: "red", IsTag: true, Until: 1 << 61}}, EncodeHolds, DecodeHolds),
 }

@@ -11,6 +11,12 @@ var (
 	holdsFormat   = format{magic: "DLYH", version: 1, compressed: true}
 )
 
+// What an ending is known by, besides its sequence.
+const (
+	byID = 1 + iota
+	byTimeStored
+)
+
 // endings writes or reads the endings of one page, each in terms of those before it.
 type endings struct {
 	seqs     deltas[uint64]
@@ -30,7 +36,12 @@ func EncodeEndings(all []tracker.Ending) []byte {
 		c.at.write(w, e.At)
 		w.uint(uint64(e.State))
 		w.flag(e.MaybeSent)
-		w.flag(e.Named)
+		if e.Stored != 0 {
+			w.uint(byTimeStored)
+			w.int(e.At - e.Stored)
+		} else {
+			w.flag(e.Named)
+		}
 		w.flag(e.EndsSeries)
 		w.fault(e.Fault)
 	})
@@ -49,8 +60,15 @@ func DecodeEndings(data []byte) (iter.Seq2[int, *tracker.Ending], error) {
 		for i := range r.count() {
 			e = tracker.Ending{
 				Seq: c.seqs.read(r), Subject: c.subjects.read(r), ID: r.string(), Due: c.due.read(r), At: c.at.read(r),
-				State: r.state(), MaybeSent: r.flag(), Named: r.flag(), EndsSeries: r.flag(), Fault: r.fault(),
+				State: r.state(), MaybeSent: r.flag(),
 			}
+			switch r.atMost(byTimeStored) {
+			case byID:
+				e.Named = true
+			case byTimeStored:
+				e.Stored = e.At - r.int()
+			}
+			e.EndsSeries, e.Fault = r.flag(), r.fault()
 			if r.bad || !yield(i, &e) {
 				return
 			}

@@ -35,6 +35,8 @@ const (
 	Due = "Delayer-Due"
 	// Ask marks an entry whose result a request to the service API is waiting for.
 	Ask = "Delayer-Ask"
+	// Import marks an entry that came from a file, and is not to be added twice.
+	Import = "Delayer-Import"
 
 	Error     = "Delayer-Error"
 	ErrorCode = "Delayer-Error-Code"
@@ -54,7 +56,7 @@ const (
 
 const ownPrefix = "Delayer-"
 
-var inputs = [...]string{In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter, Cron, Missed, Until, Count, Ask}
+var inputs = [...]string{In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter, Cron, Missed, Until, Count, Ask, Import}
 
 // A stream would refuse a message with one of these, or act on it.
 var (

@@ -46,7 +46,8 @@ type Command struct {
 	Expires time.Duration // zero for never
 	Mode    Mode
 
-	Ask string
+	Ask      string
+	Imported *Imported
 }
 
 // Schedules reports whether the command schedules the message that carries it.
@@ -86,6 +87,7 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 		p.fail(problem.BadDuration, Expires, p.single(Expires), "every message would expire; use a longer duration, or leave the header out")
 	}
 	c.Jitter = p.duration(Jitter)
+	c.Imported = p.imported(c.ID)
 	zone := p.zone()
 	if c.Due, c.Zoned = p.due(now, zone); p.has(Cron) {
 		p.recur(&c, now, zone)

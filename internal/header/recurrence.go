@@ -97,6 +97,11 @@ func (p *parser) recur(c *Command, now time.Time, zone *time.Location) {
 		r.Zone, c.Zoned = zone.String(), true
 	}
 
+	if c.Recurrence = r; c.Imported != nil && c.Imported.Run != 0 {
+		p.resume(c)
+		return
+	}
+
 	// A start that has passed only sets the phase, so that publishing a series again repeats no run.
 	after, phase := now, now
 	if !c.Due.IsZero() {
@@ -108,7 +113,6 @@ func (p *parser) recur(c *Command, now time.Time, zone *time.Location) {
 	case !r.Until.IsZero() && c.Due.After(r.Until):
 		p.fail(problem.BadTime, Until, p.single(Until), "it is before the first run, at "+c.Due.UTC().Format(time.RFC3339)+"; use a later time")
 	}
-	c.Recurrence = r
 }
 
 func latest(a, b time.Time) time.Time {

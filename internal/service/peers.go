@@ -23,6 +23,7 @@ type query struct {
 	Whole  *getQuery   `json:"whole,omitempty"`
 	List   *listQuery  `json:"list,omitempty"`
 	Sweep  *sweepQuery `json:"sweep,omitempty"`
+	Known  *knownQuery `json:"known,omitempty"`
 	Pauses bool        `json:"pauses,omitempty"`
 	Status bool        `json:"status,omitempty"`
 }
@@ -33,6 +34,7 @@ type report struct {
 	Whole    *api.ProcessRequest `json:"whole,omitempty"`
 	More     bool                `json:"more,omitempty"`
 	Swept    *swept              `json:"swept,omitempty"`
+	Known    *known              `json:"known,omitempty"`
 	Pauses   []tracker.Pause     `json:"pauses,omitempty"`
 	Status   *statusReport       `json:"status,omitempty"`
 }
@@ -48,6 +50,7 @@ func (s *Service) listenToPeers(ctx context.Context) error {
 	for subject, handle := range map[string]nats.MsgHandler{
 		s.answerSubject(s.Instance): s.onAnswer,
 		s.errandSubject(s.Instance): serving(typed(s.runErrand)),
+		s.exportSubject(s.Instance): serving(s.exportForPeer),
 		s.querySubject(s.Instance):  serving(typed(func(ctx context.Context, _ string, q query) (report, error) { return s.askHere(ctx, q) })),
 	} {
 		sub, err := s.conn.Subscribe(subject, handle)
@@ -61,21 +64,31 @@ func (s *Service) listenToPeers(ctx context.Context) error {
 
 // ask puts a query to a partition, wherever that is, and follows it if it moves. The answer takes in
 // every publish that was acknowledged before.
-func (s *Service) ask(ctx context.Context, number int, q query) (r report, err error) {
+func (s *Service) ask(ctx context.Context, number int, q query) (report, error) {
 	q.Partition = number
+	patience := requestTimeout
+	if q.Status {
+		// A status is wanted most when something is wrong, so it does not wait out a lease.
+		patience = statusPatience
+	}
+	return pursue(ctx, s, number, patience, func(instance string) (report, error) {
+		if instance == s.Instance {
+			return s.askHere(ctx, q)
+		}
+		return askPeer[report](ctx, s, instance, s.querySubject(instance), q)
+	})
+}
+
+// pursue tries the instance that answers for a partition, until one does.
+func pursue[Reply any](ctx context.Context, s *Service, number int, patience time.Duration, try func(instance string) (Reply, error)) (Reply, error) {
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
 	for started := time.Now(); ; {
-		if instance := s.answerer(number); instance == s.Instance {
-			r, err = s.askHere(ctx, q)
-		} else {
-			r, err = askPeer[report](ctx, s, instance, s.querySubject(instance), q)
-		}
+		reply, err := try(s.answerer(number))
 		if !isElsewhere(err) {
-			return r, err
+			return reply, err
 		}
-		// A status is wanted most when something is wrong, so it does not wait out a lease.
-		if q.Status && time.Since(started) > statusPatience || !backoff.Sleep(ctx) {
-			return r, fmt.Errorf("partition %d has no instance to answer for it yet: its owner has stopped, or is still loading it; try again", number)
+		if time.Since(started) > patience || !backoff.Sleep(ctx) {
+			return reply, fmt.Errorf("partition %d has no instance to answer for it yet: its owner has stopped, or is still loading it; try again", number)
 		}
 	}
 }
@@ -94,8 +107,12 @@ func isElsewhere(err error) bool {
 	return errors.Is(err, nats.ErrNoResponders) || errors.As(err, &refusal) && (refusal.Code == ErrMoved.Code || refusal.Code == codeBusy)
 }
 
-// askPeer gives up on an instance whose lease runs out meanwhile.
 func askPeer[Reply, Request any](ctx context.Context, s *Service, instance, subject string, request Request) (Reply, error) {
+	return callPeer(ctx, s, instance, func(ctx context.Context) (Reply, error) { return api.Call[Reply](ctx, s.conn, subject, request) })
+}
+
+// callPeer gives up on an instance whose lease runs out meanwhile.
+func callPeer[Reply any](ctx context.Context, s *Service, instance string, call func(context.Context) (Reply, error)) (Reply, error) {
 	whileLive, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {
@@ -105,7 +122,7 @@ func askPeer[Reply, Request any](ctx context.Context, s *Service, instance, subj
 			}
 		}
 	}()
-	reply, err := api.Call[Reply](whileLive, s.conn, subject, request)
+	reply, err := call(whileLive)
 	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		err = nats.ErrNoResponders
 	}
@@ -136,6 +153,8 @@ func (s *Service) askHere(ctx context.Context, q query) (r report, err error) {
 		r.fit(s.replyBudget())
 	case q.Sweep != nil:
 		err = inspect("", q.Sweep.into(&r))
+	case q.Known != nil:
+		err = inspect("", q.Known.into(&r))
 	case q.Pauses:
 		err = inspect("", func(t *tracker.Tracker) bool { r.Pauses = t.Pauses(); return true })
 	default:

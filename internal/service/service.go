@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/names"
@@ -42,6 +43,8 @@ type Partition interface {
 	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error
 	// Fetch returns a pending message with its body, or no body if there is no such message.
 	Fetch(ctx context.Context, subject, id string) (tracker.Message, *codec.Body, error)
+	// Extract runs a sweep as Inspect would, and takes about so many bytes of the messages that it finds.
+	Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (*archive.Extract, error)
 	// Problems are what keeps the partition from working, and what has been found damaged.
 	Problems() []string
 	// Fed is the sequence up to which the log has been read for it.
@@ -75,6 +78,7 @@ type Service struct {
 	subs    []*nats.Subscription
 	answers answers
 	offers  offers
+	browser archive.Browser
 	// An ask is the prefix and a number.
 	askPrefix string
 	asks      atomic.Uint64
@@ -119,6 +123,8 @@ func (s *Service) Start(ctx context.Context) (err error) {
 		{api.CancelMatching, api.CancelMatching, "", typed(s.cancelMatching)},
 		{api.MoveMatching, api.MoveMatching, "", typed(s.moveMatching)},
 		{api.RetryDead, api.RetryDead, "", typed(s.retryDead)},
+		{api.Export, api.Export, "", s.export},
+		{api.Import, api.Import, "", s.importBatch},
 		{api.Pause, api.Pause, "", typed(s.pause)},
 		{api.Resume, api.Resume, "", typed(s.resume)},
 		{api.CronNext, api.CronNext, "", typed(s.cronNext)},
