@@ -3,6 +3,7 @@
 package transfer
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 )
@@ -53,10 +54,15 @@ type line struct {
 type body string
 
 func (b *body) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' || data[0] == 'n' {
+	switch {
+	// The usual string needs no second pass.
+	case data[0] == '"' && bytes.IndexByte(data, '\\') < 0:
+		*b = body(data[1 : len(data)-1])
+	case data[0] == '"' || data[0] == 'n':
 		return json.Unmarshal(data, (*string)(b))
+	default:
+		*b = body(data)
 	}
-	*b = body(data)
 	return nil
 }
 

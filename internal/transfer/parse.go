@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -36,7 +37,7 @@ func (r *Reader) parse(item *Item) error {
 	if err != nil {
 		return err
 	}
-	item.Target, item.ID, item.Data = header.Trim(string(l.Subject)), header.Trim(string(l.ID)), append(l.BodyBase64, l.Body...)
+	item.Target, item.ID, item.Data = header.Trim(string(l.Subject)), header.Trim(string(l.ID)), slices.Concat(l.BodyBase64, []byte(l.Body))
 	switch {
 	case l.Lost:
 		return ErrLost
@@ -58,12 +59,11 @@ func (r *Reader) parse(item *Item) error {
 			return err
 		}
 	}
-	now := time.Now()
 	h, err := l.headers(item.ID)
 	if err != nil {
 		return err
 	}
-	from, err := l.origin(now)
+	from, err := l.origin()
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (r *Reader) parse(item *Item) error {
 	if item.ID != "" && !strings.HasPrefix(item.ID, "#") {
 		h.Set(header.Import, from.String())
 	}
-	if _, refusal := header.Parse(h, true, now); refusal != nil {
+	if _, refusal := header.Parse(h, true, time.Now()); refusal != nil {
 		return errors.New(inFields.Replace(refusal.Text))
 	}
 	item.Header = header.Pack(h)
@@ -179,14 +179,15 @@ func (l *line) headers(id string) (nats.Header, error) {
 	return h, nil
 }
 
-func (l *line) origin(now time.Time) (from header.Imported, err error) {
+// origin reads the two times that only an export writes.
+func (l *line) origin() (from header.Imported, err error) {
 	read := func(field string, value text) int64 {
 		if value == "" {
 			return 0
 		}
-		at, refusal := header.ParseMoment(field, string(value), string(l.TimeZone), now)
-		if refusal != nil {
-			err = errors.New(inFields.Replace(refusal.Text))
+		at, bad := time.Parse(time.RFC3339, header.Trim(string(value)))
+		if bad != nil || at.Year() < 2000 || at.Year() > 2200 {
+			err = fmt.Errorf("%s %s: not a time like 2027-03-04T15:00:00Z; leave it as the export wrote it, or remove it", field, problem.Quote(string(value)))
 		}
 		return at.UnixNano()
 	}

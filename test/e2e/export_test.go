@@ -205,7 +205,7 @@ func TestAnExportThatFailsOrIsCutShortCannotPassForAWholeOne(t *testing.T) {
 	path := filepath.Join(dir, "pending.jsonl")
 	exportOf(r, path)
 	whole := string(rig.Must(os.ReadFile(path))(t))
-	output, exit := heldExport(r, "--timeout", "1s")
+	output, exit := heldExport(r, "--timeout", "2s")
 	first.Stop()
 	part := string(rig.Must(io.ReadAll(output))(t))
 	rig.Equal(t, "exit status", exit(), 1)
