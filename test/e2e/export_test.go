@@ -246,7 +246,7 @@ func TestAnExportMarksWhatIsLeavingAndWhatIsLost(t *testing.T) {
 }
 
 func TestAnExportOfManyImportsTheSameOnAnEmptyServer(t *testing.T) {
-	old := rig.New(t, nil)
+	old, total := rig.New(t, nil), *many/2 // each is stored on two servers
 	first := old.Sidecar(sidecar.Config{})
 	// Due times that are out of order, and shared, in a past that makes all of them leave on arrival.
 	start := time.Now().Add(-2 * time.Hour)
@@ -254,13 +254,13 @@ func TestAnExportOfManyImportsTheSameOnAnEmptyServer(t *testing.T) {
 	body := func(i int) string { return strconv.Itoa(i) + bodyOf(i, 100) }
 	old.CLI(0, "pause", ">")
 	const step = 100_000
-	for from := 0; from < *many; from += step {
-		old.PublishAll(min(step, *many-from), func(i int) *nats.Msg {
+	for from := 0; from < total; from += step {
+		old.PublishAll(min(step, total-from), func(i int) *nats.Msg {
 			n := strconv.Itoa(from + i)
 			return rig.Msg("delay."+loadSubject(from+i), body(from+i), rig.At(dueOf(from+i)), "Delayer-Id:"+n, "Mine:\xff"+n)
 		})
 	}
-	path, count := filepath.Join(t.TempDir(), "many.jsonl"), strconv.Itoa(*many)
+	path, count := filepath.Join(t.TempDir(), "many.jsonl"), strconv.Itoa(total)
 	rig.Contains(t, exportOf(old, path), "exported "+count+" messages")
 	first.Stop()
 
@@ -270,7 +270,7 @@ func TestAnExportOfManyImportsTheSameOnAnEmptyServer(t *testing.T) {
 	rig.Contains(t, piped(r, 0, "", "import", path).Out, "imported "+count+" messages")
 	rig.Contains(t, piped(r, 0, "", "import", path).Out, "imported 0 messages", "left out "+count+" whose ID is pending")
 	r.CLI(0, "resume", ">")
-	for left := *many; left > 0; left -= step {
+	for left := total; left > 0; left -= step {
 		r.Eventually("more have left", func() bool { return r.Status().Pending <= max(left-step, 0) })
 	}
 	rig.Contains(t, piped(r, 0, "", "import", path).Out, "imported 0 messages", "left out "+count+" whose ID has been delivered")
@@ -287,5 +287,5 @@ func TestAnExportOfManyImportsTheSameOnAnEmptyServer(t *testing.T) {
 		}
 		arrived, latest[msg.Subject()] = arrived+1, i
 	})
-	rig.Equal(t, "arrived", arrived, *many)
+	rig.Equal(t, "arrived", arrived, total)
 }

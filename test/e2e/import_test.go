@@ -168,7 +168,7 @@ func TestAnImportedSeriesGoesOnFromTheRunThatItHadComeTo(t *testing.T) {
 	for hours := range time.Duration(3) {
 		rig.Equal(t, "a missed run", inbox.Next().Header.Get("Delayer-Id"), "s@"+stamp(hours))
 	}
-	series := r.Get("a", "s").Series
+	series := r.Await("a", "s", "at a run to come", func(m client.Message) bool { return m.Due.After(time.Now()) }).Series
 	rig.Equal(t, "what is left", fmt.Sprint(series.Left, " ", series.NextID), "2 s@"+stamp(3))
 }
 
@@ -193,6 +193,7 @@ func TestBadLinesAreNamedAndTheOthersImportedOnce(t *testing.T) {
 		"line 6: it is too large", "line 7: it is too large", "imported 3 messages", "left out 5 bad lines")
 	rig.Contains(t, result.Err, "the first being line 3")
 	inbox.Expect("twin", "twin", `{"order":42}`)
+	r.AwaitEmpty()
 
 	mended := []string{lines[0], `{"subject":"a","in":"0s","body":"mended"}`, lines[7], lines[8]}
 	rig.Contains(t, piped(r, 0, strings.Join(mended, "\n"), "import").Out, "imported 1 message", "left out 3 whose ID has been delivered", "lines 1, 3-4")
