@@ -1,7 +1,7 @@
 package tracker
 
 // The endings can come after the rest of the state, so that a start does not wait for them. They
-// decide only answers, never what is sent.
+// decide only answers, and whether an import is a repeat.
 
 // Past is the endings up to a head. It is filled apart from its tracker, on any goroutine.
 type Past struct {
@@ -23,7 +23,7 @@ func (t *Tracker) AwaitsPast() bool { return t.awaited != nil }
 
 // NeedsPast reports whether it must come before an entry is applied.
 func (t *Tracker) NeedsPast(e *Entry) bool {
-	return t.awaited != nil && (len(e.CancelIDs) > 0 || e.Move != "" || e.Fault != nil)
+	return t.awaited != nil && (len(e.CancelIDs) > 0 || e.Move != "" || e.Fault != nil || e.Imported)
 }
 
 // RecordNeedsPast reports whether it must come before a record is applied.

@@ -183,7 +183,7 @@ func (t *Tracker) remember(it *item, state State, named bool) {
 	it.State = state
 	t.ended[state]++
 	e := Ending{
-		Subject: it.Subject, ID: it.ID, Seq: it.Seq, Due: it.Due, At: t.now,
+		Subject: it.Subject, ID: it.ID, Seq: it.Seq, Stored: it.Stored, Due: it.Due, At: t.now,
 		State: state, MaybeSent: it.MaybeSent, Named: named, Fault: it.Fault,
 	}
 	if it.Series != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -177,6 +178,11 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.Eventually("the log is cut", func() bool { return o.State(rig.Log).Bytes < count*size/2 })
 	second := o.start()
 	o.AwaitShares(1, 1)
+	saved := filepath.Join(o.T.TempDir(), "pending.jsonl")
+	o.cli("operator export", saved)
+	rig.Contains(o.T, o.cli("operator import", saved), "pending here already")
+	rig.Contains(o.T, o.cli("operator import", fileOf(o.T, "own.jsonl", []byte(`{"subject":"orders.a","in":"0s","body":"imported"}`))), "imported 1 ")
+	o.stored.Expect("imported")
 	o.cli("operator assign set 0 1 --swap")
 	o.cli("operator assign scale 2")
 	rig.Contains(o.T, o.cli("operator assign show"), "active")
