@@ -44,17 +44,25 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject stri
 	if err != nil {
 		return reply, err
 	}
+	if body, err = CallRaw(ctx, conn, subject, body); err != nil {
+		return reply, err
+	}
+	if err := json.Unmarshal(body, &reply); err != nil {
+		return reply, fmt.Errorf("the reply on %s is not what was expected: %w", subject, err)
+	}
+	return reply, nil
+}
+
+// CallRaw is Call for a request or a reply that is not JSON.
+func CallRaw(ctx context.Context, conn *nats.Conn, subject string, body []byte) ([]byte, error) {
 	msg, err := conn.RequestWithContext(ctx, subject, body)
 	if err != nil {
-		return reply, err
+		return nil, err
 	}
 	if status := msg.Header.Get(errorCodeHeader); status != "" {
 		failure := &Error{Status: status, Text: msg.Header.Get(errorHeader)}
 		_ = json.Unmarshal(msg.Data, failure) // the headers have said the essential
-		return reply, failure
+		return nil, failure
 	}
-	if err := json.Unmarshal(msg.Data, &reply); err != nil {
-		return reply, fmt.Errorf("the reply on %s is not what was expected: %w", subject, err)
-	}
-	return reply, nil
+	return msg.Data, nil
 }

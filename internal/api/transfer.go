@@ -1,12 +1,5 @@
 package api
 
-import (
-	"context"
-	"encoding/json"
-
-	"github.com/nats-io/nats.go"
-)
-
 // The verbs of the commands of the same names. Messages pass in frames of internal/codec, and not in JSON.
 const (
 	Export = "export"
@@ -42,18 +35,4 @@ const DeadLettered = "dead_lettered"
 type ImportReply struct {
 	Outcomes string `json:"outcomes"`
 	Failure  *Error `json:"failure,omitempty"`
-}
-
-// CallRaw is Call for a request or a reply that is not JSON.
-func CallRaw(ctx context.Context, conn *nats.Conn, subject string, body []byte) ([]byte, error) {
-	msg, err := conn.RequestWithContext(ctx, subject, body)
-	if err != nil {
-		return nil, err
-	}
-	if status := msg.Header.Get(errorCodeHeader); status != "" {
-		failure := &Error{Status: status, Text: msg.Header.Get(errorHeader)}
-		_ = json.Unmarshal(msg.Data, failure) // the headers have said the essential
-		return nil, failure
-	}
-	return msg.Data, nil
 }
