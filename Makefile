@@ -1,8 +1,12 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+NATS_CLI_VERSION := v0.5.0
+NATS_CLI := $(CURDIR)/bin/nats-$(NATS_CLI_VERSION)
 MODULES := . test/bench
+# Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
+STATIC := CGO_ENABLED=0 GOFLAGS='$(strip $(shell go env GOFLAGS) -trimpath)'
 
-.PHONY: build demo test test-scale check lint bench bench-full
+.PHONY: build demo dist nats-cli test test-scale check lint bench bench-full
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -10,22 +14,35 @@ build: ## Build bin/delayer
 demo: build ## Show delayer at work on an embedded server
 	@bin/delayer demo
 
+# VERSION is for a source with no .git.
+dist: ## Build the archives, the .deb files and their checksums in dist/; PLATFORMS=linux/amd64 builds fewer
+	rm -rf dist
+	$(STATIC) go run ./deploy/pack -platforms '$(PLATFORMS)' -version '$(VERSION)'
+
 # One package at a time, so that the load tests have the machine. Most others wait more than they work.
-test: ## Run every test, with the race detector
-	go test -race -p 1 -parallel 4 ./...
+test: nats-cli ## Run every test, with the race detector
+	go test -race -p 1 -parallel 4 -exec "env $(STATIC)" ./...
 
 test-scale: ## Run the tests of scale with 2 million messages
 	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
 
 check: ## Check the types of all code, tests too
-	for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done
+	export $(STATIC); for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done
 
 lint: $(GOLANGCI_LINT)
-	for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; done
+	export $(STATIC); for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; done
 
 $(GOLANGCI_LINT):
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	$(STATIC) GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
+
+nats-cli: $(NATS_CLI) ## Install bin/nats, with which the tests run the manual
+	ln -sf $(notdir $<) bin/nats
+
+$(NATS_CLI):
+	$(STATIC) GOBIN=$(CURDIR)/bin/new go install -ldflags '-s -w' github.com/nats-io/natscli/nats@$(NATS_CLI_VERSION)
+	mv bin/new/nats $@
+	rmdir bin/new
 
 bench: build ## Measure lateness and a burst beside the peers; BENCH passes flags on
 	go build -o bin/nats-server github.com/nats-io/nats-server/v2

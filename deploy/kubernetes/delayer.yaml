@@ -1,0 +1,102 @@
+# Sidecars for a nats-server that you run. docs/install.md has the commands.
+apiVersion: v1
+kind: Service
+metadata:
+  name: delayer
+  labels:
+    app.kubernetes.io/name: delayer
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: delayer
+  ports:
+    - name: http
+      port: 7420
+      targetPort: http
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: delayer
+  labels:
+    app.kubernetes.io/name: delayer
+spec:
+  serviceName: delayer
+  # At most --partitions, 16: a pod past that stands by, and is never ready.
+  replicas: 3
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: delayer
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: delayer
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "7420"
+    spec:
+      automountServiceAccountToken: false
+      # They would be variables that start with DELAYER_ and NATS_, as the flags' do.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: delayer
+      containers:
+        - name: delayer
+          # Build the Dockerfile, push it to your registry, and name it here.
+          image: registry.example/delayer:dev
+          args: ["serve", "--instance-index", "hostname", "--log-format", "json"]
+          env:
+            - name: NATS_URL
+              value: nats://nats:4222
+            # 3 on a cluster. It counts when the streams are created.
+            - name: DELAYER_REPLICAS
+              value: "1"
+            - name: DELAYER_HTTP_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: delayer
+                  key: http-token
+          ports:
+            - name: http
+              containerPort: 7420
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 2
+          # A pod needs the memory for the partitions that it may adopt: see docs/checkpoints.md.
+          resources:
+            requests:
+              cpu: 250m
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: delayer
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: delayer
