@@ -4,7 +4,7 @@ NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(CURDIR)/bin/nats-$(NATS_CLI_VERSION)
 MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
-STATIC := CGO_ENABLED=0 GOFLAGS='$(strip $(shell go env GOFLAGS) -trimpath)'
+STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
 .PHONY: build demo dist nats-cli test test-scale check lint bench bench-full
 
@@ -17,7 +17,7 @@ demo: build ## Show delayer at work on an embedded server
 # VERSION is for a source with no .git.
 dist: ## Build the archives, the .deb files and their checksums in dist/; PLATFORMS=linux/amd64 builds fewer
 	rm -rf dist
-	$(STATIC) go run ./deploy/pack -platforms '$(PLATFORMS)' -version '$(VERSION)'
+	env $(STATIC) go run ./deploy/pack -platforms '$(PLATFORMS)' -version '$(VERSION)'
 
 # One package at a time, so that the load tests have the machine. Most others wait more than they work.
 test: nats-cli ## Run every test, with the race detector
@@ -33,14 +33,14 @@ lint: $(GOLANGCI_LINT)
 	export $(STATIC); for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; done
 
 $(GOLANGCI_LINT):
-	$(STATIC) GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	env $(STATIC) GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 
 nats-cli: $(NATS_CLI) ## Install bin/nats, with which the tests run the manual
 	ln -sf $(notdir $<) bin/nats
 
 $(NATS_CLI):
-	$(STATIC) GOBIN=$(CURDIR)/bin/new go install -ldflags '-s -w' github.com/nats-io/natscli/nats@$(NATS_CLI_VERSION)
+	env $(STATIC) GOBIN=$(CURDIR)/bin/new go install -ldflags '-s -w' github.com/nats-io/natscli/nats@$(NATS_CLI_VERSION)
 	mv bin/new/nats $@
 	rmdir bin/new
 

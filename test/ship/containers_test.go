@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/nats-delayer/delayer/test/internal/host"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -61,7 +60,7 @@ func runCompose(t *testing.T, built image) {
 	given := rig.Must(server.ConfigureOptions(flag.NewFlagSet("nats-server", flag.ContinueOnError), file.Services["nats"].Command, nil, nil, nil))(t)
 	r := rig.New(t, func(options *server.Options) { options.JetStream = given.JetStream })
 
-	service, address := file.Services["delayer"], host.FreeAddress(t)
+	service, address := file.Services["delayer"], rig.FreeAddress(t)
 	rig.Equal(t, "the published port", service.Ports[0], "127.0.0.1:7420:"+built.port)
 	var env []string
 	for name, value := range service.Environment {
@@ -123,7 +122,7 @@ func runStatefulSet(t *testing.T, built image) {
 			}
 			env = append(env, variable.Name+"="+variable.Value)
 		}
-		address := host.FreeAddress(t)
+		address := rig.FreeAddress(t)
 		addresses := strings.NewReplacer("nats://nats:4222", r.URL, "0.0.0.0:"+built.port, address)
 		pod := rig.Spawn(t, built.container(t, addresses, env, slices.Concat(built.entrypoint, container.Args)))
 		pod.AwaitLog("dispatching")

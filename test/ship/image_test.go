@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,7 +75,7 @@ func (i image) copyFrom(stage place, workdir string, words []string) {
 
 // container has the image's variables and then those given, with each address replaced by the test's.
 func (i image) container(t *testing.T, addresses *strings.Replacer, env, command []string) *exec.Cmd {
-	cmd := isolated(t, append(i.env[:len(i.env):len(i.env)], env...), i.root+command[0], command[1:]...)
+	cmd := isolated(t, slices.Concat(i.env, env), i.root+command[0], command[1:]...)
 	for n, variable := range cmd.Env {
 		cmd.Env[n] = addresses.Replace(variable)
 		if strings.HasPrefix(variable, "NATS_URL=") || strings.HasPrefix(variable, "DELAYER_HTTP=") {

@@ -6,12 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
-	"github.com/nats-delayer/delayer/test/internal/host"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -27,7 +27,7 @@ type place struct {
 }
 
 func (p place) with(env ...string) place {
-	return place{p.t, p.dir, append(env, p.env...)}
+	return place{p.t, p.dir, slices.Concat(p.env, env)}
 }
 
 func (p place) path(name string) string { return filepath.Join(p.dir, name) }
@@ -37,7 +37,7 @@ func (p place) read(name string) string { return string(rig.Must(os.ReadFile(p.p
 // run requires success, and returns all output.
 func (p place) run(program string, args ...string) string {
 	p.t.Helper()
-	cmd := exec.CommandContext(p.t.Context(), host.Need(p.t, program), args...)
+	cmd := exec.CommandContext(p.t.Context(), rig.Tool(p.t, program), args...)
 	cmd.Dir = p.dir
 	cmd.Env = append(cmd.Environ(), p.env...)
 	return succeed(p.t, cmd)
@@ -63,7 +63,7 @@ func isolated(t *testing.T, env []string, program string, args ...string) *exec.
 // copySource copies the files of the checkout that git does not ignore, as they are now.
 func copySource(t *testing.T) place {
 	from := place{t: t, dir: checkout}
-	if _, err := os.Stat(from.path(".git")); err != nil && os.Getenv("CI") != "true" {
+	if _, err := os.Stat(from.path(".git")); err != nil && os.Getenv("CI") == "" {
 		t.Skip("skipped: this test needs a git checkout")
 	}
 	to := place{t, t.TempDir(), []string{

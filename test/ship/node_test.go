@@ -6,13 +6,12 @@ import (
 	"testing"
 
 	"github.com/nats-delayer/delayer/sidecar"
-	"github.com/nats-delayer/delayer/test/internal/host"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
 func TestTheNodeExamplePrintsWhatItsPageShows(t *testing.T) {
 	t.Parallel()
-	host.Need(t, "node")
+	rig.Tool(t, "node")
 	examples, home := place{t: t, dir: checkout + "/examples"}, place{t: t, dir: t.TempDir()}
 	for _, name := range []string{"package.json", "package-lock.json", "shop.js"} {
 		rig.Must(0, os.WriteFile(home.path(name), []byte(examples.read("order-timeout-node/"+name)), 0o644))(t)

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/nats-delayer/delayer/test/internal/host"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -42,7 +41,7 @@ func needLinux(t *testing.T) {
 
 func TestTheArchiveAndTheDebRunOutsideTheCheckout(t *testing.T) {
 	needLinux(t)
-	host.Need(t, "dpkg-deb")
+	rig.Tool(t, "dpkg-deb")
 	source := tagged(t)
 	source.run("make", "dist", "PLATFORMS=linux/"+runtime.GOARCH)
 	folder := "delayer_" + release + "_linux_" + runtime.GOARCH
@@ -98,7 +97,7 @@ func expectService(root place) {
 
 	command := strings.Fields(setting("ExecStart"))
 	help := root.run(root.path(command[0]), append(command[1:], "--help")...)
-	http := host.FreeAddress(t)
+	http := rig.FreeAddress(t)
 	env := []string{setting("Environment")}
 	for _, offer := range regexp.MustCompile(`(?m)^#(\w+)=(.*)$`).FindAllStringSubmatch(root.read(settings), -1) {
 		rig.Contains(t, help, "[$"+offer[1]+"]")
