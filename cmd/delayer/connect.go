@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"os"
+	"os/user"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -67,7 +69,7 @@ func (c *connection) connect(extra ...nats.Option) (*nats.Conn, error) {
 
 	var conn *nats.Conn
 	var settings natscontext.Settings
-	if c.noContext {
+	if c.noContext || c.context == "" && !hasHome() {
 		conn, err = nats.Connect("", options...)
 	} else {
 		conn, settings, err = natscontext.Connect(c.context, options...)
@@ -79,6 +81,15 @@ func (c *connection) connect(extra ...nats.Option) (*nats.Conn, error) {
 		c.jsDomain, c.jsAPIPrefix = settings.JSDomain, settings.JSAPIPrefix
 	}
 	return conn, nil
+}
+
+// hasHome is false for a user that the system does not know, as in many containers. Such a one has no contexts.
+func hasHome() bool {
+	if os.Getenv("XDG_CONFIG_HOME") != "" {
+		return true
+	}
+	current, err := user.Current()
+	return err == nil && current.HomeDir != ""
 }
 
 func serverList(urls string) []string {
