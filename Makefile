@@ -2,6 +2,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(CURDIR)/bin/nats-$(NATS_CLI_VERSION)
+TYPESCRIPT_VERSION := 7.1.2
 MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
@@ -26,8 +27,9 @@ test: nats-cli ## Run every test, with the race detector
 test-scale: ## Run the tests of scale with 2 million messages
 	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
 
-check: ## Check the types of all code, tests too
+check: ## Check the types of all code, tests too; the dashboard's needs Node.js
 	export $(STATIC); for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done
+	npx --yes --package typescript@$(TYPESCRIPT_VERSION) tsc --project internal/dashboard/jsconfig.json
 
 lint: $(GOLANGCI_LINT)
 	export $(STATIC); for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; done
