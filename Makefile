@@ -22,7 +22,7 @@ dist: ## Build the archives, the .deb files and their checksums in dist/; PLATFO
 
 # One package at a time, so that the load tests have the machine. Most others wait more than they work.
 test: nats-cli ## Run every test, with the race detector
-	go test -race -p 1 -parallel 4 -exec "env $(STATIC)" ./...
+	go test -race -p 1 -parallel 4 -timeout 15m -exec "env $(STATIC)" ./...
 
 test-scale: ## Run the tests of scale with 2 million messages
 	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
