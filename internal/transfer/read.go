@@ -53,6 +53,8 @@ type Reader struct {
 	unnamed      map[uint64]uint32
 }
 
+const gzipMark = "\x1f\x8b"
+
 // maxFlaws bounds how many are named.
 const maxFlaws = 10
 
@@ -77,7 +79,9 @@ func (r *Reader) Next() (Item, error) {
 		if len(data) == 0 && !tooLong {
 			continue
 		}
-		r.hasLines = true
+		if r.hasLines = true; r.number == 1 && bytes.HasPrefix(data, []byte(gzipMark)) {
+			return Item{}, errors.New(`it is compressed; unpack it on the way, as in "gunzip < FILE | delayer import"`)
+		}
 		if isFrame, err := r.takeFrame(data); err != nil {
 			return Item{}, err
 		} else if isFrame {

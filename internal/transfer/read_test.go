@@ -113,3 +113,9 @@ func TestNoPartOfAnExportPassesForAllOfIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatIsStillCompressedIsToldSo(t *testing.T) {
+	if items, wrong := readAll("\x1f\x8b\x08\x00\n\xff\n"); items != nil || !strings.Contains(wrong, "gunzip") {
+		t.Fatalf("got %d items and %s", len(items), wrong)
+	}
+}
