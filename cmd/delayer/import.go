@@ -59,7 +59,7 @@ interruption, or once a bad line is mended, run it again.`,
 		if again {
 			rules.Again = time.Now()
 		}
-		result := importResult{DryRun: dryRun, Bad: []transfer.Bad{}}
+		result := importResult{DryRun: dryRun, Bad: []transfer.Bad{}, again: again}
 		err = r.importAll(ctx, file, rules, &result)
 		return cmp.Or(show(r.printer, result, result.print), err, result.failure())
 	})

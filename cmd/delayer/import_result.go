@@ -23,7 +23,16 @@ type importResult struct {
 	StoppedAt int  `json:"stopped_at,omitempty"`
 	DryRun    bool `json:"dry_run,omitempty"`
 
+	again          bool
 	pending, ended lineRanges
+}
+
+// ofARepeat says what another run would do to the lines that this one has imported.
+func (r *importResult) ofARepeat() string {
+	if r.again {
+		return "repeats what has left since, because of --again"
+	}
+	return "adds nothing twice"
 }
 
 func (r *importResult) count(batch *transfer.Batch, outcomes []api.Outcome) {
@@ -66,13 +75,13 @@ func (r importResult) print(t *table) {
 		t.linef("left out %s", plural(len(r.Bad), "bad line"))
 	}
 	if r.StoppedAt > 0 {
-		t.linef("stopped at line %d; once the cause is gone, the same command does the rest and adds nothing twice", r.StoppedAt)
+		t.linef("stopped at line %d; once the cause is gone, the same command does the rest and %s", r.StoppedAt, r.ofARepeat())
 	}
 }
 
 func (r *importResult) failure() (err error) {
 	if len(r.Bad) > 0 {
-		err = fmt.Errorf("%s cannot be imported, the first being line %d; mend that and run it again, which adds nothing twice", plural(len(r.Bad), "line"), r.Bad[0].Line)
+		err = fmt.Errorf("%s cannot be imported, the first being line %d; mend that and run it again, which %s", plural(len(r.Bad), "line"), r.Bad[0].Line, r.ofARepeat())
 	}
 	for _, flaw := range r.Flaws {
 		err = errors.Join(err, errors.New("the input is not whole: "+flaw))

@@ -200,6 +200,9 @@ func TestBadLinesAreNamedAndTheOthersImportedOnce(t *testing.T) {
 	inbox.Expect("mended")
 	rig.Equal(t, "dead letters", r.State("DELAYER_DEAD").Msgs, 0)
 	rig.Contains(t, piped(r, 1, strings.Repeat("a,b,c\n", 5000), "import").Err, "gave up after")
+	again := piped(r, 1, strings.Repeat("a,b,c\n", 5000), "import", "--again")
+	rig.Contains(t, again.Out, "because of --again")
+	rig.Contains(t, piped(r, 1, "a,b,c", "import", "--again").Err, "because of --again")
 }
 
 func TestAFileImportsTheSameHoweverItIsSaved(t *testing.T) {
