@@ -70,6 +70,10 @@ func (s *Service) letters(ctx context.Context, _ string, r lettersRequest) (lett
 	end := stream.CachedInfo().State.LastSeq + 1
 	for before := min(cmp.Or(r.Before, end), end); ; {
 		stored, err := lastBefore(ctx, stream, s.Names.Dead(pattern), before)
+		// Only now, since such a subject may be what a letter died of.
+		if stored == nil && len(reply.Letters) == 0 {
+			return reply, cmp.Or(err, s.checkMeant(r.Subject))
+		}
 		if reply.More = stored != nil; stored == nil || len(reply.Letters) == lettersAtOnce {
 			return reply, err
 		}

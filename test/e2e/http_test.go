@@ -146,6 +146,10 @@ func TestDeadLettersAreListedNewestFirstAcrossGaps(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
+	for typo, hint := range map[string]string{"a*": "whole token", "delay.a.1": "leave out the prefix"} {
+		_, _, text := s.request(http.MethodPost, "/ui/ask/letters", fmt.Sprintf(`{"subject":%q}`, typo), asJSON)
+		rig.Contains(t, text, hint)
+	}
 }
 
 func TestThePageGetsBodiesAndChartsFromEveryInstance(t *testing.T) {

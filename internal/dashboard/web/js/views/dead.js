@@ -24,7 +24,7 @@ export function deadLetters() {
           ["Died", (l) => ago(l.time), "short"],
           ["Cause", (l) => [badge(visible(l.code), "bad"), h("span.why", { title: visible(l.error) }, visible(l.error))], "wide"],
         ])
-        : empty("No dead letters", "A message that is refused, or that its target never takes, is kept here with the reason."),
+        : empty(subject ? "No dead letter matches" : "No dead letters", "A message that is refused, or that its target never takes, is kept here with the reason."),
       pager(more ? letters.at(-1)?.seq : undefined),
     ])),
   ];
