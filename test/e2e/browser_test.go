@@ -99,6 +99,12 @@ func (b browser) see(selector string, texts ...string) {
 	})
 }
 
+// goTo changes the address, as the browser's own buttons do.
+func (b browser) goTo(hash string) {
+	b.r.T.Helper()
+	evaluate[string](b, "location.hash = %q", hash)
+}
+
 func (b browser) count(selector string) int {
 	b.r.T.Helper()
 	return evaluate[int](b, "document.querySelectorAll(%q).length", selector)

@@ -195,3 +195,33 @@ func TestTheDemosDashboardWorksByKeyboardInTheDarkAndOnANarrowScreen(t *testing.
 	demo.Signal(os.Interrupt)
 	rig.Equal(t, "exit status", demo.Exit(), 0)
 }
+
+func TestTheDashboardChangesOnlyWhatItAskedAbout(t *testing.T) {
+	r := rig.New(t, nil)
+	b := browse(r, serveSite(r, sidecar.Config{}).url+"/#/series")
+
+	// The run leaves while the question is open.
+	runs := r.Listen("reports")
+	r.Publish("reports", "run", "Delayer-Cron:0 9 1 1 *", "Delayer-Id:yearly")
+	first := r.Get("reports", "yearly").Due
+	b.press("yearly")
+	b.press("Send now")
+	r.Publish("reports", "", "Delayer-Move:yearly", now)
+	runs.Expect("run")
+	b.see(".drawer", first.AddDate(1, 0, 0).Format("2006-01-02"))
+	b.press("Send it now")
+	b.see(".toast", "Too late")
+	rig.Equal(t, "the next run", r.Get("reports", "yearly").Due, first.AddDate(1, 0, 0))
+
+	// A message comes into the range while the question is open.
+	r.Publish("mail", "", inHour, "Delayer-Id:counted")
+	r.Publish("mail", "", "Delayer-In:9h", "Delayer-Id:later")
+	b.goTo("#/messages?subject=mail&due_before=2h")
+	b.see("tbody", "counted")
+	b.press("Cancel all…")
+	b.see(".question h2", "Cancel 1 message?")
+	r.Publish("mail", "", "Delayer-Move:later", inHour)
+	b.press("Cancel 1")
+	b.see(".question .failure", "grown to 2 messages")
+	rig.Equal(t, "state", r.Get("mail", "later").State, client.StatePending)
+}

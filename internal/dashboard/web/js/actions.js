@@ -11,6 +11,9 @@ import { field, text } from "./parts.js";
 /** By sequence, so that it never touches a newer message of the same ID. @param {Message} m */
 const exactly = (m) => `#${m.seq}`;
 
+/** Of a series, the run that is shown: once that has left, the one after it must stay. @param {Message} m */
+const toMove = (m) => m.series?.next_id ?? exactly(m);
+
 /** @param {Message} m */
 const naming = (m) => [text(m.id), " on ", text(m.subject)];
 
@@ -44,14 +47,14 @@ export const skip = (m, runID) => confirm({
 export const move = (m) => confirm({
   title: m.series ? "Move the next run" : "Move this message", verb: "Move it",
   body: [h("p", {}, naming(m), ` is due at ${dateTime(m.due)}.`), dueField("New due time", true)],
-  change: async ({ due }) => reportOf(m.id, await ask("move", { id: exactly(m), ...when(due) }, m.subject)),
+  change: async ({ due }) => reportOf(m.id, await ask("move", { id: toMove(m), ...when(due) }, m.subject)),
 });
 
 /** @param {Message} m */
 export const sendNow = (m) => confirm({
   title: m.series ? "Send the next run now?" : "Send this message now?", verb: "Send it now",
   body: h("p", {}, naming(m), " becomes due now. Pauses and processors still apply."),
-  change: async () => reportOf(m.id, await ask("move", { id: exactly(m), in: "0s" }, m.subject)),
+  change: async () => reportOf(m.id, await ask("move", { id: toMove(m), in: "0s" }, m.subject)),
 });
 
 /** @param {string} subject */
@@ -93,6 +96,9 @@ export const changeMany = ({ verb, done, noun, danger, body }, request) => act(a
   confirm({
     title: `${title}?`, verb: title, danger, body,
     async change(values, progress) {
+      // Meanwhile a series, or a message that was moved, may have come into the due range.
+      const { matched } = await inBatches((batch) => request(batch, {}), { dry_run: true, up_to: counted.up_to }, () => {});
+      if (matched > counted.matched) throw new Error(`the selection has grown to ${plural(matched, noun)} meanwhile, so nothing was changed; go back and look again`);
       const total = await inBatches((batch) => request(batch, values), { up_to: counted.up_to }, (sum) => progress(`${count(sum.done)} of ${count(counted.matched)}`));
       const rest = (total.too_late ? ` For ${count(total.too_late)} it was too late.` : "") + (total.problems.length ? ` ${count(total.matched - total.done)} stay; ${total.problems[0]}` : "");
       return { text: `${done} ${plural(total.done, noun)}.${rest}`, tone: rest ? "warn" : "good" };
