@@ -225,3 +225,19 @@ func TestTheDashboardChangesOnlyWhatItAskedAbout(t *testing.T) {
 	b.see(".question .failure", "grown to 2 messages")
 	rig.Equal(t, "state", r.Get("mail", "later").State, client.StatePending)
 }
+
+func TestTheDashboardsQuestionsStayInSight(t *testing.T) {
+	r := rig.New(t, nil)
+	b := browse(r, serveSite(r, sidecar.Config{}).url+"/#/messages")
+	r.Publish("a", "", inHour, "Delayer-Id:asked")
+	b.press("asked")
+	b.press("Move…")
+	b.see(".question h2", "Move this message")
+
+	// A browser does this at the second Escape, whatever the page says.
+	evaluate[bool](b, `document.querySelector(".question").close(), true`)
+	b.awaitCount(".question[open]", 1)
+
+	b.goTo("#/series")
+	b.awaitCount("dialog", 0)
+}

@@ -71,16 +71,20 @@ export const modal = (name, label, close, ...content) =>
     },
   }, h("div.sheet", {}, content));
 
+function withdraw() {
+  if (!question?.progress) question = undefined;
+  redraw();
+}
+
+// A question is about what was shown when it was asked.
+addEventListener("hashchange", withdraw);
+
 export function questionDialog() {
   const asked = question;
-  const close = () => {
-    if (!asked?.progress) question = undefined;
-    redraw();
-  };
-  return asked && modal("dialog.question", asked.title, close,
+  return asked && modal("dialog.question", asked.title, withdraw,
     form({}, answer,
       h("h2", {}, asked.title), asked.body, asked.error && failure(asked.error),
-      h("footer", {}, h("span.muted", { role: "status" }, asked.progress), button("Back", close),
+      h("footer", {}, h("span.muted", { role: "status" }, asked.progress), button("Back", withdraw),
         h("button", { class: asked.danger ? "danger solid" : "primary", "aria-disabled": asked.progress ? "true" : undefined }, asked.verb))));
 }
 

@@ -38,14 +38,15 @@ export function draw(parent, content) {
     else remove(node);
   });
   views.forEach((view, index) => {
-    const id = identity(view, index), old = kept.get(id), node = old ?? create(view);
+    const id = identity(view, index), node = kept.get(id) ?? create(view);
     kept.delete(id);
     if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
     if (typeof view === "string") {
       if (node.nodeValue !== view) node.nodeValue = view;
     } else if (node instanceof HTMLElement || node instanceof SVGElement) {
       update(node, view);
-      if (!old && node instanceof HTMLDialogElement) node.showModal();
+      // Not only a new one: at a second Escape, a browser closes it whatever the page says.
+      if (node instanceof HTMLDialogElement && !node.open) node.showModal();
     }
   });
 }
