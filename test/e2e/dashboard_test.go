@@ -241,3 +241,30 @@ func TestTheDashboardsQuestionsStayInSight(t *testing.T) {
 	b.goTo("#/series")
 	b.awaitCount("dialog", 0)
 }
+
+func TestTheDashboardSaysWhatItCannotCountAndSoonAsksAgain(t *testing.T) {
+	r := rig.New(t, nil)
+	b := browse(r, serveSite(r, sidecar.Config{}).url)
+	b.see(".attention", "leaving on time")
+
+	// As after a crash: the next overview takes 3 s, and lacks half of the partitions.
+	evaluate[bool](b, `{
+		const [fetched, clock] = [fetch, performance.now.bind(performance)];
+		let skipped = 0;
+		performance.now = () => clock() + skipped;
+		window.fetch = async (url, request) => {
+			const response = await fetched(url, request);
+			if (!url.pathname.endsWith("overview")) return response;
+			const status = await response.json();
+			skipped += 3000;
+			status.partitions.slice(8).forEach((p) => status.problems.push("no answer from " + p.partition) && delete p.owner);
+			return Response.json(status);
+		};
+		import("./ui/js/live.js").then(({ live }) => (window.rest = () => live("overview", {}).next - performance.now()));
+		true;
+	}`)
+	b.see(".attention", "no answer from 8", "3 more problems")
+	b.see(".tiles", "or more: 8 partitions")
+	r.Eventually("the module is loaded", func() bool { return evaluate[bool](b, "!!window.rest") })
+	rig.Equal(t, "it asks again within 5 s", evaluate[bool](b, "rest() < 5000"), true)
+}

@@ -3,7 +3,7 @@
 import { questionDialog, toast } from "./dialogs.js";
 import { draw, h, mount, redraw } from "./dom.js";
 import { compact, setClock } from "./format.js";
-import { dropUnshown, frozen, live, toggleFrozen } from "./live.js";
+import { dropUnshown, frozen, live, refresh, toggleFrozen } from "./live.js";
 import { empty } from "./parts.js";
 import { go, link, route } from "./route.js";
 import { deadLetters } from "./views/dead.js";
@@ -51,8 +51,18 @@ const navigation = (status, current) =>
       !!number && h("span.count", { "data-tone": tone }, compact(number)));
   }));
 
+let hadProblems = false;
+
+/** An answer is slow after a crash because it waits, and a long rest would then hide the recovery. */
+function watchStatus() {
+  const feed = live("overview", {}, { longestRest: 2000 }), hasProblems = !!feed.error || !!feed.data?.problems.length;
+  if (hadProblems && !hasProblems) refresh();
+  hadProblems = hasProblems;
+  return feed;
+}
+
 function app() {
-  const { data: status, error } = live("overview", {}), page = pages.find(({ name }) => name === route().page) ?? pages[0];
+  const { data: status, error } = watchStatus(), page = pages.find(({ name }) => name === route().page) ?? pages[0];
   if (status) setClock(status.now);
   document.title = `${page.title} · ${status?.settings.name ?? "delayer"}`;
   const details = messageDrawer() || letterDrawer();

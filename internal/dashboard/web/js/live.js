@@ -22,7 +22,7 @@ export async function ask(verb, request, subject = "") {
 /** @param {unknown} error */
 export const reason = (error) => (error instanceof Error ? error.message : String(error));
 
-/** @typedef {Live<unknown> & {load: () => Promise<unknown>, every: number, next: number, busy: boolean, outdated: boolean, shown: boolean}} Feed */
+/** @typedef {Live<unknown> & {load: () => Promise<unknown>, every: number, longestRest: number, next: number, busy: boolean, outdated: boolean, shown: boolean}} Feed */
 /** @type {Map<string, Feed>} */
 const feeds = new Map();
 export let frozen = false;
@@ -42,7 +42,7 @@ async function load(feed) {
     feed.error = reason(error);
   }
   const now = performance.now();
-  feed.next = now + Math.max(feed.error ? retryAfter : feed.every, Math.min((now - started) * restFactor, maxRest));
+  feed.next = now + Math.max(feed.error ? retryAfter : feed.every, Math.min((now - started) * restFactor, feed.longestRest));
   feed.busy = false;
   if (feed.outdated) load(feed);
   redraw();
@@ -51,13 +51,13 @@ async function load(feed) {
 /**
  * The latest answer to a request, which is repeated for as long as views ask for it.
  * @template {keyof Verbs} V
- * @param {V} verb @param {Verbs[V][0]} request @param {{subject?: string, every?: number}} [options]
+ * @param {V} verb @param {Verbs[V][0]} request @param {{subject?: string, every?: number, longestRest?: number}} [options]
  */
-export function live(verb, request, { subject = "", every = 2000 } = {}) {
+export function live(verb, request, { subject = "", every = 2000, longestRest = maxRest } = {}) {
   const key = JSON.stringify([verb, subject, request]);
   let feed = feeds.get(key);
   if (!feed) {
-    feed = { load: () => ask(verb, request, subject), every, next: 0, busy: false, outdated: false, shown: true };
+    feed = { load: () => ask(verb, request, subject), every, longestRest, next: 0, busy: false, outdated: false, shown: true };
     feeds.set(key, feed);
     load(feed);
   }

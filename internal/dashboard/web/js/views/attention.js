@@ -6,7 +6,7 @@ import { count, fromNow, plural, ranges, span, visible } from "../format.js";
 import { button, text } from "../parts.js";
 import { link } from "../route.js";
 
-const worryingLag = 10_000, worryingSeconds = 3, refusalsShown = 5;
+const worryingLag = 10_000, worryingSeconds = 3, refusalsShown = 5, problemsShown = 5;
 
 /** How many seconds the oldest message that is not paused is late, or 0 if that is no worry. @param {Overview} s */
 export function lateness(s) {
@@ -26,7 +26,8 @@ export function attention(s) {
   const unshown = s.refusing - Math.min(s.refusals.length, refusalsShown), late = s.overdue - s.overdue_paused;
   const explained = s.refusals.reduce((sum, r) => sum + r.waiting, 0) >= late;
   const items = [
-    ...s.problems.map((problem) => item(problem, "bad", "Problem:", problem)),
+    ...s.problems.slice(0, problemsShown).map((problem) => item(problem, "bad", "Problem:", problem)),
+    s.problems.length > problemsShown && item("problems", "bad", `${plural(s.problems.length - problemsShown, "more problem")}.`, "delayer status lists them all."),
     ...s.refusals.slice(0, refusalsShown).map((r) => item(`refuses ${r.subject}`, "bad", [text(r.subject), " takes no messages."],
       `It began ${fromNow(r.since)}, and ${count(r.waiting)} ${r.waiting === 1 ? "waits" : "wait"}: ${r.reason}`, way("Show them", link("messages", { subject: r.subject })))),
     unshown > 0 && item("more", "bad", `${plural(unshown, "more subject")} refused.`, "", way("Show what is overdue", link("messages", { due_before: "now" }))),

@@ -1,6 +1,6 @@
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { compact, count, span } from "../format.js";
+import { compact, count, plural, span } from "../format.js";
 import { live } from "../live.js";
 import { card, choice, empty, loaded } from "../parts.js";
 import { here, link, param } from "../route.js";
@@ -27,8 +27,9 @@ const tile = (label, value, note, { href, tone } = {}) =>
 /** @param {Overview} status */
 function tiles(status) {
   const minute = live("activity", { step: 1, steps: 60 }).data?.whole, stuck = lateness(status) > 0 || status.overdue_paused > 0;
+  const unowned = status.partitions.filter((p) => !p.owner).length;
   return h("div.tiles", {},
-    tile("Pending", count(status.pending), "waiting to leave", { href: link("messages") }),
+    tile("Pending", count(status.pending), unowned ? `or more: ${plural(unowned, "partition")} with no owner` : "waiting to leave", { href: link("messages") }),
     tile("Overdue", count(status.overdue), status.overdue_paused ? `${count(status.overdue_paused)} held by a pause` : "past their due time",
       { href: link("messages", { due_before: "now" }), tone: stuck && "warn" }),
     tile("Delivered", minute ? `${compact(minute.delivered / 60)}/s` : "–", "over the last minute"),
