@@ -197,6 +197,8 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.doors["sidecar"].Drop(func(subject string) bool { return strings.Contains(subject, "DIRECT.GET."+rig.Pages) })
 	deliver(2)
 	o.doors["sidecar"].Drop(nil)
+	// Until the sidecar has the target's acknowledgement, the cancel would count that one, and be too late for it.
+	o.AwaitState("orders.a", "2", client.StateDelivered)
 	o.cli("operator cancel orders.> --yes")
 	o.Eventually("the pages are freed", func() bool { return o.State(rig.Pages).Msgs == 0 })
 	last.Stop()
