@@ -195,3 +195,76 @@ func TestTheDemosDashboardWorksByKeyboardInTheDarkAndOnANarrowScreen(t *testing.
 	demo.Signal(os.Interrupt)
 	rig.Equal(t, "exit status", demo.Exit(), 0)
 }
+
+func TestTheDashboardChangesOnlyWhatItAskedAbout(t *testing.T) {
+	r := rig.New(t, nil)
+	b := browse(r, serveSite(r, sidecar.Config{}).url+"/#/series")
+
+	// The run leaves while the question is open.
+	runs := r.Listen("reports")
+	r.Publish("reports", "run", "Delayer-Cron:0 9 1 1 *", "Delayer-Id:yearly")
+	first := r.Get("reports", "yearly").Due
+	b.press("yearly")
+	b.press("Send now")
+	r.Publish("reports", "", "Delayer-Move:yearly", now)
+	runs.Expect("run")
+	b.see(".drawer", first.AddDate(1, 0, 0).Format("2006-01-02"))
+	b.press("Send it now")
+	b.see(".toast", "Too late")
+	rig.Equal(t, "the next run", r.Get("reports", "yearly").Due, first.AddDate(1, 0, 0))
+
+	// A message comes into the range while the question is open.
+	r.Publish("mail", "", inHour, "Delayer-Id:counted")
+	r.Publish("mail", "", "Delayer-In:9h", "Delayer-Id:later")
+	b.goTo("#/messages?subject=mail&due_before=2h")
+	b.see("tbody", "counted")
+	b.press("Cancel all…")
+	b.see(".question h2", "Cancel 1 message?")
+	r.Publish("mail", "", "Delayer-Move:later", inHour)
+	b.press("Cancel 1")
+	b.see(".question .failure", "grown to 2 messages")
+	rig.Equal(t, "state", r.Get("mail", "later").State, client.StatePending)
+}
+
+func TestTheDashboardsQuestionsStayInSight(t *testing.T) {
+	r := rig.New(t, nil)
+	b := browse(r, serveSite(r, sidecar.Config{}).url+"/#/messages")
+	r.Publish("a", "", inHour, "Delayer-Id:asked")
+	b.press("asked")
+	b.press("Move…")
+	b.see(".question h2", "Move this message")
+
+	// A browser does this at the second Escape, whatever the page says.
+	evaluate[bool](b, `document.querySelector(".question").close(), true`)
+	b.awaitCount(".question[open]", 1)
+
+	b.goTo("#/series")
+	b.awaitCount("dialog", 0)
+}
+
+func TestTheDashboardSaysWhatItCannotCountAndSoonAsksAgain(t *testing.T) {
+	r := rig.New(t, nil)
+	b := browse(r, serveSite(r, sidecar.Config{}).url)
+	b.see(".attention", "leaving on time")
+
+	// As after a crash: the next overview takes 3 s, and lacks half of the partitions.
+	evaluate[bool](b, `{
+		const [fetched, clock] = [fetch, performance.now.bind(performance)];
+		let skipped = 0;
+		performance.now = () => clock() + skipped;
+		window.fetch = async (url, request) => {
+			const response = await fetched(url, request);
+			if (!url.pathname.endsWith("overview")) return response;
+			const status = await response.json();
+			skipped += 3000;
+			status.partitions.slice(8).forEach((p) => status.problems.push("no answer from " + p.partition) && delete p.owner);
+			return Response.json(status);
+		};
+		import("./ui/js/live.js").then(({ live }) => (window.rest = () => live("overview", {}).next - performance.now()));
+		true;
+	}`)
+	b.see(".attention", "no answer from 8", "3 more problems")
+	b.see(".tiles", "or more: 8 partitions")
+	r.Eventually("the module is loaded", func() bool { return evaluate[bool](b, "!!window.rest") })
+	rig.Equal(t, "it asks again within 5 s", evaluate[bool](b, "rest() < 5000"), true)
+}
