@@ -7,7 +7,7 @@ MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
-.PHONY: build demo dist nats-cli test test-scale check lint bench bench-full
+.PHONY: build demo dist nats-cli test test-scale check lint bench bench-full chaos
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -52,3 +52,6 @@ bench: build ## Measure lateness and a burst beside the peers; BENCH passes flag
 
 bench-full: ## Measure everything, and write the table and the chart of docs/performance.md
 	$(MAKE) bench BENCH='-full -write $(CURDIR)/docs/performance.md $(BENCH)'
+
+chaos: ## Harm a real cluster for 30 minutes, and check every answer and delivery; CHAOS passes flags on
+	go test ./test/chaos -run TestChaos -v -timeout 0 -for 30m $(CHAOS)
