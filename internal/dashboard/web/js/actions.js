@@ -3,7 +3,7 @@
 import { act, confirm, tell } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, dateTime, fromNow, plural, when, zone } from "./format.js";
-import { ask } from "./live.js";
+import { ask, reason } from "./live.js";
 import { field, text } from "./parts.js";
 
 /** @import {Report} from "./dialogs.js" */
@@ -99,7 +99,9 @@ export const changeMany = ({ verb, done, noun, danger, body }, request) => act(a
       // Meanwhile a series, or a message that was moved, may have come into the due range.
       const { matched } = await inBatches((batch) => request(batch, {}), { dry_run: true, up_to: counted.up_to }, () => {});
       if (matched > counted.matched) throw new Error(`the selection has grown to ${plural(matched, noun)} meanwhile, so nothing was changed; go back and look again`);
-      const total = await inBatches((batch) => request(batch, values), { up_to: counted.up_to }, (sum) => progress(`${count(sum.done)} of ${count(counted.matched)}`));
+      let soFar = 0;
+      const total = await inBatches((batch) => request(batch, values), { up_to: counted.up_to }, (sum) => progress(`${count((soFar = sum.done))} of ${count(counted.matched)}`))
+        .catch((error) => Promise.reject(soFar ? new Error(`${done} at least ${plural(soFar, noun)}, and then it stopped: ${reason(error)}`) : error));
       const rest = (total.too_late ? ` For ${count(total.too_late)} it was too late.` : "") + (total.problems.length ? ` ${count(total.matched - total.done)} stay; ${total.problems[0]}` : "");
       return { text: `${done} ${plural(total.done, noun)}.${rest}`, tone: rest ? "warn" : "good" };
     },

@@ -1,7 +1,7 @@
 import { changeMany, dueField } from "../actions.js";
 import { h } from "../dom.js";
 import { dateTime, now, visible, zone } from "../format.js";
-import { ask, live } from "../live.js";
+import { ask, live, reason } from "../live.js";
 import { ago, badge, button, card, empty, facts, field, form, loaded, table, text } from "../parts.js";
 import { go, here, link, param } from "../route.js";
 
@@ -47,7 +47,8 @@ function changesOfAll(matching) {
       let due;
       changeMany({ verb: "Move", done: "Moved", noun: "message", body: [which, dueField("New due time", true), field("Spread over", { name: "jitter", placeholder: "optional, such as 10m" })] },
         async (batch, { due: typed = "now", jitter }) => {
-          if (!batch.after) due = { at: (await ask("search", { due_before: typed.replace(/^in\s+/i, ""), time_zone: zone, limit: 1 })).selection.due_before };
+          if (!batch.after) due = { at: (await ask("search", { due_before: typed.replace(/^in\s+/i, ""), time_zone: zone, limit: 1 })
+            .catch((error) => Promise.reject(new Error(reason(error).replace("due_before", "New due time"))))).selection.due_before };
           return ask("move-matching", { ...matching, ...due, jitter, ...batch });
         });
     }),
