@@ -2,6 +2,7 @@ package follow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,7 +12,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/provision"
 )
 
-const getTimeout = 10 * time.Second
+// patiences are those of a get's tries. The first are short, since a request that meets an election is never answered.
+var patiences = [...]time.Duration{time.Second, 2 * time.Second, 7 * time.Second}
 
 // Which picks a message: by sequence, the last on a subject, or the next on one from a sequence.
 type Which struct {
@@ -31,8 +33,17 @@ type Gotten struct {
 // Get asks the stream's leader for one message, and returns the zero value if there is none. nats.go's
 // own would fail on headers that it cannot decode, and would ask a replica that may lag if the stream
 // allowed that.
-func Get(ctx context.Context, js natsjs.JetStream, stream string, which Which) (Gotten, error) {
-	ctx, stop := context.WithTimeout(ctx, getTimeout)
+func Get(ctx context.Context, js natsjs.JetStream, stream string, which Which) (m Gotten, err error) {
+	for _, patience := range patiences {
+		if m, err = get(ctx, js, stream, which, patience); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			break
+		}
+	}
+	return m, err
+}
+
+func get(ctx context.Context, js natsjs.JetStream, stream string, which Which, patience time.Duration) (Gotten, error) {
+	ctx, stop := context.WithTimeout(ctx, patience)
 	defer stop()
 	type response struct {
 		Message Gotten           `json:"message"`
