@@ -185,8 +185,13 @@ func (g *globals) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
 		nats.ReconnectBufSize(-1), nats.PingInterval(5 * time.Second),
 		nats.ConnectHandler(connected), nats.ReconnectHandler(connected),
 		nats.DisconnectErrHandler(report), nats.ReconnectErrHandler(report),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			logger.Error("nats-server reported an error", "error", err)
+		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) {
+			// A connection that breaks in the middle of a handshake or a write comes here too.
+			if isAway(err) {
+				report(conn, err)
+			} else {
+				logger.Error("nats-server reported an error", "error", err)
+			}
 		}),
 	}
 	conn, err := g.connect(options...)
