@@ -7,7 +7,7 @@ MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
-.PHONY: build demo dist nats-cli test test-scale check lint bench bench-full chaos
+.PHONY: build demo dist nats-cli test test-scale check lint bench bench-full chaos soak
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -55,3 +55,6 @@ bench-full: ## Measure everything, and write the table and the chart of docs/per
 
 chaos: ## Harm a real cluster for 30 minutes, and check every answer and delivery; CHAOS passes flags on
 	go test ./test/chaos -run TestChaos -v -timeout 0 -for 30m $(CHAOS)
+
+soak: ## Keep that load up for an hour with no faults, and require flat memory, goroutines and disk
+	go test ./test/chaos -run TestSoak -v -timeout 0 -for 1h $(CHAOS)

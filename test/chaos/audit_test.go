@@ -202,7 +202,7 @@ func (a *audit) report() {
 	a.T.Logf("deliveries: %d; %d released more than once; %d overtaken", len(a.lateness), retried, a.overtaken)
 	a.T.Logf("lateness: median %v, p99 %v, worst %v", late(0.5), late(0.99), late(1))
 	for _, second := range slices.Sorted(maps.Keys(a.stalls)) {
-		if a.stalls[second] > a.stalls[second-1] {
+		if a.stalls[second+1]+a.stalls[second+2] == 0 {
 			a.T.Logf("a stall of %v ended at %s", a.stalls[second].Round(time.Second), time.Unix(second, 0).UTC().Format(time.TimeOnly))
 		}
 	}

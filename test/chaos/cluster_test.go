@@ -81,7 +81,7 @@ func (c *cluster) startServers() {
 		c.addresses[i], clustering[i] = rig.FreeAddress(c.T), rig.FreeAddress(c.T)
 	}
 	// What the servers tell each other of their addresses leads nowhere, so no route goes round its link.
-	path, nowhere := c.program(*serverPath, "github.com/nats-io/nats-server/v2"), newLink(c.T, "")
+	path, nowhere := c.program(*serverPath, "github.com/nats-io/nats-server/v2"), rig.FreeAddress(c.T)
 	for i := range size {
 		name := fmt.Sprint("server-", i)
 		c.routes[i] = newLink(c.T, clustering[(i+1)%size])
@@ -89,7 +89,7 @@ func (c *cluster) startServers() {
 		rig.Must(0, os.WriteFile(config, fmt.Appendf(nil, `
 			server_name: %s, listen: %q, jetstream: {store_dir: %q}
 			cluster: {name: chaos, listen: %q, advertise: %q, no_advertise: true, routes: ["nats://%s"]}
-		`, name, c.addresses[i], filepath.Join(c.dir, name), clustering[i], nowhere.address, c.routes[i].address), 0o600))(c.T)
+		`, name, c.addresses[i], filepath.Join(c.dir, name), clustering[i], nowhere, c.routes[i].address), 0o600))(c.T)
 		c.servers[i] = c.launch(name, path, "-c", config)
 	}
 }

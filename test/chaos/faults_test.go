@@ -144,6 +144,10 @@ func (c *cluster) wreak(ctx context.Context, seed uint64) (faults, changes map[s
 		lanes.Go(func() {
 			for between(rest/2, 3*rest/2) {
 				f, i := all[random.IntN(len(all))], random.IntN(size)
+				// These stop everything, and a run should be mostly races.
+				if strings.Contains(f.name, "every") && random.IntN(3) > 0 {
+					f = all[0]
+				}
 				j.note("begin", f.name, i)
 				// On both sides of a lease and of an election.
 				f.do(i, func() { between(200*time.Millisecond, 9*time.Second) })

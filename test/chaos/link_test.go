@@ -29,7 +29,6 @@ type link struct {
 	conns   map[net.Conn]bool
 }
 
-// newLink with no address to go to hangs up on every caller.
 func newLink(t *testing.T, to string) *link {
 	listener := rig.Must((&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	l := &link{address: listener.Addr().String(), conns: map[net.Conn]bool{}}
@@ -41,12 +40,10 @@ func newLink(t *testing.T, to string) *link {
 			if err != nil {
 				return
 			}
-			var far net.Conn
-			if to != "" {
-				far, _ = (&net.Dialer{}).DialContext(t.Context(), "tcp", to) // its server may be down
-			}
-			if far == nil {
-				_ = near.Close()
+			far, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", to)
+			if err != nil {
+				// A server whose route is taken and dropped dials again at once, as it would not if it were refused.
+				time.AfterFunc(100*time.Millisecond, func() { _ = near.Close() })
 				continue
 			}
 			l.change(func() { l.conns[near], l.conns[far] = true, true })
