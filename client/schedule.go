@@ -137,22 +137,19 @@ func (c *Client) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, 
 	return ack, nil
 }
 
-const (
-	errCodeTooLarge    natsjs.ErrorCode = 10054
-	errCodeOtherStream natsjs.ErrorCode = 10060
-)
+const errCodeOtherStream natsjs.ErrorCode = 10060
 
 func (c *Client) explain(entry *nats.Msg, err error) error {
 	var refusal *natsjs.APIError
 	switch {
 	case errors.Is(err, natsjs.ErrNoStreamResponse):
-		return fmt.Errorf("%w: no stream captures %s; run \"delayer serve\" once to create it, or check the prefix (%w)", ErrUnavailable, entry.Subject, err)
-	case errors.Is(err, nats.ErrMaxPayload), errors.As(err, &refusal) && refusal.ErrorCode == errCodeTooLarge:
-		return invalid(fmt.Errorf("a body of %d bytes is too large; keep a message 8 KiB under the server's max_payload of %d (%w)",
+		return fmt.Errorf("%w: no stream captures %s; run \"delayer serve\" once to create it, or check the prefix; if the log is electing a leader, try again (%w)", ErrUnavailable, entry.Subject, err)
+	case errors.Is(err, nats.ErrMaxPayload), api.IsTooLarge(err):
+		return invalid(fmt.Errorf("a body of %d bytes is too large with its headers; keep a message 8 KiB under the server's max_payload of %d, and its headers under 64 KiB (%w)",
 			len(entry.Data), c.conn.MaxPayload(), err))
 	case errors.As(err, &refusal) && refusal.ErrorCode == errCodeOtherStream:
 		return invalid(fmt.Errorf("%s goes to another stream, not %s, so nothing was stored; check the name and the prefix (%w)", entry.Subject, c.names.LogStream(), err))
-	case api.IsFull(err):
+	case api.IsFull(err) && errors.As(err, &refusal):
 		return fmt.Errorf("%w: %s", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description))
 	}
 	return fmt.Errorf("publishing to %s: %w", entry.Subject, err)

@@ -34,6 +34,9 @@ func (l *Log) Has(ctx context.Context, seq uint64, stamp int64) (bool, error) {
 // End is the sequence of the log's newest message.
 func (l *Log) End(ctx context.Context) (uint64, error) {
 	info, _, err := l.info(ctx)
+	if err == nil {
+		err = follow.RequireLeader(info)
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -112,6 +112,9 @@ func (p Pages) list(ctx context.Context, number string) (map[Page]bool, error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
 	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+"*."+number+".0"))
+	if err == nil {
+		err = follow.RequireLeader(info)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("listing stream %s: %w", p.stream.name, err)
 	}

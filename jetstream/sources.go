@@ -102,6 +102,9 @@ func (l *Log) newSource(ctx context.Context, s source.Source) (*natsjs.StreamSou
 	if errors.Is(err, natsjs.ErrStreamNotFound) {
 		return refuse("there is no stream %s; create it first, or check its name and its letter case", s.Stream)
 	}
+	if err == nil {
+		err = follow.RequireLeader(stream.CachedInfo())
+	}
 	if err != nil {
 		return nil, err
 	}

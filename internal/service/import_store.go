@@ -17,8 +17,6 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-const errCodeTooLarge natsjs.ErrorCode = 10054
-
 // result is what came of the arrival at an index: the tracker's answer, or the log's refusal.
 type result struct {
 	index   int
@@ -96,12 +94,12 @@ func refusalIn(ack *nats.Msg) error {
 func (s *Service) outcomeOf(r result) (api.Outcome, error) {
 	var refusal *natsjs.APIError
 	switch {
-	case errors.As(r.refusal, &refusal) && refusal.ErrorCode == errCodeTooLarge:
+	case api.IsTooLarge(r.refusal):
 		return api.TooLarge, nil
-	case api.IsFull(r.refusal):
+	case api.IsFull(r.refusal) && errors.As(r.refusal, &refusal):
 		return api.Unknown, &api.Error{Code: api.LogFull, Text: fmt.Sprintf("stream %s is full (%s); raise that limit", s.Names.LogStream(), refusal.Description)}
 	case r.refusal != nil:
-		return api.Unknown, fmt.Errorf("stream %s did not store a message: %w", s.Names.LogStream(), r.refusal)
+		return api.Unknown, fmt.Errorf("stream %s did not confirm a message: %w", s.Names.LogStream(), r.refusal)
 	case r.answer.Message.State == tracker.Pending.String():
 		return api.Imported, nil
 	case r.answer.Message.State == tracker.Replaced.String():

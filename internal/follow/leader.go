@@ -1,0 +1,16 @@
+package follow
+
+import (
+	"fmt"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// RequireLeader fails for a stream's state that may be behind: while a stream has no leader, each
+// replica answers a request for its info with what it has itself.
+func RequireLeader(info *natsjs.StreamInfo) error {
+	if info.Cluster != nil && info.Cluster.Leader == "" {
+		return fmt.Errorf("stream %s has no leader", info.Config.Name)
+	}
+	return nil
+}
