@@ -15,8 +15,6 @@ import (
 	"strings"
 	"testing"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -167,8 +165,8 @@ var (
 
 func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 	r := bare(t)
-	r.Stream(natsjs.StreamConfig{Name: "PLACED", Subjects: []string{"placed.>"}})
-	s := serveSite(r, sidecar.Config{Sources: []sidecar.Source{{Stream: "PLACED", Filter: "placed.>", Target: "due.>"}}})
+	withEvents(t, r)
+	s := serveSite(r, sidecar.Config{Sources: []sidecar.Source{{Stream: events.Name, Filter: "later.>", Target: "due.>"}}})
 	rig.Must(r.Client.ApplyProcessors(r.Ctx(), "", "processors: [{name: all, filter: 'true'}]"))(t)
 	_, text := s.scrape()
 	promtool(t, text, "check", "metrics")

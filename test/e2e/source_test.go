@@ -20,10 +20,13 @@ import (
 
 var events = natsjs.StreamConfig{Name: "EVENTS", Subjects: []string{"later.>"}}
 
+// hasSources is false under "make test-servers" for its oldest server.
+const hasSources = server.VERSION >= "2.15"
+
 // withEvents skips the test on a server that cannot source, once it has seen that refused.
 func withEvents(t *testing.T, r *rig.Rig) natsjs.Stream {
 	stream := r.Stream(events)
-	if server.VERSION < "2.15" {
+	if !hasSources {
 		rig.Contains(t, failureOf(r, sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>"}}}), "2.15 or later")
 		t.Skip("sources need nats-server 2.15")
 	}
