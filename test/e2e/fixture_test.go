@@ -152,7 +152,8 @@ func TestEachStreamAndBucketOfANewerFormatIsRefusedByNameAndLeftUntouched(t *tes
 			r.Edit(name, func(c *natsjs.StreamConfig) { c.Metadata = map[string]string{"delayer.format": format} })
 		}
 		setFormat("2")
-		before, refusal := r.State(name).LastSeq, ""
+		before := r.State(name).LastSeq
+		var refusal string
 		if name == "KV_DELAYER_GROUPS" {
 			refusal = r.CLI(1, "consume", "JOBS", "--group", "billing")
 		} else {
