@@ -7,7 +7,7 @@ MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
-.PHONY: build demo dist nats-cli test test-scale check lint bench bench-full chaos soak
+.PHONY: build demo dist nats-cli test test-scale test-servers check compatible baseline baseline-reset lint bench bench-full chaos soak
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -26,6 +26,26 @@ test: nats-cli ## Run every test, with the race detector
 
 test-scale: ## Run the tests of scale with 2 million messages
 	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
+
+# Each gets a copy of go.mod. GOFLAGS carries it to the binaries that the tests build.
+SERVERS := v2.12 latest
+test-servers: ## Run the end-to-end tests against the oldest nats-server and the newest; SERVERS and RUN narrow it
+	mkdir -p bin/servers
+	for server in $(SERVERS); do \
+	  mod=$(CURDIR)/bin/servers/$$server; cp go.mod $$mod.mod && cp go.sum $$mod.sum || exit 1; \
+	  export GOFLAGS='$(shell go env GOFLAGS)'" -modfile=$$mod.mod"; \
+	  go get github.com/nats-io/nats-server/v2@$$server && go list -m github.com/nats-io/nats-server/v2 && \
+	  go test -race -count 1 -parallel 4 -timeout 20m -run '$(RUN)' -exec "env CGO_ENABLED=0 'GOFLAGS=$$GOFLAGS -trimpath'" ./test/e2e -elections || failed="$$failed $$server"; \
+	done; test -z "$$failed" || { echo "failed on$$failed"; exit 1; }
+
+compatible: ## Compare the Go API, the flags, the JSON and all else that is promised with the baseline
+	env $(STATIC) go run ./test/release
+
+baseline: ## Record additions in the baseline; it refuses a removal or a change
+	env $(STATIC) go run ./test/release -record
+
+baseline-reset: ## Record removals and changes too, and print each; only until the first release
+	env $(STATIC) go run ./test/release -reset
 
 check: ## Check the types of all code, tests too; the dashboard's needs Node.js
 	export $(STATIC); for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done

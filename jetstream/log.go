@@ -71,6 +71,9 @@ type Usage struct {
 // Usage also fails if the log has been given settings that are unsafe.
 func (l *Log) Usage(ctx context.Context) (Usage, error) {
 	info, err := l.stream.Info(ctx)
+	if err == nil {
+		err = follow.RequireLeader(info)
+	}
 	if err != nil {
 		return Usage{}, err
 	}

@@ -9,17 +9,12 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-const (
-	errCodeNoResources   natsjs.ErrorCode = 10023
-	errCodeMessageTooBig natsjs.ErrorCode = 10054
-	errCodeStoreFailed   natsjs.ErrorCode = 10077 // a full stream, among others
-	errCodeHeadersTooBig natsjs.ErrorCode = 10097
-	maxDescriptionBytes                   = 160
-)
+const maxDescriptionBytes = 160
 
 var (
 	faultNoResponders = undeliverable("no stream or subscriber listens on the subject")
@@ -71,10 +66,10 @@ func classifyReply(msg *nats.Msg, route Route) (outcome tracker.Outcome, fault *
 		return tracker.Accepted, nil, ack.Sequence > 0
 	}
 	reason := "stream " + problem.Clip(ack.Stream, maxDescriptionBytes) + ": " + problem.Clip(ack.Error.Description, maxDescriptionBytes)
-	switch code := ack.Error.ErrorCode; {
-	case code == errCodeMessageTooBig, code == errCodeHeadersTooBig:
+	switch {
+	case api.IsTooLarge(ack.Error):
 		return tracker.Rejected, &tracker.Fault{Code: problem.TooLarge, Text: reason + "; send a smaller message, or raise the stream's limit"}, true
-	case code == errCodeStoreFailed, code == errCodeNoResources, ack.Error.Code == http.StatusBadRequest, ack.Error.Code == http.StatusTooManyRequests:
+	case api.IsFull(ack.Error), ack.Error.Code == http.StatusBadRequest, ack.Error.Code == http.StatusTooManyRequests:
 		return tracker.Refused, undeliverable(reason), true
 	}
 	return tracker.Unsure, undeliverable(reason), true

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -28,7 +27,7 @@ func (l Layout) pageStreams() (bodies, index pageStream) {
 func (s *pageStream) spec(replicas int) provision.Spec {
 	return provision.Spec{Check: s.check, Config: natsjs.StreamConfig{
 		Name: s.name, Description: s.description, Subjects: s.subjects, Discard: natsjs.DiscardNew, AllowDirect: true,
-		Replicas: replicas, Metadata: map[string]string{formatKey: strconv.Itoa(streamFormat)},
+		Replicas: replicas, Metadata: provision.FormatMetadata(),
 	}}
 }
 
@@ -43,7 +42,7 @@ func (l *Log) openPageStreams(ctx context.Context, replicas int) (err error) {
 }
 
 func (s *pageStream) check(got *natsjs.StreamConfig) error {
-	if err := checkFormat(got); err != nil {
+	if err := provision.CheckFormat(got); err != nil {
 		return err
 	}
 	var findings provision.Findings

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -19,9 +18,6 @@ const (
 	// headroom keeps a message in the log far enough below max_payload for the headers that a
 	// delivery or a dead letter adds. So a message too large to pass on is refused to its publisher.
 	headroom = 8 << 10
-
-	formatKey    = "delayer.format"
-	streamFormat = 1
 )
 
 // Layout is how the log is made.
@@ -77,13 +73,13 @@ func (l Layout) logConfig(maxPayload int64) natsjs.StreamConfig {
 		Discard:    natsjs.DiscardNew,
 		MaxMsgSize: int32(max(maxPayload-headroom, maxPayload/2)),
 		Replicas:   l.Replicas,
-		Metadata:   map[string]string{formatKey: strconv.Itoa(streamFormat)},
+		Metadata:   provision.FormatMetadata(),
 	}
 }
 
 // checkLog returns the number of partitions that the log has.
 func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error) {
-	if err := checkFormat(got); err != nil {
+	if err := provision.CheckFormat(got); err != nil {
 		return 0, err
 	}
 	var transform natsjs.SubjectTransformConfig
@@ -118,13 +114,6 @@ func (l Layout) checkLog(got *natsjs.StreamConfig, maxPayload int64) (int, error
 	return partitions, findings.Err(got.Name)
 }
 
-func checkFormat(got *natsjs.StreamConfig) error {
-	if format, _ := strconv.Atoi(got.Metadata[formatKey]); format > streamFormat {
-		return provision.Unusable("stream %s has format %d, and this delayer reads up to %d; upgrade delayer", got.Name, format, streamFormat)
-	}
-	return nil
-}
-
 // requireSafe requires that only the sidecar removes messages, and that it can.
 func requireSafe(findings *provision.Findings, got *natsjs.StreamConfig) {
 	findings.Keeps(got)
@@ -152,8 +141,12 @@ func (l Layout) deadSpec() provision.Spec {
 		Subjects:    []string{subject},
 		Discard:     natsjs.DiscardNew,
 		Replicas:    l.Replicas,
+		Metadata:    provision.FormatMetadata(),
 	}
 	return provision.Spec{Config: config, Check: func(got *natsjs.StreamConfig) error {
+		if err := provision.CheckFormat(got); err != nil {
+			return err
+		}
 		var findings provision.Findings
 		provision.Require(&findings, "subjects", sortedList(got.Subjects), subject, "--subjects="+subject)
 		provision.Require(&findings, "no_ack", got.NoAck, false, "--ack")

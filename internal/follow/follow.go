@@ -168,6 +168,9 @@ func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.Consu
 		ctx, stop := context.WithTimeout(ctx, apiTimeout)
 		defer stop()
 		stream, err := r.JetStream.Stream(ctx, r.Stream)
+		if err == nil {
+			err = RequireLeader(stream.CachedInfo())
+		}
 		if err != nil {
 			return config, err
 		}

@@ -44,8 +44,12 @@ func BucketSpec(config natsjs.KeyValueConfig) Spec {
 			DenyDelete:        true,
 			AllowDirect:       true,
 			AllowMsgTTL:       true,
+			Metadata:          FormatMetadata(),
 		},
 		Check: func(got *natsjs.StreamConfig) error {
+			if err := CheckFormat(got); err != nil {
+				return err
+			}
 			var findings Findings
 			findings.Keeps(got)
 			return findings.Err(got.Name)

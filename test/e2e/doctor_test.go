@@ -272,6 +272,9 @@ func TestDoctorFindsPartitionsWithNoOwnerAndAVacantIndex(t *testing.T) {
 }
 
 func TestDoctorFindsTargetsThatRefuseAndASourceThatIsGone(t *testing.T) {
+	if !hasSources {
+		t.Skip("sources need nats-server 2.15")
+	}
 	r := guarded(t)
 	r.Stream(events)
 	r.Stream(natsjs.StreamConfig{Name: "FULL", Subjects: []string{"orders.full"}, MaxBytes: 1, Discard: natsjs.DiscardNew})

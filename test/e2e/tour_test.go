@@ -49,11 +49,11 @@ func (o *tour) cli(line string, more ...string) string {
 func (o *tour) start() *rig.Sidecar {
 	o.T.Helper()
 	listener := rig.Must((&net.ListenConfig{}).Listen(o.Ctx(), "tcp", "127.0.0.1:0"))(o.T)
-	s := o.Launch(o.as("sidecar"), sidecar.Config{
-		HTTP:       listener,
-		Partitions: 2, TrimAfter: time.Millisecond, JSDomain: o.domain, AllowTargets: []string{"orders.>"},
-		Sources: []sidecar.Source{{Stream: events.Name, Filter: "later.>", Target: "orders.sourced.>", Delay: time.Millisecond}},
-	})
+	config := sidecar.Config{HTTP: listener, Partitions: 2, TrimAfter: time.Millisecond, JSDomain: o.domain, AllowTargets: []string{"orders.>"}}
+	if hasSources {
+		config.Sources = []sidecar.Source{{Stream: events.Name, Filter: "later.>", Target: "orders.sourced.>", Delay: time.Millisecond}}
+	}
+	s := o.Launch(o.as("sidecar"), config)
 	s.AwaitLog("msg=dispatching")
 	o.site = site{s, o.T, "http://" + listener.Addr().String()}
 	return s
@@ -99,8 +99,10 @@ func (o *tour) publishing() {
 	o.schedule("b", "blocked", client.In(0), client.Tags("red"))
 	rig.Equal(o.T, "the record", awaitRecord(o.Rig, "cancelled.b.orders.a").By, "block")
 
-	rig.Must(o.JS.Publish(o.Ctx(), "later.a", []byte("sourced")))(o.T)
-	o.stored.Expect("sourced")
+	if hasSources {
+		rig.Must(o.JS.Publish(o.Ctx(), "later.a", []byte("sourced")))(o.T)
+		o.stored.Expect("sourced")
+	}
 }
 
 func (o *tour) deadLetters() {
@@ -152,7 +154,7 @@ func (o *tour) operating() {
 	o.cli("operator move orders.> --in 0s --yes")
 	o.cli("operator resume orders.>")
 	o.stored.Expect("resumed")
-	rig.Contains(o.T, o.cli("operator status"), events.Name)
+	rig.Equal(o.T, "whether the status has the source", strings.Contains(o.cli("operator status"), events.Name), hasSources)
 	for verb, body := range map[string]string{"overview": "", "letters": "", "forecast": `{"step":1,"steps":1}`, "activity": `{"step":1,"steps":1}`} {
 		askPage[struct{}](o.site, verb, body)
 	}
