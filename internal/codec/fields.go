@@ -65,7 +65,7 @@ func (r *reader) atMost(limit int) int {
 	return int(n)
 }
 
-// count reads a length. Each element takes a byte at least, so a false one cannot claim much memory.
+// count reads a length. Each element takes a byte at least.
 func (r *reader) count() int {
 	n := r.atMost(len(r.bytes))
 	if n > len(r.bytes) {
@@ -104,16 +104,27 @@ func writeList[T any](w *writer, values []T, write func(T)) {
 	}
 }
 
+// trustedCount is how many elements are made room for unseen. One can take 200 times its least bytes.
+const trustedCount = 4096
+
 func readList[T any](r *reader, read func() T) []T {
 	n := r.count()
 	if n == 0 {
 		return nil
 	}
-	values := make([]T, n)
-	for i := range values {
-		values[i] = read()
+	values := make([]T, 0, min(n, trustedCount))
+	for len(values) < n && !r.bad {
+		values = append(roomForOne(values, n), read())
 	}
 	return values
+}
+
+// roomForOne doubles a full list on its way to n elements. Append would grow a long one by a quarter.
+func roomForOne[T any](values []T, n int) []T {
+	if len(values) < cap(values) {
+		return values
+	}
+	return append(make([]T, 0, min(n, max(trustedCount, 2*len(values)))), values...)
 }
 
 // deltas writes each number as its distance from the one before.

@@ -20,9 +20,6 @@ var (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// maxPlainBytes bounds what a compressed body may claim to hold.
-const maxPlainBytes = 1 << 30
-
 // format frames a body with four letters, a version byte and, at the end, a checksum.
 type format struct {
 	magic      string
@@ -60,12 +57,6 @@ func (f format) open(data []byte) (*reader, error) {
 	if !f.compressed {
 		return &reader{bytes: body}, nil
 	}
-	if size, err := s2.DecodedLen(body); err != nil || size > maxPlainBytes {
-		return nil, ErrCorrupt
-	}
-	plain, err := s2.Decode(nil, body)
-	if err != nil {
-		return nil, ErrCorrupt
-	}
-	return &reader{bytes: plain}, nil
+	plain, err := decompress(body)
+	return &reader{bytes: plain}, err
 }

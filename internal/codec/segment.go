@@ -41,8 +41,9 @@ func DecodeIndex(data []byte, room []Listed) ([]Listed, error) {
 	}
 	var c rows
 	listed := room[:0]
-	for ordinal := range r.count() {
-		if listed = append(listed, Listed{Row: c.read(r), Ordinal: ordinal, Page: uint16(r.atMost(math.MaxUint16))}); r.bad {
+	n := r.count()
+	for ordinal := range n {
+		if listed = append(roomForOne(listed, n), Listed{Row: c.read(r), Ordinal: ordinal, Page: uint16(r.atMost(math.MaxUint16))}); r.bad {
 			break
 		}
 	}
