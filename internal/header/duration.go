@@ -43,13 +43,14 @@ var (
 	calendarUnit = regexp.MustCompile(`^p[\d.,y]*[ym]|\d ?(y|yrs?|years?|mos?|mon|months?)\b`)
 
 	errNotDuration = errors.New("not a duration; write one like 90s, 1h30m, 2d or PT15M")
+	errValueSize   = errors.New("longer than 128 bytes; write it in fewer")
 	errTooLong     = errors.New("longer than 100 years; use a shorter duration")
 )
 
 // ParseDuration reads a duration in Go's, ISO 8601's or plain English spelling. A day is 24 hours.
 func ParseDuration(value string) (time.Duration, error) {
 	if len(value) > maxValueBytes {
-		return 0, errNotDuration
+		return 0, errValueSize
 	}
 	// Go reads "0" too, which is a bare number here.
 	if d, err := time.ParseDuration(value); err == nil && d > 0 && d <= horizon {

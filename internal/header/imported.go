@@ -29,8 +29,8 @@ func (p *parser) imported(id string) *Imported {
 	}
 	value := p.single(Import)
 	first, second, hasRun := strings.Cut(value, " ")
-	scheduled, err := strconv.ParseUint(first, 10, 63)
-	run, runErr := strconv.ParseUint(second, 10, 63)
+	scheduled, err := parseWhole(first)
+	run, runErr := parseWhole(second)
 	if err != nil || id == "" || hasRun && (runErr != nil || int64(run) < earliest.UnixNano() || !p.has(Cron) || !p.has(At)) {
 		p.fail(problem.BadValue, Import, value, `only "delayer import" sets it; remove it`)
 		return nil

@@ -1,6 +1,7 @@
 package header
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -65,7 +66,7 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 			c.CancelIDs = append(c.CancelIDs, id)
 		}
 	}
-	c.CancelTags = p.tags(CancelTag)
+	c.CancelTags = p.tags(CancelTag, math.MaxInt)
 	if p.has(CancelTag) && len(c.CancelTags) == 0 {
 		p.fail(problem.BadTags, CancelTag, "", "empty; name the tag to cancel")
 	}
@@ -78,7 +79,7 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 	if p.has(Move) {
 		c.Move = p.name(Move, p.single(Move), problem.BadID)
 	}
-	if c.Tags = p.tags(Tags); len(c.Tags) > MaxTags {
+	if c.Tags = p.tags(Tags, MaxTags); len(c.Tags) > MaxTags {
 		p.fail(problem.BadTags, Tags, strings.Join(c.Tags, ","), "more than 8 tags; use fewer")
 	}
 	c.Keep = p.choice(IfExists, "replace", "keep") == 1
@@ -102,6 +103,8 @@ type parser struct {
 	names  [len(inputs)]string
 	values [len(inputs)][]string
 	count  int
+	// merged is set for those that came in several spellings.
+	merged [len(inputs)]bool
 	err    *problem.Error
 }
 
@@ -121,6 +124,11 @@ func (p *parser) collect(h map[string][]string) {
 			unknown = max(unknown, name)
 		}
 	}
+	for i, merged := range p.merged[:p.count] {
+		if merged {
+			slices.Sort(p.values[i]) // so that the order of a map cannot reach the partition's state
+		}
+	}
 	if unknown != "" {
 		p.err = unknownHeader(unknown)
 	} else if unpublishable != "" {
@@ -136,8 +144,10 @@ func (p *parser) fail(code, name, value, why string) {
 
 func (p *parser) add(name string, values []string) {
 	if i := slices.Index(p.names[:p.count], name); i >= 0 {
-		// Sorted, so that the order of a map cannot reach the partition's state.
-		p.values[i] = slices.Sorted(slices.Values(slices.Concat(p.values[i], values)))
+		if !p.merged[i] {
+			p.values[i], p.merged[i] = slices.Clone(p.values[i]), true
+		}
+		p.values[i] = append(p.values[i], values...)
 		return
 	}
 	p.names[p.count], p.values[p.count], p.count = name, values, p.count+1
@@ -163,6 +173,7 @@ func (p *parser) single(name string) string {
 	for _, other := range values[1:] {
 		if Trim(other) != first {
 			p.fail(problem.Conflict, name, first, "given again as "+problem.Quote(other)+"; give it once")
+			break
 		}
 	}
 	return first
@@ -183,7 +194,8 @@ func (p *parser) name(name, value, code string) string {
 	return ""
 }
 
-func (p *parser) tags(name string) []string {
+// tags stops at the first that is over the limit.
+func (p *parser) tags(name string, limit int) []string {
 	var tags []string
 	var seen map[string]bool
 	for _, list := range p.all(name) {
@@ -198,7 +210,9 @@ func (p *parser) tags(name string) []string {
 				seen = map[string]bool{}
 			}
 			seen[tag] = true
-			tags = append(tags, tag)
+			if tags = append(tags, tag); len(tags) > limit {
+				return tags
+			}
 		}
 	}
 	return tags

@@ -70,7 +70,7 @@ func tidyCron(value string) string {
 // recur takes the due time that the command has, if any, for the earliest of the first run.
 func (p *parser) recur(c *Command, now time.Time, zone *time.Location) {
 	value := p.single(Cron)
-	r := &Recurrence{Cron: tidyCron(value), Missed: MissedPolicy(p.choice(Missed, missedNames...))}
+	r := &Recurrence{Missed: MissedPolicy(p.choice(Missed, missedNames...))}
 	schedule, err := ParseCron(value, zone)
 	switch {
 	case err != nil:
@@ -83,8 +83,8 @@ func (p *parser) recur(c *Command, now time.Time, zone *time.Location) {
 	case len(c.ID) > maxSeriesIDBytes:
 		p.fail(problem.BadID, ID, c.ID, "longer than 224 bytes, which leaves no room for a run's time; use a shorter one")
 	}
-	if p.has(Count) {
-		if r.Count, err = strconv.ParseUint(strings.TrimPrefix(p.single(Count), "+"), 10, 63); err != nil || r.Count == 0 {
+	if r.Cron = tidyCron(value); p.has(Count) {
+		if r.Count, err = parseWhole(strings.TrimPrefix(p.single(Count), "+")); err != nil || r.Count == 0 {
 			p.fail(problem.BadValue, Count, p.single(Count), "use a whole number from 1, in digits alone")
 		}
 	}
@@ -113,6 +113,14 @@ func (p *parser) recur(c *Command, now time.Time, zone *time.Location) {
 	case !r.Until.IsZero() && c.Due.After(r.Until):
 		p.fail(problem.BadTime, Until, p.single(Until), "it is before the first run, at "+c.Due.UTC().Format(time.RFC3339)+"; use a later time")
 	}
+}
+
+// parseWhole checks the size first, since strconv copies what it refuses.
+func parseWhole(text string) (uint64, error) {
+	if len(text) > maxValueBytes {
+		return 0, errValueSize
+	}
+	return strconv.ParseUint(text, 10, 63)
 }
 
 func latest(a, b time.Time) time.Time {

@@ -42,7 +42,7 @@ var wordyLayouts = []string{
 // parseTime reads a due time. zoned says that the result rests on the time zone database.
 func parseTime(value string, zone *time.Location, now time.Time) (due time.Time, zoned bool, err error) {
 	if len(value) > maxValueBytes {
-		return due, false, errNotTime
+		return due, false, errValueSize
 	}
 	due, zoned, err = readTime(value, zone)
 	switch {

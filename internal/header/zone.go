@@ -21,6 +21,8 @@ var (
 	oddZoneWords = map[string]string{
 		"of": "of", "es": "es", "au": "au", "us": "US", "gmt": "GMT", "utc": "UTC", "uct": "UCT",
 		"act": "ACT", "nsw": "NSW", "lhi": "LHI", "mcmurdo": "McMurdo", "dumontdurville": "DumontDUrville",
+		"gb": "GB", "in": "IN", "bajanorte": "BajaNorte", "bajasur": "BajaSur", "denoronha": "DeNoronha",
+		"comodrivadavia": "ComodRivadavia", "easterisland": "EasterIsland",
 	}
 
 	errNotZone = errors.New("unknown time zone; use an IANA name, such as Europe/Paris or UTC")
@@ -28,15 +30,18 @@ var (
 
 // LoadZone finds an IANA zone by its name in any letter case.
 func LoadZone(name string) (*time.Location, error) {
-	name = strings.ReplaceAll(name, " ", "_")
-	lower := strings.ToLower(name)
+	if len(name) > maxValueBytes {
+		return nil, errNotZone
+	}
+	// Only this may decide, or an instance would know a name that another refuses, by what it had met before.
+	lower := strings.ToLower(strings.ReplaceAll(name, " ", "_"))
 	if known, ok := zones.Load(lower); ok {
 		if zone, isZone := known.(*time.Location); isZone {
 			return zone, nil
 		}
 	}
 	// The machine's own zone would differ from one instance to the next.
-	if len(name) > maxValueBytes || !zoneName.MatchString(lower) || strings.HasPrefix(lower, "local") {
+	if !zoneName.MatchString(lower) || strings.HasPrefix(lower, "local") {
 		return nil, errNotZone
 	}
 	// The database has these, but without the summer time that people mean by them.
@@ -49,7 +54,7 @@ func LoadZone(name string) (*time.Location, error) {
 		}
 		return strings.ToUpper(word[:1]) + word[1:]
 	})
-	for _, spelling := range []string{capitalised, strings.ToUpper(name), name} {
+	for _, spelling := range []string{capitalised, strings.ToUpper(lower)} {
 		if zone, err := time.LoadLocation(spelling); err == nil {
 			zones.Store(lower, zone)
 			return zone, nil

@@ -52,9 +52,14 @@ func Quote(value string) string {
 	return strconv.Quote(Clip(value, 80))
 }
 
-// Line is text from elsewhere, made fit for a header.
+// Line is text from elsewhere, made fit for a header or a terminal.
 func Line(text string, limit int) string {
-	return strings.Join(strings.Fields(strings.ToValidUTF8(Clip(text, limit), "?")), " ")
+	return strings.Map(func(r rune) rune {
+		if !strconv.IsGraphic(r) {
+			return '?'
+		}
+		return r
+	}, strings.Join(strings.Fields(strings.ToValidUTF8(Clip(text, limit), "?")), " "))
 }
 
 // Clip cuts text to about limit bytes and marks the cut.

@@ -42,7 +42,7 @@ func decode[Request any](body []byte) (request Request, err error) {
 	switch {
 	case errors.As(err, &mistyped) && mistyped.Field != "":
 		field := mistyped.Field[strings.LastIndexByte(mistyped.Field, '.')+1:]
-		cause = fmt.Sprintf("%s is a JSON %s and must be a %s", problem.Quote(field), mistyped.Value, mistyped.Type)
+		cause = fmt.Sprintf("%s is a JSON %s and must be a %s", problem.Quote(field), problem.Clip(mistyped.Value, 40), mistyped.Type)
 	case mistyped != nil:
 		cause = "it is not an object"
 	case err != nil:

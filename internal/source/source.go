@@ -18,7 +18,11 @@ import (
 	"github.com/nats-delayer/delayer/internal/problem"
 )
 
-const maxSources = 64
+const (
+	maxSources = 64
+	// maxTextBytes has room for a filter and a target of the longest.
+	maxTextBytes = 2 << 10
+)
 
 // Source is sidecar.Source. Its JSON is stored.
 type Source struct {
@@ -58,6 +62,9 @@ var (
 
 // Parse reads STREAM:FILTER=TARGET, and then options such as delay=15m.
 func Parse(text string) (s Source, _ error) {
+	if len(text) > maxTextBytes {
+		return s, fmt.Errorf("it has %d bytes; use at most %d", len(text), maxTextBytes)
+	}
 	parts := mapping.FindStringSubmatch(header.Trim(text))
 	if parts == nil {
 		return s, errors.New("write STREAM:FILTER=TARGET, as in 'ORDERS:orders.later.>=orders.due.> delay=15m'")
@@ -66,7 +73,7 @@ func Parse(text string) (s Source, _ error) {
 	s = Source{Stream: parts[1], Filter: parts[2], Target: values[0]}
 	for i, found := range option.FindAllStringSubmatch(parts[3], -1) {
 		if err := s.Set(found[1], values[i+1]); err != nil {
-			return s, fmt.Errorf("%s %s: %w", found[1], problem.Quote(values[i+1]), err)
+			return s, fmt.Errorf("%s %s: %w", problem.Clip(found[1], 40), problem.Quote(values[i+1]), err)
 		}
 	}
 	return s, nil
@@ -185,7 +192,7 @@ func checkLoop(sources []Source, first int) error {
 			switch {
 			case !names.Overlap(pattern, s.Filter):
 			case i == first:
-				return fmt.Errorf("it would loop, since the deliveries to %s match its filter; choose a target outside the filters", pattern)
+				return fmt.Errorf("it would loop, since the deliveries to %s match its filter; choose a target outside the filters", problem.Line(pattern, 200))
 			case !slices.Contains(path, i):
 				path = append(path, i)
 			}
