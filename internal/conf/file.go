@@ -88,10 +88,11 @@ func tidy(text string) string {
 
 // Parse checks the outline. A file may have no processors.
 func Parse(name, text string) (*File, error) {
-	f := &File{Name: problem.Clip(cmp.Or(name, "the file"), 200), Text: tidy(text), Settings: map[string]Value{}}
+	f := &File{Name: problem.Clip(cmp.Or(name, "the file"), 200), Settings: map[string]Value{}}
 	if len(text) > MaxBytes {
 		return nil, tooLarge(f.Name)
 	}
+	f.Text = tidy(text)
 	root, err := parseYAML(f.Text)
 	if err != nil {
 		return nil, f.Locate("", err)

@@ -46,9 +46,9 @@ func (v Value) Errorf(format string, args ...any) error {
 	text := fmt.Sprintf(format, args...)
 	switch {
 	case v.shape == scalar && v.Key != "":
-		text = fmt.Sprintf("%s %s: %s", problem.Clip(v.Key, 80), problem.Quote(v.text), text)
+		text = fmt.Sprintf("%s %s: %s", problem.Line(v.Key, 80), problem.Quote(v.text), text)
 	case v.Key != "":
-		text = problem.Clip(v.Key, 80) + ": " + text
+		text = problem.Line(v.Key, 80) + ": " + text
 	}
 	return &Error{Line: v.Line, Text: text}
 }

@@ -12,17 +12,21 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nats-delayer/delayer/internal/problem"
 )
 
 // Aliases count as often as they are used.
 const (
-	maxValues = 50_000
-	maxDepth  = 32
+	maxValues        = 50_000
+	maxDepth         = 32
+	maxExpandedBytes = 1 << 20
 )
 
 var (
-	yamlError  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+	yamlError    = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	anchoredBang = regexp.MustCompile(`^&[\w-]+\s+!`)
+	jsonString   = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 )
 
 func parseYAML(text string) (Value, error) {
@@ -34,14 +38,14 @@ func parseYAML(text string) (Value, error) {
 		})
 	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
-	converter := converter{lines: strings.Split(text, "\n")}
+	converter := converter{bangs: findBangs(text)}
 	var root Value
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return root, explainYAML(err, converter.lines)
+			return root, explainYAML(err, strings.Split(text, "\n"))
 		}
 		next, err := converter.value(document.Content[0], "", 0)
 		switch {
@@ -61,6 +65,9 @@ func explainYAML(err error, lines []string) error {
 		mistake.Line, _ = strconv.Atoi(match[1])
 		mistake.Text = mistake.Text[len(match[0]):]
 	}
+	if strings.HasPrefix(mistake.Text, "exceeded max depth") {
+		return tooMuch(mistake.Line)
+	}
 	for i, line := range lines {
 		switch {
 		case strings.HasPrefix(line, "```"):
@@ -69,22 +76,26 @@ func explainYAML(err error, lines []string) error {
 			return &Error{i + 1, "it has a no-break space, as pasted text can; use a plain one"}
 		}
 	}
-	mistake.Text = fmt.Sprintf(`not YAML or JSON, at or just after this line (%s); indent with spaces, and put 'single quotes' around an expression that begins with a quote or has ": " or " #" in it`, mistake.Text)
+	mistake.Text = fmt.Sprintf(`not YAML or JSON, at or just after this line (%s); indent with spaces, and put 'single quotes' around an expression that begins with a quote or has ": " or " #" in it`, problem.Line(mistake.Text, 200))
 	return mistake
 }
 
+func tooMuch(line int) error {
+	return &Error{line, fmt.Sprintf("with its aliases written out, the file has over %d values, 1 MiB or %d levels; make it smaller", maxValues, maxDepth)}
+}
+
 type converter struct {
-	lines         []string
+	bangs         map[place]bool
 	values, bytes int
 }
 
 func (c *converter) value(node *yaml.Node, key string, depth int) (v Value, err error) {
 	v = Value{Key: key, Line: node.Line}
-	if c.values, c.bytes = c.values+1, c.bytes+len(key)+len(node.Value); c.values > maxValues || c.bytes > 4*MaxBytes || depth > maxDepth {
-		return v, &Error{node.Line, fmt.Sprintf("with its aliases written out, the file has over %d values, 1 MiB or %d levels; make it smaller", maxValues, maxDepth)}
+	if c.values, c.bytes = c.values+1, c.bytes+len(key)+len(node.Value); c.values > maxValues || c.bytes > maxExpandedBytes || depth > maxDepth {
+		return v, tooMuch(node.Line)
 	}
 	// YAML would drop it as a tag, and so turn an expression into its opposite.
-	if c.beginsWithBang(node) {
+	if node.Kind == yaml.ScalarNode && c.bangs[place{node.Line, node.Column}] {
 		return v, v.Errorf("YAML takes a leading ! for a tag; write not instead, or put 'single quotes' around the value")
 	}
 	switch node.Kind {
@@ -109,17 +120,22 @@ func (c *converter) value(node *yaml.Node, key string, depth int) (v Value, err 
 	return v, err
 }
 
-func (c *converter) beginsWithBang(node *yaml.Node) bool {
-	if node.Kind != yaml.ScalarNode || node.Line < 1 || node.Line > len(c.lines) || !strings.Contains(c.lines[node.Line-1], "!") {
-		return false
-	}
-	column := 0
-	for _, r := range c.lines[node.Line-1] {
-		if column++; column == node.Column {
-			return r == '!'
+type place struct{ line, column int }
+
+// findBangs notes where a value would begin with !, after its anchor if it has one. It counts
+// lines as the YAML parser does.
+func findBangs(text string) map[place]bool {
+	text = strings.TrimPrefix(text, "\uFEFF")
+	bangs, at := map[place]bool{}, place{1, 1}
+	for i, r := range text {
+		if r == '!' || r == '&' && anchoredBang.MatchString(text[i:]) {
+			bangs[at] = true
+		}
+		if at.column++; r == '\n' || r == '\u0085' || r == '\u2028' || r == '\u2029' {
+			at = place{at.line + 1, 1}
 		}
 	}
-	return false
+	return bangs
 }
 
 // Decode fills a Go value as the yaml package would, and refuses a key that it has no field for.

@@ -21,6 +21,8 @@ import (
 const (
 	maxSourceBytes = 4 << 10
 	maxNodes       = 500
+	// maxPatternSteps is for all the regular expressions of one, with their repeats written out.
+	maxPatternSteps = 5000
 	// maxBytes is for all the text and lists that one run makes.
 	maxBytes = 8 << 20
 	maxTime  = time.Second
@@ -63,6 +65,9 @@ func Compile(source string, result Result) (*Program, error) {
 	if len(source) > maxSourceBytes {
 		return nil, fmt.Errorf("it has %d bytes; use at most %d", len(source), maxSourceBytes)
 	}
+	if err := checkPatterns(source); err != nil {
+		return nil, err
+	}
 	rewriter := newRewriter(result == TruthOfEntry)
 	options := append(functions(), expr.Env(&scope{}), expr.MaxNodes(maxNodes), expr.Patch(lenience{rewriter}), expr.Patch(rewriter))
 	compiled, err := expr.Compile(source, options...)
@@ -83,7 +88,7 @@ func explain(err error) error {
 	if !errors.As(err, &located) {
 		return err
 	}
-	text := problem.Clip(located.Message, 200)
+	text := problem.Line(located.Message, 200)
 	if name, isUnknown := strings.CutPrefix(text, "unknown name "); isUnknown {
 		return fmt.Errorf(`%s; the nearest is %s, a field is body.%s, a header is headers["X-Id"], and text needs quotes`, text, problem.Nearest(strings.ToLower(name), knownNames()), name)
 	}

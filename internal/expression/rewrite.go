@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/expr-lang/expr/ast"
+
+	"github.com/nats-delayer/delayer/internal/problem"
 )
 
 // lenience goes first. It marks the fields that may be missing: at or after a ?., or before a ??.
@@ -110,7 +112,7 @@ func (w *rewriter) visitName(node *ast.Node, name string) {
 	case name == "headers":
 		w.bareHeaders++
 	case name[0] == '$':
-		w.refuse("%s is not offered; use subject, id, tags, headers, body, due or now", name)
+		w.refuse("%s is not offered; use subject, id, tags, headers, body, due or now", problem.Line(name, 80))
 	case (name == "exists" || name == "value") && !w.seesEntry:
 		w.refuse("%s is only for a kv processor's keep; for a field of the body, write body.%[1]s", name)
 	}
@@ -135,7 +137,7 @@ func (w *rewriter) visitOperator(node *ast.Node, n *ast.BinaryNode) {
 		}
 		pattern, err := regexp.Compile(text.Value)
 		if err != nil {
-			w.refuse("%v; see Go's syntax for regular expressions", err)
+			w.refuse("%s; see Go's syntax for regular expressions", problem.Line(err.Error(), 200))
 		}
 		call(node, "$matches", n.Left, &ast.ConstantNode{Value: pattern})
 	}

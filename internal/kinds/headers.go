@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/conf"
@@ -18,6 +17,8 @@ type headers struct {
 	// replaced are all the names that it removes, sets or computes.
 	replaced []string
 	writes   []headerWrite
+	// named has them in lower case.
+	named map[string]bool
 }
 
 type headerWrite struct {
@@ -36,7 +37,7 @@ func newHeaders(v conf.Value) (swap.Processor, error) {
 	if err := cmp.Or(removeErr, setErr, computeErr); err != nil {
 		return nil, err
 	}
-	h := &headers{}
+	h := &headers{named: map[string]bool{}}
 	for _, name := range remove {
 		err = cmp.Or(err, h.replace(name.String(), name))
 	}
@@ -62,10 +63,10 @@ func (h *headers) replace(name string, at conf.Value) error {
 	if err := checkHeaderName(name); err != nil {
 		return &conf.Error{Line: at.Line, Text: err.Error()}
 	}
-	if slices.ContainsFunc(h.replaced, func(other string) bool { return strings.EqualFold(other, name) }) {
-		return &conf.Error{Line: at.Line, Text: fmt.Sprintf("header %s is named twice; keep one", name)}
+	if h.named[strings.ToLower(name)] {
+		return &conf.Error{Line: at.Line, Text: fmt.Sprintf("header %s is named twice; keep one", problem.Clip(name, 80))}
 	}
-	h.replaced = append(h.replaced, name)
+	h.replaced, h.named[strings.ToLower(name)] = append(h.replaced, name), true
 	return nil
 }
 
