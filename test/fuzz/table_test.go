@@ -1,0 +1,109 @@
+package fuzz
+
+import (
+	"go/ast"
+	"go/constant"
+	"go/parser"
+	"go/token"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// stated has, by how a row of docs/limits.md begins, the constants that its limit must give.
+var stated = map[string]string{
+	"A message with": "jetstream.headroom", "A target": "internal/names.MaxTargetBytes", "Tags on": "internal/header.MaxTags",
+	"An ID": "internal/header.MaxNameBytes internal/header.maxSeriesIDBytes", "A due time": "internal/header.horizon internal/header.maxValueBytes",
+	"A cron": "internal/header.maxCronBytes internal/header.minInterval", "A stored page": "internal/codec.maxPlainBytes",
+	"Requests in hand": "internal/service.maxRequests", "A page of": "internal/api.MaxPage", "Rows of": "cmd/delayer.maxRows", "Runs in": "internal/header.MaxRuns",
+	"Paused": "tracker.maxPauses", "Unanswered": "client.maxAsync", "`--name`": "internal/names.maxPrefixBytes", "Patterns in": "sidecar.maxPatterns",
+	"Sources": "internal/source.maxSources internal/source.maxTextBytes", "`--history`": "sidecar.maxSpan", "Replicas": "internal/provision.MaxReplicas",
+	"Partitions": "internal/fleet.MaxPartitions", "Instances": "internal/fleet.maxSeats",
+	"A config file":   "internal/conf.MaxBytes internal/conf.MaxProcessors internal/conf.maxValues internal/conf.maxExpandedBytes internal/conf.maxDepth",
+	"An expression ":  "internal/expression.maxSourceBytes internal/expression.maxNodes internal/expression.maxPatternSteps",
+	"An expression's": "internal/expression.maxTime internal/expression.maxBytes",
+	"The key of":      "internal/kinds.maxKeyBytes", "The `count`": "internal/kinds.maxPartitionCount", "Keys that": "internal/kinds.maxRateKeys",
+	"Subjects of one": "sidecar.maxPreparing", "Pending messages in a dry": "internal/api.MaxTested",
+	"A request's headers": "internal/guard.maxHeaderBytes", "A body": "internal/dashboard.maxRequestBytes internal/fleet.maxFormBytes",
+	"Time for a request": "internal/guard.patience internal/guard.idleTime", "Time for an answer": "internal/service.requestTimeout",
+	"The page's": "internal/dashboard.maxRequests", "Connections": "internal/guard.maxConnections",
+	"A line": "internal/transfer.lineFactor", "Lines with no": "internal/transfer.maxUnnamed", "Bad lines": "cmd/delayer.maxBadLines", "Messages that come": "internal/transfer.maxLate",
+}
+
+const day = int64(24 * time.Hour)
+
+var units = map[string]int64{
+	"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "ms": 1e6, "s": 1e9, "days": day, "years": 36525 * day / 100,
+	"Millisecond": 1e6, "Second": 1e9, "Minute": 60e9, "Hour": 3600e9,
+}
+
+func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
+	page, err := os.ReadFile("../../docs/limits.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	figure, packages := regexp.MustCompile(`(\d+(?:,\d{3})*)(?: ([KMG]iB|m?s|days|years)\b)?`), map[string]constants{}
+	for row, names := range stated {
+		_, rest, found := strings.Cut(string(page), "\n| "+row)
+		if !found {
+			t.Fatalf("no row begins with %q", row)
+		}
+		limit, given := strings.Split(rest, "|")[1], map[int64]bool{}
+		for _, parts := range figure.FindAllStringSubmatch(limit, -1) {
+			number, _ := strconv.ParseInt(strings.ReplaceAll(parts[1], ",", ""), 10, 64)
+			given[number*units[parts[2]]] = true
+		}
+		for name := range strings.FieldsSeq(names) {
+			dir, identifier, _ := strings.Cut(name, ".")
+			if packages[dir] == nil {
+				packages[dir] = constantsIn(t, dir)
+			}
+			if value, known := constant.Int64Val(packages[dir].value(ast.NewIdent(identifier))); !known {
+				t.Errorf("%s is gone, or cannot be worked out here", name)
+			} else if !given[value] {
+				t.Errorf("%s is %d, but the table says%s", name, value, limit)
+			}
+		}
+	}
+}
+
+// constants are read from the source, since few are exported.
+type constants map[string]ast.Expr
+
+func constantsIn(t *testing.T, dir string) constants {
+	paths, _ := filepath.Glob("../../" + dir + "/*.go")
+	found := constants{}
+	for _, path := range paths {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for node := range ast.Preorder(file) {
+			if spec, isValue := node.(*ast.ValueSpec); isValue && len(spec.Values) == 1 && !strings.HasSuffix(path, "_test.go") {
+				found[spec.Names[0].Name] = spec.Values[0]
+			}
+		}
+	}
+	return found
+}
+
+func (c constants) value(expr ast.Expr) constant.Value {
+	switch e := expr.(type) {
+	case *ast.BasicLit:
+		return constant.MakeFromLiteral(e.Value, e.Kind, 0)
+	case *ast.Ident:
+		return c.value(c[e.Name])
+	case *ast.SelectorExpr:
+		return constant.MakeInt64(units[e.Sel.Name])
+	case *ast.BinaryExpr:
+		if bits, _ := constant.Uint64Val(c.value(e.Y)); e.Op == token.SHL {
+			return constant.Shift(c.value(e.X), e.Op, uint(bits))
+		}
+		return constant.BinaryOp(c.value(e.X), e.Op, c.value(e.Y))
+	}
+	return constant.MakeUnknown()
+}
