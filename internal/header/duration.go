@@ -52,8 +52,8 @@ func ParseDuration(value string) (time.Duration, error) {
 	if len(value) > maxValueBytes {
 		return 0, errValueSize
 	}
-	// Go reads "0" too, which is a bare number here.
-	if d, err := time.ParseDuration(value); err == nil && d > 0 && d <= horizon {
+	// Go reads "0" too, which is a bare number here, and rounds a fraction down.
+	if d, err := time.ParseDuration(value); err == nil && d > 0 && d <= horizon && (!strings.Contains(value, ".") || d.String() == value) {
 		return d, nil
 	}
 	text := strings.TrimPrefix(strings.ToLower(tidy(value)), "+")
@@ -114,5 +114,8 @@ func tidy(value string) string {
 
 // Trim removes the white space around a value, and the byte order mark of one read from a file.
 func Trim(value string) string {
-	return strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
+	for marked := true; marked; {
+		value, marked = strings.CutPrefix(strings.TrimSpace(value), "\uFEFF")
+	}
+	return value
 }

@@ -70,7 +70,7 @@ func Parse(text string) (s Source, _ error) {
 		return s, errors.New("write STREAM:FILTER=TARGET, as in 'ORDERS:orders.later.>=orders.due.> delay=15m'")
 	}
 	values := option.Split(parts[3], -1)
-	s = Source{Stream: parts[1], Filter: parts[2], Target: values[0]}
+	s = Source{Stream: parts[1], Filter: parts[2], Target: header.Trim(values[0])}
 	for i, found := range option.FindAllStringSubmatch(parts[3], -1) {
 		if err := s.Set(found[1], values[i+1]); err != nil {
 			return s, fmt.Errorf("%s %s: %w", problem.Clip(found[1], 40), problem.Quote(values[i+1]), err)

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
 )
 
@@ -38,6 +39,10 @@ func (r *Reader) parse(item *Item) error {
 		return err
 	}
 	item.Target, item.ID, item.Data = header.Trim(string(l.Subject)), header.Trim(string(l.ID)), slices.Concat(l.BodyBase64, []byte(l.Body))
+	// An exported subject is exact, and one may end in a no-break space.
+	if l.Scheduled != "" && names.IsLiteral(string(l.Subject)) {
+		item.Target = string(l.Subject)
+	}
 	switch {
 	case l.Lost:
 		return ErrLost
@@ -111,12 +116,12 @@ func decode(data []byte) (*line, error) {
 	}
 }
 
-func fields() (names []string) {
+func fields() (known []string) {
 	for field := range reflect.TypeFor[line]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		names = append(names, name)
+		known = append(known, name)
 	}
-	return names
+	return known
 }
 
 // name gives a line with no ID the same one each time, wherever in the file it is. Equal lines are

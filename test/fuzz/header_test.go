@@ -36,7 +36,7 @@ func refused(t *testing.T, refusal *problem.Error) bool {
 }
 
 func FuzzDuration(f *testing.F) {
-	seed(f, "90s", "1h30m", "1.5 hours", "1 hour, 30 minutes and 2s", "P2DT3H", "PT0,5S", "15", "-1s", "3 months", "36525d", "36526d", "\uFEFF 1w\r\n", ".1ns")
+	seed(f, "90s", "1h30m", "1.5 hours", "1 hour, 30 minutes and 2s", "P2DT3H", "PT0,5S", "15", "-1s", "3 months", "36525d", "36526d", "\uFEFF 1w\r\n", ".1ns", "1.5ns", "1.0000000001s")
 	f.Fuzz(func(t *testing.T, text string) {
 		var d time.Duration
 		var err error

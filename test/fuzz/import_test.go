@@ -65,6 +65,8 @@ func FuzzImportLines(f *testing.F) {
 func FuzzExportThenImport(f *testing.F) {
 	f.Add("a.b", "order-42", "eu,x", "Mine:1\nMine:2\n", []byte("hello"))
 	f.Add("é", `"delayer_export":1`, "", "A:\xff\nB:\n", []byte{0, 255})
+	f.Add("a", "id", "x, \uFEFFy", "", []byte{})
+	f.Add("a\u00a0", "id", "", "", []byte{})
 	f.Add("a", "<\u2028>", "\\", "", []byte(`{"delayer_export_end":1}`))
 	f.Fuzz(func(t *testing.T, subject, id, tags, packed string, body []byte) {
 		h := unpacked(packed)

@@ -93,7 +93,7 @@ func FuzzDeadLetter(f *testing.F) {
 var anywhere = source.Scope{Names: deployment, Subjects: []string{">"}}
 
 func FuzzSource(f *testing.F) {
-	seed(f, "ORDERS:orders.later.>=orders.due.> delay=15m", "S : a.*.* = b.{{ wildcard(2) }}.$1, id-header=Order; start=first", "S:a=a", "S:a\x1b=a\x1b", "S:a=b dealy=1s", "S:a=b delay=0s", "S:a.*=b.$0")
+	seed(f, "ORDERS:orders.later.>=orders.due.> delay=15m", "S : a.*.* = b.{{ wildcard(2) }}.$1, id-header=Order; start=first", "S:a=a", "S:a\x1b=a\x1b", "S:a=b dealy=1s", "S:a=b delay=0s", "S:a.*=b.$0", "S:a=b\u00a0 start=new")
 	f.Fuzz(func(t *testing.T, text string) {
 		var s source.Source
 		var err error

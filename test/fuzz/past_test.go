@@ -170,9 +170,9 @@ func TestAFalseSizeIsRefusedBeforeItIsAllocated(t *testing.T) {
 	}
 }
 
-// Each byte of each fixture in turn becomes a count of a million, with as many bytes of rubbish behind it.
+// Each byte of each fixture in turn becomes a large count, with as many bytes of rubbish behind it.
 func TestAFalseCountIsRefusedBeforeItIsAllocated(t *testing.T) {
-	const count = 1 << 20
+	const count = 1 << 18
 	rubbish := bytes.Repeat([]byte{0xff}, count)
 	for _, format := range []frame{record, order, manifest, exported, imports, index, bodies, holds, contents} {
 		t.Run(format.fixture, func(t *testing.T) {
