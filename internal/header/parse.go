@@ -110,10 +110,11 @@ type parser struct {
 
 func (p *parser) collect(h map[string][]string) {
 	var unknown, unpublishable string
+	publishable := true
 	for name, values := range h {
 		if !IsOwn(name) {
 			if !IsPublishable(name) {
-				unpublishable = max(unpublishable, name)
+				unpublishable, publishable = max(unpublishable, name), false
 			}
 			continue
 		}
@@ -131,7 +132,7 @@ func (p *parser) collect(h map[string][]string) {
 	}
 	if unknown != "" {
 		p.err = unknownHeader(unknown)
-	} else if unpublishable != "" {
+	} else if !publishable {
 		p.fail(problem.BadHeader, "header name", unpublishable, "it cannot be passed on; use letters, digits, - and _")
 	}
 }
