@@ -3,13 +3,10 @@
 package fuzzing
 
 import (
-	"math"
-	"runtime"
 	"runtime/metrics"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 )
 
@@ -48,32 +45,4 @@ func Within(t testing.TB, bytes int, work func()) {
 	if used := sample[0].Value.Uint64() - before; used > uint64(Slack+bytes) {
 		t.Fatalf("it allocated %d KiB, and may take %d", used>>10, (Slack+bytes)>>10)
 	}
-}
-
-// Growth reports how many times the time and the memory a job takes at ten times its size. The two
-// sizes take turns, and the quickest turn of each counts, so other load matters little.
-func Growth(b *testing.B, size int, prepare func(size int) (job func())) {
-	small, large := prepare(size), prepare(10*size)
-	tenSmall := func() {
-		for range 10 {
-			small()
-		}
-	}
-	quickest, allocated := [2]time.Duration{math.MaxInt64, math.MaxInt64}, [2]uint64{}
-	var before, after runtime.MemStats
-	for b.Loop() {
-		for i, job := range []func(){tenSmall, large} {
-			runtime.GC()
-			runtime.ReadMemStats(&before)
-			began := time.Now()
-			job()
-			quickest[i] = min(quickest[i], time.Since(began))
-			runtime.ReadMemStats(&after)
-			allocated[i] += after.TotalAlloc - before.TotalAlloc
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(quickest[0].Microseconds())/10, "µs-at-1x")
-	b.ReportMetric(10*float64(quickest[1])/float64(quickest[0]), "time-ratio")
-	b.ReportMetric(10*float64(allocated[1])/float64(allocated[0]), "bytes-ratio")
 }

@@ -2,12 +2,15 @@ package fuzz
 
 import (
 	"fmt"
+	"math"
+	"runtime"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/fuzzing"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -26,7 +29,7 @@ func rows(count int) (p page) {
 func BenchmarkGrowth(b *testing.B) {
 	grow := func(name string, size int, prepare func(size int) func() error) {
 		b.Run(fmt.Sprintf("%s=%d", name, size), func(b *testing.B) {
-			fuzzing.Growth(b, size, func(size int) func() {
+			growth(b, size, func(size int) func() {
 				job := prepare(size)
 				return func() {
 					if err := job(); err != nil {
@@ -74,7 +77,9 @@ func BenchmarkGrowth(b *testing.B) {
 	grow("record-releases", 100, func(n int) func() error {
 		return decoding(record, codec.EncodeRecord(&tracker.Record{Releases: make([]tracker.Release, n)}))
 	})
-	grow("index-rows", 1000, func(n int) func() error { return decoding(index, codec.EncodeIndex(rows(n).rows)) })
+	for _, size := range []int{1000, 6000} {
+		grow("index-rows", size, func(n int) func() error { return decoding(index, codec.EncodeIndex(rows(n).rows)) })
+	}
 	grow("page-bodies", 400, func(n int) func() error { return decoding(bodies, encodeBodies(rows(n))) })
 	grow("holds", 1000, func(n int) func() error { return decoding(holds, codec.EncodeHolds(make([]tracker.Hold, n))) })
 	grow("config-processors", 25, func(n int) func() error {
@@ -109,4 +114,40 @@ func BenchmarkGrowth(b *testing.B) {
 	grow("import-headers", 200, func(n int) func() error {
 		return importing(`{"subject":"a","in":"1s","headers":{` + numbered(`"H%d":"x",`, n) + `"A":"b"}}`)
 	})
+}
+
+// growth reports how many times the processor time and the memory a job takes at ten times its size. The two
+// sizes take turns, and the quickest turn of each counts, so other load matters little.
+func growth(b *testing.B, size int, prepare func(size int) (job func())) {
+	small, large := prepare(size), prepare(10*size)
+	tenSmall := func() {
+		for range 10 {
+			small()
+		}
+	}
+	quickest, allocated := [2]time.Duration{math.MaxInt64, math.MaxInt64}, [2]uint64{}
+	var before, after runtime.MemStats
+	for b.Loop() {
+		for i, job := range []func(){tenSmall, large} {
+			runtime.GC()
+			runtime.ReadMemStats(&before)
+			began := processorTime(b)
+			job()
+			quickest[i] = min(quickest[i], processorTime(b)-began)
+			runtime.ReadMemStats(&after)
+			allocated[i] += after.TotalAlloc - before.TotalAlloc
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(quickest[0].Microseconds())/10, "µs-at-1x")
+	b.ReportMetric(10*float64(quickest[1])/float64(quickest[0]), "time-ratio")
+	b.ReportMetric(10*float64(allocated[1])/float64(allocated[0]), "bytes-ratio")
+}
+
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
