@@ -7,7 +7,7 @@ MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
-.PHONY: build demo dist nats-cli test test-scale test-servers check compatible baseline baseline-reset lint bench bench-full chaos soak
+.PHONY: build demo dist nats-cli test test-scale test-servers check compatible baseline baseline-reset lint bench bench-full bench-growth chaos soak fuzz
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -72,6 +72,18 @@ bench: build ## Measure lateness and a burst beside the peers; BENCH passes flag
 
 bench-full: ## Measure everything, and write the table and the chart of docs/performance.md
 	$(MAKE) bench BENCH='-full -write $(CURDIR)/docs/performance.md $(BENCH)'
+
+FUZZTIME ?= 20s
+FUZZ ?= .
+fuzz: ## Fuzz each reader of input for FUZZTIME; FUZZ=Cron picks some
+	for package in ./test/fuzz ./internal/service; do \
+		for target in $$(go test $$package -list '^Fuzz' | grep '^Fuzz' | grep -E '$(FUZZ)'); do \
+			echo $$target; go test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit 1; \
+		done; \
+	done
+
+bench-growth: ## Show what each reader of input costs at ten times the size
+	go test ./test/fuzz -run '^$$' -bench Growth -benchtime 10x -cpu 1
 
 chaos: ## Harm a real cluster for 30 minutes, and check every answer and delivery; CHAOS passes flags on
 	go test ./test/chaos -run TestChaos -v -timeout 0 -for 30m $(CHAOS)
