@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"unicode/utf16"
@@ -54,10 +55,20 @@ type secret struct {
 	read   func() ([]byte, error)
 }
 
+const maxSecretBytes = 1 << 20
+
 func fromFile(path string) secret {
 	path = strings.TrimPrefix(path, "file://")
 	return secret{path, func() ([]byte, error) {
-		content, err := os.ReadFile(path)
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		content, err := io.ReadAll(io.LimitReader(file, maxSecretBytes+1))
+		if len(content) > maxSecretBytes {
+			return nil, fmt.Errorf("%s is over 1 MiB, so it is no key or certificate; check the path", path)
+		}
 		return plainText(content), err
 	}}
 }

@@ -130,3 +130,8 @@ func TestLoginByMutualTLS(t *testing.T) {
 	cert := fileOf(t, "cert.pem", savedOnWindows(certPEM))
 	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", fileOf(t, "key.pem", savedOnWindows(keyPEM)))
 }
+
+func TestAHugeFileOfCredentialsIsRefused(t *testing.T) {
+	r := bare(t)
+	rig.Contains(t, r.CLI(1, "status", "--creds", fileOf(t, "wrong.creds", make([]byte, 2<<20))), "wrong.creds is over 1 MiB")
+}

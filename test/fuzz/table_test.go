@@ -22,7 +22,7 @@ var stated = map[string]string{
 	"Requests in hand": "internal/service.maxRequests", "A page of": "internal/api.MaxPage", "Rows of": "cmd/delayer.maxRows", "Runs in": "internal/header.MaxRuns",
 	"Paused": "tracker.maxPauses", "Unanswered": "client.maxAsync", "`--name`": "internal/names.maxPrefixBytes", "Patterns in": "sidecar.maxPatterns",
 	"Sources": "internal/source.maxSources internal/source.maxTextBytes", "`--history`": "sidecar.maxSpan", "Replicas": "internal/provision.MaxReplicas",
-	"Partitions": "internal/fleet.MaxPartitions", "Instances": "internal/fleet.maxSeats",
+	"A file of cred": "cmd/delayer.maxSecretBytes", "Partitions": "internal/fleet.MaxPartitions", "Instances": "internal/fleet.maxSeats",
 	"A config file":   "internal/conf.MaxBytes internal/conf.MaxProcessors internal/conf.maxValues internal/conf.maxExpandedBytes internal/conf.maxDepth",
 	"An expression ":  "internal/expression.maxSourceBytes internal/expression.maxNodes internal/expression.maxPatternSteps",
 	"An expression's": "internal/expression.maxTime internal/expression.maxBytes",
