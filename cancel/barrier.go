@@ -3,6 +3,7 @@ package cancel
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -29,6 +30,8 @@ type barriers struct {
 	value    string
 	sent     time.Time
 	overdue  *time.Timer
+	// trouble is why the one in flight is not being stored.
+	trouble string
 }
 
 func newBarriers() *barriers {
@@ -69,7 +72,7 @@ func (b *Bucket) passBarrier(brokerTime int64) {
 	q := b.barriers
 	q.mu.Lock()
 	passed, sent := q.inFlight, q.sent
-	if q.inFlight = nil; q.next != nil {
+	if q.inFlight, q.trouble = nil, ""; q.next != nil {
 		b.launchBarrier()
 	} else {
 		q.overdue.Stop()
@@ -80,6 +83,13 @@ func (b *Bucket) passBarrier(brokerTime int64) {
 	for _, done := range passed {
 		done(brokerTime)
 	}
+}
+
+// Trouble is why no barrier passes, or "".
+func (b *Bucket) Trouble() string {
+	b.barriers.mu.Lock()
+	defer b.barriers.mu.Unlock()
+	return b.barriers.trouble
 }
 
 // repeatBarriers writes a barrier that is overdue again, this time asking why not.
@@ -105,6 +115,9 @@ func (b *Bucket) repeatBarriers(ctx context.Context) {
 		}
 		q.mu.Lock()
 		if q.inFlight != nil {
+			if err != nil && value == q.value {
+				q.trouble = fmt.Sprintf("bucket %s takes no barrier, so the blocks cannot be checked and nothing leaves: %v", b.config.Bucket, err)
+			}
 			q.overdue.Reset(barrierPatience)
 		}
 		q.mu.Unlock()

@@ -12,6 +12,8 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/witness"
 )
 
 // keyHistory keeps a block in the stream while it is being put again. With a history of 1, the
@@ -41,6 +43,7 @@ type Bucket struct {
 	barriers   *barriers
 	mirror     mirror
 	backlog    *backlog
+	witness    *witness.Witness
 }
 
 func (c Config) bucket() natsjs.KeyValueConfig {
@@ -62,7 +65,7 @@ func Open(ctx context.Context, js natsjs.JetStream, config Config) (*Bucket, err
 	}
 	return &Bucket{
 		config: config, js: js, kv: kv,
-		barrierKey: "barrier." + config.Instance, barriers: newBarriers(), backlog: newBacklog(), mirror: mirror{blocks: newBlocks()},
+		barrierKey: "barrier." + config.Instance, barriers: newBarriers(), backlog: newBacklog(), mirror: mirror{blocks: newBlocks(), blocked: wait.NewSignal()},
 	}, nil
 }
 
@@ -71,11 +74,12 @@ func (b *Bucket) Run(ctx context.Context) error {
 	reader := follow.Reader{
 		JetStream: b.js, Log: b.config.Logger, Stream: b.kv.Stream,
 		Filters: []string{b.kv.Root + blockRoot + ">", b.kv.Root + b.barrierKey},
-		Handle:  b.observe, Restart: b.mirror.restart,
+		Handle:  b.observe, Restart: b.mirror.restart, Verify: b.checkIntact,
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return reader.Run(ctx) })
 	group.Go(func() error { b.repeatBarriers(ctx); return nil })
 	group.Go(func() error { return b.writeRecords(ctx) })
+	group.Go(func() error { return b.keepIntact(ctx) })
 	return group.Wait()
 }

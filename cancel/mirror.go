@@ -27,6 +27,8 @@ type mirror struct {
 	loading *blocks
 	// currentTime is the broker's time up to which blocks is whole.
 	currentTime int64
+	// blocked is raised for each block.
+	blocked wait.Signal
 
 	// sawBarrier is the reader's alone.
 	sawBarrier bool
@@ -62,6 +64,7 @@ func (m *mirror) apply(key string, msg follow.Message) {
 			blocks.remove(key)
 		} else {
 			blocks.put(strings.Clone(key), expiry(msg.Header, msg.Time), msg.Time)
+			m.blocked.Raise()
 		}
 	}
 	if msg.Pending == 0 {

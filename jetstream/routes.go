@@ -10,6 +10,7 @@ import (
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/nats-delayer/delayer/internal/names"
@@ -30,16 +31,20 @@ type Route struct {
 	Acked bool
 	// Stream is the one expected to answer, if it is known.
 	Stream string
+	// window is that stream's for duplicates.
+	window time.Duration
 }
 
 // Routes finds out which stream covers a subject, and remembers it.
 type Routes struct {
 	js      natsjs.JetStream
 	lookups singleflight.Group
+	reading *semaphore.Weighted
 
 	mu        sync.RWMutex
 	streams   []coverage
 	uncovered map[string]time.Time // a subject, or a first token and ">", and when that was seen
+	failures  map[string]failure   // of searches, by stream
 }
 
 type coverage struct {
@@ -50,7 +55,7 @@ type coverage struct {
 
 // NewRoutes returns an empty cache.
 func NewRoutes(js natsjs.JetStream) *Routes {
-	return &Routes{js: js, uncovered: map[string]time.Time{}}
+	return &Routes{js: js, reading: semaphore.NewWeighted(maxReading), uncovered: map[string]time.Time{}, failures: map[string]failure{}}
 }
 
 // Cached answers without waiting, if it can.
@@ -141,7 +146,7 @@ func (r *Routes) learn(ctx context.Context, filter string) (Route, error) {
 	defer r.mu.Unlock()
 	r.dropStale()
 	r.forget(name)
-	route := Route{Acked: !config.NoAck, Stream: name}
+	route := Route{Acked: !config.NoAck, Stream: name, window: config.Duplicates}
 	r.streams = append(r.streams, coverage{route, config.Subjects, time.Now()})
 	// What was uncovered a moment ago may be this stream's now, and must not show if it is forgotten.
 	clear(r.uncovered)

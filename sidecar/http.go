@@ -57,6 +57,8 @@ func (in *instance) notReady() string {
 		return "starting or stopping"
 	case in.manager.Holding() != "":
 		return in.manager.Holding()
+	case s.bucket.Trouble() != "":
+		return s.bucket.Trouble()
 	}
 	plan := s.member.Plan()
 	share := plan.Share(in.id)

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/witness"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -28,6 +31,9 @@ const (
 
 // run works until stopping ends, and then drains, or until a part of the session fails.
 func (s *session) run(stopping context.Context) error {
+	if err := s.bucket.Guard(stopping, s.blocksWitness); err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(context.WithoutCancel(stopping))
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
@@ -129,13 +135,16 @@ func (s *session) leave(stopping context.Context) {
 	}
 	ctx, stop := context.WithTimeout(context.WithoutCancel(stopping), leaveTimeout)
 	defer stop()
+	if s.wasReady.Load() {
+		defer func() { _ = witness.ClearStop(ctx, s.js, s.names) }() // the note has its date
+	}
 	if err := s.member.Leave(ctx); err != nil {
 		s.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)
 	}
 }
 
-// watch keeps the clock set while nothing is due, and notices a closed connection or an edit that
-// makes a stream unsafe. It goes on after such an edit: stopping would only give it time to do harm.
+// watch keeps the clock set while nothing is due, and notices a closed connection, a stream that is gone,
+// or an edit that makes one unsafe. It goes on after such an edit: stopping would only give it time to do harm.
 func (s *session) watch(ctx context.Context) error {
 	ticker := time.NewTicker(limitedInterval)
 	defer ticker.Stop()
@@ -143,6 +152,7 @@ func (s *session) watch(ctx context.Context) error {
 	defer s.conn.RemoveStatusListener(closed)
 	clockSet := wait.NewSignal()
 	clockSet.Raise()
+	var others othersLook
 	for !s.conn.IsClosed() {
 		select {
 		case <-clockSet:
@@ -156,14 +166,40 @@ func (s *session) watch(ctx context.Context) error {
 		case <-s.sender.Closed():
 			return errors.New("the server closed the connection for deliveries")
 		case <-ticker.C:
-			ticker.Reset(s.checkLog(ctx))
+			if err := s.lookAtOthers(ctx, &others); err != nil {
+				return err
+			}
+			ticker.Reset(s.checkLog(ctx, others.finding))
 		}
 	}
 	return nats.ErrConnectionClosed
 }
 
-// checkLog returns how soon to look again.
-func (s *session) checkLog(ctx context.Context) time.Duration {
+// othersLook is the latest look at the streams besides the log.
+type othersLook struct {
+	at      time.Time
+	finding string
+}
+
+// lookAtOthers keeps its own pace, however often a limited log is looked at.
+func (s *session) lookAtOthers(ctx context.Context, last *othersLook) error {
+	if time.Since(last.at) < max(min(watchInterval, s.config.interval())/2, time.Second) {
+		return nil
+	}
+	ctx, stop := context.WithTimeout(ctx, inventoryTimeout)
+	defer stop()
+	finding, err := s.checkOthers(ctx)
+	if errors.Is(err, follow.ErrChanged) {
+		return err
+	}
+	if last.at = time.Now(); err == nil {
+		last.finding = finding
+	}
+	return nil
+}
+
+// checkLog shows its finding with that about the other streams. It returns how soon to look again.
+func (s *session) checkLog(ctx context.Context, ofOthers string) time.Duration {
 	ctx, stop := context.WithTimeout(ctx, time.Second)
 	defer stop()
 	usage, err := s.log.Usage(ctx)
@@ -176,13 +212,16 @@ func (s *session) checkLog(ctx context.Context) time.Duration {
 		}
 		finding, err = s.log.CheckPages(ctx)
 	}
+	if ofOthers != "" {
+		finding, err = strings.TrimPrefix(finding+"; "+ofOthers, "; "), nil
+	}
 	switch before := s.unsafe.Load(); {
 	case err != nil:
 	case finding == "":
 		s.unsafe.Store(nil)
 	case before == nil || *before != finding:
 		s.unsafe.Store(&finding)
-		s.logger.Error("a stream was edited into an unsafe shape", "error", finding)
+		s.logger.Error("a stream is gone or in an unsafe shape", "error", finding)
 	}
 	if usage.Limited {
 		return limitedInterval

@@ -17,19 +17,28 @@ type plan struct {
 	fault   *tracker.Fault // for Kill and Retry
 	until   int64          // for Defer and Wait
 	route   jetstream.Route
-	// unrouted is why the route is unknown. The attempt then counts as refused.
+	// unrouted is why the route is unknown, or a search failed. The attempt then counts as refused.
 	unrouted *tracker.Fault
 	// processed stands in for the message's own subject, headers and body.
 	processed *swap.Message
+	// What the search for a possibly sent message has found: that it is stored, or else when the
+	// duplicate window stops covering it, or why it may be stored twice.
+	stored bool
+	sendBy int64
+	doubt  string
 }
 
-// prepare makes a run's plans. Whatever could wait, a processor or a lookup, gets a goroutine for
+// prepare makes a run's plans. Whatever could wait, a processor, a lookup or a search, gets a goroutine for
 // its lane, so that other lanes go on. Until the release a cancel can still win.
 func (d *dispatcher) prepare(r *run) {
 	r.plans = make([]plan, len(r.Messages))
+	inDoubt := slices.ContainsFunc(r.Messages, mayBeStored)
 	switch {
 	case r.Lane == tracker.DeadLane:
-		r.planAll(d.deadPlan())
+		if r.planAll(d.deadPlan()); inDoubt {
+			d.prepareAside(r, false)
+			return
+		}
 	case r.Lapsed:
 		r.planAll(plan{verdict: tracker.Lapse})
 	default:
@@ -42,7 +51,7 @@ func (d *dispatcher) prepare(r *run) {
 			break
 		}
 		route, known := d.routes.Cached(r.Lane)
-		if processed := r.chain.Touches(r.Lane); processed || !known && slices.ContainsFunc(r.Messages, isAuto) {
+		if processed := r.chain.Touches(r.Lane); processed || inDoubt || !known && slices.ContainsFunc(r.Messages, isAuto) {
 			d.prepareAside(r, processed)
 			return
 		}
@@ -65,7 +74,10 @@ func (d *dispatcher) prepareAside(r *run, processed bool) {
 		if processed {
 			d.process(r)
 		}
-		r.planRoutes(func(target string) (jetstream.Route, error) { return d.routes.Lookup(d.ctx, target) })
+		if r.Lane != tracker.DeadLane {
+			r.planRoutes(func(target string) (jetstream.Route, error) { return d.routes.Lookup(d.ctx, target) })
+		}
+		d.search(r)
 		// A processor that was stopped has said nothing about its message.
 		if d.ctx.Err() == nil {
 			d.mail.Put(func() { d.preparing, d.prepared = d.preparing-1, append(d.prepared, r) })

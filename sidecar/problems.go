@@ -15,21 +15,38 @@ type damage struct {
 }
 
 func (in *instance) onDamage(finding string) {
-	d := &in.damage
+	if in.damage.note(finding) {
+		in.logger.Error("stored data is damaged", "finding", finding)
+	}
+}
+
+func (d *damage) note(finding string) (isNew bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !slices.Contains(d.findings, finding) {
-		in.logger.Error("stored data is damaged", "finding", finding)
+	if isNew = !slices.Contains(d.findings, finding); isNew {
 		d.findings = append(d.findings[max(len(d.findings)+1-maxFindings, 0):], finding)
 	}
+	return isNew
+}
+
+// shared are the problems that each of an instance's partitions has.
+func (s *session) shared() []string {
+	s.damage.mu.Lock()
+	problems := slices.Clone(s.damage.findings)
+	s.damage.mu.Unlock()
+	if unsafe := s.unsafe.Load(); unsafe != nil {
+		problems = append(problems, *unsafe)
+	}
+	if trouble := s.bucket.Trouble(); trouble != "" {
+		problems = append(problems, trouble)
+	}
+	return problems
 }
 
 // Problems implements service.Partition.
 func (p *partition) Problems() []string {
-	p.damage.mu.Lock()
-	problems := slices.Clone(p.damage.findings)
-	p.damage.mu.Unlock()
-	for _, problem := range []*string{p.trouble.Load(), p.stuck.Load(), p.unsafe.Load()} {
+	problems := p.shared()
+	for _, problem := range []*string{p.trouble.Load(), p.stuck.Load()} {
 		if problem != nil {
 			problems = append(problems, *problem)
 		}
@@ -47,6 +64,10 @@ func (in *instance) ownProblems() (problems []string) {
 	}
 	if s := in.session.Load(); s != nil {
 		problems = append(problems, s.followed.problems()...)
+		// It has no partition to speak through.
+		if !slices.ContainsFunc(s.followed.all(), func(p *partition) bool { return p.current.Load() }) {
+			problems = append(problems, s.shared()...)
+		}
 	}
 	return problems
 }

@@ -14,6 +14,8 @@ import (
 // write in three at a steady rate. A crash in that time sends the message again.
 const settleLinger = 50 * time.Millisecond
 
+var faultStale = &tracker.Fault{Code: problem.Undeliverable, Text: "a message that may have been sent was held up past the duplicate window, and is looked for first"}
+
 // outbox holds messages from their release until their settle is in the log.
 type outbox struct {
 	departing []*run
@@ -61,8 +63,16 @@ func (d *dispatcher) queueReleased(runs []*run, released []tracker.Message) {
 				continue
 			}
 			m := released[0]
-			if released = released[1:]; m.State == tracker.Dead {
+			if released = released[1:]; m.State == tracker.Dead && p.route != d.deadPlan().route {
 				p = d.deadPlan() // a series' run dies in its own lane
+			}
+			if p.stored {
+				d.noteOutcome(r.Lane, tracker.Settle{Seq: m.Seq, Outcome: tracker.Accepted})
+				d.settleBy = 0
+				continue
+			}
+			if p.sendBy != 0 && d.clock.now() > p.sendBy {
+				p.unrouted = faultStale
 			}
 			// Behind a failure it would overtake what must be sent again.
 			if l := d.lanes[r.Lane]; p.unrouted != nil || l != nil && l.failures > 0 {
@@ -127,6 +137,9 @@ func (d *dispatcher) onLanded(r *run, settles []tracker.Settle) {
 			d.warn("dead-lettered", "subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text)
 		case s.Outcome == tracker.Accepted:
 			d.tally.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
+		}
+		if doubt := r.plans[i].doubt; doubt != "" && s.Outcome == tracker.Accepted {
+			d.onSentInDoubt(r.target(0), &r.Messages[i], doubt)
 		}
 		if s.Fault != nil && r.target(0) != r.Lane {
 			s.Fault = &tracker.Fault{Code: s.Fault.Code, Text: "routed to " + problem.Quote(r.target(0)) + ": " + s.Fault.Text}

@@ -2,7 +2,7 @@
 //
 // It joins the other packages, and is the only one that knows the order of a message's way:
 // own (handover.go, claim.go), read (reading.go, partition.go), decide (entry.go), keep (checkpoint.go), fetch (bodies.go),
-// process (prepare.go, process.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
+// process (prepare.go, process.go, search.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
 // that JetStream cannot give back.
 package sidecar
 
@@ -19,12 +19,14 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/activity"
 	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/guard"
 	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/timewarp"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/witness"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -40,8 +42,9 @@ type instance struct {
 
 	manager *swap.Manager
 	file    configFile
-	// sourcesApplied is one session's at a time.
-	sourcesApplied bool
+	// These are one session's at a time.
+	sourcesApplied, toldLastRecord bool
+	blocksWitness                  *witness.Witness
 
 	session  atomic.Pointer[session]
 	wasReady atomic.Bool
@@ -76,14 +79,18 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	for reported := ""; ; {
 		started := time.Now()
+		in.takeInventory(ctx)
 		err := in.runSession(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, provision.ErrUnusable):
+			in.noteStop(ctx, err)
 			return err
 		case conn.IsClosed():
 			return errors.Join(nats.ErrConnectionClosed, conn.LastError())
+		case errors.Is(err, follow.ErrChanged):
+			in.onDamage(err.Error() + "; going on from what the server has now")
 		case err.Error() != reported || time.Since(started) > time.Minute:
 			reported = err.Error()
 			in.logger.Warn("waiting to start", "cause", err)
@@ -107,10 +114,10 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 	id := fleet.NewID()
 	in := &instance{
 		config: config, id: id, names: deployment, conn: conn, js: js,
-		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id),
+		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id), blocksWitness: witness.OfBlocks(js, deployment),
 	}
 	in.manager = swap.NewManager(swap.ManagerConfig{
-		Registry: config.Processors, Prefix: deployment.Prefix, Logger: in.logger,
+		Registry: config.Processors, Prefix: deployment.Prefix, Logger: in.logger, Witness: witness.OfProcessors(js, deployment),
 		Builtins: kinds.All(kinds.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
 		OnChange: func() {
 			if s := in.session.Load(); s != nil {

@@ -16,11 +16,14 @@ import (
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/witness"
 )
 
 const (
 	// retryInterval is for a version that could not be built: a factory may fail only for a while.
 	retryInterval = 2 * time.Second
+	// purgeInterval is how often to look for a purge, which a reader is not told of.
+	purgeInterval = 5 * time.Second
 	closeTimeout  = 2 * time.Second
 )
 
@@ -33,6 +36,8 @@ type ManagerConfig struct {
 	Logger *slog.Logger
 	// OnChange is called when Holding may have changed. It must not block.
 	OnChange func()
+	// Witness, if set, tells a bucket that has lost its versions from one that never had any.
+	Witness *witness.Witness
 }
 
 // Manager keeps a registry's chain at the newest stored version.
@@ -57,7 +62,9 @@ func NewManager(config ManagerConfig) *Manager {
 }
 
 // OpenVersions takes the control bucket, which must exist.
-func OpenVersions(js natsjs.JetStream, kv provision.Bucket) *Versions { return &Versions{js, kv} }
+func OpenVersions(js natsjs.JetStream, kv provision.Bucket) *Versions {
+	return &Versions{js: js, kv: kv}
+}
 
 // Run syncs after each new version, until the context ends.
 func (m *Manager) Run(ctx context.Context, versions *Versions) error {
@@ -70,15 +77,15 @@ func (m *Manager) Run(ctx context.Context, versions *Versions) error {
 	group.Go(func() error { return reader.Run(ctx) })
 	group.Go(func() error {
 		for {
-			var again <-chan time.Time
+			again := purgeInterval
 			if m.Sync(ctx, versions) != nil || m.Report().Error != "" {
-				again = time.After(retryInterval)
+				again = retryInterval
 			}
 			select {
 			case <-ctx.Done():
 				return nil
 			case <-changed:
-			case <-again:
+			case <-time.After(again):
 			}
 		}
 	})
@@ -95,7 +102,12 @@ func (m *Manager) Sync(ctx context.Context, versions *Versions) error {
 		return err
 	}
 	if err == nil {
-		err = m.install(&newest)
+		var lost bool
+		if lost, err = m.consultWitness(ctx, versions, &newest); err != nil {
+			return err
+		}
+		versions.lost.Store(lost)
+		err = m.install(&newest, lost)
 	}
 	failure := ""
 	if err != nil {
@@ -115,13 +127,34 @@ func (m *Manager) Sync(ctx context.Context, versions *Versions) error {
 	return nil
 }
 
-func (m *Manager) install(v *Version) error {
+// consultWitness reports whether there were versions once, and are none now.
+func (m *Manager) consultWitness(ctx context.Context, versions *Versions, newest *Version) (lost bool, err error) {
+	if newest.Number > 0 {
+		ctx, stop := context.WithTimeout(ctx, retryInterval)
+		defer stop()
+		_ = m.config.Witness.Note(ctx) // or at the next sync
+		return false, nil
+	}
+	if m.Report().Version > 0 {
+		return true, nil
+	}
+	if saw, err := m.config.Witness.Saw(ctx); !saw {
+		return false, err
+	}
+	// The first version may have come, with its witness, since the newest was asked for.
+	*newest, err = versions.Newest(ctx)
+	return newest.Number == 0, err
+}
+
+func (m *Manager) install(v *Version, lost bool) error {
 	registry := m.config.Registry
 	running := registry.Acquire()
 	defer running.Release()
 	switch {
 	case v.Number == 0 && running.Version() > 0:
 		return fmt.Errorf("the stored versions are gone, and version %d runs on only until this instance stops; apply the file again", running.version)
+	case lost:
+		return errors.New(`the control bucket was deleted or purged, and the stored versions with it; run "delayer processors apply", or "delayer processors clear" to go on with none`)
 	case v.Number == running.Version() && (v.Number == 0 || v.Digest == running.digest):
 		return nil
 	}

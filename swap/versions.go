@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -47,6 +48,8 @@ func (v *Version) File() (*conf.File, error) { return conf.Parse(v.Name, v.Text)
 type Versions struct {
 	js natsjs.JetStream
 	kv provision.Bucket
+	// lost is set while the versions are gone. Then even an empty one is news.
+	lost atomic.Bool
 }
 
 // ErrUnreadable is a stored version that is damaged, or of a newer format.
@@ -82,7 +85,7 @@ func (vs *Versions) Add(ctx context.Context, file *conf.File, by string, admit f
 		if before, err = vs.Newest(ctx); err != nil {
 			return before, before, err
 		}
-		if before.Digest == file.Digest() || before.Number == 0 && len(file.Entries) == 0 {
+		if before.Digest == file.Digest() || before.Number == 0 && len(file.Entries) == 0 && !vs.lost.Load() {
 			return before, before, nil
 		}
 		if admit != nil {

@@ -3,16 +3,21 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/witness"
 )
 
 func newStatus(g *globals) *cobra.Command {
@@ -22,12 +27,27 @@ func newStatus(g *globals) *cobra.Command {
 		Args:  arguments(0, 0),
 		RunE: g.connected(func(ctx context.Context, r *remote, _ []string) error {
 			status, err := ask[api.StatusReply](ctx, r, api.Status, "", struct{}{})
+			if errors.Is(err, nats.ErrNoResponders) {
+				return explainSilence(ctx, r, err)
+			}
 			if err != nil {
 				return err
 			}
 			return show(r.printer, status, func(t *table) { printStatus(t, &status) })
 		}),
 	}
+}
+
+// explainSilence adds the cause that the last sidecar left, if this login may read it.
+func explainSilence(ctx context.Context, r *remote, silence error) error {
+	ctx, stop := context.WithTimeout(ctx, 2*time.Second)
+	defer stop()
+	if js, err := provision.JetStream(r.conn, r.jsDomain, r.jsAPIPrefix); err == nil {
+		if cause, _ := witness.LastStop(ctx, js, r.names); cause != "" {
+			return fmt.Errorf("no sidecar answers; %s", cause)
+		}
+	}
+	return fmt.Errorf(`%w; if one should be running, "delayer doctor" looks for the cause`, silence)
 }
 
 func printStatus(t *table, s *api.StatusReply) {

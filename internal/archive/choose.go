@@ -107,6 +107,7 @@ func (c *chooser) choose(ctx context.Context) (_ *candidate, seen uint64, err er
 	if last := all[len(all)-1]; !last.Empty || lastRecord > 0 {
 		return nil, 0, c.unusable(ctx, filed.Seq, "may have pending messages, but its contents are lost, or stream "+c.log.Name()+" was deleted, purged or restored to before it")
 	}
+	c.onDamage("stream " + c.log.Name() + " was deleted, purged or restored to before a checkpoint that had nothing pending; what was published after that is lost")
 	fresh, err := c.beginAfter(ctx, filed.Seq)
 	if err == nil {
 		err = c.store.Manifests.DropBefore(ctx, fresh.seen)

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/shell"
+	"github.com/nats-delayer/delayer/internal/witness"
 )
 
 func askSidecar[Reply any](ctx context.Context, e *exam, verb string) (Reply, error) {
@@ -95,16 +96,30 @@ func (e *exam) checkSidecars(ctx context.Context, err error) {
 	default:
 		e.add(sidecars, Fault, "no sidecar named %s is running, so nothing is delivered", e.Names.Name).
 			fix("start one; if one is up, its log says what it waits for", e.serveCommand())
+		e.checkLastStop(ctx)
 	}
 	e.add(partitions, Skipped, "%s", reason)
 	e.add(targets, Skipped, "%s", reason)
 }
 
+// checkLastStop passes on why a sidecar gave up, unless another check has found the same.
+func (e *exam) checkLastStop(ctx context.Context) {
+	cause, _ := askJetStream(ctx, e, func(ctx context.Context) (string, error) { return witness.LastStop(ctx, e.js, e.Names) })
+	if cause != "" && !slices.ContainsFunc(e.told, func(told string) bool {
+		return strings.HasSuffix(cause, strings.TrimPrefix(told, provision.ErrUnusable.Error()))
+	}) {
+		e.addOwn(sidecars, cause, "see its log")
+	}
+}
+
 // hasNeverRun is false if that is unknown. A log with no assignment and no message was made by hand.
 func (e *exam) hasNeverRun(ctx context.Context) bool {
 	log := e.log()
-	if log.info == nil || log.info.State.LastSeq > 0 {
-		return log.isMissing()
+	if !log.isMissing() && (log.info == nil || log.info.State.LastSeq > 0) {
+		return false
+	}
+	if log.isMissing() && e.streams[len(e.streams)-1].info == nil {
+		return true
 	}
 	_, err := askJetStream(ctx, e, fleet.NewStore(e.js, provision.BucketNamed(e.js, e.Names.ControlBucket()), "").Read)
 	return errors.Is(err, fleet.ErrNoPlan)
@@ -145,6 +160,8 @@ func (e *exam) checkTargets(status *api.StatusReply) {
 		switch stream, _, _ := strings.Cut(strings.TrimPrefix(r.Reason, "stream "), ": "); {
 		case strings.HasPrefix(r.Reason, "stream "):
 			finding.fix("make room in that stream, or raise its limits", e.nats("stream", "info", stream))
+		case strings.Contains(r.Reason, "the search for it failed"):
+			finding.fix("see that the stream is up, and allow the sidecar's login STREAM.MSG.GET on it", "")
 		case strings.Contains(r.Reason, "permissions"):
 			finding.fix(`allow the sidecar's login to publish to "`+r.Subject+`"`, "")
 		case strings.Contains(r.Reason, "listens"):

@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,11 +33,12 @@ func BucketNamed(js natsjs.JetStream, name string) Bucket {
 
 // BucketSpec describes a bucket whose keys may each have a TTL.
 func BucketSpec(config natsjs.KeyValueConfig) Spec {
+	subject := "$KV." + config.Bucket + ".>"
 	return Spec{
 		Config: natsjs.StreamConfig{
 			Name:              "KV_" + config.Bucket,
 			Description:       config.Description,
-			Subjects:          []string{"$KV." + config.Bucket + ".>"},
+			Subjects:          []string{subject},
 			Replicas:          config.Replicas,
 			MaxMsgsPerSubject: int64(config.History),
 			Discard:           natsjs.DiscardNew,
@@ -48,6 +50,11 @@ func BucketSpec(config natsjs.KeyValueConfig) Spec {
 		Check: func(got *natsjs.StreamConfig) error {
 			var findings Findings
 			findings.Keeps(got)
+			Require(&findings, "subjects", strings.Join(got.Subjects, ","), subject, "--subjects="+subject)
+			// OpenBucket raises the history of one that was made by hand.
+			if history := got.MaxMsgsPerSubject; got.AllowMsgTTL && history > 0 && history < int64(config.History) {
+				Require(&findings, "max_msgs_per_subject", history, int64(config.History), fmt.Sprint("--max-msgs-per-subject=", config.History))
+			}
 			return findings.Err(got.Name)
 		},
 	}

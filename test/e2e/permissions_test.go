@@ -93,7 +93,7 @@ func TestThePrintedPermissionsKeepEachLoginToItsOwn(t *testing.T) {
 			subscribe: "orders.a _DELAYER.> _INBOX.sidecar.>",
 		},
 		"sidecar": {
-			publish: `mail.a $JS.API.STREAM.DELETE.DELAYER_LOG $JS.API.STREAM.CREATE.OTHER $JS.API.STREAM.PURGE.ORDERS $JS.API.STREAM.MSG.GET.ORDERS
+			publish: `mail.a $JS.API.STREAM.DELETE.DELAYER_LOG $JS.API.STREAM.CREATE.OTHER $JS.API.STREAM.PURGE.ORDERS $JS.API.STREAM.MSG.GET.MAIL
 				$JS.API.CONSUMER.CREATE.ORDERS.a $KV.PAID.a`,
 			subscribe: "orders.a _INBOX.shop.>",
 		},

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -91,7 +92,8 @@ func TestADeletedLogIsMadeAgainAndItsSequencesAreNotTakenForDuplicates(t *testin
 
 	rig.Must(0, r.JS.DeleteStream(r.Ctx(), "DELAYER_LOG"))(t)
 	s.AwaitLog("was deleted")
-	r.AwaitEmpty()
+	r.Eventually("the new log is claimed", func() bool { return strings.Count(s.String(), "msg=dispatching") == 2 })
+	awaitProblem(r, "DELAYER_LOG was deleted")
 	rig.Equal(t, "sequence", r.Publish("orders.a", "new log", now), first)
 	inbox.Expect("new log")
 }

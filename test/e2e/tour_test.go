@@ -201,5 +201,20 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.AwaitState("orders.a", "2", client.StateDelivered)
 	o.cli("operator cancel orders.> --yes")
 	o.Eventually("the pages are freed", func() bool { return o.State(rig.Pages).Msgs == 0 })
+	o.inDoubt()
 	last.Stop()
+}
+
+// inDoubt loses an acknowledgement, of a stream whose duplicate window is too short to rely on.
+func (o *tour) inDoubt() {
+	o.Edit(orders.Name, forgetful)
+	before, door := o.State(orders.Name).Msgs, o.doors["sidecar"]
+	door.SeverAfter(func(subject string) bool { return subject == "orders.a" })
+	o.Publish("orders.a", "in doubt", now, "Delayer-Id:doubt")
+	o.stored.Expect("in doubt")
+	door.SeverAfter(nil)
+	rig.Until(time.Now().Add(3 * shortWindow))
+	door.Release()
+	o.AwaitState("orders.a", "doubt", client.StateDelivered)
+	rig.Equal(o.T, "stored", o.State(orders.Name).Msgs, before+1)
 }
