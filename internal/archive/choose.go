@@ -120,7 +120,11 @@ func (c *chooser) unusable(ctx context.Context, seq uint64, why string) error {
 	if filed, err := c.store.Manifests.Newest(ctx); err != nil || filed.Seq != seq {
 		return cmp.Or(err, ErrReload)
 	}
-	return provision.Unusable("%s %s; restore the streams from one backup or, to give up what is pending, delete %s", c.store.Manifests.Describe(seq), why, c.log.Streams())
+	what := c.store.Manifests.Describe(seq) + " " + why
+	if seq == 0 {
+		what = fmt.Sprintf("partition %d has no checkpoint left", c.partition)
+	}
+	return provision.Unusable("%s; restore the streams from one backup or, to give up what is pending, delete %s", what, c.log.Streams())
 }
 
 // fallBack takes the manifests oldest first. It returns nil if none will do.

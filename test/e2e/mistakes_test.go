@@ -102,10 +102,16 @@ func (s slip) pend() {
 	s.AwaitCut()
 }
 
-func TestALogThatIsLostWithMessagesPendingStopsTheSidecarWithItsCause(t *testing.T) {
+func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
 	eachSlip(t, func(_ *testing.T, s slip) {
 		s.pend()
-		requireStopped(s.Rig, s.remove(rig.Log), "DELAYER_LOG was deleted, purged or restored")
+		const cause = "DELAYER_LOG was deleted, purged or restored to before"
+		if sidecar := s.remove(rig.Log); s.running {
+			sidecar.AwaitLog(cause)
+			awaitProblem(s.Rig, cause, "restore the streams")
+		} else {
+			requireStopped(s.Rig, sidecar, cause)
+		}
 	})
 }
 
