@@ -91,6 +91,7 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 			return errors.Join(nats.ErrConnectionClosed, conn.LastError())
 		case errors.Is(err, follow.ErrChanged):
 			in.onDamage(err.Error() + "; going on from what the server has now")
+			fallthrough
 		case err.Error() != reported || time.Since(started) > time.Minute:
 			reported = err.Error()
 			in.logger.Warn("waiting to start", "cause", err)

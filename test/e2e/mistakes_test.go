@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -27,6 +28,20 @@ const (
 
 // watchful looks at its streams each second.
 var watchful = sidecar.Config{Partitions: 1, TrimAfter: time.Second}
+
+// waiters are subtests that mostly wait, and so share one place among the parallel tests.
+type waiters struct {
+	sync.WaitGroup
+	t *testing.T
+}
+
+func atOnce(t *testing.T) *waiters {
+	t.Helper()
+	t.Parallel()
+	return &waiters{t: t}
+}
+
+func (w *waiters) run(name string, test func(*testing.T)) { w.Go(func() { w.t.Run(name, test) }) }
 
 // awaitProblem returns once status has one with all the parts.
 func awaitProblem(r *rig.Rig, parts ...string) {
@@ -71,11 +86,12 @@ type slip struct {
 
 func eachSlip(t *testing.T, test func(*testing.T, slip)) {
 	t.Helper()
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	for how := range removals {
 		for when, running := range map[string]bool{"running": true, "down": false} {
-			t.Run(how+" while "+when, func(t *testing.T) {
-				r := bare(t)
+			cases.run(how+" while "+when, func(t *testing.T) {
+				r := rig.New(t, nil)
 				test(t, slip{r, r.Sidecar(watchful), how, running})
 			})
 		}
@@ -223,7 +239,8 @@ func TestBucketsWithNoBlocksOrProcessorsAreMadeAgain(t *testing.T) {
 }
 
 func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	aging := func(c *natsjs.StreamConfig) { c.MaxAge = time.Hour }
 	for stream, c := range map[string]struct {
 		setting string
@@ -234,8 +251,8 @@ func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
 		cancelStream:  {"max_msgs_per_subject", func(c *natsjs.StreamConfig) { c.MaxMsgsPerSubject = 1 }},
 		controlStream: {"subjects", func(c *natsjs.StreamConfig) { c.Subjects = append(c.Subjects, "more") }},
 	} {
-		t.Run(stream, func(t *testing.T) {
-			r := bare(t)
+		cases.run(stream, func(t *testing.T) {
+			r := rig.New(t, nil)
 			s, before := r.Sidecar(watchful), r.Open(stream).CachedInfo().Config
 			r.Edit(stream, c.edit)
 			rig.Contains(t, s.AwaitLog("unsafe shape"), stream, c.setting)
@@ -248,7 +265,8 @@ func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
 }
 
 func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	for name, harm := range map[string]func(*rig.Rig){
 		"deleted": func(r *rig.Rig) { removals["deleted"](r, orders.Name) },
 		"sealed":  func(r *rig.Rig) { r.Edit(orders.Name, func(c *natsjs.StreamConfig) { c.Sealed = true }) },
@@ -256,8 +274,8 @@ func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
 			r.Edit(orders.Name, func(c *natsjs.StreamConfig) { c.Subjects = []string{"orders.b"} })
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := bare(t)
+		cases.run(name, func(t *testing.T) {
+			r := rig.New(t, nil)
 			r.Stream(orders)
 			s := r.Sidecar(single)
 			r.Publish("orders.a", "before", now, "Delayer-Id:before")
@@ -278,7 +296,8 @@ func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
 }
 
 func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	for whose, start := range map[string]func(*testing.T) *rig.Rig{
 		"account": func(t *testing.T) *rig.Rig { return withAccount(t, "jetstream: {max_file: 1MB}") },
 		"server": func(t *testing.T) *rig.Rig {
@@ -286,8 +305,7 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 		},
 	} {
 		for when, running := range map[string]bool{"running": true, "down": false} {
-			t.Run("the "+whose+"'s while "+when, func(t *testing.T) {
-				t.Parallel()
+			cases.run("the "+whose+"'s while "+when, func(t *testing.T) {
 				r := start(t)
 				s, inbox := r.Sidecar(single), r.Listen("a")
 				r.Stream(orders)
@@ -315,10 +333,11 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 }
 
 func TestAServerRestoredFromABackupGoesOnFromThere(t *testing.T) {
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	for when, running := range map[string]bool{"running": true, "down": false} {
-		t.Run(when, func(t *testing.T) {
-			r, backup := bare(t), filepath.Join(t.TempDir(), "store")
+		cases.run(when, func(t *testing.T) {
+			r, backup := rig.New(t, nil), filepath.Join(t.TempDir(), "store")
 			whileStopped := func(from, to string) {
 				r.Server.Stop()
 				rig.Must(0, os.RemoveAll(to))(t)

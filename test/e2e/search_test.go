@@ -39,7 +39,8 @@ func crashAfterSending(r *rig.Rig, subject string, prepare func(), login ...nats
 }
 
 func TestAMessageInDoubtIsStoredOnceAfterTheDuplicateWindow(t *testing.T) {
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	for name, c := range map[string]struct {
 		edit      func(*natsjs.StreamConfig)
 		processor string
@@ -55,8 +56,8 @@ func TestAMessageInDoubtIsStoredOnceAfterTheDuplicateWindow(t *testing.T) {
 		"a series":        {headers: []string{"Delayer-Cron:@every 100ms", "Delayer-Count:1"}},
 		"delivery stream": {headers: []string{now, "Delayer-Delivery:stream"}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r, config, subject := bare(t), orders, "orders.a"
+		cases.run(name, func(t *testing.T) {
+			r, config, subject := rig.New(t, nil), orders, "orders.a"
 			if forgetful(&config); c.edit != nil {
 				c.edit(&config)
 			}
@@ -96,10 +97,11 @@ func TestOfARunInDoubtOnlyWhatIsMissingIsSentAfterALongPause(t *testing.T) {
 }
 
 func TestADeadLetterInDoubtIsStoredOnce(t *testing.T) {
-	t.Parallel()
+	cases := atOnce(t)
+	defer cases.Wait()
 	for name, headers := range map[string][]string{"malformed": nil, "a run of a series": {"Delayer-Cron:@every 100ms", "Delayer-Count:1", "Delayer-Id:x"}} {
-		t.Run(name, func(t *testing.T) {
-			r, config := bare(t), orders
+		cases.run(name, func(t *testing.T) {
+			r, config := rig.New(t, nil), orders
 			config.MaxMsgSize = 1
 			r.Stream(config)
 			crashAfterSending(r, "delayer.dead.orders.a", func() {
