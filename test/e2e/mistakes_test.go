@@ -132,7 +132,7 @@ func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
 }
 
 func TestALogThatIsLostWithNothingPendingIsNamedAndBegunAgain(t *testing.T) {
-	eachSlip(t, func(t *testing.T, s slip) {
+	eachSlip(t, func(_ *testing.T, s slip) {
 		if s.running {
 			s.first.Stop()
 			s.first = s.Sidecar(watchful)

@@ -109,6 +109,8 @@ func TestADeadLetterInDoubtIsStoredOnce(t *testing.T) {
 				r.Publish("orders.a", "too large", headers...)
 			})
 			r.Sidecar(single)
+			// A series' run is in another line than the last letter.
+			r.AwaitEmpty()
 			r.Publish("orders.a", "last")
 			r.Watch("DELAYER_DEAD").Expect("too large", "last")
 		})
