@@ -107,6 +107,7 @@ func (c *chooser) choose(ctx context.Context) (_ *candidate, seen uint64, err er
 	if last := all[len(all)-1]; !last.Empty || lastRecord > 0 {
 		return nil, 0, c.unusable(ctx, filed.Seq, "may have pending messages, but its contents are lost, or stream "+c.log.Name()+" was deleted, purged or restored to before it")
 	}
+	c.onDamage("stream " + c.log.Name() + " was deleted, purged or restored to before a checkpoint that had nothing pending; what was published after that is lost")
 	fresh, err := c.beginAfter(ctx, filed.Seq)
 	if err == nil {
 		err = c.store.Manifests.DropBefore(ctx, fresh.seen)
@@ -119,7 +120,11 @@ func (c *chooser) unusable(ctx context.Context, seq uint64, why string) error {
 	if filed, err := c.store.Manifests.Newest(ctx); err != nil || filed.Seq != seq {
 		return cmp.Or(err, ErrReload)
 	}
-	return provision.Unusable("%s %s; restore the streams from one backup or, to give up what is pending, delete %s", c.store.Manifests.Describe(seq), why, c.log.Streams())
+	what := c.store.Manifests.Describe(seq) + " " + why
+	if seq == 0 {
+		what = fmt.Sprintf("partition %d has no checkpoint left", c.partition)
+	}
+	return provision.Unusable("%s; restore the streams from one backup or, to give up what is pending, delete %s", what, c.log.Streams())
 }
 
 // fallBack takes the manifests oldest first. It returns nil if none will do.
