@@ -4,7 +4,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
@@ -57,7 +59,15 @@ func (r *Rig) Overwrite(stream, subject string, at int, value byte) {
 // AwaitCut returns once the log has no publisher's message left.
 func (r *Rig) AwaitCut() {
 	r.T.Helper()
-	r.Eventually("the log is cut", func() bool { return len(r.Subjects(Log, "_DELAYER.*.in.>")) == 0 })
+	nudgeAt := time.Now().Add(2 * time.Second)
+	r.Eventually("the log is cut", func() bool {
+		// An idle partition holds the last few messages back until the log has gone on, so it is given entries that say nothing.
+		if time.Now().After(nudgeAt) {
+			r.PublishAll(40, func(int) *nats.Msg { return nats.NewMsg("_DELAYER.0.all") })
+			nudgeAt = time.Now().Add(Patience)
+		}
+		return len(r.Subjects(Log, "_DELAYER.*.in.>")) == 0
+	})
 }
 
 // EndLeases spares a test the wait for the lease of a sidecar that it has cut off.
