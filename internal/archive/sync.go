@@ -41,6 +41,10 @@ func (d *Draft) sync(ctx context.Context) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
+	// With none left there is nothing to load again, and the shelf is all that knows what is pending.
+	if filed.Seq == 0 && d.base.seen > 0 {
+		return nil, errors.New("the partition's checkpoints are gone")
+	}
 	if filed.Seq < d.base.seen {
 		return nil, ErrReload
 	}

@@ -90,6 +90,10 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	for _, r := range <-instances {
 		addInstance(&status, &r, owned[r.ID], plan.Waiting(r.ID))
 	}
+	// One that cannot join, as when storage is full, has not been asked.
+	if !slices.ContainsFunc(status.Instances, func(in api.Instance) bool { return in.ID == s.Instance }) {
+		status.Problems = append(status.Problems, s.Problems()...)
+	}
 	slices.SortFunc(status.Refusals, func(a, b api.Refusal) int { return a.Since.Compare(b.Since) })
 	status.Refusals = status.Refusals[:min(len(status.Refusals), maxRefusals)]
 	return status, nil
