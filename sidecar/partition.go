@@ -23,14 +23,14 @@ import (
 type partition struct {
 	*session
 	number int
-	turn   *fleet.Turn
+	turn   turn
 	// stop ends the turn. ended is closed then.
 	stop  context.CancelFunc
 	ended <-chan struct{}
 	feed  feed
 	mail  *wait.Mailbox[func()]
 	// helpers are its appends, fetches, preparations and chores.
-	helpers sync.WaitGroup
+	helpers goroutines
 
 	// current is set once it has read the log as far as that went at the start.
 	current, owning atomic.Bool
@@ -56,7 +56,11 @@ type partition struct {
 }
 
 // openPartition builds the tracker from the partition's checkpoint.
-func (s *session) openPartition(ctx context.Context, turn *fleet.Turn, stop context.CancelFunc) (p *partition, err error) {
+func (s *session) openPartition(ctx context.Context, turn *fleet.Turn, stop context.CancelFunc) (*partition, error) {
+	return s.loadPartition(ctx, turn.Partition, turn, stop)
+}
+
+func (s *session) loadPartition(ctx context.Context, number int, turn turn, stop context.CancelFunc) (p *partition, err error) {
 	// While it is being dispatched there is no hurry, and the other partitions need the cores.
 	if turn.OwnedElsewhere() {
 		if err := s.loading.Acquire(ctx, 1); err != nil {
@@ -64,7 +68,7 @@ func (s *session) openPartition(ctx context.Context, turn *fleet.Turn, stop cont
 		}
 		defer s.loading.Release(1)
 	}
-	p = &partition{session: s, number: turn.Partition, turn: turn, stop: stop, ended: ctx.Done(), mail: wait.NewMailbox[func()]()}
+	p = &partition{session: s, number: number, turn: turn, stop: stop, ended: ctx.Done(), mail: wait.NewMailbox[func()](), helpers: &sync.WaitGroup{}}
 	if p.recordedBefore, err = s.bucket.Recorded(ctx, p.number); err != nil {
 		return nil, err
 	}
@@ -107,24 +111,7 @@ func (p *partition) run(ctx context.Context) error {
 		case <-p.mail.Ready:
 		case <-alarm.C:
 		}
-		for waiting := len(p.feed.messages); waiting > 0 && !p.shelf.Overfull(); waiting-- {
-			m := <-p.feed.messages
-			p.apply(ctx, &m)
-		}
-		for _, errand := range p.mail.Take() {
-			errand()
-		}
-		if p.count(); p.failure != nil || ctx.Err() != nil {
-			break
-		}
-		p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })
-		wake := p.keep(ctx)
-		if p.owner == nil {
-			p.tryClaim()
-		} else {
-			wake = min(wake, p.owner.step())
-		}
-		if wake = min(wake, p.insist(ctx)); wake == tracker.Never {
+		if wake := p.advance(ctx); wake == tracker.Never {
 			alarm.Stop()
 		} else {
 			alarm.Reset(time.Duration(wake - p.clock.now()))
@@ -135,6 +122,28 @@ func (p *partition) run(ctx context.Context) error {
 		}
 	}
 	return p.failure
+}
+
+// advance takes in what has come, starts what is due, and returns when to be called again at the latest.
+func (p *partition) advance(ctx context.Context) (wake int64) {
+	for waiting := len(p.feed.messages); waiting > 0 && !p.shelf.Overfull(); waiting-- {
+		m := <-p.feed.messages
+		p.apply(ctx, &m)
+	}
+	for _, errand := range p.mail.Take() {
+		errand()
+	}
+	if p.count(); p.failure != nil || ctx.Err() != nil {
+		return tracker.Never
+	}
+	p.waiters = slices.DeleteFunc(p.waiters, func(done func() bool) bool { return done() })
+	wake = p.keep(ctx)
+	if p.owner == nil {
+		p.tryClaim()
+	} else {
+		wake = min(wake, p.owner.step())
+	}
+	return min(wake, p.insist(ctx))
 }
 
 func (p *partition) apply(ctx context.Context, m *jetstream.Stored) {

@@ -34,7 +34,7 @@ type session struct {
 	member   *fleet.Member
 	versions *swap.Versions
 	routes   *jetstream.Routes
-	sender   *jetstream.Sender
+	sender   sender
 	service  *service.Service
 
 	followed followed

@@ -1,0 +1,244 @@
+package sidecar
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/header"
+)
+
+const duplicateWindow = 2 * time.Minute
+
+// broker is the model of nats-server. What a stream has stored it never loses.
+type broker struct {
+	*world
+	streams []*modelStream
+	mirrors []*consumer
+}
+
+type modelStream struct {
+	config  natsjs.StreamConfig
+	created time.Time
+	kept    []*storedMsg
+	last    uint64
+	// skew is how far its leader's clock is off.
+	skew time.Duration
+	ids  map[string]*storedMsg
+}
+
+type storedMsg struct {
+	*nats.Msg
+	seq uint64
+	at  time.Time
+}
+
+func newBroker(w *world) broker {
+	b := broker{world: w}
+	for _, subject := range simSubjects {
+		if subject != coreSubject {
+			b.create(natsjs.StreamConfig{Name: strings.ToUpper(subject), Subjects: []string{subject}})
+		}
+	}
+	return b
+}
+
+func (b *broker) create(config natsjs.StreamConfig) {
+	for _, limit := range []*int64{&config.MaxMsgs, &config.MaxBytes, &config.MaxMsgsPerSubject} {
+		*limit = cmp.Or(*limit, -1)
+	}
+	config.MaxMsgSize = cmp.Or(config.MaxMsgSize, -1)
+	if config.Duplicates = duplicateWindow; b.named(config.Name) == nil {
+		b.streams = append(b.streams, &modelStream{config: config, created: time.Now(), ids: map[string]*storedMsg{}})
+	}
+}
+
+func (b *broker) find(is func(*modelStream) bool) *modelStream {
+	if i := slices.IndexFunc(b.streams, is); i >= 0 {
+		return b.streams[i]
+	}
+	return nil
+}
+
+func (b *broker) named(name string) *modelStream {
+	return b.find(func(s *modelStream) bool { return s.config.Name == name })
+}
+
+func (b *broker) covering(subject string) *modelStream {
+	return b.find(func(s *modelStream) bool { return matchesAny(s.config.Subjects, subject) })
+}
+
+func matchesAny(patterns []string, subject string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, subject) })
+}
+
+func (s *modelStream) lastOn(pattern string) *storedMsg {
+	for _, m := range slices.Backward(s.kept) {
+		if matches(pattern, m.Subject) {
+			return m
+		}
+	}
+	return &storedMsg{}
+}
+
+func (s *modelStream) nextOn(pattern string, from uint64) *storedMsg {
+	first, _ := slices.BinarySearchFunc(s.kept, from, func(m *storedMsg, seq uint64) int { return int(m.seq) - int(seq) })
+	for _, m := range s.kept[first:] {
+		if matches(pattern, m.Subject) {
+			return m
+		}
+	}
+	return &storedMsg{}
+}
+
+// pubAck has the server's order of fields, on which the sender relies.
+type pubAck struct {
+	Error *natsjs.APIError `json:"error,omitempty"`
+	natsjs.PubAck
+}
+
+func (s *modelStream) refuse(code int, errorCode natsjs.ErrorCode, why string) pubAck {
+	return pubAck{&natsjs.APIError{Code: code, ErrorCode: errorCode, Description: why}, natsjs.PubAck{Stream: s.config.Name}}
+}
+
+// store checks for a duplicate first, then the fence, and then for room.
+func (b *broker) store(s *modelStream, msg *nats.Msg, full bool) pubAck {
+	id, now := msg.Header.Get(header.MsgID), time.Now().Add(s.skew)
+	if first := s.ids[id]; id != "" && first != nil && now.Sub(first.at) < s.config.Duplicates {
+		b.counts["duplicates dropped"]++
+		return pubAck{PubAck: natsjs.PubAck{Stream: s.config.Name, Sequence: first.seq, Duplicate: true}}
+	}
+	if expected := msg.Header.Get(natsjs.ExpectedLastSubjSeqHeader); expected != "" {
+		if last := strconv.FormatUint(s.lastOn(msg.Subject).seq, 10); expected != last {
+			b.counts["writes fenced"]++
+			return s.refuse(400, natsjs.JSErrCodeStreamWrongLastSequence, "wrong last sequence: "+last)
+		}
+	}
+	if full {
+		return s.refuse(503, 10077, "maximum messages exceeded")
+	}
+	s.last++
+	m := &storedMsg{msg, s.last, now}
+	s.kept, s.ids[id] = append(s.kept, m), m
+	b.note("%s #%d %s %s", s.config.Name, m.seq, m.Subject, b.observe(m))
+	for _, c := range b.mirrors {
+		c.offer(s, m)
+	}
+	return pubAck{PubAck: natsjs.PubAck{Stream: s.config.Name, Sequence: m.seq}}
+}
+
+// request is a message that a host has published.
+type request struct {
+	*nats.Msg
+	host *host
+	wire *wire
+}
+
+func (r request) respond(y way, status string, h nats.Header, data []byte) {
+	// Core NATS loses nothing on a connection that lasts. A stream's answer may come from another server.
+	if r.Reply == "" || y != fromCore && r.host.loses("a reply") {
+		return
+	}
+	r.host.carry(y, func() { r.wire.deliver(r.Reply, status, &nats.Msg{Subject: r.Reply, Header: h, Data: data}) })
+}
+
+func respondJSON[T any](r request, y way, body T) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		r.host.fail("model: %v", err)
+	}
+	r.respond(y, "", nil, data)
+}
+
+// receive takes what comes on a sidecar's first connection.
+func (b *broker) receive(r request) {
+	if r.host.loses("a request") {
+		return
+	}
+	if call, isAPI := strings.CutPrefix(r.Subject, natsjs.DefaultAPIPrefix); isAPI {
+		b.serve(r, call)
+	} else if s := b.covering(r.Subject); s != nil {
+		respondJSON(r, fromRest, b.store(s, r.Msg, false))
+	} else {
+		b.fail("model: nothing takes %s", r.Subject)
+	}
+}
+
+// receiveDelivery takes what comes on its second.
+func (b *broker) receiveDelivery(r request) {
+	if strings.HasPrefix(r.Subject, nats.InboxPrefix) {
+		r.Reply = r.Subject
+		r.respond(fromCore, "", nil, nil)
+		return
+	}
+	m, mood, s := b.users.attempted(r.Msg), b.weather.moodOf(r.Subject, b.now()), b.covering(r.Subject)
+	took := false
+	switch {
+	case s == nil && mood == refusing:
+		r.respond(fromCore, "503", nats.Header{natsjs.SubjectHeader: {r.Subject}}, nil)
+	case s == nil:
+		b.note("a subscriber gets %s", r.Data)
+		took = true
+	case mood == deaf || r.host.loses("a delivery"):
+	case m.oversized && r.Subject == m.subject:
+		respondJSON(r, fromTargets, s.refuse(400, 10054, "message size exceeds maximum allowed"))
+	default:
+		ack := b.store(s, r.Msg, mood == refusing)
+		if mood != mute {
+			respondJSON(r, fromTargets, ack)
+		}
+		if ack.Duplicate {
+			return
+		}
+		took = ack.Error == nil
+	}
+	b.users.outcome(m, r.Msg, took)
+}
+
+// consumer pushes a bucket's keys to a mirror: the last of each, and then all that come.
+type consumer struct {
+	request
+	stream  *modelStream
+	config  natsjs.ConsumerConfig
+	pending []*storedMsg
+	count   int
+	gone    bool
+}
+
+func (c *consumer) offer(s *modelStream, m *storedMsg) {
+	if !c.gone && s == c.stream && matchesAny(c.config.FilterSubjects, m.Subject) {
+		c.pending = append(c.pending, m)
+		c.host.after(c.host.latency(), c.pushNext)
+	}
+}
+
+func (c *consumer) pushNext() {
+	m := c.pending[0]
+	c.pending, c.count = c.pending[1:], c.count+1
+	c.push("", &nats.Msg{
+		Subject: m.Subject, Header: m.Header, Data: m.Data,
+		Reply: fmt.Sprintf("$JS.ACK.%s.c.1.%d.%d.%d.%d", c.stream.config.Name, m.seq, c.count, m.at.UnixNano(), len(c.pending)),
+	})
+}
+
+func (c *consumer) push(status string, msg *nats.Msg) {
+	if !c.host.loses("a key") {
+		c.host.carry(fromBucket, func() { c.gone = !c.wire.deliver(c.config.DeliverSubject, status, msg) })
+	}
+}
+
+func (c *consumer) beat() {
+	c.host.after(c.config.IdleHeartbeat, func() {
+		if c.gone = c.gone || c.host.crashed; !c.gone {
+			c.push("100 Idle Heartbeat", &nats.Msg{Subject: c.config.DeliverSubject, Header: nats.Header{"Nats-Last-Consumer": {strconv.Itoa(c.count)}}})
+			c.beat()
+		}
+	})
+}

@@ -1,0 +1,248 @@
+package sidecar
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/swap"
+)
+
+const (
+	coreSubject      = "core"
+	processedSubject = "slow"
+)
+
+// All but coreSubject have a stream each.
+var simSubjects = [...]string{"a", "b", "c", "d", coreSubject, processedSubject}
+
+// users publish, and keep a history of all that they did and saw. They know nothing of the tracker.
+type users struct {
+	*world
+	sent     []*sentMessage
+	requests []*userRequest
+	// latest is the newest message of each subject and ID.
+	latest  map[[2]string]*sentMessage
+	logEnds [simPartitions]uint64
+}
+
+type sentMessage struct {
+	number           int
+	subject, id, tag string
+	seq              uint64
+	stored, due      time.Time
+
+	expires, oversized, replaced bool
+	requests                     []*userRequest
+	block                        *userBlock
+
+	// failed is set once an attempt was refused or lost.
+	failed      bool
+	arrivals    []arrival
+	deadLetters int
+}
+
+type arrival struct {
+	at  time.Time
+	due string
+}
+
+// userRequest is a cancel or a move.
+type userRequest struct {
+	stored time.Time
+	byTag  bool
+	moveTo time.Time
+	answer *userAnswer
+}
+
+type userAnswer struct {
+	Ask     string `json:"ask"`
+	Done    int    `json:"done"`
+	TooLate int    `json:"too_late"`
+}
+
+type userBlock struct {
+	stored time.Time
+	lifted bool
+}
+
+func newUsers(w *world) users { return users{world: w, latest: map[[2]string]*sentMessage{}} }
+
+func (u *users) idle() bool { return len(u.sent) == 0 }
+
+func isFiltered(number int) bool { return number%5 == 0 }
+
+func processSlowly(ctx context.Context, m *swap.Message) (keep bool, _ error) {
+	number, err := strconv.Atoi(string(m.Body))
+	wait.Sleep(ctx, time.Duration(number%7)*7*time.Millisecond)
+	return !isFiltered(number), err
+}
+
+func (u *users) act() {
+	if u.idle() || u.oneIn(2) {
+		u.schedule(pick(u.world, simSubjects[:]...), "", u.dueSoon())
+		return
+	}
+	m := u.sent[max(len(u.sent)-1-u.random.IntN(30), 0)]
+	// The races are close to the due time, so most requests wait for that.
+	var delay time.Duration
+	if !u.oneIn(3) {
+		delay = time.Until(m.due) + u.within(pick(u.world, 5*u.weather.latency, 200*time.Millisecond))
+	}
+	u.after(delay, func() { u.change(u.latest[[2]string{m.subject, m.id}]) })
+}
+
+// dueSoon is often a round time, so that messages share it.
+func (u *users) dueSoon() time.Time {
+	return time.Now().Add(u.upTo(pick(u.world, 50*time.Millisecond, time.Second, 5*time.Second))).Truncate(pick(u.world, 1, 100*time.Millisecond))
+}
+
+func (u *users) burst() {
+	subject, due := pick(u.world, simSubjects[:4]...), u.dueSoon()
+	for range pick(u.world, 10, 10, 40, 40, batchMessages+50) {
+		u.schedule(subject, "", due)
+	}
+}
+
+func (u *users) schedule(subject, id string, due time.Time) {
+	m := &sentMessage{number: len(u.sent), subject: subject, id: id, tag: "t" + strconv.Itoa(len(u.sent)/20), stored: time.Now(), due: due}
+	if id == "" {
+		m.id = "m" + strconv.Itoa(m.number)
+	} else {
+		old := u.latest[[2]string{subject, id}]
+		old.replaced, m.block = true, old.block
+	}
+	h := nats.Header{header.At: {timeText(due)}, header.ID: {m.id}, header.Tags: {m.tag}}
+	if m.expires, m.oversized = u.oneIn(15), subject != coreSubject && u.oneIn(40); m.expires {
+		h.Set(header.Expires, "300ms")
+	}
+	u.sent, u.latest[[2]string{subject, m.id}] = append(u.sent, m), m
+	m.seq = u.publish(subject, h, strconv.Itoa(m.number))
+}
+
+func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
+func (u *users) change(m *sentMessage) {
+	r := &userRequest{stored: time.Now()}
+	switch pick(u.world, "cancel", "cancel", "cancel", "tag", "move", "move", "replace", "block", "block") {
+	case "cancel":
+		u.ask(m.subject, r, nats.Header{header.Cancel: {m.id}}, m)
+	case "tag":
+		var tagged []*sentMessage
+		for _, other := range u.sent {
+			if other.subject == m.subject && other.tag == m.tag {
+				tagged = append(tagged, other)
+			}
+		}
+		r.byTag = true
+		u.ask(m.subject, r, nats.Header{header.CancelTag: {m.tag}}, tagged...)
+	case "move":
+		r.moveTo = u.dueSoon()
+		u.ask(m.subject, r, nats.Header{header.Move: {m.id}, header.At: {timeText(r.moveTo)}}, m)
+	case "replace":
+		u.schedule(m.subject, m.id, u.dueSoon())
+	case "block":
+		u.blockOrLift(m)
+	}
+}
+
+func (u *users) ask(subject string, r *userRequest, h nats.Header, about ...*sentMessage) {
+	h.Set(header.Ask, "user."+strconv.Itoa(len(u.requests)))
+	u.requests = append(u.requests, r)
+	for _, m := range about {
+		m.requests = append(m.requests, r)
+	}
+	u.publish(subject, h, "")
+}
+
+func (u *users) blockOrLift(m *sentMessage) {
+	put := &nats.Msg{Subject: "$KV." + u.names.CancelBucket() + ".block.id." + m.id + "." + m.subject}
+	if m.block != nil {
+		m.block.lifted, put.Header = true, nats.Header{"KV-Operation": {"DEL"}}
+	} else {
+		block := &userBlock{stored: time.Now()}
+		for _, namesake := range u.sent {
+			if namesake.id == m.id {
+				namesake.block = block
+			}
+		}
+	}
+	u.counts["blocks"]++
+	u.broker.store(u.broker.covering(put.Subject), put, false)
+}
+
+// publish also does the log's subject transform.
+func (u *users) publish(target string, h nats.Header, body string) (seq uint64) {
+	subject := u.names.InPartition(u.names.Partition(target, simPartitions), "in."+target)
+	return u.broker.store(u.broker.named(u.names.LogStream()), &nats.Msg{Subject: subject, Header: h, Data: []byte(body)}, false).Sequence
+}
+
+// answered sees every answer, of a standby or a replay too.
+func (u *users) answered(data []byte) {
+	var a userAnswer
+	must(json.Unmarshal(data, &a))
+	number, _ := strconv.Atoi(strings.TrimPrefix(a.Ask, "user."))
+	if r := u.requests[number]; r.answer == nil {
+		r.answer = &a
+		u.note("answer %+v", a)
+	} else if *r.answer != a {
+		u.fail("P4: a request got two answers, %+v and %+v", *r.answer, a)
+	}
+}
+
+func (u *users) attempted(delivery *nats.Msg) *sentMessage {
+	number, err := strconv.Atoi(string(delivery.Data))
+	if err != nil || !strings.HasSuffix(delivery.Subject, u.sent[number].subject) || delivery.Header.Get(header.ID) != u.sent[number].id {
+		u.fail("P1: nobody scheduled %q for %s with the headers %v", delivery.Data, delivery.Subject, delivery.Header)
+	}
+	return u.sent[number]
+}
+
+func (u *users) outcome(m *sentMessage, delivery *nats.Msg, took bool) {
+	switch {
+	case !took:
+		u.note("%s does not take %d", delivery.Subject, m.number)
+		m.failed = true
+	case delivery.Subject != m.subject:
+		m.deadLetters++
+	default:
+		m.arrivals = append(m.arrivals, arrival{time.Now(), delivery.Header.Get(header.Due)})
+	}
+}
+
+// observe keeps the figures of a message that was stored, and describes it for the trace.
+func (w *world) observe(m *storedMsg) string {
+	for index := range simPartitions {
+		switch rest, _ := strings.CutPrefix(m.Subject, w.names.InPartition(index, "")); {
+		case rest == "rec":
+			w.users.logEnds[index] = m.seq
+			record, err := codec.DecodeRecord(m.Data)
+			if must(err); record.Claim != nil {
+				w.counts["claims"]++
+				return fmt.Sprintf("epoch %d claimed", record.Epoch)
+			}
+			text := fmt.Sprintf("epoch %d", record.Epoch)
+			for _, s := range record.Settles {
+				text += fmt.Sprintf(" settle #%d:%d", s.Seq, s.Outcome)
+			}
+			for _, r := range record.Releases {
+				text += fmt.Sprintf(" release #%d:%d", r.Seq, r.Verdict)
+			}
+			return text
+		case strings.HasPrefix(rest, "in."):
+			w.users.logEnds[index] = m.seq
+			return fmt.Sprintf("%s %v", m.Data, m.Header)
+		case rest == "manifest":
+			w.counts["manifests"]++
+		}
+	}
+	return m.Header.Get(header.ID)
+}
