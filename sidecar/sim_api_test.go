@@ -12,6 +12,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/names"
 )
 
 // apiRequest has the fields of every JetStream request that the model serves.
@@ -51,7 +52,8 @@ func (b *broker) serve(r request, call string) {
 	reply := apiReply{Success: true}
 	switch s := b.named(name); {
 	case verb == "STREAM.NAMES":
-		if s := b.covering(asked.Subject); s != nil {
+		overlaps := func(captured string) bool { return names.Overlap(captured, asked.Subject) }
+		if s := b.find(func(s *modelStream) bool { return slices.ContainsFunc(s.config.Subjects, overlaps) }); s != nil {
 			reply.Streams = []string{s.config.Name}
 		}
 	case s == nil:
@@ -80,7 +82,7 @@ func (s *modelStream) info(filter string) natsjs.StreamInfo {
 			state.Subjects[m.Subject]++
 		}
 	}
-	return natsjs.StreamInfo{Config: s.config, Created: s.created, State: state}
+	return natsjs.StreamInfo{Config: s.config, Created: s.created, State: state, TimeStamp: time.Now().Add(s.skew)}
 }
 
 func (b *broker) purge(s *modelStream, filter string, before uint64) {

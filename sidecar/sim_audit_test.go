@@ -76,7 +76,7 @@ func (u *users) auditEnding(m *sentMessage) {
 }
 
 func (u *users) auditTime(m *sentMessage) {
-	due, since := m.place()
+	due, _ := m.place()
 	for _, a := range m.arrivals {
 		if u.before(a.at, due) || a.due != timeText(due) {
 			u.fail("P2: %v was due at %s, and arrived at %s as due at %s", m, timeText(due), timeText(a.at), a.due)
@@ -88,7 +88,7 @@ func (u *users) auditTime(m *sentMessage) {
 	if m.block != nil && !m.block.lifted && u.before(m.block.stored, due) {
 		u.fail("P3: %v arrived, though it was blocked %v before its due time", m, due.Sub(m.block.stored))
 	}
-	if inTrial := since.Sub(u.start) > trialStarts && slices.Contains(simSubjects[2:5], m.subject); inTrial {
+	if m.inTrial && slices.Contains(untroubled, m.subject) {
 		u.counts["timed beside trouble"]++
 		if late := m.arrivals[0].at.Sub(due); late > promptly {
 			u.fail("P7: %v was %v late while other subjects were in trouble", m, late)

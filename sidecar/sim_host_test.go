@@ -170,11 +170,11 @@ func (h *host) begin() {
 	}
 }
 
-// watch keeps the clock set and looks at the log, as a session does.
+// watch keeps the clock set and notes where the log ends, as a session does.
 func (h *host) watch(delay time.Duration) {
 	h.act(delay, func() {
 		h.session.bucket.Barrier(func(int64) {})
-		h.act(h.latency(), func() { go h.session.checkLog(h.ctx) })
+		h.session.logEnd.Store(h.broker.named(h.names.LogStream()).last)
 		h.watch(h.session.config.interval())
 	})
 }

@@ -19,6 +19,7 @@ var (
 	seedCount = flag.Uint64("sim.seeds", 3, "how many seeds to simulate")
 	showTrace = flag.Bool("sim.trace", false, "print all that happens")
 	showLog   = flag.Bool("sim.log", false, "print the sidecars' logs as they are written")
+	outages   = flag.Bool("sim.outages", false, "end some runs with an outage longer than the duplicate window")
 	replays   = flag.Uint64("sim.replays", 1, "how many seeds to run twice")
 )
 
@@ -86,7 +87,10 @@ func (w *world) play() {
 
 	w.troubleTargets()
 	w.repeat(40*time.Millisecond, trialEnds-time.Second, func() { w.users.schedule(pick(w, simSubjects[:]...), "", time.Now().Add(w.upTo(100*time.Millisecond))) })
-	for w.runUntil(trialEnds); w.now() < giveUpAt && w.violations == nil && !w.atRest(); {
+	if w.runUntil(trialEnds); w.oneIn(3) && *outages {
+		w.blackOut()
+	}
+	for w.now() < giveUpAt && w.violations == nil && !w.atRest() {
 		w.runUntil(w.now() + time.Second)
 	}
 	if w.violations == nil {
@@ -99,7 +103,7 @@ func (w *world) play() {
 func (w *world) atRest() bool {
 	for index := range w.holders {
 		t := w.holders[index].Load()
-		if t == nil || !t.resting.Load() || t.p.owner == nil || t.p.tracker.Applied() < w.users.logEnds[index] || !t.p.tracker.Empty() || t.p.tracker.AwaitsPast() {
+		if t == nil || t.crashed || !t.resting.Load() || t.p.owner == nil || t.p.tracker.Applied() < w.users.logEnds[index] || !t.p.tracker.Empty() || t.p.tracker.AwaitsPast() {
 			return false
 		}
 	}

@@ -40,9 +40,9 @@ type sentMessage struct {
 	seq              uint64
 	stored, due      time.Time
 
-	expires, oversized, replaced bool
-	requests                     []*userRequest
-	block                        *userBlock
+	expires, oversized, replaced, inTrial bool
+	requests                              []*userRequest
+	block                                 *userBlock
 
 	// failed is set once an attempt was refused or lost.
 	failed      bool
@@ -114,7 +114,7 @@ func (u *users) burst() {
 
 func (u *users) schedule(subject, id string, due time.Time) {
 	m := &sentMessage{number: len(u.sent), subject: subject, id: id, tag: "t" + strconv.Itoa(len(u.sent)/20), stored: time.Now(), due: due}
-	if id == "" {
+	if m.inTrial = u.now() > trialStarts; id == "" {
 		m.id = "m" + strconv.Itoa(m.number)
 	} else {
 		old := u.latest[[2]string{subject, id}]

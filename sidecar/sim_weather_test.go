@@ -124,7 +124,23 @@ func (w *world) strike() {
 	}
 }
 
-// troubleTargets leaves the first two subjects in trouble throughout the trial.
+var untroubled = []string{"c", "d", coreSubject}
+
+// troubleTargets leaves two subjects in trouble throughout the trial.
 func (w *world) troubleTargets() {
-	w.weather.moods[simSubjects[0]], w.weather.moods[simSubjects[1]] = spell{refusing, trialEnds}, spell{deaf, trialEnds}
+	w.weather.moods["a"], w.weather.moods["b"] = spell{refusing, trialEnds}, spell{pick(w, deaf, mute), trialEnds}
+}
+
+// blackOut leaves no sidecar for longer than the duplicate window, with the trial's messages in doubt.
+func (w *world) blackOut() {
+	const length = duplicateWindow + time.Minute
+	w.note("no sidecar runs for %v", length)
+	w.counts["long outages"]++
+	for _, h := range w.hosts {
+		h.crash()
+		h.severed = true
+	}
+	time.Sleep(length)
+	w.start = w.start.Add(length) // the run's own time stands still
+	w.after(0, w.boot)
 }
