@@ -31,8 +31,8 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 			fmt.Println(strings.Join(w.trace, "\n"))
 		}
 		if w.violations != nil {
-			t.Fatalf("seed %d breaks:\n%s\nreplay it with: go test ./sidecar -run SimulationKeeps -sim.seed %d -sim.seeds 1 -sim.trace",
-				seed, strings.Join(w.violations[:min(len(w.violations), 10)], "\n"), seed)
+			t.Fatalf("seed %d breaks:\n%s\nreplay it with: go test ./sidecar -run SimulationKeeps -sim.seed %d -sim.seeds 1 -sim.outages=%t -sim.trace",
+				seed, strings.Join(w.violations[:min(len(w.violations), 10)], "\n"), seed, *outages)
 		}
 		for name, count := range w.counts {
 			total[name] += count
@@ -45,7 +45,7 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 
 func TestSimulationReplaysFromItsSeed(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*replays; seed++ {
-		first, second := append(simulate(t, seed).trace, "the end"), append(simulate(t, seed).trace, "the end")
+		first, second := simulate(t, seed).trace, simulate(t, seed).trace
 		for i := range first {
 			if first[i] != second[i] {
 				t.Fatalf("seed %d went two ways after\n%s\nfirst:  %s\nsecond: %s", seed, strings.Join(first[max(i-10, 0):i], "\n"), first[i], second[i])
@@ -112,6 +112,7 @@ func (w *world) atRest() bool {
 
 // end leaves time for every goroutine to return. One that does not fails the test.
 func (w *world) end() {
+	w.note("the end")
 	for _, h := range w.hosts {
 		h.crash()
 	}
