@@ -26,10 +26,18 @@ type stop struct {
 	Cause  string `json:"cause"`
 }
 
-// NoteStop leaves the cause of a sidecar's giving up in the control bucket.
+// NoteStop leaves the cause of a sidecar's giving up in the control bucket, unless that is of a newer format.
 func NoteStop(ctx context.Context, js natsjs.JetStream, d names.Deployment, host string, cause error) error {
+	kv := provision.BucketNamed(js, d.ControlBucket())
+	stream, err := js.Stream(ctx, kv.Stream)
+	if err == nil {
+		err = provision.CheckFormat(&stream.CachedInfo().Config)
+	}
+	if err != nil {
+		return err
+	}
 	value, _ := json.Marshal(stop{format, host, strings.TrimPrefix(cause.Error(), provision.ErrUnusable.Error()+": ")}) // strings and numbers always encode
-	_, err := js.PublishMsg(ctx, provision.BucketNamed(js, d.ControlBucket()).Put(stopKey, value, 0), natsjs.WithRetryAttempts(0))
+	_, err = js.PublishMsg(ctx, kv.Put(stopKey, value, 0), natsjs.WithRetryAttempts(0))
 	return err
 }
 
