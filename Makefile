@@ -7,7 +7,7 @@ MODULES := . test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
-.PHONY: build demo dist nats-cli test test-scale test-servers check compatible baseline baseline-reset lint bench bench-full bench-growth chaos soak fuzz
+.PHONY: build demo dist nats-cli test test-scale test-servers check compatible baseline baseline-reset lint bench bench-full bench-growth chaos soak fuzz simulate mutants
 
 build: ## Build bin/delayer
 	go build -o bin/delayer ./cmd/delayer
@@ -90,3 +90,11 @@ chaos: ## Harm a real cluster for 30 minutes, and check every answer and deliver
 
 soak: ## Keep that load up for an hour with no faults, and require flat memory, goroutines and disk
 	go test ./test/chaos -run TestSoak -v -timeout 0 -for 1h $(CHAOS)
+
+SEED ?= 1
+SEEDS ?= 5000
+simulate: ## Simulate SEEDS runs with faults, from SEED on, and replay the first 100
+	go test ./sidecar -run Simulation -sim.seed $(SEED) -sim.seeds $(SEEDS) -sim.replays 100 -cpu 1 -timeout 0 -v
+
+mutants: ## Take out each safeguard in turn, and require that the simulation and the end-to-end tests notice
+	go run ./test/mutants

@@ -19,7 +19,7 @@ var (
 	seedCount = flag.Uint64("sim.seeds", 3, "how many seeds to simulate")
 	showTrace = flag.Bool("sim.trace", false, "print all that happens")
 	showLog   = flag.Bool("sim.log", false, "print the sidecars' logs as they are written")
-	outages   = flag.Bool("sim.outages", false, "end some runs with an outage longer than the duplicate window")
+	outages   = flag.Bool("sim.outages", true, "end some runs with an outage longer than the duplicate window")
 	replays   = flag.Uint64("sim.replays", 1, "how many seeds to run twice")
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -153,7 +154,7 @@ func (r reader) sweep(ctx context.Context, kept uint64, needed map[string]bool, 
 		return errBeingWritten
 	}
 	for i, store := range stores {
-		for file := range garbage[i] {
+		for _, file := range slices.Sorted(maps.Keys(garbage[i])) {
 			if err := store.Delete(ctx, file); err != nil {
 				return err
 			}
