@@ -20,9 +20,11 @@ dist: ## Build the archives, the .deb files and their checksums in dist/; PLATFO
 	rm -rf dist
 	env $(STATIC) go run ./deploy/pack -platforms '$(PLATFORMS)' -version '$(VERSION)'
 
-# One package at a time, so that the load tests have the machine. Most others wait more than they work.
+# The end-to-end tests run alone, so that those with a load have the machine. "make check" does the vetting.
+TEST := go test -race -vet=off -parallel 4 -timeout 15m -exec "env $(STATIC)"
 test: nats-cli ## Run every test, with the race detector
-	go test -race -p 1 -parallel 4 -timeout 15m -exec "env $(STATIC)" ./...
+	$(TEST) $$(go list ./... | grep -v /test/e2e)
+	$(TEST) ./test/e2e
 
 test-scale: ## Run the tests of scale with 2 million messages
 	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
