@@ -26,8 +26,8 @@ test: nats-cli ## Run every test, with the race detector
 	$(TEST) $$(go list ./... | grep -v /test/e2e)
 	$(TEST) ./test/e2e
 
-test-scale: ## Run the tests of scale with 2 million messages
-	go test ./test/e2e -run 'OfMany|ForMany' -many 2000000 -timeout 30m -v
+test-scale: ## Run the tests of scale with 2 million messages, and the largest loads in full
+	go test ./test/e2e -run 'OfMany|ForMany|FarBehindHonours|ThreeKills|OfASourceArrivesOnce' -many 2000000 -timeout 30m -v
 
 # Each gets a copy of go.mod. GOFLAGS carries it to the binaries that the tests build.
 SERVERS := v2.12 latest

@@ -94,7 +94,8 @@ func TestASidecarThatIsFarBehindHonoursEveryCancelAndBlock(t *testing.T) {
 	r := rig.New(t, nil)
 	r.Sidecar(sidecar.Config{}).Stop()
 	target := loadTarget(r)
-	const count, cancelEvery = 150_000, 50
+	const cancelEvery = 50
+	count := scaled(150_000)
 	due := time.Now().Add(time.Second)
 	r.PublishAll(count, func(i int) *nats.Msg { return numbered(i, due) })
 	r.PublishAll(count/cancelEvery, func(i int) *nats.Msg {
@@ -115,11 +116,11 @@ func TestABurstSurvivesThreeKills(t *testing.T) {
 	r := rig.New(t, nil)
 	r.Sidecar(sidecar.Config{}).Stop()
 	target := loadTarget(r)
-	const count = 150_000
+	count := scaled(150_000)
 	due := time.Now()
 	r.PublishAll(count, func(i int) *nats.Msg { return numbered(i, due) })
 
-	stored := func() uint64 { return rig.Must(target.Info(r.Ctx()))(t).State.Msgs }
+	stored := func() int { return int(rig.Must(target.Info(r.Ctx()))(t).State.Msgs) }
 	for range 3 {
 		process, before := r.Serve(), stored()
 		r.Eventually("the burst is under way", func() bool { return stored() > before+count/10 })

@@ -17,6 +17,9 @@ import (
 
 var many = flag.Int("many", 30_000, "how many messages the tests of scale schedule")
 
+// scaled is the count of a test that "make test-scale" runs in full, and "make test" at three tenths.
+func scaled(full int) int { return full / 10 * min(max(*many/10_000, 3), 10) }
+
 func scheduleMany(r *rig.Rig, due time.Time) {
 	const step = 100_000
 	for from := 0; from < *many; from += step {

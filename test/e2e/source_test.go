@@ -41,7 +41,8 @@ func TestEachMessageOfASourceArrivesOnceThroughACutAndRestarts(t *testing.T) {
 	r := rig.New(t, nil)
 	withEvents(t, r)
 	target := loadTarget(r)
-	const count, parts = 100_000, 4
+	const parts = 4
+	count := scaled(100_000)
 	publish := func(part int) {
 		r.PublishAll(count/parts, func(i int) *nats.Msg {
 			i += part * count / parts
@@ -77,7 +78,7 @@ func TestEachMessageOfASourceArrivesOnceThroughACutAndRestarts(t *testing.T) {
 	r.AwaitEmpty()
 	rig.Equal(t, "lag", r.Status().Sources[0].Lag, 0)
 	audit(r, target, count, func(int) bool { return true })
-	rig.Equal(t, "the source's messages", r.State("EVENTS").Msgs, count)
+	rig.Equal(t, "the source's messages", int(r.State("EVENTS").Msgs), count)
 }
 
 func TestASourceHasItsDefaultsItsCancelsAndItsPlaceInTheStream(t *testing.T) {
