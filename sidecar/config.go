@@ -12,12 +12,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/source"
 	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
-	maxReplicas = 5
 	maxPatterns = 64
 	maxSpan     = 365 * 24 * time.Hour
 )
@@ -112,7 +112,7 @@ func (c *Config) complete() (names.Deployment, error) {
 	return deployment, cmp.Or(
 		source.Check(c.sources(), source.Scope{Names: deployment, Subjects: c.Subjects, AllowTargets: c.AllowTargets}),
 		within("partitions", cmp.Or(c.Partitions, 1), 1, fleet.MaxPartitions),
-		within("replicas", c.Replicas, 1, maxReplicas),
+		within("replicas", c.Replicas, 1, provision.MaxReplicas),
 		within("history", c.History, time.Second, maxSpan),
 		within("retry-for", c.RetryFor, time.Millisecond, maxSpan),
 		within("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),
