@@ -2,9 +2,9 @@ package e2e
 
 import (
 	"encoding/json"
-	"io"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -34,11 +34,8 @@ func fetch(t *testing.T, url string) string {
 // call returns the status and the body.
 func call(t *testing.T, method, url string, headers ...string) string {
 	t.Helper()
-	request := rig.Must(http.NewRequestWithContext(t.Context(), method, url, nil))(t)
-	request.Close, request.Header = true, http.Header(rig.Msg("", "", headers...).Header)
-	response := rig.Must(http.DefaultClient.Do(request))(t)
-	defer func() { _ = response.Body.Close() }()
-	return response.Status[:4] + strings.TrimSpace(string(rig.Must(io.ReadAll(response.Body))(t)))
+	status, _, text := site{t: t}.request(method, url, "", headers...)
+	return strconv.Itoa(status) + " " + strings.TrimSpace(text)
 }
 
 func TestServeWaitsForTheServerAndIsReadyOnlyWhileItDispatches(t *testing.T) {
