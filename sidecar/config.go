@@ -12,6 +12,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/source"
 	"github.com/nats-delayer/delayer/swap"
@@ -138,3 +139,5 @@ func tidyList(values []string) []string {
 	}
 	return tidy
 }
+
+func (c *Config) registry() *processor.Registry { return (*processor.Registry)(c.Processors) }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
@@ -67,7 +67,7 @@ func (s *session) offerConfigFile(ctx context.Context) error {
 	if !f.hadProcessors || f.offered {
 		return nil
 	}
-	newest, _, err := s.versions.Add(ctx, f.started, "config", func(newest *swap.Version) error {
+	newest, _, err := s.versions.Add(ctx, f.started, "config", func(newest *processor.Version) error {
 		// Images are often built with every file's time set to 1970 or 1980.
 		if slices.Contains(newest.Earlier, f.started.Digest()) || f.modified.Year() > 2000 && f.modified.Before(newest.Time) {
 			return errOldFile
@@ -83,7 +83,7 @@ func (s *session) offerConfigFile(ctx context.Context) error {
 			"file", f.started.Name, "version", newest.Number, "by", newest.By, "at", newest.Time)
 		err = nil
 	}
-	if errors.Is(err, swap.ErrUnreadable) {
+	if errors.Is(err, processor.ErrUnreadable) {
 		return provision.Unusable("%w", err)
 	}
 	f.offered = err == nil

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/deadletter"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // filler returns the function that makes each of a run's messages as the target will see it.

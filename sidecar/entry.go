@@ -6,15 +6,15 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/cancel"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // answerAge is how old an entry can be for anyone still to wait for its answer.

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/nats-delayer/delayer/internal/service"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // await returns once done, which runs on the partition's goroutine, has reported true.

@@ -9,12 +9,12 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/cancel"
 	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/witness"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 const inventoryTimeout = 2 * time.Second

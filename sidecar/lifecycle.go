@@ -13,9 +13,9 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/witness"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (

@@ -5,10 +5,10 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/swap"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // plan is what is to be done with one message if the release record lets it go.
@@ -20,7 +20,7 @@ type plan struct {
 	// unrouted is why the route is unknown, or a search failed. The attempt then counts as refused.
 	unrouted *tracker.Fault
 	// processed stands in for the message's own subject, headers and body.
-	processed *swap.Message
+	processed *processor.Message
 	// What the search for a possibly sent message has found: that it is stored, or else when the
 	// duplicate window stops covering it, or why it may be stored twice.
 	stored bool

@@ -6,8 +6,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/swap"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 const (
@@ -24,8 +24,8 @@ const (
 func (d *dispatcher) process(r *run) {
 	defer r.chain.Release()
 	started := d.clock.now()
-	messages := make([]swap.Message, len(r.Messages))
-	rules := swap.Rules{Allowed: func(subject string) *problem.Error { return d.names.CheckAllowed(subject, d.config.AllowTargets) }}
+	messages := make([]processor.Message, len(r.Messages))
+	rules := processor.Rules{Allowed: func(subject string) *problem.Error { return d.names.CheckAllowed(subject, d.config.AllowTargets) }}
 	for i := range r.Messages {
 		now := d.clock.now()
 		if i > 0 && now-started > int64(processBudget) {
@@ -33,7 +33,7 @@ func (d *dispatcher) process(r *run) {
 			return
 		}
 		m, msg := &r.Messages[i], &messages[i]
-		*msg = swap.Message{
+		*msg = processor.Message{
 			Subject: m.Subject, ScheduledFor: m.Subject, ID: m.RunID(), Tags: m.Tags, Due: time.Unix(0, m.FirstDue()).UTC(), Now: time.Unix(0, max(now, m.Due)).UTC(),
 			Deferred: m.DeferredFrom != 0, Header: nats.Header{}, Body: r.bodies[i].Data,
 		}
@@ -46,20 +46,20 @@ func (d *dispatcher) process(r *run) {
 	}
 }
 
-func planOf(outcome swap.Outcome, msg *swap.Message) plan {
+func planOf(outcome processor.Outcome, msg *processor.Message) plan {
 	until := func(longest time.Duration) int64 {
 		return msg.Now.Add(min(max(outcome.Until.Sub(msg.Now), 0), longest)).UnixNano()
 	}
 	switch outcome.Verdict {
-	case swap.Kept:
+	case processor.Kept:
 		return plan{processed: msg}
-	case swap.Filtered:
+	case processor.Filtered:
 		return plan{verdict: tracker.Filter}
-	case swap.Deferred:
+	case processor.Deferred:
 		return plan{verdict: tracker.Defer, until: max(until(maxDeferral), msg.Now.Add(minDeferral).UnixNano())}
-	case swap.Waiting:
+	case processor.Waiting:
 		return plan{verdict: tracker.Wait, until: max(until(maxWait), msg.Now.Add(minDeferral).UnixNano())}
-	case swap.Retrying:
+	case processor.Retrying:
 		return plan{verdict: tracker.Retry, fault: faultOf(outcome.Failure)}
 	default:
 		fault := faultOf(outcome.Failure)

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/archive"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 const (

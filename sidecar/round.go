@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/swap"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 const (
@@ -57,7 +57,7 @@ type dispatcher struct {
 // run is a tracker.Run and what the round has found out about it.
 type run struct {
 	tracker.Run
-	chain   *swap.Chain
+	chain   *processor.Chain
 	bodies  []codec.Body
 	plans   []plan
 	barrier int64
@@ -117,7 +117,7 @@ func (d *dispatcher) take() (wake int64) {
 	if limit, pick.Fresh = d.room(); limit <= 0 {
 		return tracker.Never
 	}
-	t, chain := &ticket{taken: started, express: pick.Fresh}, d.config.Processors.Acquire()
+	t, chain := &ticket{taken: started, express: pick.Fresh}, d.config.registry().Acquire()
 	defer chain.Release()
 	for _, due := range d.tracker.Due(now, limit, batchBytes*limit/batchMessages, pick) {
 		if bodies := d.withBodies(&due); len(bodies) > 0 {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // mayBeStored reports whether a stream may hold the message from an earlier attempt.

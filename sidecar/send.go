@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // settleLinger is how long a success waits to be settled with the next release. That saves one

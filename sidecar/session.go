@@ -11,16 +11,16 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/archive"
+	"github.com/nats-delayer/delayer/internal/cancel"
 	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/version"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/swap"
 )
 
 const openTimeout = 10 * time.Second
@@ -32,7 +32,7 @@ type session struct {
 	log      *jetstream.Log
 	bucket   *cancel.Bucket
 	member   *fleet.Member
-	versions *swap.Versions
+	versions *processor.Versions
 	routes   *jetstream.Routes
 	sender   sender
 	service  *service.Service
@@ -110,7 +110,7 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 		Seed: fleet.Seed{Partitions: s.log.Partitions(), Count: config.InstanceCount, Mapping: config.Mapping},
 	})
 
-	s.versions = swap.OpenVersions(in.js, control)
+	s.versions = processor.OpenVersions(in.js, control)
 	if err := s.offerConfigFile(ctx); err != nil {
 		return nil, err
 	}

@@ -23,11 +23,11 @@ import (
 	"github.com/nats-delayer/delayer/internal/guard"
 	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/timewarp"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/witness"
-	"github.com/nats-delayer/delayer/swap"
 )
 
 // instance is one call of Run.
@@ -40,7 +40,7 @@ type instance struct {
 	clock  *clock
 	logger *slog.Logger
 
-	manager *swap.Manager
+	manager *processor.Manager
 	file    configFile
 	// These are one session's at a time.
 	sourcesApplied, toldLastRecord bool
@@ -117,8 +117,8 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 		config: config, id: id, names: deployment, conn: conn, js: js,
 		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id), blocksWitness: witness.OfBlocks(js, deployment),
 	}
-	in.manager = swap.NewManager(swap.ManagerConfig{
-		Registry: config.Processors, Prefix: deployment.Prefix, Logger: in.logger, Witness: witness.OfProcessors(js, deployment),
+	in.manager = processor.NewManager(processor.ManagerConfig{
+		Registry: config.registry(), Prefix: deployment.Prefix, Logger: in.logger, Witness: witness.OfProcessors(js, deployment),
 		Builtins: kinds.All(kinds.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
 		OnChange: func() {
 			if s := in.session.Load(); s != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/source"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // Source has the messages of a stream of yours scheduled, with no change to it or its publishers.

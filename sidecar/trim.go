@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/archive"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // thoroughEvery is how many retirings there are to one that lists every page.

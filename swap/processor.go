@@ -1,8 +1,8 @@
-// Package swap holds the processors that a message passes through as it leaves, and changes them
-// while messages flow. It knows nothing of the tracker or the log.
+// Package swap lets a program that embeds the sidecar filter and change messages with its own code, and
+// replace that code while messages flow. Give a [Registry] to the sidecar's Config.
 //
-// A program needs only [Registry]: to give it processors, or kinds that a file can name. [Manager]
-// and [Chain] are the sidecar's.
+// It has only what programs write against. The chain that runs them is internal, and knows nothing of the
+// tracker or the log.
 package swap
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 // Message is a message that has come due. A processor may change Subject, Header and Body.
@@ -49,18 +50,11 @@ func (f ProcessorFunc) Process(ctx context.Context, msg *Message) (bool, error) 
 
 // Defer is the error with which a processor puts a message off. It stays pending, its subject's
 // other messages go on, and at that time it goes through the whole chain again.
-func Defer(until time.Time) error { return &delay{until: until} }
+func Defer(until time.Time) error { return processor.Defer(until) }
 
 // Wait is like Defer, but the subject's later messages wait behind this one. The processor may be
 // asked again sooner.
-func Wait(until time.Time) error { return &delay{until: until, inLine: true} }
-
-type delay struct {
-	until  time.Time
-	inLine bool
-}
-
-func (d *delay) Error() string { return "put off until " + d.until.Format(time.RFC3339Nano) }
+func Wait(until time.Time) error { return processor.Wait(until) }
 
 // OnError is what becomes of a message that a processor fails on.
 type OnError string

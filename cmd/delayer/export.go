@@ -17,9 +17,9 @@ import (
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/transfer"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // exportResult is what the command prints. Exported takes in the other counts.

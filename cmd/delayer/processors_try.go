@@ -17,8 +17,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/service"
-	"github.com/nats-delayer/delayer/swap"
 )
 
 type dryRun struct {
@@ -112,7 +112,7 @@ func (d *dryRun) tryHere(ctx context.Context) (api.TestReply, error) {
 	if err != nil {
 		return api.TestReply{}, err
 	}
-	manager := swap.NewManager(swap.ManagerConfig{Registry: &swap.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.Default()})
+	manager := processor.NewManager(processor.ManagerConfig{Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.Default()})
 	return service.DryRun{
 		Processors: manager, Now: time.Now(), ShownBytes: 1 << 20,
 		Allowed: func(subject string) *problem.Error { return deployment.CheckAllowed(subject, nil) },

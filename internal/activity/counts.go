@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // Bounds are the upper bounds of the buckets of lateness. One more bucket holds the rest.

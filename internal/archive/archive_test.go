@@ -8,8 +8,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // script drives one shelf by hand. Its log has only the messages that checkpoints stand on.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // Begin gives each partition that has no manifest one for the start of the log. So once the log is

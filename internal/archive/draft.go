@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // Draft is a copy of what a checkpoint needs, which can be written while the tracker goes on.

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 )
 
 // ErrStale means that a page is gone, perhaps only because a later checkpoint retired it. Take another extract.

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // maxFetches is for one partition. Half may be for pages that are not due yet.

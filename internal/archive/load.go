@@ -5,8 +5,8 @@ import (
 	"math/bits"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // Load builds a partition's tracker from its checkpoint, and reads no bodies and no endings. Begin comes first.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/embedded"
 	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/seeded"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 func TestMain(m *testing.M) {

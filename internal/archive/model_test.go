@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // step is one message of the log.

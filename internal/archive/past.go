@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // ReadPast returns the work of giving the tracker its endings. Until that is done, the shelf can

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // What a lost page costs.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 )
 
 // The log is never cut past a partition's oldest manifest, and no file of a manifest is deleted. So

@@ -6,8 +6,8 @@ import (
 	"sort"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // segment is the rows of a range of sequences. No two overlap, so a sequence finds its own.

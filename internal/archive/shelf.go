@@ -6,8 +6,8 @@ import (
 	"sort"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // rowBytes is what a message counts for, besides its headers and body.

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 const (

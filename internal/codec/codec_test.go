@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 var writeFixtures = flag.Bool("write-fixtures", false, "store the fixtures that are not there yet")

@@ -3,7 +3,7 @@ package codec
 import (
 	"math"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 var contentsFormat = format{magic: "DLYC", version: 1, compressed: true}

@@ -3,7 +3,7 @@ package codec
 import (
 	"iter"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 var (

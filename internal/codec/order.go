@@ -1,6 +1,6 @@
 package codec
 
-import "github.com/nats-delayer/delayer/tracker"
+import "github.com/nats-delayer/delayer/internal/tracker"
 
 var orderFormat = format{magic: "DLYO", version: 1}
 

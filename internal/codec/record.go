@@ -1,7 +1,7 @@
 package codec
 
 import (
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 var recordFormat = format{magic: "DLYR", version: 1}

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // rows writes or reads the rows of one list, each in terms of those before it.

@@ -3,7 +3,7 @@ package codec
 import (
 	"math"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // A segment is the rows of a range of sequences: one index page, and pages of their bodies.

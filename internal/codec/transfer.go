@@ -1,6 +1,6 @@
 package codec
 
-import "github.com/nats-delayer/delayer/tracker"
+import "github.com/nats-delayer/delayer/internal/tracker"
 
 // These two pass between a command and a sidecar. In JSON the largest message would not fit.
 var (

@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/shell"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // Config is the deployment to examine.

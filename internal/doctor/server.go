@@ -5,8 +5,8 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // leastAPILevel is that of nats-server 2.12.

@@ -11,7 +11,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/cancel"
 	"github.com/nats-delayer/delayer/internal/provision"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 // Env is what processors need of their sidecar.
@@ -25,8 +25,8 @@ type Env struct {
 var errNoServer = errors.New("it needs a server, and this dry run has none")
 
 // All returns them by the key that names each in a file.
-func All(env Env) map[string]swap.Builtin {
-	return map[string]swap.Builtin{
+func All(env Env) map[string]processor.Builtin {
+	return map[string]processor.Builtin{
 		"filter":     {Build: newFilter},
 		"headers":    {Build: newHeaders},
 		"route":      {Build: env.newRoute},
@@ -58,14 +58,14 @@ func compileGiven(v conf.Value, result expression.Result) (*expression.Program, 
 	return compile(v, result)
 }
 
-func newFilter(v conf.Value) (swap.Processor, error) {
+func newFilter(v conf.Value) (processor.Processor, error) {
 	keep, err := compile(v, expression.Truth)
-	return swap.ProcessorFunc(func(_ context.Context, msg *swap.Message) (bool, error) {
+	return processor.Func(func(_ context.Context, msg *processor.Message) (bool, error) {
 		return keep.Truth(msg, expression.Entry{})
 	}), err
 }
 
-func (env Env) newRoute(v conf.Value) (swap.Processor, error) {
+func (env Env) newRoute(v conf.Value) (processor.Processor, error) {
 	fields, err := v.Fields("to", "compute")
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func (env Env) newRoute(v conf.Value) (swap.Processor, error) {
 		}
 	}
 	compute, err := compileGiven(fields["compute"], expression.Text)
-	return swap.ProcessorFunc(func(_ context.Context, msg *swap.Message) (_ bool, err error) {
+	return processor.Func(func(_ context.Context, msg *processor.Message) (_ bool, err error) {
 		to := target
 		if compute != nil {
 			if to, err = compute.Text(msg); err != nil {

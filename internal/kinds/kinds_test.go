@@ -15,32 +15,32 @@ import (
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
-func build(text string) (*swap.Chain, error) {
+func build(text string) (*processor.Chain, error) {
 	deployment, _ := names.New("", "")
 	file, err := conf.Parse("rules.yaml", text)
 	if err != nil {
 		return nil, err
 	}
-	return swap.NewManager(swap.ManagerConfig{
-		Registry: &swap.Registry{}, Prefix: deployment.Prefix, Builtins: All(Env{Names: deployment, AllowTargets: []string{"orders.>"}}), Logger: slog.Default(),
+	return processor.NewManager(processor.ManagerConfig{
+		Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: All(Env{Names: deployment, AllowTargets: []string{"orders.>"}}), Logger: slog.Default(),
 	}).Build(file)
 }
 
 // one builds a file that has the line as its third, in a processor named p.
-func one(line string) (*swap.Chain, error) {
+func one(line string) (*processor.Chain, error) {
 	return build("processors:\n  - name: p\n    " + line + "\n")
 }
 
-func runner(t *testing.T, line string) func(swap.Message) swap.Outcome {
+func runner(t *testing.T, line string) func(processor.Message) processor.Outcome {
 	t.Helper()
 	chain, err := one(line)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return func(m swap.Message) swap.Outcome { return chain.Run(t.Context(), &m, swap.Rules{}) }
+	return func(m processor.Message) processor.Outcome { return chain.Run(t.Context(), &m, processor.Rules{}) }
 }
 
 func TestAMistakeNamesTheFileTheLineTheProcessorAndTheFix(t *testing.T) {
@@ -94,8 +94,8 @@ func TestHeadersAreComputedFromTheMessageAsItCameOrNotAtAll(t *testing.T) {
 		`{"order":42}`:     "map[Order:[42] Region:[eu] Was:[us]]",
 		`{"order":"a\nb"}`: "map[Secret:[1] region:[us]]",
 	} {
-		m := swap.Message{Header: nats.Header{"region": {"us"}, "Secret": {"1"}}, Body: []byte(body)}
-		if chain.Run(t.Context(), &m, swap.Rules{}); fmt.Sprint(m.Header) != want {
+		m := processor.Message{Header: nats.Header{"region": {"us"}, "Secret": {"1"}}, Body: []byte(body)}
+		if chain.Run(t.Context(), &m, processor.Rules{}); fmt.Sprint(m.Header) != want {
 			t.Errorf("%s: got %v, want %s", body, m.Header, want)
 		}
 	}
@@ -129,8 +129,8 @@ func TestAWindowOpensWhenAMinuteByMinuteSearchSays(t *testing.T) {
 				for !isOpen(want) {
 					want = want.Truncate(time.Minute).Add(time.Minute)
 				}
-				outcome := run(swap.Message{Now: now.UTC(), Header: nats.Header{"Zone": {name}}})
-				if want.Equal(now) != (outcome.Verdict == swap.Kept) || outcome.Verdict != swap.Kept && !outcome.Until.Equal(want) {
+				outcome := run(processor.Message{Now: now.UTC(), Header: nats.Header{"Zone": {name}}})
+				if want.Equal(now) != (outcome.Verdict == processor.Kept) || outcome.Verdict != processor.Kept && !outcome.Until.Equal(want) {
 					t.Fatalf("%s at %s: got %+v, want %s", spec, now, outcome, want)
 				}
 			}
@@ -142,13 +142,13 @@ func TestARateHoldsThoughEachRoundIsLate(t *testing.T) {
 	start := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 	run, passed := runner(t, "rate_limit: {rate: 1000 per second, burst: 10}"), 0
 	for now := start; now.Sub(start) < time.Second; {
-		if outcome := run(swap.Message{Subject: "a", Now: now}); outcome.Verdict == swap.Waiting {
+		if outcome := run(processor.Message{Subject: "a", Now: now}); outcome.Verdict == processor.Waiting {
 			now = outcome.Until.Add(7 * time.Millisecond)
 		} else if passed++; passed > 10+int(now.Sub(start)/time.Millisecond) {
 			t.Fatalf("%d passed in %s", passed, now.Sub(start))
 		}
 	}
-	if other := run(swap.Message{Subject: "b", Now: start}); passed < 995 || other.Verdict != swap.Kept {
+	if other := run(processor.Message{Subject: "b", Now: start}); passed < 995 || other.Verdict != processor.Kept {
 		t.Fatalf("%d passed in a second, and another subject's message got %+v", passed, other)
 	}
 }
@@ -157,8 +157,8 @@ func TestARateByKeyBooksEachMessageItsTimeInOrder(t *testing.T) {
 	start := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 	run := runner(t, "rate_limit: {rate: 6/min, key: id}")
 	at := func(key string, after time.Duration, deferred bool) string {
-		outcome := run(swap.Message{Subject: "a", ID: key, Now: start.Add(after), Deferred: deferred})
-		if outcome.Verdict == swap.Kept {
+		outcome := run(processor.Message{Subject: "a", ID: key, Now: start.Add(after), Deferred: deferred})
+		if outcome.Verdict == processor.Kept {
 			return "now"
 		}
 		return outcome.Until.Sub(start).String()
@@ -187,14 +187,14 @@ func TestAPartitionTokenIsTheOneThatTheServerWouldGive(t *testing.T) {
 			t.Fatal(err, transformErr)
 		}
 		for customer := 0; customer < 1e12; customer = 3*customer + 1 {
-			m := swap.Message{Subject: fmt.Sprint("orders.", customer), Body: fmt.Appendf(nil, `{"customer":%d}`, customer)}
+			m := processor.Message{Subject: fmt.Sprint("orders.", customer), Body: fmt.Appendf(nil, `{"customer":%d}`, customer)}
 			want := transform.TransformSubject(m.Subject)
-			if chain.Run(t.Context(), &m, swap.Rules{Allowed: func(string) *problem.Error { return nil }}); m.Subject != want {
+			if chain.Run(t.Context(), &m, processor.Rules{Allowed: func(string) *problem.Error { return nil }}); m.Subject != want {
 				t.Fatalf("%s: got %s, want %s", line, m.Subject, want)
 			}
 		}
 	}
-	if outcome := runner(t, `partition: {count: 2, position: 4}`)(swap.Message{Subject: "a.b"}); outcome.Failure == nil {
+	if outcome := runner(t, `partition: {count: 2, position: 4}`)(processor.Message{Subject: "a.b"}); outcome.Failure == nil {
 		t.Fatal("a position past the end is no error")
 	}
 }

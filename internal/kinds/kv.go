@@ -14,8 +14,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
@@ -36,7 +36,7 @@ type kv struct {
 	*semaphore.Weighted
 }
 
-func (env Env) newKV(v conf.Value) (swap.Processor, error) {
+func (env Env) newKV(v conf.Value) (processor.Processor, error) {
 	fields, err := v.Fields("bucket", "key", "keep")
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (p *kv) Check(ctx context.Context) error {
 	return err
 }
 
-func (p *kv) Process(ctx context.Context, msg *swap.Message) (bool, error) {
+func (p *kv) Process(ctx context.Context, msg *processor.Message) (bool, error) {
 	key, err := p.key.Text(msg)
 	switch {
 	case err != nil:

@@ -16,7 +16,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/conf"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 type request struct {
@@ -26,7 +26,7 @@ type request struct {
 	*semaphore.Weighted
 }
 
-func (env Env) newRequest(v conf.Value) (swap.Processor, error) {
+func (env Env) newRequest(v conf.Value) (processor.Processor, error) {
 	fields, err := v.Fields("subject", "concurrency")
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (env Env) newRequest(v conf.Value) (swap.Processor, error) {
 	return p, err
 }
 
-func (p *request) Process(ctx context.Context, msg *swap.Message) (bool, error) {
+func (p *request) Process(ctx context.Context, msg *processor.Message) (bool, error) {
 	if p.conn == nil {
 		return false, errNoServer
 	}
@@ -71,7 +71,7 @@ func (p *request) Process(ctx context.Context, msg *swap.Message) (bool, error) 
 	return obey(&reply, msg)
 }
 
-func obey(reply *api.ProcessReply, msg *swap.Message) (keep bool, _ error) {
+func obey(reply *api.ProcessReply, msg *processor.Message) (keep bool, _ error) {
 	switch conf.Normal(reply.Action) {
 	case "drop":
 		return false, nil
@@ -82,14 +82,14 @@ func obey(reply *api.ProcessReply, msg *swap.Message) (keep bool, _ error) {
 		if refusal != nil {
 			return false, fmt.Errorf(`the reply's "in" or "at": %w`, refusal)
 		}
-		return false, swap.Defer(command.Due)
+		return false, processor.Defer(command.Due)
 	case "keep":
 		return true, rewrite(reply, msg)
 	}
 	return false, fmt.Errorf(`the reply's "action" is %s; use keep, drop or defer`, problem.Quote(reply.Action))
 }
 
-func rewrite(reply *api.ProcessReply, msg *swap.Message) error {
+func rewrite(reply *api.ProcessReply, msg *processor.Message) error {
 	var names []string
 	for name, value := range reply.Headers {
 		if err := checkHeaderName(name); err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/deadletter"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // retryTime is how long one request works on dead letters.

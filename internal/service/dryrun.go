@@ -12,14 +12,14 @@ import (
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 const defaultTested = 20
 
 // DryRun tries files with processors of their own, so the running ones keep their state and their counts.
 type DryRun struct {
-	Processors *swap.Manager
+	Processors *processor.Manager
 	Allowed    func(subject string) *problem.Error
 	Now        time.Time
 	// ShownBytes is the most of one delivery that a result has.
@@ -52,22 +52,22 @@ func (d DryRun) Try(ctx context.Context, f api.File, messages func(yield func(*a
 	return reply, nil
 }
 
-func (d DryRun) try(ctx context.Context, chain *swap.Chain, m *api.ProcessRequest) api.TestResult {
+func (d DryRun) try(ctx context.Context, chain *processor.Chain, m *api.ProcessRequest) api.TestResult {
 	due := cmp.Or(m.Due, d.Now).UTC()
-	msg := &swap.Message{Subject: m.Subject, ScheduledFor: m.Subject, ID: m.ID, Tags: m.Tags, Due: due, Now: due, DryRun: true, Header: nats.Header{}, Body: m.Bytes()}
+	msg := &processor.Message{Subject: m.Subject, ScheduledFor: m.Subject, ID: m.ID, Tags: m.Tags, Due: due, Now: due, DryRun: true, Header: nats.Header{}, Body: m.Bytes()}
 	for name, values := range m.Headers {
 		if header.IsUsers(name) {
 			msg.Header[name] = values
 		}
 	}
-	outcome := chain.Run(ctx, msg, swap.Rules{Allowed: d.Allowed})
+	outcome := chain.Run(ctx, msg, processor.Rules{Allowed: d.Allowed})
 	result := api.TestResult{Subject: m.Subject, ID: m.ID, Processor: outcome.Step, Until: outcome.Until.UTC(), Outcome: [...]string{
-		swap.Kept: "delivered", swap.Filtered: "filtered", swap.Deferred: "deferred", swap.Waiting: "deferred", swap.Retrying: "retried", swap.Killed: "dead",
+		processor.Kept: "delivered", processor.Filtered: "filtered", processor.Deferred: "deferred", processor.Waiting: "deferred", processor.Retrying: "retried", processor.Killed: "dead",
 	}[outcome.Verdict]}
 	if outcome.Failure != nil {
 		result.Error = outcome.Failure.Text
 	}
-	if outcome.Verdict == swap.Kept {
+	if outcome.Verdict == processor.Kept {
 		if len(header.Pack(msg.Header)) > d.ShownBytes/2 {
 			msg.Header, result.Clipped = nil, true
 		}

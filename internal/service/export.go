@@ -11,7 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // One reply has about so many messages, or so many bytes. It shares a connection with barriers and records.

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // A receipt is a hold on a tag that no message has. It says that a whole batch was imported, and

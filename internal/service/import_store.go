@@ -14,7 +14,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // result is what came of the arrival at an index: the tracker's answer, or the log's refusal.

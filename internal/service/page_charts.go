@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/activity"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 const (

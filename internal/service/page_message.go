@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // maxExcerpt is the most of a body, and of the headers, that the dashboard shows.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 func (s *Service) pause(ctx context.Context, _ string, r api.PauseRequest) (api.PauseReply, error) {

@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // query is a question for one partition. One of its other fields is set.

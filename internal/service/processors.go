@@ -9,7 +9,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/conf"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 func badProcessors(err error) error { return problem.New("bad_processors", "%v", err) }
@@ -60,7 +60,7 @@ func (s *Service) change(ctx context.Context, file *conf.File, by string, ifVers
 	if err := s.checkEverywhere(ctx, file); err != nil {
 		return api.Changes{}, err
 	}
-	before, after, err := s.Versions.Add(ctx, file, by, func(newest *swap.Version) error {
+	before, after, err := s.Versions.Add(ctx, file, by, func(newest *processor.Version) error {
 		if ifVersion != nil && *ifVersion != newest.Number {
 			return problem.New(problem.Conflict, "the newest version is %d, not %d, so nothing was changed; see what it has, and try again", newest.Number, *ifVersion)
 		}
@@ -94,7 +94,7 @@ func (s *Service) diffProcessors(ctx context.Context, _ string, r api.File) (api
 	return changesFrom(&newest, file), err
 }
 
-func changesFrom(v *swap.Version, to *conf.File) api.Changes {
+func changesFrom(v *processor.Version, to *conf.File) api.Changes {
 	from, _ := v.File()
 	from = cmp.Or(from, &conf.File{}) // one that cannot be parsed runs nowhere
 	changes := api.Changes{From: v.Number, Same: from.Digest() == to.Digest(), Processors: []api.Change{}}
@@ -121,12 +121,12 @@ func changesFrom(v *swap.Version, to *conf.File) api.Changes {
 }
 
 // version takes zero for the newest.
-func (s *Service) version(ctx context.Context, number uint64) (v swap.Version, _ *conf.File, err error) {
+func (s *Service) version(ctx context.Context, number uint64) (v processor.Version, _ *conf.File, err error) {
 	if number == 0 {
 		v, err = s.Versions.Newest(ctx)
 	} else if v, err = s.Versions.Get(ctx, number); err == nil && v.Number == 0 {
 		err = &api.Error{Status: api.Missing, Code: api.NotFound, Text: fmt.Sprintf(
-			"there is no version %d; the last %d are kept, and \"delayer processors history\" lists them", number, swap.KeptVersions)}
+			"there is no version %d; the last %d are kept, and \"delayer processors history\" lists them", number, processor.KeptVersions)}
 	}
 	if err != nil {
 		return v, nil, err
@@ -135,7 +135,7 @@ func (s *Service) version(ctx context.Context, number uint64) (v swap.Version, _
 	return v, file, err
 }
 
-func describeVersion(v *swap.Version, file *conf.File) api.Version {
+func describeVersion(v *processor.Version, file *conf.File) api.Version {
 	described := api.Version{Version: v.Number, Time: v.Time, By: v.By, File: v.Name, Processors: []string{}}
 	for _, entry := range file.Entries {
 		described.Processors = append(described.Processors, entry.Name)
@@ -156,7 +156,7 @@ func (s *Service) showProcessors(ctx context.Context, _ string, r api.VersionReq
 func (s *Service) processorsHistory(ctx context.Context, _ string, _ struct{}) (api.HistoryReply, error) {
 	history := api.HistoryReply{Versions: []api.Version{}}
 	v, err := s.Versions.Newest(ctx)
-	for ; err == nil && v.Number > 0 && len(history.Versions) < swap.KeptVersions; v, err = s.Versions.Get(ctx, v.Number-1) {
+	for ; err == nil && v.Number > 0 && len(history.Versions) < processor.KeptVersions; v, err = s.Versions.Get(ctx, v.Number-1) {
 		file, _ := v.File()
 		history.Versions = append(history.Versions, describeVersion(&v, cmp.Or(file, &conf.File{})))
 	}

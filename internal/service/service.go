@@ -21,10 +21,10 @@ import (
 	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/swap"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 const (
@@ -62,8 +62,8 @@ type Config struct {
 	Fleet     *fleet.Member
 	// Partition returns nil for one that the instance does not follow. One that is not current is still catching up.
 	Partition  func(number int) (_ Partition, current bool)
-	Processors *swap.Manager
-	Versions   *swap.Versions
+	Processors *processor.Manager
+	Versions   *processor.Versions
 	// Problems are the instance's own, besides those of its partitions.
 	Problems func() []string
 	Meter    *activity.Meter

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/metrics"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // Survey fills in what a reading has of the partitions, the dead letters and the sources. It asks no other instance.

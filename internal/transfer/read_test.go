@@ -13,7 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // readAll returns the items, and all that is wrong with the input.

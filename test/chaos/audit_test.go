@@ -15,8 +15,8 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/test/internal/rig"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (

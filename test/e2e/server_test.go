@@ -17,8 +17,8 @@ import (
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 

@@ -13,9 +13,9 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/sidecar"
-	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -135,8 +135,8 @@ func (o *tour) processors() {
 
 	// As if many had been applied, so that the next ones push the first out.
 	const key = "$KV.DELAYER_CONTROL.processors."
-	later := bytes.Replace(o.Last("KV_DELAYER_CONTROL", key+"1").Data, []byte(`"version":1`), fmt.Append(nil, `"version":`, swap.KeptVersions), 1)
-	rig.Must(o.JS.Publish(o.Ctx(), fmt.Sprint(key, swap.KeptVersions), later))(o.T)
+	later := bytes.Replace(o.Last("KV_DELAYER_CONTROL", key+"1").Data, []byte(`"version":1`), fmt.Append(nil, `"version":`, processor.KeptVersions), 1)
+	rig.Must(o.JS.Publish(o.Ctx(), fmt.Sprint(key, processor.KeptVersions), later))(o.T)
 	for _, verb := range []string{"clear", "rollback", "show", "history", "clear"} {
 		o.cli("operator processors " + verb)
 	}

@@ -11,23 +11,23 @@ import (
 	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/fuzzing"
 	"github.com/nats-delayer/delayer/internal/kinds"
-	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 // build does all that a start does with a config file before it connects.
-func build(text string) (*conf.File, *swap.Chain, error) {
+func build(text string) (*conf.File, *processor.Chain, error) {
 	file, err := conf.Parse("rules.yaml", text)
 	if err != nil {
 		return nil, nil, err
 	}
-	chain, err := swap.NewManager(swap.ManagerConfig{
-		Registry: &swap.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.New(slog.DiscardHandler),
+	chain, err := processor.NewManager(processor.ManagerConfig{
+		Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.New(slog.DiscardHandler),
 	}).Build(file)
 	return file, chain, err
 }
 
-func message(body string) *swap.Message {
-	return &swap.Message{Subject: "orders.due", ID: "a", Tags: []string{"eu"}, Due: now, Now: now, Header: map[string][]string{"Region": {"eu"}}, Body: []byte(body)}
+func message(body string) *processor.Message {
+	return &processor.Message{Subject: "orders.due", ID: "a", Tags: []string{"eu"}, Due: now, Now: now, Header: map[string][]string{"Region": {"eu"}}, Body: []byte(body)}
 }
 
 // maxBuildBytes is what any file within the limits on size may take to be refused.
@@ -45,7 +45,7 @@ func FuzzConfig(f *testing.F) {
 	located := regexp.MustCompile(`^rules\.yaml(:\d+: | has over)`)
 	f.Fuzz(func(t *testing.T, text string) {
 		var file *conf.File
-		var chain *swap.Chain
+		var chain *processor.Chain
 		var err error
 		if fuzzing.Within(t, maxBuildBytes, func() { file, chain, err = build(text) }); fuzzing.Refused(t, err) {
 			if !located.MatchString(err.Error()) {
@@ -63,7 +63,7 @@ func FuzzConfig(f *testing.F) {
 			t.Fatalf("as it is stored, it has other processors (%v)", err)
 		}
 		if len(file.Entries) > 0 {
-			refused(t, chain.Run(t.Context(), message(`{"n":1}`), swap.Rules{Allowed: deployment.CheckTarget}).Failure)
+			refused(t, chain.Run(t.Context(), message(`{"n":1}`), processor.Rules{Allowed: deployment.CheckTarget}).Failure)
 		}
 	})
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/fuzzing"
 	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/transfer"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 const maxPayload = 1 << 20

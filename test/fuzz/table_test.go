@@ -16,11 +16,11 @@ import (
 
 // stated has, by how a row of docs/limits.md begins, the constants that its limit must give.
 var stated = map[string]string{
-	"A message with": "jetstream.headroom", "A target": "internal/names.MaxTargetBytes", "Tags on": "internal/header.MaxTags",
+	"A message with": "internal/jetstream.headroom", "A target": "internal/names.MaxTargetBytes", "Tags on": "internal/header.MaxTags",
 	"An ID": "internal/header.MaxNameBytes internal/header.maxSeriesIDBytes", "A due time": "internal/header.horizon internal/header.maxValueBytes",
 	"A cron": "internal/header.maxCronBytes internal/header.minInterval", "A stored page": "internal/codec.maxPlainBytes",
 	"Requests in hand": "internal/service.maxRequests", "A page of": "internal/api.MaxPage", "Rows of": "cmd/delayer.maxRows", "Runs in": "internal/header.MaxRuns",
-	"Paused": "tracker.maxPauses", "Unanswered": "client.maxAsync", "`--name`": "internal/names.maxPrefixBytes", "Patterns in": "sidecar.maxPatterns",
+	"Paused": "internal/tracker.maxPauses", "Unanswered": "client.maxAsync", "`--name`": "internal/names.maxPrefixBytes", "Patterns in": "sidecar.maxPatterns",
 	"Sources": "internal/source.maxSources internal/source.maxTextBytes", "`--history`": "sidecar.maxSpan", "Replicas": "internal/provision.MaxReplicas",
 	"A file of cred": "cmd/delayer.maxSecretBytes", "Partitions": "internal/fleet.MaxPartitions", "Instances": "internal/fleet.maxSeats",
 	"A config file":   "internal/conf.MaxBytes internal/conf.MaxProcessors internal/conf.maxValues internal/conf.maxExpandedBytes internal/conf.maxDepth",

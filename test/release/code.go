@@ -20,7 +20,10 @@ const module = "github.com/nats-delayer/delayer/"
 type code []*packages.Package
 
 func load(ctx context.Context) (code, error) {
-	patterns := []string{"./cmd/...", "./internal/...", "./tracker", "./jetstream", "./cancel"}
+	if err := requireGuarded(ctx); err != nil {
+		return nil, err
+	}
+	patterns := []string{"./cmd/...", "./internal/..."}
 	for _, path := range guarded {
 		patterns = append(patterns, "./"+path)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"go/token"
@@ -15,11 +16,25 @@ import (
 
 	"golang.org/x/exp/apidiff"
 	"golang.org/x/tools/go/gcexportdata"
+	"golang.org/x/tools/go/packages"
 
 	"github.com/nats-delayer/delayer/test/internal/baseline"
 )
 
 var guarded = []string{"assign", "client", "sidecar", "swap", "test/delayertest"}
+
+// requireGuarded fails if a program could import something that no baseline has.
+func requireGuarded(ctx context.Context) error {
+	all, err := packages.Load(&packages.Config{Context: ctx, Mode: packages.NeedName | packages.NeedTypes}, "./...")
+	for _, p := range all {
+		name := strings.TrimPrefix(p.PkgPath, module)
+		hidden := p.Name == "main" || slices.Contains(strings.Split(name, "/"), "internal")
+		if !hidden && !slices.Contains(guarded, name) && slices.ContainsFunc(p.Types.Scope().Names(), token.IsExported) {
+			return fmt.Errorf("users can import %s, and it has no baseline; move it under internal/, or add it to guarded in test/release/goapi.go", name)
+		}
+	}
+	return err
+}
 
 // apiChanges has apidiff compare each guarded package with its stored export data.
 func (c code) apiChanges() (changes []baseline.Change, _ error) {

@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 var headerName = regexp.MustCompile(`^Delayer-[A-Za-z-]+$`)

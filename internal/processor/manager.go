@@ -1,4 +1,4 @@
-package swap
+package processor
 
 import (
 	"context"
@@ -9,12 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/witness"
 )
@@ -59,11 +57,6 @@ type Manager struct {
 // NewManager returns one that can build and check files. It needs no server for that.
 func NewManager(config ManagerConfig) *Manager {
 	return &Manager{config: config, closed: wait.NewSignal()}
-}
-
-// OpenVersions takes the control bucket, which must exist.
-func OpenVersions(js natsjs.JetStream, kv provision.Bucket) *Versions {
-	return &Versions{js: js, kv: kv}
 }
 
 // Run syncs after each new version, until the context ends.

@@ -1,4 +1,4 @@
-package swap
+package processor
 
 import (
 	"context"
@@ -50,6 +50,11 @@ type Versions struct {
 	kv provision.Bucket
 	// lost is set while the versions are gone. Then even an empty one is news.
 	lost atomic.Bool
+}
+
+// OpenVersions takes the control bucket, which must exist.
+func OpenVersions(js natsjs.JetStream, kv provision.Bucket) *Versions {
+	return &Versions{js: js, kv: kv}
 }
 
 // ErrUnreadable is a stored version that is damaged, or of a newer format.

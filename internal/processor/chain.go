@@ -1,4 +1,4 @@
-package swap
+package processor
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package swap
+package processor
 
 import (
 	"cmp"
@@ -16,7 +16,7 @@ import (
 
 // Builtin is a kind that comes with the sidecar. Its processors change a message only when they succeed.
 type Builtin struct {
-	Build func(conf.Value) (Processor, error)
+	Build Factory
 	// Waits is set if it asks over the network. It then heeds its context, and is retried by default.
 	Waits bool
 }
@@ -117,7 +117,7 @@ func callFactory(factory Factory, settings conf.Value) (p Processor, err error) 
 			err = fmt.Errorf("its factory panicked: %v", cause)
 		}
 	}()
-	if p, err = factory(Settings{settings}); p == nil && err == nil {
+	if p, err = factory(settings); p == nil && err == nil {
 		err = errors.New("its factory gave no processor")
 	}
 	return p, err
