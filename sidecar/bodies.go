@@ -7,7 +7,6 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/archive"
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
@@ -49,41 +48,6 @@ func (d *dispatcher) withBodies(due *tracker.Run) []codec.Body {
 		d.unfetched[due.Lane] = true
 	}
 	return bodies
-}
-
-// Fetch implements service.Partition.
-func (p *partition) Fetch(ctx context.Context, subject, id string) (m tracker.Message, body *codec.Body, err error) {
-	err = p.await(ctx, func() bool {
-		if m, _ = p.tracker.Get(subject, id); m.State != tracker.Pending && m.State != tracker.Releasing {
-			return true
-		}
-		if p.shelf.Behind() {
-			return false
-		}
-		if bodies := p.shelf.Bodies([]tracker.Message{m}); len(bodies) > 0 {
-			body = &bodies[0]
-		}
-		return body != nil
-	})
-	return m, body, err
-}
-
-// Extract implements service.Partition.
-func (p *partition) Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (extract *archive.Extract, err error) {
-	err = p.Inspect(ctx, after, func(t *tracker.Tracker) bool {
-		if p.shelf.Behind() {
-			return true
-		}
-		// In the sweep's last step, so that no message can be replaced between the two.
-		if sweep.Step(t) {
-			extract = p.shelf.Extract(sweep.Seqs, sweep.Next, budget)
-		}
-		return extract != nil
-	})
-	if err == nil && extract == nil {
-		err = service.ErrMoved
-	}
-	return extract, err
 }
 
 // onBodies lets the lanes that waited try again.

@@ -2,54 +2,18 @@ package sidecar
 
 import (
 	"cmp"
-	"context"
-	"errors"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/cancel"
-	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-io/nats.go"
+
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/tracker"
 )
-
-// answerAge is how old an entry can be for anyone still to wait for its answer.
-const answerAge = int64(time.Minute)
-
-func (p *partition) applyEntry(ctx context.Context, m *jetstream.Stored) {
-	assumeFromSource(m.Header, p.tracker.Sources())
-	entry, packed := p.entryOf(m), ""
-	if m.Target == "" && len(m.Data) > 0 {
-		if order, err := codec.DecodeOrder(m.Data); err == nil {
-			entry.Order = order
-		} else if !errors.Is(err, codec.ErrForeign) {
-			// Going on without it could send what it paused or cancelled.
-			p.failure = provision.Unusable("the order at sequence %d of stream %s %w", m.Seq, p.names.LogStream(), err)
-			return
-		}
-	}
-	if entry.Content != nil {
-		if entry.Imported {
-			// Or the retry of its dead letter would be taken for a second import.
-			header.Remove(m.Header, header.Import, header.Ask)
-		}
-		packed = header.Pack(m.Header)
-		entry.Content.Size = len(packed) + len(m.Data)
-	}
-	if p.tracker.NeedsPast(&entry) && !p.awaitPast(ctx) {
-		return
-	}
-	effects := p.tracker.Apply(&entry)
-	if effects.Kept {
-		p.shelf.Keep(packed, m.Data)
-	}
-	p.shelf.Note(m.Time, effects)
-	p.publishEffects(ctx, effects)
-}
 
 // entryOf reads a publisher's message. It goes by the log alone: its time, and the state and the
 // settings of the claim in force at that place.
@@ -101,27 +65,31 @@ func (p *partition) entryOf(m *jetstream.Stored) tracker.Entry {
 	return entry
 }
 
-func faultOf(refusal *problem.Error) *tracker.Fault {
-	return &tracker.Fault{Code: refusal.Code, Text: refusal.Text}
-}
-
-var resultNames = [...]string{tracker.NotFound: api.NotFound, tracker.Done: api.Cancelled, tracker.TooLate: api.TooLate}
-
-// publishEffects tells askers and the bucket. A standby does so too: the results are the same on
-// every instance, and so none is lost when the owner dies.
-func (p *partition) publishEffects(ctx context.Context, effects *tracker.Effects) {
-	now := p.tracker.Now()
-	if len(effects.Answers) > 0 && p.clock.now()-now < answerAge {
-		for i := range effects.Answers {
-			p.service.Answer(&effects.Answers[i])
-		}
-	}
-	if now <= p.recordedBefore {
+// assumeFromSource gives a message that came from a source the headers that its publisher left out.
+func assumeFromSource(h nats.Header, sources []tracker.Source) {
+	if len(sources) == 0 {
 		return
 	}
-	for _, c := range effects.Cancels {
-		// One short of now, because the next may have the same log time.
-		p.bucket.Record(ctx, cancel.Position{Partition: p.number, Time: now - 1},
-			cancel.Record{Subject: c.Subject, ID: c.ID, Seq: c.Seq, Result: resultNames[c.Result], By: c.By, Time: time.Unix(0, now).UTC()})
+	// The server writes the stream, the sequence and the filter first.
+	stream, rest, _ := strings.Cut(h.Get(header.StreamSource), " ")
+	_, rest, _ = strings.Cut(rest, " ")
+	filter, _, _ := strings.Cut(rest, " ")
+	at := slices.IndexFunc(sources, func(s tracker.Source) bool { return s.Stream == stream && s.Filter == filter })
+	if at < 0 || header.Has(h, header.Move) {
+		return
 	}
+	if !header.IsTimed(h) {
+		if header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) {
+			return
+		}
+		header.AddGiven(h, header.In, sources[at].Delay)
+	}
+	if name := sources[at].IDHeader; name != "" && !header.Has(h, header.ID) {
+		// With a # in front it would be taken for a default ID, and ignored.
+		header.AddGiven(h, header.ID, header.Trim(strings.TrimLeft(header.Trim(header.Get(h, name)), "#")))
+	}
+}
+
+func faultOf(refusal *problem.Error) *tracker.Fault {
+	return &tracker.Fault{Code: refusal.Code, Text: refusal.Text}
 }

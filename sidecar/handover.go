@@ -45,7 +45,7 @@ func (s *session) admit(ctx context.Context, turn *fleet.Turn, stop context.Canc
 	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: maxInterval}
 	for tries := 1; ; tries++ {
 		f.change(func() { f.expected++ })
-		p, err = s.openPartition(ctx, turn, stop)
+		p, err = s.loadPartition(ctx, number, turn, stop)
 		f.change(func() {
 			if f.expected--; err == nil {
 				f.partitions[number] = p

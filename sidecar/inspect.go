@@ -1,44 +1,13 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
-	"sync"
 
+	"github.com/nats-delayer/delayer/internal/archive"
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/tracker"
 )
-
-// await returns once done, which runs on the partition's goroutine, has reported true.
-// done is not running when await returns.
-func (p *partition) await(ctx context.Context, done func() bool) error {
-	var mu sync.Mutex
-	finished, abandoned := make(chan struct{}), false
-	p.mail.Put(func() {
-		p.waiters = append(p.waiters, func() bool {
-			mu.Lock()
-			defer mu.Unlock()
-			if abandoned {
-				return true
-			}
-			if !done() {
-				return false
-			}
-			close(finished)
-			return true
-		})
-	})
-	select {
-	case <-finished:
-		return nil
-	case <-ctx.Done():
-	case <-p.ended:
-	}
-	mu.Lock()
-	defer mu.Unlock()
-	abandoned = true
-	return cmp.Or[error](ctx.Err(), service.ErrMoved)
-}
 
 // Inspect implements service.Partition. It lets the settles in hand reach the log first, so that
 // whoever has received a message is not told that it is still leaving.
@@ -74,4 +43,39 @@ func (p *partition) Inspect(ctx context.Context, after uint64, look func(*tracke
 		p.scanning = true
 		return false
 	})
+}
+
+// Fetch implements service.Partition.
+func (p *partition) Fetch(ctx context.Context, subject, id string) (m tracker.Message, body *codec.Body, err error) {
+	err = p.await(ctx, func() bool {
+		if m, _ = p.tracker.Get(subject, id); m.State != tracker.Pending && m.State != tracker.Releasing {
+			return true
+		}
+		if p.shelf.Behind() {
+			return false
+		}
+		if bodies := p.shelf.Bodies([]tracker.Message{m}); len(bodies) > 0 {
+			body = &bodies[0]
+		}
+		return body != nil
+	})
+	return m, body, err
+}
+
+// Extract implements service.Partition.
+func (p *partition) Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (extract *archive.Extract, err error) {
+	err = p.Inspect(ctx, after, func(t *tracker.Tracker) bool {
+		if p.shelf.Behind() {
+			return true
+		}
+		// In the sweep's last step, so that no message can be replaced between the two.
+		if sweep.Step(t) {
+			extract = p.shelf.Extract(sweep.Seqs, sweep.Next, budget)
+		}
+		return extract != nil
+	})
+	if err == nil && extract == nil {
+		err = service.ErrMoved
+	}
+	return extract, err
 }

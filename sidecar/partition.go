@@ -1,8 +1,8 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -10,10 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
@@ -55,11 +53,7 @@ type partition struct {
 	failure                     error
 }
 
-// openPartition builds the tracker from the partition's checkpoint.
-func (s *session) openPartition(ctx context.Context, turn *fleet.Turn, stop context.CancelFunc) (*partition, error) {
-	return s.loadPartition(ctx, turn.Partition, turn, stop)
-}
-
+// loadPartition builds the tracker from the partition's checkpoint.
 func (s *session) loadPartition(ctx context.Context, number int, turn turn, stop context.CancelFunc) (p *partition, err error) {
 	// While it is being dispatched there is no hurry, and the other partitions need the cores.
 	if turn.OwnedElsewhere() {
@@ -146,41 +140,33 @@ func (p *partition) advance(ctx context.Context) (wake int64) {
 	return min(wake, p.insist(ctx))
 }
 
-func (p *partition) apply(ctx context.Context, m *jetstream.Stored) {
-	if weight := feedWeight(m); weight > 0 {
-		p.feeding.Release(weight)
+// await returns once done, which runs on the partition's goroutine, has reported true.
+// done is not running when await returns.
+func (p *partition) await(ctx context.Context, done func() bool) error {
+	var mu sync.Mutex
+	finished, abandoned := make(chan struct{}), false
+	p.mail.Put(func() {
+		p.waiters = append(p.waiters, func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			if abandoned {
+				return true
+			}
+			if !done() {
+				return false
+			}
+			close(finished)
+			return true
+		})
+	})
+	select {
+	case <-finished:
+		return nil
+	case <-ctx.Done():
+	case <-p.ended:
 	}
-	if p.failure != nil {
-		return
-	}
-	if !m.Record {
-		p.applyEntry(ctx, m)
-		return
-	}
-	record, err := codec.DecodeRecord(m.Data)
-	switch {
-	case errors.Is(err, codec.ErrForeign):
-		p.warn("ignoring a message on a partition's record subject that is not a record", "partition", p.number, "seq", m.Seq)
-		record = &tracker.Record{}
-	case err != nil:
-		// Going on without it could send again what it settled.
-		p.failure = provision.Unusable("the record at sequence %d of stream %s %w", m.Seq, p.names.LogStream(), err)
-		return
-	}
-	if p.tracker.RecordNeedsPast(record) && !p.awaitPast(ctx) {
-		return
-	}
-	effects := p.tracker.ApplyRecord(m.Seq, p.clock.warp.Shift(m.Time), record)
-	p.shelf.Note(m.Time, effects)
-	p.onRecord(ctx, record, effects.Released)
-	p.publishEffects(ctx, effects)
-}
-
-// awaitPast reads the endings now, for a message of the log that cannot be applied without them.
-func (p *partition) awaitPast(ctx context.Context) bool {
-	then, err := p.shelf.ReadPast()(ctx)
-	if p.failure = err; err == nil {
-		then()
-	}
-	return err == nil
+	mu.Lock()
+	defer mu.Unlock()
+	abandoned = true
+	return cmp.Or[error](ctx.Err(), service.ErrMoved)
 }

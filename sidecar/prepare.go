@@ -100,22 +100,10 @@ func (r *run) killLost() bool {
 	return lost
 }
 
-func (r *run) shorten(count int) {
-	r.Messages, r.bodies, r.plans = r.Messages[:count], r.bodies[:count], r.plans[:count]
-}
-
 func (r *run) planAll(p plan) {
 	for i := range r.plans {
 		r.plans[i] = p
 	}
-}
-
-// target is where a message goes.
-func (r *run) target(i int) string {
-	if processed := r.plans[i].processed; processed != nil {
-		return processed.Subject
-	}
-	return r.Lane
 }
 
 func (r *run) planRoutes(lookup func(target string) (jetstream.Route, error)) {

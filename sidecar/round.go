@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/codec"
@@ -15,10 +14,6 @@ const (
 	batchBytes    = 1 << 20
 	// maxPreparing bounds the lanes that wait for a page, a processor or a lookup.
 	maxPreparing = 1024
-	// What one record may hold. itemBytes is the most that an item takes, but for its fault.
-	maxRecordReleases = 2 * batchMessages
-	maxRecordResolves = 512
-	itemBytes         = 32
 )
 
 // dispatcher runs the rounds of one epoch, on the partition's goroutine. A run of one lane's
@@ -65,10 +60,16 @@ type run struct {
 	weight  int
 }
 
-// written is what the record in flight holds.
-type written struct {
-	runs    []*run
-	settles int
+func (r *run) shorten(count int) {
+	r.Messages, r.bodies, r.plans = r.Messages[:count], r.bodies[:count], r.plans[:count]
+}
+
+// target is where a message goes.
+func (r *run) target(i int) string {
+	if processed := r.plans[i].processed; processed != nil {
+		return processed.Subject
+	}
+	return r.Lane
 }
 
 func newDispatcher(ctx context.Context, p *partition, epoch uint64) *dispatcher {
@@ -130,92 +131,4 @@ func (d *dispatcher) take() (wake int64) {
 		return tracker.Never // the barrier's return calls again
 	}
 	return d.tracker.NextTurn(pick)
-}
-
-// writeRecord puts the settles and releases that are waiting into one record, as far as they fit.
-// Settles wait a little for a release to ride with. It returns when that wait is over.
-func (d *dispatcher) writeRecord() (wake int64) {
-	if d.written != nil {
-		return tracker.Never
-	}
-	if len(d.cleared) == 0 && !d.tracker.WantsRecord() && !d.wantsMark {
-		if len(d.unsettled) == 0 {
-			return tracker.Never
-		}
-		if d.clock.now() < d.settleBy {
-			return d.settleBy
-		}
-	}
-	room := d.log.MaxRecordBytes()
-	fits := func(fault *tracker.Fault) bool {
-		if room -= itemBytes; fault != nil {
-			room -= len(fault.Code) + len(fault.Text)
-		}
-		return room >= 0
-	}
-	record := &tracker.Record{Epoch: d.epoch, Resolves: d.tracker.Unpinned(min(maxRecordResolves, room/itemBytes/2))}
-	room -= len(record.Resolves) * itemBytes
-	for _, s := range d.unsettled {
-		if !fits(s.Fault) {
-			break
-		}
-		record.Settles = append(record.Settles, s.Settle)
-	}
-	runs := d.nextRuns()
-	for _, r := range runs {
-		record.Barrier, record.Processors = runs[0].barrier, r.chain.Version()
-		for i, p := range r.plans {
-			if fits(p.fault) {
-				record.Releases = append(record.Releases, tracker.Release{Seq: r.Messages[i].Seq, Verdict: p.verdict, Fault: p.fault, Until: p.until})
-			}
-		}
-	}
-	if len(record.Resolves)+len(record.Settles)+len(runs) > 0 || d.wantsMark {
-		d.written = &written{runs: runs, settles: len(record.Settles)}
-		d.append(record)
-	}
-	return tracker.Never
-}
-
-// nextRuns takes cleared runs that share a barrier and a version of the processors.
-func (d *dispatcher) nextRuns() []*run {
-	count, messages := 0, 0
-	for _, r := range d.cleared {
-		if first := d.cleared[0]; messages >= maxRecordReleases || r.barrier != first.barrier || r.chain != first.chain {
-			break
-		}
-		count, messages = count+1, messages+len(r.Messages)
-	}
-	runs := slices.Clone(d.cleared[:count])
-	d.cleared = slices.Delete(d.cleared, 0, count)
-	return runs
-}
-
-// onRecord takes the read-back. Only what the tracker released on applying it may be sent.
-func (d *dispatcher) onRecord(ours bool, released []tracker.Message) {
-	w := d.written
-	if w == nil {
-		return
-	}
-	d.written, d.wantsMark = nil, false
-	if ours {
-		d.markSettled(w.settles)
-	}
-	for _, r := range w.runs {
-		delete(d.busy, r.Lane)
-		if early := r.Messages[0].Due - d.tracker.Now(); early > 0 {
-			d.notBefore = d.clock.now() + min(early, int64(time.Second))
-		}
-	}
-	d.queueReleased(w.runs, released)
-}
-
-// settled reports whether nothing is released, or about to be, and not settled. Asking hurries it.
-func (d *dispatcher) settled() bool {
-	d.settleBy = 0
-	return d.written == nil && !d.atBarrier && len(d.cleared) == 0 && d.flying == 0 && len(d.unsettled) == 0
-}
-
-func (d *dispatcher) idle() bool {
-	return d.settled() && len(d.busy) == 0 && d.tracker.NextTurn(tracker.Pick{}) > d.clock.now()
 }

@@ -1,9 +1,17 @@
 // Package sidecar runs delayer inside a Go program: [Run] is all of "delayer serve" but its flags.
 //
-// It joins the other packages, and is the only one that knows the order of a message's way:
-// own (handover.go, claim.go), read (reading.go, partition.go), decide (entry.go), keep (checkpoint.go), fetch (bodies.go),
-// process (prepare.go, process.go, search.go), check (blocks.go), release (round.go), publish (send.go). It keeps no state
-// that JetStream cannot give back.
+// It joins the other packages, keeps no state that JetStream cannot give back, and is the only one that
+// knows the order of a message's way:
+//
+//	own      handover.go, claim.go
+//	read     reading.go, feed.go
+//	decide   entry.go, apply.go
+//	keep     checkpoint.go, trim.go
+//	take     round.go, window.go, bodies.go
+//	process  prepare.go, process.go, search.go
+//	check    blocks.go
+//	release  release.go, append.go
+//	publish  delivery.go, send.go, settle.go
 package sidecar
 
 import (
@@ -127,4 +135,13 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 		},
 	})
 	return in, nil
+}
+
+// noteStop leaves the cause for "status" and "doctor", which will have nobody to ask.
+func (in *instance) noteStop(ctx context.Context, cause error) {
+	ctx, stop := context.WithTimeout(ctx, inventoryTimeout)
+	defer stop()
+	if err := witness.NoteStop(ctx, in.js, in.names, fleet.Hostname(), cause); err != nil {
+		in.logger.Debug("the cause of the stop was not stored", "error", err)
+	}
 }

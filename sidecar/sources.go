@@ -3,13 +3,9 @@ package sidecar
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/source"
 	"github.com/nats-delayer/delayer/internal/tracker"
 )
@@ -64,29 +60,4 @@ func (s *session) applySources(ctx context.Context) error {
 	})
 	s.sourcesApplied = err == nil
 	return err
-}
-
-// assumeFromSource gives a message that came from a source the headers that its publisher left out.
-func assumeFromSource(h nats.Header, sources []tracker.Source) {
-	if len(sources) == 0 {
-		return
-	}
-	// The server writes the stream, the sequence and the filter first.
-	stream, rest, _ := strings.Cut(h.Get(header.StreamSource), " ")
-	_, rest, _ = strings.Cut(rest, " ")
-	filter, _, _ := strings.Cut(rest, " ")
-	at := slices.IndexFunc(sources, func(s tracker.Source) bool { return s.Stream == stream && s.Filter == filter })
-	if at < 0 || header.Has(h, header.Move) {
-		return
-	}
-	if !header.IsTimed(h) {
-		if header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) {
-			return
-		}
-		header.AddGiven(h, header.In, sources[at].Delay)
-	}
-	if name := sources[at].IDHeader; name != "" && !header.Has(h, header.ID) {
-		// With a # in front it would be taken for a default ID, and ignored.
-		header.AddGiven(h, header.ID, header.Trim(strings.TrimLeft(header.Trim(header.Get(h, name)), "#")))
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nats-delayer/delayer/internal/tracker"
 )
 
 // Windows are in weight: a message weighs one, and one more for each 4 KiB.
@@ -20,6 +22,13 @@ const (
 	stallTime  = 250 * time.Millisecond
 	hardWindow = 4096
 )
+
+func weigh(messages []tracker.Message) (weight int) {
+	for i := range messages {
+		weight += 1 + messages[i].Size/weightBytes
+	}
+	return weight
+}
 
 // window lets the partitions take whole batches in turn.
 type window struct {

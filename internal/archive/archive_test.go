@@ -7,6 +7,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/codec"
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/tracker"
@@ -257,5 +258,23 @@ func TestNoPageOfAFileIsStoredBeforeItsFirst(t *testing.T) {
 	}
 	if len(begun) < 60 {
 		t.Fatalf("only %d files were seen", len(begun))
+	}
+}
+
+func TestAPageWithFewerEndingsThanItShouldHaveIsNamed(t *testing.T) {
+	s := newScript(t)
+	first := s.schedule(2, 10)
+	s.cancel(first)
+	s.cancel(first + 1)
+	s.checkpoint()
+	page := jetstream.Page{File: s.history[0].File}
+	must(t, s.store.Index.Put(s.ctx, page, codec.EncodeEndings([]tracker.Ending{{Subject: "a", Seq: first, State: tracker.Cancelled}})))
+
+	s.restart()
+	var findings []string
+	s.OnDamage = func(finding string) { findings = append(findings, finding) }
+	_, err := s.ReadPast()(s.ctx)
+	if must(t, err); len(findings) != 1 || !strings.HasPrefix(findings[0], s.store.Index.Describe(page)+" is corrupt") {
+		t.Fatalf("the findings are %q", findings)
 	}
 }

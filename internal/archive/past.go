@@ -18,15 +18,22 @@ func (s *Shelf) ReadPast() func(context.Context) (then func(), _ error) {
 	read := func(ctx context.Context, r reader) error {
 		lost := false
 		for _, stretch := range history {
-			endings, whole, err := readPage(ctx, r, r.store.Index, jetstream.Page{File: stretch.File}, codec.DecodeEndings, historyLost)
+			page := jetstream.Page{File: stretch.File}
+			endings, whole, err := readPage(ctx, r, r.store.Index, page, codec.DecodeEndings, historyLost)
 			if err != nil {
 				return err
 			}
-			if lost = lost || !whole; whole {
-				for i, e := range endings {
-					past.Add(stretch.First+uint64(i), e)
+			next := stretch.First
+			if whole {
+				for e := range endings {
+					past.Add(next, e)
+					next++
 				}
 			}
+			if whole && next != stretch.Next {
+				whole, _ = r.judge(r.store.Index.Describe(page), codec.ErrCorrupt, historyLost)
+			}
+			lost = lost || !whole
 		}
 		if lost {
 			return r.requireFiled(ctx, file)

@@ -90,7 +90,7 @@ var samples = map[string]sample{
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range endings {
+		for e := range endings {
 			all = append(all, *e)
 		}
 		return all, nil

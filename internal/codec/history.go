@@ -48,16 +48,16 @@ func EncodeEndings(all []tracker.Ending) []byte {
 	return endingsFormat.seal(w)
 }
 
-// DecodeEndings yields what EncodeEndings wrote, each with its place. It stops at one that is malformed.
-func DecodeEndings(data []byte) (iter.Seq2[int, *tracker.Ending], error) {
+// DecodeEndings yields what EncodeEndings wrote. It stops at one that is malformed, so count them.
+func DecodeEndings(data []byte) (iter.Seq[*tracker.Ending], error) {
 	r, err := endingsFormat.open(data)
 	if err != nil {
 		return nil, err
 	}
-	return func(yield func(int, *tracker.Ending) bool) {
+	return func(yield func(*tracker.Ending) bool) {
 		var c endings
 		var e tracker.Ending
-		for i := range r.count() {
+		for range r.count() {
 			e = tracker.Ending{
 				Seq: c.seqs.read(r), Subject: c.subjects.read(r), ID: r.string(), Due: c.due.read(r), At: c.at.read(r),
 				State: r.state(), MaybeSent: r.flag(),
@@ -69,7 +69,7 @@ func DecodeEndings(data []byte) (iter.Seq2[int, *tracker.Ending], error) {
 				e.Stored = e.At - r.int()
 			}
 			e.EndsSeries, e.Fault = r.flag(), r.fault()
-			if r.bad || !yield(i, &e) {
+			if r.bad || !yield(&e) {
 				return
 			}
 		}

@@ -167,14 +167,11 @@ func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.Consu
 	case r.LastSeq > 0:
 		ctx, stop := context.WithTimeout(ctx, apiTimeout)
 		defer stop()
-		stream, err := r.JetStream.Stream(ctx, r.Stream)
-		if err == nil {
-			err = RequireLeader(stream.CachedInfo())
-		}
+		info, err := Info(ctx, r.JetStream, r.Stream)
 		if err != nil {
 			return config, err
 		}
-		if stream.CachedInfo().State.LastSeq < r.LastSeq {
+		if info.State.LastSeq < r.LastSeq {
 			return config, ErrChanged
 		}
 		// The last message comes again, to prove that this is the same stream.

@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,8 +45,14 @@ func (l *Log) CutPartition(ctx context.Context, partition int, position, lastRec
 func (l *Log) checkCut(ctx context.Context, before uint64, filter string) (err error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
-	if finding, err := l.CheckPages(ctx); finding != "" || err != nil {
-		return cmp.Or(err, errors.New(finding))
+	for _, pages := range []pageStream{l.bodies, l.index} {
+		info, err := pages.Info(ctx)
+		if err != nil {
+			return fmt.Errorf("stream %s: %w", pages.name, err)
+		}
+		if err := l.CheckPages(&info.Config); err != nil {
+			return err
+		}
 	}
 	consumers := l.stream.ListConsumers(ctx)
 	for c := range consumers.Info() {

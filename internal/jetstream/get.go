@@ -33,10 +33,7 @@ func (l *Log) Has(ctx context.Context, seq uint64, stamp int64) (bool, error) {
 
 // End is the sequence of the log's newest message.
 func (l *Log) End(ctx context.Context) (uint64, error) {
-	info, _, err := l.info(ctx)
-	if err == nil {
-		err = follow.RequireLeader(info)
-	}
+	info, err := follow.Info(ctx, l.js, l.Name())
 	if err != nil {
 		return 0, err
 	}

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -63,20 +64,17 @@ func (l Layout) CheckReplicas(got *natsjs.StreamConfig, ofLog int) error {
 	}}}
 }
 
-// CheckPages says how the streams of pages are less safe than the log, if they are.
-func (l *Log) CheckPages(ctx context.Context) (finding string, _ error) {
-	const consequence = "; until then the log is not cut"
-	replicas := l.stream.CachedInfo().Config.Replicas
-	for _, s := range []*pageStream{&l.bodies, &l.index} {
-		info, err := s.Info(ctx)
-		if err != nil {
-			return "", fmt.Errorf("stream %s: %w", s.name, err)
-		}
-		if unsafe := cmp.Or(s.check(&info.Config), l.layout.CheckReplicas(&info.Config, replicas)); unsafe != nil {
-			return unsafe.Error() + consequence, nil //nolint:nilerr // it is the finding
-		}
+// CheckPages fails if one of the two streams of pages is less safe than the log.
+func (l *Log) CheckPages(got *natsjs.StreamConfig) error {
+	s := &l.bodies
+	if got.Name == l.index.name {
+		s = &l.index
 	}
-	return "", nil
+	if unsafe := cmp.Or(s.check(got), l.layout.CheckReplicas(got, l.stream.CachedInfo().Config.Replicas)); unsafe != nil {
+		// Not wrapped, since the sidecar can go on.
+		return errors.New(unsafe.Error() + "; until then the log is not cut")
+	}
+	return nil
 }
 
 // LessDurable names those of the deployment's streams that have fewer replicas than were asked for, or are in memory.

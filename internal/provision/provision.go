@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/names"
@@ -80,26 +79,4 @@ func (s Spec) Open(ctx context.Context, js natsjs.JetStream) (natsjs.Stream, err
 func CanHold(stream *natsjs.StreamConfig, pattern string) bool {
 	return stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 ||
 		slices.ContainsFunc(stream.Subjects, func(captured string) bool { return names.Overlap(captured, pattern) })
-}
-
-// JetStream reaches the JetStream of a domain, or behind an API prefix, or else the connection's own.
-func JetStream(conn *nats.Conn, domain, apiPrefix string) (natsjs.JetStream, error) {
-	switch {
-	case domain != "":
-		return natsjs.NewWithDomain(conn, domain)
-	case apiPrefix != "":
-		return natsjs.NewWithAPIPrefix(conn, apiPrefix)
-	}
-	return natsjs.New(conn)
-}
-
-// APIPrefix is what the subjects of a JetStream's API begin with, up to and including the dot.
-func APIPrefix(js natsjs.JetStream) string {
-	switch options := js.Options(); {
-	case options.Domain != "":
-		return "$JS." + options.Domain + ".API."
-	case options.APIPrefix != "":
-		return strings.TrimSuffix(options.APIPrefix, ".") + "."
-	}
-	return natsjs.DefaultAPIPrefix
 }

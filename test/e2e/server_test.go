@@ -81,6 +81,7 @@ func TestAReplicaWithNoLeaderIsNotBelievedOnWhereTheLogEndsOrWhichPagesThereAre(
 	})
 	reads := []func(context.Context) error{
 		func(ctx context.Context) error { _, err := log.End(ctx); return err },
+		func(ctx context.Context) error { _, err := log.Usage(ctx); return err },
 		func(ctx context.Context) error { _, err := log.Store(0).Bodies.List(ctx); return err },
 	}
 	for _, read := range reads {

@@ -169,7 +169,7 @@ func decodeEndings(data []byte) (all []tracker.Ending, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, ending := range each {
+	for ending := range each {
 		all = append(all, *ending)
 	}
 	return all, nil

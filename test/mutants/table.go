@@ -33,8 +33,8 @@ var mutants = []mutant{
 		// What a record proposes is sent as soon as the record is written.
 		name: "read-back",
 		patches: []patch{
-			{"sidecar/round.go", `d.queueReleased(w.runs, released)`, ``},
-			{"sidecar/round.go", `d.append(record)`, `d.append(record)
+			{"sidecar/release.go", `d.queueReleased(w.runs, released)`, ``},
+			{"sidecar/release.go", `d.append(record)`, `d.append(record)
 				for _, r := range runs {
 					unread := *r
 					unread.Messages, unread.bodies, unread.plans = slices.Clone(r.Messages), slices.Clone(r.bodies), slices.Clone(r.plans)

@@ -5,58 +5,6 @@ import (
 	"slices"
 )
 
-// Get returns the message that an ID names, live or from the history.
-func (t *Tracker) Get(subject, id string) (Message, bool) {
-	it, past := t.find(subject, id)
-	switch series, tick, isRun := splitRunID(id); {
-	case it != nil:
-		return it.snapshot(), true
-	case isRun && (past == nil || id == runID(series, tick)):
-		it, run := t.findRun(subject, series, tick)
-		if it != nil {
-			run = it.snapshot().asRun()
-		}
-		return run, run.State != 0
-	case past != nil:
-		return past.message(), true
-	}
-	return Message{}, false
-}
-
-// scanChunks is how many chunks one step of a scan may look into.
-const scanChunks = 4
-
-// scan goes through the pending messages a short step at a time, so that a question about millions
-// makes none of them late. The tracker may change between the steps. Each message that stays is seen once.
-type scan struct{ from uint64 }
-
-// step passes over the chunks for which skip, given a time that nothing in them is due before, reports true.
-func (s *scan) step(t *Tracker, skip func(minDue int64, firstSeq uint64) bool, visit func(*chunk, *slot)) (done bool) {
-	var deadLane uint32
-	if l := t.queue.lanes.m[DeadLane]; l != nil {
-		deadLane = l.id
-	}
-	budget := scanChunks
-	for _, c := range t.table.chunks[t.table.chunkAt(s.from):] {
-		if skip(c.minDue, c.slots[0].seq) {
-			continue
-		}
-		if budget--; budget < 0 {
-			s.from = c.slots[0].seq
-			return false
-		}
-		c.minDue = Never
-		for i := range c.slots {
-			if slot := &c.slots[i]; slot.lane != 0 {
-				if c.minDue = min(c.minDue, slot.due); slot.lane != deadLane && slot.seq >= s.from {
-					visit(c, slot)
-				}
-			}
-		}
-	}
-	return true
-}
-
 // Selector selects live messages.
 type Selector struct {
 	Subject func(subject string) bool

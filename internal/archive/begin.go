@@ -1,0 +1,45 @@
+package archive
+
+import (
+	"context"
+
+	"github.com/nats-delayer/delayer/internal/codec"
+	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/internal/provision"
+)
+
+// Begin gives each partition that has no manifest one for the start of the log. So once the log is
+// cut, a partition with none has lost its checkpoints, and is not taken for a new one.
+func Begin(ctx context.Context, log *jetstream.Log) error {
+	usage, err := log.Usage(ctx)
+	if err != nil {
+		return err
+	}
+	for partition := range log.Partitions() {
+		r := reader{store: log.Store(partition)}
+		filed, err := r.store.Manifests.Newest(ctx)
+		if err != nil {
+			return err
+		}
+		if filed.Seq > 0 {
+			continue
+		}
+		if !usage.Whole {
+			return provision.Unusable("stream %s has been cut, but partition %d has no checkpoint; restore the streams from one backup or, to give up what is pending, delete %s",
+				log.Name(), partition, log.Streams())
+		}
+		if _, err := r.beginAfter(ctx, 0); err != nil {
+			// Another instance may have been first.
+			if filed, _ := r.store.Manifests.Newest(ctx); filed.Seq == 0 {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r reader) beginAfter(ctx context.Context, after uint64) (base, error) {
+	manifest := codec.Manifest{File: filePrefix(after, false) + "0", Break: after, Empty: true}
+	seq, err := r.store.Manifests.Append(ctx, after, codec.EncodeManifest(&manifest))
+	return base{Manifest: manifest, seen: seq}, err
+}
