@@ -8,27 +8,32 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/cancel"
+	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/provision"
 )
 
 const inventoryTimeout = 2 * time.Second
 
-// possession is one of the deployment's streams, and what goes if it does.
-type possession struct{ stream, holds string }
+// possession is one of the deployment's streams, and what goes if it does. A bucket's always has a
+// message on one subject, unless it was purged.
+type possession struct{ stream, holds, always string }
 
 // possessions are those besides the log.
 func (in *instance) possessions() []possession {
 	n := in.names
+	blocks, control := provision.BucketNamed(in.js, n.CancelBucket()), provision.BucketNamed(in.js, n.ControlBucket())
 	return []possession{
-		{n.PagesStream(), "the bodies of pending messages"},
-		{n.IndexStream(), "the checkpoints"},
-		{n.DeadStream(), "the dead letters"},
-		{"KV_" + n.CancelBucket(), "the blocks and the records of cancels"},
-		{"KV_" + n.ControlBucket(), "the processors and the assignment"},
+		{n.PagesStream(), "the bodies of pending messages", ""},
+		{n.IndexStream(), "the checkpoints", ""},
+		{n.DeadStream(), "the dead letters", ""},
+		{blocks.Stream, "the blocks and the records of cancels", blocks.Root + cancel.IntactKey},
+		{control.Stream, "the processors and the assignment", control.Root + fleet.PlanKey},
 	}
 }
 
-// takeInventory names what a session is about to create although a sidecar has worked here before.
+// takeInventory names what is missing although a sidecar has worked here before.
 // Whatever keeps it from knowing, the session runs into as well.
 func (in *instance) takeInventory(ctx context.Context) {
 	if !in.conn.IsConnected() {
@@ -49,6 +54,10 @@ func (in *instance) takeInventory(ctx context.Context) {
 	for _, p := range in.possessions() {
 		if _, err := in.js.Stream(ctx, p.stream); errors.Is(err, natsjs.ErrStreamNotFound) {
 			in.onDamage(fmt.Sprintf("stream %s was deleted, and %s with it; it is made again, empty", p.stream, p.holds))
+		} else if p.always != "" {
+			if key, err := follow.Get(ctx, in.js, p.stream, follow.Which{LastOn: p.always}); err == nil && key.Seq == 0 {
+				in.onDamage(fmt.Sprintf("stream %s was deleted or purged, and %s with it", p.stream, p.holds))
+			}
 		}
 	}
 }

@@ -87,7 +87,7 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	if config.InstanceIndexes, err = fleet.CheckWish(config.InstanceIndexes, config.InstanceCount, s.log.Partitions()); err != nil {
 		return nil, provision.Unusable("%w", err)
 	}
-	if err := archive.Begin(ctx, s.log); err != nil {
+	if err := archive.Begin(ctx, s.log, in.onDamage); err != nil {
 		return nil, err
 	}
 	if err := s.applySources(ctx); err != nil {

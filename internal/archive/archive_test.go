@@ -278,3 +278,19 @@ func TestAPageWithFewerEndingsThanItShouldHaveIsNamed(t *testing.T) {
 		t.Fatalf("the findings are %q", findings)
 	}
 }
+
+func TestAPurgeOfTheLogIsToldFromACut(t *testing.T) {
+	s := newScript(t)
+	findings := func() (all []string) {
+		must(t, Begin(s.ctx, s.log, func(finding string) { all = append(all, finding) }))
+		return all
+	}
+	s.schedule(3, 10)
+	must(t, s.log.Cut(s.ctx, 2))
+	if got := findings(); len(got) != 1 || !strings.Contains(got[0], "purged before its first checkpoint") {
+		t.Fatalf("with no checkpoint, the findings are %q", got)
+	}
+	if s.checkpoint(); findings() != nil {
+		t.Fatal("a log that a checkpoint covers was taken for purged")
+	}
+}

@@ -10,11 +10,12 @@ import (
 
 // Begin gives each partition that has no manifest one for the start of the log. So once the log is
 // cut, a partition with none has lost its checkpoints, and is not taken for a new one.
-func Begin(ctx context.Context, log *jetstream.Log) error {
+func Begin(ctx context.Context, log *jetstream.Log, onDamage func(finding string)) error {
 	usage, err := log.Usage(ctx)
 	if err != nil {
 		return err
 	}
+	purged := !usage.Whole
 	for partition := range log.Partitions() {
 		r := reader{store: log.Store(partition)}
 		filed, err := r.store.Manifests.Newest(ctx)
@@ -22,6 +23,9 @@ func Begin(ctx context.Context, log *jetstream.Log) error {
 			return err
 		}
 		if filed.Seq > 0 {
+			// No sidecar cuts the log before a first checkpoint.
+			m, err := codec.DecodeManifest(filed.Data)
+			purged = purged && err == nil && m.Position == 0 && m.Break == 0
 			continue
 		}
 		if !usage.Whole {
@@ -34,6 +38,9 @@ func Begin(ctx context.Context, log *jetstream.Log) error {
 				return err
 			}
 		}
+	}
+	if purged {
+		onDamage("stream " + log.Name() + " was purged before its first checkpoint; what was taken out of it is lost")
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func newFixture(t tester, js natsjs.JetStream, partitions int) *fixture {
 			must(t, js.DeleteStream(f.ctx, stream))
 		}
 	})
-	must(t, Begin(f.ctx, f.log))
+	must(t, Begin(f.ctx, f.log, func(finding string) { t.Fatal(finding) }))
 	return f
 }
 

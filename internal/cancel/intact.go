@@ -6,36 +6,44 @@ import (
 	"fmt"
 	"time"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
 	"github.com/nats-delayer/delayer/internal/follow"
 	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/witness"
 )
 
-// Blocks come and go, so an empty bucket proves nothing. With the first block this key is put, and
-// then a witness outside. A witness with no key means that the bucket was deleted or purged.
+// Blocks come and go, so an empty bucket proves nothing. IntactKey is put before any work, and its absence
+// shows that the bucket was deleted or purged. A witness outside says whether that can have cost blocks.
 const (
-	intactKey      = "intact"
+	IntactKey      = "intact"
 	intactInterval = 5 * time.Second
 )
 
-// Guard fails if the bucket has lost its blocks, and has Run fail once it does. Call it before Run.
+// Guard fails if the bucket has lost its blocks, and has Run fail once it is purged. Call it before Run.
 func (b *Bucket) Guard(ctx context.Context, w *witness.Witness) error {
 	b.witness = w
-	err := b.checkIntact(ctx, 0)
-	if errors.Is(err, follow.ErrChanged) {
-		return provision.Unusable("bucket %s was deleted or purged, and its blocks with it; restore it, or put the blocks again and then run \"nats kv put %[1]s %s yes\"",
-			b.config.Bucket, intactKey)
+	if err := b.checkIntact(ctx, 0); !errors.Is(err, follow.ErrChanged) {
+		return err
 	}
-	return err
+	switch saw, err := w.Saw(ctx); {
+	case err != nil:
+		return err
+	case saw:
+		return provision.Unusable("bucket %s was deleted or purged, and its blocks with it; restore it, or put the blocks again and then run \"nats kv put %[1]s %s yes\"",
+			b.config.Bucket, IntactKey)
+	}
+	ctx, stop := context.WithTimeout(ctx, putTimeout)
+	defer stop()
+	if _, err := b.js.PublishMsg(ctx, b.kv.Put(IntactKey, []byte("yes"), 0)); err != nil {
+		return fmt.Errorf("writing to bucket %s: %w", b.config.Bucket, err)
+	}
+	return nil
 }
 
 func (b *Bucket) checkIntact(ctx context.Context, _ uint64) error {
-	if saw, err := b.witness.Saw(ctx); !saw {
-		return err
+	if b.witness == nil {
+		return nil
 	}
-	key, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Which{LastOn: b.kv.Root + intactKey})
+	key, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Which{LastOn: b.kv.Root + IntactKey})
 	if err == nil && key.Seq == 0 {
 		return follow.ErrChanged
 	}
@@ -59,20 +67,10 @@ func (b *Bucket) keepIntact(ctx context.Context) error {
 			return fmt.Errorf("stream %s %w", b.kv.Stream, err)
 		}
 		if owed && err == nil {
-			owed = b.noteIntact(ctx) != nil
+			briefly, stop := context.WithTimeout(ctx, putTimeout)
+			owed = b.witness.Note(briefly) != nil
+			stop()
 		}
 	}
 	return nil
-}
-
-func (b *Bucket) noteIntact(ctx context.Context) error {
-	ctx, stop := context.WithTimeout(ctx, putTimeout)
-	defer stop()
-	if saw, err := b.witness.Saw(ctx); saw || err != nil {
-		return err
-	}
-	if _, err := b.js.PublishMsg(ctx, b.kv.Put(intactKey, []byte("yes"), 0), natsjs.WithRetryAttempts(0)); err != nil {
-		return err
-	}
-	return b.witness.Note(ctx)
 }

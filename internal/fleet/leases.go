@@ -76,7 +76,7 @@ type peer struct {
 func (l *Leases) keep(ctx context.Context) error {
 	defer l.lapse.Stop()
 	reader := follow.Reader{
-		JetStream: l.store.js, Log: l.logger, Stream: l.store.kv.Stream, Filters: []string{l.store.subject(memberRoot + "*"), l.store.subject(planKey)},
+		JetStream: l.store.js, Log: l.logger, Stream: l.store.kv.Stream, Filters: []string{l.store.subject(memberRoot + "*"), l.store.subject(PlanKey)},
 		Handle: l.observe, Restart: func() {},
 	}
 	group, ctx := errgroup.WithContext(ctx)

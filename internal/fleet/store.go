@@ -16,10 +16,10 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-const (
-	planKey    = "assignment"
-	planFormat = 1
-)
+// PlanKey has a fleet's plan.
+const PlanKey = "assignment"
+
+const planFormat = 1
 
 // ErrNoPlan means that no instance of the fleet has ever run.
 var ErrNoPlan = errors.New("no assignment is stored")
@@ -65,16 +65,16 @@ func isBucketMissing(err error) bool {
 }
 
 func (s Store) read(ctx context.Context) (_ *Plan, revision uint64, _ error) {
-	stored, err := s.get(ctx, planKey)
+	stored, err := s.get(ctx, PlanKey)
 	if err != nil || stored.Data == nil {
 		return nil, stored.Seq, err
 	}
 	plan := &Plan{}
 	switch err := json.Unmarshal(stored.Data, plan); {
 	case plan.Format > planFormat:
-		return nil, 0, provision.Unusable("the assignment at %s has format %d, and this delayer reads up to %d; upgrade it", s.subject(planKey), plan.Format, planFormat)
+		return nil, 0, provision.Unusable("the assignment at %s has format %d, and this delayer reads up to %d; upgrade it", s.subject(PlanKey), plan.Format, planFormat)
 	case err != nil || plan.Format < 1 || !plan.sound():
-		return nil, 0, provision.Unusable("the assignment at %s cannot be read; delete that key, and the instances begin a new one", s.subject(planKey))
+		return nil, 0, provision.Unusable("the assignment at %s cannot be read; delete that key, and the instances begin a new one", s.subject(PlanKey))
 	}
 	return plan, stored.Seq, nil
 }
@@ -99,7 +99,7 @@ func (s Store) update(ctx context.Context, change func(*Plan) (*Plan, error)) (b
 		if bytes.Equal(value, encode(before)) {
 			return before, after, revision, nil
 		}
-		ack, err := s.js.PublishMsg(ctx, s.kv.Put(s.prefix+planKey, value, 0), natsjs.WithExpectLastSequencePerSubject(revision), natsjs.WithRetryAttempts(0))
+		ack, err := s.js.PublishMsg(ctx, s.kv.Put(s.prefix+PlanKey, value, 0), natsjs.WithExpectLastSequencePerSubject(revision), natsjs.WithRetryAttempts(0))
 		if err == nil {
 			return before, after, ack.Sequence, nil
 		}
