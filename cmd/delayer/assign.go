@@ -55,14 +55,8 @@ ID, its host, or the index that it holds. It returns when the partitions have mo
 		change.Flags().BoolVar(&a.dryRun, "dry-run", false, "show what would move, and change nothing")
 		change.Flags().Var(newSpan(&a.wait, time.Minute), "wait", "how long to wait for the moves, which go on all the same")
 	}
-	cmd := &cobra.Command{
-		Use:   "assign",
-		Short: "Show and change which instance owns which partitions",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := parent("assign", "Show and change which instance owns which partitions", show, scale, set)
 	cmd.PersistentFlags().StringVar(&a.group, "group", "", "an application's consumer group, in place of the sidecars")
-	cmd.AddCommand(show, scale, set)
 	return cmd
 }
 

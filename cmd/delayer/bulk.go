@@ -9,11 +9,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
@@ -21,47 +18,6 @@ import (
 
 // shownMatches is how many of the messages a dry run or a question lists.
 const shownMatches = 10
-
-// selector is a flag that narrows a change. An empty value, as from a variable that is not set, would widen it.
-type selector struct{ value *string }
-
-func (s selector) Type() string   { return "string" }
-func (s selector) String() string { return *s.value }
-
-func (s selector) Set(text string) error {
-	switch text = header.Trim(text); {
-	case text == "":
-		return errors.New("it is empty; give a value, or leave the flag out to select any")
-	case *s.value != "" && *s.value != text:
-		return errors.New("give it once")
-	}
-	*s.value = text
-	return nil
-}
-
-type selectionFlags struct{ api.Selection }
-
-func (s *selectionFlags) register(flags *pflag.FlagSet, tagHelp string) {
-	flags.Var(selector{&s.Tag}, "tag", tagHelp)
-	flags.Var(selector{&s.DueFrom}, "due-from", "only messages due at or after this `time`, or this long from now")
-	flags.Var(selector{&s.DueBefore}, "due-before", "only messages due before this `time`, or this long from now")
-}
-
-// resolve fixes the times, so that each request selects the same.
-func (s selectionFlags) resolve(pattern, zone string) (api.Selection, error) {
-	now := time.Now()
-	for flag, value := range map[string]*string{"--due-from": &s.DueFrom, "--due-before": &s.DueBefore} {
-		if *value != "" {
-			at, refusal := header.ParseMoment(flag, *value, zone, now)
-			if refusal != nil {
-				return s.Selection, refusal
-			}
-			*value = at.UTC().Format(time.RFC3339Nano)
-		}
-	}
-	s.Subject = header.Trim(pattern)
-	return s.Selection, nil
-}
 
 // bulkFlags are how a change to many messages is confirmed.
 type bulkFlags struct {
@@ -198,11 +154,3 @@ func (r *remote) askLeave(ctx context.Context, job bulkJob, counted api.BulkRepl
 	}
 	return errors.New("nothing was changed")
 }
-
-// newProgress shows only on a terminal. A total of -1 is unknown.
-func newProgress(total int64, more ...progressbar.Option) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(total, append(more, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
-		progressbar.OptionShowCount(), progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond))...)
-}
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

@@ -7,45 +7,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/names"
 )
 
 const exitHelp = "\nThe exit status is 0 if it worked, and 3 for too_late or not_found."
-
-// changeFlags select the messages of a cancel or a move that names no ID.
-type changeFlags struct {
-	selectionFlags
-	bulkFlags
-}
-
-func (c *changeFlags) register(flags *pflag.FlagSet, tagHelp string) {
-	c.selectionFlags.register(flags, tagHelp)
-	c.bulkFlags.register(flags)
-}
-
-// isBulk reports whether more than a subject and a tag, or a subject and an ID, are given.
-func (c *changeFlags) isBulk(args []string) bool {
-	return c.given() || c.DueFrom != "" || c.DueBefore != "" || len(args) == 1 && !names.IsLiteral(header.Trim(args[0]))
-}
-
-// arguments requires a subject and an ID, unless the flags select the messages.
-func (c *changeFlags) arguments(cmd *cobra.Command, args []string) error {
-	if err := readEnvironment(cmd); err != nil || c.Tag == "" && !c.isBulk(args) {
-		return errors.Join(err, arguments(2, 2)(cmd, args))
-	}
-	if len(args) > 1 {
-		return fmt.Errorf("an ID names one message, and goes with no flag that selects or confirms many; usage: %s", cmd.UseLine())
-	}
-	if len(args) == 0 && c.Selection == (api.Selection{}) || len(args) == 1 && header.Trim(args[0]) == "" {
-		return errors.New("nothing is selected; give a pattern, which may be '>', or --tag, --due-from or --due-before")
-	}
-	return nil
-}
 
 func newCancel(g *globals) *cobra.Command {
 	var change changeFlags

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/url"
 	"os"
 	"os/user"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
@@ -186,4 +188,39 @@ func isAway(err error) bool {
 	var network *net.OpError
 	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF) || errors.Is(err, nats.ErrTimeout) ||
 		errors.As(err, &network) && network.Op != "remote error" // that is a TLS alert
+}
+
+// connectForEver waits for a server that is away, but not on a mistake such as a wrong password.
+func (c *connection) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
+	lastCause := ""
+	report := func(_ *nats.Conn, err error) {
+		if err != nil && err.Error() != lastCause {
+			lastCause = err.Error()
+			logger.Warn("not connected to nats-server; trying again", "cause", err)
+		}
+	}
+	connected := func(conn *nats.Conn) {
+		lastCause = ""
+		logger.Info("connected", "url", conn.ConnectedUrlRedacted(), "version", conn.ConnectedServerVersion())
+	}
+	options := []nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectBufSize(-1), nats.PingInterval(5 * time.Second),
+		nats.ConnectHandler(connected), nats.ReconnectHandler(connected),
+		nats.DisconnectErrHandler(report), nats.ReconnectErrHandler(report),
+		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) {
+			// A connection that breaks in the middle of a handshake or a write comes here too.
+			if isAway(err) {
+				report(conn, err)
+			} else {
+				logger.Error("nats-server reported an error", "error", err)
+			}
+		}),
+	}
+	conn, err := c.connect(options...)
+	if isAway(err) {
+		logger.Warn("waiting for nats-server", "cause", err)
+		return c.connect(append(options, nats.RetryOnFailedConnect(true))...)
+	}
+	return conn, err
 }

@@ -33,12 +33,5 @@ func newCron(g *globals) *cobra.Command {
 	next.Flags().StringVar(&request.TimeZone, "zone", "", "IANA time zone whose clocks it goes by (default UTC)")
 	next.Flags().StringVar(&request.From, "from", "", "`time` after which to begin (default now)")
 	next.Flags().IntVarP(&request.Count, "count", "n", api.DefaultRuns, "how many to print")
-	cmd := &cobra.Command{
-		Use:   "cron",
-		Short: "Preview a recurrence",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(next)
-	return cmd
+	return parent("cron", "Preview a recurrence", next)
 }

@@ -42,14 +42,7 @@ type deadStream struct {
 }
 
 func newDead(g *globals) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "dead",
-		Short: "List, show, retry and purge dead letters",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newDeadLs(g), newDeadShow(g), newDeadRetry(g), newDeadPurge(g))
-	return cmd
+	return parent("dead", "List, show, retry and purge dead letters", newDeadLs(g), newDeadShow(g), newDeadRetry(g), newDeadPurge(g))
 }
 
 func (g *globals) withDead(run func(ctx context.Context, d *deadStream, args []string) error) func(*cobra.Command, []string) error {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
@@ -94,10 +93,9 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix deadletter.Repai
 	}
 	ctx, stop := d.bounded(ctx)
 	defer stop()
-	if !fix.MayReplace() {
-		if err := d.checkNamesake(ctx, msg); err != nil {
-			return client.Receipt{}, err
-		}
+	command, _ := header.Parse(msg.Header, true, time.Now()) // scheduling reports what is wrong
+	if err := fix.CheckNamesake(command.ID, func() (time.Time, error) { return d.pendingDue(ctx, msg.Subject, command.ID) }); err != nil {
+		return client.Receipt{}, err
 	}
 	receipt, err := d.client.ScheduleMsg(ctx, msg)
 	if err != nil {
@@ -106,18 +104,16 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix deadletter.Repai
 	return receipt, d.stream.DeleteMsg(ctx, seq)
 }
 
-func (d *deadStream) checkNamesake(ctx context.Context, msg *nats.Msg) error {
-	command, _ := header.Parse(msg.Header, true, time.Now()) // scheduling reports what is wrong
-	if command.ID == "" {
-		return nil
+// pendingDue is zero if no such message is pending, as on a subject that cannot have any.
+func (d *deadStream) pendingDue(ctx context.Context, subject, id string) (time.Time, error) {
+	switch m, err := d.client.Get(ctx, subject, id); {
+	case m.State == client.StatePending:
+		return m.Due, nil
+	case errors.Is(err, client.ErrNotFound), errors.Is(err, client.ErrInvalid):
+		return time.Time{}, nil
+	default:
+		return time.Time{}, err
 	}
-	switch namesake, err := d.client.Get(ctx, msg.Subject, command.ID); {
-	case errors.Is(err, client.ErrUnavailable):
-		return fmt.Errorf("it has an ID, and might replace a pending message (%w); add -H %s:replace to retry it anyway", err, header.IfExists)
-	case namesake.State == client.StatePending:
-		return deadletter.WouldReplace(command.ID, moment(namesake.Due))
-	}
-	return nil
 }
 
 func newDeadPurge(g *globals) *cobra.Command {

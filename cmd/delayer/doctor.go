@@ -62,7 +62,7 @@ func (d *doctorCommand) run(cmd *cobra.Command) error {
 // complete takes in the config file, and checks the settings.
 func (d *doctorCommand) complete(flags *pflag.FlagSet) (err error) {
 	if d.file != "" {
-		file, err := readFile(d.file)
+		file, err := readConfig(d.file)
 		if err != nil {
 			return err
 		}

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/internal/api"
@@ -19,7 +17,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/transfer"
-	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // exportResult is what the command prints. Exported takes in the other counts.
@@ -172,26 +169,4 @@ func (e *exportResult) write(out *transfer.Writer, page *codec.Exported) error {
 		}
 	}
 	return nil
-}
-
-// timeoutsOfPatience outlasts a crashed owner's lease and the loading of its partitions.
-const timeoutsOfPatience = 6
-
-// persist repeats a request that is safe to repeat, through a handover or a restart.
-func (r *remote) persist(ctx context.Context, request func(context.Context) error) error {
-	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
-	for deadline := time.Now().Add(timeoutsOfPatience * r.timeout); ; {
-		attempt, stop := r.bounded(ctx)
-		err := request(attempt)
-		stop()
-		var failure *api.Error
-		mayPass := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) ||
-			errors.As(err, &failure) && failure.Status != api.BadRequest && failure.Code != api.DeadLettered
-		if !mayPass || time.Now().After(deadline) {
-			return err
-		}
-		if !backoff.Sleep(ctx) {
-			return ctx.Err()
-		}
-	}
 }

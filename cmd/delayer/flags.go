@@ -154,3 +154,8 @@ func (c choice) Set(text string) error {
 	}
 	return nil
 }
+
+// isGiven reports whether the command line or a variable has the flag.
+func isGiven(flag *pflag.Flag) bool {
+	return flag.Changed || slices.ContainsFunc(flag.Annotations[variableKey], func(variable string) bool { return header.Trim(os.Getenv(variable)) != "" })
+}

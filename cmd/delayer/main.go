@@ -91,3 +91,18 @@ func arguments(least, most int) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// argument is the argument at an index, or "" if it was left out.
+func argument(args []string, index int) string {
+	if index < len(args) {
+		return args[index]
+	}
+	return ""
+}
+
+// parent is a command that only has others under it.
+func parent(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}

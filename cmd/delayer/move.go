@@ -3,14 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/header"
 )
 
 func newMove(g *globals) *cobra.Command {
@@ -58,20 +54,4 @@ next run. With a pattern, a tag or a due range, it counts the messages and asks 
 	change.register(cmd.Flags(), "move the messages with this tag")
 	cmd.Flags().StringVar(&jitter, "jitter", "", "spread many messages over this long after the due time")
 	return cmd
-}
-
-func (w *whenFlags) resolve() (client.When, error) {
-	if !w.given() {
-		return client.When{}, errNoDueTime
-	}
-	h, now := nats.Header{}, time.Now()
-	w.AddTo(h)
-	switch command, refusal := header.Parse(h, false, now); {
-	case refusal != nil:
-		return client.When{}, refusal
-	case w.In != "":
-		return client.In(command.Due.Sub(now)), nil
-	default:
-		return client.At(command.Due), nil
-	}
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/service"
 )
 
-type dryRun struct {
+type testCommand struct {
 	*globals
 	request api.TestRequest
 	when    whenFlags
@@ -30,8 +30,8 @@ type dryRun struct {
 	pending bool
 }
 
-func newTest(g *globals) *cobra.Command {
-	d := &dryRun{globals: g}
+func newProcessorsTest(g *globals) *cobra.Command {
+	d := &testCommand{globals: g}
 	cmd := &cobra.Command{
 		Use:   "test FILE [SUBJECT [BODY]]",
 		Short: "Try a file on a sample, or on pending messages, and change nothing",
@@ -53,8 +53,8 @@ processors do ask. A sample can be tried with no sidecar running.`,
 	return cmd
 }
 
-func (d *dryRun) run(cmd *cobra.Command, args []string) error {
-	file, err := readFile(args[0])
+func (d *testCommand) run(cmd *cobra.Command, args []string) error {
+	file, err := readConfig(args[0])
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (d *dryRun) run(cmd *cobra.Command, args []string) error {
 	return show(printer{cmd.OutOrStdout(), d.json}, reply, func(t *table) { printResults(t, reply.Results) })
 }
 
-func (d *dryRun) readSample(subject, body string) error {
+func (d *testCommand) readSample(subject, body string) error {
 	h, err := parseHeaders(d.headers)
 	if err != nil {
 		return err
@@ -95,19 +95,15 @@ func (d *dryRun) readSample(subject, body string) error {
 		return fmt.Errorf("%s is a pattern; add --pending to try the messages that match it", problem.Quote(subject))
 	}
 	if d.when.given() {
-		when := nats.Header{}
-		d.when.AddTo(when)
-		command, refusal := header.Parse(when, false, time.Now())
-		if refusal != nil {
-			return refusal
+		if d.sample.Due, err = d.when.due(time.Now()); err != nil {
+			return err
 		}
-		d.sample.Due = command.Due
 	}
 	d.sample.Content, d.request.Sample = api.ContentOf(h, []byte(body)), &d.sample
 	return nil
 }
 
-func (d *dryRun) tryHere(ctx context.Context) (api.TestReply, error) {
+func (d *testCommand) tryHere(ctx context.Context) (api.TestReply, error) {
 	deployment, err := names.New(d.deployment, d.prefix)
 	if err != nil {
 		return api.TestReply{}, err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -10,25 +9,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/problem"
 )
-
-const zoneHelp = "IANA time zone for a time with no offset"
-
-// whenFlags are a due time. They stay text, so that they read exactly as the headers do.
-type whenFlags struct{ api.When }
-
-func (w *whenFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&w.In, "in", "", "delay, such as 15m, 2d or PT15M")
-	flags.StringVar(&w.At, "at", "", "due time, such as 2027-03-04T15:00:00Z")
-	flags.StringVar(&w.TimeZone, "zone", "", zoneHelp)
-}
-
-func (w *whenFlags) given() bool { return w.In != "" || w.At != "" }
 
 func parseHeaders(pairs []string) (nats.Header, error) {
 	h := nats.Header{}
@@ -100,8 +85,6 @@ func newPub(g *globals) *cobra.Command {
 	addChoice(cmd, &delivery, "delivery", "what counts as delivered", "auto", "stream", "core")
 	return cmd
 }
-
-var errNoDueTime = errors.New("no due time; add --in, such as --in 15m, or --at")
 
 func (r *remote) pub(ctx context.Context, msg *nats.Msg) error {
 	if err := r.checkAllowed(ctx, msg.Subject); err != nil {

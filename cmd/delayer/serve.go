@@ -8,17 +8,20 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/embedded"
 	"github.com/nats-delayer/delayer/internal/guard"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
@@ -167,37 +170,34 @@ func (s *serveCommand) startServer(logger *slog.Logger) (*embedded.Server, error
 	return inner, nil
 }
 
-// connectForEver waits for a server that is away, but not on a mistake such as a wrong password.
-func (g *globals) connectForEver(logger *slog.Logger) (*nats.Conn, error) {
-	lastCause := ""
-	report := func(_ *nats.Conn, err error) {
-		if err != nil && err.Error() != lastCause {
-			lastCause = err.Error()
-			logger.Warn("not connected to nats-server; trying again", "cause", err)
-		}
+func (s *serveCommand) takeConfigFile(flags *pflag.FlagSet) error {
+	switch s.config.ProcessorsFile {
+	case "":
+		return nil
+	case "-":
+		return errors.New("--config needs a file that it can watch, not standard input")
 	}
-	connected := func(conn *nats.Conn) {
-		lastCause = ""
-		logger.Info("connected", "url", conn.ConnectedUrlRedacted(), "version", conn.ConnectedServerVersion())
+	file, err := readConfig(s.config.ProcessorsFile)
+	if err != nil {
+		return err
 	}
-	options := []nats.Option{
-		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectBufSize(-1), nats.PingInterval(5 * time.Second),
-		nats.ConnectHandler(connected), nats.ReconnectHandler(connected),
-		nats.DisconnectErrHandler(report), nats.ReconnectErrHandler(report),
-		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) {
-			// A connection that breaks in the middle of a handshake or a write comes here too.
-			if isAway(err) {
-				report(conn, err)
-			} else {
-				logger.Error("nats-server reported an error", "error", err)
+	return takeSettings(file, flags, isGiven)
+}
+
+// reloadOnHangup has SIGHUP apply the processors of --config, until stop is called.
+func (s *serveCommand) reloadOnHangup(logger *slog.Logger) (stop func()) {
+	hangups, reload := make(chan os.Signal, 1), wait.NewSignal()
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func(file string) {
+		for range hangups {
+			if reload.Raise(); file == "" {
+				logger.Warn("SIGHUP does nothing without --config")
 			}
-		}),
+		}
+	}(s.config.ProcessorsFile)
+	s.config.Reload = reload
+	return func() {
+		signal.Stop(hangups)
+		close(hangups)
 	}
-	conn, err := g.connect(options...)
-	if isAway(err) {
-		logger.Warn("waiting for nats-server", "cause", err)
-		return g.connect(append(options, nats.RetryOnFailedConnect(true))...)
-	}
-	return conn, err
 }

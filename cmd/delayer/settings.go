@@ -3,26 +3,19 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
-	"os"
-	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/conf"
-	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-func readFile(path string) (*conf.File, error) {
+func readConfig(path string) (*conf.File, error) {
 	text, err := conf.Read(path)
 	if err != nil {
 		return nil, err
@@ -68,43 +61,6 @@ func takeSettings(file *conf.File, flags *pflag.FlagSet, passOver func(*pflag.Fl
 		}
 	}
 	return nil
-}
-
-func (s *serveCommand) takeConfigFile(flags *pflag.FlagSet) error {
-	switch s.config.ProcessorsFile {
-	case "":
-		return nil
-	case "-":
-		return errors.New("--config needs a file that it can watch, not standard input")
-	}
-	file, err := readFile(s.config.ProcessorsFile)
-	if err != nil {
-		return err
-	}
-	return takeSettings(file, flags, isGiven)
-}
-
-// reloadOnHangup has SIGHUP apply the processors of --config, until stop is called.
-func (s *serveCommand) reloadOnHangup(logger *slog.Logger) (stop func()) {
-	hangups, reload := make(chan os.Signal, 1), wait.NewSignal()
-	signal.Notify(hangups, syscall.SIGHUP)
-	go func(file string) {
-		for range hangups {
-			if reload.Raise(); file == "" {
-				logger.Warn("SIGHUP does nothing without --config")
-			}
-		}
-	}(s.config.ProcessorsFile)
-	s.config.Reload = reload
-	return func() {
-		signal.Stop(hangups)
-		close(hangups)
-	}
-}
-
-// isGiven reports whether the command line or a variable has the flag.
-func isGiven(flag *pflag.Flag) bool {
-	return flag.Changed || slices.ContainsFunc(flag.Annotations[variableKey], func(variable string) bool { return header.Trim(os.Getenv(variable)) != "" })
 }
 
 // restart is a setting that a running sidecar cannot take on.

@@ -40,11 +40,11 @@ var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-// Backend answers one of the page's requests. target is the subject that it is about, if any.
-type Backend func(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error)
+// backend answers one of the page's requests. target is the subject that it is about, if any.
+type backend func(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error)
 
 // Handler serves the page at /, and all that it needs under /ui/.
-func Handler(backend Backend) http.Handler {
+func Handler(answer backend) http.Handler {
 	mux, inHand := http.NewServeMux(), semaphore.NewWeighted(maxRequests)
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serveFile(w, r, "index.html") })
 	mux.HandleFunc("GET /ui/{file...}", func(w http.ResponseWriter, r *http.Request) { serveFile(w, r, r.PathValue("file")) })
@@ -54,7 +54,7 @@ func Handler(backend Backend) http.Handler {
 			return
 		}
 		defer inHand.Release(1)
-		ask(w, r, backend)
+		ask(w, r, answer)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
@@ -76,7 +76,7 @@ func serveFile(w http.ResponseWriter, r *http.Request, name string) {
 	_, _ = w.Write(content) // the asker has gone
 }
 
-func ask(w http.ResponseWriter, r *http.Request, backend Backend) {
+func ask(w http.ResponseWriter, r *http.Request, answer backend) {
 	// No form can send this type, even from a browser that does not say where a request comes from.
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
 		refuse(w, http.StatusUnsupportedMediaType, "bad_request", "send JSON, with Content-Type: application/json")
@@ -92,7 +92,7 @@ func ask(w http.ResponseWriter, r *http.Request, backend Backend) {
 	}
 	control, deadline := http.NewResponseController(w), time.Now().Add(replyTime)
 	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline)
-	reply, failure := backend(r.Context(), r.PathValue("verb"), r.URL.Query().Get("subject"), body)
+	reply, failure := answer(r.Context(), r.PathValue("verb"), r.URL.Query().Get("subject"), body)
 	if failure != nil {
 		// The request itself went well, so a typo in a search is no error in the browser's console.
 		status, _ := strconv.Atoi(failure.Status)

@@ -46,12 +46,18 @@ func (l Letter) Again(fix Repair, seq uint64, stored time.Time) (*nats.Msg, erro
 	return &nats.Msg{Subject: cmp.Or(header.Trim(fix.Target), l.Target), Header: h, Data: l.Body}, nil
 }
 
-// MayReplace reports whether the repair says what becomes of a pending message of the same ID.
-// If not, an old letter must not silently take the place of a newer message, or give way to it.
-func (fix Repair) MayReplace() bool { return header.Has(fix.Headers, header.IfExists) }
-
-// WouldReplace explains why a letter stays.
-func WouldReplace(id, due string) error {
-	return fmt.Errorf("it would replace the pending message %s, due %s; add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
-		problem.Quote(id), due, header.IfExists, header.ID)
+// CheckNamesake keeps an old letter from silently taking the place of a newer message of its ID, or giving way to it,
+// unless the repair says which is meant. pending looks for that message, and returns its due time or zero.
+func (fix Repair) CheckNamesake(id string, pending func() (due time.Time, _ error)) error {
+	if id == "" || header.Has(fix.Headers, header.IfExists) {
+		return nil
+	}
+	switch due, err := pending(); {
+	case err != nil:
+		return fmt.Errorf("it has an ID, and might replace a pending message (%w); add -H %s:replace to retry it anyway", err, header.IfExists)
+	case !due.IsZero():
+		return fmt.Errorf("it would replace the pending message %s, due %s; add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
+			problem.Quote(id), due.Format(time.RFC3339), header.IfExists, header.ID)
+	}
+	return nil
 }

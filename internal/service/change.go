@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
@@ -98,5 +97,3 @@ func (s *Service) everywhere(submit func(partition int) (answer, error)) (answer
 	}
 	return total, err
 }
-
-func (s *Service) now() time.Time { return time.Unix(0, s.Now()) }

@@ -99,14 +99,14 @@ func (s *Service) entryFor(ctx context.Context, letter deadletter.Letter, fix de
 	if !command.Schedules() {
 		return nil, errors.New("it is a cancel or a move, and not a message to schedule; purge it")
 	}
-	if command.ID != "" && !fix.MayReplace() {
-		r, err := s.ask(ctx, s.Names.Partition(msg.Subject, s.Log.Partitions()), query{Get: &getQuery{Target: msg.Subject, ID: command.ID}})
-		if err != nil {
-			return nil, err
+	if err := fix.CheckNamesake(command.ID, func() (time.Time, error) {
+		found, err := s.find(ctx, msg.Subject, command.ID)
+		if len(found) == 0 || found[0].State != tracker.Pending.String() {
+			return time.Time{}, err
 		}
-		if len(r.Messages) > 0 && r.Messages[0].State == tracker.Pending.String() {
-			return nil, deadletter.WouldReplace(command.ID, r.Messages[0].Due.Format(time.RFC3339))
-		}
+		return found[0].Due, nil
+	}); err != nil {
+		return nil, err
 	}
 	msg.Subject = s.Names.Publish(msg.Subject)
 	return msg, nil

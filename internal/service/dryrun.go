@@ -102,7 +102,7 @@ func (s *Service) testProcessors(ctx context.Context, _ string, r api.TestReques
 			yield(nil, err)
 		}
 		for _, m := range page.Messages {
-			whole, err := s.ask(ctx, s.Names.Partition(m.Subject, s.Log.Partitions()), query{Whole: &getQuery{Target: m.Subject, ID: fmt.Sprintf("#%d", m.Seq)}})
+			whole, err := s.ask(ctx, s.partitionOf(m.Subject), query{Whole: &getQuery{Target: m.Subject, ID: fmt.Sprintf("#%d", m.Seq)}})
 			if whole.Whole != nil && whole.Whole.Due.Before(d.Now) {
 				whole.Whole.Due = d.Now
 			}

@@ -123,7 +123,7 @@ func (s *Service) arrivalOf(m codec.Import) (arrival, error) {
 	}
 	return arrival{
 		entry:     &nats.Msg{Subject: s.Names.Publish(m.Target), Header: h, Data: m.Data},
-		partition: s.Names.Partition(m.Target, s.Log.Partitions()),
+		partition: s.partitionOf(m.Target),
 		key:       importKey{[]byte(m.Target + " " + c.ID), c.Imported.Scheduled}, due: c.Due, outcome: api.Unknown,
 	}, nil
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/nats-delayer/delayer/internal/problem"
 )
 
-// pageHandler is nil for a verb that the dashboard may not use. It cannot schedule or apply processors.
+// pageHandlers are the verbs that the dashboard may use. It cannot schedule or apply processors.
 // Its own verbs are not served over NATS, where leave to schedule on a subject would be leave to read its bodies.
-func (s *Service) pageHandler(verb string) handler {
+func (s *Service) pageHandlers() map[string]handler {
 	return map[string]handler{
 		api.Cancel: s.cancel, api.Move: typed(s.move), api.Pause: typed(s.pause), api.Resume: typed(s.resume),
 		api.CancelMatching: typed(s.cancelMatching), api.MoveMatching: typed(s.moveMatching), api.RetryDead: typed(s.retryDead),
@@ -23,12 +23,12 @@ func (s *Service) pageHandler(verb string) handler {
 		"overview": typed(s.overview), "search": typed(s.search), "message": typed(s.message),
 		"forecast": typed(s.forecast), "activity": typed(s.activity),
 		"letters": typed(s.letters), "letter": typed(s.letter), "discard": typed(s.discard),
-	}[verb]
+	}
 }
 
 // ForPage answers a request of the dashboard.
 func (s *Service) ForPage(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error) {
-	handle := s.pageHandler(verb)
+	handle := s.page[verb]
 	if handle == nil {
 		return nil, &api.Error{Status: api.Missing, Code: api.NotFound, Text: "the dashboard has no request " + problem.Quote(verb)}
 	}
@@ -94,11 +94,11 @@ func (s *Service) search(ctx context.Context, _ string, r searchRequest) (reply 
 		return reply, err
 	}
 	if onlySubject := q.selection == (selection{Pattern: q.Pattern}); q.IDPrefix != "" && names.IsLiteral(q.Pattern) && onlySubject && r.After == "" {
-		found, err := s.ask(ctx, s.Names.Partition(q.Pattern, s.Log.Partitions()), query{Get: &getQuery{Target: q.Pattern, ID: q.IDPrefix}})
+		found, err := s.find(ctx, q.Pattern, q.IDPrefix)
 		if err != nil {
 			return reply, err
 		}
-		reply.Messages = append(slices.DeleteFunc(found.Messages, isLive), reply.Messages...)
+		reply.Messages = append(slices.DeleteFunc(found, isLive), reply.Messages...)
 	}
 	if len(reply.Messages) == 0 {
 		reply.Messages = []api.Message{}

@@ -73,7 +73,7 @@ func (s *Service) message(ctx context.Context, target string, r messageRequest) 
 	if shown.Message, err = s.get(ctx, target, r.GetRequest); err != nil || !r.WithContent || !isLive(shown.Message) {
 		return shown, err
 	}
-	found, err := s.ask(ctx, s.Names.Partition(target, s.Log.Partitions()), query{Peek: &getQuery{Target: target, ID: fmt.Sprintf("#%d", shown.Seq)}})
+	found, err := s.ask(ctx, s.partitionOf(target), query{Peek: &getQuery{Target: target, ID: fmt.Sprintf("#%d", shown.Seq)}})
 	shown.Content = found.Peeked
 	return shown, err
 }

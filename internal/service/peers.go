@@ -68,6 +68,10 @@ func (s *Service) listenToPeers(ctx context.Context) error {
 	return nil
 }
 
+func (s *Service) partitionOf(target string) int {
+	return s.Names.Partition(target, s.Log.Partitions())
+}
+
 // ask puts a query to a partition, wherever that is, and follows it if it moves. The answer takes in
 // every publish that was acknowledged before.
 func (s *Service) ask(ctx context.Context, number int, q query) (report, error) {

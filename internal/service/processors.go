@@ -30,11 +30,11 @@ func (s *Service) applyProcessors(ctx context.Context, _ string, r api.ApplyRequ
 	if err != nil {
 		return api.Changes{}, err
 	}
-	return s.change(ctx, file, "apply", r.IfVersion)
+	return s.addVersion(ctx, file, "apply", r.IfVersion)
 }
 
 func (s *Service) clearProcessors(ctx context.Context, _ string, r api.Condition) (api.Changes, error) {
-	return s.change(ctx, &conf.File{}, "clear", r.IfVersion)
+	return s.addVersion(ctx, &conf.File{}, "clear", r.IfVersion)
 }
 
 func (s *Service) rollbackProcessors(ctx context.Context, _ string, r api.RollbackRequest) (api.Changes, error) {
@@ -52,11 +52,11 @@ func (s *Service) rollbackProcessors(ctx context.Context, _ string, r api.Rollba
 	if err != nil {
 		return api.Changes{}, err
 	}
-	return s.change(ctx, file, fmt.Sprintf("rollback to %d", r.Version), from)
+	return s.addVersion(ctx, file, fmt.Sprintf("rollback to %d", r.Version), from)
 }
 
-// change stores a file only once every live instance has built it, and returns once they all run it.
-func (s *Service) change(ctx context.Context, file *conf.File, by string, ifVersion *uint64) (api.Changes, error) {
+// addVersion stores a file only once every live instance has built it, and returns once they all run it.
+func (s *Service) addVersion(ctx context.Context, file *conf.File, by string, ifVersion *uint64) (api.Changes, error) {
 	if err := s.checkEverywhere(ctx, file); err != nil {
 		return api.Changes{}, err
 	}

@@ -7,7 +7,6 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,6 +82,7 @@ type Service struct {
 	answers answers
 	offers  offers
 	browser archive.Browser
+	page    map[string]handler
 	// An ask is the prefix and a number.
 	askPrefix string
 	asks      atomic.Uint64
@@ -95,10 +95,12 @@ type Service struct {
 
 // New returns a service that can pass on answers, but takes no requests yet.
 func New(config Config) *Service {
-	return &Service{
+	s := &Service{
 		Config: config, conn: config.JetStream.Conn(), answers: answers{waiting: map[string]func(answer){}},
 		askPrefix: config.Instance + "." + rand.Text()[:10],
 	}
+	s.page = s.pageHandlers()
+	return s
 }
 
 // Start takes requests. The context bounds their work. Call Stop even if it fails.
@@ -113,77 +115,7 @@ func (s *Service) Start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, e := range []struct {
-		name, verb, target string
-		handle             handler
-	}{
-		{"schedule", api.Schedule, ">", typed(s.schedule)},
-		{"cancel", api.Cancel, ">", s.cancel},
-		{"cancel-everywhere", api.Cancel, "", s.cancel},
-		{"move", api.Move, ">", typed(s.move)},
-		{"get", api.Get, ">", typed(s.get)},
-		{"list", api.List, ">", typed(s.list)},
-		{"list-everywhere", api.List, "", typed(s.list)},
-		{api.CancelMatching, api.CancelMatching, "", typed(s.cancelMatching)},
-		{api.MoveMatching, api.MoveMatching, "", typed(s.moveMatching)},
-		{api.RetryDead, api.RetryDead, "", typed(s.retryDead)},
-		{api.Export, api.Export, "", s.export},
-		{api.Import, api.Import, "", s.importBatch},
-		{api.Pause, api.Pause, "", typed(s.pause)},
-		{api.Resume, api.Resume, "", typed(s.resume)},
-		{api.CronNext, api.CronNext, "", typed(s.cronNext)},
-		{"status", api.Status, "", typed(s.status)},
-		{"settings", api.Settings, "", typed(s.settings)},
-		{api.ApplyProcessors, api.ApplyProcessors, "", typed(s.applyProcessors)},
-		{api.RollbackProcessors, api.RollbackProcessors, "", typed(s.rollbackProcessors)},
-		{api.ClearProcessors, api.ClearProcessors, "", typed(s.clearProcessors)},
-		{api.DiffProcessors, api.DiffProcessors, "", typed(s.diffProcessors)},
-		{api.ShowProcessors, api.ShowProcessors, "", typed(s.showProcessors)},
-		{api.ProcessorsHistory, api.ProcessorsHistory, "", typed(s.processorsHistory)},
-		{api.TestProcessors, api.TestProcessors, "", typed(s.testProcessors)},
-	} {
-		root := s.Names.API(e.verb, "")
-		handle := micro.HandlerFunc(func(r micro.Request) {
-			target := strings.TrimPrefix(r.Subject()[len(root):], ".")
-			if e.verb != api.Cancel || !s.offerCancel(ctx, r.Reply(), target, r.Data()) {
-				s.serve(ctx, r.Reply(), target, r.Data(), e.handle)
-			}
-		})
-		// No pending limit, because micro would stop whole at one. serve never blocks, and has its own.
-		if err := s.micro.AddEndpoint(e.name, handle, micro.WithEndpointSubject(s.Names.API(e.verb, e.target)), micro.WithEndpointPendingLimits(-1, -1)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// serve runs one request on a goroutine of its own, or refuses it at once.
-func (s *Service) serve(ctx context.Context, replyTo, target string, body []byte, handle handler) {
-	if !s.admit() {
-		s.reply(replyTo, errBusy.Msg())
-		return
-	}
-	go func() {
-		defer s.release()
-		ctx, stop := context.WithTimeout(ctx, requestTimeout)
-		defer stop()
-		if target != "" {
-			if err := names.CheckSubject(target); err != nil {
-				s.reply(replyTo, asError(err).Msg())
-				return
-			}
-		}
-		reply, err := handle(ctx, target, body)
-		s.respond(replyTo, reply, err)
-	}()
-}
-
-func (s *Service) respond(to string, reply []byte, err error) {
-	if err != nil {
-		s.reply(to, asError(err).Msg())
-	} else {
-		s.reply(to, &nats.Msg{Data: reply})
-	}
+	return s.addEndpoints(ctx)
 }
 
 func (s *Service) admit() bool {
@@ -202,16 +134,6 @@ func (s *Service) release() {
 	defer s.mu.Unlock()
 	s.running--
 	s.handlers.Done()
-}
-
-// reply does without micro's Respond, which is not safe once its handler has returned.
-func (s *Service) reply(to string, msg *nats.Msg) {
-	if msg.Subject = to; to == "" {
-		return
-	}
-	if err := s.conn.PublishMsg(msg); err != nil {
-		s.Logger.Debug("a reply was not sent", "error", err)
-	}
 }
 
 // Retire has users' requests go to other instances. It still serves those that are on their way, and its peers.
@@ -236,6 +158,6 @@ func (s *Service) Stop() {
 	}
 }
 
-func (s *Service) settings(context.Context, string, struct{}) (api.SettingsReply, error) {
-	return s.Settings, nil
-}
+func (s *Service) now() time.Time { return time.Unix(0, s.Now()) }
+
+func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }

@@ -76,7 +76,7 @@ func (s *Service) status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 		case errs[number] != nil:
 			status.Problems = append(status.Problems, errs[number].Error())
 		case r.Status != nil:
-			s.add(&status, &partition, r.Status)
+			s.addPartition(&status, &partition, r.Status)
 			pauses = append(pauses, r.Status.Pauses)
 			owned[partition.Owner] = append(owned[partition.Owner], number)
 		}
@@ -143,7 +143,7 @@ func addInstance(status *api.StatusReply, r *returned, partitions []int, waiting
 	}
 }
 
-func (s *Service) add(status *api.StatusReply, partition *api.PartitionStatus, r *statusReport) {
+func (s *Service) addPartition(status *api.StatusReply, partition *api.PartitionStatus, r *statusReport) {
 	stats := &r.Stats
 	partition.Epoch, partition.Pending, partition.Overdue = r.Epoch, stats.Pending, stats.Overdue
 	if !s.Fleet.Gone(r.Owner, r.ClaimedAt) {

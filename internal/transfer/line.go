@@ -89,6 +89,6 @@ func (t *texts) UnmarshalJSON(data []byte) error {
 
 // Why a line that is well formed is not imported.
 var (
-	ErrLost     = errors.New("its headers and body were on a damaged page, and are lost; publish it again")
+	errLost     = errors.New("its headers and body were on a damaged page, and are lost; publish it again")
 	ErrTooLarge = errors.New("it is too large: with its headers, and those that an import adds, a message must fit the log's max_msg_size, which is 8 KiB under the server's max_payload; raise both")
 )

@@ -45,7 +45,7 @@ func (r *Reader) parse(item *Item) error {
 	}
 	switch {
 	case l.Lost:
-		return ErrLost
+		return errLost
 	case item.Target == "":
 		return errors.New(`it has no "subject"; name the one that the message should reach`)
 	case l.Body != "" && len(l.BodyBase64) > 0:

@@ -8,81 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/header"
 	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/tracker"
 )
-
-func describe(m *tracker.Message) api.Message {
-	if m.State == 0 {
-		return api.Message{}
-	}
-	described := api.Message{Subject: m.Subject, ID: m.Name(), Seq: m.Seq, State: m.State.String(), Due: utc(m.Due), Tags: m.Tags}
-	if m.DeferredFrom != 0 {
-		described.FirstDue = utc(m.DeferredFrom)
-	}
-	if m.Fault != nil {
-		described.Error = m.Fault.Text
-	}
-	if s := m.Series; s != nil && m.State <= tracker.Releasing {
-		described.Series = &api.Series{Cron: s.Cron, TimeZone: s.Zone, Missed: s.Missed.String(), Left: s.Left, NextID: m.RunID()}
-		if s.Until != 0 {
-			described.Series.Until = utc(s.Until)
-		}
-	}
-	return described
-}
-
-// describeLive also says why an overdue message has not left.
-func describeLive(t *tracker.Tracker, m *tracker.Message) api.Message {
-	described := describe(m)
-	if (m.State == tracker.Pending || m.State == tracker.Releasing) && m.Due <= t.Now() && described.Error == "" {
-		if described.Error, _ = t.Refusal(m.Subject); t.Paced(m.Subject) {
-			described.Error = "a processor's rate limit holds its subject back"
-		}
-	}
-	if pattern := t.PausedBy(m.Subject); pattern != "" && m.State <= tracker.Releasing {
-		described.Error = pattern + " is paused"
-	}
-	return described
-}
-
-func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }
-
-type getQuery struct {
-	Target string `json:"target"`
-	ID     string `json:"id"`
-}
-
-func (q *getQuery) into(r *report) func(*tracker.Tracker) bool {
-	return func(t *tracker.Tracker) bool {
-		m, found := t.Get(q.Target, q.ID)
-		if found {
-			r.Messages = []api.Message{describeLive(t, &m)}
-		}
-		return found || !t.AwaitsPast()
-	}
-}
-
-func (s *Service) get(ctx context.Context, target string, request api.GetRequest) (api.Message, error) {
-	id := header.Trim(request.ID)
-	if id == "" {
-		return api.Message{}, badRequest(`give an ID, as in {"id":"order-42"}`)
-	}
-	r, err := s.ask(ctx, s.Names.Partition(target, s.Log.Partitions()), query{Get: &getQuery{Target: target, ID: id}})
-	if err != nil {
-		return api.Message{}, err
-	}
-	if len(r.Messages) == 0 {
-		return api.Message{}, &api.Error{Status: api.Missing, Code: api.NotFound, Text: fmt.Sprintf(
-			"no message %s on %s: it was never scheduled there, or it ended longer ago than the history holds", problem.Quote(id), problem.Quote(target))}
-	}
-	return r.Messages[0], nil
-}
 
 type listQuery struct {
 	selection
@@ -127,7 +58,7 @@ func (s *Service) list(ctx context.Context, target string, request api.ListReque
 func (s *Service) listPage(ctx context.Context, q *listQuery) (api.ListReply, error) {
 	reports, errs := make([]report, 1), make([]error, 1)
 	if names.IsLiteral(q.Pattern) {
-		reports[0], errs[0] = s.ask(ctx, s.Names.Partition(q.Pattern, s.Log.Partitions()), query{List: q})
+		reports[0], errs[0] = s.ask(ctx, s.partitionOf(q.Pattern), query{List: q})
 	} else {
 		reports, errs = s.askAll(ctx, query{List: q})
 	}
@@ -186,8 +117,6 @@ func merge(reports []report, limit int) report {
 	return page
 }
 
-func (s *Service) replyBudget() int { return int(s.conn.MaxPayload()) - 256 }
-
 // fit shortens a page until it fits in a reply.
 func (r *report) fit(budget int) {
 	for i := range r.Messages {
@@ -197,8 +126,4 @@ func (r *report) fit(budget int) {
 			return
 		}
 	}
-}
-
-func (s *Service) cronNext(_ context.Context, _ string, r api.CronRequest) (api.CronReply, error) {
-	return api.NextRuns(r, s.now())
 }
