@@ -9,9 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
@@ -23,16 +21,14 @@ import (
 	"github.com/nats-delayer/delayer/internal/provision"
 )
 
-// letter is a dead letter as the commands show it. The body is text if it can be.
+// letter is a dead letter as the commands show it.
 type letter struct {
-	Seq        uint64      `json:"seq"`
-	Time       time.Time   `json:"time"`
-	Subject    string      `json:"subject"`
-	Code       string      `json:"code"`
-	Error      string      `json:"error"`
-	Headers    nats.Header `json:"headers,omitempty"`
-	Body       string      `json:"body,omitempty"`
-	BodyBase64 []byte      `json:"body_base64,omitempty"`
+	Seq     uint64    `json:"seq"`
+	Time    time.Time `json:"time"`
+	Subject string    `json:"subject"`
+	Code    string    `json:"code"`
+	Error   string    `json:"error"`
+	api.Content
 }
 
 // deadStream is the dead letters of a deployment. It needs no running sidecar.
@@ -77,13 +73,7 @@ func (d *deadStream) read(ctx context.Context, seq uint64, filter string) (lette
 		return letter{}, err
 	}
 	original := deadletter.Unwrap(d.names, msg.Subject, msg.Header, msg.Data)
-	l := letter{Seq: msg.Sequence, Time: msg.Time, Subject: original.Target, Code: original.Code, Error: original.Error, Headers: original.Header}
-	if utf8.Valid(original.Body) {
-		l.Body = string(original.Body)
-	} else {
-		l.BodyBase64 = original.Body
-	}
-	return l, nil
+	return letter{msg.Sequence, msg.Time, original.Target, original.Code, original.Error, api.ContentOf(original.Header, original.Body)}, nil
 }
 
 func (d *deadStream) filter(pattern string) (string, error) {
@@ -127,7 +117,7 @@ func newDeadLs(g *globals) *cobra.Command {
 			if len(list.Letters) == limit {
 				list.Next = after
 			} else {
-				l.Headers, l.Body, l.BodyBase64 = nil, "", nil
+				l.Content = api.Content{}
 				list.Letters, after = append(list.Letters, l), l.Seq
 			}
 		}
@@ -172,7 +162,7 @@ func newDeadShow(g *globals) *cobra.Command {
 						t.field("Header", name+": "+value)
 					}
 				}
-				t.field("Body", l.Body+string(l.BodyBase64))
+				t.field("Body", string(l.Bytes()))
 			})
 		}),
 	}

@@ -49,7 +49,7 @@ processors do ask. A sample can be tried with no sidecar running.`,
 	flags.StringSliceVar(&d.sample.Tags, "tag", nil, "a tag of the sample; may repeat")
 	flags.StringArrayVarP(&d.headers, "header", "H", nil, "a header of the sample, as Name:value; may repeat")
 	flags.BoolVar(&d.pending, "pending", false, "take SUBJECT for a pattern of pending messages")
-	flags.IntVar(&d.request.Limit, "limit", 20, "how many pending messages to try, up to 100")
+	flags.IntVar(&d.request.Limit, "limit", api.DefaultTested, fmt.Sprint("how many pending messages to try, up to ", api.MaxTested))
 	return cmd
 }
 

@@ -158,8 +158,11 @@ type ProcessReply struct {
 	BodyBase64 []byte             `json:"body_base64"`
 }
 
-// MaxTested is how many pending messages a dry run takes.
-const MaxTested = 100
+// How many pending messages a dry run takes.
+const (
+	DefaultTested = 20
+	MaxTested     = 100
+)
 
 // TestRequest is a dry run of a file on a sample, or else on the first pending messages of a pattern.
 type TestRequest struct {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,8 +14,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/processor"
 )
-
-const defaultTested = 20
 
 // DryRun tries files with processors of their own, so the running ones keep their state and their counts.
 type DryRun struct {
@@ -85,7 +83,7 @@ func Sample(m *api.ProcessRequest) func(func(*api.ProcessRequest, error) bool) {
 }
 
 func (s *Service) testProcessors(ctx context.Context, _ string, r api.TestRequest) (api.TestReply, error) {
-	r.Limit = cmp.Or(r.Limit, defaultTested)
+	r.Limit = cmp.Or(r.Limit, api.DefaultTested)
 	if r.Limit < 1 || r.Limit > api.MaxTested {
 		return api.TestReply{}, badRequest("limit %d: use 1 to %d", r.Limit, api.MaxTested)
 	}
@@ -102,26 +100,27 @@ func (s *Service) testProcessors(ctx context.Context, _ string, r api.TestReques
 			yield(nil, err)
 		}
 		for _, m := range page.Messages {
-			whole, err := s.ask(ctx, s.partitionOf(m.Subject), query{Whole: &getQuery{Target: m.Subject, ID: fmt.Sprintf("#%d", m.Seq)}})
-			if whole.Whole != nil && whole.Whole.Due.Before(d.Now) {
-				whole.Whole.Due = d.Now
+			c, err := s.contentOf(ctx, &m, math.MaxInt)
+			if err != nil {
+				yield(nil, err)
+				return
 			}
-			if (err != nil || whole.Whole != nil) && !yield(whole.Whole, err) {
+			if c != nil && !c.Lost && !c.Clipped && !yield(requestOf(&m, c, d.Now), nil) {
 				return
 			}
 		}
 	})
 }
 
-// whole returns nil for a message that has ended or lost its body, or that would not fit in a reply.
-func (s *Service) whole(ctx context.Context, partition Partition, q *getQuery) (*api.ProcessRequest, error) {
-	m, body, err := partition.Fetch(ctx, q.Target, q.ID)
-	if body == nil || body.Lost || 2*m.Size > s.replyBudget() {
-		return nil, err
-	}
+// requestOf takes an overdue message as due now.
+func requestOf(m *api.Message, c *content, now time.Time) *api.ProcessRequest {
 	h := nats.Header{}
-	for name, value := range header.Unpack(body.Header) {
+	for name, value := range header.Unpack(string(c.Header)) {
 		h.Add(name, value)
 	}
-	return &api.ProcessRequest{Subject: m.Subject, ID: m.Name(), Tags: m.Tags, Due: utc(m.Due), Content: api.ContentOf(h, body.Data)}, nil
+	r := &api.ProcessRequest{Subject: m.Subject, ID: m.ID, Tags: m.Tags, Due: m.Due, Content: api.ContentOf(h, c.Body)}
+	if r.Due.Before(now) {
+		r.Due = now
+	}
+	return r
 }

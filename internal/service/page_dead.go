@@ -34,7 +34,7 @@ func (s *Service) showLetter(stored *natsjs.RawStreamMsg) shownLetter {
 	command, _ := header.Parse(l.Header, true, stored.Time) // what is wrong with it, the letter says
 	return shownLetter{
 		Seq: stored.Sequence, Time: stored.Time, Subject: problem.Clip(l.Target, 1024), ID: command.ID, Code: l.Code, Error: l.Error,
-		Content: s.excerptOf(func(yield func(name, value string) bool) {
+		Content: excerptOf(func(yield func(name, value string) bool) {
 			for _, name := range slices.Sorted(maps.Keys(l.Header)) {
 				for _, value := range l.Header[name] {
 					if !yield(name, value) {

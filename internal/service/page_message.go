@@ -2,9 +2,7 @@ package service
 
 import (
 	"context"
-	"fmt"
 	"iter"
-	"unicode/utf8"
 
 	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/internal/header"
@@ -22,37 +20,15 @@ type excerpt struct {
 	Lost    bool `json:"lost,omitempty"`
 }
 
-func (s *Service) excerptOf(headers iter.Seq2[string, string], body []byte) *excerpt {
-	// It may have to pass between instances, and JSON can take six bytes for one.
-	limit := min(maxExcerpt, s.replyBudget()/16)
-	e, kept, room := &excerpt{Size: len(body)}, map[string][]string{}, limit
+func excerptOf(headers iter.Seq2[string, string], body []byte) *excerpt {
+	kept, room := map[string][]string{}, maxExcerpt
 	for name, value := range headers {
 		if room -= len(name) + len(value) + 1; room < 0 {
 			break
 		}
 		kept[name] = append(kept[name], value)
 	}
-	if e.Clipped = room < 0 || len(body) > limit; len(body) > limit {
-		end := limit
-		for end > limit-utf8.UTFMax && !utf8.RuneStart(body[end]) {
-			end--
-		}
-		body = body[:end]
-	}
-	e.Content = api.ContentOf(kept, body)
-	return e
-}
-
-// peek returns nil for a message that has ended.
-func (s *Service) peek(ctx context.Context, partition Partition, q *getQuery) (*excerpt, error) {
-	switch _, body, err := partition.Fetch(ctx, q.Target, q.ID); {
-	case body == nil:
-		return nil, err
-	case body.Lost:
-		return &excerpt{Lost: true}, nil
-	default:
-		return s.excerptOf(header.Unpack(body.Header), body.Data), nil
-	}
+	return &excerpt{Content: api.ContentOf(kept, beginning(body, maxExcerpt)), Size: len(body), Clipped: room < 0 || len(body) > maxExcerpt}
 }
 
 type messageRequest struct {
@@ -73,7 +49,11 @@ func (s *Service) message(ctx context.Context, target string, r messageRequest) 
 	if shown.Message, err = s.get(ctx, target, r.GetRequest); err != nil || !r.WithContent || !isLive(shown.Message) {
 		return shown, err
 	}
-	found, err := s.ask(ctx, s.partitionOf(target), query{Peek: &getQuery{Target: target, ID: fmt.Sprintf("#%d", shown.Seq)}})
-	shown.Content = found.Peeked
+	c, err := s.contentOf(ctx, &shown.Message, maxExcerpt)
+	if c != nil {
+		e := excerptOf(header.Unpack(string(c.Header)), c.Body)
+		e.Size, e.Clipped, e.Lost = c.Size, e.Clipped || c.Clipped, c.Lost
+		shown.Content = e
+	}
 	return shown, err
 }

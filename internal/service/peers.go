@@ -19,30 +19,26 @@ import (
 type query struct {
 	Partition int `json:"partition"`
 
-	Get    *getQuery   `json:"get,omitempty"`
-	Whole  *getQuery   `json:"whole,omitempty"`
-	List   *listQuery  `json:"list,omitempty"`
-	Sweep  *sweepQuery `json:"sweep,omitempty"`
-	Known  *knownQuery `json:"known,omitempty"`
-	Pauses bool        `json:"pauses,omitempty"`
-	Status bool        `json:"status,omitempty"`
-
-	Peek     *getQuery      `json:"peek,omitempty"`
+	Get      *getQuery      `json:"get,omitempty"`
+	Content  *contentQuery  `json:"content,omitempty"`
+	List     *listQuery     `json:"list,omitempty"`
+	Sweep    *sweepQuery    `json:"sweep,omitempty"`
+	Known    *knownQuery    `json:"known,omitempty"`
+	Pauses   bool           `json:"pauses,omitempty"`
+	Status   bool           `json:"status,omitempty"`
 	Forecast *forecastQuery `json:"forecast,omitempty"`
 }
 
 // report is a partition's answer to a query.
 type report struct {
-	Messages []api.Message       `json:"messages,omitempty"`
-	Whole    *api.ProcessRequest `json:"whole,omitempty"`
-	More     bool                `json:"more,omitempty"`
-	Swept    *swept              `json:"swept,omitempty"`
-	Known    *known              `json:"known,omitempty"`
-	Pauses   []tracker.Pause     `json:"pauses,omitempty"`
-	Status   *statusReport       `json:"status,omitempty"`
-
-	Peeked   *excerpt `json:"peeked,omitempty"`
-	Forecast []int    `json:"forecast,omitempty"`
+	Messages []api.Message   `json:"messages,omitempty"`
+	Content  *content        `json:"content,omitempty"`
+	More     bool            `json:"more,omitempty"`
+	Swept    *swept          `json:"swept,omitempty"`
+	Known    *known          `json:"known,omitempty"`
+	Pauses   []tracker.Pause `json:"pauses,omitempty"`
+	Status   *statusReport   `json:"status,omitempty"`
+	Forecast []int           `json:"forecast,omitempty"`
 }
 
 func (s *Service) querySubject(instance string) string {
@@ -156,15 +152,13 @@ func (s *Service) askHere(ctx context.Context, q query) (r report, err error) {
 		err = ErrMoved
 	case q.Get != nil:
 		err = inspect(q.Get.Target, q.Get.into(&r))
-	case q.Whole != nil:
-		r.Whole, err = s.whole(ctx, partition, q.Whole)
+	case q.Content != nil:
+		r.Content, err = q.Content.fetch(ctx, partition, s.replyBudget()/2)
 	case q.List != nil:
 		err = inspect("", q.List.into(&r))
 		r.fit(s.replyBudget())
 	case q.Sweep != nil:
 		err = inspect("", q.Sweep.into(&r))
-	case q.Peek != nil:
-		r.Peeked, err = s.peek(ctx, partition, q.Peek)
 	case q.Forecast != nil:
 		err = inspect("", q.Forecast.into(&r))
 	case q.Known != nil:
