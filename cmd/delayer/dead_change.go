@@ -84,7 +84,7 @@ func (d *deadStream) retry(ctx context.Context, seq uint64, fix deadletter.Repai
 	if err != nil {
 		return client.Receipt{}, err
 	}
-	msg, err := deadletter.Letter{Target: l.Subject, Header: l.Headers, Body: append(l.BodyBase64, l.Body...), Code: l.Code}.Again(fix, l.Seq, l.Time)
+	msg, err := deadletter.Letter{Target: l.Subject, Header: l.Headers, Body: l.Bytes(), Code: l.Code}.Again(fix, l.Seq, l.Time)
 	if err != nil {
 		return client.Receipt{}, err
 	}
@@ -135,7 +135,7 @@ func newDeadPurge(g *globals) *cobra.Command {
 		return errors.Join(err, show(d.printer, result, func(t *table) { t.linef("purged %s", plural(result.Purged, "dead letter")) }))
 	})
 	cmd.Flags().BoolVar(&all, "all", false, "remove every dead letter")
-	cmd.Flags().StringVar(&pattern, "subject", "", "remove those whose target matches")
+	cmd.Flags().Var(selector{&pattern}, "subject", "remove those whose target matches")
 	return cmd
 }
 

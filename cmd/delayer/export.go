@@ -63,7 +63,7 @@ Holds, skipped runs, blocks, dead letters, pauses and processors are not exporte
 			err = writeWhole(path, write)
 		}
 		if err != nil {
-			return fmt.Errorf("the export failed after %s, and is not whole: %w", plural(result.Exported, "message"), err)
+			return fmt.Errorf("the export is not whole, and has to be run again; it stopped after %s: %w", plural(result.Exported, "message"), err)
 		}
 		if err := show(report, result, result.print); err != nil || result.Lost == 0 {
 			return err
@@ -140,7 +140,7 @@ func (r *remote) exportPage(ctx context.Context, request api.ExportRequest) (pag
 		return nil, err
 	}
 	err = r.persist(ctx, func(ctx context.Context) error {
-		reply, err := api.CallRaw(ctx, r.conn, r.names.API(api.Export, ""), body)
+		reply, err := r.askRaw(ctx, api.Export, body)
 		if err != nil {
 			return err
 		}

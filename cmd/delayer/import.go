@@ -60,7 +60,9 @@ interruption, or once a bad line is mended, run it again.`,
 			rules.Again = time.Now()
 		}
 		result := importResult{DryRun: dryRun, Bad: []transfer.Bad{}, again: again}
-		err = r.importAll(ctx, file, rules, &result)
+		if err = r.importAll(ctx, file, rules, &result); err != nil {
+			err = fmt.Errorf("the import stopped at line %d: %w", result.StoppedAt, err)
+		}
 		return cmp.Or(show(r.printer, result, result.print), err, result.failure())
 	})
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check every line and count, and change nothing")
@@ -148,7 +150,7 @@ func (r *remote) importBatch(ctx context.Context, batch *codec.Imports) ([]api.O
 	}
 	request := codec.EncodeImports(batch)
 	return outcomes, r.persist(ctx, func(ctx context.Context) error {
-		body, err := api.CallRaw(ctx, r.conn, r.names.API(api.Import, ""), request)
+		body, err := r.askRaw(ctx, api.Import, request)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -25,12 +26,14 @@ const (
 // errNotDone ends a command whose output has already said why.
 var errNotDone = errors.New("not done")
 
+var errInterrupted = errors.New("interrupted")
+
 func main() { os.Exit(run()) }
 
 func run() int {
 	ctx, stop := interruptible()
 	defer stop()
-	switch err := newRoot().ExecuteContext(ctx); {
+	switch err := withCause(ctx, newRoot().ExecuteContext(ctx)); {
 	case errors.Is(err, errNotDone):
 		return exitNotDone
 	case err != nil:
@@ -52,6 +55,21 @@ func interruptible() (context.Context, context.CancelFunc) {
 		os.Exit(exitInterrupted)
 	}()
 	return ctx, stop
+}
+
+// withCause keeps an error's own words, and puts why the context ended in the place of "context canceled".
+func withCause(ctx context.Context, err error) error {
+	cause := context.Cause(ctx)
+	if cause == nil || !errors.Is(err, context.Canceled) {
+		return err
+	}
+	before, after, _ := strings.Cut(err.Error(), context.Canceled.Error())
+	if errors.Is(cause, context.Canceled) {
+		if cause = errInterrupted; before == "" {
+			after += "; a change that was sent may still apply"
+		}
+	}
+	return fmt.Errorf("%s%w%s", before, cause, after)
 }
 
 func newRoot() *cobra.Command {

@@ -104,9 +104,9 @@ func brief(d time.Duration) string {
 	switch {
 	case d > 2*day:
 		return pair(day, time.Hour, "d", "h")
-	case d >= time.Hour:
+	case d.Round(time.Second) >= time.Hour:
 		return pair(time.Hour, time.Minute, "h", "m")
-	case d >= time.Minute:
+	case d.Round(100*time.Millisecond) >= time.Minute:
 		return pair(time.Minute, time.Second, "m", "s")
 	case d >= time.Second:
 		return d.Round(100 * time.Millisecond).String()

@@ -59,7 +59,10 @@ func newProcessorsShow(g *globals) *cobra.Command {
 			}
 			// Apart from the file, which is then fit to save and apply.
 			fmt.Fprintf(os.Stderr, "# version %d\n", v.Version)
-			_, err = fmt.Fprintln(r.out, printableLines(v.Text))
+			if isTerminal(os.Stdout) {
+				v.Text = printableLines(v.Text)
+			}
+			_, err = fmt.Fprintln(r.out, strings.TrimSuffix(v.Text, "\n"))
 			return err
 		}),
 	}

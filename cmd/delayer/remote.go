@@ -52,13 +52,10 @@ func (g *globals) connected(run func(ctx context.Context, r *remote, args []stri
 		if r.client, err = client.New(r.conn, client.WithName(g.deployment), client.WithPrefix(g.prefix)); err != nil {
 			return err
 		}
-		switch err = run(ctx, r, args); {
-		case errors.Is(err, context.Canceled):
-			return context.Cause(ctx)
-		case errors.Is(err, context.DeadlineExceeded):
+		if err = run(ctx, r, args); errors.Is(err, context.DeadlineExceeded) {
 			return fmt.Errorf("no answer within %s (%w); see \"delayer status\", or raise --timeout", brief(g.timeout), err)
 		}
-		return err
+		return withCause(ctx, err)
 	}
 }
 
@@ -72,10 +69,21 @@ func ask[Reply, Request any](ctx context.Context, r *remote, verb, target string
 	defer stop()
 	subject := r.names.API(verb, target)
 	reply, err := api.Call[Reply](ctx, r.conn, subject, request)
+	return reply, explainUnanswered(subject, err)
+}
+
+// askRaw is ask for a request or a reply that is not JSON. The caller bounds it.
+func (r *remote) askRaw(ctx context.Context, verb string, request []byte) ([]byte, error) {
+	subject := r.names.API(verb, "")
+	reply, err := api.CallRaw(ctx, r.conn, subject, request)
+	return reply, explainUnanswered(subject, err)
+}
+
+func explainUnanswered(subject string, err error) error {
 	if errors.Is(err, nats.ErrNoResponders) {
-		err = fmt.Errorf("no sidecar answers on %s (%w); start \"delayer serve\", or check --name", subject, err)
+		return fmt.Errorf("no sidecar answers on %s (%w); start \"delayer serve\", or check --name", subject, err)
 	}
-	return reply, err
+	return err
 }
 
 // timeoutsOfPatience outlasts a crashed owner's lease and the loading of its partitions.

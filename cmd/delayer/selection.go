@@ -22,7 +22,7 @@ func (s selector) String() string { return *s.value }
 func (s selector) Set(text string) error {
 	switch text = header.Trim(text); {
 	case text == "":
-		return errors.New("it is empty; give a value, or leave the flag out to select any")
+		return errors.New("it is empty; give a value, or leave the flag out")
 	case *s.value != "" && *s.value != text:
 		return errors.New("give it once")
 	}

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -80,6 +82,7 @@ func TestDeadLettersCanBeRepairedAndPurged(t *testing.T) {
 	rig.Equal(t, "what the letter's cancel named", r.Get("a", "later").State, client.StatePending)
 	rig.Contains(t, r.CLI(1, "dead", "show", "1"), "no dead letter 1")
 
+	rig.Contains(t, r.CLI(1, "dead", "purge", "--subject", " "), "it is empty")
 	for _, args := range [][]string{{"2"}, {"--subject", "c"}, {"--all"}} {
 		rig.Contains(t, r.CLI(0, append([]string{"dead", "purge"}, args...)...), "purged 1 dead letter")
 	}
@@ -117,5 +120,39 @@ func TestTheDemoRunsOnItsOwn(t *testing.T) {
 	rig.Must(0, json.Unmarshal([]byte(result.Out), &report))(t)
 	if result.Exit != 0 || len(report.Arrived) < 2 || report.Race["cancelled"]+report.Race["too_late_and_arrived"] != 1000 {
 		t.Fatalf("got %+v", result)
+	}
+}
+
+func TestAnInterruptedCommandSaysHowFarItCame(t *testing.T) {
+	r, _ := running(t)
+	r.Publish("a", "", inHour, "Delayer-Id:x")
+	lines := save(t, filepath.Join(t.TempDir(), "lines.jsonl"), `{"subject":"a","in":"1h"}`)
+	for _, c := range []struct {
+		args []string
+		// The request that is never answered is the nth of its verb.
+		verb string
+		nth  int
+		says string
+	}{
+		{[]string{"export"}, "export", 1, "has to be run again; it stopped after 0 messages: interrupted"},
+		{[]string{"import", lines}, "import", 1, "the import stopped at line 1: interrupted"},
+		{[]string{"cancel", ">", "--yes"}, "cancel-matching", 2, "the same command does the rest: interrupted"},
+		{[]string{"cancel", "a", "x"}, "cancel.a", 1, "interrupted; a change that was sent may still apply"},
+	} {
+		proxy, lost := r.Proxy(), make(chan struct{}, 1)
+		proxy.Drop(func(subject string) bool {
+			if subject != "delayer.api."+c.verb {
+				return false
+			}
+			if c.nth--; c.nth == 0 {
+				lost <- struct{}{}
+			}
+			return c.nth <= 0
+		})
+		process := rig.Spawn(t, rig.Command(t, nil, append(c.args, "-s", proxy.URL)...))
+		rig.Receive(t, "the request", lost)
+		process.Signal(os.Interrupt)
+		rig.Equal(t, "exit status", process.Exit(), 1)
+		rig.Contains(t, process.String(), c.says)
 	}
 }

@@ -116,6 +116,14 @@ func TestTheSameFileSavedAnotherWayIsTheSameChain(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsShownCanBeSavedAsItWas(t *testing.T) {
+	r, _ := running(t)
+	// Persian and emoji need joiners, which a terminal is shown as escapes.
+	text := file(stamping("a\u200cb\tc"))
+	r.CLI(0, "processors", "apply", saved(t, text))
+	rig.Equal(t, "the file", piped(r, 0, "", "processors", "show").Out, text)
+}
+
 func TestDiffHistoryRollbackAndClear(t *testing.T) {
 	r, _ := running(t)
 	apply(r, "name: stays, filter: 'true'", "name: goes, filter: 'true'", stamping("one"))
@@ -164,4 +172,19 @@ func TestADryRunShowsWhatWouldHappenAndChangesNothing(t *testing.T) {
 	rig.Contains(t, r.CLI(0, "processors", "test", path, "--pending", "b"), "deferred by nights until 2099-01-02T08:00:00Z")
 	status := r.Status()
 	rig.Equal(t, "pending, and version", [2]int{status.Pending, int(status.Instances[0].Processors)}, [2]int{4, 0})
+}
+
+// JSON spells a zero in six bytes, so as text these would not fit in a reply from one instance to another.
+func TestADryRunTakesBodiesThatJSONWouldSwell(t *testing.T) {
+	r := bare(t)
+	for index := range 2 {
+		r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2})
+	}
+	r.AwaitShares(1, 1)
+	for i := range 8 {
+		r.Publish(fmt.Sprint("s", i), strings.Repeat("\x00", 300<<10), inHour)
+	}
+	r.Publish("over.half", strings.Repeat("x", 600<<10), inHour)
+	out := r.CLI(0, "processors", "test", saved(t, file(stamping("dry"))))
+	rig.Equal(t, "how many were tried", strings.Count(out, "delivered to"), 8)
 }
