@@ -37,31 +37,21 @@ func filterOf(subject, partition string) string {
 	return strings.Join(tokens, ".")
 }
 
-var (
-	partitionFunction = regexp.MustCompile(`^{{\s*[pP]artition\s*\(\s*(\d+).*\)\s*}}$`)
-	wildcardFunction  = regexp.MustCompile(`^({{\s*[wW]ildcard\s*\(.*\)\s*}}|\$\d+)$`)
-)
+var partitionFunction = regexp.MustCompile(`^{{\s*[pP]artition\s*\(\s*(\d+).*\)\s*}}$`)
 
-// transformed returns the subjects that a stream's transform makes, if that has one partition().
+// transformed returns the subjects that a stream's transform makes, if a partition() has a fixed place in them.
 func transformed(stream *natsjs.StreamConfig) (subject string, partitions int) {
 	if stream.SubjectTransform == nil {
 		return "", 0
 	}
-	tokens := strings.Split(stream.SubjectTransform.Destination, ".")
-	for i, token := range tokens {
-		if found := partitionFunction.FindStringSubmatch(token); found != nil && partitions == 0 {
+	written := strings.Split(stream.SubjectTransform.Destination, ".")
+	tokens := strings.Split(names.Transformed(stream.SubjectTransform.Destination), ".")
+	for i := range tokens {
+		if found := partitionFunction.FindStringSubmatch(written[i]); found != nil {
 			tokens[i] = partitionToken
 			partitions, _ = strconv.Atoi(found[1]) // the caller checks its range
-		} else if wildcardFunction.MatchString(token) {
-			tokens[i] = "*"
-		} else if strings.Contains(token, "{{") {
-			// The other functions make any number of tokens.
-			tokens = append(tokens[:i], ">")
-			break
+			return strings.Join(tokens, "."), partitions
 		}
 	}
-	if partitions == 0 {
-		return "", 0
-	}
-	return strings.Join(tokens, "."), partitions
+	return "", 0
 }

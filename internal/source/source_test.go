@@ -48,3 +48,15 @@ func TestAMappingThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 		}
 	}
 }
+
+func TestALoopThroughTheStreamsTransformIsRefused(t *testing.T) {
+	s := Source{Stream: "S", Filter: "in.*.*", Target: "out.$1"}
+	for to, loops := range map[string]bool{
+		"in.$1.{{partition(3,1)}}": true, "in.{{split(1,-)}}": true, "in.{{ SliceFromLeft(1,2) }}.x": true,
+		"in.{{wildcard(1)}}": false, "in.{{left(1,2)}}": false, "other.{{split(1,-)}}": false,
+	} {
+		if err := s.CheckTransform("out.*", to); (err != nil) != loops {
+			t.Errorf("%s: got %v", to, err)
+		}
+	}
+}
