@@ -5,9 +5,16 @@ import { AckPolicy, RetentionPolicy, jetstream, jetstreamManager } from "@nats-i
 import { connect, headers } from "@nats-io/transport-node";
 
 const timeouts = "shop.timeout";
+const timeoutStream = "SHOP_TIMEOUTS";
 const payWithin = "2s";
 
-const nc = await connect({ servers: process.env.NATS_URL || "127.0.0.1:4222" });
+// With no sidecar the client's words mislead: "jetstream is not enabled" means that nothing captures delay.>.
+function fail(error) {
+  console.error(`${error.message}; is "delayer serve --embedded" running?`);
+  process.exit(1);
+}
+
+const nc = await connect({ servers: process.env.NATS_URL || "127.0.0.1:4222" }).catch(fail);
 const js = jetstream(nc);
 
 // Starts an order's clock. Placing it again does not extend it.
@@ -37,9 +44,11 @@ async function pay(order) {
 // A consumer of the orders that were not paid. Its stream keeps them while the shop is down.
 async function timedOut() {
   const manager = await jetstreamManager(nc);
-  await manager.streams.add({ name: "SHOP", subjects: [timeouts], retention: RetentionPolicy.Workqueue });
-  await manager.consumers.add("SHOP", { durable_name: "shop", ack_policy: AckPolicy.Explicit });
-  return js.consumers.get("SHOP", "shop");
+  await manager.streams.add({ name: timeoutStream, subjects: [timeouts], retention: RetentionPolicy.Workqueue });
+  // Every run uses the same two orders, so it drops what one that was cut short has left. A real shop would not.
+  await manager.streams.purge(timeoutStream);
+  await manager.consumers.add(timeoutStream, { durable_name: "shop", ack_policy: AckPolicy.Explicit });
+  return js.consumers.get(timeoutStream, "shop");
 }
 
 try {
@@ -50,11 +59,13 @@ try {
 
   const msg = await unpaid.next();
   if (!msg) {
-    throw new Error('no timeout came; is "delayer serve" running?');
+    throw new Error("no timeout came");
   }
   console.log(msg.string(), "has timed out");
   await msg.ackAck();
   await pay("order-41");
+} catch (error) {
+  fail(error);
 } finally {
   await nc.close();
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -31,6 +32,10 @@ func run(ctx context.Context, url string, out io.Writer) error {
 	defer conn.Close()
 	js, err := natsjs.New(conn)
 	if err != nil {
+		return err
+	}
+	// Every run uses the same two orders, so it drops what one that was cut short has left. A real shop would not.
+	if err := js.DeleteStream(ctx, timeoutStream); err != nil && !errors.Is(err, natsjs.ErrStreamNotFound) {
 		return err
 	}
 	unpaid, err := timedOut(ctx, js)

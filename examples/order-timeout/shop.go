@@ -10,7 +10,10 @@ import (
 	"github.com/nats-delayer/delayer/client"
 )
 
-const timeouts = "shop.timeout"
+const (
+	timeouts      = "shop.timeout"
+	timeoutStream = "SHOP_TIMEOUTS"
+)
 
 // shop gives each order some time to be paid. It keeps no timer and no lock: the answer to a
 // cancel decides between a payment and the timeout.
@@ -36,7 +39,7 @@ func (s shop) pay(ctx context.Context, order string) (inTime bool, err error) {
 
 // timedOut is a consumer of the orders that were not paid. Its stream keeps them while the shop is down.
 func timedOut(ctx context.Context, js natsjs.JetStream) (natsjs.Consumer, error) {
-	stream, err := js.CreateOrUpdateStream(ctx, natsjs.StreamConfig{Name: "SHOP", Subjects: []string{timeouts}, Retention: natsjs.WorkQueuePolicy})
+	stream, err := js.CreateOrUpdateStream(ctx, natsjs.StreamConfig{Name: timeoutStream, Subjects: []string{timeouts}, Retention: natsjs.WorkQueuePolicy})
 	if err != nil {
 		return nil, err
 	}

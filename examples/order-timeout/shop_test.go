@@ -58,8 +58,15 @@ func TestOnlyAnUnpaidOrderTimesOut(t *testing.T) {
 }
 
 func TestTheProgramTellsItsStory(t *testing.T) {
+	env, ctx := delayertest.Start(t), t.Context()
+	// A run that was cut short has left a timeout behind.
+	_, err := timedOut(ctx, env.JetStream)
+	check(t, err)
+	check(t, shop{delayer: env.Client}.place(ctx, "order-42"))
+	env.Advance(0)
+
 	var out strings.Builder
-	check(t, run(t.Context(), delayertest.Start(t).URL, &out))
+	check(t, run(ctx, env.URL, &out))
 	const want = "order-41 is placed\norder-42 is placed\norder-42 is paid\norder-41 has timed out\norder-41 is paid too late, and refunded\n"
 	if out.String() != want {
 		t.Fatalf("got:\n%swant:\n%s", &out, want)
