@@ -117,3 +117,15 @@ func ExampleClient_List() {
 	// tips
 	// renew
 }
+
+func ExampleNextRuns() {
+	friday := time.Date(2027, time.March, 26, 12, 0, 0, 0, time.UTC)
+	runs, err := client.NextRuns("0 9 * * *", "Europe/Berlin", friday, 2)
+	check(err)
+	for _, run := range runs {
+		fmt.Println(run.Format(time.RFC3339))
+	}
+	// Output:
+	// 2027-03-27T09:00:00+01:00
+	// 2027-03-28T09:00:00+02:00
+}
