@@ -51,7 +51,7 @@ func (r *Reader) Batches() iter.Seq[*Batch] {
 			return yield(full)
 		}
 		for {
-			item, err := r.Next()
+			item, err := r.next()
 			if batch.Err = err; err != nil {
 				pass()
 				return

@@ -33,7 +33,7 @@ var inFields = strings.NewReplacer(
 )
 
 // parse refuses what the sidecar would, in the same words.
-func (r *Reader) parse(item *Item) error {
+func (r *Reader) parse(item *parsedLine) error {
 	l, err := decode(item.Text)
 	if err != nil {
 		return err

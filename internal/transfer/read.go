@@ -28,8 +28,8 @@ type Rules struct {
 // lineFactor times max_payload is the limit on a line. JSON can take six bytes for one.
 const lineFactor = 8
 
-// Item is a line that is meant to be a message. Problem says why it is none.
-type Item struct {
+// parsedLine is a line that is meant to be a message. Problem says why it is none.
+type parsedLine struct {
 	Line int
 	codec.Import
 	ID      string
@@ -40,7 +40,7 @@ type Item struct {
 
 // Reader reads exports, lines that were written by hand, or both.
 type Reader struct {
-	// Flaws says which exports are not whole. It is complete once Next has returned io.EOF.
+	// Flaws says which exports are not whole. It is complete once a batch has ended in io.EOF.
 	Flaws []string
 
 	rules  Rules
@@ -64,8 +64,8 @@ func NewReader(from io.Reader, rules Rules) *Reader {
 	return &Reader{rules: rules, in: bufio.NewReaderSize(decoded, 64<<10), unnamed: map[uint64]uint32{}}
 }
 
-// Next returns io.EOF at the end. After any other error the rest cannot be read.
-func (r *Reader) Next() (Item, error) {
+// next returns io.EOF at the end. After any other error the rest cannot be read.
+func (r *Reader) next() (parsedLine, error) {
 	for {
 		data, tooLong, err := r.readLine()
 		if errors.Is(err, io.EOF) {
@@ -74,21 +74,21 @@ func (r *Reader) Next() (Item, error) {
 			}
 		}
 		if err != nil {
-			return Item{}, err
+			return parsedLine{}, err
 		}
 		if len(data) == 0 && !tooLong {
 			continue
 		}
 		if r.hasLines = true; r.number == 1 && bytes.HasPrefix(data, []byte(gzipMark)) {
-			return Item{}, errors.New(`it is compressed; unpack it on the way, as in "gunzip < FILE | delayer import"`)
+			return parsedLine{}, errors.New(`it is compressed; unpack it on the way, as in "gunzip < FILE | delayer import"`)
 		}
 		if isFrame, err := r.takeFrame(data); err != nil {
-			return Item{}, err
+			return parsedLine{}, err
 		} else if isFrame {
 			continue
 		}
 		r.count++
-		item := Item{Line: r.number, Text: data}
+		item := parsedLine{Line: r.number, Text: data}
 		if tooLong {
 			item.Problem = fmt.Errorf("it is longer than %d bytes, which is %d times the server's max_payload; write one message on each line", lineFactor*r.rules.MaxPayload, lineFactor)
 		} else {

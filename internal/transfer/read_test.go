@@ -17,10 +17,10 @@ import (
 )
 
 // readAll returns the items, and all that is wrong with the input.
-func readAll(input string) (items []Item, wrong string) {
+func readAll(input string) (items []parsedLine, wrong string) {
 	r := NewReader(strings.NewReader(input), Rules{MaxPayload: 1024, Allowed: names.CheckSubject})
 	for {
-		item, err := r.Next()
+		item, err := r.next()
 		if errors.Is(err, io.EOF) {
 			return items, wrong + strings.Join(r.Flaws, "\n")
 		} else if err != nil {
