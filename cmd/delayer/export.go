@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/internal/api"
@@ -19,7 +17,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/transfer"
-	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // exportResult is what the command prints. Exported takes in the other counts.
@@ -66,7 +63,7 @@ Holds, skipped runs, blocks, dead letters, pauses and processors are not exporte
 			err = writeWhole(path, write)
 		}
 		if err != nil {
-			return fmt.Errorf("the export failed after %s, and is not whole: %w", plural(result.Exported, "message"), err)
+			return fmt.Errorf("the export is not whole, and has to be run again; it stopped after %s: %w", plural(result.Exported, "message"), err)
 		}
 		if err := show(report, result, result.print); err != nil || result.Lost == 0 {
 			return err
@@ -143,7 +140,7 @@ func (r *remote) exportPage(ctx context.Context, request api.ExportRequest) (pag
 		return nil, err
 	}
 	err = r.persist(ctx, func(ctx context.Context) error {
-		reply, err := api.CallRaw(ctx, r.conn, r.names.API(api.Export, ""), body)
+		reply, err := r.askRaw(ctx, api.Export, body)
 		if err != nil {
 			return err
 		}
@@ -172,26 +169,4 @@ func (e *exportResult) write(out *transfer.Writer, page *codec.Exported) error {
 		}
 	}
 	return nil
-}
-
-// timeoutsOfPatience outlasts a crashed owner's lease and the loading of its partitions.
-const timeoutsOfPatience = 6
-
-// persist repeats a request that is safe to repeat, through a handover or a restart.
-func (r *remote) persist(ctx context.Context, request func(context.Context) error) error {
-	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
-	for deadline := time.Now().Add(timeoutsOfPatience * r.timeout); ; {
-		attempt, stop := r.bounded(ctx)
-		err := request(attempt)
-		stop()
-		var failure *api.Error
-		mayPass := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) ||
-			errors.As(err, &failure) && failure.Status != api.BadRequest && failure.Code != api.DeadLettered
-		if !mayPass || time.Now().After(deadline) {
-			return err
-		}
-		if !backoff.Sleep(ctx) {
-			return ctx.Err()
-		}
-	}
 }
