@@ -96,7 +96,7 @@ func (d *doctorCommand) complete(flags *pflag.FlagSet) (err error) {
 }
 
 func (d *doctorCommand) examine(ctx context.Context) (doctor.Report, error) {
-	conn, err := d.connect()
+	conn, err := d.connect(d.patience())
 	if err != nil {
 		return doctor.Unreachable(err), nil
 	}

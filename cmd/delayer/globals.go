@@ -3,6 +3,7 @@ package main
 import (
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/names"
@@ -23,3 +24,6 @@ func (g *globals) register(flags *pflag.FlagSet) {
 	flags.Var(newSpan(&g.timeout, 10*time.Second), "timeout", "how long to wait for each answer")
 	g.connection.register(flags)
 }
+
+// patience gives a slow server as long to greet a command as to answer it.
+func (g *globals) patience() nats.Option { return nats.Timeout(max(g.timeout, nats.DefaultTimeout)) }

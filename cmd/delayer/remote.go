@@ -45,7 +45,7 @@ func (g *globals) connected(run func(ctx context.Context, r *remote, args []stri
 				abort(err)
 			}
 		}
-		if r.conn, err = g.connect(nats.ErrorHandler(onError)); err != nil {
+		if r.conn, err = g.connect(g.patience(), nats.ErrorHandler(onError)); err != nil {
 			return err
 		}
 		defer r.conn.Close()

@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/sidecar"
@@ -155,4 +158,16 @@ func TestAnInterruptedCommandSaysHowFarItCame(t *testing.T) {
 		rig.Equal(t, "exit status", process.Exit(), 1)
 		rig.Contains(t, process.String(), c.says)
 	}
+}
+
+func TestACommandWaitsItsTimeoutForASlowServersGreeting(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, nil)
+	r.Sidecar(sidecar.Config{Partitions: 1})
+	door := r.Proxy()
+	door.Hold()
+	command := rig.Spawn(t, rig.Command(t, nil, "status", "-s", door.URL, "--timeout", "1m"))
+	rig.Until(time.Now().Add(nats.DefaultTimeout + time.Second))
+	door.Release()
+	rig.Equal(t, "the exit status", command.Exit(), 0)
 }
