@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -63,14 +62,15 @@ func (c *Client) ScheduleMsgAsync(msg *nats.Msg, options ...ScheduleOption) (*Fu
 	if err != nil {
 		return nil, c.explain(entry, err)
 	}
-	return &Future{client: c, ack: ack, receipt: receipt}, nil
+	return &Future{client: c, waiting: make(chan struct{}, 1), ack: ack, receipt: receipt}, nil
 }
 
 // Future is a receipt that is on its way.
 type Future struct {
 	client *Client
 
-	mu      sync.Mutex
+	// waiting is a lock that a context can give up on.
+	waiting chan struct{}
 	ack     natsjs.PubAckFuture // nil once answered
 	receipt Receipt
 	err     error
@@ -78,8 +78,16 @@ type Future struct {
 
 // Wait returns what Schedule would have. It may be called again.
 func (f *Future) Wait(ctx context.Context) (Receipt, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	select {
+	case f.waiting <- struct{}{}:
+	default:
+		select {
+		case f.waiting <- struct{}{}:
+		case <-ctx.Done():
+			return Receipt{}, ctx.Err()
+		}
+	}
+	defer func() { <-f.waiting }()
 	if f.ack != nil {
 		select {
 		case ack := <-f.ack.Ok():
