@@ -1,10 +1,11 @@
 package jetstream
 
 import (
-	"strconv"
 	"strings"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/names"
 )
 
 // storedAs is a filter for what a stream makes of a subject. It may match more.
@@ -19,11 +20,10 @@ func storedAs(subject string, transform *natsjs.SubjectTransformConfig) string {
 	tokens := strings.Split(transform.Destination, ".")
 	for i, token := range tokens {
 		call := strings.ToLower(strings.ReplaceAll(token, " ", ""))
-		argument := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(call, "$"), "{{wildcard("), ")}}")
-		switch nth, err := strconv.Atoi(argument); {
+		switch nth, isWildcard := names.Wildcard(token); {
 		case token == ">":
 			tokens[i] = rest
-		case err == nil && argument != call && nth >= 1 && nth <= len(wildcards):
+		case isWildcard && nth >= 1 && nth <= len(wildcards):
 			tokens[i] = wildcards[nth-1]
 		case strings.HasPrefix(call, "{{partition("):
 			tokens[i] = "*"

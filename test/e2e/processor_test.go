@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -39,6 +42,35 @@ func TestAProcessorsTroubleTouchesOneMessage(t *testing.T) {
 		rig.Contains(t, letter.Header.Get("Delayer-Error"), `processor "test"`, cause)
 		rig.Equal(t, "the letter's body", string(letter.Data), "body")
 	}
+}
+
+func TestADeferralLetsOthersPassAndAWaitDoesNot(t *testing.T) {
+	r := bare(t)
+	var open atomic.Bool
+	asked := wait.NewSignal()
+	r.Sidecar(sidecar.Config{Processors: chainOf(t, func(_ context.Context, m *swap.Message) (bool, error) {
+		switch {
+		case m.ID == "deferred":
+			return false, swap.Defer(m.Now.Add(time.Hour))
+		case m.ID == "waiting" && !open.Load():
+			asked.Raise()
+			return false, swap.Wait(m.Now.Add(10 * time.Millisecond))
+		}
+		return true, nil
+	})})
+	inbox := r.Listen("a")
+	for _, id := range []string{"deferred", "passing", "waiting", "behind"} {
+		r.Publish("a", id, now, "Delayer-Id:"+id)
+	}
+	inbox.Expect("passing")
+	r.Get("a", "behind")
+	// The last of these is asked after that message has come.
+	for range 3 {
+		rig.Receive(t, "the waiting message to be asked about", asked)
+	}
+	open.Store(true)
+	inbox.Expect("waiting", "behind")
+	rig.Equal(t, "the deferred message", r.Get("a", "deferred").State, client.StatePending)
 }
 
 func TestEachMessageSeesOneVersionWhileTheChainIsSwapped(t *testing.T) {

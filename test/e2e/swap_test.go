@@ -238,7 +238,9 @@ func TestAppliesAtOnceAreEachStoredInOneOrderAndOutliveARestart(t *testing.T) {
 	for i := 1; i < len(stamps); i++ {
 		group.Go(func() error {
 			version, err := r.Client.ApplyProcessors(t.Context(), "", file(stamping(strconv.Itoa(i))))
-			stamps[version] = strconv.Itoa(i)
+			if err == nil {
+				stamps[version] = strconv.Itoa(i)
+			}
 			return err
 		})
 	}
