@@ -1,5 +1,5 @@
 // Package conf reads the configuration file, as YAML or JSON, into values that know their lines. It
-// knows the file's outline, and nothing of what a processor or a setting means.
+// knows the file's outline and its limits, and nothing of what a processor or a setting means.
 package conf
 
 import (
@@ -19,6 +19,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/pattern"
 	"github.com/nats-delayer/delayer/internal/problem"
 )
 
@@ -26,6 +28,8 @@ import (
 const (
 	MaxBytes      = 256 << 10
 	MaxProcessors = 256
+	// maxPatternParts is for the regular expressions of all processors.
+	maxPatternParts = 50_000
 )
 
 // SettingKeys are the flags of serve that the file may give, with _ for -.
@@ -117,6 +121,7 @@ func (f *File) readEntries(processors Value) error {
 	if len(items) > MaxProcessors {
 		return processors.Errorf("there are %d; use at most %d", len(items), MaxProcessors)
 	}
+	parts := 0
 	for _, item := range items {
 		if item.Key = ""; item.shape != mapping {
 			return item.Errorf("a processor needs a name and a kind, as in - {name: paid, filter: body.paid}")
@@ -132,9 +137,26 @@ func (f *File) readEntries(processors Value) error {
 		if entry.Name != "" && slices.ContainsFunc(f.Entries, func(e Entry) bool { return e.Name == entry.Name }) {
 			return item.Errorf("two processors are named %q; give each its own name", entry.Name)
 		}
+		if err := item.countPatterns(&parts); err != nil {
+			return err
+		}
 		f.Entries = append(f.Entries, entry)
 	}
 	return err
+}
+
+// countPatterns takes each value for an expression. A build cannot do the counting: it passes over the
+// processors that run already, so a file that it took could be refused at the next start.
+func (v Value) countPatterns(parts *int) error {
+	if *parts += pattern.Parts(header.Trim(v.text)); *parts > maxPatternParts {
+		return v.Errorf("with their repeats written out, the file's patterns have over %d parts by here; %s", maxPatternParts, pattern.Advice)
+	}
+	for _, item := range v.items {
+		if err := item.countPatterns(parts); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Locate puts the file, the line and the processor, if any, before an error.

@@ -14,15 +14,13 @@ import (
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
 
+	"github.com/nats-delayer/delayer/internal/pattern"
 	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 const (
-	maxSourceBytes = 4 << 10
-	maxNodes       = 500
-	// maxPatternSteps is for all the regular expressions of one, with their repeats written out.
-	maxPatternSteps = 5000
+	maxNodes = 500
 	// maxBytes is for all the text and lists that one run makes.
 	maxBytes = 8 << 20
 	maxTime  = time.Second
@@ -62,11 +60,12 @@ const (
 
 // Compile checks all that can be known without a message.
 func Compile(source string, result Result) (*Program, error) {
-	if len(source) > maxSourceBytes {
-		return nil, fmt.Errorf("it has %d bytes; use at most %d", len(source), maxSourceBytes)
+	if len(source) > pattern.MaxSourceBytes {
+		return nil, fmt.Errorf("it has %d bytes; use at most %d", len(source), pattern.MaxSourceBytes)
 	}
-	if err := checkPatterns(source); err != nil {
-		return nil, err
+	// Before Expr, which compiles each pattern that it meets.
+	if pattern.Parts(source) > pattern.MaxParts {
+		return nil, fmt.Errorf("with their repeats written out, its patterns have over %d parts; %s", pattern.MaxParts, pattern.Advice)
 	}
 	rewriter := newRewriter(result == TruthOfEntry)
 	options := append(functions(), expr.Env(&scope{}), expr.MaxNodes(maxNodes), expr.Patch(lenience{rewriter}), expr.Patch(rewriter))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/pattern"
 	"github.com/nats-delayer/delayer/internal/processor"
 )
 
@@ -35,6 +36,7 @@ func TestWhatIsTrueOfAMessage(t *testing.T) {
 		`now - due == duration("5 seconds") && due.Weekday() == 1 && due.In(timezone(body.user.tz)).Hour() == 18`,
 		`subject matches "^orders\\.[a-z]+\\." && split(subject, ".")[1] == "eu" && join(tags, "+") + replace(id, "order-", "") == "red42"`,
 		`fromJSON('{"a":[1]}').a == [1] && upper(body.env)[0:1] == "P"`, `body.env in ["prod", "staging"] ? true : false`,
+		`body.env matches "^\\pL{1,64}$" && body.env matches "(?i)^[A-Zа-я\\x{4e00}-\\x{9fff}]+$"`,
 	} {
 		if truth, err := truthOf(source, sample); !truth || err != nil {
 			t.Errorf("%s: %v (%v)", source, truth, err)
@@ -66,7 +68,7 @@ func TestAMistakeIsNamedWithItsFix(t *testing.T) {
 		`headers.Priority > 0`: "compares text with a number", `body.price == "10.5"`: "convert one side", `due.Weekday() != "Monday"`: "convert one side",
 		`body.env in [1, 2]`: "another type", `1 in tags`: "another type",
 		`id matches subject`: "written out", `id matches "("`: "regular expressions",
-		strings.Repeat(" ", maxSourceBytes) + "true": "at most", "0" + strings.Repeat("+1", maxNodes) + " > 0": "nodes",
+		strings.Repeat(" ", pattern.MaxSourceBytes) + "true": "at most", "0" + strings.Repeat("+1", maxNodes) + " > 0": "nodes",
 	} {
 		if _, err := truthOf(source, sample); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%.40s: got %v, want %q", source, err, says)
