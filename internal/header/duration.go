@@ -106,16 +106,3 @@ func roundUp(number *big.Rat) (whole int64, fits bool) {
 	}
 	return quotient.Int64(), quotient.IsInt64()
 }
-
-// tidy turns each run of white space, of any kind, into one space.
-func tidy(value string) string {
-	return strings.Join(strings.Fields(Trim(value)), " ")
-}
-
-// Trim removes the white space around a value, and the byte order mark of one read from a file.
-func Trim(value string) string {
-	for marked := true; marked; {
-		value, marked = strings.CutPrefix(strings.TrimSpace(value), "\uFEFF")
-	}
-	return value
-}

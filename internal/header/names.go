@@ -5,8 +5,6 @@ package header
 import (
 	"slices"
 	"strings"
-
-	"github.com/nats-delayer/delayer/internal/problem"
 )
 
 // Headers that a publisher sets.
@@ -95,39 +93,6 @@ func IsPublishable(name string) bool {
 	})
 }
 
-// Remove deletes the named headers, in whatever letter case they were written.
-func Remove(h map[string][]string, names ...string) {
-	for name := range h {
-		if indexFold(names, strings.TrimSpace(name)) >= 0 {
-			delete(h, name)
-		}
-	}
-}
-
-// Has reports whether h has the header, in any letter case.
-func Has(h map[string][]string, name string) bool {
-	for other := range h {
-		if strings.EqualFold(strings.TrimSpace(other), name) {
-			return true
-		}
-	}
-	return false
-}
-
-// Get returns a header's first value. Of several spellings it takes the same one each time.
-func Get(h map[string][]string, name string) (value string) {
-	found := ""
-	for other, values := range h {
-		if other > found && len(values) > 0 && strings.EqualFold(strings.TrimSpace(other), name) {
-			found, value = other, values[0]
-		}
-	}
-	return value
-}
-
-// IsTimed reports whether h has a header that gives a due time.
-func IsTimed(h map[string][]string) bool { return Has(h, In) || Has(h, At) || Has(h, Cron) }
-
 func hasPrefixFold(s, prefix string) bool {
 	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }
@@ -143,27 +108,4 @@ func indexFold(names []string, name string) int {
 		}
 	}
 	return -1
-}
-
-// synonyms are what people guess that spelling alone would not lead back from.
-var synonyms = map[string]string{"delay": In, "after": In, "time": At, "when": At, "ttl": Expires, "tz": TimeZone, "zone": TimeZone, "every": Cron, "repeat": Cron}
-
-func unknownHeader(name string) *problem.Error {
-	word := strings.ToLower(problem.Clip(name, 64)[len(ownPrefix):])
-	nearest, known := synonyms[word]
-	if !known {
-		var words []string
-		for _, input := range inputs[:slices.Index(inputs[:], Ask)] {
-			words = append(words, strings.ToLower(input[len(ownPrefix):]))
-		}
-		nearest = inputs[slices.Index(words, problem.Nearest(word, words))]
-	}
-	return problem.New(problem.UnknownHeader, "unknown header %s: remove it, or use the nearest known one, %s", problem.Quote(name), nearest)
-}
-
-// AddGiven adds a value unless it is empty. One that is there stays, so that Parse sees a conflict.
-func AddGiven(h map[string][]string, name, value string) {
-	if value != "" {
-		h[name] = append(h[name], value)
-	}
 }

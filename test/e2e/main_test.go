@@ -5,10 +5,10 @@ package e2e
 import (
 	"context"
 	"os"
+	"sync"
 	"testing"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"go.uber.org/goleak"
 
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
@@ -19,10 +19,7 @@ func TestMain(m *testing.M) {
 	if url := os.Getenv(memberVariable); url != "" {
 		os.Exit(runMember(url))
 	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
-		rig.RemoveBinary()
-		os.Exit(status)
-	}))
+	rig.Main(m)
 }
 
 const (
@@ -68,3 +65,17 @@ func (s turnstile) process(ctx context.Context, m *swap.Message) (bool, error) {
 	}
 	return true, nil
 }
+
+// waiters are subtests that mostly wait, and so share one place among the parallel tests.
+type waiters struct {
+	sync.WaitGroup
+	t *testing.T
+}
+
+func atOnce(t *testing.T) *waiters {
+	t.Helper()
+	t.Parallel()
+	return &waiters{t: t}
+}
+
+func (w *waiters) run(name string, test func(*testing.T)) { w.Go(func() { w.t.Run(name, test) }) }

@@ -12,17 +12,11 @@ import (
 	"testing"
 
 	"github.com/yuin/goldmark/ast"
-	"go.uber.org/goleak"
 
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
-		rig.RemoveBinary()
-		os.Exit(status)
-	}))
-}
+func TestMain(m *testing.M) { rig.Main(m) }
 
 var helps sync.Map
 

@@ -58,8 +58,8 @@ const (
 
 // What Apply fails with.
 var (
-	ErrBroken     = errors.New(`what is marked - was promised, and is gone or changed; put it back, and add the new thing beside it (see docs/compatibility.md)`)
-	ErrUnrecorded = errors.New(`what is marked + is new; if it is to be kept for ever, run "make baseline" and commit the result`)
+	errBroken     = errors.New(`what is marked - was promised, and is gone or changed; put it back, and add the new thing beside it (see docs/compatibility.md)`)
+	errUnrecorded = errors.New(`what is marked + is new; if it is to be kept for ever, run "make baseline" and commit the result`)
 )
 
 // Apply prints every difference. It writes nothing unless the mode admits them all.
@@ -81,9 +81,9 @@ func Apply(changes []Change, mode Mode, out io.Writer) error {
 	case err != nil:
 		return err
 	case broken && mode < Reset:
-		return ErrBroken
+		return errBroken
 	case len(changes) > 0 && mode < Record:
-		return ErrUnrecorded
+		return errUnrecorded
 	}
 	for _, c := range changes {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(c.Path), 0o755), os.WriteFile(c.Path, c.Content, 0o644)); err != nil {

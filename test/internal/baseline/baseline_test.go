@@ -17,10 +17,10 @@ func TestOnlyAResetDropsAnEntryAndItSaysWhich(t *testing.T) {
 		says, leaves string
 	}{
 		"no change":            {"b a a", Check, nil, "", recorded},
-		"an addition":          {"a b c", Check, ErrUnrecorded, "+ c\n", recorded},
+		"an addition":          {"a b c", Check, errUnrecorded, "+ c\n", recorded},
 		"an addition recorded": {"c a b", Record, nil, "+ c\n", "a\nb\nc\n"},
-		"a removal":            {"a", Check, ErrBroken, "because users rely on them.\n  - b\n", recorded},
-		"a change recorded":    {"a c", Record, ErrBroken, "- b\n  + c\n", recorded},
+		"a removal":            {"a", Check, errBroken, "because users rely on them.\n  - b\n", recorded},
+		"a change recorded":    {"a c", Record, errBroken, "- b\n  + c\n", recorded},
 		"a change reset":       {"a c", Reset, nil, "- b\n  + c\n", "a\nc\n"},
 	} {
 		path := filepath.Join(t.TempDir(), "list.txt")

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"go.uber.org/goleak"
 )
 
 var binaryDir string
@@ -26,8 +28,13 @@ var binary = sync.OnceValues(func() (path string, err error) {
 	return path, nil
 })
 
-// RemoveBinary is for the end of TestMain.
-func RemoveBinary() { _ = os.RemoveAll(binaryDir) }
+// Main is the TestMain of tests that run the binary. It looks for leaks, and removes the binary.
+func Main(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
+		_ = os.RemoveAll(binaryDir)
+		os.Exit(status)
+	}))
+}
 
 // Command is the real binary. It sees no context or variable of the person who runs the tests, only env.
 func Command(t *testing.T, env []string, args ...string) *exec.Cmd {

@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/assign"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// memberVariable makes the test binary a member of a group on the server that it names.
+const memberVariable = "DELAYER_TEST_MEMBER"
+
+// runMember tells the test of each thing that it begins and ends, and waits until that is heard.
+func runMember(url string) (exit int) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	must := func(err error) {
+		if err != nil {
+			panic(err)
+		}
+	}
+	conn, err := nats.Connect(url)
+	must(err)
+	js, err := natsjs.New(conn)
+	must(err)
+	tell := func(event string, partition int, detail string) {
+		_, err := conn.Request("probe", fmt.Appendf(nil, "%s %d %s", event, partition, detail), rig.Patience)
+		must(err)
+	}
+	group, err := assign.NewGroup(js, assign.GroupConfig{
+		Name: "billing", Stream: "ORDERS", Subject: "orders.{partition}.*", Partitions: 12,
+		OnAssigned: func(partition int) { tell("assigned", partition, "-") },
+		OnRevoked:  func(partition int) { tell("revoked", partition, "-") },
+		OnLost:     func(partition int) { tell("lost", partition, "-") },
+		Handle: func(_ context.Context, m *assign.Message) error {
+			tell("begin", m.Partition, m.Header.Get("Delayer-Id"))
+			tell("end", m.Partition, "-")
+			return nil
+		},
+	})
+	must(err)
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", "127.0.0.1:0")
+	must(err)
+	fmt.Printf("url=http://%s/\n", listener.Addr())
+	go func() { _ = http.Serve(listener, group.Handler()) }()
+	must(group.Run(ctx))
+	return 0
+}
+
+// referee hears all members in one order.
+type referee struct {
+	mu      sync.Mutex
+	last    map[int]string
+	latest  map[string]int
+	handled map[int]bool
+	faults  []string
+}
+
+var mayFollow = map[string][]string{"assigned": {"", "revoked"}, "begin": {"assigned", "end"}, "end": {"begin"}, "revoked": {"assigned", "end"}}
+
+func (f *referee) hear(msg *nats.Msg) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var event, detail string
+	var partition int
+	_, _ = fmt.Sscan(string(msg.Data), &event, &partition, &detail)
+	if !slices.Contains(mayFollow[event], f.last[partition]) {
+		f.faults = append(f.faults, fmt.Sprintf("%s after %q", msg.Data, f.last[partition]))
+	}
+	if f.last[partition] = event; event == "begin" {
+		i, _ := strconv.Atoi(detail)
+		if f.handled[i] || i < f.latest[loadSubject(i)] {
+			f.faults = append(f.faults, fmt.Sprintf("%s is repeated or out of order", msg.Data))
+		}
+		f.handled[i], f.latest[loadSubject(i)] = true, i
+	}
+	_ = msg.Respond(nil)
+}
+
+func TestAGroupOfProcessesScalesOutAndInWithNoKeyInTwoHandlers(t *testing.T) {
+	r := rig.New(t, nil)
+	target := loadTarget(r)
+	r.Sidecar(sidecar.Config{Partitions: 4})
+	apply(r, "name: spread, partition: {count: 12, position: 2}")
+	judge := &referee{last: map[int]string{}, latest: map[string]int{}, handled: map[int]bool{}}
+	rig.Must(r.Connect(r.URL).Subscribe("probe", judge.hear))(t)
+	load := startTraffic(r)
+	rescale(t, r, "billing", func() *rig.Process {
+		cmd := exec.CommandContext(t.Context(), rig.Must(os.Executable())(t))
+		cmd.Env = []string{memberVariable + "=" + r.URL, "GORACE=atexit_sleep_ms=0"}
+		return rig.Spawn(t, cmd)
+	}, load.flow)
+
+	count, wanted := load.end()
+	audit(r, target, count, wanted)
+	stored := int(r.State("ORDERS").Msgs)
+	r.Eventually("all is handled", func() bool {
+		judge.mu.Lock()
+		defer judge.mu.Unlock()
+		rig.Equal(t, "faults", fmt.Sprint(judge.faults), "[]")
+		return len(judge.handled) == stored
+	})
+}

@@ -1,0 +1,184 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+// requireStopped requires that a sidecar gives up, and that its error, status and doctor all have the cause.
+func requireStopped(r *rig.Rig, s *rig.Sidecar, cause string) {
+	r.T.Helper()
+	rig.Contains(r.T, s.Failure(), cause)
+	rig.Contains(r.T, r.CLI(1, "status"), "stopped at", cause)
+	examine(r, r.URL).has("fault", "sidecars", cause)
+}
+
+var removals = map[string]func(r *rig.Rig, stream string){
+	"deleted": func(r *rig.Rig, stream string) { rig.Must(0, r.JS.DeleteStream(r.Ctx(), stream))(r.T) },
+	"purged":  func(r *rig.Rig, stream string) { rig.Must(0, r.Open(stream).Purge(r.Ctx()))(r.T) },
+}
+
+// slip is one removal of a stream, while a sidecar runs or while none does.
+type slip struct {
+	*rig.Rig
+	first   *rig.Sidecar
+	how     string
+	running bool
+}
+
+func eachSlip(t *testing.T, test func(*testing.T, slip)) {
+	t.Helper()
+	cases := atOnce(t)
+	defer cases.Wait()
+	for how := range removals {
+		for when, running := range map[string]bool{"running": true, "down": false} {
+			cases.run(how+" while "+when, func(t *testing.T) {
+				r := rig.New(t, nil)
+				test(t, slip{r, r.Sidecar(watchful), how, running})
+			})
+		}
+	}
+}
+
+// remove returns the sidecar that meets the loss.
+func (s slip) remove(streams ...string) *rig.Sidecar {
+	if !s.running {
+		s.first.Stop()
+	}
+	for _, stream := range streams {
+		removals[s.how](s.Rig, stream)
+	}
+	if s.running {
+		return s.first
+	}
+	return s.Launch(s.Connect(s.URL), watchful)
+}
+
+// pend leaves two messages that only a checkpoint has.
+func (s slip) pend() {
+	schedule(s.Rig, 0, 2, 20)
+	s.AwaitCut()
+}
+
+func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
+	eachSlip(t, func(_ *testing.T, s slip) {
+		s.pend()
+		const cause = "DELAYER_LOG was deleted, purged or restored to before"
+		if sidecar := s.remove(rig.Log); s.running {
+			sidecar.AwaitLog(cause)
+			awaitProblem(s.Rig, cause, "restore the streams")
+		} else {
+			requireStopped(s.Rig, sidecar, cause)
+		}
+	})
+}
+
+func TestALogThatIsLostWithNothingPendingIsNamedAndBegunAgain(t *testing.T) {
+	eachSlip(t, func(_ *testing.T, s slip) {
+		if s.running {
+			s.first.Stop()
+			s.first = s.Sidecar(watchful)
+		}
+		s.remove(rig.Log).AwaitLog("what was published after that is lost")
+		awaitProblem(s.Rig, "DELAYER_LOG", "is lost")
+		schedule(s.Rig, 0, 1, 20)
+		collect(s.Rig, 20, 0)
+	})
+}
+
+func TestLostPagesAreNamedAndTheirMessagesDeadLettered(t *testing.T) {
+	eachSlip(t, func(t *testing.T, s slip) {
+		s.pend()
+		sidecar := s.remove(rig.Pages)
+		if s.how == "deleted" {
+			awaitProblem(s.Rig, "DELAYER_PAGES was deleted")
+		}
+		s.Publish("a", "", now, "Delayer-Move:0")
+		rig.Equal(t, "the dead letter", s.Watch(deadStream).Next().Header.Get("Delayer-Error-Code"), "page_lost")
+		sidecar.AwaitLog("DELAYER_PAGES is missing")
+		awaitProblem(s.Rig, "DELAYER_PAGES is missing")
+	})
+}
+
+func TestALostIndexIsNamedWhileThereIsTimeToExport(t *testing.T) {
+	eachSlip(t, func(t *testing.T, s slip) {
+		s.pend()
+		sidecar := s.remove(rig.Index)
+		if !s.running {
+			requireStopped(s.Rig, sidecar, "has no checkpoint")
+			return
+		}
+		sidecar.AwaitLog("DELAYER_INDEX was deleted or purged")
+		awaitProblem(s.Rig, "DELAYER_INDEX was deleted or purged", "delayer export")
+		collect(s.Rig, 20, 0)
+		s.AwaitState("a", "0", client.StateDelivered)
+		// Long enough for a checkpoint to be tried.
+		rig.Until(time.Now().Add(2 * watchful.TrimAfter))
+		rig.Equal(t, "exported", exportedIDs(t, exportOf(s.Rig)), "1")
+	})
+}
+
+func TestADeadLetterStreamThatIsDeletedIsNamedAndMadeAgain(t *testing.T) {
+	eachSlip(t, func(_ *testing.T, s slip) {
+		if sidecar := s.remove(deadStream); s.how == "deleted" {
+			sidecar.AwaitLog("the dead letters with it")
+			awaitProblem(s.Rig, "DELAYER_DEAD was deleted", "made again")
+		}
+		s.Publish("a", "malformed")
+		s.Watch(deadStream).Expect("malformed")
+	})
+}
+
+func TestLostBlocksStopTheSidecarUntilTheyArePutAgain(t *testing.T) {
+	eachSlip(t, func(t *testing.T, s slip) {
+		rig.Must(s.Bucket().Put(s.Ctx(), "block.tag.red", nil))(t)
+		s.Eventually("the block is witnessed", func() bool { return len(s.Subjects(rig.Index, "_DELAYER.witness.>")) == 1 })
+		inbox, sidecar := s.Listen("a"), s.remove(cancelStream)
+		s.Publish("a", "blocked", now, "Delayer-Tags:red")
+		requireStopped(s.Rig, sidecar, "bucket DELAYER_CANCEL was deleted or purged")
+
+		for _, key := range []string{"block.tag.red", "intact"} {
+			rig.Must(s.Bucket().Put(s.Ctx(), key, []byte("yes")))(t)
+		}
+		s.EndLeases()
+		last := s.Sidecar(watchful)
+		s.Publish("a", "flows", now)
+		inbox.Expect("flows")
+		last.Stop()
+		rig.Contains(t, s.CLI(1, "status"), "delayer doctor")
+	})
+}
+
+func TestLostProcessorsLetNothingOutUnprocessed(t *testing.T) {
+	eachSlip(t, func(t *testing.T, s slip) {
+		apply(s.Rig, stamping("old"))
+		sidecar := s.remove(controlStream)
+		sidecar.AwaitLog("stored versions")
+		awaitProblem(s.Rig, "stored versions", "apply")
+		if s.running {
+			rig.Equal(t, "the stamp", stamp(s.Rig), "old")
+			s.CLI(0, "processors", "clear")
+			rig.Equal(t, "the stamp", stamp(s.Rig), "")
+			return
+		}
+		inbox := s.Listen("a")
+		s.Publish("a", "", now)
+		awaitProblem(s.Rig, "nothing leaves")
+		apply(s.Rig, stamping("new"))
+		rig.Equal(t, "the stamp", inbox.Next().Header.Get("Stamp"), "new")
+	})
+}
+
+func TestBucketsWithNoBlocksOrProcessorsAreMadeAgain(t *testing.T) {
+	eachSlip(t, func(_ *testing.T, s slip) {
+		s.pend()
+		if sidecar := s.remove(cancelStream, controlStream); s.running || s.how == "deleted" {
+			sidecar.AwaitLog("was deleted")
+			awaitProblem(s.Rig, "KV_DELAYER_C", "was deleted")
+		}
+		collect(s.Rig, 20, 0, 1)
+	})
+}
