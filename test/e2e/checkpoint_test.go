@@ -239,6 +239,8 @@ func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 	r.Launch(r.Connect(proxy.URL), sidecar.Config{InstanceIndexes: []int{0, 1}})
 	r.Eventually("each has one reader", func() bool { return r.State(rig.Log).Consumers == 3 })
 	schedule(r, 0, 2, 10)
+	// These stay, so the log is still near its limit if room is first made by a checkpoint from before the cancel.
+	r.PublishAll(200, func(int) *nats.Msg { return rig.Msg("delay.b", "", inHour) })
 	r.Publish("b", "in the other partition", inHour, "Delayer-Id:y")
 	// Some of these reach the standby, which answers once it has read that far.
 	for range 20 {
@@ -251,7 +253,7 @@ func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
 	proxy.Release()
 	cancel := r.Publish("a", "", "Delayer-Cancel:0")
 	schedule(r, 2, 3, 10)
-	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 1 })
+	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 20 })
 	r.Eventually("the cancel is taken out", func() bool {
 		_, err := r.Open(rig.Log).GetMsg(r.Ctx(), cancel)
 		return err != nil
