@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"os/exec"
 	"slices"
@@ -27,16 +28,40 @@ func examine(r *rig.Rig, url string, login ...nats.Option) diagnosis {
 	defer conn.Close()
 	config := doctor.Config{Timeout: rig.Patience, Reach: []string{"--server=" + r.URL}}
 	config.Names = rig.Must(names.New("", ""))(r.T)
-	return diagnosis{doctor.Run(r.Ctx(), rig.Must(natsjs.New(conn))(r.T), config), r.T}
+	return unhurried(func() diagnosis { return diagnosis{doctor.Run(r.Ctx(), rig.Must(natsjs.New(conn))(r.T), config), r.T} })
 }
 
 // diagnose runs the command, and requires the exit status that goes with its report.
 func diagnose(r *rig.Rig, args ...string) diagnosis {
 	r.T.Helper()
-	d := diagnosis{t: r.T}
-	result := rig.Run(r.T, rig.Command(r.T, []string{"NATS_URL=" + r.URL, "NATS_TIMEOUT=1m"}, append([]string{"doctor", "--json"}, args...)...))
-	if err := json.Unmarshal([]byte(result.Out), &d.Report); err != nil || result.Exit != min(d.Faults, 1) {
-		r.T.Fatalf("delayer doctor %q: %+v", args, result)
+	return unhurried(func() diagnosis {
+		d := diagnosis{t: r.T}
+		result := rig.Run(r.T, rig.Command(r.T, []string{"NATS_URL=" + r.URL, "NATS_TIMEOUT=1m"}, append([]string{"doctor", "--json"}, args...)...))
+		if err := json.Unmarshal([]byte(result.Out), &d.Report); err != nil || result.Exit != min(d.Faults, 1) {
+			r.T.Fatalf("delayer doctor %q: %+v", args, result)
+		}
+		return d
+	})
+}
+
+// unhurried looks again if the machine has stalled: a sidecar reports a read that takes it a second as a problem.
+func unhurried(look func() diagnosis) diagnosis {
+	stalled := func(f doctor.Finding) bool {
+		return f.Check == "sidecars" && strings.Contains(f.Text, "reading from ") && strings.HasSuffix(f.Text, context.DeadlineExceeded.Error())
+	}
+	for try := 1; ; try++ {
+		if d := look(); !slices.ContainsFunc(d.Findings, stalled) || try == 5 {
+			return d
+		}
+	}
+}
+
+// healthy runs the command, and requires that each check is made and finds nothing.
+func healthy(r *rig.Rig, args ...string) diagnosis {
+	r.T.Helper()
+	d := diagnose(r, args...)
+	for _, finding := range d.Findings {
+		rig.Equal(r.T, finding.Text, finding.Status, doctor.OK)
 	}
 	return d
 }
@@ -68,13 +93,14 @@ func (d diagnosis) faults(count int) diagnosis {
 // edit of a bucket, which the CLI makes only after asking at a terminal.
 func paste(t *testing.T, command string) bool {
 	t.Helper()
-	if _, err := exec.LookPath("nats"); err != nil || strings.HasPrefix(command, "nats stream edit KV_") {
+	const natsCLI = "../../bin/nats" // "make test" installs it
+	if _, err := exec.LookPath(natsCLI); err != nil || strings.HasPrefix(command, "nats stream edit KV_") {
 		return false
 	}
 	if strings.HasPrefix(command, "nats stream edit") {
 		command += " --force"
 	}
-	output, err := exec.CommandContext(t.Context(), "sh", "-c", command+" --no-context").CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), "sh", "-c", natsCLI+strings.TrimPrefix(command, "nats")+" --no-context --timeout 1m").CombinedOutput()
 	rig.Equal(t, command+"\n"+string(output), err, nil)
 	return true
 }

@@ -27,12 +27,9 @@ func TestDoctorFindsNoFaultOnAHealthyServerAndOnlyAsks(t *testing.T) {
 
 	s := r.Sidecar(sidecar.Config{Subjects: []string{"orders.>"}, Partitions: 4})
 	r.Publish("orders.a", "", inHour)
-	healthy := diagnose(r, "-s", door.URL)
-	for _, finding := range healthy.Findings {
-		rig.Equal(t, finding.Text, finding.Status, doctor.OK)
-	}
-	rig.Equal(t, "checks", len(healthy.Findings), 11)
-	healthy.has("ok", "sidecars", "1 running, with 1 pending")
+	d := healthy(r, "-s", door.URL)
+	rig.Equal(t, "checks", len(d.Findings), 11)
+	d.has("ok", "sidecars", "1 running, with 1 pending")
 	diagnose(r, "--config", fileOf(t, "delayer.yaml", savedOnWindows([]byte("partitions: 8\nhistory: 2h")))).faults(1).has("fault", "streams", "use --partitions 4")
 	rig.Contains(t, rig.Run(t, rig.Command(t, []string{"DELAYER_SUBJECTS=mail.>"}, "doctor", "-s", r.URL)).Out, "FAULT", "ask for", "delay.mail.>")
 	rig.Contains(t, r.CLI(1, "doctor", "--subjects", "a..b"), "not a subject pattern")
@@ -63,8 +60,8 @@ func TestDoctorSkipsWhatALoginMayNotCheck(t *testing.T) {
 
 	refused := diagnose(r, "-s", strings.Replace(r.URL, "//", "//shop:hunter2@", 1)).faults(1)
 	rig.Equal(t, "it shows the password", strings.Contains(fmt.Sprint(refused.has("fault", "server", "refused the login")), "hunter2"), false)
-	healthy := diagnose(r, "-s", strings.Replace(r.URL, "//", "//admin:p@", 1), "--name", "OTHER", "--prefix", "later")
-	rig.Equal(t, "the command", healthy.has("warning", "sidecars").Command, "delayer serve --name=OTHER --prefix=later --server="+r.URL)
+	unused := diagnose(r, "-s", strings.Replace(r.URL, "//", "//admin:p@", 1), "--name", "OTHER", "--prefix", "later")
+	rig.Equal(t, "the command", unused.has("warning", "sidecars").Command, "delayer serve --name=OTHER --prefix=later --server="+r.URL)
 }
 
 func TestDoctorNamesADeniedSubjectAndSkipsPermissionsThatItCannotRead(t *testing.T) {

@@ -34,7 +34,7 @@ func runMember(url string) (exit int) {
 			panic(err)
 		}
 	}
-	conn, err := nats.Connect(url)
+	conn, err := nats.Connect(url, nats.Timeout(rig.Patience))
 	must(err)
 	js, err := natsjs.New(conn)
 	must(err)

@@ -70,6 +70,17 @@ func publishJob(r *rig.Rig, body string, headers ...string) {
 	rig.Must(r.JS.PublishMsg(r.Ctx(), rig.Msg(job, body, headers...)))(r.T)
 }
 
+// holdingUntil is a handler that keeps its message in hand.
+func holdingUntil(t *testing.T, finish <-chan struct{}) func(context.Context, *assign.Message) error {
+	return func(context.Context, *assign.Message) error {
+		select {
+		case <-finish:
+		case <-t.Context().Done():
+		}
+		return nil
+	}
+}
+
 func TestAMoveWaitsForTheMessageInHandAndPassesOnTheBacklog(t *testing.T) {
 	r, finish := bare(t), make(chan struct{})
 	r.Stream(jobs)
@@ -79,13 +90,7 @@ func TestAMoveWaitsForTheMessageInHandAndPassesOnTheBacklog(t *testing.T) {
 		publishJob(r, strconv.Itoa(i))
 		backlog = append(backlog, strconv.Itoa(i)+"/1")
 	}
-	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(context.Context, *assign.Message) error {
-		select {
-		case <-finish:
-		case <-t.Context().Done():
-		}
-		return nil
-	}})
+	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: holdingUntil(t, finish)})
 	first.expect("assigned", "slow/1")
 	began, second := time.Now(), join(r, r.URL, assign.GroupConfig{})
 	r.Eventually("the move waits", func() bool {
@@ -254,10 +259,7 @@ func TestAMoveEndsIfItsDurableIsDeleted(t *testing.T) {
 	r, finish := bare(t), make(chan struct{})
 	stream := r.Stream(jobs)
 	publishJob(r, "slow")
-	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(_ context.Context, _ *assign.Message) error {
-		<-finish
-		return nil
-	}})
+	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: holdingUntil(t, finish)})
 	first.expect("assigned", "slow/1")
 	join(r, r.URL, assign.GroupConfig{})
 	r.Eventually("the move waits", func() bool { return strings.Contains(r.CLI(0, "assign", "show", "--group", "workers"), "finishing") })

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,18 +30,8 @@ var watchful = sidecar.Config{Partitions: 1, TrimAfter: time.Second}
 // awaitProblem returns once status has one with all the parts.
 func awaitProblem(r *rig.Rig, parts ...string) {
 	r.T.Helper()
-	var last []string
-	defer func() {
-		if r.T.Failed() {
-			r.T.Logf("the problems were %q", last)
-		}
-	}()
-	r.Eventually("status says "+strings.Join(parts, " and "), func() bool {
-		ctx, stop := context.WithTimeout(context.Background(), 5*time.Second)
-		defer stop()
-		status, _ := api.Call[api.StatusReply](ctx, r.Conn, "delayer.api.status", struct{}{})
-		last = status.Problems
-		return slices.ContainsFunc(last, func(problem string) bool {
+	r.AwaitStatus("status says "+strings.Join(parts, " and "), func(status api.StatusReply) bool {
+		return slices.ContainsFunc(status.Problems, func(problem string) bool {
 			return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(problem, part) })
 		})
 	})
@@ -124,10 +113,10 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 				}
 				r.Publish("a", "kept", "Delayer-In:2s")
 				for size := 1 << 18; size > 0; size /= 2 {
-					for full := false; !full; {
+					r.Eventually("the store is full", func() bool {
 						_, err := r.JS.PublishMsg(r.Ctx(), &nats.Msg{Subject: "orders.a", Data: make([]byte, size)})
-						full = api.IsFull(err)
-					}
+						return api.IsFull(err)
+					})
 				}
 				if !running {
 					s = r.Launch(r.Connect(r.URL), single)

@@ -132,9 +132,7 @@ func TestAnInstanceAtWorkOutlivesAPartitionThatItCannotAdopt(t *testing.T) {
 	rig.Must(r.JS.Publish(r.Ctx(), "_DELAYER.1.manifest", []byte("DLYM\x63 from the future")))(t)
 	other.Halt()
 	r.EndLeases()
-	r.Eventually("it says why", func() bool {
-		return strings.Contains(fmt.Sprint(r.Status().Problems), "partition 1 cannot be taken over")
-	})
+	awaitProblem(r, "partition 1 cannot be taken over")
 	inbox := r.Listen(subjectIn(0, 2))
 	r.Publish(subjectIn(0, 2), "flows", now)
 	inbox.Expect("flows")

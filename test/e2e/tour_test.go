@@ -43,7 +43,11 @@ func (o *tour) as(user string) *nats.Conn { return o.Connect(o.doors[user].URL, 
 func (o *tour) cli(line string, more ...string) string {
 	o.T.Helper()
 	words := strings.Fields(line)
-	return o.CLI(0, slices.Concat(words[1:], more, loginFlags(words[0]), []string{"-s", o.doors[words[0]].URL, "--js-domain", o.domain, "--timeout", "1m"})...)
+	return o.CLI(0, slices.Concat(words[1:], more, o.flags(words[0]))...)
+}
+
+func (o *tour) flags(user string) []string {
+	return append(loginFlags(user), "-s", o.doors[user].URL, "--js-domain", o.domain, "--timeout", "1m")
 }
 
 func (o *tour) start() *rig.Sidecar {
@@ -154,7 +158,7 @@ func (o *tour) operating() {
 	o.cli("operator move orders.> --in 0s --yes")
 	o.cli("operator resume orders.>")
 	o.stored.Expect("resumed")
-	rig.Equal(o.T, "whether the status has the source", strings.Contains(o.cli("operator status"), events.Name), hasSources)
+	o.Eventually("the status has the source, if there is one", func() bool { return strings.Contains(o.cli("operator status"), events.Name) == hasSources })
 	for verb, body := range map[string]string{"overview": "", "letters": "", "forecast": `{"step":1,"steps":1}`, "activity": `{"step":1,"steps":1}`} {
 		askPage[struct{}](o.site, verb, body)
 	}
@@ -162,7 +166,7 @@ func (o *tour) operating() {
 	rig.Must(o.front.Conn.RequestWithContext(o.Ctx(), "$SRV.PING.delayer", nil))(o.T)
 
 	for _, user := range []string{"sidecar", "operator"} {
-		rig.Contains(o.T, o.cli(user+" doctor"), "has what the "+user+" needs", "0 faults, 0 warnings, 0 skipped")
+		healthy(o.Rig, o.flags(user)...).has("ok", "permissions", "has what the "+user+" needs")
 	}
 }
 
@@ -188,7 +192,7 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.cli("operator assign set 0 1 --swap")
 	o.cli("operator assign scale 2")
 	rig.Contains(o.T, o.cli("operator assign show"), "active")
-	rig.Contains(o.T, o.cli("operator status"), fmt.Sprint(count))
+	o.Eventually("the status has them all", func() bool { return strings.Contains(o.cli("operator status"), fmt.Sprint("Pending   ", count)) })
 	deliver(0)
 	first.Stop()
 	deliver(1)

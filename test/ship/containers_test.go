@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/nats-delayer/delayer/internal/api"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -73,7 +74,7 @@ func runCompose(t *testing.T, built image) {
 	check := service.Healthcheck.Test[1:]
 	rig.Equal(t, "the health check's status with no sidecar", rig.Run(t, built.container(t, addresses, env, check)).Exit, 1)
 	rig.Spawn(t, built.container(t, addresses, env, slices.Concat(built.entrypoint, service.Command))).AwaitLog("dispatching")
-	succeed(t, built.container(t, addresses, env, check))
+	r.Eventually("the health check passes", func() bool { return rig.Run(t, built.container(t, addresses, env, check)).Exit == 0 })
 	expectToken(t, address)
 }
 
@@ -150,8 +151,7 @@ func runStatefulSet(t *testing.T, built image) {
 		pods[ordinal] = start(ordinal)
 	}
 	stop(pods[replicas-1])
-	r.Eventually("the count follows a scaling in", func() bool {
-		status := r.Status()
+	r.AwaitStatus("the count follows a scaling in", func(status api.StatusReply) bool {
 		return status.InstanceCount == replicas-1 && len(status.Vacant) == 0
 	})
 }

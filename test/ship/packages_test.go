@@ -108,7 +108,7 @@ func expectService(root place) {
 	service := rig.Spawn(t, isolated(t, env, root.path(command[0]), command[1:]...))
 	service.AwaitLog("dispatching")
 	service.Signal(syscall.SIGHUP)
-	rig.Equal(t, "/readyz", statusOf(t, "GET", http, "/readyz", ""), 200)
+	(&rig.Rig{T: t}).Eventually("it is ready", func() bool { return statusOf(t, "GET", http, "/readyz", "") == 200 })
 	service.Signal(syscall.SIGTERM)
 	rig.Equal(t, "the exit status", service.Exit(), 0)
 

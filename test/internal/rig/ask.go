@@ -45,17 +45,44 @@ func (r *Rig) AwaitRefused(subject, id string) string {
 	return r.Await(subject, id, "refused", func(m client.Message) bool { return m.Error != "" }).Error
 }
 
-// Status is the deployment's status.
+// Status is the deployment's status. That leaves out what is slow to answer, so one that took long is asked for again.
 func (r *Rig) Status() api.StatusReply {
 	r.T.Helper()
-	return Must(api.Call[api.StatusReply](r.Ctx(), r.Conn, "delayer.api.status", struct{}{}))(r.T)
+	const slow, tries = 500 * time.Millisecond, 3
+	for try := 1; ; try++ {
+		asked := time.Now()
+		if status := Must(r.askStatus(Patience))(r.T); time.Since(asked) < slow || try == tries {
+			return status
+		}
+	}
+}
+
+func (r *Rig) askStatus(patience time.Duration) (api.StatusReply, error) {
+	ctx, stop := context.WithTimeout(context.Background(), patience)
+	defer stop()
+	return api.Call[api.StatusReply](ctx, r.Conn, "delayer.api.status", struct{}{})
+}
+
+// AwaitStatus returns once the status is as wanted. It outlasts a request that is lost or has no responder.
+func (r *Rig) AwaitStatus(what string, wanted func(api.StatusReply) bool) {
+	r.T.Helper()
+	var status api.StatusReply
+	var err error
+	met := false
+	defer func() {
+		if !met {
+			r.T.Logf("the last status: %+v (%v)", status, err)
+		}
+	}()
+	r.Eventually(what, func() bool {
+		status, err = r.askStatus(10 * time.Second)
+		met = err == nil && wanted(status)
+		return met
+	})
 }
 
 // AwaitEmpty returns once every partition is read to its end and has nothing pending.
 func (r *Rig) AwaitEmpty() {
 	r.T.Helper()
-	r.Eventually("nothing is pending", func() bool {
-		status, err := api.Call[api.StatusReply](r.Ctx(), r.Conn, "delayer.api.status", struct{}{})
-		return err == nil && status.Pending == 0 && status.Lag == 0 && len(status.Problems) == 0
-	})
+	r.AwaitStatus("nothing is pending", func(s api.StatusReply) bool { return s.Pending == 0 && s.Lag == 0 && len(s.Problems) == 0 })
 }

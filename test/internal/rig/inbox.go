@@ -55,7 +55,7 @@ func (in *Inbox) Expect(bodies ...string) {
 func (r *Rig) Each(stream natsjs.Stream, visit func(natsjs.Msg)) {
 	r.T.Helper()
 	left := int(Must(stream.Info(r.Ctx()))(r.T).State.Msgs)
-	consumer := Must(stream.CreateConsumer(r.Ctx(), natsjs.ConsumerConfig{AckPolicy: natsjs.AckNonePolicy, MemoryStorage: true}))(r.T)
+	consumer := Must(stream.CreateConsumer(r.Ctx(), natsjs.ConsumerConfig{AckPolicy: natsjs.AckNonePolicy, MemoryStorage: true, InactiveThreshold: Patience}))(r.T)
 	for left > 0 {
 		batch := Must(consumer.Fetch(min(left, 5000)))(r.T)
 		for msg := range batch.Messages() {

@@ -4,12 +4,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
-	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// Output is what a sidecar has logged. The test shows it if it fails.
+const shownBytes = 8000
+
+// Output is what a program has logged. The test shows it if it fails.
 type Output struct {
 	t       *testing.T
 	written wait.Signal
@@ -22,7 +24,8 @@ func newOutput(t *testing.T) *Output {
 	o := &Output{t: t, written: wait.NewSignal()}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("a sidecar's output:\n%s", problem.Clip(o.String(), 4000))
+			text := o.String()
+			t.Logf("the end of a program's output:\n%s", text[max(len(text)-shownBytes, 0):])
 		}
 	})
 	return o
@@ -44,12 +47,16 @@ func (o *Output) String() string {
 // AwaitLog returns the first whole line that has the text.
 func (o *Output) AwaitLog(text string) string {
 	o.t.Helper()
-	for {
+	for timeout := time.After(Patience); ; {
 		for line := range strings.Lines(o.String()) {
 			if strings.Contains(line, text) && strings.HasSuffix(line, "\n") {
 				return strings.TrimSpace(line)
 			}
 		}
-		Receive(o.t, "the log to say "+text, o.written)
+		select {
+		case <-o.written:
+		case <-timeout:
+			o.t.Fatalf("gave up waiting for the log to say %s", text)
+		}
 	}
 }

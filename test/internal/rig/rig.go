@@ -5,7 +5,6 @@ package rig
 import (
 	"context"
 	"log/slog"
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -43,15 +42,14 @@ type Rig struct {
 func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *Rig {
 	t.Helper()
 	r := &Rig{T: t, Options: embedded.OnLoopback(t.TempDir()), ServerLog: &Output{t: t, written: wait.NewSignal()}}
+	// On a busy machine, a login can take longer than the server's own 2 s.
+	r.Options.Port, r.Options.AuthTimeout = FreePort(t), Patience.Seconds()
 	if configure != nil {
 		configure(r.Options)
 	}
 	r.StartServer()
 	t.Cleanup(func() { r.Server.Stop() })
 	r.URL = r.Server.ClientURL()
-	if address, ok := r.Server.Addr().(*net.TCPAddr); ok {
-		r.Options.Port = address.Port
-	}
 	r.Conn = r.Connect(r.URL, login...)
 	r.JS = Must(natsjs.New(r.Conn, natsjs.WithDefaultTimeout(Patience)))(t)
 	r.Client = Must(client.New(r.Conn))(t)
