@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// MaxSourceBytes is for one expression, and MaxParts for all of its patterns.
+	// MaxSourceBytes is for one expression.
 	MaxSourceBytes = 4 << 10
-	MaxParts       = 5000
+	// MaxParts is for all of its patterns.
+	MaxParts = 5000
 	// Advice goes with a refusal.
 	Advice = `use * or + for a long {n}, and narrower classes`
 
