@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,74 +14,9 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/doctor"
-	"github.com/nats-delayer/delayer/internal/names"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
-
-type diagnosis struct {
-	doctor.Report
-	t *testing.T
-}
-
-// examine runs the doctor in this process.
-func examine(r *rig.Rig, url string, login ...nats.Option) diagnosis {
-	r.T.Helper()
-	conn := r.Connect(url, login...)
-	defer conn.Close()
-	config := doctor.Config{Timeout: rig.Patience, Reach: []string{"--server=" + r.URL}}
-	config.Names = rig.Must(names.New("", ""))(r.T)
-	return diagnosis{doctor.Run(r.Ctx(), rig.Must(natsjs.New(conn))(r.T), config), r.T}
-}
-
-// diagnose runs the command, and requires the exit status that goes with its report.
-func diagnose(r *rig.Rig, args ...string) diagnosis {
-	r.T.Helper()
-	d := diagnosis{t: r.T}
-	result := rig.Run(r.T, rig.Command(r.T, []string{"NATS_URL=" + r.URL, "NATS_TIMEOUT=1m"}, append([]string{"doctor", "--json"}, args...)...))
-	if err := json.Unmarshal([]byte(result.Out), &d.Report); err != nil || result.Exit != min(d.Faults, 1) {
-		r.T.Fatalf("delayer doctor %q: %+v", args, result)
-	}
-	return d
-}
-
-// has requires a finding whose text, fix and command have all the parts between them.
-func (d diagnosis) has(status doctor.Status, check string, parts ...string) doctor.Finding {
-	d.t.Helper()
-	for _, f := range d.Findings {
-		lacks := func(part string) bool { return !strings.Contains(f.Text+"\n"+f.Fix+"\n"+f.Command, part) }
-		if f.Status == status && f.Check == check && !slices.ContainsFunc(parts, lacks) {
-			rig.Equal(d.t, "it has a fix", f.Fix != "", status == doctor.Fault || status == doctor.Warning)
-			return f
-		}
-	}
-	d.t.Fatalf("no %s of %s with %q in:\n%+v", status, check, parts, d.Findings)
-	return doctor.Finding{}
-}
-
-// faults requires so many.
-func (d diagnosis) faults(count int) diagnosis {
-	d.t.Helper()
-	if d.Faults != count {
-		d.t.Fatalf("want %d faults, got:\n%+v", count, d.Findings)
-	}
-	return d
-}
-
-// paste runs a fix in a shell. It reports false if there is no nats CLI here to run it with, and for the
-// edit of a bucket, which the CLI makes only after asking at a terminal.
-func paste(t *testing.T, command string) bool {
-	t.Helper()
-	if _, err := exec.LookPath("nats"); err != nil || strings.HasPrefix(command, "nats stream edit KV_") {
-		return false
-	}
-	if strings.HasPrefix(command, "nats stream edit") {
-		command += " --force"
-	}
-	output, err := exec.CommandContext(t.Context(), "sh", "-c", command+" --no-context").CombinedOutput()
-	rig.Equal(t, command+"\n"+string(output), err, nil)
-	return true
-}
 
 func TestDoctorFindsNoFaultOnAHealthyServerAndOnlyAsks(t *testing.T) {
 	r := bare(t)
@@ -94,12 +27,9 @@ func TestDoctorFindsNoFaultOnAHealthyServerAndOnlyAsks(t *testing.T) {
 
 	s := r.Sidecar(sidecar.Config{Subjects: []string{"orders.>"}, Partitions: 4})
 	r.Publish("orders.a", "", inHour)
-	healthy := diagnose(r, "-s", door.URL)
-	for _, finding := range healthy.Findings {
-		rig.Equal(t, finding.Text, finding.Status, doctor.OK)
-	}
-	rig.Equal(t, "checks", len(healthy.Findings), 11)
-	healthy.has("ok", "sidecars", "1 running, with 1 pending")
+	d := healthy(r, "-s", door.URL)
+	rig.Equal(t, "checks", len(d.Findings), 11)
+	d.has("ok", "sidecars", "1 running, with 1 pending")
 	diagnose(r, "--config", fileOf(t, "delayer.yaml", savedOnWindows([]byte("partitions: 8\nhistory: 2h")))).faults(1).has("fault", "streams", "use --partitions 4")
 	rig.Contains(t, rig.Run(t, rig.Command(t, []string{"DELAYER_SUBJECTS=mail.>"}, "doctor", "-s", r.URL)).Out, "FAULT", "ask for", "delay.mail.>")
 	rig.Contains(t, r.CLI(1, "doctor", "--subjects", "a..b"), "not a subject pattern")
@@ -130,8 +60,8 @@ func TestDoctorSkipsWhatALoginMayNotCheck(t *testing.T) {
 
 	refused := diagnose(r, "-s", strings.Replace(r.URL, "//", "//shop:hunter2@", 1)).faults(1)
 	rig.Equal(t, "it shows the password", strings.Contains(fmt.Sprint(refused.has("fault", "server", "refused the login")), "hunter2"), false)
-	healthy := diagnose(r, "-s", strings.Replace(r.URL, "//", "//admin:p@", 1), "--name", "OTHER", "--prefix", "later")
-	rig.Equal(t, "the command", healthy.has("warning", "sidecars").Command, "delayer serve --name=OTHER --prefix=later --server="+r.URL)
+	unused := diagnose(r, "-s", strings.Replace(r.URL, "//", "//admin:p@", 1), "--name", "OTHER", "--prefix", "later")
+	rig.Equal(t, "the command", unused.has("warning", "sidecars").Command, "delayer serve --name=OTHER --prefix=later --server="+r.URL)
 }
 
 func TestDoctorNamesADeniedSubjectAndSkipsPermissionsThatItCannotRead(t *testing.T) {
