@@ -85,7 +85,7 @@ func TestTheLossOfAnIndexTheContentsOrAManifestLosesNoMessage(t *testing.T) {
 				harm(r, rig.Index, subject)
 				second := r.Sidecar(trimming)
 				if subject != manifests {
-					rig.Contains(t, r.Status().Problems[0], subject, finding)
+					awaitProblem(r, subject, finding)
 				}
 				collect(r, halfPage, 0, 1, 2)
 				r.AwaitCut()

@@ -29,8 +29,7 @@ func hubAndLeaf(t *testing.T, adjust func(config string) string, users []*server
 			o.JetStream, o.JetStreamDomain, o.LeafNode, o.Users = printed.JetStream, printed.JetStreamDomain, printed.LeafNode, users
 		}, asAdmin)
 	}
-	hub = start(strings.Replace(printedConfig(t, "# hub.conf"), "0.0.0.0:7422", "127.0.0.1:-1", 1), nil)
-	hub.Options.LeafNode.Port = rig.Must(hub.Server.Varz(nil))(t).LeafNode.Port
+	hub = start(strings.Replace(printedConfig(t, "# hub.conf"), "0.0.0.0:7422", rig.FreeAddress(t), 1), nil)
 	config := printedConfig(t, "# leaf.conf")
 	rig.Contains(t, config, "hub.example.com:7422")
 	leaf = start(adjust(strings.Replace(config, "hub.example.com:7422", fmt.Sprint("127.0.0.1:", hub.Options.LeafNode.Port), 1)), users)
@@ -89,8 +88,10 @@ func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
 	hub, leaf := hubAndLeaf(t, storingNothing, nil)
 	rig.Contains(t, leaf.CLI(1, "doctor"), "this server has no JetStream", "give the hub's --js-domain")
 	leaf.Serve("--js-domain", "hub", "--partitions", "2").AwaitLog("msg=dispatching")
-	rig.Contains(t, leaf.CLI(0, "doctor", "--js-domain", "hub"), "in the domain hub", "0 faults, 0 warnings, 0 skipped")
-	inbox, due := leaf.Listen("a"), time.Now().Add(time.Second)
+	healthy(leaf, "--js-domain", "hub").has("ok", "jetstream", "in the domain hub")
+	hub.Stream(natsjs.StreamConfig{Name: "a"})
+	awaitLink(hub, leaf)
+	due := time.Now().Add(time.Second)
 	leaf.Publish("a", "cancelled", inHour, "Delayer-Id:c")
 	leaf.Publish("a", "across the outage", rig.At(due))
 	rig.Equal(t, "a cancel from the hub", hub.Cancel("a", "c"), client.Cancelled)
@@ -107,7 +108,11 @@ func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
 	hub.StartServer()
 	awaitLink(hub, leaf)
 	leaf.Publish("a", "after it", now)
-	inbox.Expect("across the outage", "after it")
+	hub.Eventually("both are stored", func() bool {
+		stream, err := hub.JS.Stream(hub.Ctx(), "a")
+		return err == nil && stream.CachedInfo().State.Msgs >= 2
+	})
+	hub.Watch("a").Expect("across the outage", "after it")
 }
 
 func TestALeafWithTheLogWorksOnWithoutTheHub(t *testing.T) {
@@ -116,7 +121,7 @@ func TestALeafWithTheLogWorksOnWithoutTheHub(t *testing.T) {
 	onLeaf := leaf.Sidecar(sidecar.Config{JSDomain: "edge", Partitions: 2})
 	onHub := hub.Sidecar(sidecar.Config{JSDomain: "edge"})
 	leaf.AwaitShares(1, 1)
-	rig.Contains(t, hub.CLI(0, "doctor", "--js-domain", "edge"), "2 running")
+	diagnose(hub, "--js-domain", "edge").faults(0).has("ok", "sidecars", "2 running")
 	rig.Contains(t, hub.CLI(1, "doctor"), "its log is not in this JetStream")
 
 	// The leaf's JetStream does not know the hub's stream, whose refusal counts all the same.

@@ -55,7 +55,10 @@ func TestAFullLogRefusesPublishersLosesNothingAndRecovers(t *testing.T) {
 
 func TestACancelThatTheLogHasNoRoomForSaysSo(t *testing.T) {
 	r := bare(t)
-	r.Sidecar(sidecar.Config{Partitions: 1})
+	// The sidecar would make room.
+	door := r.Proxy()
+	door.Drop(func(subject string) bool { return strings.Contains(subject, ".PURGE.") })
+	r.Launch(r.Connect(door.URL), sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
 	schedule(r, 0, 1, 1)
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxBytes = int64(r.State(rig.Log).Bytes) + 1 })
 	_, err := r.Client.Cancel(r.Ctx(), "a", strings.Repeat("long", 64))
@@ -134,7 +137,7 @@ func TestTheLogIsNotCutWhileThePagesAreUnsafe(t *testing.T) {
 	schedule(r, 0, 1, 10)
 	s.AwaitLog(`the log was not cut; trying again`)
 	s.AwaitLog("unsafe shape")
-	rig.Contains(t, r.Status().Problems[0], "DELAYER_PAGES", "max_age", "the log is not cut")
+	awaitProblem(r, "DELAYER_PAGES", "max_age", "the log is not cut")
 	rig.Equal(t, "subjects left in the log", len(r.Subjects(rig.Log, "_DELAYER.*.in.>")), 1)
 	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxAge = 0 })
 	r.AwaitCut()

@@ -53,7 +53,7 @@ func TestTheManualsDeploymentsShareAServerAndNothingElse(t *testing.T) {
 		rig.Contains(t, cli(0, "dead ls"+deployment), "no dead letters")
 	}
 	for _, deployment := range []string{mailer, biller, trial} {
-		rig.Contains(t, cli(0, "doctor"+deployment), "1 running", "0 faults, 0 warnings, 0 skipped")
+		healthy(r, strings.Fields(deployment)...).has("ok", "sidecars", "1 running")
 	}
 }
 
