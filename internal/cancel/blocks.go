@@ -28,7 +28,8 @@ func newBlocks() *blocks { return &blocks{expiry: map[string]int64{}, seed: maph
 
 func (b *blocks) put(key string, expiry, now int64) {
 	b.remove(key)
-	if b.bytes >= maxBlockBytes && now-b.swept > sweepInterval {
+	// The server removes a key that expires without a word.
+	if now-b.swept > sweepInterval {
 		b.swept = now
 		for old, at := range b.expiry {
 			if at <= now {
