@@ -35,10 +35,7 @@ func (d *dispatcher) prepare(r *run) {
 	inDoubt := slices.ContainsFunc(r.Messages, mayBeStored)
 	switch {
 	case r.Lane == tracker.DeadLane:
-		if r.planAll(d.deadPlan()); inDoubt {
-			d.prepareAside(r, false)
-			return
-		}
+		r.planAll(d.deadPlan())
 	case r.Lapsed:
 		r.planAll(plan{verdict: tracker.Lapse})
 	default:
@@ -56,6 +53,11 @@ func (d *dispatcher) prepare(r *run) {
 			return
 		}
 		r.planRoutes(func(string) (jetstream.Route, error) { return route, nil })
+	}
+	// Whatever its verdict, a series' run that has died leaves for the dead letters, and may be there already.
+	if inDoubt {
+		d.prepareAside(r, false)
+		return
 	}
 	d.prepared = append(d.prepared, r)
 }

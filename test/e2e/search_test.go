@@ -26,8 +26,13 @@ func forgetful(c *natsjs.StreamConfig) { c.Duplicates = shortWindow }
 // once a short window has forgotten that.
 func crashAfterSending(r *rig.Rig, subject string, prepare func(), login ...nats.Option) {
 	r.T.Helper()
+	crashConfigured(r, single, subject, prepare, login...)
+}
+
+func crashConfigured(r *rig.Rig, config sidecar.Config, subject string, prepare func(), login ...nats.Option) {
+	r.T.Helper()
 	proxy, sent := r.Proxy(), r.Listen(subject)
-	s := r.Launch(r.Connect(proxy.URL, login...), single)
+	s := r.Launch(r.Connect(proxy.URL, login...), config)
 	s.AwaitLog("msg=dispatching")
 	proxy.SeverAfter(func(published string) bool { return published == subject })
 	prepare()
@@ -115,6 +120,18 @@ func TestADeadLetterInDoubtIsStoredOnce(t *testing.T) {
 			r.Watch("DELAYER_DEAD").Expect("too large", "last")
 		})
 	}
+}
+
+func TestADeadLetterOfARunThatRanOutOfRetriesIsStoredOnce(t *testing.T) {
+	r, config := rig.New(t, nil), sidecar.Config{Partitions: 1, RetryFor: 100 * time.Millisecond}
+	crashConfigured(r, config, "delayer.dead.nobody", func() {
+		r.Edit("DELAYER_DEAD", forgetful)
+		r.Publish("nobody", "refused", "Delayer-Cron:@every 100ms", "Delayer-Count:1", "Delayer-Id:x")
+	})
+	r.Sidecar(config)
+	r.AwaitEmpty()
+	r.Publish("nobody", "last")
+	r.Watch("DELAYER_DEAD").Expect("refused", "last")
 }
 
 func TestWithinTheDuplicateWindowNothingIsSearched(t *testing.T) {
