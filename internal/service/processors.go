@@ -70,7 +70,8 @@ func (s *Service) addVersion(ctx context.Context, file *conf.File, by string, if
 		return api.Changes{}, err
 	}
 	changes := changesFrom(&before, file)
-	changes.Version = after.Number
+	// Where the versions were lost, a clear stores one, and ends the processors that ran on.
+	changes.Version, changes.Same = after.Number, after.Number == before.Number
 	changes.Instances, err = s.syncEverywhere(ctx, after.Number)
 	return changes, err
 }

@@ -160,7 +160,7 @@ func TestLostProcessorsLetNothingOutUnprocessed(t *testing.T) {
 		awaitProblem(s.Rig, "stored versions", "apply")
 		if s.running {
 			rig.Equal(t, "the stamp", stamp(s.Rig), "old")
-			s.CLI(0, "processors", "clear")
+			rig.Equal(t, "the answer", s.CLI(0, "processors", "clear"), "version 1 runs on 1 instance\n")
 			rig.Equal(t, "the stamp", stamp(s.Rig), "")
 			return
 		}
