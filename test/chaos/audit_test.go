@@ -29,8 +29,8 @@ const (
 type audit struct {
 	*cluster
 	stories []*story
-	// attempts counts each message's releases, by its sequence in the log.
-	attempts map[uint64]uint8
+	// retried has the messages, by their sequences in the log, that had to be sent again.
+	retried map[uint64]bool
 
 	lateness  []time.Duration
 	overtaken int
@@ -49,9 +49,11 @@ func (a *audit) breach(kind, format string, args ...any) {
 	}
 }
 
-// countAttempts reads the records until the context ends. Only they tell which messages were tried again.
-func (c *cluster) countAttempts(ctx context.Context) map[uint64]uint8 {
-	attempts, seen := map[uint64]uint8{}, uint64(0)
+// findRetried reads the records until the context ends. Only they tell which messages were tried again:
+// those that were settled as failed, or were unsettled at a claim.
+func (c *cluster) findRetried(ctx context.Context) map[uint64]bool {
+	retried, seen := map[uint64]bool{}, uint64(0)
+	unsettled := map[string]map[uint64]bool{} // by partition
 	for ctx.Err() == nil {
 		// If the log is cut past it, it begins again at what is left.
 		_ = (&follow.Reader{
@@ -61,16 +63,24 @@ func (c *cluster) countAttempts(ctx context.Context) map[uint64]uint8 {
 				if err != nil || m.Seq <= seen {
 					return
 				}
-				seen = m.Seq
+				if seen = m.Seq; record.Claim != nil || unsettled[m.Subject] == nil {
+					maps.Copy(retried, unsettled[m.Subject])
+					unsettled[m.Subject] = map[uint64]bool{}
+				}
+				for _, settle := range record.Settles {
+					if delete(unsettled[m.Subject], settle.Seq); settle.Outcome != tracker.Accepted {
+						retried[settle.Seq] = true
+					}
+				}
 				for _, release := range record.Releases {
 					if release.Verdict == tracker.Send {
-						attempts[release.Seq] = min(attempts[release.Seq], 1) + 1
+						unsettled[m.Subject][release.Seq] = true
 					}
 				}
 			},
 		}).Run(ctx)
 	}
-	return attempts
+	return retried
 }
 
 // place is a delivery's in its subject's line.
@@ -111,7 +121,7 @@ func (a *audit) take(m follow.Message) (at place, ok bool) {
 	_, bodyErr := fmt.Sscan(string(m.Data), &at.id, &version)
 	_, seqErr := fmt.Sscanf(m.Header.Get("Nats-Msg-Id"), "DELAYER-%d-", &at.seq)
 	due, dueErr := time.Parse(time.RFC3339Nano, m.Header.Get("Delayer-Due"))
-	if bodyErr != nil || dueErr != nil || at.id >= len(a.stories) ||
+	if bodyErr != nil || seqErr != nil || dueErr != nil || at.id >= len(a.stories) ||
 		string(m.Data) != bodyOf(at.id, version) || m.Subject != subjectOf(at.id) || m.Header.Get("Delayer-Id") != strconv.Itoa(at.id) {
 		a.breach("altered", "%s %v %q", m.Subject, m.Header, m.Data)
 		return at, false
@@ -132,7 +142,7 @@ func (a *audit) take(m follow.Message) (at place, ok bool) {
 	case m.Header.Get(firstStamp) != m.Header.Get(secondStamp):
 		a.breach("two versions of the processors", "%v", m.Header)
 	}
-	return at, seqErr == nil && !repeated
+	return at, !repeated
 }
 
 // checkOrder lets a message be overtaken only if it was tried again, or may have had its due time only after the other was due.
@@ -147,8 +157,8 @@ func (a *audit) checkOrder(furthest *place, at place) {
 	}) {
 		return
 	}
-	if a.overtaken++; a.attempts[at.seq] < 2 {
-		a.breach("out of order", "#%d, released %d times, %s\ncame after #%d, %s", at.seq, a.attempts[at.seq], s, furthest.seq, a.stories[furthest.id])
+	if a.overtaken++; !a.retried[at.seq] {
+		a.breach("out of order", "#%d, %s\ncame after #%d, %s", at.seq, s, furthest.seq, a.stories[furthest.id])
 	}
 }
 
@@ -191,15 +201,11 @@ func (a *audit) report() {
 		n := counts[v]
 		a.T.Logf("%s: %d acknowledged, %d done, %d too_late, %d not_found, %d with no answer", name, n[stored], n[done], n[tooLate], n[notFound], n[unknown])
 	}
-	retried := 0
-	for _, attempts := range a.attempts {
-		retried += int(attempts) - 1
-	}
 	slices.Sort(a.lateness)
 	late := func(share float64) time.Duration {
 		return a.lateness[int(share*float64(len(a.lateness)-1))].Round(time.Millisecond)
 	}
-	a.T.Logf("deliveries: %d; %d released more than once; %d overtaken", len(a.lateness), retried, a.overtaken)
+	a.T.Logf("deliveries: %d; %d failed or in doubt once; %d overtaken", len(a.lateness), len(a.retried), a.overtaken)
 	a.T.Logf("lateness: median %v, p99 %v, worst %v", late(0.5), late(0.99), late(1))
 	for _, second := range slices.Sorted(maps.Keys(a.stalls)) {
 		if a.stalls[second+1]+a.stalls[second+2] == 0 {

@@ -37,7 +37,7 @@ func (c *cluster) underLoad(perSecond int, meanwhile func()) {
 	defer stopCounting()
 	defer working.Wait()
 	defer stopWorking()
-	counting.Go(func() { a.attempts = c.countAttempts(countCtx) })
+	counting.Go(func() { a.retried = c.findRetried(countCtx) })
 	working.Go(func() { w.run(workCtx, *seed, perSecond) })
 
 	meanwhile()
