@@ -61,7 +61,7 @@ func (s *session) checkLog(ctx context.Context, ofOthers string) time.Duration {
 	usage, err := s.log.Usage(ctx)
 	var finding string
 	if errors.Is(err, provision.ErrUnusable) {
-		finding, err = err.Error(), nil
+		finding, err = provision.Reason(err), nil
 	} else if err == nil {
 		if s.logEnd.Store(usage.Last); s.tight.Swap(usage.Tight) != usage.Tight {
 			s.wakeAll()
@@ -130,7 +130,7 @@ func (s *session) checkOthers(ctx context.Context) (finding string, _ error) {
 			return "", err
 		default:
 			if unsafe := checks[p.stream](&stream.CachedInfo().Config); unsafe != nil {
-				findings = append(findings, unsafe.Error())
+				findings = append(findings, provision.Reason(unsafe))
 			}
 		}
 	}

@@ -46,5 +46,5 @@ func IsTooLarge(err error) bool {
 
 // LogFullText explains the server's refusal.
 func LogFullText(stream, refusal string) string {
-	return fmt.Sprintf("stream %s is full (%s), so nothing was stored; try again, since a running sidecar makes what room it can, or raise that limit", stream, refusal)
+	return fmt.Sprintf("stream %s is full (%s), so nothing was stored; try again, since a running sidecar makes what room it can, or raise the limit of the stream, the account or the server", stream, refusal)
 }

@@ -16,7 +16,6 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/provision"
 	"github.com/nats-delayer/delayer/internal/shell"
 )
 
@@ -142,7 +141,6 @@ func (e *exam) add(check string, status Status, format string, args ...any) *Fin
 
 // addOwn reports a fault in the sidecar's words, which end in the fix, if there is one, after a semicolon.
 func (e *exam) addOwn(check, words, otherwise string) {
-	words = strings.TrimPrefix(words, provision.ErrUnusable.Error()+": ")
 	text, fix := words, otherwise
 	if at := strings.LastIndex(words, "; "); at >= 0 {
 		text, fix = words[:at], words[at+len("; "):]

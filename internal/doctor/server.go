@@ -16,7 +16,7 @@ func (e *exam) checkServer(account *natsjs.AccountInfo) {
 	version := e.conn.ConnectedServerVersion()
 	switch err := jetstream.CheckServer(version); {
 	case err != nil:
-		e.addOwn(server, err.Error(), "try again")
+		e.addOwn(server, provision.Reason(err), "try again")
 	case account != nil && account.API.Level < leastAPILevel:
 		e.add(server, Fault, "this nats-server is %s, but JetStream is on one before 2.12", version).fix("upgrade that one to 2.12 or later", "")
 	default:

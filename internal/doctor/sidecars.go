@@ -105,9 +105,7 @@ func (e *exam) checkSidecars(ctx context.Context, err error) {
 // checkLastStop passes on why a sidecar gave up, unless another check has found the same.
 func (e *exam) checkLastStop(ctx context.Context) {
 	cause, _ := askJetStream(ctx, e, func(ctx context.Context) (string, error) { return witness.LastStop(ctx, e.js, e.Names) })
-	if cause != "" && !slices.ContainsFunc(e.told, func(told string) bool {
-		return strings.HasSuffix(cause, strings.TrimPrefix(told, provision.ErrUnusable.Error()))
-	}) {
+	if cause != "" && !slices.ContainsFunc(e.told, func(told string) bool { return strings.HasSuffix(cause, told) }) {
 		e.addOwn(sidecars, cause, "see its log")
 	}
 }

@@ -137,7 +137,7 @@ func (e *exam) checkStream(got *natsjs.StreamConfig, spec provision.Spec) {
 			finding.fix("no edit undoes that, so "+e.remaking(got.Name), "")
 		}
 	case err != nil:
-		e.addOwn(streams, err.Error(), "")
+		e.addOwn(streams, provision.Reason(err), "")
 	case got.Storage != natsjs.FileStorage:
 		e.add(streams, Warning, "stream %s is in memory, and is lost when its server stops", got.Name).fix(e.remaking(got.Name), "")
 	case got.Replicas < e.Replicas:
@@ -145,7 +145,7 @@ func (e *exam) checkStream(got *natsjs.StreamConfig, spec provision.Spec) {
 			fix("edit it", e.nats("stream", "edit", got.Name, fmt.Sprint("--replicas=", e.Replicas)))
 	}
 	if err != nil {
-		e.told = append(e.told, err.Error())
+		e.told = append(e.told, provision.Reason(err))
 	}
 }
 

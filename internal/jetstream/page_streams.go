@@ -72,7 +72,7 @@ func (l *Log) CheckPages(got *natsjs.StreamConfig) error {
 	}
 	if unsafe := cmp.Or(s.check(got), l.layout.CheckReplicas(got, l.stream.CachedInfo().Config.Replicas)); unsafe != nil {
 		// Not wrapped, since the sidecar can go on.
-		return errors.New(unsafe.Error() + "; until then the log is not cut")
+		return errors.New(provision.Reason(unsafe) + "; until then the log is not cut")
 	}
 	return nil
 }

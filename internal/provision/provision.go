@@ -26,6 +26,9 @@ func Unusable(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrUnusable, fmt.Errorf(format, args...))
 }
 
+// Reason is an error's text without the words of ErrUnusable.
+func Reason(err error) string { return strings.TrimPrefix(err.Error(), ErrUnusable.Error()+": ") }
+
 const (
 	errCodeNoPeers         natsjs.ErrorCode = 10005
 	errCodeStorageExceeded natsjs.ErrorCode = 10047

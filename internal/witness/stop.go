@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -36,7 +35,7 @@ func NoteStop(ctx context.Context, js natsjs.JetStream, d names.Deployment, host
 	if err != nil {
 		return err
 	}
-	value, _ := json.Marshal(stop{format, host, strings.TrimPrefix(cause.Error(), provision.ErrUnusable.Error()+": ")}) // strings and numbers always encode
+	value, _ := json.Marshal(stop{format, host, provision.Reason(cause)}) // strings and numbers always encode
 	_, err = js.PublishMsg(ctx, kv.Put(stopKey, value, 0), natsjs.WithRetryAttempts(0))
 	return err
 }

@@ -56,6 +56,7 @@ func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
 			r.Edit(stream, c.edit)
 			rig.Contains(t, s.AwaitLog("unsafe shape"), stream, c.setting)
 			awaitProblem(r, stream, c.setting, "nats stream edit")
+			rig.Equal(t, "whether it says that it cannot run", strings.Contains(s.String(), "cannot run"), false)
 			rig.Contains(t, failureOf(r, watchful), stream, c.setting)
 			rig.Must(r.JS.UpdateStream(r.Ctx(), before))(t)
 			r.AwaitEmpty()
