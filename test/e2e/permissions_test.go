@@ -58,6 +58,10 @@ func TestThePrintedPermissionsAreEnoughAndEachLineIsNeeded(t *testing.T) {
 	r := guarded(t)
 	tour := newTour(r, r, "")
 	tour.run()
+	if !hasSources {
+		t.Log("this server has no sources, so the tour cannot show that every line is needed")
+		return
+	}
 	for _, user := range r.Options.Users {
 		if user.Permissions == nil {
 			continue
