@@ -85,7 +85,7 @@ fuzz: ## Fuzz each reader of input for FUZZTIME; FUZZ=Cron picks some
 	done
 
 bench-growth: ## Show what each reader of input costs at ten times the size
-	go test ./test/fuzz -run '^$$' -bench Growth -benchtime 10x -cpu 1
+	go test ./test/fuzz -run '^$$' -bench Growth -benchtime 30x -cpu 1
 
 chaos: ## Harm a real cluster for 30 minutes, and check every answer and delivery; CHAOS passes flags on
 	go test ./test/chaos -run TestChaos -v -timeout 0 -for 30m $(CHAOS)

@@ -79,6 +79,13 @@ func BenchmarkGrowth(b *testing.B) {
 	})
 	for _, size := range []int{1000, 6000} {
 		grow("index-rows", size, func(n int) func() error { return decoding(index, codec.EncodeIndex(rows(n).rows)) })
+		grow("index-rows-in-used-room", size, func(n int) func() error {
+			data, room := codec.EncodeIndex(rows(n).rows), make([]codec.Listed, n)
+			return func() error {
+				_, err := codec.DecodeIndex(data, room)
+				return err
+			}
+		})
 	}
 	grow("page-bodies", 400, func(n int) func() error { return decoding(bodies, encodeBodies(rows(n))) })
 	grow("holds", 1000, func(n int) func() error { return decoding(holds, codec.EncodeHolds(make([]tracker.Hold, n))) })
