@@ -51,7 +51,7 @@ baseline-reset: ## Record removals and changes too, and print each; only until t
 
 check: ## Check the types of all code, tests too; the dashboard's needs Node.js
 	export $(STATIC); for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done
-	npx --yes --package typescript@$(TYPESCRIPT_VERSION) tsc --project internal/dashboard/jsconfig.json
+	npx --yes --package typescript@$(TYPESCRIPT_VERSION) tsc --project sidecar/internal/dashboard/jsconfig.json
 
 lint: $(GOLANGCI_LINT)
 	export $(STATIC); for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; done
@@ -78,7 +78,7 @@ bench-full: ## Measure everything, and write the table and the chart of docs/per
 FUZZTIME ?= 20s
 FUZZ ?= .
 fuzz: ## Fuzz each reader of input for FUZZTIME; FUZZ=Cron picks some
-	for package in ./test/fuzz ./internal/service; do \
+	for package in ./test/fuzz ./sidecar/internal/service; do \
 		for target in $$(go test $$package -list '^Fuzz' | grep '^Fuzz' | grep -E '$(FUZZ)'); do \
 			echo $$target; go test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit 1; \
 		done; \

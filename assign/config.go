@@ -11,7 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/assign/fleet"
 )
 
 // GroupConfig describes a consumer group, and this instance's part in it.

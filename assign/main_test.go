@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/nats-delayer/delayer/internal/embedded"
-	"github.com/nats-delayer/delayer/internal/seeded"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
+	"github.com/nats-delayer/delayer/internal/testutil/seeded"
 )
 
 // serverURL is where the examples find a server.

@@ -1,6 +1,6 @@
 package assign
 
-import "github.com/nats-delayer/delayer/internal/fleet"
+import "github.com/nats-delayer/delayer/assign/fleet"
 
 // Modulo returns the index of each partition: the partition mod count. It is nil unless both numbers are above zero.
 func Modulo(partitions, count int) []int { return fleet.Modulo(partitions, count) }

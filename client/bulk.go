@@ -3,7 +3,7 @@ package client
 import (
 	"context"
 
-	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 // BulkResult counts what a change to many messages met. After an error it counts what is known to be

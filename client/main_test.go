@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
-	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 // Paused is a pattern whose subjects are held back.

@@ -3,7 +3,7 @@ package client
 import (
 	"context"
 
-	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 // ApplyProcessors makes the processors of a file, in YAML or JSON, the next version, and returns

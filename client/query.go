@@ -5,8 +5,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 // State is where a message is, or how it ended.

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
 // Cron makes the message a series, which needs an ID. It takes 5 fields, or 6 with the second first,

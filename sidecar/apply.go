@@ -5,13 +5,13 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/cancel"
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // apply gives the tracker the next message of the log.

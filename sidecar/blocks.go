@@ -1,6 +1,6 @@
 package sidecar
 
-import "github.com/nats-delayer/delayer/internal/tracker"
+import "github.com/nats-delayer/delayer/tracker"
 
 // suspect is a message that a block may be in place for, which the mirror had no room to hold.
 type suspect struct {

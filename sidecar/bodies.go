@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (
@@ -58,7 +58,7 @@ func (p *partition) onBodies() {
 }
 
 // aside does the shelf's slow work on another goroutine.
-func (p *partition) aside(ctx context.Context, work archive.Work) {
+func (p *partition) aside(ctx context.Context, work checkpoint.Work) {
 	p.helpers.Go(func() {
 		then := work(ctx)
 		p.mail.Put(func() {

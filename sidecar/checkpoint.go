@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 )
 
 const (
@@ -123,7 +123,7 @@ func (p *partition) chore(ctx context.Context, work func() error, done func(erro
 		err := work()
 		p.mail.Put(func() {
 			p.keeper.working = false
-			if errors.Is(err, archive.ErrReload) || errors.Is(err, provision.ErrUnusable) {
+			if errors.Is(err, checkpoint.ErrReload) || errors.Is(err, provision.ErrUnusable) {
 				p.failure = err
 			} else if ctx.Err() == nil {
 				if done(err); err != nil {
@@ -147,8 +147,8 @@ func (p *partition) readPast(ctx context.Context) {
 	})
 }
 
-func (p *partition) sync(ctx context.Context, draft *archive.Draft) {
-	var checkpoint *archive.Checkpoint
+func (p *partition) sync(ctx context.Context, draft *checkpoint.Draft) {
+	var checkpoint *checkpoint.Checkpoint
 	p.chore(ctx, func() (err error) {
 		checkpoint, err = p.syncDraft(ctx, draft)
 		return err
@@ -174,7 +174,7 @@ func (p *partition) reportStuck(what string, cause error, fix string) {
 	}
 }
 
-func (p *partition) syncDraft(ctx context.Context, draft *archive.Draft) (*archive.Checkpoint, error) {
+func (p *partition) syncDraft(ctx context.Context, draft *checkpoint.Draft) (*checkpoint.Checkpoint, error) {
 	if draft.Writes() {
 		// No replay will pass these cancels again.
 		if err := p.bucket.Flush(ctx); err != nil {

@@ -3,7 +3,7 @@ package sidecar
 import (
 	"context"
 
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // historyLimit is the weight of the endings that a deployment remembers, shared evenly among its partitions.

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/timewarp"
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 )
 
 // clock guesses the broker's time. It only sets alarms: a wrong guess makes a message late or a

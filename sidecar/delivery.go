@@ -7,11 +7,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/deadletter"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/deadletter"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // filler returns the function that makes each of a run's messages as the target will see it.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/nats-delayer/delayer/internal/service"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/sidecar/internal/service"
 )
 
 // followed are the partitions that the instance has in memory: those that it owns, is about to, or stands by for.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 )
 
 const (
@@ -29,7 +29,7 @@ func (s *session) work(turnCtx context.Context, turn *fleet.Turn) error {
 		return err
 	}
 	defer s.followed.change(func() { delete(s.followed.partitions, p.number) })
-	if err = p.run(ctx); !errors.Is(err, archive.ErrReload) {
+	if err = p.run(ctx); !errors.Is(err, checkpoint.ErrReload) {
 		return err
 	}
 	s.warn("loading a partition again", "partition", p.number, "cause", err)
@@ -55,7 +55,7 @@ func (s *session) admit(ctx context.Context, turn *fleet.Turn, stop context.Canc
 		case unusable && s.wasReady.Load():
 			f.change(func() { f.unloadable[number] = fmt.Sprintf("partition %d cannot be taken over: %v", number, err) })
 			s.warn("a partition cannot be taken over; trying again", "partition", number, "error", err)
-		case errors.Is(err, archive.ErrReload):
+		case errors.Is(err, checkpoint.ErrReload):
 		case err == nil || unusable || tries >= loadTries:
 			return p, err
 		}

@@ -7,11 +7,11 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/dashboard"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/guard"
-	"github.com/nats-delayer/delayer/internal/metrics"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/ops/httpguard"
+	"github.com/nats-delayer/delayer/internal/ops/metrics"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/sidecar/internal/dashboard"
 )
 
 // httpHandler leaves only the health checks and the metrics open to all.
@@ -35,7 +35,7 @@ func (in *instance) httpHandler(listening net.Addr) http.Handler {
 	guarded := http.NewServeMux()
 	guarded.Handle("/reconfigure/", reconfigure)
 	guarded.Handle("/", dashboard.Handler(in.answerPage))
-	mux.Handle("/", guard.Protect(guarded, listening, in.config.HTTPToken))
+	mux.Handle("/", httpguard.Protect(guarded, listening, in.config.HTTPToken))
 	return mux
 }
 

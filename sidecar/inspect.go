@@ -3,10 +3,10 @@ package sidecar
 import (
 	"context"
 
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/service"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/service"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // Inspect implements service.Partition. It lets the settles in hand reach the log first, so that
@@ -63,7 +63,7 @@ func (p *partition) Fetch(ctx context.Context, subject, id string) (m tracker.Me
 }
 
 // Extract implements service.Partition.
-func (p *partition) Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (extract *archive.Extract, err error) {
+func (p *partition) Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (extract *checkpoint.Extract, err error) {
 	err = p.Inspect(ctx, after, func(t *tracker.Tracker) bool {
 		if p.shelf.Behind() {
 			return true

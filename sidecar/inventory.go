@@ -8,10 +8,10 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/cancel"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
 const inventoryTimeout = 2 * time.Second

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nats-delayer/delayer/internal/witness"
+	"github.com/nats-delayer/delayer/internal/natsx/marker"
 )
 
 const (
@@ -127,7 +127,7 @@ func (s *session) leave(stopping context.Context) {
 	ctx, stop := context.WithTimeout(context.WithoutCancel(stopping), leaveTimeout)
 	defer stop()
 	if s.wasReady.Load() {
-		defer func() { _ = witness.ClearStop(ctx, s.js, s.names) }() // the note has its date
+		defer func() { _ = marker.ClearStop(ctx, s.js, s.names) }() // the note has its date
 	}
 	if err := s.member.Leave(ctx); err != nil {
 		s.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/activity"
-	"github.com/nats-delayer/delayer/internal/metrics"
-	"github.com/nats-delayer/delayer/internal/tracker"
-	"github.com/nats-delayer/delayer/internal/version"
+	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/ops/metrics"
+	"github.com/nats-delayer/delayer/internal/ops/version"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // tally is what a partition has yet to tell the instance's meter, and the tracker's counts as of the last time.

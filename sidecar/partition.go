@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/service"
-	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/service"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // partition is the goroutine that owns one tracker. It loads a checkpoint and follows the log,
@@ -36,7 +36,7 @@ type partition struct {
 	stuck           atomic.Pointer[string] // why its checkpoint is not
 
 	tracker *tracker.Tracker
-	shelf   *archive.Shelf
+	shelf   *checkpoint.Shelf
 	keeper  keeper
 	tally   tally
 	// caughtUpAt is where the log ended at the start.
@@ -66,8 +66,8 @@ func (s *session) loadPartition(ctx context.Context, number int, turn turn, stop
 	if p.recordedBefore, err = s.bucket.Recorded(ctx, p.number); err != nil {
 		return nil, err
 	}
-	if p.shelf, err = archive.Load(ctx, archive.Config{
-		Log: p.log, Partition: p.number, Budget: p.pageBudget, OnDamage: p.onDamage, Aside: func(work archive.Work) { p.aside(ctx, work) },
+	if p.shelf, err = checkpoint.Load(ctx, checkpoint.Config{
+		Log: p.log, Partition: p.number, Budget: p.pageBudget, OnDamage: p.onDamage, Aside: func(work checkpoint.Work) { p.aside(ctx, work) },
 	}); err != nil {
 		return nil, err
 	}

@@ -3,7 +3,7 @@ package sidecar
 import (
 	"context"
 
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // quiesce waits until every message that is due has been tried and settled, so that delayertest can move the clock.

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/jetstream"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 )
 
 const (
@@ -99,7 +99,7 @@ func (rs *readers) retire(all []*partition) (err error) {
 		if !ended && slices.ContainsFunc(r.partitions, func(p *partition) bool { return slices.Contains(all, p) }) {
 			return false
 		}
-		if r.stop(); ended && !errors.Is(r.failure, archive.ErrCut) {
+		if r.stop(); ended && !errors.Is(r.failure, checkpoint.ErrCut) {
 			err = cmp.Or(err, r.failure)
 		}
 		return true
@@ -146,7 +146,7 @@ func (rs *readers) start(ctx context.Context, partitions []*partition, fedUpTo u
 	reading.Verify = func(ctx context.Context, lastSeq uint64) (err error) {
 		for _, p := range partitions {
 			// It starts again from its checkpoint, and the others get a new reader.
-			if err = archive.Uncut(ctx, rs.log, p.number, max(lastSeq, p.Fed())); errors.Is(err, archive.ErrCut) {
+			if err = checkpoint.Uncut(ctx, rs.log, p.number, max(lastSeq, p.Fed())); errors.Is(err, checkpoint.ErrCut) {
 				rs.warn("the log was cut past what had been read of a partition; loading it again", "partition", p.number)
 				p.stop()
 			}

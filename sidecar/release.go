@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // What one record may hold. itemBytes is the most that an item takes, but for its fault.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // mayBeStored reports whether a stream may hold the message from an earlier attempt.

@@ -11,16 +11,16 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/cancel"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/jetstream"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/ops/version"
 	"github.com/nats-delayer/delayer/internal/processor"
-	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/internal/service"
-	"github.com/nats-delayer/delayer/internal/version"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/service"
 )
 
 const openTimeout = 10 * time.Second
@@ -45,7 +45,7 @@ type session struct {
 	logEnd atomic.Uint64
 	tight  atomic.Bool
 
-	pageBudget                         *archive.Budget
+	pageBudget                         *checkpoint.Budget
 	feeding, writing, looking, loading *semaphore.Weighted
 	cutWanted                          wait.Signal
 	// warnings keeps a flood of refusals or dead letters out of the log output.
@@ -87,7 +87,7 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 	if config.InstanceIndexes, err = fleet.CheckWish(config.InstanceIndexes, config.InstanceCount, s.log.Partitions()); err != nil {
 		return nil, provision.Unusable("%w", err)
 	}
-	if err := archive.Begin(ctx, s.log, in.onDamage); err != nil {
+	if err := checkpoint.Begin(ctx, s.log, in.onDamage); err != nil {
 		return nil, err
 	}
 	if err := s.applySources(ctx); err != nil {
@@ -121,7 +121,7 @@ func (in *instance) openSession(ctx context.Context) (s *session, err error) {
 		in.logger.Warn("some streams are less durable than asked for; change each with \"nats stream edit\"", "streams", streams, "replicas", config.Replicas)
 	}
 
-	s.pageBudget = archive.NewBudget(s.log.Partitions())
+	s.pageBudget = checkpoint.NewBudget(s.log.Partitions())
 	var sources []string
 	for _, each := range config.sources() {
 		sources = append(sources, each.Whole())

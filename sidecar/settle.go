@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // settleLinger is how long a success waits to be settled with the next release. That saves one

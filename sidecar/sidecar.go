@@ -25,17 +25,17 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/activity"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/guard"
-	"github.com/nats-delayer/delayer/internal/kinds"
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/marker"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/ops/httpguard"
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/internal/processor"
-	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/internal/timewarp"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/internal/witness"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/swap/builtin"
 )
 
 // instance is one call of Run.
@@ -52,7 +52,7 @@ type instance struct {
 	file    configFile
 	// These are one session's at a time.
 	sourcesApplied, toldLastRecord bool
-	blocksWitness                  *witness.Witness
+	blocksWitness                  *marker.Witness
 
 	session  atomic.Pointer[session]
 	wasReady atomic.Bool
@@ -81,7 +81,7 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 		}
 	}
 	if config.HTTP != nil {
-		defer guard.Serve(config.HTTP, in.httpHandler(config.HTTP.Addr()), in.logger)()
+		defer httpguard.Serve(config.HTTP, in.httpHandler(config.HTTP.Addr()), in.logger)()
 	}
 
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
@@ -123,11 +123,11 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 	id := fleet.NewID()
 	in := &instance{
 		config: config, id: id, names: deployment, conn: conn, js: js,
-		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id), blocksWitness: witness.OfBlocks(js, deployment),
+		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id), blocksWitness: marker.OfBlocks(js, deployment),
 	}
 	in.manager = processor.NewManager(processor.ManagerConfig{
-		Registry: config.registry(), Prefix: deployment.Prefix, Logger: in.logger, Witness: witness.OfProcessors(js, deployment),
-		Builtins: kinds.All(kinds.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
+		Registry: config.registry(), Prefix: deployment.Prefix, Logger: in.logger, Witness: marker.OfProcessors(js, deployment),
+		Builtins: builtin.All(builtin.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets}),
 		OnChange: func() {
 			if s := in.session.Load(); s != nil {
 				s.wakeAll()
@@ -141,7 +141,7 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 func (in *instance) noteStop(ctx context.Context, cause error) {
 	ctx, stop := context.WithTimeout(ctx, inventoryTimeout)
 	defer stop()
-	if err := witness.NoteStop(ctx, in.js, in.names, fleet.Hostname(), cause); err != nil {
+	if err := marker.NoteStop(ctx, in.js, in.names, fleet.Hostname(), cause); err != nil {
 		in.logger.Debug("the cause of the stop was not stored", "error", err)
 	}
 }

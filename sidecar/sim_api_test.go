@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 // apiRequest has the fields of every JetStream request that the model serves.

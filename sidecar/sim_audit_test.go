@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // promptly is how late a message may be while only other subjects are in trouble.

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
 const duplicateWindow = 2 * time.Minute

@@ -15,10 +15,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // host is one process of a sidecar, from its start to its crash.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/source"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/source"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // Source has the messages of a stream of yours scheduled, with no change to it or its publishers.

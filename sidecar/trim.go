@@ -6,10 +6,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/archive"
-	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/tracker"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // thoroughEvery is how many retirings there are to one that lists every page.
@@ -34,7 +34,7 @@ func (p *partition) retire(ctx context.Context) {
 	p.keeper.retired++
 	p.chore(ctx, func() (err error) {
 		storedBy := p.clock.now() - keep
-		next, err = archive.Retire(ctx, p.log, p.number, thorough, func(stored int64) bool { return p.clock.warp.Shift(stored) <= storedBy })
+		next, err = checkpoint.Retire(ctx, p.log, p.number, thorough, func(stored int64) bool { return p.clock.warp.Shift(stored) <= storedBy })
 		return err
 	}, func(err error) {
 		p.cutWanted.Raise()
@@ -56,12 +56,12 @@ func (p *partition) makeRoom(ctx context.Context) {
 	p.chore(ctx, func() error {
 		var reclaimed error
 		if crowded {
-			reclaimed = archive.Reclaim(ctx, p.log, p.number, dead)
+			reclaimed = checkpoint.Reclaim(ctx, p.log, p.number, dead)
 		}
-		if _, err := archive.Retire(ctx, p.log, p.number, crowded, func(int64) bool { return true }); err != nil {
+		if _, err := checkpoint.Retire(ctx, p.log, p.number, crowded, func(int64) bool { return true }); err != nil {
 			return err
 		}
-		return errors.Join(reclaimed, archive.MakeRoom(ctx, p.log, p.number))
+		return errors.Join(reclaimed, checkpoint.MakeRoom(ctx, p.log, p.number))
 	}, func(err error) {
 		k := &p.keeper
 		p.cutWanted.Raise()
@@ -87,7 +87,7 @@ func (s *session) cut(ctx context.Context) error {
 			return nil
 		case <-s.cutWanted:
 		}
-		if err := archive.Cut(ctx, s.log); err != nil {
+		if err := checkpoint.Cut(ctx, s.log); err != nil {
 			s.logger.Debug("the log was not cut; trying again", "error", err)
 			s.cutWanted.Raise()
 		}

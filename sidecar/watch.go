@@ -10,13 +10,13 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/cancel"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/marker"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/internal/witness"
+	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // The log is looked at this often, and more often if it has a limit that it could run into.
@@ -150,7 +150,7 @@ func (s *session) checkPurged(ctx context.Context) error {
 		if _, err := fleet.NewStore(s.js, control, "").Read(ctx); errors.Is(err, fleet.ErrNoPlan) {
 			return fmt.Errorf("stream %s %w", control.Stream, follow.ErrChanged)
 		}
-		_ = witness.ClearStop(ctx, s.js, s.names) // or at the next look
+		_ = marker.ClearStop(ctx, s.js, s.names) // or at the next look
 		break
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // Windows are in weight: a message weighs one, and one more for each 4 KiB.

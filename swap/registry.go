@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/processor"
 )
 

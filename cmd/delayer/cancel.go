@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 const exitHelp = "\nThe exit status is 0 if it worked, and 3 for too_late or not_found."

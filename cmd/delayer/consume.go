@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/assign"
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/guard"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/ops/httpguard"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 type consumeCommand struct {
@@ -91,7 +91,7 @@ func (c *consumeCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if listener != nil {
-		defer guard.Serve(listener, guard.Protect(group.Handler(), listener.Addr(), c.httpToken), logger)()
+		defer httpguard.Serve(listener, httpguard.Protect(group.Handler(), listener.Addr(), c.httpToken), logger)()
 		logger.Info("taking moves", "url", "http://"+listener.Addr().String()+"/reconfigure/")
 	}
 

@@ -13,15 +13,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/embedded"
-	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
 const demoTimeout = time.Minute
 
 func newDemo(g *globals) *cobra.Command {
-	d := &demo{arrivals: make(chan arrival, 2*raceSize)}
+	d := &demoRun{arrivals: make(chan arrival, 2*raceSize)}
 	var serve bool
 	cmd := &cobra.Command{
 		Use:   "demo",
@@ -46,7 +46,7 @@ dashboard on sample traffic until you stop it. Either way, it keeps nothing.`,
 	return cmd
 }
 
-type demo struct {
+type demoRun struct {
 	printer
 	http, httpToken string
 	logger          *slog.Logger
@@ -67,7 +67,7 @@ type arrival struct {
 }
 
 // run starts a server and a sidecar for each config, and ends them when play returns.
-func (d *demo) run(ctx context.Context, configs []sidecar.Config, play func(context.Context) error) error {
+func (d *demoRun) run(ctx context.Context, configs []sidecar.Config, play func(context.Context) error) error {
 	store, err := os.MkdirTemp("", "delayer-demo-")
 	if err != nil {
 		return err
@@ -106,7 +106,7 @@ func (d *demo) run(ctx context.Context, configs []sidecar.Config, play func(cont
 	return group.Wait()
 }
 
-func (d *demo) perform(ctx context.Context) error {
+func (d *demoRun) perform(ctx context.Context) error {
 	if _, err := d.conn.Subscribe(demoSubject, d.receive); err != nil {
 		return err
 	}
@@ -117,12 +117,12 @@ func (d *demo) perform(ctx context.Context) error {
 	return errors.Join(d.race(ctx), show(d.printer, d.report, func(*table) {}))
 }
 
-func (d *demo) receive(msg *nats.Msg) {
+func (d *demoRun) receive(msg *nats.Msg) {
 	due, _ := time.Parse(time.RFC3339Nano, msg.Header.Get(header.Due)) // the sidecar wrote it
 	d.arrivals <- arrival{ID: msg.Header.Get(header.ID), Body: string(msg.Data), LateMS: time.Since(due).Seconds() * 1000}
 }
 
-func (d *demo) next(ctx context.Context) (arrival, error) {
+func (d *demoRun) next(ctx context.Context) (arrival, error) {
 	select {
 	case a := <-d.arrivals:
 		return a, nil
@@ -131,7 +131,7 @@ func (d *demo) next(ctx context.Context) (arrival, error) {
 	}
 }
 
-func (d *demo) say(format string, args ...any) {
+func (d *demoRun) say(format string, args ...any) {
 	if !d.asJSON {
 		_, _ = fmt.Fprintf(d.out, format+"\n", args...)
 	}

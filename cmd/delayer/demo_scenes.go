@@ -20,7 +20,7 @@ const (
 )
 
 // story schedules three order timeouts, cancels one and moves another.
-func (d *demo) story(ctx context.Context) error {
+func (d *demoRun) story(ctx context.Context) error {
 	d.say("\nThree orders, each with a timeout on %s:", demoSubject)
 	for i, delay := range []time.Duration{time.Second, time.Second, time.Hour} {
 		id := fmt.Sprintf("order-%d", 41+i)
@@ -64,7 +64,7 @@ type raceReport struct {
 }
 
 // race cancels messages around their due times, and holds each answer against what arrived.
-func (d *demo) race(ctx context.Context) error {
+func (d *demoRun) race(ctx context.Context) error {
 	d.say("\n%d more, each cancelled within 5 ms of its due time:", raceSize)
 	results := make([]client.Result, raceSize)
 	start := time.Now().Add(500 * time.Millisecond)

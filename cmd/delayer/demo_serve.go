@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nats-delayer/delayer/internal/guard"
-	"github.com/nats-delayer/delayer/internal/sample"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/demo"
+	"github.com/nats-delayer/delayer/internal/ops/httpguard"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
 // serve runs two sidecars, so that the dashboard has instances to show.
-func (d *demo) serve(ctx context.Context, addressGiven bool) error {
+func (d *demoRun) serve(ctx context.Context, addressGiven bool) error {
 	listener, err := listenHTTP(ctx, d.http)
 	if err != nil && !addressGiven {
 		listener, err = listenHTTP(ctx, "127.0.0.1:0")
@@ -22,14 +22,14 @@ func (d *demo) serve(ctx context.Context, addressGiven bool) error {
 		return errors.New("--serve is for the dashboard, so --http cannot be off; give it an address")
 	}
 	defer func() { _ = listener.Close() }()
-	if guard.Shut(listener.Addr(), d.httpToken) {
+	if httpguard.Shut(listener.Addr(), d.httpToken) {
 		return errors.New("--http is not loopback, so the dashboard needs a token; add --http-token")
 	}
-	config := sidecar.Config{RetryFor: sample.RetryFor}
+	config := sidecar.Config{RetryFor: demo.RetryFor}
 	first := config
 	first.HTTP, first.HTTPToken = listener, d.httpToken
 	err = d.run(ctx, []sidecar.Config{first, config}, func(ctx context.Context) error {
-		return sample.Run(ctx, d.conn, d.client, func() error {
+		return demo.Run(ctx, d.conn, d.client, func() error {
 			addresses := struct {
 				Dashboard string `json:"dashboard"`
 				Server    string `json:"server"`

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/internal/tracker"
-	"github.com/nats-delayer/delayer/internal/transfer"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/internal/wire/transfer"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // exportResult is what the command prints. Exported takes in the other counts.

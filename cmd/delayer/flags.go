@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
 // variableKey annotates a flag with its environment variable.

@@ -6,7 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 // globals are the flags of every command.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/internal/version"
+	"github.com/nats-delayer/delayer/internal/ops/version"
 )
 
 // Exit statuses.

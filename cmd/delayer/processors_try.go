@@ -12,13 +12,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/kinds"
-	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/internal/problem"
 	"github.com/nats-delayer/delayer/internal/processor"
-	"github.com/nats-delayer/delayer/internal/service"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap/builtin"
 )
 
 type testCommand struct {
@@ -108,11 +107,11 @@ func (d *testCommand) tryHere(ctx context.Context) (api.TestReply, error) {
 	if err != nil {
 		return api.TestReply{}, err
 	}
-	manager := processor.NewManager(processor.ManagerConfig{Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.Default()})
-	return service.DryRun{
+	manager := processor.NewManager(processor.ManagerConfig{Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: builtin.All(builtin.Env{Names: deployment}), Logger: slog.Default()})
+	return processor.DryRun{
 		Processors: manager, Now: time.Now(), ShownBytes: 1 << 20,
 		Allowed: func(subject string) *problem.Error { return deployment.CheckAllowed(subject, nil) },
-	}.Try(ctx, d.request.File, service.Sample(&d.sample))
+	}.Try(ctx, d.request.File, processor.Sample(&d.sample))
 }
 
 func printResults(t *table, results []api.TestResult) {

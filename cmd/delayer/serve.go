@@ -19,8 +19,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/nats-delayer/delayer/internal/embedded"
-	"github.com/nats-delayer/delayer/internal/guard"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
+	"github.com/nats-delayer/delayer/internal/ops/httpguard"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 )
@@ -94,7 +94,7 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 		defer func() { _ = listener.Close() }()
 		s.config.HTTP = listener
 		logger.Info("health checks", "url", "http://"+listener.Addr().String()+"/readyz")
-		if guard.Shut(listener.Addr(), s.config.HTTPToken) {
+		if httpguard.Shut(listener.Addr(), s.config.HTTPToken) {
 			logger.Warn("--http is not loopback, so the dashboard and /reconfigure are off until you give --http-token")
 		} else {
 			logger.Info("dashboard", "url", "http://"+listener.Addr().String())

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/conf"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/source"
+	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 

@@ -14,10 +14,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/provision"
-	"github.com/nats-delayer/delayer/internal/witness"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/marker"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 func newStatus(g *globals) *cobra.Command {
@@ -43,7 +43,7 @@ func explainSilence(ctx context.Context, r *remote, silence error) error {
 	ctx, stop := context.WithTimeout(ctx, 2*time.Second)
 	defer stop()
 	if js, err := provision.JetStream(r.conn, r.jsDomain, r.jsAPIPrefix); err == nil {
-		if cause, _ := witness.LastStop(ctx, js, r.names); cause != "" {
+		if cause, _ := marker.LastStop(ctx, js, r.names); cause != "" {
 			return fmt.Errorf("no sidecar answers; %s", cause)
 		}
 	}

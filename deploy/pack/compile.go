@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/version"
+	"github.com/nats-delayer/delayer/internal/ops/version"
 )
 
 const program = "./cmd/delayer"

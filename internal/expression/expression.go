@@ -14,9 +14,9 @@ import (
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
 
-	"github.com/nats-delayer/delayer/internal/pattern"
-	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/config/regexpcost"
 	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const (
@@ -60,12 +60,12 @@ const (
 
 // Compile checks all that can be known without a message.
 func Compile(source string, result Result) (*Program, error) {
-	if len(source) > pattern.MaxSourceBytes {
-		return nil, fmt.Errorf("it has %d bytes; use at most %d", len(source), pattern.MaxSourceBytes)
+	if len(source) > regexpcost.MaxSourceBytes {
+		return nil, fmt.Errorf("it has %d bytes; use at most %d", len(source), regexpcost.MaxSourceBytes)
 	}
 	// Before Expr, which compiles each pattern that it meets.
-	if pattern.Parts(source) > pattern.MaxParts {
-		return nil, fmt.Errorf("with their repeats written out, its patterns have over %d parts; %s", pattern.MaxParts, pattern.Advice)
+	if regexpcost.Parts(source) > regexpcost.MaxParts {
+		return nil, fmt.Errorf("with their repeats written out, its patterns have over %d parts; %s", regexpcost.MaxParts, regexpcost.Advice)
 	}
 	rewriter := newRewriter(result == TruthOfEntry)
 	options := append(functions(), expr.Env(&scope{}), expr.MaxNodes(maxNodes), expr.Patch(lenience{rewriter}), expr.Patch(rewriter))

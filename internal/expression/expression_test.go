@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/pattern"
+	"github.com/nats-delayer/delayer/internal/config/regexpcost"
 	"github.com/nats-delayer/delayer/internal/processor"
 )
 
@@ -68,7 +68,7 @@ func TestAMistakeIsNamedWithItsFix(t *testing.T) {
 		`headers.Priority > 0`: "compares text with a number", `body.price == "10.5"`: "convert one side", `due.Weekday() != "Monday"`: "convert one side",
 		`body.env in [1, 2]`: "another type", `1 in tags`: "another type",
 		`id matches subject`: "written out", `id matches "("`: "regular expressions",
-		strings.Repeat(" ", pattern.MaxSourceBytes) + "true": "at most", "0" + strings.Repeat("+1", maxNodes) + " > 0": "nodes",
+		strings.Repeat(" ", regexpcost.MaxSourceBytes) + "true": "at most", "0" + strings.Repeat("+1", maxNodes) + " > 0": "nodes",
 	} {
 		if _, err := truthOf(source, sample); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%.40s: got %v, want %q", source, err, says)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/expr-lang/expr"
 
-	"github.com/nats-delayer/delayer/internal/header"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
 // builtins are those of expr whose cost grows no faster than what they are given.

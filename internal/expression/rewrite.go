@@ -9,7 +9,7 @@ import (
 
 	"github.com/expr-lang/expr/ast"
 
-	"github.com/nats-delayer/delayer/internal/problem"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // lenience goes first. It marks the fields that may be missing: at or after a ?., or before a ??.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/conf"
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 // Builtin is a kind that comes with the sidecar. Its processors change a message only when they succeed.

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/internal/witness"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 const (
@@ -35,7 +35,7 @@ type ManagerConfig struct {
 	// OnChange is called when Holding may have changed. It must not block.
 	OnChange func()
 	// Witness, if set, tells a bucket that has lost its versions from one that never had any.
-	Witness *witness.Witness
+	Witness *marker.Witness
 }
 
 // Manager keeps a registry's chain at the newest stored version.

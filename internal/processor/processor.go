@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/config/conf"
 )
 
 // Message has the fields of swap.Message, so that a pointer converts.

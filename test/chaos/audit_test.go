@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/follow"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/test/internal/rig"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (

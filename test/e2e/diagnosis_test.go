@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/doctor"
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/ops/doctor"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 

@@ -13,11 +13,11 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/cancel"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/source"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )

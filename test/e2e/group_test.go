@@ -15,7 +15,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/assign"
-	"github.com/nats-delayer/delayer/internal/fleet"
+	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/fleet"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )

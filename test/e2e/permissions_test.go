@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/names"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/api"
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/timewarp"
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/test/delayertest"

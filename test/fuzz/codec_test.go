@@ -13,9 +13,9 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/fuzzing"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // frame is a stored format, as docs/formats.md has it.
@@ -60,7 +60,7 @@ func (f frame) seal(plain []byte) []byte {
 
 // sample is what the format's fixture has inside its frame.
 func (f frame) sample(t testing.TB) []byte {
-	data, err := os.ReadFile("../../internal/codec/testdata/" + f.fixture + "-1.bin")
+	data, err := os.ReadFile("../../internal/wire/codec/testdata/" + f.fixture + "-1.bin")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nats-delayer/delayer/internal/conf"
+	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/fuzzing"
-	"github.com/nats-delayer/delayer/internal/kinds"
 	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
+	"github.com/nats-delayer/delayer/swap/builtin"
 )
 
 // build does all that a start does with a config file before it connects.
@@ -21,7 +21,7 @@ func build(text string) (*conf.File, *processor.Chain, error) {
 		return nil, nil, err
 	}
 	chain, err := processor.NewManager(processor.ManagerConfig{
-		Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: kinds.All(kinds.Env{Names: deployment}), Logger: slog.New(slog.DiscardHandler),
+		Registry: &processor.Registry{}, Prefix: deployment.Prefix, Builtins: builtin.All(builtin.Env{Names: deployment}), Logger: slog.New(slog.DiscardHandler),
 	}).Build(file)
 	return file, chain, err
 }

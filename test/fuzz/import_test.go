@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/codec"
-	"github.com/nats-delayer/delayer/internal/fuzzing"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/tracker"
-	"github.com/nats-delayer/delayer/internal/transfer"
+	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/transfer"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 const maxPayload = 1 << 20

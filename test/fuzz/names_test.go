@@ -9,12 +9,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nats-delayer/delayer/internal/deadletter"
-	"github.com/nats-delayer/delayer/internal/fuzzing"
-	"github.com/nats-delayer/delayer/internal/header"
-	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/internal/problem"
-	"github.com/nats-delayer/delayer/internal/source"
+	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
+	"github.com/nats-delayer/delayer/internal/wire/deadletter"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/internal/wire/source"
 )
 
 var deployment, _ = names.New("", "")

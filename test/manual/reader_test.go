@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 

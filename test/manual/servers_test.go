@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/embedded"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 

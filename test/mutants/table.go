@@ -16,8 +16,8 @@ var mutants = []mutant{
 		// A record is stored whichever came before it.
 		name: "fence",
 		patches: []patch{
-			{"internal/jetstream/append.go", `natsjs.ExpectedLastSubjSeqHeader:`, `"Unfenced":`},
-			{"internal/jetstream/append.go", `natsjs.WithExpectLastSequencePerSubject(after), `, ``},
+			{"jetstream/append.go", `natsjs.ExpectedLastSubjSeqHeader:`, `"Unfenced":`},
+			{"jetstream/append.go", `natsjs.WithExpectLastSequencePerSubject(after), `, ``},
 		},
 		endToEnd: []string{"TestARecordThatIsWrittenAgainIsStoredOnce"},
 	},

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/conf"
-	"github.com/nats-delayer/delayer/internal/source"
+	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/wire/source"
 )
 
 var (

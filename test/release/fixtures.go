@@ -20,7 +20,7 @@ var fixturePath = regexp.MustCompile(`^[\w/]+/testdata/[\w-]+-\d+[./]`)
 // fixtureLines has each fixture's digest, so that none is written anew to make a test pass. It fails for a frame that has no fixture.
 func (c code) fixtureLines() (lines []string, err error) {
 	var contents [][]byte
-	for _, dir := range []string{"internal/codec/testdata", "test/e2e/testdata"} {
+	for _, dir := range []string{"internal/wire/codec/testdata", "test/e2e/testdata"} {
 		err = errors.Join(err, fs.WalkDir(os.DirFS("."), dir, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() || !fixturePath.MatchString(path) {
 				return err
@@ -35,7 +35,7 @@ func (c code) fixtureLines() (lines []string, err error) {
 		for version := range newest {
 			head := append([]byte(magic), byte(version+1))
 			if !slices.ContainsFunc(contents, func(data []byte) bool { return bytes.HasPrefix(data, head) }) {
-				err = errors.Join(err, fmt.Errorf("version %d of %s has no sample in internal/codec/testdata, so nothing shows that later versions open it; add one", version+1, magic))
+				err = errors.Join(err, fmt.Errorf("version %d of %s has no sample in internal/wire/codec/testdata, so nothing shows that later versions open it; add one", version+1, magic))
 			}
 			lines = append(lines, fmt.Sprintf("frame %s %d", magic, version+1))
 		}

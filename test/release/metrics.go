@@ -8,7 +8,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/metrics"
+	"github.com/nats-delayer/delayer/internal/ops/metrics"
 )
 
 // metricLines scrapes a reading that leaves nothing out. Its strings are empty, so a label that has a value has a fixed one.

@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/jetstream"
-	"github.com/nats-delayer/delayer/internal/names"
-	"github.com/nats-delayer/delayer/internal/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 var headerName = regexp.MustCompile(`^Delayer-[A-Za-z-]+$`)
@@ -27,7 +27,7 @@ func (c code) headerLines() (lines []string) {
 
 // codeLines has the codes of errors, and the other words that programs match on.
 func (c code) codeLines() (lines []string) {
-	for p, call := range c.calls("internal/problem.New") {
+	for p, call := range c.calls("internal/wire/problem.New") {
 		if code, is := text(p, call.Args[0]); is {
 			lines = append(lines, "error "+code)
 		}
@@ -37,7 +37,7 @@ func (c code) codeLines() (lines []string) {
 			lines = append(lines, "error "+code)
 		}
 	}
-	for kind, path := range map[string]string{"error": "internal/problem", "word": "internal/api"} {
+	for kind, path := range map[string]string{"error": "internal/wire/problem", "word": "internal/wire/api"} {
 		for _, word := range constants(c.at(path)) {
 			if word.Exported() && word.Val().Kind() == constant.String {
 				lines = append(lines, kind+" "+constant.StringVal(word.Val()))

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/api"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 // Get describes a message.

@@ -3,8 +3,8 @@ package rig
 import (
 	"slices"
 
-	"github.com/nats-delayer/delayer/internal/fleet"
-	"github.com/nats-delayer/delayer/internal/provision"
+	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
 // Fleet is where the sidecars keep their assignment, or the members of a group.

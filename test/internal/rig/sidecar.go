@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/timewarp"
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 

@@ -1,0 +1,84 @@
+package names
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+// MaxTargetBytes keeps every subject and key made from a target inside the server's control line.
+// A longer line would make the server close the sidecar's connection.
+const MaxTargetBytes = 512
+
+const kvRoot = "$KV."
+
+// CheckSubject refuses what cannot name a message's subject at all.
+func CheckSubject(target string) *problem.Error {
+	switch {
+	case len(target) > MaxTargetBytes:
+		return badTarget(target, "it has %d bytes; use at most %d", len(target), MaxTargetBytes)
+	case !IsLiteral(target) || !utf8.ValidString(target):
+		return badTarget(target, "use one subject in UTF-8, with no wildcard, space or empty token, such as orders.timeout")
+	}
+	return nil
+}
+
+// CheckTarget refuses a target that no sidecar delivers to, whatever its flags.
+func (d Deployment) CheckTarget(target string) *problem.Error {
+	if err := CheckSubject(target); err != nil {
+		return err
+	}
+	switch {
+	case under(target, d.Prefix):
+		return badTarget(target, "it begins with the prefix %q; name the subject that the message should reach", d.Prefix)
+	case under(target, d.apiRoot), under(target, d.deadRoot), d.ownsKey(target):
+		return badTarget(target, "it is one of delayer's own subjects; choose another")
+	case isSystem(target) && !strings.HasPrefix(target, kvRoot):
+		return badTarget(target, "subjects that begin with $ or _ are reserved; choose another")
+	}
+	return nil
+}
+
+// CheckAllowed is CheckTarget and then --allow-targets. An empty list allows all but KV keys,
+// which only a pattern that names their bucket admits.
+func (d Deployment) CheckAllowed(target string, allow []string) *problem.Error {
+	if err := d.CheckTarget(target); err != nil {
+		return err
+	}
+	if len(allow) == 0 && !isSystem(target) {
+		return nil
+	}
+	for _, pattern := range allow {
+		if isSystem(pattern) == isSystem(target) && Match(pattern, target) {
+			return nil
+		}
+	}
+	return badTarget(target, "--allow-targets leaves it out; add a pattern for it there, or choose another subject")
+}
+
+// CheckAllowPattern checks one value of --allow-targets.
+func (d Deployment) CheckAllowPattern(pattern string) error {
+	if !IsPattern(pattern) {
+		return fmt.Errorf("%s is not a subject pattern; write one like orders.>", problem.Quote(pattern))
+	}
+	if !isSystem(pattern) {
+		return nil
+	}
+	rest, isKV := strings.CutPrefix(pattern, kvRoot)
+	bucket, _, hasKey := strings.Cut(rest, ".")
+	if !isKV || !hasKey || !IsLiteral(bucket) || d.ownsKey(pattern) {
+		return fmt.Errorf("%s is reserved; of such subjects only $KV.<bucket>.> can be admitted, for a bucket of your own", problem.Quote(pattern))
+	}
+	return nil
+}
+
+func (d Deployment) ownsKey(subject string) bool {
+	key, isKV := strings.CutPrefix(subject, kvRoot)
+	return isKV && (under(key, d.CancelBucket()) || under(key, d.ControlBucket()) || under(key, d.GroupsBucket()))
+}
+
+func badTarget(target, format string, args ...any) *problem.Error {
+	return problem.New(problem.BadTarget, "target %s: %s", problem.Quote(target), fmt.Sprintf(format, args...))
+}
