@@ -72,8 +72,8 @@ bench: build ## Measure lateness and a burst beside the peers; BENCH passes flag
 	go build -o bin/nats-server github.com/nats-io/nats-server/v2
 	cd test/bench && go run . -bin $(CURDIR)/bin $(BENCH)
 
-bench-full: ## Measure everything, and write the table and the chart of docs/performance.md
-	$(MAKE) bench BENCH='-full -write $(CURDIR)/docs/performance.md $(BENCH)'
+bench-full: ## Measure everything, and write the table and the chart of docs/internals/performance.md
+	$(MAKE) bench BENCH='-full -write $(CURDIR)/docs/internals/performance.md $(BENCH)'
 
 FUZZTIME ?= 20s
 FUZZ ?= .

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// docs/simulation.md says what is real here, and what is a model.
+// docs/internals/simulation.md says what is real here, and what is a model.
 
 var (
 	firstSeed = flag.Uint64("sim.seed", 1, "the first seed of the simulation")

@@ -1,4 +1,4 @@
-# Sidecars for a nats-server that you run. docs/install.md has the commands.
+# Sidecars for a nats-server that you run. docs/guides/install.md has the commands.
 apiVersion: v1
 kind: Service
 metadata:
@@ -80,7 +80,7 @@ spec:
               path: /readyz
               port: http
             periodSeconds: 2
-          # A pod needs the memory for the partitions that it may adopt: see docs/checkpoints.md.
+          # A pod needs the memory for the partitions that it may adopt: see docs/operations/checkpoints.md.
           resources:
             requests:
               cpu: 250m

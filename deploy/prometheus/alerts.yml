@@ -1,4 +1,4 @@
-# Alerts for delayer. docs/operating.md says what to do about each.
+# Alerts for delayer. docs/operations/operating.md says what to do about each.
 # They take one Prometheus job to be one deployment.
 groups:
   - name: delayer

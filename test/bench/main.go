@@ -1,5 +1,5 @@
 // Command bench measures delayer beside its peers, in one run, as separate processes on loopback.
-// docs/performance.md has the method. It is a module of its own, so that peers' libraries stay out
+// docs/internals/performance.md has the method. It is a module of its own, so that peers' libraries stay out
 // of users' builds.
 package main
 

@@ -193,7 +193,7 @@ func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 	for _, alert := range regexp.MustCompile(`alert: (\w+)\n *expr: (.*)`).FindAllStringSubmatch(read("deploy/prometheus/alerts.yml"), -1) {
 		queries = append(queries, alert[2])
 		rig.Contains(t, read("deploy/prometheus/alerts_test.yml"), `"`+alert[1]+`"`)
-		rig.Contains(t, read("docs/operating.md"), "`"+alert[1]+"`")
+		rig.Contains(t, read("docs/operations/operating.md"), "`"+alert[1]+"`")
 	}
 	for _, query := range queries {
 		named := 0
@@ -208,6 +208,6 @@ func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 		rig.Equal(t, query+" names a metric", named > 0, true)
 	}
 	for _, metric := range regexp.MustCompile(`# TYPE (delayer_\w+)`).FindAllStringSubmatch(text, -1) {
-		rig.Contains(t, read("docs/monitoring.md"), "`"+metric[1]+"`")
+		rig.Contains(t, read("docs/operations/monitoring.md"), "`"+metric[1]+"`")
 	}
 }

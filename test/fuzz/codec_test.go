@@ -18,7 +18,7 @@ import (
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// frame is a stored format, as docs/formats.md has it.
+// frame is a stored format, as docs/internals/formats.md has it.
 type frame struct {
 	fixture, magic string
 	compressed     bool

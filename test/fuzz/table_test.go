@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// stated has, by how a row of docs/limits.md begins, the constants that its limit must give.
+// stated has, by how a row of docs/reference/limits.md begins, the constants that its limit must give.
 var stated = map[string]string{
 	"A message with": "jetstream.headroom", "A target": "internal/wire/names.MaxTargetBytes", "Tags on": "internal/wire/header.MaxTags",
 	"An ID": "internal/wire/header.MaxNameBytes internal/wire/header.maxSeriesIDBytes", "A due time": "internal/wire/header.horizon internal/wire/header.maxValueBytes",
@@ -43,7 +43,7 @@ var units = map[string]int64{
 }
 
 func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
-	page, err := os.ReadFile("../../docs/limits.md")
+	page, err := os.ReadFile("../../docs/reference/limits.md")
 	if err != nil {
 		t.Fatal(err)
 	}

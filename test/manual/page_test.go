@@ -34,7 +34,7 @@ func readPage(t *testing.T, path string) page { return parsePage(path, rig.Must(
 
 func eachPage(t *testing.T, test func(*testing.T, page)) {
 	t.Parallel()
-	for _, pattern := range []string{"README.md", "docs/*.md", "examples/README.md"} {
+	for _, pattern := range []string{"README.md", "docs/*/*.md", "examples/README.md"} {
 		paths := rig.Must(filepath.Glob(filepath.Join(checkout, pattern)))(t)
 		rig.Equal(t, "there is a "+pattern, len(paths) > 0, true)
 		for _, path := range paths {

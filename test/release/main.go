@@ -1,4 +1,4 @@
-// Command release guards what delayer has promised to its users, as docs/compatibility.md lists it.
+// Command release guards what delayer has promised to its users, as docs/reference/compatibility.md lists it.
 // It runs at the root of the module, by "make compatible", "make baseline" and "make baseline-reset".
 package main
 

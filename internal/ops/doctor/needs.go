@@ -35,7 +35,7 @@ func each(before, after string, names ...string) (needs []need) {
 	return needs
 }
 
-// needs are those of docs/deploying.md, less the lines that depend on a user's own subjects, and the doctor's.
+// needs are those of docs/operations/deploying.md, less the lines that depend on a user's own subjects, and the doctor's.
 func (e *exam) needs(role string) (publish, subscribe []need) {
 	n := e.Names
 	log, pages, index, dead := n.LogStream(), n.PagesStream(), n.IndexStream(), n.DeadStream()

@@ -1,4 +1,4 @@
-// Package codec writes and reads delayer's stored formats, as docs/formats.md describes them.
+// Package codec writes and reads delayer's stored formats, as docs/internals/formats.md describes them.
 // It does no I/O.
 package codec
 

@@ -1,4 +1,4 @@
-// Package transfer writes and reads pending messages as JSON Lines, as docs/export.md describes
+// Package transfer writes and reads pending messages as JSON Lines, as docs/guides/export.md describes
 // them. It talks to no server.
 package transfer
 

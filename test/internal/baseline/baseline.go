@@ -58,7 +58,7 @@ const (
 
 // What Apply fails with.
 var (
-	errBroken     = errors.New(`what is marked - was promised, and is gone or changed; put it back, and add the new thing beside it (see docs/compatibility.md)`)
+	errBroken     = errors.New(`what is marked - was promised, and is gone or changed; put it back, and add the new thing beside it (see docs/reference/compatibility.md)`)
 	errUnrecorded = errors.New(`what is marked + is new; if it is to be kept for ever, run "make baseline" and commit the result`)
 )
 
