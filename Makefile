@@ -3,7 +3,7 @@ GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(CURDIR)/bin/nats-$(NATS_CLI_VERSION)
 TYPESCRIPT_VERSION := 7.1.2
-MODULES := . test/bench
+MODULES := . test/system test/bench
 # Checks, tools and the binaries that tests build are compiled as a release is, so they share one build cache.
 STATIC := CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
@@ -23,11 +23,12 @@ dist: ## Build the archives, the .deb files and their checksums in dist/; PLATFO
 # The end-to-end tests run alone, so that those with a load have the machine. "make check" does the vetting.
 TEST := go test -race -vet=off -parallel 4 -timeout 15m -exec "env $(STATIC)"
 test: nats-cli ## Run every test, with the race detector
-	$(TEST) $$(go list ./... | grep -v /test/e2e)
-	$(TEST) ./test/e2e
+	$(TEST) ./...
+	cd test/system && $(TEST) $$(go list ./... | grep -v /e2e)
+	cd test/system && $(TEST) ./e2e
 
 test-scale: ## Run the tests of scale with 2 million messages, and the largest loads in full
-	go test ./test/e2e -run 'OfMany|ForMany|FarBehindHonours|ThreeKills|OfASourceArrivesOnce' -many 2000000 -timeout 30m -v
+	go test -C test/system ./e2e -run 'OfMany|ForMany|FarBehindHonours|ThreeKills|OfASourceArrivesOnce' -many 2000000 -timeout 30m -v
 
 # Each gets a copy of go.mod. GOFLAGS carries it to the binaries that the tests build.
 SERVERS := v2.12 latest
@@ -37,17 +38,17 @@ test-servers: ## Run the end-to-end tests against the oldest nats-server and the
 	  mod=$(CURDIR)/bin/servers/$$server; cp go.mod $$mod.mod && cp go.sum $$mod.sum || exit 1; \
 	  export GOFLAGS='$(shell go env GOFLAGS)'" -modfile=$$mod.mod"; \
 	  go get github.com/nats-io/nats-server/v2@$$server && go list -m github.com/nats-io/nats-server/v2 && \
-	  go test -race -count 1 -parallel 4 -timeout 20m -run '$(RUN)' -exec "env CGO_ENABLED=0 'GOFLAGS=$$GOFLAGS -trimpath'" ./test/e2e -elections || failed="$$failed $$server"; \
+	  go test -race -count 1 -parallel 4 -timeout 20m -run '$(RUN)' -exec "env CGO_ENABLED=0 'GOFLAGS=$$GOFLAGS -trimpath'" ./test/system/e2e -elections || failed="$$failed $$server"; \
 	done; test -z "$$failed" || { echo "failed on$$failed"; exit 1; }
 
 compatible: ## Compare the Go API, the flags, the JSON and all else that is promised with the baseline
-	env $(STATIC) go run ./test/release
+	env $(STATIC) go run ./test/system/release
 
 baseline: ## Record additions in the baseline; it refuses a removal or a change
-	env $(STATIC) go run ./test/release -record
+	env $(STATIC) go run ./test/system/release -record
 
 baseline-reset: ## Record removals and changes too, and print each; only until the first release
-	env $(STATIC) go run ./test/release -reset
+	env $(STATIC) go run ./test/system/release -reset
 
 check: ## Check the types of all code, tests too; the dashboard's needs Node.js
 	export $(STATIC); for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet ./...) || exit 1; done
@@ -88,10 +89,10 @@ bench-growth: ## Show what each reader of input costs at ten times the size
 	go test ./test/fuzz -run '^$$' -bench Growth -benchtime 30x -cpu 1
 
 chaos: ## Harm a real cluster for 30 minutes, and check every answer and delivery; CHAOS passes flags on
-	go test ./test/chaos -run TestChaos -v -timeout 0 -for 30m $(CHAOS)
+	go test -C test/system ./chaos -run TestChaos -v -timeout 0 -for 30m $(CHAOS)
 
 soak: ## Keep that load up for an hour with no faults, and require flat memory, goroutines and disk
-	go test ./test/chaos -run TestSoak -v -timeout 0 -for 1h $(CHAOS)
+	go test -C test/system ./chaos -run TestSoak -v -timeout 0 -for 1h $(CHAOS)
 
 SEED ?= 1
 SEEDS ?= 5000
@@ -99,4 +100,4 @@ simulate: ## Simulate SEEDS runs with faults, from SEED on, and replay the first
 	go test ./sidecar -run Simulation -sim.seed $(SEED) -sim.seeds $(SEEDS) -sim.replays 100 -cpu 1 -timeout 0 -v
 
 mutants: ## Take out each safeguard in turn, and require that the simulation and the end-to-end tests notice
-	go run ./test/mutants
+	go run ./test/system/mutants

@@ -18,7 +18,7 @@ import (
 // printedConfig is the block of docs/operations/deploying.md that begins so.
 func printedConfig(t *testing.T, beginning string) string {
 	t.Helper()
-	page := strings.ReplaceAll(string(rig.Must(os.ReadFile("../../docs/operations/deploying.md"))(t)), "\r\n", "\n")
+	page := strings.ReplaceAll(string(rig.Must(os.ReadFile("../../../docs/operations/deploying.md"))(t)), "\r\n", "\n")
 	_, rest, found := strings.Cut(page, "```conf\n"+beginning)
 	rig.Equal(t, "the manual has a block that begins with "+beginning, found, true)
 	block, _, _ := strings.Cut(rest, "```")

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-const checkout = "../.."
+const checkout = "../../.."
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

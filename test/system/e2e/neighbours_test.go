@@ -14,7 +14,7 @@ import (
 func TestTheManualsDeploymentsShareAServerAndNothingElse(t *testing.T) {
 	r := bare(t)
 	started := 0
-	for line := range strings.Lines(string(rig.Must(os.ReadFile("../../docs/operations/deploying.md"))(t))) {
+	for line := range strings.Lines(string(rig.Must(os.ReadFile("../../../docs/operations/deploying.md"))(t))) {
 		if flags, found := strings.CutPrefix(line, "    delayer serve --name "); found {
 			flags, _, _ = strings.Cut(strings.ReplaceAll(flags, "'", ""), " --http")
 			r.Serve(strings.Fields("--partitions 2 --trim-after 0s --name " + flags)...).AwaitLog("msg=dispatching")

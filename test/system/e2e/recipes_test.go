@@ -119,7 +119,7 @@ var recipes = map[string]struct {
 
 func TestEachRecipeInTheManualDoesWhatItSays(t *testing.T) {
 	t.Parallel()
-	page := string(rig.Must(os.ReadFile("../../docs/guides/recipes.md"))(t))
+	page := string(rig.Must(os.ReadFile("../../../docs/guides/recipes.md"))(t))
 	found := regexp.MustCompile("(?s)\n## ([^\n]+)\n.*?```yaml\n(.*?)```").FindAllStringSubmatch(page, -1)
 	rig.Equal(t, "recipes", len(found), len(recipes))
 	for _, parts := range found {

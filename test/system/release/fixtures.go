@@ -20,7 +20,7 @@ var fixturePath = regexp.MustCompile(`^[\w/]+/testdata/[\w-]+-\d+[./]`)
 // fixtureLines has each fixture's digest, so that none is written anew to make a test pass. It fails for a frame that has no fixture.
 func (c code) fixtureLines() (lines []string, err error) {
 	var contents [][]byte
-	for _, dir := range []string{"internal/wire/codec/testdata", "test/e2e/testdata"} {
+	for _, dir := range []string{"internal/wire/codec/testdata", "test/system/e2e/testdata"} {
 		err = errors.Join(err, fs.WalkDir(os.DirFS("."), dir, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() || !fixturePath.MatchString(path) {
 				return err

@@ -93,7 +93,7 @@ func (d diagnosis) faults(count int) diagnosis {
 // edit of a bucket, which the CLI makes only after asking at a terminal.
 func paste(t *testing.T, command string) bool {
 	t.Helper()
-	const natsCLI = "../../bin/nats" // "make test" installs it
+	const natsCLI = "../../../bin/nats" // "make test" installs it
 	if _, err := exec.LookPath(natsCLI); err != nil || strings.HasPrefix(command, "nats stream edit KV_") {
 		return false
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 func TestEveryPatchStillApplies(t *testing.T) {
-	t.Chdir("../..")
+	t.Chdir("../../..")
 	for _, m := range mutants {
 		if _, err := m.writeOverlay(t.TempDir()); err != nil {
 			t.Errorf("%s: %v", m.name, err)

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-const checkout = "../.."
+const checkout = "../../.."
 
 // page is a Markdown file.
 type page struct {
@@ -76,7 +76,7 @@ var (
 func parseMarker(comment string) (marker, error) {
 	parts := markerForm.FindStringSubmatch(comment)
 	if parts == nil || (parts[3] == "") != slices.Contains([]string{"fresh", "no-sidecar", "output", "sample"}, parts[1]) {
-		return marker{}, fmt.Errorf("%q is not a marker; test/manual/doc.go has them", strings.TrimSpace(comment))
+		return marker{}, fmt.Errorf("%q is not a marker; test/system/manual/doc.go has them", strings.TrimSpace(comment))
 	}
 	return marker{parts[1], parts[2], parts[3]}, nil
 }

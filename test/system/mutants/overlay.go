@@ -33,7 +33,7 @@ func (m mutant) writeOverlay(dir string) (string, error) {
 			return "", fmt.Errorf("%w; run this in the repository's root", err)
 		}
 		if count := strings.Count(string(text), p.old); count != 1 {
-			return "", fmt.Errorf("its patch no longer applies: %s has %q %d times, not once; bring test/mutants/table.go up to date", p.file, p.old, count)
+			return "", fmt.Errorf("its patch no longer applies: %s has %q %d times, not once; bring test/system/mutants/table.go up to date", p.file, p.old, count)
 		}
 		if err := os.WriteFile(copies[original], []byte(strings.Replace(string(text), p.old, p.new, 1)), 0o644); err != nil {
 			return "", err

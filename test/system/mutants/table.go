@@ -4,7 +4,7 @@ package main
 type mutant struct {
 	name    string
 	patches []patch
-	// endToEnd names the tests of test/e2e that must each fail on it.
+	// endToEnd names the tests of test/system/e2e that must each fail on it.
 	endToEnd []string
 }
 

@@ -12,10 +12,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/nats-delayer/delayer/test/internal/baseline"
+	"github.com/nats-delayer/delayer/test/system/internal/baseline"
 )
 
-const baselineDir = "test/release/baseline"
+const baselineDir = "test/system/release/baseline"
 
 func main() {
 	record := flag.Bool("record", false, "record additions")

@@ -170,10 +170,10 @@ func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 	rig.Must(r.Client.ApplyProcessors(r.Ctx(), "", "processors: [{name: all, filter: 'true'}]"))(t)
 	_, text := s.scrape()
 	promtool(t, text, "check", "metrics")
-	promtool(t, "", "check", "rules", "--lint-fatal", "../../deploy/prometheus/alerts.yml")
-	promtool(t, "", "test", "rules", "../../deploy/prometheus/alerts_test.yml")
+	promtool(t, "", "check", "rules", "--lint-fatal", "../../../deploy/prometheus/alerts.yml")
+	promtool(t, "", "test", "rules", "../../../deploy/prometheus/alerts_test.yml")
 
-	read := func(path string) string { return string(rig.Must(os.ReadFile("../../" + path))(t)) }
+	read := func(path string) string { return string(rig.Must(os.ReadFile("../../../" + path))(t)) }
 	var grafana struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}

@@ -1,9 +1,9 @@
 // Command mutants takes one safeguard at a time out of delayer, and requires that the simulation and
 // the end-to-end tests notice. It patches by go's -overlay, and never edits the tree.
 //
-//	go run ./test/mutants                                       try them all
-//	go run ./test/mutants -only fence -binary bin/delayer-fence  only build one
-//	go run ./test/mutants -only fence -overlay bin/mutants       only write its overlay, and print the path
+//	go run ./test/system/mutants                                       try them all
+//	go run ./test/system/mutants -only fence -binary bin/delayer-fence  only build one
+//	go run ./test/system/mutants -only fence -overlay bin/mutants       only write its overlay, and print the path
 package main
 
 import (
@@ -95,7 +95,7 @@ func (m mutant) trySimulation(overlay string) error {
 }
 
 func (m mutant) tryEndToEnd(overlay string) error {
-	args := []string{"test", "-vet=off", "./test/e2e", "-run", "^(" + strings.Join(m.endToEnd, "|") + ")$"}
+	args := []string{"test", "-vet=off", "./test/system/e2e", "-run", "^(" + strings.Join(m.endToEnd, "|") + ")$"}
 	if _, err := goTool("", args...); err != nil {
 		return fmt.Errorf("it fails with no patch too: %w", err)
 	}

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/tools/go/gcexportdata"
 	"golang.org/x/tools/go/packages"
 
-	"github.com/nats-delayer/delayer/test/internal/baseline"
+	"github.com/nats-delayer/delayer/test/system/internal/baseline"
 )
 
 var guarded = []string{"assign", "client", "sidecar", "swap", "test/delayertest"}
@@ -30,7 +30,7 @@ func requireGuarded(ctx context.Context) error {
 		name := strings.TrimPrefix(p.PkgPath, module)
 		hidden := p.Name == "main" || slices.Contains(strings.Split(name, "/"), "internal")
 		if !hidden && !slices.Contains(guarded, name) && slices.ContainsFunc(p.Types.Scope().Names(), token.IsExported) {
-			return fmt.Errorf("users can import %s, and it has no baseline; move it under internal/, or add it to guarded in test/release/goapi.go", name)
+			return fmt.Errorf("users can import %s, and it has no baseline; move it under internal/, or add it to guarded in test/system/release/goapi.go", name)
 		}
 	}
 	return err
