@@ -75,6 +75,9 @@ type Config struct {
 	HTTP net.Listener
 	// HTTPToken, if set, is required for all but the health checks and the metrics. With none, only those are served off loopback.
 	HTTPToken string
+	// TuneGC lets the sidecar tune Go's garbage collector while it runs, as "delayer serve" does. That
+	// affects the whole process. It does nothing if GOGC or GOMEMLIMIT is set.
+	TuneGC bool
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 	// OnReady, if set, is called once, when all of the instance's partitions are first dispatching.

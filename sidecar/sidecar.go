@@ -35,6 +35,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/sidecar/internal/gctune"
 	"github.com/nats-delayer/delayer/swap/builtin"
 )
 
@@ -67,10 +68,19 @@ type instance struct {
 // Config, a server too old, a stream that is unsafe, or a closed connection. So give conn the
 // option nats.MaxReconnects(-1). Deliveries go over a second connection with the same options.
 func Run(ctx context.Context, conn *nats.Conn, config Config) error {
+	return RunWithClock(ctx, conn, config, nil)
+}
+
+// RunWithClock is [Run] with a clock that a test can move. It is for delayertest, and is not part of
+// the public API.
+func RunWithClock(ctx context.Context, conn *nats.Conn, config Config, warp *timewarp.Warp) error {
+	if config.TuneGC {
+		defer gctune.Start()()
+	}
 	if config.HTTP != nil {
 		defer func() { _ = config.HTTP.Close() }()
 	}
-	in, err := newInstance(ctx, conn, config)
+	in, err := newInstance(conn, config, warp)
 	if err != nil {
 		return err
 	}
@@ -108,7 +118,7 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 	}
 }
 
-func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance, error) {
+func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance, error) {
 	deployment, err := config.complete()
 	if err != nil {
 		return nil, err
@@ -123,7 +133,7 @@ func newInstance(ctx context.Context, conn *nats.Conn, config Config) (*instance
 	id := fleet.NewID()
 	in := &instance{
 		config: config, id: id, names: deployment, conn: conn, js: js,
-		clock: newClock(timewarp.From(ctx)), logger: config.Logger.With("instance", id), blocksWitness: marker.OfBlocks(js, deployment),
+		clock: newClock(warp), logger: config.Logger.With("instance", id), blocksWitness: marker.OfBlocks(js, deployment),
 	}
 	in.manager = processor.NewManager(processor.ManagerConfig{
 		Registry: config.registry(), Prefix: deployment.Prefix, Logger: in.logger, Witness: marker.OfProcessors(js, deployment),

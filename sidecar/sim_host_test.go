@@ -66,7 +66,7 @@ func (h *host) live(config Config) {
 	conn, err := nats.Connect("", nats.InProcessServer(h))
 	must(err)
 	defer conn.Close()
-	in, err := newInstance(h.ctx, conn, config)
+	in, err := newInstance(conn, config, nil)
 	must(err)
 	defer in.manager.Close()
 	for h.ctx.Err() == nil {

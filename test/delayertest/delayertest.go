@@ -87,7 +87,7 @@ func (e *Env) connect() *nats.Conn {
 func (e *Env) runSidecar(config sidecar.Config) {
 	e.t.Helper()
 	conn := e.connect()
-	ctx, stop := context.WithCancel(timewarp.With(context.Background(), e.warp))
+	ctx, stop := context.WithCancel(context.Background())
 	ready, stopped := make(chan struct{}), make(chan struct{})
 	theirs := config.OnReady
 	config.OnReady = func() {
@@ -98,7 +98,7 @@ func (e *Env) runSidecar(config sidecar.Config) {
 	}
 	go func() {
 		defer close(stopped)
-		if err := sidecar.Run(ctx, conn, config); err != nil {
+		if err := sidecar.RunWithClock(ctx, conn, config, e.warp); err != nil {
 			e.t.Errorf("delayertest: the sidecar stopped: %v", err)
 		}
 	}()

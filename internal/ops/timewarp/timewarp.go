@@ -1,8 +1,9 @@
-// Package timewarp lets delayertest move a sidecar's time. It is internal and travels in a context,
-// so no flag and no exported name can reach it.
+// Package timewarp is the test clock, with which delayertest moves a sidecar's time forward. No flag
+// and no public name can reach it.
 //
-// The embedded server stamps messages with this process's clock. A Warp shifts each such stamp by
-// the jumps made before it, which is a pure function of the stamp: a replay sees the same times.
+// An embedded server stamps messages with this process's real clock. A Warp shifts each timestamp by
+// the jumps that were made before it. The result depends only on the timestamp, so a replay of the
+// log sees the same times.
 package timewarp
 
 import (
@@ -12,58 +13,52 @@ import (
 	"time"
 )
 
-// Quiesce returns once the sidecar has done all that is due, with the next due time.
+// Quiesce waits until the sidecar has done all that is due, and returns the next due time.
 type Quiesce func(ctx context.Context) (nextDue int64, err error)
 
-// Warp is a list of jumps. A nil Warp has none.
+// Warp is a list of jumps in time. A nil Warp has none. It is safe for concurrent use.
 type Warp struct {
 	mu      sync.RWMutex
 	jumps   []jump
 	quiesce Quiesce
 }
 
-type jump struct{ at, total int64 }
-
-type contextKey struct{}
-
-// With returns a context that carries w.
-func With(ctx context.Context, w *Warp) context.Context {
-	return context.WithValue(ctx, contextKey{}, w)
+type jump struct {
+	// at is the real time of the jump.
+	at int64
+	// total is the sum of this jump and all earlier ones.
+	total int64
 }
 
-// From returns the context's Warp, or nil.
-func From(ctx context.Context) *Warp {
-	w, _ := ctx.Value(contextKey{}).(*Warp)
-	return w
-}
-
-// Shift maps a real time, in Unix nanoseconds, to the warped one.
-func (w *Warp) Shift(stamp int64) int64 {
+// Shift converts a real time, in Unix nanoseconds, to the warped time.
+func (w *Warp) Shift(timestamp int64) int64 {
 	if w == nil {
-		return stamp
+		return timestamp
 	}
 	w.mu.RLock()
 	defer w.mu.RUnlock()
-	return stamp + w.totalAt(stamp)
+	return timestamp + w.totalAt(timestamp)
 }
 
-func (w *Warp) totalAt(stamp int64) int64 {
-	if n := sort.Search(len(w.jumps), func(i int) bool { return w.jumps[i].at > stamp }); n > 0 {
-		return w.jumps[n-1].total
+func (w *Warp) totalAt(timestamp int64) int64 {
+	earlier := sort.Search(len(w.jumps), func(i int) bool { return w.jumps[i].at > timestamp })
+	if earlier == 0 {
+		return 0
 	}
-	return 0
+	return w.jumps[earlier-1].total
 }
 
 // Jump moves the time forward.
 func (w *Warp) Jump(d time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// Read under the lock, so that no stamp from after the jump has been shifted without it.
+	// The clock is read under the lock. Otherwise a timestamp from after the jump could be shifted
+	// without it.
 	now := time.Now().UnixNano()
 	w.jumps = append(w.jumps, jump{at: now, total: w.totalAt(now) + int64(d)})
 }
 
-// Attach is called by the sidecar each time it starts to read the log.
+// Attach sets the function that Quiesce calls. The sidecar attaches one at the start of each session.
 func (w *Warp) Attach(quiesce Quiesce) {
 	if w == nil {
 		return
@@ -73,7 +68,7 @@ func (w *Warp) Attach(quiesce Quiesce) {
 	w.quiesce = quiesce
 }
 
-// Quiesce calls what the sidecar attached.
+// Quiesce waits until the sidecar has done all that is due, and returns the next due time.
 func (w *Warp) Quiesce(ctx context.Context) (nextDue int64, err error) {
 	w.mu.RLock()
 	quiesce := w.quiesce

@@ -6,7 +6,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
@@ -20,12 +19,13 @@ type Sidecar struct {
 
 // Launch starts a sidecar on a connection, and does not wait for it.
 func (r *Rig) Launch(conn *nats.Conn, config sidecar.Config) *Sidecar {
-	ctx, stop := context.WithCancel(timewarp.With(context.Background(), r.Warp))
+	ctx, stop := context.WithCancel(context.Background())
+	warp := r.Warp
 	s := &Sidecar{Output: newOutput(r.T), stop: stop, done: make(chan struct{})}
 	config.Logger = slog.New(slog.NewTextHandler(s.Output, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	go func() {
 		defer close(s.done)
-		if s.err = sidecar.Run(ctx, conn, config); s.err != nil {
+		if s.err = sidecar.RunWithClock(ctx, conn, config, warp); s.err != nil {
 			config.Logger.Error("Run returned", "error", s.err)
 		}
 	}()
