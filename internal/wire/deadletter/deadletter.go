@@ -1,5 +1,6 @@
-// Package deadletter wraps a message for the dead-letter stream, and unwraps it whole.
-// It does no I/O.
+// Package deadletter converts between a publisher's message and the form in which the dead-letter
+// stream stores it. The conversion loses nothing, so a dead letter can be retried as it was sent.
+// The package does no I/O; package deadstore reads and changes the stream.
 package deadletter
 
 import (
@@ -13,16 +14,19 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
+// Headers that exceed one of these limits are stored at the front of the body instead.
 const (
-	// Past these, headers travel in the body: rewritten, they might not fit in the log's headroom
-	// or in a stream's 64 KiB.
+	// maxHeaderGrowth is how many bytes the headers may grow when they are written again. The dead
+	// letter must still fit in the room that the log leaves below the server's max_payload.
 	maxHeaderGrowth = 1 << 10
-	maxHeaderBytes  = 56 << 10
-	// invalidTarget stands in the subject for a target that cannot.
-	invalidTarget = "_invalid"
+	// maxHeaderBytes keeps the headers below the 64 KiB that a stream accepts.
+	maxHeaderBytes = 56 << 10
 )
 
-// Letter is a dead letter as the publisher sent it, and why it is dead.
+// invalidTarget replaces the target in a dead letter's subject if the target is not a valid subject.
+const invalidTarget = "_invalid"
+
+// Letter is a message as its publisher sent it, and the reason that it became a dead letter.
 type Letter struct {
 	Target string
 	Header nats.Header
@@ -31,22 +35,13 @@ type Letter struct {
 	Error  string
 }
 
-// Wrap makes the message that stores a dead letter. packed is the headers as header.Pack wrote them.
+// Wrap builds the message that stores a dead letter. The argument packed holds the original
+// headers, as header.Pack writes them.
 func Wrap(d names.Deployment, target, packed string, body []byte, cause problem.Error) *nats.Msg {
-	msg := &nats.Msg{Subject: d.Dead(target), Header: nats.Header{}, Data: body}
-	growth, publishable := 0, true
-	for name, value := range header.Unpack(packed) {
-		if header.IsError(name) {
-			continue // left from an earlier death
-		}
-		publishable = publishable && header.IsPublishable(name)
-		growth += len(" \r")
-		if header.IsBrokers(name) {
-			name, growth = header.OriginalPrefix+name, growth+len(header.OriginalPrefix)
-		}
-		msg.Header.Add(name, value)
-	}
-	if !publishable || growth > maxHeaderGrowth || len(packed) > maxHeaderBytes {
+	msg := &nats.Msg{Subject: d.Dead(target), Data: body}
+	if headers, ok := storableHeaders(packed); ok {
+		msg.Header = headers
+	} else {
 		msg.Header = nats.Header{header.Packed: {strconv.Itoa(len(packed))}}
 		msg.Data = append([]byte(packed), body...)
 	}
@@ -59,18 +54,44 @@ func Wrap(d names.Deployment, target, packed string, body []byte, cause problem.
 	return msg
 }
 
-// Unwrap undoes Wrap.
+// storableHeaders unpacks the original headers, and renames those that the server would act on. It
+// reports false if the result is too large, or has a name that nats.go refuses to publish.
+func storableHeaders(packed string) (nats.Header, bool) {
+	headers := nats.Header{}
+	growth := 0
+	for name, value := range header.Unpack(packed) {
+		if header.IsError(name) {
+			continue // The message has been a dead letter before, and this is the old reason.
+		}
+		if !header.IsPublishable(name) {
+			return nil, false
+		}
+		growth += len(" \r") // The wire format has these two bytes more than a packed line.
+		if header.IsBrokers(name) {
+			name = header.OriginalPrefix + name
+			growth += len(header.OriginalPrefix)
+		}
+		headers.Add(name, value)
+	}
+	return headers, growth <= maxHeaderGrowth && len(packed) <= maxHeaderBytes
+}
+
+// Unwrap recovers the letter from a message that Wrap built.
 func Unwrap(d names.Deployment, subject string, h nats.Header, data []byte) Letter {
 	letter := Letter{
-		Target: strings.TrimPrefix(subject, d.Dead("")), Header: nats.Header{}, Body: data,
-		Code: h.Get(header.ErrorCode), Error: h.Get(header.Error),
+		Target: strings.TrimPrefix(subject, d.Dead("")),
+		Header: nats.Header{},
+		Body:   data,
+		Code:   h.Get(header.ErrorCode),
+		Error:  h.Get(header.Error),
 	}
 	if target := h.Get(header.Target); target != "" {
 		letter.Target = target
 	}
-	if size, err := strconv.Atoi(h.Get(header.Packed)); err == nil && size >= 0 && size <= len(data) {
-		letter.Body = data[size:]
-		for name, value := range header.Unpack(string(data[:size])) {
+	packedSize, err := strconv.Atoi(h.Get(header.Packed))
+	if err == nil && packedSize >= 0 && packedSize <= len(data) {
+		letter.Body = data[packedSize:]
+		for name, value := range header.Unpack(string(data[:packedSize])) {
 			letter.Header.Add(name, value)
 		}
 	}

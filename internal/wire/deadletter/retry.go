@@ -13,50 +13,71 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Repair is what a retry changes. A header whose value is empty is removed.
+// Repair is what an operator changes in a dead letter when retrying it.
 type Repair struct {
+	// Headers replace the letter's headers of the same names. An empty value removes the header.
 	Headers nats.Header
-	Target  string
+	// Target, if given, replaces the subject that the message is delivered to.
+	Target string
 }
 
-// Again returns the message that retries the letter, which the dead-letter stream stored at a sequence and a time.
-func (l Letter) Again(fix Repair, seq uint64, stored time.Time) (*nats.Msg, error) {
+// RetryMsg builds the message that schedules the letter again. The message's subject is the
+// target, without the deployment's prefix. The arguments seq and stored say where and when the
+// dead-letter stream stored the letter.
+func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg, error) {
 	if l.Code == problem.PageLost {
-		return nil, errors.New("its body is lost, and a retry would deliver it empty; publish the message again, and purge this letter")
+		return nil, errors.New("its body is lost, and a retry would deliver it empty; " +
+			"publish the message again, and purge this letter")
 	}
 	h := maps.Clone(l.Header)
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })
+	// Any cancels that the message carried have been applied already, and must not be repeated.
 	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask, header.Due)
 
-	wasDue := l.Code == problem.Undeliverable || l.Code == problem.ProcessorFailed || l.Code == problem.TooLarge
-	if timed := header.Has(fix.Headers, header.In) || header.Has(fix.Headers, header.At); timed || wasDue {
-		if header.Remove(h, header.In, header.At); !timed {
-			header.Remove(h, header.Jitter)
-			h.Set(header.In, "0s")
-		}
+	switch {
+	case header.Has(repair.Headers, header.In) || header.Has(repair.Headers, header.At):
+		header.Remove(h, header.In, header.At)
+	case l.wasDue():
+		header.Remove(h, header.In, header.At, header.Jitter)
+		h.Set(header.In, "0s")
 	}
-	for name, values := range fix.Headers {
-		if header.Remove(h, name); len(values) > 0 && values[0] != "" {
+	for name, values := range repair.Headers {
+		header.Remove(h, name)
+		if len(values) > 0 && values[0] != "" {
 			h[name] = values
 		}
 	}
-	// If the letter is not removed and is retried again, the log drops the repeat.
+	// If the letter is not removed and is retried a second time, the log drops the duplicate.
 	header.Remove(h, header.MsgID)
 	h.Set(header.MsgID, fmt.Sprintf("retry-%d-%d", seq, stored.UnixNano()))
-	return &nats.Msg{Subject: cmp.Or(header.Trim(fix.Target), l.Target), Header: h, Data: l.Body}, nil
+
+	target := cmp.Or(header.Trim(repair.Target), l.Target)
+	return &nats.Msg{Subject: target, Header: h, Data: l.Body}, nil
 }
 
-// CheckNamesake keeps an old letter from silently taking the place of a newer message of its ID, or giving way to it,
-// unless the repair says which is meant. pending looks for that message, and returns its due time or zero.
-func (fix Repair) CheckNamesake(id string, pending func() (due time.Time, _ error)) error {
-	if id == "" || header.Has(fix.Headers, header.IfExists) {
+// wasDue reports whether the letter has a code that a message gets during its delivery. The retry
+// of such a letter is due at once.
+func (l Letter) wasDue() bool {
+	return l.Code == problem.Undeliverable || l.Code == problem.ProcessorFailed || l.Code == problem.TooLarge
+}
+
+// CheckSameID returns an error if a message with the retried letter's ID is pending. Without the
+// check, an old letter could silently replace a newer message, or be dropped in its favour. A
+// repair that sets Delayer-If-Exists says which of the two is meant, and always passes.
+//
+// The function pendingDue returns the due time of the pending message, or zero if there is none.
+func (r Repair) CheckSameID(id string, pendingDue func() (time.Time, error)) error {
+	if id == "" || header.Has(r.Headers, header.IfExists) {
 		return nil
 	}
-	switch due, err := pending(); {
-	case err != nil:
-		return fmt.Errorf("it has an ID, and might replace a pending message (%w); add -H %s:replace to retry it anyway", err, header.IfExists)
-	case !due.IsZero():
-		return fmt.Errorf("it would replace the pending message %s, due %s; add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
+	due, err := pendingDue()
+	if err != nil {
+		return fmt.Errorf("it has an ID, and might replace a pending message (%w); add -H %s:replace to retry it anyway",
+			err, header.IfExists)
+	}
+	if !due.IsZero() {
+		return fmt.Errorf("it would replace the pending message %s, due %s; "+
+			"add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
 			problem.Quote(id), due.Format(time.RFC3339), header.IfExists, header.ID)
 	}
 	return nil
