@@ -32,7 +32,7 @@ func (t *Tracker) actOn(subject, id string, a action) {
 	case isRun && (past == nil || id == runID(series, tick)):
 		t.actOnRun(subject, series, tick, a)
 	case past != nil:
-		m := past.message()
+		m := past.Message()
 		t.conclude(a, &m, a.resultAfter(&m))
 	default:
 		t.conclude(a, &Message{Subject: subject, Content: Content{ID: id}}, NotFound)
@@ -48,7 +48,7 @@ func (t *Tracker) act(it *item, a action) {
 	case it.State != Pending || it.MaybeSent:
 		m := it.snapshot()
 		if a.kind == skip {
-			m = m.asRun()
+			m = asRun(m)
 		} else if a.kind != move && it.State == Pending && it.Series != nil {
 			// That run is past stopping, but it is the last.
 			it.editSeries().Left = 1
@@ -60,7 +60,7 @@ func (t *Tracker) act(it *item, a action) {
 		t.postpone(it, a)
 		return
 	case a.kind == skip:
-		run := it.asRun()
+		run := asRun(it.Message)
 		t.noteSkip(it.Subject, run.ID, it.Series.Tick)
 		t.endRun(it, Cancelled, 0)
 		run.State = Cancelled

@@ -5,29 +5,6 @@ import (
 	"slices"
 )
 
-// Stats counts a partition's messages.
-type Stats struct {
-	Pending int // not ended, whether waiting or releasing
-	Overdue int // of those, due by the time given
-	Paused  int // of those, held back by a pause
-	NextDue int64
-	// OldestDue is the first due time of those that are overdue and not paused, or Never.
-	OldestDue int64
-	// Ended counts the endings since the start of the log, by State.
-	Ended [Dead + 1]uint64
-	// Refusing counts the lanes whose target refuses. Refusals has the oldest few.
-	Refusing int
-	Refusals []Refusal
-}
-
-// Refusal describes a lane whose target refuses.
-type Refusal struct {
-	Lane    string
-	Since   int64
-	Reason  string
-	Waiting int
-}
-
 // Counts returns how many messages have not ended, and Stats.Ended. Unlike a Census it takes no time.
 func (t *Tracker) Counts() (pending int, ended [Dead + 1]uint64) { return t.pending, t.ended }
 

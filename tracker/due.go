@@ -2,12 +2,8 @@ package tracker
 
 import (
 	"iter"
-	"math"
 	"slices"
 )
-
-// Never is the time of a turn that is not coming.
-const Never = math.MaxInt64
 
 // Run is the next messages of one lane, in the order in which they must leave.
 type Run struct {

@@ -12,7 +12,7 @@ func (t *Tracker) end(it *item, state State) {
 func (t *Tracker) finishPending(it *item, state State) {
 	t.pending--
 	t.index.remove(it)
-	t.remember(it, state, it.holdsName())
+	t.remember(it, state, it.OwnsID())
 }
 
 // endOnArrival ends a message that never became pending. It leaves a live namesake its ID. A refused

@@ -1,39 +1,6 @@
 package tracker
 
-// Entry is a publisher's message in the log. Its cancels apply first, whatever else it holds.
-type Entry struct {
-	Seq  uint64
-	Time int64
-	// Subject is the target. It is empty in an entry that cancels tags on every subject.
-	Subject string
-
-	CancelIDs  []string
-	CancelTags []string
-	Hold       int64
-
-	// Move names the message that gets the due time.
-	Move  string
-	Due   int64
-	Zoned bool // Due came from the time zone database, so a Resolve must fix it
-	// Jitter is the most that is added to Due.
-	Jitter int64
-
-	// Content is set if the entry is itself a message: one to schedule or, with Fault, a refused one.
-	Content *Content
-	Keep    bool
-	Fault   *Fault
-	// Imported gives way to a message of its ID that is live, or that has ended since Scheduled.
-	Imported  bool
-	Scheduled int64
-
-	// Order comes alone.
-	Order *Order
-
-	// Ask, if set, comes back in an Answer.
-	Ask string
-}
-
-func (e *Entry) unpinned() uint64 {
+func unpinnedOf(e *Entry) uint64 {
 	if e.Zoned {
 		return e.Seq
 	}
@@ -57,7 +24,7 @@ func (t *Tracker) Apply(e *Entry) *Effects {
 	case e.Order != nil:
 		t.obey(e.Order, q)
 	case e.Content != nil:
-		it := &item{Row: Row{Unpinned: e.unpinned(), Message: Message{
+		it := &item{Row: Row{Unpinned: unpinnedOf(e), Message: Message{
 			Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Stored: e.Time, Due: due, State: Pending, Fault: e.Fault,
 		}}}
 		t.schedule(it, e)
@@ -65,7 +32,7 @@ func (t *Tracker) Apply(e *Entry) *Effects {
 			q.Message, q.Refusal = it.Message, e.Fault
 		}
 	case e.Move != "":
-		t.actOn(e.Subject, e.Move, action{kind: move, question: q, due: due, unpinned: e.unpinned()})
+		t.actOn(e.Subject, e.Move, action{kind: move, question: q, due: due, unpinned: unpinnedOf(e)})
 	}
 	// Last, because a hold is for later messages and not for this one.
 	if e.Hold > 0 {

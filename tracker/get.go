@@ -14,11 +14,11 @@ func (t *Tracker) Get(subject, id string) (Message, bool) {
 	case isRun && (past == nil || id == runID(series, tick)):
 		it, run := t.findRun(subject, series, tick)
 		if it != nil {
-			run = it.snapshot().asRun()
+			run = asRun(it.snapshot())
 		}
 		return run, run.State != 0
 	case past != nil:
-		return past.message(), true
+		return past.Message(), true
 	}
 	return Message{}, false
 }

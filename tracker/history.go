@@ -7,29 +7,6 @@ import (
 	"slices"
 )
 
-// Ending is how a message ended.
-type Ending struct {
-	Subject, ID string
-	Seq         uint64
-	Due, At     int64
-	// Stored is kept only if there is no ID. It tells the message from another log's of the same sequence.
-	Stored    int64
-	State     State
-	MaybeSent bool
-	// Named is set if the ending answers for its ID, and not only for its sequence.
-	Named bool
-	// EndsSeries is set on a series' last run, which also answers for the ID of the series.
-	EndsSeries bool
-	Fault      *Fault
-}
-
-func (e *Ending) message() Message {
-	return Message{
-		Content: Content{ID: e.ID}, Subject: e.Subject, Seq: e.Seq, Due: e.Due,
-		State: e.State, MaybeSent: e.MaybeSent, Fault: e.Fault,
-	}
-}
-
 // history remembers how recent messages ended, so that a question gets the same answer again.
 // Endings are numbered from the start of the log. Those from first up to next are remembered.
 type history struct {

@@ -15,14 +15,7 @@ type holds struct {
 	added uint64
 }
 
-// Hold catches the messages with an ID or a tag until a time. An empty subject stands for all.
-type Hold struct {
-	Subject, Text string
-	IsTag         bool
-	Until         int64
-}
-
-func (h Hold) key() holdKey {
+func keyOf(h Hold) holdKey {
 	if h.IsTag {
 		return holdKey{name{h.Subject, h.Text}, cancelByTag}
 	}

@@ -51,7 +51,7 @@ func (x *index) add(it *item) {
 	for _, tag := range it.Tags {
 		x.byTag.ReplaceOrInsert(tagged{x.tagHash(tag), it.lane.id, it.Seq})
 	}
-	if !it.holdsName() {
+	if !it.OwnsID() {
 		return
 	}
 	n := name{it.Subject, it.ID}
@@ -71,7 +71,7 @@ func (x *index) remove(it *item) {
 
 func (x *index) freeName(it *item) {
 	switch n := (name{it.Subject, it.ID}); {
-	case !it.holdsName():
+	case !it.OwnsID():
 	case x.clashes[n] != 0:
 		delete(x.clashes, n)
 	default:

@@ -2,9 +2,6 @@ package tracker
 
 import "time"
 
-// DeadLane is the name of the lane that leads to the dead-letter stream.
-const DeadLane = ""
-
 const (
 	// maxWindow is how many of one lane's messages may be out at once.
 	maxWindow  = 2048

@@ -26,8 +26,8 @@ var (
 
 const tick = int64(5 * time.Millisecond)
 
-// model writes one log, and applies it to the tracker and to the naive list.
-type model struct {
+// reference writes one log, and applies it to the tracker and to the naive list.
+type reference struct {
 	tracker *Tracker
 	naive   naive
 	log     []func(*Tracker) *Effects
@@ -39,15 +39,15 @@ type model struct {
 	arrived map[uint64]bool
 }
 
-func (m *model) seq() uint64 { return uint64(len(m.log) + 1) }
+func (m *reference) seq() uint64 { return uint64(len(m.log) + 1) }
 
 // stamp moves the broker's clock, now and then backwards.
-func (m *model) stamp(t *rapid.T) int64 {
+func (m *reference) stamp(t *rapid.T) int64 {
 	m.clock += tick * rapid.Int64Range(-1, 4).Draw(t, "elapsed")
 	return m.clock
 }
 
-func (m *model) append(step func(*Tracker) *Effects) *Effects {
+func (m *reference) append(step func(*Tracker) *Effects) *Effects {
 	m.log = append(m.log, step)
 	effects := step(m.tracker)
 	for _, a := range effects.Answers {
@@ -56,13 +56,13 @@ func (m *model) append(step func(*Tracker) *Effects) *Effects {
 	return effects
 }
 
-func (m *model) entry(t *rapid.T, e Entry) {
+func (m *reference) entry(t *rapid.T, e Entry) {
 	e.Seq, e.Time, e.Ask = m.seq(), m.stamp(t), strconv.Itoa(len(m.log))
 	m.naive.apply(&e)
 	m.append(func(tracker *Tracker) *Effects { return tracker.Apply(&e) })
 }
 
-func (m *model) record(t *rapid.T, r *Record) {
+func (m *reference) record(t *rapid.T, r *Record) {
 	seq, timestamp := m.seq(), m.stamp(t)
 	want := m.naive.applyRecord(timestamp, r)
 	var got []uint64
@@ -76,11 +76,11 @@ func (m *model) record(t *rapid.T, r *Record) {
 	}
 }
 
-func (m *model) someDue(t *rapid.T) int64 {
+func (m *reference) someDue(t *rapid.T) int64 {
 	return m.clock + tick*rapid.Int64Range(-3, 8).Draw(t, "due")
 }
 
-func (m *model) someName(t *rapid.T) string {
+func (m *reference) someName(t *rapid.T) string {
 	if rapid.Bool().Draw(t, "by sequence") {
 		return "#" + strconv.FormatUint(rapid.Uint64Range(1, m.seq()).Draw(t, "seq"), 10)
 	}
@@ -89,7 +89,7 @@ func (m *model) someName(t *rapid.T) string {
 
 func rarely(t *rapid.T, label string) bool { return rapid.IntRange(0, 5).Draw(t, label) == 5 }
 
-func (m *model) Schedule(t *rapid.T) {
+func (m *reference) Schedule(t *rapid.T) {
 	e := Entry{Subject: someSubject.Draw(t, "subject"), Due: m.someDue(t), Keep: rarely(t, "keep"), Content: &Content{Tags: someTags.Draw(t, "tags")}}
 	if !rarely(t, "unnamed") {
 		e.Content.ID = someID.Draw(t, "id")
@@ -106,7 +106,7 @@ func (m *model) Schedule(t *rapid.T) {
 	m.entry(t, e)
 }
 
-func (m *model) Cancel(t *rapid.T) {
+func (m *reference) Cancel(t *rapid.T) {
 	e := Entry{Subject: someSubject.Draw(t, "subject"), CancelIDs: []string{m.someName(t)}}
 	if rarely(t, "by tag") {
 		e.CancelIDs, e.CancelTags = nil, someTags.Draw(t, "tags")
@@ -120,20 +120,20 @@ func (m *model) Cancel(t *rapid.T) {
 	m.entry(t, e)
 }
 
-func (m *model) Move(t *rapid.T) {
+func (m *reference) Move(t *rapid.T) {
 	m.entry(t, Entry{Subject: someSubject.Draw(t, "subject"), Move: m.someName(t), Due: m.someDue(t)})
 }
 
-func (m *model) Claim(t *rapid.T) {
+func (m *reference) Claim(t *rapid.T) {
 	m.record(t, &Record{Epoch: m.naive.epoch + 1, Claim: &Claim{Owner: "next", Settings: longLived}})
 }
 
 // Propose is an owner whose clock may be wrong.
-func (m *model) Propose(t *rapid.T) {
+func (m *reference) Propose(t *rapid.T) {
 	m.proposed = m.tracker.Due(m.someDue(t), rapid.IntRange(1, 6).Draw(t, "limit"), 1<<20, Pick{Fresh: rarely(t, "fresh")})
 }
 
-func (m *model) Release(t *rapid.T) {
+func (m *reference) Release(t *rapid.T) {
 	if m.proposed == nil {
 		m.Propose(t)
 	}
@@ -151,7 +151,7 @@ func (m *model) Release(t *rapid.T) {
 	m.record(t, r)
 }
 
-func (m *model) Settle(t *rapid.T) {
+func (m *reference) Settle(t *rapid.T) {
 	r := &Record{Epoch: m.naive.epoch}
 	for _, message := range m.naive.messages {
 		if message.out && !rarely(t, "still in the air") {
@@ -164,7 +164,7 @@ func (m *model) Settle(t *rapid.T) {
 }
 
 // Replay goes on with a new instance that has read the log from its start.
-func (m *model) Replay(*rapid.T) {
+func (m *reference) Replay(*rapid.T) {
 	m.tracker, m.answers = clashing(New()), map[string]Answer{}
 	log := m.log
 	m.log = nil
@@ -174,7 +174,7 @@ func (m *model) Replay(*rapid.T) {
 }
 
 // Rebuild goes on with a tracker made of this one's parts.
-func (m *model) Rebuild(t *rapid.T) {
+func (m *reference) Rebuild(t *rapid.T) {
 	head := m.tracker.Head()
 	b := NewBuilder(&head, 1)
 	clashing(b.t)
@@ -221,7 +221,7 @@ func list(t *Tracker, l Listing) []Message {
 	}
 }
 
-func (m *model) Check(t *rapid.T) {
+func (m *reference) Check(t *rapid.T) {
 	var live []*naiveMessage
 	overdue := 0
 	for _, want := range m.naive.messages {
@@ -251,7 +251,7 @@ func (m *model) Check(t *rapid.T) {
 	}
 }
 
-func (m *model) checkList(t *rapid.T, live []*naiveMessage) {
+func (m *reference) checkList(t *rapid.T, live []*naiveMessage) {
 	slices.SortFunc(live, inOrder)
 	page := Listing{Selector: everything, Limit: 2}
 	for {
@@ -267,7 +267,7 @@ func (m *model) checkList(t *rapid.T, live []*naiveMessage) {
 }
 
 // drain has a healthy owner work until the tracker proposes nothing more.
-func (m *model) drain(t *rapid.T) {
+func (m *reference) drain(t *rapid.T) {
 	m.clock += int64(time.Minute)
 	m.Claim(t)
 	for ; m.tracker.NextTurn(idle) != Never; m.clock += 2 * tick {
@@ -299,7 +299,7 @@ func (m *model) drain(t *rapid.T) {
 
 func TestTrackerAgreesWithANaiveList(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{
+		m := &reference{
 			tracker: New(), naive: naive{asks: map[string]*naiveAsk{}}, clock: int64(time.Hour),
 			answers: map[string]Answer{}, arrived: map[uint64]bool{},
 		}

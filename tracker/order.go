@@ -10,41 +10,6 @@ import (
 
 const maxPauses = 64
 
-// OrderKind says what an order does. Its numbers are stored.
-type OrderKind uint8
-
-// The kinds of order.
-const (
-	PauseSubjects OrderKind = iota
-	ResumeSubjects
-	CancelEach
-	MoveEach
-	SetSources
-)
-
-// Order is an operator's entry, which concerns any subject of the partition.
-type Order struct {
-	Kind OrderKind
-	// Pattern is what to pause or resume.
-	Pattern string
-	// Seqs are the messages to cancel, or to move to Due and up to Jitter after it.
-	Seqs        []uint64
-	Due, Jitter int64
-	Sources     []Source
-}
-
-// Pause holds back every subject that the pattern covers.
-type Pause struct {
-	Pattern string
-	Since   int64
-}
-
-// Source is what to assume of the messages that come from a user's stream.
-type Source struct {
-	Stream, Filter  string
-	Delay, IDHeader string
-}
-
 // Sources are those of the last order that set them. The caller must not change them.
 func (t *Tracker) Sources() []Source { return t.sources }
 
@@ -96,7 +61,7 @@ func (t *Tracker) pause(pattern string, q *question) {
 	switch {
 	case t.queue.pauseOf(pattern) >= 0:
 	case len(t.queue.pauses) < maxPauses:
-		t.queue.setPauses(append(slices.Clip(t.queue.pauses), Pause{pattern, t.now}), t.now)
+		t.queue.setPauses(append(slices.Clip(t.queue.pauses), Pause{Pattern: pattern, Since: t.now}), t.now)
 	case q != nil:
 		q.Refusal = &Fault{Code: problem.Conflict, Text: "64 patterns are paused, which is the limit; pause a wider one in place of some"}
 		return

@@ -19,7 +19,7 @@ const lookupCells = 4 * blockEndings
 
 func seqKey(subject string, seq uint64) name { return name{subject, "#" + strconv.FormatUint(seq, 10)} }
 
-func (e *Ending) answersFor(key name) bool {
+func answersFor(e *Ending, key name) bool {
 	return e.Named && key == name{e.Subject, e.ID} || e.EndsSeries && key == name{e.Subject, seriesOf(e.ID)} || key == seqKey(e.Subject, e.Seq)
 }
 
@@ -56,7 +56,7 @@ func (b *block) cell(key name, hash uint64) *uint32 {
 			return cell
 		}
 		if *cell>>16 == uint32(uint16(hash)) {
-			if e := b.ending(int(uint16(*cell)) - 1); e.answersFor(key) {
+			if e := b.ending(int(uint16(*cell)) - 1); answersFor(&e, key) {
 				return cell
 			}
 		}

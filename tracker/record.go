@@ -6,44 +6,7 @@ import (
 	"time"
 )
 
-// Record is what a partition's owner writes to the log. Its parts apply in the order of its fields.
-type Record struct {
-	Epoch    uint64
-	Claim    *Claim
-	Resolves []Resolve
-	Settles  []Settle
-
-	// Barrier is the time up to which the releases were checked against the blocks.
-	Barrier int64
-	// Processors is the version of the chain that the releases went through.
-	Processors uint64
-	Releases   []Release
-}
-
-// Claim takes the partition over, at a higher epoch.
-type Claim struct {
-	Owner string
-	Settings
-}
-
-// Settings are the owner's flags that shape the state.
-type Settings struct {
-	History      int64 // how long endings are remembered
-	HistoryLimit int64 // and up to what weight
-	IndexLimit   int64 // the weight past which there is no room
-	RetryFor     int64
-	AllowTargets []string
-}
-
 var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit: 4 << 20, IndexLimit: 1 << 62}
-
-// Resolve fixes the due time that an entry or a record gave a message by way of a time zone.
-type Resolve struct {
-	Seq, Entry uint64
-	Due        int64
-	// AfterTick is how long after a series' tick that is.
-	AfterTick int64
-}
 
 // ApplyRecord applies a record. One from a past epoch, or the zero Record, only moves the fence.
 // The effects are valid until the next entry or record.

@@ -8,30 +8,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Verdict is what the owner decided about a message that came due.
-type Verdict uint8
-
-// The verdicts. Their numbers are stored.
-const (
-	Send   Verdict = iota
-	Block          // a block key matches
-	Filter         // a processor dropped it
-	Kill           // dead-letter it, with the fault
-	Lapse          // end it if it has expired or run out of retries, and never send it
-	Defer          // put it off until the time
-	Retry          // put it off for a processor's fault, or dead-letter it if that has lasted
-	Wait           // leave it, and hold its lane back until the time
-)
-
-// Release proposes a verdict. It takes effect only if, at the record's place in the log, the
-// message is still pending, due, and first in its subject's line.
-type Release struct {
-	Seq     uint64
-	Verdict Verdict
-	Fault   *Fault
-	Until   int64
-}
-
 func (t *Tracker) release(r Release, dueBy int64) {
 	it := t.item(r.Seq)
 	if it == nil || it.Due > dueBy || it.lane.first.seq != it.Seq || it.lane.paused {

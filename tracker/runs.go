@@ -7,14 +7,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// RunID is the ID that a delivery of the message has. For a series it names the next run.
-func (m *Message) RunID() string {
-	if m.Series == nil {
-		return m.Name()
-	}
-	return runID(m.ID, m.Series.Tick)
-}
-
 func runID(series string, tick int64) string {
 	var buffer [96]byte
 	return string(time.Unix(0, tick).UTC().AppendFormat(append(append(buffer[:0], series...), '@'), time.RFC3339Nano))
@@ -32,7 +24,7 @@ func splitRunID(id string) (series string, tick int64, isRun bool) {
 }
 
 // asRun is a copy that describes the next run, and not its series.
-func (m Message) asRun() Message {
+func asRun(m Message) Message {
 	m.ID, m.Series = m.RunID(), nil
 	return m
 }
@@ -54,7 +46,7 @@ func (t *Tracker) findRun(subject, series string, tick int64) (*item, Message) {
 	if it != nil && t.hasLaterRun(it) && tick > it.Series.Tick && t.tickAfter(it.Series, tick-1) == tick {
 		run.Seq, run.State = it.Seq, Pending
 	} else if past := t.history.recall(name{subject, id}); past != nil {
-		return nil, past.message()
+		return nil, past.Message()
 	}
 	if t.isSkipped(subject, series, tick) {
 		run.State = Cancelled

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The model's logs are too short to fill a chunk of rows or a block of endings.
+// The reference's logs are too short to fill a chunk of rows or a block of endings.
 
 const manyRows = 20 * chunkSlots
 

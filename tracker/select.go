@@ -5,28 +5,16 @@ import (
 	"slices"
 )
 
-// Selector selects live messages.
-type Selector struct {
-	Subject func(subject string) bool
-	Tag     string // empty for any
-	// IDPrefix begins the ID, unless the sequence is Seq. Recurring leaves out all but series.
-	IDPrefix  string
-	Seq       uint64
-	Recurring bool
-	// The due time is at or after DueFrom and, unless that is zero, before DueBefore.
-	DueFrom, DueBefore int64
-}
-
-func (s *Selector) beyond(due int64) bool { return s.DueBefore != 0 && due >= s.DueBefore }
+func isBeyond(s *Selector, due int64) bool { return s.DueBefore != 0 && due >= s.DueBefore }
 
 // test is good for one step, in which no lane changes.
-func (s *Selector) test(t *Tracker) func(*chunk, *slot) bool {
+func testOf(s *Selector, t *Tracker) func(*chunk, *slot) bool {
 	var verdicts [256]struct {
 		lane    uint32
 		matches bool
 	}
 	return func(c *chunk, slot *slot) bool {
-		if slot.due < s.DueFrom || s.beyond(slot.due) || s.Tag != "" && !c.unpacker(slot).rowHasTag(s.Tag) {
+		if slot.due < s.DueFrom || isBeyond(s, slot.due) || s.Tag != "" && !c.unpacker(slot).rowHasTag(s.Tag) {
 			return false
 		}
 		if s.IDPrefix != "" && slot.seq != s.Seq && !c.unpacker(slot).rowIDBegins(s.IDPrefix) || s.Recurring && !c.unpacker(slot).rowRecurs() {
@@ -53,8 +41,8 @@ type Sweep struct {
 
 // Step does a little of the work.
 func (s *Sweep) Step(t *Tracker) (done bool) {
-	scan, matches := scan{from: s.Next}, s.test(t)
-	done = scan.step(t, func(minDue int64, firstSeq uint64) bool { return firstSeq > s.UpTo || s.beyond(minDue) }, func(c *chunk, slot *slot) {
+	scan, matches := scan{from: s.Next}, testOf(&s.Selector, t)
+	done = scan.step(t, func(minDue int64, firstSeq uint64) bool { return firstSeq > s.UpTo || isBeyond(&s.Selector, minDue) }, func(c *chunk, slot *slot) {
 		if slot.seq <= s.UpTo && matches(c, slot) {
 			s.Seqs = append(s.Seqs, slot.seq)
 		}
@@ -83,8 +71,10 @@ type Listing struct {
 
 // Step does a little of the work.
 func (l *Listing) Step(t *Tracker) (done bool) {
-	matches := l.test(t)
-	beyond := func(due int64, seq uint64) bool { return l.beyond(due) || l.end != nil && l.end.less(place{due, seq}) }
+	matches := testOf(&l.Selector, t)
+	beyond := func(due int64, seq uint64) bool {
+		return isBeyond(&l.Selector, due) || l.end != nil && l.end.less(place{due, seq})
+	}
 	offer := func(c *chunk, s *slot) {
 		if (place{l.AfterDue, l.AfterSeq}).less(place{s.due, s.seq}) && !beyond(s.due, s.seq) && matches(c, s) {
 			it := item{Row: t.unpack(c, s), out: t.out[s.seq] != nil}

@@ -20,24 +20,7 @@ const (
 	maxTimetables = 256
 )
 
-// Series is how a message recurs, and how far it has come.
-type Series struct {
-	Cron, Zone string
-	Missed     header.MissedPolicy
-	// Until is zero for no end.
-	Until, Jitter int64
-
-	// Tick is the time of the next run before jitter, a move or a deferral. It names that run.
-	Tick int64
-	// Left counts the runs to come, with that one. It is zero for no limit.
-	Left uint64
-	// Behind counts the runs in a row that were overdue from the start.
-	Behind uint64
-	// Doomed is set while the run is on its way to the dead-letter stream.
-	Doomed bool
-}
-
-func (m *Message) doomed() bool { return m.Series != nil && m.Series.Doomed }
+func (m *item) doomed() bool { return m.Series != nil && m.Series.Doomed }
 
 func (it *item) editSeries() *Series {
 	edited := *it.Series

@@ -1,23 +1,5 @@
 package tracker
 
-// Outcome is what came of one attempt to send a message.
-type Outcome uint8
-
-// The outcomes. Their numbers are stored.
-const (
-	Accepted Outcome = iota
-	Refused          // it certainly did not arrive; try again
-	Unsure           // it may have arrived; try again
-	Rejected         // it certainly did not arrive and never can; dead-letter it
-)
-
-// Settle ends one attempt. Fault goes with Rejected, and may go with Refused and Unsure.
-type Settle struct {
-	Seq     uint64
-	Outcome Outcome
-	Fault   *Fault
-}
-
 func (t *Tracker) settle(s Settle) {
 	it := t.item(s.Seq)
 	if it == nil || !it.out && s.Outcome != Accepted {

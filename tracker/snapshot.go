@@ -10,51 +10,6 @@ import (
 // A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Builder and a
 // Past put them together again.
 
-// Head is the part of the state that does not grow with what is pending.
-type Head struct {
-	Now                 int64
-	Applied, LastRecord uint64
-	Epoch               uint64
-	Claim               Claim
-	ClaimedAt           int64
-	Ended               [Dead + 1]uint64
-	// Forgotten is how many endings the history no longer holds.
-	Forgotten uint64
-
-	Out []Out
-	// Questions are the answers so far of the entries that wait for a settle.
-	Questions []Answer
-	Troubles  []Trouble
-	Pauses    []Pause
-	Sources   []Source
-}
-
-// Out is a message that is released and not settled.
-type Out struct {
-	Seq        uint64
-	ReleasedAt int64
-	Deferred   []Deferred
-}
-
-// Deferred is a cancel, a move, a replacement or a pause that waits for a settle.
-type Deferred struct {
-	Kind uint8
-	// Question counts from 1 in the head's Questions. Zero is none.
-	Question int
-	Due      int64
-	Unpinned uint64
-}
-
-// LastDeferredKind is the highest Kind.
-const LastDeferredKind = int(await)
-
-// Trouble is a lane whose target refuses.
-type Trouble struct {
-	Lane                   string
-	Since, Last, NotBefore int64
-	Reason                 string
-}
-
 // Head returns a copy.
 func (t *Tracker) Head() Head {
 	h := Head{
@@ -74,7 +29,7 @@ func (t *Tracker) Head() Head {
 		h.Out = append(h.Out, out)
 	}
 	for _, l := range t.queue.troubled.m {
-		h.Troubles = append(h.Troubles, Trouble{l.subject, l.trouble.since, l.trouble.last, l.notBefore, l.trouble.reason})
+		h.Troubles = append(h.Troubles, Trouble{Lane: l.subject, Since: l.trouble.since, Last: l.trouble.last, NotBefore: l.notBefore, Reason: l.trouble.reason})
 	}
 	slices.SortFunc(h.Troubles, func(a, b Trouble) int { return cmp.Compare(a.Lane, b.Lane) })
 	return h
@@ -128,7 +83,7 @@ func (b *Builder) AddRow(r *Row) bool {
 		return false
 	}
 	// If the first has an ID, most will. Growing the index step by step would take longer than filling it.
-	if b.lastRow == 0 && r.holdsName() {
+	if b.lastRow == 0 && r.OwnsID() {
 		b.t.index.byID = shrinking[uint64, uint64]{m: make(map[uint64]uint64, b.rows), peak: b.rows}
 	}
 	b.lastRow = r.Seq
@@ -137,7 +92,7 @@ func (b *Builder) AddRow(r *Row) bool {
 }
 
 // AddHold takes the holds in any order.
-func (b *Builder) AddHold(h Hold) { b.t.holds.extend(h.key(), h.Until) }
+func (b *Builder) AddHold(h Hold) { b.t.holds.extend(keyOf(h), h.Until) }
 
 // Tracker ends the building.
 func (b *Builder) Tracker() *Tracker {
@@ -170,6 +125,6 @@ func (b *Builder) Tracker() *Tracker {
 			l.trouble.since, l.notBefore = trouble.Since, trouble.NotBefore
 		}
 	}
-	t.finish().reset()
+	reset(t.finish())
 	return t
 }

@@ -76,7 +76,7 @@ func (t *Tracker) begin(seq uint64, timestamp int64) {
 	t.applied, t.now = seq, max(t.now, timestamp)
 	t.holds.forget(t.now)
 	t.forgetEndings()
-	t.effects.reset()
+	reset(&t.effects)
 }
 
 func (t *Tracker) finish() *Effects {

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// script writes a log by hand, for the rules that the model leaves out.
+// script writes a log by hand, for the rules that the reference leaves out.
 type script struct {
 	*Tracker
 	seq uint64

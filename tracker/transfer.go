@@ -10,14 +10,6 @@ import (
 // portableMark begins the ID under which a message that has none is exported.
 const portableMark = "was#"
 
-// PortableID is the message's ID, or one that names it in any deployment: a sequence alone would name another there.
-func (m *Message) PortableID() string {
-	if m.ID != "" {
-		return m.ID
-	}
-	return portableMark + strconv.FormatUint(m.Seq, 10) + "-" + strconv.FormatInt(m.Stored, 36)
-}
-
 func splitPortableID(id string) (seq uint64, stored int64, isPortable bool) {
 	rest, marked := strings.CutPrefix(id, portableMark)
 	if !marked {
@@ -61,5 +53,5 @@ func (t *Tracker) Knows(subject, id string, scheduled int64) State {
 
 // HoldsTag reports whether a tag is held on every subject.
 func (t *Tracker) HoldsTag(tag string) bool {
-	return t.holds.until.m[Hold{Text: tag, IsTag: true}.key()] != 0
+	return t.holds.until.m[keyOf(Hold{Text: tag, IsTag: true})] != 0
 }

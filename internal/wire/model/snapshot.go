@@ -1,0 +1,75 @@
+package model
+
+// SnapshotHead is the part of a tracker's state that does not grow with the number of pending
+// messages. The whole state is the head, the rows, the holds and the final states.
+type SnapshotHead struct {
+	// Now is the log time.
+	Now int64
+	// Applied is the sequence of the last entry or record that was applied.
+	Applied uint64
+	// LastRecord is the sequence of the last record.
+	LastRecord uint64
+
+	Epoch     uint64
+	Claim     Claim
+	ClaimedAt int64
+
+	// Ended counts the messages that have ended since the start of the log.
+	Ended StateCounts
+	// Forgotten is how many of their final states the history no longer holds.
+	Forgotten uint64
+
+	// Out lists the messages that are released and not yet settled, by sequence.
+	Out []InFlight
+	// Questions are the answers so far of the entries that wait for a settle.
+	Questions []Answer
+	// Troubles lists the subject queues whose targets refuse messages, by subject.
+	Troubles []Backoff
+	Pauses   []Pause
+	Sources  []SourceDefaults
+}
+
+// InFlight is a message that is released and not yet settled.
+type InFlight struct {
+	Seq        uint64
+	ReleasedAt int64
+	// Deferred lists the actions that wait for the settle, in log order.
+	Deferred []WaitingAction
+}
+
+// WaitingAction is a cancel, a move, a replacement or a pause that waits for a message's settle.
+type WaitingAction struct {
+	// Kind is the tracker's number for the kind of action. It is at most MaxActionKind.
+	Kind uint8
+	// Question is the position, counted from 1, of the action's answer among the head's open answers.
+	// It is zero if no request waits for the result.
+	Question int
+	// Due is the new due time of a move.
+	Due int64
+	// Unpinned is what a move sets the field of the same name in the Row to.
+	Unpinned uint64
+}
+
+// MaxActionKind is the highest value of [WaitingAction.Kind].
+const MaxActionKind = 5
+
+// Backoff is the state of a subject queue whose target refuses messages.
+type Backoff struct {
+	Lane string
+	// Since and Last are the times of the first and the latest of the consecutive refusals.
+	Since int64
+	Last  int64
+	// NotBefore is when the target may be tried again.
+	NotBefore int64
+	Reason    string
+}
+
+// Hold is a cancel that also catches the messages which arrive later, until a given time.
+type Hold struct {
+	// Subject is empty if the hold covers every subject.
+	Subject string
+	// Text is a tag if IsTag is set, and otherwise an ID.
+	Text  string
+	IsTag bool
+	Until int64
+}
