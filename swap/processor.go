@@ -1,8 +1,3 @@
-// Package swap lets a program that embeds the sidecar filter and change messages with its own code, and
-// replace that code while messages flow. Give a [Registry] to the sidecar's Config.
-//
-// It has only what programs write against. The chain that runs them is internal, and knows nothing of the
-// tracker or the log.
 package swap
 
 import (
@@ -12,19 +7,21 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/processor"
 )
 
 // Message is a message that has come due. A processor may change Subject, Header and Body.
 type Message struct {
+	// Subject is where the message will be delivered.
 	Subject string
 	// ScheduledFor is the subject before any processor changed it.
 	ScheduledFor string
 	ID           string
 	Tags         []string
-	// Due is when it first came due, and Now the broker's time.
-	Due, Now time.Time
-	// Deferred is set if a processor has put it off before.
+	// Due is when the message first came due, before any deferral.
+	Due time.Time
+	// Now is the current time by the broker's clock.
+	Now time.Time
+	// Deferred is set if a processor has deferred the message before.
 	Deferred bool
 	// DryRun is set for "delayer processors test". Nothing will be delivered.
 	DryRun bool
@@ -34,61 +31,86 @@ type Message struct {
 
 // Processor filters or transforms messages.
 //
-// It is called for several subjects at once, and for one subject in order. It may see a message
-// more than once, or one that a cancel then takes back. It should return when the context ends.
+// It is called concurrently for different subjects, and in order for the messages of one subject.
+// It may see a message more than once, and it may see a message that is then cancelled. It should
+// return when the context ends.
 type Processor interface {
-	// Process returns false to end the message as filtered. After an error, a panic or a timeout
-	// its changes are undone, and the step's OnError decides.
+	// Process returns true to pass the message on, or false to end it as filtered. After an error,
+	// a panic or a timeout, the changes to the message are undone and the step's OnError decides
+	// what happens next.
 	Process(ctx context.Context, msg *Message) (keep bool, err error)
 }
 
-// ProcessorFunc makes a function a Processor.
+// ProcessorFunc lets an ordinary function be used as a Processor.
 type ProcessorFunc func(ctx context.Context, msg *Message) (keep bool, err error)
 
 // Process calls f.
-func (f ProcessorFunc) Process(ctx context.Context, msg *Message) (bool, error) { return f(ctx, msg) }
+func (f ProcessorFunc) Process(ctx context.Context, msg *Message) (bool, error) {
+	return f(ctx, msg)
+}
 
-// Defer is the error with which a processor puts a message off. It stays pending, its subject's
-// other messages go on, and at that time it goes through the whole chain again.
-func Defer(until time.Time) error { return processor.Defer(until) }
+// Defer returns the error with which a processor postpones a message until the given time. The
+// message stays pending, and the other messages of its subject go ahead of it. At that time it goes
+// through the whole chain again.
+func Defer(until time.Time) error {
+	return &postponedError{until: until}
+}
 
-// Wait is like Defer, but the subject's later messages wait behind this one. The processor may be
-// asked again sooner.
-func Wait(until time.Time) error { return processor.Wait(until) }
+// Wait is like Defer, but the subject's later messages wait behind this message. The processor may
+// be called again before the given time.
+func Wait(until time.Time) error {
+	return &postponedError{until: until, wholeSubject: true}
+}
 
-// OnError is what becomes of a message that a processor fails on.
+// postponedError is the error that Defer and Wait return.
+type postponedError struct {
+	until time.Time
+	// wholeSubject is set by Wait.
+	wholeSubject bool
+}
+
+func (e *postponedError) Error() string {
+	return "put off until " + e.until.Format(time.RFC3339Nano)
+}
+
+// OnError says what happens to a message when a processor fails on it.
 type OnError string
 
-// The choices.
+// The values of OnError, spelled as in a config file.
 const (
-	// Dead dead-letters it.
+	// Dead dead-letters the message.
 	Dead OnError = "dead"
-	// Retry tries again with backoff, and dead-letters it after the sidecar's RetryFor.
+	// Retry tries again with backoff, and dead-letters the message after the sidecar's RetryFor.
 	Retry OnError = "retry"
 	// Pass goes on as if the processor were not there.
 	Pass OnError = "pass"
 )
 
-// Step is a processor in a chain.
+// Step is a processor with the settings for its place in a chain.
 type Step struct {
-	// Name is what errors and counts call it.
+	// Name identifies the step in errors and in the counts that "delayer status" shows.
 	Name      string
 	Processor Processor
-	// Subjects limits it to those that match. Default all.
+	// Subjects limits the step to messages whose subject matches one of these patterns. The default
+	// is all subjects.
 	Subjects []string
 	// OnError defaults to Dead.
 	OnError OnError
-	// Timeout is for one message. Default 5 seconds.
+	// Timeout is how long the processor may take for one message. The default is 5 seconds.
 	Timeout time.Duration
 }
 
-// Factory builds a processor of a kind, from what the file gives under the kind's name. It is also
-// called to check a file, so what it builds may never run. If that is an io.Closer it is closed
-// once, after its last message.
+// Factory builds a processor from the settings that a config file gives under the name of its kind.
+//
+// It is also called to check a file, so the processor that it builds may never be used. If the
+// processor is an io.Closer, it is closed once, after its last message.
 type Factory func(settings Settings) (Processor, error)
 
-// Settings are one processor's, in the file.
+// Settings are the settings of one processor in a config file.
 type Settings struct{ value conf.Value }
 
-// Decode fills a value by its yaml tags. It refuses a key that a struct has no field for.
-func (s Settings) Decode(into any) error { return s.value.Decode(into) }
+// Decode stores the settings in the value that into points to, using its yaml tags. It refuses a
+// key for which a struct has no field.
+func (s Settings) Decode(into any) error {
+	return s.value.Decode(into)
+}

@@ -1,52 +1,127 @@
 package swap
 
 import (
-	"context"
-	"io"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"sync"
+	"sync/atomic"
 
-	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Registry holds the running chain of one sidecar: the steps that its program gives, and after them
-// those of the stored version. Its zero value has none.
-type Registry processor.Registry
+// Registry holds the processors that one sidecar runs: first the steps that the program gave to
+// Swap, then the steps of the config file that was last applied.
+//
+// Call Register before the sidecar starts, and Swap at any time. The zero value is an empty
+// registry. A Registry is safe for concurrent use.
+type Registry struct {
+	// chain is the running chain. It is read without the lock, and is nil until the first change.
+	chain atomic.Pointer[Chain]
 
-// Swap replaces the program's steps, all at once. A batch that has started finishes with the chain
-// that it read. After an error the running chain stays. The processors remain the program's to close.
-func (r *Registry) Swap(steps ...Step) error {
-	given := make([]processor.Step, len(steps))
-	for i, s := range steps {
-		given[i] = processor.Step{Name: s.Name, Processor: adapt(s.Processor), Subjects: s.Subjects, OnError: processor.OnError(s.OnError), Timeout: s.Timeout}
-	}
-	return (*processor.Registry)(r).Swap(given...)
+	// mu guards kinds, and is held while the chain is replaced.
+	mu    sync.Mutex
+	kinds map[string]Factory
 }
 
-// Register lets a file name a kind of the program's own. Register it on every instance, before Run.
+// Swap replaces all of the program's steps at once. A batch of messages that has already started
+// finishes with the old steps. If Swap returns an error, nothing has changed.
+//
+// The registry never closes these processors. That is left to the program.
+func (r *Registry) Swap(steps ...Step) error {
+	programSteps := make([]*step, len(steps))
+	for i, spec := range steps {
+		if err := checkStep(spec, steps[:i]); err != nil {
+			return err
+		}
+		programSteps[i] = newStep(spec, userCode)
+	}
+	r.replace(func(old *Chain) *Chain {
+		return newChain(old.version, old.digest, programSteps, old.fileSteps())
+	})
+	return nil
+}
+
+// checkStep checks a step that was given to Swap. The steps before it are in earlier.
+func checkStep(spec Step, earlier []Step) error {
+	hasSameName := func(other Step) bool { return other.Name == spec.Name }
+	isBadPattern := func(subject string) bool { return !names.IsPattern(subject) }
+	switch {
+	case spec.Name == "" || spec.Processor == nil:
+		return fmt.Errorf("step %d needs both a name and a processor", len(earlier)+1)
+	case slices.ContainsFunc(earlier, hasSameName):
+		return fmt.Errorf("two steps are named %q; give each its own name", spec.Name)
+	case slices.ContainsFunc(spec.Subjects, isBadPattern):
+		return fmt.Errorf("step %q: one of %q is not a subject pattern; write them like orders.>",
+			spec.Name, spec.Subjects)
+	case !slices.Contains([]OnError{"", Dead, Retry, Pass}, spec.OnError):
+		return fmt.Errorf("step %q: OnError is %q; use Dead, Retry or Pass", spec.Name, spec.OnError)
+	case spec.Timeout < 0 || spec.Timeout > maxTimeout:
+		return fmt.Errorf("step %q: Timeout is %s; use up to %s", spec.Name, spec.Timeout, maxTimeout)
+	}
+	return nil
+}
+
+// setFileSteps replaces the steps that came from a stored version, and keeps the program's steps.
+func (r *Registry) setFileSteps(version uint64, digest string, steps []*step) {
+	r.replace(func(old *Chain) *Chain {
+		return newChain(version, digest, old.programSteps(), steps)
+	})
+}
+
+// replace makes the result of next the running chain. The chain that next is given is never nil.
+func (r *Registry) replace(next func(old *Chain) *Chain) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	old := r.chain.Load()
+	if old == nil {
+		old = newChain(0, "", nil, nil)
+	}
+	r.chain.Store(next(old))
+	old.Unref()
+}
+
+var validKind = regexp.MustCompile(`^[a-z][a-z0-9_]{0,31}$`)
+
+// Register adds a kind of processor that a config file can name. Call it on every instance, before
+// the sidecar's Run.
+//
+// A registered kind takes the place of a built-in kind with the same name. So a built-in kind that
+// is added to delayer later cannot break a program that already uses its name.
 func (r *Registry) Register(kind string, factory Factory) error {
-	var adapted processor.Factory
-	if factory != nil {
-		adapted = func(settings conf.Value) (processor.Processor, error) {
-			p, err := factory(Settings{settings})
-			return adapt(p), err
+	if !validKind.MatchString(kind) || slices.Contains(commonKeys, kind) || factory == nil {
+		return fmt.Errorf("kind %s: give a factory, and a name of lower-case letters, digits and _ that is none of %v",
+			problem.Quote(kind), commonKeys)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.kinds[kind] != nil {
+		return fmt.Errorf("kind %q is registered already", kind)
+	}
+	if r.kinds == nil {
+		r.kinds = map[string]Factory{}
+	}
+	r.kinds[kind] = factory
+	return nil
+}
+
+// registeredKinds returns a copy of the kinds that the program has registered.
+func (r *Registry) registeredKinds() map[string]Factory {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.kinds)
+}
+
+// Acquire returns the running chain, which may be nil, with a reference that the caller must give
+// up with Unref. It is for the sidecar and is not part of the public API.
+func (r *Registry) Acquire(private.Key) *Chain {
+	for {
+		chain := r.chain.Load()
+		if chain == nil || chain.tryRef() {
+			return chain
 		}
 	}
-	return (*processor.Registry)(r).Register(kind, adapted)
-}
-
-// adapt keeps nil as nil, for the registry to refuse, and a Closer as one.
-func adapt(p Processor) processor.Processor {
-	if p == nil {
-		return nil
-	}
-	adapted := processor.Func(func(ctx context.Context, msg *processor.Message) (bool, error) {
-		return p.Process(ctx, (*Message)(msg))
-	})
-	if closer, closes := p.(io.Closer); closes {
-		return struct {
-			processor.Func
-			io.Closer
-		}{adapted, closer}
-	}
-	return adapted
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/expr-lang/expr/vm"
 
 	"github.com/nats-delayer/delayer/internal/config/regexpcost"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
@@ -98,7 +98,7 @@ func explain(err error) error {
 type run struct {
 	machine vm.VM
 	scope   scope
-	msg     *processor.Message
+	msg     *swap.Message
 
 	body     any
 	decoded  bool
@@ -108,7 +108,7 @@ type run struct {
 
 var runs = sync.Pool{New: func() any { return &run{} }}
 
-func (p *Program) run(msg *processor.Message, entry Entry) (any, error) {
+func (p *Program) run(msg *swap.Message, entry Entry) (any, error) {
 	r, _ := runs.Get().(*run)
 	defer func() {
 		*r = run{machine: r.machine}
@@ -123,7 +123,7 @@ func (p *Program) run(msg *processor.Message, entry Entry) (any, error) {
 }
 
 // Truth runs a program that must give true or false.
-func (p *Program) Truth(msg *processor.Message, entry Entry) (bool, error) {
+func (p *Program) Truth(msg *swap.Message, entry Entry) (bool, error) {
 	value, err := p.run(msg, entry)
 	truth, isTruth := value.(bool)
 	if err == nil && !isTruth {
@@ -133,7 +133,7 @@ func (p *Program) Truth(msg *processor.Message, entry Entry) (bool, error) {
 }
 
 // Text runs a program that must give text, or something that has one plain spelling.
-func (p *Program) Text(msg *processor.Message) (string, error) {
+func (p *Program) Text(msg *swap.Message) (string, error) {
 	value, err := p.run(msg, Entry{})
 	if err != nil {
 		return "", err

@@ -9,17 +9,17 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/config/regexpcost"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/swap"
 )
 
-var sample = &processor.Message{
+var sample = &swap.Message{
 	Subject: "orders.eu.timeout", ID: "order-42", Tags: []string{"red"},
 	Due: time.Date(2027, 3, 1, 9, 0, 0, 0, time.UTC), Now: time.Date(2027, 3, 1, 9, 0, 5, 0, time.UTC),
 	Header: nats.Header{"region": {"eu"}},
 	Body:   []byte("\uFEFF" + `{"env":"prod","n":9007199254740993,"price":10.5,"none":null,"user":{"tz":"Asia/Tokyo"},"items":[{"qty":1},{"qty":3}]}` + "\r\n"),
 }
 
-func truthOf(source string, msg *processor.Message) (bool, error) {
+func truthOf(source string, msg *swap.Message) (bool, error) {
 	program, err := Compile(source, Truth)
 	if err != nil {
 		return false, err
@@ -50,12 +50,12 @@ func TestABodyThatIsNotJSONOrLacksTheFieldIsAnErrorAndNeverFalse(t *testing.T) {
 		"{}": `body has no "env"`, "[1]": `body has no "env"`, "null": `body has no "env"`, `{"Env":"prod"}`: "add ??",
 	} {
 		for _, source := range []string{`body.env == "prod"`, `body.env != "test"`, `body.env in ["prod"]`, `body["env"] matches "p"`} {
-			if _, err := truthOf(source, &processor.Message{Body: []byte(body)}); !strings.Contains(fmt.Sprint(err), says) {
+			if _, err := truthOf(source, &swap.Message{Body: []byte(body)}); !strings.Contains(fmt.Sprint(err), says) {
 				t.Errorf("%s on %q: got %v, want %q", source, body, err, says)
 			}
 		}
 	}
-	if truth, err := truthOf(`subject == "a" || body.env == "prod"`, &processor.Message{Subject: "a", Body: []byte("text")}); !truth || err != nil {
+	if truth, err := truthOf(`subject == "a" || body.env == "prod"`, &swap.Message{Subject: "a", Body: []byte("text")}); !truth || err != nil {
 		t.Errorf("a body that was not needed was decoded: %v", err)
 	}
 }
@@ -77,7 +77,7 @@ func TestAMistakeIsNamedWithItsFix(t *testing.T) {
 }
 
 func TestAnExpressionIsBoundedInMemoryAndTime(t *testing.T) {
-	big := &processor.Message{Body: fmt.Appendf(nil, `{"s":%q,"a":[0%s]}`, strings.Repeat("x", 600_000), strings.Repeat(",0", 20_000))}
+	big := &swap.Message{Body: fmt.Appendf(nil, `{"s":%q,"a":[0%s]}`, strings.Repeat("x", 600_000), strings.Repeat(",0", 20_000))}
 	for source, says := range map[string]string{
 		`replace(body.s, "x", body.s) == ""`: "8 MiB", `join(body.a, body.s) == ""`: "8 MiB", `len(split(body.s, "")) == 0`: "8 MiB",
 		`len(map(body.a, body.s + "y")) == 0`: "8 MiB", `len(map(body.a, upper(body.s))) == 0`: "8 MiB",

@@ -8,9 +8,9 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 type deferrer struct {
@@ -19,7 +19,7 @@ type deferrer struct {
 	zoneFrom, unless *expression.Program
 }
 
-func newDefer(v conf.Value) (processor.Processor, error) {
+func newDefer(v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("zone", "zone_from", "hours", "quiet", "days", "except", "unless")
 	if err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func newDefer(v conf.Value) (processor.Processor, error) {
 	return d, cmp.Or(err, zoneErr, unlessErr)
 }
 
-func (d *deferrer) Process(_ context.Context, msg *processor.Message) (bool, error) {
+func (d *deferrer) Process(_ context.Context, msg *swap.Message) (bool, error) {
 	if d.unless != nil {
 		if exempt, err := d.unless.Truth(msg, expression.Entry{}); exempt || err != nil {
 			return true, err
@@ -49,12 +49,12 @@ func (d *deferrer) Process(_ context.Context, msg *processor.Message) (bool, err
 		return false, err
 	}
 	if opens := d.window.opens(msg.Now.In(zone)); opens.After(msg.Now) {
-		return false, processor.Defer(opens)
+		return false, swap.Defer(opens)
 	}
 	return true, nil
 }
 
-func (d *deferrer) zoneOf(msg *processor.Message) (*time.Location, error) {
+func (d *deferrer) zoneOf(msg *swap.Message) (*time.Location, error) {
 	if d.zoneFrom == nil {
 		return d.zone, nil
 	}

@@ -5,12 +5,12 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/swap"
 )
 
-func newFilter(v conf.Value) (processor.Processor, error) {
+func newFilter(v conf.Value) (swap.Processor, error) {
 	keep, err := compile(v, expression.Truth)
-	return processor.Func(func(_ context.Context, msg *processor.Message) (bool, error) {
+	return swap.ProcessorFunc(func(_ context.Context, msg *swap.Message) (bool, error) {
 		return keep.Truth(msg, expression.Entry{})
 	}), err
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 type headers struct {
@@ -26,7 +26,7 @@ type headerWrite struct {
 	compute     *expression.Program
 }
 
-func newHeaders(v conf.Value) (processor.Processor, error) {
+func newHeaders(v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("set", "remove", "compute")
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func checkHeaderValue(name, value string) error {
 }
 
 // Process computes every value from the message as it came.
-func (h *headers) Process(_ context.Context, msg *processor.Message) (_ bool, err error) {
+func (h *headers) Process(_ context.Context, msg *swap.Message) (_ bool, err error) {
 	values := make([]string, len(h.writes))
 	for i, write := range h.writes {
 		if values[i] = write.value; write.compute == nil {

@@ -5,35 +5,27 @@ package builtin
 import (
 	"errors"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
-	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/swap"
 )
-
-// Env is what processors need of their sidecar.
-type Env struct {
-	// JetStream is nil in a dry run that has no server.
-	JetStream    natsjs.JetStream
-	Names        names.Deployment
-	AllowTargets []string
-}
 
 var errNoServer = errors.New("it needs a server, and this dry run has none")
 
 // All returns them by the key that names each in a file.
-func All(env Env) map[string]processor.Builtin {
-	return map[string]processor.Builtin{
-		"filter":     {Build: newFilter},
-		"headers":    {Build: newHeaders},
-		"route":      {Build: env.newRoute},
-		"partition":  {Build: newPartition},
-		"defer":      {Build: newDefer},
-		"rate_limit": {Build: newRateLimit},
-		"kv":         {Build: env.newKV, Waits: true},
-		"request":    {Build: env.newRequest, Waits: true},
+func All(env processing.Env) map[string]swap.Builtin {
+	key := private.Key{}
+	return map[string]swap.Builtin{
+		"filter":     swap.LocalBuiltin(key, newFilter),
+		"headers":    swap.LocalBuiltin(key, newHeaders),
+		"route":      swap.LocalBuiltin(key, withEnv(env, newRoute)),
+		"partition":  swap.LocalBuiltin(key, newPartition),
+		"defer":      swap.LocalBuiltin(key, newDefer),
+		"rate_limit": swap.LocalBuiltin(key, newRateLimit),
+		"kv":         swap.NetworkBuiltin(key, withEnv(env, newKV)),
+		"request":    swap.NetworkBuiltin(key, withEnv(env, newRequest)),
 	}
 }
 
@@ -55,4 +47,8 @@ func compileGiven(v conf.Value, result expression.Result) (*expression.Program, 
 		return nil, nil
 	}
 	return compile(v, result)
+}
+
+func withEnv(env processing.Env, build func(processing.Env, conf.Value) (swap.Processor, error)) func(conf.Value) (swap.Processor, error) {
+	return func(settings conf.Value) (swap.Processor, error) { return build(env, settings) }
 }

@@ -14,8 +14,9 @@ import (
 	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
@@ -32,16 +33,15 @@ type kv struct {
 	js        natsjs.JetStream
 	bucket    string
 	key, keep *expression.Program
-	// Its step takes a turn here.
-	*semaphore.Weighted
+	slots     *semaphore.Weighted
 }
 
-func (env Env) newKV(v conf.Value) (processor.Processor, error) {
+func newKV(env processing.Env, v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("bucket", "key", "keep")
 	if err != nil {
 		return nil, err
 	}
-	p := &kv{js: env.JetStream, Weighted: semaphore.NewWeighted(maxLookups)}
+	p := &kv{js: env.JetStream, slots: semaphore.NewWeighted(maxLookups)}
 	if p.bucket, err = fields["bucket"].Text(); err != nil || !validBucket.MatchString(p.bucket) {
 		return nil, fields["bucket"].Errorf("give the name of a bucket, of letters, digits, - and _")
 	}
@@ -64,7 +64,7 @@ func (p *kv) Check(ctx context.Context) error {
 	return err
 }
 
-func (p *kv) Process(ctx context.Context, msg *processor.Message) (bool, error) {
+func (p *kv) Process(ctx context.Context, msg *swap.Message) (bool, error) {
 	key, err := p.key.Text(msg)
 	switch {
 	case err != nil:
@@ -86,3 +86,5 @@ func (p *kv) Process(ctx context.Context, msg *processor.Message) (bool, error) 
 	}
 	return p.keep.Truth(msg, entry)
 }
+
+func (p *kv) Slots() *semaphore.Weighted { return p.slots }

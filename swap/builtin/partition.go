@@ -10,9 +10,9 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 const maxPartitionCount = 1 << 16
@@ -25,7 +25,7 @@ type partitioner struct {
 	key      *expression.Program
 }
 
-func newPartition(v conf.Value) (processor.Processor, error) {
+func newPartition(v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("count", "key", "position")
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func newPartition(v conf.Value) (processor.Processor, error) {
 	return p, cmp.Or(err, positionErr, keyErr)
 }
 
-func (p *partitioner) Process(_ context.Context, msg *processor.Message) (_ bool, err error) {
+func (p *partitioner) Process(_ context.Context, msg *swap.Message) (_ bool, err error) {
 	key, tokens := msg.Subject, strings.Split(msg.Subject, ".")
 	if p.key != nil {
 		if key, err = p.key.Text(msg); err != nil {

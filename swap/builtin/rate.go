@@ -14,8 +14,8 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 const (
@@ -44,7 +44,7 @@ type pace struct {
 
 var rateText = regexp.MustCompile(`^(\d[\d_]*(?:\.\d+)?) *(?:/|per\b) *(.+)$`)
 
-func newRateLimit(v conf.Value) (processor.Processor, error) {
+func newRateLimit(v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("rate", "burst", "key")
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func intervalOf(rate string) time.Duration {
 	return time.Duration(float64(per) / count)
 }
 
-func (l *rateLimit) Process(_ context.Context, msg *processor.Message) (_ bool, err error) {
+func (l *rateLimit) Process(_ context.Context, msg *swap.Message) (_ bool, err error) {
 	// Not the subject that it is routed to: the line that it waits in is this one's.
 	key := cmp.Or(msg.ScheduledFor, msg.Subject)
 	if l.key != nil {
@@ -105,10 +105,10 @@ func (l *rateLimit) Process(_ context.Context, msg *processor.Message) (_ bool, 
 		}
 		p.next = max(p.next, now-allowance) + l.interval
 	case l.key == nil:
-		p.booked, err = free, processor.Wait(time.Unix(0, free))
+		p.booked, err = free, swap.Wait(time.Unix(0, free))
 	default:
 		p.booked = max(free, p.booked+l.interval, now)
-		err = processor.Defer(time.Unix(0, p.booked))
+		err = swap.Defer(time.Unix(0, p.booked))
 	}
 	l.keys[hash] = p
 	return true, err

@@ -13,20 +13,20 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 type request struct {
 	conn    *nats.Conn
 	subject string
-	// Its step takes a turn here.
-	*semaphore.Weighted
+	slots   *semaphore.Weighted
 }
 
-func (env Env) newRequest(v conf.Value) (processor.Processor, error) {
+func newRequest(env processing.Env, v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("subject", "concurrency")
 	if err != nil {
 		return nil, err
@@ -42,11 +42,11 @@ func (env Env) newRequest(v conf.Value) (processor.Processor, error) {
 		return nil, fields["subject"].Errorf("use a subject of your own with no wildcard, which does not begin with $, _ or the prefix")
 	}
 	concurrency, err := fields["concurrency"].Int(64, 1, 1024)
-	p.Weighted = semaphore.NewWeighted(int64(concurrency))
+	p.slots = semaphore.NewWeighted(int64(concurrency))
 	return p, err
 }
 
-func (p *request) Process(ctx context.Context, msg *processor.Message) (bool, error) {
+func (p *request) Process(ctx context.Context, msg *swap.Message) (bool, error) {
 	if p.conn == nil {
 		return false, errNoServer
 	}
@@ -71,7 +71,7 @@ func (p *request) Process(ctx context.Context, msg *processor.Message) (bool, er
 	return obey(&reply, msg)
 }
 
-func obey(reply *api.ProcessReply, msg *processor.Message) (keep bool, _ error) {
+func obey(reply *api.ProcessReply, msg *swap.Message) (keep bool, _ error) {
 	switch conf.Normal(reply.Action) {
 	case "drop":
 		return false, nil
@@ -82,14 +82,14 @@ func obey(reply *api.ProcessReply, msg *processor.Message) (keep bool, _ error) 
 		if refusal != nil {
 			return false, fmt.Errorf(`the reply's "in" or "at": %w`, refusal)
 		}
-		return false, processor.Defer(command.Due)
+		return false, swap.Defer(command.Due)
 	case "keep":
 		return true, rewrite(reply, msg)
 	}
 	return false, fmt.Errorf(`the reply's "action" is %s; use keep, drop or defer`, problem.Quote(reply.Action))
 }
 
-func rewrite(reply *api.ProcessReply, msg *processor.Message) error {
+func rewrite(reply *api.ProcessReply, msg *swap.Message) error {
 	var names []string
 	for name, value := range reply.Headers {
 		if err := checkHeaderName(name); err != nil {
@@ -118,3 +118,5 @@ func rewrite(reply *api.ProcessReply, msg *processor.Message) error {
 	}
 	return nil
 }
+
+func (p *request) Slots() *semaphore.Weighted { return p.slots }

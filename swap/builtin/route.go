@@ -5,10 +5,11 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/expression"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/swap"
 )
 
-func (env Env) newRoute(v conf.Value) (processor.Processor, error) {
+func newRoute(env processing.Env, v conf.Value) (swap.Processor, error) {
 	fields, err := v.Fields("to", "compute")
 	if err != nil {
 		return nil, err
@@ -26,7 +27,7 @@ func (env Env) newRoute(v conf.Value) (processor.Processor, error) {
 		}
 	}
 	compute, err := compileGiven(fields["compute"], expression.Text)
-	return processor.Func(func(_ context.Context, msg *processor.Message) (_ bool, err error) {
+	return swap.ProcessorFunc(func(_ context.Context, msg *swap.Message) (_ bool, err error) {
 		to := target
 		if compute != nil {
 			if to, err = compute.Text(msg); err != nil {

@@ -1,0 +1,218 @@
+package swap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+)
+
+// commonKeys are the keys that a processor of any kind may have in a config file. The one other key
+// that it has names its kind.
+var commonKeys = []string{"name", "subjects", "on_error", "timeout"}
+
+// Build returns a chain of the file's processors that shares nothing with the running chain. The
+// caller must Unref it.
+func (m *Manager) Build(file *conf.File) (*Chain, error) {
+	return m.builder.build(file, nil)
+}
+
+// Check reports whether a file could be applied. It builds the processors that are not running
+// already, asks each whether it has what it needs, and closes them again.
+func (m *Manager) Check(ctx context.Context, file *conf.File) error {
+	running := m.registry.Acquire(private.Key{})
+	defer running.Unref()
+	built, err := m.builder.build(file, running)
+	if err != nil {
+		return err
+	}
+	defer built.Unref()
+
+	for i, s := range built.steps {
+		processor, canCheck := s.processor.(checker)
+		if !canCheck || s.origin == userCode || slices.Contains(running.fileSteps(), s) {
+			continue
+		}
+		if err := processor.Check(ctx); err != nil {
+			return file.Locate(s.name, file.Entries[i].Errorf("%v", err))
+		}
+	}
+	return nil
+}
+
+// builder builds chains from config files. It is safe for concurrent use.
+type builder struct {
+	// registry has the kinds that the program has registered.
+	registry *Registry
+	builtins map[string]Builtin
+	// prefix is what publishers put in front of a target subject.
+	prefix string
+	closer *closer
+}
+
+// build returns a chain of the file's processors, without the program's steps. It reuses each step
+// of the running chain whose configuration has not changed. The running chain may be nil.
+func (b *builder) build(file *conf.File, running *Chain) (*Chain, error) {
+	var steps []*step
+	for _, entry := range file.Entries {
+		s, err := b.reuseOrBuildStep(entry, running)
+		if err != nil {
+			// Close the processors that were built before the mistake.
+			newChain(0, "", nil, steps).Unref()
+			if _, hasLine := errors.AsType[*conf.Error](err); !hasLine {
+				err = entry.Errorf("%v", err)
+			}
+			return nil, file.Locate(entry.Name, err)
+		}
+		steps = append(steps, s)
+	}
+	return newChain(0, file.Digest(), nil, steps), nil
+}
+
+func (b *builder) reuseOrBuildStep(entry conf.Entry, running *Chain) (*step, error) {
+	config := entry.Canonical()
+	for _, s := range running.fileSteps() {
+		if s.config == config {
+			return s, nil
+		}
+	}
+	s, err := b.buildStep(entry)
+	if err != nil {
+		return nil, err
+	}
+	s.config = config
+	b.closer.closeWhenUnused(s)
+	return s, nil
+}
+
+func (b *builder) buildStep(entry conf.Entry) (*step, error) {
+	factories := b.registry.registeredKinds()
+	kinds := b.kindNames(factories)
+	fields, err := entry.Fields(slices.Concat(commonKeys, kinds)...)
+	if err != nil {
+		return nil, err
+	}
+	if entry.Name == "" {
+		return nil, entry.Errorf("a processor has no name; add one, as in name: paid")
+	}
+	settings, err := findKind(entry, kinds)
+	if err != nil {
+		return nil, err
+	}
+	spec, err := b.readCommonKeys(entry.Name, fields)
+	if err != nil {
+		return nil, err
+	}
+
+	kind := conf.Normal(settings.Key)
+	if factory := factories[kind]; factory != nil {
+		spec.Processor, err = callFactory(factory, Settings{settings})
+		if err != nil {
+			return nil, err
+		}
+		return newStep(spec, userCode), nil
+	}
+
+	builtin := b.builtins[kind]
+	if builtin.origin == networkBuiltin {
+		spec.OnError = cmp.Or(spec.OnError, Retry)
+	} else if spec.Timeout > 0 {
+		return nil, fields["timeout"].Errorf("a %s processor never waits, so it takes no timeout; leave it out", settings.Key)
+	}
+	spec.Processor, err = builtin.build(settings)
+	if err != nil {
+		return nil, err
+	}
+	return newStep(spec, builtin.origin), nil
+}
+
+// kindNames returns the names of the registered and the built-in kinds, sorted.
+func (b *builder) kindNames(factories map[string]Factory) []string {
+	kinds := slices.Collect(maps.Keys(factories))
+	kinds = slices.AppendSeq(kinds, maps.Keys(b.builtins))
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
+
+// findKind returns the settings of a processor's kind. Their Key is the name of the kind.
+func findKind(entry conf.Entry, kinds []string) (conf.Value, error) {
+	pairs, err := entry.Pairs()
+	if err != nil {
+		return conf.Value{}, err
+	}
+	var found []conf.Value
+	for _, pair := range pairs {
+		if !slices.Contains(commonKeys, conf.Normal(pair.Key)) {
+			found = append(found, pair)
+		}
+	}
+	switch len(found) {
+	case 0:
+		return conf.Value{}, entry.Errorf("it has no kind; add one of %s", strings.Join(kinds, ", "))
+	case 1:
+		return found[0], nil
+	default:
+		return conf.Value{}, found[1].Errorf(
+			"it is a second kind, after %s; begin another processor for it, with - name:", found[0].Key)
+	}
+}
+
+// readCommonKeys returns a Step that has everything but its Processor.
+func (b *builder) readCommonKeys(name string, fields map[string]conf.Value) (Step, error) {
+	subjects, err := b.readSubjects(fields["subjects"])
+	if err != nil {
+		return Step{}, err
+	}
+	onError, err := fields["on_error"].Choice(string(Retry), string(Dead), string(Pass))
+	if err != nil {
+		return Step{}, err
+	}
+	timeout, err := fields["timeout"].Duration(maxTimeout)
+	if err != nil {
+		return Step{}, err
+	}
+	return Step{Name: name, Subjects: subjects, OnError: OnError(onError), Timeout: timeout}, nil
+}
+
+func (b *builder) readSubjects(list conf.Value) ([]string, error) {
+	words, err := list.Words()
+	if err != nil {
+		return nil, err
+	}
+	if list.Given() && len(words) == 0 {
+		return nil, list.Errorf("the list is empty; leave it out to mean all subjects")
+	}
+	var subjects []string
+	for _, word := range words {
+		subject := word.String()
+		if !names.IsPattern(subject) {
+			return nil, word.Errorf("not a subject pattern; write one like orders.>")
+		}
+		if strings.HasPrefix(subject, b.prefix+".") {
+			return nil, word.Errorf("it would never match; leave out the prefix")
+		}
+		subjects = append(subjects, subject)
+	}
+	return subjects, nil
+}
+
+// callFactory calls a program's factory, and returns a panic or a nil processor as an error.
+func callFactory(factory Factory, settings Settings) (processor Processor, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its factory panicked: %v", cause)
+		}
+	}()
+	processor, err = factory(settings)
+	if processor == nil && err == nil {
+		return nil, errors.New("its factory returned neither a processor nor an error")
+	}
+	return processor, err
+}

@@ -1,0 +1,134 @@
+package swap
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+)
+
+// Chain is an immutable list of processors that messages pass through in order. It is for the
+// sidecar and is not part of the public API.
+//
+// Get a chain from [Registry.Acquire] or [Manager.Build]. Call Process for each message whose
+// subject it AppliesTo, then call Unref. Any goroutine that holds a reference may use the chain.
+//
+// A nil Chain has no processors and is version 0. Do not call Ref or Process on it.
+type Chain struct {
+	// version and digest identify the stored version that the chain was built from.
+	version uint64
+	digest  string
+
+	// steps has the program's steps first, then the config file's.
+	steps            []*step
+	programStepCount int
+
+	// refs counts the batches that use the chain, plus 1 while it is a registry's running chain.
+	refs atomic.Int64
+}
+
+// newChain returns a chain with one reference. The chain holds a reference to each of its steps.
+func newChain(version uint64, digest string, programSteps, fileSteps []*step) *Chain {
+	c := &Chain{
+		version:          version,
+		digest:           digest,
+		steps:            slices.Concat(programSteps, fileSteps),
+		programStepCount: len(programSteps),
+	}
+	c.refs.Store(1)
+	for _, s := range c.steps {
+		s.ref()
+	}
+	return c
+}
+
+// programSteps returns the steps that were given to Swap.
+func (c *Chain) programSteps() []*step {
+	return c.steps[:c.programStepCount]
+}
+
+// fileSteps returns the steps that were built from a config file.
+func (c *Chain) fileSteps() []*step {
+	if c == nil {
+		return nil
+	}
+	return c.steps[c.programStepCount:]
+}
+
+// Version returns the number of the stored version that the chain was built from.
+func (c *Chain) Version() uint64 {
+	if c == nil {
+		return 0
+	}
+	return c.version
+}
+
+// AppliesTo reports whether any processor would see a message on the subject.
+func (c *Chain) AppliesTo(subject string) bool {
+	if c == nil {
+		return false
+	}
+	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(subject) })
+}
+
+// Process passes a message through the steps in order. It stops at the first step that does not
+// keep the message.
+func (c *Chain) Process(ctx context.Context, msg *Message, rules processing.Rules) processing.Outcome {
+	for _, s := range c.steps {
+		if !s.appliesTo(msg.Subject) {
+			continue
+		}
+		outcome := s.process(ctx, msg, rules)
+		if outcome.Verdict != processing.Kept {
+			outcome.Step = s.name
+			return outcome
+		}
+	}
+	return processing.Outcome{Verdict: processing.Kept}
+}
+
+// Ref adds a reference to the chain. The caller must already hold a reference.
+func (c *Chain) Ref() {
+	c.refs.Add(1)
+}
+
+// tryRef adds a reference, unless none is left. A chain with no references has been replaced, and
+// its processors may be closed.
+func (c *Chain) tryRef() bool {
+	refs := c.refs.Load()
+	return refs > 0 && c.refs.CompareAndSwap(refs, refs+1)
+}
+
+// Unref gives up a reference. Giving up the last reference closes the processors that no other
+// chain shares.
+func (c *Chain) Unref() {
+	if c == nil {
+		return
+	}
+	if c.refs.Add(-1) != 0 {
+		return
+	}
+	for _, s := range c.steps {
+		s.unref()
+	}
+}
+
+// counts returns what each processor has done since it was built.
+func (c *Chain) counts() []api.ProcessorCounts {
+	if c == nil {
+		return nil
+	}
+	var counts []api.ProcessorCounts
+	for _, s := range c.steps {
+		counts = append(counts, api.ProcessorCounts{
+			Name:     s.name,
+			Seen:     s.seen.Load(),
+			Filtered: s.filtered.Load(),
+			Deferred: s.deferred.Load(),
+			Failed:   s.failed.Load(),
+		})
+	}
+	return counts
+}

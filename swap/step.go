@@ -1,0 +1,246 @@
+package swap
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+const (
+	defaultTimeout = 5 * time.Second
+	maxTimeout     = 5 * time.Minute
+	// maxOverdue limits the calls of one processor that are still running after their timeout.
+	maxOverdue = 1024
+	// maxFailureBytes limits how much of a processor's error is kept.
+	maxFailureBytes = 400
+)
+
+// origin says where a processor comes from, which decides how carefully it must be called.
+type origin uint8
+
+const (
+	// userCode comes from the embedding program. It may ignore its context, and it may change the
+	// message and then fail.
+	userCode origin = iota
+	// networkBuiltin waits for the network. It returns when its context ends, and changes the
+	// message only if it succeeds.
+	networkBuiltin
+	// localBuiltin only computes. It limits its own running time, and changes the message only if
+	// it succeeds.
+	localBuiltin
+)
+
+// step is a processor in use, with its settings and its counts. Successive chains share a step for
+// as long as its configuration stays the same. It is safe for concurrent use.
+type step struct {
+	name      string
+	processor Processor
+	subjects  []string
+	onError   OnError
+	timeout   time.Duration
+	origin    origin
+
+	// config is the canonical form of the step's part of the config file. It is empty for a step
+	// that was given to Swap.
+	config string
+
+	// refs counts the chains that have the step, and the calls to user code that are still running.
+	refs atomic.Int64
+	// onUnused, if set, is called when refs drops to zero.
+	onUnused func()
+	// overdue counts the calls that are still running after their timeout.
+	overdue atomic.Int64
+
+	seen, filtered, deferred, failed atomic.Uint64
+}
+
+// newStep returns a step with no references, and fills in the defaults.
+func newStep(spec Step, origin origin) *step {
+	return &step{
+		name:      spec.Name,
+		processor: spec.Processor,
+		subjects:  slices.Clone(spec.Subjects),
+		onError:   cmp.Or(spec.OnError, Dead),
+		timeout:   cmp.Or(spec.Timeout, defaultTimeout),
+		origin:    origin,
+	}
+}
+
+func (s *step) appliesTo(subject string) bool {
+	return len(s.subjects) == 0 || names.MatchAny(s.subjects, subject)
+}
+
+func (s *step) ref() {
+	s.refs.Add(1)
+}
+
+func (s *step) unref() {
+	left := s.refs.Add(-1)
+	if left == 0 && s.onUnused != nil {
+		s.onUnused()
+	}
+}
+
+// process calls the processor, counts the result, and returns what should happen to the message.
+func (s *step) process(ctx context.Context, msg *Message, rules processing.Rules) processing.Outcome {
+	s.seen.Add(1)
+	subject := msg.Subject
+	keep, err := s.call(ctx, msg)
+	if err != nil {
+		return s.outcomeOfError(err, rules)
+	}
+	if !keep && !rules.Committed {
+		s.filtered.Add(1)
+		return processing.Outcome{Verdict: processing.Filtered}
+	}
+	if msg.Subject != subject {
+		if refusal := rules.Allowed(msg.Subject); refusal != nil {
+			s.failed.Add(1)
+			failure := problem.New(refusal.Code, "processor %q: %s", s.name, refusal.Text)
+			return processing.Outcome{Verdict: processing.Dead, Failure: failure}
+		}
+	}
+	return processing.Outcome{Verdict: processing.Kept}
+}
+
+// outcomeOfError handles an error from the processor, which is a failure unless it came from Defer
+// or Wait.
+func (s *step) outcomeOfError(err error, rules processing.Rules) processing.Outcome {
+	if postponed, ok := errors.AsType[*postponedError](err); ok {
+		if rules.Committed {
+			return processing.Outcome{Verdict: processing.Kept}
+		}
+		s.deferred.Add(1)
+		if postponed.wholeSubject {
+			return processing.Outcome{Verdict: processing.Waiting, Until: postponed.until}
+		}
+		return processing.Outcome{Verdict: processing.Deferred, Until: postponed.until}
+	}
+
+	s.failed.Add(1)
+	text := problem.Line(err.Error(), maxFailureBytes)
+	failure := problem.New(problem.ProcessorFailed, "processor %q: %s", s.name, text)
+	switch s.onError {
+	case Pass:
+		return processing.Outcome{Verdict: processing.Kept}
+	case Retry:
+		return processing.Outcome{Verdict: processing.Retrying, Failure: failure}
+	default:
+		return processing.Outcome{Verdict: processing.Dead, Failure: failure}
+	}
+}
+
+// call calls the processor with the protection that its origin needs.
+func (s *step) call(ctx context.Context, msg *Message) (keep bool, err error) {
+	if s.origin == localBuiltin {
+		return s.callAndRecover(ctx, msg)
+	}
+
+	// The wait for a free slot does not count toward the timeout.
+	if limited, ok := s.processor.(concurrencyLimited); ok && s.origin == networkBuiltin {
+		slots := limited.Slots()
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return false, err
+		}
+		defer slots.Release(1)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	if s.origin == networkBuiltin {
+		keep, err = s.callAndRecover(ctx, msg)
+	} else {
+		keep, err = s.callOnCopy(ctx, msg)
+	}
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+		err = fmt.Errorf("no result within its timeout of %s", s.timeout)
+	}
+	return keep, err
+}
+
+// callAndRecover calls the processor, and returns a panic as an error.
+func (s *step) callAndRecover(ctx context.Context, msg *Message) (keep bool, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	return s.processor.Process(ctx, msg)
+}
+
+// callOnCopy calls the processor with a copy of the message, on a goroutine of its own. The changes
+// are copied back only if the processor succeeds. If the context ends first, the goroutine is left
+// running, and can touch nothing but its copy.
+func (s *step) callOnCopy(ctx context.Context, msg *Message) (bool, error) {
+	if s.overdue.Load() >= maxOverdue {
+		return false, fmt.Errorf("%d of its calls have not returned after their timeout", maxOverdue)
+	}
+
+	type result struct {
+		keep bool
+		err  error
+	}
+	results := make(chan result, 1)
+	copied := cloneMessage(msg)
+
+	// The goroutine sets finished when the processor returns, and the caller sets it when it stops
+	// waiting. If the caller is first, it counts the call as overdue and the goroutine takes it off.
+	var finished atomic.Bool
+	s.ref() // The processor must not be closed while the call is running.
+	go func() {
+		defer s.unref()
+		keep, err := s.callAndRecover(ctx, copied)
+		results <- result{keep, err}
+		wasOverdue := finished.Swap(true)
+		if wasOverdue {
+			s.overdue.Add(-1)
+		}
+	}()
+
+	select {
+	case r := <-results:
+		if r.err == nil {
+			copyChanges(msg, copied)
+		}
+		return r.keep, r.err
+	case <-ctx.Done():
+		hasReturned := finished.Swap(true)
+		if !hasReturned {
+			s.overdue.Add(1)
+		}
+		return false, ctx.Err()
+	}
+}
+
+// cloneMessage returns a deep copy of a message. The copy's Header is never nil.
+func cloneMessage(msg *Message) *Message {
+	copied := *msg
+	copied.Tags = slices.Clone(msg.Tags)
+	copied.Body = bytes.Clone(msg.Body)
+	copied.Header = make(nats.Header, len(msg.Header))
+	for name, values := range msg.Header {
+		copied.Header[name] = slices.Clone(values)
+	}
+	return &copied
+}
+
+// copyChanges copies the fields that a processor is allowed to change.
+func copyChanges(to, from *Message) {
+	to.Subject = from.Subject
+	to.Body = from.Body
+	to.Header = from.Header
+	if to.Header == nil {
+		to.Header = nats.Header{}
+	}
+}

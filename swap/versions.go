@@ -1,0 +1,197 @@
+package swap
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+const (
+	versionRoot   = "processors."
+	versionFormat = 1
+	// keptDigests is how many digests of earlier versions each version lists.
+	keptDigests = 500
+)
+
+// VersionStore keeps the versions of the config file in the control bucket, under the keys
+// processors.1, processors.2 and so on. It is for the sidecar and is not part of the public API.
+//
+// A version is added by creating the key with the next number. Only one writer can create a key,
+// so this works as a compare-and-set. A VersionStore is safe for concurrent use.
+type VersionStore struct {
+	js     natsjs.JetStream
+	bucket provision.Bucket
+	// lost is set by the Manager while the bucket has lost its versions. Add then stores even a
+	// file with no processors, because that is how an operator says to go on without any.
+	lost atomic.Bool
+}
+
+// NewVersionStore returns the store in a control bucket, which must exist. It is for the sidecar
+// and is not part of the public API.
+func NewVersionStore(js natsjs.JetStream, bucket provision.Bucket) *VersionStore {
+	return &VersionStore{js: js, bucket: bucket}
+}
+
+func versionKey(number uint64) string {
+	return versionRoot + strconv.FormatUint(number, 10)
+}
+
+// Newest returns the newest version, or the zero Version if there is none. It asks the stream's
+// leader, so the answer is never stale.
+func (s *VersionStore) Newest(ctx context.Context) (processing.Version, error) {
+	return s.readLast(ctx, versionRoot+"*")
+}
+
+// Get returns the version with the given number, or the zero Version if it is not stored.
+func (s *VersionStore) Get(ctx context.Context, number uint64) (processing.Version, error) {
+	return s.readLast(ctx, versionKey(number))
+}
+
+// readLast returns the version that was last written to a key that matches the pattern.
+func (s *VersionStore) readLast(ctx context.Context, keyPattern string) (processing.Version, error) {
+	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Which{LastOn: s.bucket.Root + keyPattern})
+	if stored.Seq == 0 {
+		return processing.Version{}, err
+	}
+
+	var version processing.Version
+	err = json.Unmarshal(stored.Data, &version)
+	// The format is checked first, because a newer format may be the reason for a decoding error.
+	if version.Format > versionFormat {
+		return processing.Version{}, fmt.Errorf(
+			"version %d of the processors %w: it has format %d, and this delayer reads up to %d; upgrade delayer",
+			version.Number, processing.ErrUnreadable, version.Format, versionFormat)
+	}
+	if err != nil || version.Number == 0 {
+		return processing.Version{}, fmt.Errorf(
+			"the version of the processors at sequence %d of stream %s %w; purge its subject from the stream",
+			stored.Seq, s.bucket.Stream, processing.ErrUnreadable)
+	}
+	version.Time = stored.Time
+	return version, nil
+}
+
+// watch raises the signal for each version that is stored, until the context ends.
+func (s *VersionStore) watch(ctx context.Context, logger *slog.Logger, stored wait.Signal) error {
+	reader := follow.Reader{
+		JetStream: s.js,
+		Log:       logger,
+		Stream:    s.bucket.Stream,
+		Filters:   []string{s.bucket.Root + versionRoot + "*"},
+		Handle:    func(follow.Message) { stored.Raise() },
+		Restart:   func() {},
+		Leisurely: true,
+	}
+	return reader.Run(ctx)
+}
+
+// Add stores a file as the next version. It returns the newest version before and after the call,
+// which are the same if the file has the processors of the newest version. The value of by is
+// stored as [processing.Version.By].
+//
+// If precondition is not nil, it is given the newest version and can stop the change by returning
+// an error. If another writer adds a version first, Add starts again.
+func (s *VersionStore) Add(
+	ctx context.Context, file *conf.File, by string, precondition func(newest *processing.Version) error,
+) (before, after processing.Version, err error) {
+	backoff := wait.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
+	for {
+		before, err = s.Newest(ctx)
+		if err != nil {
+			return before, before, err
+		}
+		if s.changesNothing(file, &before) {
+			return before, before, nil
+		}
+		if precondition != nil {
+			if err := precondition(&before); err != nil {
+				return before, before, err
+			}
+		}
+
+		after = nextVersion(&before, file, by)
+		err = s.create(ctx, &after)
+		if err == nil {
+			s.pruneBehind(ctx, after.Number)
+			return before, after, nil
+		}
+		if !provision.IsOvertaken(err) || !backoff.Sleep(ctx) {
+			return before, after, fmt.Errorf("storing version %d of the processors: %w", after.Number, err)
+		}
+	}
+}
+
+// changesNothing reports whether a file has the same processors as the newest version.
+func (s *VersionStore) changesNothing(file *conf.File, newest *processing.Version) bool {
+	if newest.Number == 0 {
+		return len(file.Entries) == 0 && !s.lost.Load()
+	}
+	return newest.Digest == file.Digest()
+}
+
+// nextVersion returns the version that holds the file and follows the previous version.
+func nextVersion(previous *processing.Version, file *conf.File, by string) processing.Version {
+	next := processing.Version{
+		Format: versionFormat,
+		Number: previous.Number + 1,
+		By:     by,
+		Name:   file.Name,
+		Text:   file.Text,
+		Digest: file.Digest(),
+		Time:   time.Now(),
+	}
+	if previous.Number == 0 {
+		return next
+	}
+	for _, digest := range previous.Earlier {
+		if digest != previous.Digest {
+			next.Earlier = append(next.Earlier, digest)
+		}
+	}
+	next.Earlier = append(next.Earlier, previous.Digest)
+	if excess := len(next.Earlier) - keptDigests; excess > 0 {
+		next.Earlier = slices.Delete(next.Earlier, 0, excess)
+	}
+	return next
+}
+
+// create writes a version under its key, and fails if that key exists.
+func (s *VersionStore) create(ctx context.Context, version *processing.Version) error {
+	value, err := json.Marshal(version)
+	if err != nil {
+		return err
+	}
+	msg := s.bucket.Put(versionKey(version.Number), value, 0)
+	_, err = s.js.PublishMsg(ctx, msg, natsjs.WithExpectLastSequencePerSubject(0))
+	return err
+}
+
+// pruneBehind removes the version that is one too many now that the newest has been stored. Errors
+// are ignored, since the only harm is that one more version is kept.
+//
+// It purges the key's subject. A KV delete would leave a marker, which Newest would then read as
+// the last version.
+func (s *VersionStore) pruneBehind(ctx context.Context, newest uint64) {
+	if newest <= processing.KeptVersions {
+		return
+	}
+	stream, err := s.js.Stream(ctx, s.bucket.Stream)
+	if err != nil {
+		return
+	}
+	subject := s.bucket.Root + versionKey(newest-processing.KeptVersions)
+	_ = stream.Purge(ctx, natsjs.WithPurgeSubject(subject))
+}
