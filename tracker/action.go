@@ -24,7 +24,7 @@ type action struct {
 }
 
 // actOn acts on the message that an ID names, or answers from the history.
-func (t *Tracker) actOn(subject, id string, a action) {
+func (t *Partition) actOn(subject, id string, a action) {
 	it, past := t.find(subject, id)
 	switch series, tick, isRun := splitRunID(id); {
 	case it != nil:
@@ -41,7 +41,7 @@ func (t *Tracker) actOn(subject, id string, a action) {
 
 // act does what it can with a message. While the message is out nobody knows whether it will
 // arrive, so the action waits for the settle.
-func (t *Tracker) act(it *item, a action) {
+func (t *Partition) act(it *item, a action) {
 	switch {
 	case a.kind == await:
 		return
@@ -81,13 +81,13 @@ func (t *Tracker) act(it *item, a action) {
 	t.conclude(a, &it.Message, Done)
 }
 
-func (t *Tracker) postpone(it *item, a action) {
+func (t *Partition) postpone(it *item, a action) {
 	a.question.openPart()
 	it.deferred, t.deferred = append(it.deferred, a), t.deferred+1
 }
 
 // actDeferred runs what waited while the item was out, in log order. run is the series as it was then.
-func (t *Tracker) actDeferred(it *item, run *Series) {
+func (t *Partition) actDeferred(it *item, run *Series) {
 	deferred := it.deferred
 	it.deferred, t.deferred = nil, t.deferred-len(deferred)
 	for _, a := range deferred {
@@ -112,7 +112,7 @@ func (a action) resultAfter(m *Message) Result {
 	return NotFound
 }
 
-func (t *Tracker) conclude(a action, m *Message, result Result) {
+func (t *Partition) conclude(a action, m *Message, result Result) {
 	a.question.count(m, result)
 	switch a.kind {
 	case cancelByID, skip:

@@ -6,7 +6,7 @@ import (
 )
 
 // Counts returns how many messages have not ended, and Stats.Ended. Unlike a Census it takes no time.
-func (t *Tracker) Counts() (pending int, ended [Dead + 1]uint64) { return t.pending, t.ended }
+func (t *Partition) Counts() (pending int, ended [Dead + 1]uint64) { return t.pending, t.ended }
 
 // Census takes the Stats as of a time.
 type Census struct {
@@ -19,7 +19,7 @@ type Census struct {
 }
 
 // Step does a little of the work.
-func (c *Census) Step(t *Tracker) (done bool) {
+func (c *Census) Step(t *Partition) (done bool) {
 	s := &c.Stats
 	if c.scan.from == 0 {
 		s.NextDue, s.OldestDue = Never, Never

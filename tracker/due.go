@@ -39,7 +39,7 @@ func (l *lane) backlogged() bool {
 }
 
 // picked yields the lanes in turn, each with the time from which it may go.
-func (t *Tracker) picked(pick Pick) iter.Seq2[*lane, int64] {
+func (t *Partition) picked(pick Pick) iter.Seq2[*lane, int64] {
 	return func(yield func(*lane, int64) bool) {
 		passed := 0
 		for l, at := range t.queue.inTurn {
@@ -56,7 +56,7 @@ func (t *Tracker) picked(pick Pick) iter.Seq2[*lane, int64] {
 
 // Due proposes a batch of what is due at now, shared fairly among the lanes. It has at most limit
 // messages, and stops at the one that takes it past maxBytes. It changes nothing: only a record does.
-func (t *Tracker) Due(now int64, limit, maxBytes int, pick Pick) []Run {
+func (t *Partition) Due(now int64, limit, maxBytes int, pick Pick) []Run {
 	var lanes []*lane
 	for l, at := range t.picked(pick) {
 		if at > now || len(lanes) == limit {
@@ -77,7 +77,7 @@ func (t *Tracker) Due(now int64, limit, maxBytes int, pick Pick) []Run {
 	return runs
 }
 
-func (t *Tracker) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size int) {
+func (t *Partition) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size int) {
 	run = Run{Lane: l.subject, Messages: t.scratch[:0]}
 	l.walk(func(p place) bool {
 		if p.due > now {
@@ -98,7 +98,7 @@ func (t *Tracker) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size 
 }
 
 // NextTurn is the time from which Due has something to propose, or Never.
-func (t *Tracker) NextTurn(pick Pick) int64 {
+func (t *Partition) NextTurn(pick Pick) int64 {
 	for _, at := range t.picked(pick) {
 		return at
 	}
@@ -107,7 +107,7 @@ func (t *Tracker) NextTurn(pick Pick) int64 {
 
 // Upcoming returns up to limit messages that are due by a time, in about the order in which Due
 // will propose them.
-func (t *Tracker) Upcoming(until int64, limit int) (seqs []uint64) {
+func (t *Partition) Upcoming(until int64, limit int) (seqs []uint64) {
 	var lanes []*lane
 	for l, at := range t.queue.inTurn {
 		if at > until || len(lanes) == limit {
@@ -136,13 +136,13 @@ func (t *Tracker) Upcoming(until int64, limit int) (seqs []uint64) {
 }
 
 // Throttled reports whether a lane's next messages have to wait for the settles of its last.
-func (t *Tracker) Throttled(lane string) bool {
+func (t *Partition) Throttled(lane string) bool {
 	l := t.queue.lanes.m[lane]
 	return l != nil && 2*l.out >= l.window
 }
 
 // Refusal says why a lane's target is refusing, if it is.
-func (t *Tracker) Refusal(lane string) (reason string, refusing bool) {
+func (t *Partition) Refusal(lane string) (reason string, refusing bool) {
 	if l := t.queue.lanes.m[lane]; l != nil && l.trouble != nil {
 		return l.trouble.reason, true
 	}
@@ -150,7 +150,7 @@ func (t *Tracker) Refusal(lane string) (reason string, refusing bool) {
 }
 
 // Paced reports whether a processor's rate limit holds a lane back.
-func (t *Tracker) Paced(lane string) bool {
+func (t *Partition) Paced(lane string) bool {
 	l := t.queue.lanes.m[lane]
 	return l != nil && l.trouble == nil && l.notBefore > t.now
 }

@@ -38,7 +38,7 @@ func (q *question) count(m *Message, result Result) {
 	}
 }
 
-func (t *Tracker) closePart(q *question) {
+func (t *Partition) closePart(q *question) {
 	if q == nil {
 		return
 	}
@@ -47,6 +47,6 @@ func (t *Tracker) closePart(q *question) {
 	}
 }
 
-func (t *Tracker) reportCancel(subject, id string, seq uint64, result Result, by string) {
+func (t *Partition) reportCancel(subject, id string, seq uint64, result Result, by string) {
 	t.effects.Cancels = append(t.effects.Cancels, Cancel{Subject: subject, ID: id, Seq: seq, Result: result, By: by})
 }

@@ -1,7 +1,7 @@
 package tracker
 
 // end gives a pending message its one ending.
-func (t *Tracker) end(it *item, state State) {
+func (t *Partition) end(it *item, state State) {
 	if state != Dead {
 		t.setFault(it, nil)
 	}
@@ -9,7 +9,7 @@ func (t *Tracker) end(it *item, state State) {
 	t.drop(it)
 }
 
-func (t *Tracker) finishPending(it *item, state State) {
+func (t *Partition) finishPending(it *item, state State) {
 	t.pending--
 	t.index.remove(it)
 	t.remember(it, state, it.OwnsID())
@@ -17,7 +17,7 @@ func (t *Tracker) finishPending(it *item, state State) {
 
 // endOnArrival ends a message that never became pending. It leaves a live namesake its ID. A refused
 // message was never scheduled, so it also leaves an ended namesake the answer that it has given.
-func (t *Tracker) endOnArrival(it, namesake *item, state State) {
+func (t *Partition) endOnArrival(it, namesake *item, state State) {
 	named := it.ID != "" && namesake == nil
 	it.Series = nil
 	if named && state == Dead {
@@ -27,7 +27,7 @@ func (t *Tracker) endOnArrival(it, namesake *item, state State) {
 	t.remember(it, state, named)
 }
 
-func (t *Tracker) remember(it *item, state State, named bool) {
+func (t *Partition) remember(it *item, state State, named bool) {
 	it.State = state
 	t.ended[state]++
 	e := Ending{
@@ -41,7 +41,7 @@ func (t *Tracker) remember(it *item, state State, named bool) {
 }
 
 // drop takes an item off its lane for good.
-func (t *Tracker) drop(it *item) {
+func (t *Partition) drop(it *item) {
 	t.queue.remove(it)
 	t.table.remove(it.Seq)
 	t.unpinned.delete(it.Seq)
@@ -53,7 +53,7 @@ func (t *Tracker) drop(it *item) {
 }
 
 // kill ends a pending message as dead and sends it on its way to the dead-letter stream.
-func (t *Tracker) kill(it *item, fault *Fault) {
+func (t *Partition) kill(it *item, fault *Fault) {
 	if it.Series != nil {
 		t.doom(it, fault)
 		return

@@ -8,7 +8,7 @@ func unpinnedOf(e *Entry) uint64 {
 }
 
 // Apply applies an entry. The effects are valid until the next entry or record.
-func (t *Tracker) Apply(e *Entry) *Effects {
+func (t *Partition) Apply(e *Entry) *Effects {
 	t.begin(e.Seq, e.Time)
 	q := newQuestion(e.Ask)
 	for _, id := range e.CancelIDs {
@@ -42,7 +42,7 @@ func (t *Tracker) Apply(e *Entry) *Effects {
 	return t.finish()
 }
 
-func (t *Tracker) schedule(it *item, e *Entry) {
+func (t *Partition) schedule(it *item, e *Entry) {
 	var namesake *item
 	if it.ID != "" {
 		namesake = t.named(it.Subject, it.ID)

@@ -10,7 +10,7 @@ type Forecast struct {
 }
 
 // Step does a little of the work.
-func (f *Forecast) Step(t *Tracker) (done bool) {
+func (f *Forecast) Step(t *Partition) (done bool) {
 	end := f.From + f.Width*int64(len(f.Counts))
 	return f.scan.step(t, func(minDue int64, _ uint64) bool { return minDue >= end }, func(_ *chunk, s *slot) {
 		if s.due >= f.From && s.due < end {

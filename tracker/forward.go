@@ -1,6 +1,9 @@
 package tracker
 
-import "github.com/nats-delayer/delayer/internal/wire/model"
+import (
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
 
 //go:fix inline
 type State = model.State
@@ -193,3 +196,21 @@ const DeadLane = model.DeadLetterQueue
 
 //go:fix inline
 const LastDeferredKind = model.MaxActionKind
+
+//go:fix inline
+type Tracker = Partition
+
+//go:fix inline
+type Builder = Restorer
+
+//go:fix inline
+type Past = HistoryLoader
+
+func New() *Partition { return NewPartition(model.TrackerConfig{LoadZone: header.LoadZone}) }
+
+func NewBuilder(h *model.SnapshotHead, rows int) *Restorer {
+	return NewRestorer(model.TrackerConfig{LoadZone: header.LoadZone}, h, rows)
+}
+
+//go:fix inline
+func (r *Restorer) Tracker() *Partition { return r.Finish() }

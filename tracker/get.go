@@ -6,7 +6,7 @@ import (
 )
 
 // Get returns the message that an ID names, live or from the history.
-func (t *Tracker) Get(subject, id string) (Message, bool) {
+func (t *Partition) Get(subject, id string) (Message, bool) {
 	it, past := t.find(subject, id)
 	switch series, tick, isRun := splitRunID(id); {
 	case it != nil:
@@ -24,7 +24,7 @@ func (t *Tracker) Get(subject, id string) (Message, bool) {
 }
 
 // find returns the live message that an ID names, or else the last ending under that ID.
-func (t *Tracker) find(subject, id string) (*item, *Ending) {
+func (t *Partition) find(subject, id string) (*item, *Ending) {
 	digits, isDefault := strings.CutPrefix(id, "#")
 	if !isDefault {
 		if it := t.named(subject, id); it != nil {

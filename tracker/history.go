@@ -78,10 +78,10 @@ func (h *history) forget(before, limit int64) {
 }
 
 // Remembered gives the numbers of the first ending that is remembered, and of the next to come.
-func (t *Tracker) Remembered() (first, next uint64) { return t.history.first, t.history.next }
+func (t *Partition) Remembered() (first, next uint64) { return t.history.first, t.history.next }
 
 // Endings yields those that are remembered now, from a number on. It may run on any goroutine.
-func (t *Tracker) Endings(from uint64) iter.Seq[Ending] {
+func (t *Partition) Endings(from uint64) iter.Seq[Ending] {
 	from = max(from, t.history.first)
 	var blocks []block
 	for _, b := range t.history.blocks {

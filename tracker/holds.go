@@ -23,7 +23,7 @@ func keyOf(h Hold) holdKey {
 }
 
 // Holds returns those in force, the first to end first.
-func (t *Tracker) Holds() (all []Hold) {
+func (t *Partition) Holds() (all []Hold) {
 	t.holds.byTime.Ascend(func(h hold) bool {
 		all = append(all, Hold{Subject: h.subject, Text: h.text, IsTag: h.kind == cancelByTag, Until: h.until})
 		return true
@@ -32,7 +32,7 @@ func (t *Tracker) Holds() (all []Hold) {
 }
 
 // HeldSince reports whether an entry after a sequence had a hold.
-func (t *Tracker) HeldSince(seq uint64) bool { return t.holds.added > seq }
+func (t *Partition) HeldSince(seq uint64) bool { return t.holds.added > seq }
 
 type holdKey struct {
 	name // an empty subject stands for all

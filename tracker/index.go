@@ -92,7 +92,7 @@ func (x *index) fewWithTag(tag string) bool {
 }
 
 // named returns the newest pending message of an ID, or nil.
-func (t *Tracker) named(subject, id string) *item {
+func (t *Partition) named(subject, id string) *item {
 	n := name{subject, id}
 	if seq := t.index.clashes[n]; seq != 0 {
 		return t.item(seq)
@@ -107,7 +107,7 @@ func (t *Tracker) named(subject, id string) *item {
 
 // withTag returns the pending messages with a tag, in log order, on one subject or, if that is
 // empty, on all.
-func (t *Tracker) withTag(subject, tag string) (seqs []uint64) {
+func (t *Partition) withTag(subject, tag string) (seqs []uint64) {
 	from := tagged{hash: t.index.tagHash(tag)}
 	if subject != "" {
 		l := t.queue.lanes.m[subject]

@@ -28,9 +28,9 @@ const tick = int64(5 * time.Millisecond)
 
 // reference writes one log, and applies it to the tracker and to the naive list.
 type reference struct {
-	tracker *Tracker
+	tracker *Partition
 	naive   naive
-	log     []func(*Tracker) *Effects
+	log     []func(*Partition) *Effects
 	clock   int64
 	answers map[string]Answer
 	// proposed is a batch that the owner has chosen, and not yet released.
@@ -47,7 +47,7 @@ func (m *reference) stamp(t *rapid.T) int64 {
 	return m.clock
 }
 
-func (m *reference) append(step func(*Tracker) *Effects) *Effects {
+func (m *reference) append(step func(*Partition) *Effects) *Effects {
 	m.log = append(m.log, step)
 	effects := step(m.tracker)
 	for _, a := range effects.Answers {
@@ -59,14 +59,14 @@ func (m *reference) append(step func(*Tracker) *Effects) *Effects {
 func (m *reference) entry(t *rapid.T, e Entry) {
 	e.Seq, e.Time, e.Ask = m.seq(), m.stamp(t), strconv.Itoa(len(m.log))
 	m.naive.apply(&e)
-	m.append(func(tracker *Tracker) *Effects { return tracker.Apply(&e) })
+	m.append(func(tracker *Partition) *Effects { return tracker.Apply(&e) })
 }
 
 func (m *reference) record(t *rapid.T, r *Record) {
 	seq, timestamp := m.seq(), m.stamp(t)
 	want := m.naive.applyRecord(timestamp, r)
 	var got []uint64
-	for _, released := range m.append(func(tracker *Tracker) *Effects { return tracker.ApplyRecord(seq, timestamp, r) }).Released {
+	for _, released := range m.append(func(tracker *Partition) *Effects { return tracker.ApplyRecord(seq, timestamp, r) }).Released {
 		if got = append(got, released.Seq); released.Due > min(m.naive.now, r.Barrier) {
 			t.Fatalf("message %d was released early", released.Seq)
 		}
@@ -200,12 +200,12 @@ func (m *reference) Rebuild(t *rapid.T) {
 }
 
 // clashing leaves a tracker one bit of each hash.
-func clashing(t *Tracker) *Tracker {
+func clashing(t *Partition) *Partition {
 	t.index.dropped, t.history.dropped = 63, 63
 	return t
 }
 
-func census(t *Tracker, asOf int64) Stats {
+func census(t *Partition, asOf int64) Stats {
 	for c := (Census{AsOf: asOf, MaxRefusals: 2}); ; {
 		if c.Step(t) {
 			return c.Stats
@@ -213,7 +213,7 @@ func census(t *Tracker, asOf int64) Stats {
 	}
 }
 
-func list(t *Tracker, l Listing) []Message {
+func list(t *Partition, l Listing) []Message {
 	for {
 		if l.Step(t) {
 			return l.Messages

@@ -11,13 +11,13 @@ import (
 const maxPauses = 64
 
 // Sources are those of the last order that set them. The caller must not change them.
-func (t *Tracker) Sources() []Source { return t.sources }
+func (t *Partition) Sources() []Source { return t.sources }
 
 // Pauses are those in force. The caller must not change them.
-func (t *Tracker) Pauses() []Pause { return t.queue.pauses }
+func (t *Partition) Pauses() []Pause { return t.queue.pauses }
 
 // PausedBy returns a pattern that holds a subject back, or "".
-func (t *Tracker) PausedBy(subject string) string { return t.queue.pausedBy(subject) }
+func (t *Partition) PausedBy(subject string) string { return t.queue.pausedBy(subject) }
 
 func (q *queue) pausedBy(subject string) string {
 	for _, p := range q.pauses {
@@ -28,7 +28,7 @@ func (q *queue) pausedBy(subject string) string {
 	return ""
 }
 
-func (t *Tracker) obey(o *Order, q *question) {
+func (t *Partition) obey(o *Order, q *question) {
 	switch o.Kind {
 	case PauseSubjects:
 		t.pause(o.Pattern, q)
@@ -57,7 +57,7 @@ func (q *queue) pauseOf(pattern string) int {
 }
 
 // pause is answered once what was released before it has been settled.
-func (t *Tracker) pause(pattern string, q *question) {
+func (t *Partition) pause(pattern string, q *question) {
 	switch {
 	case t.queue.pauseOf(pattern) >= 0:
 	case len(t.queue.pauses) < maxPauses:

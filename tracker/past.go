@@ -4,7 +4,7 @@ package tracker
 // decide only answers, and whether an import is a repeat.
 
 // Past is the endings up to a head. It is filled apart from its tracker, on any goroutine.
-type Past struct {
+type HistoryLoader struct {
 	history    history
 	from, upTo uint64
 }
@@ -19,39 +19,39 @@ type awaited struct {
 
 // AwaitsPast reports whether the tracker needs its Past before Head, Endings or Remembered are
 // called, or before what Get does not find is known not to be there.
-func (t *Tracker) AwaitsPast() bool { return t.awaited != nil }
+func (t *Partition) AwaitsPast() bool { return t.awaited != nil }
 
 // NeedsPast reports whether it must come before an entry is applied.
-func (t *Tracker) NeedsPast(e *Entry) bool {
+func (t *Partition) NeedsPast(e *Entry) bool {
 	return t.awaited != nil && (len(e.CancelIDs) > 0 || e.Move != "" || e.Fault != nil || e.Imported)
 }
 
 // RecordNeedsPast reports whether it must come before a record is applied.
-func (t *Tracker) RecordNeedsPast(r *Record) bool {
+func (t *Partition) RecordNeedsPast(r *Record) bool {
 	return t.awaited != nil && r.Claim != nil && (r.Claim.History != t.claim.History || r.Claim.HistoryLimit != t.claim.HistoryLimit)
 }
 
 // NewPast returns an empty one, for a tracker that awaits it.
-func (t *Tracker) NewPast() *Past {
-	return &Past{history: history{hasher: t.history.hasher}, from: t.awaited.from, upTo: t.awaited.upTo}
+func (t *Partition) NewPast() *HistoryLoader {
+	return &HistoryLoader{history: history{hasher: t.history.hasher}, from: t.awaited.from, upTo: t.awaited.upTo}
 }
 
 // Add takes the endings in order, each with its number. A gap forgets those before it.
-func (p *Past) Add(number uint64, e *Ending) {
+func (p *HistoryLoader) Add(number uint64, e *Ending) {
 	if number >= p.from {
 		p.skipTo(number)
 		p.history.add(e)
 	}
 }
 
-func (p *Past) skipTo(number uint64) {
+func (p *HistoryLoader) skipTo(number uint64) {
 	if h := &p.history; h.next != number {
 		*h = history{hasher: h.hasher, first: number, next: number}
 	}
 }
 
 // TakePast leaves the tracker as if it had had them all along.
-func (t *Tracker) TakePast(p *Past) {
+func (t *Partition) TakePast(p *HistoryLoader) {
 	a, h := t.awaited, &t.history
 	if a == nil {
 		return
@@ -64,7 +64,7 @@ func (t *Tracker) TakePast(p *Past) {
 	}
 }
 
-func (t *Tracker) forgetEndings() {
+func (t *Partition) forgetEndings() {
 	if a := t.awaited; a != nil {
 		a.before, a.weight, a.forgets = t.now-t.claim.History, t.history.weight, true
 	} else {

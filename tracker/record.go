@@ -10,7 +10,7 @@ var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit:
 
 // ApplyRecord applies a record. One from a past epoch, or the zero Record, only moves the fence.
 // The effects are valid until the next entry or record.
-func (t *Tracker) ApplyRecord(seq uint64, timestamp int64, r *Record) *Effects {
+func (t *Partition) ApplyRecord(seq uint64, timestamp int64, r *Record) *Effects {
 	t.begin(seq, timestamp)
 	t.lastRecord = seq
 	if r.Claim != nil && r.Epoch > t.epoch {
@@ -32,7 +32,7 @@ func (t *Tracker) ApplyRecord(seq uint64, timestamp int64, r *Record) *Effects {
 }
 
 // takeOver starts an epoch. The old owner may still be sending what it released.
-func (t *Tracker) takeOver(epoch uint64, claim *Claim) {
+func (t *Partition) takeOver(epoch uint64, claim *Claim) {
 	t.epoch, t.claim, t.claimedAt = epoch, *claim, t.now
 	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
 		it := t.out[seq]
@@ -43,7 +43,7 @@ func (t *Tracker) takeOver(epoch uint64, claim *Claim) {
 	t.queue.probeNow(t.now)
 }
 
-func (t *Tracker) resolve(r Resolve) {
+func (t *Partition) resolve(r Resolve) {
 	it := t.item(r.Seq)
 	if it == nil || it.Unpinned != r.Entry {
 		return
@@ -59,10 +59,10 @@ func (t *Tracker) resolve(r Resolve) {
 }
 
 // WantsRecord reports whether an answer waits for a settle, or a due time for its resolve.
-func (t *Tracker) WantsRecord() bool { return t.deferred > 0 || len(t.unpinned.m) > 0 }
+func (t *Partition) WantsRecord() bool { return t.deferred > 0 || len(t.unpinned.m) > 0 }
 
 // Unpinned returns up to limit due times that the owner's next record should fix.
-func (t *Tracker) Unpinned(limit int) []Resolve {
+func (t *Partition) Unpinned(limit int) []Resolve {
 	var resolves []Resolve
 	for seq := range t.unpinned.m {
 		if len(resolves) == limit {

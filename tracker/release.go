@@ -8,7 +8,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-func (t *Tracker) release(r Release, dueBy int64) {
+func (t *Partition) release(r Release, dueBy int64) {
 	it := t.item(r.Seq)
 	if it == nil || it.Due > dueBy || it.lane.first.seq != it.Seq || it.lane.paused {
 		return
@@ -61,7 +61,7 @@ const (
 )
 
 // retry waits for a quarter of the time that the message has been failing.
-func (t *Tracker) retry(it *item, fault *Fault) {
+func (t *Partition) retry(it *item, fault *Fault) {
 	it.FailingSince = cmp.Or(it.FailingSince, t.now)
 	if failing := t.now - it.FailingSince; failing < t.claim.RetryFor {
 		t.putOff(it, t.now+min(max(failing/4, minRetry), maxRetry), fault)
@@ -70,18 +70,18 @@ func (t *Tracker) retry(it *item, fault *Fault) {
 	t.kill(it, &Fault{Code: fault.Code, Text: fmt.Sprintf("%s; it failed for %s, so fix that, then retry the dead letter", fault.Text, time.Duration(t.claim.RetryFor))})
 }
 
-func (t *Tracker) putOff(it *item, until int64, fault *Fault) {
+func (t *Partition) putOff(it *item, until int64, fault *Fault) {
 	it.DeferredFrom, it.Unpinned = it.FirstDue(), 0
 	t.setFault(it, fault)
 	t.queue.move(it, max(until, it.Due))
 	t.save(it)
 }
 
-func (t *Tracker) setFault(it *item, fault *Fault) {
+func (t *Partition) setFault(it *item, fault *Fault) {
 	it.Fault, t.weight = fault, t.weight+int64(faultBytes(fault)-faultBytes(it.Fault))
 }
 
-func (t *Tracker) letOut(it *item) {
+func (t *Partition) letOut(it *item) {
 	t.queue.letOut(it)
 	t.out[it.Seq], it.releasedAt = it, t.now
 	released := it.Message
@@ -92,13 +92,13 @@ func (t *Tracker) letOut(it *item) {
 }
 
 // expired is false for a message that may have been sent: a cancel was told that it is on its way.
-func (t *Tracker) expired(it *item, now int64) bool {
+func (t *Partition) expired(it *item, now int64) bool {
 	return it.State == Pending && !it.MaybeSent && !it.doomed() && (it.Expires > 0 && now > it.FirstDue()+it.Expires || t.missed(it, now))
 }
 
 // outOfRetries reports whether the target has refused for the whole of RetryFor while the message
 // was ready to go.
-func (t *Tracker) outOfRetries(it *item) bool {
+func (t *Partition) outOfRetries(it *item) bool {
 	trouble := it.lane.trouble
 	return it.State == Pending && trouble != nil && trouble.last >= max(trouble.since, it.Due, it.Stored)+t.claim.RetryFor
 }

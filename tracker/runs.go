@@ -31,7 +31,7 @@ func asRun(m Message) Message {
 
 // findRun returns the series whose next run this is, or else what is known of the run. One that is
 // further ahead is pending, and has no row.
-func (t *Tracker) findRun(subject, series string, tick int64) (*item, Message) {
+func (t *Partition) findRun(subject, series string, tick int64) (*item, Message) {
 	id, it := runID(series, tick), t.named(subject, series)
 	run := Message{Subject: subject, Content: Content{ID: id}, Due: tick}
 	switch seq := t.lastRuns[name{subject, id}]; {
@@ -54,7 +54,7 @@ func (t *Tracker) findRun(subject, series string, tick int64) (*item, Message) {
 	return nil, run
 }
 
-func (t *Tracker) actOnRun(subject, series string, tick int64, a action) {
+func (t *Partition) actOnRun(subject, series string, tick int64, a action) {
 	it, run := t.findRun(subject, series, tick)
 	if a.kind == cancelByID {
 		a.kind = skip
@@ -78,7 +78,7 @@ func (t *Tracker) actOnRun(subject, series string, tick int64, a action) {
 
 // noteSkip keeps a run from ever leaving, even if its series is published again. It is a hold that
 // outlasts the time in which the run could still come up.
-func (t *Tracker) noteSkip(subject, run string, tick int64) (hasRoom bool) {
+func (t *Partition) noteSkip(subject, run string, tick int64) (hasRoom bool) {
 	if hasRoom = t.HasRoom(subject, "", false, true); hasRoom {
 		t.holds.added = t.applied
 		t.holds.extend(holdKey{name{subject, run}, cancelByID}, tick+lookBack)
@@ -86,7 +86,7 @@ func (t *Tracker) noteSkip(subject, run string, tick int64) (hasRoom bool) {
 	return hasRoom
 }
 
-func (t *Tracker) isSkipped(subject, series string, tick int64) bool {
+func (t *Partition) isSkipped(subject, series string, tick int64) bool {
 	return len(t.holds.until.m) > 0 && t.holds.until.m[holdKey{name{subject, runID(series, tick)}, cancelByID}] != 0
 }
 
@@ -94,18 +94,18 @@ func (t *Tracker) isSkipped(subject, series string, tick int64) bool {
 const earlyMark = "#"
 
 // noteEarly keeps a series that is published again from sending the run a second time.
-func (t *Tracker) noteEarly(it *item, state State) {
+func (t *Partition) noteEarly(it *item, state State) {
 	if (state == Delivered || it.MaybeSent) && it.Series.Tick > it.Due {
 		t.noteSkip(it.Subject, earlyMark+it.RunID(), it.Series.Tick)
 	}
 }
 
-func (t *Tracker) hasLeftEarly(subject, series string, tick int64) bool {
+func (t *Partition) hasLeftEarly(subject, series string, tick int64) bool {
 	return len(t.holds.until.m) > 0 && t.isSkipped(subject, earlyMark+series, tick)
 }
 
 // fateOf returns how the next run of a series is to end without leaving, or zero.
-func (t *Tracker) fateOf(it *item) State {
+func (t *Partition) fateOf(it *item) State {
 	switch {
 	case it.Series == nil:
 	case t.hasLeftEarly(it.Subject, it.ID, it.Series.Tick), len(t.lastRuns) > 0 && t.lastRuns[name{it.Subject, it.RunID()}] != 0:
@@ -118,7 +118,7 @@ func (t *Tracker) fateOf(it *item) State {
 
 // inherit gives a series the run that its namesake has begun and not sent, if both keep the same times.
 // Else a program that publishes its series at each start would now and then lose one.
-func (t *Tracker) inherit(it, namesake *item) {
+func (t *Partition) inherit(it, namesake *item) {
 	old := namesake.Series
 	if it.Series != nil && old != nil && old.Tick <= t.now && !namesake.out && !namesake.MaybeSent && !old.Doomed &&
 		old.Cron == it.Series.Cron && old.Zone == it.Series.Zone && t.tickAfter(old, t.now) == it.Series.Tick {
@@ -127,7 +127,7 @@ func (t *Tracker) inherit(it, namesake *item) {
 }
 
 // noteLastRun keeps the run of a replaced series within reach while it is leaving.
-func (t *Tracker) noteLastRun(it *item) {
+func (t *Partition) noteLastRun(it *item) {
 	if it.Series != nil && it.Superseded {
 		t.lastRuns[name{it.Subject, it.RunID()}] = it.Seq
 	}

@@ -8,7 +8,7 @@ const scanChunks = 4
 type scan struct{ from uint64 }
 
 // step passes over the chunks for which skip, given a time that nothing in them is due before, reports true.
-func (s *scan) step(t *Tracker, skip func(minDue int64, firstSeq uint64) bool, visit func(*chunk, *slot)) (done bool) {
+func (s *scan) step(t *Partition, skip func(minDue int64, firstSeq uint64) bool, visit func(*chunk, *slot)) (done bool) {
 	var deadLane uint32
 	if l := t.queue.lanes.m[DeadLane]; l != nil {
 		deadLane = l.id

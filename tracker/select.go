@@ -8,7 +8,7 @@ import (
 func isBeyond(s *Selector, due int64) bool { return s.DueBefore != 0 && due >= s.DueBefore }
 
 // test is good for one step, in which no lane changes.
-func testOf(s *Selector, t *Tracker) func(*chunk, *slot) bool {
+func testOf(s *Selector, t *Partition) func(*chunk, *slot) bool {
 	var verdicts [256]struct {
 		lane    uint32
 		matches bool
@@ -40,7 +40,7 @@ type Sweep struct {
 }
 
 // Step does a little of the work.
-func (s *Sweep) Step(t *Tracker) (done bool) {
+func (s *Sweep) Step(t *Partition) (done bool) {
 	scan, matches := scan{from: s.Next}, testOf(&s.Selector, t)
 	done = scan.step(t, func(minDue int64, firstSeq uint64) bool { return firstSeq > s.UpTo || isBeyond(&s.Selector, minDue) }, func(c *chunk, slot *slot) {
 		if slot.seq <= s.UpTo && matches(c, slot) {
@@ -70,7 +70,7 @@ type Listing struct {
 }
 
 // Step does a little of the work.
-func (l *Listing) Step(t *Tracker) (done bool) {
+func (l *Listing) Step(t *Partition) (done bool) {
 	matches := testOf(&l.Selector, t)
 	beyond := func(due int64, seq uint64) bool {
 		return isBeyond(&l.Selector, due) || l.end != nil && l.end.less(place{due, seq})

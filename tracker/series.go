@@ -46,12 +46,12 @@ type timetable struct {
 }
 
 // tickAfter returns Never if the series has no run after a time.
-func (t *Tracker) tickAfter(s *Series, after int64) int64 {
+func (t *Partition) tickAfter(s *Series, after int64) int64 {
 	key := name{s.Zone, s.Cron}
 	table := t.timetables[key]
 	if table == nil {
 		// A zone that this instance lacks is taken for UTC, until the owner's resolve says otherwise.
-		zone, _ := header.LoadZone(s.Zone)
+		zone, _ := t.config.LoadZone(s.Zone)
 		schedule, err := header.ParseCron(s.Cron, zone)
 		if err != nil {
 			return Never
@@ -74,18 +74,18 @@ func (t *Tracker) tickAfter(s *Series, after int64) int64 {
 }
 
 // missed reports whether a run is to be left out: it is very late, or the next has come.
-func (t *Tracker) missed(it *item, now int64) bool {
+func (t *Partition) missed(it *item, now int64) bool {
 	s := it.Series
 	return s != nil && s.Missed == header.SkipMissed && now-it.Due >= min(missedAfter, t.tickAfter(s, s.Tick)-s.Tick)
 }
 
-func (t *Tracker) hasLaterRun(it *item) bool {
+func (t *Partition) hasLaterRun(it *item) bool {
 	return it.Series != nil && it.Series.Left != 1 && t.tickAfter(it.Series, it.Series.Tick) != Never
 }
 
 // endRun ends a message or, of a series, one run. That stands for the ticks up to a time too, unless
 // all are to be made up for.
-func (t *Tracker) endRun(it *item, state State, standsUpTo int64) {
+func (t *Partition) endRun(it *item, state State, standsUpTo int64) {
 	for it.Series != nil {
 		t.noteEarly(it, state)
 		next := t.following(it, state, standsUpTo)
@@ -111,7 +111,7 @@ func (t *Tracker) endRun(it *item, state State, standsUpTo int64) {
 }
 
 // following returns nil if the run that ends is the last.
-func (t *Tracker) following(it *item, state State, standsUpTo int64) *Series {
+func (t *Partition) following(it *item, state State, standsUpTo int64) *Series {
 	next := *it.Series
 	if state != Expired && next.Left > 0 {
 		if next.Left--; next.Left == 0 {
@@ -136,7 +136,7 @@ func (t *Tracker) following(it *item, state State, standsUpTo int64) *Series {
 }
 
 // doom sends a run to the dead-letter stream from its own lane, since its row has to stay there.
-func (t *Tracker) doom(it *item, fault *Fault) {
+func (t *Partition) doom(it *item, fault *Fault) {
 	s := it.editSeries()
 	if s.Doomed = true; fault != nil && fault.Code == problem.PageLost {
 		s.Left = 1

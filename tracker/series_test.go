@@ -128,7 +128,7 @@ func TestARunThatIsStillInTimeOutlivesAnExpiryAndARepublishing(t *testing.T) {
 	}
 }
 
-func rebuilt(t *Tracker) *Tracker {
+func rebuilt(t *Partition) *Partition {
 	head := t.Head()
 	b := NewBuilder(&head, 0)
 	for row := range t.Rows(0, t.Applied()) {
@@ -155,7 +155,7 @@ type story struct {
 	t *rapid.T
 	// twin is rebuilt from a snapshot now and then, and must not differ.
 	*Tracker
-	twin       *Tracker
+	twin       *Partition
 	seq, epoch uint64
 	now        int64
 
@@ -174,7 +174,7 @@ type cancelAsked struct {
 	isRun bool
 }
 
-func (s *story) apply(step func(*Tracker) *Effects) {
+func (s *story) apply(step func(*Partition) *Effects) {
 	s.seq++
 	effects, twins := step(s.Tracker), step(s.twin)
 	if len(effects.Answers) != len(twins.Answers) || !reflect.DeepEqual(s.Head(), s.twin.Head()) ||
@@ -207,12 +207,12 @@ func (s *story) apply(step func(*Tracker) *Effects) {
 
 func (s *story) entry(e Entry) {
 	e.Subject, e.Time, e.Seq = "a", s.now, s.seq+1
-	s.apply(func(t *Tracker) *Effects { return t.Apply(&e) })
+	s.apply(func(t *Partition) *Effects { return t.Apply(&e) })
 }
 
 func (s *story) record(r Record) {
 	r.Epoch, r.Barrier = s.epoch, s.now
-	s.apply(func(t *Tracker) *Effects { return t.ApplyRecord(s.seq, s.now, &r) })
+	s.apply(func(t *Partition) *Effects { return t.ApplyRecord(s.seq, s.now, &r) })
 }
 
 func (s *story) ask(asked cancelAsked) string {

@@ -1,6 +1,6 @@
 package tracker
 
-func (t *Tracker) settle(s Settle) {
+func (t *Partition) settle(s Settle) {
 	it := t.item(s.Seq)
 	if it == nil || !it.out && s.Outcome != Accepted {
 		return
@@ -29,7 +29,7 @@ func (t *Tracker) settle(s Settle) {
 
 // accept holds even for a message that this replay did not release, as when two instances' time
 // zone databases disagree: what has arrived must never be sent again.
-func (t *Tracker) accept(it *item) {
+func (t *Partition) accept(it *item) {
 	ending, run := Delivered, it.Series
 	if it.doomed() {
 		ending = Dead
@@ -50,7 +50,7 @@ func (t *Tracker) accept(it *item) {
 }
 
 // doubt marks a message as possibly sent.
-func (t *Tracker) doubt(it *item) {
+func (t *Partition) doubt(it *item) {
 	if !it.MaybeSent {
 		it.MaybeSent = true
 		t.save(it)
@@ -58,7 +58,7 @@ func (t *Tracker) doubt(it *item) {
 }
 
 // takeBack returns a released message to its place in line.
-func (t *Tracker) takeBack(it *item) {
+func (t *Partition) takeBack(it *item) {
 	delete(t.out, it.Seq)
 	t.queue.takeBack(it)
 }

@@ -5,13 +5,15 @@ import (
 	"iter"
 	"maps"
 	"slices"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Builder and a
+// A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Restorer and a
 // Past put them together again.
 
 // Head returns a copy.
-func (t *Tracker) Head() Head {
+func (t *Partition) Head() Head {
 	h := Head{
 		Now: t.now, Applied: t.applied, LastRecord: t.lastRecord, Epoch: t.epoch, Claim: t.claim, ClaimedAt: t.claimedAt,
 		Ended: t.ended, Forgotten: t.history.first, Pauses: t.queue.pauses, Sources: t.sources,
@@ -36,10 +38,10 @@ func (t *Tracker) Head() Head {
 }
 
 // Empty reports whether no message has anywhere left to go.
-func (t *Tracker) Empty() bool { return len(t.table.chunks) == 0 }
+func (t *Partition) Empty() bool { return len(t.table.chunks) == 0 }
 
 // Rows yields the rows from one sequence through another, in order.
-func (t *Tracker) Rows(first, last uint64) iter.Seq[Row] {
+func (t *Partition) Rows(first, last uint64) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
 		for _, c := range t.table.chunks[t.table.chunkAt(first):] {
 			for i := c.from(first); i < len(c.slots); i++ {
@@ -52,7 +54,7 @@ func (t *Tracker) Rows(first, last uint64) iter.Seq[Row] {
 }
 
 // SizeOf gives the Size of a row, if there is one.
-func (t *Tracker) SizeOf(seq uint64) (size int, found bool) {
+func (t *Partition) SizeOf(seq uint64) (size int, found bool) {
 	c, s := t.table.find(seq)
 	if s == nil {
 		return 0, false
@@ -61,24 +63,24 @@ func (t *Tracker) SizeOf(seq uint64) (size int, found bool) {
 	return int(u.uint()), true
 }
 
-// Builder makes a tracker of the parts of another.
-type Builder struct {
-	t       *Tracker
+// Restorer makes a tracker of the parts of another.
+type Restorer struct {
+	t       *Partition
 	head    *Head
 	rows    int
 	lastRow uint64
 }
 
-// NewBuilder begins with the head, and with about how many rows are to come.
-func NewBuilder(h *Head, rows int) *Builder {
-	t := New()
+// NewRestorer begins with the head, and with about how many rows are to come.
+func NewRestorer(config model.TrackerConfig, h *Head, rows int) *Restorer {
+	t := NewPartition(config)
 	t.now, t.applied, t.lastRecord, t.epoch, t.claim, t.claimedAt, t.ended = h.Now, h.Applied, h.LastRecord, h.Epoch, h.Claim, h.ClaimedAt, h.Ended
 	t.queue.pauses, t.sources = h.Pauses, h.Sources
-	return &Builder{t: t, head: h, rows: rows}
+	return &Restorer{t: t, head: h, rows: rows}
 }
 
 // AddRow takes the rows in order. It reports false for one that no tracker could have had there.
-func (b *Builder) AddRow(r *Row) bool {
+func (b *Restorer) AddRow(r *Row) bool {
 	if r.Seq <= b.lastRow || r.Seq > b.head.Applied || r.State != Dead && (r.State != Pending || r.Subject == DeadLane) {
 		return false
 	}
@@ -92,10 +94,10 @@ func (b *Builder) AddRow(r *Row) bool {
 }
 
 // AddHold takes the holds in any order.
-func (b *Builder) AddHold(h Hold) { b.t.holds.extend(keyOf(h), h.Until) }
+func (b *Restorer) AddHold(h Hold) { b.t.holds.extend(keyOf(h), h.Until) }
 
 // Tracker ends the building.
-func (b *Builder) Tracker() *Tracker {
+func (b *Restorer) Finish() *Partition {
 	t, h := b.t, b.head
 	var endings uint64
 	for _, count := range h.Ended {

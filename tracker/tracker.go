@@ -2,12 +2,15 @@ package tracker
 
 import (
 	"hash/maphash"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 const btreeDegree = 32
 
 // Tracker holds one partition. Create it with New, or with a Builder.
-type Tracker struct {
+type Partition struct {
+	config     model.TrackerConfig
 	now        int64 // log time: the running maximum of the timestamps
 	applied    uint64
 	lastRecord uint64
@@ -42,9 +45,10 @@ type Tracker struct {
 }
 
 // New returns the state of an empty log.
-func New() *Tracker {
+func NewPartition(config model.TrackerConfig) *Partition {
 	h := hasher{seed: maphash.MakeSeed()}
-	return &Tracker{
+	return &Partition{
+		config:  config,
 		claim:   Claim{Settings: settingsBeforeFirstClaim},
 		index:   newIndex(h),
 		out:     map[uint64]*item{},
@@ -58,34 +62,34 @@ func New() *Tracker {
 }
 
 // Now is the log time.
-func (t *Tracker) Now() int64 { return t.now }
+func (t *Partition) Now() int64 { return t.now }
 
 // Applied is the sequence of the last entry or record applied.
-func (t *Tracker) Applied() uint64 { return t.applied }
+func (t *Partition) Applied() uint64 { return t.applied }
 
 // LastRecord is the sequence that the next record must expect: the fence.
-func (t *Tracker) LastRecord() uint64 { return t.lastRecord }
+func (t *Partition) LastRecord() uint64 { return t.lastRecord }
 
 // Owner returns the claim in force, its epoch and when it was made.
-func (t *Tracker) Owner() (claim Claim, epoch uint64, since int64) {
+func (t *Partition) Owner() (claim Claim, epoch uint64, since int64) {
 	return t.claim, t.epoch, t.claimedAt
 }
 
 // begin moves to the next position of the log.
-func (t *Tracker) begin(seq uint64, timestamp int64) {
+func (t *Partition) begin(seq uint64, timestamp int64) {
 	t.applied, t.now = seq, max(t.now, timestamp)
 	t.holds.forget(t.now)
 	t.forgetEndings()
 	reset(&t.effects)
 }
 
-func (t *Tracker) finish() *Effects {
+func (t *Partition) finish() *Effects {
 	t.queue.reseat(t.now)
 	return &t.effects
 }
 
 // item returns the message with a sequence, or nil if it has nowhere left to go.
-func (t *Tracker) item(seq uint64) *item {
+func (t *Partition) item(seq uint64) *item {
 	if it := t.out[seq]; it != nil {
 		return it
 	}
@@ -96,21 +100,21 @@ func (t *Tracker) item(seq uint64) *item {
 	return &item{Row: t.unpack(c, s), lane: t.queue.byID[s.lane]}
 }
 
-func (t *Tracker) unpack(c *chunk, s *slot) (r Row) {
+func (t *Partition) unpack(c *chunk, s *slot) (r Row) {
 	r.Seq, r.Due, r.Subject = s.seq, s.due, t.queue.byID[s.lane].subject
 	c.unpacker(s).row(&r, c.near)
 	return r
 }
 
 // save keeps a change to an item's row.
-func (t *Tracker) save(it *item) {
+func (t *Partition) save(it *item) {
 	t.table.update(it)
 	t.notePin(it)
 	t.noteLastRun(it)
 	t.effects.Changed = append(t.effects.Changed, it.Seq)
 }
 
-func (t *Tracker) notePin(it *item) {
+func (t *Partition) notePin(it *item) {
 	if it.Unpinned != 0 {
 		t.unpinned.set(it.Seq, struct{}{})
 	} else {
@@ -119,7 +123,7 @@ func (t *Tracker) notePin(it *item) {
 }
 
 // admit takes a new row: a pending message, or a dead letter.
-func (t *Tracker) admit(it *item) {
+func (t *Partition) admit(it *item) {
 	t.queue.add(it)
 	t.table.add(it)
 	t.notePin(it)

@@ -22,7 +22,7 @@ func splitPortableID(id string) (seq uint64, stored int64, isPortable bool) {
 }
 
 // Exportable returns the pending message with a sequence, unless a newer one has taken its ID.
-func (t *Tracker) Exportable(seq uint64) (Message, bool) {
+func (t *Partition) Exportable(seq uint64) (Message, bool) {
 	if it := t.item(seq); it != nil && it.State == Pending && !it.Superseded {
 		return it.snapshot(), true
 	}
@@ -31,7 +31,7 @@ func (t *Tracker) Exportable(seq uint64) (Message, bool) {
 
 // Knows returns the state of the message that an import would repeat or replace, or zero. What ended
 // before the imported one was scheduled only had the same ID. The tracker must have its past.
-func (t *Tracker) Knows(subject, id string, scheduled int64) State {
+func (t *Partition) Knows(subject, id string, scheduled int64) State {
 	if t.named(subject, id) != nil {
 		return Pending
 	}
@@ -52,6 +52,6 @@ func (t *Tracker) Knows(subject, id string, scheduled int64) State {
 }
 
 // HoldsTag reports whether a tag is held on every subject.
-func (t *Tracker) HoldsTag(tag string) bool {
+func (t *Partition) HoldsTag(tag string) bool {
 	return t.holds.until.m[keyOf(Hold{Text: tag, IsTag: true})] != 0
 }

@@ -28,10 +28,10 @@ func faultBytes(f *Fault) int {
 }
 
 // Weight is about how many bytes the messages that have not ended and the holds take.
-func (t *Tracker) Weight() int64 { return t.weight + t.queue.weight + t.holds.weight }
+func (t *Partition) Weight() int64 { return t.weight + t.queue.weight + t.holds.weight }
 
 // HasRoom reports whether the limit on the weight admits an entry that schedules, holds, or both. It
 // always admits a message that replaces another.
-func (t *Tracker) HasRoom(subject, id string, schedules, holds bool) bool {
+func (t *Partition) HasRoom(subject, id string, schedules, holds bool) bool {
 	return t.Weight() < t.claim.IndexLimit || !holds && (!schedules || id != "" && t.named(subject, id) != nil)
 }

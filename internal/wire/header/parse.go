@@ -55,7 +55,15 @@ func (c *Command) Schedules() bool { return !c.Due.IsZero() && c.Move == "" }
 // Parse reads the headers of a message that the broker stored at now. With an error the command
 // still holds the cancels, which apply regardless, and whatever else was readable.
 func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *problem.Error) {
-	var p parser
+	return ParseWithZones(h, hasBody, now, LoadZone)
+}
+
+// ZoneLoader finds a time zone by the name that a publisher wrote.
+type ZoneLoader func(name string) (*time.Location, error)
+
+// ParseWithZones is Parse with the time zones that loadZone finds.
+func ParseWithZones(h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader) (Command, *problem.Error) {
+	p := parser{loadZone: loadZone}
 	p.collect(h)
 
 	c := Command{Ask: p.single(Ask)}
@@ -99,7 +107,7 @@ func (p *parser) zone() *time.Location {
 	if !p.has(TimeZone) {
 		return nil
 	}
-	zone, err := LoadZone(p.single(TimeZone))
+	zone, err := p.loadZone(p.single(TimeZone))
 	if err != nil {
 		p.fail(problem.BadZone, TimeZone, p.single(TimeZone), err.Error())
 	}
@@ -114,7 +122,7 @@ func (p *parser) due(now time.Time, zone *time.Location) (due time.Time, zoned b
 	case p.has(In):
 		due = now.Add(p.duration(In))
 	case p.has(At):
-		if due, zoned, err = parseTime(p.single(At), zone, now); err != nil {
+		if due, zoned, err = parseTime(p.single(At), zone, now, p.loadZone); err != nil {
 			p.fail(problem.BadTime, At, p.single(At), err.Error())
 			return time.Time{}, false
 		}

@@ -16,8 +16,9 @@ type parser struct {
 	values [len(inputs)][]string
 	count  int
 	// merged is set for those that came in several spellings.
-	merged [len(inputs)]bool
-	err    *problem.Error
+	merged   [len(inputs)]bool
+	err      *problem.Error
+	loadZone ZoneLoader
 }
 
 func (p *parser) collect(h map[string][]string) {

@@ -89,7 +89,7 @@ func (p *parser) recur(c *Command, now time.Time, zone *time.Location) {
 		}
 	}
 	if p.has(Until) {
-		if r.Until, _, err = parseTime(p.single(Until), zone, now); err != nil {
+		if r.Until, _, err = parseTime(p.single(Until), zone, now, p.loadZone); err != nil {
 			p.fail(problem.BadTime, Until, p.single(Until), err.Error())
 		}
 	}

@@ -40,11 +40,11 @@ var wordyLayouts = []string{
 }
 
 // parseTime reads a due time. zoned says that the result rests on the time zone database.
-func parseTime(value string, zone *time.Location, now time.Time) (due time.Time, zoned bool, err error) {
+func parseTime(value string, zone *time.Location, now time.Time, loadZone ZoneLoader) (due time.Time, zoned bool, err error) {
 	if len(value) > maxValueBytes {
 		return due, false, errValueSize
 	}
-	due, zoned, err = readTime(value, zone)
+	due, zoned, err = readTime(value, zone, loadZone)
 	switch {
 	case err != nil:
 	case due.Before(earliest):
@@ -55,7 +55,7 @@ func parseTime(value string, zone *time.Location, now time.Time) (due time.Time,
 	return due, zoned, err
 }
 
-func readTime(value string, zone *time.Location) (due time.Time, zoned bool, err error) {
+func readTime(value string, zone *time.Location, loadZone ZoneLoader) (due time.Time, zoned bool, err error) {
 	// The usual spelling, when its fraction is short enough to need no rounding.
 	if _, fraction, _ := strings.Cut(strings.Replace(value, ",", ".", 1), "."); strings.IndexAny(fraction, "Z+-") <= 9 {
 		if due, err = time.Parse(time.RFC3339, value); err == nil {
@@ -69,7 +69,7 @@ func readTime(value string, zone *time.Location) (due time.Time, zoned bool, err
 	text = strings.ToUpper(zoneComment.ReplaceAllString(text, ""))
 
 	if parts := isoTime.FindStringSubmatch(text); parts != nil {
-		return readISO(parts, zone, zoneName)
+		return readISO(parts, zone, zoneName, loadZone)
 	}
 	if parts := unixTime.FindStringSubmatch(text); parts != nil {
 		due, err = readUnix(parts[1], parts[2])
@@ -97,7 +97,7 @@ func readTime(value string, zone *time.Location) (due time.Time, zoned bool, err
 	return due, false, errNotTime
 }
 
-func readISO(parts []string, zone *time.Location, zoneName string) (due time.Time, zoned bool, err error) {
+func readISO(parts []string, zone *time.Location, zoneName string, loadZone ZoneLoader) (due time.Time, zoned bool, err error) {
 	date, clock, fraction, utc, sign := parts[1], cmp.Or(parts[2], "00:00"), parts[4], parts[5], parts[6]
 	seconds, offsetHours, offsetMinutes := digits(parts[3]), digits(parts[7]), digits(parts[8])
 
@@ -115,7 +115,7 @@ func readISO(parts []string, zone *time.Location, zoneName string) (due time.Tim
 	case sign == "+" || utc != "":
 		return wall.Add(-offset), false, nil
 	case zoneName != "":
-		if zone, err = LoadZone(zoneName); err != nil {
+		if zone, err = loadZone(zoneName); err != nil {
 			return due, false, err
 		}
 	case zone == nil:
@@ -156,7 +156,7 @@ func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *probl
 	if d, err := ParseDuration(value); err == nil || strings.EqualFold(Trim(value), "now") {
 		return now.Add(d), nil
 	}
-	moment, _, err := parseTime(Trim(value), zone, now)
+	moment, _, err := parseTime(Trim(value), zone, now, LoadZone)
 	if err != nil {
 		return now, problem.New(problem.BadTime, "%s %s: %v", what, problem.Quote(value), err)
 	}

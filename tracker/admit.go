@@ -1,0 +1,186 @@
+package tracker
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+// This file is admission: it reads an entry's headers, and decides whether its message is refused.
+//
+// The text of a refusal is kept with the dead letter, and its length counts toward the index limit.
+// Instances whose texts differ would therefore admit different messages. Do not reword them.
+
+// Admit reads the next entry of the log, and returns what it asks for. Pass the result to Apply
+// before anything else is applied. If the entry is itself a message, packedHeaders holds the
+// headers to keep with its body.
+//
+// Admit does not change the partition, but it may change raw.Header. It decides from the log alone:
+// the log time, the state so far, and the settings of the claim in force.
+func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders string) {
+	addSourceDefaults(raw.Header, p.sources)
+	now := time.Unix(0, max(p.now, raw.Time))
+	command, refusal := header.ParseWithZones(raw.Header, raw.BodySize > 0, now, p.config.LoadZone)
+
+	entry = model.Entry{
+		Seq:        raw.Seq,
+		Time:       raw.Time,
+		Subject:    raw.Target,
+		CancelIDs:  command.CancelIDs,
+		CancelTags: command.CancelTags,
+		Hold:       int64(command.Hold),
+		Ask:        command.Ask,
+	}
+	if raw.Target == "" {
+		// An ID means something only on one subject, so only tags can be cancelled on all of them.
+		entry.CancelIDs = nil
+		entry.Order = raw.Admin
+		return entry, ""
+	}
+
+	if unusable := names.CheckSubject(raw.Target); unusable != nil {
+		entry.CancelIDs = nil
+		entry.CancelTags = nil
+		refusal = unusable
+	}
+	if refusal == nil && command.Schedules() {
+		refusal = p.config.Names.CheckAllowed(raw.Target, p.claim.AllowTargets)
+	}
+	if !p.hasRoomFor(raw.Target, &command) {
+		entry.Hold = 0
+		if refusal == nil {
+			refusal = p.indexLimitRefusal()
+		}
+	}
+
+	if refusal != nil {
+		entry.Fault = &model.Fault{Code: refusal.Code, Text: refusal.Text}
+	} else if !command.Due.IsZero() {
+		entry.Move = command.Move
+		entry.Due = command.Due.UnixNano()
+		entry.Zoned = command.Zoned
+		entry.Jitter = int64(command.Jitter)
+		entry.Keep = command.Keep
+	}
+	if refusal == nil && !command.Schedules() {
+		return entry, "" // it only cancels or moves
+	}
+
+	setContent(&entry, &command)
+	if entry.Imported {
+		// With these headers, a retry of the message's dead letter would be taken for a second import.
+		header.Remove(raw.Header, header.Import, header.Ask)
+	}
+	packedHeaders = header.Pack(raw.Header)
+	entry.Content.Size = len(packedHeaders) + raw.BodySize
+	return entry, packedHeaders
+}
+
+// setContent describes the message that an entry carries, whether it is scheduled or refused.
+func setContent(entry *model.Entry, command *header.Command) {
+	entry.Content = &model.Content{
+		ID:      command.ID,
+		Tags:    command.Tags,
+		Expires: int64(command.Expires),
+		Mode:    uint8(command.Mode),
+	}
+	if command.Imported != nil {
+		entry.Imported = true
+		entry.Scheduled = command.Imported.Scheduled
+	}
+
+	recurrence := command.Recurrence
+	if recurrence == nil || entry.Fault != nil {
+		return
+	}
+	series := &model.Series{
+		Cron:   recurrence.Cron,
+		Zone:   recurrence.Zone,
+		Missed: recurrence.Missed,
+		Jitter: entry.Jitter,
+		Tick:   entry.Due,
+		Left:   recurrence.Count,
+	}
+	if !recurrence.Until.IsZero() {
+		series.Until = recurrence.Until.UnixNano()
+	}
+	if command.Imported != nil && command.Imported.Run != 0 {
+		// The series continues at the run that it had reached, whose due time already includes jitter.
+		series.Tick = command.Imported.Run
+		entry.Jitter = 0
+	}
+	entry.Content.Series = series
+}
+
+// hasRoomFor reports whether the index limit admits a command. A full partition still takes cancels,
+// moves, and messages that replace a pending message, but it takes no hold.
+func (p *Partition) hasRoomFor(subject string, command *header.Command) bool {
+	switch {
+	case !p.isFull():
+		return true
+	case command.Hold > 0:
+		return false
+	case command.Schedules():
+		return command.ID != "" && p.pendingByID(subject, command.ID) != nil
+	}
+	return true
+}
+
+// isFull reports whether the partition has reached its index limit.
+func (p *Partition) isFull() bool { return p.EstimatedBytes() >= p.claim.IndexLimit }
+
+func (p *Partition) indexLimitRefusal() *problem.Error {
+	return problem.New(problem.TooManyPending,
+		"partition %d has reached its --index-limit of %d bytes, and takes no new message or hold; "+
+			"raise that, then retry the dead letter",
+		p.config.Partition, p.claim.IndexLimit)
+}
+
+// addSourceDefaults gives a message that came from a source the headers that its publisher left out.
+// Moves and plain cancels get none.
+func addSourceDefaults(h map[string][]string, sources []model.SourceDefaults) {
+	source := findSource(h, sources)
+	if source == nil || header.Has(h, header.Move) {
+		return
+	}
+	if !header.IsTimed(h) {
+		if header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) {
+			return
+		}
+		header.AddGiven(h, header.In, source.Delay)
+	}
+	if source.IDHeader != "" && !header.Has(h, header.ID) {
+		// An ID with a # in front would be taken for a default ID, and ignored.
+		id := header.Trim(header.Get(h, source.IDHeader))
+		id = strings.TrimLeft(id, model.DefaultIDPrefix)
+		header.AddGiven(h, header.ID, header.Trim(id))
+	}
+}
+
+// findSource returns the defaults of the source that a message came from, or nil.
+func findSource(h map[string][]string, sources []model.SourceDefaults) *model.SourceDefaults {
+	if len(sources) == 0 {
+		return nil
+	}
+	var origin string
+	if values := h[header.StreamSource]; len(values) > 0 {
+		origin = values[0]
+	}
+	// The server begins this header with the stream, the sequence and the filter.
+	stream, rest, _ := strings.Cut(origin, " ")
+	_, rest, _ = strings.Cut(rest, " ")
+	filter, _, _ := strings.Cut(rest, " ")
+
+	i := slices.IndexFunc(sources, func(s model.SourceDefaults) bool {
+		return s.Stream == stream && s.Filter == filter
+	})
+	if i < 0 {
+		return nil
+	}
+	return &sources[i]
+}
