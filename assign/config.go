@@ -1,7 +1,6 @@
 package assign
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,77 +10,109 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
-// GroupConfig describes a consumer group, and this instance's part in it.
+// GroupConfig describes a consumer group, and this instance's part in it. Name and Handle are
+// always required.
 type GroupConfig struct {
-	// Name is the group's, in any letter case. Its durable consumers are called <name>-<partition>.
+	// Name is the group's name. Letter case does not matter. The group's durable consumers are
+	// called <name>-<partition>.
 	Name string
-	// Stream has the messages. Subject is a pattern of theirs with the token {partition}, such as
-	// "orders.{partition}.>", and that token is a number below Partitions. All three are fixed when the
-	// group first runs, and may be left out after that. The last two may also be left out if the
-	// stream's subject transform has a partition().
+
+	// Stream is the stream to read. Subject is a pattern for its subjects in which one token is
+	// {partition}, such as "orders.{partition}.>". In a message's subject, that token is a number
+	// below Partitions.
+	//
+	// All three settings are stored when the group first runs. After that they cannot change, and
+	// may be left out. Subject and Partitions may always be left out if the stream has a subject
+	// transform that uses partition().
 	Stream, Subject string
 	Partitions      int
 
-	// Handle gets one partition's messages in order, one at a time, and different partitions' at once.
-	// Returning nil acknowledges the message. After an error the same message comes again, and holds
-	// its partition up until it is taken. The context ends if the partition is lost.
+	// Handle is called for each message. It gets the messages of one partition in order, one at a
+	// time, and is called concurrently for different partitions.
+	//
+	// Returning nil acknowledges the message. After an error, Handle gets the same message again,
+	// and the partition waits until a call succeeds. The context ends if the partition is lost.
 	Handle func(context.Context, *Message) error
-	// OnAssigned is called before a partition's first message. After its last comes OnRevoked, which
-	// the next owner waits for, or OnLost, when another instance may have it already. Each is optional.
+
+	// OnAssigned is called before the first message of a partition. After the last message, either
+	// OnRevoked or OnLost is called. OnRevoked means a planned move or a stop, and the next owner
+	// waits until it returns. OnLost means that another instance may have the partition already.
+	// All three are optional.
 	OnAssigned, OnRevoked, OnLost func(partition int)
 
-	// InstanceIndexes are those whose partitions this instance handles. With none it takes a free index.
+	// InstanceIndexes are the indexes whose partitions this instance handles. If there are none,
+	// the instance takes any free index.
 	InstanceIndexes []int
-	// InstanceCount and Mapping only seed what is stored, when the group first runs. By default the
-	// count follows the running instances, and the mapping is "sticky"; the other one is "modulo".
-	InstanceCount int
-	Mapping       string
 
-	// Deployment names the bucket <deployment>_GROUPS, as the commands' --name does. Default "DELAYER".
+	// InstanceCount is the number of indexes. By default it follows the running instances. It is
+	// used only when the group first runs; after that, "delayer assign scale" changes the count.
+	InstanceCount int
+	// Mapping is "sticky", the default, or "modulo": see [Sticky] and [Modulo]. Like InstanceCount,
+	// it is used only when the group first runs.
+	Mapping string
+
+	// Deployment selects the KV bucket <deployment>_GROUPS, in which the instances coordinate. It
+	// is the --name of the delayer commands. The default is "DELAYER".
 	Deployment string
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
 
-// Message is one message of a partition.
+// Message is a message from one of the group's partitions.
 type Message struct {
 	Subject string
 	Header  nats.Header
 	Data    []byte
 
+	// Partition is the number of the message's partition.
 	Partition int
-	// Sequence and Time are the stream's.
+	// Sequence is the message's sequence in the stream.
 	Sequence uint64
-	Time     time.Time
-	// Deliveries is above 1 if an instance may have handled it before, as after a crash.
+	// Time is when the stream stored the message.
+	Time time.Time
+	// Deliveries counts the attempts at this message, starting at 1. Above 1, an instance may have
+	// handled the message before, for example just before a crash.
 	Deliveries uint64
 }
 
-// complete fills in the defaults, and checks what needs no server.
-func (c *GroupConfig) complete() (err error) {
-	if c.Name, err = fleet.ParseGroup(c.Name); err != nil {
+// normalize fills in the defaults, and checks the settings that can be checked without a server.
+func (c *GroupConfig) normalize() error {
+	var err error
+	c.Name, err = assignment.ParseGroup(c.Name)
+	if err != nil {
 		return err
 	}
-	if c.Mapping, err = fleet.ParseMapping(c.Mapping); err != nil {
+	c.Mapping, err = assignment.ParseMapping(c.Mapping)
+	if err != nil {
 		return err
 	}
-	if c.Subject, err = tidySubject(c.Subject); err != nil {
+	c.Subject, err = parseSubject(c.Subject)
+	if err != nil {
 		return err
 	}
-	c.Stream, c.Logger = strings.TrimSpace(c.Stream), cmp.Or(c.Logger, slog.Default())
-	for _, callback := range []*func(int){&c.OnAssigned, &c.OnRevoked, &c.OnLost} {
-		if *callback == nil {
-			*callback = func(int) {}
-		}
+	if c.Handle == nil {
+		return errors.New("the group has no Handle; set it to the function that handles a message")
 	}
-	switch {
-	case c.Handle == nil:
-		return errors.New("the group has no Handle; give it the function that takes a message")
-	case c.Partitions < 0 || c.Partitions > fleet.MaxPartitions:
-		return fmt.Errorf("partitions is %d; use 1 to %d", c.Partitions, fleet.MaxPartitions)
+	if c.Partitions < 0 || c.Partitions > assignment.MaxPartitions {
+		return fmt.Errorf("partitions is %d; use 1 to %d", c.Partitions, assignment.MaxPartitions)
 	}
+
+	c.Stream = strings.TrimSpace(c.Stream)
+	if c.Logger == nil {
+		c.Logger = slog.Default()
+	}
+	c.OnAssigned = orDoNothing(c.OnAssigned)
+	c.OnRevoked = orDoNothing(c.OnRevoked)
+	c.OnLost = orDoNothing(c.OnLost)
 	return nil
+}
+
+func orDoNothing(callback func(partition int)) func(partition int) {
+	if callback == nil {
+		return func(int) {}
+	}
+	return callback
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -15,162 +16,228 @@ import (
 )
 
 const (
-	// ackWait is how long a dead instance's message takes to come again. A slow handler may take
-	// longer, since only the partition's owner asks for a message, and not while it has one.
-	ackWait        = 4 * time.Second
-	pullWait       = time.Second
+	// ackWait is how long the server waits before it delivers a dead instance's message again. A
+	// handler may take longer than this: only the partition's owner pulls, and it does not pull
+	// while its handler is running.
+	ackWait = 4 * time.Second
+	// pullExpiry is how long the server keeps a pull request open.
+	pullExpiry     = time.Second
 	requestTimeout = time.Second
-	// confirmPatience outlasts an election.
-	confirmPatience = 15 * time.Second
+	// confirmTimeout is longer than a leader election.
+	confirmTimeout = 15 * time.Second
+
+	// statusPullExpired is the server's notice that a pull request ended with no message.
+	statusPullExpired = "408"
 )
 
 var (
-	pullRequest = fmt.Appendf(nil, `{"batch":1,"expires":%d}`, pullWait)
-
-	ack, nak = []byte("+ACK"), []byte("-NAK")
+	pullRequest = fmt.Appendf(nil, `{"batch":1,"expires":%d}`, pullExpiry)
+	ackBody     = []byte("+ACK")
+	nakBody     = []byte("-NAK")
 )
 
-// puller takes one partition's messages from its durable. nats.go's own would take a message with no
-// body and a header called Status for a notice from the server, and the partition would stall on it.
-type puller struct {
-	*Group
-	conn            *nats.Conn
-	partition       int
-	stream, durable string
-	turn            *fleet.Turn
-	// finishing ends when the partition is to be given up, or is lost.
-	finishing context.Context
-	// handled is the last message that the handler took, and handledReply where to acknowledge it.
-	handled      uint64
-	handledReply string
+// partitionConsumer pulls one partition's messages from its durable consumer, and passes them to
+// the handler one at a time. It belongs to the goroutine of the partition's placement, which calls
+// run once.
+//
+// It sends its own pull requests. The consumer in nats.go mistakes a message that has no body and a
+// header called Status for a notice from the server, and the partition would stall on that message.
+//
+// Its methods take two contexts. When ctx ends, the partition is lost and all work stops at once.
+// When finishing ends, no new work starts, but a running handler may complete.
+type partitionConsumer struct {
+	js        natsjs.JetStream
+	conn      *nats.Conn
+	logger    *slog.Logger
+	placement *fleet.Placement
+	partition int
+	stream    string
+	durable   string
+
+	handle                        func(context.Context, *Message) error
+	onAssigned, onRevoked, onLost func(partition int)
+
+	// lastHandled is the stream sequence of the last message that the handler accepted, and
+	// lastAckSubject is where to acknowledge that message.
+	lastHandled    uint64
+	lastAckSubject string
 }
 
-// consume works on a partition until it is revoked or lost, or the instance is stopping.
-func (g *Group) consume(ctx, stopping context.Context, stream string, turn *fleet.Turn) error {
-	p := &puller{Group: g, conn: g.js.Conn(), turn: turn, partition: turn.Partition, stream: stream, durable: durableName(g.config.Name, turn.Partition)}
-	var finish context.CancelFunc
-	p.finishing, finish = context.WithCancel(stopping)
+func (g *Group) newConsumer(stream string, placement *fleet.Placement) *partitionConsumer {
+	return &partitionConsumer{
+		js:         g.js,
+		conn:       g.js.Conn(),
+		logger:     g.logger,
+		placement:  placement,
+		partition:  placement.Partition(),
+		stream:     stream,
+		durable:    durableName(g.config.Name, placement.Partition()),
+		handle:     g.config.Handle,
+		onAssigned: g.config.OnAssigned,
+		onRevoked:  g.config.OnRevoked,
+		onLost:     g.config.OnLost,
+	}
+}
+
+// run consumes the partition until it is revoked or lost, or until stopping ends.
+func (c *partitionConsumer) run(ctx, stopping context.Context) error {
+	finishing, finish := context.WithCancel(stopping)
 	defer finish()
 	go func() {
 		defer finish()
 		select {
-		case <-turn.Revoked():
+		case <-c.placement.Revoked():
 		case <-ctx.Done():
 		}
 	}()
 
-	g.config.OnAssigned(p.partition)
-	turn.Working()
-	err := p.run(ctx)
+	c.onAssigned(c.partition)
+	c.placement.Working()
+	err := c.pullMessages(ctx, finishing)
 	if err != nil || ctx.Err() != nil {
-		g.logger.Warn("the partition is lost; its unacknowledged message comes again", "partition", p.partition)
-		g.config.OnLost(p.partition)
-	} else {
-		g.config.OnRevoked(p.partition)
+		c.logger.Warn("the partition is lost; its unacknowledged message will be delivered again",
+			"partition", c.partition)
+		c.onLost(c.partition)
+		return err
 	}
-	return err
+	c.onRevoked(c.partition)
+	return nil
 }
 
-func (p *puller) run(ctx context.Context) error {
-	// Pulls that were given up on can still be answered, but only with the same message or a notice.
-	arrivals := make(chan *nats.Msg, 16)
-	sub, err := p.conn.ChanSubscribe(p.conn.NewInbox(), arrivals)
+// pullMessages pulls and handles messages until one of the contexts ends.
+func (c *partitionConsumer) pullMessages(ctx, finishing context.Context) error {
+	// A pull that timed out here can still be answered later. A small buffer is enough for that,
+	// because the answer can only be a notice or the same message again.
+	inbox := make(chan *nats.Msg, 16)
+	sub, err := c.conn.ChanSubscribe(c.conn.NewInbox(), inbox)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = sub.Unsubscribe() }()
-	pull := provision.APIPrefix(p.js) + "CONSUMER.MSG.NEXT." + p.stream + "." + p.durable
-	silence := time.NewTimer(0)
-	defer silence.Stop()
+	pullSubject := provision.APIPrefix(c.js) + "CONSUMER.MSG.NEXT." + c.stream + "." + c.durable
+	timeout := time.NewTimer(0)
+	defer timeout.Stop()
 
-	// A pull is always waited out. In a cluster, what is sent to an inbox just closed would wait for ackWait.
-	for p.finishing.Err() == nil && ctx.Err() == nil {
-		if len(arrivals) == 0 && p.conn.IsConnected() {
-			_ = p.conn.PublishRequest(pull, sub.Subject, pullRequest) // if it is lost, silence follows
+	for finishing.Err() == nil && ctx.Err() == nil {
+		if len(inbox) == 0 && c.conn.IsConnected() {
+			_ = c.conn.PublishRequest(pullSubject, sub.Subject, pullRequest) // The timeout covers a failure.
 		}
-		silence.Reset(pullWait + requestTimeout)
+		timeout.Reset(pullExpiry + requestTimeout)
+
+		// The select does not watch finishing, so an open pull is always waited out. In a cluster, a
+		// message that is sent to an inbox that has just closed would come again only after ackWait.
 		select {
-		case msg := <-arrivals:
-			// A stored message keeps its own subject, so it cannot pass for a notice.
-			if msg.Subject != sub.Subject {
-				p.handle(ctx, msg)
-			} else if msg.Header.Get("Status") != "408" {
-				err = p.check(ctx)
+		case msg := <-inbox:
+			// A stored message keeps its own subject, so it cannot be mistaken for a notice.
+			isNotice := msg.Subject == sub.Subject
+			if !isNotice {
+				c.deliver(ctx, finishing, msg)
+			} else if msg.Header.Get("Status") != statusPullExpired {
+				err = c.checkDurable(ctx)
 			}
-		case <-silence.C:
-			err = p.check(ctx)
+		case <-timeout.C:
+			err = c.checkDurable(ctx)
 		case <-ctx.Done():
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return p.confirm(ctx)
+	return c.confirmLastAck(ctx)
 }
 
-// check follows a request that was not answered as it should be.
-func (p *puller) check(ctx context.Context) error {
-	if !wait.Sleep(ctx, requestTimeout/4) || !p.conn.IsConnected() {
-		return nil
-	}
-	ctx, stop := context.WithTimeout(ctx, requestTimeout)
-	defer stop()
-	if _, err := p.js.Consumer(ctx, p.stream, p.durable); errors.Is(err, natsjs.ErrConsumerNotFound) || errors.Is(err, natsjs.ErrStreamNotFound) {
-		return provision.Unusable("consumer %s of stream %s was deleted, and the partition's position with it; a restart reads the partition from its start", p.durable, p.stream)
-	}
-	return nil
-}
-
-func (p *puller) handle(ctx context.Context, msg *nats.Msg) {
+// deliver passes a message to the handler, and acknowledges the message if the handler accepts it.
+func (c *partitionConsumer) deliver(ctx, finishing context.Context, msg *nats.Msg) {
 	meta, err := msg.Metadata()
 	if err != nil {
 		return
 	}
-	// A message comes again if its acknowledgement was lost.
-	if meta.Sequence.Stream != p.handled && !p.insist(ctx, msg, meta) {
-		if ctx.Err() == nil {
-			_ = msg.Respond(nak) // spares the next owner the wait
+	// If an acknowledgement was lost, the same message arrives again and only needs another one.
+	if meta.Sequence.Stream != c.lastHandled {
+		accepted := c.handleWithRetries(ctx, finishing, msg, meta)
+		if !accepted {
+			if ctx.Err() == nil {
+				_ = msg.Respond(nakBody) // This saves the next owner from waiting for ackWait.
+			}
+			return
 		}
-		return
 	}
-	p.handled, p.handledReply = meta.Sequence.Stream, msg.Reply
-	_ = msg.Respond(ack)
+	c.lastHandled = meta.Sequence.Stream
+	c.lastAckSubject = msg.Reply
+	_ = msg.Respond(ackBody)
 }
 
-// insist calls the handler until it takes the message, or the partition is to go.
-func (p *puller) insist(ctx context.Context, msg *nats.Msg, meta *nats.MsgMetadata) (taken bool) {
+// handleWithRetries calls the handler until it accepts the message, or until the partition is to be
+// given up or is lost. It reports whether the handler accepted the message.
+func (c *partitionConsumer) handleWithRetries(
+	ctx, finishing context.Context, msg *nats.Msg, meta *nats.MsgMetadata,
+) bool {
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 10 * time.Second}
-	for deliveries := meta.NumDelivered; p.turn.Holds() && ctx.Err() == nil; deliveries++ {
-		err := p.config.Handle(ctx, &Message{
-			Subject: msg.Subject, Header: msg.Header, Data: msg.Data,
-			Partition: p.partition, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Deliveries: deliveries,
-		})
-		if err == nil || p.finishing.Err() != nil || ctx.Err() != nil {
-			return err == nil
+	for deliveries := meta.NumDelivered; ; deliveries++ {
+		if !c.placement.LeaseHeld() || ctx.Err() != nil {
+			return false
 		}
-		p.logger.Warn("the handler failed, so the partition waits; trying again", "partition", p.partition, "seq", meta.Sequence.Stream, "error", err)
-		if !backoff.Sleep(p.finishing) {
-			break
+		err := c.handle(ctx, &Message{
+			Subject:    msg.Subject,
+			Header:     msg.Header,
+			Data:       msg.Data,
+			Partition:  c.partition,
+			Sequence:   meta.Sequence.Stream,
+			Time:       meta.Timestamp,
+			Deliveries: deliveries,
+		})
+		if err == nil {
+			return true
+		}
+		if finishing.Err() != nil || ctx.Err() != nil {
+			return false
+		}
+		c.logger.Warn("the handler failed, so the partition waits; trying again",
+			"partition", c.partition, "seq", meta.Sequence.Stream, "error", err)
+		if !backoff.Sleep(finishing) {
+			return false
 		}
 	}
-	return false
 }
 
-// confirm makes sure of the last acknowledgement, so that the next owner does not get that message.
-func (p *puller) confirm(ctx context.Context) error {
-	for started := time.Now(); p.handledReply != "" && ctx.Err() == nil; {
-		briefly, stop := context.WithTimeout(ctx, requestTimeout)
-		_, err := p.conn.RequestWithContext(briefly, p.handledReply, ack)
-		if stop(); err == nil {
+// confirmLastAck sends the last acknowledgement again and waits for the server to confirm it, so
+// that the next owner does not get that message too.
+func (c *partitionConsumer) confirmLastAck(ctx context.Context) error {
+	if c.lastAckSubject == "" {
+		return nil
+	}
+	started := time.Now()
+	for ctx.Err() == nil {
+		requestCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+		_, ackErr := c.conn.RequestWithContext(requestCtx, c.lastAckSubject, ackBody)
+		cancel()
+		if ackErr == nil {
 			break
 		}
-		if err := p.check(ctx); err != nil {
+		if err := c.checkDurable(ctx); err != nil {
 			return err
 		}
-		if time.Since(started) > confirmPatience {
-			p.logger.Warn("the last acknowledgement was not confirmed, so that message may come again; check the permission for $JS.ACK.>", "partition", p.partition, "error", err)
+		if time.Since(started) > confirmTimeout {
+			c.logger.Warn("the last acknowledgement was not confirmed, so that message may be delivered again; "+
+				"check that this login may publish to $JS.ACK.>", "partition", c.partition, "error", ackErr)
 			break
 		}
+	}
+	return nil
+}
+
+// checkDurable is called after a request got no proper answer. It pauses, so that the caller does
+// not spin, and then returns an error if the durable consumer or its stream has been deleted.
+func (c *partitionConsumer) checkDurable(ctx context.Context) error {
+	if !wait.Sleep(ctx, requestTimeout/4) || !c.conn.IsConnected() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := c.js.Consumer(ctx, c.stream, c.durable)
+	if errors.Is(err, natsjs.ErrConsumerNotFound) || errors.Is(err, natsjs.ErrStreamNotFound) {
+		return provision.Unusable("consumer %s of stream %s was deleted, so the partition's position is lost; "+
+			"after a restart the group reads the partition from its start", c.durable, c.stream)
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ func ExampleModulo() {
 	// Output: [0 1 2 0 1 2 0 1]
 }
 
+// Going from four instances to five, Sticky moves only what the new instance needs.
 func ExampleSticky() {
 	four := assign.Modulo(64, 4)
 	fmt.Println("sticky moves", moves(four, assign.Sticky(four, 5)))
@@ -29,16 +30,21 @@ func ExampleSticky() {
 	// modulo moves 48
 }
 
-// partitioned makes a stream that puts each customer's subjects into one of four partitions.
-func partitioned(ctx context.Context, root string) natsjs.JetStream {
+// connectAndCreateStream creates a stream for the subjects <root>.*, with a subject transform that
+// hashes each subject to one of four partitions.
+func connectAndCreateStream(ctx context.Context, root string) natsjs.JetStream {
 	conn, err := nats.Connect(serverURL, nats.MaxReconnects(-1))
 	check(err)
 	js, err := natsjs.New(conn)
 	check(err)
-	_ = js.DeleteStream(ctx, strings.ToUpper(root)) // from an earlier run
+	_ = js.DeleteStream(ctx, strings.ToUpper(root)) // An earlier test may have left it.
 	_, err = js.CreateStream(ctx, natsjs.StreamConfig{
-		Name: strings.ToUpper(root), Subjects: []string{root + ".*"},
-		SubjectTransform: &natsjs.SubjectTransformConfig{Source: root + ".*", Destination: root + ".{{partition(4,1)}}.{{wildcard(1)}}"},
+		Name:     strings.ToUpper(root),
+		Subjects: []string{root + ".*"},
+		SubjectTransform: &natsjs.SubjectTransformConfig{
+			Source:      root + ".*",
+			Destination: root + ".{{partition(4,1)}}.{{wildcard(1)}}",
+		},
 	})
 	check(err)
 	return js
@@ -47,7 +53,7 @@ func partitioned(ctx context.Context, root string) natsjs.JetStream {
 func ExampleGroup() {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	js := partitioned(ctx, "orders")
+	js := connectAndCreateStream(ctx, "orders")
 	defer js.Conn().Close()
 	for _, event := range []string{"placed", "paid", "shipped"} {
 		_, err := js.Publish(ctx, "orders.customer-7", []byte(event))
@@ -56,9 +62,11 @@ func ExampleGroup() {
 
 	// Each running copy of this program gets a share of the partitions.
 	group, err := assign.NewGroup(js, assign.GroupConfig{
-		Name: "billing", Stream: "ORDERS",
+		Name:   "billing",
+		Stream: "ORDERS",
 		Handle: func(_ context.Context, m *assign.Message) error {
-			if fmt.Printf("%s %s\n", m.Subject, m.Data); string(m.Data) == "shipped" {
+			fmt.Printf("%s %s\n", m.Subject, m.Data)
+			if string(m.Data) == "shipped" {
 				stop()
 			}
 			return nil
@@ -72,21 +80,26 @@ func ExampleGroup() {
 	// orders.1.customer-7 shipped
 }
 
+// Two instances swap their indexes, and so their partitions, on an HTTP request.
 func ExampleGroup_Handler() {
 	ctx, stop := context.WithCancel(context.Background())
-	js := partitioned(ctx, "mail")
+	js := connectAndCreateStream(ctx, "mail")
 	defer js.Conn().Close()
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 
-	// start returns once the instance has the partition with the number of its index.
+	// start runs an instance, and waits until it has its first partition. Index 0 gets partitions 0
+	// and 2, and index 1 gets partitions 1 and 3.
 	start := func(index int) *assign.Group {
 		assigned := make(chan int, 16)
 		group, err := assign.NewGroup(js, assign.GroupConfig{
-			Name: "senders", Stream: "MAIL", InstanceIndexes: []int{index}, InstanceCount: 2,
-			Handle:     func(context.Context, *assign.Message) error { return nil },
-			OnAssigned: func(partition int) { assigned <- partition },
+			Name:            "senders",
+			Stream:          "MAIL",
+			InstanceIndexes: []int{index},
+			InstanceCount:   2,
+			Handle:          func(context.Context, *assign.Message) error { return nil },
+			OnAssigned:      func(partition int) { assigned <- partition },
 		})
 		check(err)
 		running.Go(func() { check(group.Run(ctx)) })

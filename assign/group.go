@@ -16,21 +16,23 @@ import (
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/ops/version"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 const (
-	// stopPatience is how long a stop waits for the messages in hand before it ends their contexts.
-	stopPatience = 30 * time.Second
+	// stopTimeout is how long a stop waits for running handlers before it ends their contexts.
+	stopTimeout  = 30 * time.Second
 	leaveTimeout = time.Second
 )
 
-// Group is one instance of a consumer group.
+// Group is one instance of a consumer group. Create it with [NewGroup], and call [Group.Run].
 //
-// Through every planned move each message is handled once, and no partition is in two handlers at
-// once. After a crash, or once an instance has been out of touch with the server for 2.5 s, the
-// message that was not acknowledged comes again.
+// When a partition moves as planned, each message is handled once, and two instances never handle
+// the partition at the same time. If an instance crashes, or cannot reach the server for 2.5 s, the
+// message that it had not acknowledged is delivered again.
 type Group struct {
 	js     natsjs.JetStream
 	config GroupConfig
@@ -39,113 +41,155 @@ type Group struct {
 	logger *slog.Logger
 
 	running atomic.Bool
-	member  atomic.Pointer[fleet.Member]
+	// member is what Handler moves. It is nil while the instance is starting or stopping.
+	member atomic.Pointer[fleet.Member]
 }
 
-// NewGroup checks a configuration. Nothing happens until Run.
+// NewGroup checks the configuration and returns an instance of the group. It does not contact the
+// server: the instance joins when [Group.Run] is called.
 func NewGroup(js natsjs.JetStream, config GroupConfig) (*Group, error) {
 	if js == nil {
 		return nil, nats.ErrInvalidConnection
 	}
-	if err := config.complete(); err != nil {
+	if err := config.normalize(); err != nil {
 		return nil, err
 	}
 	deployment, err := names.New(config.Deployment, "")
 	if err != nil {
 		return nil, err
 	}
-	id := fleet.NewID()
-	return &Group{js: js, config: config, id: id, bucket: deployment.GroupsBucket(), logger: config.Logger.With("group", config.Name, "instance", id)}, nil
+	id := assignment.NewID()
+	return &Group{
+		js:     js,
+		config: config,
+		id:     id,
+		bucket: deployment.GroupsBucket(),
+		logger: config.Logger.With("group", config.Name, "instance", id),
+	}, nil
 }
 
-// Handler serves POST /reconfigure/{index}, which moves this instance to another index and answers when
-// that is done. It does not authenticate.
-func (g *Group) Handler() http.Handler { return fleet.Reconfigure(g.member.Load) }
+// Handler returns an HTTP handler for POST /reconfigure/{index}. That request moves this instance
+// to another index, and is answered when the move is done. The handler does not authenticate, so
+// serve it behind your own authentication.
+func (g *Group) Handler() http.Handler {
+	return fleet.ReconfigureHandler(private.Key{}, g.member.Load)
+}
 
-// Run joins the group, creating what is missing, and handles messages until the context ends. Then it
-// finishes the messages in hand, gives its partitions up and returns nil.
+// Run joins the group and handles messages until the context ends. It creates the group's bucket
+// and consumers if they are missing. When the context ends, Run waits up to 30 s for running
+// handlers, hands its partitions over, and returns nil.
 //
-// It waits for a server that is away. It returns an error only if waiting cannot help: a missing
-// stream, a configuration that does not fit the group, or a closed connection. So give the connection
-// the option nats.MaxReconnects(-1).
+// While the server is unreachable, Run waits for it. Run returns an error only if waiting cannot
+// help: the stream is missing, the configuration does not match the group, or the connection is
+// closed. Connect with nats.MaxReconnects(-1), so that a long outage does not close the connection.
 func (g *Group) Run(ctx context.Context) error {
-	if g.running.Swap(true) {
-		return errors.New("the group is running already; make another for a second instance")
+	if !g.running.CompareAndSwap(false, true) {
+		return errors.New("the group is running already; call NewGroup again for a second instance")
 	}
 	defer g.running.Store(false)
+
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
-	for reported := ""; ; {
-		switch err := g.join(ctx); {
+	lastError := ""
+	for {
+		err := g.join(ctx)
+		switch {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, provision.ErrUnusable):
 			return err
 		case g.js.Conn().IsClosed():
 			return nats.ErrConnectionClosed
-		case err.Error() != reported:
-			reported = err.Error()
+		}
+		if err.Error() != lastError {
+			lastError = err.Error()
 			g.logger.Warn("waiting to join", "cause", err)
 		}
 		backoff.Sleep(ctx)
 	}
 }
 
+// join makes one attempt to join the group, and stays a member until stopping ends or something
+// fails. It returns nil only if stopping has ended.
 func (g *Group) join(stopping context.Context) error {
 	conn := g.js.Conn()
-	closed := conn.StatusChanged(nats.CLOSED)
-	defer conn.RemoveStatusListener(closed)
+	connClosed := conn.StatusChanged(nats.CLOSED)
+	defer conn.RemoveStatusListener(connClosed)
 	if !conn.IsConnected() {
 		return errors.New("nats-server is not reachable")
 	}
-	store, seed, err := g.open(stopping)
+	store := fleet.NewStore(g.js, provision.BucketNamed(g.js, g.bucket), g.config.Name)
+	seed, err := g.open(stopping, store)
 	if err != nil {
 		return err
 	}
-	inHand := semaphore.NewWeighted(fleet.MaxPartitions)
-	member := fleet.NewMember(fleet.Config{
-		Store: store, Seed: seed, Wants: g.config.InstanceIndexes, Logger: g.logger, Unfenced: true,
-		Self: func() fleet.Beat { return fleet.Beat{ID: g.id, Host: fleet.Hostname(), Version: version.String()} },
-		Work: func(ctx context.Context, turn *fleet.Turn) error {
-			// Once stopping, a turn that has not begun only waits to be ended.
-			if !turn.Await(ctx) || inHand.Acquire(stopping, 1) != nil {
-				<-ctx.Done()
-				return nil
-			}
-			defer inHand.Release(1)
-			return g.consume(ctx, stopping, seed.Stream, turn)
-		},
-		OnSteady: func(partitions []int) {
-			g.logger.Info("consuming", "stream", seed.Stream, "partitions", fleet.Ranges(partitions), "of", seed.Partitions)
-		},
+
+	// Each partition that is being consumed holds one unit, so taking all units waits for them all.
+	consuming := semaphore.NewWeighted(assignment.MaxPartitions)
+	member := store.NewMember(g.memberConfig(seed), func(ctx context.Context, placement *fleet.Placement) error {
+		// A placement that has not started when the stop begins only waits to be ended.
+		if !placement.Await(ctx) || consuming.Acquire(stopping, 1) != nil {
+			<-ctx.Done()
+			return nil
+		}
+		defer consuming.Release(1)
+		return g.newConsumer(seed.Stream, placement).run(ctx, stopping)
 	})
 
-	ctx, stop := context.WithCancel(context.WithoutCancel(stopping))
-	defer stop()
-	running, ctx := errgroup.WithContext(ctx)
-	running.Go(func() error { return member.Run(ctx) })
+	// The member outlives stopping, because it must keep its lease while it hands over.
+	ctx, stopMember := context.WithCancel(context.WithoutCancel(stopping))
+	defer stopMember()
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return member.Run(ctx) })
 	g.member.Store(member)
+
 	select {
 	case <-stopping.Done():
 		g.member.Store(nil)
-		patiently, giveUp := context.WithTimeout(ctx, stopPatience)
-		defer giveUp()
-		running.Go(func() error { _ = member.Retire(patiently); return nil })
-		_ = inHand.Acquire(patiently, fleet.MaxPartitions) // the rest is lost
-	case <-closed:
-		running.Go(func() error { return nats.ErrConnectionClosed })
+		handOverCtx, cancel := context.WithTimeout(ctx, stopTimeout)
+		defer cancel()
+		tasks.Go(func() error {
+			_ = member.HandOver(handOverCtx) // Leave gives up whatever has not moved.
+			return nil
+		})
+		// After a timeout, the partitions whose handlers are still running count as lost.
+		_ = consuming.Acquire(handOverCtx, assignment.MaxPartitions)
+	case <-connClosed:
+		tasks.Go(func() error { return nats.ErrConnectionClosed })
 	case <-ctx.Done():
 	}
 	g.member.Store(nil)
-	stop()
-	err = running.Wait()
-	g.config.InstanceIndexes = member.Wants()
+	stopMember()
+	err = tasks.Wait()
 
-	if conn.IsConnected() && (stopping.Err() != nil || errors.Is(err, provision.ErrUnusable)) {
-		ctx, stop := context.WithTimeout(context.WithoutCancel(stopping), leaveTimeout)
-		defer stop()
-		if err := member.Leave(ctx); err != nil {
-			g.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)
-		}
+	// If an operator has moved this instance, the next attempt asks for the new indexes.
+	g.config.InstanceIndexes = member.RequestedIndexes()
+	isLastAttempt := stopping.Err() != nil || errors.Is(err, provision.ErrUnusable)
+	if isLastAttempt && conn.IsConnected() {
+		g.leave(context.WithoutCancel(stopping), member)
 	}
 	return err
+}
+
+func (g *Group) memberConfig(seed assignment.Seed) assignment.MemberConfig {
+	return assignment.MemberConfig{
+		Seed:             seed,
+		RequestedIndexes: g.config.InstanceIndexes,
+		Logger:           g.logger,
+		Unfenced:         true,
+		Heartbeat: func() assignment.Heartbeat {
+			return assignment.Heartbeat{ID: g.id, Host: assignment.Hostname(), Version: version.String()}
+		},
+		OnSteady: func(partitions []int) {
+			g.logger.Info("consuming",
+				"stream", seed.Stream, "partitions", assignment.Ranges(partitions), "of", seed.Partitions)
+		},
+	}
+}
+
+func (g *Group) leave(ctx context.Context, member *fleet.Member) {
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	if err := member.Leave(ctx); err != nil {
+		g.logger.Warn("could not give up the lease, so the next owner waits for it to run out", "error", err)
+	}
 }

@@ -14,6 +14,7 @@ import (
 // serverURL is where the examples find a server.
 var serverURL string
 
+// withServer runs the tests with an embedded nats-server, which it stops before goleak looks.
 type withServer struct{ *testing.M }
 
 func (m withServer) Run() int {

@@ -1,11 +1,21 @@
 package assign
 
-import "github.com/nats-delayer/delayer/assign/fleet"
+import "github.com/nats-delayer/delayer/assign/internal/mapping"
 
-// Modulo returns the index of each partition: the partition mod count. It is nil unless both numbers are above zero.
-func Modulo(partitions, count int) []int { return fleet.Modulo(partitions, count) }
+// Modulo divides partitions among count instance indexes. Element p of the result is the index of
+// partition p, which is p % count. The result is nil unless both arguments are above zero.
+//
+// Most partitions move when the count changes. [Sticky] moves as few as possible.
+func Modulo(partitions, count int) []int {
+	return mapping.Modulo(partitions, count)
+}
 
-// Sticky takes the index of each partition, and returns them for another count. The indexes' shares
-// then differ by at most one, and as few partitions have moved as that allows. A partition whose index
-// is negative has none yet. The result is nil unless count is above zero.
-func Sticky(current []int, count int) []int { return fleet.Sticky(current, count) }
+// Sticky divides partitions among count instance indexes, starting from where they are now.
+// Element p of current is the present index of partition p, or a negative number if it has none.
+// Element p of the result is its new index.
+//
+// The indexes' shares differ by at most one partition, and as few partitions move as that allows.
+// Sticky does not change current. The result is nil unless count is above zero.
+func Sticky(current []int, count int) []int {
+	return mapping.Sticky(current, count)
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/assign"
 )
 
+// moves counts the partitions whose index differs between two mappings.
 func moves(before, after []int) (count int) {
 	for partition := range before {
 		if before[partition] != after[partition] {
@@ -33,9 +34,13 @@ func isBalanced(indexes []int, count int) bool {
 
 func TestEachPartitionHasOneIndexAndSharesDifferByAtMostOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		current, count := rapid.SliceOfN(rapid.IntRange(-1, 40), 1, 256).Draw(t, "current"), rapid.IntRange(1, 40).Draw(t, "count")
+		current := rapid.SliceOfN(rapid.IntRange(-1, 40), 1, 256).Draw(t, "current")
+		count := rapid.IntRange(1, 40).Draw(t, "count")
 		given := slices.Clone(current)
-		for name, indexes := range map[string][]int{"sticky": assign.Sticky(current, count), "modulo": assign.Modulo(len(current), count)} {
+		for name, indexes := range map[string][]int{
+			"sticky": assign.Sticky(current, count),
+			"modulo": assign.Modulo(len(current), count),
+		} {
 			if len(indexes) != len(current) || !isBalanced(indexes, count) {
 				t.Fatalf("%s gave %v", name, indexes)
 			}
@@ -46,22 +51,30 @@ func TestEachPartitionHasOneIndexAndSharesDifferByAtMostOne(t *testing.T) {
 	})
 }
 
+// fewestMoves tries every mapping that begins with prefix, and returns the fewest moves from current
+// to a balanced one. If none is balanced, it returns the number of partitions.
+func fewestMoves(current, prefix []int, count int) int {
+	if len(prefix) == len(current) {
+		if !isBalanced(prefix, count) {
+			return len(current)
+		}
+		return moves(current, prefix)
+	}
+	fewest := len(current)
+	for index := range count {
+		fewest = min(fewest, fewestMoves(current, append(prefix, index), count))
+	}
+	return fewest
+}
+
 func TestStickyMovesNoMoreThanAnyBalancedMapping(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		current, count := rapid.SliceOfN(rapid.IntRange(-1, 4), 1, 7).Draw(t, "current"), rapid.IntRange(1, 4).Draw(t, "count")
-		fewest, other := len(current), make([]int, len(current))
-		var tryAll func(partition int)
-		tryAll = func(partition int) {
-			for index := 0; partition < len(other) && index < count; index++ {
-				other[partition] = index
-				tryAll(partition + 1)
-			}
-			if partition == len(other) && moves(current, other) < fewest && isBalanced(other, count) {
-				fewest = moves(current, other)
-			}
-		}
-		if tryAll(0); moves(current, assign.Sticky(current, count)) != fewest {
-			t.Fatalf("got %v, where %d moves would do", assign.Sticky(current, count), fewest)
+		current := rapid.SliceOfN(rapid.IntRange(-1, 4), 1, 7).Draw(t, "current")
+		count := rapid.IntRange(1, 4).Draw(t, "count")
+		got := assign.Sticky(current, count)
+		fewest := fewestMoves(current, make([]int, 0, len(current)), count)
+		if moves(current, got) != fewest {
+			t.Fatalf("got %v, where %d moves would do", got, fewest)
 		}
 	})
 }

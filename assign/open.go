@@ -14,99 +14,153 @@ import (
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const openTimeout = 30 * time.Second
 
-// open creates the bucket and the durables if they are missing, and checks them if not.
-func (g *Group) open(ctx context.Context) (store fleet.Store, seed fleet.Seed, _ error) {
-	ctx, stop := context.WithTimeout(ctx, openTimeout)
-	defer stop()
-	c := &g.config
-	store = fleet.NewStore(g.js, provision.BucketNamed(g.js, g.bucket), c.Name)
-	plan, err := store.Read(ctx)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return store, seed, errors.New("JetStream does not answer; start nats-server with -js, enable it for the account, or check the domain")
-	}
-	if err != nil && !errors.Is(err, fleet.ErrNoPlan) {
-		return store, seed, err
-	}
-	seed = fleet.Seed{Group: c.Name, Stream: c.Stream, Subject: c.Subject, Partitions: c.Partitions, Count: c.InstanceCount, Mapping: c.Mapping}
-	if plan != nil {
-		seed.Stream, seed.Subject, seed.Partitions = cmp.Or(c.Stream, plan.Stream), cmp.Or(c.Subject, plan.Subject), cmp.Or(c.Partitions, len(plan.Slots))
-		if err := seed.Fits(plan); err != nil {
-			return store, seed, err
-		}
-	}
-	if seed.Stream == "" {
-		return store, seed, provision.Unusable("group %s has not run before; give its stream, or check its name", c.Name)
+// open prepares the server for the group. It creates the durable consumers and the bucket if they
+// are missing, and checks them if they exist. It returns the group's settings, with those that the
+// configuration leaves out taken from the stored plan or from the stream.
+func (g *Group) open(ctx context.Context, store fleet.Store) (assignment.Seed, error) {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+
+	seed, err := g.seedFromPlan(ctx, store)
+	if err != nil {
+		return seed, err
 	}
 	stream, err := g.js.Stream(ctx, seed.Stream)
 	if errors.Is(err, natsjs.ErrStreamNotFound) || errors.Is(err, natsjs.ErrInvalidStreamName) {
-		return store, seed, provision.Unusable("there is no stream %s; create it first, or check its name and its letter case", problem.Quote(seed.Stream))
+		return seed, provision.Unusable("there is no stream %s; create it first, or check its name and its letter case",
+			problem.Quote(seed.Stream))
 	}
 	if err != nil {
-		return store, seed, err
+		return seed, err
 	}
 	streamConfig := &stream.CachedInfo().Config
-	if err = completeSeed(&seed, streamConfig); err == nil {
-		c.InstanceIndexes, err = fleet.CheckWish(c.InstanceIndexes, c.InstanceCount, seed.Partitions)
+	if err := completeSeed(&seed, streamConfig); err != nil {
+		return seed, provision.Unusable("%w", err)
 	}
+	indexes, err := assignment.CheckRequestedIndexes(g.config.InstanceIndexes, seed.Count, seed.Partitions)
 	if err != nil {
-		return store, seed, provision.Unusable("%w", err)
+		return seed, provision.Unusable("%w", err)
 	}
+	g.config.InstanceIndexes = indexes
+
 	for partition := range seed.Partitions {
-		if err := openDurable(ctx, stream, durableName(c.Name, partition), filterOf(seed.Subject, strconv.Itoa(partition))); err != nil {
-			return store, seed, err
+		filter := partitionFilter(seed.Subject, strconv.Itoa(partition))
+		if err := openDurable(ctx, stream, durableName(seed.Group, partition), filter); err != nil {
+			return seed, err
 		}
 	}
-	bucket, err := provision.OpenBucket(ctx, g.js, natsjs.KeyValueConfig{
-		Bucket: g.bucket, Description: "the instances and assignments of delayer's consumer groups", History: 1, Replicas: streamConfig.Replicas,
-	})
-	if err == nil && bucket.Replicas < streamConfig.Replicas {
-		g.logger.Warn("the groups' bucket has fewer replicas than the stream, so the group stops while its server is down; raise them with \"nats stream edit\"",
-			"stream", bucket.Stream, "replicas", bucket.Replicas)
-	}
-	return store, seed, err
+	return seed, g.openBucket(ctx, streamConfig.Replicas)
 }
 
-// completeSeed refuses what would leave messages unread without a word.
-func completeSeed(seed *fleet.Seed, stream *natsjs.StreamConfig) error {
-	subject, partitions := transformed(stream)
-	seed.Subject, seed.Partitions = cmp.Or(seed.Subject, subject), cmp.Or(seed.Partitions, partitions)
+// seedFromPlan returns the configured settings. If the group has run before, it fills in the missing
+// settings from the stored plan, and checks that the others match that plan.
+func (g *Group) seedFromPlan(ctx context.Context, store fleet.Store) (assignment.Seed, error) {
+	seed := assignment.Seed{
+		Group:      g.config.Name,
+		Stream:     g.config.Stream,
+		Subject:    g.config.Subject,
+		Partitions: g.config.Partitions,
+		Count:      g.config.InstanceCount,
+		Mapping:    g.config.Mapping,
+	}
+	plan, err := store.Read(ctx)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		return seed, errors.New("JetStream does not answer; " +
+			"start nats-server with -js, enable it for the account, or check the domain")
+	case errors.Is(err, assignment.ErrNoPlan):
+		// The group is new.
+	case err != nil:
+		return seed, err
+	default:
+		seed.Stream = cmp.Or(seed.Stream, plan.Stream)
+		seed.Subject = cmp.Or(seed.Subject, plan.Subject)
+		seed.Partitions = cmp.Or(seed.Partitions, len(plan.Slots))
+		if err := seed.CheckMatches(plan); err != nil {
+			return seed, provision.Unusable("%w", err)
+		}
+	}
+	if seed.Stream == "" {
+		return seed, provision.Unusable("group %s has not run before; give its stream, or check its name", seed.Group)
+	}
+	return seed, nil
+}
+
+// completeSeed takes a missing subject or number of partitions from the stream's subject transform.
+// It refuses settings under which some messages would silently never be read.
+func completeSeed(seed *assignment.Seed, stream *natsjs.StreamConfig) error {
+	subject, partitions := subjectFromTransform(stream)
+	seed.Subject = cmp.Or(seed.Subject, subject)
+	seed.Partitions = cmp.Or(seed.Partitions, partitions)
 	switch {
 	case seed.Subject == "" || seed.Partitions == 0:
-		return fmt.Errorf("stream %s has no subject transform with a partition(); give both the subject, such as orders.%s.>, and the number of partitions", stream.Name, partitionToken)
-	case seed.Partitions > fleet.MaxPartitions:
-		return fmt.Errorf("stream %s has %d partitions, and a group can share %d", stream.Name, seed.Partitions, fleet.MaxPartitions)
+		return fmt.Errorf("stream %s has no subject transform with a partition(); "+
+			"give both the subject, such as orders.%s.>, and the number of partitions", stream.Name, partitionToken)
+	case seed.Partitions > assignment.MaxPartitions:
+		return fmt.Errorf("stream %s has %d partitions, and a group can share at most %d",
+			stream.Name, seed.Partitions, assignment.MaxPartitions)
 	case seed.Subject == subject && seed.Partitions != partitions:
-		return fmt.Errorf("partitions is %d, but the subject transform of stream %s makes %d; use that", seed.Partitions, stream.Name, partitions)
-	case !provision.CanHold(stream, filterOf(seed.Subject, "*")):
-		return fmt.Errorf("subject %s matches nothing that stream %s captures, which is %v; correct it", seed.Subject, stream.Name, stream.Subjects)
+		return fmt.Errorf("partitions is %d, but the subject transform of stream %s makes %d; use %[3]d",
+			seed.Partitions, stream.Name, partitions)
+	case !provision.CanHold(stream, partitionFilter(seed.Subject, "*")):
+		return fmt.Errorf("subject %s matches nothing that stream %s captures, which is %v; correct the subject",
+			seed.Subject, stream.Name, stream.Subjects)
 	}
 	return nil
 }
 
-func durableName(group string, partition int) string { return group + "-" + strconv.Itoa(partition) }
+// openBucket opens the bucket that all groups share, or creates it with this number of replicas.
+func (g *Group) openBucket(ctx context.Context, replicas int) error {
+	bucket, err := provision.OpenBucket(ctx, g.js, natsjs.KeyValueConfig{
+		Bucket:      g.bucket,
+		Description: "the instances and assignments of delayer's consumer groups",
+		History:     1,
+		Replicas:    replicas,
+	})
+	if err != nil {
+		return err
+	}
+	if bucket.Replicas < replicas {
+		g.logger.Warn("the groups' bucket has fewer replicas than the stream, so the group stops while the bucket's "+
+			`server is down; add replicas with "nats stream edit"`, "stream", bucket.Stream, "replicas", bucket.Replicas)
+	}
+	return nil
+}
 
-// openDurable leaves one message unacknowledged at a time. So the server itself keeps the order, even
-// while an instance that has lost the partition has not heard so.
+func durableName(group string, partition int) string {
+	return group + "-" + strconv.Itoa(partition)
+}
+
+// openDurable creates a partition's durable consumer if it is missing, and checks its settings.
+//
+// The consumer allows only one unacknowledged message at a time. So the server itself keeps the
+// order, even while an instance has lost the partition and does not know it yet.
 func openDurable(ctx context.Context, stream natsjs.Stream, name, filter string) error {
+	streamName := stream.CachedInfo().Config.Name
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, natsjs.ErrConsumerNotFound) {
 		consumer, err = stream.CreateConsumer(ctx, natsjs.ConsumerConfig{
-			Durable: name, Description: "one partition of a consumer group", FilterSubject: filter,
-			AckPolicy: natsjs.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: 1,
+			Durable:       name,
+			Description:   "one partition of a consumer group",
+			FilterSubject: filter,
+			AckPolicy:     natsjs.AckExplicitPolicy,
+			AckWait:       ackWait,
+			MaxAckPending: 1,
 		})
 	}
-	var refusal *natsjs.APIError
-	if errors.Is(err, natsjs.ErrNotPullConsumer) || errors.As(err, &refusal) && refusal.Code == http.StatusBadRequest && !errors.Is(err, natsjs.ErrConsumerExists) {
-		return provision.Unusable("consumer %s of stream %s: %w", name, stream.CachedInfo().Config.Name, err)
+	if isPermanentRefusal(err) {
+		return provision.Unusable("consumer %s of stream %s: %w", name, streamName, err)
 	}
 	if err != nil {
 		return err
 	}
+
 	var findings provision.Findings
 	config := &consumer.CachedInfo().Config
 	provision.Require(&findings, "filter_subject", config.FilterSubject, filter)
@@ -115,7 +169,20 @@ func openDurable(ctx context.Context, stream natsjs.Stream, name, filter string)
 	provision.Require(&findings, "max_ack_pending", config.MaxAckPending, 1)
 	provision.Require(&findings, "max_deliver", config.MaxDeliver, -1)
 	if findings != nil {
-		return provision.Unusable("consumer %s of stream %s would not keep the order: %s; edit it, or name another group", name, stream.CachedInfo().Config.Name, findings)
+		return provision.Unusable("consumer %s of stream %s would not keep the order: %s; "+
+			"edit the consumer, or name another group", name, streamName, findings)
 	}
 	return nil
+}
+
+// isPermanentRefusal reports whether opening a consumer failed in a way that a retry cannot fix.
+func isPermanentRefusal(err error) bool {
+	if errors.Is(err, natsjs.ErrNotPullConsumer) {
+		return true
+	}
+	if errors.Is(err, natsjs.ErrConsumerExists) {
+		return false // Another instance has just created it.
+	}
+	var refusal *natsjs.APIError
+	return errors.As(err, &refusal) && refusal.Code == http.StatusBadRequest
 }

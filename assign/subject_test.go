@@ -16,7 +16,8 @@ func TestTheSubjectAndThePartitionsAreReadFromATransform(t *testing.T) {
 		"jobs.{{split(1,-)}}.{{partition(3,1)}}":      " 0",
 		"jobs.{{wildcard(1)}}":                        " 0",
 	} {
-		subject, partitions := transformed(&natsjs.StreamConfig{SubjectTransform: &natsjs.SubjectTransformConfig{Destination: destination}})
+		transform := &natsjs.SubjectTransformConfig{Destination: destination}
+		subject, partitions := subjectFromTransform(&natsjs.StreamConfig{SubjectTransform: transform})
 		if got := fmt.Sprint(subject, " ", partitions); got != want {
 			t.Errorf("%s: got %q, want %q", destination, got, want)
 		}

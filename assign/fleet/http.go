@@ -5,20 +5,25 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const (
-	// movePatience outlasts the load of tens of millions of messages.
-	movePatience = time.Minute
+	// moveTimeout is long enough for the next owner to load tens of millions of messages.
+	moveTimeout  = time.Minute
 	maxFormBytes = 1 << 10
+
+	formAdvice = "the request takes only swap=true and dry_run=true"
 )
 
-// reconfigured is the answer to a move. Its field names are a promise to users' programs.
+// reconfigured is the reply to a move that succeeded. Users' programs read its JSON.
 type reconfigured struct {
 	Instance   string `json:"instance"`
 	Indexes    []int  `json:"indexes"`
@@ -29,86 +34,140 @@ type reconfigured struct {
 	DryRun     bool   `json:"dry_run,omitempty"`
 }
 
-var statuses = map[string]int{
-	codeOutOfRange: http.StatusBadRequest, problem.BadValue: http.StatusBadRequest,
-	codeHeld: http.StatusConflict, codeReplaced: http.StatusConflict, codeUnfinished: http.StatusGatewayTimeout,
+// statusOfCode gives the HTTP status for an error code. Any other error is a 503.
+var statusOfCode = map[string]int{
+	problem.BadValue:          http.StatusBadRequest,
+	assignment.CodeOutOfRange: http.StatusBadRequest,
+	assignment.CodeIndexHeld:  http.StatusConflict,
+	assignment.CodeReplaced:   http.StatusConflict,
+	assignment.CodeUnfinished: http.StatusGatewayTimeout,
 }
 
-// Reconfigure serves POST /reconfigure/{index}. member returns nil while the instance is not running.
-func Reconfigure(member func() *Member) http.Handler {
+// ReconfigureHandler serves POST /reconfigure/{index}, which moves this instance to other indexes.
+// currentMember returns the instance's member, or nil while the instance is starting or stopping.
+//
+// ReconfigureHandler is for the sidecar, and is not part of the public API.
+func ReconfigureHandler(_ private.Key, currentMember func() *Member) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /reconfigure/{index}", func(w http.ResponseWriter, r *http.Request) {
-		// The server's own limits are for quick answers.
-		control, deadline := http.NewResponseController(w), time.Now().Add(movePatience+time.Second)
+		deadline := time.Now().Add(moveTimeout + time.Second)
 		r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 		formErr := r.ParseForm()
-		_, _ = control.SetWriteDeadline(deadline), control.SetReadDeadline(deadline)
-		ctx, stop := context.WithTimeout(r.Context(), movePatience)
-		defer stop()
+
+		// The server's own timeouts suit quick replies, and a move can take much longer. They are
+		// extended only now, so that they still apply to reading the body.
+		controller := http.NewResponseController(w)
+		_ = controller.SetWriteDeadline(deadline)
+		_ = controller.SetReadDeadline(deadline)
+
 		if formErr != nil {
-			refuse(w, problem.New(problem.BadValue, "%v; the request takes only swap=true and dry_run=true", formErr))
-		} else if reply, err := reconfigure(ctx, member(), r); err != nil {
-			refuse(w, err)
-		} else {
-			respond(w, http.StatusOK, reply)
+			writeError(w, problem.New(problem.BadValue, "%v; %s", formErr, formAdvice))
+			return
 		}
+		ctx, cancel := context.WithTimeout(r.Context(), moveTimeout)
+		defer cancel()
+		reply, err := reconfigure(ctx, currentMember(), r)
+		if err != nil {
+			writeError(w, err)
+			return
+		}
+		writeJSON(w, http.StatusOK, reply)
 	})
 	return http.NewCrossOriginProtection().Handler(mux)
 }
 
+// reconfigure carries out a request whose form has been parsed. The member may be nil.
 func reconfigure(ctx context.Context, m *Member, r *http.Request) (reconfigured, error) {
-	indexes, err := ParseIndexes(r.PathValue("index"))
+	indexes, err := assignment.ParseIndexes(r.PathValue("index"))
 	if err != nil {
 		return reconfigured{}, err
 	}
-	switches := map[string]bool{"swap": false, "dry_run": false}
-	for given := range r.Form {
-		name, value := strings.ReplaceAll(strings.ToLower(given), "-", "_"), strings.ToLower(r.Form.Get(given))
-		on, err := strconv.ParseBool(value)
-		if _, known := switches[name]; !known || err != nil && value != "" {
-			return reconfigured{}, problem.New(problem.BadValue, "%s is not understood; the request takes only swap=true and dry_run=true", problem.Quote(given+"="+value))
-		}
-		switches[name] = on || value == ""
+	options, err := parseMoveOptions(r.Form)
+	if err != nil {
+		return reconfigured{}, err
 	}
-	if m == nil || m.Plan().Seat(m.id) == nil {
+	if m == nil || m.Plan().Member(m.id) == nil {
 		return reconfigured{}, errors.New("this instance is starting or stopping, and changed nothing; try again")
 	}
-	if !m.store.js.Conn().IsConnected() {
+	if !m.store.connected() {
 		return reconfigured{}, errors.New("this instance is not connected to nats-server, and changed nothing; try again")
 	}
-	apply := m.store.Apply
-	if switches["dry_run"] {
-		apply = m.store.Try
+
+	move := assignment.Move{Instance: m.id, Indexes: indexes, Swap: options.swap}
+	var outcome assignment.Outcome
+	if options.dryRun {
+		outcome, err = m.store.Try(ctx, move)
+	} else {
+		outcome, err = m.store.Apply(ctx, move)
 	}
-	o, err := apply(ctx, Move(m.id, indexes, switches["swap"]))
 	if err != nil {
 		return reconfigured{}, err
 	}
+
 	reply := reconfigured{
-		Instance: m.id, Indexes: indexes, GivenUp: []int{}, Gained: []int{}, Partitions: o.After.Share(m.id), Version: o.After.Version, DryRun: switches["dry_run"],
+		Instance:   m.id,
+		Indexes:    indexes,
+		GivenUp:    []int{},
+		Gained:     []int{},
+		Partitions: outcome.After.Share(m.id),
+		Version:    outcome.After.Version,
+		DryRun:     options.dryRun,
 	}
-	for _, t := range o.Transfers() {
+	for _, transfer := range outcome.Transfers() {
 		switch m.id {
-		case t.From:
-			reply.GivenUp = append(reply.GivenUp, t.Partition)
-		case t.To:
-			reply.Gained = append(reply.Gained, t.Partition)
+		case transfer.From:
+			reply.GivenUp = append(reply.GivenUp, transfer.Partition)
+		case transfer.To:
+			reply.Gained = append(reply.Gained, transfer.Partition)
 		}
 	}
 	return reply, nil
 }
 
-func refuse(w http.ResponseWriter, err error) {
-	status, body := http.StatusServiceUnavailable, map[string]string{"code": "unavailable", "error": err.Error()}
-	if refusal := (*problem.Error)(nil); errors.As(err, &refusal) && statuses[refusal.Code] != 0 {
-		status, body["code"] = statuses[refusal.Code], refusal.Code
-	}
-	respond(w, status, body)
+type moveOptions struct {
+	swap   bool
+	dryRun bool
 }
 
-func respond[T any](w http.ResponseWriter, status int, body T) {
+// parseMoveOptions reads the request's parameters, in any letter case. A parameter without a value
+// is true. An unknown parameter is an error, so that a misspelled dry_run does not make a real move.
+func parseMoveOptions(form url.Values) (moveOptions, error) {
+	var options moveOptions
+	for given := range form {
+		name := strings.ReplaceAll(strings.ToLower(given), "-", "_")
+		value := strings.ToLower(form.Get(given))
+		enabled := true
+		var err error
+		if value != "" {
+			enabled, err = strconv.ParseBool(value)
+		}
+		switch {
+		case err == nil && name == "swap":
+			options.swap = enabled
+		case err == nil && name == "dry_run":
+			options.dryRun = enabled
+		default:
+			return moveOptions{}, problem.New(problem.BadValue, "%s is not understood; %s",
+				problem.Quote(given+"="+value), formAdvice)
+		}
+	}
+	return options, nil
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	status := http.StatusServiceUnavailable
+	code := "unavailable"
+	var refusal *problem.Error
+	if errors.As(err, &refusal) && statusOfCode[refusal.Code] != 0 {
+		status = statusOfCode[refusal.Code]
+		code = refusal.Code
+	}
+	writeJSON(w, status, map[string]string{"code": code, "error": err.Error()})
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the asker has gone
+	_ = json.NewEncoder(w).Encode(body) // An error means that the client has gone.
 }

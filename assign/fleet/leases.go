@@ -10,196 +10,245 @@ import (
 	"sync"
 	"time"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
 const (
-	beatInterval = 500 * time.Millisecond
-	beatTimeout  = time.Second
-	// lease is how long a member may be silent. With one beat to notice, a partition resumes
-	// within 5 s of its owner's death.
-	lease = 3 * time.Second
-	// tenure is how long a member trusts a beat that it sent. It ends before the others' patience.
-	tenure = lease - beatInterval
-	// keyTTL only tidies up after the dead.
-	keyTTL = time.Minute
+	heartbeatInterval = 500 * time.Millisecond
+	heartbeatTimeout  = time.Second
 
-	memberRoot   = "member."
-	memberFormat = 1
+	// leaseDuration is how long a member may be silent before the others take it for dead. They
+	// need one more heartbeat to notice, so a partition resumes within 5 s of its owner's death.
+	leaseDuration = 3 * time.Second
+	// ownLeaseDuration is how long a member relies on its own heartbeat. It is shorter than
+	// leaseDuration, so that a member stops before any other member can take it for dead.
+	ownLeaseDuration = leaseDuration - heartbeatInterval
+	// heartbeatTTL only removes the keys of dead members from the bucket. No lease depends on it.
+	heartbeatTTL = time.Minute
+
+	// heartbeatPrefix, followed by a member's ID, is the key of that member's heartbeat.
+	heartbeatPrefix = "member."
+	heartbeatFormat = 1
 )
 
-// Beat is what an instance says of itself, twice a second.
-type Beat struct {
-	Format  int    `json:"format"`
-	ID      string `json:"id"`
-	Host    string `json:"host"`
-	Version string `json:"version"`
-	// Processors is the version that a sidecar runs. ProcessorError is why that is not the newest.
-	Processors     uint64 `json:"processors,omitempty"`
-	ProcessorError string `json:"processor_error,omitempty"`
+// leaseListener is told what leases learns. Its methods are called from several goroutines, and
+// must not block.
+type leaseListener interface {
+	// leasesChanged is called when this instance's lease was renewed, or a member may have died.
+	leasesChanged()
+	// planStored is called for each revision of the plan that the watcher reads.
+	planStored(revision uint64)
+	// leaseExpired is called when this instance can no longer rely on its own lease.
+	leaseExpired()
 }
 
-// Leases keeps this instance's lease, and watches the others' and the plan.
-type Leases struct {
-	store  Store
-	logger *slog.Logger
-	self   func() Beat
-	id     string
-	// onChange is called when a member may have died, and onPlan for each revision. They must not block.
-	onChange func()
-	onPlan   func(revision uint64)
-	// lapse calls lapsed when the tenure is over.
-	lapse  *time.Timer
-	lapsed func()
+// leases renews this instance's lease, and watches the bucket for the other members' heartbeats and
+// for new plans. run starts one goroutine for each of those two jobs. Any goroutine may call held,
+// isolated, gone and live.
+//
+// Another member's lease is measured by the broker's clock alone: the timestamp of that member's
+// last heartbeat is compared with the timestamp of this instance's. So the instances' clocks need
+// not agree, and no lease ages while the bucket cannot be written.
+type leases struct {
+	store     Store
+	logger    *slog.Logger
+	id        string
+	heartbeat func() assignment.Heartbeat
+	listener  leaseListener
+	// expiry calls listener.leaseExpired when ownLeaseDuration has passed since lastSent.
+	expiry *time.Timer
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// peers has the last heartbeat of each member by ID, including this instance's.
 	peers map[string]peer
-	// now is the broker's time of this instance's latest beat, once all before it has been read.
-	now int64
-	// renewed is when that was, and sent when the last beat that was stored left, by the local clock.
-	renewed, sent time.Time
-	// steadySince is when the bucket last came back. Silence before that is not a member's fault.
-	steadySince int64
+	// brokerNow is the timestamp of this instance's latest heartbeat, once the watcher has read
+	// everything up to it. It is 0 until then.
+	brokerNow int64
+	// writableSince is the broker's time at which the bucket last came back after an outage.
+	// Silence before that time does not count against a member.
+	writableSince int64
+	// lastConfirmed is when brokerNow last advanced, by the local clock.
+	lastConfirmed time.Time
+	// lastSent is when the last acknowledged heartbeat was sent, by the local clock.
+	lastSent time.Time
 }
 
+// peer is the last that was read from a member's key.
 type peer struct {
-	Beat
-	at   int64
+	heartbeat assignment.Heartbeat
+	// storedAt is the broker's timestamp, in nanoseconds.
+	storedAt int64
+	// left is set if the key was deleted.
 	left bool
 }
 
-// keep beats and watches until the context ends.
-func (l *Leases) keep(ctx context.Context) error {
-	defer l.lapse.Stop()
-	reader := follow.Reader{
-		JetStream: l.store.js, Log: l.logger, Stream: l.store.kv.Stream, Filters: []string{l.store.subject(memberRoot + "*"), l.store.subject(PlanKey)},
-		Handle: l.observe, Restart: func() {},
+func newLeases(store Store, id string, config assignment.MemberConfig, listener leaseListener) *leases {
+	// The timer stays stopped until the first heartbeat is stored.
+	expiry := time.AfterFunc(time.Hour, listener.leaseExpired)
+	expiry.Stop()
+	return &leases{
+		store:     store,
+		logger:    config.Logger,
+		id:        id,
+		heartbeat: config.Heartbeat,
+		listener:  listener,
+		expiry:    expiry,
+		peers:     map[string]peer{},
+	}
+}
+
+// run sends heartbeats and watches the bucket until the context ends.
+func (l *leases) run(ctx context.Context) error {
+	defer l.expiry.Stop()
+	watcher := follow.Reader{
+		JetStream: l.store.js,
+		Log:       l.logger,
+		Stream:    l.store.bucket.Stream,
+		Filters:   []string{l.store.subject(heartbeatPrefix + "*"), l.store.subject(assignment.PlanKey)},
+		Handle:    l.observe,
+		Restart:   func() {},
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return reader.Run(ctx) })
+	group.Go(func() error { return watcher.Run(ctx) })
 	group.Go(func() error {
-		ticker := time.NewTicker(beatInterval)
-		defer ticker.Stop()
-		for ctx.Err() == nil {
-			l.beat(ctx)
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-			}
-		}
+		l.keepRenewing(ctx)
 		return nil
 	})
 	return group.Wait()
 }
 
-func (l *Leases) key() string { return l.store.prefix + memberRoot + l.id }
+func (l *leases) keepRenewing(ctx context.Context) {
+	ticker := time.NewTicker(heartbeatInterval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		l.renew(ctx)
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
 
-func (l *Leases) beat(ctx context.Context) {
-	if !l.store.js.Conn().IsConnected() {
+// renew writes one heartbeat.
+func (l *leases) renew(ctx context.Context) {
+	if !l.store.connected() {
 		return
 	}
-	ctx, stop := context.WithTimeout(ctx, beatTimeout)
-	defer stop()
-	self, sent := l.self(), time.Now()
-	self.Format = memberFormat
-	value, _ := json.Marshal(self) // strings and numbers always encode
-	if _, err := l.store.js.PublishMsg(ctx, l.store.kv.Put(l.key(), value, keyTTL), natsjs.WithRetryAttempts(0)); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+	defer cancel()
+	heartbeat := l.heartbeat()
+	sent := time.Now()
+	if err := l.store.putHeartbeat(ctx, heartbeat); err != nil {
 		l.logger.Debug("the lease was not renewed", "error", err)
 		return
 	}
-	// The timer may be late, and a new tenure must not hide the gap.
-	if _, held := l.held(); !held {
-		l.lapsed()
+
+	// The expiry timer may be late. If the old lease has run out, the new lease must not hide that.
+	if !l.held() {
+		l.listener.leaseExpired()
 	}
 	l.mu.Lock()
-	l.sent = sent
+	l.lastSent = sent
 	l.mu.Unlock()
-	l.lapse.Reset(tenure - time.Since(sent))
-	l.onChange()
+	l.expiry.Reset(ownLeaseDuration - time.Since(sent))
+	l.listener.leasesChanged()
 }
 
-func (l *Leases) leave(ctx context.Context) error {
-	_, err := l.store.js.PublishMsg(ctx, l.store.kv.Delete(l.key(), keyTTL), natsjs.WithRetryAttempts(0))
-	return err
-}
+// observe handles a message from the bucket's watcher: a heartbeat, its deletion, or a plan.
+func (l *leases) observe(msg follow.Message) {
+	id, isHeartbeat := strings.CutPrefix(msg.Subject, l.store.subject(heartbeatPrefix))
+	deleted := provision.IsRemoval(msg.Header)
 
-func (l *Leases) observe(msg follow.Message) {
-	id, isBeat := strings.CutPrefix(msg.Subject, l.store.subject(memberRoot))
-	seen := peer{at: msg.Time, left: provision.IsRemoval(msg.Header)}
 	l.mu.Lock()
-	if isBeat {
-		_ = json.Unmarshal(msg.Data, &seen.Beat) // a beat counts even if its words are unreadable
-		seen.ID = id
+	if isHeartbeat {
+		seen := peer{storedAt: msg.Time, left: deleted}
+		_ = json.Unmarshal(msg.Data, &seen.heartbeat) // Even an unreadable heartbeat renews a lease.
+		seen.heartbeat.ID = id
 		l.peers[id] = seen
 	}
-	// A beat that was overwritten before it was read may still be on its way, as the next one.
+	// The clock advances only when nothing is left to read. The bucket keeps one value for each key,
+	// so a member's heartbeat may have been overwritten by a later one that is still on its way.
 	self := l.peers[l.id]
-	advanced := msg.Pending == 0 && !self.left && self.at > 0 && self.at != l.now
-	if advanced {
-		l.advance(self.at)
+	hasNewOwnHeartbeat := !self.left && self.storedAt > 0 && self.storedAt != l.brokerNow
+	clockAdvances := msg.Pending == 0 && hasNewOwnHeartbeat
+	if clockAdvances {
+		l.advanceClock(self.storedAt)
 	}
 	l.mu.Unlock()
-	if !isBeat {
-		l.onPlan(msg.Seq)
+
+	if !isHeartbeat {
+		l.listener.planStored(msg.Seq)
 	}
-	if advanced || seen.left {
-		l.onChange()
+	if clockAdvances || deleted {
+		l.listener.leasesChanged()
 	}
 }
 
-func (l *Leases) advance(now int64) {
-	if l.now != 0 && now-l.now > int64(lease/2) {
-		l.steadySince = now
+// advanceClock sets brokerNow, and forgets members that are long dead. The caller holds mu.
+func (l *leases) advanceClock(now int64) {
+	// A long gap in this instance's own heartbeats may mean that no member could write, as during
+	// a leader election. Every member then gets a full lease from now on.
+	if l.brokerNow != 0 && now-l.brokerNow > int64(leaseDuration/2) {
+		l.writableSince = now
 	}
-	l.now, l.renewed = now, time.Now()
+	l.brokerNow = now
+	l.lastConfirmed = time.Now()
 	for id, p := range l.peers {
-		if now-p.at > int64(keyTTL) {
+		if now-p.storedAt > int64(heartbeatTTL) {
 			delete(l.peers, id)
 		}
 	}
 }
 
-// held reports whether this instance knows the others, and none of them can take it for dead yet.
-func (l *Leases) held() (now int64, held bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.now, l.now != 0 && !l.peers[l.id].left && time.Since(l.sent) < tenure
+// held reports whether this instance holds its lease: it has read the other members' heartbeats,
+// and none of those members can take it for dead yet.
+func (l *leases) held() bool {
+	_, held := l.heldAt()
+	return held
 }
 
-// Isolated reports whether this instance has failed to renew its lease for as long as one lasts,
-// all of it after a time.
-func (l *Leases) Isolated(after time.Time) bool {
+// heldAt is like held, and also returns the broker's time of this instance's latest heartbeat.
+func (l *leases) heldAt() (brokerNow int64, held bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Since(after) > lease && time.Since(l.renewed) > lease
+	held = l.brokerNow != 0 && !l.peers[l.id].left && time.Since(l.lastSent) < ownLeaseDuration
+	return l.brokerNow, held
 }
 
-// Gone reports whether the member has left or let its lease run out. heard is a time, by the
-// broker's clock, at which it is known to have been alive.
-func (l *Leases) Gone(id string, heard int64) bool {
+// isolated implements [Member.Isolated].
+func (l *leases) isolated(after time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.gone(l.peers[id], heard)
+	return time.Since(after) > leaseDuration && time.Since(l.lastConfirmed) > leaseDuration
 }
 
-func (l *Leases) gone(p peer, heard int64) bool {
-	return p.left || l.now-max(p.at, heard, l.steadySince) > int64(lease)
-}
-
-// Live lists the members that hold a lease.
-func (l *Leases) Live() []Beat {
+// gone implements [Member.Gone].
+func (l *leases) gone(id string, aliveAt int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var live []Beat
+	return l.hasEnded(l.peers[id], aliveAt)
+}
+
+// live implements [Member.Live].
+func (l *leases) live() []assignment.Heartbeat {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var live []assignment.Heartbeat
 	for _, p := range l.peers {
-		if !l.gone(p, 0) {
-			live = append(live, p.Beat)
+		if !l.hasEnded(p, 0) {
+			live = append(live, p.heartbeat)
 		}
 	}
-	slices.SortFunc(live, func(a, b Beat) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(live, func(a, b assignment.Heartbeat) int { return cmp.Compare(a.ID, b.ID) })
 	return live
+}
+
+// hasEnded reports whether a member's lease was given up or has run out. The caller holds mu.
+func (l *leases) hasEnded(p peer, aliveAt int64) bool {
+	silentSince := max(p.storedAt, aliveAt, l.writableSince)
+	return p.left || l.brokerNow-silentSince > int64(leaseDuration)
 }

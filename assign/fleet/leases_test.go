@@ -7,38 +7,78 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
-func leasesOf(id string) (*Leases, func(id string, at time.Duration, pending uint64)) {
-	l := &Leases{id: id, peers: map[string]peer{}, onChange: func() {}}
-	return l, func(id string, at time.Duration, pending uint64) {
-		l.observe(follow.Message{Msg: &nats.Msg{Subject: memberRoot + id}, Time: int64(at), Pending: pending})
+// newIdleMember returns a member with the ID "self". It is never run, so it needs no server.
+func newIdleMember() *Member {
+	config := assignment.MemberConfig{
+		Seed:      assignment.Seed{Partitions: 1},
+		Heartbeat: func() assignment.Heartbeat { return assignment.Heartbeat{ID: "self"} },
+		Unfenced:  true,
 	}
+	return Store{}.NewMember(config, nil)
+}
+
+// readHeartbeat shows the member a heartbeat that the broker stored at a time, with a number of
+// messages still unread behind it.
+func readHeartbeat(m *Member, id string, storedAt time.Duration, unread uint64) {
+	m.leases.observe(follow.Message{
+		Msg:     &nats.Msg{Subject: heartbeatPrefix + id},
+		Time:    int64(storedAt),
+		Pending: unread,
+	})
 }
 
 func TestALeaseAgesOnlyWhileTheBucketCanBeWritten(t *testing.T) {
-	l, beat := leasesOf("self")
-	at := time.Hour
-	beat("other", at, 0)
-	beat("self", at, 0)
+	m := newIdleMember()
+	now := time.Hour
+	readHeartbeat(m, "other", now, 0)
+	readHeartbeat(m, "self", now, 0)
 
-	at += 2 * lease // an election, during which nobody could beat
-	for resumed := at; at-resumed <= lease; at += beatInterval {
-		if beat("self", at, 0); l.Gone("other", 0) {
-			t.Fatalf("the other member is gone %s after the bucket came back", at-resumed)
+	now += 2 * leaseDuration // a leader election, during which no member could write
+	resumed := now
+	for ; now-resumed <= leaseDuration; now += heartbeatInterval {
+		readHeartbeat(m, "self", now, 0)
+		if m.Gone("other", 0) {
+			t.Fatalf("the other member is gone %s after the bucket came back", now-resumed)
 		}
 	}
-	if beat("self", at, 0); !l.Gone("other", 0) || len(l.Live()) != 1 {
+	readHeartbeat(m, "self", now, 0)
+	if !m.Gone("other", 0) || len(m.Live()) != 1 {
 		t.Fatal("the other member outlived its lease")
 	}
 }
 
-func TestNobodyIsTakenForDeadWhileBeatsAreUnread(t *testing.T) {
-	l, beat := leasesOf("self")
-	if beat("self", time.Hour, 1); l.Gone("other", 0) {
-		t.Fatal("a member is gone before its beat was read")
+func TestNoMemberIsTakenForDeadWhileHeartbeatsAreUnread(t *testing.T) {
+	m := newIdleMember()
+	readHeartbeat(m, "self", time.Hour, 1)
+	if m.Gone("other", 0) {
+		t.Fatal("a member is gone before its heartbeat was read")
 	}
-	if beat("other", time.Hour, 0); l.Gone("other", 0) || !l.Gone("never there", 0) {
-		t.Fatal("once all is read, only the silent are gone")
+	readHeartbeat(m, "other", time.Hour, 0)
+	if m.Gone("other", 0) {
+		t.Fatal("a member is gone although its heartbeat was read")
+	}
+	if !m.Gone("never there", 0) {
+		t.Fatal("a member with no heartbeat is not gone, although everything was read")
+	}
+}
+
+func TestAProcessThatWasFrozenLosesItsPartitionsBeforeItsTimerFires(t *testing.T) {
+	m := newIdleMember()
+	stopped := false
+	placement := newPlacement(m, 0, func() { stopped = true })
+	close(placement.granted)
+	m.placements[0] = placement
+	m.leases.brokerNow = 1
+
+	m.leases.lastSent = time.Now().Add(time.Hour)
+	if !placement.LeaseHeld() || stopped {
+		t.Fatal("a fresh lease does not count as held")
+	}
+	m.leases.lastSent = time.Now().Add(-ownLeaseDuration)
+	if placement.LeaseHeld() || !stopped {
+		t.Fatal("a lease that has run out counts as held, or the work was not stopped")
 	}
 }

@@ -2,12 +2,9 @@ package fleet
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"log/slog"
-	"os"
+	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,192 +13,331 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
-const roundTimeout = 2 * time.Second
+const (
+	maxMembers = 512
+	// updateTimeout bounds the reading and writing of the plan in one reconcile.
+	updateTimeout = 2 * time.Second
+)
 
-// NewID names one run of an instance.
-func NewID() string { return strings.ToLower(rand.Text()[:10]) }
-
-// Hostname is the one that a container's runtime has set, or else the system's.
-func Hostname() string {
-	if name := strings.TrimSpace(os.Getenv("HOSTNAME")); name != "" {
-		return name
-	}
-	name, _ := os.Hostname() // whoever needs one refuses an empty one
-	return name
-}
-
-// Config describes an instance that joins a fleet.
-type Config struct {
-	Store Store
-	Seed  Seed
-	// Wants are the indexes that it asks for, in order. With none it takes a free one.
-	Wants  []int
-	Logger *slog.Logger
-	// Self is called for each beat. The ID must not change.
-	Self func() Beat
-	// Work runs on a goroutine of its own for each partition that the instance is to own or stands by
-	// for. If it returns while that is still so, it is called again. An error ends Run.
-	Work func(context.Context, *Turn) error
-	// OnSteady is called each time the instance has come to work on its whole share, and on no more.
-	OnSteady func(partitions []int)
-	// Unfenced work is stopped as soon as the lease may have run out.
-	Unfenced bool
-}
-
-// Member is an instance in a fleet. Nothing happens until Run.
+// Member is one running instance of a fleet.
+//
+// Create it with [Store.NewMember], and call Run. To stop in an orderly way, call HandOver, then
+// end Run's context, and call Leave once Run has returned. Any goroutine may call Plan, Live, Gone
+// and Isolated at any time.
+//
+// Run's loop goroutine does all of the deciding. Whenever the plan, a lease or one of the member's
+// placements changes, the loop is woken and calls reconcile.
+//
+// Member is for the sidecar, and is not part of the public API.
 type Member struct {
-	*Leases
-	config  Config
-	wake    wait.Signal
-	plan    atomic.Pointer[Plan]
-	leaving atomic.Bool
-	// revision is the plan's. behind is set while there is reason to read it again at the next beat.
+	id     string
+	store  Store
+	config assignment.MemberConfig
+	work   func(context.Context, *Placement) error
+	leases *leases
+
+	// The loop goroutine owns these fields.
+	requestedIndexes []int
+	log              planLog
+
+	// wake asks the loop to reconcile.
+	wake wait.Signal
+	// plan is the plan that was last read or written, and revision is its revision in the bucket.
+	plan     atomic.Pointer[assignment.Plan]
 	revision atomic.Uint64
-	behind   atomic.Bool
+	// recheck makes the loop reconcile at the next heartbeat even if no new plan is seen. It is set
+	// after a failure, while the lease is not held, and while any partition is moving.
+	recheck atomic.Bool
+	// leaving is set by HandOver.
+	leaving atomic.Bool
 
-	mu    sync.Mutex
-	turns map[int]*Turn
-	// rounded is closed and replaced after each round.
-	rounded chan struct{}
-
-	told told
+	mu sync.Mutex
+	// placements has the member's current placement for each partition that has one.
+	placements map[int]*Placement
+	// reconciled is closed and replaced each time that the member has acted on a plan.
+	reconciled chan struct{}
 }
 
-// NewMember returns one that has not joined yet.
-func NewMember(config Config) *Member {
-	m := &Member{config: config, wake: wait.NewSignal(), turns: map[int]*Turn{}, rounded: make(chan struct{})}
-	m.plan.Store(config.Seed.plan())
-	m.behind.Store(true)
-	m.Leases = &Leases{
-		store: config.Store, logger: config.Logger, self: config.Self, id: config.Self().ID, peers: map[string]peer{},
-		onChange: func() {
-			if m.behind.Load() || slices.ContainsFunc(m.Plan().Seats, m.isGone) {
-				m.wake.Raise()
-			}
-		},
-		onPlan: func(revision uint64) {
-			if revision != m.revision.Load() {
-				m.wake.Raise()
-			}
-		},
-		lapse: time.AfterFunc(time.Hour, m.onLapse), lapsed: m.onLapse,
+// NewMember returns a member of this store's fleet, which joins when Run is called.
+//
+// Run calls work on a new goroutine for each partition that the member is to own or stands by for.
+// If work returns while that is still so, it is called again with a new placement. If work returns
+// an error before its context has ended, Run stops and returns that error.
+func (s Store) NewMember(config assignment.MemberConfig, work func(context.Context, *Placement) error) *Member {
+	m := &Member{
+		id:               config.Heartbeat().ID,
+		store:            s,
+		config:           config,
+		work:             work,
+		requestedIndexes: config.RequestedIndexes,
+		wake:             wait.NewSignal(),
+		placements:       map[int]*Placement{},
+		reconciled:       make(chan struct{}),
 	}
-	m.lapse.Stop()
+	m.leases = newLeases(s, m.id, config, m)
+	m.log = planLog{id: m.id, logger: config.Logger, seed: config.Seed, onSteady: config.OnSteady}
+	m.plan.Store(newPlan(config.Seed))
+	m.recheck.Store(true)
 	return m
 }
 
-// Plan is the one that was read last. It must not be changed.
-func (m *Member) Plan() *Plan { return m.plan.Load() }
-
-// Wants are the indexes that the instance asks for by now, for a Member that is to follow this one.
-// Call it after Run has returned.
-func (m *Member) Wants() []int { return m.config.Wants }
-
-func (m *Member) isGone(seat Seat) bool { return seat.ID != m.id && m.Gone(seat.ID, seat.Since) }
-
-// Run takes part until the context ends, and then stops all work at once.
+// Run joins the fleet and takes part in it until the context ends. Then it ends the context of
+// every placement at once, and waits for their work to return.
 func (m *Member) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return m.keep(ctx) })
-	group.Go(func() error {
-		for {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-m.wake:
-			}
-			if err := m.round(ctx, group); errors.Is(err, provision.ErrUnusable) {
-				return err
-			} else if err != nil && ctx.Err() == nil {
-				m.tellTrouble(err)
-			}
-		}
-	})
+	group.Go(func() error { return m.leases.run(ctx) })
+	group.Go(func() error { return m.loop(ctx, group) })
 	return group.Wait()
 }
 
-// round writes down how far this instance has come, and then does as the plan says.
-func (m *Member) round(ctx context.Context, group *errgroup.Group) error {
-	m.behind.Store(true)
-	m.mu.Lock()
-	for partition, turn := range m.turns {
-		if turn.ended.Load() {
-			delete(m.turns, partition)
-		}
-	}
-	m.mu.Unlock()
-
-	briefly, stop := context.WithTimeout(ctx, roundTimeout)
-	defer stop()
-	_, plan, revision, err := m.store.update(briefly, m.advance)
-	if err != nil || plan == nil || len(plan.Slots) != m.config.Seed.Partitions {
-		return err
-	}
-	m.plan.Store(plan)
-	m.revision.Store(revision)
-	_, held := m.held()
-	if seat := plan.Seat(m.id); seat != nil {
-		if !seat.Auto {
-			m.config.Wants = seat.Wants
-		}
-		m.behind.Store(!held || slices.ContainsFunc(plan.Slots, func(s Slot) bool { return !s.arrived() }))
-	}
-
-	m.mu.Lock()
-	for partition := range plan.Slots {
-		m.obey(ctx, group, plan, partition)
-	}
-	close(m.rounded)
-	m.rounded = make(chan struct{})
-	m.mu.Unlock()
-	if held {
-		m.tell(plan)
-	}
-	return nil
-}
-
-func (m *Member) onLapse() {
-	m.behind.Store(true)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, turn := range m.turns {
-		if m.config.Unfenced && wait.Closed(turn.granted) {
-			turn.stop()
-		}
-	}
-}
-
-// Retire gives up the instance's indexes, and returns once each partition that has somewhere to go
-// has gone. The work on the others goes on.
-func (m *Member) Retire(ctx context.Context) error {
+// HandOver gives up the member's indexes, and waits until each of its partitions that has a next
+// owner has gone there. The member goes on working on partitions that no other member can take.
+func (m *Member) HandOver(ctx context.Context) error {
 	m.leaving.Store(true)
 	m.wake.Raise()
+	canBeHandedOver := func(slot assignment.Slot) bool { return slot.Owner == m.id && slot.Next != "" }
 	for {
+		// Take the channel before looking at the plan, so that no new plan is missed.
 		m.mu.Lock()
-		rounded := m.rounded
+		reconciled := m.reconciled
 		m.mu.Unlock()
-		plan := m.Plan()
-		if !slices.ContainsFunc(plan.Slots, func(s Slot) bool { return s.Owner == m.id && s.Next != "" }) {
+		if !slices.ContainsFunc(m.Plan().Slots, canBeHandedOver) {
 			return nil
 		}
 		select {
-		case <-rounded:
+		case <-reconciled:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// Leave spares the others the wait for the lease. Call it after Run has returned.
+// Leave removes the member from the plan and deletes its heartbeat, so that the other members need
+// not wait for its lease to run out. Call it after Run has returned.
 func (m *Member) Leave(ctx context.Context) error {
-	_, _, _, err := m.store.update(ctx, func(p *Plan) (*Plan, error) {
-		if p != nil {
-			p.Seats = slices.DeleteFunc(p.Seats, func(s Seat) bool { return s.ID == m.id })
-			p.settle()
+	_, _, planErr := m.store.update(ctx, func(plan *assignment.Plan) (*assignment.Plan, error) {
+		if plan != nil {
+			plan.Seats = slices.DeleteFunc(plan.Seats, func(member assignment.Member) bool { return member.ID == m.id })
+			rebalance(plan)
 		}
-		return p, nil
+		return plan, nil
 	})
-	return errors.Join(err, m.leave(ctx))
+	leaseErr := m.store.deleteHeartbeat(ctx, m.id)
+	return errors.Join(planErr, leaseErr)
+}
+
+// RequestedIndexes returns the indexes that the member last asked for, which an operator may have
+// changed. Give them to the next Member if this process joins again. Call it after Run has returned.
+func (m *Member) RequestedIndexes() []int {
+	return m.requestedIndexes
+}
+
+// Plan returns the latest plan that the member has seen. The caller must not change it. Until the
+// member has read the stored plan, this is a plan with no members.
+func (m *Member) Plan() *assignment.Plan {
+	return m.plan.Load()
+}
+
+// Live returns the latest heartbeat of each member that holds a lease, in the order of their IDs.
+func (m *Member) Live() []assignment.Heartbeat {
+	return m.leases.live()
+}
+
+// Gone reports whether the member with this ID has left or has let its lease run out. aliveAt is a
+// time at which that member is known to have been alive, in nanoseconds by the broker's clock, or 0.
+func (m *Member) Gone(id string, aliveAt int64) bool {
+	return m.leases.gone(id, aliveAt)
+}
+
+// Isolated reports whether this instance has read back none of its own heartbeats for the length
+// of a whole lease. Only the time since after counts.
+func (m *Member) Isolated(after time.Time) bool {
+	return m.leases.isolated(after)
+}
+
+// loop reconciles each time that it is woken. It returns an error only if waiting cannot help.
+func (m *Member) loop(ctx context.Context, workers *errgroup.Group) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-m.wake:
+		}
+		err := m.reconcile(ctx, workers)
+		if errors.Is(err, provision.ErrUnusable) {
+			return err
+		}
+		if err != nil && ctx.Err() == nil && m.store.connected() {
+			m.log.failed(err)
+		}
+	}
+}
+
+// reconcile writes this member's progress into the stored plan, and then makes the member's
+// placements follow that plan.
+func (m *Member) reconcile(ctx context.Context, workers *errgroup.Group) error {
+	m.recheck.Store(true)
+	m.dropEndedPlacements()
+
+	updateCtx, cancel := context.WithTimeout(ctx, updateTimeout)
+	defer cancel()
+	outcome, revision, err := m.store.update(updateCtx, m.editPlan)
+	if err != nil {
+		return err
+	}
+	plan := outcome.After
+	if plan == nil || len(plan.Slots) != m.config.Seed.Partitions {
+		// The plan is missing or outdated, and editPlan cannot replace it until the lease is held.
+		return nil
+	}
+	m.plan.Store(plan)
+	m.revision.Store(revision)
+
+	leaseHeld := m.leases.held()
+	if self := plan.Member(m.id); self != nil {
+		if !self.Auto {
+			m.requestedIndexes = self.Requested
+		}
+		m.recheck.Store(!leaseHeld || slices.ContainsFunc(plan.Slots, assignment.Slot.Moving))
+	}
+	m.followPlan(ctx, workers, plan)
+	if leaseHeld {
+		m.log.observe(plan)
+	}
+	return nil
+}
+
+func (m *Member) dropEndedPlacements() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for partition, placement := range m.placements {
+		if placement.ended.Load() {
+			delete(m.placements, partition)
+		}
+	}
+}
+
+// editPlan makes this member's changes to the plan: it removes dead members, adds this member if
+// it is missing, rebalances, and takes this member's steps in each handover. A member that does not
+// hold its lease changes nothing, because the others may already have taken it for dead.
+func (m *Member) editPlan(plan *assignment.Plan) (*assignment.Plan, error) {
+	brokerNow, leaseHeld := m.leases.heldAt()
+	if !leaseHeld {
+		return plan, nil
+	}
+	plan, err := planForSeed(plan, m.config.Seed)
+	if err != nil {
+		return nil, err
+	}
+
+	plan.Seats = slices.DeleteFunc(plan.Seats, m.isDeadPeer)
+	if plan.Member(m.id) == nil {
+		if len(plan.Seats) >= maxMembers {
+			return nil, fmt.Errorf("%d instances are running, which is the limit; stop one of them", maxMembers)
+		}
+		plan.Seats = append(plan.Seats, assignment.Member{
+			ID:        m.id,
+			Host:      m.config.Heartbeat().Host,
+			Since:     brokerNow,
+			Auto:      len(m.requestedIndexes) == 0,
+			Requested: slices.Clone(m.requestedIndexes),
+		})
+	}
+	plan.Member(m.id).Leaving = m.leaving.Load()
+	rebalance(plan)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for partition := range plan.Slots {
+		advanceHandover(&plan.Slots[partition], m.id, m.placements[partition].stage())
+	}
+	return plan, nil
+}
+
+// planForSeed returns the stored plan if it fits the seed, or a new plan where one is needed.
+func planForSeed(stored *assignment.Plan, seed assignment.Seed) (*assignment.Plan, error) {
+	if stored == nil {
+		return newPlan(seed), nil
+	}
+	if seed.Group != "" {
+		if err := seed.CheckMatches(stored); err != nil {
+			return nil, provision.Unusable("%w", err)
+		}
+		return stored, nil
+	}
+	// The sidecars' partitions are those of the log, which may have been deleted and created again.
+	if len(stored.Slots) != seed.Partitions {
+		return newPlan(seed), nil
+	}
+	return stored, nil
+}
+
+func (m *Member) isDeadPeer(member assignment.Member) bool {
+	return member.ID != m.id && m.leases.gone(member.ID, member.Since)
+}
+
+// followPlan starts, grants, revokes or stops the placement of each partition, as the plan says.
+func (m *Member) followPlan(ctx context.Context, workers *errgroup.Group, plan *assignment.Plan) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	self := plan.Member(m.id)
+	for partition, slot := range plan.Slots {
+		// A standby keeps the partitions of its requested indexes loaded, to take over quickly.
+		isRequested := self != nil && !self.Leaving && slices.Contains(self.Requested, slot.Index)
+		wanted := slot.Next == m.id || isRequested
+
+		placement := m.placements[partition]
+		if placement != nil {
+			placement.follow(slot, wanted)
+		} else if wanted && !m.leaving.Load() {
+			m.startPlacement(ctx, workers, partition)
+		}
+	}
+	close(m.reconciled)
+	m.reconciled = make(chan struct{})
+}
+
+// startPlacement calls the work function for a partition on a new goroutine. The caller holds mu.
+func (m *Member) startPlacement(ctx context.Context, workers *errgroup.Group, partition int) {
+	ctx, stop := context.WithCancel(ctx)
+	placement := newPlacement(m, partition, stop)
+	m.placements[partition] = placement
+	workers.Go(func() error {
+		defer placement.end()
+		err := m.work(ctx, placement)
+		if ctx.Err() != nil {
+			// Work that was told to stop may fail for that very reason.
+			return nil
+		}
+		return err
+	})
+}
+
+// leasesChanged implements leaseListener.
+func (m *Member) leasesChanged() {
+	if m.recheck.Load() || slices.ContainsFunc(m.Plan().Seats, m.isDeadPeer) {
+		m.wake.Raise()
+	}
+}
+
+// planStored implements leaseListener.
+func (m *Member) planStored(revision uint64) {
+	if revision != m.revision.Load() {
+		m.wake.Raise()
+	}
+}
+
+// leaseExpired implements leaseListener. It stops all work that has no fence of its own.
+func (m *Member) leaseExpired() {
+	m.recheck.Store(true)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, placement := range m.placements {
+		if m.config.Unfenced && wait.Closed(placement.granted) {
+			placement.stop()
+		}
+	}
 }

@@ -2,16 +2,15 @@ package fleet
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"testing"
-	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/nats-delayer/delayer/internal/testutil/seeded"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
 func TestMain(m *testing.M) {
@@ -19,76 +18,177 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// world is a plan, and how far each instance really is with each partition.
-type world struct {
-	*Plan
+// model is a fleet without a server: a plan, and the true stage of every placement.
+type model struct {
+	plan *assignment.Plan
+	// stages has, by member ID, that member's stage at each partition.
 	stages map[string][]stage
 	joined int
 }
 
-func (w *world) someone(t *rapid.T) *Seat {
-	if len(w.Seats) == 0 {
+func (m *model) drawMember(t *rapid.T) *assignment.Member {
+	if len(m.plan.Seats) == 0 {
 		t.Skip()
 	}
-	return &w.Seats[rapid.IntRange(0, len(w.Seats)-1).Draw(t, "seat")]
+	return &m.plan.Seats[rapid.IntRange(0, len(m.plan.Seats)-1).Draw(t, "member")]
 }
 
-func (w *world) indexes(t *rapid.T, least int) []int {
-	return slices.Sorted(slices.Values(rapid.SliceOfNDistinct(rapid.IntRange(0, len(w.Slots)-1), least, 2, rapid.ID).Draw(t, "indexes")))
+func (m *model) drawIndexes(t *rapid.T, atLeast int) []int {
+	index := rapid.IntRange(0, len(m.plan.Slots)-1)
+	indexes := rapid.SliceOfNDistinct(index, atLeast, 2, rapid.ID).Draw(t, "indexes")
+	return slices.Sorted(slices.Values(indexes))
 }
 
-// round is one instance's: it reports, and then its work takes one step. It returns whether any did.
-func (w *world) round(id string) (stepped bool) {
-	for partition, at := range w.stages[id] {
-		slot := &w.Slots[partition]
+func (m *model) join(t *rapid.T) {
+	m.joined++
+	id := "i" + strconv.Itoa(m.joined)
+	requested := m.drawIndexes(t, 0)
+	m.plan.Seats = append(m.plan.Seats, assignment.Member{ID: id, Requested: requested, Auto: requested == nil})
+	m.stages[id] = make([]stage, len(m.plan.Slots))
+}
+
+func (m *model) handOver(t *rapid.T) {
+	m.drawMember(t).Leaving = true
+}
+
+func (m *model) die(t *rapid.T) {
+	id := m.drawMember(t).ID
+	m.plan.Seats = slices.DeleteFunc(m.plan.Seats, func(member assignment.Member) bool { return member.ID == id })
+	delete(m.stages, id)
+}
+
+func (m *model) scale(t *rapid.T) {
+	mappings := []string{"", assignment.StickyMapping, assignment.ModuloMapping}
+	m.apply(t, assignment.Scale{
+		Count:   rapid.IntRange(0, len(m.plan.Slots)).Draw(t, "count"),
+		Mapping: rapid.SampledFrom(mappings).Draw(t, "mapping"),
+	})
+}
+
+func (m *model) move(t *rapid.T) {
+	m.apply(t, assignment.Move{
+		Instance: m.drawMember(t).ID,
+		Indexes:  m.drawIndexes(t, 1),
+		Swap:     rapid.Bool().Draw(t, "swap"),
+	})
+}
+
+func (m *model) apply(t *rapid.T, change assignment.Change) {
+	next := m.plan.Clone()
+	inForce, err := applyChange(next, change)
+	if err != nil {
+		t.Skip()
+	}
+	if !inForce(next) {
+		t.Fatalf("the rebalance undid the change: %s", encode(next))
+	}
+	m.plan = next
+}
+
+func (m *model) reconcileSome(t *rapid.T) {
+	for range rapid.IntRange(1, 12).Draw(t, "reconciles") {
+		m.reconcile(m.drawMember(t).ID)
+		m.check(t)
+	}
+}
+
+// reconcile has a member write its stages into the plan, and then lets each of its placements take
+// one step. It reports whether anything changed.
+func (m *model) reconcile(id string) (changed bool) {
+	for partition, current := range m.stages[id] {
+		slot := &m.plan.Slots[partition]
 		before := *slot
-		slot.advance(id, at)
-		next := at
-		switch {
-		case at == cold && slot.Next == id, at == granted, at == warm && slot.Owner == id && slot.Next == id:
-			next++
-		case at == warm && slot.Next != id, at == working && slot.Next != id && (slot.Warm || slot.Next == ""):
-			next = cold
+		advanceHandover(slot, id, current)
+		next := nextStage(*slot, id, current)
+		m.stages[id][partition] = next
+		if next != current || *slot != before {
+			changed = true
 		}
-		w.stages[id][partition], stepped = next, stepped || next != at || before != *slot
 	}
-	return stepped
+	return changed
 }
 
-func (w *world) check(t *rapid.T) {
-	w.settle()
-	again := w.clone()
-	if again.settle(); !w.sound() || !bytes.Equal(encode(again), encode(w.Plan)) {
-		t.Fatalf("unsound, or not settled: %s", encode(w.Plan))
+// nextStage is what a placement that behaves well does next.
+func nextStage(slot assignment.Slot, id string, current stage) stage {
+	isNext := slot.Next == id
+	switch {
+	case current == stageCold && isNext:
+		return stageWarm
+	case current == stageWarm && isNext && slot.Owner == id:
+		return stageGranted
+	case current == stageWarm && !isNext:
+		return stageCold
+	case current == stageGranted:
+		return stageWorking
+	case current == stageWorking && !isNext && (slot.Warm || slot.Next == ""):
+		return stageCold
+	default:
+		return current
 	}
-	shares, held := make([]int, w.Count), map[int]bool{}
-	for _, seat := range w.Seats {
-		for _, index := range seat.Holds {
-			if held[index] || index >= w.Count {
+}
+
+// check rebalances the plan, and checks what must be true of every plan.
+func (m *model) check(t *rapid.T) {
+	plan := m.plan
+	rebalance(plan)
+	if !plan.Valid() {
+		t.Fatalf("the plan is not valid: %s", encode(plan))
+	}
+	again := plan.Clone()
+	rebalance(again)
+	if !bytes.Equal(encode(again), encode(plan)) {
+		t.Fatalf("a second rebalance changes the plan: %s", encode(plan))
+	}
+	checkIndexes(t, plan)
+	m.checkOwners(t)
+	checkAdoption(t, plan)
+}
+
+func checkIndexes(t *rapid.T, plan *assignment.Plan) {
+	held := map[int]bool{}
+	for _, member := range plan.Seats {
+		for _, index := range member.Held {
+			if held[index] || index >= plan.Count {
 				t.Fatalf("index %d is held twice, or is out of range", index)
 			}
 			held[index] = true
 		}
 	}
-	for partition, slot := range w.Slots {
+	shares := make([]int, plan.Count)
+	for _, slot := range plan.Slots {
 		shares[slot.Index]++
-		if holder := w.holder(slot.Index); holder != nil && slot.Next != holder.ID || (slot.Next == "") != (w.adopters() == nil) {
-			t.Fatalf("partition %d goes to %q", partition, slot.Next)
+	}
+	if slices.Max(shares)-slices.Min(shares) > 1 {
+		t.Fatalf("the indexes have uneven shares: %v", shares)
+	}
+}
+
+func (m *model) checkOwners(t *rapid.T) {
+	hasAdopters := len(adopters(m.plan)) > 0
+	for partition, slot := range m.plan.Slots {
+		holder := m.plan.Holder(slot.Index)
+		if holder != nil && slot.Next != holder.ID {
+			t.Fatalf("partition %d goes to %q, but %s holds its index", partition, slot.Next, holder.ID)
 		}
-		for id, stages := range w.stages {
-			if stages[partition] >= granted && slot.Owner != id {
-				t.Fatalf("%s works on partition %d, which is %s's", id, partition, slot.Owner)
+		if (slot.Next != "") != hasAdopters {
+			t.Fatalf("partition %d goes to %q, with the adopters %v", partition, slot.Next, adopters(m.plan))
+		}
+		for id, stages := range m.stages {
+			if stages[partition] >= stageGranted && slot.Owner != id {
+				t.Fatalf("%s works on partition %d, which %s owns", id, partition, slot.Owner)
 			}
 		}
 	}
-	if slices.Max(shares)-slices.Min(shares) > 1 {
-		t.Fatalf("the indexes' shares are %v", shares)
-	}
-	for _, seat := range w.Seats {
-		adopted := slices.ContainsFunc(w.Slots, func(s Slot) bool { return s.Next == seat.ID && !held[s.Index] })
-		for _, other := range w.adopters() {
-			if adopted && len(w.Share(seat.ID)) > len(w.Share(other))+1 {
-				t.Fatalf("%s adopts what %s has room for", seat.ID, other)
+}
+
+func checkAdoption(t *rapid.T, plan *assignment.Plan) {
+	for _, member := range plan.Seats {
+		hasAdopted := slices.ContainsFunc(plan.Slots, func(slot assignment.Slot) bool {
+			return slot.Next == member.ID && plan.Holder(slot.Index) == nil
+		})
+		for _, other := range adopters(plan) {
+			if hasAdopted && len(plan.Share(member.ID)) > len(plan.Share(other))+1 {
+				t.Fatalf("%s adopts a partition that %s has more room for", member.ID, other)
 			}
 		}
 	}
@@ -97,113 +197,75 @@ func (w *world) check(t *rapid.T) {
 func TestEachPartitionHasOneOwnerThroughAnyChangesAndEveryMoveEnds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		partitions := rapid.IntRange(2, 12).Draw(t, "partitions")
-		seed := Seed{Partitions: partitions, Count: rapid.IntRange(0, partitions).Draw(t, "count")}
-		w := &world{Plan: seed.plan(), stages: map[string][]stage{}}
-		change := func(t *rapid.T, change Change) {
-			next := w.clone()
-			inForce, err := change(next)
-			if err != nil {
-				t.Skip()
-			}
-			if next.settle(); !inForce(next) {
-				t.Fatalf("the change undid itself: %s", encode(next))
-			}
-			w.Plan = next
-		}
+		seed := assignment.Seed{Partitions: partitions, Count: rapid.IntRange(0, partitions).Draw(t, "count")}
+		m := &model{plan: newPlan(seed), stages: map[string][]stage{}}
 		t.Repeat(map[string]func(*rapid.T){
-			"": w.check,
-			"join": func(t *rapid.T) {
-				w.joined++
-				id := "i" + strconv.Itoa(w.joined)
-				wants := w.indexes(t, 0)
-				w.Seats, w.stages[id] = append(w.Seats, Seat{ID: id, Wants: wants, Auto: wants == nil}), make([]stage, partitions)
-			},
-			"retire": func(t *rapid.T) { w.someone(t).Leaving = true },
-			"die": func(t *rapid.T) {
-				id := w.someone(t).ID
-				w.Seats = slices.DeleteFunc(w.Seats, func(s Seat) bool { return s.ID == id })
-				delete(w.stages, id)
-			},
-			"scale": func(t *rapid.T) {
-				change(t, Scale(rapid.IntRange(0, partitions).Draw(t, "count"), rapid.SampledFrom([]string{"", StickyMapping, ModuloMapping}).Draw(t, "mapping")))
-			},
-			"move": func(t *rapid.T) { change(t, Move(w.someone(t).ID, w.indexes(t, 1), rapid.Bool().Draw(t, "swap"))) },
-			"rounds": func(t *rapid.T) {
-				for range rapid.IntRange(1, 12).Draw(t, "rounds") {
-					w.round(w.someone(t).ID)
-					w.check(t)
-				}
-			},
+			"":          m.check,
+			"join":      m.join,
+			"hand over": m.handOver,
+			"die":       m.die,
+			"scale":     m.scale,
+			"move":      m.move,
+			"reconcile": m.reconcileSome,
 		})
-		for stepped := true; stepped; w.check(t) {
-			stepped = false
-			for _, seat := range w.Seats {
-				stepped = w.round(seat.ID) || stepped
+
+		for changed := true; changed; {
+			changed = false
+			for _, id := range m.plan.MemberIDs() {
+				if m.reconcile(id) {
+					changed = true
+				}
 			}
+			m.check(t)
 		}
-		if slices.ContainsFunc(w.Slots, func(s Slot) bool { return !s.arrived() }) {
-			t.Fatalf("a move never ends: %s", encode(w.Plan))
+		if slices.ContainsFunc(m.plan.Slots, assignment.Slot.Moving) {
+			t.Fatalf("a move never ends: %s", encode(m.plan))
 		}
 	})
 }
 
-func TestOnlyThePartitionsOfWhoeverComesOrGoesMove(t *testing.T) {
+func TestOnlyThePartitionsOfTheMemberThatJoinsOrLeavesMove(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		p := Seed{Partitions: rapid.IntRange(1, 64).Draw(t, "partitions")}.plan()
+		plan := newPlan(assignment.Seed{Partitions: rapid.IntRange(1, 64).Draw(t, "partitions")})
 		for step := range 20 {
-			before, id := p.clone(), strconv.Itoa(step)
-			if at := rapid.IntRange(-2*len(p.Seats)-1, len(p.Seats)-1).Draw(t, "who goes"); at >= 0 {
-				id = p.Seats[at].ID
-				p.Seats = slices.Delete(p.Seats, at, at+1)
-			} else if len(p.Seats) < len(p.Slots) {
-				p.Seats = append(p.Seats, Seat{ID: id})
+			before := plan.Clone()
+			id := strconv.Itoa(step)
+			// A negative number, which is drawn about two times in three, stands for a join.
+			leaver := rapid.IntRange(-2*len(plan.Seats)-1, len(plan.Seats)-1).Draw(t, "leaver")
+			if leaver >= 0 {
+				id = plan.Seats[leaver].ID
+				plan.Seats = slices.Delete(plan.Seats, leaver, leaver+1)
+			} else if len(plan.Seats) < len(plan.Slots) {
+				plan.Seats = append(plan.Seats, assignment.Member{ID: id})
 			}
-			if p.settle(); len(p.Seats) > 0 && p.Count != len(p.Seats) {
-				t.Fatalf("the count is %d, for %d instances", p.Count, len(p.Seats))
+			rebalance(plan)
+
+			if len(plan.Seats) > 0 && plan.Count != len(plan.Seats) {
+				t.Fatalf("the count is %d, for %d members", plan.Count, len(plan.Seats))
 			}
-			for _, move := range (Outcome{before, p}).Transfers() {
-				if move.From != id && move.To != id {
-					t.Fatalf("%s came or went, and %+v", id, move)
+			outcome := assignment.Outcome{Before: before, After: plan}
+			for _, transfer := range outcome.Transfers() {
+				if transfer.From != id && transfer.To != id {
+					t.Fatalf("%s joined or left, which caused the unrelated move %+v", id, transfer)
 				}
 			}
 		}
 	})
 }
 
-func TestAnInstanceThatTakesAnyIndexDoesSoAgainAfterAScaling(t *testing.T) {
-	p := Seed{Partitions: 4}.plan()
-	p.Seats = []Seat{{ID: "a", Auto: true}, {ID: "b", Auto: true}}
-	for _, change := range []Change{Scale(3, ""), Move("b", []int{2}, false), Scale(2, "")} {
-		if _, err := change(p); err != nil {
+func TestAMovedMemberTakesAnyIndexAgainAfterAScaling(t *testing.T) {
+	plan := newPlan(assignment.Seed{Partitions: 4})
+	plan.Seats = []assignment.Member{{ID: "a", Auto: true}, {ID: "b", Auto: true}}
+	for _, change := range []assignment.Change{
+		assignment.Scale{Count: 3},
+		assignment.Move{Instance: "b", Indexes: []int{2}},
+		assignment.Scale{Count: 2},
+	} {
+		if _, err := applyChange(plan, change); err != nil {
 			t.Fatal(err)
 		}
-		p.settle()
 	}
-	if !slices.Equal(p.Indexes("b"), []int{1}) {
-		t.Fatalf("it holds %v", p.Indexes("b"))
-	}
-}
-
-func TestAProcessThatWasFrozenLosesItsPartitionsBeforeItsTimerFires(t *testing.T) {
-	m := NewMember(Config{Seed: Seed{Partitions: 1}, Self: func() Beat { return Beat{ID: "a"} }, Unfenced: true})
-	stopped := false
-	turn := &Turn{member: m, granted: make(chan struct{}), stop: func() { stopped = true }}
-	close(turn.granted)
-	if m.turns[0], m.now, m.sent = turn, 1, time.Now().Add(time.Hour); !turn.Holds() || stopped {
-		t.Fatal("a good lease does not hold")
-	}
-	if m.sent = time.Now().Add(-tenure); turn.Holds() || !stopped {
-		t.Fatal("a lease that has run out holds")
-	}
-}
-
-func TestIndexesAreReadAsPeopleWriteThem(t *testing.T) {
-	for text, want := range map[string]string{
-		"2": "[2]", " 02\r\n": "[2]", "2, 0,2": "[0 2]", "[0 1]": "[0 1]", "1-3,5": "[1 2 3 5]", "\uFEFF1": "[1]",
-		"": "[]", "-1": "[]", "3-1": "[]", "1.5": "[]", "0,x": "[]", "256": "[]", "0-99999999999": "[]",
-	} {
-		if got, err := ParseIndexes(text); fmt.Sprint(got) != want || (err != nil) != (want == "[]") {
-			t.Errorf("%q: got %v and %v, want %s", text, got, err, want)
-		}
+	if got := plan.Indexes("b"); !slices.Equal(got, []int{1}) {
+		t.Fatalf("the member holds %v, want [1]", got)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,49 +15,66 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
-// PlanKey has a fleet's plan.
-const PlanKey = "assignment"
-
+// planFormat is the format of the plans that this version writes, and the newest that it reads.
 const planFormat = 1
 
-// ErrNoPlan means that no instance of the fleet has ever run.
-var ErrNoPlan = errors.New("no assignment is stored")
-
-// Store is where one fleet keeps its plan and its leases.
+// Store is the part of a KV bucket that holds one fleet's plan and heartbeats. It has no state of
+// its own, so any goroutine may use it. An instance joins the fleet with NewMember. An operator's
+// command calls Describe, Try or Apply, which need no running instance.
+//
+// Store is for the sidecar, and is not part of the public API.
 type Store struct {
 	js     natsjs.JetStream
-	kv     provision.Bucket
-	prefix string
+	bucket provision.Bucket
+	// keyPrefix comes before each key, because all consumer groups share one bucket.
+	keyPrefix string
 }
 
-// NewStore does no I/O. A consumer group shares its bucket with others, and the sidecar has no group.
-func NewStore(js natsjs.JetStream, kv provision.Bucket, group string) Store {
+// NewStore returns the store of a consumer group, or of the sidecars if group is "". It does no I/O.
+//
+// NewStore is for the sidecar, and is not part of the public API.
+func NewStore(js natsjs.JetStream, bucket provision.Bucket, group string) Store {
+	store := Store{js: js, bucket: bucket}
 	if group != "" {
-		group += "."
+		store.keyPrefix = group + "."
 	}
-	return Store{js, kv, group}
+	return store
 }
 
-func (s Store) subject(key string) string { return s.kv.Root + s.prefix + key }
+// subject returns the subject under which the bucket stores one of the fleet's keys.
+func (s Store) subject(key string) string {
+	return s.bucket.Root + s.keyPrefix + key
+}
 
-// get asks the bucket's leader. A key that was removed has a sequence, but no data.
+func (s Store) connected() bool {
+	return s.js.Conn().IsConnected()
+}
+
+// get reads a key from the bucket's leader. A key that was deleted has a sequence, but no data.
 func (s Store) get(ctx context.Context, key string) (follow.Gotten, error) {
-	stored, err := follow.Get(ctx, s.js, s.kv.Stream, follow.Which{LastOn: s.subject(key)})
-	if h, _ := nats.DecodeHeadersMsg(stored.Headers); provision.IsRemoval(h) {
+	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Which{LastOn: s.subject(key)})
+	header, _ := nats.DecodeHeadersMsg(stored.Headers)
+	if provision.IsRemoval(header) {
 		stored.Data = nil
 	}
 	return stored, err
 }
 
-// Read returns the plan as it is now.
-func (s Store) Read(ctx context.Context) (*Plan, error) {
-	plan, _, err := s.read(ctx)
-	if err == nil && plan == nil || isBucketMissing(err) {
-		return nil, ErrNoPlan
+// Read returns the current plan, or [assignment.ErrNoPlan] if none is stored.
+func (s Store) Read(ctx context.Context) (*assignment.Plan, error) {
+	plan, _, err := s.readRevision(ctx)
+	switch {
+	case isBucketMissing(err):
+		return nil, assignment.ErrNoPlan
+	case err != nil:
+		return nil, err
+	case plan == nil:
+		return nil, assignment.ErrNoPlan
 	}
-	return plan, err
+	return plan, nil
 }
 
 func isBucketMissing(err error) bool {
@@ -64,52 +82,129 @@ func isBucketMissing(err error) bool {
 	return errors.As(err, &refusal) && refusal.ErrorCode == natsjs.JSErrCodeStreamNotFound
 }
 
-func (s Store) read(ctx context.Context) (_ *Plan, revision uint64, _ error) {
-	stored, err := s.get(ctx, PlanKey)
+// readRevision returns the plan and its key's revision. The plan is nil if none is stored.
+func (s Store) readRevision(ctx context.Context) (*assignment.Plan, uint64, error) {
+	stored, err := s.get(ctx, assignment.PlanKey)
 	if err != nil || stored.Data == nil {
 		return nil, stored.Seq, err
 	}
-	plan := &Plan{}
-	switch err := json.Unmarshal(stored.Data, plan); {
-	case plan.Format > planFormat:
-		return nil, 0, provision.Unusable("the assignment at %s has format %d, and this delayer reads up to %d; upgrade it", s.subject(PlanKey), plan.Format, planFormat)
-	case err != nil || plan.Format < 1 || !plan.sound():
-		return nil, 0, provision.Unusable("the assignment at %s cannot be read; delete that key, and the instances begin a new one", s.subject(PlanKey))
+	plan := &assignment.Plan{}
+	err = json.Unmarshal(stored.Data, plan)
+	// The format comes first: a newer plan may well fail to decode, and must not be deleted.
+	if plan.Format > planFormat {
+		return nil, 0, provision.Unusable(
+			"the assignment at %s has format %d, and this delayer reads up to %d; upgrade delayer",
+			s.subject(assignment.PlanKey), plan.Format, planFormat)
+	}
+	if err != nil || plan.Format < 1 || !plan.Valid() {
+		return nil, 0, provision.Unusable(
+			"the assignment at %s cannot be read; delete that key, and the instances will create a new assignment",
+			s.subject(assignment.PlanKey))
 	}
 	return plan, stored.Seq, nil
 }
 
-// update stores what change makes of a copy of the plan, or of nil if there is none. If another
-// change gets in first, it starts again from that one.
-func (s Store) update(ctx context.Context, change func(*Plan) (*Plan, error)) (before, after *Plan, revision uint64, err error) {
-	for backoff := (wait.Backoff{Min: 200 * time.Microsecond, Max: 50 * time.Millisecond}); ; {
-		if before, revision, err = s.read(ctx); err != nil {
-			return nil, nil, 0, err
+// editFunc changes a copy of the stored plan, and returns the plan to store. It gets nil if no
+// plan is stored, and may return nil to store nothing.
+type editFunc func(*assignment.Plan) (*assignment.Plan, error)
+
+// update reads the plan, edits it, and stores the result by compare-and-set. If another writer
+// gets in first, update starts again, so edit may be called several times. If edit changes nothing,
+// nothing is written. update returns the plan before and after, and the revision of the latter.
+func (s Store) update(ctx context.Context, edit editFunc) (assignment.Outcome, uint64, error) {
+	backoff := wait.Backoff{Min: 200 * time.Microsecond, Max: 50 * time.Millisecond}
+	for {
+		before, revision, err := s.readRevision(ctx)
+		if err != nil {
+			return assignment.Outcome{}, 0, err
 		}
-		if after = nil; before != nil {
-			after = before.clone()
+		after, err := nextVersion(before, edit)
+		if err != nil {
+			return assignment.Outcome{}, 0, err
 		}
-		if after, err = change(after); err != nil || after == nil {
-			return before, after, revision, err
-		}
-		if after.Format = planFormat; before == nil || !after.sameSeating(before) {
-			after.Version++
-		}
+		outcome := assignment.Outcome{Before: before, After: after}
 		value := encode(after)
-		if bytes.Equal(value, encode(before)) {
-			return before, after, revision, nil
+		if after == nil || bytes.Equal(value, encode(before)) {
+			return outcome, revision, nil
 		}
-		ack, err := s.js.PublishMsg(ctx, s.kv.Put(s.prefix+PlanKey, value, 0), natsjs.WithExpectLastSequencePerSubject(revision), natsjs.WithRetryAttempts(0))
+
+		put := s.bucket.Put(s.keyPrefix+assignment.PlanKey, value, 0)
+		ack, err := s.js.PublishMsg(ctx, put,
+			natsjs.WithExpectLastSequencePerSubject(revision), natsjs.WithRetryAttempts(0))
 		if err == nil {
-			return before, after, ack.Sequence, nil
+			return outcome, ack.Sequence, nil
 		}
 		if !provision.IsOvertaken(err) || !backoff.Sleep(ctx) {
-			return nil, nil, 0, fmt.Errorf("storing the assignment in %s: %w", s.kv.Stream, err)
+			return assignment.Outcome{}, 0, fmt.Errorf("storing the assignment in %s: %w", s.bucket.Stream, err)
 		}
 	}
 }
 
-func encode(p *Plan) []byte {
-	value, _ := json.Marshal(p) // strings and numbers always encode
+// nextVersion edits a copy of a plan, which may be nil, and sets the result's format and version.
+func nextVersion(before *assignment.Plan, edit editFunc) (*assignment.Plan, error) {
+	var clone *assignment.Plan
+	if before != nil {
+		clone = before.Clone()
+	}
+	after, err := edit(clone)
+	if err != nil || after == nil {
+		return nil, err
+	}
+	after.Format = planFormat
+	if before == nil || !sameAssignment(before, after) {
+		after.Version++
+	}
+	return after, nil
+}
+
+// sameAssignment reports whether two plans agree on the count, the mapping, the members and the
+// indexes that each member holds. The plans may differ in how far their handovers have come.
+func sameAssignment(a, b *assignment.Plan) bool {
+	sameCount := a.Count == b.Count && a.RequestedCount == b.RequestedCount && a.Fixed == b.Fixed
+	sameMembers := slices.EqualFunc(a.Seats, b.Seats, func(x, y assignment.Member) bool {
+		return x.ID == y.ID && slices.Equal(x.Held, y.Held)
+	})
+	return sameCount && a.Mapping == b.Mapping && sameMembers
+}
+
+func encode(plan *assignment.Plan) []byte {
+	value, _ := json.Marshal(plan) // Strings and numbers always encode.
 	return value
+}
+
+// putHeartbeat renews a member's lease.
+func (s Store) putHeartbeat(ctx context.Context, heartbeat assignment.Heartbeat) error {
+	heartbeat.Format = heartbeatFormat
+	value, _ := json.Marshal(heartbeat) // Strings and numbers always encode.
+	put := s.bucket.Put(s.keyPrefix+heartbeatPrefix+heartbeat.ID, value, heartbeatTTL)
+	_, err := s.js.PublishMsg(ctx, put, natsjs.WithRetryAttempts(0))
+	return err
+}
+
+// deleteHeartbeat ends a member's lease at once.
+func (s Store) deleteHeartbeat(ctx context.Context, id string) error {
+	deletion := s.bucket.Delete(s.keyPrefix+heartbeatPrefix+id, heartbeatTTL)
+	_, err := s.js.PublishMsg(ctx, deletion, natsjs.WithRetryAttempts(0))
+	return err
+}
+
+// silentMembers lists the IDs of the plan's members whose leases have run out. It reads each
+// heartbeat from the bucket, so it works in a command, which does not watch the heartbeats.
+func (s Store) silentMembers(ctx context.Context, plan *assignment.Plan) ([]string, error) {
+	stream, err := s.js.Stream(ctx, s.bucket.Stream)
+	if err != nil {
+		return nil, err
+	}
+	brokerNow := stream.CachedInfo().TimeStamp
+	var silent []string
+	for _, member := range plan.Seats {
+		heartbeat, err := s.get(ctx, heartbeatPrefix+member.ID)
+		if err != nil {
+			return nil, err
+		}
+		if heartbeat.Data == nil || brokerNow.Sub(heartbeat.Time) > leaseDuration {
+			silent = append(silent, member.ID)
+		}
+	}
+	return silent, nil
 }
