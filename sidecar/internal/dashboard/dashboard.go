@@ -1,6 +1,11 @@
-// Package dashboard serves the web page, and passes its requests on. It does not decide who may see it.
+// Package dashboard serves the web page, and answers the page's requests. It does not decide who
+// may see the page; package httpguard does.
 //
-// The page is plain JavaScript modules in web/, served as they are. Their types are in comments, which "make check" checks.
+// [Handler] is the HTTP side, and lasts as long as the instance. [Backend] answers the requests,
+// and lasts as long as the service that it calls.
+//
+// The page is made of plain JavaScript modules in web/, which are served as they are. Their types
+// are written in comments, and "make check" checks them.
 package dashboard
 
 import (
@@ -24,41 +29,46 @@ import (
 
 const (
 	maxRequestBytes = 128 << 10
-	maxRequests     = 32
-	// replyTime outlasts the service's own limit on a request.
-	replyTime = 15 * time.Second
-	// The page loads only its own files, and no text can become markup in it.
-	policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	// maxRequests is how many requests of the page an instance works on at once.
+	maxRequests = 32
+	// replyTimeout is the deadline of a request's connection. It is longer than request.Timeout.
+	replyTimeout = 15 * time.Second
+	// securityPolicy lets the page load only its own files, and keeps any text from becoming markup.
+	securityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+		"require-trusted-types-for 'script'; trusted-types 'none'"
 )
 
 //go:embed web/*.html web/*.svg web/css web/js/*.js web/js/views
 var web embed.FS
 
-// The system's own table can be wrong about these, and then a browser will not run the page.
+// contentTypes replaces the operating system's table of types. That table can be wrong about these
+// extensions, and then a browser refuses to run the page.
 var contentTypes = map[string]string{
-	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
+	".html": "text/html; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".svg":  "image/svg+xml",
 }
 
-// backend answers one of the page's requests. target is the subject that it is about, if any.
-type backend func(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error)
+// AnswerFunc answers one request of the page. The target is the subject that the request is about,
+// or is empty.
+type AnswerFunc func(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error)
 
-// Handler serves the page at /, and all that it needs under /ui/.
-func Handler(answer backend) http.Handler {
-	mux, inHand := http.NewServeMux(), semaphore.NewWeighted(maxRequests)
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serveFile(w, r, "index.html") })
-	mux.HandleFunc("GET /ui/{file...}", func(w http.ResponseWriter, r *http.Request) { serveFile(w, r, r.PathValue("file")) })
-	mux.HandleFunc("POST /ui/ask/{verb}", func(w http.ResponseWriter, r *http.Request) {
-		if !inHand.TryAcquire(1) {
-			refuse(w, http.StatusServiceUnavailable, "busy", fmt.Sprintf("the dashboard has %d requests in hand, and changed nothing; try again", maxRequests))
-			return
-		}
-		defer inHand.Release(1)
-		ask(w, r, answer)
+// Handler serves the page at /, and its files and requests under /ui/.
+func Handler(answer AnswerFunc) http.Handler {
+	requests := &requestHandler{answer: answer, running: semaphore.NewWeighted(maxRequests)}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
+		serveFile(w, r, "index.html")
 	})
+	mux.HandleFunc("GET /ui/{file...}", func(w http.ResponseWriter, r *http.Request) {
+		serveFile(w, r, r.PathValue("file"))
+	})
+	mux.Handle("POST /ui/ask/{verb}", requests)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
-		h.Set("Content-Security-Policy", policy)
+		h.Set("Content-Security-Policy", securityPolicy)
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "no-referrer")
 		h.Set("Cache-Control", "no-store")
@@ -73,40 +83,64 @@ func serveFile(w http.ResponseWriter, r *http.Request, name string) {
 		return
 	}
 	w.Header().Set("Content-Type", contentTypes[path.Ext(name)])
-	_, _ = w.Write(content) // the asker has gone
+	_, _ = w.Write(content) // This fails only if the browser has gone.
 }
 
-func ask(w http.ResponseWriter, r *http.Request, answer backend) {
-	// No form can send this type, even from a browser that does not say where a request comes from.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
+// requestHandler reads the page's requests, and writes the replies.
+type requestHandler struct {
+	answer  AnswerFunc
+	running *semaphore.Weighted
+}
+
+func (h *requestHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !h.running.TryAcquire(1) {
+		refuse(w, http.StatusServiceUnavailable, "busy",
+			fmt.Sprintf("the dashboard has %d requests in hand, and changed nothing; try again", maxRequests))
+		return
+	}
+	defer h.running.Release(1)
+
+	// A form on another site cannot send this type, even from a browser that does not say where a
+	// request comes from.
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	if mediaType != "application/json" {
 		refuse(w, http.StatusUnsupportedMediaType, "bad_request", "send JSON, with Content-Type: application/json")
 		return
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	if tooLong := (*http.MaxBytesError)(nil); errors.As(err, &tooLong) {
-		refuse(w, http.StatusRequestEntityTooLarge, "too_large", fmt.Sprintf("the request is over %d bytes", maxRequestBytes))
+	var tooLarge *http.MaxBytesError
+	if errors.As(err, &tooLarge) {
+		refuse(w, http.StatusRequestEntityTooLarge, "too_large",
+			fmt.Sprintf("the request is over %d bytes", maxRequestBytes))
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		refuse(w, http.StatusRequestTimeout, "bad_request", "the request did not arrive whole")
 		return
 	}
-	control, deadline := http.NewResponseController(w), time.Now().Add(replyTime)
-	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline)
-	reply, failure := answer(r.Context(), r.PathValue("verb"), r.URL.Query().Get("subject"), body)
+
+	connection := http.NewResponseController(w)
+	deadline := time.Now().Add(replyTimeout)
+	_ = connection.SetReadDeadline(deadline)
+	_ = connection.SetWriteDeadline(deadline)
+	reply, failure := h.answer(r.Context(), r.PathValue("verb"), r.URL.Query().Get("subject"), body)
 	if failure != nil {
-		// The request itself went well, so a typo in a search is no error in the browser's console.
+		// The HTTP status stays 200, and the body has the real one. Otherwise every typo in a search
+		// would show as an error in the browser's console.
 		status, _ := strconv.Atoi(failure.Status)
-		reply, _ = json.Marshal(refusal{Status: status, Error: failure}) // strings always encode
+		reply, _ = json.Marshal(refusal{Status: status, Error: failure}) // Strings and numbers always encode.
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(reply)
 }
 
+// refusal is the body of the reply to a request that failed.
 type refusal struct {
 	Status int        `json:"status"`
 	Error  *api.Error `json:"refused"`
 }
 
+// refuse answers a request that never reached the backend.
 func refuse(w http.ResponseWriter, status int, code, text string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)

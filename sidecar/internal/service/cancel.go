@@ -3,6 +3,7 @@ package service
 import (
 	"bytes"
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -12,122 +13,198 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/sidecar/internal/request"
 )
 
-func (s *Service) cancel(ctx context.Context, target string, body []byte) ([]byte, error) {
-	r, h, err := cancelEntry(body)
-	var a answer
-	switch {
-	case err != nil:
-	case target != "":
-		a, err = s.submitTo(ctx, target, h, nil)
-	case r.ID != "":
-		err = badRequest("an ID is a name within one subject; send the request to %s", s.Names.API(api.Cancel, "<subject>"))
-	default:
-		a, err = s.submitEverywhere(ctx, h)
+// Cancel cancels by ID or by tag on one target. With no target, it cancels by tag on all subjects.
+// It only writes the cancel to the log: the tracker decides the result when it applies the entry.
+//
+// Most cancels that come over NATS take the shorter path of fastCancels instead.
+func (c *Commands) Cancel(ctx context.Context, target string, body []byte) ([]byte, error) {
+	r, err := parseCancel(body)
+	if err != nil {
+		return nil, err
 	}
-	return cancelReply(r, a, err)
+	h := cancelHeaders(r)
+	if target != "" {
+		answer, err := c.writeForTarget(ctx, target, h, nil)
+		return cancelReply(r, answer, err)
+	}
+	if r.ID != "" {
+		return nil, request.Invalid("an ID is a name within one subject; send the request to %s",
+			c.names.API(api.Cancel, "<subject>"))
+	}
+	answer, err := c.writer.inEachPartition(func(partition int) (peer.Answer, error) {
+		return c.writer.writeToPartition(ctx, partition, maps.Clone(h))
+	})
+	return cancelReply(r, answer, err)
 }
 
-func cancelEntry(body []byte) (r api.CancelRequest, h nats.Header, err error) {
-	if r.ID = plainID(body); r.ID == "" {
-		r, err = decode[api.CancelRequest](body)
+// parseCancel decodes and checks the body of a cancel request.
+func parseCancel(body []byte) (api.CancelRequest, error) {
+	if id := plainID(body); id != "" {
+		return api.CancelRequest{ID: id}, nil
 	}
-	if err == nil && (r.ID == "") == (r.Tag == "") {
-		err = badRequest(`give either "id" or "tag", as in {"id":"order-42"}`)
+	r, err := request.Decode[api.CancelRequest](body)
+	if err != nil {
+		return r, err
 	}
-	h = nats.Header{}
-	header.AddGiven(h, header.Cancel, r.ID)
-	header.AddGiven(h, header.CancelTag, r.Tag)
-	header.AddGiven(h, header.Hold, r.Hold)
-	return r, h, err
+	if (r.ID == "") == (r.Tag == "") {
+		return r, request.Invalid(`give either "id" or "tag", as in {"id":"order-42"}`)
+	}
+	return r, nil
 }
 
-// plainID reads the usual body, which spares it the JSON decoder. It is "" for any other.
+// plainID reads the usual body, {"id":"..."} in printable ASCII with no escapes, without the cost
+// of the JSON decoder. It returns "" for any other body.
 func plainID(body []byte) string {
-	id, begins := bytes.CutPrefix(body, []byte(`{"id":"`))
-	id, ends := bytes.CutSuffix(id, []byte(`"}`))
-	if !begins || !ends || bytes.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+	id, hasPrefix := bytes.CutPrefix(body, []byte(`{"id":"`))
+	id, hasSuffix := bytes.CutSuffix(id, []byte(`"}`))
+	needsDecoder := func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
+	if !hasPrefix || !hasSuffix || bytes.ContainsFunc(id, needsDecoder) {
 		return ""
 	}
 	return string(id)
 }
 
-func cancelReply(r api.CancelRequest, a answer, err error) ([]byte, error) {
-	switch {
-	case a.Refusal != "" && r.Hold == "":
-		return nil, &api.Error{Status: api.Unavailable, Code: problem.TooManyPending, Text: a.Refusal}
-	case a.Refusal != "":
-		return nil, &api.Error{Status: api.Unavailable, Code: problem.TooManyPending, Text: "the cancel applied, but not its hold: " + a.Refusal}
-	case r.ID != "":
-		return encode(a.reply(api.Cancelled), err)
+// cancelHeaders returns the headers that a publisher would send for the same cancel.
+func cancelHeaders(r api.CancelRequest) nats.Header {
+	h := nats.Header{}
+	header.AddGiven(h, header.Cancel, r.ID)
+	header.AddGiven(h, header.CancelTag, r.Tag)
+	header.AddGiven(h, header.Hold, r.Hold)
+	return h
+}
+
+// cancelReply builds the reply to a cancel from the result of writing it. A cancel on all subjects
+// can be refused in one partition and fail in another, and then the refusal is reported.
+func cancelReply(r api.CancelRequest, answer peer.Answer, err error) ([]byte, error) {
+	if answer.Refusal != "" {
+		text := answer.Refusal
+		if r.Hold != "" {
+			text = "the cancel applied, but not its hold: " + text
+		}
+		return nil, &api.Error{Status: api.Unavailable, Code: problem.TooManyPending, Text: text}
 	}
-	return encode(api.TagReply{Result: a.reply(api.Cancelled).Result, Cancelled: a.Done, TooLate: a.TooLate}, err)
+	if err != nil {
+		return nil, err
+	}
+	reply := replyFor(answer, api.Cancelled)
+	if r.ID != "" {
+		return request.Encode(reply)
+	}
+	return request.Encode(api.TagReply{Result: reply.Result, Cancelled: answer.Done, TooLate: answer.TooLate})
 }
 
-// offerPatience is how long a cancel that was offered may go unanswered.
-const offerPatience = 100 * time.Millisecond
+// fastCancelTimeout is how long a fast cancel waits for its answer before it is published again.
+const fastCancelTimeout = 100 * time.Millisecond
 
-// offers are the cancels that were published lately, oldest first.
-type offers struct {
-	mu   sync.Mutex
-	list []offer
-	// overdue runs while there are any.
-	overdue *time.Timer
+// fastCancels is the fast path for a cancel on one subject. It starts no goroutine and asks for no
+// acknowledgement, because the tracker's answer proves that the entry was stored. Whichever
+// goroutine brings the answer also sends the reply.
+//
+// If no answer comes in time, a timer publishes the cancel again with an acknowledgement, to learn
+// what is wrong. The entry's Nats-Msg-Id keeps it from being applied twice.
+//
+// It is safe for concurrent use.
+type fastCancels struct {
+	conn     *nats.Conn
+	names    names.Deployment
+	log      *jetstream.Log
+	writer   *logWriter
+	answers  *peer.Answers
+	runner   *request.Runner
+	validate *validator
+	now      func() time.Time
+
+	mu sync.Mutex
+	// recent holds the cancels of the last fastCancelTimeout or so, answered or not, oldest first.
+	recent []*fastCancel
+	// timer calls retryUnanswered. It is running whenever recent is not empty.
+	timer *time.Timer
 }
 
-type offer struct {
-	at     time.Time
-	ask    string
-	insist func(arrived <-chan answer)
+// fastCancel is one cancel request on the fast path.
+type fastCancel struct {
+	// ctx is the service's context, which limits a retry.
+	ctx       context.Context
+	request   api.CancelRequest
+	replyTo   string
+	entry     *nats.Msg
+	ask       string
+	published time.Time
 }
 
-// offerCancel is the short way for a cancel on one subject, with no goroutine and no acknowledgement:
-// its answer is proof enough that it was stored. If none comes it is published again, to learn why not,
-// and its Nats-Msg-Id keeps it from applying twice. It reports false if the request must go the long way.
-func (s *Service) offerCancel(ctx context.Context, replyTo, target string, body []byte) bool {
-	r, h, err := cancelEntry(body)
-	if err != nil || !s.Log.Deduplicates() || names.CheckSubject(target) != nil || !names.MatchAny(s.Settings.Subjects, target) {
+// try publishes a cancel on the fast path, and reports whether it did. If it did not, the caller
+// must pass the request to Commands.Cancel, which also explains any mistake in it.
+func (f *fastCancels) try(ctx context.Context, replyTo, target string, body []byte) bool {
+	// A retry is safe only if the log drops duplicates.
+	if !f.log.Deduplicates() || names.CheckSubject(target) != nil || !f.validate.isCaptured(target) {
 		return false
 	}
-	if _, err := header.Parse(h, false, s.now()); err != nil || !s.admit() {
+	r, err := parseCancel(body)
+	if err != nil {
 		return false
 	}
-	finish := func(a answer, err error) {
-		defer s.release()
-		reply, err := cancelReply(r, a, err)
-		s.respond(replyTo, reply, err)
+	h := cancelHeaders(r)
+	if _, refusal := header.Parse(h, false, f.now()); refusal != nil {
+		return false
 	}
-	msg := &nats.Msg{Subject: s.Names.Publish(target), Header: h}
-	ask := s.expect(msg, func(a answer) { finish(a, nil) })
+	if !f.runner.Admit() {
+		return false
+	}
+
+	c := &fastCancel{
+		ctx:     ctx,
+		request: r,
+		replyTo: replyTo,
+		entry:   &nats.Msg{Subject: f.names.Publish(target), Header: h},
+	}
+	c.ask = f.answers.Expect(c.entry, func(answer peer.Answer) { f.finish(c, answer, nil) })
 	h[header.MsgID] = h[header.Ask]
-	_ = s.conn.PublishMsg(msg) // if it is lost, it is published again
+	_ = f.conn.PublishMsg(c.entry) // If this fails, no answer comes, and the timer publishes it again.
 
-	s.offers.mu.Lock()
-	defer s.offers.mu.Unlock()
-	s.offers.list = append(s.offers.list, offer{time.Now(), ask, func(arrived <-chan answer) {
-		ctx, stop := context.WithTimeout(ctx, requestTimeout)
-		defer stop()
-		finish(s.confirm(ctx, msg, arrived))
-	}})
-	if len(s.offers.list) == 1 {
-		s.offers.overdue = time.AfterFunc(offerPatience, s.insist)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	c.published = time.Now()
+	f.recent = append(f.recent, c)
+	if len(f.recent) == 1 {
+		f.timer = time.AfterFunc(fastCancelTimeout, f.retryUnanswered)
 	}
 	return true
 }
 
-func (s *Service) insist() {
-	o := &s.offers
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for ; len(o.list) > 0 && time.Since(o.list[0].at) >= offerPatience; o.list = o.list[1:] {
-		if arrived := s.answers.redirect(o.list[0].ask); arrived != nil {
-			go o.list[0].insist(arrived)
+// finish replies to a cancel. It is called once, either with the answer or at the end of the retry.
+func (f *fastCancels) finish(c *fastCancel, answer peer.Answer, err error) {
+	defer f.runner.Finish()
+	reply, err := cancelReply(c.request, answer, err)
+	f.runner.Respond(c.replyTo, reply, err)
+}
+
+// retryUnanswered drops the cancels that are older than fastCancelTimeout from the list, and starts
+// a retry for each of them that has no answer.
+func (f *fastCancels) retryUnanswered() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for len(f.recent) > 0 && time.Since(f.recent[0].published) >= fastCancelTimeout {
+		c := f.recent[0]
+		f.recent = f.recent[1:]
+		if arrived := f.answers.Redirect(c.ask); arrived != nil {
+			go f.retryWithAck(c, arrived)
 		}
 	}
-	if len(o.list) > 0 {
-		o.overdue.Reset(offerPatience / 2)
-	} else {
-		o.list = nil
+	if len(f.recent) == 0 {
+		f.recent = nil
+		return
 	}
+	f.timer.Reset(fastCancelTimeout / 2)
+}
+
+func (f *fastCancels) retryWithAck(c *fastCancel, arrived <-chan peer.Answer) {
+	ctx, stop := context.WithTimeout(c.ctx, request.Timeout)
+	defer stop()
+	answer, err := f.writer.publishAndWait(ctx, c.entry, arrived)
+	f.finish(c, answer, err)
 }

@@ -1,100 +1,94 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
 	"strings"
 
-	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// One reply has about so many messages, or so many bytes. It shares a connection with barriers and records.
+// One reply of an export has at most about this many messages and bytes. Replies are kept small,
+// because they share a connection with the barriers and records that deliveries wait for.
 const (
-	exportedAtOnce = 1024
-	exportedBytes  = 1 << 20
+	exportPageMessages = 1024
+	exportPageBytes    = 1 << 20
 )
 
-func (s *Service) exportSubject(instance string) string {
-	return s.Names.Inner("export", "for", instance)
+// exporter handles export requests. Each request calls it on its own goroutine.
+//
+// A request asks for the next page of one partition's pending messages. Pages go by sequence,
+// because a message's sequence is the same on every instance, and a move does not change it.
+type exporter struct {
+	peers    *peer.Client
+	validate *validator
 }
 
-// export goes by sequence, which is the same on every instance, and which a move does not change.
-func (s *Service) export(ctx context.Context, _ string, body []byte) ([]byte, error) {
-	request, selected, err := s.readExportRequest(body)
+// export checks a request, and passes it to an instance that follows the partition.
+func (e *exporter) export(ctx context.Context, _ string, body []byte) ([]byte, error) {
+	r, err := e.validate.parseExport(body)
 	if err != nil {
 		return nil, err
 	}
-	return pursue(ctx, s, request.Partition, requestTimeout, func(instance string) ([]byte, error) {
-		if instance == s.Instance {
-			return s.exportHere(ctx, request, selected)
-		}
-		return callPeer(ctx, s, instance, func(ctx context.Context) ([]byte, error) {
-			return api.CallRaw(ctx, s.conn, s.exportSubject(instance), body)
-		})
-	})
+	return e.peers.Export(ctx, r.partition, body)
 }
 
-func (s *Service) exportForPeer(ctx context.Context, _ string, body []byte) ([]byte, error) {
-	request, selected, err := s.readExportRequest(body)
+// Export reads one page of an export from a partition that this instance follows.
+func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, error) {
+	r, err := l.validate.parseExport(body)
 	if err != nil {
 		return nil, err
 	}
-	return s.exportHere(ctx, request, selected)
-}
-
-func (s *Service) readExportRequest(body []byte) (request api.ExportRequest, selected selection, err error) {
-	if request, err = decode[api.ExportRequest](body); err != nil {
-		return request, selected, err
-	}
-	if request.Partition < 0 || request.Partition >= s.Log.Partitions() {
-		return request, selected, badRequest("partition %d: use 0 to %d", request.Partition, s.Log.Partitions()-1)
-	}
-	selected, err = s.selectionOf(request.Selection, "")
-	return request, selected, cmp.Or(err, s.checkMeant(request.Subject))
-}
-
-func (s *Service) exportHere(ctx context.Context, request api.ExportRequest, selected selection) ([]byte, error) {
-	partition, _ := s.Partition(request.Partition)
+	partition, _ := l.lookup(r.partition)
 	if partition == nil {
 		return nil, ErrMoved
 	}
-	last, err := s.Log.Last(ctx, request.Partition, "")
+	last, err := l.log.Last(ctx, r.partition, "")
 	if err != nil {
 		return nil, err
 	}
-	sweep := &tracker.Sweep{Selector: selected.selector(), Next: request.From, UpTo: math.MaxUint64, Limit: exportedAtOnce}
-	extract, err := partition.Extract(ctx, last, sweep, min(s.replyBudget(), exportedBytes))
+	sweep := &tracker.Sweep{
+		Selector: selectorFor(r.selection),
+		Next:     r.from,
+		UpTo:     math.MaxUint64,
+		Limit:    exportPageMessages,
+	}
+	extract, err := partition.Extract(ctx, last, sweep, min(l.maxReplyBytes(), exportPageBytes))
 	if err != nil {
 		return nil, err
 	}
-	if err := s.browser.Fill(ctx, extract); errors.Is(err, checkpoint.ErrStale) {
-		return nil, ErrMoved
-	} else if err != nil {
+	err = l.browser.Fill(ctx, extract)
+	if errors.Is(err, checkpoint.ErrStale) {
+		return nil, ErrMoved // This error makes the peer client ask again.
+	}
+	if err != nil {
 		return nil, err
 	}
-	// The rows say what delayer's own headers did, so with those left out the largest message fits.
+	// The messages' own fields already say what delayer's headers asked for. With those headers left
+	// out, even the largest message fits in a reply.
 	for i := range extract.Bodies {
 		extract.Messages[i].Fault = nil
-		if body := &extract.Bodies[i]; body.Lost {
+		body := &extract.Bodies[i]
+		if body.Lost {
 			body.Header = ""
 		} else {
-			body.Header = usersOf(body.Header)
+			body.Header = userHeaders(body.Header)
 		}
 	}
 	return codec.EncodeExported(&extract.Exported), nil
 }
 
-// usersOf keeps the packed headers that a delivery would have.
-func usersOf(packed string) string {
+// userHeaders filters packed headers, and keeps the publisher's own, which a delivery would carry.
+func userHeaders(packed string) string {
 	var kept strings.Builder
 	for line := range strings.Lines(packed) {
-		if name, _, _ := strings.Cut(line, ":"); header.IsUsers(name) {
+		name, _, _ := strings.Cut(line, ":")
+		if header.IsUsers(name) {
 			kept.WriteString(line)
 		}
 	}

@@ -1,14 +1,26 @@
-// Package service is the sidecar's NATS API. A change goes through the log like any publisher's,
-// and the answer comes from whichever instance applies it. A question goes to an instance that
-// follows the partition. The package never changes a tracker.
+// Package service is the sidecar's NATS API, on the subjects <name>.api.>.
+//
+// A request that changes messages is written to the log like any publisher's entry, and its result
+// comes from whichever instance applies the entry. A request that only reads goes to an instance
+// that follows the partition. This package never changes a tracker.
+//
+// [Service] builds the parts and routes requests to them. Each part has one job:
+//
+//	Commands        schedule, cancel, move, pause, bulk changes, retry of dead letters
+//	Queries         get, list, settings, the preview of a cron expression
+//	Monitor         status, and the backlog for the metrics
+//	ProcessorAdmin  the versions of the processors, and dry runs
+//	exporter        export
+//	importer        import
+//
+// They write to the log through logWriter, and reach partitions through package peer. On the
+// instance that a peer request reaches, localPartitions or localInstance answers it.
 package service
 
 import (
 	"context"
-	"crypto/rand"
 	"log/slog"
-	"sync"
-	"sync/atomic"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,148 +28,285 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
 	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/api"
-	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/sidecar/internal/request"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-const (
-	// requestTimeout outlasts a target's silence, which a cancel may have to wait out.
-	requestTimeout = 8 * time.Second
-	maxRequests    = 8192
-	codeBusy       = "busy"
-)
-
-// ErrMoved means that the instance does not follow a partition, or no longer does.
-var ErrMoved = &api.Error{Status: api.Unavailable, Code: "moved", Text: "the partition is moving to another instance; try again"}
-
-var errBusy = &api.Error{Status: api.Unavailable, Code: codeBusy, Text: "this instance is stopping or has too many requests, and changed nothing; try again"}
-
-// Partition is a partition that this instance follows. Its waits end with ErrMoved if that stops.
-type Partition interface {
-	// Inspect calls look, on the partition's goroutine, once the log is applied up to after, and
-	// again between other work until it is done. look is not running when Inspect returns.
-	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error
-	// Fetch returns a pending message with its body, or no body if there is no such message.
-	Fetch(ctx context.Context, subject, id string) (tracker.Message, *codec.Body, error)
-	// Extract runs a sweep as Inspect would, and takes about so many bytes of the messages that it finds.
-	Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (*checkpoint.Extract, error)
-	// Problems are what keeps the partition from working, and what has been found damaged.
-	Problems() []string
-	// Fed is the sequence up to which the log has been read for it.
-	Fed() uint64
-}
-
-// Config is what the service needs of the sidecar.
+// Config is what the service needs from the rest of the sidecar.
 type Config struct {
 	JetStream natsjs.JetStream
 	Names     names.Deployment
 	Log       *jetstream.Log
 	Fleet     *fleet.Member
-	// Partition returns nil for one that the instance does not follow. One that is not current is still catching up.
+	// Partition returns a partition that this instance follows, or nil. The result current is false
+	// while the partition is still catching up with the log.
 	Partition  func(number int) (_ Partition, current bool)
 	Processors *processor.Manager
 	Versions   *processor.Versions
-	// Problems are the instance's own, besides those of its partitions.
+	// Problems returns the problems of the instance that belong to none of its partitions.
 	Problems func() []string
 	Meter    *activity.Meter
+	// Instance is this instance's ID.
 	Instance string
 	Settings api.SettingsReply
-	// Now is the broker's time, as near as the instance knows it.
+	// Now returns the instance's best estimate of the broker's time, in Unix nanoseconds.
 	Now    func() int64
 	Logger *slog.Logger
 }
 
-// Service answers requests between Start and Stop.
+// Service is the API of one instance. One goroutine calls New, Start, StopAccepting and Stop, in
+// that order. Any goroutine may call Answer, and use the exported parts, from New onwards.
 type Service struct {
-	Config
-	conn    *nats.Conn
-	micro   micro.Service
-	subs    []*nats.Subscription
-	answers answers
-	offers  offers
-	browser checkpoint.Browser
-	page    map[string]handler
-	// An ask is the prefix and a number.
-	askPrefix string
-	asks      atomic.Uint64
+	// These parts also serve the dashboard and the metrics.
+	Commands   *Commands
+	Queries    *Queries
+	Monitor    *Monitor
+	Processors *ProcessorAdmin
+	Peers      *peer.Client
+	Runner     *request.Runner
+	// DeadLetters says where the dead letters are.
+	DeadLetters deadstore.Config
 
-	mu       sync.Mutex
-	running  int
-	stopped  bool
-	handlers sync.WaitGroup
+	exporter    *exporter
+	importer    *importer
+	fastCancels *fastCancels
+	answers     *peer.Answers
+	listener    *peer.Listener
+
+	conn        *nats.Conn
+	names       names.Deployment
+	microConfig micro.Config
+	micro       micro.Service
 }
 
-// New returns a service that can pass on answers, but takes no requests yet.
-func New(config Config) *Service {
-	s := &Service{
-		Config: config, conn: config.JetStream.Conn(), answers: answers{waiting: map[string]func(answer){}},
-		askPrefix: config.Instance + "." + rand.Text()[:10],
+// New builds a service. It can pass on answers at once, but takes no requests before Start.
+func New(c Config) *Service {
+	conn := c.JetStream.Conn()
+	now := func() time.Time { return time.Unix(0, c.Now()) }
+	runner := request.NewRunner(conn, c.Logger)
+	answers := peer.NewAnswers(conn, c.Names, c.Instance, c.Logger)
+	deadLetters := deadstore.Config{JetStream: c.JetStream, Names: c.Names}
+	validate := &validator{
+		names:        c.Names,
+		captured:     c.Settings.Subjects,
+		allowTargets: c.Settings.AllowTargets,
+		partitions:   c.Log.Partitions(),
+		now:          now,
 	}
-	s.page = s.pageHandlers()
-	return s
+	writer := &logWriter{js: c.JetStream, names: c.Names, log: c.Log, answers: answers, now: now}
+	local := &localPartitions{
+		lookup:        c.Partition,
+		log:           c.Log,
+		validate:      validate,
+		maxReplyBytes: runner.MaxReplyBytes,
+		now:           now,
+	}
+	peers := &peer.Client{
+		Conn:           conn,
+		Names:          c.Names,
+		InstanceID:     c.Instance,
+		PartitionCount: c.Log.Partitions(),
+		Fleet:          c.Fleet,
+		Local:          local,
+	}
+	queries := &Queries{
+		peers:         peers,
+		validate:      validate,
+		settings:      c.Settings,
+		maxReplyBytes: runner.MaxReplyBytes,
+		now:           now,
+	}
+	return &Service{
+		Commands: &Commands{
+			names:       c.Names,
+			log:         c.Log,
+			writer:      writer,
+			peers:       peers,
+			validate:    validate,
+			deadLetters: deadLetters,
+			retries:     &retryScheduler{js: c.JetStream, names: c.Names, queries: queries, validate: validate, now: now},
+			now:         now,
+		},
+		Queries: queries,
+		Monitor: &Monitor{
+			instance:    c.Instance,
+			names:       c.Names,
+			log:         c.Log,
+			fleet:       c.Fleet,
+			peers:       peers,
+			local:       local,
+			deadLetters: deadLetters,
+			ownProblems: c.Problems,
+			now:         now,
+		},
+		Processors: &ProcessorAdmin{
+			manager:       c.Processors,
+			versions:      c.Versions,
+			peers:         peers,
+			queries:       queries,
+			validate:      validate,
+			maxReplyBytes: runner.MaxReplyBytes,
+			now:           now,
+		},
+		Peers:       peers,
+		Runner:      runner,
+		DeadLetters: deadLetters,
+
+		exporter: &exporter{peers: peers, validate: validate},
+		importer: &importer{
+			conn:     conn,
+			names:    c.Names,
+			log:      c.Log,
+			writer:   writer,
+			answers:  answers,
+			peers:    peers,
+			validate: validate,
+			now:      now,
+		},
+		fastCancels: &fastCancels{
+			conn:     conn,
+			names:    c.Names,
+			log:      c.Log,
+			writer:   writer,
+			answers:  answers,
+			runner:   runner,
+			validate: validate,
+			now:      now,
+		},
+		answers: answers,
+		listener: &peer.Listener{
+			Conn:       conn,
+			Names:      c.Names,
+			InstanceID: c.Instance,
+			Runner:     runner,
+			Answers:    answers,
+			Partitions: local,
+			Instance:   &localInstance{manager: c.Processors, versions: c.Versions, meter: c.Meter, problems: c.Problems},
+		},
+
+		conn:  conn,
+		names: c.Names,
+		microConfig: micro.Config{
+			Name:        "delayer",
+			Version:     c.Settings.Version,
+			Description: "Delayed messages that can be cancelled",
+			Metadata:    map[string]string{"name": c.Names.Name, "instance": c.Instance},
+		},
+	}
 }
 
-// Start takes requests. The context bounds their work. Call Stop even if it fails.
-func (s *Service) Start(ctx context.Context) (err error) {
-	if err := s.listenToPeers(ctx); err != nil {
+// endpoint is one subject of the API, <name>.api.<verb> or <name>.api.<verb>.<target>.
+type endpoint struct {
+	// name is what "nats micro" shows.
+	name string
+	verb string
+	// target is ">" if a subject follows the verb, and otherwise empty.
+	target string
+	handle request.Handler
+}
+
+func (s *Service) endpoints() []endpoint {
+	return []endpoint{
+		{"schedule", api.Schedule, ">", request.Typed(s.Commands.schedule)},
+		{"cancel", api.Cancel, ">", s.Commands.Cancel},
+		{"cancel-everywhere", api.Cancel, "", s.Commands.Cancel},
+		{"move", api.Move, ">", request.Typed(s.Commands.Move)},
+		{"get", api.Get, ">", request.Typed(s.Queries.Get)},
+		{"list", api.List, ">", request.Typed(s.Queries.list)},
+		{"list-everywhere", api.List, "", request.Typed(s.Queries.list)},
+		{api.CancelMatching, api.CancelMatching, "", request.Typed(s.Commands.CancelMatching)},
+		{api.MoveMatching, api.MoveMatching, "", request.Typed(s.Commands.MoveMatching)},
+		{api.RetryDead, api.RetryDead, "", request.Typed(s.Commands.RetryDead)},
+		{api.Export, api.Export, "", s.exporter.export},
+		{api.Import, api.Import, "", s.importer.importBatch},
+		{api.Pause, api.Pause, "", request.Typed(s.Commands.Pause)},
+		{api.Resume, api.Resume, "", request.Typed(s.Commands.Resume)},
+		{api.CronNext, api.CronNext, "", request.Typed(s.Queries.CronNext)},
+		{"status", api.Status, "", request.Typed(s.Monitor.Status)},
+		{"settings", api.Settings, "", request.Typed(s.Queries.getSettings)},
+		{api.ApplyProcessors, api.ApplyProcessors, "", request.Typed(s.Processors.apply)},
+		{api.RollbackProcessors, api.RollbackProcessors, "", request.Typed(s.Processors.Rollback)},
+		{api.ClearProcessors, api.ClearProcessors, "", request.Typed(s.Processors.clear)},
+		{api.DiffProcessors, api.DiffProcessors, "", request.Typed(s.Processors.diff)},
+		{api.ShowProcessors, api.ShowProcessors, "", request.Typed(s.Processors.Show)},
+		{api.ProcessorsHistory, api.ProcessorsHistory, "", request.Typed(s.Processors.History)},
+		{api.TestProcessors, api.TestProcessors, "", request.Typed(s.Processors.dryRun)},
+	}
+}
+
+// Start begins to take requests from other instances and from users. The context limits the work
+// on those requests. Call Stop even if Start fails.
+func (s *Service) Start(ctx context.Context) error {
+	if err := s.listener.Start(ctx); err != nil {
 		return err
 	}
-	s.micro, err = micro.AddService(s.conn, micro.Config{
-		Name: "delayer", Version: s.Settings.Version, Description: "Delayed messages that can be cancelled",
-		Metadata: map[string]string{"name": s.Names.Name, "instance": s.Instance},
-	})
+	var err error
+	s.micro, err = micro.AddService(s.conn, s.microConfig)
 	if err != nil {
 		return err
 	}
-	return s.addEndpoints(ctx)
-}
-
-func (s *Service) admit() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stopped || s.running == maxRequests {
-		return false
+	for _, e := range s.endpoints() {
+		if err := s.addEndpoint(ctx, e); err != nil {
+			return err
+		}
 	}
-	s.running++
-	s.handlers.Add(1)
-	return true
+	return nil
 }
 
-func (s *Service) release() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.running--
-	s.handlers.Done()
+func (s *Service) addEndpoint(ctx context.Context, e endpoint) error {
+	root := s.names.API(e.verb, "")
+	handler := micro.HandlerFunc(func(r micro.Request) {
+		target := strings.TrimPrefix(r.Subject()[len(root):], ".")
+		if e.verb == api.Cancel && s.fastCancels.try(ctx, r.Reply(), target, r.Data()) {
+			return
+		}
+		s.Runner.Serve(ctx, r.Reply(), target, r.Data(), e.handle)
+	})
+	// If one endpoint reached its pending limit, micro would stop the whole service. So there is no
+	// such limit. The handler never blocks, and the runner limits the number of requests.
+	return s.micro.AddEndpoint(e.name, handler,
+		micro.WithEndpointSubject(s.names.API(e.verb, e.target)),
+		micro.WithEndpointPendingLimits(-1, -1))
 }
 
-// Retire has users' requests go to other instances. It still serves those that are on their way, and its peers.
-func (s *Service) Retire() {
+// Answer sends a tracker's answer to the instance that waits for it. It does not wait for a reply,
+// so a partition's goroutine may call it.
+func (s *Service) Answer(from *tracker.Answer) {
+	answer := peer.Answer{
+		Ask:     from.Ask,
+		Done:    from.Done,
+		TooLate: from.TooLate,
+		Message: describe(&from.Message),
+	}
+	if from.Refusal != nil {
+		answer.Refusal = from.Refusal.Text
+	}
+	s.answers.Send(answer)
+}
+
+// StopAccepting makes the server send users' requests to other instances. The service still
+// handles the requests that are already on their way to it, and those from other instances.
+func (s *Service) StopAccepting() {
 	if s.micro != nil {
-		_ = s.micro.Stop() // fails only on a closed connection
+		_ = s.micro.Stop() // This fails only on a closed connection.
 	}
 	if s.conn.IsConnected() {
-		_ = s.conn.FlushTimeout(time.Second) // lets in what the server had already routed here
+		// The round trip brings in the requests that the server has already routed here.
+		_ = s.conn.FlushTimeout(time.Second)
 	}
 }
 
-// Stop takes no more requests, and waits for those in hand.
+// Stop refuses all further requests, and waits for those that are running.
 func (s *Service) Stop() {
-	s.Retire()
-	s.mu.Lock()
-	s.stopped = true
-	s.mu.Unlock()
-	s.handlers.Wait()
-	for _, sub := range s.subs {
-		_ = sub.Unsubscribe()
-	}
+	s.StopAccepting()
+	s.Runner.Close()
+	// The running requests needed their answers from other instances until now.
+	s.listener.Stop()
 }
-
-func (s *Service) now() time.Time { return time.Unix(0, s.Now()) }
-
-func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }

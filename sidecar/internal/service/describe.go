@@ -1,0 +1,101 @@
+package service
+
+import (
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }
+
+// describe converts a tracker's message to the API's form. The zero message stays the zero message.
+func describe(m *tracker.Message) api.Message {
+	if m.State == 0 {
+		return api.Message{}
+	}
+	described := api.Message{
+		Subject: m.Subject,
+		ID:      m.Name(),
+		Seq:     m.Seq,
+		State:   m.State.String(),
+		Due:     utc(m.Due),
+		Tags:    m.Tags,
+	}
+	if m.DeferredFrom != 0 {
+		described.FirstDue = utc(m.DeferredFrom)
+	}
+	if m.Fault != nil {
+		described.Error = m.Fault.Text
+	}
+	if m.Series != nil && !hasEnded(m) {
+		described.Series = &api.Series{
+			Cron:     m.Series.Cron,
+			TimeZone: m.Series.Zone,
+			Missed:   m.Series.Missed.String(),
+			Left:     m.Series.Left,
+			NextID:   m.RunID(),
+		}
+		if m.Series.Until != 0 {
+			described.Series.Until = utc(m.Series.Until)
+		}
+	}
+	return described
+}
+
+func hasEnded(m *tracker.Message) bool { return m.State > tracker.Releasing }
+
+// describeWithReason is like describe, but also says what holds a message back: a pause, a rate
+// limit or a target that refuses it.
+func describeWithReason(t *tracker.Tracker, m *tracker.Message) api.Message {
+	described := describe(m)
+	if hasEnded(m) {
+		return described
+	}
+	if pattern := t.PausedBy(m.Subject); pattern != "" {
+		described.Error = pattern + " is paused"
+		return described
+	}
+	isOverdue := m.Due <= t.Now()
+	if !isOverdue || described.Error != "" {
+		return described
+	}
+	if t.Paced(m.Subject) {
+		described.Error = "a processor's rate limit holds its subject back"
+	} else {
+		described.Error, _ = t.Refusal(m.Subject)
+	}
+	return described
+}
+
+// describePauses copies a tracker's pauses.
+func describePauses(t *tracker.Tracker) []peer.Pause {
+	var pauses []peer.Pause
+	for _, pause := range t.Pauses() {
+		pauses = append(pauses, peer.Pause{Pattern: pause.Pattern, Since: pause.Since})
+	}
+	return pauses
+}
+
+// describeStats converts a tracker's stats to the form that instances send each other.
+func describeStats(stats *tracker.Stats) peer.Stats {
+	described := peer.Stats{
+		Pending:   stats.Pending,
+		Overdue:   stats.Overdue,
+		Paused:    stats.Paused,
+		NextDue:   stats.NextDue,
+		OldestDue: stats.OldestDue,
+		Ended:     stats.Ended,
+		Refusing:  stats.Refusing,
+	}
+	for _, refusal := range stats.Refusals {
+		described.Refusals = append(described.Refusals, peer.Refusal{
+			Subject: refusal.Lane,
+			Since:   refusal.Since,
+			Reason:  refusal.Reason,
+			Waiting: refusal.Waiting,
+		})
+	}
+	return described
+}
