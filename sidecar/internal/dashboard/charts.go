@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // maxForecastSeconds is how far ahead a forecast can look.
@@ -92,9 +92,9 @@ type activityStep struct {
 func newActivityStep(c *activity.Counts) activityStep {
 	return activityStep{
 		Scheduled: c.Scheduled,
-		Delivered: c.Ended[tracker.Delivered],
-		Cancelled: c.Ended[tracker.Cancelled],
-		Other:     c.Ended[tracker.Replaced] + c.Ended[tracker.Expired] + c.Ended[tracker.Filtered] + c.Ended[tracker.Dead],
+		Delivered: c.Ended[model.Delivered],
+		Cancelled: c.Ended[model.Cancelled],
+		Other:     c.Ended[model.Replaced] + c.Ended[model.Expired] + c.Ended[model.Filtered] + c.Ended[model.Dead],
 		Timed:     c.Late.Count(),
 		Median:    c.Late.Quantile(0.5).Seconds(),
 		P99:       c.Late.Quantile(0.99).Seconds(),

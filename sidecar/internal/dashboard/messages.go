@@ -8,10 +8,10 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // maxExcerpt is how many bytes of a body the page shows. The headers have the same limit.
@@ -89,7 +89,7 @@ func formatBound(nanos int64) string {
 }
 
 func hasEnded(m *api.Message) bool {
-	return m.State != tracker.Pending.String() && m.State != tracker.Releasing.String()
+	return m.State != model.Pending.String() && m.State != model.Releasing.String()
 }
 
 type messageRequest struct {

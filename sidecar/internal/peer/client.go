@@ -14,6 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
 )
@@ -157,7 +158,7 @@ func callWhileLive[Reply any](
 
 // InstanceResult is one instance's part of a Broadcast.
 type InstanceResult struct {
-	Heartbeat fleet.Beat
+	Heartbeat assignment.Heartbeat
 	// Indexes are the instance indexes that it holds.
 	Indexes []int
 	// Report is its reply, unless Err is set.
@@ -167,7 +168,7 @@ type InstanceResult struct {
 
 // Label names the instance in a message for an operator.
 func (r *InstanceResult) Label() string {
-	indexes := cmp.Or(fleet.Ranges(r.Indexes), "none")
+	indexes := cmp.Or(assignment.Ranges(r.Indexes), "none")
 	return fmt.Sprintf("instance %s (index %s, on %s)", r.Heartbeat.ID, indexes, r.Heartbeat.Host)
 }
 
@@ -180,7 +181,7 @@ func (c *Client) Broadcast(ctx context.Context, r InstanceRequest, timeout time.
 	for _, heartbeat := range c.Fleet.Live() {
 		results = append(results, InstanceResult{Heartbeat: heartbeat, Indexes: c.Fleet.Plan().Indexes(heartbeat.ID)})
 	}
-	slices.SortStableFunc(results, func(a, b InstanceResult) int { return fleet.ByIndex(a.Indexes, b.Indexes) })
+	slices.SortStableFunc(results, func(a, b InstanceResult) int { return assignment.ByIndex(a.Indexes, b.Indexes) })
 
 	var group sync.WaitGroup
 	for i := range results {

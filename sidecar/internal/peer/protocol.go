@@ -15,8 +15,8 @@ package peer
 import (
 	"github.com/nats-delayer/delayer/internal/ops/activity"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 func querySubject(d names.Deployment, instance string) string {
@@ -186,11 +186,11 @@ type Stats struct {
 	Overdue int `json:"Overdue"`
 	Paused  int `json:"Paused"`
 	// NextDue is the earliest due time. OldestDue is the earliest due time of the overdue messages
-	// that are not paused. Each is [tracker.Never] if there is no such message.
+	// that are not paused. Each is [model.Never] if there is no such message.
 	NextDue   int64 `json:"NextDue"`
 	OldestDue int64 `json:"OldestDue"`
 	// Ended counts the messages that have ended, by final state.
-	Ended [tracker.Dead + 1]uint64 `json:"Ended"`
+	Ended model.StateCounts `json:"Ended"`
 	// Refusing counts the targets that refuse deliveries, and Refusals lists the oldest few.
 	Refusing int       `json:"Refusing"`
 	Refusals []Refusal `json:"Refusals"`

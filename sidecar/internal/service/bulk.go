@@ -18,11 +18,11 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/deadletter"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // A bulk request does part of the work, and returns a cursor for the next request.
@@ -50,7 +50,7 @@ func (c *Commands) CancelMatching(ctx context.Context, _ string, r api.CancelMat
 	if err != nil {
 		return api.BulkReply{}, err
 	}
-	return c.changeMatching(ctx, selection, r.Batch, tracker.Order{Kind: tracker.CancelEach})
+	return c.changeMatching(ctx, selection, r.Batch, model.AdminCommand{Kind: model.CancelEach})
 }
 
 // MoveMatching gives the messages of a selection a new due time.
@@ -66,7 +66,7 @@ func (c *Commands) MoveMatching(ctx context.Context, _ string, r api.MoveMatchin
 	if err != nil {
 		return api.BulkReply{}, err
 	}
-	move := tracker.Order{Kind: tracker.MoveEach, Due: parsed.Due.UnixNano(), Jitter: int64(parsed.Jitter)}
+	move := model.AdminCommand{Kind: model.MoveEach, Due: parsed.Due.UnixNano(), Jitter: int64(parsed.Jitter)}
 	return c.changeMatching(ctx, selection, r.Batch, move)
 }
 
@@ -88,7 +88,7 @@ func (c *Commands) parseBulkSelection(s api.Selection, zone string) (peer.Select
 // command that lists them. It visits the partitions one after another, and each partition's
 // messages in the order of their sequences. So it never finds a message twice, even a moved one.
 func (c *Commands) changeMatching(
-	ctx context.Context, selection peer.Selection, batch api.Batch, command tracker.Order,
+	ctx context.Context, selection peer.Selection, batch api.Batch, command model.AdminCommand,
 ) (api.BulkReply, error) {
 	sweep := &peer.SweepQuery{Selection: selection, UpTo: batch.UpTo, CountOnly: batch.DryRun}
 	var partition uint
@@ -211,7 +211,7 @@ func (s *retryScheduler) Check(_ context.Context, msg *nats.Msg) (string, error)
 // PendingDue returns the due time of a pending message, or zero if there is no such message.
 func (s *retryScheduler) PendingDue(ctx context.Context, target, id string) (time.Time, error) {
 	m, err := s.queries.Find(ctx, target, id)
-	if m == nil || m.State != tracker.Pending.String() {
+	if m == nil || m.State != model.Pending.String() {
 		return time.Time{}, err
 	}
 	return m.Due, nil

@@ -13,12 +13,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // Commands handles the requests that change messages. It turns each request into entries in the
@@ -114,7 +114,7 @@ func (c *Commands) Pause(ctx context.Context, _ string, r api.PauseRequest) (api
 	if err := c.validate.checkNotMistyped(r.Subject); err != nil {
 		return api.PauseReply{}, err
 	}
-	if _, err := c.writePause(ctx, tracker.PauseSubjects, r.Subject); err != nil {
+	if _, err := c.writePause(ctx, model.PauseSubjects, r.Subject); err != nil {
 		return api.PauseReply{}, err
 	}
 	return c.pauseReply(ctx, "paused")
@@ -122,7 +122,7 @@ func (c *Commands) Pause(ctx context.Context, _ string, r api.PauseRequest) (api
 
 // Resume ends the pause of a pattern.
 func (c *Commands) Resume(ctx context.Context, _ string, r api.PauseRequest) (api.PauseReply, error) {
-	answer, err := c.writePause(ctx, tracker.ResumeSubjects, r.Subject)
+	answer, err := c.writePause(ctx, model.ResumeSubjects, r.Subject)
 	if err != nil {
 		return api.PauseReply{}, err
 	}
@@ -131,13 +131,13 @@ func (c *Commands) Resume(ctx context.Context, _ string, r api.PauseRequest) (ap
 
 // writePause writes a pause or a resume to every partition. It goes through the log so that each
 // release is either before it or after it, on every instance alike.
-func (c *Commands) writePause(ctx context.Context, kind tracker.OrderKind, subject string) (peer.Answer, error) {
+func (c *Commands) writePause(ctx context.Context, kind model.AdminKind, subject string) (peer.Answer, error) {
 	pattern, err := ParsePattern(subject)
 	if err != nil {
 		return peer.Answer{}, err
 	}
 	answer, err := c.writer.inEachPartition(func(partition int) (peer.Answer, error) {
-		return c.writer.writeAdminCommand(ctx, partition, &tracker.Order{Kind: kind, Pattern: pattern})
+		return c.writer.writeAdminCommand(ctx, partition, &model.AdminCommand{Kind: kind, Pattern: pattern})
 	})
 	if err != nil {
 		return peer.Answer{}, err

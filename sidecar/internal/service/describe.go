@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -11,7 +12,7 @@ import (
 func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }
 
 // describe converts a tracker's message to the API's form. The zero message stays the zero message.
-func describe(m *tracker.Message) api.Message {
+func describe(m *model.Message) api.Message {
 	if m.State == 0 {
 		return api.Message{}
 	}
@@ -44,11 +45,11 @@ func describe(m *tracker.Message) api.Message {
 	return described
 }
 
-func hasEnded(m *tracker.Message) bool { return m.State > tracker.Releasing }
+func hasEnded(m *model.Message) bool { return m.State > model.Releasing }
 
 // describeWithReason is like describe, but also says what holds a message back: a pause, a rate
 // limit or a target that refuses it.
-func describeWithReason(t *tracker.Tracker, m *tracker.Message) api.Message {
+func describeWithReason(t *tracker.Partition, m *model.Message) api.Message {
 	described := describe(m)
 	if hasEnded(m) {
 		return described
@@ -61,7 +62,7 @@ func describeWithReason(t *tracker.Tracker, m *tracker.Message) api.Message {
 	if !isOverdue || described.Error != "" {
 		return described
 	}
-	if t.Paced(m.Subject) {
+	if t.RateLimited(m.Subject) {
 		described.Error = "a processor's rate limit holds its subject back"
 	} else {
 		described.Error, _ = t.Refusal(m.Subject)
@@ -70,7 +71,7 @@ func describeWithReason(t *tracker.Tracker, m *tracker.Message) api.Message {
 }
 
 // describePauses copies a tracker's pauses.
-func describePauses(t *tracker.Tracker) []peer.Pause {
+func describePauses(t *tracker.Partition) []peer.Pause {
 	var pauses []peer.Pause
 	for _, pause := range t.Pauses() {
 		pauses = append(pauses, peer.Pause{Pattern: pause.Pattern, Since: pause.Since})
@@ -79,7 +80,7 @@ func describePauses(t *tracker.Tracker) []peer.Pause {
 }
 
 // describeStats converts a tracker's stats to the form that instances send each other.
-func describeStats(stats *tracker.Stats) peer.Stats {
+func describeStats(stats *model.Stats) peer.Stats {
 	described := peer.Stats{
 		Pending:   stats.Pending,
 		Overdue:   stats.Overdue,

@@ -17,12 +17,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // A receipt says that a whole batch has been imported. It is stored as a hold on a tag that no
@@ -179,7 +179,7 @@ func (im *importer) markKnownIn(ctx context.Context, partition int, items []*imp
 		return false, err
 	}
 	for i, state := range report.Known.States {
-		if tracker.State(state) == tracker.Pending {
+		if model.State(state) == model.Pending {
 			items[i].outcome = api.StillPending
 		} else if state != 0 {
 			items[i].outcome = api.HasEnded
@@ -312,9 +312,9 @@ func (im *importer) outcomeOf(r importResult) (api.Outcome, error) {
 		return api.Unknown, &api.Error{Code: api.LogFull, Text: text}
 	case r.refusal != nil:
 		return api.Unknown, fmt.Errorf("stream %s did not confirm a message: %w", stream, r.refusal)
-	case r.answer.Message.State == tracker.Pending.String():
+	case r.answer.Message.State == model.Pending.String():
 		return api.Imported, nil
-	case r.answer.Message.State == tracker.Replaced.String():
+	case r.answer.Message.State == model.Replaced.String():
 		// The imported copy gave way to a pending message with the same ID.
 		return api.StillPending, nil
 	case r.answer.Refusal != "":

@@ -11,13 +11,14 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -34,9 +35,9 @@ type Partition interface {
 	// Inspect calls look on the partition's goroutine, once the log has been applied up to the
 	// sequence after. It calls look again, between other work, until look reports that it is done.
 	// When Inspect returns, look is not running.
-	Inspect(ctx context.Context, after uint64, look func(*tracker.Tracker) (done bool)) error
+	Inspect(ctx context.Context, after uint64, look func(*tracker.Partition) (done bool)) error
 	// Fetch returns a pending message with its body. The body is nil if there is no such message.
-	Fetch(ctx context.Context, subject, id string) (tracker.Message, *codec.Body, error)
+	Fetch(ctx context.Context, subject, id string) (model.Message, *codec.Body, error)
 	// Extract runs a sweep as Inspect would, and returns about budget bytes of the messages found.
 	Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (*checkpoint.Extract, error)
 	// Problems lists what keeps the partition from working, and the damage that has been found.
@@ -103,7 +104,7 @@ func (l *localPartitions) Query(ctx context.Context, q peer.Query) (peer.Report,
 
 // step does a short part of a query's work, on the partition's goroutine. It is called until it
 // reports that it is done, and by then it has put its result in the report.
-type step func(*tracker.Tracker) (done bool)
+type step func(*tracker.Partition) (done bool)
 
 // inspect runs a query's steps once the partition has applied all that the log now holds for a
 // target. An empty target stands for the whole partition.
@@ -118,8 +119,8 @@ func (l *localPartitions) inspect(ctx context.Context, number int, partition Par
 	return nil
 }
 
-func selectorFor(s peer.Selection) tracker.Selector {
-	return tracker.Selector{
+func selectorFor(s peer.Selection) model.Selector {
+	return model.Selector{
 		Subject:   func(subject string) bool { return names.Match(s.Pattern, subject) },
 		Tag:       s.Tag,
 		DueFrom:   s.DueFrom,
@@ -128,11 +129,11 @@ func selectorFor(s peer.Selection) tracker.Selector {
 }
 
 func getStep(q *peer.GetQuery, report *peer.Report) step {
-	return func(t *tracker.Tracker) bool {
+	return func(t *tracker.Partition) bool {
 		m, found := t.Get(q.Target, q.ID)
 		if !found {
 			// The message may be in a part of the history that has not been loaded yet.
-			return !t.AwaitsPast()
+			return !t.AwaitsHistory()
 		}
 		report.Messages = []api.Message{describeWithReason(t, &m)}
 		return true
@@ -141,7 +142,7 @@ func getStep(q *peer.GetQuery, report *peer.Report) step {
 
 func listStep(q *peer.ListQuery, report *peer.Report) step {
 	limit := min(max(q.Limit, 1), api.MaxPage)
-	listing := &tracker.Listing{
+	listing := &model.Listing{
 		Selector: selectorFor(q.Selection),
 		AfterDue: q.AfterDue,
 		AfterSeq: q.AfterSeq,
@@ -153,8 +154,8 @@ func listStep(q *peer.ListQuery, report *peer.Report) step {
 		// If this is not a number, the result is zero, and no message has that sequence.
 		listing.Seq, _ = strconv.ParseUint(digits, 10, 64)
 	}
-	return func(t *tracker.Tracker) bool {
-		if !listing.Step(t) {
+	return func(t *tracker.Partition) bool {
+		if !t.StepListing(listing) {
 			return false
 		}
 		report.More = len(listing.Messages) > limit
@@ -166,9 +167,9 @@ func listStep(q *peer.ListQuery, report *peer.Report) step {
 }
 
 func sweepStep(q *peer.SweepQuery, report *peer.Report) step {
-	sweep := &tracker.Sweep{Selector: selectorFor(q.Selection), Next: q.Next, UpTo: q.UpTo, Limit: sweepLimit(q)}
-	return func(t *tracker.Tracker) bool {
-		if !sweep.Step(t) {
+	sweep := &model.Sweep{Selector: selectorFor(q.Selection), Next: q.Next, UpTo: q.UpTo, Limit: sweepLimit(q)}
+	return func(t *tracker.Partition) bool {
+		if !t.StepSweep(sweep) {
 			return false
 		}
 		report.Sweep = &peer.SweepReport{Count: len(sweep.Seqs), Next: sweep.Next}
@@ -181,21 +182,21 @@ func sweepStep(q *peer.SweepQuery, report *peer.Report) step {
 
 func forecastStep(q *peer.ForecastQuery, report *peer.Report) step {
 	report.Forecast = make([]int, min(max(q.Steps, 1), peer.MaxChartSteps))
-	forecast := &tracker.Forecast{From: q.From, Width: max(q.Width, 1), Counts: report.Forecast}
-	return forecast.Step
+	forecast := &model.Forecast{From: q.From, Width: max(q.Width, 1), Counts: report.Forecast}
+	return func(t *tracker.Partition) bool { return t.StepForecast(forecast) }
 }
 
 func knownStep(q *peer.KnownQuery, report *peer.Report) step {
 	known := &peer.KnownReport{}
 	report.Known = known
-	return func(t *tracker.Tracker) bool {
-		if t.AwaitsPast() {
+	return func(t *tracker.Partition) bool {
+		if t.AwaitsHistory() {
 			return false
 		}
 		remaining := q.Keys[len(known.States):]
 		for _, key := range remaining[:min(knownKeysPerStep, len(remaining))] {
 			subject, id, _ := bytes.Cut(key.Name, []byte(" "))
-			known.States = append(known.States, byte(t.Knows(string(subject), string(id), key.Scheduled)))
+			known.States = append(known.States, byte(t.KnownState(string(subject), string(id), key.Scheduled)))
 		}
 		known.HasReceipt = q.Receipt != "" && t.HoldsTag(receiptTagPrefix+q.Receipt)
 		return len(known.States) == len(q.Keys)
@@ -203,7 +204,7 @@ func knownStep(q *peer.KnownQuery, report *peer.Report) step {
 }
 
 func pausesStep(report *peer.Report) step {
-	return func(t *tracker.Tracker) bool {
+	return func(t *tracker.Partition) bool {
 		report.Pauses = describePauses(t)
 		return true
 	}
@@ -229,13 +230,13 @@ func (l *localPartitions) status(ctx context.Context, number int, partition Part
 
 // statusStep measures the lag against last, the partition's last sequence in the log.
 func (l *localPartitions) statusStep(partition Partition, last uint64, report *peer.StatusReport) step {
-	var scan *tracker.Census
-	return func(t *tracker.Tracker) bool {
+	var scan *model.StatsScan
+	return func(t *tracker.Partition) bool {
 		if scan == nil {
 			// Read the clock only now, since the partition may have taken a while to catch up.
-			scan = &tracker.Census{AsOf: l.now().UnixNano(), MaxRefusals: maxRefusals}
+			scan = &model.StatsScan{AsOf: l.now().UnixNano(), MaxRefusals: maxRefusals}
 		}
-		if !scan.Step(t) {
+		if !t.StepStats(scan) {
 			return false
 		}
 		claim, epoch, claimedAt := t.Owner()
@@ -244,7 +245,7 @@ func (l *localPartitions) statusStep(partition Partition, last uint64, report *p
 		report.ClaimedAt = claimedAt
 		report.Stats = describeStats(&scan.Stats)
 		report.Pauses = describePauses(t)
-		report.IndexUsage = float64(t.Weight()) / float64(claim.IndexLimit)
+		report.IndexUsage = float64(t.EstimatedBytes()) / float64(claim.IndexLimit)
 		// The consumer's own pending count would miss what has been sent but not yet applied.
 		if t.Applied() < last {
 			report.Lag = last - min(partition.Fed(), last-1)
@@ -292,8 +293,8 @@ func ClipBody(body []byte, limit int) []byte {
 // localInstance answers the peer requests that concern this instance as a whole. It implements
 // [peer.LocalInstance], and is safe for concurrent use.
 type localInstance struct {
-	manager  *processor.Manager
-	versions *processor.Versions
+	manager  *swap.Manager
+	versions *swap.VersionStore
 	meter    *activity.Meter
 	problems func() []string
 }

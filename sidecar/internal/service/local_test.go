@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // oneBodyPartition is a Partition whose Fetch always returns the same body.
@@ -16,8 +16,8 @@ type oneBodyPartition struct {
 	body codec.Body
 }
 
-func (p oneBodyPartition) Fetch(context.Context, string, string) (tracker.Message, *codec.Body, error) {
-	return tracker.Message{}, &p.body, nil
+func (p oneBodyPartition) Fetch(context.Context, string, string) (model.Message, *codec.Body, error) {
+	return model.Message{}, &p.body, nil
 }
 
 func TestContentIsClippedBetweenHeadersAndCharacters(t *testing.T) {

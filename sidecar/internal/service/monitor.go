@@ -11,10 +11,10 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/ops/metrics"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (
@@ -117,12 +117,12 @@ func (m *Monitor) addToTotals(status *api.StatusReply, report *peer.StatusReport
 	status.Refusing += stats.Refusing
 	status.NextDue = earlier(status.NextDue, stats.NextDue)
 	status.OverdueSince = earlier(status.OverdueSince, stats.OldestDue)
-	for state := tracker.Delivered; state <= tracker.Dead; state++ {
+	for state := model.Delivered; state <= model.Dead; state++ {
 		status.Ended[state.String()] += stats.Ended[state]
 	}
 	for _, refusal := range stats.Refusals {
 		subject := refusal.Subject
-		if subject == tracker.DeadLane {
+		if subject == model.DeadLetterQueue {
 			subject = m.names.Dead(">")
 		}
 		status.Refusals = append(status.Refusals, api.Refusal{
@@ -139,9 +139,9 @@ func (m *Monitor) addToTotals(status *api.StatusReply, report *peer.StatusReport
 	}
 }
 
-// earlier returns the earlier of two times. The zero time and tracker.Never each stand for no time.
+// earlier returns the earlier of two times. The zero time and model.Never each stand for no time.
 func earlier(t time.Time, nanos int64) time.Time {
-	if nanos != tracker.Never && (t.IsZero() || utc(nanos).Before(t)) {
+	if nanos != model.Never && (t.IsZero() || utc(nanos).Before(t)) {
 		return utc(nanos)
 	}
 	return t
@@ -273,7 +273,7 @@ func (m *Monitor) addToBacklog(backlog *metrics.Backlog, report *peer.StatusRepo
 	backlog.Refusing += stats.Refusing
 	backlog.Pauses = max(backlog.Pauses, len(report.Pauses))
 	backlog.IndexUsage = max(backlog.IndexUsage, report.IndexUsage)
-	if stats.OldestDue != tracker.Never {
+	if stats.OldestDue != model.Never {
 		backlog.OldestOverdue = max(backlog.OldestOverdue, time.Duration(m.now().UnixNano()-stats.OldestDue))
 	}
 }

@@ -14,12 +14,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 // fleetTimeout is how long a change of the processors waits for the instances. It is longer than a
@@ -29,8 +30,8 @@ const fleetTimeout = 4 * time.Second
 // ProcessorAdmin handles the requests that show, change and test the processors. It has no state
 // of its own, and each request calls it on its own goroutine.
 type ProcessorAdmin struct {
-	manager       *processor.Manager
-	versions      *processor.Versions
+	manager       *swap.Manager
+	versions      *swap.VersionStore
 	peers         *peer.Client
 	queries       *Queries
 	validate      *validator
@@ -40,7 +41,7 @@ type ProcessorAdmin struct {
 
 // apply makes a file the next version.
 func (a *ProcessorAdmin) apply(ctx context.Context, _ string, r api.ApplyRequest) (api.Changes, error) {
-	file, err := processor.ParseFile(r.File)
+	file, err := processing.ParseFile(r.File)
 	if err != nil {
 		return api.Changes{}, err
 	}
@@ -89,7 +90,7 @@ func (a *ProcessorAdmin) addVersion(ctx context.Context, file *conf.File, by str
 	if err := a.checkOnAllInstances(ctx, file); err != nil {
 		return api.Changes{}, err
 	}
-	checkNewest := func(newest *processor.Version) error {
+	checkNewest := func(newest *processing.Version) error {
 		if ifVersion == nil || *ifVersion == newest.Number {
 			return nil
 		}
@@ -136,9 +137,9 @@ func (a *ProcessorAdmin) checkOnAllInstances(ctx context.Context, file *conf.Fil
 		return nil
 	case allAgree:
 		// The fault is in the file, so naming the instances would not help.
-		return processor.BadProcessors(errors.New(results[0].Report.Refusal))
+		return processing.BadProcessors(errors.New(results[0].Report.Refusal))
 	}
-	return processor.BadProcessors(fmt.Errorf("nothing was changed, because %s", strings.Join(refusals, "; and ")))
+	return processing.BadProcessors(fmt.Errorf("nothing was changed, because %s", strings.Join(refusals, "; and ")))
 }
 
 // syncAllInstances tells every live instance to run the newest version, and returns their IDs. It
@@ -171,7 +172,7 @@ func (a *ProcessorAdmin) diff(ctx context.Context, _ string, r api.File) (api.Ch
 		err = file.RequireProcessors()
 	}
 	if err != nil {
-		return api.Changes{}, processor.BadProcessors(err)
+		return api.Changes{}, processing.BadProcessors(err)
 	}
 	if err := a.checkOnAllInstances(ctx, file); err != nil {
 		return api.Changes{}, err
@@ -189,7 +190,7 @@ func (a *ProcessorAdmin) diff(ctx context.Context, _ string, r api.File) (api.Ch
 
 // fileOrEmpty parses a stored version. A version that cannot be parsed runs on no instance, so it
 // counts as a file with no processors.
-func fileOrEmpty(version *processor.Version) *conf.File {
+func fileOrEmpty(version *processing.Version) *conf.File {
 	file, _ := version.File()
 	if file == nil {
 		return &conf.File{}
@@ -198,7 +199,7 @@ func fileOrEmpty(version *processor.Version) *conf.File {
 }
 
 // changesFrom compares a stored version with a file, processor by processor.
-func changesFrom(version *processor.Version, to *conf.File) api.Changes {
+func changesFrom(version *processing.Version, to *conf.File) api.Changes {
 	from := fileOrEmpty(version)
 	changes := api.Changes{From: version.Number, Same: from.Digest() == to.Digest(), Processors: []api.Change{}}
 	highestOldPosition := -1
@@ -232,7 +233,7 @@ func positionOf(file *conf.File, name string) int {
 }
 
 // getVersion reads a stored version. The number zero stands for the newest.
-func (a *ProcessorAdmin) getVersion(ctx context.Context, number uint64) (processor.Version, error) {
+func (a *ProcessorAdmin) getVersion(ctx context.Context, number uint64) (processing.Version, error) {
 	if number == 0 {
 		return a.versions.Newest(ctx)
 	}
@@ -240,7 +241,7 @@ func (a *ProcessorAdmin) getVersion(ctx context.Context, number uint64) (process
 	if err == nil && version.Number == 0 {
 		return version, request.NotFound(
 			`there is no version %d; the last %d are kept, and "delayer processors history" lists them`,
-			number, processor.KeptVersions)
+			number, processing.KeptVersions)
 	}
 	return version, err
 }
@@ -264,14 +265,14 @@ func (a *ProcessorAdmin) Show(ctx context.Context, _ string, r api.VersionReques
 func (a *ProcessorAdmin) History(ctx context.Context, _ string, _ struct{}) (api.HistoryReply, error) {
 	reply := api.HistoryReply{Versions: []api.Version{}}
 	version, err := a.versions.Newest(ctx)
-	for err == nil && version.Number > 0 && len(reply.Versions) < processor.KeptVersions {
+	for err == nil && version.Number > 0 && len(reply.Versions) < processing.KeptVersions {
 		reply.Versions = append(reply.Versions, describeVersion(&version, fileOrEmpty(&version)))
 		version, err = a.versions.Get(ctx, version.Number-1)
 	}
 	return reply, err
 }
 
-func describeVersion(version *processor.Version, file *conf.File) api.Version {
+func describeVersion(version *processing.Version, file *conf.File) api.Version {
 	described := api.Version{
 		Version:    version.Number,
 		Time:       version.Time,
@@ -292,17 +293,16 @@ func (a *ProcessorAdmin) dryRun(ctx context.Context, _ string, r api.TestRequest
 	if limit < 1 || limit > api.MaxTested {
 		return api.TestReply{}, request.Invalid("limit %d: use 1 to %d", limit, api.MaxTested)
 	}
-	dryRun := processor.DryRun{
-		Processors: a.manager,
-		Now:        a.now(),
+	options := processing.DryRunOptions{
+		Now: a.now(),
 		// All results must fit in one reply, and JSON can need six bytes for each byte of a body.
 		ShownBytes: a.maxReplyBytes() / 8 / limit,
 		Allowed:    a.validate.checkAllowed,
 	}
 	if r.Sample != nil {
-		return dryRun.Try(ctx, r.File, processor.Sample(r.Sample))
+		return a.manager.DryRun(ctx, r.File, processing.Sample(r.Sample), options)
 	}
-	return dryRun.Try(ctx, r.File, a.pendingMessages(ctx, r.Subject, limit, dryRun.Now))
+	return a.manager.DryRun(ctx, r.File, a.pendingMessages(ctx, r.Subject, limit, options.Now), options)
 }
 
 // pendingMessages yields the first pending messages that match a pattern, with their contents. It

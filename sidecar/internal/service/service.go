@@ -30,13 +30,13 @@ import (
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
-	"github.com/nats-delayer/delayer/internal/processor"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/swap"
 )
 
 // Config is what the service needs from the rest of the sidecar.
@@ -48,8 +48,8 @@ type Config struct {
 	// Partition returns a partition that this instance follows, or nil. The result current is false
 	// while the partition is still catching up with the log.
 	Partition  func(number int) (_ Partition, current bool)
-	Processors *processor.Manager
-	Versions   *processor.Versions
+	Processors *swap.Manager
+	Versions   *swap.VersionStore
 	// Problems returns the problems of the instance that belong to none of its partitions.
 	Problems func() []string
 	Meter    *activity.Meter
@@ -278,7 +278,7 @@ func (s *Service) addEndpoint(ctx context.Context, e endpoint) error {
 
 // Answer sends a tracker's answer to the instance that waits for it. It does not wait for a reply,
 // so a partition's goroutine may call it.
-func (s *Service) Answer(from *tracker.Answer) {
+func (s *Service) Answer(from *model.Answer) {
 	answer := peer.Answer{
 		Ask:     from.Ask,
 		Done:    from.Done,

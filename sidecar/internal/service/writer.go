@@ -14,12 +14,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // errUnconfirmed means that the log has stored an entry, but no answer came in time.
@@ -50,7 +50,7 @@ func (w *logWriter) writeToPartition(ctx context.Context, partition int, h nats.
 }
 
 // writeAdminCommand writes an admin command to a partition.
-func (w *logWriter) writeAdminCommand(ctx context.Context, partition int, command *tracker.Order) (peer.Answer, error) {
+func (w *logWriter) writeAdminCommand(ctx context.Context, partition int, command *model.AdminCommand) (peer.Answer, error) {
 	return w.write(ctx, &nats.Msg{
 		Subject: w.log.EverySubject(partition),
 		Header:  nats.Header{},
