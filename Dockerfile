@@ -16,7 +16,7 @@ COPY --from=build /src/out/files/LICENSE /src/out/files/THIRD-PARTY-LICENSES.txt
 COPY --from=build --chown=65532:65532 /src/out/writable/ /
 USER 65532:65532
 WORKDIR /data
-# The user has no home, so the nats CLI's contexts are looked for here.
+# The user has no home directory, so delayer looks here for the nats CLI's contexts.
 ENV XDG_CONFIG_HOME=/etc/delayer
 ENV DELAYER_HTTP=0.0.0.0:7420
 EXPOSE 7420

@@ -1,4 +1,4 @@
-# nats-server and a sidecar, for this machine alone. docs/guides/install.md has the commands.
+# nats-server and one sidecar, reachable only from this machine. docs/guides/install.md has the commands.
 name: delayer
 
 services:

@@ -22,7 +22,7 @@ metadata:
     app.kubernetes.io/name: delayer
 spec:
   serviceName: delayer
-  # At most --partitions, 16: a pod past that stands by, and is never ready.
+  # Use no more pods than --partitions (16). An extra pod stands by and never becomes ready.
   replicas: 3
   podManagementPolicy: Parallel
   selector:
@@ -37,7 +37,7 @@ spec:
         prometheus.io/port: "7420"
     spec:
       automountServiceAccountToken: false
-      # They would be variables that start with DELAYER_ and NATS_, as the flags' do.
+      # Service links would set variables that start with DELAYER_ and NATS_, which delayer reads as flags.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       securityContext:
@@ -59,7 +59,7 @@ spec:
           env:
             - name: NATS_URL
               value: nats://nats:4222
-            # 3 on a cluster. It counts when the streams are created.
+            # Use 3 on a cluster. This setting applies only when the streams are first created.
             - name: DELAYER_REPLICAS
               value: "1"
             - name: DELAYER_HTTP_TOKEN
@@ -80,7 +80,7 @@ spec:
               path: /readyz
               port: http
             periodSeconds: 2
-          # A pod needs the memory for the partitions that it may adopt: see docs/operations/checkpoints.md.
+          # A pod also needs memory for the partitions that it may take over: see docs/operations/checkpoints.md.
           resources:
             requests:
               cpu: 250m

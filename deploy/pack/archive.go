@@ -9,21 +9,44 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
+// file is one file of an archive or a package.
 type file struct {
 	name string
 	mode fs.FileMode
 	data []byte
 }
 
-func tarOf(folder string, files []file, modified time.Time) ([]byte, error) {
+// writeArchive writes a .zip for Windows and a .tar.gz for other systems. It returns the file name.
+func writeArchive(outDir string, b *build) (string, error) {
+	folder := strings.Join([]string{"delayer", b.version, b.os, b.arch}, "_")
+	name := folder + ".tar.gz"
+	encode := encodeTarGz
+	if b.os == "windows" {
+		name = folder + ".zip"
+		encode = encodeZip
+	}
+	data, err := encode(folder, b.files(), b.commitTime)
+	if err != nil {
+		return "", err
+	}
+	return name, os.WriteFile(filepath.Join(outDir, name), data, 0o644)
+}
+
+func encodeTarGz(folder string, files []file, modified time.Time) ([]byte, error) {
 	var out bytes.Buffer
 	compressor := gzip.NewWriter(&out)
 	w := tar.NewWriter(compressor)
 	for _, f := range files {
-		header := &tar.Header{Name: folder + "/" + f.name, Mode: int64(f.mode), Size: int64(len(f.data)), ModTime: modified}
+		header := &tar.Header{
+			Name:    folder + "/" + f.name,
+			Mode:    int64(f.mode),
+			Size:    int64(len(f.data)),
+			ModTime: modified,
+		}
 		if err := w.WriteHeader(header); err != nil {
 			return nil, err
 		}
@@ -35,7 +58,7 @@ func tarOf(folder string, files []file, modified time.Time) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-func zipOf(folder string, files []file, modified time.Time) ([]byte, error) {
+func encodeZip(folder string, files []file, modified time.Time) ([]byte, error) {
 	var out bytes.Buffer
 	w := zip.NewWriter(&out)
 	for _, f := range files {
@@ -53,19 +76,18 @@ func zipOf(folder string, files []file, modified time.Time) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// writeTree sets each mode outright, so that the builder's umask does not get into a package.
-func writeTree(root string, files []file, modified time.Time) error {
+// writeFiles writes files into a directory. It sets each mode explicitly, so that the builder's
+// umask has no effect.
+func writeFiles(dir string, files []file, modified time.Time) error {
 	for _, f := range files {
-		path := filepath.Join(root, f.name)
-		err := errors.Join(
-			os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, f.data, f.mode),
-			os.Chmod(path, f.mode), os.Chtimes(path, modified, modified),
-		)
-		for dir := f.name; dir != "." && err == nil; {
-			dir = filepath.Dir(dir)
-			err = os.Chmod(filepath.Join(root, dir), 0o755)
+		path := filepath.Join(dir, f.name)
+		if err := os.WriteFile(path, f.data, f.mode); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := os.Chmod(path, f.mode); err != nil {
+			return err
+		}
+		if err := os.Chtimes(path, modified, modified); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"debug/buildinfo"
 	"fmt"
@@ -15,21 +14,28 @@ import (
 	"github.com/nats-delayer/delayer/internal/ops/version"
 )
 
-const program = "./cmd/delayer"
+const mainPackage = "./cmd/delayer"
 
-// build is the binary for one platform, and what goes with it.
+// build is the binary for one platform, and the licences that are shipped with it.
 type build struct {
-	os, arch, version string
-	// time is the commit's, so that one commit always gives the same bytes.
-	time                     time.Time
-	binary, licence, notices []byte
+	os      string
+	arch    string
+	version string
+	// commitTime is the date of every file, so that one commit always gives the same bytes.
+	commitTime time.Time
+
+	binary  []byte
+	licence []byte
+	notices []byte
 }
 
-func compile(ctx context.Context, platform, stamp string) (*build, error) {
-	if !slices.Contains(strings.Fields(everyPlatform), platform) {
-		return nil, fmt.Errorf("%q is not a platform; use some of %s", platform, everyPlatform)
+// compile builds delayer for a platform such as linux/amd64. The fallback version is used only if
+// Go cannot get a version from git.
+func compile(ctx context.Context, platform, fallbackVersion string) (*build, error) {
+	if !slices.Contains(strings.Fields(allPlatforms), platform) {
+		return nil, fmt.Errorf("%q is not a platform; use some of %s", platform, allPlatforms)
 	}
-	b := &build{time: time.Now()}
+	b := &build{}
 	b.os, b.arch, _ = strings.Cut(platform, "/")
 	dir, err := os.MkdirTemp("", "delayer-pack-")
 	if err != nil {
@@ -37,10 +43,12 @@ func compile(ctx context.Context, platform, stamp string) (*build, error) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 
-	// The stamp goes in as SemVer, which needs no quoting.
-	stamp = version.Of(&buildinfo.BuildInfo{}, stamp)
-	path, ldflags := filepath.Join(dir, "delayer"), "-s -w -X "+version.StampSymbol+"="+stamp
-	if _, err := b.goTool(ctx, "build", "-trimpath", "-buildvcs=auto", "-ldflags", ldflags, "-o", path, program); err != nil {
+	// The fallback is converted to SemVer first, so that it needs no quoting in the linker's flags.
+	stamp := version.Of(&buildinfo.BuildInfo{}, fallbackVersion)
+	ldflags := "-s -w -X " + version.StampSymbol + "=" + stamp
+	path := filepath.Join(dir, "delayer")
+	_, err = b.runGo(ctx, "build", "-trimpath", "-buildvcs=auto", "-ldflags", ldflags, "-o", path, mainPackage)
+	if err != nil {
 		return nil, err
 	}
 	info, err := buildinfo.ReadFile(path)
@@ -48,40 +56,59 @@ func compile(ctx context.Context, platform, stamp string) (*build, error) {
 		return nil, err
 	}
 	b.version = version.Of(info, stamp)
-	for _, setting := range info.Settings {
-		if committed, err := time.Parse(time.RFC3339, setting.Value); setting.Key == "vcs.time" && err == nil {
-			b.time = committed
-		}
-	}
-	if b.binary, err = os.ReadFile(path); err != nil {
+	b.commitTime = commitTime(info)
+
+	b.binary, err = os.ReadFile(path)
+	if err != nil {
 		return nil, err
 	}
-	if b.licence, err = os.ReadFile("LICENSE"); err != nil {
+	b.licence, err = os.ReadFile("LICENSE")
+	if err != nil {
 		return nil, err
 	}
 	b.notices, err = b.collectNotices(ctx)
 	return b, err
 }
 
-// files are those of an archive.
-func (b *build) files() []file {
-	name := "delayer"
-	if b.os == "windows" {
-		name += ".exe"
+// commitTime returns the time of the commit that was built, or the current time if there is none.
+func commitTime(info *buildinfo.BuildInfo) time.Time {
+	for _, setting := range info.Settings {
+		if setting.Key != "vcs.time" {
+			continue
+		}
+		if committed, err := time.Parse(time.RFC3339, setting.Value); err == nil {
+			return committed
+		}
 	}
-	return []file{{name, 0o755, b.binary}, {"LICENSE", 0o644, b.licence}, {noticesName, 0o644, b.notices}}
+	return time.Now()
 }
 
-func (b *build) goTool(ctx context.Context, args ...string) (string, error) {
+// files returns the contents of the platform's archive.
+func (b *build) files() []file {
+	binaryName := "delayer"
+	if b.os == "windows" {
+		binaryName += ".exe"
+	}
+	return []file{
+		{name: binaryName, mode: 0o755, data: b.binary},
+		{name: "LICENSE", mode: 0o644, data: b.licence},
+		{name: noticesName, mode: 0o644, data: b.notices},
+	}
+}
+
+// runGo runs the go command for the build's platform, and returns its output.
+func (b *build) runGo(ctx context.Context, args ...string) (string, error) {
 	return output(ctx, []string{"CGO_ENABLED=0", "GOOS=" + b.os, "GOARCH=" + b.arch}, "go", args...)
 }
 
-func output(ctx context.Context, env []string, name string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), env...), os.Stderr
+// output runs a program with extra environment variables, and returns its standard output.
+func output(ctx context.Context, env []string, program string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = append(os.Environ(), env...)
+	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s %s: %w", name, args[0], err)
+		return "", fmt.Errorf("%s %s: %w", program, args[0], err)
 	}
-	return string(bytes.TrimSpace(out)), nil
+	return strings.TrimSpace(string(out)), nil
 }

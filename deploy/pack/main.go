@@ -1,5 +1,8 @@
-// Command pack builds what delayer ships: an archive for each platform, a .deb for each of Linux,
-// and their checksums. "make dist" and the Dockerfile run it, at the root of the source.
+// Command pack builds what delayer ships: an archive for each platform, a .deb and an .rpm for each
+// Linux platform, and their checksums. "make dist" and the Dockerfile run it at the root of the
+// source.
+//
+// It runs nfpm as a separate program to write the packages, so it adds nothing to go.mod.
 package main
 
 import (
@@ -14,77 +17,86 @@ import (
 	"strings"
 )
 
-const everyPlatform = "linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64"
+const allPlatforms = "linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64"
 
-type packer struct {
-	out, stamp string
-	unpacked   bool
+// options are the command's flags.
+type options struct {
+	outDir    string
+	version   string
+	nfpm      string
+	platforms []string
+	unpacked  bool
 }
 
 func main() {
-	var p packer
-	flag.StringVar(&p.out, "out", "dist", "`directory` to write to")
-	flag.StringVar(&p.stamp, "version", "", "version of a source with no .git")
-	flag.BoolVar(&p.unpacked, "unpacked", false, "write one platform's files as they are, in place of packages")
-	platforms := flag.String("platforms", "", "`list` to build for (default \""+everyPlatform+"\")")
-	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := p.run(ctx, strings.Fields(strings.ReplaceAll(strings.ToLower(*platforms), ",", " ")))
-	if stop(); err != nil {
+	err := run(ctx, parseFlags())
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "pack:", err)
 		os.Exit(1)
 	}
 }
 
-func (p packer) run(ctx context.Context, platforms []string) error {
-	if len(platforms) == 0 {
-		platforms = strings.Fields(everyPlatform)
+func parseFlags() options {
+	var o options
+	flag.StringVar(&o.outDir, "out", "dist", "`directory` to write to")
+	flag.StringVar(&o.version, "version", "", "version of a source that has no .git directory")
+	flag.StringVar(&o.nfpm, "nfpm", "nfpm", "`path` of the nfpm program")
+	flag.BoolVar(&o.unpacked, "unpacked", false, "write one platform's files as they are, instead of packages")
+	platforms := flag.String("platforms", "", "`list` to build for (default \""+allPlatforms+"\")")
+	flag.Parse()
+
+	o.platforms = strings.Fields(strings.ReplaceAll(strings.ToLower(*platforms), ",", " "))
+	if len(o.platforms) == 0 {
+		o.platforms = strings.Fields(allPlatforms)
 	}
-	if p.unpacked && len(platforms) > 1 {
+	return o
+}
+
+func run(ctx context.Context, o options) error {
+	if o.unpacked && len(o.platforms) > 1 {
 		return errors.New("-unpacked takes one platform; name it with -platforms")
 	}
-	if err := os.MkdirAll(p.out, 0o755); err != nil {
+	if err := os.MkdirAll(o.outDir, 0o755); err != nil {
 		return err
 	}
-	var sums []byte
-	for _, platform := range platforms {
-		b, err := compile(ctx, platform, p.stamp)
+	var written []string
+	for _, platform := range o.platforms {
+		b, err := compile(ctx, platform, o.version)
 		if err != nil {
 			return err
 		}
-		if p.unpacked {
-			return writeTree(p.out, b.files(), b.time)
+		if o.unpacked {
+			return writeFiles(o.outDir, b.files(), b.commitTime)
 		}
-		names, err := p.pack(ctx, b)
+		archive, err := writeArchive(o.outDir, b)
 		if err != nil {
 			return err
 		}
-		for _, name := range names {
-			data, err := os.ReadFile(filepath.Join(p.out, name))
+		written = append(written, archive)
+		if b.os == "linux" {
+			packages, err := writePackages(ctx, o.nfpm, o.outDir, b)
 			if err != nil {
 				return err
 			}
-			sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(data), name)
-			fmt.Println(filepath.Join(p.out, name))
+			written = append(written, packages...)
 		}
 	}
-	return os.WriteFile(filepath.Join(p.out, "SHA256SUMS"), sums, 0o644)
+	return writeChecksums(o.outDir, written)
 }
 
-// pack returns the names of what it has written.
-func (p packer) pack(ctx context.Context, b *build) ([]string, error) {
-	folder := strings.Join([]string{"delayer", b.version, b.os, b.arch}, "_")
-	name, archive := folder+".tar.gz", tarOf
-	if b.os == "windows" {
-		name, archive = folder+".zip", zipOf
+// writeChecksums writes SHA256SUMS for the named files of a directory, and prints each file's path.
+func writeChecksums(dir string, names []string) error {
+	var sums []byte
+	for _, name := range names {
+		path := filepath.Join(dir, name)
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(data), name)
+		fmt.Println(path)
 	}
-	data, err := archive(folder, b.files(), b.time)
-	if err == nil {
-		err = os.WriteFile(filepath.Join(p.out, name), data, 0o644)
-	}
-	if err != nil || b.os != "linux" {
-		return []string{name}, err
-	}
-	deb, err := writeDeb(ctx, p.out, b)
-	return []string{name, deb}, err
+	return os.WriteFile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644)
 }

@@ -15,25 +15,27 @@ const noticesName = "THIRD-PARTY-LICENSES.txt"
 
 var legalFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)([-_.][\w.-]+)?$`)
 
-// collectNotices joins the licences and notices of Go and of each package that is linked in.
+// collectNotices returns one text with the licences and notices of Go itself and of every package
+// that is linked into the binary.
 func (b *build) collectNotices(ctx context.Context) ([]byte, error) {
-	goRoot, err := b.goTool(ctx, "env", "GOROOT")
+	goRoot, err := b.runGo(ctx, "env", "GOROOT")
 	if err != nil {
 		return nil, err
 	}
+	// Each line has a module's name and version, the module's directory and a package's directory.
 	const format = "{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}\t{{.Dir}}\t{{$.Dir}}{{end}}{{end}}"
-	packages, err := b.goTool(ctx, "list", "-deps", "-f", format, program)
+	packages, err := b.runGo(ctx, "list", "-deps", "-f", format, mainPackage)
 	if err != nil {
 		return nil, err
 	}
-	paths := map[string]string{}
+	paths := map[string]string{} // by the title under which the file is printed
 	for line := range strings.SplitSeq("Go\t"+goRoot+"\t"+goRoot+"\n"+packages, "\n") {
 		fields := strings.Split(line, "\t")
 		if len(fields) != 3 {
 			continue
 		}
-		module, root := fields[0], fields[1]
-		found, err := legalFiles(root, fields[2])
+		module, root, dir := fields[0], fields[1], fields[2]
+		found, err := legalFiles(root, dir)
 		if err != nil {
 			return nil, err
 		}
@@ -55,7 +57,8 @@ func (b *build) collectNotices(ctx context.Context) ([]byte, error) {
 	return notices, nil
 }
 
-// legalFiles looks from a package up to its module's root, since a part can have terms of its own.
+// legalFiles finds the licence files in a package's directory and in each directory above it, up to
+// the module's root. A part of a module can have terms of its own.
 func legalFiles(root, dir string) (found []string, err error) {
 	for ; len(dir) >= len(root); dir = filepath.Dir(dir) {
 		entries, err := os.ReadDir(dir)
@@ -63,7 +66,8 @@ func legalFiles(root, dir string) (found []string, err error) {
 			return nil, err
 		}
 		for _, entry := range entries {
-			if name := entry.Name(); !entry.IsDir() && legalFile.MatchString(name) && filepath.Ext(name) != ".go" {
+			name := entry.Name()
+			if !entry.IsDir() && legalFile.MatchString(name) && filepath.Ext(name) != ".go" {
 				found = append(found, filepath.Join(dir, name))
 			}
 		}

@@ -1,5 +1,5 @@
 # Alerts for delayer. docs/operations/operating.md says what to do about each.
-# They take one Prometheus job to be one deployment.
+# The rules assume that each deployment of delayer is scraped as one Prometheus job.
 groups:
   - name: delayer
     rules:

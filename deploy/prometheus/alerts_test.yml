@@ -1,4 +1,4 @@
-# For "promtool test rules".
+# Tests of alerts.yml. Run them with "promtool test rules alerts_test.yml".
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:

@@ -19,14 +19,16 @@ import (
 
 const (
 	token = "open-sesame"
-	// guarded is a route that needs the token.
-	guarded = "/reconfigure/0?dry_run=true"
+	// protectedRoute is a route that needs the token.
+	protectedRoute = "/reconfigure/0?dry_run=true"
 )
 
+// statusOf makes an HTTP request, and returns the status code of the response.
 func statusOf(t *testing.T, method, address, path, token string) int {
 	t.Helper()
 	request := rig.Must(http.NewRequestWithContext(t.Context(), method, "http://"+address+path, nil))(t)
-	if request.Close = true; token != "" {
+	request.Close = true
+	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response := rig.Must(http.DefaultClient.Do(request))(t)
@@ -36,14 +38,14 @@ func statusOf(t *testing.T, method, address, path, token string) int {
 
 func expectToken(t *testing.T, address string) {
 	t.Helper()
-	rig.Equal(t, "with no token", statusOf(t, "POST", address, guarded, ""), http.StatusUnauthorized)
-	rig.Equal(t, "with the token", statusOf(t, "POST", address, guarded, token), http.StatusOK)
+	rig.Equal(t, "with no token", statusOf(t, "POST", address, protectedRoute, ""), http.StatusUnauthorized)
+	rig.Equal(t, "with the token", statusOf(t, "POST", address, protectedRoute, token), http.StatusOK)
 }
 
 func TestTheCommandsOfTheContainerFilesWork(t *testing.T) {
 	t.Parallel()
-	built := buildImage(t, map[string]string{"VERSION": "v" + release})
-	expectVersion(t, built.root+built.entrypoint[0], release)
+	built := buildImage(t, map[string]string{"VERSION": "v" + taggedVersion})
+	expectVersion(t, built.root+built.entrypoint[0], taggedVersion)
 	rig.Equal(t, "the default command", strings.Join(built.cmd, " "), "serve")
 	t.Run("Compose", func(t *testing.T) { runCompose(t, built) })
 	t.Run("StatefulSet", func(t *testing.T) { runStatefulSet(t, built) })
@@ -58,10 +60,12 @@ func runCompose(t *testing.T, built image) {
 		}
 	}
 	rig.Must(0, yaml.Unmarshal(rig.Must(os.ReadFile(checkout+"/deploy/compose.yaml"))(t), &file))(t)
-	given := rig.Must(server.ConfigureOptions(flag.NewFlagSet("nats-server", flag.ContinueOnError), file.Services["nats"].Command, nil, nil, nil))(t)
+	serverFlags := flag.NewFlagSet("nats-server", flag.ContinueOnError)
+	given := rig.Must(server.ConfigureOptions(serverFlags, file.Services["nats"].Command, nil, nil, nil))(t)
 	r := rig.New(t, func(options *server.Options) { options.JetStream = given.JetStream })
 
-	service, address := file.Services["delayer"], rig.FreeAddress(t)
+	service := file.Services["delayer"]
+	address := rig.FreeAddress(t)
 	rig.Equal(t, "the published port", service.Ports[0], "127.0.0.1:7420:"+built.port)
 	var env []string
 	for name, value := range service.Environment {
@@ -71,10 +75,12 @@ func runCompose(t *testing.T, built image) {
 		env = append(env, name+"="+value)
 	}
 	addresses := strings.NewReplacer("nats://nats:4222", r.URL, "0.0.0.0:"+built.port, address)
-	check := service.Healthcheck.Test[1:]
-	rig.Equal(t, "the health check's status with no sidecar", rig.Run(t, built.container(t, addresses, env, check)).Exit, 1)
+	healthCheck := func() int {
+		return rig.Run(t, built.container(t, addresses, env, service.Healthcheck.Test[1:])).Exit
+	}
+	rig.Equal(t, "the health check's status with no sidecar", healthCheck(), 1)
 	rig.Spawn(t, built.container(t, addresses, env, slices.Concat(built.entrypoint, service.Command))).AwaitLog("dispatching")
-	r.Eventually("the health check passes", func() bool { return rig.Run(t, built.container(t, addresses, env, check)).Exit == 0 })
+	r.Eventually("the health check passes", func() bool { return healthCheck() == 0 })
 	expectToken(t, address)
 }
 
@@ -104,7 +110,7 @@ func readStatefulSet(t *testing.T) (name string, replicas int, container podCont
 			}
 		}
 	}
-	objects := yaml.NewDecoder(strings.NewReader(place{t: t, dir: checkout}.read("deploy/kubernetes/delayer.yaml")))
+	objects := yaml.NewDecoder(strings.NewReader(workDir{t: t, dir: checkout}.read("deploy/kubernetes/delayer.yaml")))
 	for object.Kind != "StatefulSet" {
 		rig.Must(0, objects.Decode(&object))(t)
 	}
@@ -118,7 +124,7 @@ func runStatefulSet(t *testing.T, built image) {
 	start := func(ordinal int) *rig.Process {
 		env := []string{"HOSTNAME=" + name + "-" + strconv.Itoa(ordinal)}
 		for _, variable := range container.Env {
-			if variable.Value == "" { // it is from the Secret
+			if variable.Value == "" { // the value comes from the Secret
 				variable.Value = token
 			}
 			env = append(env, variable.Name+"="+variable.Value)
@@ -130,7 +136,9 @@ func runStatefulSet(t *testing.T, built image) {
 		rig.Contains(t, pod.AwaitLog("holding"), `"index":"`+strconv.Itoa(ordinal)+`"`)
 		for _, p := range []probe{container.Liveness, container.Readiness} {
 			rig.Equal(t, "a probe's port", p.HTTPGet.Port, container.Ports[0].Name)
-			r.Eventually(p.HTTPGet.Path+" is 200", func() bool { return statusOf(t, "GET", address, p.HTTPGet.Path, "") == http.StatusOK })
+			r.Eventually(p.HTTPGet.Path+" is 200", func() bool {
+				return statusOf(t, "GET", address, p.HTTPGet.Path, "") == http.StatusOK
+			})
 		}
 		if ordinal == 0 {
 			expectToken(t, address)
@@ -151,7 +159,7 @@ func runStatefulSet(t *testing.T, built image) {
 		pods[ordinal] = start(ordinal)
 	}
 	stop(pods[replicas-1])
-	r.AwaitStatus("the count follows a scaling in", func(status api.StatusReply) bool {
+	r.AwaitStatus("the instance count has gone down by one", func(status api.StatusReply) bool {
 		return status.InstanceCount == replicas-1 && len(status.Vacant) == 0
 	})
 }

@@ -13,21 +13,23 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// image is what the Dockerfile makes, in a directory.
+// image is the result of the Dockerfile: its files, in a directory, and its settings.
 type image struct {
 	root, port           string
 	env, entrypoint, cmd []string
 }
 
-// buildImage follows the Dockerfile with no engine: this machine, with a copy of the source that has
-// no .git, stands for the first stage.
+// buildImage carries out the Dockerfile's instructions without a Docker engine. The build stage runs
+// on this machine, in a copy of the source that has no .git directory.
 func buildImage(t *testing.T, arguments map[string]string) image {
 	needLinux(t)
-	stage, workdir := copySource(t).with("TARGETARCH="), ""
+	stage := copySource(t).with("TARGETARCH=")
+	workdir := ""
 	arguments["TARGETARCH"] = runtime.GOARCH
 	built := image{root: t.TempDir()}
 	for line := range strings.Lines(stage.read("Dockerfile")) {
-		switch instruction, rest, _ := strings.Cut(strings.TrimSpace(line), " "); instruction {
+		instruction, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
+		switch instruction {
 		case "", "#", "FROM", "USER":
 		case "WORKDIR":
 			workdir = rest
@@ -59,8 +61,8 @@ func buildImage(t *testing.T, arguments map[string]string) image {
 
 func (i image) hasFiles(t *testing.T) bool { return len(rig.Must(os.ReadDir(i.root))(t)) > 0 }
 
-// copyFrom leaves out what comes from the first stage's base image.
-func (i image) copyFrom(stage place, workdir string, words []string) {
+// copyFrom carries out a COPY from the build stage. It skips the files of that stage's base image.
+func (i image) copyFrom(stage workDir, workdir string, words []string) {
 	target := filepath.Join(i.root, words[len(words)-1])
 	rig.Must(0, os.MkdirAll(target, 0o755))(stage.t)
 	for _, word := range words[:len(words)-1] {
@@ -73,7 +75,8 @@ func (i image) copyFrom(stage place, workdir string, words []string) {
 	}
 }
 
-// container has the image's variables and then those given, with each address replaced by the test's.
+// container returns a command that runs as it would in the image. It has the image's variables and
+// then the given ones, with each address replaced by a loopback address of the test.
 func (i image) container(t *testing.T, addresses *strings.Replacer, env, command []string) *exec.Cmd {
 	cmd := isolated(t, slices.Concat(i.env, env), i.root+command[0], command[1:]...)
 	for n, variable := range cmd.Env {

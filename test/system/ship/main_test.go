@@ -1,11 +1,12 @@
-// Package ship tests what users are given, outside the checkout: the packages, the files for
-// containers, and the Node.js example. It builds for this machine's platform only.
+// Package ship tests what users are given, outside the checkout: the archives and packages, the
+// files for containers, and the Node.js example. It builds for this machine's platform only.
 package ship
 
 import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -19,30 +20,39 @@ const checkout = "../../.."
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// place is a directory to run programs in, with variables beside those of the test.
-type place struct {
+// workDir is a directory to run programs in, with variables that are added to the test's own.
+type workDir struct {
 	t   *testing.T
 	dir string
 	env []string
 }
 
-func (p place) with(env ...string) place {
-	return place{p.t, p.dir, slices.Concat(p.env, env)}
+func emptyDir(t *testing.T) workDir { return workDir{t: t, dir: t.TempDir()} }
+
+// with returns the same directory with more variables.
+func (w workDir) with(env ...string) workDir {
+	w.env = slices.Concat(w.env, env)
+	return w
 }
 
-func (p place) path(name string) string { return filepath.Join(p.dir, name) }
+func (w workDir) path(name string) string { return filepath.Join(w.dir, name) }
 
-func (p place) read(name string) string { return string(rig.Must(os.ReadFile(p.path(name)))(p.t)) }
+func (w workDir) read(name string) string { return string(rig.Must(os.ReadFile(w.path(name)))(w.t)) }
 
-// run requires success, and returns all output.
-func (p place) run(program string, args ...string) string {
-	p.t.Helper()
-	cmd := exec.CommandContext(p.t.Context(), rig.Tool(p.t, program), args...)
-	cmd.Dir = p.dir
-	cmd.Env = append(cmd.Environ(), p.env...)
-	return succeed(p.t, cmd)
+func (w workDir) write(name, text string, mode os.FileMode) {
+	rig.Must(0, os.WriteFile(w.path(name), []byte(text), mode))(w.t)
 }
 
+// run runs a program in the directory, requires it to succeed, and returns all of its output.
+func (w workDir) run(program string, args ...string) string {
+	w.t.Helper()
+	cmd := exec.CommandContext(w.t.Context(), rig.Tool(w.t, program), args...)
+	cmd.Dir = w.dir
+	cmd.Env = append(cmd.Environ(), w.env...)
+	return succeed(w.t, cmd)
+}
+
+// succeed runs a command, requires it to succeed, and returns all of its output.
 func succeed(t *testing.T, cmd *exec.Cmd) string {
 	t.Helper()
 	result := rig.Run(t, cmd)
@@ -52,7 +62,7 @@ func succeed(t *testing.T, cmd *exec.Cmd) string {
 	return strings.TrimSpace(result.Out + result.Err)
 }
 
-// isolated is a command in an empty directory, with no variables but those given.
+// isolated returns a command that runs in an empty directory, with only the given variables.
 func isolated(t *testing.T, env []string, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), program, args...)
 	cmd.Dir = t.TempDir()
@@ -60,23 +70,32 @@ func isolated(t *testing.T, env []string, program string, args ...string) *exec.
 	return cmd
 }
 
-// copySource copies the files of the checkout that git does not ignore, as they are now.
-func copySource(t *testing.T) place {
-	from := place{t: t, dir: checkout}
+// copySource copies the files of the checkout that git does not ignore, with uncommitted changes.
+func copySource(t *testing.T) workDir {
+	from := workDir{t: t, dir: checkout}
 	if _, err := os.Stat(from.path(".git")); err != nil && os.Getenv("CI") == "" {
 		t.Skip("skipped: this test needs a git checkout")
 	}
-	to := place{t, t.TempDir(), []string{
-		"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "MAKEFLAGS=", "VERSION=",
-		"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com",
-	}}
-	for name := range strings.SplitSeq(from.run("git", "ls-files", "--cached", "--others", "--exclude-standard"), "\n") {
+	to := emptyDir(t).with(
+		"MAKEFLAGS=", "VERSION=",
+		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1",
+		"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com",
+		"GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com",
+	)
+	names := from.run("git", "ls-files", "--cached", "--others", "--exclude-standard")
+	for name := range strings.SplitSeq(names, "\n") {
 		if info, err := os.Stat(from.path(name)); err == nil && info.Mode().IsRegular() {
 			rig.Must(0, os.MkdirAll(filepath.Dir(to.path(name)), 0o755))(t)
-			rig.Must(0, os.WriteFile(to.path(name), []byte(from.read(name)), info.Mode()))(t)
+			to.write(name, from.read(name), info.Mode())
 		}
 	}
 	return to
+}
+
+func needLinux(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("skipped: this test runs what is built for Linux")
+	}
 }
 
 func expectVersion(t *testing.T, binary, version string) {
@@ -84,7 +103,8 @@ func expectVersion(t *testing.T, binary, version string) {
 	rig.Equal(t, "--version", succeed(t, isolated(t, nil, binary, "--version")), "delayer version "+version)
 }
 
-// expectDemo also shows that the micro service takes the version.
+// expectDemo checks a binary's version and runs its demo. The demo starts the NATS micro service,
+// so it also shows that micro accepts the version.
 func expectDemo(t *testing.T, binary, version string) {
 	t.Helper()
 	expectVersion(t, binary, version)

@@ -1,7 +1,6 @@
 package ship
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -12,15 +11,18 @@ import (
 func TestTheNodeExamplePrintsWhatItsPageShows(t *testing.T) {
 	t.Parallel()
 	rig.Tool(t, "node")
-	examples, home := place{t: t, dir: checkout + "/examples"}, place{t: t, dir: t.TempDir()}
+	examples := workDir{t: t, dir: checkout + "/examples"}
+	home := emptyDir(t)
 	for _, name := range []string{"package.json", "package-lock.json", "shop.js"} {
-		rig.Must(0, os.WriteFile(home.path(name), []byte(examples.read("order-timeout-node/"+name)), 0o644))(t)
+		home.write(name, examples.read("order-timeout-node/"+name), 0o644)
 	}
-	rig.Equal(t, "the lock file names a registry", strings.Contains(home.read("package-lock.json"), `"resolved"`), false)
+	namesRegistry := strings.Contains(home.read("package-lock.json"), `"resolved"`)
+	rig.Equal(t, "whether the lock file names a registry", namesRegistry, false)
 	home.run("npm", "ci", "--prefer-offline", "--ignore-scripts", "--no-audit")
 
 	r := rig.New(t, nil)
 	r.Sidecar(sidecar.Config{})
 	_, shown, _ := strings.Cut(examples.read("README.md"), "<!-- test: sample -->")
-	rig.Equal(t, "the output", home.with("NATS_URL="+r.URL).run("node", "shop.js"), strings.TrimSpace(strings.ReplaceAll(shown, "\n    ", "\n")))
+	want := strings.TrimSpace(strings.ReplaceAll(shown, "\n    ", "\n"))
+	rig.Equal(t, "the output", home.with("NATS_URL="+r.URL).run("node", "shop.js"), want)
 }
