@@ -13,69 +13,82 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// Result is what came of a cancel or a move.
+// Result says what a cancel or a move achieved.
 type Result string
 
-// The results.
 const (
-	// Cancelled: the message is never delivered.
+	// Cancelled means that the message will never be delivered.
 	Cancelled Result = api.Cancelled
-	// Moved: the message has its new due time.
+	// Moved means that the message has its new due time.
 	Moved Result = api.Moved
-	// TooLate: the message has left, or is on its way.
+	// TooLate means that the message has been delivered, or is on its way.
 	TooLate Result = api.TooLate
-	// NotFound: there is no such message, or it ended some other way. Get tells which.
+	// NotFound means that there is no such message, or that it ended in another way, for example
+	// by expiring. [Client.Get] tells which.
 	NotFound Result = api.NotFound
 )
 
-// TagResult counts the live messages that a cancel by tag met.
+// TagResult is the result of [Client.CancelTag]. It covers the messages with the tag that had not
+// ended yet.
 type TagResult struct {
-	// Result is TooLate if it was for any of them, and NotFound if there were none.
-	Result    Result `json:"result"`
-	Cancelled int    `json:"cancelled"`
-	TooLate   int    `json:"too_late"`
+	// Result is NotFound if there were no such messages, TooLate if the cancel was too late for at
+	// least one of them, and otherwise Cancelled.
+	Result Result `json:"result"`
+	// Cancelled and TooLate count the messages with each result.
+	Cancelled int `json:"cancelled"`
+	TooLate   int `json:"too_late"`
 }
 
-// Cancel takes a message back, and says truly whether that worked. Asking again gives the same result.
+// Cancel cancels the message with this subject and ID. The result can be relied on, even when the
+// cancel races with the delivery: after [Cancelled] the message is never delivered, and after
+// [TooLate] it has been delivered or is on its way. Calling Cancel again gives the same result.
 //
-// If no sidecar is running it stores the cancel all the same, and returns ErrUnconfirmed.
+// If no sidecar is running, Cancel still stores the cancel, and returns [ErrUnconfirmed].
 func (c *Client) Cancel(ctx context.Context, subject, id string, options ...CancelOption) (Result, error) {
 	h := cancelHeader(header.Cancel, id, options)
-	reply, err := change[api.Reply](ctx, c, api.Cancel, subject, h, api.CancelRequest{ID: id, Hold: h.Get(header.Hold)})
+	request := api.CancelRequest{ID: id, Hold: h.Get(header.Hold)}
+	reply, err := callOrPublish[api.Reply](ctx, c, api.Cancel, subject, request, h)
 	return Result(reply.Result), err
 }
 
-// CancelTag cancels the subject's messages that have the tag. With subject "" it does so on every
-// subject, which needs a running sidecar.
+// CancelTag cancels the messages on a subject that have the tag. Like [Client.Cancel], it stores the
+// cancel even if no sidecar is running.
+//
+// If subject is "", CancelTag cancels the messages with the tag on all subjects. That does need a
+// running sidecar.
 func (c *Client) CancelTag(ctx context.Context, subject, tag string, options ...CancelOption) (TagResult, error) {
 	h := cancelHeader(header.CancelTag, tag, options)
 	request := api.CancelRequest{Tag: tag, Hold: h.Get(header.Hold)}
 	if subject == "" {
 		return call[TagResult](ctx, c, api.Cancel, "", request)
 	}
-	return change[TagResult](ctx, c, api.Cancel, subject, h, request)
+	return callOrPublish[TagResult](ctx, c, api.Cancel, subject, request, h)
 }
 
-// PublishCancel stores a cancel and does not ask for its result. It wins if it is stored before
-// the message's due time.
+// PublishCancel stores a cancel without asking for its result. It waits only for the broker, so no
+// sidecar needs to be running. A cancel that is stored before the message's due time always wins.
 func (c *Client) PublishCancel(ctx context.Context, subject, id string, options ...CancelOption) error {
 	entry, err := c.changeEntry(subject, cancelHeader(header.Cancel, id, options))
-	if err == nil {
-		_, err = c.publish(ctx, entry)
+	if err != nil {
+		return err
 	}
+	_, err = c.publish(ctx, entry)
 	return err
 }
 
-// Move gives a pending message a new due time. In(0) sends it now.
+// Move gives a pending message a new due time. To send the message now, move it to In(0). The
+// result is [Moved], [TooLate] or [NotFound].
 //
-// If no sidecar is running it stores the move all the same, and returns ErrUnconfirmed.
+// If no sidecar is running, Move still stores the move, and returns [ErrUnconfirmed].
 func (c *Client) Move(ctx context.Context, subject, id string, to When) (Result, error) {
 	h := nats.Header{header.Move: {id}}
 	to.setSchedule(h)
-	reply, err := change[api.Reply](ctx, c, api.Move, subject, h, api.MoveRequest{ID: id, When: api.When{In: to.in, At: to.at}})
+	request := api.MoveRequest{ID: id, When: to.toAPI()}
+	reply, err := callOrPublish[api.Reply](ctx, c, api.Move, subject, request, h)
 	return Result(reply.Result), err
 }
 
+// cancelHeader returns the headers of a cancel. name is header.Cancel or header.CancelTag.
 func cancelHeader(name, value string, options []CancelOption) nats.Header {
 	h := nats.Header{name: {value}}
 	for _, option := range options {
@@ -84,28 +97,36 @@ func cancelHeader(name, value string, options []CancelOption) nats.Header {
 	return h
 }
 
+// changeEntry checks the subject and headers of a cancel or a move, and returns its entry for the log.
 func (c *Client) changeEntry(subject string, h nats.Header) (*nats.Msg, error) {
 	if refusal := names.CheckSubject(subject); refusal != nil {
 		return nil, invalid(refusal)
 	}
-	if _, refusal := header.Parse(h, false, time.Now()); refusal != nil {
+	const hasBody = false
+	if _, refusal := header.Parse(h, hasBody, time.Now()); refusal != nil {
 		return nil, invalid(refusal)
 	}
 	return &nats.Msg{Subject: c.names.Publish(subject), Header: h}, nil
 }
 
-// change makes a request. If nobody is there to take it, it publishes the same as headers: what
-// counts for a cancel is being stored before the due time.
-func change[Reply, Request any](ctx context.Context, c *Client, verb, subject string, h nats.Header, request Request) (reply Reply, err error) {
+// callOrPublish asks a sidecar to make a cancel or a move. If no sidecar is running, it stores the
+// same change in the log itself, using the headers h. The change must not wait for a sidecar,
+// because a cancel wins by being stored before the due time.
+func callOrPublish[Reply, Request any](
+	ctx context.Context, c *Client, verb, subject string, request Request, h nats.Header,
+) (Reply, error) {
+	var none Reply
 	entry, err := c.changeEntry(subject, h)
 	if err != nil {
-		return reply, err
+		return none, err
 	}
-	if reply, err = call[Reply](ctx, c, verb, subject, request); !errors.Is(err, nats.ErrNoResponders) {
+	reply, err := call[Reply](ctx, c, verb, subject, request)
+	if !errors.Is(err, nats.ErrNoResponders) {
 		return reply, err
 	}
 	if _, err := c.publish(ctx, entry); err != nil {
-		return reply, err
+		return none, err
 	}
-	return reply, fmt.Errorf("%w: the %s will apply in its turn, but no sidecar answers on %s to tell its result", ErrUnconfirmed, verb, c.names.API(verb, subject))
+	return none, fmt.Errorf("%w: the %s will be applied, but no sidecar answers on %s to report its result",
+		ErrUnconfirmed, verb, c.names.API(verb, subject))
 }

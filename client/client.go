@@ -1,8 +1,3 @@
-// Package client schedules, cancels, moves and looks up delayed messages, on a connection that the
-// caller owns.
-//
-// It is a convenience: any NATS client can do the same with headers and requests. It refuses what
-// the sidecar would dead-letter, in the same words, before anything is published.
 package client
 
 import (
@@ -18,46 +13,61 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// Errors to test for with errors.Is.
+// The client wraps these errors with the details. Test for them with [errors.Is].
 var (
-	// ErrInvalid is a subject or an option that delayer refuses. Nothing was published.
+	// ErrInvalid means that delayer refuses a subject, an option or a request. Nothing was stored.
 	ErrInvalid = errors.New("invalid request")
-	// ErrNotFound is Get's answer for an ID that is neither live nor in the history.
+	// ErrNotFound means that [Client.Get] found no message with the ID: none is pending, and none
+	// has ended recently enough to be in the history.
 	ErrNotFound = errors.New("not found")
-	// ErrUnavailable means that no sidecar, or no log, answered.
+	// ErrUnavailable means that no sidecar answered, or that the log is missing or full.
 	ErrUnavailable = errors.New("delayer is unavailable")
-	// ErrUnconfirmed means that a cancel or a move is stored and will apply in its turn, but that no
-	// sidecar has told its result. Ask again to learn it.
+	// ErrUnconfirmed means that a cancel or a move is stored and will be applied, but that no sidecar
+	// has reported its result. Make the same call again to learn the result.
 	ErrUnconfirmed = errors.New("stored, but not confirmed")
 )
 
 const (
-	// defaultTimeout applies when a context has no deadline. It outlasts the sidecar's own.
+	// defaultTimeout applies when a context has no deadline. It is longer than the sidecar's own
+	// timeout, so that the sidecar's more specific error arrives first.
 	defaultTimeout = 10 * time.Second
-	maxAsync       = 4096
+	// maxAsync is the most asynchronous publishes that can wait for the broker at once.
+	maxAsync = 4096
 )
 
-// Client is safe for concurrent use.
+// Client schedules and manages the delayed messages of one delayer deployment. Create it with
+// [New]. It is safe for concurrent use.
 type Client struct {
 	conn  *nats.Conn
 	js    natsjs.JetStream
 	names names.Deployment
-	// toOwnLog keeps a client with a name and the wrong prefix out of another deployment.
-	toOwnLog natsjs.PublishOpt
+	// expectLog makes the broker refuse a publish that would land in another deployment's log,
+	// which happens if the client has the right name but the wrong prefix.
+	expectLog natsjs.PublishOpt
 }
 
-// Option configures a Client.
+// Option configures a [Client]. A sidecar that runs with its default name and prefix needs none.
 type Option func(*settings)
 
-type settings struct{ name, prefix string }
+type settings struct {
+	name   string
+	prefix string
+}
 
-// WithName matches a sidecar started with --name. The client then publishes only to that deployment's log.
-func WithName(name string) Option { return func(s *settings) { s.name = name } }
+// WithName selects the deployment whose sidecar was started with this --name. The client then
+// refuses to store messages in the log of any other deployment.
+func WithName(name string) Option {
+	return func(s *settings) { s.name = name }
+}
 
-// WithPrefix matches a sidecar started with --prefix.
-func WithPrefix(prefix string) Option { return func(s *settings) { s.prefix = prefix } }
+// WithPrefix sets the subject prefix that messages are published under. It must match the sidecar's
+// --prefix. The default is "delay".
+func WithPrefix(prefix string) Option {
+	return func(s *settings) { s.prefix = prefix }
+}
 
-// New returns a client. It sends nothing, and needs no closing beyond the connection's.
+// New returns a client that uses the connection. It does not contact the server. The client has
+// nothing to close: close the connection when you are done with it.
 func New(conn *nats.Conn, options ...Option) (*Client, error) {
 	if conn == nil {
 		return nil, nats.ErrInvalidConnection
@@ -70,42 +80,102 @@ func New(conn *nats.Conn, options ...Option) (*Client, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
-	js, err := natsjs.New(conn, natsjs.WithPublishAsyncMaxPending(maxAsync), natsjs.WithPublishAsyncTimeout(defaultTimeout))
+	js, err := natsjs.New(conn,
+		natsjs.WithPublishAsyncMaxPending(maxAsync), natsjs.WithPublishAsyncTimeout(defaultTimeout))
 	if err != nil {
 		return nil, err
 	}
-	// With the default name it may publish for any deployment that shares the prefix.
-	log := ""
+
+	// A client with the default name may publish to any deployment that captures its prefix.
+	expectedStream := ""
 	if deployment.Name != names.DefaultName {
-		log = deployment.LogStream()
+		expectedStream = deployment.LogStream()
 	}
-	return &Client{conn: conn, js: js, names: deployment, toOwnLog: natsjs.WithExpectStream(log)}, nil
+	return &Client{
+		conn:      conn,
+		js:        js,
+		names:     deployment,
+		expectLog: natsjs.WithExpectStream(expectedStream),
+	}, nil
 }
 
-func invalid(cause error) error { return fmt.Errorf("%w: %w", ErrInvalid, cause) }
+// invalid wraps the reason for a refusal in ErrInvalid.
+func invalid(cause error) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, cause)
+}
 
-func withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, has := ctx.Deadline(); has {
+// withDefaultTimeout adds defaultTimeout to a context that has no deadline.
+func withDefaultTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, hasDeadline := ctx.Deadline(); hasDeadline {
 		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, defaultTimeout)
 }
 
+// call sends one request to the sidecar's API, and wraps a failure in the matching exported error.
+// target is the subject that the request is about, or "".
 func call[Reply, Request any](ctx context.Context, c *Client, verb, target string, request Request) (Reply, error) {
-	ctx, stop := withDeadline(ctx)
-	defer stop()
+	ctx, cancel := withDefaultTimeout(ctx)
+	defer cancel()
 	subject := c.names.API(verb, target)
 	reply, err := api.Call[Reply](ctx, c.conn, subject, request)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return reply, fmt.Errorf(`%w: no sidecar answers on %s; start "delayer serve", or check the name (%w)`,
+			ErrUnavailable, subject, err)
+	}
 	var failure *api.Error
+	if errors.As(err, &failure) {
+		return reply, fmt.Errorf("%w: %w", errorForStatus(failure.Status), err)
+	}
+	return reply, err
+}
+
+// errorForStatus returns the exported error for the status of a failed request.
+func errorForStatus(status string) error {
+	switch status {
+	case api.BadRequest:
+		return ErrInvalid
+	case api.Missing:
+		return ErrNotFound
+	case api.Unconfirmed:
+		return ErrUnconfirmed
+	default:
+		return ErrUnavailable
+	}
+}
+
+// publish stores an entry in the log, and waits for the broker's acknowledgement.
+func (c *Client) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, error) {
+	ctx, cancel := withDefaultTimeout(ctx)
+	defer cancel()
+	ack, err := c.js.PublishMsg(ctx, entry, c.expectLog)
+	if err != nil {
+		return nil, c.publishError(entry, err)
+	}
+	return ack, nil
+}
+
+// errCodeWrongStream is JetStream's error for a publish that expected another stream.
+const errCodeWrongStream natsjs.ErrorCode = 10060
+
+// publishError explains why an entry was not stored, and what to do about it.
+func (c *Client) publishError(entry *nats.Msg, err error) error {
+	var refusal *natsjs.APIError
+	isRefusal := errors.As(err, &refusal)
 	switch {
-	case errors.Is(err, nats.ErrNoResponders):
-		return reply, fmt.Errorf("%w: no sidecar answers on %s; start \"delayer serve\", or check the name (%w)", ErrUnavailable, subject, err)
-	case !errors.As(err, &failure):
-		return reply, err
+	case errors.Is(err, natsjs.ErrNoStreamResponse):
+		return fmt.Errorf(`%w: no stream captures %s; run "delayer serve" once to create the log, or check the prefix; `+
+			"if the log is electing a leader, try again (%w)", ErrUnavailable, entry.Subject, err)
+	case errors.Is(err, nats.ErrMaxPayload), api.IsTooLarge(err):
+		return invalid(fmt.Errorf("a body of %d bytes is too large with its headers; "+
+			"keep a message 8 KiB under the server's max_payload of %d, and its headers under 64 KiB (%w)",
+			len(entry.Data), c.conn.MaxPayload(), err))
+	case isRefusal && refusal.ErrorCode == errCodeWrongStream:
+		return invalid(fmt.Errorf("%s goes to another stream, not %s, so nothing was stored; "+
+			"check the name and the prefix (%w)", entry.Subject, c.names.LogStream(), err))
+	case isRefusal && api.IsFull(err):
+		return fmt.Errorf("%w: %s", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description))
+	default:
+		return fmt.Errorf("publishing to %s: %w", entry.Subject, err)
 	}
-	kind, known := map[string]error{api.BadRequest: ErrInvalid, api.Missing: ErrNotFound, api.Unconfirmed: ErrUnconfirmed}[failure.Status]
-	if !known {
-		kind = ErrUnavailable
-	}
-	return reply, fmt.Errorf("%w: %w", kind, err)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-delayer/delayer/client"
 )
 
+// connect returns a connection to the test server, and a client that uses it.
 func connect() (*nats.Conn, *client.Client) {
 	conn, err := nats.Connect(serverURL)
 	check(err)
@@ -27,10 +28,11 @@ func Example() {
 	check(err)
 
 	// An order times out in 15 minutes.
-	_, err = delayer.Schedule(ctx, "orders.timeout", []byte(`{"order":42}`), client.In(15*time.Minute), client.ID("order-42"))
+	_, err = delayer.Schedule(ctx, "orders.timeout", []byte(`{"order":42}`),
+		client.In(15*time.Minute), client.ID("order-42"))
 	check(err)
 
-	// It is paid, so take the timeout back.
+	// The order is paid, so cancel the timeout.
 	result, err := delayer.Cancel(ctx, "orders.timeout", "order-42")
 	check(err)
 	fmt.Println(result)
@@ -44,8 +46,11 @@ func ExampleClient_Move() {
 	reports, err := conn.SubscribeSync("reports.build")
 	check(err)
 
-	receipt, err := delayer.Schedule(ctx, "reports.build", []byte("weekly"), client.At(time.Now().AddDate(0, 0, 7)))
+	nextWeek := time.Now().AddDate(0, 0, 7)
+	receipt, err := delayer.Schedule(ctx, "reports.build", []byte("weekly"), client.At(nextWeek))
 	check(err)
+
+	// Send it now instead. The message has no ID of its own, so use the one in the receipt.
 	result, err := delayer.Move(ctx, "reports.build", receipt.ID, client.In(0))
 	check(err)
 
@@ -62,7 +67,8 @@ func ExampleClient_ScheduleAsync() {
 
 	var futures []*client.Future
 	for user := range 1000 {
-		future, err := delayer.ScheduleAsync("mail.offer", fmt.Append(nil, user), client.In(24*time.Hour), client.Tags("spring-sale"))
+		future, err := delayer.ScheduleAsync("mail.offer", fmt.Append(nil, user),
+			client.In(24*time.Hour), client.Tags("spring-sale"))
 		check(err)
 		futures = append(futures, future)
 	}
@@ -71,7 +77,7 @@ func ExampleClient_ScheduleAsync() {
 		check(err)
 	}
 
-	// The sale is off.
+	// The sale is called off, so cancel its messages on every subject.
 	result, err := delayer.CancelTag(ctx, "", "spring-sale")
 	check(err)
 	fmt.Println(result.Cancelled, result.Result)
@@ -83,12 +89,13 @@ func ExampleClient_Get() {
 	conn, delayer := connect()
 	defer conn.Close()
 
-	// The same ID again replaces the pending message: a debounce.
+	// Scheduling the same ID again replaces the pending message, which makes a debounce.
 	first, err := delayer.Schedule(ctx, "search.reindex", nil, client.In(time.Hour), client.ID("doc-7"))
 	check(err)
 	_, err = delayer.Schedule(ctx, "search.reindex", nil, client.In(time.Hour), client.ID("doc-7"))
 	check(err)
 
+	// The ID now names the second message. The first can still be found by its sequence.
 	for _, id := range []string{fmt.Sprint("#", first.Seq), "doc-7"} {
 		message, err := delayer.Get(ctx, "search.reindex", id)
 		check(err)
@@ -104,7 +111,8 @@ func ExampleClient_List() {
 	conn, delayer := connect()
 	defer conn.Close()
 	for id, days := range map[string]int{"renew": 30, "welcome": 1, "tips": 7} {
-		_, err := delayer.Schedule(ctx, "reminders."+id, nil, client.At(time.Now().AddDate(0, 0, days)), client.ID(id))
+		due := time.Now().AddDate(0, 0, days)
+		_, err := delayer.Schedule(ctx, "reminders."+id, nil, client.At(due), client.ID(id))
 		check(err)
 	}
 
@@ -118,6 +126,30 @@ func ExampleClient_List() {
 	// renew
 }
 
+func ExampleCron() {
+	ctx := context.Background()
+	conn, delayer := connect()
+	defer conn.Close()
+
+	// Deliver at 9:00 in Berlin on each weekday, ten times in all.
+	_, err := delayer.Schedule(ctx, "digest.send", nil,
+		client.ID("team-7"), client.Cron("0 9 * * MON-FRI"), client.InZone("Europe/Berlin"), client.Count(10))
+	check(err)
+
+	message, err := delayer.Get(ctx, "digest.send", "team-7")
+	check(err)
+	fmt.Println(message.State, "with", message.Series.Left, "runs left")
+
+	// Cancelling the series' ID ends the series.
+	result, err := delayer.Cancel(ctx, "digest.send", "team-7")
+	check(err)
+	fmt.Println(result)
+	// Output:
+	// pending with 10 runs left
+	// cancelled
+}
+
+// The runs stay at 9:00 local time when daylight saving time begins.
 func ExampleNextRuns() {
 	friday := time.Date(2027, time.March, 26, 12, 0, 0, 0, time.UTC)
 	runs, err := client.NextRuns("0 9 * * *", "Europe/Berlin", friday, 2)

@@ -11,22 +11,22 @@ import (
 	"github.com/nats-delayer/delayer/client"
 )
 
-// entered tells when a context is first waited on.
-type entered struct {
+// watchedContext closes waitedOn when its Done method is called, which must happen only once.
+type watchedContext struct {
 	context.Context
-	signal chan struct{}
+	waitedOn chan struct{}
 }
 
-func (e entered) Done() <-chan struct{} {
-	close(e.signal)
-	return e.Context.Done()
+func (c watchedContext) Done() <-chan struct{} {
+	close(c.waitedOn)
+	return c.Context.Done()
 }
 
-func TestASecondWaitHeedsItsOwnContext(t *testing.T) {
+func TestASecondWaitEndsWithItsOwnContext(t *testing.T) {
 	conn, err := nats.Connect(serverURL)
 	check(err)
 	defer conn.Close()
-	// A subscriber that never answers stands where the log would.
+	// A subscriber that never answers takes the place of the log.
 	_, err = conn.SubscribeSync("silent.a")
 	check(err)
 	delayer, err := client.New(conn, client.WithPrefix("silent"))
@@ -34,18 +34,23 @@ func TestASecondWaitHeedsItsOwnContext(t *testing.T) {
 	future, err := delayer.ScheduleAsync("a", nil, client.In(time.Hour))
 	check(err)
 
-	ctx, stop := context.WithCancel(t.Context())
-	first, result := entered{ctx, make(chan struct{})}, make(chan error)
+	firstCtx, cancelFirst := context.WithCancel(t.Context())
+	first := watchedContext{Context: firstCtx, waitedOn: make(chan struct{})}
+	firstResult := make(chan error)
 	go func() {
 		_, err := future.Wait(first)
-		result <- err
+		firstResult <- err
 	}()
-	<-first.signal
-	over, end := context.WithCancel(t.Context())
-	end()
-	_, second := future.Wait(over)
-	stop()
-	if err := <-result; !errors.Is(second, context.Canceled) || !errors.Is(err, context.Canceled) {
-		t.Fatalf("the first got %v, and the second %v", err, second)
+	<-first.waitedOn
+
+	// The first Wait now holds the future's lock. The second must return all the same.
+	secondCtx, cancelSecond := context.WithCancel(t.Context())
+	cancelSecond()
+	_, secondErr := future.Wait(secondCtx)
+
+	cancelFirst()
+	firstErr := <-firstResult
+	if !errors.Is(firstErr, context.Canceled) || !errors.Is(secondErr, context.Canceled) {
+		t.Fatalf("the first Wait got %v, and the second %v", firstErr, secondErr)
 	}
 }

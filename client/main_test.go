@@ -19,6 +19,8 @@ import (
 // serverURL is where the examples find a server with a sidecar.
 var serverURL string
 
+// withSidecar runs the tests with an embedded nats-server and a sidecar, and stops both before
+// goleak looks.
 type withSidecar struct{ *testing.M }
 
 func (m withSidecar) Run() int {
@@ -39,7 +41,8 @@ func (m withSidecar) Run() int {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	ready := make(chan struct{})
-	running.Go(func() { check(sidecar.Run(ctx, conn, sidecar.Config{Logger: quiet, OnReady: func() { close(ready) }})) })
+	config := sidecar.Config{Logger: quiet, OnReady: func() { close(ready) }}
+	running.Go(func() { check(sidecar.Run(ctx, conn, config)) })
 	<-ready
 	return m.M.Run()
 }
@@ -57,7 +60,7 @@ func TestAPublishersBinaryHoldsNeitherServerNorSidecar(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, heavy := range []string{"nats-server", "cobra", "btree", "delayer/sidecar"} {
+	for _, heavy := range []string{"nats-server", "cobra", "btree", "expr-lang", "delayer/sidecar"} {
 		if strings.Contains(string(packages), heavy) {
 			t.Errorf("the client depends on %s", heavy)
 		}

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"strings"
 	"time"
 
@@ -11,15 +10,138 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-// ScheduleOption describes a message to schedule.
+// ScheduleOption sets something about a message that is being scheduled, such as its due time or
+// its ID. Each option sets one header, and replaces any earlier value of that header.
+//
+// A [When], as returned by [In] or [At], is also a ScheduleOption.
 type ScheduleOption interface{ setSchedule(nats.Header) }
 
-// CancelOption changes what a cancel does.
+// headerOption is a ScheduleOption that sets one header. With no values it removes the header.
+type headerOption struct {
+	name   string
+	values []string
+}
+
+func setHeader(name string, values ...string) headerOption {
+	return headerOption{name: name, values: values}
+}
+
+func (o headerOption) setSchedule(h nats.Header) {
+	header.Remove(h, o.name)
+	if len(o.values) > 0 {
+		h[o.name] = o.values
+	}
+}
+
+// When is a due time. Make one with [In] or [At], and pass it to [Client.Schedule] as an option, or
+// to [Client.Move].
+type When struct {
+	// At most one of these is set, to the text of its header.
+	in string
+	at string
+}
+
+// In returns the due time that is delay after the broker stores the message or the move. It goes by
+// the broker's clock, so this host's clock does not matter. A negative delay means now.
+func In(delay time.Duration) When {
+	return When{in: max(delay, 0).String()}
+}
+
+// At returns a fixed due time. A time in the past means now. The zero time is refused with
+// [ErrInvalid].
+func At(due time.Time) When {
+	return When{at: formatTime(due)}
+}
+
+func (w When) setSchedule(h nats.Header) {
+	switch {
+	case w.in != "":
+		setHeader(header.In, w.in).setSchedule(h)
+	case w.at != "":
+		setHeader(header.At, w.at).setSchedule(h)
+	}
+}
+
+// toAPI returns the due time in the form that a request takes.
+func (w When) toAPI() api.When {
+	return api.When{In: w.in, At: w.at}
+}
+
+// ID names the message, so that it can be cancelled, moved or looked up by that name. An ID applies
+// within one subject. If a message with the same subject and ID is pending, the new message replaces
+// it, unless [KeepExisting] is given.
+func ID(id string) ScheduleOption {
+	return setHeader(header.ID, id)
+}
+
+// KeepExisting keeps a pending message that has the same subject and ID. The new message is then
+// not delivered, and ends in [StateReplaced].
+func KeepExisting() ScheduleOption {
+	return setHeader(header.IfExists, "keep")
+}
+
+// Tags gives the message up to 8 labels, by which messages can be cancelled, blocked and listed
+// together. A comma separates tags, so "a,b" counts as two.
+func Tags(tags ...string) ScheduleOption {
+	return setHeader(header.Tags, strings.Join(tags, ","))
+}
+
+// Expires limits how late the message may be. If it cannot be sent within this long after its due
+// time, it is dropped and ends in [StateExpired].
+func Expires(within time.Duration) ScheduleOption {
+	return setHeader(header.Expires, within.String())
+}
+
+// Jitter delays the message by an extra amount between zero and most, which spreads out messages
+// that share a due time. In a series it applies to each run.
+func Jitter(most time.Duration) ScheduleOption {
+	return setHeader(header.Jitter, most.String())
+}
+
+// ViaStream makes the message count as delivered only when a stream has acknowledged it.
+func ViaStream() ScheduleOption {
+	return setHeader(header.Delivery, "stream")
+}
+
+// ViaCore makes the message count as delivered as soon as its subject has any subscriber, without
+// waiting for a stream's acknowledgement.
+func ViaCore() ScheduleOption {
+	return setHeader(header.Delivery, "core")
+}
+
+// Cancelling cancels the messages with these IDs on the same subject, and then schedules the new
+// message. Both happen in one atomic step.
+func Cancelling(ids ...string) ScheduleOption {
+	return setHeader(header.Cancel, ids...)
+}
+
+// MsgID sets the Nats-Msg-Id header, which makes it safe to call Schedule again after a timeout. The
+// log drops a message if it has seen the same MsgID in the last two minutes, on any subject, and the
+// [Receipt] then has Duplicate set. To name a message for a later cancel, use [ID].
+func MsgID(id string) ScheduleOption {
+	return setHeader(header.MsgID, id)
+}
+
+// CancelOption changes what a cancel does. The only one is [Hold].
 type CancelOption interface{ setCancel(nats.Header) }
 
-// ListOption narrows a List, or a change to all that match.
+type holdOption time.Duration
+
+func (d holdOption) setCancel(h nats.Header) {
+	h.Set(header.Hold, time.Duration(d).String())
+}
+
+// Hold keeps a cancel in force for a time: it also cancels matching messages that are scheduled
+// within span after it. Use it when a cancel may arrive before the message that it is meant for.
+func Hold(span time.Duration) CancelOption {
+	return holdOption(span)
+}
+
+// ListOption selects messages for [Client.List], and for bulk changes such as
+// [Client.CancelMatching]. A message must match all of the options.
 type ListOption func(*selection)
 
+// selection keeps the internal type api.Selection out of the public API.
 type selection api.Selection
 
 func selectionOf(options []ListOption) api.Selection {
@@ -30,89 +152,36 @@ func selectionOf(options []ListOption) api.Selection {
 	return api.Selection(s)
 }
 
-// headerOption sets one header, in place of any that the message had.
-type headerOption struct {
-	name   string
-	values []string
-}
-
-func (o headerOption) setSchedule(h nats.Header) {
-	header.Remove(h, o.name)
-	if len(o.values) > 0 {
-		h[o.name] = o.values
-	}
-}
-
-func option(name string, values ...string) headerOption { return headerOption{name, values} }
-
-// When is a due time, for Schedule or Move. Make one with In or At.
-type When struct{ in, at string }
-
-// In is due this long after the broker stores the request. A delay below zero is due at once.
-func In(delay time.Duration) When { return When{in: max(delay, 0).String()} }
-
-// At is due at a time. One in the past is due at once; the zero time is refused.
-func At(due time.Time) When { return When{at: timeText(due)} }
-
-func (w When) setSchedule(h nats.Header) {
-	switch {
-	case w.in != "":
-		option(header.In, w.in).setSchedule(h)
-	case w.at != "":
-		option(header.At, w.at).setSchedule(h)
-	}
-}
-
-// ID names the message within its subject. A pending message of that name is replaced.
-func ID(id string) ScheduleOption { return option(header.ID, id) }
-
-// KeepExisting keeps a pending message of the same ID, and ends this one as replaced.
-func KeepExisting() ScheduleOption { return option(header.IfExists, "keep") }
-
-// Tags are up to 8 labels by which to cancel, block and list. Commas separate tags.
-func Tags(tags ...string) ScheduleOption { return option(header.Tags, strings.Join(tags, ",")) }
-
-// Expires ends the message as expired if it cannot leave within this long after its due time.
-func Expires(within time.Duration) ScheduleOption { return option(header.Expires, within.String()) }
-
-// Jitter adds up to this long to the due time, or to each run's.
-func Jitter(most time.Duration) ScheduleOption { return option(header.Jitter, most.String()) }
-
-// ViaStream counts the message as delivered only when a stream has acknowledged it.
-func ViaStream() ScheduleOption { return option(header.Delivery, "stream") }
-
-// ViaCore counts the message as delivered as soon as anything listens on its subject.
-func ViaCore() ScheduleOption { return option(header.Delivery, "core") }
-
-// Cancelling first cancels these IDs on the same subject, in one step with the schedule.
-func Cancelling(ids ...string) ScheduleOption { return option(header.Cancel, ids...) }
-
-// MsgID makes a repeated Schedule harmless: the log drops a publish whose MsgID it saw in the last
-// two minutes, on any subject.
-func MsgID(id string) ScheduleOption { return option(header.MsgID, id) }
-
-type hold time.Duration
-
-func (d hold) setCancel(h nats.Header) { h.Set(header.Hold, time.Duration(d).String()) }
-
-// Hold also cancels matching messages that are scheduled within this long after the cancel.
-func Hold(span time.Duration) CancelOption { return hold(span) }
-
-// blank is refused, where an empty value would be left out and select everything.
-const blank = " "
-
-// OnSubject lists only a subject, or the subjects that a pattern covers.
+// OnSubject selects the messages on one subject, or on all subjects that match a pattern with the
+// wildcards * and >. An empty pattern is refused with [ErrInvalid].
 func OnSubject(pattern string) ListOption {
-	return func(s *selection) { s.Subject = cmp.Or(pattern, blank) }
+	return func(s *selection) { s.Subject = blankIfEmpty(pattern) }
 }
 
-// WithTag lists only the messages that have the tag.
-func WithTag(tag string) ListOption { return func(s *selection) { s.Tag = cmp.Or(tag, blank) } }
+// WithTag selects the messages that have the tag. An empty tag is refused with [ErrInvalid].
+func WithTag(tag string) ListOption {
+	return func(s *selection) { s.Tag = blankIfEmpty(tag) }
+}
 
-// DueFrom lists only the messages that are due at or after a time.
-func DueFrom(t time.Time) ListOption { return func(s *selection) { s.DueFrom = timeText(t) } }
+// DueFrom selects the messages that are due at or after t.
+func DueFrom(t time.Time) ListOption {
+	return func(s *selection) { s.DueFrom = formatTime(t) }
+}
 
-// DueBefore lists only the messages that are due before a time.
-func DueBefore(t time.Time) ListOption { return func(s *selection) { s.DueBefore = timeText(t) } }
+// DueBefore selects the messages that are due before t.
+func DueBefore(t time.Time) ListOption {
+	return func(s *selection) { s.DueBefore = formatTime(t) }
+}
 
-func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+// blankIfEmpty replaces an empty value with a space, which the sidecar refuses. An empty value would
+// be left out of the request, and the request would then select every message.
+func blankIfEmpty(value string) string {
+	if value == "" {
+		return " "
+	}
+	return value
+}
+
+func formatTime(t time.Time) string {
+	return t.UTC().Format(time.RFC3339Nano)
+}

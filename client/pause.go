@@ -7,26 +7,32 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
-// Paused is a pattern whose subjects are held back.
+// Paused describes a pause that is in force.
 type Paused struct {
+	// Subject is the subject or pattern that was given to [Client.Pause].
 	Subject string    `json:"subject"`
 	Since   time.Time `json:"since"`
 }
 
-// Pause holds back every subject that a pattern covers, on all instances and through restarts. Once it
-// has returned nothing more leaves. Scheduling and cancelling go on.
+// Pause stops deliveries to every subject that matches the pattern, until [Client.Resume] is called.
+// Once Pause has returned, no more messages are sent to those subjects. Their messages can still be
+// scheduled and cancelled. A pause applies to all instances of the sidecar, and survives restarts.
 func (c *Client) Pause(ctx context.Context, pattern string) error {
 	_, err := call[api.PauseReply](ctx, c, api.Pause, "", api.PauseRequest{Subject: pattern})
 	return err
 }
 
-// Resume undoes the Pause of the same pattern, and reports whether there was one. Other patterns still hold.
+// Resume ends the pause of exactly this pattern, and reports whether the pattern was paused. A
+// subject stays paused if it also matches another paused pattern.
 func (c *Client) Resume(ctx context.Context, pattern string) (wasPaused bool, _ error) {
 	reply, err := call[api.PauseReply](ctx, c, api.Resume, "", api.PauseRequest{Subject: pattern})
-	return err == nil && reply.Result != api.NotFound, err
+	if err != nil {
+		return false, err
+	}
+	return reply.Result != api.NotFound, nil
 }
 
-// Paused lists what is paused, oldest first.
+// Paused lists the pauses that are in force, oldest first.
 func (c *Client) Paused(ctx context.Context) ([]Paused, error) {
 	status, err := call[struct{ Paused []Paused }](ctx, c, api.Status, "", struct{}{})
 	return status.Paused, err

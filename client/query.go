@@ -9,39 +9,52 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// State is where a message is, or how it ended.
+// State says where a message is, or how it ended. A message is pending or releasing until it ends
+// in exactly one of the other states.
 type State string
 
-// A message is pending or releasing until it ends, in exactly one way.
 const (
-	StatePending   State = "pending"
+	// StatePending means that the message is waiting to be sent.
+	StatePending State = "pending"
+	// StateReleasing means that the message is being sent, and its target has not answered yet.
 	StateReleasing State = "releasing"
+	// StateDelivered means that the target has taken the message.
 	StateDelivered State = "delivered"
+	// StateCancelled means that the message was cancelled or blocked.
 	StateCancelled State = "cancelled"
-	StateReplaced  State = "replaced"
-	StateExpired   State = "expired"
-	StateFiltered  State = "filtered"
-	StateDead      State = "dead"
+	// StateReplaced means that another message with the same subject and ID took its place.
+	StateReplaced State = "replaced"
+	// StateExpired means that the message could not be sent within the time set by [Expires].
+	StateExpired State = "expired"
+	// StateFiltered means that a processor dropped the message.
+	StateFiltered State = "filtered"
+	// StateDead means that the message went to the dead letters. Message.Error says why.
+	StateDead State = "dead"
 )
 
-// Message describes a message, without its body.
+// Message describes a scheduled message. It does not include the message's headers or body.
 type Message struct {
-	Subject string    `json:"subject"`
-	ID      string    `json:"id"`
-	Seq     uint64    `json:"seq"`
-	State   State     `json:"state"`
-	Due     time.Time `json:"due"`
-	// FirstDue is set if a processor has put the message off until Due.
+	Subject string `json:"subject"`
+	ID      string `json:"id"`
+	// Seq is the message's sequence in the log.
+	Seq   uint64 `json:"seq"`
+	State State  `json:"state"`
+	// Due is the message's due time. For a series it is the time of the next run.
+	Due time.Time `json:"due"`
+	// FirstDue is the original due time, if a processor has deferred the message until Due.
 	FirstDue time.Time `json:"first_due,omitzero"`
-	// Tags are known until the message ends.
+	// Tags is empty once the message has ended.
 	Tags []string `json:"tags,omitempty"`
 	// Error says why the message is dead, or why its target has not taken it yet.
 	Error string `json:"error,omitempty"`
-	// Series is set for one that has not ended. Due is then its next run.
+	// Series is set if the message is a series that has not ended.
 	Series *Series `json:"series,omitempty"`
 }
 
-// Get describes a message, live or recently ended. It takes in every publish acknowledged before.
+// Get describes the message with this subject and ID. It also finds a message that has ended, for
+// as long as the sidecar's --history keeps it. Otherwise it returns [ErrNotFound].
+//
+// The answer reflects every schedule, cancel and move that the broker acknowledged before the call.
 func (c *Client) Get(ctx context.Context, subject, id string) (Message, error) {
 	if refusal := names.CheckSubject(subject); refusal != nil {
 		return Message{}, invalid(refusal)
@@ -49,18 +62,24 @@ func (c *Client) Get(ctx context.Context, subject, id string) (Message, error) {
 	return call[Message](ctx, c, api.Get, subject, api.GetRequest{ID: id})
 }
 
-// List yields the messages that have not ended, by due time, a page at a time. An error ends it.
+// List returns an iterator over the messages that have not ended, in order of due time. With no
+// options it covers all of them. It fetches one page at a time as the loop advances. If a request
+// fails, the iterator yields the error and stops.
 func (c *Client) List(ctx context.Context, options ...ListOption) iter.Seq2[Message, error] {
-	selected := selectionOf(options)
+	// page is api.ListReply with this package's Message.
 	type page struct {
 		Messages []Message `json:"messages"`
 		Next     string    `json:"next"`
 	}
+	selected := selectionOf(options)
 	return func(yield func(Message, error) bool) {
-		target, request := "", api.ListRequest{Selection: selected, Limit: api.DefaultPage}
-		// In the request's subject, where permissions can scope it.
+		request := api.ListRequest{Selection: selected, Limit: api.DefaultPage}
+		// A subject without wildcards goes into the request's own subject, so that NATS permissions
+		// can limit which subjects a login may list.
+		target := ""
 		if names.CheckSubject(selected.Subject) == nil {
-			target, request.Subject = selected.Subject, ""
+			target = selected.Subject
+			request.Subject = ""
 		}
 		for {
 			reply, err := call[page](ctx, c, api.List, target, request)
@@ -73,9 +92,12 @@ func (c *Client) List(ctx context.Context, options ...ListOption) iter.Seq2[Mess
 					return
 				}
 			}
-			if request.After, request.Limit = reply.Next, api.MaxPage; reply.Next == "" {
+			if reply.Next == "" {
 				return
 			}
+			// The first page is small, for a loop that stops early. The others are as large as allowed.
+			request.After = reply.Next
+			request.Limit = api.MaxPage
 		}
 	}
 }

@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"strconv"
 	"time"
@@ -11,30 +9,50 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Receipt says that the broker has stored a message. No sidecar need be running for that.
+// Receipt confirms that the broker has stored a scheduled message.
 type Receipt struct {
+	// Subject is the subject that the message will be delivered to.
 	Subject string `json:"subject"`
-	// ID is the one given, or else "#" and Seq. Cancel, Move and Get take it.
-	ID  string `json:"id"`
+	// ID is what Cancel, Move and Get take. It is the ID that the message was given, or else "#"
+	// followed by Seq.
+	ID string `json:"id"`
+	// Seq is the message's sequence in the log.
 	Seq uint64 `json:"seq"`
-	// Duplicate says that the MsgID was seen before. Seq is then the earlier message's.
+	// Duplicate is set if the log dropped the message because it had seen the same [MsgID] before.
+	// Seq is then the sequence of the earlier message.
 	Duplicate bool `json:"duplicate,omitempty"`
 }
 
-// Schedule has data delivered to subject later. One option must be In, At, Cron or Every.
-func (c *Client) Schedule(ctx context.Context, subject string, data []byte, options ...ScheduleOption) (Receipt, error) {
+// withAck completes a receipt from the broker's acknowledgement.
+func (r Receipt) withAck(ack *natsjs.PubAck) Receipt {
+	r.Seq = ack.Sequence
+	r.Duplicate = ack.Duplicate
+	if r.ID == "" {
+		r.ID = "#" + strconv.FormatUint(ack.Sequence, 10)
+	}
+	return r
+}
+
+// Schedule stores a message that delayer will deliver to subject later. One of the options must say
+// when: [In] or [At] for a single delivery, or [Cron] or [Every] for a series.
+//
+// Schedule returns once the broker has stored the message. No sidecar needs to be running for that.
+func (c *Client) Schedule(
+	ctx context.Context, subject string, data []byte, options ...ScheduleOption,
+) (Receipt, error) {
 	return c.ScheduleMsg(ctx, &nats.Msg{Subject: subject, Data: data}, options...)
 }
 
-// ScheduleMsg is Schedule with headers. It does not change msg. To retry a delivery, pass its
-// subject, headers and data: it keeps its ID, and is not mistaken for a duplicate.
+// ScheduleMsg is like [Client.Schedule], for a message with headers. It does not change msg.
+//
+// To try a delivered message again later, pass its subject, headers and data with a new due time.
+// The message keeps its ID, and is not mistaken for a duplicate of the first delivery.
 func (c *Client) ScheduleMsg(ctx context.Context, msg *nats.Msg, options ...ScheduleOption) (Receipt, error) {
-	entry, receipt, err := c.entryFor(msg, options)
+	entry, receipt, err := c.scheduleEntry(msg, options)
 	if err != nil {
 		return Receipt{}, err
 	}
@@ -42,58 +60,95 @@ func (c *Client) ScheduleMsg(ctx context.Context, msg *nats.Msg, options ...Sche
 	if err != nil {
 		return Receipt{}, err
 	}
-	return receipt.with(ack), nil
+	return receipt.withAck(ack), nil
 }
 
-// ScheduleAsync is Schedule without the wait for the broker, for many messages in a row. They are
-// stored in the order of the calls. It blocks while 4,096 are unanswered.
+// ScheduleAsync is like [Client.Schedule], but does not wait for the broker, which makes it much
+// faster for many messages in a row. Call [Future.Wait] to learn whether a message was stored.
+//
+// Messages are stored in the order of the calls. While 4,096 messages are waiting for the broker,
+// ScheduleAsync blocks, for up to 10 seconds.
 func (c *Client) ScheduleAsync(subject string, data []byte, options ...ScheduleOption) (*Future, error) {
 	return c.ScheduleMsgAsync(&nats.Msg{Subject: subject, Data: data}, options...)
 }
 
-// ScheduleMsgAsync is ScheduleAsync with headers.
+// ScheduleMsgAsync is like [Client.ScheduleAsync], for a message with headers.
 func (c *Client) ScheduleMsgAsync(msg *nats.Msg, options ...ScheduleOption) (*Future, error) {
-	entry, receipt, err := c.entryFor(msg, options)
+	entry, receipt, err := c.scheduleEntry(msg, options)
 	if err != nil {
 		return nil, err
 	}
-	// No retries, because they would change the order.
-	ack, err := c.js.PublishMsgAsync(entry, natsjs.WithRetryAttempts(0), natsjs.WithStallWait(defaultTimeout), c.toOwnLog)
+	// Retries are off, because a retried message would be stored out of order.
+	ack, err := c.js.PublishMsgAsync(entry,
+		natsjs.WithRetryAttempts(0), natsjs.WithStallWait(defaultTimeout), c.expectLog)
 	if err != nil {
-		return nil, c.explain(entry, err)
+		return nil, c.publishError(entry, err)
 	}
-	return &Future{client: c, waiting: make(chan struct{}, 1), ack: ack, receipt: receipt}, nil
+	return &Future{client: c, lock: make(chan struct{}, 1), ack: ack, receipt: receipt}, nil
 }
 
-// Future is a receipt that is on its way.
+// scheduleEntry checks a message and its options. It returns the entry to store in the log, and a
+// receipt that still lacks the broker's part.
+func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.Msg, Receipt, error) {
+	if msg == nil {
+		return nil, Receipt{}, invalid(nats.ErrInvalidMsg)
+	}
+	if refusal := c.names.CheckTarget(msg.Subject); refusal != nil {
+		return nil, Receipt{}, invalid(refusal)
+	}
+
+	h := make(nats.Header, len(msg.Header)+len(options))
+	maps.Copy(h, msg.Header)
+	// Only a delivery has the Due header. Its Nats-Msg-Id was set by the sidecar, and would make the
+	// log drop a second retry as a duplicate.
+	if header.Has(h, header.Due) {
+		header.Remove(h, header.Due, header.MsgID)
+	}
+	for _, option := range options {
+		option.setSchedule(h)
+	}
+
+	const hasBody = true
+	command, refusal := header.Parse(h, hasBody, time.Now())
+	if refusal != nil {
+		return nil, Receipt{}, invalid(refusal)
+	}
+	if !command.Schedules() {
+		return nil, Receipt{}, invalid(problem.New(problem.NoSchedule,
+			"this is a cancel or a move, not a message to schedule; add In or At, or call Cancel or Move"))
+	}
+	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
+	return entry, Receipt{Subject: msg.Subject, ID: command.ID}, nil
+}
+
+// Future is the result of [Client.ScheduleAsync], which is known once the broker has answered.
 type Future struct {
 	client *Client
 
-	// waiting is a lock that a context can give up on.
-	waiting chan struct{}
-	ack     natsjs.PubAckFuture // nil once answered
+	// lock guards the fields below. It is a channel, so that waiting for it can end with a context.
+	lock chan struct{}
+	// ack is nil once the broker has answered.
+	ack     natsjs.PubAckFuture
 	receipt Receipt
 	err     error
 }
 
-// Wait returns what Schedule would have. It may be called again.
+// Wait waits for the broker, and returns what [Client.Schedule] would have returned. If the context
+// ends first, Wait returns the context's error, and the message may still be stored. Wait may be
+// called more than once, and from several goroutines.
 func (f *Future) Wait(ctx context.Context) (Receipt, error) {
-	select {
-	case f.waiting <- struct{}{}:
-	default:
-		select {
-		case f.waiting <- struct{}{}:
-		case <-ctx.Done():
-			return Receipt{}, ctx.Err()
-		}
+	if err := f.acquire(ctx); err != nil {
+		return Receipt{}, err
 	}
-	defer func() { <-f.waiting }()
+	defer func() { <-f.lock }()
+
 	if f.ack != nil {
 		select {
 		case ack := <-f.ack.Ok():
-			f.receipt = f.receipt.with(ack)
+			f.receipt = f.receipt.withAck(ack)
 		case err := <-f.ack.Err():
-			f.receipt, f.err = Receipt{}, f.client.explain(f.ack.Msg(), err)
+			f.receipt = Receipt{}
+			f.err = f.client.publishError(f.ack.Msg(), err)
 		case <-ctx.Done():
 			return Receipt{}, ctx.Err()
 		}
@@ -102,63 +157,18 @@ func (f *Future) Wait(ctx context.Context) (Receipt, error) {
 	return f.receipt, f.err
 }
 
-func (r Receipt) with(ack *natsjs.PubAck) Receipt {
-	r.Seq, r.Duplicate = ack.Sequence, ack.Duplicate
-	if r.ID == "" {
-		r.ID = "#" + strconv.FormatUint(ack.Sequence, 10)
+// acquire takes the lock, or fails if the context ends while another Wait holds it.
+func (f *Future) acquire(ctx context.Context) error {
+	// A free lock is taken even if the context has ended, so that a known result is still returned.
+	select {
+	case f.lock <- struct{}{}:
+		return nil
+	default:
 	}
-	return r
-}
-
-func (c *Client) entryFor(msg *nats.Msg, options []ScheduleOption) (*nats.Msg, Receipt, error) {
-	if msg == nil {
-		return nil, Receipt{}, invalid(nats.ErrInvalidMsg)
+	select {
+	case f.lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	if refusal := c.names.CheckTarget(msg.Subject); refusal != nil {
-		return nil, Receipt{}, invalid(refusal)
-	}
-	h := make(nats.Header, len(msg.Header)+len(options))
-	maps.Copy(h, msg.Header)
-	if header.Has(h, header.Due) {
-		header.Remove(h, header.Due, header.MsgID)
-	}
-	for _, option := range options {
-		option.setSchedule(h)
-	}
-	command, refusal := header.Parse(h, true, time.Now())
-	if refusal == nil && !command.Schedules() {
-		refusal = problem.New(problem.NoSchedule, "this is a cancel or a move, not a message to schedule; add In or At, or call Cancel or Move")
-	}
-	if refusal != nil {
-		return nil, Receipt{}, invalid(refusal)
-	}
-	return &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}, Receipt{Subject: msg.Subject, ID: command.ID}, nil
-}
-
-func (c *Client) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, error) {
-	ctx, stop := withDeadline(ctx)
-	defer stop()
-	ack, err := c.js.PublishMsg(ctx, entry, c.toOwnLog)
-	if err != nil {
-		return nil, c.explain(entry, err)
-	}
-	return ack, nil
-}
-
-const errCodeOtherStream natsjs.ErrorCode = 10060
-
-func (c *Client) explain(entry *nats.Msg, err error) error {
-	var refusal *natsjs.APIError
-	switch {
-	case errors.Is(err, natsjs.ErrNoStreamResponse):
-		return fmt.Errorf("%w: no stream captures %s; run \"delayer serve\" once to create it, or check the prefix; if the log is electing a leader, try again (%w)", ErrUnavailable, entry.Subject, err)
-	case errors.Is(err, nats.ErrMaxPayload), api.IsTooLarge(err):
-		return invalid(fmt.Errorf("a body of %d bytes is too large with its headers; keep a message 8 KiB under the server's max_payload of %d, and its headers under 64 KiB (%w)",
-			len(entry.Data), c.conn.MaxPayload(), err))
-	case errors.As(err, &refusal) && refusal.ErrorCode == errCodeOtherStream:
-		return invalid(fmt.Errorf("%s goes to another stream, not %s, so nothing was stored; check the name and the prefix (%w)", entry.Subject, c.names.LogStream(), err))
-	case api.IsFull(err) && errors.As(err, &refusal):
-		return fmt.Errorf("%w: %s", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description))
-	}
-	return fmt.Errorf("publishing to %s: %w", entry.Subject, err)
 }

@@ -7,54 +7,77 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-// Cron makes the message a series, which needs an ID. It takes 5 fields, or 6 with the second first,
-// or @daily and its kin. With In or At, the series starts then.
-func Cron(expression string) ScheduleOption { return option(header.Cron, expression) }
+// Cron makes the message a series, which is delivered again and again on a cron schedule. Each
+// delivery is called a run. A series must have an [ID], and cancelling that ID ends the series.
+//
+// The expression has 5 fields, as in "0 9 * * MON-FRI", or 6 with the second first. It may also be a
+// descriptor such as "@daily". If [In] or [At] is given too, the series starts at that time.
+func Cron(expression string) ScheduleOption {
+	return setHeader(header.Cron, expression)
+}
 
-// Every is Cron for a fixed interval. The runs keep in step with the first.
-func Every(interval time.Duration) ScheduleOption { return Cron("@every " + interval.String()) }
+// Every is like [Cron], for runs at a fixed interval. The runs are timed from the first one, so a
+// late run does not shift those after it.
+func Every(interval time.Duration) ScheduleOption {
+	return Cron("@every " + interval.String())
+}
 
-// InZone names the IANA zone whose clocks a Cron goes by. The default is UTC.
-func InZone(name string) ScheduleOption { return option(header.TimeZone, name) }
+// InZone sets the time zone in which a [Cron] expression is read, by its IANA name such as
+// "Europe/Berlin". The default is UTC.
+func InZone(name string) ScheduleOption {
+	return setHeader(header.TimeZone, name)
+}
 
-// Until ends a series after its last run up to a time.
-func Until(end time.Time) ScheduleOption { return option(header.Until, timeText(end)) }
+// Until ends a series after its last run at or before end.
+func Until(end time.Time) ScheduleOption {
+	return setHeader(header.Until, formatTime(end))
+}
 
-// Count ends a series after so many runs.
-func Count(runs int) ScheduleOption { return option(header.Count, strconv.Itoa(runs)) }
+// Count ends a series after this number of runs.
+func Count(runs int) ScheduleOption {
+	return setHeader(header.Count, strconv.Itoa(runs))
+}
 
-// MissedPolicy says what becomes of the runs that could not leave in time, as after downtime.
+// MissedPolicy says what happens to the runs of a series that could not be sent in time, for
+// example because no sidecar was running. Set it with [Missed].
 type MissedPolicy string
 
-// The policies.
 const (
-	// RunOnce, the default, sends one run for them all.
+	// RunOnce sends a single run in place of all the missed runs. It is the default.
 	RunOnce MissedPolicy = "once"
-	// SkipMissed leaves out a run that is a minute late, or whose next has come.
+	// SkipMissed drops a run once it is a minute late, or once the next run is due.
 	SkipMissed MissedPolicy = "skip"
-	// RunAll sends each, up to 1,000.
+	// RunAll sends every missed run, up to 1,000 of them.
 	RunAll MissedPolicy = "all"
 )
 
-// Missed sets a series' policy.
-func Missed(policy MissedPolicy) ScheduleOption { return option(header.Missed, string(policy)) }
+// Missed sets what a series does about runs that could not be sent in time.
+func Missed(policy MissedPolicy) ScheduleOption {
+	return setHeader(header.Missed, string(policy))
+}
 
-// Series is how a message recurs.
+// Series describes the schedule of a recurring [Message].
 type Series struct {
+	// Cron is the series' expression. For a series made with [Every], it starts with "@every".
 	Cron     string       `json:"cron"`
 	TimeZone string       `json:"time_zone,omitempty"`
 	Missed   MissedPolicy `json:"missed"`
-	Until    time.Time    `json:"until,omitzero"`
-	// Left counts the runs to come, if a Count limits them.
+	// Until is the zero time if the series has no end time.
+	Until time.Time `json:"until,omitzero"`
+	// Left is the number of runs still to come, or 0 if no [Count] limits them.
 	Left int `json:"left,omitempty"`
-	// NextID is the ID of the next run. Cancelling that skips the run.
+	// NextID is the ID of the next run. Cancel that ID to skip the run and keep the series.
 	NextID string `json:"next_id"`
 }
 
-// RunID is the ID of a series' run at a time, as its delivery has it.
-func RunID(series string, at time.Time) string { return series + "@" + timeText(at) }
+// RunID returns the ID of the run that the series with this ID has at a time. The run is delivered
+// with that ID, and cancelling the ID skips the run.
+func RunID(series string, at time.Time) string {
+	return series + "@" + formatTime(at)
+}
 
-// NextRuns previews up to 1,000 runs of a Cron after a time. An empty zone is UTC.
+// NextRuns returns the times of the next count runs of a [Cron] expression after a time. It works
+// without a connection. count can be at most 1,000, and an empty zone means UTC.
 func NextRuns(expression, zone string, after time.Time, count int) ([]time.Time, error) {
 	runs, refusal := header.NextRuns(expression, zone, after, count)
 	if refusal != nil {
