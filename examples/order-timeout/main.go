@@ -1,9 +1,10 @@
-// Command order-timeout places two orders, pays one, and sees the other time out. It needs
-// "delayer serve", on the server at NATS_URL or on this machine.
+// Command order-timeout places two orders, pays one of them, and lets the other time out. It needs
+// "delayer serve" on the NATS server at $NATS_URL, or on this machine.
+//
+// The calls to delayer are in shop.go.
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,11 +20,16 @@ import (
 )
 
 func main() {
-	if err := run(context.Background(), cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), os.Stdout); err != nil {
+	url := os.Getenv("NATS_URL")
+	if url == "" {
+		url = nats.DefaultURL
+	}
+	if err := run(context.Background(), url, os.Stdout); err != nil {
 		log.Fatal(err, `; is "delayer serve --embedded" running?`)
 	}
 }
 
+// run connects to NATS, sets up the shop, and plays through the two orders.
 func run(ctx context.Context, url string, out io.Writer) error {
 	conn, err := nats.Connect(url)
 	if err != nil {
@@ -34,50 +40,58 @@ func run(ctx context.Context, url string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	// Every run uses the same two orders, so it drops what one that was cut short has left. A real shop would not.
-	if err := js.DeleteStream(ctx, timeoutStream); err != nil && !errors.Is(err, natsjs.ErrStreamNotFound) {
+
+	// This program always uses the same two orders, so it first drops any timeouts that are left from
+	// the last time. A real shop would keep them.
+	err = js.DeleteStream(ctx, timeoutStream)
+	if err != nil && !errors.Is(err, natsjs.ErrStreamNotFound) {
 		return err
 	}
-	unpaid, err := timedOut(ctx, js)
+	timeouts, err := timeoutConsumer(ctx, js)
 	if err != nil {
 		return err
 	}
+
 	delayer, err := client.New(conn)
 	if err != nil {
 		return err
 	}
-	return trade(ctx, shop{delayer: delayer, payWithin: 2 * time.Second}, unpaid, log.New(out, "", 0))
+	s := shop{delayer: delayer, payWithin: 2 * time.Second}
+	return playOrders(ctx, s, timeouts, log.New(out, "", 0))
 }
 
-func trade(ctx context.Context, s shop, unpaid natsjs.Consumer, say *log.Logger) error {
-	pay := func(order string) error {
-		inTime, err := s.pay(ctx, order)
-		switch {
-		case err != nil:
-			return fmt.Errorf("paying: %w", err)
-		case inTime:
-			say.Println(order, "is paid")
-		default:
-			say.Println(order, "is paid too late, and refunded")
-		}
-		return nil
-	}
+// playOrders pays one order in time, and the other after its timeout has arrived.
+func playOrders(ctx context.Context, s shop, timeouts natsjs.Consumer, out *log.Logger) error {
 	for _, order := range []string{"order-41", "order-42"} {
 		if err := s.place(ctx, order); err != nil {
 			return err
 		}
-		say.Println(order, "is placed")
+		out.Println(order, "is placed")
 	}
-	if err := pay("order-42"); err != nil {
+	if err := payAndPrint(ctx, s, "order-42", out); err != nil {
 		return err
 	}
-	msg, err := unpaid.Next()
+
+	msg, err := timeouts.Next()
 	if err != nil {
 		return err
 	}
-	say.Println(string(msg.Data()), "has timed out")
+	out.Println(string(msg.Data()), "has timed out")
 	if err := msg.DoubleAck(ctx); err != nil {
 		return err
 	}
-	return pay("order-41")
+	return payAndPrint(ctx, s, "order-41", out)
+}
+
+func payAndPrint(ctx context.Context, s shop, order string, out *log.Logger) error {
+	inTime, err := s.pay(ctx, order)
+	if err != nil {
+		return fmt.Errorf("paying: %w", err)
+	}
+	if inTime {
+		out.Println(order, "is paid")
+	} else {
+		out.Println(order, "is paid too late, and refunded")
+	}
+	return nil
 }

@@ -21,31 +21,33 @@ func check(t *testing.T, err error) {
 }
 
 func TestOnlyAnUnpaidOrderTimesOut(t *testing.T) {
-	env, ctx := delayertest.Start(t), t.Context()
+	env := delayertest.Start(t)
+	ctx := t.Context()
 	s := shop{delayer: env.Client, payWithin: 24 * time.Hour}
-	unpaid, err := timedOut(ctx, env.JetStream)
+	timeouts, err := timeoutConsumer(ctx, env.JetStream)
 	check(t, err)
 	expectTimeouts := func(want ...string) {
 		t.Helper()
-		batch, err := unpaid.FetchNoWait(10)
+		batch, err := timeouts.FetchNoWait(10)
 		check(t, err)
 		var got []string
 		for msg := range batch.Messages() {
 			got = append(got, string(msg.Data()))
 		}
-		if check(t, batch.Error()); !slices.Equal(got, want) {
+		check(t, batch.Error())
+		if !slices.Equal(got, want) {
 			t.Fatalf("timed out: %q, want %q", got, want)
 		}
 	}
 	check(t, s.place(ctx, "order-41"))
 	check(t, s.place(ctx, "order-42"))
 
-	env.Advance(23 * time.Hour) // takes milliseconds
+	env.Advance(23 * time.Hour) // This takes milliseconds.
 	expectTimeouts()
 	if inTime, err := s.pay(ctx, "order-42"); err != nil || !inTime {
 		t.Fatalf("a payment with an hour to spare: in time %t, %v", inTime, err)
 	}
-	check(t, s.place(ctx, "order-41")) // gains it no time
+	check(t, s.place(ctx, "order-41")) // Placing an order again does not extend its time.
 
 	env.Advance(time.Hour)
 	expectTimeouts("order-41")
@@ -57,17 +59,23 @@ func TestOnlyAnUnpaidOrderTimesOut(t *testing.T) {
 	}
 }
 
-func TestTheProgramTellsItsStory(t *testing.T) {
-	env, ctx := delayertest.Start(t), t.Context()
-	// A run that was cut short has left a timeout behind.
-	_, err := timedOut(ctx, env.JetStream)
+func TestTheProgramPrintsWhatHappensToEachOrder(t *testing.T) {
+	env := delayertest.Start(t)
+	ctx := t.Context()
+	// Leave a timeout behind, as if the program had been interrupted the last time.
+	_, err := timeoutConsumer(ctx, env.JetStream)
 	check(t, err)
 	check(t, shop{delayer: env.Client}.place(ctx, "order-42"))
 	env.Advance(0)
 
 	var out strings.Builder
 	check(t, run(ctx, env.URL, &out))
-	const want = "order-41 is placed\norder-42 is placed\norder-42 is paid\norder-41 has timed out\norder-41 is paid too late, and refunded\n"
+	const want = `order-41 is placed
+order-42 is placed
+order-42 is paid
+order-41 has timed out
+order-41 is paid too late, and refunded
+`
 	if out.String() != want {
 		t.Fatalf("got:\n%swant:\n%s", &out, want)
 	}
