@@ -15,7 +15,7 @@ func TestAMeterForgetsASecondAnHourLaterButNotItsTotal(t *testing.T) {
 		t.Fatalf("got steps of %d and %d, and %d in all", steps[0].Scheduled, steps[1].Scheduled, m.Total().Scheduled)
 	}
 	if got := m.Over(Span{From: 1000 + KeptSeconds, Step: 1, Steps: 1})[0].Scheduled; got != 1 {
-		t.Fatalf("the second that took another's place has %d", got)
+		t.Fatalf("a second that reuses the slot of an hour ago counts %d, want 1", got)
 	}
 }
 
@@ -33,7 +33,8 @@ func TestAQuantileLiesInItsBucketAndNeverPastTheWorst(t *testing.T) {
 		t.Errorf("the worst is %v, of %+v", worst, l)
 	}
 	var one Lateness
-	if one.Observe(11 * time.Second); one.Quantile(0.99) > 11*time.Second {
+	one.Observe(11 * time.Second)
+	if one.Quantile(0.99) > 11*time.Second {
 		t.Errorf("p99 of one delivery, 11 s late, is %v", one.Quantile(0.99))
 	}
 }

@@ -2,54 +2,65 @@ package activity
 
 import "sync"
 
-// KeptSeconds is how far back a Meter remembers.
+// KeptSeconds is how many seconds a [Meter] remembers separately.
 const KeptSeconds = 3600
 
-// Meter is ready at its zero value, and safe for concurrent use. Its seconds are Unix times, by the broker's clock.
+// Meter collects an instance's counts. The partitions call Add, and readers call Total or Over. The
+// zero value is ready to use, and is safe for concurrent use.
+//
+// All of a meter's times are Unix seconds by the broker's clock, so that the meters of different
+// instances can be added up.
 type Meter struct {
-	mu      sync.Mutex
-	total   Counts
-	seconds [KeptSeconds]struct {
-		at int64
-		Counts
-	}
+	mu    sync.Mutex
+	total Counts
+	// ring keeps each second at its time modulo KeptSeconds.
+	ring [KeptSeconds]secondCounts
 }
 
-// Add counts what has just happened.
-func (m *Meter) Add(second int64, c *Counts) {
+type secondCounts struct {
+	second int64
+	counts Counts
+}
+
+// Add counts what happened in a second.
+func (m *Meter) Add(second int64, counts *Counts) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.total.Add(c)
-	slot := &m.seconds[uint64(second)%KeptSeconds]
-	if slot.at != second {
-		slot.at, slot.Counts = second, Counts{}
+	m.total.Add(counts)
+	slot := &m.ring[uint64(second)%KeptSeconds]
+	if slot.second != second {
+		*slot = secondCounts{second: second}
 	}
-	slot.Add(c)
+	slot.counts.Add(counts)
 }
 
-// Total is all that was added.
+// Total returns the sum of everything that was ever added.
 func (m *Meter) Total() Counts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.total
 }
 
-// Span is so many steps of so many seconds, from a second on.
+// Span is a period that is divided into equal steps, as on the time axis of a chart.
 type Span struct {
-	From  int64 `json:"from"`
-	Step  int64 `json:"step"`
-	Steps int   `json:"steps"`
+	// From is the first second of the period.
+	From int64 `json:"from"`
+	// Step is the length of each step in seconds, and must be above zero.
+	Step int64 `json:"step"`
+	// Steps is the number of steps.
+	Steps int `json:"steps"`
 }
 
-// Over returns the counts of each step.
+// Over returns the counts for each step of a span.
 func (m *Meter) Over(span Span) []Counts {
 	steps := make([]Counts, span.Steps)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for i := range m.seconds {
-		slot := &m.seconds[i]
-		if step := (slot.at - span.From) / span.Step; slot.at >= span.From && step < int64(len(steps)) {
-			steps[step].Add(&slot.Counts)
+	for i := range m.ring {
+		slot := &m.ring[i]
+		step := (slot.second - span.From) / span.Step
+		if slot.second >= span.From && step < int64(len(steps)) {
+			steps[step].Add(&slot.counts)
 		}
 	}
 	return steps

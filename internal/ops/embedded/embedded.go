@@ -14,23 +14,26 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-const startTimeout = 5 * time.Minute // a large store takes a while to open
+// startTimeout is long, because a large store takes a while to open.
+const startTimeout = 5 * time.Minute
 
-// Server is a running nats-server.
+// Server is a running nats-server. Get one from [Start], and call Stop when you are done with it.
 type Server struct {
 	*server.Server
 	storeLock *flock.Flock
 }
 
-// OnLoopback are the options of a server that listens on a free loopback port.
+// OnLoopback returns the options for a JetStream server that listens on a free loopback port, and
+// keeps its data in the directory store.
 func OnLoopback(store string) *server.Options {
 	return &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: store}
 }
 
-// Start returns once the server takes clients.
+// Start starts a server, and waits until it accepts clients. The server logs to logger, and leaves
+// signals to the caller. Start fails if another embedded server is using the same store.
 func Start(options *server.Options, logger *slog.Logger) (*Server, error) {
 	options.NoSigs = true
-	storeLock, err := lock(options.StoreDir)
+	storeLock, err := lockStore(options.StoreDir)
 	if err != nil {
 		return nil, err
 	}
@@ -39,43 +42,59 @@ func Start(options *server.Options, logger *slog.Logger) (*Server, error) {
 		_ = storeLock.Close()
 		return nil, fmt.Errorf("embedded nats-server: %w", err)
 	}
-	output := &serverLog{logger: logger.With("from", "nats-server")}
-	inner.SetLogger(output, false, false)
-	s := &Server{inner, storeLock}
+	log := &serverLog{logger: logger.With("from", "nats-server")}
+	const debug, trace = false, false
+	inner.SetLogger(log, debug, trace)
+
+	s := &Server{Server: inner, storeLock: storeLock}
 	inner.Start()
-	for deadline := time.Now().Add(startTimeout); output.failure() == nil; {
-		if inner.ReadyForConnections(100 * time.Millisecond) {
-			return s, nil
-		}
-		if time.Now().After(deadline) {
-			output.Fatalf("not ready after %s", startTimeout)
-		}
+	if err := awaitReady(inner, log); err != nil {
+		s.Stop()
+		return nil, fmt.Errorf("embedded nats-server: %w", err)
 	}
-	s.Stop()
-	return nil, fmt.Errorf("embedded nats-server: %w", output.failure())
+	return s, nil
 }
 
-// Stop returns once the server has written everything and closed.
+// awaitReady waits until a server accepts clients. A server reports a failed start only by logging
+// a fatal error, so awaitReady watches the log as well.
+func awaitReady(inner *server.Server, log *serverLog) error {
+	deadline := time.Now().Add(startTimeout)
+	for log.fatalError() == nil {
+		if inner.ReadyForConnections(100 * time.Millisecond) {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			log.Fatalf("not ready after %s", startTimeout)
+		}
+	}
+	return log.fatalError()
+}
+
+// Stop shuts the server down, waits until it has written everything, and unlocks the store.
 func (s *Server) Stop() {
 	s.Shutdown()
 	s.WaitForShutdown()
 	_ = s.storeLock.Close()
 }
 
-// lock keeps a second server off the store. nats-server itself would open it, and corrupt it.
-func lock(store string) (*flock.Flock, error) {
+// lockStore creates the store's directory and locks it. nats-server has no such lock: a second
+// server would open the same store, and corrupt it.
+func lockStore(store string) (*flock.Flock, error) {
 	if err := os.MkdirAll(store, 0o700); err != nil {
 		return nil, err
 	}
 	storeLock := flock.New(filepath.Join(store, "delayer.lock"))
 	locked, err := storeLock.TryLock()
-	if err == nil && !locked {
-		err = fmt.Errorf("another embedded nats-server is using the store %s", store)
+	if err != nil {
+		return nil, err
 	}
-	return storeLock, err
+	if !locked {
+		return nil, fmt.Errorf("another embedded nats-server is using the store %s", store)
+	}
+	return storeLock, nil
 }
 
-// serverLog passes the server's lines on. Its Fatalf must not end the process.
+// serverLog implements server.Logger on top of slog. The server calls it from many goroutines.
 type serverLog struct {
 	logger *slog.Logger
 
@@ -89,6 +108,7 @@ func (l *serverLog) Errorf(format string, v ...any)  { l.logger.Error(fmt.Sprint
 func (l *serverLog) Debugf(string, ...any)           {}
 func (l *serverLog) Tracef(string, ...any)           {}
 
+// Fatalf logs and keeps the error. The server's own logger would end the process here.
 func (l *serverLog) Fatalf(format string, v ...any) {
 	l.Errorf(format, v...)
 	l.mu.Lock()
@@ -96,7 +116,8 @@ func (l *serverLog) Fatalf(format string, v ...any) {
 	l.fatal = errors.Join(l.fatal, fmt.Errorf(format, v...))
 }
 
-func (l *serverLog) failure() error {
+// fatalError returns all errors that were passed to Fatalf, or nil.
+func (l *serverLog) fatalError() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.fatal

@@ -8,22 +8,33 @@ import (
 )
 
 func TestOnlyLoopbackOrTheTokenGetsThrough(t *testing.T) {
-	loopback, everywhere := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 7420}, &net.TCPAddr{IP: net.IPv6zero, Port: 7420}
+	loopback := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 7420}
+	everywhere := &net.TCPAddr{IP: net.IPv6zero, Port: 7420}
+	answerOK := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	for _, c := range []struct {
 		listening                  net.Addr
 		token, host, authorization string
 		want                       int
 	}{
-		{loopback, "", "127.0.0.1:7420", "", 200}, {loopback, "", "LocalHost", "", 200}, {loopback, "", "[::1]:7420", "", 200},
-		{loopback, "", "rebound.example:7420", "", 403}, {loopback, "", "localhost.example", "", 403}, {everywhere, "", "localhost:7420", "", 403},
-		{everywhere, "s3\n", "delayer.example", "bearer s3", 200}, {everywhere, "s3", "delayer.example", "Basic OnMz", 200},
-		{everywhere, "s3", "delayer.example", "Bearer s", 401}, {everywhere, "s3", "delayer.example", "s3", 401}, {loopback, "s3", "localhost", "", 401},
+		{loopback, "", "127.0.0.1:7420", "", http.StatusOK},
+		{loopback, "", "LocalHost", "", http.StatusOK},
+		{loopback, "", "[::1]:7420", "", http.StatusOK},
+		{loopback, "", "rebound.example:7420", "", http.StatusForbidden},
+		{loopback, "", "localhost.example", "", http.StatusForbidden},
+		{everywhere, "", "localhost:7420", "", http.StatusForbidden},
+		{everywhere, "s3\n", "delayer.example", "bearer s3", http.StatusOK},
+		{everywhere, "s3", "delayer.example", "Basic OnMz", http.StatusOK}, // ":s3" in base64
+		{everywhere, "s3", "delayer.example", "Bearer s", http.StatusUnauthorized},
+		{everywhere, "s3", "delayer.example", "s3", http.StatusUnauthorized},
+		{loopback, "s3", "localhost", "", http.StatusUnauthorized},
 	} {
-		request, recorder := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil), httptest.NewRecorder()
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)
 		request.Host = c.host
 		request.Header.Set("Authorization", c.authorization)
-		if Protect(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), c.listening, c.token).ServeHTTP(recorder, request); recorder.Code != c.want {
-			t.Errorf("%+v: got %d", c, recorder.Code)
+		response := httptest.NewRecorder()
+		Protect(answerOK, c.listening, c.token).ServeHTTP(response, request)
+		if response.Code != c.want {
+			t.Errorf("%+v: got %d", c, response.Code)
 		}
 	}
 }

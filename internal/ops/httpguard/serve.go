@@ -13,22 +13,29 @@ import (
 const (
 	maxConnections = 512
 	maxHeaderBytes = 16 << 10
-	// patience is for a request to arrive, and for its answer, unless the handler gives itself longer.
-	patience = 5 * time.Second
-	idleTime = 30 * time.Second
+	// requestTimeout limits both reading a request and writing its response. A handler that needs
+	// longer extends its own deadlines.
+	requestTimeout = 5 * time.Second
+	idleTimeout    = 30 * time.Second
 )
 
-// Serve serves within limits on time, size and connections, until the function that it returns is called.
+// Serve starts an HTTP server in the background, with limits on time, header size and connections.
+// The function that it returns closes the server and the listener, and waits until serving has ended.
 func Serve(listener net.Listener, handler http.Handler, logger *slog.Logger) (stop func()) {
 	server := &http.Server{
-		Handler: handler, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: idleTime, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		Handler:        handler,
+		ReadTimeout:    requestTimeout,
+		WriteTimeout:   requestTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		if err := server.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
-			logger.Error("serving HTTP stopped", "error", err)
+		err := server.Serve(netutil.LimitListener(listener, maxConnections))
+		if !errors.Is(err, http.ErrServerClosed) {
+			logger.Error("the HTTP server has stopped", "error", err)
 		}
 	}()
 	return func() {

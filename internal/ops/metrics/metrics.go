@@ -1,4 +1,5 @@
-// Package metrics gives an instance's figures to Prometheus. Their names are a promise to users' alerts and dashboards.
+// Package metrics serves an instance's figures to Prometheus. Users' alerts and dashboards depend on
+// the metrics' names, labels and buckets, so those must not change.
 package metrics
 
 import (
@@ -12,110 +13,172 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/ops/activity"
 	"github.com/nats-delayer/delayer/internal/wire/api"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 const (
-	patience   = 3 * time.Second
+	// readTimeout bounds the gathering of one Reading.
+	readTimeout = 3 * time.Second
+	// maxScrapes is how many scrapes are served at once. Any more get status 503.
 	maxScrapes = 4
 )
 
-// Reading is an instance as of one scrape. What it could not find out is nil, and is left out, since a zero would be false.
+// Reading holds an instance's figures for one scrape.
 type Reading struct {
-	Name, Version, Instance string
-	Ready, Connected        bool
-	Problems                int
-	Activity                activity.Counts
-	Processors              api.ProcessorReport
+	// Name is the deployment's name, Version is delayer's version, and Instance is the instance's ID.
+	Name     string
+	Version  string
+	Instance string
 
+	Ready      bool
+	Connected  bool
+	Problems   int
+	Activity   activity.Counts
+	Processors api.ProcessorReport
+
+	// Each of these is nil if the instance could not find it out. Its metrics are then left out of
+	// the scrape, because a zero would be a false value.
 	Fleet       *Fleet
 	Backlog     *Backlog
 	DeadLetters *uint64
 	Sources     []api.Source
 }
 
-// Fleet is the instance's place among the others.
-type Fleet struct{ Partitions, Owned, Instances, Vacant int }
-
-// Backlog is of the partitions that the instance owns, so it adds up over instances.
-type Backlog struct {
-	Pending, Overdue, Paused, Refusing, Pauses int
-	OldestOverdue                              time.Duration
-	Lag                                        uint64
-	IndexUsage                                 float64
+// Fleet describes how the deployment's partitions are shared.
+type Fleet struct {
+	// Partitions counts all partitions, and Owned counts those that this instance owns.
+	Partitions int
+	Owned      int
+	// Instances counts the live instances, and Vacant counts the instance indexes that none holds.
+	Instances int
+	Vacant    int
 }
 
-// Handler serves what read returns, and the usual figures of Go and of the process.
+// Backlog describes the messages in the partitions that this instance owns. So its counts of
+// messages can be summed over all instances.
+type Backlog struct {
+	Pending int
+	Overdue int
+	// Paused counts the overdue messages that a pause holds back.
+	Paused int
+	// Refusing counts the subjects whose target refuses messages.
+	Refusing int
+	// Pauses counts the paused patterns.
+	Pauses        int
+	OldestOverdue time.Duration
+	// Lag counts the messages of the log that the instance has not read yet.
+	Lag uint64
+	// IndexUsage is the fraction of --index-limit that the fullest partition uses.
+	IndexUsage float64
+}
+
+// Handler serves delayer's metrics, along with the standard metrics of Go and of the process. It
+// calls read once for each scrape.
 func Handler(read func(context.Context) Reading) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector(read), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError})
+	registry.MustRegister(
+		collector{read: read},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		MaxRequestsInFlight: maxScrapes,
+		ErrorHandling:       promhttp.ContinueOnError,
+	})
 }
 
-type collector func(context.Context) Reading
+// collector implements prometheus.Collector.
+type collector struct {
+	read func(context.Context) Reading
+}
 
-// Describe says nothing, because which metrics there are depends on the reading.
+// Describe sends no descriptions, because the set of metrics depends on the reading.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func (read collector) Collect(out chan<- prometheus.Metric) {
-	ctx, stop := context.WithTimeout(context.Background(), patience)
-	defer stop()
-	r, to := read(ctx), sink(out)
-	to.gauge("info", "The deployment's name, delayer's version, and the instance's ID.", 1, "name", r.Name, "version", r.Version, "id", r.Instance)
-	to.gauge("ready", "Whether /readyz answers 200.", oneIf(r.Ready))
-	to.gauge("connected", "Whether the instance is connected to nats-server.", oneIf(r.Connected))
-	to.gauge("problems", "Problems that \"delayer status\" names for this instance.", float64(r.Problems))
-	to.activity(&r.Activity)
-	to.processors(&r.Processors)
-	if f := r.Fleet; f != nil {
-		to.gauge("partitions", "Partitions of the deployment.", float64(f.Partitions))
-		to.gauge("partitions_owned", "Partitions that this instance dispatches.", float64(f.Owned))
-		to.gauge("instances", "Live instances of the deployment.", float64(f.Instances))
-		to.gauge("vacant_indexes", "Instance indexes that no instance holds.", float64(f.Vacant))
+// Collect takes a reading, and sends its metrics.
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
+	defer cancel()
+	reading := c.read(ctx)
+
+	out := sink(metrics)
+	collectInstance(out, &reading)
+	collectActivity(out, &reading.Activity)
+	collectLateness(out, &reading.Activity.Late)
+	collectProcessors(out, &reading.Processors)
+	if reading.Fleet != nil {
+		collectFleet(out, reading.Fleet)
 	}
-	if b := r.Backlog; b != nil {
-		to.gauge("pending", "Messages that have not ended.", float64(b.Pending))
-		to.gauge("overdue", "Pending messages whose due time has passed.", float64(b.Overdue))
-		to.gauge("overdue_paused", "Overdue messages that a pause holds back.", float64(b.Paused))
-		to.gauge("oldest_overdue_seconds", "How long the oldest overdue message that is not paused has been due.", b.OldestOverdue.Seconds())
-		to.gauge("refusing_targets", "Subjects whose target takes no messages.", float64(b.Refusing))
-		to.gauge("paused_patterns", "Subject patterns that are paused.", float64(b.Pauses))
-		to.gauge("log_lag_messages", "Messages of the log that this instance has yet to read.", float64(b.Lag))
-		to.gauge("index_usage_ratio", "How much of --index-limit the fullest partition uses.", b.IndexUsage)
+	if reading.Backlog != nil {
+		collectBacklog(out, reading.Backlog)
 	}
-	if r.DeadLetters != nil {
-		to.gauge("dead_letters", "Messages in the deployment's dead-letter stream.", float64(*r.DeadLetters))
+	if reading.DeadLetters != nil {
+		out.gauge("dead_letters", "Messages in the deployment's dead-letter stream.", float64(*reading.DeadLetters))
 	}
-	for _, source := range r.Sources {
-		to.gauge("source_lag_messages", "Messages of a source that the log has yet to take.", float64(source.Lag), "stream", source.Stream, "filter", source.Filter)
+	for _, source := range reading.Sources {
+		out.gauge("source_lag_messages", "Messages in a source stream that have not been copied to the log yet.",
+			float64(source.Lag), "stream", source.Stream, "filter", source.Filter)
 	}
 }
 
-func (to sink) activity(c *activity.Counts) {
-	to.counter("scheduled_total", "Messages taken in, and runs of series.", c.Scheduled)
-	for state := tracker.Delivered; state <= tracker.Dead; state++ {
-		to.counter("endings_total", "Messages that ended, by how.", c.Ended[state], "ending", state.String())
-	}
-	const retries = "Attempts to deliver that have to be repeated: the target refused, or it is unsure whether it did."
-	to.counter("retries_total", retries, c.Refused, "cause", "refused")
-	to.counter("retries_total", retries, c.Unsure, "cause", "unsure")
-	to.counter("claims_total", "Partitions that this instance has taken over.", c.Claims)
+func collectInstance(out sink, r *Reading) {
+	out.gauge("info", "Always 1. The labels give the deployment's name, delayer's version and the instance's ID.",
+		1, "name", r.Name, "version", r.Version, "id", r.Instance)
+	out.gauge("ready", "1 if /readyz answers 200, and otherwise 0.", oneIf(r.Ready))
+	out.gauge("connected", "1 if the instance is connected to nats-server, and otherwise 0.", oneIf(r.Connected))
+	out.gauge("problems", `Problems that "delayer status" reports for this instance.`, float64(r.Problems))
+}
 
-	buckets, below := map[float64]uint64{}, uint64(0)
+func collectActivity(out sink, counts *activity.Counts) {
+	out.counter("scheduled_total", "Messages that were scheduled, including each run of a series.", counts.Scheduled)
+	for state := model.Delivered; state <= model.Dead; state++ {
+		out.counter("endings_total", "Messages that have ended, by their final state.",
+			counts.Ended[state], "ending", state.String())
+	}
+	const retriesHelp = "Delivery attempts that have to be repeated, because the target refused or gave no clear answer."
+	out.counter("retries_total", retriesHelp, counts.Refused, "cause", "refused")
+	out.counter("retries_total", retriesHelp, counts.Unsure, "cause", "unsure")
+	out.counter("claims_total", "Times that this instance has taken over a partition.", counts.Claims)
+}
+
+func collectLateness(out sink, late *activity.Lateness) {
+	// Each of Prometheus's buckets includes all those below it.
+	buckets := map[float64]uint64{}
+	var cumulative uint64
 	for i, bound := range activity.Bounds {
-		below += c.Late.Buckets[i]
-		buckets[bound.Seconds()] = below
+		cumulative += late.Buckets[i]
+		buckets[bound.Seconds()] = cumulative
 	}
-	lateness := prometheus.NewDesc(prefix+"lateness_seconds", "From a message's due time until its target had it.", nil, nil)
-	to <- prometheus.MustNewConstHistogram(lateness, c.Late.Count(), c.Late.Seconds, buckets)
+	out.histogram("lateness_seconds", "Time from a message's due time until its target took it.",
+		late.Count(), late.Seconds, buckets)
 }
 
-func (to sink) processors(r *api.ProcessorReport) {
-	to.gauge("processors_version", "The version of the processors that this instance runs.", float64(r.Version))
-	for _, p := range r.Counts {
-		to.counter("processor_calls_total", "Messages that a processor has seen.", p.Seen, "processor", p.Name)
-		for result, count := range map[string]uint64{"filtered": p.Filtered, "deferred": p.Deferred, "failed": p.Failed} {
-			to.counter("processor_results_total", "Calls of a processor that did not pass the message on.", count, "processor", p.Name, "result", result)
-		}
+func collectProcessors(out sink, report *api.ProcessorReport) {
+	out.gauge("processors_version", "The version of the processors that this instance runs.", float64(report.Version))
+	const resultsHelp = "Calls in which a processor did not pass the message on, by result."
+	for _, p := range report.Counts {
+		out.counter("processor_calls_total", "Messages that a processor has seen.", p.Seen, "processor", p.Name)
+		out.counter("processor_results_total", resultsHelp, p.Filtered, "processor", p.Name, "result", "filtered")
+		out.counter("processor_results_total", resultsHelp, p.Deferred, "processor", p.Name, "result", "deferred")
+		out.counter("processor_results_total", resultsHelp, p.Failed, "processor", p.Name, "result", "failed")
 	}
+}
+
+func collectFleet(out sink, fleet *Fleet) {
+	out.gauge("partitions", "Partitions in the deployment.", float64(fleet.Partitions))
+	out.gauge("partitions_owned", "Partitions that this instance owns.", float64(fleet.Owned))
+	out.gauge("instances", "Live instances in the deployment.", float64(fleet.Instances))
+	out.gauge("vacant_indexes", "Instance indexes that no instance holds.", float64(fleet.Vacant))
+}
+
+func collectBacklog(out sink, backlog *Backlog) {
+	out.gauge("pending", "Messages that have not ended.", float64(backlog.Pending))
+	out.gauge("overdue", "Pending messages whose due time has passed.", float64(backlog.Overdue))
+	out.gauge("overdue_paused", "Overdue messages that a pause holds back.", float64(backlog.Paused))
+	out.gauge("oldest_overdue_seconds", "How long the oldest overdue message has been due, ignoring paused subjects.",
+		backlog.OldestOverdue.Seconds())
+	out.gauge("refusing_targets", "Subjects whose target refuses messages.", float64(backlog.Refusing))
+	out.gauge("paused_patterns", "Subject patterns that are paused.", float64(backlog.Pauses))
+	out.gauge("log_lag_messages", "Messages in the log that this instance has not read yet.", float64(backlog.Lag))
+	out.gauge("index_usage_ratio", "The fraction of --index-limit that the fullest partition uses.", backlog.IndexUsage)
 }

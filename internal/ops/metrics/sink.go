@@ -7,29 +7,36 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-const prefix = "delayer_"
+// namePrefix comes before the name of every metric.
+const namePrefix = "delayer_"
 
-// sink takes each label as a name followed by its value.
+// sink sends the metrics of one scrape to the Prometheus registry. Its methods take labels as pairs
+// of a name and a value.
 type sink chan<- prometheus.Metric
 
-func (to sink) gauge(name, help string, value float64, labels ...string) {
-	to.send(name, help, prometheus.GaugeValue, value, labels)
+func (s sink) gauge(name, help string, value float64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
 }
 
-func (to sink) counter(name, help string, value uint64, labels ...string) {
-	to.send(name, help, prometheus.CounterValue, float64(value), labels)
+func (s sink) counter(name, help string, value uint64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.CounterValue, float64(value))
 }
 
-func (to sink) send(name, help string, kind prometheus.ValueType, value float64, labels []string) {
-	named := prometheus.Labels{}
-	for label := range slices.Chunk(labels, 2) {
-		named[label[0]] = strings.ToValidUTF8(label[1], "?")
+func (s sink) histogram(name, help string, count uint64, sum float64, buckets map[float64]uint64) {
+	s <- prometheus.MustNewConstHistogram(describe(name, help, nil), count, sum, buckets)
+}
+
+func describe(name, help string, labelPairs []string) *prometheus.Desc {
+	labels := prometheus.Labels{}
+	for pair := range slices.Chunk(labelPairs, 2) {
+		// A value may come from a user, and Prometheus refuses one that is not valid UTF-8.
+		labels[pair[0]] = strings.ToValidUTF8(pair[1], "?")
 	}
-	to <- prometheus.MustNewConstMetric(prometheus.NewDesc(prefix+name, help, nil, named), kind, value)
+	return prometheus.NewDesc(namePrefix+name, help, nil, labels)
 }
 
-func oneIf(yes bool) float64 {
-	if yes {
+func oneIf(condition bool) float64 {
+	if condition {
 		return 1
 	}
 	return 0

@@ -1,4 +1,4 @@
-// Package shell writes commands for people to paste.
+// Package shell formats commands that people can paste into a POSIX shell.
 package shell
 
 import (
@@ -6,15 +6,23 @@ import (
 	"strings"
 )
 
-var plain = regexp.MustCompile(`^[\w.,:/=+-]+$`)
+// safeWord matches a word in which no character has a special meaning to the shell.
+var safeWord = regexp.MustCompile(`^[\w.,:/=+-]+$`)
 
-// Join quotes each word that a POSIX shell would split or act on.
+// Join joins words into a command line, and quotes each word that the shell would split or expand.
 func Join(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; !plain.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		quoted[i] = quote(word)
 	}
 	return strings.Join(quoted, " ")
+}
+
+func quote(word string) string {
+	if safeWord.MatchString(word) {
+		return word
+	}
+	// Nothing can be escaped inside single quotes. So for a single quote, close them, add an escaped
+	// quote, and open them again.
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -5,11 +5,11 @@ import (
 	"testing"
 )
 
-func TestAVersionIsWhatGoKnowsOrElseTheStamp(t *testing.T) {
+func TestAVersionIsTheModulesOrElseTheStamp(t *testing.T) {
 	built := func(version string) *debug.BuildInfo {
 		return &debug.BuildInfo{Main: debug.Module{Path: module, Version: version}}
 	}
-	embedded := func(replace *debug.Module) *debug.BuildInfo {
+	asDependency := func(replace *debug.Module) *debug.BuildInfo {
 		return &debug.BuildInfo{
 			Main: debug.Module{Path: "example.com/shop", Version: "v9.0.0"},
 			Deps: []*debug.Module{{Path: module, Version: "v1.2.3", Replace: replace}},
@@ -28,9 +28,9 @@ func TestAVersionIsWhatGoKnowsOrElseTheStamp(t *testing.T) {
 		{built("(devel)"), "0123abc", "0.0.0-dev+0123abc"},
 		{built("(devel)"), "1.02.3", "0.0.0-dev+1.02.3"},
 		{built("(devel)"), "feature/new_ui", "0.0.0-dev+feature.new.ui"},
-		{embedded(nil), "", "1.2.3"},
-		{embedded(&debug.Module{Path: "../delayer", Version: "(devel)"}), "", "0.0.0-dev"},
-		{embedded(&debug.Module{Path: "example.com/fork", Version: "v1.3.0"}), "", "1.3.0"},
+		{asDependency(nil), "", "1.2.3"},
+		{asDependency(&debug.Module{Path: "../delayer", Version: "(devel)"}), "", "0.0.0-dev"},
+		{asDependency(&debug.Module{Path: "example.com/fork", Version: "v1.3.0"}), "", "1.3.0"},
 	} {
 		if got := Of(c.info, c.stamp); got != c.want || !semVer.MatchString(got) {
 			t.Errorf("%s with the stamp %q: got %q, want %q", c.info.Main.Version, c.stamp, got, c.want)
