@@ -1,10 +1,8 @@
 package doctor
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/dustin/go-humanize"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -12,44 +10,49 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
-const raiseInAccount = "raise the account's %s, in the server's config or in its JWT"
-
-// wantedReplicas are the log's once it exists.
-func (e *exam) wantedReplicas() int {
-	if log := e.log().info; log != nil {
-		return max(log.Config.Replicas, e.Replicas)
-	}
-	return max(e.Replicas, 1)
-}
-
-// tier is the account's usage and limits, which a JWT can set for each number of replicas.
-func (e *exam) tier(account *natsjs.AccountInfo) (_ natsjs.Tier, exists bool) {
-	if len(account.Tiers) == 0 {
-		return account.Tier, true
-	}
-	tier, exists := account.Tiers[fmt.Sprint("R", e.wantedReplicas())]
-	return tier, exists
-}
-
+// checkLimits checks the limits of the account and of each stream. If account is nil, err says why.
 func (e *exam) checkLimits(account *natsjs.AccountInfo, err error) {
 	var tier natsjs.Tier
 	if account == nil {
-		e.add(limits, Skipped, "the account's are unknown: %v", err)
-	} else if found, exists := e.tier(account); exists {
+		e.findings.add(limitsCheck, Skipped, "the account's limits are unknown: %v", err)
+	} else if found, exists := e.accountTier(account); exists {
 		tier = found
 		e.checkAccount(&tier)
 	} else {
-		e.add(limits, Skipped, "the account has none for %d replicas", e.wantedReplicas())
+		e.findings.add(limitsCheck, Skipped, "the account has no limits for streams with %d replicas", e.wantedReplicas())
 	}
+
 	for i, spec := range e.specs() {
-		e.checkRoom(e.streams[i], spec, tier.Limits.MaxConsumers)
+		e.checkStreamRoom(e.streams[i])
+		e.checkConsumerRoom(e.streams[i], spec.Consumers, tier.Limits.MaxConsumers)
 	}
+
+	used := humanize.IBytes(tier.Store)
 	if tier.Limits.MaxStore > 0 {
-		e.pass(limits, "the account uses %s of %s", humanize.IBytes(tier.Store), humanize.IBytes(uint64(tier.Limits.MaxStore)))
+		e.findings.pass(limitsCheck, "the account uses %s of %s", used, humanize.IBytes(uint64(tier.Limits.MaxStore)))
+	} else {
+		e.findings.pass(limitsCheck,
+			"the account uses %s, and has no limit but the server's disk and max_file_store", used)
 	}
-	e.pass(limits, "the account uses %s, and has no limit but the server's disk and max_file_store", humanize.IBytes(tier.Store))
 }
 
+// accountTier returns the account's usage and limits that apply to the deployment. A JWT can set
+// separate limits, called tiers, for each number of replicas, and may have none for ours.
+func (e *exam) accountTier(account *natsjs.AccountInfo) (tier natsjs.Tier, exists bool) {
+	if len(account.Tiers) == 0 {
+		return account.Tier, true
+	}
+	tier, exists = account.Tiers[fmt.Sprint("R", e.wantedReplicas())]
+	return tier, exists
+}
+
+// raiseAccountLimit returns the advice to raise one of the account's limits.
+func raiseAccountLimit(limit string) string {
+	return "raise the account's " + limit + ", in the server's config or in its JWT"
+}
+
+// checkAccount checks that the account has room for the deployment, including any streams that a
+// sidecar has yet to create.
 func (e *exam) checkAccount(tier *natsjs.Tier) {
 	var missing []natsjs.StreamConfig
 	for i, spec := range e.specs() {
@@ -57,102 +60,172 @@ func (e *exam) checkAccount(tier *natsjs.Tier) {
 			missing = append(missing, spec.Config)
 		}
 	}
-	most := tier.Limits.MaxStore
-	switch {
-	case most == 0:
-		e.add(limits, Fault, "the account has no file storage").fix(fmt.Sprintf(raiseInAccount, "max_file"), "")
-	case provision.IsNear(tier.Store, most):
-		e.add(limits, Fault, "the account's storage is nearly full: %s of %s", humanize.IBytes(tier.Store), humanize.IBytes(uint64(most))).
-			fix(fmt.Sprintf(raiseInAccount, "max_file")+", or free some", e.nats("stream", "report"))
-	case most > 0 && missing != nil && tier.ReservedStore >= uint64(most):
-		e.add(limits, Fault, "other streams' max_bytes reserve all of the account's %s", humanize.IBytes(uint64(most))).
-			fix(fmt.Sprintf(raiseInAccount, "max_file")+", or lower theirs", e.nats("stream", "report"))
-	}
-	if count := tier.Streams + len(missing); missing != nil && tier.Limits.MaxStreams > 0 && count > tier.Limits.MaxStreams {
-		e.add(limits, Fault, "the account may have %d streams and has %d, and delayer needs %d more", tier.Limits.MaxStreams, tier.Streams, len(missing)).
-			fix(fmt.Sprintf(raiseInAccount, fmt.Sprint("max_streams to ", count)), "")
-	}
-	if !tier.Limits.MaxBytesRequired {
+	e.checkAccountStorage(tier, len(missing) > 0)
+	if len(missing) == 0 {
 		return
 	}
-	for _, config := range missing {
-		config.MaxBytes = e.shareOf(tier, len(missing))
-		body, _ := json.Marshal(config) // strings and numbers always encode
-		e.add(limits, Fault, "the account requires max_bytes, so a sidecar cannot create %s", config.Name).
-			fix("create it yourself, with a max_bytes that suits you", e.nats("request", provision.APIPrefix(e.js)+"STREAM.CREATE."+config.Name, string(body)))
-	}
-}
 
-// shareOf is a max_bytes with which so many streams take half of the room that is left, and 1 GiB each at most.
-func (e *exam) shareOf(tier *natsjs.Tier, count int) int64 {
-	share := int64(1 << 30)
-	if most := tier.Limits.MaxStore; most > 0 {
-		share = min(share, max(most-int64(max(tier.Store, tier.ReservedStore)), 0)/int64(2*count*e.wantedReplicas()))
+	maxStreams := tier.Limits.MaxStreams
+	neededStreams := tier.Streams + len(missing)
+	if maxStreams > 0 && neededStreams > maxStreams {
+		e.findings.add(limitsCheck, Fault, "the account may have %d streams and has %d, and delayer needs %d more",
+			maxStreams, tier.Streams, len(missing)).
+			fix(raiseAccountLimit(fmt.Sprint("max_streams to ", neededStreams)))
 	}
-	if most := tier.Limits.StoreMaxStreamBytes; most > 0 {
-		share = min(share, most)
-	}
-	return max(share, 1)
-}
 
-// checkRoom looks at one stream's limits. The account's limit of consumers holds for each stream.
-func (e *exam) checkRoom(s stream, spec provision.Spec, accountConsumers int) {
-	info := cmp.Or(s.info, &natsjs.StreamInfo{})
-	config, state := &info.Config, &info.State
-	// One that discards old messages is meant to be full.
-	near := func(setting, flag string, used uint64, most int64) {
-		if config.Discard == natsjs.DiscardNew && provision.IsNear(used, most) {
-			e.add(limits, Fault, "stream %s is nearly full: %d of its %s of %d", s.name, used, setting, most).
-				fix("raise that", e.nats("stream", "edit", s.name, fmt.Sprint(flag, 2*max(most, int64(used)))))
+	if tier.Limits.MaxBytesRequired {
+		for _, config := range missing {
+			config.MaxBytes = e.suggestMaxBytes(tier, len(missing))
+			body, _ := json.Marshal(config) // Strings and numbers always encode.
+			createSubject := provision.APIPrefix(e.js) + "STREAM.CREATE." + config.Name
+			e.findings.add(limitsCheck, Fault, "the account requires max_bytes, so a sidecar cannot create %s", config.Name).
+				fix("create the stream yourself, with a max_bytes that suits you").
+				command(e.commands.nats("request", createSubject, string(body)))
 		}
 	}
-	near("max_bytes", "--max-bytes=", state.Bytes, config.MaxBytes)
-	near("max_msgs", "--max-msgs=", state.Msgs, config.MaxMsgs)
+}
 
-	set := slices.DeleteFunc([]int{config.MaxConsumers, accountConsumers}, func(most int) bool { return most <= 0 })
-	if len(set) == 0 || spec.Consumers == 0 {
-		return
-	}
-	most, wanted := slices.Min(set), state.Consumers+spec.Consumers
-	if wanted <= most {
-		return
-	}
-	status := Warning
-	if most < spec.Consumers || state.Consumers >= most {
-		status = Fault
-	}
-	finding := e.add(limits, status, "stream %s may have %d consumers and has %d, and an instance that starts needs up to %d", s.name, most, state.Consumers, spec.Consumers)
-	if most == accountConsumers {
-		finding.fix(fmt.Sprintf(raiseInAccount, fmt.Sprint("max_consumers to ", wanted, " or more")), "")
-	} else {
-		finding.fix("raise that", e.nats("stream", "edit", s.name, fmt.Sprint("--max-consumers=", 2*wanted)))
+// checkAccountStorage checks the account's limit on file storage, which is negative if there is none.
+func (e *exam) checkAccountStorage(tier *natsjs.Tier, needsNewStreams bool) {
+	limit := tier.Limits.MaxStore
+	switch {
+	case limit == 0:
+		e.findings.add(limitsCheck, Fault, "the account has no file storage").
+			fix(raiseAccountLimit("max_file"))
+	case provision.IsNear(tier.Store, limit):
+		e.findings.add(limitsCheck, Fault, "the account's storage is nearly full: %s of %s",
+			humanize.IBytes(tier.Store), humanize.IBytes(uint64(limit))).
+			fix(raiseAccountLimit("max_file") + ", or free some storage").
+			command(e.commands.nats("stream", "report"))
+	case needsNewStreams && limit > 0 && tier.ReservedStore >= uint64(limit):
+		e.findings.add(limitsCheck, Fault, "other streams' max_bytes reserve all of the account's %s",
+			humanize.IBytes(uint64(limit))).
+			fix(raiseAccountLimit("max_file") + ", or lower the max_bytes of those streams").
+			command(e.commands.nats("stream", "report"))
 	}
 }
 
+// suggestMaxBytes returns a max_bytes for each of a number of new streams. Together they take half of
+// the account's free storage, but no stream gets more than 1 GiB.
+func (e *exam) suggestMaxBytes(tier *natsjs.Tier, newStreams int) int64 {
+	maxBytes := int64(1 << 30)
+	if tier.Limits.MaxStore > 0 {
+		taken := int64(max(tier.Store, tier.ReservedStore))
+		free := max(tier.Limits.MaxStore-taken, 0)
+		copies := int64(newStreams * e.wantedReplicas())
+		maxBytes = min(maxBytes, free/(2*copies))
+	}
+	if tier.Limits.StoreMaxStreamBytes > 0 {
+		maxBytes = min(maxBytes, tier.Limits.StoreMaxStreamBytes)
+	}
+	return max(maxBytes, 1)
+}
+
+// checkStreamRoom checks whether a stream is close to its own limits on bytes and messages.
+func (e *exam) checkStreamRoom(s stream) {
+	// A stream that discards old messages is meant to be full.
+	if s.info == nil || s.info.Config.Discard != natsjs.DiscardNew {
+		return
+	}
+	for _, limit := range []struct {
+		setting string
+		flag    string
+		used    uint64
+		max     int64
+	}{
+		{"max_bytes", "--max-bytes=", s.info.State.Bytes, s.info.Config.MaxBytes},
+		{"max_msgs", "--max-msgs=", s.info.State.Msgs, s.info.Config.MaxMsgs},
+	} {
+		if provision.IsNear(limit.used, limit.max) {
+			doubled := 2 * max(limit.max, int64(limit.used))
+			e.findings.add(limitsCheck, Fault, "stream %s is nearly full: it uses %d, and its %s is %d",
+				s.name, limit.used, limit.setting, limit.max).
+				fix("raise the limit").
+				command(e.commands.nats("stream", "edit", s.name, fmt.Sprint(limit.flag, doubled)))
+		}
+	}
+}
+
+// checkConsumerRoom checks that one more instance could create the consumers that it needs on a
+// stream. The account's limit on consumers applies to each stream separately.
+func (e *exam) checkConsumerRoom(s stream, perInstance, accountLimit int) {
+	var existing, limit int
+	if s.info != nil {
+		existing = s.info.State.Consumers
+		limit = s.info.Config.MaxConsumers
+	}
+	// A limit of zero or less means no limit.
+	isAccountLimit := accountLimit > 0 && (limit <= 0 || accountLimit <= limit)
+	if isAccountLimit {
+		limit = accountLimit
+	}
+	needed := existing + perInstance
+	if perInstance == 0 || limit <= 0 || needed <= limit {
+		return
+	}
+
+	status := Warning
+	if limit < perInstance || existing >= limit {
+		status = Fault
+	}
+	finding := e.findings.add(limitsCheck, status,
+		"stream %s may have %d consumers and has %d, and an instance that starts needs up to %d",
+		s.name, limit, existing, perInstance)
+	if isAccountLimit {
+		finding.fix(raiseAccountLimit(fmt.Sprintf("max_consumers to %d or more", needed)))
+	} else {
+		finding.fix("raise the limit").
+			command(e.commands.nats("stream", "edit", s.name, fmt.Sprint("--max-consumers=", 2*needed)))
+	}
+}
+
+// wantedReplicas returns the configured number of replicas, or the log's if that is higher.
+func (e *exam) wantedReplicas() int {
+	if log := e.logStream().info; log != nil {
+		return max(log.Config.Replicas, e.config.Replicas)
+	}
+	return max(e.config.Replicas, 1)
+}
+
+// checkReplicas checks that the wanted number of replicas can be had. account may be nil.
 func (e *exam) checkReplicas(account *natsjs.AccountInfo) {
-	wanted, log := e.wantedReplicas(), e.log().info
+	wanted := e.wantedReplicas()
+	log := e.logStream()
+	isLogUnreadable := log.info == nil && !log.isMissing()
 	hasTier := true
 	if account != nil {
-		_, hasTier = e.tier(account)
+		_, hasTier = e.accountTier(account)
 	}
+	knownServers := len(e.conn.Servers())
+
 	switch {
 	case !hasTier:
-		e.add(replicas, Fault, "the account has no storage for streams with %d replicas", wanted).
-			fix(fmt.Sprintf("give its JWT limits for the tier R%d, or change --replicas", wanted), "")
-	case log != nil && log.Config.Replicas == wanted:
-		e.add(replicas, OK, "the log has %d", wanted)
-	case log == nil && !e.log().isMissing() && e.Replicas <= 1:
-		e.add(replicas, Skipped, "the log's are unknown: %v", e.log().err)
+		e.findings.add(replicasCheck, Fault, "the account has no storage for streams with %d replicas", wanted).
+			fix(fmt.Sprintf("give the account's JWT limits for the tier R%d, or change --replicas", wanted))
+	case log.info != nil && log.info.Config.Replicas == wanted:
+		e.findings.add(replicasCheck, OK, "the log has %s", replicaCount(wanted))
+	case isLogUnreadable && e.config.Replicas <= 1:
+		e.findings.add(replicasCheck, Skipped, "the log's replicas are unknown: %v", log.err)
 	case wanted == 1:
-		e.add(replicas, OK, "1 is asked for")
-	case !e.isLocal():
-		e.add(replicas, Skipped, "the servers of another JetStream cannot be counted from here")
+		e.findings.add(replicasCheck, OK, "1 replica is asked for, which needs no cluster")
+	case !e.isJetStreamLocal():
+		e.findings.add(replicasCheck, Skipped, "the servers of another JetStream cannot be counted from here")
 	case e.conn.ConnectedClusterName() == "":
-		e.add(replicas, Fault, "%d replicas need a cluster, and this server is in none", wanted).fix("use --replicas 1, or a cluster", "")
-	case len(e.conn.Servers()) < wanted:
-		// A cluster need not advertise its servers.
-		e.add(replicas, Warning, "%d replicas are asked for, and the cluster shows %d servers", wanted, len(e.conn.Servers())).fix("lower --replicas, or add servers", "")
+		e.findings.add(replicasCheck, Fault, "%d replicas need a cluster, and this server is not in one", wanted).
+			fix("use --replicas 1, or run a cluster")
+	case knownServers < wanted:
+		// This is only a warning, because a cluster need not advertise all of its servers.
+		e.findings.add(replicasCheck, Warning, "%d replicas are asked for, and the cluster shows %d servers",
+			wanted, knownServers).
+			fix("lower --replicas, or add servers")
 	default:
-		e.add(replicas, OK, "the cluster has servers for %d", wanted)
+		e.findings.add(replicasCheck, OK, "the cluster has enough servers for %d replicas", wanted)
 	}
+}
+
+func replicaCount(count int) string {
+	if count == 1 {
+		return "1 replica"
+	}
+	return fmt.Sprintf("%d replicas", count)
 }

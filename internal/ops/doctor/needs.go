@@ -6,68 +6,99 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
+
+// This file lists the subjects that each role needs. The lists are those of the least permissions in
+// docs/operations/deploying.md, without the lines that depend on a user's own subjects, and without
+// the lines that only the doctor needs.
 
 const (
-	sidecar   = "sidecar"
-	operator  = "operator"
-	publisher = "publisher"
+	sidecarRole   = "sidecar"
+	operatorRole  = "operator"
+	publisherRole = "publisher"
 )
 
-// Roles are what a login can be for.
-var Roles = []string{sidecar, operator, publisher}
+// Roles lists what a login can be used for.
+var Roles = []string{sidecarRole, operatorRole, publisherRole}
 
 const jsAPI = natsjs.DefaultAPIPrefix
 
-// need is a subject that a role uses. Of one that is needed in part, a login may have any narrower share.
+// need is a subject or a pattern that a role must be allowed to use.
 type need struct {
 	subject string
-	inPart  bool
+	// partial means that permission for any part of the pattern is enough. For example, a publisher
+	// may be limited to delay.orders.> and still do its job.
+	partial bool
 }
 
-func inPart(subject string) need { return need{subject, true} }
+func allOf(pattern string) need  { return need{subject: pattern} }
+func partOf(pattern string) need { return need{subject: pattern, partial: true} }
 
-// each puts every name between a beginning and an end.
-func each(before, after string, names ...string) (needs []need) {
+// forEach returns one need for each name, with the name placed between a prefix and a suffix.
+func forEach(prefix, suffix string, names ...string) []need {
+	var needs []need
 	for _, name := range names {
-		needs = append(needs, need{subject: before + name + after})
+		needs = append(needs, allOf(prefix+name+suffix))
 	}
 	return needs
 }
 
-// needs are those of docs/operations/deploying.md, less the lines that depend on a user's own subjects, and the doctor's.
-func (e *exam) needs(role string) (publish, subscribe []need) {
-	n := e.Names
-	log, pages, index, dead := n.LogStream(), n.PagesStream(), n.IndexStream(), n.DeadStream()
-	blocks, control := "KV_"+n.CancelBucket(), "KV_"+n.ControlBucket()
-	publish = []need{inPart(n.Publish(">"))}
-	switch role {
-	case publisher:
-		for _, verb := range []string{api.Schedule, api.Cancel, api.Move, api.Get, api.List} {
-			publish = append(publish, inPart(n.API(verb, ">")))
-		}
-		return publish, nil
-	case operator:
-		return slices.Concat(publish,
-			each("", "", n.API(">", ""), "$KV."+n.ControlBucket()+".assignment"), []need{inPart("$KV." + n.CancelBucket() + ".block.>")},
-			each(jsAPI+"STREAM.", "."+dead, "INFO", "MSG.GET", "MSG.DELETE", "PURGE"),
-			each(jsAPI+"STREAM.", "."+control, "INFO", "MSG.GET"),
-		), nil
+// publisherNeeds lists the subjects that an application publishes to.
+func publisherNeeds(d names.Deployment) []need {
+	needs := []need{partOf(d.Publish(">"))}
+	for _, verb := range []string{api.Schedule, api.Cancel, api.Move, api.Get, api.List} {
+		needs = append(needs, partOf(d.API(verb, ">")))
 	}
-	for _, s := range e.streams {
-		if s.info == nil {
-			publish = append(publish, need{subject: jsAPI + "STREAM.CREATE." + s.name})
-		}
-	}
-	return slices.Concat(publish,
-		each("", "", n.Dead(">"), n.Inner(">"), jsAPI+"STREAM.NAMES", jsAPI+"CONSUMER.LIST."+log, jsAPI+"STREAM.MSG.DELETE."+dead),
-		each("$KV.", ".>", n.CancelBucket(), n.ControlBucket()),
-		each(jsAPI+"STREAM.INFO.", "", log, pages, index, dead, blocks, control),
-		each(jsAPI+"STREAM.MSG.GET.", "", log, pages, index, dead, blocks, control),
-		each(jsAPI+"STREAM.PURGE.", "", log, pages, index, control),
-		each(jsAPI+"DIRECT.GET.", ".>", pages, index),
-		each(jsAPI+"CONSUMER.CREATE.", ".>", log, blocks, control),
-		each(jsAPI+"CONSUMER.DELETE.", ".*", log, blocks, control),
-		[]need{inPart("$JS.FC.>")},
-	), append(each("", "", n.API(">", ""), n.Inner(">")), inPart("$SRV.>"))
+	return needs
+}
+
+// operatorNeeds lists the subjects that the delayer commands publish to.
+func operatorNeeds(d names.Deployment) []need {
+	return slices.Concat(
+		[]need{
+			partOf(d.Publish(">")),
+			allOf(d.API(">", "")),
+			allOf("$KV." + d.ControlBucket() + ".assignment"),
+			partOf("$KV." + d.CancelBucket() + ".block.>"),
+		},
+		forEach(jsAPI+"STREAM.", "."+d.DeadStream(), "INFO", "MSG.GET", "MSG.DELETE", "PURGE"),
+		forEach(jsAPI+"STREAM.", ".KV_"+d.ControlBucket(), "INFO", "MSG.GET"),
+	)
+}
+
+// sidecarNeeds lists the subjects that a sidecar publishes to. toCreate names the streams that the
+// sidecar may still have to create.
+func sidecarNeeds(d names.Deployment, toCreate []string) []need {
+	log := d.LogStream()
+	pages := d.PagesStream()
+	index := d.IndexStream()
+	dead := d.DeadStream()
+	cancels := "KV_" + d.CancelBucket()
+	control := "KV_" + d.ControlBucket()
+	return slices.Concat(
+		[]need{partOf(d.Publish(">"))},
+		forEach(jsAPI+"STREAM.CREATE.", "", toCreate...),
+		[]need{
+			allOf(d.Dead(">")),
+			allOf(d.Inner(">")),
+			allOf(jsAPI + "STREAM.NAMES"),
+			allOf(jsAPI + "CONSUMER.LIST." + log),
+			allOf(jsAPI + "STREAM.MSG.DELETE." + dead),
+		},
+		forEach("$KV.", ".>", d.CancelBucket(), d.ControlBucket()),
+		forEach(jsAPI+"STREAM.INFO.", "", log, pages, index, dead, cancels, control),
+		forEach(jsAPI+"STREAM.MSG.GET.", "", log, pages, index, dead, cancels, control),
+		forEach(jsAPI+"STREAM.PURGE.", "", log, pages, index, control),
+		forEach(jsAPI+"DIRECT.GET.", ".>", pages, index),
+		forEach(jsAPI+"CONSUMER.CREATE.", ".>", log, cancels, control),
+		forEach(jsAPI+"CONSUMER.DELETE.", ".*", log, cancels, control),
+		[]need{partOf("$JS.FC.>")},
+	)
+}
+
+// sidecarSubscriptions lists the subjects that a sidecar subscribes to, apart from its inboxes. The
+// other roles subscribe only to their inboxes.
+func sidecarSubscriptions(d names.Deployment) []need {
+	return []need{allOf(d.API(">", "")), allOf(d.Inner(">")), partOf("$SRV.>")}
 }

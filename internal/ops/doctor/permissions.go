@@ -1,129 +1,190 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-const userInfo = "$SYS.REQ.USER.INFO"
+// userInfoSubject is where a client asks the server about its own login.
+const userInfoSubject = "$SYS.REQ.USER.INFO"
 
-// grants are a login's permissions, as the server reports them. Nil is no limit.
-type grants struct {
-	Publish, Subscribe rules
-	// Responses is allow_responses.
-	Responses *struct{}
-}
-
-type rules struct{ Allow, Deny []string }
-
-func (r rules) admit(n need) bool {
-	reaches := names.Covers
-	if n.inPart {
-		reaches = names.Overlap
-	}
-	return !slices.ContainsFunc(r.Deny, func(denied string) bool { return names.Covers(denied, n.subject) }) &&
-		(r.Allow == nil || slices.ContainsFunc(r.Allow, func(allowed string) bool {
-			subject, _, _ := strings.Cut(allowed, " ") // a queue group may follow
-			return reaches(subject, n.subject)
-		}))
-}
-
-type loginInfo struct {
+// userInfo is the part of the server's answer that the doctor uses.
+type userInfo struct {
 	Server struct {
 		ID   string
 		Time time.Time
 	}
-	Data *struct{ Permissions *grants }
+	Data *struct {
+		// Permissions is nil if the login may do anything.
+		Permissions *permissions
+	}
 }
 
-// ownInfo waits for this server's answer. One beyond a leaf node's link answers too, with the link's permissions.
-func (e *exam) ownInfo(ctx context.Context) (loginInfo, error) {
-	replies, err := e.conn.SubscribeSync(e.conn.NewInbox())
-	if err != nil {
-		return loginInfo{}, err
-	}
-	defer func() { _ = replies.Unsubscribe() }()
-	for err = e.conn.PublishRequest(userInfo, replies.Subject, nil); err == nil; {
-		var reply *nats.Msg
-		var info loginInfo
-		if reply, err = replies.NextMsgWithContext(ctx); err == nil && json.Unmarshal(reply.Data, &info) == nil && info.Server.ID == e.conn.ConnectedServerId() {
-			return info, nil
+// permissions are a login's permissions, as the server reports them.
+type permissions struct {
+	Publish   subjectRules
+	Subscribe subjectRules
+	// Responses is set if the login has allow_responses.
+	Responses *struct{}
+}
+
+// subjectRules are the patterns that a login may and may not use. A nil Allow allows everything.
+type subjectRules struct {
+	Allow []string
+	Deny  []string
+}
+
+// satisfy reports whether the rules allow what is needed.
+func (r subjectRules) satisfy(n need) bool {
+	for _, denied := range r.Deny {
+		if names.Covers(denied, n.subject) {
+			return false
 		}
 	}
-	return loginInfo{}, err
+	if r.Allow == nil {
+		return true
+	}
+	isEnough := names.Covers
+	if n.partial {
+		isEnough = names.Overlap
+	}
+	return slices.ContainsFunc(r.Allow, func(allowed string) bool {
+		pattern, _, _ := strings.Cut(allowed, " ") // A queue group may follow the pattern.
+		return isEnough(pattern, n.subject)
+	})
 }
 
-func (e *exam) askLogin(ctx context.Context) (*grants, error) {
+// readPermissions asks the server for the login's permissions, and takes a reading of the server's
+// clock. It returns nil if the login may do anything. Any error is a skipReason.
+func (e *exam) readPermissions(ctx context.Context) (*permissions, error) {
 	sent := time.Now()
-	info, err := ask(ctx, e, e.ownInfo)
-	if errors.As(err, new(obstacle)) {
+	info, err := ask(ctx, e.asker, e.requestUserInfo)
+	if isSkipReason(err) {
 		return nil, err
-	} else if err != nil || info.Data == nil {
-		return nil, obstacle("the server does not tell them on " + userInfo)
 	}
-	e.readClock("the server at "+e.conn.ConnectedAddr(), sent, info.Server.Time)
+	if err != nil || info.Data == nil {
+		return nil, skipReason("the login's permissions are unknown: the server does not tell them on " + userInfoSubject)
+	}
+	e.addClockReading("the server at "+e.conn.ConnectedAddr(), sent, info.Server.Time)
 	return info.Data.Permissions, nil
 }
 
-func (e *exam) checkPermissions(login *grants, err error) {
-	if e.deaf != nil || e.skipped(permissions, err) {
+// requestUserInfo waits for the connected server's answer, and ignores any others. On a leaf node the
+// hub answers too, with the permissions of the leaf node's connection instead of the login's.
+func (e *exam) requestUserInfo(ctx context.Context) (userInfo, error) {
+	replies, err := e.conn.SubscribeSync(e.conn.NewInbox())
+	if err != nil {
+		return userInfo{}, err
+	}
+	defer func() { _ = replies.Unsubscribe() }()
+	if err := e.conn.PublishRequest(userInfoSubject, replies.Subject, nil); err != nil {
+		return userInfo{}, err
+	}
+	for {
+		reply, err := replies.NextMsgWithContext(ctx)
+		if err != nil {
+			return userInfo{}, err
+		}
+		var info userInfo
+		err = json.Unmarshal(reply.Data, &info)
+		if err == nil && info.Server.ID == e.conn.ConnectedServerId() {
+			return info, nil
+		}
+	}
+}
+
+// checkPermissions compares the login's permissions with what its role needs. It takes the results
+// of readPermissions.
+func (e *exam) checkPermissions(login *permissions, err error) {
+	switch {
+	case e.asker.inboxDenied:
+		return // checkInbox reports this.
+	case err != nil:
+		e.findings.add(permissionsCheck, Skipped, "%v", err)
+		return
+	case login == nil:
+		e.findings.add(permissionsCheck, OK, "this login may do anything")
 		return
 	}
-	if login == nil {
-		e.add(permissions, OK, "this login may do anything")
-		return
-	}
+
+	deployment := e.config.Names
 	role := e.roleOf(login)
-	publish, subscribe := e.needs(role)
-	if role == sidecar && login.Responses == nil {
-		publish = append(publish, inPart("_INBOX.>"))
-	}
-	lacks := func(verb string, granted rules, needs []need) {
-		var missing []string
-		for _, n := range needs {
-			if n.subject = e.asChecked(n.subject); !granted.admit(n) {
-				missing = append(missing, `"`+n.subject+`"`)
-			}
+	switch role {
+	case publisherRole:
+		e.checkRules(role, "publish", login.Publish, publisherNeeds(deployment))
+	case operatorRole:
+		e.checkRules(role, "publish", login.Publish, operatorNeeds(deployment))
+	default:
+		needs := sidecarNeeds(deployment, e.streamsWithoutInfo())
+		if login.Responses == nil {
+			// Without allow_responses, a sidecar needs a permission to answer requests.
+			needs = append(needs, partOf("_INBOX.>"))
 		}
-		if missing != nil {
-			e.add(permissions, Fault, "this login may not %s to all that the %s needs", verb, role).
-				fix("allow it to "+verb+" to "+strings.Join(missing, ", ")+", or name its --role", "")
-		}
+		e.checkRules(role, "publish", login.Publish, needs)
+		e.checkRules(role, "subscribe", login.Subscribe, sidecarSubscriptions(deployment))
 	}
-	lacks("publish", login.Publish, publish)
-	lacks("subscribe", login.Subscribe, subscribe)
-	e.pass(permissions, "this login has what the %s needs", role)
+	e.findings.pass(permissionsCheck, "this login has what the %s needs", role)
 }
 
-func (e *exam) roleOf(login *grants) string {
-	may := func(subjects ...string) bool {
-		return slices.ContainsFunc(subjects, func(subject string) bool { return login.Publish.admit(inPart(e.asChecked(subject))) })
+// checkRules adds a fault that lists the needs that the rules do not satisfy, if there are any. verb
+// is "publish" or "subscribe".
+func (e *exam) checkRules(role, verb string, rules subjectRules, needs []need) {
+	var missing []string
+	for _, n := range needs {
+		n.subject = e.subjectAsChecked(n.subject)
+		if !rules.satisfy(n) {
+			missing = append(missing, `"`+n.subject+`"`)
+		}
 	}
-	switch n := e.Names; {
-	case e.Role != "":
-		return e.Role
-	case may(n.Inner(">"), n.Dead(">")):
-		return sidecar
-	case may(n.API(api.Pause, ""), jsAPI+"STREAM.MSG.GET."+n.DeadStream()):
-		return operator
+	if len(missing) > 0 {
+		e.findings.add(permissionsCheck, Fault, "this login may not %s to all subjects that the %s needs", verb, role).
+			fix("allow it to " + verb + " to " + strings.Join(missing, ", ") + ", or give its real role with --role")
 	}
-	return publisher
 }
 
-// asChecked spells a subject as the server checks it: it maps its own domain away first, and no other.
-func (e *exam) asChecked(subject string) string {
-	if rest, isAPI := strings.CutPrefix(subject, natsjs.DefaultAPIPrefix); !e.isLocal() && (isAPI || strings.HasPrefix(subject, "$KV.")) {
+// checkInbox adds a fault if the server has denied the login its own inbox during any request.
+func (e *exam) checkInbox() {
+	if e.asker.inboxDenied {
+		inboxes := cmp.Or(e.conn.Opts.InboxPrefix, "_INBOX") + ".>"
+		e.findings.add(permissionsCheck, Fault, "this login may not subscribe to %s, so it cannot receive replies", inboxes).
+			fix("give the --inbox-prefix that its permissions allow, or allow it to subscribe to that subject")
+	}
+}
+
+// roleOf returns the configured role. If there is none, it infers the role from subjects that only a
+// sidecar, or only a sidecar and an operator, would be allowed to publish to.
+func (e *exam) roleOf(login *permissions) string {
+	mayPublish := func(pattern string) bool {
+		return login.Publish.satisfy(partOf(e.subjectAsChecked(pattern)))
+	}
+	d := e.config.Names
+	switch {
+	case e.config.Role != "":
+		return e.config.Role
+	case mayPublish(d.Inner(">")), mayPublish(d.Dead(">")):
+		return sidecarRole
+	case mayPublish(d.API(api.Pause, "")), mayPublish(jsAPI + "STREAM.MSG.GET." + d.DeadStream()):
+		return operatorRole
+	default:
+		return publisherRole
+	}
+}
+
+// subjectAsChecked returns a subject in the form in which the server checks it against permissions.
+// Requests to JetStream, and writes to a bucket, carry the prefix of the JetStream domain. A server
+// strips the prefix of its own domain before the check, but leaves that of any other domain in place.
+func (e *exam) subjectAsChecked(subject string) string {
+	rest, isAPI := strings.CutPrefix(subject, jsAPI)
+	carriesPrefix := isAPI || strings.HasPrefix(subject, "$KV.")
+	if carriesPrefix && !e.isJetStreamLocal() {
 		return provision.APIPrefix(e.js) + rest
 	}
 	return subject

@@ -1,12 +1,10 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,164 +13,223 @@ import (
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/ops/shell"
 	"github.com/nats-delayer/delayer/internal/wire/api"
-	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
+// A sidecar's status describes problems and refusals in words, without codes, so the doctor
+// recognizes them by these parts of their texts. During an upgrade the doctor and the sidecar can be
+// different versions, so neither side may change these words.
+const (
+	// In a problem:
+	awaitingClaimSuffix = "for an instance to claim them"
+	noInstanceWords     = "has no instance to answer for it"
+
+	// In the reason for a refusal:
+	streamRefusalPrefix = "stream " // followed by the stream's name and ": "
+	searchFailedWords   = "the search for it failed"
+	deniedWords         = "permissions"
+	noSubscriberWords   = "listens"
+)
+
+// askSidecar makes a request that has no arguments to the sidecars' API.
 func askSidecar[Reply any](ctx context.Context, e *exam, verb string) (Reply, error) {
-	return ask(ctx, e, func(ctx context.Context) (Reply, error) {
-		return api.Call[Reply](ctx, e.conn, e.Names.API(verb, ""), struct{}{})
+	return ask(ctx, e.asker, func(ctx context.Context) (Reply, error) {
+		return api.Call[Reply](ctx, e.conn, e.config.Names.API(verb, ""), struct{}{})
 	})
 }
 
-// takeSettings fills in what was not given.
-func (e *exam) takeSettings(ctx context.Context) error {
+// readSettings asks a running sidecar for its settings. It uses them for what the configuration
+// leaves out, and checks that the sidecar belongs to the deployment being examined.
+func (e *exam) readSettings(ctx context.Context) error {
 	settings, err := askSidecar[api.SettingsReply](ctx, e, api.Settings)
 	if err != nil {
 		return err
 	}
-	if e.Replicas = cmp.Or(e.Replicas, settings.Replicas); e.Subjects == nil {
-		e.Subjects = settings.Subjects
+	if e.config.Replicas == 0 {
+		e.config.Replicas = settings.Replicas
 	}
+	if e.config.Subjects == nil {
+		e.config.Subjects = settings.Subjects
+	}
+
+	prefix := e.config.Names.Prefix
 	switch {
-	case settings.Prefix != e.Names.Prefix:
-		e.add(sidecars, Fault, "they run with the prefix %s, not %s", settings.Prefix, e.Names.Prefix).fix("give --prefix "+settings.Prefix+" to each command and client", "")
-	case e.log().isMissing():
-		e.add(sidecars, Fault, "a sidecar answers, but its log is not in this JetStream").
-			fix("give the --js-domain that it runs with; a sidecar started here would be a second deployment on the same subjects", "")
+	case settings.Prefix != prefix:
+		e.findings.add(sidecarsCheck, Fault, "the sidecars run with the prefix %s, not %s", settings.Prefix, prefix).
+			fix("give --prefix " + settings.Prefix + " to each command and client")
+	case e.logStream().isMissing():
+		e.findings.add(sidecarsCheck, Fault, "a sidecar answers, but its log is not in this JetStream").
+			fix("give the --js-domain that the sidecar runs with; " +
+				"a sidecar started here would be a second deployment on the same subjects")
 	}
 	return nil
 }
 
-func (e *exam) delayer(arguments ...string) string {
-	if e.Names.Name != names.DefaultName {
-		arguments = append(arguments, "--name="+e.Names.Name)
+// checkSidecars makes the checks of the sidecars, the partitions and the targets, which all use a
+// sidecar's status. settingsErr is nil if a sidecar has answered readSettings.
+func (e *exam) checkSidecars(ctx context.Context, settingsErr error) {
+	if settingsErr != nil {
+		e.reportNoStatus(ctx, settingsErr)
+		return
 	}
-	if e.Names.Prefix != names.DefaultPrefix {
-		arguments = append(arguments, "--prefix="+e.Names.Prefix)
-	}
-	return "delayer " + shell.Join(slices.Concat(arguments, e.Reach)...)
-}
-
-func (e *exam) serveCommand() string {
-	arguments := []string{"serve"}
-	if e.Subjects != nil && !slices.Equal(e.Subjects, []string{">"}) {
-		arguments = append(arguments, "--subjects="+strings.Join(e.Subjects, ","))
-	}
-	if e.Partitions > 0 {
-		arguments = append(arguments, fmt.Sprint("--partitions=", e.Partitions))
-	}
-	if count := e.wantedReplicas(); count > 1 {
-		arguments = append(arguments, fmt.Sprint("--replicas=", count))
-	}
-	return e.delayer(arguments...)
-}
-
-// checkSidecars takes the error of the request for their settings.
-func (e *exam) checkSidecars(ctx context.Context, err error) {
-	answers := err == nil
-	var status api.StatusReply
-	if answers {
-		status, err = askSidecar[api.StatusReply](ctx, e, api.Status)
-	}
-	reason := "no sidecar answers"
+	status, err := askSidecar[api.StatusReply](ctx, e, api.Status)
 	switch {
-	case err == nil:
+	case isSkipReason(err):
+		// The login may ask for the settings, but not for the status.
+		e.findings.pass(sidecarsCheck, "a sidecar answers")
+		e.skipStatusChecks(err.Error())
+	case err != nil:
+		e.reportNoStatus(ctx, err)
+	default:
 		e.checkProblems(&status)
 		e.checkPartitions(&status)
 		e.checkTargets(&status)
+	}
+}
+
+// reportNoStatus explains why a request to the sidecars failed.
+func (e *exam) reportNoStatus(ctx context.Context, err error) {
+	if isSkipReason(err) {
+		e.findings.add(sidecarsCheck, Skipped, "%v", err)
+		e.skipStatusChecks(err.Error())
 		return
-	case errors.As(err, new(obstacle)):
-		if reason = err.Error(); answers {
-			e.pass(sidecars, "a sidecar answers")
-		} else {
-			e.skipped(sidecars, err)
-		}
+	}
+
+	name := e.config.Names.Name
+	serve := e.commands.serve(e.config.Subjects, e.config.Partitions, e.wantedReplicas())
+	switch {
 	case !errors.Is(err, nats.ErrNoResponders):
-		e.add(sidecars, Fault, "a sidecar listens, but gives no answer: %v", err).fix("see its log, and that it may publish to this login's inboxes", "")
+		e.findings.add(sidecarsCheck, Fault, "a sidecar listens, but gives no answer: %v", err).
+			fix("see the sidecar's log, and check that it may publish to this login's inboxes")
 	case e.hasNeverRun(ctx):
-		e.add(sidecars, Warning, "no sidecar named %s has run here yet", e.Names.Name).fix("start one, or check --name", e.serveCommand())
+		e.findings.add(sidecarsCheck, Warning, "no sidecar named %s has run here yet", name).
+			fix("start a sidecar, or check --name").
+			command(serve)
 	default:
-		e.add(sidecars, Fault, "no sidecar named %s is running, so nothing is delivered", e.Names.Name).
-			fix("start one; if one is up, its log says what it waits for", e.serveCommand())
+		e.findings.add(sidecarsCheck, Fault, "no sidecar named %s is running, so nothing is delivered", name).
+			fix("start a sidecar; if one has been started, its log says what it is waiting for").
+			command(serve)
 		e.checkLastStop(ctx)
 	}
-	e.add(partitions, Skipped, "%s", reason)
-	e.add(targets, Skipped, "%s", reason)
+	e.skipStatusChecks("no sidecar answers")
 }
 
-// checkLastStop passes on why a sidecar gave up, unless another check has found the same.
-func (e *exam) checkLastStop(ctx context.Context) {
-	cause, _ := askJetStream(ctx, e, func(ctx context.Context) (string, error) { return marker.LastStop(ctx, e.js, e.Names) })
-	if cause != "" && !slices.ContainsFunc(e.told, func(told string) bool { return strings.HasSuffix(cause, told) }) {
-		e.addOwn(sidecars, cause, "see its log")
-	}
+func (e *exam) skipStatusChecks(reason string) {
+	e.findings.add(partitionsCheck, Skipped, "%s", reason)
+	e.findings.add(targetsCheck, Skipped, "%s", reason)
 }
 
-// hasNeverRun is false if that is unknown. A log with no assignment and no message was made by hand.
+// hasNeverRun reports whether it is certain that no sidecar has ever run in this deployment. The log
+// alone does not show that one has: an empty log with no assignment was created by hand.
 func (e *exam) hasNeverRun(ctx context.Context) bool {
-	log := e.log()
-	if !log.isMissing() && (log.info == nil || log.info.State.LastSeq > 0) {
+	log := e.logStream()
+	isLogEmpty := log.info != nil && log.info.State.LastSeq == 0
+	if !log.isMissing() && !isLogEmpty {
 		return false
 	}
-	if log.isMissing() && e.streams[len(e.streams)-1].info == nil {
+	if log.isMissing() && e.controlBucket().info == nil {
 		return true
 	}
-	_, err := askJetStream(ctx, e, fleet.NewStore(e.js, provision.BucketNamed(e.js, e.Names.ControlBucket()), "").Read)
-	return errors.Is(err, fleet.ErrNoPlan)
+	store := fleet.NewStore(e.js, provision.BucketNamed(e.js, e.config.Names.ControlBucket()), "")
+	_, err := askJetStream(ctx, e.asker, store.Read)
+	return errors.Is(err, assignment.ErrNoPlan)
 }
 
-// checkProblems passes on those that no other check has.
+// checkLastStop reports the error that the last sidecar stopped with, if it left one in the bucket,
+// and if checkStream has not reported the same fault.
+func (e *exam) checkLastStop(ctx context.Context) {
+	cause, _ := askJetStream(ctx, e.asker, func(ctx context.Context) (string, error) {
+		return marker.LastStop(ctx, e.js, e.config.Names)
+	})
+	isReported := slices.ContainsFunc(e.reportedReasons, func(reason string) bool {
+		return strings.HasSuffix(cause, reason)
+	})
+	if cause != "" && !isReported {
+		e.findings.addError(sidecarsCheck, cause, "see the sidecar's log")
+	}
+}
+
+// checkProblems reports the problems in the status, except those that another check covers.
 func (e *exam) checkProblems(status *api.StatusReply) {
 	for _, problem := range status.Problems {
-		aboutOwners := strings.HasSuffix(problem, "for an instance to claim them") || strings.Contains(problem, "has no instance to answer for it")
-		if !aboutOwners && !slices.ContainsFunc(e.told, func(told string) bool { return strings.HasPrefix(problem, told) }) {
-			e.addOwn(sidecars, problem, "see the sidecar's log")
+		isAboutOwners := strings.HasSuffix(problem, awaitingClaimSuffix) || strings.Contains(problem, noInstanceWords)
+		isAboutStream := slices.ContainsFunc(e.reportedReasons, func(reason string) bool {
+			return strings.HasPrefix(problem, reason)
+		})
+		if !isAboutOwners && !isAboutStream {
+			e.findings.addError(sidecarsCheck, problem, "see the sidecar's log")
 		}
 	}
-	e.pass(sidecars, "%d running, with %d pending and %d overdue", len(status.Instances), status.Pending, status.Overdue)
+	e.findings.pass(sidecarsCheck, "%d running, with %d pending and %d overdue",
+		len(status.Instances), status.Pending, status.Overdue)
 }
 
+// checkPartitions looks for partitions with no owner, and for vacant instance indexes.
 func (e *exam) checkPartitions(status *api.StatusReply) {
 	var unowned []int
-	for _, p := range status.Partitions {
-		if p.Owner == "" {
-			unowned = append(unowned, p.Partition)
+	for _, partition := range status.Partitions {
+		if partition.Owner == "" {
+			unowned = append(unowned, partition.Partition)
 		}
 	}
-	if unowned != nil {
-		e.add(partitions, Fault, "no instance is at work on partitions %s, so their messages wait", fleet.Ranges(unowned)).
-			fix("a takeover needs about 5 s; if this lasts, see the log of the instance that they wait for", e.delayer("assign", "show"))
+	if len(unowned) > 0 {
+		e.findings.add(partitionsCheck, Fault, "no instance is at work on partitions %s, so their messages wait",
+			assignment.Ranges(unowned)).
+			fix("a takeover needs about 5 s; if this lasts longer, see the log of the instance that they are moving to").
+			command(e.commands.delayer("assign", "show"))
 	}
 	if len(status.Vacant) > 0 {
-		e.add(partitions, Warning, "index %s of %d is vacant, and the running instances stand in for it", fleet.Ranges(status.Vacant), status.InstanceCount).
-			fix("start an instance with --instance-index "+strconv.Itoa(status.Vacant[0])+", or let the count follow the instances", e.delayer("assign", "scale", "auto"))
+		e.findings.add(partitionsCheck, Warning,
+			"instance index %s of %d is vacant, so the running instances have adopted its partitions",
+			assignment.Ranges(status.Vacant), status.InstanceCount).
+			fix(fmt.Sprintf("start an instance with --instance-index %d, or let the count follow the instances",
+				status.Vacant[0])).
+			command(e.commands.delayer("assign", "scale", "auto"))
 	}
-	e.pass(partitions, "each of the %d has an owner", len(status.Partitions))
+	e.findings.pass(partitionsCheck, "each of the %d partitions has an owner", len(status.Partitions))
 }
 
+// checkTargets reports the targets that refuse messages, and the patterns that are paused.
 func (e *exam) checkTargets(status *api.StatusReply) {
-	for _, r := range status.Refusals {
-		finding := e.add(targets, Fault, "%s has refused for %s, with %d waiting: %s", r.Subject, max(time.Since(r.Since), 0).Round(time.Second), r.Waiting, r.Reason)
-		switch stream, _, _ := strings.Cut(strings.TrimPrefix(r.Reason, "stream "), ": "); {
-		case strings.HasPrefix(r.Reason, "stream "):
-			finding.fix("make room in that stream, or raise its limits", e.nats("stream", "info", stream))
-		case strings.Contains(r.Reason, "the search for it failed"):
-			finding.fix("see that the stream is up, and allow the sidecar's login STREAM.MSG.GET on it", "")
-		case strings.Contains(r.Reason, "permissions"):
-			finding.fix(`allow the sidecar's login to publish to "`+r.Subject+`"`, "")
-		case strings.Contains(r.Reason, "listens"):
-			finding.fix("start its subscriber, or create a stream that captures it; to see what waits, list it", e.delayer("ls", r.Subject))
-		default:
-			finding.fix("see the logs of the server and the sidecar; to see what waits, list it", e.delayer("ls", r.Subject))
-		}
+	for _, refusal := range status.Refusals {
+		e.reportRefusal(refusal)
 	}
-	if more := status.Refusing - len(status.Refusals); more > 0 {
-		e.add(targets, Fault, "%d more refuse", more).fix("put these right, and look again", "")
+	// The status lists only the targets that have refused for longest.
+	if unlisted := status.Refusing - len(status.Refusals); unlisted > 0 {
+		e.findings.add(targetsCheck, Fault, "%d more targets refuse messages", unlisted).
+			fix("fix the targets above, and run the doctor again")
 	}
 	for _, paused := range status.Paused {
-		e.add(targets, Warning, "%s is paused", paused.Subject).fix("if that is not meant, resume it", e.delayer("resume", paused.Subject))
+		e.findings.add(targetsCheck, Warning, "%s is paused", paused.Subject).
+			fix("if the pause is not intended, resume it").
+			command(e.commands.delayer("resume", paused.Subject))
 	}
-	e.pass(targets, "none refuses")
+	e.findings.pass(targetsCheck, "no target refuses messages")
+}
+
+// reportRefusal adds a fault for a target that refuses messages, with advice that fits the reason.
+func (e *exam) reportRefusal(r api.Refusal) {
+	duration := max(time.Since(r.Since), 0).Round(time.Second)
+	finding := e.findings.add(targetsCheck, Fault, "%s has refused messages for %s, with %d waiting: %s",
+		r.Subject, duration, r.Waiting, r.Reason)
+
+	afterPrefix, isFromStream := strings.CutPrefix(r.Reason, streamRefusalPrefix)
+	switch {
+	case isFromStream:
+		streamName, _, _ := strings.Cut(afterPrefix, ": ")
+		finding.fix("make room in that stream, or raise its limits").
+			command(e.commands.nats("stream", "info", streamName))
+	case strings.Contains(r.Reason, searchFailedWords):
+		finding.fix("check that the stream is up, and allow the sidecar's login STREAM.MSG.GET on it")
+	case strings.Contains(r.Reason, deniedWords):
+		finding.fix(`allow the sidecar's login to publish to "` + r.Subject + `"`)
+	case strings.Contains(r.Reason, noSubscriberWords):
+		finding.fix("start its subscriber, or create a stream that captures the subject; " +
+			"this command lists the waiting messages").
+			command(e.commands.delayer("ls", r.Subject))
+	default:
+		finding.fix("see the logs of the server and the sidecar; this command lists the waiting messages").
+			command(e.commands.delayer("ls", r.Subject))
+	}
 }

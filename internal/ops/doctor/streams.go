@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,143 +14,194 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
-// stream is one of the deployment's streams or buckets. It has either its info or an error.
+// stream is what the server said about one of the deployment's streams or buckets. Exactly one of
+// info and err is set.
 type stream struct {
 	name string
 	info *natsjs.StreamInfo
 	err  error
 }
 
-func (s stream) isMissing() bool { return errors.Is(s.err, natsjs.ErrStreamNotFound) }
+func (s stream) isMissing() bool {
+	return errors.Is(s.err, natsjs.ErrStreamNotFound)
+}
 
-func (e *exam) log() stream { return e.streams[0] }
-
-// specs are the sidecar's own, in the order of e.streams.
+// specs returns what a sidecar requires of each stream and bucket, given the settings known so far.
+// The log comes first, and the control bucket last.
 func (e *exam) specs() []provision.Spec {
-	layout := e.Layout
-	if layout.Replicas = max(layout.Replicas, 1); layout.Subjects == nil {
+	layout := e.config.Layout
+	layout.Replicas = max(layout.Replicas, 1)
+	if layout.Subjects == nil {
 		layout.Subjects = []string{">"}
 	}
-	control := provision.BucketSpec(natsjs.KeyValueConfig{Bucket: e.Names.ControlBucket(), History: 1, Replicas: layout.Replicas})
+	control := provision.BucketSpec(natsjs.KeyValueConfig{Bucket: layout.Names.ControlBucket(), History: 1, Replicas: layout.Replicas})
 	control.Consumers = 2 // for the leases, and for the processors
-	return append(layout.Specs(e.conn.MaxPayload()), cancel.Config{Bucket: e.Names.CancelBucket(), Replicas: layout.Replicas}.Spec(), control)
+	return append(layout.Specs(e.conn.MaxPayload()), cancel.Config{Bucket: layout.Names.CancelBucket(), Replicas: layout.Replicas}.Spec(), control)
 }
 
+func (e *exam) logStream() stream     { return e.streams[0] }
+func (e *exam) controlBucket() stream { return e.streams[len(e.streams)-1] }
+
+// readStreams asks the server about each stream and bucket, and takes a reading of each leader's clock.
 func (e *exam) readStreams(ctx context.Context) {
 	for _, spec := range e.specs() {
-		s, sent := stream{name: spec.Config.Name}, time.Now()
-		handle, err := askJetStream(ctx, e, func(ctx context.Context) (natsjs.Stream, error) { return e.js.Stream(ctx, s.name) })
-		if s.err = err; err == nil {
-			s.info = handle.CachedInfo()
-			e.readClock("the leader of "+s.name, sent, s.info.TimeStamp)
+		name := spec.Config.Name
+		sent := time.Now()
+		handle, err := askJetStream(ctx, e.asker, func(ctx context.Context) (natsjs.Stream, error) {
+			return e.js.Stream(ctx, name)
+		})
+		if err != nil {
+			e.streams = append(e.streams, stream{name: name, err: err})
+			continue
 		}
-		e.streams = append(e.streams, s)
+		info := handle.CachedInfo()
+		e.addClockReading("the leader of "+name, sent, info.TimeStamp)
+		e.streams = append(e.streams, stream{name: name, info: info})
 	}
 }
 
-// checkSubjects looks for users' streams that are in the way. It returns an obstacle if one captures the API.
-func (e *exam) checkSubjects(ctx context.Context) (apiErr error) {
-	requests := e.Names.API(">", "")
-	wanted := []string{requests}
+// streamsWithoutInfo names the streams that are missing, or could not be read.
+func (e *exam) streamsWithoutInfo() []string {
+	var names []string
+	for _, s := range e.streams {
+		if s.info == nil {
+			names = append(names, s.name)
+		}
+	}
+	return names
+}
+
+// checkSubjects looks for other streams that capture the API's subjects, or the subjects of a stream
+// that a sidecar has yet to create. It returns a skipReason if a stream captures the API.
+func (e *exam) checkSubjects(ctx context.Context) error {
+	apiSubjects := e.config.Names.API(">", "")
+	mustBeFree := []string{apiSubjects}
 	for i, spec := range e.specs() {
 		if e.streams[i].isMissing() {
-			wanted = append(wanted, spec.Config.Subjects...)
+			mustBeFree = append(mustBeFree, spec.Config.Subjects...)
 		}
 	}
-	for _, subject := range wanted {
-		name, err := askJetStream(ctx, e, func(ctx context.Context) (string, error) { return e.js.StreamNameBySubject(ctx, subject) })
-		switch {
-		case errors.Is(err, natsjs.ErrStreamNotFound):
-		case err != nil:
-			e.add(subjects, Skipped, "%v", err)
+
+	var apiErr error
+	for _, subject := range mustBeFree {
+		name, err := askJetStream(ctx, e.asker, func(ctx context.Context) (string, error) {
+			return e.js.StreamNameBySubject(ctx, subject)
+		})
+		if errors.Is(err, natsjs.ErrStreamNotFound) {
+			continue
+		}
+		if err != nil {
+			e.findings.add(subjectsCheck, Skipped, "%v", err)
 			return apiErr
-		default:
-			e.add(subjects, Fault, "stream %s captures some of %s, which this deployment needs", name, subject).
-				fix("narrow that stream's subjects, or change --name, --prefix or --subjects", e.nats("stream", "info", name))
-			if subject == requests {
-				apiErr = obstacle("stream " + name + " would store the request")
-			}
+		}
+		e.findings.add(subjectsCheck, Fault, "stream %s captures some of %s, which this deployment needs", name, subject).
+			fix("narrow that stream's subjects, or change --name, --prefix or --subjects").
+			command(e.commands.nats("stream", "info", name))
+		if subject == apiSubjects {
+			apiErr = skipReason("the sidecars were not asked, because stream " + name + " would store the request")
 		}
 	}
-	e.pass(subjects, "no other stream captures this deployment's subjects")
+	e.findings.pass(subjectsCheck, "no other stream captures this deployment's subjects")
 	return apiErr
 }
 
-// captured are the targets that the log has under the prefix.
-func (e *exam) captured() (patterns []string) {
-	if info := e.log().info; info != nil {
-		for _, subject := range info.Config.Subjects {
-			if target, found := strings.CutPrefix(subject, e.Names.Publish("")); found {
-				patterns = append(patterns, target)
-			}
+// subjectsOfLog returns the --subjects that the log was created with, or nil if they are unknown.
+func (e *exam) subjectsOfLog() []string {
+	log := e.logStream().info
+	if log == nil {
+		return nil
+	}
+	var patterns []string
+	for _, subject := range log.Config.Subjects {
+		if pattern, found := strings.CutPrefix(subject, e.config.Names.Publish("")); found {
+			patterns = append(patterns, pattern)
 		}
 	}
 	return patterns
 }
 
+// checkStreams checks that each stream and bucket exists, and has safe settings.
 func (e *exam) checkStreams() {
-	if e.Subjects == nil {
-		e.Subjects = e.captured()
+	if e.config.Subjects == nil {
+		e.config.Subjects = e.subjectsOfLog()
 	}
-	var missing, unread []string
-	var reason obstacle
+	var missing, skipped []string
+	var firstSkipReason error
 	for i, spec := range e.specs() {
-		switch s := e.streams[i]; {
+		s := e.streams[i]
+		switch {
 		case s.info != nil:
 			e.checkStream(&s.info.Config, spec)
 		case s.isMissing():
 			missing = append(missing, s.name)
-		case reason != "" && errors.As(s.err, new(obstacle)), errors.As(s.err, &reason):
-			unread = append(unread, s.name)
+		case isSkipReason(s.err):
+			skipped = append(skipped, s.name)
+			if firstSkipReason == nil {
+				firstSkipReason = s.err
+			}
 		default:
-			e.add(streams, Fault, "stream %s cannot be read: %v", s.name, s.err).fix("see the server's log; in a cluster, most of its replicas must be up", "")
+			e.findings.add(streamsCheck, Fault, "stream %s cannot be read: %v", s.name, s.err).
+				fix("see the server's log; in a cluster, more than half of the stream's replicas must be up")
 		}
 	}
-	switch {
-	case len(unread) > 1 && len(unread) < len(e.streams):
-		e.add(streams, Skipped, "%s: %s", strings.Join(unread, ", "), reason)
-	case unread != nil:
-		e.add(streams, Skipped, "%s", reason)
+
+	// The reason is enough by itself if one stream was skipped, or all of them.
+	if len(skipped) == 1 || len(skipped) == len(e.streams) {
+		e.findings.add(streamsCheck, Skipped, "%v", firstSkipReason)
+	} else if len(skipped) > 0 {
+		e.findings.add(streamsCheck, Skipped, "%s: %v", strings.Join(skipped, ", "), firstSkipReason)
 	}
+
 	if len(missing) == len(e.streams) {
-		e.pass(streams, "there are none yet; the first sidecar creates them")
-	} else if missing != nil {
-		e.add(streams, Warning, "some are missing: %s", strings.Join(missing, ", ")).
-			fix("if they were deleted, restore them from a backup; else a sidecar creates them, empty, when it starts", "")
+		e.findings.pass(streamsCheck, "no streams exist yet; the first sidecar creates them")
+	} else if len(missing) > 0 {
+		e.findings.add(streamsCheck, Warning, "some streams are missing: %s", strings.Join(missing, ", ")).
+			fix("if they were deleted, restore them from a backup; otherwise a sidecar creates them, empty, when it starts")
 	}
-	e.pass(streams, "all %d streams and buckets have safe settings", len(e.streams))
+	e.findings.pass(streamsCheck, "all %d streams and buckets have safe settings", len(e.streams))
 }
 
+// checkStream makes the same checks of a stream as a sidecar does, and warns of settings that a
+// sidecar accepts but that are less durable than they should be.
 func (e *exam) checkStream(got *natsjs.StreamConfig, spec provision.Spec) {
 	err := spec.Check(got)
-	if log := e.log().info; log != nil {
-		err = cmp.Or(err, e.CheckReplicas(got, log.Config.Replicas))
+	if log := e.logStream().info; err == nil && log != nil {
+		err = e.config.CheckReplicas(got, log.Config.Replicas)
 	}
+	if err != nil {
+		e.reportedReasons = append(e.reportedReasons, provision.Reason(err))
+	}
+
 	var unsafe *provision.UnsafeError
 	switch {
 	case errors.As(err, &unsafe):
-		finding := e.add(streams, Fault, "stream %s is unsafe: %s", got.Name, unsafe.Findings)
+		finding := e.findings.add(streamsCheck, Fault, "stream %s is unsafe: %s", got.Name, unsafe.Findings)
 		if edit := unsafe.Edit(); edit != nil {
-			finding.fix("edit it", e.nats(edit...))
+			finding.fix("edit the stream").command(e.commands.nats(edit...))
 		} else {
-			finding.fix("no edit undoes that, so "+e.remaking(got.Name), "")
+			finding.fix("no edit undoes that, so " + e.howToRecreate(got.Name))
 		}
 	case err != nil:
-		e.addOwn(streams, provision.Reason(err), "")
+		e.findings.addError(streamsCheck, provision.Reason(err), "")
 	case got.Storage != natsjs.FileStorage:
-		e.add(streams, Warning, "stream %s is in memory, and is lost when its server stops", got.Name).fix(e.remaking(got.Name), "")
-	case got.Replicas < e.Replicas:
-		e.add(streams, Warning, "stream %s has %d of %d replicas", got.Name, got.Replicas, e.Replicas).
-			fix("edit it", e.nats("stream", "edit", got.Name, fmt.Sprint("--replicas=", e.Replicas)))
-	}
-	if err != nil {
-		e.told = append(e.told, provision.Reason(err))
+		e.findings.add(streamsCheck, Warning, "stream %s is in memory, and is lost when its server stops", got.Name).
+			fix(e.howToRecreate(got.Name))
+	case got.Replicas < e.config.Replicas:
+		e.findings.add(streamsCheck, Warning, "stream %s has %s, not %d",
+			got.Name, replicaCount(got.Replicas), e.config.Replicas).
+			fix("edit the stream").
+			command(e.commands.nats("stream", "edit", got.Name, fmt.Sprint("--replicas=", e.config.Replicas)))
 	}
 }
 
-func (e *exam) remaking(name string) string {
-	if together := []string{e.Names.LogStream(), e.Names.PagesStream(), e.Names.IndexStream()}; slices.Contains(together, name) {
-		return `save what is pending with "delayer export", stop the sidecars, delete ` + strings.Join(together, ", ") + ", start again and import it"
+// howToRecreate says how to replace a stream whose settings cannot be edited.
+func (e *exam) howToRecreate(name string) string {
+	// These three refer to each other, so they can only be deleted together.
+	d := e.config.Names
+	linked := []string{d.LogStream(), d.PagesStream(), d.IndexStream()}
+	if slices.Contains(linked, name) {
+		return `save the pending messages with "delayer export", stop the sidecars, delete ` +
+			strings.Join(linked, ", ") + ", start the sidecars again, and import the messages"
 	}
-	return "save what it holds, stop the sidecars, delete it, and start again"
+	return "save the stream's contents, stop the sidecars, delete the stream, and start the sidecars again"
 }
