@@ -1,8 +1,9 @@
-// Package follow reads a stream: in order and without gaps, through reconnects and lost consumers,
-// or one message at a time.
+// Package follow reads a stream. A [Reader] follows the stream in order and without gaps, through
+// reconnects and lost consumers. [Get] and [Info] put a single question to the stream's leader.
 //
-// nats.go's ordered consumer does not serve here: it takes a user's "Status" header for a control
-// message, backs off for seconds, and would not notice a stream that has lost its tail.
+// nats.go's ordered consumer cannot be used in place of a Reader, for three reasons. It mistakes a
+// user's "Status" header for a control message, it backs off for seconds at a time, and it does not
+// notice that a stream has lost its newest messages.
 package follow
 
 import (
@@ -18,62 +19,85 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// ErrChanged means that what was read from a stream is no longer what it holds.
+// ErrChanged means that a stream no longer holds what was read from it. Its text is written to
+// follow the stream's name.
 var ErrChanged = errors.New("was deleted, purged or restored to an earlier state")
 
-// Description marks the consumers that a Reader makes.
-const Description = "delayer"
+// ConsumerDescription is the description of every consumer that a Reader creates. It tells those
+// consumers from the ones that users create.
+const ConsumerDescription = "delayer"
 
 const (
-	heartbeat     = 500 * time.Millisecond
+	heartbeatInterval     = 500 * time.Millisecond
+	slowHeartbeatInterval = 5 * time.Second
+	maxMissedHeartbeats   = 3
+
+	// inactiveThreshold is how long the server keeps a consumer that nobody listens to.
+	inactiveThreshold = 5 * time.Second
+
 	apiTimeout    = 2 * time.Second
 	deleteTimeout = 100 * time.Millisecond
 )
 
-// Message is one stored message.
+// Message is a message that a Reader has read from its stream.
 type Message struct {
 	*nats.Msg
-	Seq     uint64
-	Time    int64  // the broker's, in Unix nanoseconds
-	Pending uint64 // how many more the server had for this reader
+	// Seq is the message's sequence in the stream.
+	Seq uint64
+	// Time is when the broker stored the message, in Unix nanoseconds.
+	Time int64
+	// Pending is how many more messages the server had for this Reader when it sent this message.
+	Pending uint64
 }
 
-// Reader says what to read. Its functions are never called concurrently.
+// Reader follows one stream. Fill in its fields, then call Run once. The fields belong to Run until
+// it returns. Handle, Restart and Verify are never called concurrently.
 type Reader struct {
 	JetStream natsjs.JetStream
 	Log       *slog.Logger
 	Stream    string
-	Filters   []string // none for all
-	// Handle may block, which holds the server back.
-	Handle func(Message)
-	// Restart, if set, is called each time reading starts, and reading then starts from the last
-	// message of each subject. That suits a bucket. Otherwise reading goes on where it broke off.
-	Restart func()
-	// Verify, if set, is called for each new consumer, before its first message is handled, with the
-	// sequence that was read last. An error that matches ErrChanged ends Run.
-	Verify func(ctx context.Context, lastSeq uint64) error
-	// Doubt, if set, is asked now and then whether a consumer made at that time must be made again.
-	Doubt func(made time.Time) bool
+	// Filters are the subjects to read. With no filter, the whole stream is read.
+	Filters []string
 
-	// Leisurely is for a stream that seldom changes: a lost consumer is noticed later, and idling costs less.
+	// Handle is called for each message, in order. It may block, which slows the server down.
+	Handle func(Message)
+
+	// Restart is optional, and suits a KV bucket. If it is set, every new consumer starts from the
+	// last message of each subject, and Restart is called first. Otherwise a new consumer continues
+	// where the previous consumer stopped.
+	Restart func()
+
+	// Verify is optional. It is called for each new consumer, before the consumer's first message is
+	// handled, with the sequence that was read last. An error that matches ErrChanged ends Run. After
+	// any other error, Run tries another consumer.
+	Verify func(ctx context.Context, lastSeq uint64) error
+
+	// MustRecreate is optional. It is asked at every heartbeat interval whether the consumer that
+	// was created at the given time must be replaced. It may be called while Handle runs.
+	MustRecreate func(created time.Time) bool
+
+	// Leisurely asks for fewer heartbeats, which suits a stream that seldom changes. An idle Reader
+	// then costs less, but takes longer to notice a lost consumer.
 	Leisurely bool
 
-	// LastSeq and LastTime are those of the message read last. Reading starts after it.
+	// LastSeq and LastTime are the sequence and the timestamp of the message that was read last.
+	// Reading starts after that message, and Run keeps both fields up to date.
 	LastSeq  uint64
 	LastTime int64
 }
 
-// Run reads until the context ends, which is no error, or until ErrChanged.
+// Run reads the stream until the context ends, and then returns nil. It replaces its consumer after
+// any failure but ErrChanged, which it returns.
 func (r *Reader) Run(ctx context.Context) error {
 	conn := r.JetStream.Conn()
-	statuses := conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING)
-	defer conn.RemoveStatusListener(statuses)
+	statusChanges := conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING)
+	defer conn.RemoveStatusListener(statusChanges)
 
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
 	for ctx.Err() == nil {
 		if conn.IsConnected() {
 			started := time.Now()
-			err := r.consume(ctx, statuses)
+			err := r.consume(ctx, statusChanges)
 			if errors.Is(err, natsjs.ErrStreamNotFound) {
 				err = ErrChanged
 			}
@@ -87,70 +111,74 @@ func (r *Reader) Run(ctx context.Context) error {
 		}
 		select {
 		case <-ctx.Done():
-		case <-statuses:
+		case <-statusChanges:
 		case <-time.After(backoff.Next()):
 		}
 	}
 	return nil
 }
 
-// consume reads through one consumer, which the server removes once nobody listens to it.
-func (r *Reader) consume(ctx context.Context, statuses <-chan nats.Status) error {
+// consume creates one consumer, reads through it for as long as it works, and returns why it stopped.
+func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) error {
 	conn := r.JetStream.Conn()
-	d := &delivery{reader: r, inbox: conn.NewInbox(), broken: make(chan error, 1)}
-	config, err := r.consumerConfig(ctx, d.inbox)
-	if err != nil {
-		return err
-	}
-	sub, err := conn.Subscribe(d.inbox, d.receive)
-	if err != nil {
-		return err
-	}
-	defer d.close(ctx, sub)
-	// The server's flow control is the bound.
-	if err := sub.SetPendingLimits(-1, -1); err != nil {
-		return err
-	}
-	if err := d.open(ctx, config); err != nil {
+	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}
+	config := r.consumerConfig(c.inbox)
+	if err := r.chooseStart(ctx, &config); err != nil {
 		return err
 	}
 
-	made, watchdog := time.Now(), time.NewTicker(r.heartbeat())
+	sub, err := conn.Subscribe(c.inbox, c.receive)
+	if err != nil {
+		return err
+	}
+	defer c.close(ctx, sub)
+	// The subscription needs no limit of its own, because the server's flow control bounds it.
+	if err := sub.SetPendingLimits(-1, -1); err != nil {
+		return err
+	}
+	if err := c.create(ctx, config); err != nil {
+		return err
+	}
+
+	created := time.Now()
+	watchdog := time.NewTicker(r.heartbeatInterval())
 	defer watchdog.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case err := <-d.broken:
+		case err := <-c.failed:
 			return err
-		case <-statuses:
+		case <-statusChanges:
 			return nats.ErrDisconnected
 		case <-watchdog.C:
-			if d.silentTicks() > 3 {
+			missed := c.countSilentInterval()
+			if missed > maxMissedHeartbeats {
 				return natsjs.ErrNoHeartbeat
 			}
-			if r.Doubt != nil && r.Doubt(made) {
-				return errors.New("the consumer is in doubt")
+			if r.MustRecreate != nil && r.MustRecreate(created) {
+				return errors.New("the consumer may have missed messages, and must be created again")
 			}
 		}
 	}
 }
 
-func (r *Reader) heartbeat() time.Duration {
+func (r *Reader) heartbeatInterval() time.Duration {
 	if r.Leisurely {
-		return 10 * heartbeat
+		return slowHeartbeatInterval
 	}
-	return heartbeat
+	return heartbeatInterval
 }
 
-func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.ConsumerConfig, error) {
+// consumerConfig returns the config of an ephemeral push consumer that delivers to inbox.
+func (r *Reader) consumerConfig(inbox string) natsjs.ConsumerConfig {
 	config := natsjs.ConsumerConfig{
-		Description:       Description,
+		Description:       ConsumerDescription,
 		DeliverSubject:    inbox,
 		AckPolicy:         natsjs.AckNonePolicy,
 		FlowControl:       true,
-		IdleHeartbeat:     r.heartbeat(),
-		InactiveThreshold: 5 * time.Second,
+		IdleHeartbeat:     r.heartbeatInterval(),
+		InactiveThreshold: inactiveThreshold,
 		MemoryStorage:     true,
 		Replicas:          1,
 	}
@@ -159,23 +187,33 @@ func (r *Reader) consumerConfig(ctx context.Context, inbox string) (natsjs.Consu
 	} else {
 		config.FilterSubjects = r.Filters
 	}
-	switch {
-	case r.Restart != nil:
+	return config
+}
+
+// chooseStart sets where in the stream a new consumer starts. It returns ErrChanged if the stream
+// now ends before the message that was read last.
+func (r *Reader) chooseStart(ctx context.Context, config *natsjs.ConsumerConfig) error {
+	if r.Restart != nil {
 		r.Restart()
 		r.LastSeq = 0
 		config.DeliverPolicy = natsjs.DeliverLastPerSubjectPolicy
-	case r.LastSeq > 0:
-		ctx, stop := context.WithTimeout(ctx, apiTimeout)
-		defer stop()
-		info, err := Info(ctx, r.JetStream, r.Stream)
-		if err != nil {
-			return config, err
-		}
-		if info.State.LastSeq < r.LastSeq {
-			return config, ErrChanged
-		}
-		// The last message comes again, to prove that this is the same stream.
-		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartSequencePolicy, r.LastSeq
+		return nil
 	}
-	return config, nil
+	if r.LastSeq == 0 {
+		return nil
+	}
+
+	ctx, stop := context.WithTimeout(ctx, apiTimeout)
+	defer stop()
+	info, err := Info(ctx, r.JetStream, r.Stream)
+	if err != nil {
+		return err
+	}
+	if info.State.LastSeq < r.LastSeq {
+		return ErrChanged
+	}
+	// The last message is read a second time, to prove that this is still the same stream.
+	config.DeliverPolicy = natsjs.DeliverByStartSequencePolicy
+	config.OptStartSeq = r.LastSeq
+	return nil
 }

@@ -12,49 +12,80 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
-// patiences are those of a get's tries. The first are short, since a request that meets an election is never answered.
-var patiences = [...]time.Duration{time.Second, 2 * time.Second, 7 * time.Second}
+// getTimeouts has the timeout of each attempt that Get makes. The first attempts are short, because
+// a request that arrives during a leader election is never answered.
+var getTimeouts = [...]time.Duration{time.Second, 2 * time.Second, 7 * time.Second}
 
-// Which picks a message: by sequence, the last on a subject, or the next on one from a sequence.
-type Which struct {
-	Seq    uint64 `json:"seq,omitempty"`
+// Query selects one message of a stream. It is the body of JetStream's STREAM.MSG.GET request.
+type Query struct {
+	// Seq alone selects the message with that sequence.
+	Seq uint64 `json:"seq,omitempty"`
+	// LastOn selects the last message on a subject.
 	LastOn string `json:"last_by_subj,omitempty"`
+	// NextOn selects the first message on a subject whose sequence is Seq or higher.
 	NextOn string `json:"next_by_subj,omitempty"`
 }
 
-// Gotten is a message with its headers as they are stored.
-type Gotten struct {
+// StoredMessage is a message as the stream stores it, with its headers not yet decoded. A Seq of
+// zero means that there is no such message.
+type StoredMessage struct {
 	Seq     uint64    `json:"seq"`
 	Time    time.Time `json:"time"`
 	Headers []byte    `json:"hdrs"`
 	Data    []byte    `json:"data"`
 }
 
-// Get asks the stream's leader for one message, and returns the zero value if there is none. nats.go's
-// own would fail on headers that it cannot decode, and would ask a replica that may lag if the stream
-// allowed that.
-func Get(ctx context.Context, js natsjs.JetStream, stream string, which Which) (m Gotten, err error) {
-	for _, patience := range patiences {
-		if m, err = get(ctx, js, stream, which, patience); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+// Get asks the stream's leader for one message. If there is no such message, it returns the zero
+// StoredMessage and no error.
+//
+// nats.go's own GetMsg is not used, for two reasons. It fails on headers that it cannot decode. And
+// if the stream allows direct gets, it asks any replica, which may be behind the leader.
+func Get(ctx context.Context, js natsjs.JetStream, stream string, query Query) (msg StoredMessage, err error) {
+	for _, timeout := range getTimeouts {
+		msg, err = getOnce(ctx, js, stream, query, timeout)
+		attemptTimedOut := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil
+		if !attemptTimedOut {
 			break
 		}
 	}
-	return m, err
+	return msg, err
 }
 
-func get(ctx context.Context, js natsjs.JetStream, stream string, which Which, patience time.Duration) (Gotten, error) {
-	ctx, stop := context.WithTimeout(ctx, patience)
+func getOnce(
+	ctx context.Context, js natsjs.JetStream, stream string, query Query, timeout time.Duration,
+) (StoredMessage, error) {
+	ctx, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
 	type response struct {
-		Message Gotten           `json:"message"`
+		Message StoredMessage    `json:"message"`
 		Error   *natsjs.APIError `json:"error"`
 	}
-	reply, err := api.Call[response](ctx, js.Conn(), provision.APIPrefix(js)+"STREAM.MSG.GET."+stream, which)
+	subject := provision.APIPrefix(js) + "STREAM.MSG.GET." + stream
+	reply, err := api.Call[response](ctx, js.Conn(), subject, query)
 	if reply.Error != nil && reply.Error.ErrorCode != natsjs.JSErrCodeMessageNotFound {
 		err = reply.Error
 	}
 	if err != nil {
-		return Gotten{}, fmt.Errorf("reading from %s: %w", stream, err)
+		return StoredMessage{}, fmt.Errorf("reading from %s: %w", stream, err)
 	}
 	return reply.Message, nil
+}
+
+// Info returns a stream's config and state. It fails unless the answer came from the stream's leader.
+func Info(ctx context.Context, js natsjs.JetStream, name string) (*natsjs.StreamInfo, error) {
+	stream, err := js.Stream(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	info := stream.CachedInfo()
+	return info, RequireLeader(info)
+}
+
+// RequireLeader returns an error if a stream's info may be out of date. While a stream has no leader,
+// each replica answers a request for the info with its own state, which may be behind.
+func RequireLeader(info *natsjs.StreamInfo) error {
+	if info.Cluster != nil && info.Cluster.Leader == "" {
+		return fmt.Errorf("stream %s has no leader", info.Config.Name)
+	}
+	return nil
 }

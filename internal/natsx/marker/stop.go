@@ -15,52 +15,67 @@ import (
 )
 
 const (
-	stopKey       = "stopped"
+	// stopKey is the key of the stop note in the control bucket.
+	stopKey = "stopped"
+	// maxCauseBytes is how much of a stop note's cause LastStop shows.
 	maxCauseBytes = 2000
 )
 
+// stop is the stored form of a stop note.
 type stop struct {
 	Format int    `json:"format"`
 	Host   string `json:"host"`
 	Cause  string `json:"cause"`
 }
 
-// NoteStop leaves the cause of a sidecar's giving up in the control bucket, unless that is of a newer format.
+// NoteStop stores a stop note, which says why the sidecar on host gave up. It writes nothing, and
+// returns an error, if a newer delayer owns the control bucket.
 func NoteStop(ctx context.Context, js natsjs.JetStream, d names.Deployment, host string, cause error) error {
-	kv := provision.BucketNamed(js, d.ControlBucket())
-	stream, err := js.Stream(ctx, kv.Stream)
-	if err == nil {
-		err = provision.CheckFormat(&stream.CachedInfo().Config)
-	}
+	bucket := provision.BucketNamed(js, d.ControlBucket())
+	stream, err := js.Stream(ctx, bucket.Stream)
 	if err != nil {
 		return err
 	}
-	value, _ := json.Marshal(stop{format, host, provision.Reason(cause)}) // strings and numbers always encode
-	_, err = js.PublishMsg(ctx, kv.Put(stopKey, value, 0), natsjs.WithRetryAttempts(0))
+	if err := provision.CheckFormat(&stream.CachedInfo().Config); err != nil {
+		return err
+	}
+
+	note := stop{Format: format, Host: host, Cause: provision.Reason(cause)}
+	value, _ := json.Marshal(note) // Strings and numbers always encode.
+	_, err = js.PublishMsg(ctx, bucket.PutMsg(stopKey, value, 0), natsjs.WithRetryAttempts(0))
 	return err
 }
 
-// LastStop says when, where and why a sidecar gave up, or is "" if one has been at work since.
+// LastStop returns a sentence that says where, when and why a sidecar last gave up. It returns "" if
+// there is no stop note, either because no sidecar gave up or because a sidecar has run since.
 func LastStop(ctx context.Context, js natsjs.JetStream, d names.Deployment) (string, error) {
-	kv := provision.BucketNamed(js, d.ControlBucket())
-	got, err := follow.Get(ctx, js, kv.Stream, follow.Which{LastOn: kv.Root + stopKey})
-	if len(got.Data) == 0 {
+	bucket := provision.BucketNamed(js, d.ControlBucket())
+	msg, err := follow.Get(ctx, js, bucket.Stream, follow.Query{LastOn: bucket.Root + stopKey})
+	if len(msg.Data) == 0 {
 		return "", err
 	}
-	var s stop
-	if unreadable := json.Unmarshal(got.Data, &s); s.Format > format {
-		s.Cause = fmt.Sprintf("its note has format %d, and this delayer reads up to %d; upgrade delayer", s.Format, format)
-	} else if unreadable != nil {
-		s.Cause = "its note cannot be read; see its log"
+
+	var note stop
+	decodeErr := json.Unmarshal(msg.Data, &note)
+	cause := note.Cause
+	switch {
+	case note.Format > format:
+		cause = fmt.Sprintf("its note has format %d, and this delayer reads up to %d; upgrade delayer",
+			note.Format, format)
+	case decodeErr != nil:
+		cause = "its note cannot be read; see its log"
 	}
-	return fmt.Sprintf("the sidecar on %s stopped at %s: %s", problem.Quote(s.Host), got.Time.UTC().Format(time.RFC3339), problem.Line(s.Cause, maxCauseBytes)), nil
+	return fmt.Sprintf("the sidecar on %s stopped at %s: %s",
+		problem.Quote(note.Host), msg.Time.UTC().Format(time.RFC3339), problem.Line(cause, maxCauseBytes)), nil
 }
 
-// ClearStop is for a sidecar that is at work.
+// ClearStop deletes the stop note, if there is one. A sidecar calls it once it is running.
 func ClearStop(ctx context.Context, js natsjs.JetStream, d names.Deployment) error {
 	last, err := LastStop(ctx, js, d)
-	if last != "" {
-		_, err = js.PublishMsg(ctx, provision.BucketNamed(js, d.ControlBucket()).Delete(stopKey, time.Minute), natsjs.WithRetryAttempts(0))
+	if last == "" {
+		return err
 	}
+	bucket := provision.BucketNamed(js, d.ControlBucket())
+	_, err = js.PublishMsg(ctx, bucket.DeleteMsg(stopKey, time.Minute), natsjs.WithRetryAttempts(0))
 	return err
 }

@@ -10,101 +10,125 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// Bucket is a KV bucket seen as the stream that it is. nats.go's KeyValue cannot put a key with a
-// TTL, nor put asynchronously.
+// operationHeader marks a stored message as the deletion or the purge of a key.
+const operationHeader = "KV-Operation"
+
+// Bucket has the names that are needed to use a KV bucket as a plain stream. delayer does not use
+// nats.go's KeyValue, which can neither put a key with a TTL nor put a key asynchronously.
 type Bucket struct {
+	// Stream is the name of the stream that stores the bucket.
 	Stream string
-	// Root goes before a key to make its subject in the stream.
-	Root    string
-	putRoot string
-	// Replicas is known once it is opened.
+	// Root followed by a key is the subject of that key in the stream.
+	Root string
+	// Replicas is the stream's number of replicas. Only OpenBucket sets it.
 	Replicas int
+
+	// putRoot followed by a key is the subject to publish to. It differs from Root if JetStream is
+	// reached through a domain or an API prefix.
+	putRoot string
 }
 
-// BucketNamed is a bucket that may not exist.
+// BucketNamed returns the names of a bucket. It does not ask the server whether the bucket exists.
 func BucketNamed(js natsjs.JetStream, name string) Bucket {
-	b := Bucket{Stream: "KV_" + name, Root: "$KV." + name + "."}
-	b.putRoot = b.Root
+	root := "$KV." + name + "."
+	bucket := Bucket{Stream: "KV_" + name, Root: root, putRoot: root}
 	if prefix := APIPrefix(js); prefix != natsjs.DefaultAPIPrefix {
-		b.putRoot = prefix + b.Root
+		bucket.putRoot = prefix + root
 	}
-	return b
+	return bucket
 }
 
-// BucketSpec describes a bucket whose keys may each have a TTL.
+// BucketSpec describes the stream of a bucket in which each key can have its own TTL.
 func BucketSpec(config natsjs.KeyValueConfig) Spec {
-	subject := "$KV." + config.Bucket + ".>"
-	return Spec{
-		Config: natsjs.StreamConfig{
-			Name:              "KV_" + config.Bucket,
-			Description:       config.Description,
-			Subjects:          []string{subject},
-			Replicas:          config.Replicas,
-			MaxMsgsPerSubject: int64(config.History),
-			Discard:           natsjs.DiscardNew,
-			AllowRollup:       true,
-			DenyDelete:        true,
-			AllowDirect:       true,
-			AllowMsgTTL:       true,
-			Metadata:          FormatMetadata(),
-		},
-		Check: func(got *natsjs.StreamConfig) error {
-			if err := CheckFormat(got); err != nil {
-				return err
-			}
-			var findings Findings
-			findings.Keeps(got)
-			Require(&findings, "subjects", strings.Join(got.Subjects, ","), subject, "--subjects="+subject)
-			// OpenBucket raises the history of one that was made by hand.
-			if history := got.MaxMsgsPerSubject; got.AllowMsgTTL && history > 0 && history < int64(config.History) {
-				Require(&findings, "max_msgs_per_subject", history, int64(config.History), fmt.Sprint("--max-msgs-per-subject=", config.History))
-			}
-			return findings.Err(got.Name)
-		},
+	want := natsjs.StreamConfig{
+		Name:              "KV_" + config.Bucket,
+		Description:       config.Description,
+		Subjects:          []string{"$KV." + config.Bucket + ".>"},
+		Replicas:          config.Replicas,
+		MaxMsgsPerSubject: int64(config.History),
+		Discard:           natsjs.DiscardNew,
+		AllowRollup:       true,
+		DenyDelete:        true,
+		AllowDirect:       true,
+		AllowMsgTTL:       true,
+		Metadata:          FormatMetadata(),
 	}
+	check := func(got *natsjs.StreamConfig) error {
+		return checkBucket(got, want.Subjects[0], want.MaxMsgsPerSubject)
+	}
+	return Spec{Config: want, Check: check}
 }
 
-// OpenBucket opens such a bucket, creating it first if need be.
+// checkBucket checks that a bucket's stream captures subject, and keeps at least minHistory
+// revisions of each key.
+func checkBucket(got *natsjs.StreamConfig, subject string, minHistory int64) error {
+	if err := CheckFormat(got); err != nil {
+		return err
+	}
+	var findings Findings
+	findings.RequireNoLoss(got)
+	Require(&findings, "subjects", strings.Join(got.Subjects, ","), subject, "--subjects="+subject)
+
+	// A short history is not a fault in a bucket that was created by hand, because OpenBucket raises it.
+	history := got.MaxMsgsPerSubject
+	historyTooShort := history > 0 && history < minHistory
+	if historyTooShort && !isHandMade(got) {
+		Require(&findings, "max_msgs_per_subject", history, minHistory, fmt.Sprint("--max-msgs-per-subject=", minHistory))
+	}
+	return findings.Err(got.Name)
+}
+
+// isHandMade reports whether a user created the bucket and no sidecar has opened it yet. Users do
+// that to put a block before the first start.
+func isHandMade(bucket *natsjs.StreamConfig) bool {
+	return !bucket.AllowMsgTTL
+}
+
+// OpenBucket opens a bucket, creating it if it is missing, and checks its settings. If a user created
+// the bucket by hand, OpenBucket allows TTLs in it and raises its history to the config's.
 func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
-	b := BucketNamed(js, config.Bucket)
+	bucket := BucketNamed(js, config.Bucket)
 	stream, err := BucketSpec(config).Open(ctx, js)
 	if err != nil {
-		return b, err
+		return bucket, err
 	}
 	existing := stream.CachedInfo().Config
-	b.Replicas = existing.Replicas
-	// Someone made the bucket by hand, to put a block before the first start.
-	if !existing.AllowMsgTTL {
-		if existing.AllowMsgTTL = true; existing.MaxMsgsPerSubject > 0 {
-			existing.MaxMsgsPerSubject = max(existing.MaxMsgsPerSubject, int64(config.History))
-		}
-		if _, err := js.UpdateStream(ctx, existing); err != nil {
-			return b, fmt.Errorf("allowing keys with a TTL in %s: %w", b.Stream, err)
-		}
+	bucket.Replicas = existing.Replicas
+	if !isHandMade(&existing) {
+		return bucket, nil
 	}
-	return b, nil
+
+	existing.AllowMsgTTL = true
+	if existing.MaxMsgsPerSubject > 0 {
+		existing.MaxMsgsPerSubject = max(existing.MaxMsgsPerSubject, int64(config.History))
+	}
+	if _, err := js.UpdateStream(ctx, existing); err != nil {
+		return bucket, fmt.Errorf("allowing keys with a TTL in %s: %w", bucket.Stream, err)
+	}
+	return bucket, nil
 }
 
-// Put is the message that writes a key. A ttl of zero keeps it for ever.
-func (b Bucket) Put(key string, value []byte, ttl time.Duration) *nats.Msg {
+// PutMsg returns the message to publish in order to write a key. With a ttl of zero, the key never
+// expires.
+func (b Bucket) PutMsg(key string, value []byte, ttl time.Duration) *nats.Msg {
 	msg := &nats.Msg{Subject: b.putRoot + key, Data: value}
 	if ttl > 0 {
-		// The server counts in whole seconds, and refuses less than one.
-		msg.Header = nats.Header{natsjs.MsgTTLHeader: {(ttl + time.Second - 1).Truncate(time.Second).String()}}
+		// The server counts whole seconds and refuses a TTL below one second, so round up.
+		rounded := (ttl + time.Second - 1).Truncate(time.Second)
+		msg.Header = nats.Header{natsjs.MsgTTLHeader: {rounded.String()}}
 	}
 	return msg
 }
 
-const operationHeader = "KV-Operation"
-
-// Delete is the message that deletes a key. Its marker goes after ttl.
-func (b Bucket) Delete(key string, ttl time.Duration) *nats.Msg {
-	msg := b.Put(key, nil, ttl)
+// DeleteMsg returns the message to publish in order to delete a key. The message itself stays in the
+// stream for ttl, which must be positive.
+func (b Bucket) DeleteMsg(key string, ttl time.Duration) *nats.Msg {
+	msg := b.PutMsg(key, nil, ttl)
 	msg.Header.Set(operationHeader, "DEL")
 	return msg
 }
 
-// IsRemoval reports whether a stored message marks its key as deleted, purged or expired.
+// IsRemoval reports whether the headers of a stored message mark its key as deleted, purged or expired.
 func IsRemoval(h nats.Header) bool {
 	operation := h.Get(operationHeader)
 	return operation == "DEL" || operation == "PURGE" || h.Get(natsjs.MarkerReasonHeader) != ""

@@ -9,53 +9,51 @@ import (
 	"github.com/nats-delayer/delayer/internal/ops/shell"
 )
 
-// Spec is a stream as the sidecar would create it, and the rules for one that exists.
-type Spec struct {
-	Config natsjs.StreamConfig
-	// Check fails with ErrUnusable, and if only settings are wrong with an *UnsafeError.
-	Check func(got *natsjs.StreamConfig) error
-	// Consumers is the most that one instance has on it, which is while partitions move.
-	Consumers int
-}
-
-// Finding is one unsafe setting.
+// Finding is one unsafe setting of a stream.
 type Finding struct {
 	Text string
-	// Edit is the flags of "nats stream edit" that put it right, or none if the server allows no such edit.
+	// Edit has the flags of "nats stream edit" that fix the setting. It is nil if the server does
+	// not allow the setting to be changed.
 	Edit []string
 }
 
-// Findings collects the unsafe settings of one stream.
+// Findings collects the unsafe settings of one stream. Call Require for each setting, then Err.
 type Findings []Finding
 
-// Require notes a setting unless it is as it must be.
+// Require adds a finding if a setting does not have the value that it must have. The edit arguments
+// become the finding's Edit.
 func Require[T comparable](f *Findings, setting string, got, want T, edit ...string) {
 	if got != want {
-		*f = append(*f, Finding{fmt.Sprintf("%s is %v and must be %v", setting, got, want), edit})
+		text := fmt.Sprintf("%s is %v and must be %v", setting, got, want)
+		*f = append(*f, Finding{Text: text, Edit: edit})
 	}
 }
 
-// Keeps requires that a stream acknowledges what it stores, and never drops it of its own accord.
-func (f *Findings) Keeps(c *natsjs.StreamConfig) {
-	if c.Retention == natsjs.WorkQueuePolicy {
-		Require(f, "retention", c.Retention, natsjs.LimitsPolicy)
+// RequireNoLoss requires that a stream acknowledges each message that it stores, and that it does
+// not drop stored messages because of their age, its own limits or its consumers.
+func (f *Findings) RequireNoLoss(got *natsjs.StreamConfig) {
+	if got.Retention == natsjs.WorkQueuePolicy {
+		// The server does not allow the retention of a work queue to be changed.
+		Require(f, "retention", got.Retention, natsjs.LimitsPolicy)
 	} else {
-		Require(f, "retention", c.Retention, natsjs.LimitsPolicy, "--retention=limits")
+		Require(f, "retention", got.Retention, natsjs.LimitsPolicy, "--retention=limits")
 	}
-	Require(f, "discard", c.Discard, natsjs.DiscardNew, "--discard=new")
-	Require(f, "max_age", c.MaxAge, 0, "--max-age=0s")
-	Require(f, "no_ack", c.NoAck, false, "--ack")
-	Require(f, "sealed", c.Sealed, false)
+	Require(f, "discard", got.Discard, natsjs.DiscardNew, "--discard=new")
+	Require(f, "max_age", got.MaxAge, 0, "--max-age=0s")
+	Require(f, "no_ack", got.NoAck, false, "--ack")
+	Require(f, "sealed", got.Sealed, false)
 }
 
-// Err is nil if nothing was found.
+// Err returns nil if there are no findings. Otherwise it returns an error that matches ErrUnusable
+// and wraps an *UnsafeError.
 func (f Findings) Err(stream string) error {
 	if len(f) == 0 {
 		return nil
 	}
-	return Unusable("%w", &UnsafeError{stream, f})
+	return Unusable("%w", &UnsafeError{Stream: stream, Findings: f})
 }
 
+// String joins the texts of the findings.
 func (f Findings) String() string {
 	texts := make([]string, len(f))
 	for i, finding := range f {
@@ -64,13 +62,14 @@ func (f Findings) String() string {
 	return strings.Join(texts, "; ")
 }
 
-// UnsafeError is a stream with settings that break a promise.
+// UnsafeError says that a stream has settings under which delayer cannot keep its promises.
 type UnsafeError struct {
 	Stream   string
 	Findings Findings
 }
 
-// Edit is the arguments of the nats CLI that make the stream safe, or none if no edit can.
+// Edit returns the arguments of a nats CLI command that fixes all the findings. It returns nil if
+// one of the findings cannot be fixed by an edit.
 func (e *UnsafeError) Edit() []string {
 	arguments := []string{"stream", "edit", e.Stream}
 	for _, finding := range e.Findings {
@@ -83,12 +82,9 @@ func (e *UnsafeError) Edit() []string {
 }
 
 func (e *UnsafeError) Error() string {
-	fix := "no edit undoes that, so save what it holds and delete it"
+	fix := "the server does not allow that to be edited, so save the stream's contents and delete it"
 	if edit := e.Edit(); edit != nil {
-		fix = `put it right with "nats ` + shell.Join(edit...) + `"`
+		fix = `fix it with "nats ` + shell.Join(edit...) + `"`
 	}
 	return fmt.Sprintf("stream %s is unsafe: %s; %s", e.Stream, e.Findings, fix)
 }
-
-// IsNear reports whether four fifths of a limit, if there is one, are used.
-func IsNear(used uint64, limit int64) bool { return limit > 0 && int64(used) >= limit-limit/5 }

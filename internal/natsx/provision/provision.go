@@ -1,5 +1,8 @@
-// Package provision creates a stream if it is missing, and names what is unsafe about one that
-// exists. It touches only the streams that it is given.
+// Package provision creates a stream or a KV bucket if it is missing, and checks the settings of one
+// that exists. It touches only the streams that it is given.
+//
+// A [Spec] describes a stream. Its check collects [Findings], which become an [UnsafeError] that
+// gives the command to fix them. Every error that a retry cannot fix matches [ErrUnusable].
 package provision
 
 import (
@@ -15,71 +18,83 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// MaxReplicas is JetStream's limit.
+// MaxReplicas is the highest number of replicas that JetStream allows.
 const MaxReplicas = 5
 
-// ErrUnusable marks an error that waiting will not cure.
-var ErrUnusable = errors.New("cannot run")
-
-// Unusable formats an error that matches ErrUnusable.
-func Unusable(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", ErrUnusable, fmt.Errorf(format, args...))
+// Spec describes a stream: how the sidecar creates it, and which settings it must have if it exists.
+type Spec struct {
+	Config natsjs.StreamConfig
+	// Check examines the config of a stream that exists. Its error matches ErrUnusable. If the only
+	// fault is in the stream's settings, the error also wraps an *UnsafeError.
+	Check func(got *natsjs.StreamConfig) error
+	// Consumers is the highest number of consumers that one instance has on the stream at a time.
+	// An instance reaches it while partitions move.
+	Consumers int
 }
 
-// Reason is an error's text without the words of ErrUnusable.
-func Reason(err error) string { return strings.TrimPrefix(err.Error(), ErrUnusable.Error()+": ") }
-
-const (
-	errCodeNoPeers         natsjs.ErrorCode = 10005
-	errCodeStorageExceeded natsjs.ErrorCode = 10047
-	errCodeSubjectOverlap  natsjs.ErrorCode = 10065
-	errCodeNotClustered    natsjs.ErrorCode = 10074
-
-	// ErrCodeInFlight is a cluster's answer while another fenced write to the subject is undecided.
-	ErrCodeInFlight natsjs.ErrorCode = 10164
-)
-
-// IsOvertaken reports whether a write that expected a subject's last sequence met another.
-func IsOvertaken(err error) bool {
-	var refusal *natsjs.APIError
-	return errors.As(err, &refusal) && (refusal.ErrorCode == natsjs.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == ErrCodeInFlight)
-}
-
-// Stream opens a stream, creating it first if need be.
-func Stream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig) (natsjs.Stream, error) {
-	stream, err := js.Stream(ctx, config.Name)
-	if errors.Is(err, natsjs.ErrStreamNotFound) {
-		stream, err = js.CreateStream(ctx, config)
-	}
-	if err == nil {
-		return stream, nil
-	}
-	// In two cases another instance is creating it, or the cluster is still forming.
-	var refusal *natsjs.APIError
-	switch {
-	case !errors.As(err, &refusal), refusal.ErrorCode == natsjs.JSErrCodeStreamNameInUse, refusal.ErrorCode == errCodeNoPeers:
-	case refusal.ErrorCode == errCodeSubjectOverlap:
-		return nil, Unusable("stream %s: another stream already captures some of %s; narrow that stream's subjects, or change --prefix, --subjects or --name",
-			config.Name, strings.Join(config.Subjects, ", "))
-	case refusal.ErrorCode == errCodeNotClustered:
-		return nil, Unusable("stream %s: %d replicas need a cluster; use --replicas 1", config.Name, config.Replicas)
-	case refusal.Code == http.StatusBadRequest, refusal.ErrorCode == errCodeStorageExceeded:
-		return nil, Unusable("stream %s: %s; change the account's limits, or create the stream yourself", config.Name, refusal.Description)
-	}
-	return nil, fmt.Errorf("stream %s: %w", config.Name, err)
-}
-
-// Open is Stream, and then the spec's check.
+// Open opens the stream, creating it if it is missing, and checks its settings.
 func (s Spec) Open(ctx context.Context, js natsjs.JetStream) (natsjs.Stream, error) {
-	stream, err := Stream(ctx, js, s.Config)
+	stream, err := OpenStream(ctx, js, s.Config)
 	if err != nil {
 		return nil, err
 	}
 	return stream, s.Check(&stream.CachedInfo().Config)
 }
 
-// CanHold reports false if a user's stream certainly has no message that a pattern covers.
+// OpenStream opens a stream, creating it if it is missing. It does not check an existing stream.
+func OpenStream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig) (natsjs.Stream, error) {
+	stream, err := js.Stream(ctx, config.Name)
+	if errors.Is(err, natsjs.ErrStreamNotFound) {
+		stream, err = js.CreateStream(ctx, config)
+	}
+	if err != nil {
+		return nil, explainOpenError(err, &config)
+	}
+	return stream, nil
+}
+
+// explainOpenError adds the stream's name to an error. If a retry cannot help, it returns an
+// ErrUnusable that gives the fix.
+func explainOpenError(err error, config *natsjs.StreamConfig) error {
+	retryable := fmt.Errorf("stream %s: %w", config.Name, err)
+	var refusal *natsjs.APIError
+	if !errors.As(err, &refusal) {
+		return retryable
+	}
+
+	switch {
+	case refusal.ErrorCode == natsjs.JSErrCodeStreamNameInUse:
+		// Another instance is creating the stream at this moment.
+		return retryable
+	case refusal.ErrorCode == errCodeNoPeers:
+		// The cluster is still forming.
+		return retryable
+	case refusal.ErrorCode == errCodeSubjectOverlap:
+		return Unusable("stream %s: another stream already captures some of %s; "+
+			"narrow that stream's subjects, or change --prefix, --subjects or --name",
+			config.Name, strings.Join(config.Subjects, ", "))
+	case refusal.ErrorCode == errCodeNotClustered:
+		return Unusable("stream %s: %d replicas need a cluster; use --replicas 1", config.Name, config.Replicas)
+	case refusal.Code == http.StatusBadRequest, refusal.ErrorCode == errCodeStorageExceeded:
+		return Unusable("stream %s: %s; change the account's limits, or create the stream yourself",
+			config.Name, refusal.Description)
+	}
+	return retryable
+}
+
+// CanHold reports whether a user's stream may hold a message whose subject matches pattern. A stream
+// that transforms, mirrors or sources messages may hold any subject.
 func CanHold(stream *natsjs.StreamConfig, pattern string) bool {
-	return stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 ||
-		slices.ContainsFunc(stream.Subjects, func(captured string) bool { return names.Overlap(captured, pattern) })
+	if stream.SubjectTransform != nil || stream.Mirror != nil || len(stream.Sources) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(stream.Subjects, func(captured string) bool {
+		return names.Overlap(captured, pattern)
+	})
+}
+
+// IsNearLimit reports whether at least four fifths of a limit are used. A limit of zero or less means
+// that there is no limit.
+func IsNearLimit(used uint64, limit int64) bool {
+	return limit > 0 && int64(used) >= limit-limit/5
 }

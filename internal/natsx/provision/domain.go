@@ -7,7 +7,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// JetStream reaches the JetStream of a domain, or behind an API prefix, or else the connection's own.
+// JetStream returns a client for the JetStream in a domain, or for the JetStream behind an API
+// prefix. If both are empty, it returns a client for the connection's own JetStream.
 func JetStream(conn *nats.Conn, domain, apiPrefix string) (natsjs.JetStream, error) {
 	switch {
 	case domain != "":
@@ -18,9 +19,11 @@ func JetStream(conn *nats.Conn, domain, apiPrefix string) (natsjs.JetStream, err
 	return natsjs.New(conn)
 }
 
-// APIPrefix is what the subjects of a JetStream's API begin with, up to and including the dot.
+// APIPrefix returns the prefix of the API subjects that js uses, with its final dot. The default is
+// "$JS.API.".
 func APIPrefix(js natsjs.JetStream) string {
-	switch options := js.Options(); {
+	options := js.Options()
+	switch {
 	case options.Domain != "":
 		return "$JS." + options.Domain + ".API."
 	case options.APIPrefix != "":

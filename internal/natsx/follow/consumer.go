@@ -1,0 +1,190 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+var errGap = errors.New("messages from the consumer were dropped on the way")
+
+// consumer is the client's side of one push consumer. The Reader's goroutine calls create, then
+// countSilentInterval at every heartbeat interval, then close. nats.go calls receive on the
+// subscription's goroutine.
+type consumer struct {
+	reader *Reader
+	inbox  string
+	// name is empty until the server has created the consumer.
+	name string
+	// failed gets the error that ended the consumer.
+	failed chan error
+
+	// mu guards the fields below. It is held for as long as a message is being handled.
+	mu sync.Mutex
+	// received counts the stored messages that have arrived.
+	received uint64
+	// silentIntervals counts the heartbeat intervals since anything arrived.
+	silentIntervals int
+	closed          bool
+}
+
+// create creates the consumer on the server and calls the Reader's Verify. It holds the lock
+// throughout, so no message is handled before Verify has passed.
+func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.reader
+
+	createCtx, stop := context.WithTimeout(ctx, apiTimeout)
+	defer stop()
+	created, err := r.JetStream.CreatePushConsumer(createCtx, r.Stream, config)
+	if err != nil {
+		c.closed = true
+		return err
+	}
+	c.name = created.CachedInfo().Name
+
+	if r.Verify == nil {
+		return nil
+	}
+	if err := r.Verify(ctx, r.LastSeq); err != nil {
+		c.closed = true
+		return err
+	}
+	return nil
+}
+
+// receive handles everything that the server sends to the consumer's inbox.
+func (c *consumer) receive(msg *nats.Msg) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return
+	}
+	c.silentIntervals = 0
+
+	// A stored message arrives with its own subject, so it can never be taken for a control message.
+	var err error
+	if msg.Subject == c.inbox {
+		err = c.handleControl(msg)
+	} else {
+		err = c.handleStored(msg)
+	}
+	if err != nil {
+		c.closed = true
+		c.failed <- err
+	}
+}
+
+// handleStored checks that a message of the stream is the next one, and passes it to the Reader's
+// Handle.
+func (c *consumer) handleStored(msg *nats.Msg) error {
+	m, consumerSeq, err := parseMetadata(msg)
+	if err != nil {
+		return err
+	}
+	c.received++
+	if consumerSeq != c.received {
+		return errGap
+	}
+
+	r := c.reader
+	// A consumer that continues an earlier one begins with the message that was read last.
+	isRepeat := consumerSeq == 1 && r.LastSeq > 0
+	if isRepeat {
+		if m.Seq != r.LastSeq || m.Time != r.LastTime {
+			return ErrChanged
+		}
+		return nil
+	}
+	r.LastSeq = m.Seq
+	r.LastTime = m.Time
+	r.Handle(m)
+	return nil
+}
+
+// handleControl answers a flow control request, or checks a heartbeat for lost messages.
+func (c *consumer) handleControl(msg *nats.Msg) error {
+	if status := msg.Header.Get("Status"); status != "100" {
+		return fmt.Errorf("the consumer ended: %s %s", status, msg.Header.Get("Description"))
+	}
+	isFlowControl := msg.Reply != ""
+	if isFlowControl {
+		return msg.Respond(nil)
+	}
+
+	if msg.Header.Get("Nats-Last-Consumer") != strconv.FormatUint(c.received, 10) {
+		return errGap
+	}
+	// A heartbeat with this header says that the server still waits for an answer to flow control.
+	if replyTo := msg.Header.Get("Nats-Consumer-Stalled"); replyTo != "" {
+		return c.reader.JetStream.Conn().Publish(replyTo, nil)
+	}
+	return nil
+}
+
+// countSilentInterval counts one more heartbeat interval, and returns how many have passed since
+// the server last sent anything. It returns 0 while a message is being handled, because a slow
+// handler does not mean that the server is silent.
+func (c *consumer) countSilentInterval() int {
+	if !c.mu.TryLock() {
+		return 0
+	}
+	defer c.mu.Unlock()
+	c.silentIntervals++
+	return c.silentIntervals
+}
+
+// close unsubscribes and deletes the consumer. When close returns, the Reader's Handle is not
+// running, and this consumer will not call it again.
+func (c *consumer) close(ctx context.Context, sub *nats.Subscription) {
+	_ = sub.Unsubscribe() // This fails only if the connection is closed.
+
+	// The server would remove the consumer by itself in a few seconds. Until then, the consumer
+	// would keep the log from being truncated.
+	js := c.reader.JetStream
+	if c.name != "" && js.Conn().IsConnected() {
+		ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+		defer stop()
+		_ = js.DeleteConsumer(ctx, c.reader.Stream, c.name)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+}
+
+// parseMetadata reads a message's metadata from its reply subject. It does the work of nats.go's
+// Msg.Metadata, but does not allocate. The subject has a short form and a long form:
+//
+//	$JS.ACK.<stream>.<consumer>.<attempts>.<seq>.<consumer seq>.<time>.<pending>
+//	$JS.ACK.<domain>.<account>.<stream>.<consumer>.<attempts>.<seq>.<consumer seq>.<time>.<pending>[.<more>]
+func parseMetadata(msg *nats.Msg) (m Message, consumerSeq uint64, err error) {
+	const dotsInShortForm = 8
+	tokensBeforeSeq := 5
+	if strings.Count(msg.Reply, ".") > dotsInShortForm {
+		tokensBeforeSeq = 7
+	}
+	rest := msg.Reply
+	for range tokensBeforeSeq {
+		_, rest, _ = strings.Cut(rest, ".")
+	}
+
+	var numbers [4]uint64
+	for i := range numbers {
+		var token string
+		token, rest, _ = strings.Cut(rest, ".")
+		numbers[i], err = strconv.ParseUint(token, 10, 63)
+		if err != nil {
+			return Message{}, 0, fmt.Errorf("unexpected reply subject %q: %w", msg.Reply, err)
+		}
+	}
+	m = Message{Msg: msg, Seq: numbers[0], Time: int64(numbers[2]), Pending: numbers[3]}
+	return m, numbers[1], nil
+}

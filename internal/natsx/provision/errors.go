@@ -1,0 +1,44 @@
+package provision
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// ErrUnusable marks an error that a retry cannot fix. Somebody has to change something first.
+var ErrUnusable = errors.New("cannot run")
+
+// Unusable formats an error that matches ErrUnusable.
+func Unusable(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrUnusable, fmt.Errorf(format, args...))
+}
+
+// Reason returns an error's text without the "cannot run: " that Unusable puts in front of it.
+func Reason(err error) string {
+	return strings.TrimPrefix(err.Error(), ErrUnusable.Error()+": ")
+}
+
+// These are error codes of JetStream's API.
+const (
+	errCodeNoPeers         natsjs.ErrorCode = 10005
+	errCodeStorageExceeded natsjs.ErrorCode = 10047
+	errCodeSubjectOverlap  natsjs.ErrorCode = 10065
+	errCodeNotClustered    natsjs.ErrorCode = 10074
+
+	// ErrCodeInFlight is how a cluster refuses a publish with an expected last subject sequence,
+	// while it has not yet decided on another such publish to the same subject.
+	ErrCodeInFlight natsjs.ErrorCode = 10164
+)
+
+// IsWriteConflict reports whether a publish with an expected last subject sequence was refused
+// because another publish to the subject came first.
+func IsWriteConflict(err error) bool {
+	var refusal *natsjs.APIError
+	if !errors.As(err, &refusal) {
+		return false
+	}
+	return refusal.ErrorCode == natsjs.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == ErrCodeInFlight
+}
