@@ -4,122 +4,177 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
 const (
-	// barrierPatience is how long a barrier may take before it is written again.
-	barrierPatience = 100 * time.Millisecond
-	barrierTimeout  = time.Second
-	// barrierTTL only tidies up after an instance that is gone.
+	// barrierRetryAfter is how long a barrier may take to come back before it is written again.
+	barrierRetryAfter = 100 * time.Millisecond
+	// barrierAckTimeout is how long to wait for the acknowledgement of a barrier that is written again.
+	barrierAckTimeout = time.Second
+	// barrierTTL only serves to remove the key of an instance that is gone.
 	barrierTTL = time.Minute
 )
 
-// barriers has one write in flight. It asks for no acknowledgement: the mirror knows the barrier by
-// its value, and seeing it there is the proof.
+// barriers writes this instance's barriers.
+//
+// A barrier is a write of a new value to the instance's own key in the bucket. The bucket's stream puts
+// that write in order with the blocks. So when the instance reads the value back, it has also read every
+// block that was stored earlier. Reading the value back proves that it was stored, so the first attempt
+// asks for no acknowledgement.
+//
+// Only one barrier is in flight at a time. Requests that come meanwhile share the next barrier.
+//
+// Any goroutine calls request. The bucket's reader calls isInFlight and pass. retryOverdue runs on a
+// goroutine of its own.
 type barriers struct {
-	mu       sync.Mutex
-	inFlight []func(brokerTime int64)
-	next     []func(brokerTime int64)
-	prefix   string
-	count    uint64
-	value    string
-	sent     time.Time
-	overdue  *time.Timer
-	// trouble is why the one in flight is not being stored.
-	trouble string
+	js     natsjs.JetStream
+	kv     provision.Bucket
+	key    string
+	logger *slog.Logger
+	// onPass is told of each barrier that passes.
+	onPass func(sent time.Time, brokerTime int64)
+	// valuePrefix is random, so that a value which an earlier process wrote is never taken for ours.
+	valuePrefix string
+	// overdue fires when the barrier in flight has not come back in time.
+	overdue *time.Timer
+
+	mu sync.Mutex
+	// waiting has the callbacks that wait for the barrier in flight. It is nil if no barrier is in flight.
+	waiting []func(brokerTime int64)
+	// waitingForNext has the callbacks that came too late for the barrier in flight.
+	waitingForNext []func(brokerTime int64)
+	// count, value and sent describe the barrier that was written last.
+	count uint64
+	value string
+	sent  time.Time
+	// problem says why the barrier in flight could not be stored. It is empty if there is no problem.
+	problem string
 }
 
-func newBarriers() *barriers {
-	overdue := time.NewTimer(barrierPatience)
+func newBarriers(js natsjs.JetStream, kv provision.Bucket, options buckets.CancelOptions) *barriers {
+	overdue := time.NewTimer(barrierRetryAfter)
 	overdue.Stop()
-	return &barriers{prefix: rand.Text()[:10] + "-", overdue: overdue}
-}
-
-// Barrier calls done once the mirror holds every block that the broker stored before this call.
-// done gets the broker's time up to which the mirror is whole, and must not block. Calls that come
-// together share one write.
-func (b *Bucket) Barrier(done func(brokerTime int64)) {
-	q := b.barriers
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.next = append(q.next, done); q.inFlight == nil {
-		b.launchBarrier()
+	return &barriers{
+		js:          js,
+		kv:          kv,
+		key:         barrierPrefix + options.Instance,
+		logger:      options.Logger,
+		onPass:      options.OnBarrier,
+		valuePrefix: rand.Text()[:10] + "-",
+		overdue:     overdue,
 	}
 }
 
-func (b *Bucket) launchBarrier() {
-	q := b.barriers
-	q.inFlight, q.next, q.count, q.sent = q.next, nil, q.count+1, time.Now()
-	q.value = q.prefix + strconv.FormatUint(q.count, 36)
-	_ = b.js.Conn().PublishMsg(b.kv.Put(b.barrierKey, []byte(q.value), barrierTTL)) // if it is lost, it is written again
-	q.overdue.Reset(barrierPatience)
+// request has done called when a barrier that is written after this call has passed.
+func (b *barriers) request(done func(brokerTime int64)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.waitingForNext = append(b.waitingForNext, done)
+	if b.waiting == nil {
+		b.writeNext()
+	}
 }
 
-// awaits reports whether a value of the barrier key is the one in flight.
-func (q *barriers) awaits(value []byte) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.inFlight != nil && string(value) == q.value
+// writeNext writes a new barrier for the callbacks in waitingForNext. The caller holds b.mu.
+func (b *barriers) writeNext() {
+	b.waiting = b.waitingForNext
+	b.waitingForNext = nil
+	b.count++
+	b.value = b.valuePrefix + strconv.FormatUint(b.count, 36)
+	b.sent = time.Now()
+	// If this publish fails or is lost, retryOverdue writes the barrier again.
+	_ = b.js.Conn().PublishMsg(b.kv.PutMsg(b.key, []byte(b.value), barrierTTL))
+	b.overdue.Reset(barrierRetryAfter)
 }
 
-// passBarrier is for when the mirror has seen the barrier in flight, and has nothing more to read.
-func (b *Bucket) passBarrier(brokerTime int64) {
-	q := b.barriers
-	q.mu.Lock()
-	passed, sent := q.inFlight, q.sent
-	if q.inFlight, q.trouble = nil, ""; q.next != nil {
-		b.launchBarrier()
+// isInFlight reports whether a value of the barrier key is the value of the barrier in flight.
+func (b *barriers) isInFlight(value []byte) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.waiting != nil && string(value) == b.value
+}
+
+// pass calls the callbacks of the barrier in flight, and writes the next barrier if one was requested.
+// Call it when the reader has seen the barrier in flight, and has nothing left to read.
+func (b *barriers) pass(brokerTime int64) {
+	b.mu.Lock()
+	callbacks := b.waiting
+	sent := b.sent
+	b.waiting = nil
+	b.problem = ""
+	if b.waitingForNext != nil {
+		b.writeNext()
 	} else {
-		q.overdue.Stop()
+		b.overdue.Stop()
 	}
-	q.mu.Unlock()
+	b.mu.Unlock()
 
-	b.config.OnBarrier(sent, brokerTime)
-	for _, done := range passed {
+	b.onPass(sent, brokerTime)
+	for _, done := range callbacks {
 		done(brokerTime)
 	}
 }
 
-// Trouble is why no barrier passes, or "".
-func (b *Bucket) Trouble() string {
-	b.barriers.mu.Lock()
-	defer b.barriers.mu.Unlock()
-	return b.barriers.trouble
+func (b *barriers) currentProblem() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.problem
 }
 
-// repeatBarriers writes a barrier that is overdue again, this time asking why not.
-func (b *Bucket) repeatBarriers(ctx context.Context) {
-	q := b.barriers
-	defer q.overdue.Stop()
-	for reported := ""; ; {
+// retryOverdue writes each overdue barrier again, until the context ends. These writes ask for an
+// acknowledgement, to learn why the barrier is not being stored.
+func (b *barriers) retryOverdue(ctx context.Context) {
+	defer b.overdue.Stop()
+	// lastWarned is the value of the last barrier that a warning was logged for.
+	var lastWarned string
+	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-q.overdue.C:
+		case <-b.overdue.C:
 		}
-		q.mu.Lock()
-		value := q.value
-		q.mu.Unlock()
+		b.mu.Lock()
+		value := b.value
+		b.mu.Unlock()
 
-		putCtx, stop := context.WithTimeout(ctx, barrierTimeout)
-		_, err := b.js.PublishMsg(putCtx, b.kv.Put(b.barrierKey, []byte(value), barrierTTL), natsjs.WithRetryAttempts(0))
-		stop()
-		if err != nil && value != reported && ctx.Err() == nil && b.js.Conn().IsConnected() {
-			reported = value
-			b.config.Logger.Warn("cannot check the blocks, so nothing leaves; trying again", "bucket", b.config.Bucket, "error", err)
+		err := b.writeWithAck(ctx, value)
+		bucketAtFault := err != nil && ctx.Err() == nil && b.js.Conn().IsConnected()
+		if bucketAtFault && value != lastWarned {
+			lastWarned = value
+			b.logger.Warn("deliveries are paused: cannot write to the KV bucket to check its block keys; trying again",
+				"bucket", b.kv.Name, "error", err)
 		}
-		q.mu.Lock()
-		if q.inFlight != nil {
-			if err != nil && value == q.value {
-				q.trouble = fmt.Sprintf("bucket %s takes no barrier, so the blocks cannot be checked and nothing leaves: %v", b.config.Bucket, err)
-			}
-			q.overdue.Reset(barrierPatience)
-		}
-		q.mu.Unlock()
+		b.finishRetry(value, err)
 	}
+}
+
+func (b *barriers) writeWithAck(ctx context.Context, value string) error {
+	ctx, stop := context.WithTimeout(ctx, barrierAckTimeout)
+	defer stop()
+	_, err := b.js.PublishMsg(ctx, b.kv.PutMsg(b.key, []byte(value), barrierTTL), natsjs.WithRetryAttempts(0))
+	return err
+}
+
+// finishRetry notes the result of writing a barrier again, and sets the timer for the next retry if a
+// barrier is still in flight.
+func (b *barriers) finishRetry(value string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.waiting == nil {
+		return
+	}
+	if err != nil && value == b.value {
+		b.problem = fmt.Sprintf("deliveries are paused: cannot write to KV bucket %s, "+
+			"which is needed to check block keys: %v", b.kv.Name, err)
+	}
+	b.overdue.Reset(barrierRetryAfter)
 }

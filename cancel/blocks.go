@@ -6,71 +6,98 @@ import (
 )
 
 const (
-	// maxBlockBytes is about 200,000 keys of the usual length.
+	// maxBlockBytes bounds the estimated memory of a blockSet's keys. It is enough for about 200,000 keys
+	// of the usual length.
 	maxBlockBytes = 16 << 20
-	blockBytes    = 48 // besides its key
-	filterBits    = 1 << 25
+	// blockOverheadBytes is the estimated memory of one block, not counting its key.
+	blockOverheadBytes = 48
+
+	// filterBits is the size of the Bloom filter.
+	filterBits = 1 << 25
+
+	// sweepInterval is how often expired blocks are removed, by the broker's clock.
 	sweepInterval = int64(time.Minute)
 )
 
-// blocks holds keys, each with the time at which it expires, up to a limit. Those past it only
-// leave a trace in a Bloom filter, which says when the bucket itself has to be asked.
-type blocks struct {
+// blockSet is a set of block keys that uses bounded memory.
+//
+// It holds keys, each with the time at which it expires, until it is full. Further keys overflow: they
+// are only added to a Bloom filter. If the filter matches a key, the bucket itself has to be asked.
+//
+// The lock of the mirror that owns a blockSet guards it.
+type blockSet struct {
+	// expiry has the broker's time at which each key expires, in Unix nanoseconds.
 	expiry map[string]int64
-	bytes  int
-	swept  int64
+	// bytes is the estimated memory of the keys in expiry.
+	bytes     int
+	lastSweep int64
 
-	filter []uint64
-	seed   maphash.Seed
+	// overflow is the Bloom filter. It is nil until the first key overflows.
+	overflow []uint64
+	seed     maphash.Seed
 }
 
-func newBlocks() *blocks { return &blocks{expiry: map[string]int64{}, seed: maphash.MakeSeed()} }
+func newBlockSet() *blockSet {
+	return &blockSet{expiry: map[string]int64{}, seed: maphash.MakeSeed()}
+}
 
-func (b *blocks) put(key string, expiry, now int64) {
-	b.remove(key)
-	// The server removes a key that expires without a word.
-	if now-b.swept > sweepInterval {
-		b.swept = now
-		for old, at := range b.expiry {
-			if at <= now {
-				b.remove(old)
-			}
-		}
+// put adds a key, or replaces its expiry time. now is the broker's time.
+func (s *blockSet) put(key string, expiry, now int64) {
+	s.remove(key)
+	if now-s.lastSweep > sweepInterval {
+		s.sweep(now)
 	}
-	if b.bytes < maxBlockBytes {
-		b.expiry[key], b.bytes = expiry, b.bytes+blockBytes+len(key)
+	if s.bytes < maxBlockBytes {
+		s.expiry[key] = expiry
+		s.bytes += blockOverheadBytes + len(key)
 		return
 	}
-	if b.filter == nil {
-		b.filter = make([]uint64, filterBits/64)
-	}
-	for _, bit := range b.bits(key) {
-		b.filter[bit/64] |= 1 << (bit % 64)
-	}
-}
 
-func (b *blocks) remove(key string) {
-	if _, held := b.expiry[key]; held {
-		delete(b.expiry, key)
-		b.bytes -= blockBytes + len(key)
+	if s.overflow == nil {
+		s.overflow = make([]uint64, filterBits/64)
+	}
+	for _, bit := range s.bitsOf(key) {
+		s.overflow[bit/64] |= 1 << (bit % 64)
 	}
 }
 
-func (b *blocks) empty() bool { return len(b.expiry) == 0 && b.filter == nil }
+// remove removes a key. A key that has overflowed stays in the Bloom filter.
+func (s *blockSet) remove(key string) {
+	if _, held := s.expiry[key]; held {
+		delete(s.expiry, key)
+		s.bytes -= blockOverheadBytes + len(key)
+	}
+}
 
-func (b *blocks) mayHaveSpilled(key string) bool {
-	if b.filter == nil {
+// sweep removes the keys that have expired. The server tells no consumer when it removes such a key.
+func (s *blockSet) sweep(now int64) {
+	s.lastSweep = now
+	for key, expiry := range s.expiry {
+		if expiry <= now {
+			s.remove(key)
+		}
+	}
+}
+
+func (s *blockSet) isEmpty() bool {
+	return len(s.expiry) == 0 && s.overflow == nil
+}
+
+// mayHaveOverflowed reports whether a key may have been put while the set was full.
+func (s *blockSet) mayHaveOverflowed(key string) bool {
+	if s.overflow == nil {
 		return false
 	}
-	for _, bit := range b.bits(key) {
-		if b.filter[bit/64]&(1<<(bit%64)) == 0 {
+	for _, bit := range s.bitsOf(key) {
+		if s.overflow[bit/64]&(1<<(bit%64)) == 0 {
 			return false
 		}
 	}
 	return true
 }
 
-func (b *blocks) bits(key string) [2]uint64 {
-	hash := maphash.String(b.seed, key)
-	return [2]uint64{hash % filterBits, hash >> 32 % filterBits}
+// bitsOf returns the positions of a key's two bits in the Bloom filter.
+func (s *blockSet) bitsOf(key string) [2]uint64 {
+	hash := maphash.String(s.seed, key)
+	return [2]uint64{hash % filterBits, (hash >> 32) % filterBits}
 }

@@ -1,20 +1,27 @@
 package cancel
 
 import (
-	"math"
 	"strconv"
 	"testing"
 	"time"
 )
 
-func TestBlocksThatHaveExpiredAreLetGo(t *testing.T) {
-	const second, ttl = int64(time.Second), int64(5 * time.Minute)
-	b := newBlocks()
-	b.put("lasting", math.MaxInt64, 0)
+func TestExpiredBlocksAreRemoved(t *testing.T) {
+	const (
+		second = int64(time.Second)
+		ttl    = int64(5 * time.Minute)
+	)
+	blocks := newBlockSet()
+	blocks.put("lasting", neverExpires, 0)
 	for now := second; now <= int64(time.Hour); now += second {
-		b.put(strconv.FormatInt(now, 10), now+ttl, now)
+		blocks.put(strconv.FormatInt(now, 10), now+ttl, now)
 	}
-	if held := int64(len(b.expiry)); held <= ttl/second || held > (ttl+sweepInterval)/second+2 || b.expiry["lasting"] == 0 {
-		t.Fatalf("after an hour of one a second, each for five minutes, it holds %d", held)
+
+	held := int64(len(blocks.expiry))
+	if held <= ttl/second || held > (ttl+sweepInterval)/second+2 {
+		t.Errorf("after an hour of one block a second, each with a TTL of five minutes, the set holds %d", held)
+	}
+	if blocks.expiry["lasting"] == 0 {
+		t.Error("the block that has no TTL was removed")
 	}
 }

@@ -1,7 +1,6 @@
 package cancel
 
 import (
-	"context"
 	"math"
 	"strconv"
 	"strings"
@@ -14,44 +13,42 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-const blockRoot = "block."
+// neverExpires is the expiry time of a block that has no TTL.
+const neverExpires = math.MaxInt64
 
-// mirror holds the bucket's block keys.
+// mirror is this instance's copy of the bucket's blocks. It holds their keys without blockPrefix.
+//
+// The bucket's reader calls startLoading each time that it starts to read, and then apply for each
+// message. Any goroutine may call check.
 type mirror struct {
-	mu     sync.RWMutex
-	blocks *blocks
-	// loading takes the place of blocks once it is whole, so that a check never sees half of it.
-	loading *blocks
-	// currentTime is the broker's time up to which blocks is whole.
-	currentTime int64
-	// blocked is raised for each block.
-	blocked wait.Signal
+	// sawBlock is raised for each block that is read.
+	sawBlock wait.Signal
 
-	// sawBarrier is the reader's alone.
-	sawBarrier bool
+	mu     sync.RWMutex
+	blocks *blockSet
+	// loading is not nil while the bucket is being read from the start. It replaces blocks only once it
+	// is complete, so that check never sees half of the bucket.
+	loading *blockSet
+	// completeAt is the broker's time up to which blocks is complete.
+	completeAt int64
 }
 
-func (m *mirror) restart() {
+func newMirror() *mirror {
+	return &mirror{blocks: newBlockSet(), sawBlock: wait.NewSignal()}
+}
+
+// startLoading begins a new copy of the blocks. The old copy stays in use until the new one is complete.
+func (m *mirror) startLoading() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.loading = newBlocks()
+	m.loading = newBlockSet()
 }
 
-// observe passes a barrier only when nothing is left to read. A block that was put again may have
-// left the stream before the barrier, and be waiting behind it.
-func (b *Bucket) observe(msg follow.Message) {
-	m, key := &b.mirror, strings.TrimPrefix(msg.Subject, b.kv.Root)
-	m.apply(key, msg)
-	m.sawBarrier = m.sawBarrier || key == b.barrierKey && b.barriers.awaits(msg.Data)
-	if m.sawBarrier && msg.Pending == 0 {
-		m.sawBarrier = false
-		b.passBarrier(msg.Time)
-	}
-}
-
+// apply updates the mirror with a message from the bucket's stream. A message that is not about a block
+// only moves the mirror's time forward.
 func (m *mirror) apply(key string, msg follow.Message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -59,70 +56,65 @@ func (m *mirror) apply(key string, msg follow.Message) {
 	if m.loading != nil {
 		blocks = m.loading
 	}
-	if key, isBlock := strings.CutPrefix(key, blockRoot); isBlock {
+
+	if block, isBlock := strings.CutPrefix(key, blockPrefix); isBlock {
 		if provision.IsRemoval(msg.Header) {
-			blocks.remove(key)
+			blocks.remove(block)
 		} else {
-			blocks.put(strings.Clone(key), expiry(msg.Header, msg.Time), msg.Time)
-			m.blocked.Raise()
+			// The clone keeps the rest of the subject from staying in memory.
+			blocks.put(strings.Clone(block), expiryOf(msg.Header, msg.Time), msg.Time)
+			m.sawBlock.Raise()
 		}
 	}
+
 	if msg.Pending == 0 {
-		m.blocks, m.loading, m.currentTime = blocks, nil, msg.Time
+		m.blocks = blocks
+		m.loading = nil
+		m.completeAt = msg.Time
 	}
 }
 
-// expiry reads a key's own TTL, because the server removes such a key without a word.
-func expiry(h nats.Header, stored int64) int64 {
-	text := h.Get(natsjs.MsgTTLHeader)
-	if _, err := strconv.Atoi(text); err == nil {
-		text += "s"
-	}
-	if ttl, err := time.ParseDuration(text); err == nil && ttl > 0 && int64(ttl) < math.MaxInt64-stored {
-		return stored + int64(ttl)
-	}
-	return math.MaxInt64
-}
-
-// Blocked reports whether a key blocks the message, by a tag, its ID or its default ID. Ask after a
-// barrier. If the bucket has more blocks than the mirror holds, it may also return keys to Confirm.
-func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
-	m := &b.mirror
+// check does the work of Bucket.Blocked.
+func (m *mirror) check(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if m.blocks.empty() {
+	if m.blocks.isEmpty() {
 		return false, nil
 	}
-	check := func(key string) {
-		if expiry, held := m.blocks.expiry[key]; held {
-			blocked = blocked || expiry > m.currentTime
-		} else if m.blocks.mayHaveSpilled(key) {
+
+	// The capacity is a constant so that the slice stays on the stack.
+	keys := make([]string, 0, header.MaxTags+2)
+	for _, tag := range tags {
+		keys = append(keys, tagBlock(tag))
+	}
+	keys = append(keys, idBlock(subject, defaultID(seq)))
+	if id != "" {
+		keys = append(keys, idBlock(subject, id))
+	}
+
+	for _, key := range keys {
+		expiry, held := m.blocks.expiry[key]
+		switch {
+		case held && expiry > m.completeAt:
+			blocked = true
+		case !held && m.blocks.mayHaveOverflowed(key):
 			unsure = append(unsure, key)
 		}
-	}
-	for _, tag := range tags {
-		check("tag." + names.EscapeToken(tag))
-	}
-	if check("id." + messageKey(subject, "#"+strconv.FormatUint(seq, 10))); id != "" {
-		check("id." + messageKey(subject, id))
 	}
 	return blocked, unsure
 }
 
-// Confirm asks the bucket's leader whether a block is in place at a barrier's time. It tries until the context ends.
-func (b *Bucket) Confirm(ctx context.Context, key string, brokerTime int64) (bool, error) {
-	for backoff := (wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
-		stored, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Which{LastOn: b.kv.Root + blockRoot + key})
-		if err == nil {
-			h, _ := nats.DecodeHeadersMsg(stored.Headers) // none, if they cannot be read
-			return stored.Seq > 0 && !provision.IsRemoval(h) && expiry(h, stored.Time.UnixNano()) > brokerTime, nil
-		}
-		if !backoff.Sleep(ctx) {
-			return false, err
-		}
+// expiryOf returns when a key expires, given its headers and the time when it was stored. The mirror has
+// to work that out, because the server tells no consumer when it removes an expired key.
+func expiryOf(headers nats.Header, stored int64) int64 {
+	text := headers.Get(natsjs.MsgTTLHeader)
+	// The server takes a bare number to be seconds.
+	if _, err := strconv.Atoi(text); err == nil {
+		text += "s"
 	}
-}
-
-func messageKey(subject, id string) string {
-	return names.EscapeToken(id) + "." + names.EscapeSubject(subject)
+	ttl, err := time.ParseDuration(text)
+	if err != nil || ttl <= 0 || int64(ttl) >= neverExpires-stored {
+		return neverExpires
+	}
+	return stored + int64(ttl)
 }

@@ -4,133 +4,144 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-const (
-	recordFormat = 1
-	recordBatch  = 512
-	putTimeout   = 5 * time.Second
-	markInterval = time.Second
-)
+// progressInterval is the shortest time between two writes of the partitions' progress keys, unless a
+// flush asks for them.
+const progressInterval = time.Second
 
-// Record is the value of a cancelled.<id>.<subject> key.
-type Record struct {
-	Format  int       `json:"format"`
-	Subject string    `json:"subject"`
-	ID      string    `json:"id"`
-	Seq     uint64    `json:"seq,omitempty"`
-	Result  string    `json:"result"`
-	By      string    `json:"by"`
-	Time    time.Time `json:"time"`
+// recorder writes the queued cancel records to the bucket. From time to time it also writes each
+// partition's progress key, which Bucket.RecordedUpTo reads. run has a goroutine of its own.
+type recorder struct {
+	conn *nats.Conn
+	kv   provision.Bucket
+	// history is how long a cancel record is kept, counted from the time of its cancel.
+	history time.Duration
+	logger  *slog.Logger
 }
 
-// Position is a place in a partition's log. It goes by time, which a new log does not repeat.
-type Position struct {
-	Partition int
-	Time      int64
-}
-
-// Recorded is the log time before which a partition's records are known to be written, so that a
-// replay need not write them again.
-func (b *Bucket) Recorded(ctx context.Context, partition int) (int64, error) {
-	msg, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Which{LastOn: b.kv.Root + markKey(partition)})
-	if err != nil {
-		return 0, err
-	}
-	mark, _ := strconv.ParseInt(string(msg.Data), 10, 64) // a missing or unreadable mark is no mark
-	return mark, nil
-}
-
-func markKey(partition int) string { return "recorded." + strconv.Itoa(partition) }
-
-func (b *Bucket) writeRecords(ctx context.Context) error {
-	js, err := natsjs.New(b.js.Conn(), natsjs.WithPublishAsyncTimeout(putTimeout), natsjs.WithPublishAsyncMaxPending(2*recordBatch))
+// run writes what arrives in the queue, until the context ends.
+func (r *recorder) run(ctx context.Context, queue *recordQueue) error {
+	js, err := natsjs.New(r.conn,
+		natsjs.WithPublishAsyncTimeout(putTimeout), natsjs.WithPublishAsyncMaxPending(2*maxBatchRecords))
 	if err != nil {
 		return err
 	}
 	defer js.CleanupPublisher()
 
-	marks, marked := map[int]int64{}, time.Now()
+	// progress has the log time that each partition has reached, if that has not been written yet.
+	progress := map[int]int64{}
+	progressWritten := time.Now()
 	for {
-		batch, hurried := b.backlog.next(ctx)
-		var puts []*nats.Msg
-		for _, j := range batch {
-			puts, marks[j.at.Partition] = b.appendPut(puts, j.Record), j.at.Time
+		batch, flushing := queue.next(ctx)
+		r.putAll(ctx, js, r.recordMessages(batch))
+		for i := range batch {
+			progress[batch[i].partition] = batch[i].logTime
 		}
-		if b.putAll(ctx, js, puts); hurried || time.Since(marked) > markInterval {
-			b.putAll(ctx, js, b.markPuts(marks))
-			marks, marked = map[int]int64{}, time.Now()
+
+		if flushing || time.Since(progressWritten) > progressInterval {
+			r.putAll(ctx, js, r.progressMessages(progress))
+			clear(progress)
+			progressWritten = time.Now()
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
-		b.backlog.done(batch)
+		queue.remove(batch)
 	}
 }
 
-func (b *Bucket) appendPut(puts []*nats.Msg, record Record) []*nats.Msg {
-	record.Format = recordFormat
-	ttl := min(b.config.History-time.Since(record.Time), b.config.History)
-	if value, err := json.Marshal(record); err == nil && ttl > 0 {
-		puts = append(puts, b.kv.Put("cancelled."+messageKey(record.Subject, record.ID), value, ttl))
+// recordMessages returns the messages that write a batch of cancel records. It leaves out each cancel
+// record that is so old that it would already have expired, as can happen in a replay of the log.
+func (r *recorder) recordMessages(batch []queuedRecord) []*nats.Msg {
+	var messages []*nats.Msg
+	for i := range batch {
+		record := batch[i].record
+		record.Format = recordFormat
+		ttl := min(r.history-time.Since(record.Time), r.history)
+		value, err := json.Marshal(record)
+		if err == nil && ttl > 0 {
+			messages = append(messages, r.kv.PutMsg(recordKey(record.Subject, record.ID), value, ttl))
+		}
 	}
-	return puts
+	return messages
 }
 
-func (b *Bucket) markPuts(marks map[int]int64) []*nats.Msg {
-	var puts []*nats.Msg
-	for partition, mark := range marks {
-		puts = append(puts, b.kv.Put(markKey(partition), strconv.AppendInt(nil, mark, 10), 0))
+// progressMessages returns the messages that write the partitions' progress keys.
+func (r *recorder) progressMessages(progress map[int]int64) []*nats.Msg {
+	var messages []*nats.Msg
+	for partition, logTime := range progress {
+		value := strconv.AppendInt(nil, logTime, 10)
+		messages = append(messages, r.kv.PutMsg(progressKey(partition), value, 0))
 	}
-	return puts
+	return messages
 }
 
-// putAll repeats a batch until the server has answered for all of it. A record that the bucket
-// refuses is given up: the log holds the truth, and waiting for room would stop the partition.
-func (b *Bucket) putAll(ctx context.Context, js natsjs.JetStream, puts []*nats.Msg) {
+// putAll publishes messages in batches. It repeats a batch until the server has answered for every
+// message in it, or the context ends.
+//
+// A message that the bucket refuses is dropped. The log remains the source of truth for a cancel, and
+// waiting for space in the bucket would stop the partition.
+func (r *recorder) putAll(ctx context.Context, js natsjs.JetStream, messages []*nats.Msg) {
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
-	for len(puts) > 0 {
-		batch := puts[:min(len(puts), recordBatch)]
-		var refusal *natsjs.APIError
-		if err := putBatch(ctx, js, batch); errors.As(err, &refusal) {
-			b.config.Logger.Warn("the bucket refused the record of a cancel; the cancel itself holds", "bucket", b.config.Bucket, "error", err)
-		} else if err != nil {
+	for len(messages) > 0 {
+		batch := messages[:min(len(messages), maxBatchRecords)]
+		err := putBatch(ctx, js, batch)
+		if err != nil && !isRefusal(err) {
 			if !backoff.Sleep(ctx) {
 				return
 			}
 			continue
 		}
-		puts = puts[len(batch):]
+		if err != nil {
+			r.logger.Warn("the bucket refused a cancel record; the cancel itself is not affected",
+				"bucket", r.kv.Name, "error", err)
+		}
+		messages = messages[len(batch):]
 	}
 }
 
-func putBatch(ctx context.Context, js natsjs.JetStream, batch []*nats.Msg) (err error) {
+// putBatch publishes messages without waiting, and then waits for all their answers. It returns at once
+// on any error but a refusal. Otherwise it returns the last refusal, or nil if there was none.
+func putBatch(ctx context.Context, js natsjs.JetStream, batch []*nats.Msg) error {
 	futures := make([]natsjs.PubAckFuture, len(batch))
-	for i, put := range batch {
-		// A copy, because nats.go sets its reply subject.
-		msg := &nats.Msg{Subject: put.Subject, Header: put.Header, Data: put.Data}
-		if futures[i], err = js.PublishMsgAsync(msg, natsjs.WithRetryAttempts(0)); err != nil {
+	for i, msg := range batch {
+		// nats.go sets the reply subject of the message that it is given, and a retry needs the original.
+		clone := &nats.Msg{Subject: msg.Subject, Header: msg.Header, Data: msg.Data}
+		future, err := js.PublishMsgAsync(clone, natsjs.WithRetryAttempts(0))
+		if err != nil {
 			return err
 		}
+		futures[i] = future
 	}
+
+	var lastRefusal error
 	for _, future := range futures {
 		select {
 		case <-future.Ok():
-		case err = <-future.Err():
-			if refusal := (*natsjs.APIError)(nil); !errors.As(err, &refusal) {
+		case err := <-future.Err():
+			if !isRefusal(err) {
 				return err
 			}
+			lastRefusal = err
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	return err
+	return lastRefusal
+}
+
+// isRefusal reports whether an error is an answer from JetStream, and not a failure to get an answer.
+func isRefusal(err error) bool {
+	var refusal *natsjs.APIError
+	return errors.As(err, &refusal)
 }

@@ -15,65 +15,93 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-const (
-	offerPatience = 100 * time.Millisecond
-	appendTimeout = time.Second
-)
+// Every record is published with the sequence of the partition's record that it must follow, and the
+// server stores it only if that record is still the newest. This is the fence: of two owners that
+// write at the same place, only one succeeds. It also makes it safe to publish a record twice.
 
-// Offer publishes an encoded record to follow the partition's record at the sequence after, and asks
-// for no acknowledgement: reading it back is the proof. It returns how long to wait for that before
-// calling Append.
-func (l *Log) Offer(partition int, after uint64, record []byte) (patience time.Duration) {
-	// A cluster may refuse a record that closely follows another, and only Append would hear of it.
-	if l.replicated || l.js.Conn().PublishMsg(&nats.Msg{
-		Subject: l.layout.Names.InPartition(partition, recordToken), Data: record,
-		Header: nats.Header{natsjs.ExpectedLastSubjSeqHeader: {strconv.FormatUint(after, 10)}},
-	}) != nil {
+// readBackTimeout is how long a record may take to come back from the log, before it is published
+// again with an acknowledgement.
+const readBackTimeout = 100 * time.Millisecond
+
+// AppendNoAck publishes an encoded record, to follow the partition's record at the sequence after. It
+// asks for no acknowledgement, because the caller reads the log and will see the record there.
+//
+// It returns how long the caller should wait for the record before calling AppendWithAck. The result
+// is zero if nothing was published.
+func (l *Log) AppendNoAck(partition int, after uint64, record []byte) time.Duration {
+	// A cluster may refuse a record that closely follows another record. Only a publish with an
+	// acknowledgement would learn of the refusal.
+	if l.replicated {
 		return 0
 	}
-	return offerPatience
+	err := l.js.Conn().PublishMsg(&nats.Msg{
+		Subject: l.recordSubject(partition),
+		Header:  nats.Header{natsjs.ExpectedLastSubjSeqHeader: {strconv.FormatUint(after, 10)}},
+		Data:    record,
+	})
+	if err != nil {
+		return 0
+	}
+	return readBackTimeout
 }
 
-// Append offers an encoded record to follow the partition's record at the sequence after, again and
-// again, until the context ends or some record has taken that place. Only one can, so repeating is
-// safe. Which one did, the caller learns by reading the log. trouble hears of each other failure.
+// AppendWithAck publishes an encoded record, to follow the partition's record at the sequence after.
+// It retries until some record has taken that place, or until the context ends, and returns nil in
+// both cases. The caller learns from the log whether the record was its own or a rival's. onError is
+// called for each attempt that fails.
 //
-// It fails only if the log no longer has the record that this one was to follow.
-func (l *Log) Append(ctx context.Context, partition int, after uint64, record []byte, trouble func(error)) error {
-	subject := l.layout.Names.InPartition(partition, recordToken)
+// AppendWithAck returns an error only if the log no longer has the record at after. That error matches
+// follow.ErrChanged.
+func (l *Log) AppendWithAck(ctx context.Context, partition int, after uint64, record []byte, onError func(error)) error {
+	subject := l.recordSubject(partition)
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}
 	for {
-		taken, err := l.try(ctx, subject, after, record)
+		placeTaken, err := l.tryAppend(ctx, subject, after, record)
 		if errors.Is(err, follow.ErrChanged) {
 			return err
 		}
 		if err != nil && ctx.Err() == nil {
-			trouble(err)
+			onError(err)
 		}
-		if taken || !backoff.Sleep(ctx) {
+		if placeTaken {
+			return nil
+		}
+		if !backoff.Sleep(ctx) {
 			return nil
 		}
 	}
 }
 
-func (l *Log) try(ctx context.Context, subject string, after uint64, record []byte) (taken bool, err error) {
-	ctx, stop := context.WithTimeout(ctx, appendTimeout)
+// tryAppend publishes a record once. It reports whether this record or another now follows the record
+// at the sequence after.
+func (l *Log) tryAppend(ctx context.Context, subject string, after uint64, record []byte) (placeTaken bool, err error) {
+	ctx, stop := context.WithTimeout(ctx, attemptTimeout)
 	defer stop()
 	_, err = l.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: record},
 		natsjs.WithExpectLastSequencePerSubject(after), natsjs.WithRetryAttempts(0))
+	if err == nil {
+		return true, nil
+	}
 
 	var refusal *natsjs.APIError
-	switch {
-	case !errors.As(err, &refusal):
-		return err == nil, err
-	case refusal.ErrorCode == provision.ErrCodeInFlight:
-		return false, nil
-	case refusal.ErrorCode != natsjs.JSErrCodeStreamWrongLastSequence:
+	if !errors.As(err, &refusal) {
 		return false, err
 	}
-	last, err := l.lastOn(ctx, subject)
-	if err == nil && last < after {
-		return false, fmt.Errorf("stream %s %w", l.layout.Names.LogStream(), follow.ErrChanged)
+	if refusal.ErrorCode == provision.ErrCodeInFlight {
+		// The cluster has not yet decided on an earlier publish. The next attempt will find out.
+		return false, nil
 	}
-	return last > after, err
+	if refusal.ErrorCode != natsjs.JSErrCodeStreamWrongLastSequence {
+		return false, err
+	}
+
+	// The newest record is not the expected one. Either a record has followed it, or the log has lost it.
+	last, err := l.lastOn(ctx, subject)
+	if err != nil {
+		return false, err
+	}
+	if last < after {
+		return false, fmt.Errorf("stream %s %w", l.Name(), follow.ErrChanged)
+	}
+	return last > after, nil
 }

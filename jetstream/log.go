@@ -10,101 +10,146 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
-// The token after the partition's number.
 const (
-	entryToken  = "in"  // followed by the target
-	recordToken = "rec" // written by the owner, behind the fence
-	everyToken  = "all" // an entry for every subject of the partition
+	// minLogDuplicateWindow is the shortest duplicate window with which a request can safely publish
+	// its entry a second time.
+	minLogDuplicateWindow = time.Minute
+
+	// recordHeaderBytes is the space that is left for a record's headers.
+	recordHeaderBytes = 256
+
+	// attemptTimeout bounds a request that is retried, or has a fallback, if it gets no answer.
+	attemptTimeout = time.Second
+	// storeTimeout bounds an operation that can keep the server busy, such as a purge or a listing.
+	storeTimeout = 10 * time.Second
 )
 
-// Log is the stream in which every schedule, cancel and record takes its place.
+// Log is the stream that puts every entry and every record of a deployment in one order.
+//
+// OpenStreams returns it. An instance follows its partitions with Read. A partition's owner writes a
+// record with AppendNoAck, and calls AppendWithAck if the record does not come back in time. Truncate
+// and TruncatePartition remove the messages that checkpoints have made unnecessary. A Log is safe for
+// concurrent use.
+//
+// It is for the sidecar, and is not part of the public API.
 type Log struct {
-	layout Layout
 	js     natsjs.JetStream
 	stream natsjs.Stream
+	// layout has the number of partitions that the stream really has.
+	layout streams.Layout
+	// pages is used only to check that it is safe to truncate the log.
+	pages  *PageStore
 	logger *slog.Logger
 
-	bodies, index pageStream
-
+	// These two are as the stream had them when it was opened.
 	maxMessageBytes int
 	replicated      bool
-	deduplicates    atomic.Bool
+
+	deduplicates atomic.Bool
 }
 
-// Open creates the log and the other streams if they are missing, and checks them if not.
-func Open(ctx context.Context, js natsjs.JetStream, layout Layout, logger *slog.Logger) (*Log, error) {
-	maxPayload := js.Conn().MaxPayload()
-	stream, err := provision.Stream(ctx, js, layout.logConfig(maxPayload))
-	if err != nil {
-		return nil, err
-	}
-	config := stream.CachedInfo().Config
-	if layout.Partitions, err = layout.checkLog(&config, maxPayload); err != nil {
-		return nil, err
-	}
-	if _, err := layout.deadSpec().Open(ctx, js); err != nil {
-		return nil, err
-	}
-	l := &Log{
-		layout: layout, js: js, stream: stream, logger: logger,
-		maxMessageBytes: int(config.MaxMsgSize), replicated: config.Replicas > 1,
-	}
-	l.deduplicates.Store(config.Duplicates >= minDuplicates)
-	return l, l.openPageStreams(ctx, config.Replicas)
-}
-
-// Usage is how much the log holds.
-type Usage struct {
-	Created time.Time
-	Last    uint64
-	// Whole is set if nothing was ever taken out.
-	Whole bool
-	// Limited is set if the log has a limit, and Tight if it is near one.
-	Limited, Tight bool
-}
-
-// Usage also fails if the log has been given settings that are unsafe.
-func (l *Log) Usage(ctx context.Context) (Usage, error) {
-	info, err := l.stream.Info(ctx)
-	if err == nil {
-		err = follow.RequireLeader(info)
-	}
-	if err != nil {
-		return Usage{}, err
-	}
-	config, state := &info.Config, &info.State
-	l.deduplicates.Store(config.Duplicates >= minDuplicates)
-	_, err = l.layout.checkLog(config, l.js.Conn().MaxPayload())
-	return Usage{
-		Created: info.Created, Last: state.LastSeq, Whole: state.Msgs == state.LastSeq,
-		Limited: config.MaxBytes > 0 || config.MaxMsgs > 0,
-		Tight:   provision.IsNear(state.Bytes, config.MaxBytes) || provision.IsNear(state.Msgs, config.MaxMsgs),
-	}, err
-}
-
-const minDuplicates = time.Minute
-
-// Deduplicates reports whether the log would drop an entry that a request publishes again.
-func (l *Log) Deduplicates() bool { return l.deduplicates.Load() }
-
-// Name is the stream's.
+// Name returns the name of the log's stream.
 func (l *Log) Name() string { return l.layout.Names.LogStream() }
 
-// Streams names the three that are of use only together.
-func (l *Log) Streams() string { return l.Name() + ", " + l.index.name + " and " + l.bodies.name }
+// StreamNames names the log and the page store's two streams, for use in an error. The three are only
+// useful together, so they must be restored or deleted together.
+func (l *Log) StreamNames() string {
+	d := l.layout.Names
+	return d.LogStream() + ", " + d.IndexStream() + " and " + d.PagesStream()
+}
 
-// Partitions is how many the log has.
+// Partitions returns the number of partitions.
 func (l *Log) Partitions() int { return l.layout.Partitions }
 
-// MaxMessageBytes is the size of the largest message that the log takes, with its headers.
+// MaxMessageBytes returns the size of the largest message that the log accepts, headers included.
 func (l *Log) MaxMessageBytes() int { return l.maxMessageBytes }
 
-// MaxRecordBytes is the size of the largest record that the log takes, less its headers.
-func (l *Log) MaxRecordBytes() int { return l.maxMessageBytes - 256 }
+// MaxRecordBytes returns the size of the largest encoded record that the log accepts.
+func (l *Log) MaxRecordBytes() int { return l.maxMessageBytes - recordHeaderBytes }
 
-// EverySubject is where to publish an entry that concerns every subject of a partition.
-func (l *Log) EverySubject(partition int) string {
-	return l.layout.Names.InPartition(partition, everyToken)
+// PartitionWideSubject returns the subject to publish to for an entry that applies to every subject
+// of a partition, such as an admin command.
+func (l *Log) PartitionWideSubject(partition int) string {
+	return l.layout.Names.InPartition(partition, partitionWideToken)
+}
+
+func (l *Log) recordSubject(partition int) string {
+	return l.layout.Names.InPartition(partition, recordToken)
+}
+
+// partitionFilter returns the filter that matches all of a partition's entries and records.
+func (l *Log) partitionFilter(partition int) string {
+	return l.layout.Names.InPartition(partition, ">")
+}
+
+// Deduplicates reports whether the log would drop an entry that a request publishes a second time. The
+// answer is as of the last call of State.
+func (l *Log) Deduplicates() bool { return l.deduplicates.Load() }
+
+func (l *Log) noteDuplicateWindow(window time.Duration) {
+	l.deduplicates.Store(window >= minLogDuplicateWindow)
+}
+
+// State asks the stream's leader for the log's state, and checks the log's settings again. If they
+// have become unsafe, it returns the state together with an error that matches provision.ErrUnusable.
+func (l *Log) State(ctx context.Context) (streams.LogState, error) {
+	info, err := l.stream.Info(ctx)
+	if err != nil {
+		return streams.LogState{}, err
+	}
+	if err := follow.RequireLeader(info); err != nil {
+		return streams.LogState{}, err
+	}
+	config := &info.Config
+	l.noteDuplicateWindow(config.Duplicates)
+
+	nearByteLimit := provision.IsNearLimit(info.State.Bytes, config.MaxBytes)
+	nearMessageLimit := provision.IsNearLimit(info.State.Msgs, config.MaxMsgs)
+	state := streams.LogState{
+		Created:        info.Created,
+		LastSeq:        info.State.LastSeq,
+		NothingRemoved: info.State.Msgs == info.State.LastSeq,
+		HasLimit:       config.MaxBytes > 0 || config.MaxMsgs > 0,
+		NearLimit:      nearByteLimit || nearMessageLimit,
+	}
+	return state, checkLog(config, l.layout, l.js.Conn().MaxPayload())
+}
+
+// End returns the sequence of the newest message in the whole log.
+func (l *Log) End(ctx context.Context) (uint64, error) {
+	info, err := follow.Info(ctx, l.js, l.Name())
+	if err != nil {
+		return 0, err
+	}
+	return info.State.LastSeq, nil
+}
+
+// Last returns the sequence of the newest entry for a target, or 0 if there is none. With an empty
+// target, it returns the sequence of the partition's newest entry or record. The stream's leader
+// answers, so the result covers every such message that was acknowledged before the call.
+func (l *Log) Last(ctx context.Context, partition int, target string) (uint64, error) {
+	if target == "" {
+		return l.lastOn(ctx, l.partitionFilter(partition))
+	}
+	return l.lastOn(ctx, l.layout.Names.InPartition(partition, entryToken+"."+target))
+}
+
+// LastRecord returns the sequence of a partition's newest record, or 0 if there is none.
+func (l *Log) LastRecord(ctx context.Context, partition int) (uint64, error) {
+	return l.lastOn(ctx, l.recordSubject(partition))
+}
+
+func (l *Log) lastOn(ctx context.Context, subject string) (uint64, error) {
+	msg, err := follow.Get(ctx, l.js, l.Name(), follow.Query{LastOn: subject})
+	return msg.Seq, err
+}
+
+// Has reports whether the log has a message with this sequence and this timestamp. The timestamp
+// tells this log from a log that was deleted or restored, and has reused the sequence.
+func (l *Log) Has(ctx context.Context, seq uint64, timestamp int64) (bool, error) {
+	msg, err := follow.Get(ctx, l.js, l.Name(), follow.Query{Seq: seq})
+	return msg.Seq == seq && msg.Time.UnixNano() == timestamp, err
 }

@@ -9,11 +9,15 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
+// This file turns the errors and the replies that a publish can get into outcomes.
+
+// maxDescriptionBytes bounds each text that a fault takes from a reply.
 const maxDescriptionBytes = 160
 
 var (
@@ -22,64 +26,98 @@ var (
 	faultDisconnected = undeliverable("the connection to the server broke")
 	faultSilent       = undeliverable("no acknowledgement came")
 
-	faultOverPayload = &tracker.Fault{Code: problem.TooLarge, Text: "with its headers the delivery exceeds the server's max_payload; send a smaller message"}
-	faultBadHeader   = &tracker.Fault{Code: problem.BadHeader, Text: "a header's name cannot be published; use printable ASCII with no space or separator"}
+	faultOverPayload = &model.Fault{
+		Code: problem.TooLarge,
+		Text: "with its headers the delivery exceeds the server's max_payload; send a smaller message",
+	}
+	faultBadHeader = &model.Fault{
+		Code: problem.BadHeader,
+		Text: "a header's name cannot be published; use printable ASCII with no space or separator",
+	}
 )
 
-func undeliverable(reason string) *tracker.Fault {
-	return &tracker.Fault{Code: problem.Undeliverable, Text: reason}
+func undeliverable(reason string) *model.Fault {
+	return &model.Fault{Code: problem.Undeliverable, Text: reason}
 }
 
-// classifyPublishError is certain only of the errors that nats.go returns before it writes.
-func classifyPublishError(err error) (tracker.Outcome, *tracker.Fault) {
+// classifyPublishError returns the outcome of a publish that nats.go failed. The message is certainly
+// unsent only after the errors that nats.go returns before it writes anything.
+func classifyPublishError(err error) (model.Outcome, *model.Fault) {
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
-		return tracker.Rejected, faultOverPayload
+		return model.Rejected, faultOverPayload
 	case errors.Is(err, nats.ErrBadHeaderMsg):
-		return tracker.Rejected, faultBadHeader
+		return model.Rejected, faultBadHeader
 	case errors.Is(err, nats.ErrReconnectBufExceeded), errors.Is(err, nats.ErrConnectionClosed):
-		return tracker.Refused, faultDisconnected
+		return model.Refused, faultDisconnected
 	}
-	return tracker.Unsure, faultDisconnected
+	return model.Unsure, faultDisconnected
 }
 
-// classifyReply ignores whatever is not from the server: a core subscriber may answer too.
-func classifyReply(msg *nats.Msg, route Route) (outcome tracker.Outcome, fault *tracker.Fault, isAnswer bool) {
-	// The server names the subject in its "no responders", which tells it from a subscriber's 503.
-	if len(msg.Data) == 0 && msg.Header.Get("Status") == "503" && msg.Header.Get(natsjs.SubjectHeader) != "" {
-		return tracker.Refused, faultNoResponders, true
+// classifyReply returns the outcome that a reply gives to a message which was sent by route. isAnswer is
+// false if the reply is not from the server or from the expected stream. Such a reply must be ignored,
+// because a core subscriber can reply too.
+func classifyReply(reply *nats.Msg, route streams.Route) (outcome model.Outcome, fault *model.Fault, isAnswer bool) {
+	if isNoResponders(reply) {
+		return model.Refused, faultNoResponders, true
 	}
 	if !route.Acked {
 		return 0, nil, false
 	}
-	if isPlainAck(msg.Data, route.Stream) {
-		return tracker.Accepted, nil, true
+	if isPlainAck(reply.Data, route.Stream) {
+		return model.Accepted, nil, true
 	}
+
 	var ack struct {
 		natsjs.PubAck
 		Error *natsjs.APIError `json:"error"`
 	}
-	switch {
-	case json.Unmarshal(msg.Data, &ack) != nil || ack.Stream == "" || route.Stream != "" && ack.Stream != route.Stream:
+	if err := json.Unmarshal(reply.Data, &ack); err != nil || ack.Stream == "" {
 		return 0, nil, false
-	case ack.Error == nil:
-		return tracker.Accepted, nil, ack.Sequence > 0
 	}
-	reason := "stream " + problem.Clip(ack.Stream, maxDescriptionBytes) + ": " + problem.Clip(ack.Error.Description, maxDescriptionBytes)
-	switch {
-	case api.IsTooLarge(ack.Error):
-		return tracker.Rejected, &tracker.Fault{Code: problem.TooLarge, Text: reason + "; send a smaller message, or raise the stream's limit"}, true
-	case api.IsFull(ack.Error), ack.Error.Code == http.StatusBadRequest, ack.Error.Code == http.StatusTooManyRequests:
-		return tracker.Refused, undeliverable(reason), true
+	if route.Stream != "" && ack.Stream != route.Stream {
+		return 0, nil, false
 	}
-	return tracker.Unsure, undeliverable(reason), true
+	if ack.Error == nil {
+		return model.Accepted, nil, ack.Sequence > 0
+	}
+	outcome, fault = classifyStreamError(ack.Stream, ack.Error)
+	return outcome, fault, true
 }
 
-// isPlainAck knows the usual acknowledgement by its start, which spares a burst the JSON decoder.
+// classifyStreamError returns the outcome of a message that a stream answered with an error. Only some
+// errors prove that the message was not stored.
+func classifyStreamError(stream string, err *natsjs.APIError) (model.Outcome, *model.Fault) {
+	reason := "stream " + problem.Clip(stream, maxDescriptionBytes) + ": " +
+		problem.Clip(err.Description, maxDescriptionBytes)
+	switch {
+	case api.IsTooLarge(err):
+		text := reason + "; send a smaller message, or raise the stream's limit"
+		return model.Rejected, &model.Fault{Code: problem.TooLarge, Text: text}
+	case api.IsFull(err), err.Code == http.StatusBadRequest, err.Code == http.StatusTooManyRequests:
+		return model.Refused, undeliverable(reason)
+	}
+	return model.Unsure, undeliverable(reason)
+}
+
+// isNoResponders reports whether a reply is the server's "no responders". The server names the subject
+// in a header, which tells its reply from a 503 that a subscriber sent.
+func isNoResponders(reply *nats.Msg) bool {
+	return len(reply.Data) == 0 && reply.Header.Get("Status") == "503" && reply.Header.Get(natsjs.SubjectHeader) != ""
+}
+
+// isPlainAck reports whether data begins as the usual acknowledgement from a stream does:
+//
+//	{"stream":"ORDERS","seq":
+//
+// This shortcut keeps the JSON decoder out of a burst of deliveries.
 func isPlainAck(data []byte, stream string) bool {
+	if stream == "" {
+		return false
+	}
 	rest, found := bytes.CutPrefix(data, []byte(`{"stream":"`))
 	if !found || len(rest) < len(stream) || string(rest[:len(stream)]) != stream {
 		return false
 	}
-	return stream != "" && bytes.HasPrefix(rest[len(stream):], []byte(`","seq":`))
+	return bytes.HasPrefix(rest[len(stream):], []byte(`","seq":`))
 }

@@ -2,138 +2,147 @@ package jetstream
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
 const (
-	storeTimeout = 10 * time.Second
+	// maxPartBytes is the size above which a page is stored in several messages, called parts.
 	maxPartBytes = 512 << 10
-	// partsHeader is on the first part of a page that has several.
+	// partsHeader gives the number of parts. It is set on the first part of a page that has several.
 	partsHeader = "Delayer-Parts"
 )
 
-// ErrMissing means that the stream's leader does not have a page.
-var ErrMissing = errors.New("is missing")
-
-// Store is where one partition's checkpoints are.
-type Store struct {
-	Bodies, Index Pages
-	Manifests     Manifests
-}
-
-// Store returns a partition's.
-func (l *Log) Store(partition int) Store {
-	pages := func(s pageStream) Pages { return Pages{l.js, s, l.layout.Names.InPartition(partition, s.token+".")} }
-	return Store{pages(l.bodies), pages(l.index), Manifests{l.js, l.index, l.layout.Names.InPartition(partition, manifestToken)}}
-}
-
-// Pages are written once and never changed. They are numbered within a file, and deleted with it.
+// Pages gives access to one partition's pages in one of the page store's streams.
+//
+// A page is written once with Put, and never changes. Pages are grouped in files and numbered within
+// their file, and Delete removes a whole file. Pages is safe for concurrent use.
+//
+// It is for the sidecar, and is not part of the public API.
 type Pages struct {
-	js     natsjs.JetStream
-	stream pageStream
-	root   string
+	js         natsjs.JetStream
+	stream     natsjs.Stream
+	streamName string
+	// root followed by <file>.<page>.<part> is the subject of a part.
+	root string
 }
 
-// Page names one.
-type Page struct {
-	File   string
-	Number int
-}
-
-func (p Pages) subject(page Page, part int) string {
+func (p Pages) subject(page streams.PageID, part int) string {
 	return p.root + page.File + "." + strconv.Itoa(page.Number) + "." + strconv.Itoa(part)
 }
 
-// Describe names a page for people.
-func (p Pages) Describe(page Page) string {
-	return "page " + p.subject(page, 0) + " of stream " + p.stream.name
+// Describe names a page, for use in an error or a log line.
+func (p Pages) Describe(page streams.PageID) string {
+	return "page " + p.subject(page, 0) + " of stream " + p.streamName
 }
 
-// Put stores a page of any size, in parts if need be.
-func (p Pages) Put(ctx context.Context, page Page, data []byte) error {
+// Put stores a page of any size. It splits a large page into parts.
+func (p Pages) Put(ctx context.Context, page streams.PageID, data []byte) error {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
-	partBytes := min(maxPartBytes, max(int(p.js.Conn().MaxPayload()/2), 1))
+	halfMaxPayload := max(int(p.js.Conn().MaxPayload()/2), 1)
+	partBytes := min(maxPartBytes, halfMaxPayload)
 	parts := (len(data) + partBytes - 1) / partBytes
+
 	for part := range parts {
-		msg := &nats.Msg{Subject: p.subject(page, part), Data: data[part*partBytes : min((part+1)*partBytes, len(data))]}
+		start := part * partBytes
+		end := min(start+partBytes, len(data))
+		msg := &nats.Msg{Subject: p.subject(page, part), Data: data[start:end]}
 		if part == 0 && parts > 1 {
 			msg.Header = nats.Header{partsHeader: {strconv.Itoa(parts)}}
 		}
 		if _, err := p.js.PublishMsg(ctx, msg); err != nil {
-			return fmt.Errorf("writing to stream %s: %w", p.stream.name, err)
+			return fmt.Errorf("writing to stream %s: %w", p.streamName, err)
 		}
 	}
 	return nil
 }
 
-// Get returns a page, or ErrMissing.
-func (p Pages) Get(ctx context.Context, page Page) ([]byte, error) {
-	data, h, err := p.getPart(ctx, p.subject(page, 0))
-	parts, _ := strconv.Atoi(h.Get(partsHeader))
-	for part := 1; part < parts && err == nil; part++ {
-		var more []byte
-		more, _, err = p.getPart(ctx, p.subject(page, part))
+// Get returns a page. If the page or any of its parts is not stored, it returns streams.ErrPageMissing.
+func (p Pages) Get(ctx context.Context, page streams.PageID) ([]byte, error) {
+	data, header, err := p.getPart(ctx, p.subject(page, 0))
+	if err != nil {
+		return nil, err
+	}
+	parts, _ := strconv.Atoi(header.Get(partsHeader)) // A page with one part has no such header.
+	for part := 1; part < parts; part++ {
+		more, _, err := p.getPart(ctx, p.subject(page, part))
+		if err != nil {
+			return nil, err
+		}
 		data = append(data, more...)
 	}
-	return data, err
+	return data, nil
 }
 
-// getPart takes a page from any replica, since it cannot be stale. Only the leader may say that there is none.
+// getPart returns one part of a page. It accepts the part from any replica, because a page never
+// changes and so cannot be stale. But a replica may be behind, so only the leader is believed when it
+// says that the part is missing.
 func (p Pages) getPart(ctx context.Context, subject string) ([]byte, nats.Header, error) {
-	briefly, stop := context.WithTimeout(ctx, appendTimeout)
+	directCtx, stop := context.WithTimeout(ctx, attemptTimeout)
 	defer stop()
-	if msg, err := p.stream.GetLastMsgForSubject(briefly, subject); err == nil {
+	if msg, err := p.stream.GetLastMsgForSubject(directCtx, subject); err == nil {
 		return msg.Data, msg.Header, nil
 	}
-	stored, err := follow.Get(ctx, p.js, p.stream.name, follow.Which{LastOn: subject})
-	if err == nil && stored.Seq == 0 {
-		err = ErrMissing
+
+	msg, err := follow.Get(ctx, p.js, p.streamName, follow.Query{LastOn: subject})
+	if err != nil {
+		return nil, nil, err
 	}
-	return stored.Data, parseLeniently(string(stored.Headers)), err
+	if msg.Seq == 0 {
+		return nil, nil, streams.ErrPageMissing
+	}
+	return msg.Data, parseHeadersLeniently(msg.Headers), nil
 }
 
-// List returns the pages that are stored. While others write or delete, it can leave one out.
-func (p Pages) List(ctx context.Context) (map[Page]bool, error) { return p.list(ctx, "*") }
+// List returns the set of stored pages. It can miss a page if another instance writes or deletes
+// pages at the same time.
+func (p Pages) List(ctx context.Context) (map[streams.PageID]bool, error) {
+	return p.list(ctx, "*")
+}
 
-// ListFirst returns only the first of each file, which costs far less.
-func (p Pages) ListFirst(ctx context.Context) (map[Page]bool, error) { return p.list(ctx, "0") }
+// ListFirst is like List, but returns only the first page of each file, which costs far less.
+func (p Pages) ListFirst(ctx context.Context) (map[streams.PageID]bool, error) {
+	return p.list(ctx, "0")
+}
 
-func (p Pages) list(ctx context.Context, number string) (map[Page]bool, error) {
+// list returns the pages whose number matches a subject token.
+func (p Pages) list(ctx context.Context, numberToken string) (map[streams.PageID]bool, error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
-	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+"*."+number+".0"))
+	const firstPart = ".0"
+	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+"*."+numberToken+firstPart))
 	if err == nil {
 		err = follow.RequireLeader(info)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("listing stream %s: %w", p.stream.name, err)
+		return nil, fmt.Errorf("listing stream %s: %w", p.streamName, err)
 	}
-	pages := make(map[Page]bool, len(info.State.Subjects))
+
+	pages := make(map[streams.PageID]bool, len(info.State.Subjects))
 	for subject := range info.State.Subjects {
-		file, digits, _ := strings.Cut(strings.TrimSuffix(strings.TrimPrefix(subject, p.root), ".0"), ".")
+		fileAndNumber := strings.TrimSuffix(strings.TrimPrefix(subject, p.root), firstPart)
+		file, digits, _ := strings.Cut(fileAndNumber, ".")
 		if number, err := strconv.Atoi(digits); err == nil {
-			pages[Page{file, number}] = true
+			pages[streams.PageID{File: file, Number: number}] = true
 		}
 	}
 	return pages, nil
 }
 
-// Delete removes a file's pages.
+// Delete removes all the pages of a file.
 func (p Pages) Delete(ctx context.Context, file string) error {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
 	if err := p.stream.Purge(ctx, natsjs.WithPurgeSubject(p.root+file+".>")); err != nil {
-		return fmt.Errorf("deleting from stream %s: %w", p.stream.name, err)
+		return fmt.Errorf("deleting from stream %s: %w", p.streamName, err)
 	}
 	return nil
 }

@@ -9,66 +9,134 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// Stored is one message of the log.
-type Stored struct {
-	Seq    uint64
-	Time   int64
-	Record bool
-	// Target is empty for a record, and for an entry that concerns every subject.
-	Target string
-	Header nats.Header
-	Data   []byte
-	// Size is about the bytes that it takes.
-	Size int
-}
+// untransformedPartition is the partition that gets the messages which the server did not transform.
+// The server skips the transform if the published subject has a literal * or > in it. Such a message
+// keeps its subject, delay.<target>, and this partition dead-letters it.
+const untransformedPartition = 0
 
-// Reading says what to follow.
-type Reading struct {
-	Partitions []int
-	// After and Stamp are the sequence and the timestamp of the message to start after, if any.
-	After uint64
-	Stamp int64
-	// A consumer passes over a cut without a word. Cut spares the consumers that it can reach, and
-	// these two, as in follow.Reader, see to those that are new or were out of reach.
-	Verify func(ctx context.Context, lastSeq uint64) error
-	Doubt  func(made time.Time) bool
-	Handle func(partition int, m Stored)
-}
+// brokenLineHeader is the name that parseHeadersLeniently gives to a line which is not a header. It is
+// not a valid header name, so the message is refused.
+const brokenLineHeader = "(a line with no colon)"
 
-// Follow reads the partitions in order, until the context ends. One consumer serves them all: with
-// one each, the server would go through every message once for each partition.
-func (l *Log) Follow(ctx context.Context, r Reading) error {
-	root, strays, handle := l.layout.Names.Inner(""), l.layout.Names.Publish(""), r.Handle
-	reader := follow.Reader{JetStream: l.js, Log: l.logger, Stream: l.Name(), LastSeq: r.After, LastTime: r.Stamp, Verify: r.Verify, Doubt: r.Doubt}
-	if len(r.Partitions) < l.Partitions() {
-		for _, p := range r.Partitions {
-			reader.Filters = append(reader.Filters, l.layout.Names.InPartition(p, ">"))
-			if p == 0 {
-				reader.Filters = append(reader.Filters, strays+">")
-			}
-		}
+// Read follows some of the log's partitions, and passes their messages to options.Handle in the order
+// of the log. It returns nil when the context ends, or an error that matches follow.ErrChanged if the
+// log no longer holds what was read.
+//
+// One consumer serves all the partitions. With a consumer for each, the server would check every
+// message once for each partition.
+func (l *Log) Read(ctx context.Context, options streams.ReadOptions) error {
+	subjects := subjectParser{
+		partitionRoot: l.layout.Names.Inner(""),
+		publishRoot:   l.layout.Names.Publish(""),
 	}
-	reader.Handle = func(m follow.Message) {
+	handle := func(m follow.Message) {
 		if lostHeaders(m) {
-			if m.Header = l.salvageHeaders(ctx, m.Seq); ctx.Err() != nil {
+			m.Header = l.rereadHeaders(ctx, m.Seq)
+			if ctx.Err() != nil {
 				return
 			}
 		}
-		stored := Stored{Seq: m.Seq, Time: m.Time, Header: m.Header, Data: m.Data, Size: m.Size()}
-		// The server does not transform a subject with a literal * or >. Partition 0 refuses those.
-		if target, isStray := strings.CutPrefix(m.Subject, strays); isStray {
-			stored.Target = target
-			handle(0, stored)
-			return
-		}
-		number, rest, _ := strings.Cut(strings.TrimPrefix(m.Subject, root), ".")
-		if partition, err := strconv.Atoi(number); err == nil && strconv.Itoa(partition) == number {
-			_, stored.Target, _ = strings.Cut(rest, ".")
-			stored.Record = rest == recordToken
-			handle(partition, stored)
+		message := streams.LogMessage{Seq: m.Seq, Time: m.Time, Header: m.Header, Data: m.Data, Size: m.Size()}
+		partition, ok := subjects.parse(m.Subject, &message)
+		if ok {
+			options.Handle(partition, message)
 		}
 	}
+	reader := follow.Reader{
+		JetStream:    l.js,
+		Log:          l.logger,
+		Stream:       l.Name(),
+		Filters:      l.filters(options.Partitions),
+		Handle:       handle,
+		Verify:       options.Verify,
+		MustRecreate: options.MustRecreate,
+		LastSeq:      options.AfterSeq,
+		LastTime:     options.AfterTime,
+	}
 	return reader.Run(ctx)
+}
+
+// filters returns the consumer filters for some partitions. No filter is needed to read all of them.
+func (l *Log) filters(partitions []int) []string {
+	if len(partitions) >= l.Partitions() {
+		return nil
+	}
+	var filters []string
+	for _, partition := range partitions {
+		filters = append(filters, l.partitionFilter(partition))
+		if partition == untransformedPartition {
+			filters = append(filters, l.layout.Names.Publish(">"))
+		}
+	}
+	return filters
+}
+
+// subjectParser reads the subjects under which the log stores its messages.
+type subjectParser struct {
+	partitionRoot string // such as "_DELAYER."
+	publishRoot   string // such as "delay."
+}
+
+// parse returns the partition that a subject belongs to, and sets the message's Target and Record. It
+// returns false if the subject belongs to no partition.
+func (p subjectParser) parse(subject string, message *streams.LogMessage) (partition int, ok bool) {
+	if target, untransformed := strings.CutPrefix(subject, p.publishRoot); untransformed {
+		message.Target = target
+		return untransformedPartition, true
+	}
+
+	number, rest, _ := strings.Cut(strings.TrimPrefix(subject, p.partitionRoot), ".")
+	partition, err := strconv.Atoi(number)
+	// A spelling such as "01" must not count, because the filter for partition 1 would not match it.
+	if err != nil || strconv.Itoa(partition) != number {
+		return 0, false
+	}
+	_, message.Target, _ = strings.Cut(rest, ".")
+	message.Record = rest == recordToken
+	return partition, true
+}
+
+// lostHeaders reports whether nats.go has dropped a message's headers. It drops all of them if one
+// line has no colon, which a line feed inside a header's value is enough to cause.
+func lostHeaders(m follow.Message) bool {
+	return m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data)
+}
+
+// rereadHeaders fetches a message's headers as bytes and parses them itself, so that a cancel among
+// them still applies and the dead letter has them all. It retries until the context ends, because
+// every instance must see the same headers.
+func (l *Log) rereadHeaders(ctx context.Context, seq uint64) nats.Header {
+	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
+	for {
+		getCtx, stop := context.WithTimeout(ctx, attemptTimeout)
+		msg, err := follow.Get(getCtx, l.js, l.Name(), follow.Query{Seq: seq})
+		stop()
+		if err == nil {
+			return parseHeadersLeniently(msg.Headers)
+		}
+		if !backoff.Sleep(ctx) {
+			return nil
+		}
+	}
+}
+
+// parseHeadersLeniently parses stored headers, and never fails. A line that is not a header becomes a
+// value of brokenLineHeader.
+func parseHeadersLeniently(stored []byte) nats.Header {
+	header := nats.Header{}
+	for line := range strings.Lines(string(stored)) {
+		line = strings.TrimRight(line, "\r\n")
+		name, value, isHeader := strings.Cut(line, ":")
+		switch {
+		case isHeader:
+			header.Add(name, strings.TrimLeft(value, " \t"))
+		case line != "" && line != "NATS/1.0":
+			header.Add(brokenLineHeader, line)
+		}
+	}
+	return header
 }

@@ -11,95 +11,133 @@ import (
 )
 
 const (
-	// What one search reads at most.
+	// One scan reads at most this many messages, and at most this many bytes.
 	maxScanMessages = 10_000
 	maxScanBytes    = 64 << 20
-	firstSpan       = 64
+
+	// firstSpan is how many sequences a scan covers at each end in its first pass. Each further pass
+	// covers twice as many.
+	firstSpan = 64
 )
 
 var errScanTooLong = errors.New("there is too much to read")
 
-// scan reads a stream one message at a time, which every retention allows and no consumer notices.
-type scan struct {
-	filter        string
-	get           func(follow.Which) (follow.Gotten, error)
-	sought, found map[string]bool
-	reads, bytes  int
+// scanner looks through a stream for messages with certain values of Nats-Msg-Id. It gets one message
+// at a time and uses no consumer, so it works under every retention policy and disturbs no consumer.
+//
+// Call newScanner, then scan once, then read found. One goroutine owns it.
+type scanner struct {
+	// filter matches the stored subjects of the messages that are sought.
+	filter string
+	get    func(follow.Query) (follow.StoredMessage, error)
+
+	// An ID moves from missing to found when a message with that ID is read.
+	missing map[string]bool
+	found   map[string]bool
+
+	messagesRead int
+	bytesRead    int
 }
 
-func newScan(filter string, ids []string, get func(follow.Which) (follow.Gotten, error)) *scan {
-	s := &scan{filter: filter, get: get, sought: map[string]bool{}, found: map[string]bool{}}
+func newScanner(filter string, ids []string, get func(follow.Query) (follow.StoredMessage, error)) *scanner {
+	s := &scanner{filter: filter, get: get, missing: map[string]bool{}, found: map[string]bool{}}
 	for _, id := range ids {
-		s.sought[id] = true
+		s.missing[id] = true
 	}
 	return s
 }
 
-// run reads what was stored between two times, until it has found all. It works inwards from both
-// ends: a message that left on time is near the first, and one of a backlog near the last.
-func (s *scan) run(firstSeq uint64, from, to time.Time) error {
-	last, err := s.read(follow.Which{LastOn: s.filter})
-	if err != nil || last.Seq == 0 || last.Time.Before(from) {
+// scan reads the messages that were stored between two times, until it has found every ID. firstSeq is
+// the stream's first sequence. It returns errScanTooLong if it reaches its limits first.
+//
+// It works inwards from both ends of the range. A message that was sent on time is near the start of
+// the range, and a message that was sent from a backlog is near the end.
+func (s *scanner) scan(firstSeq uint64, from, to time.Time) error {
+	last, err := s.read(follow.Query{LastOn: s.filter})
+	if err != nil {
 		return err
 	}
-	low, err := s.bisect(max(firstSeq, 1), last.Seq, from)
-	high := last.Seq
-	if err == nil && last.Time.After(to) {
-		high, err = s.bisect(low, high, to)
+	if last.Seq == 0 || last.Time.Before(from) {
+		return nil
 	}
-	for span := uint64(firstSpan); err == nil && low < high && len(s.sought) > 0; span *= 2 {
-		if low, err = s.readRange(low, min(low+span, high)); err == nil && low < high {
-			start := high - min(span, high-low)
-			_, err = s.readRange(start, high)
-			high = start
+
+	// The sequences that remain to be read are those from low up to, but not including, high.
+	low, err := s.seqAt(from, max(firstSeq, 1), last.Seq)
+	if err != nil {
+		return err
+	}
+	high := last.Seq
+	if last.Time.After(to) {
+		high, err = s.seqAt(to, low, high)
+		if err != nil {
+			return err
 		}
 	}
-	return err
+
+	for span := uint64(firstSpan); low < high && len(s.missing) > 0; span *= 2 {
+		low, err = s.readRange(low, min(low+span, high))
+		if err != nil {
+			return err
+		}
+		if low >= high {
+			break
+		}
+		start := high - min(span, high-low)
+		if _, err := s.readRange(start, high); err != nil {
+			return err
+		}
+		high = start
+	}
+	return nil
 }
 
-// bisect returns the first sequence from which no message is older than a time, or high.
-func (s *scan) bisect(low, high uint64, at time.Time) (uint64, error) {
-	for low < high && len(s.sought) > 0 {
+// seqAt does a binary search between low and high. It returns the first sequence from which on no
+// matching message is older than the given time, or high if there is no such sequence.
+func (s *scanner) seqAt(at time.Time, low, high uint64) (uint64, error) {
+	for low < high && len(s.missing) > 0 {
 		middle := low + (high-low)/2
-		got, err := s.read(follow.Which{NextOn: s.filter, Seq: middle})
-		switch {
-		case err != nil:
+		msg, err := s.read(follow.Query{NextOn: s.filter, Seq: middle})
+		if err != nil {
 			return 0, err
-		case got.Seq == 0 || !got.Time.Before(at):
+		}
+		if msg.Seq != 0 && msg.Time.Before(at) {
+			low = min(msg.Seq+1, high)
+		} else {
 			high = middle
-		default:
-			low = min(got.Seq+1, high)
 		}
 	}
 	return low, nil
 }
 
-// readRange returns the first sequence that it has not covered.
-func (s *scan) readRange(next, end uint64) (uint64, error) {
-	for next < end && len(s.sought) > 0 {
-		got, err := s.read(follow.Which{NextOn: s.filter, Seq: next})
-		if err != nil || got.Seq == 0 {
+// readRange reads the matching messages from the sequence next up to, but not including, end. It
+// returns the first sequence that it has not covered, which can be beyond end.
+func (s *scanner) readRange(next, end uint64) (uint64, error) {
+	for next < end && len(s.missing) > 0 {
+		msg, err := s.read(follow.Query{NextOn: s.filter, Seq: next})
+		if err != nil || msg.Seq == 0 {
 			return end, err
 		}
-		next = got.Seq + 1
+		next = msg.Seq + 1
 	}
 	return next, nil
 }
 
-func (s *scan) read(which follow.Which) (follow.Gotten, error) {
-	if s.reads >= maxScanMessages || s.bytes >= maxScanBytes {
-		return follow.Gotten{}, errScanTooLong
+// read gets one message, counts it against the limits, and checks whether it is one of those sought.
+func (s *scanner) read(query follow.Query) (follow.StoredMessage, error) {
+	if s.messagesRead >= maxScanMessages || s.bytesRead >= maxScanBytes {
+		return follow.StoredMessage{}, errScanTooLong
 	}
-	got, err := s.get(which)
-	s.reads, s.bytes = s.reads+1, s.bytes+len(got.Headers)+len(got.Data)
-	if id := msgIDOf(got.Headers); s.sought[id] {
+	msg, err := s.get(query)
+	s.messagesRead++
+	s.bytesRead += len(msg.Headers) + len(msg.Data)
+	if id := msgIDOf(msg.Headers); s.missing[id] {
 		s.found[id] = true
-		delete(s.sought, id)
+		delete(s.missing, id)
 	}
-	return got, err
+	return msg, err
 }
 
-// msgIDOf reads stored headers, of which the others need not be readable.
+// msgIDOf returns the Nats-Msg-Id in stored headers, or "". It works even if other headers are malformed.
 func msgIDOf(headers []byte) string {
 	_, rest, _ := bytes.Cut(headers, []byte("\r\n"+natsjs.MsgIDHeader+":"))
 	id, _, _ := bytes.Cut(rest, []byte("\r\n"))

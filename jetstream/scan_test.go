@@ -3,19 +3,16 @@ package jetstream
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
-	"github.com/nats-delayer/delayer/internal/ops/embedded"
 )
 
 func TestTheFilterCoversWhatATransformMakesOfASubject(t *testing.T) {
-	for _, c := range [][3]string{
+	for _, c := range []struct{ source, destination, want string }{
 		{"", "x.>", "x.a.b.c"},
 		{"a.>", "x.{{ partition(3) }}.>", "x.*.b.c"},
 		{"a.*.*", "$2.7.{{Wildcard(1)}}", "c.7.b"},
@@ -24,41 +21,30 @@ func TestTheFilterCoversWhatATransformMakesOfASubject(t *testing.T) {
 		{"a.b.c.>", "x.>", "a.b.c"},
 		{"z.>", "x.>", "a.b.c"},
 	} {
-		if got := storedAs("a.b.c", &natsjs.SubjectTransformConfig{Source: c[0], Destination: c[1]}); got != c[2] {
-			t.Errorf("%q to %q: got %q, want %q", c[0], c[1], got, c[2])
+		got := storedAs("a.b.c", &natsjs.SubjectTransformConfig{Source: c.source, Destination: c.destination})
+		if got != c.want {
+			t.Errorf("%q to %q: got %q, want %q", c.source, c.destination, got, c.want)
 		}
 	}
 }
 
 func TestAScanReadsOnlyBetweenItsTimesFromBothEndsAndUpToItsLimit(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	server, err := embedded.Start(embedded.OnLoopback(t.TempDir()), slog.New(slog.DiscardHandler))
-	must(err)
-	defer server.Stop()
-	conn, err := nats.Connect(server.ClientURL())
-	must(err)
-	defer conn.Close()
-	js, err := natsjs.New(conn)
-	must(err)
-	_, err = js.CreateStream(t.Context(), natsjs.StreamConfig{Name: "S", Subjects: []string{"s.*"}})
-	must(err)
-	// The odd sequences are on the subject.
+	js := startServer(t)
+	_, err := js.CreateStream(t.Context(), natsjs.StreamConfig{Name: "S", Subjects: []string{"s.*"}})
+	must(t, err)
+	// Each message has its sequence as its ID. The odd sequences are on s.1, which is the subject to scan.
 	for seq := 1; seq <= 1200; seq++ {
 		_, err := js.Publish(t.Context(), fmt.Sprint("s.", seq%2), nil, natsjs.WithMsgID(fmt.Sprint(seq)))
-		must(err)
+		must(t, err)
 	}
-	get := func(which follow.Which) (follow.Gotten, error) { return follow.Get(t.Context(), js, "S", which) }
+	get := func(query follow.Query) (follow.StoredMessage, error) { return follow.Get(t.Context(), js, "S", query) }
 	timeOf := func(seq uint64) time.Time {
-		got, err := get(follow.Which{Seq: seq})
-		must(err)
-		return got.Time
+		msg, err := get(follow.Query{Seq: seq})
+		must(t, err)
+		return msg.Time
 	}
-	const allowed = 150
+
+	const allowedReads = 150
 	for _, c := range []struct {
 		id       string
 		from, to uint64
@@ -71,18 +57,21 @@ func TestAScanReadsOnlyBetweenItsTimesFromBothEndsAndUpToItsLimit(t *testing.T) 
 		{"absent", 401, 600, false, nil},
 		{"absent", 1, 1200, false, errScanTooLong},
 	} {
-		s := newScan("s.1", []string{c.id}, get)
-		s.reads = maxScanMessages - allowed
-		if err := s.run(1, timeOf(c.from), timeOf(c.to)); !errors.Is(err, c.err) || s.found[c.id] != c.found {
+		s := newScanner("s.1", []string{c.id}, get)
+		s.messagesRead = maxScanMessages - allowedReads
+		err := s.scan(1, timeOf(c.from), timeOf(c.to))
+		if !errors.Is(err, c.err) || s.found[c.id] != c.found {
 			t.Errorf("%+v: got %v and %v", c, s.found, err)
 		}
 	}
+
 	var all []string
 	for seq := 301; seq < 900; seq += 2 {
 		all = append(all, fmt.Sprint(seq))
 	}
-	s := newScan("s.1", all, get)
-	if must(s.run(1, timeOf(301), timeOf(900))); len(s.found) != len(all) {
-		t.Errorf("passed over %v", s.sought)
+	s := newScanner("s.1", all, get)
+	must(t, s.scan(1, timeOf(301), timeOf(900)))
+	if len(s.found) != len(all) {
+		t.Errorf("the scan missed %v", s.missing)
 	}
 }

@@ -4,36 +4,53 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/private"
 )
 
 const (
-	// A duplicate window is relied on for its first half, which leaves the second for the way to the
-	// target. One below minWindow leaves too little, and counts as none.
-	minWindow     = time.Minute
-	defaultWindow = 2 * time.Minute
-	// clockSkew is allowed between the log's server and the target's.
-	clockSkew = 2 * time.Second
-	// All searches together have maxReading requests in flight, and take turns.
-	maxReading  = 16
-	readTimeout = 2 * time.Second
-	// failureTTL spares each of a stream's subjects the wait for a request that has just failed.
+	// minDuplicateWindow is the shortest duplicate window that is relied on at all.
+	minDuplicateWindow = time.Minute
+	// defaultDuplicateWindow is the server's default. It is assumed for a stream that cannot be looked up.
+	defaultDuplicateWindow = 2 * time.Minute
+	// maxClockSkew is how far the clocks of the log's server and the target's server may differ.
+	maxClockSkew = 2 * time.Second
+
+	// maxSearchRequests is how many requests all searches together may have in flight.
+	maxSearchRequests    = 16
+	searchRequestTimeout = 2 * time.Second
+
+	// failureTTL is how long requests to a stream fail at once, after one of them has failed. Without
+	// it, each of the stream's subjects would wait for its own timeout.
 	failureTTL = time.Second
+	// maxFailures bounds the number of streams whose failure is remembered.
+	maxFailures = 1 << 16
 )
 
-// Search is what a stream has said about deliveries that may have reached it before.
-type Search struct {
-	// Stored has the IDs that it holds.
-	Stored map[string]bool
-	// SendWithin is how long its duplicate window covers the others, or zero if they do not rest on that.
-	SendWithin time.Duration
-	// Doubt is why it may hold the others all the same, or "".
-	Doubt string
+// Searcher looks in a target stream for messages that may have been sent to it before.
+//
+// A message that is possibly sent is sent again with the same Nats-Msg-Id, and the target's duplicate
+// window normally drops the repeat. After a long outage the window no longer covers the first attempt.
+// Search then reads the stream, so that the message is not stored twice. A Searcher is safe for
+// concurrent use.
+//
+// It is for the sidecar, and is not part of the public API.
+type Searcher struct {
+	js       natsjs.JetStream
+	routes   *RouteCache
+	requests *semaphore.Weighted
+
+	mu sync.RWMutex
+	// failures has the last failed request to each stream.
+	failures map[string]failure
 }
 
 type failure struct {
@@ -41,90 +58,148 @@ type failure struct {
 	at  time.Time
 }
 
-// Search looks for deliveries to a subject by their Nats-Msg-Id. None left more than age ago. It
-// reads only what the duplicate window no longer covers, and so mostly nothing. An error means unknown, not absent.
-func (r *Routes) Search(ctx context.Context, subject string, ids []string, age time.Duration) (Search, error) {
-	started := time.Now()
-	route, err := r.Lookup(ctx, subject)
-	switch trusted := trustedPart(route.window); {
-	case err != nil:
-		return Search{}, err
-	case route.Stream == "" && age < trustedPart(defaultWindow):
-		return Search{}, nil
-	case route.Stream == "":
-		return Search{Doubt: "its stream is in another domain or account, and cannot be searched"}, nil
-	case age+clockSkew < trusted:
-		return Search{SendWithin: trusted}, nil
+// NewSearcher returns a Searcher that uses routes to find the stream of a subject.
+//
+// It is for the sidecar, and is not part of the public API.
+func NewSearcher(_ private.Key, js natsjs.JetStream, routes *RouteCache) *Searcher {
+	return &Searcher{
+		js:       js,
+		routes:   routes,
+		requests: semaphore.NewWeighted(maxSearchRequests),
+		failures: map[string]failure{},
 	}
-	search, err := r.searchStream(ctx, route.Stream, subject, ids, started.Add(-age-clockSkew))
-	if err != nil {
-		return Search{}, fmt.Errorf("a message may be in stream %s already, and the search for it failed: %w", route.Stream, err)
-	}
-	return search, nil
 }
 
+// Search looks for deliveries to a subject by their Nats-Msg-Id. None of them may have been sent more
+// than age ago. Search reads only the part of the stream that the duplicate window no longer covers, so
+// it usually reads nothing.
+//
+// An error means that the answer is unknown. It does not mean that the deliveries are absent.
+func (s *Searcher) Search(
+	ctx context.Context, subject string, ids []string, age time.Duration,
+) (streams.SearchResult, error) {
+	earliestSend := time.Now().Add(-age - maxClockSkew)
+	route, err := s.routes.Lookup(ctx, subject)
+	if err != nil {
+		return streams.SearchResult{}, err
+	}
+
+	if route.Stream == "" {
+		if age < trustedPart(defaultDuplicateWindow) {
+			return streams.SearchResult{}, nil
+		}
+		return streams.SearchResult{Doubt: "its stream is in another domain or account, and cannot be searched"}, nil
+	}
+	if trusted := trustedPart(route.DuplicateWindow); age+maxClockSkew < trusted {
+		return streams.SearchResult{SendWithin: trusted}, nil
+	}
+
+	result, err := s.searchStream(ctx, route.Stream, subject, ids, earliestSend)
+	if err != nil {
+		return streams.SearchResult{}, fmt.Errorf(
+			"a message may be in stream %s already, and the search for it failed: %w", route.Stream, err)
+	}
+	return result, nil
+}
+
+// trustedPart returns how much of a duplicate window is relied on. That is its first half, which leaves
+// the second half for the repeat to reach the target. A short window leaves too little time, and counts
+// as no window.
 func trustedPart(window time.Duration) time.Duration {
-	if window < minWindow {
+	if window < minDuplicateWindow {
 		return 0
 	}
 	return window / 2
 }
 
-// searchStream takes since by the local clock.
-func (r *Routes) searchStream(ctx context.Context, name, subject string, ids []string, since time.Time) (Search, error) {
-	var info *natsjs.StreamInfo
-	if err := r.read(ctx, name, "STREAM.INFO.", func(ctx context.Context) error {
-		stream, err := r.js.Stream(ctx, name)
-		if err == nil {
-			info = stream.CachedInfo()
-		}
-		return err
-	}); err != nil {
-		return Search{}, err
+// searchStream scans a stream for ids. It reads from the time since, which is by the local clock, up to
+// where the trusted part of the duplicate window begins.
+func (s *Searcher) searchStream(
+	ctx context.Context, stream, subject string, ids []string, since time.Time,
+) (streams.SearchResult, error) {
+	info, err := s.streamInfo(ctx, stream)
+	if err != nil {
+		return streams.SearchResult{}, err
 	}
-	s := newScan(storedAs(subject, info.Config.SubjectTransform), ids, func(which follow.Which) (got follow.Gotten, err error) {
-		err = r.read(ctx, name, "STREAM.MSG.GET.", func(ctx context.Context) (err error) {
-			got, err = follow.Get(ctx, r.js, name, which)
-			return err
-		})
-		return got, err
-	})
-	search := Search{Stored: s.found, SendWithin: trustedPart(info.Config.Duplicates)}
-	err := s.run(info.State.FirstSeq, info.TimeStamp.Add(-time.Since(since)), info.TimeStamp.Add(-search.SendWithin))
+	get := func(query follow.Query) (follow.StoredMessage, error) { return s.getMessage(ctx, stream, query) }
+	scanner := newScanner(storedAs(subject, info.Config.SubjectTransform), ids, get)
+
+	// The two times are by the clock of the stream's server, which gave info.TimeStamp.
+	trusted := trustedPart(info.Config.Duplicates)
+	from := info.TimeStamp.Add(-time.Since(since))
+	to := info.TimeStamp.Add(-trusted)
+
+	err = scanner.scan(info.State.FirstSeq, from, to)
 	if errors.Is(err, errScanTooLong) {
-		// Waiting would not help, nor would searching again.
-		return Search{Stored: s.found, Doubt: fmt.Sprintf("stream %s has more on the subject since then than a search reads", name)}, nil
+		// This is not returned as an error, because neither waiting nor searching again would help.
+		doubt := fmt.Sprintf("stream %s has more on the subject since then than a search reads", stream)
+		return streams.SearchResult{Stored: scanner.found, Doubt: doubt}, nil
 	}
-	return search, err
+	return streams.SearchResult{Stored: scanner.found, SendWithin: trusted}, err
 }
 
-// read makes one request of a search, in its turn.
-func (r *Routes) read(ctx context.Context, stream, verb string, request func(context.Context) error) error {
-	if err := r.reading.Acquire(ctx, 1); err != nil {
-		return err
+func (s *Searcher) streamInfo(ctx context.Context, stream string) (*natsjs.StreamInfo, error) {
+	handle, err := searchRequest(ctx, s, stream, "STREAM.INFO.", func(ctx context.Context) (natsjs.Stream, error) {
+		return s.js.Stream(ctx, stream)
+	})
+	if err != nil {
+		return nil, err
 	}
-	defer r.reading.Release(1)
-	r.mu.RLock()
-	last := r.failures[stream]
-	r.mu.RUnlock()
+	return handle.CachedInfo(), nil
+}
+
+func (s *Searcher) getMessage(ctx context.Context, stream string, query follow.Query) (follow.StoredMessage, error) {
+	return searchRequest(ctx, s, stream, "STREAM.MSG.GET.", func(ctx context.Context) (follow.StoredMessage, error) {
+		return follow.Get(ctx, s.js, stream, query)
+	})
+}
+
+// searchRequest makes one request of a search, within the limits on concurrency and time. endpoint is
+// the part of the request's subject between the API prefix and the stream's name.
+func searchRequest[T any](
+	ctx context.Context, s *Searcher, stream, endpoint string, request func(context.Context) (T, error),
+) (T, error) {
+	var none T
+	if err := s.requests.Acquire(ctx, 1); err != nil {
+		return none, err
+	}
+	defer s.requests.Release(1)
+	if err := s.recentFailure(stream); err != nil {
+		return none, err
+	}
+
+	requestCtx, stop := context.WithTimeout(ctx, searchRequestTimeout)
+	defer stop()
+	result, err := request(requestCtx)
+	if err == nil || ctx.Err() != nil {
+		return result, err
+	}
+	if requestCtx.Err() != nil {
+		// The server does not answer a request that permissions deny. It only reports an error on the
+		// connection, so a timeout can mean either.
+		subject := provision.APIPrefix(s.js) + endpoint + stream
+		err = fmt.Errorf("no answer came on %s; see that the stream is up, and that the sidecar may publish there", subject)
+	}
+	s.rememberFailure(stream, err)
+	return none, err
+}
+
+// recentFailure returns the error of a request to the stream that failed less than failureTTL ago, or nil.
+func (s *Searcher) recentFailure(stream string) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	last := s.failures[stream]
 	if time.Since(last.at) < failureTTL {
 		return last.err
 	}
-	briefly, stop := context.WithTimeout(ctx, readTimeout)
-	defer stop()
-	err := request(briefly)
-	if err == nil || ctx.Err() != nil {
-		return err
+	return nil
+}
+
+func (s *Searcher) rememberFailure(stream string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.failures) >= maxFailures {
+		clear(s.failures)
 	}
-	// The server answers a request that it denies with silence, and an error on the connection.
-	if subject := provision.APIPrefix(r.js) + verb + stream; briefly.Err() != nil {
-		err = fmt.Errorf("no answer came on %s; see that the stream is up, and that the sidecar may publish there", subject)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.failures) >= maxUncovered {
-		clear(r.failures)
-	}
-	r.failures[stream] = failure{err, time.Now()}
-	return err
+	s.failures[stream] = failure{err: err, at: time.Now()}
 }

@@ -9,70 +9,88 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// Sender publishes to targets without waiting, and reports what came of each message.
+// replyBase is the base of the numbers in a reply subject, which is <inbox>.<batch ID>-<position>.
+const replyBase = 36
+
+// Sender publishes messages to their targets without waiting, and reports what each target did.
 //
-// It has a connection of its own, for two reasons. Nothing may be buffered across a reconnect, or
-// it would go out late and out of order; and a burst must not queue ahead of barriers and records.
+// Call ConnectSender, then Send from any goroutine, then Close. A message gets its outcome in one of
+// these ways:
+//
+//   - The publish fails at once (Send).
+//   - A stream acknowledges or refuses it, or the server says that nobody listens (onReply).
+//   - It is for core subscribers, and nothing objects before its batch's sentinel is back (onSentinel).
+//   - The sidecar's permissions deny the publish (onAsyncError).
+//   - The connection breaks (onDisconnect), or no answer comes in time (expireSilent).
+//
+// The Sender has a connection of its own, for two reasons. The connection must not buffer messages
+// during a reconnect, because they would go out late and out of order. And a burst of deliveries must
+// not queue ahead of barriers and records.
+//
+// It is for the sidecar, and is not part of the public API.
 type Sender struct {
-	conn   *nats.Conn
+	conn *nats.Conn
+	// inbox is the prefix of every reply subject, with its final dot.
 	inbox  string
 	logger *slog.Logger
 	closed chan struct{}
 
-	mu       sync.Mutex
-	flights  map[uint64]*flight
-	byLane   map[string][]*flight
-	lastID   uint64
-	progress map[string]progress // by stream
-	sweeper  *time.Timer
-	sweeping bool
-	// lastDenial is the last permissions error that has been acted on.
+	// mu guards the fields below, and every batch. It is taken by the callers of Send, by nats.go's
+	// callbacks and by the expiry timer.
+	mu          sync.Mutex
+	lastBatchID uint64
+	// batches has the batches in flight by ID. bySubject has the same batches by subject, oldest first.
+	batches   map[uint64]*batch
+	bySubject map[string][]*batch
+
+	// lastAnswers has each stream's latest answer since expireSilent last ran.
+	lastAnswers map[string]answer
+	expiryTimer *time.Timer
+	expiryArmed bool
+
+	// sentinelBack has the batches whose sentinel has come back, but which a denial that has not been
+	// handled yet may be about.
+	sentinelBack []*batch
+	// lastDenial is the latest permissions error that onAsyncError has handled.
 	lastDenial error
-	// marked flights have their mark back, and wait for a denial that may concern them.
-	marked        []*flight
-	toldUnawaited time.Time
+	// lastRefusalWarning is when warnOfUnexpectedRefusal last wrote a log line.
+	lastRefusalWarning time.Time
 }
 
-// Parcel is one message of a flight.
-type Parcel struct {
-	Seq   uint64
-	Route Route
-}
-
-// NewSender opens a second connection with the address and credentials of like.
-func NewSender(like *nats.Conn, logger *slog.Logger) (*Sender, error) {
+// ConnectSender opens a second connection, with the servers and the credentials of the connection like,
+// and returns a Sender that uses it.
+//
+// It is for the sidecar, and is not part of the public API.
+func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender, error) {
 	s := &Sender{
-		logger: logger, closed: make(chan struct{}),
-		flights: map[uint64]*flight{}, byLane: map[string][]*flight{}, progress: map[string]progress{},
+		logger:      logger,
+		closed:      make(chan struct{}),
+		batches:     map[uint64]*batch{},
+		bySubject:   map[string][]*batch{},
+		lastAnswers: map[string]answer{},
 	}
-	s.sweeper = time.AfterFunc(time.Hour, s.sweep)
-	s.sweeper.Stop()
+	// The timer starts out stopped. The first batch arms it.
+	s.expiryTimer = time.AfterFunc(time.Hour, s.expireSilent)
+	s.expiryTimer.Stop()
 
-	options := like.Opts
-	options.Name += " (deliveries)"
-	options.AllowReconnect, options.MaxReconnect, options.IgnoreAuthErrorAbort = true, -1, true
-	options.ReconnectBufSize, options.ReconnectOnFlusherError = -1, true
-	options.ReconnectWait = min(options.ReconnectWait, 250*time.Millisecond)
-	options.NoEcho, options.RetryOnFailedConnect, options.NoCallbacksAfterClientClose = false, false, false
-	options.ConnectedCB, options.ReconnectedCB, options.ReconnectErrCB = nil, nil, nil
-	options.DiscoveredServersCB, options.LameDuckModeHandler = nil, nil
-	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { s.onError(err) }
-	options.DisconnectedErrCB = func(*nats.Conn, error) { s.onDisconnect() }
-	options.ClosedCB = func(*nats.Conn) { close(s.closed) }
-
-	conn, err := options.Connect()
+	conn, err := s.connectionOptions(like.Opts).Connect()
 	if err != nil {
 		return nil, fmt.Errorf("opening the connection for deliveries: %w", err)
 	}
+	// The connection's callbacks can already be running.
 	s.mu.Lock()
-	s.conn, s.inbox = conn, conn.NewInbox()+"."
+	s.conn = conn
+	s.inbox = conn.NewInbox() + "."
 	s.mu.Unlock()
+
 	replies, err := conn.Subscribe(s.inbox+"*", s.onReply)
 	if err == nil {
-		// The flights are the bound.
+		// The subscription needs no limit of its own, because the messages in flight bound the replies.
 		err = replies.SetPendingLimits(-1, -1)
 	}
 	if err != nil {
@@ -82,53 +100,101 @@ func NewSender(like *nats.Conn, logger *slog.Logger) (*Sender, error) {
 	return s, nil
 }
 
-// Close drops the connection. Flights still in the air end as unsure.
+// connectionOptions adapts the options of the sidecar's main connection for deliveries.
+func (s *Sender) connectionOptions(options nats.Options) nats.Options {
+	options.Name += " (deliveries)"
+
+	// The first connect must succeed. After that, reconnect quickly and for ever.
+	options.RetryOnFailedConnect = false
+	options.AllowReconnect = true
+	options.MaxReconnect = -1
+	options.IgnoreAuthErrorAbort = true
+	options.ReconnectOnFlusherError = true
+	options.ReconnectWait = min(options.ReconnectWait, 250*time.Millisecond)
+	// Buffer nothing during a reconnect.
+	options.ReconnectBufSize = -1
+
+	// The Sender must receive its own sentinels, and Close waits for the ClosedCB.
+	options.NoEcho = false
+	options.NoCallbacksAfterClientClose = false
+
+	// None of the main connection's callbacks applies to this connection.
+	options.ConnectedCB = nil
+	options.ReconnectedCB = nil
+	options.ReconnectErrCB = nil
+	options.DiscoveredServersCB = nil
+	options.LameDuckModeHandler = nil
+	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { s.onAsyncError(err) }
+	options.DisconnectedErrCB = func(*nats.Conn, error) { s.onDisconnect() }
+	options.ClosedCB = func(*nats.Conn) { close(s.closed) }
+	return options
+}
+
+// Close closes the connection. Messages that are still in flight get the outcome Unsure.
 func (s *Sender) Close() {
 	s.conn.Close()
 	<-s.closed
-	s.sweeper.Stop()
+	s.expiryTimer.Stop()
 }
 
-// Closed is closed once the connection is, which the server can cause too.
+// Closed returns a channel that is closed once the connection is. The server can close it too.
 func (s *Sender) Closed() <-chan struct{} { return s.closed }
 
 // Connected reports whether a message could be sent now.
 func (s *Sender) Connected() bool { return s.conn.IsConnected() }
 
-// Send publishes one lane's parcels in order, as one flight. fill sets the subject, headers and body of
-// each; msg is reused, with what fill left in it. done is called once, from any goroutine, with one
-// settle for each parcel, and must not block.
-func (s *Sender) Send(lane string, parcels []Parcel, fill func(i int, msg *nats.Msg), done func([]tracker.Settle)) {
-	f := s.takeOff(lane, parcels, done)
-	reply := append(strconv.AppendUint([]byte(s.inbox), f.id, 36), '-')
-	var msg nats.Msg
-	marked := false
-	for i, parcel := range parcels {
-		fill(i, &msg)
-		msg.Reply = string(strconv.AppendInt(reply, int64(i), 36))
-		marked = marked || !parcel.Route.Acked
+// Send publishes a batch of messages to one subject, in order, and returns without waiting for answers.
+//
+// fill is called for each message in order, to set its subject, headers and body. It gets the same msg
+// each time, with whatever the previous call left in it.
+//
+// done is called once, when every message has an outcome, with one settle for each message. It may be
+// called on any goroutine, and must not block.
+func (s *Sender) Send(
+	subject string, messages []streams.Outgoing, fill func(i int, msg *nats.Msg), done func([]model.Settle),
+) {
+	b := s.begin(subject, messages, done)
+	replyPrefix := strconv.AppendUint([]byte(s.inbox), b.id, replyBase)
+	replyPrefix = append(replyPrefix, '-')
 
-		if err := s.conn.PublishMsg(&msg); err != nil && !s.onPublishError(f, i, err) {
+	var msg nats.Msg
+	needsSentinel := false
+	for i, message := range messages {
+		fill(i, &msg)
+		msg.Reply = string(strconv.AppendInt(replyPrefix, int64(i), replyBase))
+		if !message.Route.Acked {
+			needsSentinel = true
+		}
+
+		err := s.conn.PublishMsg(&msg)
+		if err == nil {
+			continue
+		}
+		mayContinue := s.onPublishError(b, i, err)
+		if !mayContinue {
 			break
 		}
 	}
-	// Core NATS answers only if nobody listens. The mark comes back behind any such answer.
-	if marked {
-		_ = s.conn.Publish(string(reply), nil) // if it is lost, the flight ends as unsure
+
+	if needsSentinel {
+		// If the sentinel is lost, the batch times out, and its messages are Unsure.
+		_ = s.conn.Publish(string(replyPrefix), nil)
 	}
 }
 
-// onPublishError reports whether the rest of the flight may still go.
-func (s *Sender) onPublishError(f *flight, i int, err error) bool {
+// onPublishError gives an outcome to the message at position i, which could not be published. It
+// reports whether the rest of the batch may still be published. If not, the rest counts as refused.
+func (s *Sender) onPublishError(b *batch, i int, err error) (mayContinue bool) {
 	outcome, fault := classifyPublishError(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.land(f, i, outcome, fault)
-	if outcome == tracker.Rejected {
+	s.complete(b, i, outcome, fault)
+	if outcome == model.Rejected {
+		// The fault is in this message alone.
 		return true
 	}
-	for i++; i < len(f.parcels); i++ {
-		s.land(f, i, tracker.Refused, nil)
+	for unsent := i + 1; unsent < len(b.messages); unsent++ {
+		s.complete(b, unsent, model.Refused, nil)
 	}
 	return false
 }

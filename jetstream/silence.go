@@ -9,84 +9,126 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// Two kinds of publish get no reply: one that reached core subscribers, and one that permissions
-// denied. This file tells them apart.
+// Two kinds of publish get no reply: a publish that reached core subscribers, and a publish that the
+// sidecar's permissions denied. This file tells them apart.
+//
+// After a batch for core subscribers, the Sender publishes a sentinel: an empty message to its own
+// inbox. The server handles a connection's messages in order. So by the time that the sentinel is back,
+// the server has sent every "no responders" reply and every denial for that batch. A message that got
+// neither has reached a subscriber.
 
-// onMark takes a flight's mark, which comes back behind any "no responders".
-func (s *Sender) onMark(id uint64) {
+// refusalWarningInterval is the shortest time between two warnings of an unexpected refusal.
+const refusalWarningInterval = time.Minute
+
+// onSentinel handles the return of a batch's sentinel.
+func (s *Sender) onSentinel(batchID uint64) {
 	reconnects := s.conn.Stats().Reconnects
 	lastErr := s.conn.LastError()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A mark that went over a newer connection proves nothing about what went over the old one.
-	if f := s.flights[id]; f != nil && f.reconnects == reconnects {
-		s.marked = append(s.marked, f)
-		s.acceptMarked(lastErr)
-	}
-}
-
-// acceptMarked takes silence for success. A denial reaches its handler on another goroutine and
-// can be behind the mark, so while one is on its way the flights are left to onError.
-func (s *Sender) acceptMarked(lastErr error) {
-	if errors.Is(lastErr, nats.ErrPermissionViolation) && !errors.Is(lastErr, s.lastDenial) {
+	b := s.batches[batchID]
+	// A sentinel that went over a newer connection proves nothing about what went over the old one.
+	if b == nil || b.reconnects != reconnects {
 		return
 	}
-	for _, f := range s.marked {
-		for i, parcel := range f.parcels {
-			if !parcel.Route.Acked && !f.doubted {
-				s.land(f, i, tracker.Accepted, nil)
+	s.sentinelBack = append(s.sentinelBack, b)
+	s.acceptUnanswered(lastErr)
+}
+
+// acceptUnanswered counts the unanswered core messages as delivered, in each batch whose sentinel is
+// back. lastErr is the connection's last error. The caller holds s.mu.
+//
+// nats.go passes a denial to onAsyncError on another goroutine, so the sentinel can overtake it. While
+// the connection has a denial that has not been handled, the batches wait for onAsyncError.
+func (s *Sender) acceptUnanswered(lastErr error) {
+	denialPending := errors.Is(lastErr, nats.ErrPermissionViolation) && !errors.Is(lastErr, s.lastDenial)
+	if denialPending {
+		return
+	}
+	for _, b := range s.sentinelBack {
+		if b.maybeDenied {
+			continue
+		}
+		for i, message := range b.messages {
+			if !message.Route.Acked {
+				s.complete(b, i, model.Accepted, nil)
 			}
 		}
 	}
-	s.marked = nil
+	s.sentinelBack = nil
 }
 
-// noteUnawaited tells of a refusal by a stream that no lookup can find, as one beyond a leaf node's link.
-func (s *Sender) noteUnawaited(reply *nats.Msg) {
-	if !bytes.HasPrefix(reply.Data, []byte(`{"error":`)) || time.Since(s.toldUnawaited) < time.Minute {
-		return
-	}
-	if _, fault, isAnswer := classifyReply(reply, Route{Acked: true}); isAnswer && fault != nil {
-		s.toldUnawaited = time.Now()
-		s.logger.Warn("a stream refused a message that may have counted as delivered; if it is in another domain, publish with Delayer-Delivery: stream", "refusal", fault.Text)
-	}
-}
-
-func (s *Sender) onError(err error) {
-	_, quoted, isDenial := strings.Cut(err.Error(), "Publish to ")
-	quoted, _ = strconv.QuotedPrefix(quoted)
-	subject, _ := strconv.Unquote(quoted)
+// onAsyncError handles an error that the server reported on the connection.
+func (s *Sender) onAsyncError(err error) {
+	subject, isDenial := deniedSubject(err)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if errors.Is(err, nats.ErrPermissionViolation) {
 		s.lastDenial = err
 	}
-	if isDenial && len(s.byLane[subject]) > 0 {
+	if isDenial && len(s.bySubject[subject]) > 0 {
 		s.countDenial(subject)
 	} else {
 		s.logger.Warn("the connection for deliveries reported an error", "error", err)
 	}
-	if len(s.marked) > 0 {
-		s.acceptMarked(s.conn.LastError())
+	if len(s.sentinelBack) > 0 {
+		s.acceptUnanswered(s.conn.LastError())
 	}
 }
 
-// countDenial notes a denial. It does not say which message it is about, and a reload can change
-// permissions in mid-flight. So messages are refused for certain only when there are as many
-// denials as messages unanswered. Otherwise they time out as unsure.
+// deniedSubject returns the subject in an error such as:
+//
+//	Permissions Violation for Publish to "orders.due"
+func deniedSubject(err error) (subject string, isDenial bool) {
+	_, rest, isDenial := strings.Cut(err.Error(), "Publish to ")
+	quoted, _ := strconv.QuotedPrefix(rest)
+	subject, _ = strconv.Unquote(quoted)
+	return subject, isDenial
+}
+
+// countDenial handles the denial of a publish to a subject that has batches in flight. The caller
+// holds s.mu.
+//
+// A denial does not say which message it is about, and a reload of the server's config can change the
+// permissions in the middle of a batch. So the subject's messages are certainly refused only when there
+// are as many denials as unanswered messages. Otherwise they time out, and are Unsure.
 func (s *Sender) countDenial(subject string) {
-	flights := s.byLane[subject]
-	flights[len(flights)-1].denials++
+	batches := s.bySubject[subject]
+	batches[len(batches)-1].denials++
 	unexplained := 0
-	for _, f := range flights {
-		f.doubted = true
-		unexplained += f.open - f.denials
+	for _, b := range batches {
+		b.maybeDenied = true
+		unexplained += b.remaining - b.denials
 	}
-	for unexplained == 0 && len(s.byLane[subject]) > 0 {
-		s.landAll(s.byLane[subject][0], tracker.Refused, faultDenied)
+	if unexplained != 0 {
+		return
 	}
+	// Completing a batch removes it from bySubject.
+	for len(s.bySubject[subject]) > 0 {
+		s.completeAll(s.bySubject[subject][0], model.Refused, faultDenied)
+	}
+}
+
+// warnOfUnexpectedRefusal logs a warning if a reply is a refusal from a stream, although the Sender
+// expected no stream to answer. That happens with a stream that no lookup can find, such as a stream on
+// the other side of a leaf node's link. The caller holds s.mu.
+func (s *Sender) warnOfUnexpectedRefusal(reply *nats.Msg) {
+	if !bytes.HasPrefix(reply.Data, []byte(`{"error":`)) {
+		return
+	}
+	if time.Since(s.lastRefusalWarning) < refusalWarningInterval {
+		return
+	}
+	_, fault, isAnswer := classifyReply(reply, streams.Route{Acked: true})
+	if !isAnswer || fault == nil {
+		return
+	}
+	s.lastRefusalWarning = time.Now()
+	s.logger.Warn("a stream refused a message that may have counted as delivered; "+
+		"if it is in another domain, publish with Delayer-Delivery: stream", "refusal", fault.Text)
 }

@@ -8,49 +8,58 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// storedAs is a filter for what a stream makes of a subject. It may match more.
+// storedAs returns a filter that matches the subject under which a stream stores a message that was
+// published to subject. The two differ if the stream has a subject transform. The filter may also match
+// other subjects, because it has a wildcard wherever the transform calls a function.
 func storedAs(subject string, transform *natsjs.SubjectTransformConfig) string {
 	if transform == nil {
 		return subject
 	}
-	wildcards, rest, matches := capture(transform.Source, subject)
+	wildcards, tail, matches := matchWildcards(transform.Source, subject)
 	if !matches {
 		return subject
 	}
+
 	tokens := strings.Split(transform.Destination, ".")
 	for i, token := range tokens {
 		call := strings.ToLower(strings.ReplaceAll(token, " ", ""))
-		switch nth, isWildcard := names.Wildcard(token); {
+		nth, isWildcard := names.Wildcard(token)
+		switch {
 		case token == ">":
-			tokens[i] = rest
+			tokens[i] = tail
 		case isWildcard && nth >= 1 && nth <= len(wildcards):
 			tokens[i] = wildcards[nth-1]
 		case strings.HasPrefix(call, "{{partition("):
 			tokens[i] = "*"
 		case strings.HasPrefix(call, "{{"):
-			// The other functions can make several tokens.
+			// Any other function may produce several tokens.
 			return strings.Join(append(tokens[:i], ">"), ".")
 		}
 	}
 	return strings.Join(tokens, ".")
 }
 
-// capture returns what a pattern's * and > stand for. An empty pattern is >.
-func capture(pattern, subject string) (wildcards []string, rest string, matches bool) {
+// matchWildcards matches a subject against a pattern. It returns the token that each * stands for, and
+// the tail that a > stands for. An empty pattern is the same as ">".
+func matchWildcards(pattern, subject string) (wildcards []string, tail string, matches bool) {
 	if pattern == "" {
 		return nil, subject, true
 	}
+	rest := subject
 	for want := range strings.SplitSeq(pattern, ".") {
-		token, after, _ := strings.Cut(subject, ".")
-		switch {
-		case subject == "", want != token && want != "*" && want != ">":
+		if rest == "" {
 			return nil, "", false
-		case want == ">":
-			return wildcards, subject, true
-		case want == "*":
-			wildcards = append(wildcards, token)
 		}
-		subject = after
+		if want == ">" {
+			return wildcards, rest, true
+		}
+		var token string
+		token, rest, _ = strings.Cut(rest, ".")
+		if want == "*" {
+			wildcards = append(wildcards, token)
+		} else if want != token {
+			return nil, "", false
+		}
 	}
-	return wildcards, "", subject == ""
+	return wildcards, "", rest == ""
 }

@@ -16,6 +16,7 @@ const operationHeader = "KV-Operation"
 // Bucket has the names that are needed to use a KV bucket as a plain stream. delayer does not use
 // nats.go's KeyValue, which can neither put a key with a TTL nor put a key asynchronously.
 type Bucket struct {
+	Name string
 	// Stream is the name of the stream that stores the bucket.
 	Stream string
 	// Root followed by a key is the subject of that key in the stream.
@@ -31,7 +32,7 @@ type Bucket struct {
 // BucketNamed returns the names of a bucket. It does not ask the server whether the bucket exists.
 func BucketNamed(js natsjs.JetStream, name string) Bucket {
 	root := "$KV." + name + "."
-	bucket := Bucket{Stream: "KV_" + name, Root: root, putRoot: root}
+	bucket := Bucket{Name: name, Stream: "KV_" + name, Root: root, putRoot: root}
 	if prefix := APIPrefix(js); prefix != natsjs.DefaultAPIPrefix {
 		bucket.putRoot = prefix + root
 	}

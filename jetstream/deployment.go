@@ -1,0 +1,147 @@
+package jetstream
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+const (
+	// defaultMaxPayload is nats-server's default max_payload.
+	defaultMaxPayload = 1 << 20
+	// minMaxPayload is the lowest Deployment.MaxPayload that is accepted. A lower value is far more
+	// likely to be a number of KiB or MiB than the setting of a real server.
+	minMaxPayload = 1 << 10
+)
+
+// CheckServer returns an error if a version of nats-server is too old for delayer, which needs 2.12
+// or later. Pass the result of [nats.Conn.ConnectedServerVersion]. That is empty while the client is
+// not connected, and CheckServer then returns [nats.ErrDisconnected]. A version that is not in the
+// form major.minor is not known to be too old, and passes.
+func CheckServer(version string) error {
+	if version == "" {
+		return nats.ErrDisconnected
+	}
+	if isOlderThan(version, 2, 12) {
+		return provision.Unusable("nats-server %s cannot partition subjects; upgrade it to 2.12 or later", version)
+	}
+	return nil
+}
+
+// isOlderThan reports whether a server's version is known to be older than major.minor.
+func isOlderThan(version string, major, minor int) bool {
+	var gotMajor, gotMinor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &gotMajor, &gotMinor); err != nil {
+		return false
+	}
+	if gotMajor != major {
+		return gotMajor < major
+	}
+	return gotMinor < minor
+}
+
+// Deployment has the settings that decide what a deployment's streams look like. Give the same values
+// that the sidecars get. The zero value describes the streams that "delayer serve" creates when it is
+// given no flags.
+type Deployment struct {
+	// Name is --name, which begins the name of each stream. The default is "DELAYER".
+	Name string
+	// Prefix is --prefix, which publishers put in front of a target subject. The default is "delay".
+	Prefix string
+	// Subjects is --subjects: patterns of the target subjects that messages can be scheduled for.
+	// The default is ">".
+	Subjects []string
+	// Partitions is --partitions, from 1 to 256. The default is 16. It cannot be changed once the
+	// streams exist.
+	Partitions int
+	// Replicas is --replicas, from 1 to 5. The default is 1.
+	Replicas int
+	// MaxPayload is the server's max_payload in bytes, as [nats.Conn.MaxPayload] returns it. The default
+	// is 1 MiB, which is also the server's. A sidecar refuses streams that were made for a larger
+	// max_payload than its server has.
+	MaxPayload int64
+}
+
+// StreamConfigs returns the configs of all the streams that a sidecar needs, exactly as the sidecar
+// would create them. The last two are the streams of the deployment's KV buckets. Create each of them
+// with [natsjs.StreamManager.CreateStream].
+//
+// You may add settings such as Placement or MaxBytes first. A sidecar checks the streams when it
+// starts, and names any setting that is unsafe.
+//
+// StreamConfigs does no I/O. It returns an error if a field of the Deployment is invalid.
+func (d Deployment) StreamConfigs() ([]natsjs.StreamConfig, error) {
+	layout, err := d.layout()
+	if err != nil {
+		return nil, err
+	}
+	maxPayload := cmp.Or(d.MaxPayload, defaultMaxPayload)
+	if maxPayload < minMaxPayload || maxPayload > math.MaxInt32 {
+		return nil, fmt.Errorf("max payload is %d; use the server's max_payload in bytes, from %d to %d",
+			d.MaxPayload, minMaxPayload, math.MaxInt32)
+	}
+
+	specs := append(Specs(layout, maxPayload),
+		buckets.CancelSpec(layout.Names, layout.Replicas),
+		buckets.ControlSpec(layout.Names, layout.Replicas))
+	configs := make([]natsjs.StreamConfig, len(specs))
+	for i, spec := range specs {
+		configs[i] = spec.Config
+	}
+	return configs, nil
+}
+
+// layout checks the Deployment's fields, and fills in the defaults.
+func (d Deployment) layout() (streams.Layout, error) {
+	deploymentNames, err := names.New(d.Name, d.Prefix)
+	if err != nil {
+		return streams.Layout{}, err
+	}
+	subjects, err := cleanSubjects(d.Subjects)
+	if err != nil {
+		return streams.Layout{}, err
+	}
+	if d.Partitions < 0 || d.Partitions > streams.MaxPartitions {
+		return streams.Layout{}, fmt.Errorf("partitions is %d; use 1 to %d", d.Partitions, streams.MaxPartitions)
+	}
+	if d.Replicas < 0 || d.Replicas > provision.MaxReplicas {
+		return streams.Layout{}, fmt.Errorf("replicas is %d; use 1 to %d", d.Replicas, provision.MaxReplicas)
+	}
+	return streams.Layout{
+		Names:      deploymentNames,
+		Subjects:   subjects,
+		Partitions: d.Partitions,
+		Replicas:   cmp.Or(d.Replicas, 1),
+	}, nil
+}
+
+// cleanSubjects checks subject patterns. As the sidecar does, it trims white space, and drops empty
+// patterns and repeats.
+func cleanSubjects(given []string) ([]string, error) {
+	var subjects []string
+	for _, subject := range given {
+		subject = strings.TrimSpace(subject)
+		if subject == "" || slices.Contains(subjects, subject) {
+			continue
+		}
+		if !names.IsPattern(subject) {
+			return nil, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
+		}
+		subjects = append(subjects, subject)
+	}
+	if len(subjects) == 0 {
+		return []string{">"}, nil
+	}
+	return subjects, nil
+}
