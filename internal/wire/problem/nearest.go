@@ -1,32 +1,35 @@
 package problem
 
-// Nearest returns the first of the options that takes the fewest edits to reach from a word.
-func Nearest(word string, options []string) (nearest string) {
-	word = Clip(word, 64)
-	best := -1
-	for _, option := range options {
-		if d := editDistance(word, option); best < 0 || d < best {
-			nearest, best = option, d
+import "github.com/agnivade/levenshtein"
+
+// maxWordBytes limits how much of a word is compared, and so what a long word costs.
+const maxWordBytes = 64
+
+// Nearest returns the option that takes the fewest edits to reach from a misspelled word. If several
+// options are equally near, it returns the first of them.
+func Nearest(word string, options []string) string {
+	word = oneRunePerByte(Clip(word, maxWordBytes))
+	nearest := ""
+	fewestEdits := 0
+	for i, option := range options {
+		edits := levenshtein.ComputeDistance(word, oneRunePerByte(option))
+		if i == 0 || edits < fewestEdits {
+			nearest = option
+			fewestEdits = edits
 		}
 	}
 	return nearest
 }
 
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
+// oneRunePerByte makes the library, which counts edits of runes, count edits of bytes.
+//
+// The nearest name is part of the reason for a refused message, and the length of that reason counts
+// toward admission. Instances of every version must therefore choose the same name, also for a word
+// that is not ASCII.
+func oneRunePerByte(text string) string {
+	runes := make([]rune, len(text))
+	for i := range len(text) {
+		runes[i] = rune(text[i])
 	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := diagonal
-			if a[i] != b[j] {
-				replace++
-			}
-			diagonal, row[j+1] = row[j+1], min(replace, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return string(runes)
 }

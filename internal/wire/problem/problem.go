@@ -1,4 +1,5 @@
-// Package problem is the error that explains a refused or dead-lettered message.
+// Package problem has the error that explains a refused or dead-lettered message, and the functions
+// that make a user's input safe to show in any error.
 package problem
 
 import (
@@ -7,7 +8,7 @@ import (
 	"strings"
 )
 
-// Codes are the values of Delayer-Error-Code. Programs match on them, so they never change.
+// These are the values of the Delayer-Error-Code header. Programs match on them, so they never change.
 const (
 	NoSchedule      = "no_schedule"
 	BadDuration     = "bad_duration"
@@ -28,41 +29,52 @@ const (
 	PageLost        = "page_lost"
 )
 
-// Codes lists them.
+// Codes lists every value of the Delayer-Error-Code header.
 var Codes = []string{
-	NoSchedule, BadDuration, BadTime, BadZone, BadCron, BadID, BadTags, BadValue, BadHeader, BadTarget, Conflict, UnknownHeader,
-	TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost,
+	NoSchedule, BadDuration, BadTime, BadZone, BadCron, BadID, BadTags, BadValue, BadHeader, BadTarget,
+	Conflict, UnknownHeader, TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost,
 }
 
-// Error has a stable code and a text that names the value and the fix.
+// Error is an error with a code for programs and a text for people.
 type Error struct {
+	// Code never changes for a given cause.
 	Code string
+	// Text names the offending value and gives the fix.
 	Text string
 }
 
-func (e *Error) Error() string { return e.Text }
+func (e *Error) Error() string {
+	return e.Text
+}
 
-// New formats an Error.
+// New returns an Error whose text is formatted as by fmt.Sprintf.
 func New(code, format string, args ...any) *Error {
 	return &Error{Code: code, Text: fmt.Sprintf(format, args...)}
 }
 
-// Quote makes a user's value safe and short enough for a header, a log or a terminal.
+// Quote returns a user's value in quotes, shortened and escaped so that it is safe in a header, a
+// log or a terminal.
 func Quote(value string) string {
 	return strconv.Quote(Clip(value, 80))
 }
 
-// Line is text from elsewhere, made fit for a header or a terminal.
+// Line returns text from elsewhere, such as another program's error, as one printable line of about
+// limit bytes at most. Any stretch of white space becomes one space, and what cannot be printed
+// becomes a question mark.
 func Line(text string, limit int) string {
-	return strings.Map(func(r rune) rune {
-		if !strconv.IsGraphic(r) {
-			return '?'
-		}
-		return r
-	}, strings.Join(strings.Fields(strings.ToValidUTF8(Clip(text, limit), "?")), " "))
+	text = strings.ToValidUTF8(Clip(text, limit), "?")
+	text = strings.Join(strings.Fields(text), " ")
+	return strings.Map(printable, text)
 }
 
-// Clip cuts text to about limit bytes and marks the cut.
+func printable(r rune) rune {
+	if !strconv.IsGraphic(r) {
+		return '?'
+	}
+	return r
+}
+
+// Clip shortens text that has more than limit bytes, and adds "..." to show that it did.
 func Clip(text string, limit int) string {
 	if len(text) <= limit {
 		return text
