@@ -61,29 +61,29 @@ type builder struct {
 // of the running chain whose configuration has not changed. The running chain may be nil.
 func (b *builder) build(file *conf.File, running *Chain) (*Chain, error) {
 	var steps []*step
-	for _, entry := range file.Entries {
-		s, err := b.reuseOrBuildStep(entry, running)
+	for _, definition := range file.Entries {
+		s, err := b.reuseOrBuildStep(definition, running)
 		if err != nil {
 			// Close the processors that were built before the mistake.
 			newChain(0, "", nil, steps).Unref()
 			if _, hasLine := errors.AsType[*conf.Error](err); !hasLine {
-				err = entry.Errorf("%v", err)
+				err = definition.Errorf("%v", err)
 			}
-			return nil, file.Locate(entry.Name, err)
+			return nil, file.Locate(definition.Name, err)
 		}
 		steps = append(steps, s)
 	}
 	return newChain(0, file.Digest(), nil, steps), nil
 }
 
-func (b *builder) reuseOrBuildStep(entry conf.Entry, running *Chain) (*step, error) {
-	config := entry.Canonical()
+func (b *builder) reuseOrBuildStep(definition conf.Processor, running *Chain) (*step, error) {
+	config := definition.Canonical()
 	for _, s := range running.fileSteps() {
 		if s.config == config {
 			return s, nil
 		}
 	}
-	s, err := b.buildStep(entry)
+	s, err := b.buildStep(definition)
 	if err != nil {
 		return nil, err
 	}
@@ -92,21 +92,21 @@ func (b *builder) reuseOrBuildStep(entry conf.Entry, running *Chain) (*step, err
 	return s, nil
 }
 
-func (b *builder) buildStep(entry conf.Entry) (*step, error) {
+func (b *builder) buildStep(definition conf.Processor) (*step, error) {
 	factories := b.registry.registeredKinds()
 	kinds := b.kindNames(factories)
-	fields, err := entry.Fields(slices.Concat(commonKeys, kinds)...)
+	fields, err := definition.Fields(slices.Concat(commonKeys, kinds)...)
 	if err != nil {
 		return nil, err
 	}
-	if entry.Name == "" {
-		return nil, entry.Errorf("a processor has no name; add one, as in name: paid")
+	if definition.Name == "" {
+		return nil, definition.Errorf("a processor has no name; add one, as in name: paid")
 	}
-	settings, err := findKind(entry, kinds)
+	settings, err := findKind(definition, kinds)
 	if err != nil {
 		return nil, err
 	}
-	spec, err := b.readCommonKeys(entry.Name, fields)
+	spec, err := b.readCommonKeys(definition.Name, fields)
 	if err != nil {
 		return nil, err
 	}
@@ -142,8 +142,8 @@ func (b *builder) kindNames(factories map[string]Factory) []string {
 }
 
 // findKind returns the settings of a processor's kind. Their Key is the name of the kind.
-func findKind(entry conf.Entry, kinds []string) (conf.Value, error) {
-	pairs, err := entry.Pairs()
+func findKind(definition conf.Processor, kinds []string) (conf.Value, error) {
+	pairs, err := definition.Pairs()
 	if err != nil {
 		return conf.Value{}, err
 	}
@@ -155,7 +155,7 @@ func findKind(entry conf.Entry, kinds []string) (conf.Value, error) {
 	}
 	switch len(found) {
 	case 0:
-		return conf.Value{}, entry.Errorf("it has no kind; add one of %s", strings.Join(kinds, ", "))
+		return conf.Value{}, definition.Errorf("it has no kind; add one of %s", strings.Join(kinds, ", "))
 	case 1:
 		return found[0], nil
 	default:

@@ -4,78 +4,94 @@ import (
 	"bytes"
 	"errors"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// Decode fills a Go value as the yaml package would, and refuses a key that it has no field for.
+// Decode stores the value in a Go value, as the yaml package would. It refuses a key for which a
+// struct has no field, at any depth. Only the kinds that a program registers use it.
 func (v Value) Decode(into any) error {
-	v, err := v.withFieldsOf(reflect.TypeOf(into))
+	v, err := v.withKeysOf(reflect.TypeOf(into))
 	if err != nil || !v.Given() {
 		return err
 	}
-	text, err := yaml.Marshal(v.node())
-	if err == nil {
-		decoder := yaml.NewDecoder(bytes.NewReader(text))
-		decoder.KnownFields(true)
-		err = decoder.Decode(into)
+
+	// The yaml package can refuse unknown keys only when it decodes text, and not when it decodes a
+	// Node. So the value is written out as text first.
+	text, err := yaml.Marshal(v.toNode())
+	if err != nil {
+		return err
 	}
-	if mistyped := (*yaml.TypeError)(nil); errors.As(err, &mistyped) {
-		_, cause, _ := strings.Cut(mistyped.Errors[0], ": ") // its line is not the file's
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	err = decoder.Decode(into)
+	if typeErr, ok := errors.AsType[*yaml.TypeError](err); ok {
+		// Drop the "line N: " in front, which is a line of that text and not of the file.
+		_, cause, _ := strings.Cut(typeErr.Errors[0], ": ")
 		return v.Errorf("%s", cause)
 	}
 	return err
 }
 
-// withFieldsOf spells the keys as a struct does.
-func (v Value) withFieldsOf(t reflect.Type) (Value, error) {
-	if t == nil || t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct || v.shape != mapping {
+// withKeysOf returns a mapping with its top-level keys spelled as the struct that t points to spells
+// them, so that they are as forgiving as the file's other keys. It refuses a key that the struct
+// lacks. For any other value or type, it returns v unchanged.
+func (v Value) withKeysOf(t reflect.Type) (Value, error) {
+	pointsToStruct := t != nil && t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Struct
+	if !pointsToStruct || v.shape != mapping {
 		return v, nil
 	}
+
 	var known []string
-	spelling := map[string]string{}
+	spellings := map[string]string{}
 	for field := range t.Elem().Fields() {
 		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		if strings.Contains(options, "inline") {
-			return v, nil
+			return v, nil // The struct accepts more keys than it has fields.
 		}
 		if name == "" {
 			name = strings.ToLower(field.Name)
 		}
 		if field.IsExported() && name != "-" {
-			known, spelling[Normal(name)] = append(known, Normal(name)), name
+			known = append(known, Normal(name))
+			spellings[Normal(name)] = name
 		}
 	}
 	if _, err := v.Fields(known...); err != nil {
 		return v, err
 	}
-	v.items = append([]Value(nil), v.items...)
-	for i := range v.items {
-		v.items[i].Key = spelling[Normal(v.items[i].Key)]
+
+	v.items = slices.Clone(v.items)
+	for i, item := range v.items {
+		v.items[i].Key = spellings[Normal(item.Key)]
 	}
 	return v, nil
 }
 
-func (v Value) node() *yaml.Node {
-	node := &yaml.Node{Kind: yaml.ScalarNode, Value: v.text}
+func (v Value) toNode() *yaml.Node {
 	switch v.shape {
-	case absent:
-		node.Value = "null"
 	case scalar:
+		node := &yaml.Node{Kind: yaml.ScalarNode, Value: v.text}
 		if v.quoted {
 			node.Style = yaml.DoubleQuotedStyle
 		}
+		return node
 	case list:
-		node.Kind = yaml.SequenceNode
-	case mapping:
-		node.Kind = yaml.MappingNode
-	}
-	for _, item := range v.items {
-		if v.shape == mapping {
-			node.Content = append(node.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: item.Key})
+		node := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, item := range v.items {
+			node.Content = append(node.Content, item.toNode())
 		}
-		node.Content = append(node.Content, item.node())
+		return node
+	case mapping:
+		node := &yaml.Node{Kind: yaml.MappingNode}
+		for _, item := range v.items {
+			key := &yaml.Node{Kind: yaml.ScalarNode, Value: item.Key}
+			node.Content = append(node.Content, key, item.toNode())
+		}
+		return node
+	default:
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}
 	}
-	return node
 }

@@ -1,5 +1,7 @@
-// Package conf reads the configuration file, as YAML or JSON, into values that know their lines. It
-// knows the file's outline and its limits, and nothing of what a processor or a setting means.
+// Package conf reads the config file, in YAML or JSON, into values that know their line numbers.
+//
+// It checks the file's outline and its limits. What a processor or a setting means is left to the
+// callers, which use the methods of [Value] to read each part and to report mistakes in it.
 package conf
 
 import (
@@ -7,6 +9,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,92 +22,87 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/nats-delayer/delayer/internal/config/regexpcost"
-	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Limits of a file.
-const (
-	MaxBytes      = 256 << 10
-	MaxProcessors = 256
-	// maxPatternParts is for the regular expressions of all processors.
-	maxPatternParts = 50_000
-)
-
-// SettingKeys are the flags of serve that the file may give, with _ for -.
+// SettingKeys are the flags of "delayer serve" that the file may also give, spelled with _ for -.
 var SettingKeys = []string{
-	"name", "prefix", "subjects", "allow_targets", "sources", "partitions", "replicas", "instance_count", "mapping", "history", "retry_for", "trim_after", "index_limit",
+	"name", "prefix", "subjects", "allow_targets", "sources", "partitions", "replicas",
+	"instance_count", "mapping", "history", "retry_for", "trim_after", "index_limit",
 }
 
-// IsSeed reports whether a setting counts only at a deployment's first start, so that no restart applies it.
-func IsSeed(key string) bool { return key == "instance_count" || key == "mapping" }
+// IsSeed reports whether a setting is used only at a deployment's first start. Changing such a
+// setting has no effect, even after a restart.
+func IsSeed(key string) bool {
+	return key == "instance_count" || key == "mapping"
+}
 
-var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN _.-]{0,63}$`)
-
-// File is a configuration file whose outline is right.
+// File is a config file whose outline has been checked.
 type File struct {
-	Name, Text string
-	// Settings has those that are given.
+	// Name is what errors call the file.
+	Name string
+	// Text is the file's contents, with \n line endings and no byte order mark.
+	Text string
+	// Settings has the values that the file gives for SettingKeys.
 	Settings map[string]Value
-	Entries  []Entry
+	// Entries has the file's processors, in order.
+	Entries []Processor
 }
 
-// Entry is one processor.
-type Entry struct {
+// Processor is one item of a file's list of processors.
+type Processor struct {
+	// Name is empty if the processor has no name.
 	Name string
 	Value
 }
 
-// Read returns the text of a file, or of standard input for "-", as UTF-8 with plain line ends.
+// Read returns the text of a file, or of standard input if path is "-". The text is UTF-8 with \n
+// line endings. A file in UTF-16 is converted if it begins with a byte order mark.
 func Read(path string) (string, error) {
-	from := os.Stdin
+	input := os.Stdin
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
 			return "", err
 		}
 		defer func() { _ = file.Close() }()
-		from = file
+		input = file
 	}
-	data, err := io.ReadAll(io.LimitReader(from, MaxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(input, MaxBytes+1))
 	if err != nil {
 		return "", err
 	}
 	if len(data) > MaxBytes {
-		return "", tooLarge(path)
+		return "", errTooLarge(path)
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
-		return "", fmt.Errorf("%s is not text in UTF-8; save it as that", path)
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		return "", fmt.Errorf("%s is not text in UTF-8; save it as UTF-8", path)
 	}
-	return tidy(string(data)), nil
+	return normalizeText(string(data)), nil
 }
 
-func tooLarge(name string) error {
-	return fmt.Errorf("%s has over %d KiB; make it smaller", name, MaxBytes>>10)
+const byteOrderMark = "\uFEFF"
+
+var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+func normalizeText(text string) string {
+	return lineEndings.Replace(strings.TrimPrefix(text, byteOrderMark))
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
-func tidy(text string) string {
-	return lineEnds.Replace(strings.TrimPrefix(text, "\uFEFF"))
-}
-
-// Parse checks the outline. A file may have no processors.
+// Parse parses a file and checks its outline. The file need not have any processors. The name is
+// used in errors.
+//
+// If the mistake is in the list of processors, Parse returns the error together with a File that
+// has the settings and the processors before the mistake.
 func Parse(name, text string) (*File, error) {
 	f := &File{Name: problem.Clip(cmp.Or(name, "the file"), 200), Settings: map[string]Value{}}
 	if len(text) > MaxBytes {
-		return nil, tooLarge(f.Name)
+		return nil, errTooLarge(f.Name)
 	}
-	f.Text = tidy(text)
-	root, err := parseYAML(f.Text)
-	if err != nil {
-		return nil, f.Locate("", err)
-	}
-	if root.shape == list {
-		return nil, f.Locate("", root.Errorf("the list needs the line processors: above it"))
-	}
-	fields, err := root.Fields(append([]string{"processors"}, SettingKeys...)...)
+	f.Text = normalizeText(text)
+
+	fields, err := parseTopLevel(f.Text)
 	if err != nil {
 		return nil, f.Locate("", err)
 	}
@@ -113,59 +111,84 @@ func Parse(name, text string) (*File, error) {
 			f.Settings[key] = fields[key]
 		}
 	}
-	return f, f.Locate("", f.readEntries(fields["processors"]))
+	err = f.readProcessors(fields["processors"])
+	return f, f.Locate("", err)
 }
 
-func (f *File) readEntries(processors Value) error {
+// parseTopLevel returns the values of the file's top-level keys.
+func parseTopLevel(text string) (map[string]Value, error) {
+	parse := parseYAML
+	if json.Valid([]byte(text)) {
+		parse = parseJSON
+	}
+	root, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	if root.shape == list {
+		return nil, root.Errorf("the list needs the line processors: above it")
+	}
+	return root.Fields(append([]string{"processors"}, SettingKeys...)...)
+}
+
+// readProcessors fills in f.Entries.
+func (f *File) readProcessors(processors Value) error {
 	items, err := processors.Items()
+	if err != nil {
+		return err
+	}
 	if len(items) > MaxProcessors {
 		return processors.Errorf("there are %d; use at most %d", len(items), MaxProcessors)
 	}
-	parts := 0
-	for _, item := range items {
-		if item.Key = ""; item.shape != mapping {
-			return item.Errorf("a processor needs a name and a kind, as in - {name: paid, filter: body.paid}")
-		}
-		entry := Entry{Value: item}
-		for _, field := range item.items {
-			if Normal(field.Key) == "name" {
-				if entry.Name = strings.TrimSpace(field.text); !validName.MatchString(entry.Name) {
-					return field.Errorf("use up to 64 letters, digits, spaces, -, _ and .")
-				}
-			}
-		}
-		if entry.Name != "" && slices.ContainsFunc(f.Entries, func(e Entry) bool { return e.Name == entry.Name }) {
-			return item.Errorf("two processors are named %q; give each its own name", entry.Name)
-		}
-		if err := item.countPatterns(&parts); err != nil {
-			return err
-		}
-		f.Entries = append(f.Entries, entry)
-	}
-	return err
-}
 
-// countPatterns takes each value for an expression. A build cannot do the counting: it passes over the
-// processors that run already, so a file that it took could be refused at the next start.
-func (v Value) countPatterns(parts *int) error {
-	if *parts += regexpcost.Parts(header.Trim(v.text)); *parts > maxPatternParts {
-		return v.Errorf("with their repeats written out, the file's patterns have over %d parts by here; %s", maxPatternParts, regexpcost.Advice)
-	}
-	for _, item := range v.items {
-		if err := item.countPatterns(parts); err != nil {
+	var patterns patternCounter
+	for _, item := range items {
+		item.Key = "" // Errors name the processor, so they need not begin with "processors:".
+		name, err := processorName(item)
+		if err != nil {
 			return err
 		}
+		hasSameName := func(earlier Processor) bool { return earlier.Name == name }
+		if name != "" && slices.ContainsFunc(f.Entries, hasSameName) {
+			return item.Errorf("two processors are named %q; give each its own name", name)
+		}
+		if err := patterns.add(item); err != nil {
+			return err
+		}
+		f.Entries = append(f.Entries, Processor{Name: name, Value: item})
 	}
 	return nil
 }
 
-// Locate puts the file, the line and the processor, if any, before an error.
+var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN _.-]{0,63}$`)
+
+// processorName returns the name of a processor, or "" if it has no name.
+func processorName(processor Value) (string, error) {
+	if processor.shape != mapping {
+		return "", processor.Errorf("a processor needs a name and a kind, as in - {name: paid, filter: body.paid}")
+	}
+	name := ""
+	for _, field := range processor.items {
+		if Normal(field.Key) != "name" {
+			continue
+		}
+		name = strings.TrimSpace(field.text)
+		if !validName.MatchString(name) {
+			return "", field.Errorf("use up to 64 letters, digits, spaces, -, _ and .")
+		}
+	}
+	return name, nil
+}
+
+// Locate puts the place of a mistake in front of its error, as in `rules.yaml:3: processor "paid": `.
+// The line is left out unless err is an [Error], and the processor is left out if its name is empty.
+// Locate returns nil if err is nil.
 func (f *File) Locate(processor string, err error) error {
 	if err == nil {
 		return nil
 	}
 	place := f.Name
-	if mistake := (*Error)(nil); errors.As(err, &mistake) {
+	if mistake, ok := errors.AsType[*Error](err); ok {
 		place += fmt.Sprintf(":%d", max(mistake.Line, 1))
 	}
 	if processor != "" {
@@ -174,19 +197,21 @@ func (f *File) Locate(processor string, err error) error {
 	return fmt.Errorf("%s: %w", place, err)
 }
 
-// Digest is the same for files with the same processors, however they are written.
+// Digest returns a hash of the file's processors, which does not depend on how they are written.
+// Digests are stored with the versions, so the result for a given file must never change.
 func (f *File) Digest() string {
 	hash := sha256.New()
-	for _, entry := range f.Entries {
-		_, _ = io.WriteString(hash, entry.Canonical())
+	for _, processor := range f.Entries {
+		_, _ = io.WriteString(hash, processor.Canonical())
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:12])
 }
 
-// RequireProcessors refuses a file that has none.
+// RequireProcessors returns an error if the file has no processors.
 func (f *File) RequireProcessors() error {
 	if len(f.Entries) == 0 {
-		return fmt.Errorf("%s has no processors, as if it were cut short; to remove them all, run \"delayer processors clear\"", f.Name)
+		return fmt.Errorf(
+			`%s has no processors, as if it were cut short; to remove them all, run "delayer processors clear"`, f.Name)
 	}
 	return nil
 }

@@ -11,26 +11,32 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
+// shape says what sort of value a Value is.
 type shape uint8
 
 const (
+	// absent is a value that is left out, empty or null.
 	absent shape = iota
 	scalar
 	list
 	mapping
 )
 
-// Value is a part of the file. The zero Value is one that the file leaves out or leaves empty.
+// Value is a part of a config file: a scalar, a list or a mapping. The zero Value stands for a part
+// that the file leaves out or leaves empty.
 type Value struct {
-	// Key is what it is the value of, as written.
+	// Key is the key that the value belongs to, as it is written. The items of a list have the
+	// list's key.
 	Key  string
 	Line int
 
 	shape shape
-	text  string
-	// quoted tells "1" from 1, for a Go program that decodes it.
+	// text is a scalar's text.
+	text string
+	// quoted tells "1" from 1, which matters only to Decode.
 	quoted bool
-	items  []Value
+	// items has a list's items or a mapping's values.
+	items []Value
 }
 
 // Error is a mistake at a line of the file.
@@ -39,9 +45,12 @@ type Error struct {
 	Text string
 }
 
-func (e *Error) Error() string { return e.Text }
+func (e *Error) Error() string {
+	return e.Text
+}
 
-// Errorf says what is wrong with the value, and how to put it right.
+// Errorf returns an [Error] at the value's line, which begins with the key and the value. The
+// message should say what is wrong and how to fix it.
 func (v Value) Errorf(format string, args ...any) error {
 	text := fmt.Sprintf(format, args...)
 	switch {
@@ -53,18 +62,30 @@ func (v Value) Errorf(format string, args ...any) error {
 	return &Error{Line: v.Line, Text: text}
 }
 
-// Given reports whether the value is there and not empty.
-func (v Value) Given() bool { return v.shape != absent }
-
-// Text is a single value, trimmed.
-func (v Value) Text() (string, error) {
-	if text := header.Trim(v.text); v.shape == scalar && text != "" {
-		return text, nil
-	}
-	return "", v.Errorf("give one value")
+// Given reports whether the file gives the value, as opposed to leaving it out or leaving it empty.
+func (v Value) Given() bool {
+	return v.shape != absent
 }
 
-// Items takes a single value for a list of one.
+func (v Value) isCollection() bool {
+	return v.shape == list || v.shape == mapping
+}
+
+// String returns a scalar's text as it is written, or "" for any other value.
+func (v Value) String() string {
+	return v.text
+}
+
+// Text returns a scalar's text without the space around it. Blank text is an error.
+func (v Value) Text() (string, error) {
+	text := header.Trim(v.text)
+	if v.shape != scalar || text == "" {
+		return "", v.Errorf("give one value")
+	}
+	return text, nil
+}
+
+// Items returns the items of a list. A scalar counts as a list with one item.
 func (v Value) Items() ([]Value, error) {
 	switch v.shape {
 	case mapping:
@@ -76,27 +97,31 @@ func (v Value) Items() ([]Value, error) {
 	}
 }
 
-// Words is a list whose items may also be parted by commas. Each keeps its line.
-func (v Value) Words() (words []Value, _ error) {
+// Words is like Items, but also splits each item at its commas, so "a, b" is the same as [a, b].
+// Each word has the line of its item.
+func (v Value) Words() ([]Value, error) {
 	items, err := v.Items()
+	if err != nil {
+		return nil, err
+	}
+	var words []Value
 	for _, item := range items {
 		text, err := item.Text()
 		if err != nil {
 			return nil, err
 		}
-		for word := range strings.SplitSeq(text, ",") {
-			if item.text = header.Trim(word); item.text != "" {
-				words = append(words, item)
+		for part := range strings.SplitSeq(text, ",") {
+			word := item
+			word.text = header.Trim(part)
+			if word.text != "" {
+				words = append(words, word)
 			}
 		}
 	}
-	return words, err
+	return words, nil
 }
 
-// String is a single value as it is written.
-func (v Value) String() string { return v.text }
-
-// Pairs are the values of a mapping whose keys are the user's own.
+// Pairs returns the values of a mapping whose keys the user chooses, such as header names.
 func (v Value) Pairs() ([]Value, error) {
 	if v.shape == scalar || v.shape == list {
 		return nil, v.Errorf("give names and their values, as in {Name: value}")
@@ -106,54 +131,71 @@ func (v Value) Pairs() ([]Value, error) {
 
 var keySeparators = strings.NewReplacer("-", "_", " ", "_")
 
-// Normal is a key as it is looked for: on-error and On_Error are both on_error.
+// Normal returns the spelling by which a key is looked up. For example, on-error and On_Error both
+// become on_error.
 func Normal(key string) string {
 	return keySeparators.Replace(strings.ToLower(header.Trim(key)))
 }
 
-// Fields is a mapping with known keys. Each is in the result, so that an error about one that is left out has its place.
+// Fields returns the values of a mapping by their normal keys. It refuses a key that is not known
+// or is given twice.
+//
+// The result has every known key. A key that the file leaves out has an absent value with the
+// mapping's line, so that an error about it still has a line.
 func (v Value) Fields(known ...string) (map[string]Value, error) {
 	if v.shape == scalar || v.shape == list {
 		return nil, v.Errorf("give keys and their values, from %s", strings.Join(known, ", "))
 	}
-	fields, seen := map[string]Value{}, map[string]bool{}
-	for _, key := range known {
-		fields[key] = Value{Key: key, Line: v.Line}
-	}
+	fields := map[string]Value{}
 	for _, field := range v.items {
-		switch key := Normal(field.Key); {
-		case !slices.Contains(known, key):
-			return nil, &Error{field.Line, fmt.Sprintf("unknown key %s; the nearest is %s, of %s", problem.Quote(field.Key), problem.Nearest(key, known), strings.Join(known, ", "))}
-		case seen[key]:
-			return nil, &Error{field.Line, fmt.Sprintf("the key %s is given twice; keep one", key)}
-		default:
-			fields[key], seen[key] = field, true
+		key := Normal(field.Key)
+		if !slices.Contains(known, key) {
+			text := fmt.Sprintf("unknown key %s; the nearest is %s, of %s",
+				problem.Quote(field.Key), problem.Nearest(key, known), strings.Join(known, ", "))
+			return nil, &Error{Line: field.Line, Text: text}
+		}
+		if _, seen := fields[key]; seen {
+			return nil, &Error{Line: field.Line, Text: fmt.Sprintf("the key %s is given twice; keep one", key)}
+		}
+		fields[key] = field
+	}
+	for _, key := range known {
+		if _, seen := fields[key]; !seen {
+			fields[key] = Value{Key: key, Line: v.Line}
 		}
 	}
 	return fields, nil
 }
 
-// Choice is one of a few words, or "" if none is given.
+// Choice returns the option that the value names, or "" if the value is not given.
 func (v Value) Choice(options ...string) (string, error) {
-	if word := Normal(v.text); !v.Given() || slices.Contains(options, word) {
-		return word, nil
+	if !v.Given() {
+		return "", nil
 	}
-	return "", v.Errorf("use one of %s", strings.Join(options, ", "))
+	word := Normal(v.text)
+	if !slices.Contains(options, word) {
+		return "", v.Errorf("use one of %s", strings.Join(options, ", "))
+	}
+	return word, nil
 }
 
-// Int is a whole number within bounds, or the fallback.
+// Int returns a whole number from low to high, or the fallback if the value is not given. It also
+// accepts the spellings 1_000 and 12.0.
 func (v Value) Int(fallback, low, high int) (int, error) {
 	if !v.Given() {
 		return fallback, nil
 	}
-	n, err := strconv.Atoi(strings.TrimSuffix(strings.ReplaceAll(header.Trim(v.text), "_", ""), ".0"))
+	digits := strings.ReplaceAll(header.Trim(v.text), "_", "")
+	digits = strings.TrimSuffix(digits, ".0")
+	n, err := strconv.Atoi(digits)
 	if err != nil || n < low || n > high {
 		return 0, v.Errorf("use a whole number from %d to %d", low, high)
 	}
 	return n, nil
 }
 
-// Duration is spelled as in the headers. It is zero if none is given.
+// Duration returns a positive duration up to longest, or zero if the value is not given. It accepts
+// the same spellings as the Delayer-In header.
 func (v Value) Duration(longest time.Duration) (time.Duration, error) {
 	if !v.Given() {
 		return 0, nil
@@ -168,19 +210,21 @@ func (v Value) Duration(longest time.Duration) (time.Duration, error) {
 	return d, nil
 }
 
-// Canonical is the same for values that differ only in layout, quoting, comments and the order of keys.
+// Canonical returns a text that is the same for values that differ only in layout, quoting, comments
+// and the order of their keys. [File.Digest] is computed from it, so its form must never change.
 func (v Value) Canonical() string {
-	if v.shape != list && v.shape != mapping {
+	if !v.isCollection() {
 		return strconv.Quote(strings.TrimSpace(v.text))
 	}
 	parts := make([]string, len(v.items))
-	for i, item := range v.items {
-		if parts[i] = item.Canonical(); v.shape == mapping {
-			parts[i] = strconv.Quote(item.Key) + ":" + parts[i]
-		}
-	}
 	if v.shape == list {
+		for i, item := range v.items {
+			parts[i] = item.Canonical()
+		}
 		return "[" + strings.Join(parts, ",") + "]"
+	}
+	for i, item := range v.items {
+		parts[i] = strconv.Quote(item.Key) + ":" + item.Canonical()
 	}
 	slices.Sort(parts)
 	return "{" + strings.Join(parts, ",") + "}"

@@ -1,11 +1,11 @@
 package conf
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,124 +14,177 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Aliases count as often as they are used.
-const (
-	maxValues        = 50_000
-	maxDepth         = 32
-	maxExpandedBytes = 1 << 20
-)
-
-var (
-	yamlError    = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	anchoredBang = regexp.MustCompile(`^&[\w-]+\s+!`)
-	jsonString   = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
-)
-
+// parseYAML returns the one document of a YAML text. Empty documents around it are ignored.
 func parseYAML(text string) (Value, error) {
-	// The YAML parser lacks two of JSON's escapes: \/ and surrogate pairs.
-	if json.Valid([]byte(text)) {
-		text = jsonString.ReplaceAllStringFunc(strings.TrimLeft(text, " \t"), func(quoted string) (plain string) {
-			_ = json.Unmarshal([]byte(quoted), &plain) // it is valid
-			return strconv.Quote(plain)
-		})
-	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
-	converter := converter{bangs: findBangs(text)}
+	converter := yamlConverter{source: newYAMLSource(text)}
 	var root Value
 	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			return root, nil
-		} else if err != nil {
-			return root, explainYAML(err, strings.Split(text, "\n"))
 		}
-		next, err := converter.value(document.Content[0], "", 0)
-		switch {
-		case err != nil:
-			return root, err
-		case next.Given() && root.Given():
-			return root, &Error{next.Line, "a second document begins; remove the --- line"}
-		case next.Given():
-			root = next
+		if err != nil {
+			return Value{}, explainSyntaxError(err, text)
 		}
-	}
-}
 
-func explainYAML(err error, lines []string) error {
-	mistake := &Error{Text: err.Error()}
-	if match := yamlError.FindStringSubmatch(mistake.Text); match != nil {
-		mistake.Line, _ = strconv.Atoi(match[1])
-		mistake.Text = mistake.Text[len(match[0]):]
-	}
-	if strings.HasPrefix(mistake.Text, "exceeded max depth") {
-		return tooMuch(mistake.Line)
-	}
-	for i, line := range lines {
-		switch {
-		case strings.HasPrefix(line, "```"):
-			return &Error{i + 1, "it is a fence of Markdown; remove it"}
-		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(strings.TrimLeft(line, " -"), "\u00a0"):
-			return &Error{i + 1, "it has a no-break space, as pasted text can; use a plain one"}
+		value, err := converter.convert(document.Content[0], "", 0)
+		if err != nil {
+			return Value{}, err
 		}
+		if !value.Given() {
+			continue
+		}
+		if root.Given() {
+			return Value{}, &Error{Line: value.Line, Text: "a second document begins; remove the --- line"}
+		}
+		root = value
 	}
-	mistake.Text = fmt.Sprintf(`not YAML or JSON, at or just after this line (%s); indent with spaces, and put 'single quotes' around an expression that begins with a quote or has ": " or " #" in it`, problem.Line(mistake.Text, 200))
-	return mistake
 }
 
-func tooMuch(line int) error {
-	return &Error{line, fmt.Sprintf("with its aliases written out, the file has over %d values, 1 MiB or %d levels; make it smaller", maxValues, maxDepth)}
+// yamlConverter converts the nodes of one YAML text to Values, and expands its aliases.
+type yamlConverter struct {
+	source yamlSource
+	size   sizeCounter
 }
 
-type converter struct {
-	bangs         map[place]bool
-	values, bytes int
-}
-
-func (c *converter) value(node *yaml.Node, key string, depth int) (v Value, err error) {
-	v = Value{Key: key, Line: node.Line}
-	if c.values, c.bytes = c.values+1, c.bytes+len(key)+len(node.Value); c.values > maxValues || c.bytes > maxExpandedBytes || depth > maxDepth {
-		return v, tooMuch(node.Line)
+func (c *yamlConverter) convert(node *yaml.Node, key string, depth int) (Value, error) {
+	if err := c.size.add(key, node.Value, node.Line, depth); err != nil {
+		return Value{}, err
 	}
-	// YAML would drop it as a tag, and so turn an expression into its opposite.
-	if node.Kind == yaml.ScalarNode && c.bangs[place{node.Line, node.Column}] {
-		return v, v.Errorf("YAML takes a leading ! for a tag; write not instead, or put 'single quotes' around the value")
-	}
+	v := Value{Key: key, Line: node.Line}
 	switch node.Kind {
 	case yaml.AliasNode:
-		return c.value(node.Alias, key, depth+1)
+		return c.convert(node.Alias, key, depth+1)
+
 	case yaml.SequenceNode:
-		v.shape, v.items = list, make([]Value, len(node.Content))
-		for i := 0; i < len(v.items) && err == nil; i++ {
-			v.items[i], err = c.value(node.Content[i], key, depth+1)
+		v.shape = list
+		v.items = make([]Value, 0, len(node.Content))
+		for _, itemNode := range node.Content {
+			item, err := c.convert(itemNode, key, depth+1)
+			if err != nil {
+				return Value{}, err
+			}
+			v.items = append(v.items, item)
 		}
+
 	case yaml.MappingNode:
-		v.shape, v.items = mapping, make([]Value, len(node.Content)/2)
-		for i := 0; i < len(v.items) && err == nil; i++ {
-			v.items[i], err = c.value(node.Content[2*i+1], node.Content[2*i].Value, depth+1)
-			v.items[i].Line = node.Content[2*i].Line
+		v.shape = mapping
+		v.items = make([]Value, 0, len(node.Content)/2)
+		for pair := range slices.Chunk(node.Content, 2) {
+			keyNode, valueNode := pair[0], pair[1]
+			item, err := c.convert(valueNode, keyNode.Value, depth+1)
+			if err != nil {
+				return Value{}, err
+			}
+			item.Line = keyNode.Line
+			v.items = append(v.items, item)
 		}
+
 	default:
+		// YAML reads "! body.paid" as the tag "!" and the value "body.paid". Accepting that would
+		// make a filter do the opposite of what was meant.
+		if c.source.hasTag(node) {
+			return Value{}, v.Errorf(
+				"YAML takes a leading ! for a tag; write not instead, or put 'single quotes' around the value")
+		}
 		if node.ShortTag() != "!!null" {
-			v.shape, v.text, v.quoted = scalar, node.Value, node.Style != 0
+			v.shape = scalar
+			v.text = node.Value
+			v.quoted = node.Style != 0
 		}
 	}
-	return v, err
+	return v, nil
 }
 
-type place struct{ line, column int }
+// yamlLineBreaks are the characters that end a line for the YAML parser. Parse has already replaced
+// the carriage returns.
+const yamlLineBreaks = "\n\u0085\u2028\u2029"
 
-// findBangs notes where a value would begin with !, after its anchor if it has one. It counts
-// lines as the YAML parser does.
-func findBangs(text string) map[place]bool {
-	text = strings.TrimPrefix(text, "\uFEFF")
-	bangs, at := map[place]bool{}, place{1, 1}
-	for i, r := range text {
-		if r == '!' || r == '&' && anchoredBang.MatchString(text[i:]) {
-			bangs[at] = true
-		}
-		if at.column++; r == '\n' || r == '\u0085' || r == '\u2028' || r == '\u2029' {
-			at = place{at.line + 1, 1}
+// yamlSource finds the text at a node's line and column. The parser leaves no trace of the tag "!"
+// in a node, so the text is the only place where that tag can be seen.
+type yamlSource struct {
+	chars []rune
+	// lineStarts has the offset in chars of each line.
+	lineStarts []int
+}
+
+func newYAMLSource(text string) yamlSource {
+	s := yamlSource{chars: []rune(strings.TrimPrefix(text, byteOrderMark)), lineStarts: []int{0}}
+	for i, char := range s.chars {
+		if strings.ContainsRune(yamlLineBreaks, char) {
+			s.lineStarts = append(s.lineStarts, i+1)
 		}
 	}
-	return bangs
+	return s
+}
+
+// hasTag reports whether a node was written with a tag, that is, with a leading !.
+func (s yamlSource) hasTag(node *yaml.Node) bool {
+	if node.Line > len(s.lineStarts) {
+		return false
+	}
+	start := s.lineStarts[node.Line-1] + node.Column - 1
+	rest := s.chars[min(start, len(s.chars)):]
+	if node.Anchor != "" && len(rest) > len(node.Anchor) && rest[0] == '&' {
+		rest = skipSpaceAndComments(rest[len("&")+len(node.Anchor):])
+	}
+	return len(rest) > 0 && rest[0] == '!'
+}
+
+func skipSpaceAndComments(chars []rune) []rune {
+	inComment := false
+	for i, char := range chars {
+		switch {
+		case strings.ContainsRune(yamlLineBreaks, char):
+			inComment = false
+		case char == '#':
+			inComment = true
+		case !inComment && char != ' ' && char != '\t':
+			return chars[i:]
+		}
+	}
+	return nil
+}
+
+// syntaxErrorPrefix matches the start of the parser's errors, which give their line only as text.
+var syntaxErrorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+// explainSyntaxError returns an error of the YAML parser as an Error with a line and a likely fix.
+func explainSyntaxError(err error, text string) error {
+	line := 0
+	cause := err.Error()
+	if match := syntaxErrorPrefix.FindStringSubmatch(cause); match != nil {
+		line, _ = strconv.Atoi(match[1]) // It stays 0 if the error has no line.
+		cause = strings.TrimPrefix(cause, match[0])
+	}
+	if strings.HasPrefix(cause, "exceeded max depth") {
+		return errTooManyValues(line)
+	}
+	if err := findPastingMistake(text); err != nil {
+		return err
+	}
+	const advice = `indent with spaces, and put 'single quotes' around an expression ` +
+		`that begins with a quote or has ": " or " #" in it`
+	return &Error{
+		Line: line,
+		Text: fmt.Sprintf("not YAML or JSON, at or just after this line (%s); %s", problem.Line(cause, 200), advice),
+	}
+}
+
+// findPastingMistake looks for what often comes along when text is copied from a web page.
+func findPastingMistake(text string) error {
+	const noBreakSpace = "\u00a0"
+	for i, line := range strings.Split(text, "\n") {
+		if strings.HasPrefix(line, "```") {
+			return &Error{Line: i + 1, Text: "this line is a Markdown code fence; remove it"}
+		}
+		afterColon := strings.Contains(line, ":"+noBreakSpace)
+		inIndent := strings.HasPrefix(strings.TrimLeft(line, " -"), noBreakSpace)
+		if afterColon || inIndent {
+			return &Error{Line: i + 1, Text: "this line has a no-break space, as pasted text often does; use a plain space"}
+		}
+	}
+	return nil
 }

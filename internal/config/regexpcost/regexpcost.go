@@ -1,5 +1,9 @@
-// Package regexpcost says what the regular expressions in a processor's expression would cost to compile.
-// It compiles none: Go writes each repeat out, so 4 KiB of them could take 350 MiB.
+// Package regexpcost estimates what the regular expressions in a processor's expression would cost
+// to compile, without compiling them. Go expands every repeat, so a{1000} becomes a thousand
+// instructions, and 4 KiB of such patterns could take 350 MiB.
+//
+// The cost is counted in parts. A part is about one instruction of the compiled pattern, or a
+// similar amount of work for the parser.
 package regexpcost
 
 import (
@@ -7,88 +11,110 @@ import (
 	"regexp/syntax"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
 )
 
 const (
-	// MaxSourceBytes is for one expression.
+	// MaxSourceBytes is the size of the longest expression.
 	MaxSourceBytes = 4 << 10
-	// MaxParts is for all of its patterns.
+	// MaxParts limits all the patterns of one expression together.
 	MaxParts = 5000
-	// Advice goes with a refusal.
+	// Advice is the fix to suggest when patterns have too many parts.
 	Advice = `use * or + for a long {n}, and narrower classes`
 
-	// A class such as \pL has hundreds of ranges, which each repeat may copy.
-	rangesInAPart, namedClassParts = 16, 40
-	// To ignore case, Go goes through each character of a range, up to the last that has a case.
-	foldsInAPart, lastFolded = 64, 0x1E943
+	// A class such as \pL has hundreds of character ranges, and each repeat may copy them.
+	rangesPerPart      = 16
+	partsPerNamedClass = 40
+
+	// To ignore case, Go's parser visits each character of a range, up to the last character in
+	// Unicode that has a case.
+	foldedCharsPerPart = 64
+	lastCharWithCase   = 0x1E943
 )
 
 var (
-	ignoresCase = regexp.MustCompile(`\(\?[a-zA-Z-]*i`)
-	rangeEnd    = regexp.MustCompile(`-(?:\\x\{([[:xdigit:]]+)\}|([^\x00-\x7f]))`)
+	ignoreCaseFlag = regexp.MustCompile(`\(\?[a-zA-Z-]*i`)
+	// rangeEnd matches the end of a range that may go beyond ASCII. The first group is a code point
+	// in hexadecimal, and the second is a literal character.
+	rangeEnd = regexp.MustCompile(`-(?:\\x\{([[:xdigit:]]+)\}|([^\x00-\x7f]))`)
 )
 
-// Parts stops counting past MaxParts. It is zero for what is too long or is no expression.
+// Parts returns the cost of all the patterns in an expression, or MaxParts+1 if it is more than
+// MaxParts. It returns 0 if the source is too long or is not an expression.
 func Parts(source string) int {
 	if len(source) > MaxSourceBytes || !strings.Contains(source, "matches") {
 		return 0
 	}
-	var m meter
-	if tree, err := parser.Parse(source); err == nil {
-		ast.Walk(&tree.Node, &m)
+	tree, err := parser.Parse(source)
+	if err != nil {
+		return 0
 	}
-	return min(m.parts, MaxParts+1)
+	var c counter
+	ast.Walk(&tree.Node, &c)
+	return min(c.parts, MaxParts+1)
 }
 
-type meter struct{ parts int }
+// counter is an ast.Visitor that adds up the cost of the pattern after each "matches".
+type counter struct {
+	parts int
+}
 
-func (m *meter) Visit(node *ast.Node) {
-	n, isBinary := (*node).(*ast.BinaryNode)
-	if !isBinary || n.Operator != "matches" {
+func (c *counter) Visit(node *ast.Node) {
+	binary, ok := (*node).(*ast.BinaryNode)
+	if !ok || binary.Operator != "matches" {
 		return
 	}
-	text, isText := n.Right.(*ast.StringNode)
-	if !isText {
+	pattern, ok := binary.Right.(*ast.StringNode)
+	if !ok {
 		return
 	}
-	parts := toParse(text.Value)
-	if m.parts+parts <= MaxParts {
-		// Expr reports what cannot be parsed.
-		if tree, err := syntax.Parse(text.Value, syntax.Perl); err == nil {
-			parts = max(parts, writtenOut(tree))
+
+	// Parsing can be expensive too, so the pattern is parsed only if that stays within the limit.
+	parts := parseCost(pattern.Value)
+	if c.parts+parts <= MaxParts {
+		// A pattern that does not parse is reported later, when the expression is compiled.
+		if tree, err := syntax.Parse(pattern.Value, syntax.Perl); err == nil {
+			parts = max(parts, expandedSize(tree))
 		}
 	}
-	m.parts += parts
+	c.parts += parts
 }
 
-// toParse is what parsing alone costs, though the ranges of a class may then merge into few.
-func toParse(pattern string) int {
-	parts := len(pattern) + namedClassParts*strings.Count(strings.ToLower(pattern), `\p`)
-	if !ignoresCase.MatchString(pattern) {
+// parseCost estimates the cost of parsing a pattern. It can exceed the size of the result, because
+// the many ranges of a class may merge into a few.
+func parseCost(pattern string) int {
+	namedClasses := strings.Count(strings.ToLower(pattern), `\p`)
+	parts := len(pattern) + namedClasses*partsPerNamedClass
+	if !ignoreCaseFlag.MatchString(pattern) {
 		return parts
 	}
-	for _, end := range rangeEnd.FindAllStringSubmatch(pattern, -1) {
-		last, _ := strconv.ParseInt(end[1], 16, 32)
-		for _, r := range end[2] {
-			last = int64(r)
+	for _, match := range rangeEnd.FindAllStringSubmatch(pattern, -1) {
+		hexadecimal, literal := match[1], match[2]
+		last, _ := strconv.ParseInt(hexadecimal, 16, 32) // On overflow this is the largest value.
+		if literal != "" {
+			char, _ := utf8.DecodeRuneInString(literal)
+			last = int64(char)
 		}
-		parts += int(min(last, lastFolded)) / foldsInAPart
+		parts += int(min(last, lastCharWithCase)) / foldedCharsPerPart
 	}
 	return parts
 }
 
-func writtenOut(tree *syntax.Regexp) (parts int) {
+// expandedSize returns the parts of a parsed pattern once its repeats are expanded.
+func expandedSize(tree *syntax.Regexp) int {
 	if tree.Op == syntax.OpLiteral {
 		return len(tree.Rune)
 	}
+	parts := 0
 	for _, sub := range tree.Sub {
-		parts += writtenOut(sub)
+		parts += expandedSize(sub)
 	}
 	if tree.Op == syntax.OpRepeat {
 		return parts * max(tree.Min, tree.Max, 1)
 	}
-	return parts + 1 + len(tree.Rune)/2/rangesInAPart
+	ranges := len(tree.Rune) / 2
+	return parts + 1 + ranges/rangesPerPart
 }

@@ -1,5 +1,5 @@
-// Package fuzzing is what tests ask of every reader of input: errors fit to print, and a cost in
-// step with the input. Only tests import it.
+// Package fuzzing has the checks that tests apply to all code that reads input: its errors must be
+// fit to print, and the memory that it uses must be in proportion to the input. Only tests import it.
 package fuzzing
 
 import (
@@ -12,37 +12,46 @@ import (
 
 const (
 	maxErrorBytes = 2 << 10
-	// Slack covers what a reader takes whatever its input, and the steps in which the runtime counts.
+	// Slack is the memory that Within allows on top of its limit. It covers fixed costs that do not
+	// depend on the input, and the coarse steps in which the runtime counts allocations.
 	Slack = 4 << 20
 )
 
-// OneLine fails unless an error's text is one short printable line.
+// OneLine fails the test unless the text of an error is one short, printable line.
 func OneLine(t testing.TB, text string) {
 	t.Helper()
-	if text == "" || len(text) > maxErrorBytes || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+	isUnprintable := func(r rune) bool { return !strconv.IsGraphic(r) }
+	printable := utf8.ValidString(text) && !strings.ContainsFunc(text, isUnprintable)
+	if text == "" || len(text) > maxErrorBytes || !printable {
 		t.Fatalf("an error of %d bytes is not one short printable line: %.400q", len(text), text)
 	}
 }
 
-// Refused reports whether there is an error, which must be OneLine.
+// Refused reports whether err is not nil. It also checks the error's text with OneLine.
 func Refused(t testing.TB, err error) bool {
 	t.Helper()
-	if err != nil {
-		OneLine(t, err.Error())
+	if err == nil {
+		return false
 	}
-	return err != nil
+	OneLine(t, err.Error())
+	return true
 }
 
-// Within fails if work allocates over Slack and the given bytes in all, freed or not. It counts for
-// the whole process, so no test may run beside it.
-func Within(t testing.TB, bytes int, work func()) {
+// Within calls work, and fails the test if it allocates more than limit bytes plus Slack. Memory
+// that is freed again counts too. So do the allocations of the whole process, which means that no
+// other test may run at the same time.
+func Within(t testing.TB, limit int, work func()) {
 	t.Helper()
+	before := allocatedBytes()
+	work()
+	used := allocatedBytes() - before
+	if allowed := uint64(limit + Slack); used > allowed {
+		t.Fatalf("allocated %d KiB, want at most %d KiB", used>>10, allowed>>10)
+	}
+}
+
+func allocatedBytes() uint64 {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
-	before := sample[0].Value.Uint64()
-	work()
-	metrics.Read(sample)
-	if used := sample[0].Value.Uint64() - before; used > uint64(Slack+bytes) {
-		t.Fatalf("it allocated %d KiB, and may take %d", used>>10, (Slack+bytes)>>10)
-	}
+	return sample[0].Value.Uint64()
 }

@@ -1,4 +1,5 @@
-// Package seeded makes the project's property tests repeat the same runs each time.
+// Package seeded makes the project's property tests try the same cases every time. Only tests
+// import it.
 package seeded
 
 import (
@@ -6,16 +7,21 @@ import (
 	"strconv"
 )
 
-// Rapid sets the defaults of rapid's flags, so -rapid.seed can still ask for other runs. Call it from
-// TestMain. Steps is for tests that repeat actions, and zero leaves it.
+// Rapid gives pgregory.net/rapid a fixed seed and sets how many cases it checks. Call it from
+// TestMain, before the flags are parsed, so that -rapid.seed can still ask for other cases.
+//
+// The value of steps is the number of actions in a state machine test. Zero keeps rapid's default.
 func Rapid(checks, steps int) {
-	values := map[string]string{"rapid.seed": "1", "rapid.checks": strconv.Itoa(checks), "rapid.nofailfile": "true"}
+	setFlag("rapid.seed", "1")
+	setFlag("rapid.checks", strconv.Itoa(checks))
+	setFlag("rapid.nofailfile", "true")
 	if steps > 0 {
-		values["rapid.steps"] = strconv.Itoa(steps)
+		setFlag("rapid.steps", strconv.Itoa(steps))
 	}
-	for name, value := range values {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
+}
+
+func setFlag(name, value string) {
+	if err := flag.Set(name, value); err != nil {
+		panic(err)
 	}
 }

@@ -1,0 +1,6 @@
+package conf
+
+// Entry is Processor.
+//
+//go:fix inline
+type Entry = Processor
