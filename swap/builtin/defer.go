@@ -1,66 +1,85 @@
 package builtin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
+	_ "time/tzdata" // So that zones work on a host with no time zone database.
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
-type deferrer struct {
-	window           *window
-	zone             *time.Location
-	zoneFrom, unless *expression.Program
+// deferProcessor defers a message until a delivery window is open.
+type deferProcessor struct {
+	window *window
+	// zone is the time zone of the window, unless zoneFrom gives a zone for the message.
+	zone     *time.Location
+	zoneFrom *expression.Program
+	// unless, if set, is true for the messages that may be delivered at any time.
+	unless *expression.Program
 }
 
-func newDefer(v conf.Value) (swap.Processor, error) {
-	fields, err := v.Fields("zone", "zone_from", "hours", "quiet", "days", "except", "unless")
+func newDefer(settings conf.Value) (swap.Processor, error) {
+	fields, err := settings.Fields("zone", "zone_from", "hours", "quiet", "days", "except", "unless")
 	if err != nil {
 		return nil, err
 	}
-	d := &deferrer{}
 	if !fields["zone"].Given() {
-		return nil, v.Errorf("it has no zone; add one, such as zone: Europe/Paris or zone: UTC")
+		return nil, settings.Errorf("it has no zone; add one, such as zone: Europe/Paris or zone: UTC")
 	}
-	if d.zone, err = header.LoadZone(header.Trim(fields["zone"].String())); err != nil {
+	zone, err := header.LoadZone(header.Trim(fields["zone"].String()))
+	if err != nil {
 		return nil, fields["zone"].Errorf("%v", err)
 	}
-	var zoneErr, unlessErr error
-	d.window, err = readWindow(v, fields)
-	d.zoneFrom, zoneErr = compileGiven(fields["zone_from"], expression.Text)
-	d.unless, unlessErr = compileGiven(fields["unless"], expression.Truth)
-	return d, cmp.Or(err, zoneErr, unlessErr)
+	window, err := readWindow(settings, fields)
+	if err != nil {
+		return nil, err
+	}
+	zoneFrom, err := compileOptional(fields["zone_from"], expression.Text)
+	if err != nil {
+		return nil, err
+	}
+	unless, err := compileOptional(fields["unless"], expression.Bool)
+	if err != nil {
+		return nil, err
+	}
+	return &deferProcessor{window: window, zone: zone, zoneFrom: zoneFrom, unless: unless}, nil
 }
 
-func (d *deferrer) Process(_ context.Context, msg *swap.Message) (bool, error) {
-	if d.unless != nil {
-		if exempt, err := d.unless.Truth(msg, expression.Entry{}); exempt || err != nil {
-			return true, err
+func (p *deferProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
+	if p.unless != nil {
+		exempt, err := p.unless.Bool(msg)
+		if err != nil {
+			return false, err
+		}
+		if exempt {
+			return true, nil
 		}
 	}
-	zone, err := d.zoneOf(msg)
+	zone, err := p.zoneFor(msg)
 	if err != nil {
 		return false, err
 	}
-	if opens := d.window.opens(msg.Now.In(zone)); opens.After(msg.Now) {
+	opens := p.window.nextOpen(msg.Now.In(zone))
+	if opens.After(msg.Now) {
 		return false, swap.Defer(opens)
 	}
 	return true, nil
 }
 
-func (d *deferrer) zoneOf(msg *swap.Message) (*time.Location, error) {
-	if d.zoneFrom == nil {
-		return d.zone, nil
+// zoneFor returns the time zone that zoneFrom names, or the default zone if it names none.
+func (p *deferProcessor) zoneFor(msg *swap.Message) (*time.Location, error) {
+	name, err := textOr(p.zoneFrom, msg, "")
+	if err != nil {
+		return nil, err
 	}
-	name, err := d.zoneFrom.Text(msg)
-	if name = header.Trim(name); name == "" {
-		return d.zone, err
+	name = header.Trim(name)
+	if name == "" {
+		return p.zone, nil
 	}
 	zone, err := header.LoadZone(name)
 	if err != nil {

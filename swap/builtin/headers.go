@@ -1,75 +1,141 @@
 package builtin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
-type headers struct {
-	// replaced are all the names that it removes, sets or computes.
-	replaced []string
-	writes   []headerWrite
-	// named has them in lower case.
-	named map[string]bool
+// headersProcessor removes, sets and computes headers.
+type headersProcessor struct {
+	// removed has every name that the settings mention. A header that is set or computed is removed
+	// first, because the message may have it in another letter case.
+	removed []string
+	writes  []headerWrite
 }
 
+// headerWrite is a header to add. Its value comes from compute if that is set.
 type headerWrite struct {
-	name, value string
-	compute     *expression.Program
+	name    string
+	value   string
+	compute *expression.Program
 }
 
-func newHeaders(v conf.Value) (swap.Processor, error) {
-	fields, err := v.Fields("set", "remove", "compute")
+func newHeaders(settings conf.Value) (swap.Processor, error) {
+	fields, err := settings.Fields("set", "remove", "compute")
 	if err != nil {
 		return nil, err
 	}
-	remove, removeErr := fields["remove"].Words()
-	set, setErr := fields["set"].Pairs()
-	compute, computeErr := fields["compute"].Pairs()
-	if err := cmp.Or(removeErr, setErr, computeErr); err != nil {
+	remove, err := fields["remove"].Words()
+	if err != nil {
 		return nil, err
 	}
-	h := &headers{named: map[string]bool{}}
-	for _, name := range remove {
-		err = cmp.Or(err, h.replace(name.String(), name))
+	set, err := fields["set"].Pairs()
+	if err != nil {
+		return nil, err
+	}
+	compute, err := fields["compute"].Pairs()
+	if err != nil {
+		return nil, err
+	}
+	if len(remove)+len(set)+len(compute) == 0 {
+		return nil, settings.Errorf("give set, remove or compute, as in set: {Region: eu}")
+	}
+
+	mentioned := headerNames{seen: map[string]bool{}}
+	var writes []headerWrite
+	for _, word := range remove {
+		if err := mentioned.add(word.String(), word.Line); err != nil {
+			return nil, err
+		}
 	}
 	for _, pair := range set {
-		write := headerWrite{name: header.Trim(pair.Key)}
-		if write.value, setErr = pair.Text(); setErr == nil && checkHeaderValue(write.name, write.value) != nil {
-			setErr = pair.Errorf("a header has one line")
+		name := header.Trim(pair.Key)
+		if err := mentioned.add(name, pair.Line); err != nil {
+			return nil, err
 		}
-		h.writes, err = append(h.writes, write), cmp.Or(err, h.replace(write.name, pair), setErr)
+		value, err := pair.Text()
+		if err != nil {
+			return nil, err
+		}
+		if checkHeaderValue(name, value) != nil {
+			return nil, pair.Errorf("a header cannot have a line break; write the value on one line")
+		}
+		writes = append(writes, headerWrite{name: name, value: value})
 	}
 	for _, pair := range compute {
-		write := headerWrite{name: header.Trim(pair.Key)}
-		write.compute, computeErr = compile(pair, expression.Text)
-		h.writes, err = append(h.writes, write), cmp.Or(err, h.replace(write.name, pair), computeErr)
+		name := header.Trim(pair.Key)
+		if err := mentioned.add(name, pair.Line); err != nil {
+			return nil, err
+		}
+		program, err := compile(pair, expression.Text)
+		if err != nil {
+			return nil, err
+		}
+		writes = append(writes, headerWrite{name: name, compute: program})
 	}
-	if len(remove)+len(h.writes) == 0 {
-		return nil, v.Errorf("give set, remove or compute, as in set: {Region: eu}")
-	}
-	return h, err
+	return &headersProcessor{removed: mentioned.names, writes: writes}, nil
 }
 
-func (h *headers) replace(name string, at conf.Value) error {
+// Process computes every value before it changes any header. So each expression sees the message as
+// it arrived, and a failure changes nothing.
+func (p *headersProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
+	values := make([]string, len(p.writes))
+	for i, write := range p.writes {
+		value, err := write.valueFor(msg)
+		if err != nil {
+			return false, err
+		}
+		values[i] = value
+	}
+	header.Remove(msg.Header, p.removed...)
+	for i, write := range p.writes {
+		// The headers share one array. The capacity keeps an append from overwriting the next value.
+		msg.Header[write.name] = values[i : i+1 : i+1]
+	}
+	return true, nil
+}
+
+func (w headerWrite) valueFor(msg *swap.Message) (string, error) {
+	if w.compute == nil {
+		return w.value, nil
+	}
+	value, err := w.compute.Text(msg)
+	if err != nil {
+		return "", fmt.Errorf("header %s: %w", w.name, err)
+	}
+	return value, checkHeaderValue(w.name, value)
+}
+
+// headerNames collects the header names in one processor's settings.
+type headerNames struct {
+	names []string
+	// seen has the names in lower case.
+	seen map[string]bool
+}
+
+// add adds a name from the given line of the file. It refuses a name that a processor may not change,
+// or that was added before in any letter case.
+func (h *headerNames) add(name string, line int) error {
 	if err := checkHeaderName(name); err != nil {
-		return &conf.Error{Line: at.Line, Text: err.Error()}
+		return &conf.Error{Line: line, Text: err.Error()}
 	}
-	if h.named[strings.ToLower(name)] {
-		return &conf.Error{Line: at.Line, Text: fmt.Sprintf("header %s is named twice; keep one", problem.Clip(name, 80))}
+	lower := strings.ToLower(name)
+	if h.seen[lower] {
+		return &conf.Error{Line: line, Text: fmt.Sprintf("header %s is named twice; keep one", problem.Clip(name, 80))}
 	}
-	h.replaced, h.named[strings.ToLower(name)] = append(h.replaced, name), true
+	h.seen[lower] = true
+	h.names = append(h.names, name)
 	return nil
 }
 
+// checkHeaderName returns an error unless a processor may change the header.
 func checkHeaderName(name string) error {
 	switch {
 	case !header.IsPublishable(name) || strings.Contains(name, "*"):
@@ -85,25 +151,4 @@ func checkHeaderValue(name, value string) error {
 		return fmt.Errorf("the value %s for header %s has a line break", problem.Quote(value), name)
 	}
 	return nil
-}
-
-// Process computes every value from the message as it came.
-func (h *headers) Process(_ context.Context, msg *swap.Message) (_ bool, err error) {
-	values := make([]string, len(h.writes))
-	for i, write := range h.writes {
-		if values[i] = write.value; write.compute == nil {
-			continue
-		}
-		if values[i], err = write.compute.Text(msg); err != nil {
-			return false, fmt.Errorf("header %s: %w", write.name, err)
-		}
-		if err := checkHeaderValue(write.name, values[i]); err != nil {
-			return false, err
-		}
-	}
-	header.Remove(msg.Header, h.replaced...)
-	for i, write := range h.writes {
-		msg.Header[write.name] = values[i : i+1 : i+1]
-	}
-	return true, nil
 }

@@ -11,15 +11,16 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
 const (
+	// maxLookups is how many keys one kv processor looks up at once.
 	maxLookups  = 64
 	maxKeyBytes = 1024
 )
@@ -29,62 +30,91 @@ var (
 	validKey    = regexp.MustCompile(`^[\w/=-]+(\.[\w/=-]+)*$`)
 )
 
-type kv struct {
-	js        natsjs.JetStream
-	bucket    string
-	key, keep *expression.Program
-	slots     *semaphore.Weighted
+// kvProcessor keeps or filters a message by what a KV bucket has under a key.
+type kvProcessor struct {
+	// js is nil in a dry run that has no server.
+	js     natsjs.JetStream
+	bucket string
+	key    *expression.Program
+	// keep is nil if the message is kept whenever the key exists.
+	keep  *expression.Program
+	slots *semaphore.Weighted
 }
 
-func newKV(env processing.Env, v conf.Value) (swap.Processor, error) {
-	fields, err := v.Fields("bucket", "key", "keep")
+func newKV(env processing.Env, settings conf.Value) (swap.Processor, error) {
+	fields, err := settings.Fields("bucket", "key", "keep")
 	if err != nil {
 		return nil, err
 	}
-	p := &kv{js: env.JetStream, slots: semaphore.NewWeighted(maxLookups)}
-	if p.bucket, err = fields["bucket"].Text(); err != nil || !validBucket.MatchString(p.bucket) {
+	bucket, err := fields["bucket"].Text()
+	if err != nil || !validBucket.MatchString(bucket) {
 		return nil, fields["bucket"].Errorf("give the name of a bucket, of letters, digits, - and _")
 	}
-	if p.key, err = compile(fields["key"], expression.Text); err != nil {
+	key, err := compile(fields["key"], expression.Text)
+	if err != nil {
 		return nil, err
 	}
-	p.keep, err = compileGiven(fields["keep"], expression.TruthOfEntry)
-	return p, err
+	keep, err := compileOptional(fields["keep"], expression.BoolWithKV)
+	if err != nil {
+		return nil, err
+	}
+	return &kvProcessor{
+		js:     env.JetStream,
+		bucket: bucket,
+		key:    key,
+		keep:   keep,
+		slots:  semaphore.NewWeighted(maxLookups),
+	}, nil
 }
 
-// Check catches a misspelt bucket before it is applied.
-func (p *kv) Check(ctx context.Context) error {
+// Slots returns the semaphore with which the chain limits concurrent calls to Process.
+func (p *kvProcessor) Slots() *semaphore.Weighted {
+	return p.slots
+}
+
+// Check returns an error if the bucket does not exist. This catches a misspelled name before the
+// file is applied.
+func (p *kvProcessor) Check(ctx context.Context) error {
 	if p.js == nil {
 		return nil
 	}
 	_, err := p.js.Stream(ctx, "KV_"+p.bucket)
 	if errors.Is(err, natsjs.ErrStreamNotFound) {
-		return fmt.Errorf("there is no bucket %s; create it, as with \"nats kv add %[1]s\"", p.bucket)
+		return fmt.Errorf(`there is no bucket %s; create it, as with "nats kv add %[1]s"`, p.bucket)
 	}
 	return err
 }
 
-func (p *kv) Process(ctx context.Context, msg *swap.Message) (bool, error) {
+func (p *kvProcessor) Process(ctx context.Context, msg *swap.Message) (bool, error) {
 	key, err := p.key.Text(msg)
-	switch {
-	case err != nil:
-		return false, err
-	case len(key) > maxKeyBytes || !validKey.MatchString(key):
-		return false, fmt.Errorf("%s is not a key: one has up to %d letters, digits, dots, -, /, _ and =", problem.Quote(key), maxKeyBytes)
-	case p.js == nil:
-		return false, errNoServer
-	}
-	// From the leader: a replica may not know yet that the order was paid.
-	stored, err := follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Which{LastOn: "$KV." + p.bucket + "." + key})
 	if err != nil {
 		return false, err
 	}
-	h, _ := nats.DecodeHeadersMsg(stored.Headers) // none, if they cannot be read
-	entry := expression.Entry{Exists: stored.Seq > 0 && !provision.IsRemoval(h), Value: string(stored.Data)}
-	if p.keep == nil {
-		return entry.Exists, nil
+	if len(key) > maxKeyBytes || !validKey.MatchString(key) {
+		return false, fmt.Errorf("%s is not a valid key; use up to %d letters, digits, dots, -, /, _ and =",
+			problem.Quote(key), maxKeyBytes)
 	}
-	return p.keep.Truth(msg, entry)
+	result, err := p.lookUp(ctx, key)
+	if err != nil {
+		return false, err
+	}
+	if p.keep == nil {
+		return result.Exists, nil
+	}
+	return p.keep.BoolWithKV(msg, result)
 }
 
-func (p *kv) Slots() *semaphore.Weighted { return p.slots }
+// lookUp reads a key from the stream's leader. A replica could be behind, and so not know yet that,
+// say, an order has been paid.
+func (p *kvProcessor) lookUp(ctx context.Context, key string) (expression.KVResult, error) {
+	if p.js == nil {
+		return expression.KVResult{}, errNoServer
+	}
+	stored, err := follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Which{LastOn: "$KV." + p.bucket + "." + key})
+	if err != nil {
+		return expression.KVResult{}, err
+	}
+	headers, _ := nats.DecodeHeadersMsg(stored.Headers) // Headers that cannot be decoded count as none.
+	exists := stored.Seq > 0 && !provision.IsRemoval(headers)
+	return expression.KVResult{Exists: exists, Value: string(stored.Data)}, nil
+}

@@ -1,7 +1,6 @@
 package builtin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,49 +8,63 @@ import (
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
 const maxPartitionCount = 1 << 16
 
-// partitioner puts a key's partition into the subject, as the server's partition() would.
-type partitioner struct {
+// partitionProcessor adds a token to the subject: the number of the partition that a key hashes to.
+// It uses the same hash as partition() in the server's subject transforms.
+type partitionProcessor struct {
 	count int
-	// position counts from 1, and is zero for the end.
+	// position is where the token goes, counting from 1. Zero means the end.
 	position int
-	key      *expression.Program
+	// key is nil if the key is the subject.
+	key *expression.Program
 }
 
-func newPartition(v conf.Value) (swap.Processor, error) {
-	fields, err := v.Fields("count", "key", "position")
+func newPartition(settings conf.Value) (swap.Processor, error) {
+	fields, err := settings.Fields("count", "key", "position")
 	if err != nil {
 		return nil, err
 	}
 	if !fields["count"].Given() {
-		return nil, v.Errorf("it has no count; add the number of partitions, such as count: 12")
+		return nil, settings.Errorf("it has no count; add the number of partitions, such as count: 12")
 	}
-	p := &partitioner{}
-	var positionErr, keyErr error
-	p.count, err = fields["count"].Int(0, 1, maxPartitionCount)
-	p.position, positionErr = fields["position"].Int(0, 1, names.MaxTargetBytes/2)
-	p.key, keyErr = compileGiven(fields["key"], expression.Text)
-	return p, cmp.Or(err, positionErr, keyErr)
+	count, err := fields["count"].Int(0, 1, maxPartitionCount)
+	if err != nil {
+		return nil, err
+	}
+	// Each token of a subject takes at least two bytes, with its dot.
+	position, err := fields["position"].Int(0, 1, names.MaxTargetBytes/2)
+	if err != nil {
+		return nil, err
+	}
+	key, err := compileOptional(fields["key"], expression.Text)
+	if err != nil {
+		return nil, err
+	}
+	return &partitionProcessor{count: count, position: position, key: key}, nil
 }
 
-func (p *partitioner) Process(_ context.Context, msg *swap.Message) (_ bool, err error) {
-	key, tokens := msg.Subject, strings.Split(msg.Subject, ".")
-	if p.key != nil {
-		if key, err = p.key.Text(msg); err != nil {
-			return false, err
-		}
+func (p *partitionProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
+	key, err := textOr(p.key, msg, msg.Subject)
+	if err != nil {
+		return false, err
 	}
-	at := cmp.Or(p.position, len(tokens)+1) - 1
-	if at > len(tokens) {
-		return false, fmt.Errorf("position is %d, but subject %s has room only up to %d", p.position, problem.Quote(msg.Subject), len(tokens)+1)
+	tokens := strings.Split(msg.Subject, ".")
+	insertAt := len(tokens)
+	if p.position > 0 {
+		insertAt = p.position - 1
 	}
-	msg.Subject = strings.Join(slices.Insert(tokens, at, strconv.Itoa(names.PartitionOf(key, p.count))), ".")
+	if insertAt > len(tokens) {
+		return false, fmt.Errorf("position is %d, but subject %s has room only up to %d",
+			p.position, problem.Quote(msg.Subject), len(tokens)+1)
+	}
+	partition := strconv.Itoa(names.PartitionOf(key, p.count))
+	msg.Subject = strings.Join(slices.Insert(tokens, insertAt, partition), ".")
 	return true, nil
 }

@@ -2,12 +2,12 @@ package builtin
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/semaphore"
@@ -20,97 +20,137 @@ import (
 	"github.com/nats-delayer/delayer/swap"
 )
 
-type request struct {
+const (
+	defaultConcurrency = 64
+	maxConcurrency     = 1024
+)
+
+// requestProcessor asks a service over NATS what to do with each message.
+type requestProcessor struct {
+	// conn is nil in a dry run that has no server.
 	conn    *nats.Conn
 	subject string
 	slots   *semaphore.Weighted
 }
 
-func newRequest(env processing.Env, v conf.Value) (swap.Processor, error) {
-	fields, err := v.Fields("subject", "concurrency")
+func newRequest(env processing.Env, settings conf.Value) (swap.Processor, error) {
+	fields, err := settings.Fields("subject", "concurrency")
 	if err != nil {
 		return nil, err
 	}
-	p := &request{}
+	subject, err := fields["subject"].Text()
+	if err != nil {
+		return nil, fields["subject"].Errorf("give the subject that your service answers on")
+	}
+	if refusal := env.Names.CheckAllowed(subject, nil); refusal != nil {
+		return nil, fields["subject"].Errorf(
+			"use a subject of your own with no wildcard, which does not begin with $, _ or the prefix")
+	}
+	concurrency, err := fields["concurrency"].Int(defaultConcurrency, 1, maxConcurrency)
+	if err != nil {
+		return nil, err
+	}
+
+	p := &requestProcessor{subject: subject, slots: semaphore.NewWeighted(int64(concurrency))}
 	if env.JetStream != nil {
 		p.conn = env.JetStream.Conn()
 	}
-	if p.subject, err = fields["subject"].Text(); err != nil {
-		return nil, fields["subject"].Errorf("give the subject that your service answers on")
-	}
-	if refusal := env.Names.CheckAllowed(p.subject, nil); refusal != nil {
-		return nil, fields["subject"].Errorf("use a subject of your own with no wildcard, which does not begin with $, _ or the prefix")
-	}
-	concurrency, err := fields["concurrency"].Int(64, 1, 1024)
-	p.slots = semaphore.NewWeighted(int64(concurrency))
-	return p, err
+	return p, nil
 }
 
-func (p *request) Process(ctx context.Context, msg *swap.Message) (bool, error) {
-	if p.conn == nil {
-		return false, errNoServer
-	}
-	raw, err := api.Call[json.RawMessage](ctx, p.conn, p.subject, api.ProcessRequest{
-		Subject: msg.Subject, ID: msg.ID, Tags: msg.Tags, Due: msg.Due, DryRun: msg.DryRun, Content: api.ContentOf(msg.Header, msg.Body),
-	})
-	var syntax *json.SyntaxError
-	switch {
-	case errors.Is(err, nats.ErrNoResponders):
-		return false, fmt.Errorf("no service answers on %s", p.subject)
-	case errors.As(err, &syntax):
-		return false, fmt.Errorf(`the reply on %s is not JSON; send one like {"action":"keep"}`, p.subject)
-	case err != nil:
-		return false, fmt.Errorf("asking %s: %w", p.subject, err)
-	}
-	var reply api.ProcessReply
-	decoder := json.NewDecoder(bytes.NewReader(raw))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&reply); err != nil {
-		return false, fmt.Errorf(`the reply on %s: %s; send one like {"action":"keep"}`, p.subject, strings.TrimPrefix(err.Error(), "json: "))
-	}
-	return obey(&reply, msg)
+// Slots returns the semaphore with which the chain limits concurrent calls to Process.
+func (p *requestProcessor) Slots() *semaphore.Weighted {
+	return p.slots
 }
 
-func obey(reply *api.ProcessReply, msg *swap.Message) (keep bool, _ error) {
+func (p *requestProcessor) Process(ctx context.Context, msg *swap.Message) (bool, error) {
+	reply, err := p.ask(ctx, msg)
+	if err != nil {
+		return false, err
+	}
 	switch conf.Normal(reply.Action) {
+	case "keep":
+		return true, applyChanges(reply, msg)
 	case "drop":
 		return false, nil
 	case "defer":
-		h := nats.Header{}
-		reply.AddTo(h)
-		command, refusal := header.Parse(h, false, msg.Now)
-		if refusal != nil {
-			return false, fmt.Errorf(`the reply's "in" or "at": %w`, refusal)
+		until, err := deferralTime(reply, msg.Now)
+		if err != nil {
+			return false, err
 		}
-		return false, swap.Defer(command.Due)
-	case "keep":
-		return true, rewrite(reply, msg)
+		return false, swap.Defer(until)
+	default:
+		return false, fmt.Errorf(`the reply's "action" is %s; use keep, drop or defer`, problem.Quote(reply.Action))
 	}
-	return false, fmt.Errorf(`the reply's "action" is %s; use keep, drop or defer`, problem.Quote(reply.Action))
 }
 
-func rewrite(reply *api.ProcessReply, msg *swap.Message) error {
-	var names []string
-	for name, value := range reply.Headers {
-		if err := checkHeaderName(name); err != nil {
-			return err
-		}
-		if names = append(names, name); value != nil {
-			if err := checkHeaderValue(name, *value); err != nil {
-				return err
-			}
-		}
+// ask sends the message to the service and returns its reply.
+func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.ProcessReply, error) {
+	if p.conn == nil {
+		return nil, errNoServer
 	}
-	switch {
-	case reply.Body != nil && reply.BodyBase64 != nil:
-		return errors.New(`the reply has both "body" and "body_base64"; keep one`)
-	case reply.Body != nil:
+	request := api.ProcessRequest{
+		Subject: msg.Subject,
+		ID:      msg.ID,
+		Tags:    msg.Tags,
+		Due:     msg.Due,
+		DryRun:  msg.DryRun,
+		Content: api.ContentOf(msg.Header, msg.Body),
+	}
+	raw, err := api.Call[json.RawMessage](ctx, p.conn, p.subject, request)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil, fmt.Errorf("no service answers on %s", p.subject)
+	}
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, fmt.Errorf(`the reply on %s is not JSON; send one like {"action":"keep"}`, p.subject)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("asking %s: %w", p.subject, err)
+	}
+
+	// A misspelled field is an error, so that a change that the service asked for is never ignored.
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.DisallowUnknownFields()
+	var reply api.ProcessReply
+	if err := decoder.Decode(&reply); err != nil {
+		cause := strings.TrimPrefix(err.Error(), "json: ")
+		return nil, fmt.Errorf(`the reply on %s: %s; send one like {"action":"keep"}`, p.subject, cause)
+	}
+	return &reply, nil
+}
+
+// deferralTime returns the time that a reply defers its message to. The reply's fields are read as
+// the headers of the same names would be.
+func deferralTime(reply *api.ProcessReply, now time.Time) (time.Time, error) {
+	headers := nats.Header{}
+	reply.AddTo(headers)
+	command, refusal := header.Parse(headers, false, now)
+	if refusal != nil {
+		return time.Time{}, fmt.Errorf(`the reply's "in" or "at": %w`, refusal)
+	}
+	return command.Due, nil
+}
+
+// applyChanges makes all the changes that a reply asks for, or none if any of them is invalid.
+func applyChanges(reply *api.ProcessReply, msg *swap.Message) error {
+	if err := checkChanges(reply); err != nil {
+		return err
+	}
+	if reply.Subject != "" {
+		msg.Subject = reply.Subject
+	}
+	if reply.Body != nil {
 		msg.Body = []byte(*reply.Body)
-	case reply.BodyBase64 != nil:
+	}
+	if reply.BodyBase64 != nil {
 		msg.Body = reply.BodyBase64
 	}
-	msg.Subject = cmp.Or(reply.Subject, msg.Subject)
-	header.Remove(msg.Header, names...)
+	// Every header that the reply names is removed, in any letter case. A null value leaves it out.
+	var named []string
+	for name := range reply.Headers {
+		named = append(named, name)
+	}
+	header.Remove(msg.Header, named...)
 	for name, value := range reply.Headers {
 		if value != nil {
 			msg.Header[name] = []string{*value}
@@ -119,4 +159,20 @@ func rewrite(reply *api.ProcessReply, msg *swap.Message) error {
 	return nil
 }
 
-func (p *request) Slots() *semaphore.Weighted { return p.slots }
+func checkChanges(reply *api.ProcessReply) error {
+	for name, value := range reply.Headers {
+		if err := checkHeaderName(name); err != nil {
+			return err
+		}
+		if value == nil {
+			continue
+		}
+		if err := checkHeaderValue(name, *value); err != nil {
+			return err
+		}
+	}
+	if reply.Body != nil && reply.BodyBase64 != nil {
+		return errors.New(`the reply has both "body" and "body_base64"; keep one`)
+	}
+	return nil
+}

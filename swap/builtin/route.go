@@ -4,37 +4,50 @@ import (
 	"context"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/expression"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
-func newRoute(env processing.Env, v conf.Value) (swap.Processor, error) {
-	fields, err := v.Fields("to", "compute")
+// routeProcessor changes a message's subject. Exactly one of its fields is set.
+type routeProcessor struct {
+	to      string
+	compute *expression.Program
+}
+
+func newRoute(env processing.Env, settings conf.Value) (swap.Processor, error) {
+	fields, err := settings.Fields("to", "compute")
 	if err != nil {
 		return nil, err
 	}
 	if fields["to"].Given() == fields["compute"].Given() {
-		return nil, v.Errorf("give either to, a subject, or compute, an expression")
+		return nil, settings.Errorf("give either to, a subject, or compute, an expression")
 	}
-	var target string
-	if fields["to"].Given() {
-		if target, err = fields["to"].Text(); err != nil {
+
+	// A computed subject is checked by the chain, for each message.
+	if fields["compute"].Given() {
+		compute, err := compile(fields["compute"], expression.Text)
+		if err != nil {
 			return nil, err
 		}
-		if refusal := env.Names.CheckAllowed(target, env.AllowTargets); refusal != nil {
-			return nil, &conf.Error{Line: fields["to"].Line, Text: refusal.Text}
-		}
+		return &routeProcessor{compute: compute}, nil
 	}
-	compute, err := compileGiven(fields["compute"], expression.Text)
-	return swap.ProcessorFunc(func(_ context.Context, msg *swap.Message) (_ bool, err error) {
-		to := target
-		if compute != nil {
-			if to, err = compute.Text(msg); err != nil {
-				return false, err
-			}
-		}
-		msg.Subject = to
-		return true, nil
-	}), err
+
+	to, err := fields["to"].Text()
+	if err != nil {
+		return nil, err
+	}
+	if refusal := env.Names.CheckAllowed(to, env.AllowTargets); refusal != nil {
+		return nil, &conf.Error{Line: fields["to"].Line, Text: refusal.Text}
+	}
+	return &routeProcessor{to: to}, nil
+}
+
+func (p *routeProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
+	subject, err := textOr(p.compute, msg, p.to)
+	if err != nil {
+		return false, err
+	}
+	msg.Subject = subject
+	return true, nil
 }

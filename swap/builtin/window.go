@@ -10,144 +10,235 @@ import (
 	"github.com/nats-delayer/delayer/internal/config/conf"
 )
 
-const dayMinutes = 24 * 60
+const (
+	minutesPerDay = 24 * 60
+	noon          = 12 * 60
+)
 
-// window is when messages may leave, by the clock on the wall.
+// window is the set of local times at which a defer processor lets messages be delivered. It does
+// not change once readWindow has returned it.
 type window struct {
-	minutes [dayMinutes]bool
-	days    [7]bool
-	except  map[string]bool
+	// openMinutes is indexed by the minute of the day, and openDays by time.Weekday.
+	openMinutes [minutesPerDay]bool
+	openDays    [7]bool
+	// closedDates has dates in the form of time.DateOnly.
+	closedDates map[string]bool
 }
 
-// opens returns the first instant from t on that is in the window.
-func (w *window) opens(t time.Time) time.Time {
+// nextOpen returns the first instant, from t on, at which the window is open in t's time zone.
+func (w *window) nextOpen(t time.Time) time.Time {
 	for {
-		minute, next := t.Hour()*60+t.Minute(), dayMinutes
-		if w.days[t.Weekday()] && (len(w.except) == 0 || !w.except[t.Format(time.DateOnly)]) {
-			if wait := slices.Index(w.minutes[minute:], true); wait == 0 {
-				return t
-			} else if wait > 0 {
-				next = minute + wait
-			}
+		minutes := w.minutesToWait(t)
+		if minutes == 0 {
+			return t
 		}
-		// The wall clock keeps pace only up to its next change.
-		_, change := t.ZoneBounds()
-		before := t
-		t = t.Add(time.Duration(next-minute)*time.Minute - time.Duration(t.Second())*time.Second - time.Duration(t.Nanosecond()))
-		if change.After(before) && change.Before(t) {
-			t = change
+		intoMinute := time.Duration(t.Second())*time.Second + time.Duration(t.Nanosecond())
+		next := t.Add(time.Duration(minutes)*time.Minute - intoMinute)
+
+		// If the clocks change on the way, local time jumps. Stop at the change and look again.
+		_, clockChange := t.ZoneBounds()
+		if clockChange.After(t) && clockChange.Before(next) {
+			next = clockChange
 		}
+		t = next
 	}
 }
 
-func readWindow(v conf.Value, fields map[string]conf.Value) (*window, error) {
-	w := &window{except: map[string]bool{}}
+// minutesToWait returns the minutes on the local clock from t until the window opens, or until
+// midnight if it does not open again that day.
+func (w *window) minutesToWait(t time.Time) int {
+	minute := t.Hour()*60 + t.Minute()
+	if w.isOpenOnDay(t) {
+		if wait := slices.Index(w.openMinutes[minute:], true); wait >= 0 {
+			return wait
+		}
+	}
+	return minutesPerDay - minute
+}
+
+func (w *window) isOpenOnDay(t time.Time) bool {
+	if !w.openDays[t.Weekday()] {
+		return false
+	}
+	return len(w.closedDates) == 0 || !w.closedDates[t.Format(time.DateOnly)]
+}
+
+// readWindow builds a window from the fields of a defer processor's settings.
+func readWindow(settings conf.Value, fields map[string]conf.Value) (*window, error) {
 	hours, quiet, days, except := fields["hours"], fields["quiet"], fields["days"], fields["except"]
 	if !hours.Given() && !quiet.Given() && !days.Given() && !except.Given() {
-		return nil, v.Errorf("give hours, quiet, days or except, as in quiet: 22:00-08:00")
+		return nil, settings.Errorf("give hours, quiet, days or except, as in quiet: 22:00-08:00")
 	}
-	for i := range w.minutes {
-		w.minutes[i] = !hours.Given()
+
+	// Leaving out hours means all day, and leaving out days means every day.
+	w := &window{closedDates: map[string]bool{}}
+	for minute := range w.openMinutes {
+		w.openMinutes[minute] = !hours.Given()
 	}
-	for i := range w.days {
-		w.days[i] = !days.Given()
+	for day := range w.openDays {
+		w.openDays[day] = !days.Given()
 	}
-	for _, part := range []struct {
-		list conf.Value
-		read func(string) bool
-		hint string
-	}{
-		{hours, func(text string) bool { return w.readHours(text, true) }, hoursHint},
-		{quiet, func(text string) bool { return w.readHours(text, false) }, hoursHint},
-		{days, w.readDays, "write a day or a span of them, such as sat or mon-fri"},
-		{except, w.readDate, "write a date with the year first, such as 2027-12-25"},
-	} {
-		words, err := part.list.Words()
-		if err != nil {
-			return nil, err
-		}
-		for _, word := range words {
-			if !part.read(strings.ToLower(word.String())) {
-				return nil, word.Errorf("%s", part.hint)
-			}
-		}
+
+	const (
+		hoursAdvice = "write two different times of day, such as 09:00-17:30 or 10pm-8am"
+		daysAdvice  = "write a day or a span of them, such as sat or mon-fri"
+		dateAdvice  = "write a date with the year first, such as 2027-12-25"
+	)
+	if err := readEachWord(hours, w.openHours, hoursAdvice); err != nil {
+		return nil, err
 	}
-	if !slices.Contains(w.minutes[:], true) || !slices.Contains(w.days[:], true) {
-		return nil, v.Errorf("the window never opens; leave it some hours and days")
+	if err := readEachWord(quiet, w.closeHours, hoursAdvice); err != nil {
+		return nil, err
+	}
+	if err := readEachWord(days, w.openDaySpan, daysAdvice); err != nil {
+		return nil, err
+	}
+	if err := readEachWord(except, w.closeDate, dateAdvice); err != nil {
+		return nil, err
+	}
+
+	// Without this check, nextOpen would never return.
+	if !slices.Contains(w.openMinutes[:], true) || !slices.Contains(w.openDays[:], true) {
+		return nil, settings.Errorf("the window never opens; leave it some hours and days")
 	}
 	return w, nil
 }
 
-const hoursHint = "write two different times of day, such as 09:00-17:30 or 10pm-8am"
-
-var (
-	spanSeparator = regexp.MustCompile(`\s*(?:-|–|—|\.\.|\bto\b)\s*`)
-	timeOfDay     = regexp.MustCompile(`^(\d\d?)(?:[:.](\d\d)(?::00)?)? ?(am|pm)?$`)
-)
-
-func (w *window) readHours(text string, open bool) bool {
-	ends := spanSeparator.Split(text, -1)
-	if len(ends) != 2 {
-		return false
+// readEachWord passes each word of a list to read, in lower case. If read returns false, the error
+// names the word and gives the advice.
+func readEachWord(list conf.Value, read func(word string) (ok bool), advice string) error {
+	words, err := list.Words()
+	if err != nil {
+		return err
 	}
-	from, to := minuteOf(ends[0]), minuteOf(ends[1])
-	// 9-5 and 9:00-5:00 could each be either of two spans.
-	bare := !strings.Contains(text, "m") && !strings.HasPrefix(ends[1], "0") && to < from && from <= 12*60
-	if from < 0 || to < 0 || from == to || bare || strings.HasSuffix(ends[0], "m") != strings.HasSuffix(ends[1], "m") {
+	for _, word := range words {
+		ok := read(strings.ToLower(word.String()))
+		if !ok {
+			return word.Errorf("%s", advice)
+		}
+	}
+	return nil
+}
+
+func (w *window) openHours(span string) bool {
+	return w.setHours(span, true)
+}
+
+func (w *window) closeHours(span string) bool {
+	return w.setHours(span, false)
+}
+
+// setHours opens or closes a span of the day, which may run past midnight. It reports whether the
+// span is valid.
+func (w *window) setHours(span string, open bool) bool {
+	from, to, ok := parseHours(span)
+	if !ok {
 		return false
 	}
 	if to < from {
-		to += dayMinutes
+		to += minutesPerDay
 	}
 	for minute := from; minute < to; minute++ {
-		w.minutes[minute%dayMinutes] = open
+		w.openMinutes[minute%minutesPerDay] = open
 	}
 	return true
 }
 
-// minuteOf is negative for what is no time of day.
-func minuteOf(text string) int {
-	parts := timeOfDay.FindStringSubmatch(text)
-	if parts == nil {
-		return -1
+// spanSeparator matches what stands between the two ends of a span of hours or days.
+var spanSeparator = regexp.MustCompile(`\s*(?:-|–|—|\.\.|\bto\b)\s*`)
+
+// parseHours returns the ends of a span such as "09:00-17:30", as minutes of the day.
+func parseHours(span string) (from, to int, ok bool) {
+	ends := spanSeparator.Split(span, -1)
+	if len(ends) != 2 {
+		return 0, 0, false
 	}
-	hour, _ := strconv.Atoi(parts[1])
-	minute, _ := strconv.Atoi(parts[2])
-	if minute > 59 || hour*60+minute > dayMinutes || parts[3] != "" && (hour < 1 || hour > 12) {
-		return -1
+	from, fromOK := parseTimeOfDay(ends[0])
+	to, toOK := parseTimeOfDay(ends[1])
+	if !fromOK || !toOK || from == to {
+		return 0, 0, false
 	}
-	if parts[3] != "" {
-		hour = hour%12 + map[string]int{"pm": 12}[parts[3]]
+
+	// Either both ends have am or pm, or neither has.
+	twelveHour := strings.HasSuffix(ends[0], "m")
+	if twelveHour != strings.HasSuffix(ends[1], "m") {
+		return 0, 0, false
 	}
-	return hour*60 + minute
+	// "9-5" and "9:00-5:00" could end in the afternoon or the next morning. "9:00-05:00" is clear.
+	ambiguous := !twelveHour && from <= noon && to < from && !strings.HasPrefix(ends[1], "0")
+	return from, to, !ambiguous
 }
 
-func (w *window) readDays(text string) bool {
-	if span, isName := map[string]string{"weekdays": "mon-fri", "weekends": "sat-sun"}[text]; isName {
-		text = span
-	}
-	ends := spanSeparator.Split(text, -1)
-	from, to := dayOf(ends[0]), dayOf(ends[len(ends)-1])
-	if len(ends) > 2 || from < 0 || to < 0 {
-		return false
-	}
-	for day := from; day <= from+(to-from+7)%7; day++ {
-		w.days[day%7] = true
-	}
-	return true
-}
+// timeOfDayPattern matches "9", "09:30", "9.30", "09:30:00" and "9 pm". Its groups are the hour, the
+// minute, and am or pm.
+var timeOfDayPattern = regexp.MustCompile(`^(\d\d?)(?:[:.](\d\d)(?::00)?)? ?(am|pm)?$`)
 
-func dayOf(text string) int {
-	for day := range time.Saturday + 1 {
-		if len(text) >= 2 && strings.HasPrefix(strings.ToLower(day.String()), text) {
-			return int(day)
+// parseTimeOfDay returns the minutes since midnight. It accepts 24:00 for the end of the day.
+func parseTimeOfDay(text string) (minutes int, ok bool) {
+	match := timeOfDayPattern.FindStringSubmatch(text)
+	if match == nil {
+		return 0, false
+	}
+	hour, _ := strconv.Atoi(match[1])
+	minute, _ := strconv.Atoi(match[2]) // It is 0 if it is left out.
+	if suffix := match[3]; suffix != "" {
+		if hour < 1 || hour > 12 {
+			return 0, false
+		}
+		hour %= 12
+		if suffix == "pm" {
+			hour += 12
 		}
 	}
-	return -1
+	minutes = hour*60 + minute
+	return minutes, minute < 60 && minutes <= minutesPerDay
 }
 
-func (w *window) readDate(text string) bool {
-	date, err := time.Parse("2006-1-2", strings.NewReplacer("/", "-", ".", "-").Replace(text))
-	w.except[date.Format(time.DateOnly)] = true
-	return err == nil
+// openDaySpan opens a day or a span of days, such as "sat" or "fri-mon". It reports whether the span
+// is valid.
+func (w *window) openDaySpan(span string) bool {
+	switch span {
+	case "weekdays":
+		span = "mon-fri"
+	case "weekends":
+		span = "sat-sun"
+	}
+	ends := spanSeparator.Split(span, -1)
+	first, firstOK := parseWeekday(ends[0])
+	last, lastOK := parseWeekday(ends[len(ends)-1])
+	if len(ends) > 2 || !firstOK || !lastOK {
+		return false
+	}
+	if last < first {
+		last += 7
+	}
+	for day := first; day <= last; day++ {
+		w.openDays[day%7] = true
+	}
+	return true
+}
+
+// parseWeekday accepts a day's English name, or its first two or more letters.
+func parseWeekday(text string) (day time.Weekday, ok bool) {
+	if len(text) < 2 {
+		return 0, false
+	}
+	for day := time.Sunday; day <= time.Saturday; day++ {
+		if strings.HasPrefix(strings.ToLower(day.String()), text) {
+			return day, true
+		}
+	}
+	return 0, false
+}
+
+var dateSeparators = strings.NewReplacer("/", "-", ".", "-")
+
+// closeDate closes a date that is written with the year first. It reports whether the date is valid.
+func (w *window) closeDate(text string) bool {
+	date, err := time.Parse("2006-1-2", dateSeparators.Replace(text))
+	if err != nil {
+		return false
+	}
+	w.closedDates[date.Format(time.DateOnly)] = true
+	return true
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"os"
@@ -15,182 +16,276 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// frame is a stored format, as docs/internals/formats.md has it.
-type frame struct {
-	fixture, magic string
-	compressed     bool
-	decode         func(data []byte) error
+// storedFormat is one of the formats in docs/internals/formats.md. Each is a frame around a payload:
+// four magic bytes and a version byte in front, and a checksum behind.
+type storedFormat struct {
+	// fixture is how the format's file in the codec's testdata begins.
+	fixture    string
+	magic      string
+	compressed bool
+	decode     func(data []byte) error
 }
 
-func frameOf[T any](fixture, magic string, compressed bool, decode func([]byte) (T, error)) frame {
-	return frame{fixture, magic, compressed, func(data []byte) error {
-		_, err := decode(data)
-		return err
-	}}
-}
+const (
+	uncompressed = false
+	compressed   = true
+)
 
 var (
-	record   = frameOf("record", "DLYR", false, codec.DecodeRecord)
-	order    = frameOf("order", "DLYO", false, codec.DecodeOrder)
-	manifest = frameOf("manifest", "DLYM", false, codec.DecodeManifest)
-	exported = frameOf("exported", "DLYX", false, codec.DecodeExported)
-	imports  = frameOf("imports", "DLYN", false, codec.DecodeImports)
-	index    = frameOf("index", "DLYI", true, decodeIndex)
-	bodies   = frameOf("bodies", "DLYB", true, decodeBodies)
-	endings  = frameOf("endings", "DLYE", true, decodeEndings)
-	holds    = frameOf("holds", "DLYH", true, codec.DecodeHolds)
-	contents = frameOf("contents", "DLYC", true, codec.DecodeContents)
+	recordFormat       = newFormat("record", "DLYR", uncompressed, codec.DecodeRecord)
+	adminCommandFormat = newFormat("order", "DLYO", uncompressed, codec.DecodeOrder)
+	manifestFormat     = newFormat("manifest", "DLYM", uncompressed, codec.DecodeManifest)
+	exportPageFormat   = newFormat("exported", "DLYX", uncompressed, codec.DecodeExported)
+	importBatchFormat  = newFormat("imports", "DLYN", uncompressed, codec.DecodeImports)
+	indexPageFormat    = newFormat("index", "DLYI", compressed, decodeIndexPage)
+	bodyPageFormat     = newFormat("bodies", "DLYB", compressed, decodeBodyPage)
+	historyFormat      = newFormat("endings", "DLYE", compressed, decodeHistory)
+	holdsFormat        = newFormat("holds", "DLYH", compressed, codec.DecodeHolds)
+	contentsFormat     = newFormat("contents", "DLYC", compressed, codec.DecodeContents)
 )
 
-// sealStored gives what is stored, compressed or not, a checksum that is right.
-func (f frame) sealStored(stored []byte) []byte {
-	data := slices.Concat([]byte(f.magic), []byte{1}, stored)
-	return binary.LittleEndian.AppendUint32(data, crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)))
-}
-
-func (f frame) seal(plain []byte) []byte {
-	if f.compressed {
-		plain = s2.Encode(nil, plain)
+func newFormat[T any](fixture, magic string, compressed bool, decode func([]byte) (T, error)) storedFormat {
+	return storedFormat{
+		fixture:    fixture,
+		magic:      magic,
+		compressed: compressed,
+		decode: func(data []byte) error {
+			_, err := decode(data)
+			return err
+		},
 	}
-	return f.sealStored(plain)
 }
 
-// sample is what the format's fixture has inside its frame.
-func (f frame) sample(t testing.TB) []byte {
+// frame puts a valid frame around the bytes as they are, so that the decoder gets past the checksum.
+func (f storedFormat) frame(stored []byte) []byte {
+	const version = 1
+	data := slices.Concat([]byte(f.magic), []byte{version}, stored)
+	checksum := crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
+	return binary.LittleEndian.AppendUint32(data, checksum)
+}
+
+// unframe is the reverse of frame.
+func (f storedFormat) unframe(data []byte) []byte {
+	return data[len(f.magic)+1 : len(data)-crc32.Size]
+}
+
+// compressAndFrame is like frame, but first compresses the payload if the format is compressed.
+func (f storedFormat) compressAndFrame(payload []byte) []byte {
+	if f.compressed {
+		payload = s2.Encode(nil, payload)
+	}
+	return f.frame(payload)
+}
+
+// fixturePayload returns the payload of the format's fixture, decompressed.
+func (f storedFormat) fixturePayload(t testing.TB) []byte {
 	data, err := os.ReadFile("../../internal/wire/codec/testdata/" + f.fixture + "-1.bin")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if data = data[len(f.magic)+1 : len(data)-crc32.Size]; f.compressed {
-		data, err = s2.Decode(nil, data)
-	}
-	if err = errors.Join(err, f.decode(f.seal(data))); err != nil {
-		t.Fatalf("sealed again, the fixture is refused: %v", err)
-	}
-	return data
-}
-
-// fuzzFormat changes what is inside the frame. What is read must come back the same once it is written.
-func fuzzFormat[T any](f *testing.F, format frame, decode func([]byte) (T, error), encode func(T) []byte) {
-	sample := format.sample(f)
-	f.Add(sample)
-	f.Add(sample[:len(sample)/2])
-	f.Add(make([]byte, 24))
-	f.Fuzz(func(t *testing.T, plain []byte) {
-		var value T
-		var err error
-		data := format.seal(plain)
-		if fuzzing.Within(t, 200*len(plain), func() { value, err = decode(data) }); errors.Is(err, codec.ErrCorrupt) {
-			return
-		} else if err != nil {
+	payload := f.unframe(data)
+	if f.compressed {
+		payload, err = s2.Decode(nil, payload)
+		if err != nil {
 			t.Fatal(err)
 		}
-		if again, err := decode(encode(value)); err != nil || !reflect.DeepEqual(again, value) {
+	}
+	if err := f.decode(f.compressAndFrame(payload)); err != nil {
+		t.Fatalf("the fixture is refused once it is framed again: %v", err)
+	}
+	return payload
+}
+
+// fuzzFormat fuzzes a format's payload. The decoder must either report it as corrupt, or return a
+// value that stays the same when it is encoded and decoded again.
+func fuzzFormat[T any](f *testing.F, format storedFormat, decode func([]byte) (T, error), encode func(T) []byte) {
+	fixture := format.fixturePayload(f)
+	f.Add(fixture)
+	f.Add(fixture[:len(fixture)/2])
+	f.Add(make([]byte, 24))
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		data := format.compressAndFrame(payload)
+		var value T
+		var err error
+		fuzzing.Within(t, 200*len(payload), func() { value, err = decode(data) })
+		if errors.Is(err, codec.ErrCorrupt) {
+			return
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, err := decode(encode(value))
+		if err != nil || !reflect.DeepEqual(again, value) {
 			t.Fatalf("%+v came back as %+v (%v)", value, again, err)
 		}
 	})
 }
 
-func FuzzRecord(f *testing.F)   { fuzzFormat(f, record, codec.DecodeRecord, codec.EncodeRecord) }
-func FuzzOrder(f *testing.F)    { fuzzFormat(f, order, codec.DecodeOrder, codec.EncodeOrder) }
-func FuzzExported(f *testing.F) { fuzzFormat(f, exported, codec.DecodeExported, codec.EncodeExported) }
-func FuzzImports(f *testing.F)  { fuzzFormat(f, imports, codec.DecodeImports, codec.EncodeImports) }
-func FuzzIndex(f *testing.F)    { fuzzFormat(f, index, decodeIndex, codec.EncodeIndex) }
-func FuzzBodies(f *testing.F)   { fuzzFormat(f, bodies, decodeBodies, encodeBodies) }
-func FuzzEndings(f *testing.F)  { fuzzFormat(f, endings, decodeEndings, codec.EncodeEndings) }
-func FuzzHolds(f *testing.F)    { fuzzFormat(f, holds, codec.DecodeHolds, codec.EncodeHolds) }
-func FuzzContents(f *testing.F) { fuzzFormat(f, contents, codec.DecodeContents, codec.EncodeContents) }
-
-func FuzzManifest(f *testing.F) {
-	fuzzFormat(f, manifest, codec.DecodeManifest, func(m codec.Manifest) []byte { return codec.EncodeManifest(&m) })
+func FuzzRecord(f *testing.F) {
+	fuzzFormat(f, recordFormat, codec.DecodeRecord, codec.EncodeRecord)
 }
 
-// FuzzCompression changes the compressed bytes, and has s2 say what they hold.
+func FuzzAdminCommand(f *testing.F) {
+	fuzzFormat(f, adminCommandFormat, codec.DecodeOrder, codec.EncodeOrder)
+}
+
+func FuzzManifest(f *testing.F) {
+	encode := func(manifest codec.Manifest) []byte { return codec.EncodeManifest(&manifest) }
+	fuzzFormat(f, manifestFormat, codec.DecodeManifest, encode)
+}
+
+func FuzzExportPage(f *testing.F) {
+	fuzzFormat(f, exportPageFormat, codec.DecodeExported, codec.EncodeExported)
+}
+
+func FuzzImportBatch(f *testing.F) {
+	fuzzFormat(f, importBatchFormat, codec.DecodeImports, codec.EncodeImports)
+}
+
+func FuzzIndexPage(f *testing.F) {
+	fuzzFormat(f, indexPageFormat, decodeIndexPage, codec.EncodeIndex)
+}
+
+func FuzzBodyPage(f *testing.F) {
+	fuzzFormat(f, bodyPageFormat, decodeBodyPage, encodeBodyPage)
+}
+
+func FuzzHistory(f *testing.F) {
+	fuzzFormat(f, historyFormat, decodeHistory, codec.EncodeEndings)
+}
+
+func FuzzHolds(f *testing.F) {
+	fuzzFormat(f, holdsFormat, codec.DecodeHolds, codec.EncodeHolds)
+}
+
+func FuzzContents(f *testing.F) {
+	fuzzFormat(f, contentsFormat, codec.DecodeContents, codec.EncodeContents)
+}
+
+// FuzzCompression fuzzes the compressed bytes. The decoder must agree with package s2 on what they hold.
 func FuzzCompression(f *testing.F) {
-	f.Add(s2.Encode(nil, holds.sample(f)))
+	f.Add(s2.Encode(nil, holdsFormat.fixturePayload(f)))
 	f.Add(binary.AppendUvarint(nil, 1<<29))
 	for _, size := range []int{300, 70_000, 2 << 20} {
-		page := codec.EncodeHolds([]tracker.Hold{{Text: string(make([]byte, size))}})
-		f.Add(page[len(holds.magic)+1 : len(page)-crc32.Size])
+		page := codec.EncodeHolds([]model.Hold{{Text: string(make([]byte, size))}})
+		f.Add(holdsFormat.unframe(page))
 	}
-	room := make([]byte, 4<<20)
+
+	buffer := make([]byte, 4<<20)
 	f.Fuzz(func(t *testing.T, stored []byte) {
-		data := holds.sealStored(stored)
-		size, _ := s2.DecodedLen(stored)
-		// Five bytes can stand for 16 MiB, so only a size beyond that is surely false.
-		if size > len(room) {
-			if size > (len(stored)/5+1)*(17<<20) {
-				fuzzing.Within(t, 0, func() { wantCorrupt(t, holds.decode(data)) })
+		data := holdsFormat.frame(stored)
+		claimedSize, _ := s2.DecodedLen(stored)
+		if claimedSize > len(buffer) {
+			// Five compressed bytes can stand for 16 MiB, so only a size beyond that is certainly false.
+			largestPossible := (len(stored)/5 + 1) * (17 << 20)
+			if claimedSize > largestPossible {
+				fuzzing.Within(t, 0, func() { wantCorrupt(t, holdsFormat.decode(data)) })
 			}
 			return
 		}
-		plain, err := s2.Decode(room, stored)
+
+		got := holdsFormat.decode(data)
+		payload, err := s2.Decode(buffer, stored)
 		if err != nil {
-			wantCorrupt(t, holds.decode(data))
-		} else if got, want := holds.decode(data), holds.decode(holds.seal(plain)); !errors.Is(got, want) {
-			t.Fatalf("got %v, but compressed anew %v", got, want)
+			wantCorrupt(t, got)
+			return
+		}
+		want := holdsFormat.decode(holdsFormat.compressAndFrame(payload))
+		if !errors.Is(got, want) {
+			t.Fatalf("got %v, but %v once the payload is compressed again", got, want)
 		}
 	})
+}
+
+// The decoder checks the size of a page this large before it decompresses the page. The data makes
+// the compressor write literals and copies of every length, all of which that check must understand.
+func TestALargeBodyPageIsRead(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{})
+	var data []byte
+	for length := 1; len(data) < 3<<20; length += 1 + length/8 {
+		literal := make([]byte, length)
+		_, _ = random.Read(literal) // It cannot fail.
+		data = append(data, literal...)
+		data = append(data, literal...)
+		data = append(data, data[:length]...)
+		data = append(data, make([]byte, length)...)
+	}
+	got, err := codec.DecodeBodies(codec.EncodeBodies([]codec.Body{{Data: data}}, nil))
+	if err != nil || !bytes.Equal(got[0].Data, data) {
+		t.Fatalf("the body came back changed (%v)", err)
+	}
+}
+
+func TestALargeIndexPageIsRead(t *testing.T) {
+	rows := samplePage(10_000).rows
+	got, err := decodeIndexPage(codec.EncodeIndex(rows))
+	if err != nil || !reflect.DeepEqual(got, rows) {
+		t.Fatalf("the rows came back changed (%v)", err)
+	}
 }
 
 func wantCorrupt(t *testing.T, err error) {
 	t.Helper()
 	if !errors.Is(err, codec.ErrCorrupt) {
-		t.Fatalf("got %v, want it found corrupt", err)
+		t.Fatalf("got %v, want %v", err, codec.ErrCorrupt)
 	}
 }
 
-func decodeIndex(data []byte) ([]codec.Listed, error) { return codec.DecodeIndex(data, nil) }
+func decodeIndexPage(data []byte) ([]codec.Listed, error) {
+	return codec.DecodeIndex(data, nil)
+}
 
-type page struct {
+// bodyPage is everything that a page of bodies holds.
+type bodyPage struct {
 	bodies []codec.Body
 	rows   []codec.Listed
 }
 
-func decodeBodies(data []byte) (page, error) {
-	bodies, err := codec.DecodeBodies(data)
-	rows, rowsErr := codec.DecodeBodyRows(data, 0)
-	return page{bodies, rows}, errors.Join(err, rowsErr)
-}
-
-func encodeBodies(p page) []byte {
-	rows := make([]*codec.Listed, len(p.rows))
-	for i := range rows {
-		rows[i] = &p.rows[i]
+// samplePage returns a page with count typical messages.
+func samplePage(count int) bodyPage {
+	var page bodyPage
+	for i := range count {
+		message := model.Message{
+			Seq:     uint64(i + 1),
+			Subject: fmt.Sprint("orders.", i%100),
+			Due:     int64(i) * 1e6,
+			Content: model.Content{ID: fmt.Sprint("order-", i)},
+		}
+		page.rows = append(page.rows, codec.Listed{Ordinal: i, Row: model.Row{Message: message}})
+		page.bodies = append(page.bodies, codec.Body{
+			Seq:    message.Seq,
+			Header: "Region:eu\n",
+			Data:   fmt.Appendf(nil, `{"order":%d,"note":"%0100x"}`, i, i*i),
+		})
 	}
-	return codec.EncodeBodies(p.bodies, rows)
+	return page
 }
 
-func decodeEndings(data []byte) (all []tracker.Ending, _ error) {
-	each, err := codec.DecodeEndings(data)
+func decodeBodyPage(data []byte) (bodyPage, error) {
+	bodies, bodiesErr := codec.DecodeBodies(data)
+	rows, rowsErr := codec.DecodeBodyRows(data, 0)
+	return bodyPage{bodies: bodies, rows: rows}, errors.Join(bodiesErr, rowsErr)
+}
+
+func encodeBodyPage(page bodyPage) []byte {
+	rows := make([]*codec.Listed, len(page.rows))
+	for i := range rows {
+		rows[i] = &page.rows[i]
+	}
+	return codec.EncodeBodies(page.bodies, rows)
+}
+
+func decodeHistory(data []byte) ([]model.FinalState, error) {
+	states, err := codec.DecodeEndings(data)
 	if err != nil {
 		return nil, err
 	}
-	for ending := range each {
-		all = append(all, *ending)
+	var all []model.FinalState
+	for state := range states {
+		all = append(all, *state)
 	}
 	return all, nil
-}
-
-// A page this large has its size checked before it is unpacked. It has literals and copies of every length.
-func TestALargePageIsRead(t *testing.T) {
-	random := rand.NewChaCha8([32]byte{})
-	var data []byte
-	for length := 1; len(data) < 3<<20; length += 1 + length/8 {
-		part := make([]byte, length)
-		_, _ = random.Read(part) // it cannot fail
-		data = append(append(data, part...), part...)
-		data = append(append(data, data[:length]...), make([]byte, length)...)
-	}
-	got, err := codec.DecodeBodies(codec.EncodeBodies([]codec.Body{{Data: data}}, nil))
-	if err != nil || !bytes.Equal(got[0].Data, data) {
-		t.Fatalf("it came back changed (%v)", err)
-	}
-	many := rows(10_000).rows
-	if got, err := decodeIndex(codec.EncodeIndex(many)); err != nil || !reflect.DeepEqual(got, many) {
-		t.Fatalf("the index came back changed (%v)", err)
-	}
 }

@@ -3,6 +3,7 @@
 package fuzzing
 
 import (
+	"fmt"
 	"runtime/metrics"
 	"strconv"
 	"strings"
@@ -54,4 +55,26 @@ func allocatedBytes() uint64 {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64()
+}
+
+// WantRefusal runs a subtest in which read must fail with a one-line error that contains wantText,
+// and must allocate no more than limit bytes plus Slack.
+func WantRefusal(t *testing.T, name, wantText string, limit int, read func() error) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) {
+		var err error
+		Within(t, limit, func() { err = read() })
+		if !Refused(t, err) || !strings.Contains(err.Error(), wantText) {
+			t.Fatalf("got %v, want %q", err, wantText)
+		}
+	})
+}
+
+// Numbered formats each number from 0 to count-1, and joins the results. It makes large inputs.
+func Numbered(format string, count int) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format, i)
+	}
+	return text.String()
 }
