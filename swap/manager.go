@@ -220,7 +220,7 @@ func (m *Manager) WhyNotReady() string {
 	if m.ready {
 		return ""
 	}
-	return "nothing leaves until the processors can be built: " + m.failure
+	return "deliveries are paused until the processors can be built: " + m.failure
 }
 
 // Report returns the running version and its counts. If that is not the newest version, it also
