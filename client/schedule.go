@@ -99,8 +99,8 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 
 	h := make(nats.Header, len(msg.Header)+len(options))
 	maps.Copy(h, msg.Header)
-	// Only a delivery has the Due header. Its Nats-Msg-Id was set by the sidecar, and would make the
-	// log drop a second retry as a duplicate.
+	// Only a delivery has the Due header. Its Nats-Msg-Id was set by the sidecar, and must go, or
+	// the retry could be dropped as a duplicate of that delivery.
 	if header.Has(h, header.Due) {
 		header.Remove(h, header.Due, header.MsgID)
 	}

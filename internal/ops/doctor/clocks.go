@@ -21,7 +21,11 @@ type clockReading struct {
 // is the server's time in the answer.
 func (e *exam) addClockReading(server string, sent, stamp time.Time) {
 	if !stamp.IsZero() {
-		e.clocks = append(e.clocks, clockReading{server: server, minOffset: time.Until(stamp), maxOffset: stamp.Sub(sent)})
+		e.clocks = append(e.clocks, clockReading{
+			server:    server,
+			minOffset: time.Until(stamp),
+			maxOffset: stamp.Sub(sent),
+		})
 	}
 }
 

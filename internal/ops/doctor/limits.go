@@ -78,7 +78,8 @@ func (e *exam) checkAccount(tier *natsjs.Tier) {
 			config.MaxBytes = e.suggestMaxBytes(tier, len(missing))
 			body, _ := json.Marshal(config) // Strings and numbers always encode.
 			createSubject := provision.APIPrefix(e.js) + "STREAM.CREATE." + config.Name
-			e.findings.add(limitsCheck, Fault, "the account requires max_bytes, so a sidecar cannot create %s", config.Name).
+			e.findings.add(limitsCheck, Fault,
+				"the account requires max_bytes, so a sidecar cannot create %s", config.Name).
 				fix("create the stream yourself, with a max_bytes that suits you").
 				command(e.commands.nats("request", createSubject, string(body)))
 		}

@@ -154,7 +154,8 @@ func (e *exam) checkRules(role, verb string, rules subjectRules, needs []need) {
 func (e *exam) checkInbox() {
 	if e.asker.inboxDenied {
 		inboxes := cmp.Or(e.conn.Opts.InboxPrefix, "_INBOX") + ".>"
-		e.findings.add(permissionsCheck, Fault, "this login may not subscribe to %s, so it cannot receive replies", inboxes).
+		e.findings.add(permissionsCheck, Fault,
+			"this login may not subscribe to %s, so it cannot receive replies", inboxes).
 			fix("give the --inbox-prefix that its permissions allow, or allow it to subscribe to that subject")
 	}
 }

@@ -156,7 +156,8 @@ func (e *exam) checkStreams() {
 		e.findings.pass(streamsCheck, "no streams exist yet; the first sidecar creates them")
 	} else if len(missing) > 0 {
 		e.findings.add(streamsCheck, Warning, "some streams are missing: %s", strings.Join(missing, ", ")).
-			fix("if they were deleted, restore them from a backup; otherwise a sidecar creates them, empty, when it starts")
+			fix("if they were deleted, restore them from a backup; " +
+				"otherwise a sidecar creates them, empty, when it starts")
 	}
 	e.findings.pass(streamsCheck, "all %d streams and buckets have safe settings", len(e.streams))
 }
