@@ -35,4 +35,9 @@
 // cannot check what depends on the sidecar's flags, such as --allow-targets.
 //
 // If a context has no deadline, each request times out after 10 seconds.
+//
+// # Time zones
+//
+// [InZone] and [NextRuns] look zones up with [time.LoadLocation]. If your program runs where there
+// is no time zone database, as in a minimal container image, import time/tzdata.
 package client

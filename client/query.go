@@ -16,7 +16,7 @@ type State string
 const (
 	// StatePending means that the message is waiting to be sent.
 	StatePending State = "pending"
-	// StateReleasing means that the message is being sent, and its target has not answered yet.
+	// StateReleasing means that the message is on its way, or may already have arrived.
 	StateReleasing State = "releasing"
 	// StateDelivered means that the target has taken the message.
 	StateDelivered State = "delivered"

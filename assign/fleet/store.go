@@ -54,8 +54,8 @@ func (s Store) connected() bool {
 }
 
 // get reads a key from the bucket's leader. A key that was deleted has a sequence, but no data.
-func (s Store) get(ctx context.Context, key string) (follow.Gotten, error) {
-	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Which{LastOn: s.subject(key)})
+func (s Store) get(ctx context.Context, key string) (follow.StoredMessage, error) {
+	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Query{LastOn: s.subject(key)})
 	header, _ := nats.DecodeHeadersMsg(stored.Headers)
 	if provision.IsRemoval(header) {
 		stored.Data = nil
@@ -128,13 +128,13 @@ func (s Store) update(ctx context.Context, edit editFunc) (assignment.Outcome, u
 			return outcome, revision, nil
 		}
 
-		put := s.bucket.Put(s.keyPrefix+assignment.PlanKey, value, 0)
+		put := s.bucket.PutMsg(s.keyPrefix+assignment.PlanKey, value, 0)
 		ack, err := s.js.PublishMsg(ctx, put,
 			natsjs.WithExpectLastSequencePerSubject(revision), natsjs.WithRetryAttempts(0))
 		if err == nil {
 			return outcome, ack.Sequence, nil
 		}
-		if !provision.IsOvertaken(err) || !backoff.Sleep(ctx) {
+		if !provision.IsWriteConflict(err) || !backoff.Sleep(ctx) {
 			return assignment.Outcome{}, 0, fmt.Errorf("storing the assignment in %s: %w", s.bucket.Stream, err)
 		}
 	}
@@ -176,14 +176,14 @@ func encode(plan *assignment.Plan) []byte {
 func (s Store) putHeartbeat(ctx context.Context, heartbeat assignment.Heartbeat) error {
 	heartbeat.Format = heartbeatFormat
 	value, _ := json.Marshal(heartbeat) // Strings and numbers always encode.
-	put := s.bucket.Put(s.keyPrefix+heartbeatPrefix+heartbeat.ID, value, heartbeatTTL)
+	put := s.bucket.PutMsg(s.keyPrefix+heartbeatPrefix+heartbeat.ID, value, heartbeatTTL)
 	_, err := s.js.PublishMsg(ctx, put, natsjs.WithRetryAttempts(0))
 	return err
 }
 
 // deleteHeartbeat ends a member's lease at once.
 func (s Store) deleteHeartbeat(ctx context.Context, id string) error {
-	deletion := s.bucket.Delete(s.keyPrefix+heartbeatPrefix+id, heartbeatTTL)
+	deletion := s.bucket.DeleteMsg(s.keyPrefix+heartbeatPrefix+id, heartbeatTTL)
 	_, err := s.js.PublishMsg(ctx, deletion, natsjs.WithRetryAttempts(0))
 	return err
 }

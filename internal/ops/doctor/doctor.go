@@ -11,14 +11,14 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
 // Config describes the deployment to examine.
 type Config struct {
 	// Layout has the settings that "delayer serve" is given. Settings that are left out are taken
 	// from a running sidecar, or from the log.
-	jetstream.Layout
+	streams.Layout
 	// Role is one of Roles, and says what the login is used for. If it is empty, the role is inferred
 	// from the login's permissions.
 	Role string

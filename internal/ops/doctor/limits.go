@@ -93,7 +93,7 @@ func (e *exam) checkAccountStorage(tier *natsjs.Tier, needsNewStreams bool) {
 	case limit == 0:
 		e.findings.add(limitsCheck, Fault, "the account has no file storage").
 			fix(raiseAccountLimit("max_file"))
-	case provision.IsNear(tier.Store, limit):
+	case provision.IsNearLimit(tier.Store, limit):
 		e.findings.add(limitsCheck, Fault, "the account's storage is nearly full: %s of %s",
 			humanize.IBytes(tier.Store), humanize.IBytes(uint64(limit))).
 			fix(raiseAccountLimit("max_file") + ", or free some storage").
@@ -137,7 +137,7 @@ func (e *exam) checkStreamRoom(s stream) {
 		{"max_bytes", "--max-bytes=", s.info.State.Bytes, s.info.Config.MaxBytes},
 		{"max_msgs", "--max-msgs=", s.info.State.Msgs, s.info.Config.MaxMsgs},
 	} {
-		if provision.IsNear(limit.used, limit.max) {
+		if provision.IsNearLimit(limit.used, limit.max) {
 			doubled := 2 * max(limit.max, int64(limit.used))
 			e.findings.add(limitsCheck, Fault, "stream %s is nearly full: it uses %d, and its %s is %d",
 				s.name, limit.used, limit.setting, limit.max).

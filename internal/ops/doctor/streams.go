@@ -10,8 +10,9 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // stream is what the server said about one of the deployment's streams or buckets. Exactly one of
@@ -34,9 +35,10 @@ func (e *exam) specs() []provision.Spec {
 	if layout.Subjects == nil {
 		layout.Subjects = []string{">"}
 	}
-	control := provision.BucketSpec(natsjs.KeyValueConfig{Bucket: layout.Names.ControlBucket(), History: 1, Replicas: layout.Replicas})
-	control.Consumers = 2 // for the leases, and for the processors
-	return append(layout.Specs(e.conn.MaxPayload()), cancel.Config{Bucket: layout.Names.CancelBucket(), Replicas: layout.Replicas}.Spec(), control)
+	return append(jetstream.Specs(layout, e.conn.MaxPayload()),
+		buckets.CancelSpec(layout.Names, layout.Replicas),
+		buckets.ControlSpec(layout.Names, layout.Replicas),
+	)
 }
 
 func (e *exam) logStream() stream     { return e.streams[0] }
@@ -167,7 +169,7 @@ func (e *exam) checkStreams() {
 func (e *exam) checkStream(got *natsjs.StreamConfig, spec provision.Spec) {
 	err := spec.Check(got)
 	if log := e.logStream().info; err == nil && log != nil {
-		err = e.config.CheckReplicas(got, log.Config.Replicas)
+		err = jetstream.CheckReplicas(e.config.Names, got, log.Config.Replicas)
 	}
 	if err != nil {
 		e.reportedReasons = append(e.reportedReasons, provision.Reason(err))
