@@ -1,115 +1,285 @@
-// One kind of chart: bars, stacked, and lines, over steps of time. The marks stretch with the page, and the labels do not.
+// The one kind of chart: stacked bars and lines over steps of time.
+//
+// The bars and lines are an SVG that stretches with the page. It is one unit wide for each step, and
+// 100 units high. The labels are HTML, so that they do not stretch.
 
 import { h, redraw } from "./dom.js";
-import { compact, dateTime, span } from "./format.js";
-import { go } from "./route.js";
+import { compact, dateTime, duration } from "./format.js";
+import { navigate } from "./route.js";
 
-/** @typedef {{name: string, color: string, values: (number | undefined)[], whole: string, line?: boolean, spiky?: boolean}} Series */
-/** @typedef {{ticks: string[], height: (value: number) => number}} Scale */
-/** @typedef {{name: string, from: number, step: number, series: Series[], format: (value: number) => string, log?: boolean, href?: (step: number) => string}} Chart */
+/**
+ * @typedef {object} Dataset
+ * @property {string} name
+ * @property {string} color the name of a CSS variable
+ * @property {(number | undefined)[]} values one for each step
+ * @property {string} summary what the legend shows while no step is selected
+ * @property {boolean} [line] whether to draw a line instead of bars
+ * @property {boolean} [spiky] whether the line's few highest steps may go off the top of the chart
+ */
 
-/** The step that the pointer or the arrow keys are on, by chart. @type {Map<string, number>} */
+/**
+ * @typedef {object} Chart
+ * @property {string} name
+ * @property {number} from the beginning of the first step, in Unix seconds
+ * @property {number} step the length of a step, in seconds
+ * @property {Dataset[]} datasets
+ * @property {(value: number) => string} format
+ * @property {boolean} [log] whether the values are seconds, on a logarithmic scale
+ * @property {(step: number) => string} [href] where a click on a step leads
+ */
+
+/**
+ * @typedef {object} Scale
+ * @property {string[]} ticks the labels of the vertical axis, from the top
+ * @property {(value: number) => number} height converts a value to percent of the chart's height
+ */
+
+/**
+ * The step that the pointer or the arrow keys have selected, by the chart's name.
+ * @type {Map<string, number>}
+ */
 const cursors = new Map();
 
-/** @param {number} top @returns {Scale} */
-function linear(top) {
+/**
+ * Returns a scale of four equal intervals of a round, whole size.
+ * @param {number} top the highest value to show
+ * @returns {Scale}
+ */
+function linearScale(top) {
   const magnitude = 10 ** Math.floor(Math.log10(Math.max(top, 4) / 4));
-  const tick = magnitude * ([1, 2, 2.5, 5].find((factor) => factor * magnitude * 4 >= top && Number.isInteger(factor * magnitude)) ?? 10);
-  return { ticks: [4, 3, 2, 1, 0].map((i) => compact(i * tick)), height: (value) => (value / tick) * 25 };
+  const candidates = [1, 2, 2.5, 5].map((factor) => factor * magnitude);
+  const interval = candidates.find((size) => size * 4 >= top && Number.isInteger(size)) ?? 10 * magnitude;
+  return { ticks: [4, 3, 2, 1, 0].map((i) => compact(i * interval)), height: (value) => (value / interval) * 25 };
 }
 
-const decades = ["0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s", "17 min", "2.8 h"], floor = 1e-4;
+const lowestSeconds = 1e-4;
+const decadeLabels = ["0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s", "17 min", "2.8 h"];
 
-/** For seconds, which can span many orders of magnitude. @param {number} top @returns {Scale} */
-function logarithmic(top) {
-  const needed = Math.min(Math.max(Math.ceil(Math.log10(top / floor)), 3), 8), stride = needed > 5 ? 2 : 1, last = needed + (needed % stride);
+/**
+ * Returns a scale for seconds, which can span many orders of magnitude.
+ * @param {number} top the highest value to show
+ * @returns {Scale}
+ */
+function logarithmicScale(top) {
+  const needed = Math.min(Math.max(Math.ceil(Math.log10(top / lowestSeconds)), 3), 8);
+  const decadesPerTick = needed > 5 ? 2 : 1;
+  const decades = needed + (needed % decadesPerTick);
   return {
-    ticks: decades.filter((_, i) => i <= last && i % stride === 0).reverse(),
-    height: (value) => Math.min((Math.log10(Math.max(value / floor, 1)) / last) * 100, 100),
+    ticks: decadeLabels.filter((_, i) => i <= decades && i % decadesPerTick === 0).reverse(),
+    height: (value) => Math.min((Math.log10(Math.max(value / lowestSeconds, 1)) / decades) * 100, 100),
   };
 }
 
-/** Times at round numbers in the local zone. @param {number} from @param {number} length */
+/**
+ * Returns the highest value that the scale has to show.
+ * @param {Dataset[]} datasets
+ */
+function highestValue(datasets) {
+  const bars = datasets.filter((dataset) => !dataset.line);
+  const lines = datasets.filter((dataset) => dataset.line);
+  const stacks = datasets[0].values.map((_, i) => bars.reduce((sum, { values }) => sum + (values[i] ?? 0), 0));
+  const highestStack = Math.max(...stacks);
+  const lineTops = lines.map(({ values, spiky }) => {
+    const descending = values.map((value) => value ?? 0).sort((a, b) => b - a);
+    if (!spiky) return descending[0];
+    // One large import should not flatten everything else. So a spiky line is shown only up to
+    // twice its 90th percentile or, if that is zero, up to the top of the bars.
+    const percentile90 = descending[Math.floor(descending.length / 10)];
+    const limit = 2 * percentile90 || highestStack || Infinity;
+    return Math.min(descending[0], limit);
+  });
+  return Math.max(highestStack, ...lineTops);
+}
+
+const secondsPerDay = 86400;
+const tickIntervals = [30, 60, 300, 900, 3600, 21600, secondsPerDay, 2 * secondsPerDay, 7 * secondsPerDay];
+
+/**
+ * Returns the labels of the time axis, which stand at round times in the local zone.
+ * @param {number} from in Unix seconds
+ * @param {number} length in seconds
+ */
 function timeTicks(from, length) {
-  const gap = [30, 60, 300, 900, 3600, 21600, 86400, 172800, 604800].find((seconds) => length / seconds <= 5) ?? length;
-  const offset = -new Date(from * 1000).getTimezoneOffset() * 60, ticks = [];
-  for (let at = Math.ceil((from + offset) / gap) * gap - offset; at < from + length; at += gap) {
-    const label = gap >= 86400 ? new Date((at + 7200) * 1000).toLocaleDateString("en", { month: "short", day: "numeric" }) : dateTime(at * 1000).slice(11, gap < 60 ? 19 : 16);
+  const interval = tickIntervals.find((seconds) => length / seconds <= 5) ?? length;
+  const zoneOffset = -new Date(from * 1000).getTimezoneOffset() * 60;
+  const first = Math.ceil((from + zoneOffset) / interval) * interval - zoneOffset;
+  const ticks = [];
+  for (let at = first; at < from + length; at += interval) {
     const left = ((at - from) / length) * 100;
-    if (left > 3 && left < 97) ticks.push(h("span", { key: at, style: { left: `${left}%` } }, label));
+    // A label at the very edge would stick out of the chart.
+    if (left > 3 && left < 97) ticks.push(h("span", { key: at, style: { left: `${left}%` } }, tickLabel(at, interval)));
   }
   return ticks;
 }
 
-/** @param {Series[]} series @param {Scale} scale @param {number} steps */
-function marks(series, scale, steps) {
-  const stacked = new Array(steps).fill(0);
-  return series.map(({ values, color, line }) => {
-    const parts = values.map((value, i) => {
-      if (line) return value === undefined ? "" : `${values[i - 1] === undefined ? "M" : "L"}${i + 0.5} ${Math.max(100 - scale.height(value), -100)}h0`;
-      if (!value) return "";
-      // However few there are, they show.
-      const bottom = stacked[i], height = Math.max(scale.height(value), bottom ? 0 : 1);
-      stacked[i] += height;
-      return `M${i + 0.12} ${100 - bottom}v${-height}h0.76v${height}z`;
-    });
-    return h("path", { class: line ? "line" : "bars", d: parts.join(""), style: { color: `var(--${color})` } });
-  });
+/**
+ * @param {number} at in Unix seconds
+ * @param {number} interval the seconds between two ticks
+ */
+function tickLabel(at, interval) {
+  if (interval < secondsPerDay) return dateTime(at * 1000).slice(11, interval < 60 ? 19 : 16);
+  // After a change to or from summer time, the tick is an hour off midnight. Two hours later is
+  // always on the right day.
+  return new Date((at + 7200) * 1000).toLocaleDateString("en", { month: "short", day: "numeric" });
 }
 
-/** A spiky line's few highest steps may leave the chart, so that one import does not flatten all else. @param {Series[]} series */
-function highest(series) {
-  const stacks = series[0].values.map((_, i) => series.reduce((sum, s) => sum + (s.line ? 0 : s.values[i] ?? 0), 0));
-  const lines = series.filter((s) => s.line).map((s) => {
-    const sorted = s.values.map((value) => value ?? 0).sort((a, b) => b - a);
-    return s.spiky ? Math.min(sorted[0], 2 * sorted[Math.floor(sorted.length / 10)] || Math.max(...stacks) || Infinity) : sorted[0];
-  });
-  return Math.max(...stacks, ...lines);
+/**
+ * Returns the SVG path of a line. A step with no value leaves a gap.
+ * @param {Dataset["values"]} values
+ * @param {Scale} scale
+ */
+function linePath(values, scale) {
+  let path = "";
+  for (const [i, value] of values.entries()) {
+    if (value === undefined) continue;
+    const command = values[i - 1] === undefined ? "M" : "L";
+    const y = Math.max(100 - scale.height(value), -100);
+    // "h0" makes a point with no neighbours show as a dot.
+    path += `${command}${i + 0.5} ${y}h0`;
+  }
+  return path;
 }
 
-/** @param {Chart} chart */
-export function chart({ name, from, step, series, format, log, href }) {
-  const steps = series[0].values.length, cursor = cursors.get(name);
-  const scale = (log ? logarithmic : linear)(highest(series));
-  const point = (/** @type {number | undefined} */ at) => {
-    if (at === undefined) cursors.delete(name);
-    else cursors.set(name, Math.min(Math.max(at, 0), steps - 1));
+/**
+ * Returns the SVG path of a dataset's bars, and adds their heights to stacks.
+ * @param {Dataset["values"]} values
+ * @param {Scale} scale
+ * @param {number[]} stacks the height of the bars that are already drawn in each step
+ */
+function barsPath(values, scale, stacks) {
+  let path = "";
+  for (const [i, value] of values.entries()) {
+    if (!value) continue;
+    const bottom = stacks[i];
+    // The lowest bar of a step has a minimum height, so that even one message is visible.
+    const height = Math.max(scale.height(value), bottom ? 0 : 1);
+    stacks[i] += height;
+    path += `M${i + 0.12} ${100 - bottom}v${-height}h0.76v${height}z`;
+  }
+  return path;
+}
+
+/**
+ * Draws the grid, the selected step and the datasets.
+ * @param {Dataset[]} datasets
+ * @param {Scale} scale
+ * @param {number | undefined} cursor
+ */
+function drawing(datasets, scale, cursor) {
+  const steps = datasets[0].values.length;
+  const grid = scale.ticks.map((_, i) => `M0 ${(i * 100) / (scale.ticks.length - 1)}H${steps}`).join("");
+  const stacks = new Array(steps).fill(0);
+  const paths = datasets.map(({ values, color, line }) => {
+    const d = line ? linePath(values, scale) : barsPath(values, scale, stacks);
+    return h("path", { class: line ? "line" : "bars", d, style: { color: `var(--${color})` } });
+  });
+  return h(
+    "svg",
+    { viewBox: `0 0 ${steps} 100`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    h("path.grid", { d: grid }),
+    cursor !== undefined && h("rect.cursor", { x: cursor, y: 0, width: 1, height: 100 }),
+    paths,
+  );
+}
+
+/**
+ * Shows each dataset's value in the selected step, or its summary if no step is selected.
+ * @param {Chart} chart
+ * @param {number | undefined} cursor
+ */
+function legend({ from, step, datasets, format }, cursor) {
+  /** @param {Dataset} dataset */
+  const shownValue = ({ values, summary }) => {
+    if (cursor === undefined) return summary;
+    const value = values[cursor];
+    return value === undefined ? "–" : format(value);
+  };
+  const items = datasets.map((dataset) => {
+    const props = { style: { "--mark": `var(--${dataset.color})` }, class: dataset.line ? "line" : "bars" };
+    return h("span", props, dataset.name, " ", h("b", {}, shownValue(dataset)));
+  });
+  return h(
+    "div.legend",
+    { "aria-live": cursor === undefined ? "off" : "polite" },
+    items,
+    cursor !== undefined && stepLabel(from + cursor * step, step),
+  );
+}
+
+/**
+ * Shows when a step begins and how long it is. Short steps have no date, and long steps no seconds.
+ * @param {number} start in Unix seconds
+ * @param {number} step in seconds
+ */
+function stepLabel(start, step) {
+  const time = dateTime(start * 1000).slice(step < 900 ? 11 : 0, step < 60 ? 19 : 16);
+  return h("em", {}, time, step > 1 && ` + ${duration(step)}`);
+}
+
+/**
+ * Returns the listeners that select a step with the pointer or the keyboard, and that open it.
+ * @param {Chart} chart
+ * @param {number | undefined} cursor
+ * @returns {Record<string, EventListener>}
+ */
+function listeners({ name, datasets, href }, cursor) {
+  const steps = datasets[0].values.length;
+  /** @param {number | undefined} step */
+  const select = (step) => {
+    if (step === undefined) cursors.delete(name);
+    else cursors.set(name, Math.min(Math.max(step, 0), steps - 1));
     if (cursors.get(name) !== cursor) redraw();
   };
+  const deselect = () => select(undefined);
   const open = () => {
-    if (href && cursor !== undefined) go(href(cursor));
+    if (href && cursor !== undefined) navigate(href(cursor));
   };
   /** @type {EventListener} */
-  const follow = (event) => {
-    if (event instanceof PointerEvent && event.currentTarget instanceof Element) {
-      const box = event.currentTarget.getBoundingClientRect();
-      point(Math.floor(((event.clientX - box.left) / box.width) * steps));
-    }
+  const selectAtPointer = (event) => {
+    if (!(event instanceof PointerEvent && event.currentTarget instanceof Element)) return;
+    const box = event.currentTarget.getBoundingClientRect();
+    select(Math.floor(((event.clientX - box.left) / box.width) * steps));
   };
   /** @type {EventListener} */
   const onkeydown = (event) => {
-    const key = event instanceof KeyboardEvent ? event.key : "";
-    const to = { ArrowLeft: (cursor ?? steps) - 1, ArrowRight: (cursor ?? -1) + 1, Home: 0, End: steps }[key];
-    if (key === "Enter") open();
-    if (to === undefined) return;
+    if (!(event instanceof KeyboardEvent)) return;
+    if (event.key === "Enter") open();
+    const stepByKey = { ArrowLeft: (cursor ?? steps) - 1, ArrowRight: (cursor ?? -1) + 1, Home: 0, End: steps };
+    const step = /** @type {Record<string, number | undefined>} */ (stepByKey)[event.key];
+    if (step === undefined) return;
     event.preventDefault();
-    point(to);
+    select(step);
   };
-  const reading = (/** @type {Series} */ s) => {
-    const value = cursor === undefined ? undefined : s.values[cursor];
-    return cursor === undefined ? s.whole : value === undefined ? "–" : format(value);
+  return {
+    onpointermove: selectAtPointer,
+    onpointerdown: selectAtPointer,
+    onpointerleave: deselect,
+    onblur: deselect,
+    onkeydown,
+    onclick: open,
   };
-  return h("div.chart", {},
-    h("div.legend", { "aria-live": cursor === undefined ? "off" : "polite" },
-      series.map((s) => h("span", { style: { "--mark": `var(--${s.color})` }, class: s.line ? "line" : "bars" }, s.name, " ", h("b", {}, reading(s)))),
-      cursor !== undefined && h("em", {}, dateTime((from + cursor * step) * 1000).slice(step < 900 ? 11 : 0, step < 60 ? 19 : 16), step > 1 && ` + ${span(step)}`)),
-    h("div.y", { "aria-hidden": "true" }, scale.ticks.map((tick) => h("span", {}, tick))),
-    h("div.plot", {
-      tabindex: 0, role: "group", "aria-label": `${name}. The arrow keys read each step${href ? ", and Enter lists its messages" : ""}.`, class: href && "linked",
-      onpointermove: follow, onpointerdown: follow, onpointerleave: () => point(undefined), onblur: () => point(undefined), onkeydown, onclick: open,
-    }, h("svg", { viewBox: `0 0 ${steps} 100`, preserveAspectRatio: "none", "aria-hidden": "true" },
-      h("path.grid", { d: scale.ticks.map((_, i) => `M0 ${(i * 100) / (scale.ticks.length - 1)}H${steps}`).join("") }),
-      cursor !== undefined && h("rect.cursor", { x: cursor, y: 0, width: 1, height: 100 }),
-      marks(series, scale, steps))),
-    h("div.x", { "aria-hidden": "true" }, timeTicks(from, step * steps)));
+}
+
+/** @param {Chart} spec */
+export function chart(spec) {
+  const { name, from, step, datasets, log, href } = spec;
+  const cursor = cursors.get(name);
+  const top = highestValue(datasets);
+  const scale = log ? logarithmicScale(top) : linearScale(top);
+  const valueTicks = scale.ticks.map((tick) => h("span", {}, tick));
+  const plotProps = {
+    tabindex: 0,
+    role: "group",
+    "aria-label": `${name}. The arrow keys read each step${href ? ", and Enter lists its messages" : ""}.`,
+    class: href && "linked",
+    ...listeners(spec, cursor),
+  };
+  return h(
+    "div.chart",
+    {},
+    legend(spec, cursor),
+    h("div.y", { "aria-hidden": "true" }, valueTicks),
+    h("div.plot", plotProps, drawing(datasets, scale, cursor)),
+    h("div.x", { "aria-hidden": "true" }, timeTicks(from, step * datasets[0].values.length)),
+  );
 }

@@ -1,66 +1,115 @@
-// Questions before a change, and the word on how it went.
+// What is shown on top of the page: the confirmation before a change, the toast that reports its
+// result, and the drawer with the details of one item.
 
 import { h, redraw } from "./dom.js";
-import { visible } from "./format.js";
-import { reason, refresh } from "./live.js";
+import { escapeInvisible } from "./format.js";
+import { errorText, refresh } from "./live.js";
 import { button, failure, form } from "./parts.js";
 
-/** @typedef {{text: string, tone: "good" | "warn" | "bad"}} Report */
-/** @typedef {(values: Record<string, string>, progress: (text: string) => void) => Promise<Report>} Change */
-/** @typedef {{title: string, body: Child, verb: string, danger?: boolean, change: Change}} Question */
+/** @typedef {{text: string, tone: "good" | "warn" | "bad"}} Toast */
 
-/** @type {(Question & {error?: string, progress?: string}) | undefined} */
-let question;
-/** @type {Report | undefined} */
-let report;
-let fading = 0, acting = false;
+/**
+ * A change that the user has to confirm.
+ * @typedef {object} Confirmation
+ * @property {string} title
+ * @property {Child} body may have input fields
+ * @property {string} verb the label of the button that confirms
+ * @property {boolean} [danger] whether that button is red
+ * @property {(values: Record<string, string>, showProgress: (text: string) => void) => Promise<Toast>} change
+ *   makes the change, given the values of the input fields
+ */
 
-/** @param {Report} [news] Only good news goes away by itself. */
-export function tell(news) {
-  report = news;
-  clearTimeout(fading);
-  if (news?.tone === "good") fading = setTimeout(tell, 6000);
+const goodToastTime = 6000;
+
+/** @type {(Confirmation & {error?: string, progress?: string}) | undefined} */
+let openConfirmation;
+/** @type {Toast | undefined} */
+let shownToast;
+let toastTimer = 0;
+let changeIsRunning = false;
+
+/**
+ * Shows a toast, or hides the current one if none is given. Only a good toast goes away by itself.
+ * @param {Toast} [toast]
+ */
+export function showToast(toast) {
+  shownToast = toast;
+  clearTimeout(toastTimer);
+  if (toast?.tone === "good") toastTimer = setTimeout(hideToast, goodToastTime);
   redraw();
 }
 
-/** Does something that needs no question. A second click meanwhile does nothing. @param {() => Promise<Report | undefined>} change */
-export async function act(change) {
-  if (acting) return;
-  acting = true;
-  tell(await change().catch((error) => ({ text: reason(error), tone: "bad" })));
-  acting = false;
+const hideToast = () => showToast(undefined);
+
+/**
+ * Makes a change that needs no confirmation, and shows its result. A second click does nothing
+ * while the change is running.
+ * @param {() => Promise<Toast | undefined>} change
+ */
+export async function runChange(change) {
+  if (changeIsRunning) return;
+  changeIsRunning = true;
+  try {
+    showToast(await change());
+  } catch (error) {
+    showToast({ text: errorText(error), tone: "bad" });
+  }
+  changeIsRunning = false;
   refresh();
 }
 
-/** @param {Question} asked */
-export function confirm(asked) {
-  question = asked;
+/**
+ * Opens a dialog that asks the user to confirm a change.
+ * @param {Confirmation} confirmation
+ */
+export function confirm(confirmation) {
+  openConfirmation = confirmation;
   redraw();
 }
 
-/** A change that fails leaves its question open, with what was typed. @param {Record<string, string>} values */
-async function answer(values) {
-  const asked = question;
-  if (!asked || asked.progress) return;
-  const progress = (/** @type {string} */ text) => {
-    asked.progress = text;
+/**
+ * Makes the change that the user has confirmed. If it fails, the dialog stays open with what was typed.
+ * @param {Record<string, string>} values
+ */
+async function submitConfirmation(values) {
+  const confirmation = openConfirmation;
+  if (!confirmation || confirmation.progress) return;
+  /** @param {string} text */
+  const showProgress = (text) => {
+    confirmation.progress = text;
     redraw();
   };
-  asked.error = undefined;
-  progress("Working…");
+  confirmation.error = undefined;
+  showProgress("Working…");
   try {
-    tell(await asked.change(values, progress));
-    question = undefined;
+    showToast(await confirmation.change(values, showProgress));
+    openConfirmation = undefined;
   } catch (error) {
-    asked.error = reason(error);
+    confirmation.error = errorText(error);
   }
-  progress("");
+  showProgress("");
   refresh();
 }
 
-/** @param {string} name @param {string} label @param {() => void} close @param {Child[]} content */
-export const modal = (name, label, close, ...content) =>
-  h(name, {
+/** Closes the confirmation, unless its change is running. */
+function closeConfirmation() {
+  if (!openConfirmation?.progress) openConfirmation = undefined;
+  redraw();
+}
+
+// A confirmation is about what the page showed when it opened, so it closes when the address changes.
+addEventListener("hashchange", closeConfirmation);
+
+/**
+ * Shows a modal dialog. Escape, or a click outside it, calls close.
+ * @param {string} name the tag and classes, as for h()
+ * @param {string} label
+ * @param {() => void} close
+ * @param {Child[]} content
+ */
+function modal(name, label, close, ...content) {
+  /** @type {Props} */
+  const props = {
     "aria-label": label,
     oncancel(event) {
       event.preventDefault();
@@ -69,29 +118,54 @@ export const modal = (name, label, close, ...content) =>
     onpointerdown(event) {
       if (event.target === event.currentTarget) close();
     },
-  }, h("div.sheet", {}, content));
-
-function withdraw() {
-  if (!question?.progress) question = undefined;
-  redraw();
+  };
+  return h(name, props, h("div.sheet", {}, content));
 }
 
-// A question is about what was shown when it was asked.
-addEventListener("hashchange", withdraw);
-
-export function questionDialog() {
-  const asked = question;
-  return asked && modal("dialog.question", asked.title, withdraw,
-    form({}, answer,
-      h("h2", {}, asked.title), asked.body, asked.error && failure(asked.error),
-      h("footer", {}, h("span.muted", { role: "status" }, asked.progress), button("Back", withdraw),
-        h("button", { class: asked.danger ? "danger solid" : "primary", "aria-disabled": asked.progress ? "true" : undefined }, asked.verb))));
+/** Shows the open confirmation, if there is one. */
+export function confirmationDialog() {
+  if (!openConfirmation) return undefined;
+  const { title, body, verb, danger, error, progress } = openConfirmation;
+  const submit = h(
+    "button",
+    { class: danger ? "danger solid" : "primary", "aria-disabled": progress ? "true" : undefined },
+    verb,
+  );
+  const footer = h(
+    "footer",
+    {},
+    h("span.muted", { role: "status" }, progress),
+    button("Back", closeConfirmation),
+    submit,
+  );
+  const content = form({}, submitConfirmation, h("h2", {}, title), body, error && failure(error), footer);
+  return modal("dialog.question", title, closeConfirmation, content);
 }
 
-/** Behind an open dialog it could be neither heard nor closed, so it goes inside one. */
-export const toast = () =>
-  h("div.toasts", { role: "status" }, report && h("div.toast", { "data-tone": report.tone }, h("span", {}, visible(report.text)), button("Dismiss", tell, "quiet")));
+/**
+ * Shows the current toast, if there is one. While a drawer is open, this must be inside the drawer.
+ * Behind a modal dialog, a screen reader would not announce the toast, and nobody could close it.
+ */
+export function toastArea() {
+  const toast =
+    shownToast &&
+    h(
+      "div.toast",
+      { "data-tone": shownToast.tone },
+      h("span", {}, escapeInvisible(shownToast.text)),
+      button("Dismiss", hideToast, "quiet"),
+    );
+  return h("div.toasts", { role: "status" }, toast);
+}
 
-/** The panel at the side that shows one thing whole. @param {Child} title @param {Child} mark @param {() => void} close @param {Child[]} content */
-export const drawer = (title, mark, close, ...content) =>
-  modal("dialog.drawer", "Details", close, h("header", {}, h("h2", {}, title), mark, button("Close", close, "quiet")), toast(), content);
+/**
+ * Shows the panel at the side of the page that has the details of one item.
+ * @param {Child} title
+ * @param {Child} badge shown beside the title
+ * @param {() => void} close
+ * @param {Child[]} content
+ */
+export function drawer(title, badge, close, ...content) {
+  const header = h("header", {}, h("h2", {}, title), badge, button("Close", close, "quiet"));
+  return modal("dialog.drawer", "Details", close, header, toastArea(), content);
+}

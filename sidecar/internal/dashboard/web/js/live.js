@@ -1,84 +1,136 @@
-// Asks the sidecar, and keeps asking for whatever the page is showing.
+// Requests to the sidecar. ask() makes one request, and live() repeats a request for as long as the
+// page shows its answer.
 
 import { redraw } from "./dom.js";
 
+const requestTimeout = 20_000;
+
 /**
+ * Makes one request. It throws an Error with the sidecar's text if the request is refused.
  * @template {keyof Verbs} V
- * @param {V} verb @param {Verbs[V][0]} request @param {string} [subject]
+ * @param {V} verb
+ * @param {Verbs[V][0]} request
+ * @param {string} [subject]
  * @returns {Promise<Verbs[V][1]>}
  */
 export async function ask(verb, request, subject = "") {
-  // From the origin, since a browser will not fetch an address with a password in it.
-  const url = new URL(`ui/ask/${verb}?${new URLSearchParams({ subject })}`, location.origin + location.pathname);
-  const response = await fetch(url, {
-    method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request), signal: AbortSignal.timeout(20_000),
-  }).catch(() => Promise.reject(new Error("the sidecar does not answer")));
-  if (response.headers.get("Content-Type") !== "application/json") throw new Error((await response.text()).slice(0, 200) || response.statusText);
+  // The page's own address may have a password in it, and a browser refuses to fetch such an address.
+  const base = location.origin + location.pathname;
+  const url = new URL(`ui/ask/${verb}?${new URLSearchParams({ subject })}`, base);
+  let response;
+  try {
+    response = await fetch(url, {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify(request),
+      signal: AbortSignal.timeout(requestTimeout),
+    });
+  } catch {
+    throw new Error("the sidecar does not answer");
+  }
+  if (response.headers.get("Content-Type") !== "application/json") {
+    const body = await response.text();
+    throw new Error(body.slice(0, 200) || response.statusText);
+  }
   const reply = await response.json();
   if (reply.refused) throw new Error(reply.refused.error);
   return reply;
 }
 
 /** @param {unknown} error */
-export const reason = (error) => (error instanceof Error ? error.message : String(error));
+export const errorText = (error) => (error instanceof Error ? error.message : String(error));
 
-/** @typedef {Live<unknown> & {load: () => Promise<unknown>, every: number, longestRest: number, next: number, busy: boolean, outdated: boolean, shown: boolean}} Feed */
-/** @type {Map<string, Feed>} */
-const feeds = new Map();
+/**
+ * A request that is repeated. All times are in milliseconds.
+ * @typedef {object} Poll
+ * @property {() => Promise<unknown>} send makes the request
+ * @property {unknown} [data] the last answer
+ * @property {string} [error] why the last request failed, if it did
+ * @property {number} every the usual wait between two requests
+ * @property {number} maxWait the longest wait that a slow answer can cause
+ * @property {number} next when to repeat the request, by performance.now()
+ * @property {boolean} busy whether a request is under way
+ * @property {boolean} outdated whether something changed while that request was under way
+ * @property {boolean} used whether a view has used the poll in the current redraw
+ */
+
+/** @type {Map<string, Poll>} */
+const polls = new Map();
+
+/** Whether the user has stopped the page from updating. */
 export let frozen = false;
 
-// A feed rests ten times as long as its answer took, so that a large backlog costs the sidecar a tenth of a core at most.
-const restFactor = 10, maxRest = 30_000, retryAfter = 2000;
+// A poll waits ten times as long as its last answer took. So even with a large backlog, it costs the
+// sidecar at most a tenth of a core.
+const waitFactor = 10;
+const defaultMaxWait = 30_000;
+const waitAfterError = 2000;
 
-/** @param {Feed} feed */
-async function load(feed) {
+/**
+ * Makes a poll's request, stores the result, and sets the time of the next request.
+ * @param {Poll} poll
+ */
+async function load(poll) {
   const started = performance.now();
-  feed.busy = true;
-  feed.outdated = false;
+  poll.busy = true;
+  poll.outdated = false;
   try {
-    feed.data = await feed.load();
-    feed.error = undefined;
+    poll.data = await poll.send();
+    poll.error = undefined;
   } catch (error) {
-    feed.error = reason(error);
+    poll.error = errorText(error);
   }
   const now = performance.now();
-  feed.next = now + Math.max(feed.error ? retryAfter : feed.every, Math.min((now - started) * restFactor, feed.longestRest));
-  feed.busy = false;
-  if (feed.outdated) load(feed);
+  const usualWait = poll.error ? waitAfterError : poll.every;
+  const waitForSlowness = Math.min((now - started) * waitFactor, poll.maxWait);
+  poll.next = now + Math.max(usualWait, waitForSlowness);
+  poll.busy = false;
+  if (poll.outdated) load(poll);
   redraw();
 }
 
 /**
- * The latest answer to a request, which is repeated for as long as views ask for it.
+ * Returns the latest answer to a request. The request is repeated for as long as some view calls
+ * this in every redraw. With `every: Infinity`, it is repeated only until it succeeds.
  * @template {keyof Verbs} V
- * @param {V} verb @param {Verbs[V][0]} request @param {{subject?: string, every?: number, longestRest?: number}} [options]
+ * @param {V} verb
+ * @param {Verbs[V][0]} request
+ * @param {{subject?: string, every?: number, maxWait?: number}} [options]
  */
-export function live(verb, request, { subject = "", every = 2000, longestRest = maxRest } = {}) {
+export function live(verb, request, { subject = "", every = 2000, maxWait = defaultMaxWait } = {}) {
   const key = JSON.stringify([verb, subject, request]);
-  let feed = feeds.get(key);
-  if (!feed) {
-    feed = { load: () => ask(verb, request, subject), every, longestRest, next: 0, busy: false, outdated: false, shown: true };
-    feeds.set(key, feed);
-    load(feed);
+  let poll = polls.get(key);
+  if (!poll) {
+    poll = {
+      send: () => ask(verb, request, subject),
+      every,
+      maxWait,
+      next: 0,
+      busy: false,
+      outdated: false,
+      used: true,
+    };
+    polls.set(key, poll);
+    load(poll);
   }
-  feed.shown = true;
-  return /** @type {Live<Verbs[V][1]>} */ (feed);
+  poll.used = true;
+  return /** @type {Live<Verbs[V][1]>} */ (poll);
 }
 
-/** Drops the feeds that no view has asked for since the last time. */
-export function dropUnshown() {
-  for (const [key, feed] of feeds) {
-    if (!feed.shown) feeds.delete(key);
-    feed.shown = false;
+/** Drops the polls that no view has used since the last call. It is called after each redraw. */
+export function dropUnusedPolls() {
+  for (const [key, poll] of polls) {
+    if (!poll.used) polls.delete(key);
+    poll.used = false;
   }
 }
 
-/** Asks again at once, after a change. */
+/** Repeats the polls' requests at once, so that the page shows the effect of a change. */
 export function refresh() {
-  for (const feed of feeds.values()) {
-    if (feed.every === Infinity) continue;
-    if (feed.busy) feed.outdated = true;
-    else load(feed);
+  for (const poll of polls.values()) {
+    if (poll.every === Infinity) continue;
+    if (poll.busy) poll.outdated = true;
+    else load(poll);
   }
 }
 
@@ -87,7 +139,11 @@ export function toggleFrozen() {
   redraw();
 }
 
-setInterval(() => {
+function loadDuePolls() {
   if (frozen || document.hidden) return;
-  for (const feed of feeds.values()) if (!feed.busy && feed.next <= performance.now()) load(feed);
-}, 250);
+  for (const poll of polls.values()) {
+    if (!poll.busy && poll.next <= performance.now()) load(poll);
+  }
+}
+
+setInterval(loadDuePolls, 250);

@@ -1,26 +1,78 @@
-// What the sidecar answers. internal/wire/api and sidecar/internal/service have the other side.
+// The types of the sidecar's replies. Their Go definitions are in internal/wire/api and in
+// sidecar/internal/dashboard.
 
 type Message = {
-  subject: string; id: string; seq: number; state: string; due: string;
-  first_due?: string; tags?: string[]; error?: string; content?: Excerpt;
+  subject: string;
+  id: string;
+  seq: number;
+  state: string;
+  due: string;
+  first_due?: string;
+  tags?: string[];
+  error?: string;
+  content?: Excerpt;
   series?: { cron: string; time_zone?: string; missed: string; until?: string; left?: number; next_id: string };
 };
-type Excerpt = { headers?: Record<string, string[]>; body?: string; body_base64?: string; size: number; clipped?: boolean; lost?: boolean };
-type Letter = { seq: number; time: string; subject: string; id: string; code: string; error: string; content?: Excerpt };
+type Excerpt = {
+  headers?: Record<string, string[]>;
+  body?: string;
+  body_base64?: string;
+  size: number;
+  clipped?: boolean;
+  lost?: boolean;
+};
+type Letter = {
+  seq: number;
+  time: string;
+  subject: string;
+  id: string;
+  code: string;
+  error: string;
+  content?: Excerpt;
+};
 type Paused = { subject: string; since: string; partial?: boolean };
-type Instance = { id: string; host: string; version: string; indexes: number[] | null; waiting?: string; processors: number; partitions: number[] };
+type Instance = {
+  id: string;
+  host: string;
+  version: string;
+  indexes: number[] | null;
+  waiting?: string;
+  processors: number;
+  partitions: number[];
+};
 type Partition = { partition: number; owner: string; epoch: number; pending: number; overdue: number };
 type Overview = {
-  pending: number; overdue: number; overdue_paused: number; overdue_since?: string; lag: number; dead_letters?: number; now: string;
-  refusing: number; refusals: { subject: string; since: string; reason: string; waiting: number }[];
-  problems: string[]; paused: Paused[]; vacant: number[] | null;
+  pending: number;
+  overdue: number;
+  overdue_paused: number;
+  overdue_since?: string;
+  lag: number;
+  dead_letters?: number;
+  now: string;
+  refusing: number;
+  refusals: { subject: string; since: string; reason: string; waiting: number }[];
+  problems: string[];
+  paused: Paused[];
+  vacant: number[] | null;
   sources: { stream: string; filter: string; target: string; lag: number; error?: string }[];
   processors: { name: string; seen: number; filtered: number; deferred: number; failed: number }[];
-  instance: string; instances: Instance[]; partitions: Partition[];
+  instance: string;
+  instances: Instance[];
+  partitions: Partition[];
   settings: { name: string; prefix: string; version: string };
 };
-type Step = { scheduled: number; delivered: number; cancelled: number; other: number; timed: number; median: number; p99: number };
+type Step = {
+  scheduled: number;
+  delivered: number;
+  cancelled: number;
+  other: number;
+  timed: number;
+  median: number;
+  p99: number;
+};
 type Version = { version: number; time?: string; by?: string; file?: string; processors: string[]; text?: string };
+
+// The parts of requests, and the replies to changes.
 
 type Steps = { step: number; steps: number; offset?: number };
 type When = { in?: string; at?: string; time_zone?: string };
@@ -54,8 +106,10 @@ type Verbs = {
   "processors-rollback": [{ version: number; if_version: number }, { version: number }];
 };
 
-/** What a view has of an answer: nothing yet, the last one, and why the last try failed. */
+/** The state of a repeated request: its last answer, and its error if the last attempt failed. */
 type Live<T> = { data?: T; error?: string };
+
+// The virtual DOM of dom.js.
 
 type Props = Record<string, string | number | boolean | undefined | EventListener | Record<string, string>>;
 type View = { tag: string; props: Props; children: (View | string)[] };

@@ -1,43 +1,139 @@
-// What is late or wrong, why, and the way to put it right.
+// The overview's list of what is late or wrong. Each item gives the cause, and leads to the fix.
 
 import { resume } from "../actions.js";
 import { h } from "../dom.js";
-import { count, fromNow, plural, ranges, span, visible } from "../format.js";
-import { button, text } from "../parts.js";
+import { count, duration, escapeInvisible, fromNow, plural, ranges } from "../format.js";
+import { button, linkButton, userText } from "../parts.js";
 import { link } from "../route.js";
 
-const worryingLag = 10_000, worryingSeconds = 3, refusalsShown = 5, problemsShown = 5;
+const worryingLag = 10_000;
+const worryingSeconds = 3;
+const refusalsShown = 5;
+const problemsShown = 5;
 
-/** How many seconds the oldest message that is not paused is late, or 0 if that is no worry. @param {Overview} s */
-export function lateness(s) {
-  const seconds = (Date.parse(s.now) - Date.parse(s.overdue_since ?? s.now)) / 1000;
+/**
+ * Returns how many seconds late the oldest message is, not counting paused ones. It returns 0 if
+ * that is too little to worry about.
+ * @param {Overview} status
+ */
+export function lateness({ now, overdue_since }) {
+  const seconds = (Date.parse(now) - Date.parse(overdue_since ?? now)) / 1000;
   return seconds > worryingSeconds ? seconds : 0;
 }
 
-/** @param {string} key @param {string} tone @param {Child} title @param {string} detail @param {Child[]} ways */
-const item = (key, tone, title, detail, ...ways) =>
-  h("li", { key, "data-tone": tone }, h("div", {}, h("strong", {}, title), " ", h("span.muted", {}, visible(detail))), h("div.tools", {}, ways));
+/** @param {{key: string, tone: string, title: Child, detail?: string, actions?: Child}} options */
+function item({ key, tone, title, detail = "", actions = [] }) {
+  const text = h("div", {}, h("strong", {}, title), " ", h("span.muted", {}, escapeInvisible(detail)));
+  return h("li", { key, "data-tone": tone }, text, h("div.tools", {}, actions));
+}
 
-/** @param {string} label @param {string} href */
-const way = (label, href) => h("a.button", { href }, label);
+/** @param {Overview} status */
+function problemItems({ problems }) {
+  const items = problems
+    .slice(0, problemsShown)
+    .map((problem) => item({ key: problem, tone: "bad", title: "Problem:", detail: problem }));
+  if (problems.length > problemsShown) {
+    const title = `${plural(problems.length - problemsShown, "more problem")}.`;
+    items.push(item({ key: "problems", tone: "bad", title, detail: "delayer status lists them all." }));
+  }
+  return items;
+}
 
-/** @param {Overview} s */
-export function attention(s) {
-  const unshown = s.refusing - Math.min(s.refusals.length, refusalsShown), late = s.overdue - s.overdue_paused;
-  const explained = s.refusals.reduce((sum, r) => sum + r.waiting, 0) >= late;
+/** @param {Overview} status */
+function refusalItems({ refusals, refusing }) {
+  const items = refusals.slice(0, refusalsShown).map(({ subject, since, waiting, reason }) =>
+    item({
+      key: `refuses ${subject}`,
+      tone: "bad",
+      title: [userText(subject), " takes no messages."],
+      detail: `It began ${fromNow(since)}, and ${count(waiting)} ${waiting === 1 ? "waits" : "wait"}: ${reason}`,
+      actions: linkButton("Show them", link("messages", { subject })),
+    }),
+  );
+  const notShown = refusing - items.length;
+  if (notShown > 0) {
+    items.push(
+      item({
+        key: "more",
+        tone: "bad",
+        title: `${plural(notShown, "more subject")} refused.`,
+        actions: linkButton("Show what is overdue", link("messages", { due_before: "now" })),
+      }),
+    );
+  }
+  return items;
+}
+
+/** @param {Paused} pause */
+const pauseItem = ({ subject, since, partial }) =>
+  item({
+    key: `paused ${subject}`,
+    tone: "warn",
+    title: [userText(subject), partial ? " is paused in only some partitions." : " is paused."],
+    detail: `It began ${fromNow(since)}.`,
+    actions: [linkButton("Show them", link("messages", { subject })), button("Resume", () => resume(subject))],
+  });
+
+/**
+ * Reports late messages, unless the refusing targets already account for all of them.
+ * @param {Overview} status
+ */
+function lateItem(status) {
+  const late = status.overdue - status.overdue_paused;
+  const refused = status.refusals.reduce((sum, refusal) => sum + refusal.waiting, 0);
+  if (lateness(status) === 0 || refused >= late) return undefined;
+  return item({
+    key: "late",
+    tone: "warn",
+    title: `${plural(late, "message")} overdue.`,
+    detail: `The oldest has waited ${duration(lateness(status))}.`,
+    actions: linkButton("Show them, and why", link("messages", { due_before: "now" })),
+  });
+}
+
+/** @param {Overview} status */
+function lagItem({ lag }) {
+  if (lag <= worryingLag) return undefined;
+  return item({
+    key: "lag",
+    tone: "warn",
+    title: "An instance is behind the log.",
+    detail: `It has ${plural(lag, "message")} to read. Cancels still win.`,
+    actions: linkButton("Instances", link("instances")),
+  });
+}
+
+/** @param {Overview} status */
+function vacantItem({ vacant }) {
+  if (!vacant?.length) return undefined;
+  return item({
+    key: "vacant",
+    tone: "warn",
+    title: `No instance has index ${ranges(vacant)}.`,
+    detail: "Start it, or lower the count with delayer assign scale.",
+    actions: linkButton("Instances", link("instances")),
+  });
+}
+
+/** @param {Overview} status */
+export function attention(status) {
   const items = [
-    ...s.problems.slice(0, problemsShown).map((problem) => item(problem, "bad", "Problem:", problem)),
-    s.problems.length > problemsShown && item("problems", "bad", `${plural(s.problems.length - problemsShown, "more problem")}.`, "delayer status lists them all."),
-    ...s.refusals.slice(0, refusalsShown).map((r) => item(`refuses ${r.subject}`, "bad", [text(r.subject), " takes no messages."],
-      `It began ${fromNow(r.since)}, and ${count(r.waiting)} ${r.waiting === 1 ? "waits" : "wait"}: ${r.reason}`, way("Show them", link("messages", { subject: r.subject })))),
-    unshown > 0 && item("more", "bad", `${plural(unshown, "more subject")} refused.`, "", way("Show what is overdue", link("messages", { due_before: "now" }))),
-    ...s.paused.map((p) => item(`paused ${p.subject}`, "warn", [text(p.subject), p.partial ? " is paused in only some partitions." : " is paused."],
-      `It began ${fromNow(p.since)}.`, way("Show them", link("messages", { subject: p.subject })), button("Resume", () => resume(p.subject)))),
-    lateness(s) > 0 && !explained && item("late", "warn", `${plural(late, "message")} overdue.`, `The oldest has waited ${span(lateness(s))}.`,
-      way("Show them, and why", link("messages", { due_before: "now" }))),
-    s.lag > worryingLag && item("lag", "warn", "An instance is behind the log.", `It has ${plural(s.lag, "message")} to read. Cancels still win.`, way("Instances", link("instances"))),
-    !!s.vacant?.length && item("vacant", "warn", `No instance has index ${ranges(s.vacant)}.`, "Start it, or lower the count with delayer assign scale.", way("Instances", link("instances"))),
+    ...problemItems(status),
+    ...refusalItems(status),
+    ...status.paused.map(pauseItem),
+    lateItem(status),
+    lagItem(status),
+    vacantItem(status),
   ].filter(Boolean);
-  return h("ul.card.attention", { "aria-label": "What needs attention" },
-    items.length ? items : item("well", "good", "Messages are leaving on time.", "Every partition has an owner, no target refuses, and nothing is paused."));
+  if (items.length === 0) {
+    items.push(
+      item({
+        key: "well",
+        tone: "good",
+        title: "Messages are leaving on time.",
+        detail: "Every partition has an owner, no target refuses, and nothing is paused.",
+      }),
+    );
+  }
+  return h("ul.card.attention", { "aria-label": "What needs attention" }, items);
 }

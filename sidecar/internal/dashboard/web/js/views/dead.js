@@ -1,31 +1,55 @@
+// The page that lists the dead letters.
+
 import { changeMany } from "../actions.js";
 import { h } from "../dom.js";
-import { visible } from "../format.js";
+import { escapeInvisible } from "../format.js";
 import { ask, live } from "../live.js";
-import { ago, badge, button, card, empty, loaded, table, text } from "../parts.js";
-import { here, param } from "../route.js";
+import { badge, button, card, emptyState, errorNote, relativeTime, table, userText, whenLoaded } from "../parts.js";
+import { linkWith, param } from "../route.js";
 import { pager, searchForm } from "./messages.js";
 
-/** @param {string} subject */
-const retryAll = (subject) => changeMany({
-  verb: "Retry", done: "Retried", noun: "dead letter",
-  body: h("p", {}, "Those on ", text(subject), " that died on their way are due at once. One stays if it would be refused again, or would replace a pending message."),
-}, (batch) => ask("dead-retry", { subject, ...batch }));
+/** @param {string} subject a pattern */
+function retryAll(subject) {
+  changeMany({
+    verb: "Retry",
+    pastTense: "Retried",
+    noun: "dead letter",
+    body: h(
+      "p",
+      {},
+      "Those on ",
+      userText(subject),
+      " that failed during delivery are due at once. " +
+        "A letter stays if it would be refused again, or would replace a pending message.",
+    ),
+    request: (batch) => ask("dead-retry", { subject, ...batch }),
+  });
+}
+
+/**
+ * @param {Letter[]} letters
+ * @param {string} subject the pattern that was searched for, or ""
+ */
+function letterTable(letters, subject) {
+  if (letters.length === 0) {
+    const hint = "A message that is refused, or that its target never takes, is kept here with the reason.";
+    return emptyState(subject ? "No dead letter matches" : "No dead letters", hint);
+  }
+  return table(letters, { key: (letter) => letter.seq, href: (letter) => linkWith({ letter: letter.seq }) }, [
+    ["Subject", (letter) => userText(letter.subject)],
+    ["ID", (letter) => letter.id && userText(letter.id)],
+    ["Died", (letter) => relativeTime(letter.time), "short"],
+    ["Cause", (letter) => [badge(escapeInvisible(letter.code), "bad"), errorNote(letter.error)], "wide"],
+  ]);
+}
 
 export function deadLetters() {
-  const subject = param("subject"), found = live("letters", { subject, before: Number(param("after")) || 0 }, { every: 3000 });
-  return [
-    searchForm("dead", [["subject", "Subject", "orders.>"]]),
-    card("Newest first", !!found.data?.letters.length && button("Retry all…", () => retryAll(subject || ">")), loaded(found, ({ letters, more }) => [
-      letters.length
-        ? table(letters, { key: (l) => l.seq, href: (l) => here({ letter: l.seq }) }, [
-          ["Subject", (l) => text(l.subject)],
-          ["ID", (l) => l.id && text(l.id)],
-          ["Died", (l) => ago(l.time), "short"],
-          ["Cause", (l) => [badge(visible(l.code), "bad"), h("span.why", { title: visible(l.error) }, visible(l.error))], "wide"],
-        ])
-        : empty(subject ? "No dead letter matches" : "No dead letters", "A message that is refused, or that its target never takes, is kept here with the reason."),
-      pager(more ? letters.at(-1)?.seq : undefined),
-    ])),
-  ];
+  const subject = param("subject");
+  const result = live("letters", { subject, before: Number(param("after")) || 0 }, { every: 3000 });
+  const tools = !!result.data?.letters.length && button("Retry all…", () => retryAll(subject || ">"));
+  const list = whenLoaded(result, ({ letters, more }) => [
+    letterTable(letters, subject),
+    pager(more ? letters.at(-1)?.seq : undefined),
+  ]);
+  return [searchForm("dead", [["subject", "Subject", "orders.>"]]), card("Newest first", tools, list)];
 }

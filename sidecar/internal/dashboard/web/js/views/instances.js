@@ -1,32 +1,85 @@
+// The page that shows each instance with its partitions, and the sources.
+
 import { h } from "../dom.js";
-import { compact, count, plural, ranges, visible } from "../format.js";
-import { badge, card, table, text } from "../parts.js";
+import { compact, count, escapeInvisible, plural, ranges } from "../format.js";
+import { badge, card, errorNote, table, userText } from "../parts.js";
 
 const colors = ["accent", "teal", "violet", "amber"];
 
-/** @param {Partition[]} partitions @param {number} most */
-const grid = (partitions, most) =>
-  h("ul.partitions", {}, partitions.map((p) =>
-    h("li", { key: p.partition, title: `Partition ${p.partition}: ${count(p.pending)} pending, ${count(p.overdue)} overdue, epoch ${p.epoch}`, style: { "--fill": `${(p.pending / most) * 100}%` } },
-      h("span", {}, `Partition ${p.partition}`), h("strong", {}, compact(p.pending)), h("small", {}, p.overdue > 0 && `${compact(p.overdue)} overdue`))));
+/**
+ * @param {Partition} p
+ * @param {number} mostPending the number of pending messages that fills a tile
+ */
+function partitionTile(p, mostPending) {
+  const title = `Partition ${p.partition}: ${count(p.pending)} pending, ${count(p.overdue)} overdue, epoch ${p.epoch}`;
+  return h(
+    "li",
+    { key: p.partition, title, style: { "--fill": `${(p.pending / mostPending) * 100}%` } },
+    h("span", {}, `Partition ${p.partition}`),
+    h("strong", {}, compact(p.pending)),
+    h("small", {}, p.overdue > 0 && `${compact(p.overdue)} overdue`),
+  );
+}
+
+/**
+ * @param {Partition[]} partitions
+ * @param {Overview} status
+ */
+function partitionGrid(partitions, status) {
+  const mostPending = Math.max(1, ...status.partitions.map((p) => p.pending));
+  const tiles = partitions.map((p) => partitionTile(p, mostPending));
+  return h("ul.partitions", {}, tiles);
+}
 
 /** @param {Overview} status */
-export function instances(status) {
-  const most = Math.max(1, ...status.partitions.map((p) => p.pending));
+function unownedCard(status) {
   const unowned = status.partitions.filter((p) => !status.instances.some(({ id }) => id === p.owner));
-  return [
-    unowned.length > 0 && h("div", { style: { "--mark": "var(--bad)" } }, card(["No owner ", badge("nothing leaves these", "bad")], null, grid(unowned, most))),
-    status.instances.map((instance, i) => {
-      const owned = status.partitions.filter((p) => p.owner === instance.id), pending = owned.reduce((sum, p) => sum + p.pending, 0);
-      return h("div", { key: instance.id, style: { "--mark": `var(--${colors[i % colors.length]})` } },
-        card([instance.indexes?.length ? `Index ${ranges(instance.indexes)}` : "Standing by", " ", instance.id === status.instance && badge("serves this page", "series")],
-          h("span.muted", {}, text(instance.id), " on ", text(instance.host), ` · ${visible(instance.version)} · processors v${instance.processors}`),
-          h("p.summary", {}, instance.waiting ? visible(instance.waiting) : `${plural(owned.length, "partition")}, with ${count(pending)} pending`),
-          owned.length > 0 && grid(owned, most)));
-    }),
-    status.sources.length > 0 && h("div", { key: "sources" }, card("Sources", null, table(status.sources, { key: (s) => `${s.stream} ${s.filter}` }, [
-      ["Stream", (s) => text(s.stream)], ["Filter", (s) => text(s.filter)], ["Target", (s) => text(s.target)], ["Lag", (s) => count(s.lag), "number"],
-      ["State", (s) => (s.error ? [badge("stopped", "bad"), h("span.why", { title: visible(s.error) }, visible(s.error))] : badge("flowing", "good")), "wide"],
-    ]))),
-  ];
+  if (unowned.length === 0) return undefined;
+  const title = ["No owner ", badge("nothing leaves these", "bad")];
+  return h("div", { style: { "--mark": "var(--bad)" } }, card(title, null, partitionGrid(unowned, status)));
 }
+
+/**
+ * @param {Instance} instance
+ * @param {string} color
+ * @param {Overview} status
+ */
+function instanceCard(instance, color, status) {
+  const owned = status.partitions.filter((p) => p.owner === instance.id);
+  const pending = owned.reduce((sum, p) => sum + p.pending, 0);
+  const title = [
+    instance.indexes?.length ? `Index ${ranges(instance.indexes)}` : "Standing by",
+    " ",
+    instance.id === status.instance && badge("serves this page", "series"),
+  ];
+  const versions = ` · ${escapeInvisible(instance.version)} · processors v${instance.processors}`;
+  const identity = h("span.muted", {}, userText(instance.id), " on ", userText(instance.host), versions);
+  const summary = instance.waiting
+    ? escapeInvisible(instance.waiting)
+    : `${plural(owned.length, "partition")}, with ${count(pending)} pending`;
+  return h(
+    "div",
+    { key: instance.id, style: { "--mark": `var(--${color})` } },
+    card(title, identity, h("p.summary", {}, summary), owned.length > 0 && partitionGrid(owned, status)),
+  );
+}
+
+/** @param {Overview["sources"]} sources */
+function sourcesCard(sources) {
+  if (sources.length === 0) return undefined;
+  const rows = table(sources, { key: (s) => `${s.stream} ${s.filter}` }, [
+    ["Stream", (s) => userText(s.stream)],
+    ["Filter", (s) => userText(s.filter)],
+    ["Target", (s) => userText(s.target)],
+    ["Lag", (s) => count(s.lag), "number"],
+    ["State", (s) => (s.error ? [badge("stopped", "bad"), errorNote(s.error)] : badge("flowing", "good")), "wide"],
+  ]);
+  return h("div", { key: "sources" }, card("Sources", null, rows));
+}
+
+/** @param {Overview} status */
+export const instances = (status) => [
+  unownedCard(status),
+  status.instances.map((instance, i) => instanceCard(instance, colors[i % colors.length], status)),
+  sourcesCard(status.sources),
+];

@@ -1,60 +1,115 @@
+// The drawer that shows one dead letter, and retries or purges it.
+
 import { dueField } from "../actions.js";
-import { act, confirm, drawer } from "../dialogs.js";
+import { confirm, drawer, runChange } from "../dialogs.js";
 import { h } from "../dom.js";
-import { visible, when } from "../format.js";
+import { escapeInvisible, parseDue } from "../format.js";
 import { ask, live } from "../live.js";
-import { badge, button, facts, field, loaded, moment, text } from "../parts.js";
-import { go, here, param } from "../route.js";
+import { badge, button, facts, field, fullTime, userText, whenLoaded } from "../parts.js";
+import { linkWith, navigate, param } from "../route.js";
 import { content } from "./content.js";
 
-/** @import {Report} from "../dialogs.js" */
+/** @import {Toast} from "../dialogs.js" */
 
-const close = () => go(here({ letter: "" }));
+const close = () => navigate(linkWith({ letter: "" }));
 
-/** @param {Letter} l @param {When & {to?: string, headers?: Record<string, string[]>}} repair @returns {Promise<Report>} */
-async function retry(l, repair) {
-  const { done, problems } = await ask("dead-retry", { subject: ">", after: String(l.seq - 1), up_to: l.seq, ...repair });
-  if (!done) throw new Error(problems?.[0] ?? `dead letter ${l.seq} is gone; someone else has retried or purged it`);
+/**
+ * Retries one dead letter, as a bulk retry whose range holds only that letter.
+ * @param {Letter} letter
+ * @param {When & {to?: string, headers?: Record<string, string[]>}} repair
+ * @returns {Promise<Toast>}
+ */
+async function retry({ seq, subject }, repair) {
+  const { done, problems } = await ask("dead-retry", { subject: ">", after: String(seq - 1), up_to: seq, ...repair });
+  if (!done) throw new Error(problems?.[0] ?? `dead letter ${seq} is gone; someone else has retried or purged it`);
   close();
-  return { text: `Dead letter ${l.seq} is scheduled again on ${repair.to || l.subject}.`, tone: "good" };
+  return { text: `Dead letter ${seq} is scheduled again on ${repair.to || subject}.`, tone: "good" };
 }
 
-/** @param {Letter} l */
-function repair(l) {
-  const own = Object.entries(l.content?.headers ?? {}).filter(([name]) => /^delayer-(?!(in|at)$)/i.test(name));
+/**
+ * Returns the letter's headers that the repair form offers. These are delayer's own, except for
+ * Delayer-In and Delayer-At, which the field for the due time replaces.
+ * @param {Letter} letter
+ */
+function editableHeaders(letter) {
+  return Object.entries(letter.content?.headers ?? {})
+    .filter(([name]) => /^delayer-(?!(in|at)$)/i.test(name))
+    .map(([name, values], i) => ({ name, value: values.join(","), inputName: `header${i}` }));
+}
+
+/** @param {Letter} letter */
+function repairAndRetry(letter) {
+  const editable = editableHeaders(letter);
   confirm({
-    title: "Repair and retry", verb: "Retry it",
+    title: "Repair and retry",
+    verb: "Retry it",
     body: [
-      h("p.notice", {}, visible(l.error)), dueField("New due time, if any", false), field("Subject", { name: "to", value: l.subject, required: true }),
-      own.map(([name, values], i) => field(visible(name), { name: `header${i}`, value: values.join(","), placeholder: "empty removes it" })),
-      l.id && h("label.check", {}, h("input", { type: "checkbox", name: "replace" }), "Replace a pending message of the same ID"),
+      h("p.notice", {}, escapeInvisible(letter.error)),
+      dueField("New due time, if any", false),
+      field("Subject", { name: "to", value: letter.subject, required: true }),
+      editable.map(({ name, value, inputName }) =>
+        field(escapeInvisible(name), { name: inputName, value, placeholder: "empty removes it" }),
+      ),
+      letter.id &&
+        h(
+          "label.check",
+          {},
+          h("input", { type: "checkbox", name: "replace" }),
+          "Replace a pending message of the same ID",
+        ),
     ],
     change(typed) {
-      const headers = Object.fromEntries(own.flatMap(([name, values], i) => (typed[`header${i}`] === values.join(",").trim() ? [] : [[name, [typed[`header${i}`]]]])));
+      /** @type {Record<string, string[]>} */
+      const headers = {};
+      for (const { name, value, inputName } of editable) {
+        if (typed[inputName] !== value.trim()) headers[name] = [typed[inputName]];
+      }
       if (typed.replace) headers["Delayer-If-Exists"] = ["replace"];
-      return retry(l, { headers, to: typed.to === l.subject ? "" : typed.to, ...(typed.due ? when(typed.due) : {}) });
+      const to = typed.to === letter.subject ? "" : typed.to;
+      const due = typed.due ? parseDue(typed.due) : {};
+      return retry(letter, { headers, to, ...due });
     },
   });
 }
 
-/** @param {Letter} l */
-const purge = (l) => confirm({
-  title: "Purge this dead letter?", verb: "Purge it", danger: true, body: h("p", {}, "Its headers and body are gone for good."),
-  async change() {
-    await ask("discard", { seq: l.seq });
-    close();
-    return { text: `Dead letter ${l.seq} is purged.`, tone: "good" };
-  },
-});
+/** @param {Letter} letter */
+function purge({ seq }) {
+  confirm({
+    title: "Purge this dead letter?",
+    verb: "Purge it",
+    danger: true,
+    body: h("p", {}, "Its headers and body are gone for good."),
+    async change() {
+      await ask("discard", { seq });
+      close();
+      return { text: `Dead letter ${seq} is purged.`, tone: "good" };
+    },
+  });
+}
 
+/** @param {Letter} letter */
+const details = (letter) => [
+  h(
+    "div.tools",
+    {},
+    button("Retry", () => runChange(() => retry(letter, {})), "primary"),
+    button("Repair and retry…", () => repairAndRetry(letter)),
+    button("Purge", () => purge(letter), "danger"),
+  ),
+  h("p.notice", {}, escapeInvisible(letter.error)),
+  facts([
+    ["Subject", userText(letter.subject)],
+    ["ID", letter.id && userText(letter.id)],
+    ["Died", fullTime(letter.time)],
+  ]),
+  letter.content && content(letter.content),
+];
+
+/** Shows the dead letter that the address names, if it names one. */
 export function letterDrawer() {
   const seq = Number(param("letter"));
   if (!seq) return undefined;
-  const letter = live("letter", { seq }, { every: Infinity });
-  return drawer(`Dead letter ${seq}`, letter.data && badge(visible(letter.data.code), "bad"), close, loaded(letter, (l) => [
-    h("div.tools", {}, button("Retry", () => act(() => retry(l, {})), "primary"), button("Repair and retry…", () => repair(l)), button("Purge", () => purge(l), "danger")),
-    h("p.notice", {}, visible(l.error)),
-    facts([["Subject", text(l.subject)], ["ID", l.id && text(l.id)], ["Died", moment(l.time)]]),
-    l.content && content(l.content),
-  ]));
+  const result = live("letter", { seq }, { every: Infinity });
+  const codeBadge = result.data && badge(escapeInvisible(result.data.code), "bad");
+  return drawer(`Dead letter ${seq}`, codeBadge, close, whenLoaded(result, details));
 }

@@ -1,75 +1,181 @@
+// The page that searches the pending messages, and the parts that other lists share with it.
+
 import { changeMany, dueField } from "../actions.js";
 import { h } from "../dom.js";
-import { dateTime, now, visible, zone } from "../format.js";
-import { ask, live, reason } from "../live.js";
-import { ago, badge, button, card, empty, facts, field, form, loaded, table, text } from "../parts.js";
-import { go, here, link, param } from "../route.js";
+import { dateTime, localZone, now } from "../format.js";
+import { ask, errorText, live } from "../live.js";
+import {
+  badge,
+  button,
+  card,
+  emptyState,
+  errorNote,
+  facts,
+  field,
+  form,
+  linkButton,
+  relativeTime,
+  table,
+  userText,
+  whenLoaded,
+} from "../parts.js";
+import { link, linkWith, navigate, param } from "../route.js";
 
-const pageSize = 50, lateAfter = 2000;
+const pageSize = 50;
+/** A message that something holds back is marked as overdue after this many milliseconds. */
+const overdueAfter = 2000;
+
+/**
+ * Returns the address that opens a message's drawer over the current page.
+ * @param {Message} m
+ */
+export const drawerLink = (m) => linkWith({ open: m.seq, on: m.subject });
 
 /** @param {Message} m */
-export const opening = (m) => here({ open: m.seq, on: m.subject });
+export function stateBadge(m) {
+  const isOverdue = m.state === "pending" && now() - Date.parse(m.due) > overdueAfter && m.error;
+  return badge(isOverdue ? "overdue" : m.state);
+}
 
 /** @param {Message} m */
-export const stateBadge = (m) => (m.state === "pending" && now() - Date.parse(m.due) > lateAfter && m.error ? badge("overdue") : badge(m.state));
+export const tagLinks = (m) => m.tags?.map((tag) => h("a.tag", { href: link("messages", { tag }) }, userText(tag)));
 
-/** @param {Message} m */
-export const tags = (m) => m.tags?.map((tag) => h("a.tag", { href: link("messages", { tag }) }, text(tag)));
-
-/** @param {Message[]} rows @param {string} asOf */
-export const messageTable = (rows, asOf) => table(rows, { key: (m) => `${m.seq} ${m.id}`, href: opening }, [
-  ["ID", (m) => text(m.id)],
-  ["Subject", (m) => text(m.subject)],
-  ["Due", (m) => ago(m.due, asOf), "short"],
-  ["Tags", (m) => [m.series && badge("series"), tags(m)]],
-  ["State", (m) => [stateBadge(m), m.error && h("span.why", { title: visible(m.error) }, visible(m.error))], "wide"],
-]);
-
-/** @param {string | number | undefined} next */
-export const pager = (next) =>
-  (next || param("after")) && h("footer", {}, param("after") && h("a.button", { href: here({ after: "" }) }, "First page"), next && h("a.button", { href: here({ after: next }) }, "Next page"));
-
-/** @param {string} page @param {[name: string, label: string, example: string][]} fields */
-export const searchForm = (page, fields) =>
-  form({ class: "card search", role: "search" }, (values) => go(link(page, values)),
-    fields.map(([name, label, placeholder]) => field(label, { name, placeholder, value: param(name) })),
-    h("div.tools", {}, h("button.primary", {}, "Search"), fields.some(([name]) => param(name)) && h("a.button", { href: link(page) }, "Clear")));
-
-/** @param {Matching} matching */
-function changesOfAll(matching) {
-  const which = facts([
-    ["Subject", text(matching.subject ?? ">")], ["Tag", matching.tag && text(matching.tag)],
-    ["Due from", matching.due_from && dateTime(matching.due_from)], ["Due before", matching.due_before && dateTime(matching.due_before)],
+/**
+ * @param {Message[]} rows
+ * @param {string} asOf the time of the answer
+ */
+export const messageTable = (rows, asOf) =>
+  table(rows, { key: (m) => `${m.seq} ${m.id}`, href: drawerLink }, [
+    ["ID", (m) => userText(m.id)],
+    ["Subject", (m) => userText(m.subject)],
+    ["Due", (m) => relativeTime(m.due, asOf), "short"],
+    ["Tags", (m) => [m.series && badge("series"), tagLinks(m)]],
+    ["State", (m) => [stateBadge(m), m.error && errorNote(m.error)], "wide"],
   ]);
-  return [
-    button("Move all…", () => {
-      /** Every batch gets the time that the first one did. @type {When | undefined} */
-      let due;
-      changeMany({ verb: "Move", done: "Moved", noun: "message", body: [which, dueField("New due time", true), field("Spread over", { name: "jitter", placeholder: "optional, such as 10m" })] },
-        async (batch, { due: typed = "now", jitter }) => {
-          if (!batch.after) due = { at: (await ask("search", { due_before: typed.replace(/^in\s+/i, ""), time_zone: zone, limit: 1 })
-            .catch((error) => Promise.reject(new Error(reason(error).replace("due_before", "New due time"))))).selection.due_before };
-          return ask("move-matching", { ...matching, ...due, jitter, ...batch });
-        });
-    }),
-    button("Cancel all…", () => changeMany(
-      { verb: "Cancel", done: "Cancelled", noun: "message", danger: true, body: [which, h("p", {}, "They will never be delivered, and a series among them ends. This cannot be undone.")] },
-      (batch) => ask("cancel-matching", { ...matching, ...batch })), "danger"),
-  ];
+
+/**
+ * Shows the links to the first and the next page of a list, where there are such pages.
+ * @param {string | number | undefined} next the cursor of the next page
+ */
+export function pager(next) {
+  const isFirstPage = !param("after");
+  if (isFirstPage && !next) return undefined;
+  return h(
+    "footer",
+    {},
+    !isFirstPage && linkButton("First page", linkWith({ after: "" })),
+    next && linkButton("Next page", linkWith({ after: next })),
+  );
+}
+
+/**
+ * Shows a form that puts its values in the address, as parameters of a page.
+ * @param {string} page
+ * @param {[name: string, label: string, example: string][]} fields
+ */
+export function searchForm(page, fields) {
+  const inputs = fields.map(([name, label, placeholder]) => field(label, { name, placeholder, value: param(name) }));
+  const hasValues = fields.some(([name]) => param(name));
+  const buttons = h("div.tools", {}, h("button.primary", {}, "Search"), hasValues && linkButton("Clear", link(page)));
+  return form({ class: "card search", role: "search" }, (values) => navigate(link(page, values)), inputs, buttons);
+}
+
+/** @param {Matching} selection */
+const selectionFacts = ({ subject, tag, due_from, due_before }) =>
+  facts([
+    ["Subject", userText(subject ?? ">")],
+    ["Tag", tag && userText(tag)],
+    ["Due from", due_from && dateTime(due_from)],
+    ["Due before", due_before && dateTime(due_before)],
+  ]);
+
+/**
+ * Converts a typed due time to an absolute time. The page cannot parse times itself. So it sends the
+ * text as the bound of a search, whose reply has that bound as an absolute time.
+ * @param {string} typed
+ */
+async function absoluteTime(typed) {
+  try {
+    const reply = await ask("search", { due_before: typed.replace(/^in\s+/i, ""), time_zone: localZone, limit: 1 });
+    return reply.selection.due_before;
+  } catch (error) {
+    throw new Error(errorText(error).replace("due_before", "New due time"));
+  }
+}
+
+/** @param {Matching} selection */
+function moveAll(selection) {
+  /** @type {When | undefined} */
+  let due;
+  changeMany({
+    verb: "Move",
+    pastTense: "Moved",
+    noun: "message",
+    body: [
+      selectionFacts(selection),
+      dueField("New due time", true),
+      field("Spread over", { name: "jitter", placeholder: "optional, such as 10m" }),
+    ],
+    async request(batch, { due: typed = "now", jitter }) {
+      // The first batch fixes the time, so that "15m" means the same for all batches.
+      if (!batch.after) due = { at: await absoluteTime(typed) };
+      return ask("move-matching", { ...selection, ...due, jitter, ...batch });
+    },
+  });
+}
+
+/** @param {Matching} selection */
+function cancelAll(selection) {
+  const warning = "They will never be delivered, and a series among them ends. This cannot be undone.";
+  changeMany({
+    verb: "Cancel",
+    pastTense: "Cancelled",
+    noun: "message",
+    danger: true,
+    body: [selectionFacts(selection), h("p", {}, warning)],
+    request: (batch) => ask("cancel-matching", { ...selection, ...batch }),
+  });
+}
+
+/** @param {Matching} selection */
+const bulkButtons = (selection) => [
+  button("Move all…", () => moveAll(selection)),
+  button("Cancel all…", () => cancelAll(selection), "danger"),
+];
+
+/** @param {boolean} isSearch */
+function noMessages(isSearch) {
+  if (!isSearch) return emptyState("Nothing is pending");
+  return emptyState(
+    "No pending message matches",
+    "To find one that has ended lately, give its exact subject and its whole ID.",
+  );
 }
 
 export function messages() {
-  const filter = { subject: param("subject"), tag: param("tag"), due_from: param("due_from"), due_before: param("due_before") }, id = param("id");
-  const found = live("search", { ...filter, id, time_zone: zone, after: param("after"), limit: pageSize }), narrowed = Object.values(filter).some(Boolean);
+  const filter = {
+    subject: param("subject"),
+    tag: param("tag"),
+    due_from: param("due_from"),
+    due_before: param("due_before"),
+  };
+  const isFiltered = Object.values(filter).some(Boolean);
+  const id = param("id");
+  const result = live("search", { ...filter, id, time_zone: localZone, after: param("after"), limit: pageSize });
+  // A bulk change cannot select by ID, so after such a search it would change more than is shown.
+  const tools = isFiltered && !id && !!result.data?.messages.length && bulkButtons(result.data.selection);
+  const list = whenLoaded(result, ({ messages, next, now }) => [
+    messages.length ? messageTable(messages, now) : noMessages(isFiltered || id !== ""),
+    pager(next),
+  ]);
   return [
     searchForm("messages", [
-      ["id", "ID begins with", "order-42"], ["subject", "Subject", "orders.>"], ["tag", "Tag", "customer-7"], ["due_from", "Due from", "now"], ["due_before", "Due before", "2h"],
+      ["id", "ID begins with", "order-42"],
+      ["subject", "Subject", "orders.>"],
+      ["tag", "Tag", "customer-7"],
+      ["due_from", "Due from", "now"],
+      ["due_before", "Due before", "2h"],
     ]),
-    card("By due time", narrowed && !id && !!found.data?.messages.length && changesOfAll(found.data.selection),
-      loaded(found, ({ messages, next, now }) => [
-        messages.length ? messageTable(messages, now)
-          : narrowed || id ? empty("No pending message matches", "To find one that has ended lately, give its exact subject and its whole ID.") : empty("Nothing is pending"),
-        pager(next),
-      ])),
+    card("By due time", tools, list),
   ];
 }

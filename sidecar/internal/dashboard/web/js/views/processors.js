@@ -1,43 +1,84 @@
+// The page that shows the running processors and the stored versions, and rolls back to one of them.
+
 import { confirm } from "../dialogs.js";
 import { h } from "../dom.js";
-import { count, plural, visible } from "../format.js";
+import { count, escapeInvisible, plural } from "../format.js";
 import { ask, live } from "../live.js";
-import { ago, badge, button, card, empty, loaded, table, text } from "../parts.js";
-import { go, here, param } from "../route.js";
+import { badge, button, card, emptyState, relativeTime, table, userText, whenLoaded } from "../parts.js";
+import { linkWith, navigate, param } from "../route.js";
 
-/** @param {number} version @param {number} newest */
-const rollBack = (version, newest) => confirm({
-  title: `Roll back to version ${version}?`, verb: "Roll back",
-  body: h("p", {}, `Its processors become version ${newest + 1} on every instance, with no pause.`),
-  async change() {
-    const changes = await ask("processors-rollback", { version, if_version: newest });
-    go(here({ version: "" }));
-    return { text: `Every instance runs version ${changes.version}.`, tone: "good" };
-  },
-});
+/**
+ * @param {number} version
+ * @param {number} newest the rollback fails if this is no longer the newest version
+ */
+function rollBack(version, newest) {
+  confirm({
+    title: `Roll back to version ${version}?`,
+    verb: "Roll back",
+    body: h("p", {}, `Its processors become version ${newest + 1} on every instance, with no pause.`),
+    async change() {
+      const changes = await ask("processors-rollback", { version, if_version: newest });
+      navigate(linkWith({ version: "" }));
+      return { text: `Every instance runs version ${changes.version}.`, tone: "good" };
+    },
+  });
+}
 
-/** @param {Overview} status @param {Version[]} versions */
-function history(status, versions) {
-  const newest = versions[0].version, shown = Number(param("version")) || newest;
-  const running = (/** @type {Version} */ v) => status.instances.filter((instance) => instance.processors === v.version).length;
-  return h("div.pair", {},
-    card("Versions", null, table(versions, { key: (v) => v.version, href: (v) => here({ version: v.version }) }, [
-      ["Version", (v) => `v${v.version}`, "short"],
-      ["Applied", (v) => v.time && ago(v.time), "short"],
-      ["From", (v) => text(v.file || v.by || "")],
-      ["Runs on", (v) => running(v) > 0 && badge(plural(running(v), "instance"), v.version === newest ? "good" : "warn"), "short"],
-    ])),
-    card(`Version ${shown}`, shown !== newest && button("Roll back to this…", () => rollBack(shown, newest)),
-      loaded(live("processors-show", { version: shown }, { every: Infinity }), (v) => h("pre.file", { tabindex: 0 }, visible((v.text ?? "").replaceAll("\r\n", "\n"))))));
+/**
+ * @param {Version[]} versions newest first
+ * @param {Instance[]} instances
+ */
+function versionTable(versions, instances) {
+  /** @param {Version} v */
+  const runsOn = (v) => {
+    const running = instances.filter((instance) => instance.processors === v.version).length;
+    return running > 0 && badge(plural(running, "instance"), v === versions[0] ? "good" : "warn");
+  };
+  return table(versions, { key: (v) => v.version, href: (v) => linkWith({ version: v.version }) }, [
+    ["Version", (v) => `v${v.version}`, "short"],
+    ["Applied", (v) => v.time && relativeTime(v.time), "short"],
+    ["From", (v) => userText(v.file || v.by || "")],
+    ["Runs on", runsOn, "short"],
+  ]);
+}
+
+/**
+ * Shows the text of the version that the address names, or else of the newest.
+ * @param {number} newest
+ */
+function versionCard(newest) {
+  const version = Number(param("version")) || newest;
+  const result = live("processors-show", { version }, { every: Infinity });
+  const file = whenLoaded(result, ({ text = "" }) =>
+    h("pre.file", { tabindex: 0 }, escapeInvisible(text.replaceAll("\r\n", "\n"))),
+  );
+  const tools = version !== newest && button("Roll back to this…", () => rollBack(version, newest));
+  return card(`Version ${version}`, tools, file);
+}
+
+/** @param {Overview["processors"]} running */
+function runningTable(running) {
+  if (running.length === 0) {
+    return emptyState("No processors are running", [
+      "They filter, change, route or pace messages as they leave. Add some with ",
+      h("code", {}, "delayer processors apply FILE"),
+    ]);
+  }
+  return table(running, { key: (p) => p.name }, [
+    ["Name", (p) => userText(p.name)],
+    ["Seen", (p) => count(p.seen), "number"],
+    ["Filtered", (p) => count(p.filtered), "number"],
+    ["Deferred", (p) => count(p.deferred), "number"],
+    ["Failed", (p) => (p.failed ? badge(count(p.failed), "bad") : "0"), "number"],
+  ]);
 }
 
 /** @param {Overview} status */
-export const processors = (status) => [
-  card("Running, in order", null, status.processors.length
-    ? table(status.processors, { key: (p) => p.name }, [
-      ["Name", (p) => text(p.name)], ["Seen", (p) => count(p.seen), "number"], ["Filtered", (p) => count(p.filtered), "number"],
-      ["Deferred", (p) => count(p.deferred), "number"], ["Failed", (p) => (p.failed ? badge(count(p.failed), "bad") : "0"), "number"],
-    ])
-    : empty("No processors are running", ["They filter, change, route or pace messages as they leave. Add some with ", h("code", {}, "delayer processors apply FILE")])),
-  loaded(live("processors-history", {}, { every: 10_000 }), ({ versions }) => versions.length > 0 && history(status, versions)),
-];
+export function processors(status) {
+  const stored = whenLoaded(live("processors-history", {}, { every: 10_000 }), ({ versions }) => {
+    if (versions.length === 0) return undefined;
+    const list = card("Versions", null, versionTable(versions, status.instances));
+    return h("div.pair", {}, list, versionCard(versions[0].version));
+  });
+  return [card("Running, in order", null, runningTable(status.processors)), stored];
+}

@@ -1,26 +1,59 @@
+// The page that lists the recurring messages.
+
 import { h } from "../dom.js";
-import { count, dateTime, visible } from "../format.js";
+import { count, dateTime } from "../format.js";
 import { live } from "../live.js";
-import { ago, card, empty, loaded, table, text } from "../parts.js";
+import { card, emptyState, errorNote, relativeTime, table, userText, whenLoaded } from "../parts.js";
 import { param } from "../route.js";
-import { opening, pager, searchForm } from "./messages.js";
+import { drawerLink, pager, searchForm } from "./messages.js";
 
-/** @param {Message} m */
-const end = ({ series }) => [series?.left && `after ${count(series.left)} more`, series?.until && dateTime(series.until)].filter(Boolean).join(", or ") || h("span.muted", {}, "never");
+const pageSize = 50;
 
-export const series = () => [
-  searchForm("series", [["id", "ID begins with", "daily"], ["subject", "Subject", "reports.>"], ["tag", "Tag", "customer-7"]]),
-  card("By next run", null,
-    loaded(live("search", { recurring: true, id: param("id"), subject: param("subject"), tag: param("tag"), after: param("after"), limit: 50 }), ({ messages, next, now }) => [
-      messages.length
-        ? table(messages, { key: (m) => m.seq, href: opening }, [
-          ["ID", (m) => text(m.id)],
-          ["Subject", (m) => text(m.subject)],
-          ["Recurs", (m) => [text(m.series?.cron ?? ""), h("span.muted", {}, " ", m.series?.time_zone)]],
-          ["Next run", (m) => [ago(m.due, now), m.error && h("span.why", { title: visible(m.error) }, visible(m.error))]],
-          ["Ends", end],
-        ])
-        : empty("No series found", ["Start one with ", h("code", {}, "delayer pub reports.build --id morning --cron '0 9 * * *'")]),
-      pager(next),
-    ])),
-];
+/**
+ * Says when a series ends.
+ * @param {Message} m
+ */
+function endOf({ series }) {
+  const limits = [];
+  if (series?.left) limits.push(`after ${count(series.left)} more`);
+  if (series?.until) limits.push(dateTime(series.until));
+  return limits.length ? limits.join(", or ") : h("span.muted", {}, "never");
+}
+
+/**
+ * @param {Message[]} messages
+ * @param {string} asOf the time of the answer
+ */
+function seriesTable(messages, asOf) {
+  if (messages.length === 0) {
+    const example = h("code", {}, "delayer pub reports.build --id morning --cron '0 9 * * *'");
+    return emptyState("No series found", ["Start one with ", example]);
+  }
+  return table(messages, { key: (m) => m.seq, href: drawerLink }, [
+    ["ID", (m) => userText(m.id)],
+    ["Subject", (m) => userText(m.subject)],
+    ["Recurs", (m) => [userText(m.series?.cron ?? ""), h("span.muted", {}, " ", m.series?.time_zone)]],
+    ["Next run", (m) => [relativeTime(m.due, asOf), m.error && errorNote(m.error)]],
+    ["Ends", endOf],
+  ]);
+}
+
+export function series() {
+  const result = live("search", {
+    recurring: true,
+    id: param("id"),
+    subject: param("subject"),
+    tag: param("tag"),
+    after: param("after"),
+    limit: pageSize,
+  });
+  const list = whenLoaded(result, ({ messages, next, now }) => [seriesTable(messages, now), pager(next)]);
+  return [
+    searchForm("series", [
+      ["id", "ID begins with", "daily"],
+      ["subject", "Subject", "reports.>"],
+      ["tag", "Tag", "customer-7"],
+    ]),
+    card("By next run", null, list),
+  ];
+}
