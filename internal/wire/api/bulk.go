@@ -1,20 +1,24 @@
 package api
 
-// Batch is one request's part of a bulk change.
+// Batch says which part of a bulk change one request is for. A bulk change takes several requests,
+// because each of them does a limited amount of work. See [InBatches].
 type Batch struct {
+	// DryRun counts the matches, and changes nothing.
 	DryRun bool `json:"dry_run,omitempty"`
-	// UpTo leaves out what was stored after an earlier reply's. After is the Next of the reply before.
-	UpTo  uint64 `json:"up_to,omitempty"`
+	// UpTo is the UpTo of an earlier reply. It leaves out the messages that were stored since.
+	UpTo uint64 `json:"up_to,omitempty"`
+	// After is the Next of the previous reply.
 	After string `json:"after,omitempty"`
 }
 
-// CancelMatchingRequest cancels each message of a selection.
+// CancelMatchingRequest cancels each message of a selection. The reply is a BulkReply.
 type CancelMatchingRequest struct {
 	Selection
 	Batch
 }
 
-// MoveMatchingRequest gives them all one due time, and up to Jitter after it.
+// MoveMatchingRequest gives each message of a selection the same new due time, plus up to Jitter.
+// The reply is a BulkReply.
 type MoveMatchingRequest struct {
 	Selection
 	When
@@ -22,7 +26,8 @@ type MoveMatchingRequest struct {
 	Batch
 }
 
-// RetryDeadRequest schedules dead letters again. When, Headers and To repair them; an empty header is removed.
+// RetryDeadRequest schedules the dead letters that match Subject and Code again. When, Headers and
+// To change the messages first, and a header with an empty value is removed. The reply is a BulkReply.
 type RetryDeadRequest struct {
 	Subject string `json:"subject,omitempty"` // a pattern
 	Code    string `json:"code,omitempty"`
@@ -32,31 +37,41 @@ type RetryDeadRequest struct {
 	Batch
 }
 
-// MaxProblems is how many reasons a BulkReply gives for dead letters that stay.
+// MaxProblems is the most reasons that a BulkReply gives for dead letters that were not retried.
 const MaxProblems = 10
 
-// BulkReply counts what matched. What is neither done nor too late had ended meanwhile or, of dead letters, stays.
+// BulkReply is the result of one batch. A match that is neither Done nor TooLate is a message that
+// had ended meanwhile, or a dead letter that could not be retried.
 type BulkReply struct {
 	Matched  int      `json:"matched"`
 	Done     int      `json:"done"`
 	TooLate  int      `json:"too_late"`
 	Problems []string `json:"problems,omitempty"`
-	UpTo     uint64   `json:"up_to"`
-	// Next is empty once all is done.
+	// UpTo is the last sequence that the bulk change covers.
+	UpTo uint64 `json:"up_to"`
+	// Next is the cursor for the next request. It is empty once the change is complete.
 	Next string `json:"next,omitempty"`
 }
 
-// InBatches makes requests until all is done, and returns the sum of their replies, after an error too.
-func InBatches(batch Batch, request func(Batch) (BulkReply, error)) (total BulkReply, _ error) {
+// InBatches repeats a request until the bulk change is complete, and returns the sum of the replies.
+// After an error, the sum says what had been done until then.
+func InBatches(batch Batch, request func(Batch) (BulkReply, error)) (BulkReply, error) {
+	var total BulkReply
 	for {
 		reply, err := request(batch)
 		if err != nil {
 			return total, err
 		}
-		total.Matched, total.Done, total.TooLate, total.UpTo = total.Matched+reply.Matched, total.Done+reply.Done, total.TooLate+reply.TooLate, reply.UpTo
-		total.Problems = append(total.Problems, reply.Problems[:min(len(reply.Problems), MaxProblems-len(total.Problems))]...)
-		if batch.UpTo, batch.After = reply.UpTo, reply.Next; reply.Next == "" {
+		total.Matched += reply.Matched
+		total.Done += reply.Done
+		total.TooLate += reply.TooLate
+		total.UpTo = reply.UpTo
+		kept := min(len(reply.Problems), MaxProblems-len(total.Problems))
+		total.Problems = append(total.Problems, reply.Problems[:kept]...)
+		if reply.Next == "" {
 			return total, nil
 		}
+		batch.UpTo = reply.UpTo
+		batch.After = reply.Next
 	}
 }

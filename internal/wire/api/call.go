@@ -8,7 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// micro's error headers, spelled here so that a publisher's binary need not hold micro.
+// These are the error headers of nats.go's package micro. They are repeated here so that a program
+// which only publishes does not have to link that package.
 const (
 	errorHeader     = "Nats-Service-Error"
 	errorCodeHeader = "Nats-Service-Error-Code"
@@ -16,13 +17,16 @@ const (
 
 // The values of the Nats-Service-Error-Code header.
 const (
-	BadRequest  = "400"
-	Missing     = "404"
-	Unavailable = "503" // nothing was changed, or it is unknown whether
-	Unconfirmed = "504" // the change is stored and will apply, but its result is not known yet
+	BadRequest = "400"
+	Missing    = "404"
+	// Unavailable means that nothing was changed, or that it is not known whether anything was.
+	Unavailable = "503"
+	// Unconfirmed means that the change is stored and will apply, but its result is not known yet.
+	Unconfirmed = "504"
 )
 
-// Error is a failed request. It is both the reply's error headers and its body.
+// Error is the reply to a request that failed. Status and Text travel in the reply's error headers,
+// and Code and Text in its body.
 type Error struct {
 	Status string `json:"-"`
 	Code   string `json:"code"`
@@ -31,29 +35,31 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Text }
 
-// Msg is the reply that carries the error.
+// Msg builds the reply that carries the error.
 func (e *Error) Msg() *nats.Msg {
-	body, _ := json.Marshal(e) // strings always encode
+	body, _ := json.Marshal(e) // Strings always encode.
 	return &nats.Msg{Header: nats.Header{errorHeader: {e.Text}, errorCodeHeader: {e.Status}}, Data: body}
 }
 
-// Call makes one request. A refusal comes back as an *Error.
+// Call makes one request, with JSON in both directions. If the sidecar refuses the request, the
+// error is an *Error.
 func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject string, request Request) (Reply, error) {
 	var reply Reply
 	body, err := json.Marshal(request)
 	if err != nil {
 		return reply, err
 	}
-	if body, err = CallRaw(ctx, conn, subject, body); err != nil {
+	replyBody, err := CallRaw(ctx, conn, subject, body)
+	if err != nil {
 		return reply, err
 	}
-	if err := json.Unmarshal(body, &reply); err != nil {
+	if err := json.Unmarshal(replyBody, &reply); err != nil {
 		return reply, fmt.Errorf("the reply on %s is not what was expected: %w", subject, err)
 	}
 	return reply, nil
 }
 
-// CallRaw is Call for a request or a reply that is not JSON.
+// CallRaw is like Call, for a request or a reply that is not JSON.
 func CallRaw(ctx context.Context, conn *nats.Conn, subject string, body []byte) ([]byte, error) {
 	msg, err := conn.RequestWithContext(ctx, subject, body)
 	if err != nil {
@@ -61,7 +67,7 @@ func CallRaw(ctx context.Context, conn *nats.Conn, subject string, body []byte) 
 	}
 	if status := msg.Header.Get(errorCodeHeader); status != "" {
 		failure := &Error{Status: status, Text: msg.Header.Get(errorHeader)}
-		_ = json.Unmarshal(msg.Data, failure) // the headers have said the essential
+		_ = json.Unmarshal(msg.Data, failure) // If this fails, the headers still give the status and the text.
 		return nil, failure
 	}
 	return msg.Data, nil

@@ -7,10 +7,10 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-// DefaultRuns is how many runs a preview has.
+// DefaultRuns is how many runs a CronRequest gets if it has no Count.
 const DefaultRuns = 5
 
-// NextRuns answers a CronRequest, which needs no sidecar.
+// NextRuns answers a CronRequest. It does no I/O, so the command can call it without a sidecar.
 func NextRuns(r CronRequest, now time.Time) (CronReply, error) {
 	from, refusal := header.ParseMoment("from", cmp.Or(r.From, "now"), r.TimeZone, now.Truncate(time.Second))
 	if refusal != nil {
@@ -20,5 +20,6 @@ func NextRuns(r CronRequest, now time.Time) (CronReply, error) {
 	if refusal != nil {
 		return CronReply{}, refusal
 	}
+	// With no runs, the JSON must be [] and not null.
 	return CronReply{Runs: append([]time.Time{}, runs...)}, nil
 }

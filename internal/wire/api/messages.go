@@ -1,5 +1,6 @@
-// Package api is the JSON of the service API, and the way to call it. The sidecar, the client and
-// the CLI share it. Its field names are a promise to users' programs.
+// Package api defines the requests and replies of the sidecar's NATS API, and has the function that
+// calls it. The sidecar, the client and the command all use it. Users' programs depend on the verbs
+// and on the names of the JSON fields, so those never change.
 package api
 
 import (
@@ -37,27 +38,28 @@ const (
 	NotFound  = "not_found"
 )
 
-// Bounds of a page of List.
+// The default size and the largest size of a page of List.
 const (
 	DefaultPage = 100
 	MaxPage     = 1000
 )
 
-// When is a due time, spelled as in the headers.
+// When is a due time. Each field has the syntax of the header with the same name.
 type When struct {
 	In       string `json:"in,omitempty"`
 	At       string `json:"at,omitempty"`
 	TimeZone string `json:"time_zone,omitempty"`
 }
 
-// AddTo adds a header for each field that is given.
+// AddTo adds a header for each field that is not empty.
 func (w When) AddTo(h nats.Header) {
 	header.AddGiven(h, header.In, w.In)
 	header.AddGiven(h, header.At, w.At)
 	header.AddGiven(h, header.TimeZone, w.TimeZone)
 }
 
-// Recurrence makes a message a series, spelled as in the headers. Jitter goes with any message.
+// Recurrence makes a message a series. Each field has the syntax of the header with the same name.
+// Jitter is also allowed on a message that does not recur.
 type Recurrence struct {
 	Cron   string `json:"cron,omitempty"`
 	Missed string `json:"missed,omitempty"`
@@ -66,7 +68,7 @@ type Recurrence struct {
 	Jitter string `json:"jitter,omitempty"`
 }
 
-// AddTo adds a header for each field that is given.
+// AddTo adds a header for each field that is not empty.
 func (r Recurrence) AddTo(h nats.Header) {
 	header.AddGiven(h, header.Cron, r.Cron)
 	header.AddGiven(h, header.Missed, r.Missed)
@@ -91,7 +93,7 @@ type ScheduleRequest struct {
 	BodyBase64 []byte            `json:"body_base64,omitempty"`
 }
 
-// CancelRequest has an ID or a tag. The reply is a Reply or a TagReply.
+// CancelRequest cancels by ID or by tag. The reply is a Reply for an ID, and a TagReply for a tag.
 type CancelRequest struct {
 	ID   string `json:"id,omitempty"`
 	Tag  string `json:"tag,omitempty"`
@@ -107,9 +109,9 @@ type MoveRequest struct {
 // Reply is the result of a cancel or a move.
 type Reply struct {
 	Result string `json:"result"`
-	// State comes with not_found, if the message ended some other way.
+	// State is the message's final state, if the result is not_found because it had already ended.
 	State string `json:"state,omitempty"`
-	// Due comes with moved.
+	// Due is the new due time, if the result is moved.
 	Due time.Time `json:"due,omitzero"`
 }
 
@@ -120,7 +122,7 @@ type TagReply struct {
 	TooLate   int    `json:"too_late"`
 }
 
-// GetRequest names a message. The reply is a Message.
+// GetRequest asks for one message. The reply is a Message.
 type GetRequest struct {
 	ID string `json:"id"`
 }
@@ -132,15 +134,16 @@ type Message struct {
 	Seq     uint64    `json:"seq"`
 	State   string    `json:"state"`
 	Due     time.Time `json:"due"`
-	// FirstDue comes with a message that a processor has put off until Due.
+	// FirstDue is the original due time, if a processor has deferred the message until Due.
 	FirstDue time.Time `json:"first_due,omitzero"`
 	Tags     []string  `json:"tags,omitempty"`
 	Error    string    `json:"error,omitempty"`
-	// Series comes with one that has not ended. Due is then its next run.
+	// Series is set for a series that has not ended. Due is then the time of its next run.
 	Series *Series `json:"series,omitempty"`
 }
 
-// Series is how a message recurs. Left counts the runs to come, if they are limited.
+// Series describes how a message recurs. Left is the number of remaining runs, or zero if there is
+// no limit. NextID is the ID of the next run.
 type Series struct {
 	Cron     string    `json:"cron"`
 	TimeZone string    `json:"time_zone,omitempty"`
@@ -150,7 +153,7 @@ type Series struct {
 	NextID   string    `json:"next_id"`
 }
 
-// CronRequest asks for the next runs of an expression.
+// CronRequest asks for the next runs of a cron expression. The reply is a CronReply.
 type CronRequest struct {
 	Cron     string `json:"cron"`
 	TimeZone string `json:"time_zone,omitempty"`
@@ -158,34 +161,34 @@ type CronRequest struct {
 	Count    int    `json:"count,omitempty"`
 }
 
-// CronReply has them in the zone's time.
+// CronReply lists the times of the runs, in the request's time zone.
 type CronReply struct {
 	Runs []time.Time `json:"runs"`
 }
 
-// Selection narrows the messages that have not ended.
+// Selection selects among the messages that have not ended. An empty field matches every message.
 type Selection struct {
 	Subject string `json:"subject,omitempty"` // a pattern
 	Tag     string `json:"tag,omitempty"`
-	// The due time is at or after DueFrom, and before DueBefore.
+	// A selected message is due at or after DueFrom, and before DueBefore.
 	DueFrom   string `json:"due_from,omitempty"`
 	DueBefore string `json:"due_before,omitempty"`
 }
 
-// ListRequest selects a page of the messages that have not ended.
+// ListRequest asks for one page of the selected messages. The reply is a ListReply.
 type ListRequest struct {
 	Selection
 	Limit int    `json:"limit,omitempty"`
-	After string `json:"after,omitempty"` // Next of the page before
+	After string `json:"after,omitempty"` // the Next of the previous page
 }
 
-// ListReply is a page in due order. Next is empty on the last one.
+// ListReply is one page of messages, in due order. Next is empty on the last page.
 type ListReply struct {
 	Messages []Message `json:"messages"`
 	Next     string    `json:"next,omitempty"`
 }
 
-// SettingsReply is how the instance that answers was started.
+// SettingsReply has the settings that the answering instance was started with.
 type SettingsReply struct {
 	Name         string   `json:"name"`
 	Prefix       string   `json:"prefix"`

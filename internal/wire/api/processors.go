@@ -8,7 +8,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// The verbs for processors. Each is one token, so that leave to use <name>.api.*.<subject> is not leave to use them.
+// The verbs for processors. Each is a single token, so that the permission <name>.api.*.<subject>
+// does not allow them.
 const (
 	ApplyProcessors    = "processors-apply"
 	RollbackProcessors = "processors-rollback"
@@ -19,7 +20,7 @@ const (
 	TestProcessors     = "processors-test"
 )
 
-// File is a configuration file. Its name is only for errors and the history.
+// File is a configuration file. Its name is used only in errors and in the list of versions.
 type File struct {
 	Name string `json:"file,omitempty"`
 	Text string `json:"text"`
@@ -31,40 +32,47 @@ type ApplyRequest struct {
 	Condition
 }
 
-// Condition is the whole of a request to clear.
+// Condition makes a change depend on the current version. It is also the request to clear the processors.
 type Condition struct {
-	// IfVersion, if given, must be the newest.
+	// IfVersion, if given, must be the number of the newest version, or the change is refused.
 	IfVersion *uint64 `json:"if_version,omitempty"`
 }
 
-// RollbackRequest has zero for the version before the newest.
+// RollbackRequest makes a copy of an earlier version the next version. Here the version zero stands
+// for the version before the newest. The reply is a Changes.
 type RollbackRequest struct {
 	VersionRequest
 	Condition
 }
 
-// ChangeNewest makes a change on condition of the version that is the newest now. So a request that was
-// given up on, and that an instance gets to later, cannot undo what came after it. If another change
-// comes between, and again is set, it goes on top of that one.
-func ChangeNewest(again bool, show func() (Version, error), change func(Condition) (Changes, error)) (Changes, error) {
+// ChangeNewest calls show to learn the newest version, and then calls change on condition that this
+// version is still the newest. The condition protects against a request that timed out: if an
+// instance gets to it later, it cannot undo the changes that were made since.
+//
+// If another change comes between the two calls, and retryOnConflict is set, it starts over.
+func ChangeNewest(
+	retryOnConflict bool, show func() (Version, error), change func(Condition) (Changes, error),
+) (Changes, error) {
 	for {
 		newest, err := show()
 		if err != nil {
 			return Changes{}, err
 		}
 		changes, err := change(Condition{IfVersion: &newest.Version})
-		if refusal := (*Error)(nil); !again || !errors.As(err, &refusal) || refusal.Code != problem.Conflict {
+		var refusal *Error
+		isConflict := errors.As(err, &refusal) && refusal.Code == problem.Conflict
+		if !isConflict || !retryOnConflict {
 			return changes, err
 		}
 	}
 }
 
-// VersionRequest names a version. Zero is the newest.
+// VersionRequest names a stored version. Zero stands for the newest.
 type VersionRequest struct {
 	Version uint64 `json:"version,omitempty"`
 }
 
-// What becomes of a processor from one version to another.
+// The values of Change.Change, which say what happens to a processor between two versions.
 const (
 	Added   = "added"
 	Removed = "removed"
@@ -72,24 +80,25 @@ const (
 	Reused  = "reused"
 )
 
-// Changes lead from one version to another, or for a diff to a file.
+// Changes lists the differences between the version From and the new Version. For a diff, it lists
+// those between From and the file, and Version is zero.
 type Changes struct {
 	From       uint64   `json:"from"`
 	Version    uint64   `json:"version,omitempty"`
 	Same       bool     `json:"same"`
 	Reordered  bool     `json:"reordered"`
 	Processors []Change `json:"processors"`
-	// Instances are those that run it.
+	// Instances has the IDs of the instances that run the new version.
 	Instances []string `json:"instances,omitempty"`
 }
 
-// Change is one processor's.
+// Change says what happens to one processor.
 type Change struct {
 	Name   string `json:"name"`
 	Change string `json:"change"`
 }
 
-// Version is a stored one. In a history it has no text.
+// Version is a stored version of the processors. In a HistoryReply, Text is empty.
 type Version struct {
 	Version    uint64    `json:"version"`
 	Time       time.Time `json:"time,omitzero"`
@@ -99,19 +108,20 @@ type Version struct {
 	Text       string    `json:"text,omitempty"`
 }
 
-// HistoryReply has the newest first.
+// HistoryReply lists the stored versions, newest first.
 type HistoryReply struct {
 	Versions []Version `json:"versions"`
 }
 
-// ProcessorReport is what one instance runs.
+// ProcessorReport says which version one instance runs, and what its processors have done.
 type ProcessorReport struct {
 	Version uint64            `json:"version"`
 	Error   string            `json:"error,omitempty"`
 	Counts  []ProcessorCounts `json:"counts,omitempty"`
 }
 
-// ProcessorCounts are of calls. A message that is put off or retried counts each time.
+// ProcessorCounts counts the calls of one processor. A message that is deferred or retried counts
+// again each time.
 type ProcessorCounts struct {
 	Name     string `json:"name"`
 	Seen     uint64 `json:"seen"`
@@ -120,14 +130,14 @@ type ProcessorCounts struct {
 	Failed   uint64 `json:"failed"`
 }
 
-// Content is a message's headers, and its body as text or else in base64.
+// Content is a message's headers and body. The body is in Body if it is text, and otherwise in BodyBase64.
 type Content struct {
 	Headers    map[string][]string `json:"headers,omitempty"`
 	Body       string              `json:"body,omitempty"`
 	BodyBase64 []byte              `json:"body_base64,omitempty"`
 }
 
-// ContentOf spells a body as text if it is.
+// ContentOf builds a Content. A body counts as text if it is valid UTF-8.
 func ContentOf(headers map[string][]string, body []byte) Content {
 	if utf8.Valid(body) {
 		return Content{Headers: headers, Body: string(body)}
@@ -135,10 +145,11 @@ func ContentOf(headers map[string][]string, body []byte) Content {
 	return Content{Headers: headers, BodyBase64: body}
 }
 
-// Bytes is the body.
+// Bytes returns a copy of the body.
 func (c *Content) Bytes() []byte { return append([]byte(c.Body), c.BodyBase64...) }
 
-// ProcessRequest is a whole message: one that a request processor asks about, or a sample for a dry run.
+// ProcessRequest is a whole message. The built-in processor "request" sends it to a user's service,
+// and a dry run takes it as a sample.
 type ProcessRequest struct {
 	Subject string    `json:"subject"`
 	ID      string    `json:"id"`
@@ -148,7 +159,8 @@ type ProcessRequest struct {
 	Content
 }
 
-// ProcessReply is a service's answer. With keep, what it gives replaces what the message has, and a null header is removed.
+// ProcessReply is a user's service's reply to a ProcessRequest. With the action "keep", each field
+// that is given replaces that part of the message, and a header whose value is null is removed.
 type ProcessReply struct {
 	Action string `json:"action"`
 	When
@@ -158,13 +170,14 @@ type ProcessReply struct {
 	BodyBase64 []byte             `json:"body_base64"`
 }
 
-// How many pending messages a dry run takes.
+// The default number and the largest number of pending messages in a dry run.
 const (
 	DefaultTested = 20
 	MaxTested     = 100
 )
 
-// TestRequest is a dry run of a file on a sample, or else on the first pending messages of a pattern.
+// TestRequest asks for a dry run of a file. It uses Sample if that is given, and otherwise the first
+// Limit pending messages that match the pattern Subject. The reply is a TestReply.
 type TestRequest struct {
 	File
 	Sample  *ProcessRequest `json:"sample,omitempty"`
@@ -177,7 +190,7 @@ type TestReply struct {
 	Results []TestResult `json:"results"`
 }
 
-// TestResult is what would become of a message at its due time.
+// TestResult says what would happen to a message at its due time.
 type TestResult struct {
 	Subject string `json:"subject"`
 	ID      string `json:"id"`
@@ -186,7 +199,7 @@ type TestResult struct {
 	Processor string    `json:"processor,omitempty"`
 	Until     time.Time `json:"until,omitzero"`
 	Error     string    `json:"error,omitempty"`
-	// Target and Content are those of the delivery. Clipped is set if they were too long to show whole.
+	// Target and Content describe the delivery. Clipped is set if the content was too long to show whole.
 	Target string `json:"target,omitempty"`
 	Content
 	Clipped bool `json:"clipped,omitempty"`

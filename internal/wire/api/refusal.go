@@ -8,10 +8,10 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// LogFull is the code of a request that the log had no room for.
+// LogFull is the error code of a request that the log had no room for.
 const LogFull = "log_full"
 
-// What JetStream answers to a publish that it refuses. nats.go has no names for these.
+// These are JetStream's error codes for a publish that it refuses. nats.go has no names for them.
 const (
 	errCodeAccountFull     natsjs.ErrorCode = 10002
 	errCodeServerFull      natsjs.ErrorCode = 10023
@@ -20,31 +20,50 @@ const (
 	errCodeHeadersTooLarge natsjs.ErrorCode = 10097
 )
 
-// Only its words tell a stream's limit from a store that is closing or cannot write. A leader reports
-// those two after the message is committed, so the other replicas have it.
-var streamLimits = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
+// streamLimitTexts are the descriptions of errCodeStoreFailed which mean that a stream has reached
+// a limit. The server uses the same code for a store that is closing or cannot write. Those two are
+// not refusals: a leader reports them after the message is committed, so the other replicas have it.
+var streamLimitTexts = []string{
+	"maximum messages exceeded",
+	"maximum bytes exceeded",
+	"maximum messages per subject exceeded",
+}
 
-// IsFull reports whether JetStream refused a write for want of room, and so did not store it.
+// IsFull reports whether JetStream refused a write because it has no room, and so did not store it.
 func IsFull(err error) bool {
 	var refusal *natsjs.APIError
 	if !errors.As(err, &refusal) {
 		return false
 	}
-	return refusal.ErrorCode == errCodeAccountFull || refusal.ErrorCode == errCodeServerFull ||
-		refusal.ErrorCode == errCodeStoreFailed && slices.Contains(streamLimits, refusal.Description)
+	switch refusal.ErrorCode {
+	case errCodeAccountFull, errCodeServerFull:
+		return true
+	case errCodeStoreFailed:
+		return slices.Contains(streamLimitTexts, refusal.Description)
+	default:
+		return false
+	}
 }
 
-// IsTooLarge reports whether JetStream refused a message for its size, or for that of its headers.
+// IsTooLarge reports whether JetStream refused a message because it or its headers are too large.
 func IsTooLarge(err error) bool {
 	var refusal *natsjs.APIError
 	if !errors.As(err, &refusal) {
 		return false
 	}
-	return refusal.ErrorCode == errCodeMessageTooLarge || refusal.ErrorCode == errCodeHeadersTooLarge ||
-		refusal.ErrorCode == errCodeStoreFailed && refusal.Description == "message too large"
+	switch refusal.ErrorCode {
+	case errCodeMessageTooLarge, errCodeHeadersTooLarge:
+		return true
+	case errCodeStoreFailed:
+		return refusal.Description == "message too large"
+	default:
+		return false
+	}
 }
 
-// LogFullText explains the server's refusal.
+// LogFullText returns the text of a LogFull error, given the server's description of the refusal.
 func LogFullText(stream, refusal string) string {
-	return fmt.Sprintf("stream %s is full (%s), so nothing was stored; try again, since a running sidecar makes what room it can, or raise the limit of the stream, the account or the server", stream, refusal)
+	return fmt.Sprintf("stream %s is full (%s), so nothing was stored; "+
+		"try again, since a running sidecar makes what room it can, "+
+		"or raise the limit of the stream, the account or the server", stream, refusal)
 }

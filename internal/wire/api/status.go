@@ -8,13 +8,13 @@ type StatusReply struct {
 	Overdue int `json:"overdue"`
 	// OverduePaused is the part of Overdue that a pause holds back.
 	OverduePaused int `json:"overdue_paused"`
-	// OverdueSince is the first due time of the rest.
+	// OverdueSince is the earliest due time of the overdue messages that are not paused.
 	OverdueSince time.Time `json:"overdue_since,omitzero"`
 	// Lag is how many messages of the log the instance that is furthest behind has yet to read.
 	Lag     uint64            `json:"lag"`
 	NextDue time.Time         `json:"next_due,omitzero"`
 	Ended   map[string]uint64 `json:"ended"`
-	// Refusing counts the targets that refuse. Refusals lists those that have done so longest.
+	// Refusing counts the targets that refuse deliveries. Refusals lists those that began first.
 	Refusing int       `json:"refusing"`
 	Refusals []Refusal `json:"refusals"`
 	Problems []string  `json:"problems"`
@@ -24,7 +24,7 @@ type StatusReply struct {
 	Processors []ProcessorCounts `json:"processors"`
 	Instances  []Instance        `json:"instances"`
 	Partitions []PartitionStatus `json:"partitions"`
-	// Vacant are the indexes below InstanceCount that no instance holds.
+	// Vacant lists the instance indexes below InstanceCount that no instance holds.
 	InstanceCount int   `json:"instance_count"`
 	Vacant        []int `json:"vacant"`
 }
@@ -34,20 +34,22 @@ type PauseRequest struct {
 	Subject string `json:"subject"`
 }
 
-// PauseReply has the result, which is paused, resumed or not_found, and all that is paused by then.
+// PauseReply has the result, which is paused, resumed or not_found. It also lists every pattern that
+// is paused after the change.
 type PauseReply struct {
 	Result string   `json:"result"`
 	Paused []Paused `json:"paused"`
 }
 
-// Paused is a pattern that holds its subjects back. It is partial if a pause or a resume of it failed halfway.
+// Paused is a pattern whose messages are held back. Partial means that only some partitions have the
+// pause, because a pause or a resume failed halfway.
 type Paused struct {
 	Subject string    `json:"subject"`
 	Since   time.Time `json:"since"`
 	Partial bool      `json:"partial,omitempty"`
 }
 
-// Source is a stream that feeds the log. Lag is how many of its messages the log has yet to take.
+// Source is a user's stream that feeds the log. Lag is how many of its messages are yet to be copied.
 type Source struct {
 	Stream string `json:"stream"`
 	Filter string `json:"filter"`
@@ -56,7 +58,7 @@ type Source struct {
 	Error  string `json:"error,omitempty"`
 }
 
-// Refusal is a target that takes no messages.
+// Refusal describes a target that refuses deliveries. Waiting counts the messages that it holds up.
 type Refusal struct {
 	Subject string    `json:"subject"`
 	Since   time.Time `json:"since"`
@@ -70,14 +72,14 @@ type Instance struct {
 	Host    string `json:"host"`
 	Version string `json:"version"`
 	Indexes []int  `json:"indexes"`
-	// Waiting says why it lacks an index that it wants.
+	// Waiting says why the instance does not hold an instance index that it has requested.
 	Waiting string `json:"waiting,omitempty"`
-	// Processors is the version of its chain.
+	// Processors is the version of the processors that the instance runs.
 	Processors uint64 `json:"processors"`
 	Partitions []int  `json:"partitions"`
 }
 
-// PartitionStatus is one partition. Owner is empty while no live instance owns it.
+// PartitionStatus describes one partition. Owner is empty while no live instance owns it.
 type PartitionStatus struct {
 	Partition int    `json:"partition"`
 	Owner     string `json:"owner"`

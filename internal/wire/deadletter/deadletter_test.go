@@ -15,7 +15,10 @@ import (
 func TestALetterComesBackWholeAndCanBePublished(t *testing.T) {
 	d, _ := names.New("", "")
 	for _, h := range []nats.Header{
-		{}, {"Mine": {"2", "1"}, "Nats-Rollup": {"all"}}, {"not a name": {"x"}}, {"a": slices.Repeat([]string{""}, 15_000)},
+		{},
+		{"Mine": {"2", "1"}, "Nats-Rollup": {"all"}},
+		{"not a name": {"x"}},
+		{"a": slices.Repeat([]string{""}, 15_000)},
 	} {
 		for _, target := range []string{"a.b", "a.*"} {
 			packed := header.Pack(h)

@@ -16,7 +16,8 @@ func TestPartitionIsTheServersOwn(t *testing.T) {
 	}
 	for i := range 200 {
 		target := "orders.é" + strconv.Itoa(i)
-		if got, want := strconv.Itoa(d.Partition(target, 7))+"."+target, transform.TransformSubject(d.Publish(target)); got != want {
+		got := strconv.Itoa(d.Partition(target, 7)) + "." + target
+		if want := transform.TransformSubject(d.Publish(target)); got != want {
 			t.Fatalf("got %s, want %s", got, want)
 		}
 	}
@@ -41,7 +42,8 @@ func TestBadNamesAndPrefixesAreRefused(t *testing.T) {
 			t.Errorf("name %q with prefix %q was accepted", c[0], c[1])
 		}
 	}
-	if d, err := New(" jobs ", "later."); err != nil || d.LogStream() != "JOBS_LOG" || d.API("get", "x") != "jobs.api.get.x" || d.Publish("x") != "later.x" {
+	d, err := New(" jobs ", "later.")
+	if err != nil || d.LogStream() != "JOBS_LOG" || d.API("get", "x") != "jobs.api.get.x" || d.Publish("x") != "later.x" {
 		t.Errorf("got %+v (%v)", d, err)
 	}
 }
@@ -52,10 +54,22 @@ func TestTargets(t *testing.T) {
 		target, allow string
 		ok            bool
 	}{
-		{"orders.timeout", "", true}, {"delayed.x", "", true}, {"orders.x", "orders.>", true}, {"$KV.flags.x", "$KV.flags.>", true},
-		{"mail.x", "orders.>", false}, {"$KV.flags.x", "", false}, {"$KV.flags.x", ">", false}, {"$KV.flags.x", "*.flags.x", false},
-		{"$JS.API.STREAM.DELETE.X", ">", false}, {"_INBOX.x", "", false}, {"delay.x", "", false}, {"delayer.api.cancel.x", "", false},
-		{"delayer.dead.x", "", false}, {"a.*", "", false}, {"", "", false}, {strings.Repeat("x", MaxTargetBytes+1), "", false},
+		{"orders.timeout", "", true},
+		{"delayed.x", "", true},
+		{"orders.x", "orders.>", true},
+		{"$KV.flags.x", "$KV.flags.>", true},
+		{"mail.x", "orders.>", false},
+		{"$KV.flags.x", "", false},
+		{"$KV.flags.x", ">", false},
+		{"$KV.flags.x", "*.flags.x", false},
+		{"$JS.API.STREAM.DELETE.X", ">", false},
+		{"_INBOX.x", "", false},
+		{"delay.x", "", false},
+		{"delayer.api.cancel.x", "", false},
+		{"delayer.dead.x", "", false},
+		{"a.*", "", false},
+		{"", "", false},
+		{strings.Repeat("x", MaxTargetBytes+1), "", false},
 	} {
 		if err := d.CheckAllowed(c.target, strings.Fields(c.allow)); (err == nil) != c.ok {
 			t.Errorf("target %q with %q allowed: %v", c.target, c.allow, err)

@@ -2,17 +2,17 @@ package names
 
 import "strings"
 
-// IsPattern reports whether s is a valid subject, wildcards allowed.
+// IsPattern reports whether s is a valid subject, with or without wildcards.
 func IsPattern(s string) bool {
 	if strings.ContainsAny(s, " \t\r\n\f\x00") {
 		return false
 	}
-	sawTail := false
+	afterTail := false
 	for token := range strings.SplitSeq(s, ".") {
-		if token == "" || sawTail {
+		if token == "" || afterTail {
 			return false
 		}
-		sawTail = token == ">"
+		afterTail = token == ">"
 	}
 	return true
 }
@@ -27,7 +27,7 @@ func IsLiteral(s string) bool {
 	return IsPattern(s)
 }
 
-// Match reports whether a pattern covers a literal subject.
+// Match reports whether a literal subject matches a pattern.
 func Match(pattern, subject string) bool {
 	for {
 		want, patternRest, patternGoesOn := strings.Cut(pattern, ".")
@@ -40,11 +40,12 @@ func Match(pattern, subject string) bool {
 		case !patternGoesOn || !subjectGoesOn:
 			return patternGoesOn == subjectGoesOn
 		}
-		pattern, subject = patternRest, subjectRest
+		pattern = patternRest
+		subject = subjectRest
 	}
 }
 
-// Overlap reports whether some subject is covered by both patterns.
+// Overlap reports whether some subject matches both patterns.
 func Overlap(a, b string) bool {
 	for {
 		aToken, aRest, aGoesOn := strings.Cut(a, ".")
@@ -57,19 +58,20 @@ func Overlap(a, b string) bool {
 		case !aGoesOn || !bGoesOn:
 			return aGoesOn == bGoesOn
 		}
-		a, b = aRest, bRest
+		a = aRest
+		b = bRest
 	}
 }
 
 // HasTail reports whether a pattern ends in the wildcard >.
 func HasTail(pattern string) bool { return pattern == ">" || strings.HasSuffix(pattern, ".>") }
 
-// Covers reports whether a pattern covers each subject that another does.
+// Covers reports whether a pattern matches every subject that the other pattern matches.
 func Covers(pattern, other string) bool {
 	return Match(pattern, other) && (HasTail(pattern) || !HasTail(other))
 }
 
-// MatchAny reports whether one of the patterns covers a literal subject.
+// MatchAny reports whether a literal subject matches any of the patterns.
 func MatchAny(patterns []string, subject string) bool {
 	for _, pattern := range patterns {
 		if Match(pattern, subject) {
@@ -79,11 +81,11 @@ func MatchAny(patterns []string, subject string) bool {
 	return false
 }
 
-// EscapeToken writes each byte outside A-Za-z0-9_- as = and two hex digits, so that any text is
-// one token of a KV key.
+// EscapeToken turns any text into one token of a KV key. It replaces each byte outside A-Za-z0-9_-
+// with = and two hex digits.
 func EscapeToken(text string) string { return escape(text, false) }
 
-// EscapeSubject escapes each token of a subject.
+// EscapeSubject applies EscapeToken to each token of a subject, and keeps the dots.
 func EscapeSubject(subject string) string { return escape(subject, true) }
 
 func escape(text string, keepDots bool) string {
@@ -91,22 +93,26 @@ func escape(text string, keepDots bool) string {
 	var out strings.Builder
 	out.Grow(len(text))
 	for _, c := range []byte(text) {
-		switch {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '_', c == '-', c == '.' && keepDots:
+		if isPlainKeyByte(c) || (c == '.' && keepDots) {
 			out.WriteByte(c)
-		default:
+		} else {
 			out.Write([]byte{'=', hex[c>>4], hex[c&15]})
 		}
 	}
 	return out.String()
 }
 
-// under reports whether subject is root or lies below it.
-func under(subject, root string) bool {
+func isPlainKeyByte(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '_' || c == '-'
+}
+
+// isUnder reports whether a subject equals root, or begins with all the tokens of root.
+func isUnder(subject, root string) bool {
 	rest, found := strings.CutPrefix(subject, root)
 	return found && (rest == "" || rest[0] == '.')
 }
 
+// isSystem reports whether a subject is reserved by convention, as $JS.API and _INBOX are.
 func isSystem(subject string) bool {
 	return strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, "_")
 }

@@ -8,32 +8,35 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// MaxTargetBytes keeps every subject and key made from a target inside the server's control line.
-// A longer line would make the server close the sidecar's connection.
+// MaxTargetBytes is the length limit of a target. It keeps every subject and key that contains a
+// target within the server's max_control_line. A longer line would make the server close the
+// sidecar's connection.
 const MaxTargetBytes = 512
 
 const kvRoot = "$KV."
 
-// CheckSubject refuses what cannot name a message's subject at all.
+// CheckSubject refuses a target that is too long, or is not a valid literal subject.
 func CheckSubject(target string) *problem.Error {
 	switch {
 	case len(target) > MaxTargetBytes:
 		return badTarget(target, "it has %d bytes; use at most %d", len(target), MaxTargetBytes)
 	case !IsLiteral(target) || !utf8.ValidString(target):
-		return badTarget(target, "use one subject in UTF-8, with no wildcard, space or empty token, such as orders.timeout")
+		return badTarget(target,
+			"use one subject in UTF-8, with no wildcard, space or empty token, such as orders.timeout")
 	}
 	return nil
 }
 
-// CheckTarget refuses a target that no sidecar delivers to, whatever its flags.
+// CheckTarget refuses a target that no sidecar delivers to, whatever its flags are.
 func (d Deployment) CheckTarget(target string) *problem.Error {
 	if err := CheckSubject(target); err != nil {
 		return err
 	}
 	switch {
-	case under(target, d.Prefix):
-		return badTarget(target, "it begins with the prefix %q; name the subject that the message should reach", d.Prefix)
-	case under(target, d.apiRoot), under(target, d.deadRoot), d.ownsKey(target):
+	case isUnder(target, d.Prefix):
+		return badTarget(target,
+			"it begins with the prefix %q; name the subject that the message should reach", d.Prefix)
+	case isUnder(target, d.apiRoot), isUnder(target, d.deadRoot), d.isOwnKey(target):
 		return badTarget(target, "it is one of delayer's own subjects; choose another")
 	case isSystem(target) && !strings.HasPrefix(target, kvRoot):
 		return badTarget(target, "subjects that begin with $ or _ are reserved; choose another")
@@ -41,8 +44,9 @@ func (d Deployment) CheckTarget(target string) *problem.Error {
 	return nil
 }
 
-// CheckAllowed is CheckTarget and then --allow-targets. An empty list allows all but KV keys,
-// which only a pattern that names their bucket admits.
+// CheckAllowed calls CheckTarget, and then checks the target against the patterns of
+// --allow-targets. An empty list allows every target except KV keys. A KV key is allowed only by a
+// pattern that names its bucket, and not by a wildcard such as ">".
 func (d Deployment) CheckAllowed(target string, allow []string) *problem.Error {
 	if err := d.CheckTarget(target); err != nil {
 		return err
@@ -68,17 +72,22 @@ func (d Deployment) CheckAllowPattern(pattern string) error {
 	}
 	rest, isKV := strings.CutPrefix(pattern, kvRoot)
 	bucket, _, hasKey := strings.Cut(rest, ".")
-	if !isKV || !hasKey || !IsLiteral(bucket) || d.ownsKey(pattern) {
-		return fmt.Errorf("%s is reserved; of such subjects only $KV.<bucket>.> can be admitted, for a bucket of your own", problem.Quote(pattern))
+	namesOneBucket := isKV && hasKey && IsLiteral(bucket)
+	if !namesOneBucket || d.isOwnKey(pattern) {
+		return fmt.Errorf("%s is reserved; of such subjects only $KV.<bucket>.> can be admitted, for a bucket of your own",
+			problem.Quote(pattern))
 	}
 	return nil
 }
 
-func (d Deployment) ownsKey(subject string) bool {
+// isOwnKey reports whether a subject is that of a key in one of the deployment's own buckets.
+func (d Deployment) isOwnKey(subject string) bool {
 	key, isKV := strings.CutPrefix(subject, kvRoot)
-	return isKV && (under(key, d.CancelBucket()) || under(key, d.ControlBucket()) || under(key, d.GroupsBucket()))
+	return isKV && (isUnder(key, d.CancelBucket()) || isUnder(key, d.ControlBucket()) || isUnder(key, d.GroupsBucket()))
 }
 
+// badTarget builds a refusal. These texts can become the reason of a dead letter, and their length
+// counts toward admission. So every instance must have the same texts, byte for byte.
 func badTarget(target, format string, args ...any) *problem.Error {
 	return problem.New(problem.BadTarget, "target %s: %s", problem.Quote(target), fmt.Sprintf(format, args...))
 }

@@ -12,84 +12,142 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Scope is what a deployment delivers to.
+// Scope is what decides which targets a deployment delivers to.
 type Scope struct {
-	Names                  names.Deployment
+	Names names.Deployment
+	// Subjects and AllowTargets are the values of --subjects and --allow-targets.
 	Subjects, AllowTargets []string
 }
 
-// Check refuses what shows without a server.
+// Check finds the mistakes in a list of sources that can be found without asking the server.
 func Check(sources []Source, scope Scope) error {
 	if len(sources) > maxSources {
 		return fmt.Errorf("there are %d sources; use at most %d", len(sources), maxSources)
 	}
 	for i, s := range sources {
-		if err := cmp.Or(s.check(scope), s.checkOverlap(sources[:i]), checkLoop(sources, i)); err != nil {
+		if err := checkOne(sources, i, scope); err != nil {
 			return fmt.Errorf("source %s: %w", problem.Quote(s.String()), err)
 		}
 	}
 	return nil
 }
 
-func (s Source) check(scope Scope) error {
-	pattern, highest := s.targets()
-	filter, d := strings.Split(s.Filter, "."), scope.Names
-	stars := len(filter) - len(slices.DeleteFunc(slices.Clone(filter), func(token string) bool { return token == "*" }))
+func checkOne(sources []Source, i int, scope Scope) error {
+	s := sources[i]
+	if err := s.checkFields(scope.Names); err != nil {
+		return err
+	}
+	if err := s.checkTargets(scope); err != nil {
+		return err
+	}
+	if err := s.checkOverlap(sources[:i]); err != nil {
+		return err
+	}
+	return checkLoop(sources, i)
+}
+
+// checkFields checks the source by itself.
+func (s Source) checkFields(d names.Deployment) error {
+	ownStreams := []string{
+		d.LogStream(), d.DeadStream(), d.PagesStream(), d.IndexStream(),
+		"KV_" + d.CancelBucket(), "KV_" + d.ControlBucket(),
+	}
+	targets := s.Targets()
 	switch {
 	case s.Stream == "" || strings.ContainsAny(s.Stream, ".*>/\\ \t"):
 		return errors.New("name a stream, such as ORDERS")
-	case slices.Contains([]string{d.LogStream(), d.DeadStream(), d.PagesStream(), d.IndexStream(), "KV_" + d.CancelBucket(), "KV_" + d.ControlBucket()}, s.Stream):
+	case slices.Contains(ownStreams, s.Stream):
 		return errors.New("that stream is delayer's own, and would feed itself; name one of yours")
-	case !names.IsPattern(s.Filter) || !names.IsPattern(pattern) || strings.Contains(pattern, "{{"):
+	case !names.IsPattern(s.Filter) || !names.IsPattern(targets) || strings.Contains(targets, "{{"):
 		return errors.New("the filter and the target must be subjects or patterns, as in orders.later.>=orders.due.>")
-	case (filter[len(filter)-1] == ">") != names.HasTail(pattern) || highest > stars:
+	case names.HasTail(s.Filter) != names.HasTail(targets) || !s.usesOnlyFilterWildcards():
 		return errors.New("the target must end in > if the filter does, and can have only wildcards that the filter has")
-	case s.Delay < 0 || s.IDHeader != "" && !header.IsPublishable(s.IDHeader):
+	case s.Delay < 0 || (s.IDHeader != "" && !header.IsPublishable(s.IDHeader)):
 		return errors.New("use a delay above zero, and a header's name with no space or separator")
-	case !slices.ContainsFunc(scope.Subjects, func(captured string) bool { return names.Covers(captured, pattern) }):
+	}
+	return nil
+}
+
+// usesOnlyFilterWildcards reports whether each wildcard of the target refers to a * of the filter.
+func (s Source) usesOnlyFilterWildcards() bool {
+	stars := 0
+	for token := range strings.SplitSeq(s.Filter, ".") {
+		if token == "*" {
+			stars++
+		}
+	}
+	for token := range strings.SplitSeq(s.Destination(), ".") {
+		number, isWildcard := names.Wildcard(token)
+		if isWildcard && (number < 1 || number > stars) {
+			return false
+		}
+	}
+	return true
+}
+
+// checkTargets refuses a source whose targets the deployment does not capture or deliver to.
+func (s Source) checkTargets(scope Scope) error {
+	targets := s.Targets()
+	coversTargets := func(captured string) bool { return names.Covers(captured, targets) }
+	if !slices.ContainsFunc(scope.Subjects, coversTargets) {
 		return errors.New("--subjects leaves some of its targets out, so they could not be cancelled; add them there")
 	}
-	sample := strings.NewReplacer("*", "x", ">", "x").Replace(pattern)
-	if refusal := d.CheckTarget(sample); refusal != nil {
+	sample := strings.NewReplacer("*", "x", ">", "x").Replace(targets)
+	if refusal := scope.Names.CheckTarget(sample); refusal != nil {
 		return refusal
 	}
-	if len(scope.AllowTargets) > 0 && !slices.ContainsFunc(scope.AllowTargets, func(allowed string) bool { return names.Overlap(allowed, pattern) }) {
+	allowsSomeTarget := func(allowed string) bool { return names.Overlap(allowed, targets) }
+	if len(scope.AllowTargets) > 0 && !slices.ContainsFunc(scope.AllowTargets, allowsSomeTarget) {
 		return errors.New("--allow-targets leaves its targets out; add a pattern for them there")
 	}
 	return nil
 }
 
+// checkOverlap refuses a source that would copy some of the same messages as another source.
 func (s Source) checkOverlap(others []Source) error {
 	for _, other := range others {
 		if other.Stream == s.Stream && names.Overlap(other.Filter, s.Filter) {
-			return fmt.Errorf("its filter overlaps that of %s, and the log would drop the second copy of a message with a Nats-Msg-Id; part them", problem.Quote(other.String()))
+			return fmt.Errorf("its filter overlaps that of %s, and the log would drop the second copy of a message "+
+				"with a Nats-Msg-Id; use filters that do not overlap", problem.Quote(other.String()))
 		}
 	}
 	return nil
 }
 
-// checkLoop follows one source's deliveries through each filter that takes them up again.
-func checkLoop(sources []Source, first int) error {
-	path := []int{first}
-	for next := 0; next < len(path); next++ {
-		pattern := sources[path[next]].Targets()
+// checkLoop refuses a source whose deliveries would come back to it, directly or through other
+// sources. It does a breadth-first search, in which one source leads to another if its targets
+// overlap the other's filter.
+func checkLoop(sources []Source, start int) error {
+	reached := []int{start}
+	for next := 0; next < len(reached); next++ {
+		targets := sources[reached[next]].Targets()
 		for i, s := range sources {
-			switch {
-			case !names.Overlap(pattern, s.Filter):
-			case i == first:
-				return fmt.Errorf("it would loop, since the deliveries to %s match its filter; choose a target outside the filters", problem.Line(pattern, 200))
-			case !slices.Contains(path, i):
-				path = append(path, i)
+			if !names.Overlap(targets, s.Filter) {
+				continue
+			}
+			if i == start {
+				return fmt.Errorf("it would loop, since the deliveries to %s match its filter; "+
+					"choose a target outside the filters", problem.Line(targets, 200))
+			}
+			if !slices.Contains(reached, i) {
+				reached = append(reached, i)
 			}
 		}
 	}
 	return nil
 }
 
-// CheckTransform refuses a loop by way of the stream's own subject transform.
+// CheckTransform refuses a source whose deliveries would come back to it through its stream's own
+// subject transform, which turns the pattern from into the destination to.
 func (s Source) CheckTransform(from, to string) error {
-	if from != to && names.Overlap(s.Targets(), cmp.Or(from, ">")) && names.Overlap(names.Transformed(to), s.Filter) {
-		return fmt.Errorf("it would loop, since the stream's subject transform turns %s into %s; choose another target", from, to)
+	if from == to {
+		return nil
+	}
+	transformsDeliveries := names.Overlap(s.Targets(), cmp.Or(from, ">"))
+	resultMatchesFilter := names.Overlap(names.Transformed(to), s.Filter)
+	if transformsDeliveries && resultMatchesFilter {
+		return fmt.Errorf("it would loop, since the stream's subject transform turns %s into %s; choose another target",
+			from, to)
 	}
 	return nil
 }

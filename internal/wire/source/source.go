@@ -1,12 +1,10 @@
-// Package source describes a user's stream that feeds the log, and refuses a mapping that cannot work.
-// It does no I/O.
+// Package source parses and checks the values of --source. A source is a user's stream whose
+// messages the server copies into the log, so that they are delivered later. The package does no I/O.
 package source
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -19,11 +17,12 @@ import (
 
 const (
 	maxSources = 64
-	// maxTextBytes has room for a filter and a target of the longest.
+	// maxTextBytes is the length limit of one source. It has room for the longest filter and target.
 	maxTextBytes = 2 << 10
 )
 
-// Source is sidecar.Source. Its JSON is stored.
+// Source maps the messages of a stream that match Filter to Target. It has the same fields as
+// sidecar.Source, which documents them. Its JSON is stored, so the field names must not change.
 type Source struct {
 	Stream    string        `json:"stream"`
 	Filter    string        `json:"filter"`
@@ -33,9 +32,10 @@ type Source struct {
 	FromFirst bool          `json:"from_first,omitempty"`
 }
 
+// String returns STREAM:FILTER=TARGET, without the options.
 func (s Source) String() string { return s.Stream + ":" + s.Filter + "=" + s.Target }
 
-// Whole is the source as Parse reads it.
+// Whole returns the source with its options, in the form that Parse reads.
 func (s Source) Whole() string {
 	text := s.String()
 	if s.Delay > 0 {
@@ -50,54 +50,66 @@ func (s Source) Whole() string {
 	return text
 }
 
-// Options are the keys that may follow a mapping.
+// Options lists the keys that may follow STREAM:FILTER=TARGET.
 var Options = []string{"delay", "id_header", "start"}
 
 var (
-	option  = regexp.MustCompile(`[\s,;]+([A-Za-z_-]+)\s*=\s*`)
-	mapping = regexp.MustCompile(`^([^\s:]+)\s*:\s*([^\s=]+)\s*=\s*(\S.*)$`)
+	// mappingSyntax splits a source into the stream, the filter, and the target with its options.
+	mappingSyntax = regexp.MustCompile(`^([^\s:]+)\s*:\s*([^\s=]+)\s*=\s*(\S.*)$`)
+	// optionKey matches a separator, an option's key and the equals sign.
+	optionKey = regexp.MustCompile(`[\s,;]+([A-Za-z_-]+)\s*=\s*`)
 )
 
-// Parse reads STREAM:FILTER=TARGET, and then options such as delay=15m.
-func Parse(text string) (s Source, _ error) {
+// Parse reads STREAM:FILTER=TARGET, followed by options such as delay=15m.
+func Parse(text string) (Source, error) {
 	if len(text) > maxTextBytes {
-		return s, fmt.Errorf("it has %d bytes; use at most %d", len(text), maxTextBytes)
+		return Source{}, fmt.Errorf("it has %d bytes; use at most %d", len(text), maxTextBytes)
 	}
-	parts := mapping.FindStringSubmatch(header.Trim(text))
+	parts := mappingSyntax.FindStringSubmatch(header.Trim(text))
 	if parts == nil {
-		return s, errors.New("write STREAM:FILTER=TARGET, as in 'ORDERS:orders.later.>=orders.due.> delay=15m'")
+		return Source{}, errors.New("write STREAM:FILTER=TARGET, as in 'ORDERS:orders.later.>=orders.due.> delay=15m'")
 	}
-	values := option.Split(parts[3], -1)
-	s = Source{Stream: parts[1], Filter: parts[2], Target: header.Trim(values[0])}
-	for i, found := range option.FindAllStringSubmatch(parts[3], -1) {
-		if err := s.Set(found[1], values[i+1]); err != nil {
-			return s, fmt.Errorf("%s %s: %w", problem.Clip(found[1], 40), problem.Quote(values[i+1]), err)
+	// Splitting at the options' keys leaves the target, followed by the value of each option.
+	values := optionKey.Split(parts[3], -1)
+	s := Source{Stream: parts[1], Filter: parts[2], Target: header.Trim(values[0])}
+	for i, match := range optionKey.FindAllStringSubmatch(parts[3], -1) {
+		key := match[1]
+		value := values[i+1]
+		if err := s.Set(key, value); err != nil {
+			return s, fmt.Errorf("%s %s: %w", problem.Clip(key, 40), problem.Quote(value), err)
 		}
 	}
 	return s, nil
 }
 
-// Set takes one of the Options.
-func (s *Source) Set(key, value string) (err error) {
-	switch key, value = strings.ReplaceAll(strings.ToLower(key), "-", "_"), header.Trim(value); key {
+// Set sets one of the Options. The key may be in any case, and may have - in place of _.
+func (s *Source) Set(key, value string) error {
+	key = strings.ReplaceAll(strings.ToLower(key), "-", "_")
+	value = header.Trim(value)
+	switch key {
 	case "delay":
-		s.Delay, err = header.ParseDuration(value)
-		s.Delay = max(s.Delay, time.Nanosecond) // zero is none
+		delay, err := header.ParseDuration(value)
+		// A Delay of zero would mean that the source has no default delay.
+		s.Delay = max(delay, time.Nanosecond)
+		return err
 	case "id_header":
 		s.IDHeader = value
+		return nil
 	case "start":
-		if s.FromFirst = strings.EqualFold(value, "first"); !s.FromFirst && !strings.EqualFold(value, "new") {
-			err = errors.New("use new or first")
+		s.FromFirst = strings.EqualFold(value, "first")
+		if !s.FromFirst && !strings.EqualFold(value, "new") {
+			return errors.New("use new or first")
 		}
-	default:
-		err = fmt.Errorf("unknown option; the nearest is %s, of %s", problem.Nearest(key, Options), strings.Join(Options, ", "))
+		return nil
 	}
-	return err
+	return fmt.Errorf("unknown option; the nearest is %s, of %s", problem.Nearest(key, Options), strings.Join(Options, ", "))
 }
 
-// Destination is the target as a subject transform writes it. Each * stands for the filter's next.
+// Destination returns the target in the syntax of a subject transform. The first * becomes
+// {{wildcard(1)}}, the second becomes {{wildcard(2)}}, and so on.
 func (s Source) Destination() string {
-	tokens, stars := strings.Split(s.Target, "."), 0
+	tokens := strings.Split(s.Target, ".")
+	stars := 0
 	for i, token := range tokens {
 		if token == "*" {
 			stars++
@@ -107,19 +119,13 @@ func (s Source) Destination() string {
 	return strings.Join(tokens, ".")
 }
 
-// targets returns the pattern of all that it delivers to, and the highest wildcard of the filter that it uses.
-func (s Source) targets() (pattern string, highest int) {
+// Targets returns a pattern that matches every subject the source delivers to.
+func (s Source) Targets() string {
 	tokens := strings.Split(s.Destination(), ".")
 	for i, token := range tokens {
-		if number, is := names.Wildcard(token); is {
-			tokens[i], highest = "*", max(highest, cmp.Or(number, math.MaxInt))
+		if _, isWildcard := names.Wildcard(token); isWildcard {
+			tokens[i] = "*"
 		}
 	}
-	return strings.Join(tokens, "."), highest
-}
-
-// Targets is the pattern of all that it delivers to.
-func (s Source) Targets() string {
-	pattern, _ := s.targets()
-	return pattern
+	return strings.Join(tokens, ".")
 }
