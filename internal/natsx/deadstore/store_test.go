@@ -180,7 +180,8 @@ func TestABulkRetryKeepsWhatItCannotRetryAndRetriesNothingTwice(t *testing.T) {
 	if reply.Matched != 4 || reply.Done != 2 || reply.UpTo != 4 || reply.Next != "" || len(reply.Problems) != 2 {
 		t.Fatalf("got %+v", reply)
 	}
-	if !strings.Contains(reply.Problems[0], "2 stays: not allowed") || !strings.Contains(reply.Problems[1], "would replace") {
+	if !strings.Contains(reply.Problems[0], "2 stays: not allowed") ||
+		!strings.Contains(reply.Problems[1], "would replace") {
 		t.Errorf("the problems are %q", reply.Problems)
 	}
 	f.expectRemaining(2, 3, 5, 6)

@@ -130,7 +130,8 @@ type ProcessorCounts struct {
 	Failed   uint64 `json:"failed"`
 }
 
-// Content is a message's headers and body. The body is in Body if it is text, and otherwise in BodyBase64.
+// Content is a message's headers and body. The body is in Body if it is text, and otherwise in
+// BodyBase64.
 type Content struct {
 	Headers    map[string][]string `json:"headers,omitempty"`
 	Body       string              `json:"body,omitempty"`

@@ -102,7 +102,8 @@ func (s *Source) Set(key, value string) error {
 		}
 		return nil
 	}
-	return fmt.Errorf("unknown option; the nearest is %s, of %s", problem.Nearest(key, Options), strings.Join(Options, ", "))
+	return fmt.Errorf("unknown option; the nearest is %s, of %s",
+		problem.Nearest(key, Options), strings.Join(Options, ", "))
 }
 
 // Destination returns the target in the syntax of a subject transform. The first * becomes

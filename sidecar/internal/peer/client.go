@@ -109,6 +109,7 @@ func askPartition[Reply any](
 			return reply, err
 		}
 		if time.Since(started) > timeout || !backoff.Sleep(ctx) {
+			// "delayer doctor" recognizes this problem by the words "has no instance to answer for it".
 			return reply, fmt.Errorf("partition %d has no instance to answer for it yet: "+
 				"its owner has stopped, or is still loading it; try again", partition)
 		}

@@ -24,3 +24,11 @@ var PageHook func(ctx context.Context, s *Service, verb, target string, body []b
 func (s *Service) ForPage(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error) {
 	return PageHook(ctx, s, verb, target, body)
 }
+
+// sourceStatesOf is c.Sources.States, and also serves a caller that does not set Sources yet.
+func sourceStatesOf(c Config) func(context.Context) ([]api.Source, error) {
+	if c.Sources == nil {
+		return c.Log.SourceStates
+	}
+	return c.Sources.States
+}

@@ -243,7 +243,9 @@ func (im *importer) writeNew(ctx context.Context, items []importItem, dryRun boo
 // subscribeToRefusals listens for the log's acknowledgements, whose subjects are inbox followed by
 // an item's number. It passes on only the refusals, because an answer already proves that an entry
 // was stored.
-func (im *importer) subscribeToRefusals(inbox string, asks []string, results chan<- importResult) (*nats.Subscription, error) {
+func (im *importer) subscribeToRefusals(
+	inbox string, asks []string, results chan<- importResult,
+) (*nats.Subscription, error) {
 	return im.conn.Subscribe(inbox+"*", func(ack *nats.Msg) {
 		item, err := strconv.Atoi(strings.TrimPrefix(ack.Subject, inbox))
 		if err != nil || item < 0 || item >= len(asks) {

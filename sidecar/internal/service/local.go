@@ -142,17 +142,18 @@ func getStep(q *peer.GetQuery, report *peer.Report) step {
 
 func listStep(q *peer.ListQuery, report *peer.Report) step {
 	limit := min(max(q.Limit, 1), api.MaxPage)
+	selector := selectorFor(q.Selection)
+	selector.IDPrefix = q.IDPrefix
+	selector.Recurring = q.Recurring
+	if digits, isSeq := strings.CutPrefix(q.IDPrefix, "#"); isSeq {
+		// If this is not a number, the result is zero, and no message has that sequence.
+		selector.Seq, _ = strconv.ParseUint(digits, 10, 64)
+	}
 	listing := &model.Listing{
-		Selector: selectorFor(q.Selection),
+		Selector: selector,
 		AfterDue: q.AfterDue,
 		AfterSeq: q.AfterSeq,
 		Limit:    limit + 1, // The extra message shows whether there are more.
-	}
-	listing.IDPrefix = q.IDPrefix
-	listing.Recurring = q.Recurring
-	if digits, isSeq := strings.CutPrefix(q.IDPrefix, "#"); isSeq {
-		// If this is not a number, the result is zero, and no message has that sequence.
-		listing.Seq, _ = strconv.ParseUint(digits, 10, 64)
 	}
 	return func(t *tracker.Partition) bool {
 		if !t.StepListing(listing) {

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 )
 
@@ -30,15 +29,15 @@ const (
 // Monitor reports the status of the deployment, and this instance's part of the metrics. It has no
 // state of its own, and is safe for concurrent use.
 type Monitor struct {
-	instance    string
-	names       names.Deployment
-	log         *jetstream.Log
-	fleet       *fleet.Member
-	peers       *peer.Client
-	local       *localPartitions
-	deadLetters deadstore.Config
-	ownProblems func() []string
-	now         func() time.Time
+	instance     string
+	names        names.Deployment
+	sourceStates func(context.Context) ([]api.Source, error)
+	fleet        *fleet.Member
+	peers        *peer.Client
+	local        *localPartitions
+	deadLetters  deadstore.Config
+	ownProblems  func() []string
+	now          func() time.Time
 }
 
 // Status asks every partition and every instance, and adds up their reports. It never fails:
@@ -98,6 +97,7 @@ func (m *Monitor) addPartitions(status *api.StatusReply, reports []peer.Report, 
 		status.Partitions = append(status.Partitions, partition)
 	}
 	if unowned := byOwner[""]; len(unowned) > 0 {
+		// "delayer doctor" recognizes this problem by the end of its text.
 		status.Problems = append(status.Problems,
 			fmt.Sprintf("partitions %v are waiting for an instance to claim them", unowned))
 	}
@@ -150,7 +150,7 @@ func earlier(t time.Time, nanos int64) time.Time {
 func (m *Monitor) addSources(ctx context.Context, status *api.StatusReply) {
 	ctx, stop := context.WithTimeout(ctx, sourcesTimeout)
 	defer stop()
-	sources, err := m.log.SourceStates(ctx)
+	sources, err := m.sourceStates(ctx)
 	if err != nil {
 		status.Problems = append(status.Problems, "the log's sources are unknown: "+err.Error())
 	}
@@ -220,7 +220,7 @@ func (m *Monitor) CountDeadLetters(ctx context.Context) *uint64 {
 // FillMetrics sets a reading's backlog, dead letters and sources, and adds to its count of
 // problems. It looks only at the partitions that this instance follows, and asks no other instance.
 func (m *Monitor) FillMetrics(ctx context.Context, reading *metrics.Reading) {
-	reports := make([]*peer.StatusReport, m.log.Partitions())
+	reports := make([]*peer.StatusReport, m.peers.PartitionCount)
 	errs := make([]error, len(reports))
 	var group sync.WaitGroup
 	for number := range reports {
@@ -231,7 +231,7 @@ func (m *Monitor) FillMetrics(ctx context.Context, reading *metrics.Reading) {
 	group.Go(func() { reading.DeadLetters = m.CountDeadLetters(ctx) })
 	group.Go(func() {
 		// If the log does not answer, the partitions report that as a problem.
-		reading.Sources, _ = m.log.SourceStates(ctx)
+		reading.Sources, _ = m.sourceStates(ctx)
 	})
 	group.Wait()
 

@@ -86,7 +86,9 @@ func (a *ProcessorAdmin) Rollback(ctx context.Context, _ string, r api.RollbackR
 // addVersion stores a file as the next version, but only after every live instance has built it.
 // It returns once all instances run that version. The argument by describes the change for the
 // list of versions. If ifVersion is not nil, it must be the number of the newest version.
-func (a *ProcessorAdmin) addVersion(ctx context.Context, file *conf.File, by string, ifVersion *uint64) (api.Changes, error) {
+func (a *ProcessorAdmin) addVersion(
+	ctx context.Context, file *conf.File, by string, ifVersion *uint64,
+) (api.Changes, error) {
 	if err := a.checkOnAllInstances(ctx, file); err != nil {
 		return api.Changes{}, err
 	}
@@ -229,7 +231,7 @@ func changesFrom(version *processing.Version, to *conf.File) api.Changes {
 
 // positionOf returns the position of a named processor in a file, or -1.
 func positionOf(file *conf.File, name string) int {
-	return slices.IndexFunc(file.Entries, func(e conf.Entry) bool { return e.Name == name })
+	return slices.IndexFunc(file.Entries, func(e conf.Processor) bool { return e.Name == name })
 }
 
 // getVersion reads a stored version. The number zero stands for the newest.

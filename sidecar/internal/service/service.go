@@ -44,6 +44,7 @@ type Config struct {
 	JetStream natsjs.JetStream
 	Names     names.Deployment
 	Log       *jetstream.Log
+	Sources   *jetstream.Sources
 	Fleet     *fleet.Member
 	// Partition returns a partition that this instance follows, or nil. The result current is false
 	// while the partition is still catching up with the log.
@@ -136,15 +137,15 @@ func New(c Config) *Service {
 		},
 		Queries: queries,
 		Monitor: &Monitor{
-			instance:    c.Instance,
-			names:       c.Names,
-			log:         c.Log,
-			fleet:       c.Fleet,
-			peers:       peers,
-			local:       local,
-			deadLetters: deadLetters,
-			ownProblems: c.Problems,
-			now:         now,
+			instance:     c.Instance,
+			names:        c.Names,
+			sourceStates: sourceStatesOf(c),
+			fleet:        c.Fleet,
+			peers:        peers,
+			local:        local,
+			deadLetters:  deadLetters,
+			ownProblems:  c.Problems,
+			now:          now,
 		},
 		Processors: &ProcessorAdmin{
 			manager:       c.Processors,

@@ -46,13 +46,15 @@ func (w *logWriter) writeForTarget(ctx context.Context, target string, h nats.He
 
 // writeToPartition writes an entry that applies to all subjects of a partition, such as a cancel by tag.
 func (w *logWriter) writeToPartition(ctx context.Context, partition int, h nats.Header) (peer.Answer, error) {
-	return w.checkAndWrite(ctx, &nats.Msg{Subject: w.log.EverySubject(partition), Header: h})
+	return w.checkAndWrite(ctx, &nats.Msg{Subject: w.log.PartitionWideSubject(partition), Header: h})
 }
 
 // writeAdminCommand writes an admin command to a partition.
-func (w *logWriter) writeAdminCommand(ctx context.Context, partition int, command *model.AdminCommand) (peer.Answer, error) {
+func (w *logWriter) writeAdminCommand(
+	ctx context.Context, partition int, command *model.AdminCommand,
+) (peer.Answer, error) {
 	return w.write(ctx, &nats.Msg{
-		Subject: w.log.EverySubject(partition),
+		Subject: w.log.PartitionWideSubject(partition),
 		Header:  nats.Header{},
 		Data:    codec.EncodeOrder(command),
 	})

@@ -7,7 +7,8 @@ let clockOffset = 0;
 let lastBrokerTime = "";
 
 /**
- * Sets the clock that now() reads. Due times go by the broker's clock, which may differ from the browser's.
+ * Sets the clock that now() reads. Due times go by the broker's clock, which may differ from
+ * the browser's.
  * @param {string} brokerTime the time in the sidecar's latest answer
  */
 export function setClock(brokerTime) {
@@ -89,7 +90,8 @@ export function dateTime(time) {
   return shifted.toISOString().slice(0, 19).replace("T", " ");
 }
 
-// Control characters other than newline and tab, and format characters other than the joiner that emoji use.
+// Control characters other than newline and tab, and format characters other than the joiner that
+// emoji use.
 const invisibleCharacter = /[^\P{Cc}\n\t]|[^\P{Cf}\u200d]/gu;
 
 /**
