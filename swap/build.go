@@ -124,7 +124,8 @@ func (b *builder) buildStep(definition conf.Processor) (*step, error) {
 	if builtin.origin == networkBuiltin {
 		spec.OnError = cmp.Or(spec.OnError, Retry)
 	} else if spec.Timeout > 0 {
-		return nil, fields["timeout"].Errorf("a %s processor never waits, so it takes no timeout; leave it out", settings.Key)
+		return nil, fields["timeout"].Errorf(
+			"a %s processor never waits, so it takes no timeout; leave it out", settings.Key)
 	}
 	spec.Processor, err = builtin.build(settings)
 	if err != nil {

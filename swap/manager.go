@@ -42,7 +42,7 @@ type Manager struct {
 	builder    *builder
 	closer     *closer
 	logger     *slog.Logger
-	lossMarker *marker.Witness
+	lossMarker *marker.Loss
 	onChange   func()
 
 	// syncMu is held while a version is read, built and swapped in.
@@ -135,17 +135,19 @@ func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
 func (m *Manager) storeLossMarker(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, markerTimeout)
 	defer cancel()
-	_ = m.lossMarker.Note(ctx) // If this fails, the next Sync tries again.
+	_ = m.lossMarker.Set(ctx) // If this fails, the next Sync tries again.
 }
 
 // checkForLoss is called when the store has no version. It reports whether the store has lost its
 // versions, as opposed to never having had any. It also returns the newest version, in case the
 // first version has been stored in the meantime.
-func (m *Manager) checkForLoss(ctx context.Context, store *VersionStore) (newest processing.Version, lost bool, err error) {
+func (m *Manager) checkForLoss(
+	ctx context.Context, store *VersionStore,
+) (newest processing.Version, lost bool, err error) {
 	if m.registry.chain.Load().Version() > 0 {
 		return processing.Version{}, true, nil
 	}
-	marked, err := m.lossMarker.Saw(ctx)
+	marked, err := m.lossMarker.IsSet(ctx)
 	if !marked {
 		return processing.Version{}, false, err
 	}

@@ -16,11 +16,11 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// appending returns a step that appends its own name to the body, and then returns keep.
-func appending(name string, keep bool) swap.Step {
+// appending returns a step that appends its own name to the body.
+func appending(name string) swap.Step {
 	process := func(_ context.Context, msg *swap.Message) (bool, error) {
 		msg.Body = append(msg.Body, name...)
-		return keep, nil
+		return true, nil
 	}
 	return swap.Step{Name: name, Processor: swap.ProcessorFunc(process)}
 }
@@ -36,11 +36,11 @@ func chainOf(t *testing.T, steps ...swap.Step) *swap.Chain {
 
 func TestAnAcquiredChainOutlivesASwap(t *testing.T) {
 	var registry swap.Registry
-	if err := registry.Swap(appending("a", true), appending("b", true)); err != nil {
+	if err := registry.Swap(appending("a"), appending("b")); err != nil {
 		t.Fatal(err)
 	}
 	acquired := registry.Acquire(private.Key{})
-	if err := registry.Swap(appending("c", true)); err != nil {
+	if err := registry.Swap(appending("c")); err != nil {
 		t.Fatal(err)
 	}
 
@@ -53,10 +53,10 @@ func TestAnAcquiredChainOutlivesASwap(t *testing.T) {
 
 func TestSwapWithABadStepChangesNothing(t *testing.T) {
 	var registry swap.Registry
-	good := appending("a", true)
+	good := appending("a")
 	for mistake, steps := range map[string][]swap.Step{
 		"no processor":        {{Name: "empty"}},
-		"no name":             {appending("", true)},
+		"no name":             {appending("")},
 		"the same name twice": {good, good},
 		"a bad pattern":       {{Name: "a", Processor: good.Processor, Subjects: []string{"a..b"}}},
 		"an unknown OnError":  {{Name: "a", Processor: good.Processor, OnError: "ignore"}},
@@ -77,7 +77,7 @@ func TestNoStepFiltersOrDefersACommittedMessage(t *testing.T) {
 			return false, swap.Defer(time.Now().Add(time.Hour))
 		},
 	} {
-		chain := chainOf(t, swap.Step{Name: name, Processor: process}, appending("b", true))
+		chain := chainOf(t, swap.Step{Name: name, Processor: process}, appending("b"))
 		for _, committed := range []bool{false, true} {
 			var msg swap.Message
 			outcome := chain.Process(t.Context(), &msg, processing.Rules{Committed: committed})

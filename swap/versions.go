@@ -62,7 +62,7 @@ func (s *VersionStore) Get(ctx context.Context, number uint64) (processing.Versi
 
 // readLast returns the version that was last written to a key that matches the pattern.
 func (s *VersionStore) readLast(ctx context.Context, keyPattern string) (processing.Version, error) {
-	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Which{LastOn: s.bucket.Root + keyPattern})
+	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Query{LastOn: s.bucket.Root + keyPattern})
 	if stored.Seq == 0 {
 		return processing.Version{}, err
 	}
@@ -128,7 +128,7 @@ func (s *VersionStore) Add(
 			s.pruneBehind(ctx, after.Number)
 			return before, after, nil
 		}
-		if !provision.IsOvertaken(err) || !backoff.Sleep(ctx) {
+		if !provision.IsWriteConflict(err) || !backoff.Sleep(ctx) {
 			return before, after, fmt.Errorf("storing version %d of the processors: %w", after.Number, err)
 		}
 	}
@@ -174,7 +174,7 @@ func (s *VersionStore) create(ctx context.Context, version *processing.Version) 
 	if err != nil {
 		return err
 	}
-	msg := s.bucket.Put(versionKey(version.Number), value, 0)
+	msg := s.bucket.PutMsg(versionKey(version.Number), value, 0)
 	_, err = s.js.PublishMsg(ctx, msg, natsjs.WithExpectLastSequencePerSubject(0))
 	return err
 }

@@ -23,7 +23,7 @@ type ManagerConfig struct {
 	// Sync and Run need it.
 	OnChange func()
 	// LossMarker, if set, tells a bucket that has lost its versions from a bucket that never had any.
-	LossMarker *marker.Witness
+	LossMarker *marker.Loss
 }
 
 // Env is what the built-in processors need from the sidecar.

@@ -127,7 +127,7 @@ type ManagerConfig struct {
 	Prefix   string
 	Logger   *slog.Logger
 	OnChange func()
-	Witness  *marker.Witness
+	Witness  *marker.Loss
 }
 
 // NewManager is swap.NewManager.

@@ -110,7 +110,7 @@ func (p *kvProcessor) lookUp(ctx context.Context, key string) (expression.KVResu
 	if p.js == nil {
 		return expression.KVResult{}, errNoServer
 	}
-	stored, err := follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Which{LastOn: "$KV." + p.bucket + "." + key})
+	stored, err := follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Query{LastOn: "$KV." + p.bucket + "." + key})
 	if err != nil {
 		return expression.KVResult{}, err
 	}

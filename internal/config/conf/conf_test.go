@@ -61,7 +61,12 @@ func TestALeadingBangIsRefusedWhereverItStands(t *testing.T) {
 }
 
 func TestABangElsewhereIsAccepted(t *testing.T) {
-	for _, filter := range []string{`'!body.paid'`, `&a "! body.paid"`, "&a # Note!\n    body.n != 1", "|\n    !body.paid"} {
+	for _, filter := range []string{
+		`'!body.paid'`,
+		`&a "! body.paid"`,
+		"&a # Note!\n    body.n != 1",
+		"|\n    !body.paid",
+	} {
 		if _, err := Parse("", "processors:\n- name: p\n  filter: "+filter); err != nil {
 			t.Errorf("%q: %v", filter, err)
 		}

@@ -29,11 +29,9 @@ func errTooLarge(name string) error {
 }
 
 func errTooManyValues(line int) error {
-	return &Error{
-		Line: line,
-		Text: fmt.Sprintf("with its aliases written out, the file has over %d values, 1 MiB or %d levels; make it smaller",
-			maxValues, maxDepth),
-	}
+	text := fmt.Sprintf("with its aliases written out, the file has over %d values, 1 MiB or %d levels; make it smaller",
+		maxValues, maxDepth)
+	return &Error{Line: line, Text: text}
 }
 
 // sizeCounter counts the values of one file as they are read, so that a small file cannot expand

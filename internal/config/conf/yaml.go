@@ -183,7 +183,10 @@ func findPastingMistake(text string) error {
 		afterColon := strings.Contains(line, ":"+noBreakSpace)
 		inIndent := strings.HasPrefix(strings.TrimLeft(line, " -"), noBreakSpace)
 		if afterColon || inIndent {
-			return &Error{Line: i + 1, Text: "this line has a no-break space, as pasted text often does; use a plain space"}
+			return &Error{
+				Line: i + 1,
+				Text: "this line has a no-break space, as pasted text often does; use a plain space",
+			}
 		}
 	}
 	return nil
