@@ -3,151 +3,114 @@ package codec
 import (
 	"math"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 var contentsFormat = format{magic: "DLYC", version: 1, compressed: true}
 
-// Contents names the files of a checkpoint, and says what has changed in them since they were written.
+// Contents is a checkpoint's table of contents. It names the checkpoint's files, and says what has changed
+// in them since they were written. That lets a checkpoint share most of its files with the one before.
 type Contents struct {
-	Head     tracker.Head
+	Head     model.SnapshotHead
 	Segments []Segment
-	History  []Stretch
-	// Holds is empty if there are none. HoldsUntil is when the last of them ends.
-	Holds      string
+	History  []HistoryPage
+	// Holds names the file that has the holds. It is empty if there are no holds.
+	Holds string
+	// HoldsUntil is when the last of the holds ends.
 	HoldsUntil int64
 }
 
-// Segment is a file of rows and their bodies.
+// Segment describes a file of rows and their bodies.
 type Segment struct {
 	File string
-	// Pages counts the pages of bodies, which follow the index.
-	Pages, Rows, Bytes int
-	// Position is where in the log its rows were as they are stored.
+	// Pages is the number of body pages.
+	Pages int
+	// Rows is the number of rows that the file stores, including those that are gone.
+	Rows int
+	// Bytes is the total size of those rows' bodies.
+	Bytes int
+	// Position is the position in the log at which the rows were exactly as the file stores them.
 	Position uint64
-	// Gone has a bit for each row, by ordinal. It may be short.
+	// Gone has one bit for each row, by ordinal, which is set if the row is gone. Missing bits are 0.
 	Gone []byte
-	// Changed are rows that take the place of those stored, by sequence.
-	Changed []tracker.Row
+	// Changed has the rows that replace the stored rows of the same sequence, in the order of sequence.
+	Changed []model.Row
 }
 
-// Stretch is a file of endings: those from the number First up to Next, the last of them at Until.
-type Stretch struct {
-	File        string
-	First, Next uint64
-	Until       int64
+// HistoryPage describes a file of final states. A partition numbers its final states in the order in which
+// the messages ended.
+type HistoryPage struct {
+	File string
+	// First is the number of the page's first final state, and Next is the number after its last.
+	First uint64
+	Next  uint64
+	// Until is the time of the page's last final state.
+	Until int64
 }
 
-// EncodeContents returns the stored form.
-func EncodeContents(c *Contents) []byte {
+// EncodeContents returns a checkpoint's contents in the form in which they are stored.
+func EncodeContents(contents *Contents) []byte {
 	w := newWriter(1024)
-	w.head(&c.Head)
-	writeList(w, c.Segments, func(s Segment) {
-		w.string(s.File)
-		w.count(s.Pages)
-		w.count(s.Rows)
-		w.count(s.Bytes)
-		w.uint(s.Position)
-		w.raw(s.Gone)
-		var changed rows
-		writeList(w, s.Changed, func(row tracker.Row) { changed.write(w, &row) })
-	})
-	writeList(w, c.History, func(s Stretch) {
-		w.string(s.File)
-		w.uint(s.First)
-		w.uint(s.Next)
-		w.int(s.Until)
-	})
-	w.string(c.Holds)
-	w.int(c.HoldsUntil)
-	return contentsFormat.seal(w)
+	w.head(&contents.Head)
+	writeList(w, contents.Segments, w.segment)
+	writeList(w, contents.History, w.historyPage)
+	w.string(contents.Holds)
+	w.int(contents.HoldsUntil)
+	return contentsFormat.frame(w)
 }
 
-// DecodeContents reads what EncodeContents wrote.
+// DecodeContents decodes what EncodeContents returned.
 func DecodeContents(data []byte) (*Contents, error) {
 	r, err := contentsFormat.open(data)
 	if err != nil {
 		return nil, err
 	}
-	c := &Contents{Head: r.head()}
-	c.Segments = readList(r, func() Segment {
-		var changed rows
-		return Segment{
-			File: r.string(), Pages: r.atMost(math.MaxUint16), Rows: r.atMost(math.MaxUint16), Bytes: r.size(), Position: r.uint(), Gone: r.raw(),
-			Changed: readList(r, func() tracker.Row { return changed.read(r) }),
-		}
-	})
-	c.History = readList(r, func() Stretch { return Stretch{File: r.string(), First: r.uint(), Next: r.uint(), Until: r.int()} })
-	c.Holds, c.HoldsUntil = r.string(), r.int()
-	return c, r.finish()
+	contents := &Contents{
+		Head:       r.head(),
+		Segments:   readList(r, r.segment),
+		History:    readList(r, r.historyPage),
+		Holds:      r.string(),
+		HoldsUntil: r.int(),
+	}
+	return contents, r.finish()
 }
 
-func (w *writer) head(h *tracker.Head) {
-	w.int(h.Now)
-	w.uint(h.Applied)
-	w.uint(h.LastRecord)
-	w.uint(h.Epoch)
-	w.claim(&h.Claim)
-	w.int(h.ClaimedAt)
-	for _, count := range h.Ended[tracker.Delivered:] {
-		w.uint(count)
-	}
-	w.uint(h.Forgotten)
-	var met rows
-	writeList(w, h.Questions, func(a tracker.Answer) {
-		w.string(a.Ask)
-		w.count(a.Done)
-		w.count(a.TooLate)
-		met.write(w, &tracker.Row{Message: a.Message})
-		w.fault(a.Refusal)
-	})
-	var seqs deltas[uint64]
-	writeList(w, h.Out, func(out tracker.Out) {
-		seqs.write(w, out.Seq)
-		w.int(h.Now - out.ReleasedAt)
-		writeList(w, out.Deferred, func(d tracker.Deferred) {
-			w.uint(uint64(d.Kind))
-			w.count(d.Question)
-			w.int(d.Due)
-			w.uint(d.Unpinned)
-		})
-	})
-	var reasons dictionary
-	writeList(w, h.Troubles, func(t tracker.Trouble) {
-		w.string(t.Lane)
-		w.int(t.Since)
-		w.int(t.Last)
-		w.int(t.NotBefore)
-		reasons.write(w, t.Reason)
-	})
-	writeList(w, h.Pauses, func(p tracker.Pause) {
-		w.string(p.Pattern)
-		w.int(p.Since)
-	})
-	writeList(w, h.Sources, w.source)
+func (w *writer) segment(segment Segment) {
+	w.string(segment.File)
+	w.count(segment.Pages)
+	w.count(segment.Rows)
+	w.count(segment.Bytes)
+	w.uint(segment.Position)
+	w.raw(segment.Gone)
+	var coder rowCoder
+	writeList(w, segment.Changed, func(row model.Row) { coder.write(w, &row) })
 }
 
-func (r *reader) head() tracker.Head {
-	h := tracker.Head{Now: r.int(), Applied: r.uint(), LastRecord: r.uint(), Epoch: r.uint(), Claim: *r.claim(), ClaimedAt: r.int()}
-	for state := tracker.Delivered; state <= tracker.Dead; state++ {
-		h.Ended[state] = r.uint()
+func (r *reader) segment() Segment {
+	var coder rowCoder
+	return Segment{
+		File:     r.string(),
+		Pages:    r.atMost(math.MaxUint16),
+		Rows:     r.atMost(math.MaxUint16),
+		Bytes:    r.size(),
+		Position: r.uint(),
+		Gone:     r.raw(),
+		Changed:  readList(r, func() model.Row { return coder.read(r) }),
 	}
-	h.Forgotten = r.uint()
-	var met rows
-	h.Questions = readList(r, func() tracker.Answer {
-		return tracker.Answer{Ask: r.string(), Done: r.size(), TooLate: r.size(), Message: met.read(r).Message, Refusal: r.fault()}
-	})
-	var seqs deltas[uint64]
-	h.Out = readList(r, func() tracker.Out {
-		return tracker.Out{Seq: seqs.read(r), ReleasedAt: h.Now - r.int(), Deferred: readList(r, func() tracker.Deferred {
-			return tracker.Deferred{Kind: uint8(r.atMost(tracker.LastDeferredKind)), Question: r.atMost(len(h.Questions)), Due: r.int(), Unpinned: r.uint()}
-		})}
-	})
-	var reasons dictionary
-	h.Troubles = readList(r, func() tracker.Trouble {
-		return tracker.Trouble{Lane: r.string(), Since: r.int(), Last: r.int(), NotBefore: r.int(), Reason: reasons.read(r)}
-	})
-	h.Pauses = readList(r, func() tracker.Pause { return tracker.Pause{Pattern: r.string(), Since: r.int()} })
-	h.Sources = readList(r, r.source)
-	return h
+}
+
+func (w *writer) historyPage(page HistoryPage) {
+	w.string(page.File)
+	w.uint(page.First)
+	w.uint(page.Next)
+	w.int(page.Until)
+}
+
+func (r *reader) historyPage() HistoryPage {
+	return HistoryPage{
+		File:  r.string(),
+		First: r.uint(),
+		Next:  r.uint(),
+		Until: r.int(),
+	}
 }

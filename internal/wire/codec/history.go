@@ -3,103 +3,101 @@ package codec
 import (
 	"iter"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-var (
-	endingsFormat = format{magic: "DLYE", version: 1, compressed: true}
-	holdsFormat   = format{magic: "DLYH", version: 1, compressed: true}
-)
+var historyFormat = format{magic: "DLYE", version: 1, compressed: true}
 
-// What an ending is known by, besides its sequence.
+// One field of a final state says what identifies its message, besides its sequence.
 const (
-	byID = 1 + iota
-	byTimeStored
+	knownBySeqOnly    = 0
+	knownByID         = 1 // a lookup of the ID finds this final state
+	knownByTimeStored = 2 // the message has no ID; how long before its end it was stored follows
 )
 
-// endings writes or reads the endings of one page, each in terms of those before it.
-type endings struct {
-	seqs     deltas[uint64]
-	due, at  deltas[int64]
-	subjects dictionary
+// EncodeHistory returns a history page. states must be in the order in which the messages ended.
+func EncodeHistory(states []model.FinalState) []byte {
+	w := newWriter(32 * len(states))
+	var coder finalStateCoder
+	w.count(len(states))
+	for i := range states {
+		coder.write(w, &states[i])
+	}
+	return historyFormat.frame(w)
 }
 
-// EncodeEndings takes a stretch of the history, in order.
-func EncodeEndings(all []tracker.Ending) []byte {
-	w := newWriter(32 * len(all))
-	var c endings
-	writeList(w, all, func(e tracker.Ending) {
-		c.seqs.write(w, e.Seq)
-		c.subjects.write(w, e.Subject)
-		w.string(e.ID)
-		c.due.write(w, e.Due)
-		c.at.write(w, e.At)
-		w.uint(uint64(e.State))
-		w.flag(e.MaybeSent)
-		if e.Stored != 0 {
-			w.uint(byTimeStored)
-			w.int(e.At - e.Stored)
-		} else {
-			w.flag(e.Named)
-		}
-		w.flag(e.EndsSeries)
-		w.fault(e.Fault)
-	})
-	return endingsFormat.seal(w)
-}
-
-// DecodeEndings yields what EncodeEndings wrote. It stops at one that is malformed, so count them.
-func DecodeEndings(data []byte) (iter.Seq[*tracker.Ending], error) {
-	r, err := endingsFormat.open(data)
+// DecodeHistory checks the frame of a history page, and returns an iterator that decodes its final states.
+// The iterator can be used once, and each pointer that it yields is valid only until the next.
+//
+// The iterator stops without an error at a final state that is malformed. So the caller must check that it
+// got as many final states as it expected.
+func DecodeHistory(data []byte) (iter.Seq[*model.FinalState], error) {
+	r, err := historyFormat.open(data)
 	if err != nil {
 		return nil, err
 	}
-	return func(yield func(*tracker.Ending) bool) {
-		var c endings
-		var e tracker.Ending
-		for range r.count() {
-			e = tracker.Ending{
-				Seq: c.seqs.read(r), Subject: c.subjects.read(r), ID: r.string(), Due: c.due.read(r), At: c.at.read(r),
-				State: r.state(), MaybeSent: r.flag(),
-			}
-			switch r.atMost(byTimeStored) {
-			case byID:
-				e.Named = true
-			case byTimeStored:
-				e.Stored = e.At - r.int()
-			}
-			e.EndsSeries, e.Fault = r.flag(), r.fault()
-			if r.bad || !yield(&e) {
+	states := func(yield func(*model.FinalState) bool) {
+		var coder finalStateCoder
+		var state model.FinalState
+		n := r.length()
+		for range n {
+			coder.read(r, &state)
+			if r.failed || !yield(&state) {
 				return
 			}
 		}
-	}, nil
-}
-
-// EncodeHolds takes all of a partition's holds.
-func EncodeHolds(holds []tracker.Hold) []byte {
-	w := newWriter(32 * len(holds))
-	var subjects dictionary
-	var until deltas[int64]
-	writeList(w, holds, func(h tracker.Hold) {
-		subjects.write(w, h.Subject)
-		w.string(h.Text)
-		w.flag(h.IsTag)
-		until.write(w, h.Until)
-	})
-	return holdsFormat.seal(w)
-}
-
-// DecodeHolds reads what EncodeHolds wrote.
-func DecodeHolds(data []byte) ([]tracker.Hold, error) {
-	r, err := holdsFormat.open(data)
-	if err != nil {
-		return nil, err
 	}
-	var subjects dictionary
-	var until deltas[int64]
-	holds := readList(r, func() tracker.Hold {
-		return tracker.Hold{Subject: subjects.read(r), Text: r.string(), IsTag: r.flag(), Until: until.read(r)}
-	})
-	return holds, r.finish()
+	return states, nil
+}
+
+// finalStateCoder writes or reads the final states of one history page. Each final state is encoded
+// relative to those before it. The zero value is ready to use.
+type finalStateCoder struct {
+	seqs     deltas[uint64]
+	due      deltas[int64]
+	endedAt  deltas[int64]
+	subjects dictionary
+}
+
+func (c *finalStateCoder) write(w *writer, state *model.FinalState) {
+	c.seqs.write(w, state.Seq)
+	c.subjects.write(w, state.Subject)
+	w.string(state.ID)
+	c.due.write(w, state.Due)
+	c.endedAt.write(w, state.At)
+	w.uint(uint64(state.State))
+	w.flag(state.MaybeSent)
+	switch {
+	case state.Stored != 0:
+		w.uint(knownByTimeStored)
+		w.int(state.At - state.Stored)
+	case state.Named:
+		w.uint(knownByID)
+	default:
+		w.uint(knownBySeqOnly)
+	}
+	w.flag(state.EndsSeries)
+	w.fault(state.Fault)
+}
+
+// read overwrites state with the next final state.
+func (c *finalStateCoder) read(r *reader, state *model.FinalState) {
+	*state = model.FinalState{
+		Seq:       c.seqs.read(r),
+		Subject:   c.subjects.read(r),
+		ID:        r.string(),
+		Due:       c.due.read(r),
+		At:        c.endedAt.read(r),
+		State:     r.state(),
+		MaybeSent: r.flag(),
+	}
+	knownBy := r.atMost(knownByTimeStored)
+	switch knownBy {
+	case knownByID:
+		state.Named = true
+	case knownByTimeStored:
+		state.Stored = state.At - r.int()
+	}
+	state.EndsSeries = r.flag()
+	state.Fault = r.fault()
 }

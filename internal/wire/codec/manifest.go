@@ -2,40 +2,51 @@ package codec
 
 var manifestFormat = format{magic: "DLYM", version: 1}
 
-// Manifest makes a checkpoint count. It is small, so that whoever cuts the log can read everyone's.
+// Manifest is written last in a checkpoint, and a checkpoint counts only once its manifest is stored. A
+// manifest is small, so that the instance which truncates the log can read the manifests of all partitions.
 type Manifest struct {
-	// File has the checkpoint's Contents. One at Position 0 has none.
+	// File names the file that has the checkpoint's Contents. It is empty if Position is 0.
 	File string
-	// Position is the last message of the partition that the checkpoint covers, and Stamp the
-	// broker's timestamp on it, which tells this log from another.
+	// Position is the sequence of the partition's last entry or record that the checkpoint covers.
 	Position uint64
-	Stamp    int64
-	// LastRecord is the fence at that position.
+	// Stamp is the broker's timestamp of the message at Position. It tells this log from another log that
+	// has a message with the same sequence.
+	Stamp int64
+	// LastRecord is the sequence of the partition's last record at Position, which the fence needs.
 	LastRecord uint64
-	// Break is the place, in the stream of manifests, after which each was built on the one before.
+	// Break is the sequence, in the stream of manifests, of the last break in the chain of checkpoints.
+	// A checkpoint is normally built on the newest checkpoint, and keeps its Break. A checkpoint that
+	// cannot be, for example because the newest is damaged, sets Break to the newest manifest's sequence.
 	Break uint64
-	// Empty is set if no message has anywhere left to go.
+	// Empty is true if the checkpoint has no message that still has to be sent.
 	Empty bool
 }
 
-// EncodeManifest returns a manifest's stored form.
-func EncodeManifest(m *Manifest) []byte {
+// EncodeManifest returns a manifest in the form in which it is stored.
+func EncodeManifest(manifest *Manifest) []byte {
 	w := newWriter(64)
-	w.string(m.File)
-	w.uint(m.Position)
-	w.int(m.Stamp)
-	w.uint(m.LastRecord)
-	w.uint(m.Break)
-	w.flag(m.Empty)
-	return manifestFormat.seal(w)
+	w.string(manifest.File)
+	w.uint(manifest.Position)
+	w.int(manifest.Stamp)
+	w.uint(manifest.LastRecord)
+	w.uint(manifest.Break)
+	w.flag(manifest.Empty)
+	return manifestFormat.frame(w)
 }
 
-// DecodeManifest reads what EncodeManifest wrote.
+// DecodeManifest decodes what EncodeManifest returned.
 func DecodeManifest(data []byte) (Manifest, error) {
 	r, err := manifestFormat.open(data)
 	if err != nil {
 		return Manifest{}, err
 	}
-	m := Manifest{File: r.string(), Position: r.uint(), Stamp: r.int(), LastRecord: r.uint(), Break: r.uint(), Empty: r.flag()}
-	return m, r.finish()
+	manifest := Manifest{
+		File:       r.string(),
+		Position:   r.uint(),
+		Stamp:      r.int(),
+		LastRecord: r.uint(),
+		Break:      r.uint(),
+		Empty:      r.flag(),
+	}
+	return manifest, r.finish()
 }

@@ -1,90 +1,118 @@
 package codec
 
-import (
-	"github.com/nats-delayer/delayer/tracker"
-)
+import "github.com/nats-delayer/delayer/internal/wire/model"
 
 var recordFormat = format{magic: "DLYR", version: 1}
 
-// EncodeRecord returns a record's stored form.
-func EncodeRecord(record *tracker.Record) []byte {
+// EncodeRecord returns a record in the form in which the log stores it.
+func EncodeRecord(record *model.Record) []byte {
 	w := newWriter(32 + 4*(len(record.Settles)+len(record.Releases)))
 	w.uint(record.Epoch)
-	if w.flag(record.Claim != nil) {
+	w.flag(record.Claim != nil)
+	if record.Claim != nil {
 		w.claim(record.Claim)
 	}
+
+	// The deltas of the sequences continue through all three lists.
 	var seqs deltas[uint64]
-	writeList(w, record.Resolves, func(r tracker.Resolve) {
-		seqs.write(w, r.Seq)
-		w.uint(r.Entry)
-		w.int(r.Due)
-		w.int(r.AfterTick)
+	writeList(w, record.Resolves, func(resolve model.Resolve) {
+		seqs.write(w, resolve.Seq)
+		w.uint(resolve.Entry)
+		w.int(resolve.Due)
+		w.int(resolve.AfterTick)
 	})
-	writeList(w, record.Settles, func(s tracker.Settle) {
-		seqs.write(w, s.Seq)
-		w.uint(uint64(s.Outcome))
-		w.fault(s.Fault)
+	writeList(w, record.Settles, func(settle model.Settle) {
+		seqs.write(w, settle.Seq)
+		w.uint(uint64(settle.Outcome))
+		w.fault(settle.Fault)
 	})
 	w.int(record.Barrier)
 	w.uint(record.Processors)
-	writeList(w, record.Releases, func(r tracker.Release) {
-		seqs.write(w, r.Seq)
-		w.uint(uint64(r.Verdict))
-		w.fault(r.Fault)
-		w.int(r.Until)
+	writeList(w, record.Releases, func(release model.Release) {
+		seqs.write(w, release.Seq)
+		w.uint(uint64(release.Verdict))
+		w.fault(release.Fault)
+		w.int(release.Until)
 	})
-	return recordFormat.seal(w)
+	return recordFormat.frame(w)
 }
 
-// DecodeRecord reads what EncodeRecord wrote.
-func DecodeRecord(data []byte) (*tracker.Record, error) {
+// DecodeRecord decodes what EncodeRecord returned.
+func DecodeRecord(data []byte) (*model.Record, error) {
 	r, err := recordFormat.open(data)
 	if err != nil {
 		return nil, err
 	}
-	record := &tracker.Record{Epoch: r.uint()}
-	if r.flag() {
+	record := &model.Record{Epoch: r.uint()}
+	hasClaim := r.flag()
+	if hasClaim {
 		record.Claim = r.claim()
 	}
+
 	var seqs deltas[uint64]
-	record.Resolves = readList(r, func() tracker.Resolve {
-		return tracker.Resolve{Seq: seqs.read(r), Entry: r.uint(), Due: r.int(), AfterTick: r.int()}
+	record.Resolves = readList(r, func() model.Resolve {
+		return model.Resolve{
+			Seq:       seqs.read(r),
+			Entry:     r.uint(),
+			Due:       r.int(),
+			AfterTick: r.int(),
+		}
 	})
-	record.Settles = readList(r, func() tracker.Settle {
-		return tracker.Settle{Seq: seqs.read(r), Outcome: tracker.Outcome(r.atMost(int(tracker.Rejected))), Fault: r.fault()}
+	record.Settles = readList(r, func() model.Settle {
+		return model.Settle{
+			Seq:     seqs.read(r),
+			Outcome: model.Outcome(r.atMost(int(model.Rejected))),
+			Fault:   r.fault(),
+		}
 	})
-	record.Barrier, record.Processors = r.int(), r.uint()
-	record.Releases = readList(r, func() tracker.Release {
-		return tracker.Release{Seq: seqs.read(r), Verdict: tracker.Verdict(r.atMost(int(tracker.Wait))), Fault: r.fault(), Until: r.int()}
+	record.Barrier = r.int()
+	record.Processors = r.uint()
+	record.Releases = readList(r, func() model.Release {
+		return model.Release{
+			Seq:     seqs.read(r),
+			Verdict: model.Verdict(r.atMost(int(model.Wait))),
+			Fault:   r.fault(),
+			Until:   r.int(),
+		}
 	})
 	return record, r.finish()
 }
 
-func (w *writer) claim(c *tracker.Claim) {
-	w.string(c.Owner)
-	w.int(c.History)
-	w.int(c.HistoryLimit)
-	w.int(c.IndexLimit)
-	w.int(c.RetryFor)
-	writeList(w, c.AllowTargets, w.string)
+func (w *writer) claim(claim *model.Claim) {
+	w.string(claim.Owner)
+	w.int(claim.History)
+	w.int(claim.HistoryLimit)
+	w.int(claim.IndexLimit)
+	w.int(claim.RetryFor)
+	writeList(w, claim.AllowTargets, w.string)
 }
 
-func (r *reader) claim() *tracker.Claim {
-	return &tracker.Claim{Owner: r.string(), Settings: tracker.Settings{
-		History: r.int(), HistoryLimit: r.int(), IndexLimit: r.int(), RetryFor: r.int(), AllowTargets: readList(r, r.string),
-	}}
-}
-
-func (w *writer) fault(f *tracker.Fault) {
-	if w.flag(f != nil) {
-		w.string(f.Code)
-		w.string(f.Text)
+func (r *reader) claim() *model.Claim {
+	return &model.Claim{
+		Owner: r.string(),
+		Settings: model.Settings{
+			History:      r.int(),
+			HistoryLimit: r.int(),
+			IndexLimit:   r.int(),
+			RetryFor:     r.int(),
+			AllowTargets: readList(r, r.string),
+		},
 	}
 }
 
-func (r *reader) fault() *tracker.Fault {
-	if !r.flag() {
+// fault writes a fault, which may be nil.
+func (w *writer) fault(fault *model.Fault) {
+	w.flag(fault != nil)
+	if fault != nil {
+		w.string(fault.Code)
+		w.string(fault.Text)
+	}
+}
+
+func (r *reader) fault() *model.Fault {
+	hasFault := r.flag()
+	if !hasFault {
 		return nil
 	}
-	return &tracker.Fault{Code: r.string(), Text: r.string()}
+	return &model.Fault{Code: r.string(), Text: r.string()}
 }

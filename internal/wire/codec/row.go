@@ -4,17 +4,21 @@ import (
 	"math"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// rows writes or reads the rows of one list, each in terms of those before it.
-type rows struct {
-	seqs                 deltas[uint64]
-	stored, due          deltas[int64]
-	subjects, timetables dictionary
+// rowCoder writes or reads the rows of one list. Each row is encoded relative to the rows before it, so
+// every list needs a new rowCoder. The zero value is ready to use.
+type rowCoder struct {
+	seqs     deltas[uint64]
+	stored   deltas[int64]
+	due      deltas[int64]
+	subjects dictionary
+	// cronsAndZones is shared by the cron expressions and the time zones of series.
+	cronsAndZones dictionary
 }
 
-func (c *rows) write(w *writer, row *tracker.Row) {
+func (c *rowCoder) write(w *writer, row *model.Row) {
 	c.seqs.write(w, row.Seq)
 	c.subjects.write(w, row.Subject)
 	w.string(row.ID)
@@ -31,32 +35,62 @@ func (c *rows) write(w *writer, row *tracker.Row) {
 	w.flag(row.Superseded)
 	w.uint(row.Unpinned)
 	w.fault(row.Fault)
-	if s := row.Series; w.flag(s != nil) {
-		c.timetables.write(w, s.Cron)
-		c.timetables.write(w, s.Zone)
-		w.uint(uint64(s.Missed))
-		w.int(s.Until)
-		w.int(s.Jitter)
-		w.int(row.Due - s.Tick)
-		w.uint(s.Left)
-		w.uint(s.Behind)
-		w.flag(s.Doomed)
+	w.flag(row.Series != nil)
+	if row.Series != nil {
+		c.writeSeries(w, row.Series, row.Due)
 	}
 }
 
-func (c *rows) read(r *reader) (row tracker.Row) {
-	row.Seq, row.Subject, row.ID, row.Tags = c.seqs.read(r), c.subjects.read(r), r.string(), readList(r, r.string)
-	row.Stored, row.Due, row.DeferredFrom, row.FailingSince = c.stored.read(r), c.due.read(r), r.int(), r.int()
-	row.Expires, row.Size = r.int(), r.size()
-	row.Mode, row.State = uint8(r.atMost(math.MaxUint8)), r.state()
-	row.MaybeSent, row.Superseded, row.Unpinned, row.Fault = r.flag(), r.flag(), r.uint(), r.fault()
-	if r.flag() {
-		row.Series = &tracker.Series{
-			Cron: c.timetables.read(r), Zone: c.timetables.read(r), Missed: header.MissedPolicy(r.atMost(int(header.RunAll))),
-			Until: r.int(), Jitter: r.int(), Tick: row.Due - r.int(), Left: r.uint(), Behind: r.uint(), Doomed: r.flag(),
-		}
+func (c *rowCoder) read(r *reader) (row model.Row) {
+	row.Seq = c.seqs.read(r)
+	row.Subject = c.subjects.read(r)
+	row.ID = r.string()
+	row.Tags = readList(r, r.string)
+	row.Stored = c.stored.read(r)
+	row.Due = c.due.read(r)
+	row.DeferredFrom = r.int()
+	row.FailingSince = r.int()
+	row.Expires = r.int()
+	row.Size = r.size()
+	row.Mode = uint8(r.atMost(math.MaxUint8))
+	row.State = r.state()
+	row.MaybeSent = r.flag()
+	row.Superseded = r.flag()
+	row.Unpinned = r.uint()
+	row.Fault = r.fault()
+	isSeries := r.flag()
+	if isSeries {
+		row.Series = c.readSeries(r, row.Due)
 	}
 	return row
 }
 
-func (r *reader) state() tracker.State { return tracker.State(r.atMost(int(tracker.Dead))) }
+// writeSeries writes the series of a row that has the given due time. The tick is written as its distance
+// from the due time, which is usually zero.
+func (c *rowCoder) writeSeries(w *writer, series *model.Series, due int64) {
+	c.cronsAndZones.write(w, series.Cron)
+	c.cronsAndZones.write(w, series.Zone)
+	w.uint(uint64(series.Missed))
+	w.int(series.Until)
+	w.int(series.Jitter)
+	w.int(due - series.Tick)
+	w.uint(series.Left)
+	w.uint(series.Behind)
+	w.flag(series.Doomed)
+}
+
+func (c *rowCoder) readSeries(r *reader, due int64) *model.Series {
+	return &model.Series{
+		Cron:   c.cronsAndZones.read(r),
+		Zone:   c.cronsAndZones.read(r),
+		Missed: header.MissedPolicy(r.atMost(int(header.RunAll))),
+		Until:  r.int(),
+		Jitter: r.int(),
+		Tick:   due - r.int(),
+		Left:   r.uint(),
+		Behind: r.uint(),
+		Doomed: r.flag(),
+	}
+}
+
+func (r *reader) state() model.State { return model.State(r.atMost(int(model.Dead))) }

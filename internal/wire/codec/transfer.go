@@ -1,90 +1,104 @@
 package codec
 
-import "github.com/nats-delayer/delayer/tracker"
+import "github.com/nats-delayer/delayer/internal/wire/model"
 
-// These two pass between a command and a sidecar. In JSON the largest message would not fit.
+// These two formats are not stored. They pass between the delayer command and a sidecar. They are binary
+// because the largest message that the log accepts would exceed the server's max_payload as JSON.
 var (
-	exportedFormat = format{magic: "DLYX", version: 1}
-	importsFormat  = format{magic: "DLYN", version: 1}
+	exportPageFormat  = format{magic: "DLYX", version: 1}
+	importBatchFormat = format{magic: "DLYN", version: 1}
 )
 
-// Exported is some of a partition's pending messages, by sequence, each with its body.
-type Exported struct {
-	Messages []tracker.Message
+// ExportPage is the reply to one export request: some of a partition's pending messages.
+type ExportPage struct {
+	// Messages are in the order of their sequences. Bodies has the body of each message, in the same order.
+	Messages []model.Message
 	Bodies   []Body
-	// Position is where in the log the partition was. Next is the sequence to go on from, or zero at the end.
-	Position, Next uint64
+	// Position is how far the partition had applied the log.
+	Position uint64
+	// Next is the sequence from which the next request continues. It is zero on the last page.
+	Next uint64
 }
 
-// EncodeExported returns the reply to a request to export.
-func EncodeExported(e *Exported) []byte {
-	size := 32
-	for i := range e.Messages {
-		size += e.Messages[i].Size + 32
+// EncodeExportPage returns the body of the reply to an export request.
+func EncodeExportPage(page *ExportPage) []byte {
+	sizeHint := 32
+	for i := range page.Messages {
+		sizeHint += page.Messages[i].Size + 32
 	}
-	w := newWriter(size)
-	w.uint(e.Position)
-	w.uint(e.Next)
-	w.count(len(e.Messages))
-	var c rows
-	for i, body := range e.Bodies {
-		c.write(w, &tracker.Row{Message: e.Messages[i]})
-		w.flag(body.Lost)
-		w.string(body.Header)
-		w.raw(body.Data)
+	w := newWriter(sizeHint)
+	w.uint(page.Position)
+	w.uint(page.Next)
+	w.count(len(page.Messages))
+	var coder rowCoder
+	for i := range page.Bodies {
+		coder.write(w, &model.Row{Message: page.Messages[i]})
+		w.body(&page.Bodies[i])
 	}
-	return exportedFormat.seal(w)
+	return exportPageFormat.frame(w)
 }
 
-// DecodeExported reads what EncodeExported wrote.
-func DecodeExported(data []byte) (*Exported, error) {
-	r, err := exportedFormat.open(data)
+// DecodeExportPage decodes what EncodeExportPage returned. The Data of the bodies shares data's memory.
+func DecodeExportPage(data []byte) (*ExportPage, error) {
+	r, err := exportPageFormat.open(data)
 	if err != nil {
 		return nil, err
 	}
-	e := &Exported{Position: r.uint(), Next: r.uint()}
-	var c rows
-	for left := r.count(); left > 0 && !r.bad; left-- {
-		m := c.read(r).Message
-		e.Messages, e.Bodies = append(e.Messages, m), append(e.Bodies, Body{Seq: m.Seq, Lost: r.flag(), Header: r.string(), Data: r.raw()})
+	page := &ExportPage{Position: r.uint(), Next: r.uint()}
+	var coder rowCoder
+	n := r.length()
+	for len(page.Messages) < n && !r.failed {
+		message := coder.read(r).Message
+		body := r.body(message.Seq)
+		page.Messages = append(page.Messages, message)
+		page.Bodies = append(page.Bodies, body)
 	}
-	return e, r.finish()
+	return page, r.finish()
 }
 
-// Imports is a batch of messages to import, in order.
-type Imports struct {
+// ImportBatch is one import request: messages to schedule, in order.
+type ImportBatch struct {
 	DryRun bool
-	// Receipt, if set, names the batch, so that it is known again once its messages are forgotten.
+	// Receipt, if it is not empty, identifies the batch. With it, the sidecar recognizes a batch that is
+	// imported again even after the history has forgotten the batch's messages.
 	Receipt  string
 	Messages []Import
 }
 
-// Import is a message as a publisher would send it. Header is as header.Pack wrote it.
+// Import is a message to import, as a publisher would send it.
 type Import struct {
-	Target, Header string
-	Data           []byte
+	Target string
+	// Header is the headers, as header.Pack returns them.
+	Header string
+	Data   []byte
 }
 
-// EncodeImports returns a request to import.
-func EncodeImports(batch *Imports) []byte {
+// EncodeImportBatch returns the body of an import request.
+func EncodeImportBatch(batch *ImportBatch) []byte {
 	w := newWriter(256 * len(batch.Messages))
 	w.flag(batch.DryRun)
 	w.string(batch.Receipt)
-	writeList(w, batch.Messages, func(m Import) {
-		w.string(m.Target)
-		w.string(m.Header)
-		w.raw(m.Data)
+	writeList(w, batch.Messages, func(message Import) {
+		w.string(message.Target)
+		w.string(message.Header)
+		w.raw(message.Data)
 	})
-	return importsFormat.seal(w)
+	return importBatchFormat.frame(w)
 }
 
-// DecodeImports reads what EncodeImports wrote.
-func DecodeImports(data []byte) (*Imports, error) {
-	r, err := importsFormat.open(data)
+// DecodeImportBatch decodes what EncodeImportBatch returned. The Data of the messages shares data's memory.
+func DecodeImportBatch(data []byte) (*ImportBatch, error) {
+	r, err := importBatchFormat.open(data)
 	if err != nil {
 		return nil, err
 	}
-	batch := &Imports{DryRun: r.flag(), Receipt: r.string()}
-	batch.Messages = readList(r, func() Import { return Import{Target: r.string(), Header: r.string(), Data: r.raw()} })
+	batch := &ImportBatch{DryRun: r.flag(), Receipt: r.string()}
+	batch.Messages = readList(r, func() Import {
+		return Import{
+			Target: r.string(),
+			Header: r.string(),
+			Data:   r.raw(),
+		}
+	})
 	return batch, r.finish()
 }

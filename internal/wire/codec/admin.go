@@ -1,0 +1,52 @@
+package codec
+
+import "github.com/nats-delayer/delayer/internal/wire/model"
+
+var adminCommandFormat = format{magic: "DLYO", version: 1}
+
+// EncodeAdminCommand returns the body of the log entry that carries an admin command.
+func EncodeAdminCommand(command *model.AdminCommand) []byte {
+	w := newWriter(64 + 2*len(command.Seqs))
+	w.uint(uint64(command.Kind))
+	w.string(command.Pattern)
+	var seqs deltas[uint64]
+	writeList(w, command.Seqs, func(seq uint64) { seqs.write(w, seq) })
+	w.int(command.Due)
+	w.int(command.Jitter)
+	writeList(w, command.Sources, w.sourceDefaults)
+	return adminCommandFormat.frame(w)
+}
+
+// DecodeAdminCommand decodes what EncodeAdminCommand returned.
+func DecodeAdminCommand(data []byte) (*model.AdminCommand, error) {
+	r, err := adminCommandFormat.open(data)
+	if err != nil {
+		return nil, err
+	}
+	var seqs deltas[uint64]
+	command := &model.AdminCommand{
+		Kind:    model.AdminKind(r.atMost(int(model.SetSources))),
+		Pattern: r.string(),
+		Seqs:    readList(r, func() uint64 { return seqs.read(r) }),
+		Due:     r.int(),
+		Jitter:  r.int(),
+		Sources: readList(r, r.sourceDefaults),
+	}
+	return command, r.finish()
+}
+
+func (w *writer) sourceDefaults(defaults model.SourceDefaults) {
+	w.string(defaults.Stream)
+	w.string(defaults.Filter)
+	w.string(defaults.Delay)
+	w.string(defaults.IDHeader)
+}
+
+func (r *reader) sourceDefaults() model.SourceDefaults {
+	return model.SourceDefaults{
+		Stream:   r.string(),
+		Filter:   r.string(),
+		Delay:    r.string(),
+		IDHeader: r.string(),
+	}
+}
