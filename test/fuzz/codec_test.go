@@ -36,10 +36,10 @@ const (
 
 var (
 	recordFormat       = newFormat("record", "DLYR", uncompressed, codec.DecodeRecord)
-	adminCommandFormat = newFormat("order", "DLYO", uncompressed, codec.DecodeOrder)
+	adminCommandFormat = newFormat("order", "DLYO", uncompressed, codec.DecodeAdminCommand)
 	manifestFormat     = newFormat("manifest", "DLYM", uncompressed, codec.DecodeManifest)
-	exportPageFormat   = newFormat("exported", "DLYX", uncompressed, codec.DecodeExported)
-	importBatchFormat  = newFormat("imports", "DLYN", uncompressed, codec.DecodeImports)
+	exportPageFormat   = newFormat("exported", "DLYX", uncompressed, codec.DecodeExportPage)
+	importBatchFormat  = newFormat("imports", "DLYN", uncompressed, codec.DecodeImportBatch)
 	indexPageFormat    = newFormat("index", "DLYI", compressed, decodeIndexPage)
 	bodyPageFormat     = newFormat("bodies", "DLYB", compressed, decodeBodyPage)
 	historyFormat      = newFormat("endings", "DLYE", compressed, decodeHistory)
@@ -129,7 +129,7 @@ func FuzzRecord(f *testing.F) {
 }
 
 func FuzzAdminCommand(f *testing.F) {
-	fuzzFormat(f, adminCommandFormat, codec.DecodeOrder, codec.EncodeOrder)
+	fuzzFormat(f, adminCommandFormat, codec.DecodeAdminCommand, codec.EncodeAdminCommand)
 }
 
 func FuzzManifest(f *testing.F) {
@@ -138,11 +138,11 @@ func FuzzManifest(f *testing.F) {
 }
 
 func FuzzExportPage(f *testing.F) {
-	fuzzFormat(f, exportPageFormat, codec.DecodeExported, codec.EncodeExported)
+	fuzzFormat(f, exportPageFormat, codec.DecodeExportPage, codec.EncodeExportPage)
 }
 
 func FuzzImportBatch(f *testing.F) {
-	fuzzFormat(f, importBatchFormat, codec.DecodeImports, codec.EncodeImports)
+	fuzzFormat(f, importBatchFormat, codec.DecodeImportBatch, codec.EncodeImportBatch)
 }
 
 func FuzzIndexPage(f *testing.F) {
@@ -154,7 +154,7 @@ func FuzzBodyPage(f *testing.F) {
 }
 
 func FuzzHistory(f *testing.F) {
-	fuzzFormat(f, historyFormat, decodeHistory, codec.EncodeEndings)
+	fuzzFormat(f, historyFormat, decodeHistory, codec.EncodeHistory)
 }
 
 func FuzzHolds(f *testing.F) {
@@ -234,14 +234,14 @@ func wantCorrupt(t *testing.T, err error) {
 	}
 }
 
-func decodeIndexPage(data []byte) ([]codec.Listed, error) {
+func decodeIndexPage(data []byte) ([]codec.SegmentRow, error) {
 	return codec.DecodeIndex(data, nil)
 }
 
 // bodyPage is everything that a page of bodies holds.
 type bodyPage struct {
 	bodies []codec.Body
-	rows   []codec.Listed
+	rows   []codec.SegmentRow
 }
 
 // samplePage returns a page with count typical messages.
@@ -254,7 +254,7 @@ func samplePage(count int) bodyPage {
 			Due:     int64(i) * 1e6,
 			Content: model.Content{ID: fmt.Sprint("order-", i)},
 		}
-		page.rows = append(page.rows, codec.Listed{Ordinal: i, Row: model.Row{Message: message}})
+		page.rows = append(page.rows, codec.SegmentRow{Ordinal: i, Row: model.Row{Message: message}})
 		page.bodies = append(page.bodies, codec.Body{
 			Seq:    message.Seq,
 			Header: "Region:eu\n",
@@ -271,7 +271,7 @@ func decodeBodyPage(data []byte) (bodyPage, error) {
 }
 
 func encodeBodyPage(page bodyPage) []byte {
-	rows := make([]*codec.Listed, len(page.rows))
+	rows := make([]*codec.SegmentRow, len(page.rows))
 	for i := range rows {
 		rows[i] = &page.rows[i]
 	}
@@ -279,7 +279,7 @@ func encodeBodyPage(page bodyPage) []byte {
 }
 
 func decodeHistory(data []byte) ([]model.FinalState, error) {
-	states, err := codec.DecodeEndings(data)
+	states, err := codec.DecodeHistory(data)
 	if err != nil {
 		return nil, err
 	}

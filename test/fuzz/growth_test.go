@@ -55,7 +55,7 @@ func benchmarkStoredFormats(b *testing.B) {
 		})
 		fuzzing.Growth(b, "index-rows-in-reused-buffer", size, func(n int) fuzzing.Job {
 			data := codec.EncodeIndex(samplePage(n).rows)
-			buffer := make([]codec.Listed, n)
+			buffer := make([]codec.SegmentRow, n)
 			return func() error {
 				_, err := codec.DecodeIndex(data, buffer)
 				return err
