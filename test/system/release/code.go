@@ -14,44 +14,65 @@ import (
 	"golang.org/x/tools/go/types/typeutil"
 )
 
-const module = "github.com/nats-delayer/delayer/"
+const module = "github.com/nats-delayer/delayer"
 
-// code is the product's packages, with their types and without their tests.
+// code is the packages of delayer's main module, with their syntax and types, and without their
+// tests.
 type code []*packages.Package
 
-func load(ctx context.Context) (code, error) {
-	if err := requireGuarded(ctx); err != nil {
+// loadCode loads every package that users can import or run. It leaves out the examples, the
+// packaging tool and the helpers of delayer's own tests.
+func loadCode(ctx context.Context) (code, error) {
+	const mode = packages.NeedName | packages.NeedImports | packages.NeedTypes |
+		packages.NeedSyntax | packages.NeedTypesInfo
+	loaded, err := packages.Load(&packages.Config{Context: ctx, Mode: mode}, "./...")
+	if err != nil {
 		return nil, err
 	}
-	patterns := []string{"./cmd/...", "./internal/..."}
-	for _, path := range guarded {
-		patterns = append(patterns, "./"+path)
+	if packages.PrintErrors(loaded) > 0 {
+		return nil, errors.New("the code does not compile")
 	}
-	const mode = packages.NeedName | packages.NeedImports | packages.NeedTypes | packages.NeedSyntax | packages.NeedTypesInfo
-	loaded, err := packages.Load(&packages.Config{Context: ctx, Mode: mode}, patterns...)
-	if err == nil && packages.PrintErrors(loaded) > 0 {
-		err = errors.New("the code does not compile")
-	}
-	return loaded, err
+	return slices.DeleteFunc(loaded, func(p *packages.Package) bool {
+		path := pathInModule(p.Types)
+		isOtherProgram := p.Name == "main" && !strings.HasPrefix(path, "cmd/")
+		return isOtherProgram || strings.HasPrefix(path, "test/internal/")
+	}), nil
 }
 
-// at returns the package at a path within the module.
-func (c code) at(path string) *types.Package {
-	if i := slices.IndexFunc(c, func(p *packages.Package) bool { return p.PkgPath == module+path }); i >= 0 {
-		return c[i].Types
+// importable returns the packages that a program outside the module can import.
+func (c code) importable() []*types.Package {
+	var found []*types.Package
+	for _, p := range c {
+		if p.Name != "main" && !isInternal(p.Types) {
+			found = append(found, p.Types)
+		}
 	}
-	return types.NewPackage(module+path, "")
+	return found
 }
 
-func isOurs(p *types.Package) bool { return p != nil && strings.HasPrefix(p.Path(), module) }
+// constants returns the package-level constants of the package at a path within the module.
+func (c code) constants(path string) []*types.Const {
+	var found []*types.Const
+	for _, p := range c {
+		if pathInModule(p.Types) != path {
+			continue
+		}
+		for _, name := range p.Types.Scope().Names() {
+			if object, isConstant := p.Types.Scope().Lookup(name).(*types.Const); isConstant {
+				found = append(found, object)
+			}
+		}
+	}
+	return found
+}
 
-// each visits every node of one kind.
-func each[Node ast.Node](c code) iter.Seq2[*packages.Package, Node] {
+// nodes visits every syntax node of one type.
+func nodes[Node ast.Node](c code) iter.Seq2[*packages.Package, Node] {
 	return func(yield func(*packages.Package, Node) bool) {
 		for _, p := range c {
 			for _, file := range p.Syntax {
 				for node := range ast.Preorder(file) {
-					if wanted, is := node.(Node); is && !yield(p, wanted) {
+					if wanted, ok := node.(Node); ok && !yield(p, wanted) {
 						return
 					}
 				}
@@ -60,34 +81,57 @@ func each[Node ast.Node](c code) iter.Seq2[*packages.Package, Node] {
 	}
 }
 
-// calls visits the calls of the functions whose full names end in one of these.
-func (c code) calls(names ...string) iter.Seq2[*packages.Package, *ast.CallExpr] {
+// calls visits every call of a function whose full name ends in one of the suffixes.
+func (c code) calls(suffixes ...string) iter.Seq2[*packages.Package, *ast.CallExpr] {
 	return func(yield func(*packages.Package, *ast.CallExpr) bool) {
-		for p, call := range each[*ast.CallExpr](c) {
+		for p, call := range nodes[*ast.CallExpr](c) {
 			callee := typeutil.StaticCallee(p.TypesInfo, call)
-			if callee != nil && slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(callee.FullName(), name) }) && !yield(p, call) {
+			if callee == nil {
+				continue
+			}
+			matches := func(suffix string) bool { return strings.HasSuffix(callee.FullName(), suffix) }
+			if slices.ContainsFunc(suffixes, matches) && !yield(p, call) {
 				return
 			}
 		}
 	}
 }
 
-// text is the value of an expression that is a constant string.
-func text(p *packages.Package, e ast.Expr) (_ string, is bool) {
-	if value := p.TypesInfo.Types[e].Value; value != nil && value.Kind() == constant.String {
-		return constant.StringVal(value), true
+// constantString returns the value of an expression, if it is a constant string.
+func constantString(p *packages.Package, e ast.Expr) (string, bool) {
+	value := p.TypesInfo.Types[e].Value
+	if value == nil || value.Kind() != constant.String {
+		return "", false
 	}
-	return "", false
+	return constant.StringVal(value), true
 }
 
-func constants(p *types.Package) (found []*types.Const) {
-	for _, name := range p.Scope().Names() {
-		if c, is := p.Scope().Lookup(name).(*types.Const); is {
-			found = append(found, c)
+// literalFields returns the fields that a struct literal sets, by name, whether or not it has keys.
+// It returns nil for any other literal.
+func literalFields(p *packages.Package, literal *ast.CompositeLit) map[string]ast.Expr {
+	structType, isStruct := p.TypesInfo.TypeOf(literal).Underlying().(*types.Struct)
+	if !isStruct {
+		return nil
+	}
+	fields := map[string]ast.Expr{}
+	for i, element := range literal.Elts {
+		if keyed, hasKey := element.(*ast.KeyValueExpr); hasKey {
+			fields[types.ExprString(keyed.Key)] = keyed.Value
+		} else {
+			fields[structType.Field(i).Name()] = element
 		}
 	}
-	return found
+	return fields
 }
 
-// short spells a type without its packages' paths.
-func short(t types.Type) string { return types.TypeString(t, (*types.Package).Name) }
+// shortName spells a type with the names of packages instead of their paths.
+func shortName(t types.Type) string { return types.TypeString(t, (*types.Package).Name) }
+
+func isInModule(p *types.Package) bool { return p != nil && strings.HasPrefix(p.Path(), module+"/") }
+
+func pathInModule(p *types.Package) string { return strings.TrimPrefix(p.Path(), module+"/") }
+
+// isInternal reports whether a package is under any of the module's internal directories.
+func isInternal(p *types.Package) bool {
+	return isInModule(p) && slices.Contains(strings.Split(p.Path(), "/"), "internal")
+}

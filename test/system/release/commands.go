@@ -3,97 +3,95 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/nats-delayer/delayer/internal/config/conf"
-	"github.com/nats-delayer/delayer/internal/wire/source"
 )
 
 var (
-	flagLine = regexp.MustCompile(`^ +(?:(-\w), )?(--[\w-]+)(?: (\S+))?  +(.*)`)
-	variable = regexp.MustCompile(`\[\$(\w+)\]`)
-	// A default that is told in words, after a colon, is free to be reworded.
-	defaultValue = regexp.MustCompile(`\(default ([^)]*)\)`)
-	choices      = regexp.MustCompile(`: (\w+(?:, \w+)+) \[`)
+	// wrappedLine is the start of a line of help that continues the line above.
+	wrappedLine = regexp.MustCompile(`\n {8,}`)
+	// flagLine has a flag's shorthand, name, type of value and description.
+	flagLine     = regexp.MustCompile(`^ +(?:(-\w), )?(--[\w-]+)(?: (\S+))?  +(.*)`)
+	variableNote = regexp.MustCompile(`\[\$(\w+)\]`)
+	// defaultNote does not match "(default: ...)", which is prose and may be reworded.
+	defaultNote = regexp.MustCompile(`\(default ([^)]*)\)`)
+	choicesNote = regexp.MustCompile(`: (\w+(?:, \w+)+) \[`)
 )
 
-// commandLines reads the real binary's help, as a user does.
-func commandLines(ctx context.Context) ([]string, error) {
-	dir, err := os.MkdirTemp("", "delayer-release-")
+// commandEntries reads the help of a command and of all its subcommands, as a user would.
+func commandEntries(ctx context.Context, binary string, command ...string) ([]string, error) {
+	name := strings.Join(slices.Concat([]string{"delayer"}, command), " ")
+	cmd := exec.CommandContext(ctx, binary, slices.Concat(command, []string{"--help"})...)
+	cmd.Env = []string{}
+	output, err := cmd.Output()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s --help: %w", name, err)
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	binary := filepath.Join(dir, "delayer.exe")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-ldflags", "-s -w", "-o", binary, "./cmd/delayer").CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("building delayer: %w\n%s", err, output)
-	}
-	var lines []string
-	for _, key := range conf.SettingKeys {
-		lines = append(lines, "config file: "+key)
-	}
-	for _, key := range source.Options {
-		lines = append(lines, "config file: sources."+key)
-	}
-	for queue := [][]string{nil}; len(queue) > 0; queue = queue[1:] {
-		command := exec.CommandContext(ctx, binary, slices.Concat(queue[0], []string{"--help"})...)
-		command.Env = []string{}
-		help, err := command.Output()
+	entries, subcommands := parseHelp(name, string(output))
+	for _, subcommand := range subcommands {
+		more, err := commandEntries(ctx, binary, slices.Concat(command, []string{subcommand})...)
 		if err != nil {
-			return nil, fmt.Errorf("the help of delayer %s: %w", queue[0], err)
+			return nil, err
 		}
-		lines = append(lines, helpLines(strings.Join(slices.Concat([]string{"delayer"}, queue[0]), " "), string(help))...)
-		for _, line := range section(string(help), "Available Commands") {
-			// These two are cobra's.
-			if name := strings.Fields(line)[0]; name != "help" && name != "completion" {
-				queue = append(queue, slices.Concat(queue[0], []string{name}))
+		entries = append(entries, more...)
+	}
+	return entries, nil
+}
+
+// parseHelp returns the entries for one command, and the names of its subcommands.
+func parseHelp(command, help string) (entries, subcommands []string) {
+	entries = []string{command}
+	for section := range strings.SplitSeq(wrappedLine.ReplaceAllString(help, " "), "\n\n") {
+		title, body, _ := strings.Cut(section, ":\n")
+		for line := range strings.Lines(body) {
+			switch {
+			case title == "Aliases":
+				for alias := range strings.SplitSeq(line, ",") {
+					entries = append(entries, command+" is called "+strings.TrimSpace(alias))
+				}
+			case title == "Flags":
+				entries = append(entries, flagEntries(command, line)...)
+			case strings.HasSuffix(title, " Commands"):
+				// cobra provides help and completion.
+				if name := strings.Fields(line)[0]; name != "help" && name != "completion" {
+					subcommands = append(subcommands, name)
+				}
 			}
 		}
 	}
-	return lines, nil
+	return entries, subcommands
 }
 
-func section(help, title string) []string {
-	_, rest, _ := strings.Cut(help, "\n"+title+":\n")
-	rest, _, _ = strings.Cut(rest, "\n\n")
-	return slices.Collect(strings.Lines(rest))
-}
+// flagEntries describes the flag on one line of help. Its shorthand and each of its choices have an
+// entry of their own, so that a new one is an addition and not a change.
+func flagEntries(command, line string) []string {
+	match := flagLine.FindStringSubmatch(line)
+	if match == nil || match[2] == "--help" {
+		return nil
+	}
+	shorthand, name, valueType, description := match[1], match[2], match[3], match[4]
+	flag := command + " " + name
 
-// helpLines has a line for each fact, so that a new shorthand or choice is an addition.
-func helpLines(command, help string) []string {
-	lines := []string{command}
-	for _, alias := range strings.Fields(strings.ReplaceAll(strings.Join(section(help, "Aliases"), ""), ",", "")) {
-		lines = append(lines, command+" is called "+alias)
+	summary := flag
+	if valueType != "" {
+		summary += " VALUE"
 	}
-	for _, line := range section(help, "Flags") {
-		parts := flagLine.FindStringSubmatch(line)
-		if parts == nil || parts[2] == "--help" {
-			continue
-		}
-		flag, usage := command+" "+parts[2], parts[4]
-		summary := flag
-		if parts[3] != "" {
-			summary += " VALUE"
-		}
-		if name := variable.FindStringSubmatch(usage); name != nil {
-			summary += " $" + name[1]
-		}
-		if value := defaultValue.FindStringSubmatch(usage); value != nil {
-			summary += " = " + value[1]
-		}
-		if lines = append(lines, summary); parts[1] != "" {
-			lines = append(lines, flag+" is also "+parts[1])
-		}
-		if words := choices.FindStringSubmatch(usage); words != nil && parts[3] == "word" {
-			for word := range strings.SplitSeq(words[1], ", ") {
-				lines = append(lines, flag+" takes "+word)
-			}
+	if variable := variableNote.FindStringSubmatch(description); variable != nil {
+		summary += " $" + variable[1]
+	}
+	if value := defaultNote.FindStringSubmatch(description); value != nil {
+		summary += " = " + value[1]
+	}
+	entries := []string{summary}
+	if shorthand != "" {
+		entries = append(entries, flag+" is also "+shorthand)
+	}
+	if choices := choicesNote.FindStringSubmatch(description); choices != nil && valueType == "word" {
+		for choice := range strings.SplitSeq(choices[1], ", ") {
+			entries = append(entries, flag+" takes "+choice)
 		}
 	}
-	return lines
+	return entries
 }

@@ -4,31 +4,31 @@ import (
 	"cmp"
 	"go/ast"
 	"go/types"
-	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 )
 
-// jsonLines lists the fields of each struct that has a JSON tag, and of whatever a command prints.
-func (c code) jsonLines() []string {
-	s := shapes{seen: map[*types.TypeName]bool{}}
-	for p, spec := range each[*ast.TypeSpec](c) {
+// unpromisedJSON names the packages whose JSON is not a promise. The dashboard's page ships with its
+// server, and package follow speaks nats-server's API.
+var unpromisedJSON = []string{"dashboard", "follow"}
+
+// jsonEntries lists the fields of every struct that has a JSON tag, and of everything that a command
+// prints with --json.
+func (c code) jsonEntries() []string {
+	lister := jsonLister{listed: map[*types.TypeName]bool{}}
+	for p, spec := range nodes[*ast.TypeSpec](c) {
 		t := p.TypesInfo.TypeOf(spec.Name)
-		if fields, is := t.Underlying().(*types.Struct); is && hasJSONTag(fields) && !isNoPromise(p.Fset.Position(spec.Pos()).Filename) {
-			s.describe(t)
+		fields, isStruct := t.Underlying().(*types.Struct)
+		if isStruct && hasJSONTag(fields) && !slices.Contains(unpromisedJSON, p.Name) {
+			lister.describe(t)
 		}
 	}
 	for p, call := range c.calls("cmd/delayer.show") {
-		printed := s.describe(p.TypesInfo.TypeOf(call.Args[1]))
-		s.lines = append(s.lines, "a command prints "+printed)
+		printed := lister.describe(p.TypesInfo.TypeOf(call.Args[1]))
+		lister.entries = append(lister.entries, "a command prints "+printed)
 	}
-	return s.lines
-}
-
-// isNoPromise is true of what the dashboard's page, which ships with it, and nats-server are asked.
-func isNoPromise(file string) bool {
-	dir, name := filepath.Base(filepath.Dir(file)), filepath.Base(file)
-	return dir == "dashboard" || dir == "service" && strings.HasPrefix(name, "page") || dir == "follow"
+	return lister.entries
 }
 
 func hasJSONTag(fields *types.Struct) bool {
@@ -40,45 +40,52 @@ func hasJSONTag(fields *types.Struct) bool {
 	return false
 }
 
-type shapes struct {
-	seen  map[*types.TypeName]bool
-	lines []string
+// jsonLister collects an entry for each field of the named structs that it is asked to describe.
+type jsonLister struct {
+	listed  map[*types.TypeName]bool
+	entries []string
 }
 
-// describe names a type in JSON's terms, and lists the fields of each struct in it.
-func (s *shapes) describe(t types.Type) string {
+// describe returns a type's name in JSON's terms, such as "list of integer". It also lists the
+// fields of each named struct in the type.
+func (l *jsonLister) describe(t types.Type) string {
 	switch t := types.Unalias(t).(type) {
 	case *types.Named:
-		fields, isStruct := t.Underlying().(*types.Struct)
-		switch {
-		case !isOurs(t.Obj().Pkg()), encodesItself(t):
-			return short(t)
-		case !isStruct:
-			return s.describe(t.Underlying())
-		case !s.seen[t.Obj()]:
-			s.seen[t.Obj()] = true
-			for _, field := range s.fields(fields) {
-				s.lines = append(s.lines, short(t)+": "+field)
-			}
-		}
-		return short(t)
+		return l.describeNamed(t)
 	case *types.Struct:
-		return "{" + strings.Join(s.fields(t), "; ") + "}"
+		return "{" + strings.Join(l.describeFields(t), "; ") + "}"
 	case *types.Pointer:
-		return s.describe(t.Elem())
+		return l.describe(t.Elem())
 	case *types.Map:
-		return "map of " + s.describe(t.Elem())
+		return "map of " + l.describe(t.Elem())
 	case *types.Basic:
 		if t.Info()&types.IsInteger != 0 {
 			return "integer"
 		}
-	case interface{ Elem() types.Type }:
+	case interface{ Elem() types.Type }: // a slice or an array
 		if types.Identical(t.Elem(), types.Typ[types.Byte]) {
 			return "base64"
 		}
-		return "list of " + s.describe(t.Elem())
+		return "list of " + l.describe(t.Elem())
 	}
-	return short(t)
+	return shortName(t)
+}
+
+func (l *jsonLister) describeNamed(t *types.Named) string {
+	if !isInModule(t.Obj().Pkg()) || encodesItself(t) {
+		return shortName(t)
+	}
+	fields, isStruct := t.Underlying().(*types.Struct)
+	if !isStruct {
+		return l.describe(t.Underlying())
+	}
+	if !l.listed[t.Obj()] {
+		l.listed[t.Obj()] = true
+		for _, field := range l.describeFields(fields) {
+			l.entries = append(l.entries, shortName(t)+": "+field)
+		}
+	}
+	return shortName(t)
 }
 
 func encodesItself(t *types.Named) bool {
@@ -86,19 +93,38 @@ func encodesItself(t *types.Named) bool {
 	return methods.Lookup(nil, "MarshalJSON") != nil || methods.Lookup(nil, "MarshalText") != nil
 }
 
-func (s *shapes) fields(of *types.Struct) (fields []string) {
-	for i := range of.NumFields() {
-		field := of.Field(i)
-		name, options, _ := strings.Cut(reflect.StructTag(of.Tag(i)).Get("json"), ",")
-		inner := field.Type().Underlying()
-		if pointer, is := inner.(*types.Pointer); is {
-			inner = pointer.Elem().Underlying()
-		}
-		if embedded, is := inner.(*types.Struct); is && field.Embedded() && name == "" {
-			fields = append(fields, s.fields(embedded)...)
-		} else if field.Exported() && name != "-" {
-			fields = append(fields, strings.TrimSpace(cmp.Or(name, field.Name())+" "+s.describe(field.Type())+" "+options))
+// describeFields returns the name, type and options of each field that encoding/json writes,
+// including the fields of embedded structs.
+func (l *jsonLister) describeFields(fields *types.Struct) []string {
+	var described []string
+	for i := range fields.NumFields() {
+		field := fields.Field(i)
+		name, options, _ := strings.Cut(reflect.StructTag(fields.Tag(i)).Get("json"), ",")
+		embedded := embeddedStruct(field)
+		switch {
+		case embedded != nil && name == "":
+			described = append(described, l.describeFields(embedded)...)
+		case field.Exported() && name != "-":
+			text := cmp.Or(name, field.Name()) + " " + l.describe(field.Type()) + " " + options
+			described = append(described, strings.TrimSpace(text))
 		}
 	}
+	return described
+}
+
+// embeddedStruct returns the struct that a field embeds, directly or by pointer, or else nil.
+func embeddedStruct(field *types.Var) *types.Struct {
+	if !field.Embedded() {
+		return nil
+	}
+	fields, _ := withoutPointer(field.Type()).Underlying().(*types.Struct)
 	return fields
+}
+
+// withoutPointer returns T for both T and *T, with aliases resolved.
+func withoutPointer(t types.Type) types.Type {
+	if pointer, isPointer := types.Unalias(t).(*types.Pointer); isPointer {
+		t = pointer.Elem()
+	}
+	return types.Unalias(t)
 }

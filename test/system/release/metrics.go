@@ -11,26 +11,32 @@ import (
 	"github.com/nats-delayer/delayer/internal/ops/metrics"
 )
 
-// metricLines scrapes a reading that leaves nothing out. Its strings are empty, so a label that has a value has a fixed one.
-func metricLines(ctx context.Context) (lines []string, _ error) {
+// metricEntries scrapes the metrics of a reading in which every optional part is present. The
+// reading's strings are empty, so any label value in the result is one that the code has fixed.
+func metricEntries(ctx context.Context) ([]string, error) {
 	var reading metrics.Reading
 	fill(reflect.ValueOf(&reading).Elem())
+	handler := metrics.Handler(func(context.Context) metrics.Reading { return reading })
 	reply := httptest.NewRecorder()
-	metrics.Handler(func(context.Context) metrics.Reading { return reading }).ServeHTTP(reply, httptest.NewRequestWithContext(ctx, http.MethodGet, "/metrics", nil))
+	handler.ServeHTTP(reply, httptest.NewRequestWithContext(ctx, http.MethodGet, "/metrics", nil))
 	if reply.Code != http.StatusOK {
 		return nil, fmt.Errorf("scraping the metrics: %s", reply.Body)
 	}
+
+	var entries []string
 	for line := range strings.Lines(reply.Body.String()) {
-		if strings.HasPrefix(line, "# TYPE delayer_") {
-			lines = append(lines, strings.TrimSpace(strings.TrimPrefix(line, "# TYPE ")))
-		} else if series, _, _ := strings.Cut(line, " "); strings.HasPrefix(series, "delayer_") && strings.Contains(series, "{") {
-			lines = append(lines, strings.ReplaceAll(series, `=""`, ""))
+		series, _, _ := strings.Cut(line, " ")
+		switch {
+		case strings.HasPrefix(line, "# TYPE delayer_"):
+			entries = append(entries, strings.TrimSpace(strings.TrimPrefix(line, "# TYPE ")))
+		case strings.HasPrefix(series, "delayer_") && strings.Contains(series, "{"):
+			entries = append(entries, strings.ReplaceAll(series, `=""`, ""))
 		}
 	}
-	return lines, nil
+	return entries, nil
 }
 
-// fill gives each pointer a value, and each slice an element.
+// fill gives each pointer in a value something to point to, and each slice one element.
 func fill(v reflect.Value) {
 	if !v.CanSet() {
 		return
