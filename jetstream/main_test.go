@@ -35,3 +35,6 @@ func startServer(t *testing.T) natsjs.JetStream {
 	must(t, err)
 	return js
 }
+
+// StartServer lets the tests of the public API, which are in package jetstream_test, start a server.
+var StartServer = startServer
