@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,195 +10,215 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
-	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
+// assignCommand holds the flags of "assign" and of its subcommands.
 type assignCommand struct {
-	group, mapping string
-	dryRun, swap   bool
-	wait           time.Duration
+	group   string
+	mapping string
+	dryRun  bool
+	swap    bool
+	wait    time.Duration
 }
 
 func newAssign(g *globals) *cobra.Command {
-	a := &assignCommand{}
-	show := &cobra.Command{
+	c := &assignCommand{}
+	showCmd := &cobra.Command{
 		Use:   "show",
-		Short: "Show the instances, their indexes and partitions, and the moves under way",
-		Args:  arguments(0, 0),
-		RunE:  g.connected(a.show),
+		Short: "Show the instances, their indexes and partitions, and the moves in progress",
+		Args:  argCount(0, 0),
+		RunE:  g.connected(c.runShow),
 	}
-	scale := &cobra.Command{
+	scaleCmd := &cobra.Command{
 		Use:   "scale N",
-		Short: "Fix the count of indexes, or with auto let it follow the instances",
-		Long: `Fix the count of indexes, or with auto let it follow the instances. It returns
-when the partitions have moved. An instance whose index is not below N stands by.`,
-		Example: "  delayer assign scale 3 --dry-run\n  delayer assign scale auto --group billing",
-		Args:    arguments(1, 1),
-		RunE:    g.connected(a.scale),
+		Short: "Set the number of instance indexes",
+		Long: `Set the number of instance indexes to N. If N is "auto", the number follows the number of
+running instances. An instance whose index is N or higher stands by.
+
+The command returns when the partitions have moved.`,
+		Example: `  delayer assign scale 3 --dry-run
+  delayer assign scale auto --group billing`,
+		Args: argCount(1, 1),
+		RunE: g.connected(c.runScale),
 	}
-	addChoice(scale, &a.mapping, "mapping", "change the mapping too", mappings...)
-	set := &cobra.Command{
+	addChoiceFlag(scaleCmd, &c.mapping, "mapping", "also change the mapping", mappings...)
+	setCmd := &cobra.Command{
 		Use:   "set INSTANCE INDEX",
 		Short: "Move a running instance to another index",
-		Long: `Move a running instance to another index, or to a list of them. INSTANCE is its
-ID, its host, or the index that it holds. It returns when the partitions have moved.`,
-		Example: "  delayer assign set delayer-0 2\n  delayer assign set 0 1 --swap",
-		Args:    arguments(2, 2),
-		RunE:    g.connected(a.set),
+		Long: `Move a running instance to another instance index, or to a list of indexes. INSTANCE is
+the instance's ID, its host, or the index that it holds now.
+
+The command returns when the partitions have moved.`,
+		Example: `  delayer assign set delayer-0 2
+  delayer assign set 0 1 --swap`,
+		Args: argCount(2, 2),
+		RunE: g.connected(c.runSet),
 	}
-	set.Flags().BoolVar(&a.swap, "swap", false, "if another instance holds the index, give it this one's")
-	for _, change := range []*cobra.Command{scale, set} {
-		change.Flags().BoolVar(&a.dryRun, "dry-run", false, "show what would move, and change nothing")
-		change.Flags().Var(newSpan(&a.wait, time.Minute), "wait", "how long to wait for the moves, which go on all the same")
+	setCmd.Flags().BoolVar(&c.swap, "swap", false, "if another instance holds the index, swap the two instances' indexes")
+	for _, cmd := range []*cobra.Command{scaleCmd, setCmd} {
+		cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "show what would move, and change nothing")
+		cmd.Flags().Var(newDurationFlag(&c.wait, time.Minute), "wait",
+			"how long to wait for the partitions to move; they keep moving after that")
 	}
-	cmd := parent("assign", "Show and change which instance owns which partitions", show, scale, set)
-	cmd.PersistentFlags().StringVar(&a.group, "group", "", "an application's consumer group, in place of the sidecars")
+	cmd := newParent("assign", "Show and change which instance owns which partitions", showCmd, scaleCmd, setCmd)
+	cmd.PersistentFlags().StringVar(&c.group, "group", "", "work on this consumer group instead of on the sidecars")
 	return cmd
 }
 
-func (a *assignCommand) store(r *remote) (fleet.Store, error) {
-	js, err := provision.JetStream(r.conn, r.jsDomain, r.jsAPIPrefix)
-	if err != nil {
-		return fleet.Store{}, err
-	}
-	if a.group == "" {
-		return fleet.NewStore(js, provision.BucketNamed(js, r.names.ControlBucket()), ""), nil
-	}
-	group, err := fleet.ParseGroup(a.group)
-	return fleet.NewStore(js, provision.BucketNamed(js, r.names.GroupsBucket()), group), err
-}
-
-func (a *assignCommand) explain(err error) error {
-	switch {
-	case !errors.Is(err, fleet.ErrNoPlan):
+// explainNoPlan adds the fix to an error that says no assignment has been stored yet.
+func (c *assignCommand) explainNoPlan(err error) error {
+	if !errors.Is(err, assignment.ErrNoPlan) {
 		return err
-	case a.group == "":
-		return fmt.Errorf("%w: no sidecar has run yet; start \"delayer serve\", or check --name", err)
 	}
-	return fmt.Errorf("%w: no member of group %s has run yet; start one, or check --group and --name", err, problem.Quote(a.group))
+	if c.group == "" {
+		return fmt.Errorf(`%w: no sidecar has run yet; start "delayer serve", or check --name`, err)
+	}
+	return fmt.Errorf("%w: no member of group %s has run yet; start a member, or check --group and --name",
+		err, problem.Quote(c.group))
 }
 
-func (a *assignCommand) show(ctx context.Context, r *remote, _ []string) error {
-	ctx, stop := r.bounded(ctx)
+func (c *assignCommand) runShow(ctx context.Context, d *remote.Deployment, p printer, _ []string) error {
+	store, err := d.Assignment(c.group)
+	if err != nil {
+		return err
+	}
+	ctx, stop := d.WithTimeout(ctx)
 	defer stop()
-	store, err := a.store(r)
-	if err != nil {
-		return err
-	}
 	report, err := store.Describe(ctx)
 	if err != nil {
-		return a.explain(err)
+		return c.explainNoPlan(err)
 	}
-	return show(r.printer, report, func(t *table) { printAssignment(t, &report) })
+	return show(p, report, func(t *table) { printAssignment(t, &report) })
 }
 
-func printAssignment(t *table, r *fleet.Report) {
-	t.field("Stream", r.Stream)
-	t.field("Subject", r.Subject)
-	t.field("Partitions", strconv.Itoa(r.Partitions))
-	t.field("Count", countOf(r.Count, r.Fixed))
-	t.field("Mapping", r.Mapping)
-	t.field("Version", strconv.FormatUint(r.Version, 10))
-	if t.row(); len(r.Instances) == 0 {
+func printAssignment(t *table, report *assignment.Report) {
+	t.field("Stream", report.Stream)
+	t.field("Subject", report.Subject)
+	t.field("Partitions", strconv.Itoa(report.Partitions))
+	t.field("Count", indexCountText(report.Count, report.Fixed))
+	t.field("Mapping", report.Mapping)
+	t.field("Version", strconv.FormatUint(report.Version, 10))
+	t.row()
+	if len(report.Instances) == 0 {
 		t.row("No instance is running.")
 		return
 	}
 	t.row("INSTANCE", "HOST", "STATE", "INDEX", "PARTITIONS", "ADOPTED")
-	for _, in := range r.Instances {
-		t.row(in.ID, in.Host, in.State, cmp.Or(fleet.Ranges(in.Indexes), "none"), fleet.Ranges(in.Partitions), fleet.Ranges(in.Adopted))
+	for _, instance := range report.Instances {
+		t.row(instance.ID, instance.Host, instance.State, rangesOrNone(instance.Indexes),
+			assignment.Ranges(instance.Partitions), assignment.Ranges(instance.Adopted))
 	}
-	for _, in := range r.Instances {
-		printWaiting(t, in.ID, in.Waiting)
+	for _, instance := range report.Instances {
+		printStandby(t, instance.ID, instance.Waiting)
 	}
-	printVacant(t, r.Vacant)
-	for _, m := range r.Moving {
-		t.linef("Partition %d is moving: %s.", m.Partition, m.Progress)
+	printVacant(t, report.Vacant)
+	for _, move := range report.Moving {
+		t.linef("Partition %d is moving: %s.", move.Partition, move.Progress)
 	}
 }
 
-func countOf(count int, fixed bool) string {
-	if fixed {
+func indexCountText(count int, isFixed bool) string {
+	if isFixed {
 		return fmt.Sprintf("%d, fixed", count)
 	}
 	return fmt.Sprintf("%d, following the instances", count)
 }
 
-func (a *assignCommand) scale(ctx context.Context, r *remote, args []string) error {
-	count, text := 0, header.Trim(args[0])
-	if !strings.EqualFold(text, "auto") {
-		if count, _ = strconv.Atoi(text); count < 1 {
+func (c *assignCommand) runScale(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
+	scale := assignment.Scale{Mapping: c.mapping}
+	if text := header.Trim(args[0]); !strings.EqualFold(text, "auto") {
+		count, err := strconv.Atoi(text)
+		if err != nil || count < 1 {
 			return fmt.Errorf("the count is %s; use a whole number from 1, or auto", problem.Quote(args[0]))
 		}
+		scale.Count = count
 	}
-	return a.change(ctx, r, fleet.Scale(count, a.mapping))
+	return c.apply(ctx, d, p, scale)
 }
 
-func (a *assignCommand) set(ctx context.Context, r *remote, args []string) error {
-	indexes, err := fleet.ParseIndexes(args[1])
+func (c *assignCommand) runSet(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
+	indexes, err := assignment.ParseIndexes(args[1])
 	if err != nil {
 		return err
 	}
-	return a.change(ctx, r, fleet.Move(args[0], indexes, a.swap))
+	return c.apply(ctx, d, p, assignment.Move{Instance: args[0], Indexes: indexes, Swap: c.swap})
 }
 
-// reassigned is what a change did, or would do.
+// reassigned is the JSON that says what a change did, or what it would do.
 type reassigned struct {
-	Version     uint64           `json:"version"`
-	CountBefore int              `json:"count_before"`
-	Count       int              `json:"count"`
-	Moves       []fleet.Transfer `json:"moves"`
-	Vacant      []int            `json:"vacant"`
-	DryRun      bool             `json:"dry_run,omitempty"`
+	Version     uint64                `json:"version"`
+	CountBefore int                   `json:"count_before"`
+	Count       int                   `json:"count"`
+	Moves       []assignment.Transfer `json:"moves"`
+	Vacant      []int                 `json:"vacant"`
+	DryRun      bool                  `json:"dry_run,omitempty"`
 }
 
-func (a *assignCommand) change(ctx context.Context, r *remote, change fleet.Change) error {
-	ctx, stop := context.WithTimeout(ctx, a.wait)
-	defer stop()
-	store, err := a.store(r)
+// apply makes a change, or only tries it with --dry-run, and prints what moves.
+func (c *assignCommand) apply(ctx context.Context, d *remote.Deployment, p printer, change assignment.Change) error {
+	store, err := d.Assignment(c.group)
 	if err != nil {
 		return err
 	}
-	apply := store.Apply
-	if a.dryRun {
-		apply = store.Try
+	ctx, stop := context.WithTimeout(ctx, c.wait)
+	defer stop()
+	var outcome assignment.Outcome
+	if c.dryRun {
+		outcome, err = store.Try(ctx, change)
+	} else {
+		outcome, err = store.Apply(ctx, change)
 	}
-	o, err := apply(ctx, change)
 	if err != nil {
-		return a.explain(err)
+		return c.explainNoPlan(err)
 	}
-	done := reassigned{o.After.Version, o.Before.Count, o.After.Count, o.Transfers(), o.After.Vacant(), a.dryRun}
-	return show(r.printer, done, func(t *table) {
-		if a.dryRun {
-			t.linef("A dry run: %s would move. The count would be %s.", plural(len(done.Moves), "partition"), countOf(done.Count, o.After.Fixed))
-		} else {
-			t.linef("Version %d: %s moved. The count is %s.", done.Version, plural(len(done.Moves), "partition"), countOf(done.Count, o.After.Fixed))
-		}
-		printTransfers(t, o.After, done.Moves)
-		for _, seat := range o.After.Seats {
-			printWaiting(t, seat.ID, o.After.Waiting(seat.ID))
-		}
-		printVacant(t, done.Vacant)
-	})
+	result := reassigned{
+		Version:     outcome.After.Version,
+		CountBefore: outcome.Before.Count,
+		Count:       outcome.After.Count,
+		Moves:       outcome.Transfers(),
+		Vacant:      outcome.After.Vacant(),
+		DryRun:      c.dryRun,
+	}
+	return show(p, result, func(t *table) { printReassigned(t, &result, outcome.After) })
 }
 
-func printTransfers(t *table, plan *fleet.Plan, moves []fleet.Transfer) {
+func printReassigned(t *table, result *reassigned, plan *assignment.Plan) {
+	partitions := display.Count(len(result.Moves), "partition")
+	count := indexCountText(plan.Count, plan.Fixed)
+	if result.DryRun {
+		t.linef("A dry run: %s would move. The count would be %s.", partitions, count)
+	} else {
+		t.linef("Version %d: %s moved. The count is %s.", result.Version, partitions, count)
+	}
+	printTransfers(t, plan, result.Moves)
+	for _, id := range plan.MemberIDs() {
+		printStandby(t, id, plan.Waiting(id))
+	}
+	printVacant(t, result.Vacant)
+}
+
+// printTransfers prints a row for each pair of instances between which partitions move.
+func printTransfers(t *table, plan *assignment.Plan, moves []assignment.Transfer) {
 	if len(moves) == 0 {
 		return
 	}
-	t.row("FROM", "TO", "AT INDEX", "PARTITIONS")
-	var ways [][2]string
-	partitions := map[[2]string][]int{}
-	for _, m := range moves {
-		way := [2]string{m.From, m.To}
-		if partitions[way] == nil {
-			ways = append(ways, way)
+	type route struct{ from, to string }
+	var routes []route
+	partitions := map[route][]int{}
+	for _, move := range moves {
+		r := route{from: move.From, to: move.To}
+		if partitions[r] == nil {
+			routes = append(routes, r)
 		}
-		partitions[way] = append(partitions[way], m.Partition)
+		partitions[r] = append(partitions[r], move.Partition)
 	}
-	for _, way := range ways {
-		t.row(way[0], way[1], cmp.Or(fleet.Ranges(plan.Indexes(way[1])), "none"), fleet.Ranges(partitions[way]))
+	t.row("FROM", "TO", "AT INDEX", "PARTITIONS")
+	for _, r := range routes {
+		t.row(r.from, r.to, rangesOrNone(plan.Indexes(r.to)), assignment.Ranges(partitions[r]))
 	}
 }

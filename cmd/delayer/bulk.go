@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,44 +11,41 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-// shownMatches is how many of the messages a dry run or a question lists.
-const shownMatches = 10
+// previewRows is how many messages a dry run or a question lists.
+const previewRows = 10
 
-// bulkFlags are how a change to many messages is confirmed.
-type bulkFlags struct {
-	dryRun, yes bool
-	// confirm is nil unless a count is given.
-	confirm *int
+// confirmFlags are the flags that confirm a bulk change, in place of an answer at the terminal.
+type confirmFlags struct {
+	dryRun bool
+	yes    bool
+	// count is the value of --confirm, or nil.
+	count *int
 }
 
-func (b *bulkFlags) register(flags *pflag.FlagSet) {
-	flags.BoolVar(&b.dryRun, "dry-run", false, "count all that match, and change nothing")
-	flags.Func("confirm", "change all that match, if they are exactly this `many`", func(text string) error {
-		count, err := strconv.Atoi(header.Trim(text))
-		if b.confirm = &count; err != nil {
-			return errors.New("use the count that --dry-run shows")
-		}
-		return nil
-	})
-	flags.BoolVarP(&b.yes, "yes", "y", false, "change all that match, however many")
+func (f *confirmFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.dryRun, "dry-run", false, "count the matches, and change nothing")
+	flags.Func("confirm", "do not ask, if there are exactly this `many` matches", f.setCount)
+	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask, however many matches there are")
 }
 
-func (b *bulkFlags) given() bool { return b.dryRun || b.yes || b.confirm != nil }
-
-// bulkJob is one change to many messages.
-type bulkJob struct {
-	// verb, done and noun are as in "cancel", "cancelled" and "message".
-	verb, done, noun string
-	// shown, if set, selects the messages to list beforehand.
-	shown   *api.Selection
-	request func(context.Context, api.Batch) (api.BulkReply, error)
+func (f *confirmFlags) setCount(text string) error {
+	count, err := strconv.Atoi(header.Trim(text))
+	if err != nil {
+		return errors.New("use the count that --dry-run shows")
+	}
+	f.count = &count
+	return nil
 }
 
-// bulkResult is what the commands print.
+func (f *confirmFlags) isGiven() bool { return f.dryRun || f.yes || f.count != nil }
+
+// bulkResult is the JSON that a bulk change prints.
 type bulkResult struct {
 	Matched  int      `json:"matched"`
 	Done     int      `json:"done"`
@@ -58,43 +54,130 @@ type bulkResult struct {
 	DryRun   bool     `json:"dry_run,omitempty"`
 }
 
-// bulk counts first, and then changes only what was there at the count.
-func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
-	count := func(upTo uint64) (api.BulkReply, error) {
-		return api.InBatches(api.Batch{DryRun: true, UpTo: upTo}, func(batch api.Batch) (api.BulkReply, error) { return job.request(ctx, batch) })
-	}
-	counted, err := count(0)
+// bulkJob takes the user through a change to many messages or dead letters.
+type bulkJob struct {
+	deployment *remote.Deployment
+	change     remote.Bulk
+	// preview selects the messages to list before the change. If it is nil, none are listed.
+	preview *api.Selection
+	// The words for the output, such as "cancel", "cancelled" and "message".
+	verb     string
+	pastVerb string
+	noun     string
+}
+
+// run counts the matches and has the user confirm them. Then it changes only the matches that
+// existed at the count.
+func (j *bulkJob) run(ctx context.Context, p printer, confirmation confirmFlags) error {
+	counted, err := j.change.Count(ctx, 0)
 	if err != nil {
 		return err
 	}
-	if flags.confirm != nil && *flags.confirm != counted.Matched && !flags.dryRun {
-		return fmt.Errorf("the selection has %s, not %d, so nothing was changed; look again with --dry-run", plural(counted.Matched, job.noun), *flags.confirm)
+	if confirmation.dryRun {
+		return j.showCount(ctx, p, counted, true)
 	}
-	if flags.dryRun || counted.Matched == 0 {
-		return r.preview(ctx, r.printer, job, counted, flags.dryRun)
+	if confirmation.count != nil && *confirmation.count != counted.Matched {
+		return fmt.Errorf("the selection has %s, not %d, so nothing was changed; look again with --dry-run",
+			j.counted(counted.Matched), *confirmation.count)
 	}
-	if !flags.given() {
-		if err := r.askLeave(ctx, job, counted); err != nil {
+	if counted.Matched == 0 {
+		if err := j.showCount(ctx, p, counted, false); err != nil {
 			return err
 		}
-		// Meanwhile a series, or a message that was moved, may have come into the due range.
-		if again, err := count(counted.UpTo); err != nil || again.Matched > counted.Matched {
-			return cmp.Or(err, fmt.Errorf("the selection has grown to %s meanwhile, so nothing was changed; run it again", plural(again.Matched, job.noun)))
+		return errNotDone
+	}
+	if !confirmation.isGiven() {
+		if err := j.askUser(ctx, counted); err != nil {
+			return err
 		}
 	}
+	return j.apply(ctx, p, counted)
+}
 
-	bar := newProgress(int64(counted.Matched))
-	total, err := api.InBatches(api.Batch{UpTo: counted.UpTo}, func(batch api.Batch) (api.BulkReply, error) {
-		reply, err := job.request(ctx, batch)
-		_ = bar.Add(reply.Matched) // it is only for show
-		return reply, err
-	})
-	_ = bar.Finish()
-	if err != nil {
-		return fmt.Errorf("stopped after at least %s were %s; the same command does the rest: %w", plural(total.Done, job.noun), job.done, err)
+// counted returns a text such as "3 messages".
+func (j *bulkJob) counted(count int) string { return display.Count(count, j.noun) }
+
+// showCount prints the number of matches, after the first few of them.
+func (j *bulkJob) showCount(ctx context.Context, p printer, counted api.BulkReply, dryRun bool) error {
+	var messages []api.Message
+	if j.preview != nil && counted.Matched > 0 && !p.asJSON {
+		list, err := j.deployment.List(ctx, api.ListRequest{Selection: *j.preview}, previewRows)
+		if err != nil {
+			return err
+		}
+		messages = list.Messages
 	}
-	err = show(r.printer, bulkResult{total.Matched, total.Done, total.TooLate, total.Problems, false}, func(t *table) {
-		t.linef("%s %d of %s", job.done, total.Done, plural(max(counted.Matched, total.Matched), job.noun))
+	result := bulkResult{Matched: counted.Matched, Problems: counted.Problems, DryRun: dryRun}
+	return show(p, result, func(t *table) {
+		if len(messages) > 0 {
+			printMessages(t, messages)
+		}
+		for _, problem := range counted.Problems {
+			t.row(problem)
+		}
+		t.linef("the selection has %s", j.counted(counted.Matched))
+		if dryRun && counted.Matched > 0 {
+			t.linef("nothing was changed; to %s them, run the command with --confirm %d", j.verb, counted.Matched)
+		}
+	})
+}
+
+// askUser shows the matches and asks at the terminal. It returns nil only if the user agrees, and
+// the selection has not grown meanwhile.
+func (j *bulkJob) askUser(ctx context.Context, counted api.BulkReply) error {
+	if !isTerminal(os.Stdin) {
+		return fmt.Errorf("the selection has %s, and nothing was changed; to %s them, add --confirm %d, or --yes",
+			j.counted(counted.Matched), j.verb, counted.Matched)
+	}
+	if err := j.showCount(ctx, printer{out: os.Stderr}, counted, false); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "%s %s? [y/N] ", j.verb, j.counted(counted.Matched))
+	if !readYes(ctx) {
+		return errors.New("nothing was changed")
+	}
+
+	// While the user was thinking, a series or a moved message may have entered the range of due times.
+	recounted, err := j.change.Count(ctx, counted.UpTo)
+	if err != nil {
+		return err
+	}
+	if recounted.Matched > counted.Matched {
+		return fmt.Errorf("the selection has grown to %s meanwhile, so nothing was changed; run the command again",
+			j.counted(recounted.Matched))
+	}
+	return nil
+}
+
+// readYes reads an answer from standard input. An interrupt or the end of the input counts as no.
+func readYes(ctx context.Context) bool {
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		answer <- line
+	}()
+	select {
+	case line := <-answer:
+		return normalizeBool(strings.TrimSpace(line)) == "true"
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// apply makes the change, and prints its totals. It returns errNotDone if any match was not changed.
+func (j *bulkJob) apply(ctx context.Context, p printer, counted api.BulkReply) error {
+	bar := newProgress(int64(counted.Matched))
+	total, err := j.change.Apply(ctx, counted.UpTo, bar.add)
+	bar.finish()
+	if err != nil {
+		return fmt.Errorf("stopped after at least %s were %s; the same command does the rest: %w",
+			j.counted(total.Done), j.pastVerb, err)
+	}
+
+	expected := max(counted.Matched, total.Matched)
+	result := bulkResult{Matched: total.Matched, Done: total.Done, TooLate: total.TooLate, Problems: total.Problems}
+	err = show(p, result, func(t *table) {
+		t.linef("%s %d of %s", j.pastVerb, total.Done, j.counted(expected))
 		if total.TooLate > 0 {
 			t.linef("too_late for %d", total.TooLate)
 		}
@@ -102,55 +185,8 @@ func (r *remote) bulk(ctx context.Context, flags bulkFlags, job bulkJob) error {
 			t.row(problem)
 		}
 	})
-	if err == nil && total.Done < max(counted.Matched, total.Matched) {
+	if err == nil && total.Done < expected {
 		return errNotDone
 	}
 	return err
-}
-
-func (r *remote) preview(ctx context.Context, to printer, job bulkJob, counted api.BulkReply, dryRun bool) (err error) {
-	var list api.ListReply
-	if job.shown != nil && counted.Matched > 0 && !to.asJSON {
-		if list, err = r.list(ctx, api.ListRequest{Selection: *job.shown}, shownMatches); err != nil {
-			return err
-		}
-	}
-	err = show(to, bulkResult{Matched: counted.Matched, Problems: counted.Problems, DryRun: dryRun}, func(t *table) {
-		if len(list.Messages) > 0 {
-			printMessages(t, list.Messages)
-		}
-		for _, problem := range counted.Problems {
-			t.row(problem)
-		}
-		if t.linef("the selection has %s", plural(counted.Matched, job.noun)); dryRun && counted.Matched > 0 {
-			t.linef("nothing was changed; to %s them, run it with --confirm %d", job.verb, counted.Matched)
-		}
-	})
-	if err == nil && counted.Matched == 0 && !dryRun {
-		return errNotDone
-	}
-	return err
-}
-
-func (r *remote) askLeave(ctx context.Context, job bulkJob, counted api.BulkReply) error {
-	if !isTerminal(os.Stdin) {
-		return fmt.Errorf("the selection has %s, and nothing was changed; to %s them, add --confirm %d, or --yes", plural(counted.Matched, job.noun), job.verb, counted.Matched)
-	}
-	if err := r.preview(ctx, printer{out: os.Stderr}, job, counted, false); err != nil {
-		return err
-	}
-	fmt.Fprintf(os.Stderr, "%s %s? [y/N] ", job.verb, plural(counted.Matched, job.noun))
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no line is no
-		answer <- line
-	}()
-	select {
-	case line := <-answer:
-		if spellBool(strings.TrimSpace(line)) == "true" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return errors.New("nothing was changed")
 }

@@ -13,25 +13,31 @@ func newCron(g *globals) *cobra.Command {
 	var request api.CronRequest
 	next := &cobra.Command{
 		Use:     "next EXPR",
-		Short:   "Print the next runs of an expression, one to a line",
-		Long:    "Print the next runs of an expression, in its zone's time. It needs no server.",
+		Short:   "Print the next runs of a cron expression",
+		Long:    "Print the next runs of a cron expression, one per line, in its time zone. This needs no server.",
 		Example: "  delayer cron next '0 9 * * mon-fri' --zone Europe/Berlin -n 3",
-		Args:    arguments(1, 6),
+		// An expression that is not quoted arrives as up to six arguments.
+		Args: argCount(1, 6),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Cron = strings.Join(args, " ")
-			reply, err := api.NextRuns(request, time.Now())
-			if err != nil {
-				return err
-			}
-			return show(printer{out: cmd.OutOrStdout(), asJSON: g.json}, reply, func(t *table) {
-				for _, run := range reply.Runs {
-					t.row(run.Format(time.RFC3339Nano))
-				}
-			})
+			return showNextRuns(g.printer(cmd), request)
 		},
 	}
-	next.Flags().StringVar(&request.TimeZone, "zone", "", "IANA time zone whose clocks it goes by (default UTC)")
-	next.Flags().StringVar(&request.From, "from", "", "`time` after which to begin (default now)")
-	next.Flags().IntVarP(&request.Count, "count", "n", api.DefaultRuns, "how many to print")
-	return parent("cron", "Preview a recurrence", next)
+	flags := next.Flags()
+	flags.StringVar(&request.TimeZone, "zone", "", "IANA time zone of the expression (default UTC)")
+	flags.StringVar(&request.From, "from", "", "print the runs after this `time` (default now)")
+	flags.IntVarP(&request.Count, "count", "n", api.DefaultRuns, "number of runs to print")
+	return newParent("cron", "Preview the runs of a cron expression", next)
+}
+
+func showNextRuns(p printer, request api.CronRequest) error {
+	reply, err := api.NextRuns(request, time.Now())
+	if err != nil {
+		return err
+	}
+	return show(p, reply, func(t *table) {
+		for _, run := range reply.Runs {
+			t.row(run.Format(time.RFC3339Nano))
+		}
+	})
 }

@@ -3,136 +3,106 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
-	"os"
-	"time"
+	"net"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/ops/embedded"
-	"github.com/nats-delayer/delayer/internal/wire/header"
-	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/demo"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/serve"
+	"github.com/nats-delayer/delayer/internal/ops/httpguard"
 )
 
-const demoTimeout = time.Minute
+type demoCommand struct {
+	globals   *globals
+	serve     bool
+	http      string
+	httpToken string
+}
 
 func newDemo(g *globals) *cobra.Command {
-	d := &demoRun{arrivals: make(chan arrival, 2*raceSize)}
-	var serve bool
+	c := &demoCommand{globals: g}
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Show delayer at work on a server of its own",
-		Long: `Show delayer at work on a server of its own, then exit. With --serve it runs the
-dashboard on sample traffic until you stop it. Either way, it keeps nothing.`,
-		Args: arguments(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			d.printer = printer{out: cmd.OutOrStdout(), asJSON: g.json}
-			d.logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelError}))
-			if serve {
-				return d.serve(cmd.Context(), cmd.Flags().Changed("http"))
-			}
-			ctx, stop := context.WithTimeout(cmd.Context(), demoTimeout)
-			defer stop()
-			return d.run(ctx, []sidecar.Config{{}}, d.perform)
-		},
+		Short: "Show delayer at work on a temporary server",
+		Long: `Show delayer at work on a temporary server, then exit. With --serve, run the dashboard on
+sample traffic until you stop it. The demo leaves no data behind.`,
+		Args: argCount(0, 0),
+		RunE: c.run,
 	}
-	cmd.Flags().BoolVar(&serve, "serve", false, "keep running, with the dashboard on sample traffic")
-	cmd.Flags().StringVar(&d.http, "http", defaultHTTP, "`address` of the dashboard, with --serve; if the default is taken, a free port")
-	cmd.Flags().StringVar(&d.httpToken, "http-token", "", tokenHelp)
+	flags := cmd.Flags()
+	flags.BoolVar(&c.serve, "serve", false, "keep running, with the dashboard on sample traffic")
+	flags.StringVar(&c.http, "http", defaultHTTP,
+		"`address` of the dashboard, with --serve; if the default is in use, a free port is picked")
+	flags.StringVar(&c.httpToken, "http-token", "", httpTokenHelp)
 	return cmd
 }
 
-type demoRun struct {
-	printer
-	http, httpToken string
-	logger          *slog.Logger
-
-	conn     *nats.Conn
-	client   *client.Client
-	arrivals chan arrival
-	report   struct {
-		Arrived []arrival  `json:"arrived"`
-		Race    raceReport `json:"race"`
+func (c *demoCommand) run(cmd *cobra.Command, _ []string) error {
+	p := c.globals.printer(cmd)
+	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelError}))
+	if !c.serve {
+		return runTour(cmd.Context(), p, logger)
 	}
-}
 
-type arrival struct {
-	ID     string  `json:"id"`
-	Body   string  `json:"body"`
-	LateMS float64 `json:"late_ms"`
-}
-
-// run starts a server and a sidecar for each config, and ends them when play returns.
-func (d *demoRun) run(ctx context.Context, configs []sidecar.Config, play func(context.Context) error) error {
-	store, err := os.MkdirTemp("", "delayer-demo-")
+	listener, err := c.listen(cmd)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(store) }()
-	server, err := embedded.Start(embedded.OnLoopback(store), d.logger)
-	if err != nil {
-		return err
+	defer func() { _ = listener.Close() }()
+	if httpguard.Shut(listener.Addr(), c.httpToken) {
+		return errors.New("--http is not loopback, so the dashboard needs a token; add --http-token")
 	}
-	defer server.Stop()
-	if d.conn, err = nats.Connect(server.ClientURL()); err != nil {
-		return err
-	}
-	defer d.conn.Close()
-	if d.client, err = client.New(d.conn); err != nil {
-		return err
-	}
-
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		defer stop()
-		for _, config := range configs {
-			ready := make(chan struct{})
-			config.Logger, config.OnReady = d.logger, func() { close(ready) }
-			group.Go(func() error { return sidecar.Run(ctx, d.conn, config) })
-			select {
-			case <-ready:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		return play(ctx)
+	dashboardURL := "http://" + listener.Addr().String()
+	return demo.Serve(cmd.Context(), demo.ServeConfig{
+		HTTP:      listener,
+		HTTPToken: c.httpToken,
+		Logger:    logger,
+		OnReady:   func(serverURL string) error { return showDemoURLs(p, dashboardURL, serverURL) },
 	})
-	return group.Wait()
 }
 
-func (d *demoRun) perform(ctx context.Context) error {
-	if _, err := d.conn.Subscribe(demoSubject, d.receive); err != nil {
+// listen listens on --http. Unless the command line gave that address, it falls back to a free port.
+func (c *demoCommand) listen(cmd *cobra.Command) (net.Listener, error) {
+	listener, err := serve.ListenHTTP(cmd.Context(), c.http)
+	if err != nil && !cmd.Flags().Changed("http") {
+		return serve.ListenHTTP(cmd.Context(), "127.0.0.1:0")
+	}
+	if err == nil && listener == nil {
+		return nil, errors.New("--serve runs the dashboard, so --http cannot be off; give it an address")
+	}
+	return listener, err
+}
+
+func runTour(ctx context.Context, p printer, logger *slog.Logger) error {
+	narration := p.out
+	if p.asJSON {
+		narration = io.Discard
+	}
+	report, err := demo.Tour(ctx, narration, logger)
+	if report == nil {
 		return err
 	}
-	d.say("A nats-server and a sidecar are running at %s.", d.conn.ConnectedUrl())
-	if err := d.story(ctx); err != nil {
-		return err
-	}
-	return errors.Join(d.race(ctx), show(d.printer, d.report, func(*table) {}))
+	result := struct {
+		Arrived []demo.Arrival  `json:"arrived"`
+		Race    demo.RaceReport `json:"race"`
+	}{Arrived: report.Arrived, Race: report.Race}
+	// People have already read all of this in the narration.
+	return errors.Join(err, show(p, result, func(*table) {}))
 }
 
-func (d *demoRun) receive(msg *nats.Msg) {
-	due, _ := time.Parse(time.RFC3339Nano, msg.Header.Get(header.Due)) // the sidecar wrote it
-	d.arrivals <- arrival{ID: msg.Header.Get(header.ID), Body: string(msg.Data), LateMS: time.Since(due).Seconds() * 1000}
-}
-
-func (d *demoRun) next(ctx context.Context) (arrival, error) {
-	select {
-	case a := <-d.arrivals:
-		return a, nil
-	case <-ctx.Done():
-		return arrival{}, fmt.Errorf("waiting for a delivery: %w", ctx.Err())
-	}
-}
-
-func (d *demoRun) say(format string, args ...any) {
-	if !d.asJSON {
-		_, _ = fmt.Fprintf(d.out, format+"\n", args...)
-	}
+func showDemoURLs(p printer, dashboardURL, serverURL string) error {
+	urls := struct {
+		Dashboard string `json:"dashboard"`
+		Server    string `json:"server"`
+	}{Dashboard: dashboardURL, Server: serverURL}
+	return show(p, urls, func(t *table) {
+		t.field("Dashboard", dashboardURL)
+		t.field("nats-server", serverURL)
+		t.row()
+		t.row("A made-up shop is scheduling and cancelling messages. Add one of your own:")
+		t.linef("  delayer -s %s pub orders.timeout hello --in 5m --id mine", serverURL)
+		t.row("Ctrl-C stops the demo and deletes its data.")
+	})
 }

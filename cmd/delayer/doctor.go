@@ -9,108 +9,136 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/connect"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/settings"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/ops/doctor"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/sidecar"
 )
 
 type doctorCommand struct {
-	*globals
-	config doctor.Config
-	file   string
+	globals    *globals
+	config     doctor.Config
+	configFile string
 }
 
 func newDoctor(g *globals) *cobra.Command {
-	d := &doctorCommand{globals: g}
+	c := &doctorCommand{globals: g}
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check the server, the login and the deployment, and say how to fix each fault",
-		Long: `Check the server, the login and the deployment, and say how to fix each fault.
-It changes nothing, and works before the first "delayer serve": give it the same
-flags or --config. A check that the login may not make is skipped.
+		Short: "Check the server, the login and the deployment",
+		Long: `Check the server, the login and the deployment, and say how to fix each fault. It changes
+nothing, and skips any check that the login has no permission for.
+
+It also works before the first "delayer serve". In that case, give it the same flags or --config.
+
 The exit status is 1 if it finds a fault.`,
-		Example: "  delayer doctor\n  delayer doctor --config delayer.yaml --creds sidecar.creds --role sidecar",
-		Args:    arguments(0, 0),
-		RunE:    func(cmd *cobra.Command, _ []string) error { return d.run(cmd) },
+		Example: `  delayer doctor
+  delayer doctor --config delayer.yaml --creds sidecar.creds --role sidecar`,
+		Args: argCount(0, 0),
+		RunE: c.run,
 	}
+	const asForServe = `the same as for "serve" (default: the deployment's current value)`
 	flags := cmd.Flags()
-	flags.StringVar(&d.file, "config", "", "`file` of settings, as for serve")
-	flags.StringSliceVar(&d.config.Subjects, "subjects", nil, "as for serve (default: as it runs)")
-	flags.IntVar(&d.config.Partitions, "partitions", 0, "as for serve (default: as it runs)")
-	flags.IntVar(&d.config.Replicas, "replicas", 0, "as for serve (default: as it runs)")
-	addChoice(cmd, &d.config.Role, "role", "what the login is for, if not what its permissions suggest", doctor.Roles...)
+	flags.StringVar(&c.configFile, "config", "", "`file` of settings, the same as for \"serve\"")
+	flags.StringSliceVar(&c.config.Subjects, "subjects", nil, asForServe)
+	flags.IntVar(&c.config.Partitions, "partitions", 0, asForServe)
+	flags.IntVar(&c.config.Replicas, "replicas", 0, asForServe)
+	addChoiceFlag(cmd, &c.config.Role, "role",
+		"check the login for this role, instead of guessing from its permissions", doctor.Roles...)
 	return cmd
 }
 
-func (d *doctorCommand) run(cmd *cobra.Command) error {
-	if err := d.complete(cmd.Flags()); err != nil {
+func (c *doctorCommand) run(cmd *cobra.Command, _ []string) error {
+	if err := c.applyConfigFile(cmd.Flags()); err != nil {
 		return err
 	}
-	report, err := d.examine(cmd.Context())
+	if err := c.completeConfig(); err != nil {
+		return err
+	}
+	report, err := c.examine(cmd.Context())
 	if err != nil {
 		return err
 	}
-	if err := show(printer{cmd.OutOrStdout(), d.json}, report, func(t *table) { printReport(t, &report) }); err != nil || report.Faults == 0 {
+	if err := show(c.globals.printer(cmd), report, func(t *table) { printFindings(t, &report) }); err != nil {
 		return err
 	}
-	return fmt.Errorf("found %s", plural(report.Faults, "fault"))
+	if report.Faults > 0 {
+		return fmt.Errorf("found %s", display.Count(report.Faults, "fault"))
+	}
+	return nil
 }
 
-// complete takes in the config file, and checks the settings.
-func (d *doctorCommand) complete(flags *pflag.FlagSet) (err error) {
-	if d.file != "" {
-		file, err := readConfig(d.file)
-		if err != nil {
-			return err
-		}
-		// Serve's other settings are read, and not used.
-		all, others := pflag.NewFlagSet("", pflag.ContinueOnError), pflag.NewFlagSet("", pflag.ContinueOnError)
-		new(serveCommand).registerSettings(others)
-		all.AddFlagSet(flags)
-		all.AddFlagSet(others)
-		if err := takeSettings(file, all, isGiven); err != nil {
-			return err
-		}
+// applyConfigFile sets the flags from --config. The command line and the environment take precedence.
+func (c *doctorCommand) applyConfigFile(flags *pflag.FlagSet) error {
+	if c.configFile == "" {
+		return nil
 	}
-	c := &d.config
+	file, err := settings.ReadFile(c.configFile)
+	if err != nil {
+		return err
+	}
+	// The settings that only "serve" has are checked too, and then discarded. If both sets have a
+	// flag, AddFlagSet keeps the first.
+	serveFlags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	registerSettings(serveFlags, &sidecar.Config{})
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
+	all.AddFlagSet(flags)
+	all.AddFlagSet(serveFlags)
+	return settings.Apply(file, all, isGiven)
+}
+
+// completeConfig checks the flags' values, and adds the global flags to the config.
+func (c *doctorCommand) completeConfig() error {
 	var patterns []string
-	for _, subject := range c.Subjects {
-		if subject = header.Trim(subject); subject == "" || slices.Contains(patterns, subject) {
+	for _, subject := range c.config.Subjects {
+		subject = header.Trim(subject)
+		if subject == "" || slices.Contains(patterns, subject) {
 			continue
-		} else if !names.IsPattern(subject) {
-			return fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
+		}
+		if !names.IsPattern(subject) {
+			return fmt.Errorf("subjects: %s is not a subject pattern; write it like orders.>", problem.Quote(subject))
 		}
 		patterns = append(patterns, subject)
 	}
-	switch c.Subjects, c.Timeout = patterns, d.timeout; {
-	case c.Replicas < 0 || c.Replicas > provision.MaxReplicas:
-		return fmt.Errorf("replicas is %d; use 1 to %d", c.Replicas, provision.MaxReplicas)
-	case c.Partitions < 0 || c.Partitions > fleet.MaxPartitions:
-		return fmt.Errorf("partitions is %d; use 1 to %d", c.Partitions, fleet.MaxPartitions)
+	if c.config.Replicas < 0 || c.config.Replicas > provision.MaxReplicas {
+		return fmt.Errorf("replicas is %d; use 1 to %d", c.config.Replicas, provision.MaxReplicas)
 	}
-	c.Names, err = names.New(d.deployment, d.prefix)
-	return err
+	if c.config.Partitions < 0 || c.config.Partitions > assignment.MaxPartitions {
+		return fmt.Errorf("partitions is %d; use 1 to %d", c.config.Partitions, assignment.MaxPartitions)
+	}
+	deployment, err := names.New(c.globals.name, c.globals.prefix)
+	if err != nil {
+		return err
+	}
+	c.config.Subjects = patterns
+	c.config.Names = deployment
+	c.config.Timeout = c.globals.timeout
+	return nil
 }
 
-func (d *doctorCommand) examine(ctx context.Context) (doctor.Report, error) {
-	conn, err := d.connect(d.patience())
+// examine runs the checks. A failure to connect is a finding in the report, and not an error.
+func (c *doctorCommand) examine(ctx context.Context) (doctor.Report, error) {
+	conn, err := connect.Once(c.globals.connection, c.globals.timeout)
 	if err != nil {
 		return doctor.Unreachable(err), nil
 	}
 	defer conn.Close()
-	js, err := provision.JetStream(conn, d.jsDomain, d.jsAPIPrefix)
+	js, err := conn.JetStream()
 	if err != nil {
 		return doctor.Report{}, err
 	}
-	d.config.Reach = d.reach()
-	report := doctor.Run(ctx, js, d.config)
+	c.config.Reach = c.globals.connection.PublicArgs(conn)
+	report := doctor.Run(ctx, js, c.config)
 	return report, ctx.Err()
 }
 
-func printReport(t *table, report *doctor.Report) {
+func printFindings(t *table, report *doctor.Report) {
 	for _, finding := range report.Findings {
 		status := string(finding.Status)
 		if finding.Status == doctor.Fault {
@@ -125,5 +153,6 @@ func printReport(t *table, report *doctor.Report) {
 		}
 	}
 	t.row()
-	t.linef("%s, %s, %d skipped", plural(report.Faults, "fault"), plural(report.Warnings, "warning"), report.Skipped)
+	t.linef("%s, %s, %d skipped",
+		display.Count(report.Faults, "fault"), display.Count(report.Warnings, "warning"), report.Skipped)
 }

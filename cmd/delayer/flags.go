@@ -4,158 +4,185 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// variableKey annotates a flag with its environment variable.
-const variableKey = "variable"
-
-// natsVariables are the nats CLI's own. Every other flag has DELAYER_ and its name.
-var natsVariables = map[string]string{
-	"server": "NATS_URL", "user": "NATS_USER", "password": "NATS_PASSWORD", "token": "NATS_TOKEN",
-	"creds": "NATS_CREDS", "nkey": "NATS_NKEY", "jwt": "NATS_JWT", "seed": "NATS_SEED",
-	"tlscert": "NATS_CERT", "tlskey": "NATS_KEY", "tlsca": "NATS_CA",
-	"timeout": "NATS_TIMEOUT", "socks-proxy": "NATS_SOCKS_PROXY", "context": "NATS_CONTEXT",
-}
-
-// nameVariables gives each flag its variable, and says so in its help.
-func nameVariables(cmd *cobra.Command) {
-	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-		variable, isNATS := natsVariables[flag.Name]
-		if !isNATS {
-			// A verb's own flags carry the verb: DELAYER_TAG must not turn every cancel into one by tag.
-			scope := cmd.CommandPath()
-			if cmd.Name() == "serve" || cmd.Name() == "doctor" {
-				scope = cmd.Root().Name()
-			}
-			variable = strings.ToUpper(strings.NewReplacer("-", "_", " ", "_").Replace(scope + " " + flag.Name))
-		}
-		if flag.Annotations == nil {
-			flag.Annotations = map[string][]string{}
-		}
-		flag.Annotations[variableKey] = []string{variable}
-		flag.Usage += " [$" + variable + "]"
-	})
-	if cmd.ValidArgsFunction == nil {
-		cmd.ValidArgsFunction = cobra.NoFileCompletions
-	}
-	for _, sub := range cmd.Commands() {
-		nameVariables(sub)
-	}
-}
-
-// readEnvironment fills the flags that the command line left out.
-func readEnvironment(cmd *cobra.Command) (err error) {
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		for _, variable := range flag.Annotations[variableKey] {
-			value := header.Trim(os.Getenv(variable))
-			if flag.Changed || value == "" {
-				continue
-			}
-			if flag.Value.Type() == "bool" {
-				value = spellBool(value)
-			}
-			if setErr := flag.Value.Set(value); setErr != nil {
-				err = errors.Join(err, fmt.Errorf("%s=%q: %w", variable, value, setErr))
-			}
-		}
-	})
-	return err
-}
-
-func spellBool(value string) string {
-	switch value = strings.ToLower(value); value {
-	case "yes", "y", "on":
-		return "true"
-	case "no", "n", "off":
-		return "false"
-	}
-	return value
-}
-
-// span is a flag that takes a duration above zero, spelled as in the headers.
-type span struct {
+// durationFlag takes a duration above zero, written as in the headers.
+type durationFlag struct {
 	value *time.Duration
-	// orZero admits zero as the shortest duration, since to a Config zero is the default.
-	orZero bool
+	// allowZero accepts zero, and stores it as one nanosecond, because zero in a sidecar.Config
+	// means the default.
+	allowZero bool
 }
 
-func newSpan(value *time.Duration, initial time.Duration) span {
+func newDurationFlag(value *time.Duration, initial time.Duration) durationFlag {
 	*value = initial
-	return span{value: value}
+	return durationFlag{value: value}
 }
 
-func (s span) Type() string { return "duration" }
+func (f durationFlag) Type() string { return "duration" }
 
-func (s span) String() string {
-	if *s.value == 0 {
+func (f durationFlag) String() string {
+	// For "0", pflag shows no default.
+	if *f.value == 0 {
 		return "0"
 	}
-	return brief(*s.value)
+	return display.Duration(*f.value)
 }
 
-func (s span) Set(text string) (err error) {
-	if *s.value, err = header.ParseDuration(text); err != nil || *s.value > 0 {
+func (f durationFlag) Set(text string) error {
+	duration, err := header.ParseDuration(text)
+	if err != nil {
 		return err
 	}
-	if *s.value = time.Nanosecond; !s.orZero {
+	if duration <= 0 && !f.allowZero {
 		return errors.New("use a duration above zero")
 	}
+	*f.value = max(duration, time.Nanosecond)
 	return nil
 }
 
-// size is a flag that takes a number of bytes, with a unit if wanted.
-type size struct{ value *int64 }
+// sizeFlag takes a number of bytes, with or without a unit.
+type sizeFlag struct{ value *int64 }
 
-func newSize(value *int64, initial int64) size {
+func newSizeFlag(value *int64, initial int64) sizeFlag {
 	*value = initial
-	return size{value}
+	return sizeFlag{value}
 }
 
-func (s size) Type() string   { return "size" }
-func (s size) String() string { return humanize.IBytes(uint64(*s.value)) }
+func (f sizeFlag) Type() string   { return "size" }
+func (f sizeFlag) String() string { return humanize.IBytes(uint64(*f.value)) }
 
-func (s size) Set(text string) error {
+func (f sizeFlag) Set(text string) error {
 	bytes, err := humanize.ParseBytes(header.Trim(text))
-	// Whether a comma parts thousands or decimals depends on who wrote it.
-	if err != nil || bytes == 0 || bytes > math.MaxInt64 || strings.Contains(text, ",") {
+	// A comma separates thousands in some countries, and decimals in others.
+	isAmbiguous := strings.Contains(text, ",")
+	if err != nil || isAmbiguous || bytes == 0 || bytes > math.MaxInt64 {
 		return errors.New("write a size above zero, such as 512MiB or 1.5GB")
 	}
-	*s.value = int64(bytes)
+	*f.value = int64(bytes)
 	return nil
 }
 
-// choice is a flag that takes one of a few words, in any letter case.
-type choice struct {
+// choiceFlag takes one of a few words, in any letter case.
+type choiceFlag struct {
 	value   *string
 	options []string
 }
 
-func addChoice(cmd *cobra.Command, value *string, name, usage string, options ...string) {
-	cmd.Flags().Var(choice{value, options}, name, usage+": "+strings.Join(options, ", "))
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(options, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+// addChoiceFlag adds a choiceFlag, and offers its words in the help and in shell completion.
+func addChoiceFlag(cmd *cobra.Command, value *string, name, usage string, options ...string) {
+	cmd.Flags().Var(choiceFlag{value, options}, name, usage+": "+strings.Join(options, ", "))
+	// This fails only if the flag does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(options, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func (c choice) Type() string   { return "word" }
-func (c choice) String() string { return *c.value }
+func (f choiceFlag) Type() string   { return "word" }
+func (f choiceFlag) String() string { return *f.value }
 
-func (c choice) Set(text string) error {
-	if *c.value = strings.ToLower(header.Trim(text)); !slices.Contains(c.options, *c.value) {
-		return fmt.Errorf("use one of %s", strings.Join(c.options, ", "))
+func (f choiceFlag) Set(text string) error {
+	word := strings.ToLower(header.Trim(text))
+	if !slices.Contains(f.options, word) {
+		return fmt.Errorf("use one of %s", strings.Join(f.options, ", "))
+	}
+	*f.value = word
+	return nil
+}
+
+// selectorFlag takes a string that narrows a selection. It refuses an empty value, as from a shell
+// variable that is not set, because the command would then change more messages than were meant.
+type selectorFlag struct{ value *string }
+
+func (f selectorFlag) Type() string   { return "string" }
+func (f selectorFlag) String() string { return *f.value }
+
+func (f selectorFlag) Set(text string) error {
+	text = header.Trim(text)
+	if text == "" {
+		return errors.New("it is empty; give a value, or leave the flag out")
+	}
+	if *f.value != "" && *f.value != text {
+		return errors.New("the flag takes only one value; give it once")
+	}
+	*f.value = text
+	return nil
+}
+
+// maxRows limits how many rows one listing holds in memory.
+const maxRows = 1_000_000
+
+// checkLimit checks the --limit of a listing.
+func checkLimit(limit int) error {
+	if limit < 1 || limit > maxRows {
+		return fmt.Errorf("--limit %d: use 1 to %d", limit, maxRows)
 	}
 	return nil
 }
 
-// isGiven reports whether the command line or a variable has the flag.
-func isGiven(flag *pflag.Flag) bool {
-	return flag.Changed || slices.ContainsFunc(flag.Annotations[variableKey], func(variable string) bool { return header.Trim(os.Getenv(variable)) != "" })
+// parseHeaders parses the values of --header.
+func parseHeaders(pairs []string) (nats.Header, error) {
+	headers := nats.Header{}
+	for _, pair := range pairs {
+		name, value, hasColon := strings.Cut(pair, ":")
+		name = header.Trim(name)
+		if !hasColon || name == "" {
+			return nil, fmt.Errorf("--header %s: write it as Name:value", problem.Quote(pair))
+		}
+		headers.Add(name, strings.TrimSpace(value))
+	}
+	return headers, nil
+}
+
+const zoneHelp = "IANA time zone for a time that has no offset"
+
+var errNoDueTime = errors.New("no due time; add --in, such as --in 15m, or --at")
+
+// dueFlags are --in, --at and --zone. They stay as text, so that the parser of the headers decides
+// what they mean.
+type dueFlags struct{ api.When }
+
+func (f *dueFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.In, "in", "", "delay, such as 15m, 2d or PT15M")
+	flags.StringVar(&f.At, "at", "", "due time, such as 2027-03-04T15:00:00Z")
+	flags.StringVar(&f.TimeZone, "zone", "", zoneHelp)
+}
+
+func (f *dueFlags) isGiven() bool { return f.In != "" || f.At != "" }
+
+// parse returns the due time that the sidecar would read from the flags.
+func (f *dueFlags) parse(now time.Time) (time.Time, error) {
+	if !f.isGiven() {
+		return time.Time{}, errNoDueTime
+	}
+	headers := nats.Header{}
+	f.AddTo(headers)
+	command, refusal := header.Parse(headers, false, now)
+	if refusal != nil {
+		return time.Time{}, refusal
+	}
+	return command.Due, nil
+}
+
+// forClient returns the due time for a call of the client. A delay stays a delay, so that it is
+// measured by the server's clock and not by this host's.
+func (f *dueFlags) forClient() (client.When, error) {
+	now := time.Now()
+	due, err := f.parse(now)
+	if f.In != "" {
+		return client.In(due.Sub(now)), err
+	}
+	return client.At(due), err
 }

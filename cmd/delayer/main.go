@@ -1,4 +1,7 @@
-// Command delayer runs the sidecar, and talks to a running one.
+// Command delayer runs the sidecar, and talks to a running sidecar.
+//
+// This package defines the commands and their flags, and prints their results. The work is done by
+// the packages in its internal directory.
 package main
 
 import (
@@ -7,44 +10,48 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/help"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/ops/version"
 )
 
-// Exit statuses.
+// The exit statuses.
 const (
 	exitFailure = 1
-	// exitNotDone is a true answer that is not the one hoped for: too_late or not_found.
+	// exitNotDone means that the request was answered, but with too_late or not_found.
 	exitNotDone     = 3
 	exitInterrupted = 130
 )
 
-// errNotDone ends a command whose output has already said why.
+// errNotDone ends a command with exitNotDone. It is not printed, because the command's output has
+// already given the reason.
 var errNotDone = errors.New("not done")
-
-var errInterrupted = errors.New("interrupted")
 
 func main() { os.Exit(run()) }
 
+// run runs the command line, and returns the exit status.
 func run() int {
-	ctx, stop := interruptible()
+	ctx, stop := handleSignals()
 	defer stop()
-	switch err := withCause(ctx, newRoot().ExecuteContext(ctx)); {
+	err := newRoot().ExecuteContext(ctx)
+	err = remote.ExplainCancellation(ctx, err)
+	switch {
 	case errors.Is(err, errNotDone):
 		return exitNotDone
 	case err != nil:
-		fmt.Fprintln(os.Stderr, "delayer:", printableLines(err.Error()))
+		fmt.Fprintln(os.Stderr, "delayer:", display.EscapeLines(err.Error()))
 		return exitFailure
 	}
 	return 0
 }
 
-// interruptible ends the context at the first signal, and the process at the second.
-func interruptible() (context.Context, context.CancelFunc) {
+// handleSignals returns a context that ends at the first signal. A second signal ends the process.
+func handleSignals() (context.Context, context.CancelFunc) {
 	ctx, stop := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -57,51 +64,72 @@ func interruptible() (context.Context, context.CancelFunc) {
 	return ctx, stop
 }
 
-// withCause keeps an error's own words, and puts why the context ended in the place of "context canceled".
-func withCause(ctx context.Context, err error) error {
-	cause := context.Cause(ctx)
-	if cause == nil || !errors.Is(err, context.Canceled) {
-		return err
-	}
-	before, after, _ := strings.Cut(err.Error(), context.Canceled.Error())
-	if errors.Is(cause, context.Canceled) {
-		if cause = errInterrupted; before == "" {
-			after += "; a change that was sent may still apply"
-		}
-	}
-	return fmt.Errorf("%s%w%s", before, cause, after)
-}
-
 func newRoot() *cobra.Command {
-	cobra.EnableCommandSorting, cobra.EnableCaseInsensitive = false, true
-	var g globals
+	cobra.EnableCommandSorting = false
+	cobra.EnableCaseInsensitive = true
 	root := &cobra.Command{
 		Use:   "delayer",
-		Short: "Delayed messages for NATS JetStream, with a cancel whose answer is true",
-		Long: `Delayed messages for NATS JetStream, with a cancel whose answer is true.
+		Short: "Delayed, cancellable messages for NATS JetStream",
+		Long: `delayer adds delayed, cancellable messages to NATS JetStream.
 
-Run "delayer serve" beside nats-server. Then publish to delay.<subject> with the
-header Delayer-In or Delayer-At, from any NATS client or with "delayer pub".`,
+Run "delayer serve" next to nats-server. Then publish to delay.<subject> with the header Delayer-In
+or Delayer-At, from any NATS client or with "delayer pub".`,
 		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd) },
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+		return fmt.Errorf(`%w; see "%s --help"`, err, cmd.CommandPath())
 	})
+	help.Install(root)
+
+	g := &globals{}
 	g.register(root.PersistentFlags())
-	root.AddCommand(
-		newServe(&g), newDemo(&g),
-		newPub(&g), newCancel(&g), newMove(&g), newGet(&g), newLs(&g), newStatus(&g), newDoctor(&g), newDead(&g), newProcessors(&g),
-		newPause(&g), newResume(&g), newCron(&g), newAssign(&g), newConsume(&g), newExport(&g), newImport(&g),
-	)
-	nameVariables(root)
+	addGroup(root, "Sidecar", newServe(g), newDemo(g))
+	addGroup(root, "Message", newPub(g), newCancel(g), newMove(g), newGet(g), newLs(g), newCron(g))
+	addGroup(root, "Operator",
+		newStatus(g), newDoctor(g), newPause(g), newResume(g), newDead(g), newProcessors(g), newExport(g), newImport(g))
+	addGroup(root, "Partition", newAssign(g), newConsume(g))
+
+	bindVariables(root)
+	disableFileCompletion(root)
 	return root
 }
 
-// arguments checks the number of a command's arguments, and shows its usage if that is wrong.
-func arguments(least, most int) cobra.PositionalArgs {
+// addGroup adds commands that the help lists under one heading.
+func addGroup(root *cobra.Command, name string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: name, Title: name + " Commands:"})
+	for _, cmd := range commands {
+		cmd.GroupID = name
+		root.AddCommand(cmd)
+	}
+}
+
+// newParent returns a command that only holds subcommands. On its own it prints its help.
+func newParent(name, short string, subcommands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(subcommands...)
+	return cmd
+}
+
+// disableFileCompletion keeps the shell from offering file names, unless a command asks for them.
+func disableFileCompletion(cmd *cobra.Command) {
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	for _, sub := range cmd.Commands() {
+		disableFileCompletion(sub)
+	}
+}
+
+// argCount checks the number of a command's arguments. Its error shows the command's usage.
+func argCount(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
 			return fmt.Errorf("wrong number of arguments (%d); usage: %s", len(args), cmd.UseLine())
@@ -110,17 +138,10 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// argument is the argument at an index, or "" if it was left out.
-func argument(args []string, index int) string {
-	if index < len(args) {
-		return args[index]
+// optionalArg returns the argument at a position, or "" if it was left out.
+func optionalArg(args []string, position int) string {
+	if position < len(args) {
+		return args[position]
 	}
 	return ""
-}
-
-// parent is a command that only has others under it.
-func parent(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(commands...)
-	return cmd
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -13,65 +15,69 @@ import (
 func newPause(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause PATTERN",
-		Short: "Hold back the subjects that a pattern covers",
-		Long: `Hold back the subjects that a pattern covers, on every instance and through restarts.
-Once it has returned, nothing more leaves. Scheduling and cancelling go on.`,
+		Short: "Pause deliveries to the subjects that match a pattern",
+		Long: `Pause deliveries to the subjects that match a pattern. The pause applies on every
+instance, and lasts through restarts. Once the command has returned, no more of those messages are
+sent. Scheduling and cancelling still work.`,
 		Example: "  delayer pause 'mail.>'",
-		Args:    arguments(1, 1),
-		RunE:    g.connected(brake(api.Pause)),
+		Args:    argCount(1, 1),
+		RunE:    g.connected(pauseCommand{verb: api.Pause}.run),
 	}
 }
 
 func newResume(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "resume PATTERN",
-		Short: "Undo the pause of a pattern",
-		Long: `Undo the pause of a pattern, written as it was paused. What came due meanwhile leaves
-in order. The exit status is 3 if that pattern was not paused.`,
+		Short: "Resume deliveries after a pause",
+		Long: `Resume deliveries after a pause. Write the pattern exactly as it was paused. The messages
+that came due during the pause are delivered in order.
+
+The exit status is 3 if that pattern was not paused.`,
 		Example: "  delayer resume 'mail.>'",
-		Args:    arguments(1, 1),
-		RunE:    g.connected(brake(api.Resume)),
+		Args:    argCount(1, 1),
+		RunE:    g.connected(pauseCommand{verb: api.Resume}.run),
 	}
 }
 
-func brake(verb string) func(context.Context, *remote, []string) error {
-	return func(ctx context.Context, r *remote, args []string) error {
-		pattern := header.Trim(args[0])
-		reply, err := ask[api.PauseReply](ctx, r, verb, "", api.PauseRequest{Subject: pattern})
-		if err != nil {
-			return err
-		}
-		err = show(r.printer, reply, func(t *table) {
-			if reply.Result == api.NotFound {
-				t.linef("not_found: %s is not among the patterns that are paused", pattern)
-			} else {
-				t.linef("%s %s", reply.Result, pattern)
-			}
-			for _, other := range reply.Paused {
-				if verb == api.Resume && names.Overlap(other.Subject, pattern) {
-					t.linef("what %s covers of it stays paused", other.Subject)
-				}
-			}
-			printPaused(t, reply.Paused)
-		})
-		if err == nil && reply.Result == api.NotFound {
-			return errNotDone
-		}
+// pauseCommand is "pause" or "resume", which differ only in the verb of their request.
+type pauseCommand struct{ verb string }
+
+func (c pauseCommand) run(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
+	pattern := header.Trim(args[0])
+	reply, err := remote.Ask[api.PauseReply](ctx, d, c.verb, "", api.PauseRequest{Subject: pattern})
+	if err != nil {
 		return err
 	}
+	err = show(p, reply, func(t *table) {
+		if reply.Result == api.NotFound {
+			t.linef("not_found: %s is not among the patterns that are paused", pattern)
+		} else {
+			t.linef("%s %s", reply.Result, pattern)
+		}
+		for _, other := range reply.Paused {
+			if c.verb == api.Resume && names.Overlap(other.Subject, pattern) {
+				t.linef("any subject that also matches %s stays paused", other.Subject)
+			}
+		}
+		printPaused(t, reply.Paused)
+	})
+	if err == nil && reply.Result == api.NotFound {
+		return errNotDone
+	}
+	return err
 }
 
-func printPaused(t *table, paused []api.Paused) {
-	if len(paused) == 0 {
+func printPaused(t *table, pauses []api.Paused) {
+	if len(pauses) == 0 {
 		return
 	}
 	t.row()
 	t.row("PAUSED", "SINCE")
-	for _, p := range paused {
-		if since := moment(p.Since); p.Partial {
-			t.row(p.Subject, since+", but only in some partitions; pause or resume it again")
-		} else {
-			t.row(p.Subject, since)
+	for _, pause := range pauses {
+		since := display.Time(pause.Since)
+		if pause.Partial {
+			since += ", but only in some partitions; pause or resume it again"
 		}
+		t.row(pause.Subject, since)
 	}
 }

@@ -3,163 +3,217 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/settings"
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/sidecar"
 )
 
-// changed is what an apply, a diff, a rollback or a clear prints.
+// changed is the JSON that apply, diff, rollback and clear print.
 type changed struct {
 	api.Changes
-	Restart []restart `json:"restart"`
+	Restart []settings.Restart `json:"restart"`
+}
+
+type applyCommand struct {
+	flags     *pflag.FlagSet
+	ifVersion uint64
 }
 
 func newProcessorsApply(g *globals) *cobra.Command {
-	var ifVersion uint64
+	c := &applyCommand{}
 	cmd := &cobra.Command{
 		Use:   "apply FILE",
-		Short: "Make a file's processors the next version, on every instance",
-		Long: `Make a file's processors the next version. It returns once every live instance runs
-them. If any cannot build them, nothing is changed. A FILE of - is standard input.`,
-		Args: arguments(1, 1), ValidArgsFunction: completeFile,
+		Short: "Apply a file's processors on every instance, as a new version",
+		Long: `Apply a file's processors on every instance, as a new version. If FILE is -, it is read
+from standard input.
+
+The command returns once every live instance runs the new processors. If any instance cannot build
+them, nothing is changed.`,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: completeConfigFile,
+		RunE:              g.connected(c.run),
 	}
-	cmd.RunE = g.connected(func(ctx context.Context, r *remote, args []string) error {
-		file, restarts, err := r.readToCompare(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		conditional := isGiven(cmd.Flags().Lookup("if-version"))
-		changes, err := changeProcessors(ctx, r, api.ApplyProcessors, !conditional, func(condition api.Condition) api.ApplyRequest {
-			if conditional {
-				condition.IfVersion = &ifVersion
-			}
-			return api.ApplyRequest{File: api.File{Name: file.Name, Text: file.Text}, Condition: condition}
-		})
-		return r.showApplied(changed{changes, restarts}, err)
-	})
-	cmd.Flags().Uint64Var(&ifVersion, "if-version", 0, "change nothing unless this is still the newest version")
+	c.flags = cmd.Flags()
+	c.flags.Uint64Var(&c.ifVersion, "if-version", 0, "change nothing unless this is still the newest version")
 	return cmd
+}
+
+func (c *applyCommand) run(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
+	file, err := settings.ReadFile(args[0])
+	if err != nil {
+		return err
+	}
+	restarts, err := findRestarts(ctx, d, file)
+	if err != nil {
+		return err
+	}
+	var ifVersion *uint64
+	if isGiven(c.flags.Lookup("if-version")) {
+		ifVersion = &c.ifVersion
+	}
+	changes, err := d.ApplyProcessors(ctx, api.File{Name: file.Name, Text: file.Text}, ifVersion)
+	if err != nil {
+		return err
+	}
+	return showApplied(p, changes, restarts)
 }
 
 func newProcessorsRollback(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "rollback [VERSION]",
-		Short: "Apply the version before the newest again, or another",
-		Args:  arguments(0, 1),
-		RunE: g.connected(func(ctx context.Context, r *remote, args []string) error {
-			request, err := versionArgument(args)
-			if err != nil {
-				return err
-			}
-			changes, err := changeProcessors(ctx, r, api.RollbackProcessors, request.Version > 0, func(condition api.Condition) api.RollbackRequest {
-				return api.RollbackRequest{VersionRequest: request, Condition: condition}
-			})
-			return r.showApplied(changed{changes, []restart{}}, err)
-		}),
+		Short: "Apply an earlier version again, by default the previous version",
+		Args:  argCount(0, 1),
+		RunE:  g.connected(runProcessorsRollback),
 	}
+}
+
+func runProcessorsRollback(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
+	number, err := parseVersion(args)
+	if err != nil {
+		return err
+	}
+	changes, err := d.RollbackProcessors(ctx, number)
+	if err != nil {
+		return err
+	}
+	return showApplied(p, changes, []settings.Restart{})
 }
 
 func newProcessorsClear(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "clear",
 		Short: "Apply a version with no processors",
-		Args:  arguments(0, 0),
-		RunE: g.connected(func(ctx context.Context, r *remote, _ []string) error {
-			changes, err := changeProcessors(ctx, r, api.ClearProcessors, true, func(condition api.Condition) api.Condition { return condition })
-			return r.showApplied(changed{changes, []restart{}}, err)
-		}),
+		Args:  argCount(0, 0),
+		RunE:  g.connected(runProcessorsClear),
 	}
 }
 
-func changeProcessors[Request any](ctx context.Context, r *remote, verb string, again bool, request func(api.Condition) Request) (api.Changes, error) {
-	return api.ChangeNewest(again, func() (api.Version, error) {
-		return ask[api.Version](ctx, r, api.ShowProcessors, "", api.VersionRequest{})
-	}, func(condition api.Condition) (api.Changes, error) {
-		changes, err := ask[api.Changes](ctx, r, verb, "", request(condition))
-		if errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("it may still apply, unless another version comes first: %w", err)
-		}
-		return changes, err
-	})
-}
-
-func (r *remote) showApplied(c changed, err error) error {
+func runProcessorsClear(ctx context.Context, d *remote.Deployment, p printer, _ []string) error {
+	changes, err := d.ClearProcessors(ctx)
 	if err != nil {
 		return err
 	}
-	return show(r.printer, c, func(t *table) {
-		if c.Same {
-			t.linef("no change: version %d has the same processors, and runs on %s", c.Version, plural(len(c.Instances), "instance"))
+	return showApplied(p, changes, []settings.Restart{})
+}
+
+func showApplied(p printer, changes api.Changes, restarts []settings.Restart) error {
+	return show(p, changed{Changes: changes, Restart: restarts}, func(t *table) {
+		instances := display.Count(len(changes.Instances), "instance")
+		if changes.Same {
+			t.linef("no change: version %d has the same processors, and runs on %s", changes.Version, instances)
 		} else {
-			printChanges(t, &c.Changes)
-			t.linef("version %d runs on %s", c.Version, plural(len(c.Instances), "instance"))
+			printChanges(t, &changes)
+			t.linef("version %d runs on %s", changes.Version, instances)
 		}
-		printRestarts(t, c.Restart)
+		printRestarts(t, restarts)
 	})
 }
 
 func newProcessorsDiff(g *globals) *cobra.Command {
 	return &cobra.Command{
-		Use:   "diff FILE",
-		Short: "Check a file, and show what it would change and what needs a restart",
-		Args:  arguments(1, 1), ValidArgsFunction: completeFile,
-		RunE: g.connected(func(ctx context.Context, r *remote, args []string) error {
-			file, restarts, err := r.readToCompare(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			changes, err := ask[api.Changes](ctx, r, api.DiffProcessors, "", api.File{Name: file.Name, Text: file.Text})
-			if err != nil {
-				return err
-			}
-			return show(r.printer, changed{changes, restarts}, func(t *table) {
-				switch printChanges(t, &changes); {
-				case changes.Same:
-					t.linef("the processors are those of version %d", changes.From)
-				case len(restarts) == 0:
-					t.linef("only processors change from version %d, which needs no restart", changes.From)
-				}
-				printRestarts(t, restarts)
-			})
-		}),
+		Use:               "diff FILE",
+		Short:             "Check a file, and show what it would change and what needs a restart",
+		Args:              argCount(1, 1),
+		ValidArgsFunction: completeConfigFile,
+		RunE:              g.connected(runProcessorsDiff),
 	}
 }
 
-func (r *remote) readToCompare(ctx context.Context, path string) (*conf.File, []restart, error) {
-	file, err := readConfig(path)
+func runProcessorsDiff(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
+	file, err := settings.ReadFile(args[0])
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	newest, err := ask[api.Version](ctx, r, api.ShowProcessors, "", api.VersionRequest{})
+	restarts, err := findRestarts(ctx, d, file)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	earlier, _ := conf.Parse("", newest.Text)
-	restarts, err := r.restarts(ctx, file, cmp.Or(earlier, &conf.File{}))
-	return file, restarts, err
+	changes, err := remote.Ask[api.Changes](ctx, d, api.DiffProcessors, "", api.File{Name: file.Name, Text: file.Text})
+	if err != nil {
+		return err
+	}
+	return show(p, changed{Changes: changes, Restart: restarts}, func(t *table) {
+		printChanges(t, &changes)
+		switch {
+		case changes.Same:
+			t.linef("the processors are those of version %d", changes.From)
+		case len(restarts) == 0:
+			t.linef("only processors change from version %d, which needs no restart", changes.From)
+		}
+		printRestarts(t, restarts)
+	})
 }
 
-func printChanges(t *table, c *api.Changes) {
-	for _, p := range c.Processors {
-		t.row(p.Change, p.Name)
+// findRestarts returns the settings that would change if the sidecar were restarted with a file.
+// That includes the settings that the newest version's file has and this file leaves out.
+func findRestarts(ctx context.Context, d *remote.Deployment, file *conf.File) ([]settings.Restart, error) {
+	newest, err := d.Processors(ctx, 0)
+	if err != nil {
+		return nil, err
 	}
-	if c.Reordered {
+	// A stored file that this command cannot parse must not keep the user from replacing it.
+	previous, _ := conf.Parse("", newest.Text)
+	if previous == nil {
+		previous = &conf.File{}
+	}
+	if len(file.Settings) == 0 && len(previous.Settings) == 0 {
+		return []settings.Restart{}, nil
+	}
+	wanted, err := configFromFile(file)
+	if err != nil {
+		return nil, err
+	}
+	running, err := d.Settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return settings.Restarts(&running, wanted, file, previous), nil
+}
+
+// configFromFile returns the config that "serve" would run with, given this file and no other flags.
+func configFromFile(file *conf.File) (*sidecar.Config, error) {
+	var g globals
+	var config sidecar.Config
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	g.register(flags)
+	registerSettings(flags, &config)
+	if err := settings.Apply(file, flags, func(*pflag.Flag) bool { return false }); err != nil {
+		return nil, err
+	}
+	deployment, err := names.New(g.name, g.prefix)
+	if err != nil {
+		return nil, file.Locate("", err)
+	}
+	config.Name = deployment.Name
+	config.Prefix = deployment.Prefix
+	return &config, nil
+}
+
+func printChanges(t *table, changes *api.Changes) {
+	for _, processor := range changes.Processors {
+		t.row(processor.Change, processor.Name)
+	}
+	if changes.Reordered {
 		t.row("their order changes")
 	}
 }
 
-func printRestarts(t *table, restarts []restart) {
+func printRestarts(t *table, restarts []settings.Restart) {
 	if len(restarts) == 0 {
 		return
 	}
 	t.row()
 	t.row("These settings need a restart with --config:")
 	t.row("SETTING", "RUNNING", "FILE")
-	for _, r := range restarts {
-		t.row(r.Setting, cmp.Or(r.Running, "(none)"), cmp.Or(r.File, "(none)"))
+	for _, restart := range restarts {
+		t.row(restart.Setting, cmp.Or(restart.Running, "(none)"), cmp.Or(restart.File, "(none)"))
 	}
 }

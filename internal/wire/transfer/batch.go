@@ -3,6 +3,8 @@ package transfer
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
+	"hash"
 	"hash/crc32"
 	"iter"
 
@@ -11,71 +13,120 @@ import (
 )
 
 const (
-	// itemBytes is what a message counts for in a request, besides its own.
-	itemBytes = 64
-	// usualBatch is how many lines a batch has on average, unless a limit ends it first.
-	usualBatch = 1024
+	// messageOverhead is the room that a message takes in a request, in addition to its own bytes.
+	messageOverhead = 64
+	// averageBatchLines is the average number of lines in a batch that no limit ends early.
+	averageBatchLines = 1024
+	// maxBadPerBatch ends a batch of bad lines, so that the caller gets a chance to give up.
+	maxBadPerBatch = 1024
 )
 
-// Bad is a line that was not imported, and why.
+// ErrTooLarge is the reason for leaving out a message that the log cannot store.
+var ErrTooLarge = errors.New("it is too large: the message, its headers and the headers that an import adds " +
+	"must fit in the log's max_msg_size, which is 8 KiB less than the server's max_payload; raise both")
+
+// Bad is a line that was not imported, with the reason.
 type Bad struct {
 	Line  int    `json:"line"`
 	Error string `json:"error"`
 }
 
-// Batch is the messages of one request, with the bad lines that lay among them.
+// Batch is the messages for one import request, with the bad lines that were found among them.
 type Batch struct {
-	codec.Imports
-	// Lines has each message's. Last is the last line that the batch covers.
+	Messages []codec.Import
+	// Lines has the line number of each message.
 	Lines []int
-	Last  int
-	Bad   []Bad
-	// Err, on the last batch, is io.EOF or why the rest was not read.
+	// Receipt is a digest of the messages' lines. The deployment remembers it, and so recognizes
+	// the batch even after it has forgotten the messages. It is empty if Rules.Again is set.
+	Receipt string
+	Bad     []Bad
+	// LastLine is the number of the last line that this batch or an earlier batch covers.
+	LastLine int
+	// Err is set only on the last batch. It is io.EOF, or the reason that the rest was not read.
 	Err error
 }
 
-// Batches cuts the lines where their IDs say. So a file gives the same batches, with the same
-// receipts, each time, and a change to one line leaves the batches after it as they were.
+// Batches reads the input, and splits its messages into batches.
+//
+// Batches end at lines that are chosen by a hash of the subject and the ID, and not after a fixed
+// number of lines. So the same file gives the same batches and receipts every time, and adding or
+// removing a line leaves the later batches as they were.
 func (r *Reader) Batches() iter.Seq[*Batch] {
 	return func(yield func(*Batch) bool) {
-		// Half, since what the sidecar asks about them takes more room.
-		budget := min(r.rules.MaxPayload, 1<<20) / 2
-		batch, digest, bytes := &Batch{}, sha256.New(), 0
-		pass := func() bool {
-			full := batch
-			if r.rules.Again.IsZero() {
-				full.Receipt = hex.EncodeToString(digest.Sum(nil)[:16])
-			}
-			digest.Reset()
-			batch, bytes = &Batch{Last: full.Last}, 0
-			return yield(full)
-		}
+		builder := newBatchBuilder(r.rules)
 		for {
-			item, err := r.next()
-			if batch.Err = err; err != nil {
-				pass()
+			parsed, err := r.next()
+			if err != nil {
+				last := builder.finish()
+				last.Err = err
+				yield(last)
 				return
 			}
-			size := len(item.Target) + len(item.Header) + len(item.Data) + itemBytes
-			if item.Problem == nil && size+itemBytes > r.rules.MaxPayload {
-				item.Problem = ErrTooLarge
-			}
-			if item.Problem != nil {
-				batch.Bad, batch.Last = append(batch.Bad, Bad{item.Line, item.Problem.Error()}), item.Line
-				if len(batch.Bad) == usualBatch && !pass() {
-					return
-				}
-				continue
-			}
-			if bytes > 0 && bytes+size > budget && !pass() {
+			if !builder.hasRoomFor(&parsed) && !yield(builder.finish()) {
 				return
 			}
-			batch.Messages, batch.Lines, batch.Last, bytes = append(batch.Messages, item.Import), append(batch.Lines, item.Line), item.Line, bytes+size
-			digest.Write(item.Text)
-			digest.Write([]byte(item.ID + "\n"))
-			if (len(batch.Messages) == api.MaxImported || crc32.ChecksumIEEE([]byte(item.Target+item.ID))%usualBatch == 0) && !pass() {
+			isComplete := builder.add(&parsed)
+			if isComplete && !yield(builder.finish()) {
 				return
 			}
 		}
 	}
+}
+
+// batchBuilder collects lines into one batch after another. For each line, call hasRoomFor and then
+// add. Call finish whenever either of them says that the batch has ended.
+type batchBuilder struct {
+	maxBytes    int
+	withReceipt bool
+
+	batch  *Batch
+	bytes  int
+	digest hash.Hash
+}
+
+func newBatchBuilder(rules Rules) *batchBuilder {
+	return &batchBuilder{
+		// A batch gets half of the payload, since the sidecar's own requests about it are larger.
+		maxBytes:    min(rules.MaxPayload, 1<<20) / 2,
+		withReceipt: rules.Again.IsZero(),
+		batch:       &Batch{},
+		digest:      sha256.New(),
+	}
+}
+
+// hasRoomFor reports whether a line fits in the current batch. A bad line takes no room, and the
+// first message always fits.
+func (b *batchBuilder) hasRoomFor(parsed *parsedLine) bool {
+	return parsed.problem != nil || b.bytes == 0 || b.bytes+parsed.requestBytes() <= b.maxBytes
+}
+
+// add adds a line to the current batch, and reports whether the batch ends with that line.
+func (b *batchBuilder) add(parsed *parsedLine) bool {
+	batch := b.batch
+	batch.LastLine = parsed.number
+	if parsed.problem != nil {
+		batch.Bad = append(batch.Bad, Bad{Line: parsed.number, Error: parsed.problem.Error()})
+		return len(batch.Bad) == maxBadPerBatch
+	}
+
+	batch.Messages = append(batch.Messages, parsed.message)
+	batch.Lines = append(batch.Lines, parsed.number)
+	b.bytes += parsed.requestBytes()
+	b.digest.Write(parsed.raw)
+	b.digest.Write([]byte(parsed.id + "\n"))
+
+	isBoundary := crc32.ChecksumIEEE([]byte(parsed.message.Target+parsed.id))%averageBatchLines == 0
+	return isBoundary || len(batch.Messages) == api.MaxImported
+}
+
+// finish returns the current batch, and begins the next.
+func (b *batchBuilder) finish() *Batch {
+	finished := b.batch
+	if b.withReceipt {
+		finished.Receipt = hex.EncodeToString(b.digest.Sum(nil)[:16])
+	}
+	b.batch = &Batch{LastLine: finished.LastLine}
+	b.bytes = 0
+	b.digest.Reset()
+	return finished
 }

@@ -1,16 +1,20 @@
-// Package transfer writes and reads pending messages as JSON Lines, as docs/guides/export.md describes
-// them. It talks to no server.
+// Package transfer writes and reads pending messages as JSON Lines, the format of "delayer export"
+// and "delayer import". It does not talk to a server. docs/guides/export.md describes the format.
+//
+// To export, pass each page through a SeenIDs and write its messages with a Writer. To import, range
+// over the batches of a Reader.
 package transfer
 
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 )
 
-const format = 1
+// formatVersion is the version that a Writer writes, and the newest that a Reader accepts.
+const formatVersion = 1
 
-// frame is an export's first line, with Format, or its last, with Count.
+// frame is the first or the last line of an export. The first line has Format, Name and Time. The
+// last line has Count, the number of messages, so that a reader can tell if any are missing.
 type frame struct {
 	Format *int   `json:"delayer_export,omitempty"`
 	Name   string `json:"name,omitempty"`
@@ -18,10 +22,13 @@ type frame struct {
 	Count  *int   `json:"delayer_export_end,omitempty"`
 }
 
-// frameMark is in both of those lines.
+// frameMark occurs in both kinds of frame. A line without it need not be decoded as a frame.
 const frameMark = `"delayer_export`
 
-// line is one message. Its fields are spelled as the headers are.
+// line is one message. Its values are written like those of the corresponding headers.
+//
+// A line with no ID gets an ID from the digest of this struct's JSON. Changing the order of the
+// fields would change those IDs, and a repeated import would then add the messages twice.
 type line struct {
 	Subject  text  `json:"subject"`
 	ID       text  `json:"id,omitempty"`
@@ -32,6 +39,7 @@ type line struct {
 	Expires  text  `json:"expires,omitempty"`
 	Delivery text  `json:"delivery,omitempty"`
 
+	// These fields describe a series. Run is the time that names its next run.
 	Cron     text        `json:"cron,omitempty"`
 	TimeZone text        `json:"time_zone,omitempty"`
 	Missed   text        `json:"missed,omitempty"`
@@ -40,6 +48,7 @@ type line struct {
 	Jitter   text        `json:"jitter,omitempty"`
 	Run      text        `json:"run,omitempty"`
 
+	// Only an export writes these fields. Scheduled is when the message was published.
 	Scheduled text `json:"scheduled,omitempty"`
 	Releasing bool `json:"releasing,omitempty"`
 	Lost      bool `json:"lost,omitempty"`
@@ -50,15 +59,18 @@ type line struct {
 	BodyBase64    []byte              `json:"body_base64,omitempty"`
 }
 
-// body is read from a string, or from any other JSON as it is written.
+// body is a message's body. It is decoded from a JSON string, and null is an empty body. Any other
+// JSON value is the body itself, exactly as it is written.
 type body string
 
 func (b *body) UnmarshalJSON(data []byte) error {
+	isString := data[0] == '"'
+	isNull := data[0] == 'n'
 	switch {
-	// The usual string needs no second pass.
-	case data[0] == '"' && bytes.IndexByte(data, '\\') < 0:
+	case isString && bytes.IndexByte(data, '\\') < 0:
+		// Most strings have no escapes, so they need no second pass through the decoder.
 		*b = body(data[1 : len(data)-1])
-	case data[0] == '"' || data[0] == 'n':
+	case isString || isNull:
 		return json.Unmarshal(data, (*string)(b))
 	default:
 		*b = body(data)
@@ -66,29 +78,25 @@ func (b *body) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// text is read from a string, a number or a boolean.
+// text is a string that can also be decoded from a JSON number or boolean.
 type text string
 
 func (t *text) UnmarshalJSON(data []byte) error {
 	if data[0] == '{' || data[0] == '[' {
-		return json.Unmarshal(data, (*string)(t)) // for its error, which names the field
+		// This fails, with the kind of error to which the decoder adds the field's name.
+		return json.Unmarshal(data, (*string)(t))
 	}
 	return (*body)(t).UnmarshalJSON(data)
 }
 
-// texts is read from a list, or from one alone.
+// texts is a list that can also be decoded from a single value.
 type texts []text
 
 func (t *texts) UnmarshalJSON(data []byte) error {
-	if data[0] == '[' || data[0] == 'n' {
+	isListOrNull := data[0] == '[' || data[0] == 'n'
+	if isListOrNull {
 		return json.Unmarshal(data, (*[]text)(t))
 	}
-	*t = texts{""}
+	*t = make(texts, 1)
 	return (*t)[0].UnmarshalJSON(data)
 }
-
-// Why a line that is well formed is not imported.
-var (
-	errLost     = errors.New("its headers and body were on a damaged page, and are lost; publish it again")
-	ErrTooLarge = errors.New("it is too large: with its headers, and those that an import adds, a message must fit the log's max_msg_size, which is 8 KiB under the server's max_payload; raise both")
-)

@@ -17,77 +17,139 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// maxUnnamed bounds the lines with no ID, of which a digest each is remembered.
+// maxUnnamed limits the number of different lines with no ID, since a digest of each stays in memory.
 const maxUnnamed = 2_000_000
 
-// inFields words a refusal of the headers in terms of the line.
-var inFields = strings.NewReplacer(
-	"no schedule header", "no due time", " or --zone", "",
-	header.In, "in", header.At, "at", header.TimeZone, "time_zone", header.ID, "id", header.Tags, "tags", header.Expires, "expires", header.Delivery, "delivery",
-	header.Jitter, "jitter", header.Cron, "cron", header.Missed, "missed", header.Until, "until", header.Count, "count",
+// headersToFields rewrites an error about headers so that it names the line's fields.
+var headersToFields = strings.NewReplacer(
+	"no schedule header", "no due time",
+	" or --zone", "",
+	header.In, "in",
+	header.At, "at",
+	header.TimeZone, "time_zone",
+	header.ID, "id",
+	header.Tags, "tags",
+	header.Expires, "expires",
+	header.Delivery, "delivery",
+	header.Jitter, "jitter",
+	header.Cron, "cron",
+	header.Missed, "missed",
+	header.Until, "until",
+	header.Count, "count",
 )
 
-// parse refuses what the sidecar would, in the same words.
-func (r *Reader) parse(item *parsedLine) error {
-	l, err := decode(item.Text)
+// parsedLine is a line that is meant to be a message.
+type parsedLine struct {
+	number int
+	// raw is the line as it was written. It is valid until the next line is read.
+	raw     []byte
+	id      string
+	message codec.Import
+	// problem is the reason that the line cannot be imported, or nil.
+	problem error
+}
+
+// requestBytes returns the room that the message takes in an import request.
+func (p *parsedLine) requestBytes() int {
+	return len(p.message.Target) + len(p.message.Header) + len(p.message.Data) + messageOverhead
+}
+
+// parser turns lines into messages, as a publisher would send them. It belongs to one Reader.
+type parser struct {
+	rules Rules
+	// unnamed counts the lines with no ID so far, by the digest of their fields.
+	unnamed map[uint64]uint32
+}
+
+// parse fills in a line's ID and message. It refuses whatever the sidecar would refuse, and with the
+// same reason.
+func (p *parser) parse(parsed *parsedLine) error {
+	l, err := decodeLine(parsed.raw)
 	if err != nil {
 		return err
 	}
-	item.Target, item.ID, item.Data = header.Trim(string(l.Subject)), header.Trim(string(l.ID)), slices.Concat(l.BodyBase64, []byte(l.Body))
-	// An exported subject is exact, and one may end in a no-break space.
-	if l.Scheduled != "" && names.IsLiteral(string(l.Subject)) {
-		item.Target = string(l.Subject)
+	if err := l.checkFields(); err != nil {
+		return err
 	}
-	switch {
-	case l.Lost:
-		return errLost
-	case item.Target == "":
-		return errors.New(`it has no "subject"; name the one that the message should reach`)
-	case l.Body != "" && len(l.BodyBase64) > 0:
-		return errors.New(`both "body" and "body_base64" are given; keep one`)
-	case l.Due != "" && l.At != "":
-		return errors.New(`both "due" and "at" are given; keep one`)
-	case l.Run != "" && (l.Cron == "" || l.Due == "" && l.At == ""):
-		return errors.New(`"run" names the next run of a series; give "cron" and "due" with it, or remove it`)
-	}
-	if refusal := r.rules.Allowed(item.Target); refusal != nil {
+	target := l.target()
+	if refusal := p.rules.Allowed(target); refusal != nil {
 		return refusal
 	}
-	// A # ID is another deployment's sequence.
-	if l.Cron == "" && (item.ID == "" || strings.HasPrefix(item.ID, "#")) {
-		if item.ID, err = r.name(l); err != nil {
+
+	id := header.Trim(string(l.ID))
+	// A series must have a real ID. If it has none, header.Parse says so below.
+	if l.Cron == "" && !isRealID(id) {
+		id, err = p.generateID(l)
+		if err != nil {
 			return err
 		}
 	}
-	h, err := l.headers(item.ID)
+	headers, err := l.toHeaders(id)
 	if err != nil {
 		return err
 	}
-	from, err := l.origin()
+	origin, err := l.origin()
 	if err != nil {
 		return err
 	}
-	if !r.rules.Again.IsZero() {
-		from.Scheduled = r.rules.Again.UnixNano()
+	if !p.rules.Again.IsZero() {
+		origin.Scheduled = p.rules.Again.UnixNano()
 	}
-	if item.ID != "" && !strings.HasPrefix(item.ID, "#") {
-		h.Set(header.Import, from.String())
+	if isRealID(id) {
+		headers.Set(header.Import, origin.String())
 	}
-	if _, refusal := header.Parse(h, true, time.Now()); refusal != nil {
-		return errors.New(inFields.Replace(refusal.Text))
+	if _, refusal := header.Parse(headers, true, time.Now()); refusal != nil {
+		return errors.New(headersToFields.Replace(refusal.Text))
 	}
-	item.Header = header.Pack(h)
+
+	parsed.id = id
+	parsed.message = codec.Import{
+		Target: target,
+		Header: header.Pack(headers),
+		Data:   slices.Concat(l.BodyBase64, []byte(l.Body)),
+	}
+	// The request needs some room of its own, even with only this message in it.
+	if parsed.requestBytes()+messageOverhead > p.rules.MaxPayload {
+		return ErrTooLarge
+	}
 	return nil
 }
 
-func decode(data []byte) (*line, error) {
+// isRealID reports whether an ID can be used in another deployment. An ID such as "#18" cannot,
+// because it is a sequence in the log that it came from.
+func isRealID(id string) bool {
+	return id != "" && !strings.HasPrefix(id, "#")
+}
+
+// generateID returns an ID for a line that has none. The ID depends on the line's fields and not on
+// its position, so a repeated import gives it the same ID. Equal lines are separate messages, and
+// are numbered.
+func (p *parser) generateID(l *line) (string, error) {
+	canonical, err := json.Marshal(l)
+	if err != nil {
+		return "", err
+	}
+	digest := sha256.Sum256(canonical)
+	key := binary.BigEndian.Uint64(digest[:])
+	if len(p.unnamed) == maxUnnamed && p.unnamed[key] == 0 {
+		return "", fmt.Errorf(`it has no "id", and the limit of %d such lines has been reached; `+
+			"give the lines IDs, or split the file", maxUnnamed)
+	}
+	p.unnamed[key]++
+	return fmt.Sprintf("line#%x-%d", digest[:8], p.unnamed[key]), nil
+}
+
+// decodeLine decodes a line that is not empty. It must be one JSON object with only known fields.
+func decodeLine(data []byte) (*line, error) {
 	if !utf8.Valid(data) {
-		return nil, errors.New(`it is not UTF-8; save the file as that, with binary data in "body_base64" or "headers_base64"`)
+		return nil, errors.New(`it is not UTF-8; save the file as UTF-8, ` +
+			`and put binary data in "body_base64" or "headers_base64"`)
 	}
 	if data[0] != '{' {
 		return nil, fmt.Errorf("%s is not a JSON object; write one whole object on each line", problem.Quote(string(data)))
@@ -95,28 +157,39 @@ func decode(data []byte) (*line, error) {
 	var l line
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&l)
-	if err == nil && decoder.InputOffset() == int64(len(data)) {
-		return &l, nil
+	if err := decoder.Decode(&l); err != nil {
+		return nil, explainJSON(err)
 	}
-	var mistyped *json.UnmarshalTypeError
-	var notBase64 base64.CorruptInputError
-	switch cause := strings.TrimPrefix(fmt.Sprint(err), "json: "); {
-	case err == nil:
-		return nil, errors.New("more follows the object; write one on each line, with no comma")
-	case errors.As(err, &mistyped):
-		return nil, fmt.Errorf("%s cannot be a JSON %s here; see \"delayer import --help\"", problem.Quote(mistyped.Field), mistyped.Value)
-	case errors.As(err, &notBase64):
-		return nil, fmt.Errorf("%w; use the standard alphabet, with padding", err)
-	case strings.HasPrefix(cause, "unknown field "):
-		field := strings.Trim(problem.Clip(strings.TrimPrefix(cause, "unknown field "), 64), `"`)
-		return nil, fmt.Errorf("unknown field %s; remove it, or use the nearest known one, %q", problem.Quote(field), problem.Nearest(strings.ToLower(field), fields()))
-	default:
-		return nil, fmt.Errorf("it is not valid JSON (%s); write one whole object on each line", problem.Clip(cause, 120))
+	if decoder.InputOffset() != int64(len(data)) {
+		return nil, errors.New("more text follows the object; write one object on each line, with no comma")
 	}
+	return &l, nil
 }
 
-func fields() (known []string) {
+// explainJSON rewrites an error of the JSON decoder so that it gives the fix.
+func explainJSON(err error) error {
+	var wrongType *json.UnmarshalTypeError
+	if errors.As(err, &wrongType) {
+		return fmt.Errorf(`%s cannot be a JSON %s here; see "delayer import --help"`,
+			problem.Quote(wrongType.Field), wrongType.Value)
+	}
+	var notBase64 base64.CorruptInputError
+	if errors.As(err, &notBase64) {
+		return fmt.Errorf("%w; use the standard alphabet, with padding", err)
+	}
+	// The decoder has no error type for an unknown field.
+	cause := strings.TrimPrefix(err.Error(), "json: ")
+	if quoted, isUnknownField := strings.CutPrefix(cause, "unknown field "); isUnknownField {
+		field := strings.Trim(problem.Clip(quoted, 64), `"`)
+		return fmt.Errorf("unknown field %s; remove it, or use the nearest known field, %q",
+			problem.Quote(field), problem.Nearest(strings.ToLower(field), fieldNames()))
+	}
+	return fmt.Errorf("it is not valid JSON (%s); write one whole object on each line", problem.Clip(cause, 120))
+}
+
+// fieldNames returns the JSON names of a line's fields.
+func fieldNames() []string {
+	var known []string
 	for field := range reflect.TypeFor[line]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		known = append(known, name)
@@ -124,78 +197,120 @@ func fields() (known []string) {
 	return known
 }
 
-// name gives a line with no ID the same one each time, wherever in the file it is. Equal lines are
-// messages of their own, and are numbered.
-func (r *Reader) name(l *line) (string, error) {
-	tidied, err := json.Marshal(l)
-	if err != nil {
-		return "", err
+// checkFields finds the fields that are missing or that contradict each other.
+func (l *line) checkFields() error {
+	hasDueTime := l.Due != "" || l.At != ""
+	switch {
+	case l.Lost:
+		return errors.New("its headers and body were on a damaged page, and are lost; publish the message again")
+	case l.target() == "":
+		return errors.New(`it has no "subject"; give the subject that the message should be delivered to`)
+	case l.Body != "" && len(l.BodyBase64) > 0:
+		return errors.New(`both "body" and "body_base64" are given; keep one`)
+	case l.Due != "" && l.At != "":
+		return errors.New(`both "due" and "at" are given; keep one`)
+	case l.Run != "" && (l.Cron == "" || !hasDueTime):
+		return errors.New(`"run" names the next run of a series; give "cron" and "due" with it, or remove it`)
 	}
-	digest := sha256.Sum256(tidied)
-	key := binary.BigEndian.Uint64(digest[:])
-	if len(r.unnamed) == maxUnnamed && r.unnamed[key] == 0 {
-		return "", fmt.Errorf(`it has no "id", and %d lines before it have none, which is the limit; give them IDs, or split the file`, maxUnnamed)
-	}
-	r.unnamed[key]++
-	return fmt.Sprintf("line#%x-%d", digest[:8], r.unnamed[key]), nil
+	return nil
 }
 
-func (l *line) headers(id string) (nats.Header, error) {
-	h := nats.Header{}
+// target returns the subject to deliver to. A subject that was written by hand is trimmed. An
+// exported subject is kept exactly, because a valid subject can end in a no-break space.
+func (l *line) target() string {
+	subject := string(l.Subject)
+	isExported := l.Scheduled != ""
+	if isExported && names.IsLiteral(subject) {
+		return subject
+	}
+	return header.Trim(subject)
+}
+
+// toHeaders returns the message's own headers, together with the headers that schedule it.
+func (l *line) toHeaders(id string) (nats.Header, error) {
+	headers, err := l.userHeaders()
+	if err != nil {
+		return nil, err
+	}
+	tags := make([]string, len(l.Tags))
+	for i, tag := range l.Tags {
+		tags[i] = string(tag)
+	}
+	for _, field := range [...]struct {
+		header string
+		value  text
+	}{
+		{header.ID, text(id)},
+		{header.At, cmp.Or(l.Due, l.At)},
+		{header.In, l.In},
+		{header.Expires, l.Expires},
+		{header.Delivery, l.Delivery},
+		{header.Cron, l.Cron},
+		{header.TimeZone, l.TimeZone},
+		{header.Missed, l.Missed},
+		{header.Until, l.Until},
+		{header.Count, text(l.Count)},
+		{header.Jitter, l.Jitter},
+		{header.Tags, text(strings.Join(tags, ","))},
+	} {
+		header.AddGiven(headers, field.header, header.Trim(string(field.value)))
+	}
+
+	// Packed headers are separated by line breaks, so a line break in a value would add a header.
+	for name, values := range headers {
+		for _, value := range values {
+			if strings.Contains(value, "\n") {
+				return nil, fmt.Errorf("%s %s: the value has a line break; remove it",
+					problem.Quote(headersToFields.Replace(name)), problem.Quote(value))
+			}
+		}
+	}
+	return headers, nil
+}
+
+// userHeaders returns the headers that will be delivered with the message.
+func (l *line) userHeaders() (nats.Header, error) {
+	headers := nats.Header{}
 	for name, values := range l.Headers {
 		for _, value := range values {
-			h.Add(name, string(value))
+			headers.Add(name, string(value))
 		}
 	}
 	for name, values := range l.HeadersBase64 {
 		for _, value := range values {
-			h.Add(name, string(value))
+			headers.Add(name, string(value))
 		}
 	}
-	for name := range h {
+	for name := range headers {
 		if !header.IsUsers(name) || name == "" {
 			return nil, fmt.Errorf("header %s is never delivered; remove it, or use the line's own fields", problem.Quote(name))
 		}
 	}
-	add := func(name string, value text) { header.AddGiven(h, name, header.Trim(string(value))) }
-	add(header.ID, text(id))
-	add(header.At, cmp.Or(l.Due, l.At))
-	add(header.In, l.In)
-	add(header.Expires, l.Expires)
-	add(header.Delivery, l.Delivery)
-	add(header.Cron, l.Cron)
-	add(header.TimeZone, l.TimeZone)
-	add(header.Missed, l.Missed)
-	add(header.Until, l.Until)
-	add(header.Count, text(l.Count))
-	add(header.Jitter, l.Jitter)
-	var tags []string
-	for _, tag := range l.Tags {
-		tags = append(tags, string(tag))
-	}
-	add(header.Tags, text(strings.Join(tags, ",")))
-	for name, values := range h {
-		for _, value := range values {
-			if strings.Contains(value, "\n") {
-				return nil, fmt.Errorf("%s %s: it has a line break; remove that", problem.Quote(inFields.Replace(name)), problem.Quote(value))
-			}
-		}
-	}
-	return h, nil
+	return headers, nil
 }
 
 // origin reads the two times that only an export writes.
-func (l *line) origin() (from header.Imported, err error) {
-	read := func(field string, value text) int64 {
-		if value == "" {
-			return 0
-		}
-		at, bad := time.Parse(time.RFC3339, header.Trim(string(value)))
-		if bad != nil || at.Year() < 2000 || at.Year() > 2200 {
-			err = fmt.Errorf("%s %s: not a time like 2027-03-04T15:00:00Z; leave it as the export wrote it, or remove it", field, problem.Quote(string(value)))
-		}
-		return at.UnixNano()
+func (l *line) origin() (header.Imported, error) {
+	run, err := parseExportedTime("run", l.Run)
+	if err != nil {
+		return header.Imported{}, err
 	}
-	from.Scheduled, from.Run = read("scheduled", l.Scheduled), read("run", l.Run)
-	return from, err
+	scheduled, err := parseExportedTime("scheduled", l.Scheduled)
+	if err != nil {
+		return header.Imported{}, err
+	}
+	return header.Imported{Scheduled: scheduled, Run: run}, nil
+}
+
+// parseExportedTime returns a time in Unix nanoseconds, or zero if the field is empty.
+func parseExportedTime(field string, value text) (int64, error) {
+	if value == "" {
+		return 0, nil
+	}
+	parsed, err := time.Parse(time.RFC3339, header.Trim(string(value)))
+	if err != nil || parsed.Year() < 2000 || parsed.Year() > 2200 {
+		return 0, fmt.Errorf("%s %s: not a time like 2027-03-04T15:00:00Z; leave it as the export wrote it, or remove it",
+			field, problem.Quote(string(value)))
+	}
+	return parsed.UnixNano(), nil
 }

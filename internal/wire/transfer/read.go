@@ -12,66 +12,69 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Rules are those of the deployment that is to take the messages.
+const (
+	// lineFactor times the server's max_payload is the limit on a line's length. JSON can take six
+	// bytes to write one.
+	lineFactor = 8
+	// maxFlaws limits the length of Reader.Flaws.
+	maxFlaws = 10
+
+	gzipMagic     = "\x1f\x8b"
+	byteOrderMark = "\uFEFF"
+)
+
+// Rules describe the deployment that will take the messages.
 type Rules struct {
-	// MaxPayload is the server's.
+	// MaxPayload is the server's max_payload.
 	MaxPayload int
-	Allowed    func(target string) *problem.Error
-	// Again, if set, stands in for when each message was scheduled, so that what ended before then does not count.
+	// Allowed returns the reason that the deployment would refuse a target, or nil.
+	Allowed func(target string) *problem.Error
+	// Again, if set, replaces the time at which each message was scheduled. The deployment then
+	// imports a message even if a message with the same ID ended there before this time.
 	Again time.Time
 }
 
-// lineFactor times max_payload is the limit on a line. JSON can take six bytes for one.
-const lineFactor = 8
-
-// parsedLine is a line that is meant to be a message. Problem says why it is none.
-type parsedLine struct {
-	Line int
-	codec.Import
-	ID      string
-	Problem error
-	// Text is the line itself, until the next is read.
-	Text []byte
-}
-
-// Reader reads exports, lines that were written by hand, or both.
+// Reader reads exports, lines written by hand, or a mixture of both. Call NewReader, range over
+// Batches on one goroutine, and then look at Flaws.
 type Reader struct {
-	// Flaws says which exports are not whole. It is complete once a batch has ended in io.EOF.
+	// Flaws describes the exports in the input that are incomplete. It is final once a batch has
+	// the error io.EOF.
 	Flaws []string
 
 	rules  Rules
-	in     *bufio.Reader
-	buffer []byte
-	number int
-	// began is the first line of the export that is being read, or zero. count is of its messages.
-	began, count int
-	hasLines     bool
-	unnamed      map[uint64]uint32
+	parser parser
+
+	in         *bufio.Reader
+	buffer     []byte
+	lineNumber int
+	hasContent bool
+
+	// exportStart is the number of the current export's first line, or zero outside an export.
+	exportStart int
+	// exportCount is the number of messages since that line, including the bad lines.
+	exportCount int
 }
 
-const gzipMark = "\x1f\x8b"
-
-// maxFlaws bounds how many are named.
-const maxFlaws = 10
-
-// NewReader reads UTF-8, or UTF-16 that has a byte order mark.
+// NewReader returns a Reader of UTF-8, or of UTF-16 that begins with a byte order mark.
 func NewReader(from io.Reader, rules Rules) *Reader {
 	decoded := transform.NewReader(from, unicode.BOMOverride(transform.Nop))
-	return &Reader{rules: rules, in: bufio.NewReaderSize(decoded, 64<<10), unnamed: map[uint64]uint32{}}
+	return &Reader{
+		rules:  rules,
+		parser: parser{rules: rules, unnamed: map[uint64]uint32{}},
+		in:     bufio.NewReaderSize(decoded, 64<<10),
+	}
 }
 
-// next returns io.EOF at the end. After any other error the rest cannot be read.
+// next returns the next line that is meant to be a message, whether or not it is valid. It returns
+// io.EOF at the end of the input. After any other error, the rest cannot be read.
 func (r *Reader) next() (parsedLine, error) {
 	for {
 		data, tooLong, err := r.readLine()
 		if errors.Is(err, io.EOF) {
-			if r.endExport(); !r.hasLines {
-				r.flaw("it is empty, which not even an export of no messages is; check the command that wrote it")
-			}
+			r.checkEndOfInput()
 		}
 		if err != nil {
 			return parsedLine{}, err
@@ -79,76 +82,114 @@ func (r *Reader) next() (parsedLine, error) {
 		if len(data) == 0 && !tooLong {
 			continue
 		}
-		if r.hasLines = true; r.number == 1 && bytes.HasPrefix(data, []byte(gzipMark)) {
-			return parsedLine{}, errors.New(`it is compressed; unpack it on the way, as in "gunzip < FILE | delayer import"`)
+		r.hasContent = true
+		if r.lineNumber == 1 && bytes.HasPrefix(data, []byte(gzipMagic)) {
+			return parsedLine{}, errors.New(`the input is compressed; unpack it, as in "gunzip < FILE | delayer import"`)
 		}
-		if isFrame, err := r.takeFrame(data); err != nil {
+		isFrame, err := r.handleFrame(data)
+		if err != nil {
 			return parsedLine{}, err
-		} else if isFrame {
+		}
+		if isFrame {
 			continue
 		}
-		r.count++
-		item := parsedLine{Line: r.number, Text: data}
+
+		r.exportCount++
+		parsed := parsedLine{number: r.lineNumber, raw: data}
 		if tooLong {
-			item.Problem = fmt.Errorf("it is longer than %d bytes, which is %d times the server's max_payload; write one message on each line", lineFactor*r.rules.MaxPayload, lineFactor)
+			parsed.problem = fmt.Errorf(
+				"it is longer than %d bytes, which is %d times the server's max_payload; write one message on each line",
+				r.maxLineBytes(), lineFactor)
 		} else {
-			item.Problem = r.parse(&item)
+			parsed.problem = r.parser.parse(&parsed)
 		}
-		return item, nil
+		return parsed, nil
 	}
 }
 
-// readLine keeps nothing of a line that is too long.
-func (r *Reader) readLine() (data []byte, tooLong bool, _ error) {
-	for r.buffer = r.buffer[:0]; ; {
+func (r *Reader) maxLineBytes() int { return lineFactor * r.rules.MaxPayload }
+
+// readLine returns the next line without the white space around it. The data is valid until the
+// next call. A line that is too long is read to its end and discarded.
+func (r *Reader) readLine() (data []byte, tooLong bool, err error) {
+	r.buffer = r.buffer[:0]
+	for {
 		part, err := r.in.ReadSlice('\n')
-		if tooLong = tooLong || len(r.buffer)+len(part) > lineFactor*r.rules.MaxPayload; tooLong {
+		if tooLong || len(r.buffer)+len(part) > r.maxLineBytes() {
+			tooLong = true
 			r.buffer = r.buffer[:0]
 		} else {
 			r.buffer = append(r.buffer, part...)
 		}
-		switch {
-		case errors.Is(err, bufio.ErrBufferFull):
-		case err == nil, errors.Is(err, io.EOF) && (len(r.buffer) > 0 || tooLong):
-			r.number++
-			// Files that were joined each bring their own mark.
-			return bytes.TrimSpace(bytes.TrimPrefix(r.buffer, []byte("\uFEFF"))), tooLong, nil
-		default:
+		if errors.Is(err, bufio.ErrBufferFull) {
+			continue
+		}
+		endsWithoutNewline := errors.Is(err, io.EOF) && (len(r.buffer) > 0 || tooLong)
+		if err != nil && !endsWithoutNewline {
 			return nil, false, err
 		}
+		r.lineNumber++
+		// If several files were joined, each of them may begin with a byte order mark.
+		return bytes.TrimSpace(bytes.TrimPrefix(r.buffer, []byte(byteOrderMark))), tooLong, nil
 	}
 }
 
-func (r *Reader) takeFrame(data []byte) (isFrame bool, _ error) {
-	var f frame
-	isFrame = bytes.Contains(data, []byte(frameMark)) && json.Unmarshal(data, &f) == nil && (f.Format != nil || f.Count != nil)
-	switch {
-	// Whatever else a newer first line has, its version is read.
-	case f.Format != nil && *f.Format > format:
-		return true, fmt.Errorf("line %d begins an export of format %d, and this delayer reads up to %d; upgrade delayer", r.number, *f.Format, format)
-	case !isFrame:
+// handleFrame reports whether a line is the first or the last line of an export. If it is, it
+// checks that the export is complete.
+func (r *Reader) handleFrame(data []byte) (isFrame bool, err error) {
+	if !bytes.Contains(data, []byte(frameMark)) {
 		return false, nil
-	case f.Format != nil:
-		r.endExport()
-		r.began, r.count = r.number, 0
+	}
+	var f frame
+	decodeErr := json.Unmarshal(data, &f)
+	// The version is checked first, because the other fields of a newer format may not decode.
+	if f.Format != nil && *f.Format > formatVersion {
+		return true, fmt.Errorf("line %d begins an export of format %d, and this delayer reads up to %d; upgrade delayer",
+			r.lineNumber, *f.Format, formatVersion)
+	}
+	switch {
+	case decodeErr == nil && f.Format != nil:
+		r.checkNoOpenExport()
+		r.exportStart = r.lineNumber
+		r.exportCount = 0
 		return true, nil
-	case r.began == 0:
-		r.flaw("line %d ends an export whose first line is missing; if you meant to import only a part, remove that line too", r.number)
-	case r.count != *f.Count:
-		r.flaw("line %d says that the export had %d messages, and it has %d; if you changed it on purpose, correct that number", r.number, *f.Count, r.count)
+	case decodeErr == nil && f.Count != nil:
+		r.closeExport(*f.Count)
+		return true, nil
 	}
-	r.began = 0
-	return true, nil
+	return false, nil
 }
 
-func (r *Reader) endExport() {
-	if r.began != 0 {
-		r.flaw("the export that begins on line %d is cut short, since it has no last line; export again or, if you meant to import only a part, remove line %[1]d", r.began)
+// closeExport handles an export's last line, which says how many messages were written.
+func (r *Reader) closeExport(written int) {
+	switch {
+	case r.exportStart == 0:
+		r.addFlaw("line %d ends an export whose first line is missing; "+
+			"if you meant to import only a part, remove that line too", r.lineNumber)
+	case r.exportCount != written:
+		r.addFlaw("line %d says that the export had %d messages, and it has %d; "+
+			"if you changed the export on purpose, correct that number", r.lineNumber, written, r.exportCount)
 	}
-	r.began = 0
+	r.exportStart = 0
 }
 
-func (r *Reader) flaw(format string, args ...any) {
+// checkNoOpenExport adds a flaw if the current export has not had its last line.
+func (r *Reader) checkNoOpenExport() {
+	if r.exportStart != 0 {
+		r.addFlaw("the export that begins on line %d is cut short: it has no last line; "+
+			"export again or, if you meant to import only a part, remove line %[1]d", r.exportStart)
+	}
+	r.exportStart = 0
+}
+
+func (r *Reader) checkEndOfInput() {
+	r.checkNoOpenExport()
+	if !r.hasContent {
+		r.addFlaw("it is empty, and even an export of no messages has two lines; check the command that wrote it")
+	}
+}
+
+func (r *Reader) addFlaw(format string, args ...any) {
 	if len(r.Flaws) < maxFlaws {
 		r.Flaws = append(r.Flaws, fmt.Sprintf(format, args...))
 	}

@@ -12,33 +12,39 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
-// readAll returns the items, and all that is wrong with the input.
-func readAll(input string) (items []parsedLine, wrong string) {
+// readAll returns the lines that are meant to be messages, and every problem with the input.
+func readAll(input string) (parsed []parsedLine, wrong string) {
 	r := NewReader(strings.NewReader(input), Rules{MaxPayload: 1024, Allowed: names.CheckSubject})
 	for {
-		item, err := r.next()
+		next, err := r.next()
 		if errors.Is(err, io.EOF) {
-			return items, wrong + strings.Join(r.Flaws, "\n")
-		} else if err != nil {
-			return items, wrong + err.Error()
+			return parsed, wrong + strings.Join(r.Flaws, "\n")
 		}
-		if items = append(items, item); item.Problem != nil {
-			wrong += fmt.Sprintf("line %d: %v\n", item.Line, item.Problem)
+		if err != nil {
+			return parsed, wrong + err.Error()
+		}
+		parsed = append(parsed, next)
+		if next.problem != nil {
+			wrong += fmt.Sprintf("line %d: %v\n", next.number, next.problem)
 		}
 	}
 }
 
 func TestALineIsReadAsPeopleWriteIt(t *testing.T) {
-	items, wrong := readAll(` {"Subject":" a ","ID":42,"at":1900000000,"tags":"x, y","headers":{"One":1,"Two":["b","a"]},"body":[1, 2],"jitter":null}`)
+	parsed, wrong := readAll(` {"Subject":" a ","ID":42,"at":1900000000,"tags":"x, y",` +
+		`"headers":{"One":1,"Two":["b","a"]},"body":[1, 2],"jitter":null}`)
 	if wrong != "" {
 		t.Fatal(wrong)
 	}
-	got := fmt.Sprintf("%s %s %q", items[0].Target, items[0].Data, slices.Sorted(strings.Lines(items[0].Header)))
-	if want := `a [1, 2] ["Delayer-At:1900000000\n" "Delayer-Id:42\n" "Delayer-Import:0\n" "Delayer-Tags:x, y\n" "One:1\n" "Two:a\n" "Two:b\n"]`; got != want {
+	message := parsed[0].message
+	got := fmt.Sprintf("%s %s %q", message.Target, message.Data, slices.Sorted(strings.Lines(message.Header)))
+	want := `a [1, 2] ["Delayer-At:1900000000\n" "Delayer-Id:42\n" "Delayer-Import:0\n" "Delayer-Tags:x, y\n" ` +
+		`"One:1\n" "Two:a\n" "Two:b\n"]`
+	if got != want {
 		t.Fatalf("got %s", got)
 	}
 }
@@ -48,7 +54,7 @@ func TestABadLineIsNamedWithItsCauseAndTheNextIsRead(t *testing.T) {
 	for line, want := range map[string]string{
 		`[{"subject":"a"}]`:                               "is not a JSON object",
 		`{"subject":"a",`:                                 "not valid JSON",
-		start + `"id":"x"},`:                              "more follows",
+		start + `"id":"x"},`:                              "more text follows",
 		`{"in":"1h"}`:                                     `no "subject"`,
 		`{"subject":"a.*","in":"1h"}`:                     "no wildcard",
 		`{"subject":"a"}`:                                 "no due time: add in",
@@ -57,7 +63,7 @@ func TestABadLineIsNamedWithItsCauseAndTheNextIsRead(t *testing.T) {
 		`{"subject":"a","at":"1","due":"2"}`:              "keep one",
 		`{"subject":"a","cron":"@daily"}`:                 "a series needs a name",
 		`{"subject":"a","cron":"@daily","id":"#1"}`:       "a series needs a name",
-		start + `"boddy":""}`:                             `nearest known one, "body"`,
+		start + `"boddy":""}`:                             `nearest known field, "body"`,
 		start + `"id":{}}`:                                `"id" cannot be a JSON object`,
 		start + "\"id\":\"\xe9\"}":                        "not UTF-8",
 		start + `"body":"x","body_base64":"eA=="}`:        "keep one",
@@ -70,9 +76,11 @@ func TestABadLineIsNamedWithItsCauseAndTheNextIsRead(t *testing.T) {
 		start + `"scheduled":"yesterday"}`:                "not a time",
 		start + `"body":"` + strings.Repeat("x", 100_000): "longer than 8192 bytes",
 	} {
-		items, wrong := readAll("\n" + line + "\n" + start + `"id":"next"}`)
-		if !strings.HasPrefix(wrong, "line 2: ") || !strings.Contains(wrong, want) || len(items) != 2 || items[1].Problem != nil || items[1].Line != 3 {
-			t.Errorf("%.80s: got %d items and %s", line, len(items), wrong)
+		parsed, wrong := readAll("\n" + line + "\n" + start + `"id":"next"}`)
+		isNamed := strings.HasPrefix(wrong, "line 2: ") && strings.Contains(wrong, want)
+		nextIsRead := len(parsed) == 2 && parsed[1].problem == nil && parsed[1].number == 3
+		if !isNamed || !nextIsRead {
+			t.Errorf("%.80s: got %d lines and %s", line, len(parsed), wrong)
 		}
 	}
 }
@@ -82,7 +90,7 @@ func exportOfTwo(t *testing.T) string {
 	var out bytes.Buffer
 	w, err := NewWriter(&out, "DELAYER", time.Now())
 	for seq := range uint64(2) {
-		m := &tracker.Message{Subject: "a", Seq: 1 + seq, Stored: time.Now().UnixNano(), Due: time.Now().UnixNano()}
+		m := &model.Message{Subject: "a", Seq: 1 + seq, Stored: time.Now().UnixNano(), Due: time.Now().UnixNano()}
 		err = errors.Join(err, w.Write(m, &codec.Body{Header: header.Pack(map[string][]string{"delayer_export": {"2"}})}))
 	}
 	if err := errors.Join(err, w.End()); err != nil {
@@ -91,14 +99,14 @@ func exportOfTwo(t *testing.T) string {
 	return out.String()
 }
 
-func TestNoPartOfAnExportPassesForAllOfIt(t *testing.T) {
+func TestAnIncompleteExportIsReported(t *testing.T) {
 	export := exportOfTwo(t)
-	if items, wrong := readAll(export + "\uFEFF" + export); len(items) != 4 || wrong != "" {
-		t.Fatalf("two joined: got %d items and %s", len(items), wrong)
+	if parsed, wrong := readAll(export + "\uFEFF" + export); len(parsed) != 4 || wrong != "" {
+		t.Fatalf("two joined: got %d lines and %s", len(parsed), wrong)
 	}
 	for end := range len(export) - 1 {
 		if _, wrong := readAll(export[:end]); wrong == "" {
-			t.Errorf("its first %d bytes pass", end)
+			t.Errorf("the first %d bytes were accepted as a complete export", end)
 		}
 	}
 	lines := slices.Collect(strings.Lines(export))
@@ -114,8 +122,8 @@ func TestNoPartOfAnExportPassesForAllOfIt(t *testing.T) {
 	}
 }
 
-func TestAFileThatIsStillCompressedIsToldSo(t *testing.T) {
-	if items, wrong := readAll("\x1f\x8b\x08\x00\n\xff\n"); items != nil || !strings.Contains(wrong, "gunzip") {
-		t.Fatalf("got %d items and %s", len(items), wrong)
+func TestACompressedFileIsReported(t *testing.T) {
+	if parsed, wrong := readAll("\x1f\x8b\x08\x00\n\xff\n"); parsed != nil || !strings.Contains(wrong, "gunzip") {
+		t.Fatalf("got %d lines and %s", len(parsed), wrong)
 	}
 }

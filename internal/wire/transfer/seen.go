@@ -8,50 +8,68 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
 
-// maxLate bounds how many messages an export takes that came to a partition after it had begun there.
+// maxLate limits how many messages an export takes from a partition that were stored after the
+// export of that partition began.
 const maxLate = 2_000_000
 
-var seed = maphash.MakeSeed()
+var hashSeed = maphash.MakeSeed()
 
-// Seen has a hash of each ID that one partition's export has. The export reads on to the partition's
-// very end, or it would miss an ID that is published again before it gets there. So it can meet one twice.
-type Seen struct {
-	// start is where the partition was at the first page. No two messages up to there share an ID.
+// SeenIDs keeps an ID from appearing twice in the export of one partition. The zero value is ready
+// to use. One goroutine passes it the partition's pages, in order.
+//
+// An export has to read on to the current end of the partition. Otherwise it would miss a message
+// that is replaced before the export reaches it. So if a message is replaced after the export has
+// passed it, the export meets its ID a second time.
+type SeenIDs struct {
+	// start is the partition's position in the log when the first page was read. The pending
+	// messages up to that position all have different IDs, so they need no check.
 	start uint64
+	// early has the hashes of the IDs up to start, in a slice because that takes the least memory.
 	early []uint64
-	late  map[uint64]bool
+	// late has the hashes of the IDs after start. It is nil until the first of them arrives.
+	late map[uint64]bool
 }
 
-// DropRepeats takes the partition's pages in order, and removes the messages whose IDs were in an earlier one.
-func (s *Seen) DropRepeats(page *codec.Exported) error {
+// DropRepeats removes from a page the messages whose IDs have already been seen.
+func (s *SeenIDs) DropRepeats(page *codec.Exported) error {
 	if s.start == 0 {
 		s.start = page.Position
 	}
 	kept := 0
-	for i, m := range page.Messages {
-		hash := maphash.Comparable(seed, [2]string{m.Subject, m.PortableID()})
-		if m.Seq <= s.start {
+	for i, message := range page.Messages {
+		hash := maphash.Comparable(hashSeed, [2]string{message.Subject, message.PortableID()})
+		if message.Seq <= s.start {
 			s.early = append(s.early, hash)
-		} else if s.isRepeat(hash) {
-			continue
+		} else {
+			isNew := s.addLate(hash)
+			if !isNew {
+				continue
+			}
 		}
-		page.Messages[kept], page.Bodies[kept] = m, page.Bodies[i]
+		page.Messages[kept] = message
+		page.Bodies[kept] = page.Bodies[i]
 		kept++
 	}
-	if page.Messages, page.Bodies = page.Messages[:kept], page.Bodies[:kept]; len(s.late) > maxLate {
-		return fmt.Errorf("%d messages have come to one partition while it was read, so it may never end; write to a faster output, or select fewer", maxLate)
+	page.Messages = page.Messages[:kept]
+	page.Bodies = page.Bodies[:kept]
+
+	if len(s.late) > maxLate {
+		return fmt.Errorf("%d new messages arrived in one partition while it was being exported, "+
+			"so the export may never end; write to a faster output, or select fewer messages", maxLate)
 	}
 	return nil
 }
 
-func (s *Seen) isRepeat(hash uint64) bool {
+// addLate remembers the hash of an ID after start, and reports whether it is new.
+func (s *SeenIDs) addLate(hash uint64) bool {
 	if s.late == nil {
+		// Messages come in the order of their sequences, so early is now complete.
 		slices.Sort(s.early)
 		s.late = map[uint64]bool{}
 	}
-	if _, found := slices.BinarySearch(s.early, hash); found || s.late[hash] {
-		return true
+	if _, isEarly := slices.BinarySearch(s.early, hash); isEarly || s.late[hash] {
+		return false
 	}
 	s.late[hash] = true
-	return false
+	return true
 }

@@ -12,39 +12,49 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// Writer writes one export. It is whole only after End.
+// deliveryNames has the value of "delivery" for each mode. The default mode is left out of a line.
+var deliveryNames = [...]text{header.Stream: "stream", header.Core: "core"}
+
+// Writer writes one export. One goroutine calls NewWriter, then Write for each message, and then
+// End. Without End, a Reader reports the export as incomplete.
 type Writer struct {
 	out     *bufio.Writer
 	encoder *json.Encoder
 	count   int
 }
 
-// NewWriter begins an export of the named deployment.
+// NewWriter writes the first line of an export of the named deployment.
 func NewWriter(to io.Writer, name string, now time.Time) (*Writer, error) {
-	w := &Writer{out: bufio.NewWriterSize(to, 64<<10)}
-	w.encoder = json.NewEncoder(w.out)
-	w.encoder.SetEscapeHTML(false)
-	return w, w.encoder.Encode(frame{Format: new(format), Name: name, Time: now.UTC().Format(time.RFC3339)})
+	out := bufio.NewWriterSize(to, 64<<10)
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	first := frame{Format: new(formatVersion), Name: name, Time: now.UTC().Format(time.RFC3339)}
+	if err := encoder.Encode(first); err != nil {
+		return nil, err
+	}
+	return &Writer{out: out, encoder: encoder}, nil
 }
 
-// Write adds a message.
-func (w *Writer) Write(m *tracker.Message, content *codec.Body) error {
+// Write writes a message as one line.
+func (w *Writer) Write(message *model.Message, content *codec.Body) error {
 	l := line{
-		Subject: text(m.Subject), ID: text(m.PortableID()), Due: timeText(m.FirstDue()), Expires: durationText(m.Expires),
-		Delivery:  [...]text{header.Stream: "stream", header.Core: "core"}[m.Mode],
-		Scheduled: timeText(m.Stored), Releasing: m.State == tracker.Releasing, Lost: content.Lost,
+		Subject:   text(message.Subject),
+		ID:        text(message.PortableID()),
+		Due:       timeText(message.FirstDue()),
+		Expires:   durationText(message.Expires),
+		Delivery:  deliveryNames[message.Mode],
+		Scheduled: timeText(message.Stored),
+		Releasing: message.State == model.Releasing,
+		Lost:      content.Lost,
 	}
-	for _, tag := range m.Tags {
+	for _, tag := range message.Tags {
 		l.Tags = append(l.Tags, text(tag))
 	}
-	if s := m.Series; s != nil {
-		l.Cron, l.TimeZone, l.Missed = text(s.Cron), text(s.Zone), text(s.Missed.String())
-		if l.Until, l.Jitter, l.Run = timeText(s.Until), durationText(s.Jitter), timeText(s.Tick); s.Left > 0 {
-			l.Count = json.Number(strconv.FormatUint(s.Left, 10))
-		}
+	if message.Series != nil {
+		l.setSeries(message.Series)
 	}
 	l.setHeaders(content.Header)
 	if isText(content.Data) {
@@ -56,7 +66,7 @@ func (w *Writer) Write(m *tracker.Message, content *codec.Body) error {
 	return w.encoder.Encode(&l)
 }
 
-// End writes the last line.
+// End writes the last line, and flushes the output.
 func (w *Writer) End() error {
 	if err := w.encoder.Encode(frame{Count: &w.count}); err != nil {
 		return err
@@ -64,30 +74,52 @@ func (w *Writer) End() error {
 	return w.out.Flush()
 }
 
-// setHeaders keeps the values of one name together, and so in their order.
+func (l *line) setSeries(series *model.Series) {
+	l.Cron = text(series.Cron)
+	l.TimeZone = text(series.Zone)
+	l.Missed = text(series.Missed.String())
+	l.Until = timeText(series.Until)
+	l.Jitter = durationText(series.Jitter)
+	l.Run = timeText(series.Tick)
+	if series.Left > 0 {
+		l.Count = json.Number(strconv.FormatUint(series.Left, 10))
+	}
+}
+
+// setHeaders unpacks a message's headers into the line. If any value of a header is not text, all
+// values of that header go into HeadersBase64, so that they stay in order.
 func (l *line) setHeaders(packed string) {
 	if packed == "" {
 		return
 	}
-	l.Headers, l.HeadersBase64 = map[string]texts{}, map[string][][]byte{}
+	l.Headers = map[string]texts{}
+	l.HeadersBase64 = map[string][][]byte{}
 	for name, value := range header.Unpack(packed) {
 		l.Headers[name] = append(l.Headers[name], text(value))
 	}
 	for name, values := range l.Headers {
-		if slices.ContainsFunc(values, func(value text) bool { return !isText([]byte(value)) }) {
-			for _, value := range values {
-				l.HeadersBase64[name] = append(l.HeadersBase64[name], []byte(value))
-			}
-			delete(l.Headers, name)
+		hasBinary := slices.ContainsFunc(values, func(value text) bool { return !isText([]byte(value)) })
+		if !hasBinary {
+			continue
 		}
+		for _, value := range values {
+			l.HeadersBase64[name] = append(l.HeadersBase64[name], []byte(value))
+		}
+		delete(l.Headers, name)
 	}
 }
 
-// isText is false for what JSON would change, or spell in six bytes for one.
+// isText reports whether data suits a JSON string. JSON would replace invalid UTF-8, and would take
+// six bytes for most control characters.
 func isText(data []byte) bool {
-	return utf8.Valid(data) && !bytes.ContainsFunc(data, func(r rune) bool { return r < ' ' && r != '\t' && r != '\n' && r != '\r' })
+	return utf8.Valid(data) && !bytes.ContainsFunc(data, needsLongEscape)
 }
 
+func needsLongEscape(r rune) bool {
+	return r < ' ' && r != '\t' && r != '\n' && r != '\r'
+}
+
+// timeText formats Unix nanoseconds. Zero gives "", which leaves the field out.
 func timeText(nanos int64) text {
 	if nanos == 0 {
 		return ""
@@ -95,6 +127,7 @@ func timeText(nanos int64) text {
 	return text(time.Unix(0, nanos).UTC().Format(time.RFC3339Nano))
 }
 
+// durationText formats a duration in nanoseconds. Zero gives "", which leaves the field out.
 func durationText(nanos int64) text {
 	if nanos == 0 {
 		return ""

@@ -1,4 +1,4 @@
-package main
+package serve
 
 import (
 	"context"
@@ -10,25 +10,22 @@ import (
 	"time"
 )
 
-const defaultHTTP = "127.0.0.1:7420"
-
-const tokenHelp = "`secret` that --http requires for all but health checks and metrics; without one, the rest is served only on loopback"
-
-// listenHTTP returns nil for "off".
-func listenHTTP(ctx context.Context, address string) (net.Listener, error) {
+// ListenHTTP listens on the address of an --http flag. It returns nil if the flag is "off" or empty.
+func ListenHTTP(ctx context.Context, address string) (net.Listener, error) {
 	if address == "" || strings.EqualFold(address, "off") {
 		return nil, nil
 	}
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--http %s: %w; choose another address, or off", address, err)
 	}
 	return listener, nil
 }
 
-// serveProfiles has an address of its own, because a heap profile is no one's business but the operator's.
+// serveProfiles serves Go's profiles until stop is called. They have a separate address from the
+// dashboard, because only the operator should be able to read a heap profile.
 func serveProfiles(ctx context.Context, address string) (stop func(), err error) {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--pprof %s: %w; choose another address", address, err)
 	}
