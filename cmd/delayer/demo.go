@@ -51,7 +51,7 @@ func (c *demoCommand) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer func() { _ = listener.Close() }()
-	if httpguard.Shut(listener.Addr(), c.httpToken) {
+	if httpguard.RefusesAll(listener.Addr(), c.httpToken) {
 		return errors.New("--http is not loopback, so the dashboard needs a token; add --http-token")
 	}
 	dashboardURL := "http://" + listener.Addr().String()

@@ -31,7 +31,7 @@ type SeenIDs struct {
 }
 
 // DropRepeats removes from a page the messages whose IDs have already been seen.
-func (s *SeenIDs) DropRepeats(page *codec.Exported) error {
+func (s *SeenIDs) DropRepeats(page *codec.ExportPage) error {
 	if s.start == 0 {
 		s.start = page.Position
 	}

@@ -114,7 +114,7 @@ func reloadOnHangup(hasConfigFile bool, logger *slog.Logger) (reload wait.Signal
 func logURLs(logger *slog.Logger, address net.Addr, token string) {
 	url := "http://" + address.String()
 	logger.Info("health checks", "url", url+"/readyz")
-	if httpguard.Shut(address, token) {
+	if httpguard.RefusesAll(address, token) {
 		logger.Warn("--http is not loopback, so the dashboard and /reconfigure are off until you give --http-token")
 		return
 	}
