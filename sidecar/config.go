@@ -9,9 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/source"
@@ -23,124 +22,154 @@ const (
 	maxSpan     = 365 * 24 * time.Hour
 )
 
-// Config is how a sidecar runs. Its zero value is the default deployment on which instances
-// share the partitions as they come and go.
+// Config says how a sidecar runs. Its zero value is the default deployment, whose instances share the
+// partitions as they come and go.
 type Config struct {
-	// Name names the streams, the buckets, and the API and dead-letter subjects. Default "DELAYER".
+	// Name is the start of the names of the streams and buckets, and of the API and dead-letter subjects.
+	// The default is "DELAYER".
 	Name string
-	// Prefix is what publishers put in front of a target. Default "delay".
+	// Prefix is what publishers put in front of a target subject. The default is "delay".
 	Prefix string
-	// Subjects are the targets that this deployment captures. Default ">".
+	// Subjects are the target subjects that this deployment captures. The default is ">".
 	Subjects []string
-	// AllowTargets, if set, are the only targets delivered to. It can admit "$KV.<bucket>.>".
+	// AllowTargets, if set, are the only subjects that messages are delivered to. It is also the way to
+	// allow a KV bucket as a target, with "$KV.<bucket>.>".
 	AllowTargets []string
 
-	// Sources, if there are any, replace those that feed the log. With none, those stay as they are,
-	// unless RemoveSources is set. They need nats-server 2.15.
+	// Sources, if there are any, replace the sources that feed the log. With none, the log's sources stay
+	// as they are, unless RemoveSources is set. Sources need nats-server 2.15.
 	Sources       []Source
 	RemoveSources bool
 
-	// Partitions is fixed when the log is created. Zero means as many as the log has, or 16.
+	// Partitions is fixed when the log is created. Zero means as many as the log has, or 16 for a new log.
 	Partitions int
-	// Replicas is for the streams and buckets that the sidecar creates. Default 1.
+	// Replicas applies to the streams and buckets that the sidecar creates. The default is 1.
 	Replicas int
-	// InstanceIndexes are those whose partitions this instance owns. With none it takes a free index.
+	// InstanceIndexes are the indexes whose partitions this instance owns. With none it takes a free index.
 	InstanceIndexes []int
-	// InstanceCount and Mapping only seed what is stored, at a deployment's first start. By default the
-	// count follows the running instances, and the mapping is "sticky"; the other one is "modulo".
+	// InstanceCount and Mapping are used only at a deployment's first start. After that the stored values
+	// apply. By default the count follows the number of running instances. The mapping is "sticky", which
+	// is the default, or "modulo".
 	InstanceCount int
 	Mapping       string
 
-	// History is how long the ending of a message is remembered. Default 1 hour.
+	// History is how long a message's final state is remembered. The default is 1 hour.
 	History time.Duration
-	// RetryFor is how long a target may refuse a message before it is dead-lettered. Default 24 hours.
+	// RetryFor is how long a target may refuse a message before the message is dead-lettered. The default
+	// is 24 hours.
 	RetryFor time.Duration
 	// TrimAfter is how long the log, and pages that are no longer needed, are kept after a checkpoint.
-	// It should outlast the server's sync_interval. Default 5 minutes.
+	// It should be longer than the server's sync_interval. The default is 5 minutes.
 	TrimAfter time.Duration
-	// IndexLimit is the bytes that one partition's pending messages and holds may take in memory.
-	// Past it, new ones are dead-lettered. Default 2 GiB, which is about 17 million messages.
+	// IndexLimit is how many bytes of memory one partition's pending messages and holds may take. Past it,
+	// new ones are dead-lettered. The default is 2 GiB, which is about 17 million messages.
 	IndexLimit int64
 
-	// JSDomain or JSAPIPrefix reaches a JetStream that is not the connection's own.
+	// JSDomain or JSAPIPrefix selects a JetStream other than the connection's own. Set at most one.
 	JSDomain, JSAPIPrefix string
 
-	// Processors has the program's own steps and kinds. It serves one Run at a time.
+	// Processors has the program's own processors and kinds of processor. One Run at a time may use it.
 	Processors *swap.Registry
-	// ProcessorsFile, if set, is applied at the start unless a later version is stored, whenever it
-	// changes, and on each signal of Reload. Settings in it are only for "delayer serve".
+	// ProcessorsFile, if set, is a config file whose processors are applied at the start, unless a later
+	// version is stored. They are applied again whenever the file changes, and at each signal of Reload.
+	// The file's other settings are only for "delayer serve".
 	ProcessorsFile string
 	Reload         <-chan struct{}
+
 	// HTTP, if set, serves the dashboard, /healthz, /readyz, /metrics and /reconfigure/{index}. Run closes it.
 	HTTP net.Listener
-	// HTTPToken, if set, is required for all but the health checks and the metrics. With none, only those are served off loopback.
+	// HTTPToken, if set, is required for every route but the health checks and the metrics. With no token,
+	// the other routes are served only on a loopback address.
 	HTTPToken string
+
 	// TuneGC lets the sidecar tune Go's garbage collector while it runs, as "delayer serve" does. That
 	// affects the whole process. It does nothing if GOGC or GOMEMLIMIT is set.
 	TuneGC bool
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// OnReady, if set, is called once, when all of the instance's partitions are first dispatching.
+	// OnReady, if set, is called once, when the instance first dispatches all of its partitions.
 	OnReady func()
 }
 
-// complete fills in the defaults and checks the rest.
+// complete fills in the defaults, checks every field, and returns the deployment's names.
 func (c *Config) complete() (names.Deployment, error) {
 	deployment, err := names.New(c.Name, c.Prefix)
 	if err != nil {
 		return deployment, err
 	}
-	if c.Mapping, err = fleet.ParseMapping(c.Mapping); err != nil {
+	c.Mapping, err = assignment.ParseMapping(c.Mapping)
+	if err != nil {
 		return deployment, err
 	}
+	c.fillDefaults()
+	if c.JSDomain != "" && c.JSAPIPrefix != "" {
+		return deployment, fmt.Errorf("both a JetStream domain, %q, and an API prefix, %q, are given; keep one",
+			c.JSDomain, c.JSAPIPrefix)
+	}
+	if err := c.checkSubjects(deployment); err != nil {
+		return deployment, err
+	}
+	return deployment, c.checkRanges()
+}
+
+func (c *Config) fillDefaults() {
 	c.Replicas = cmp.Or(c.Replicas, 1)
-	c.History, c.RetryFor = cmp.Or(c.History, time.Hour), cmp.Or(c.RetryFor, 24*time.Hour)
-	c.TrimAfter, c.IndexLimit = cmp.Or(c.TrimAfter, 5*time.Minute), cmp.Or(c.IndexLimit, 2<<30)
-	c.Logger, c.Processors = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.Processors, &swap.Registry{})
-	if c.Subjects, c.AllowTargets = tidyList(c.Subjects), tidyList(c.AllowTargets); len(c.Subjects) == 0 {
+	c.History = cmp.Or(c.History, time.Hour)
+	c.RetryFor = cmp.Or(c.RetryFor, 24*time.Hour)
+	c.TrimAfter = cmp.Or(c.TrimAfter, 5*time.Minute)
+	c.IndexLimit = cmp.Or(c.IndexLimit, 2<<30)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.Processors = cmp.Or(c.Processors, &swap.Registry{})
+	c.AllowTargets = cleanList(c.AllowTargets)
+	c.Subjects = cleanList(c.Subjects)
+	if len(c.Subjects) == 0 {
 		c.Subjects = []string{">"}
 	}
-	if c.JSDomain != "" && c.JSAPIPrefix != "" {
-		return deployment, fmt.Errorf("both a JetStream domain, %q, and an API prefix, %q, are given; keep one", c.JSDomain, c.JSAPIPrefix)
+}
+
+// cleanList trims each value, and drops those that are empty or repeated.
+func cleanList(values []string) []string {
+	var clean []string
+	for _, value := range values {
+		value = strings.TrimSpace(value)
+		if value != "" && !slices.Contains(clean, value) {
+			clean = append(clean, value)
+		}
 	}
+	return clean
+}
+
+func (c *Config) checkSubjects(deployment names.Deployment) error {
 	for _, subject := range c.Subjects {
 		if !names.IsPattern(subject) {
-			return deployment, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
+			return fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
 		}
 	}
 	for _, pattern := range c.AllowTargets {
 		if err := deployment.CheckAllowPattern(pattern); err != nil {
-			return deployment, fmt.Errorf("allow-targets: %w", err)
+			return fmt.Errorf("allow-targets: %w", err)
 		}
 	}
-	return deployment, cmp.Or(
-		source.Check(c.sources(), source.Scope{Names: deployment, Subjects: c.Subjects, AllowTargets: c.AllowTargets}),
-		within("partitions", cmp.Or(c.Partitions, 1), 1, fleet.MaxPartitions),
-		within("replicas", c.Replicas, 1, provision.MaxReplicas),
-		within("history", c.History, time.Second, maxSpan),
-		within("retry-for", c.RetryFor, time.Millisecond, maxSpan),
-		within("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),
-		within("index-limit, in bytes,", c.IndexLimit, 1000, 1e12),
-		within("the number of subjects", len(c.Subjects), 1, maxPatterns),
-		within("the number of allow-targets", len(c.AllowTargets), 0, maxPatterns),
+	return source.Check(c.sources(), source.Scope{Names: deployment, Subjects: c.Subjects, AllowTargets: c.AllowTargets})
+}
+
+// checkRanges returns the error of the first field that is out of its range.
+func (c *Config) checkRanges() error {
+	return cmp.Or(
+		checkRange("partitions", cmp.Or(c.Partitions, 1), 1, assignment.MaxPartitions),
+		checkRange("replicas", c.Replicas, 1, provision.MaxReplicas),
+		checkRange("history", c.History, time.Second, maxSpan),
+		checkRange("retry-for", c.RetryFor, time.Millisecond, maxSpan),
+		checkRange("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),
+		checkRange("index-limit, in bytes,", c.IndexLimit, 1000, 1e12),
+		checkRange("the number of subjects", len(c.Subjects), 1, maxPatterns),
+		checkRange("the number of allow-targets", len(c.AllowTargets), 0, maxPatterns),
 	)
 }
 
-func within[T int | int64 | time.Duration](field string, value, low, high T) error {
+func checkRange[T int | int64 | time.Duration](field string, value, low, high T) error {
 	if value < low || value > high {
 		return fmt.Errorf("%s is %v; use %v to %v", field, value, low, high)
 	}
 	return nil
 }
-
-func tidyList(values []string) []string {
-	var tidy []string
-	for _, value := range values {
-		if value = strings.TrimSpace(value); value != "" && !slices.Contains(tidy, value) {
-			tidy = append(tidy, value)
-		}
-	}
-	return tidy
-}
-
-func (c *Config) registry() *processor.Registry { return (*processor.Registry)(c.Processors) }

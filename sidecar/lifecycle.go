@@ -1,135 +1,177 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
-	"sync"
+	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/sidecar/internal/partition"
+	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 )
 
+// These bound the steps of a shutdown. All but the last fall within partition.DrainTimeout.
 const (
-	// drainTimeout outlasts a target's silence, and ends before a supervisor's usual 10 s.
-	drainTimeout = 8 * time.Second
-	// retireTimeout is the part of it in which the next owners may warm up.
-	retireTimeout         = 4 * time.Second
-	leaveTimeout          = time.Second
+	// handOverTimeout is how long the next owners have to warm up.
+	handOverTimeout       = 4 * time.Second
+	requestsTimeout       = time.Second
 	lastCheckpointTimeout = 3 * time.Second
+	leaveTimeout          = time.Second
 )
 
-// run works until stopping ends, and then drains, or until a part of the session fails.
+// run works until stopping ends, and then shuts down in good order. It also returns if a part fails.
 func (s *session) run(stopping context.Context) error {
-	if err := s.bucket.Guard(stopping, s.blocksWitness); err != nil {
+	in := s.instance
+	if err := s.bucket.Guard(stopping, in.blocksMarker); err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(context.WithoutCancel(stopping))
-	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
+	// The parts must keep running during the shutdown, so their context does not end with stopping.
+	ctx, stopParts := context.WithCancel(context.WithoutCancel(stopping))
+	defer stopParts()
+	parts, ctx := errgroup.WithContext(ctx)
 	if err := s.service.Start(ctx); err != nil {
 		s.service.Stop()
 		return err
 	}
-	s.session.Store(s)
-	s.clock.warp.Attach(s.quiesce)
-
-	group.Go(func() error { return s.bucket.Run(ctx) })
-	group.Go(func() error { return s.member.Run(ctx) })
-	group.Go(func() error { return s.manager.Run(ctx, s.versions) })
-	if s.config.ProcessorsFile != "" {
-		group.Go(func() error { return s.watchConfigFile(ctx) })
-	}
-	group.Go(func() error { return s.watch(ctx) })
-	group.Go(func() error { return s.read(ctx) })
-	group.Go(func() error { return s.cut(ctx) })
+	in.session.Store(s)
+	in.warp.Attach(s.partitions.Quiesce)
+	s.startParts(ctx, parts)
 
 	select {
 	case <-stopping.Done():
 	case <-ctx.Done():
 	}
-	s.session.Store(nil)
-	draining, stopDraining := context.WithTimeout(ctx, drainTimeout)
-	defer stopDraining()
-	s.retire(draining)
-	served := make(chan struct{})
-	group.Go(func() error {
-		defer close(served)
-		s.service.Stop()
-		return nil
-	})
-	s.drain(draining, served)
-	stop()
-	err := group.Wait()
-	s.config.InstanceIndexes = s.member.Wants()
-	s.leave(stopping)
+	in.session.Store(nil)
+	s.shutDown(ctx, parts)
+	stopParts()
+	err := parts.Wait()
+
+	// An operator may have moved this instance to other indexes. The next session keeps them.
+	in.requestedIndexes = s.member.RequestedIndexes()
+	if stopping.Err() != nil {
+		s.leave(context.WithoutCancel(stopping))
+	}
 	return err
 }
 
-// retire hands over the partitions that other instances can take, each once its next owner is warm.
-func (s *session) retire(ctx context.Context) {
-	if ctx.Err() != nil || !s.conn.IsConnected() {
-		return
-	}
-	s.logger.Info("draining")
-	s.service.Retire()
-	ctx, stop := context.WithTimeout(ctx, retireTimeout)
-	defer stop()
-	if s.member.Retire(ctx) != nil {
-		s.logger.Warn("stopping before the next owners have taken over; their partitions wait for them")
-	}
-}
-
-// drain settles the partitions that are left.
-func (s *session) drain(ctx context.Context, served <-chan struct{}) {
-	if ctx.Err() != nil || !s.conn.IsConnected() {
-		return
-	}
-	var settling sync.WaitGroup
-	for _, p := range s.followed.all() {
-		settling.Go(func() { p.settle(ctx) })
-	}
-	settling.Wait()
-	select {
-	case <-served:
-	case <-time.After(leaveTimeout):
-	}
-	_ = s.bucket.Flush(ctx) // what is left, the next instance writes
-	s.checkpointAll(ctx)
-}
-
-// checkpointAll leaves the next start little of the log to read.
-func (s *session) checkpointAll(ctx context.Context) {
-	ctx, stop := context.WithTimeout(ctx, lastCheckpointTimeout)
-	defer stop()
-	var all sync.WaitGroup
-	for _, p := range s.followed.all() {
-		if !p.owning.Load() {
-			continue
-		}
-		var upTo uint64
-		all.Go(func() {
-			_ = p.await(ctx, func() bool {
-				position, _ := p.shelf.Position()
-				upTo, p.keeper.owed = cmp.Or(upTo, p.tracker.Applied()), true
-				return position >= upTo || p.owner == nil
-			})
+func (s *session) startParts(ctx context.Context, parts *errgroup.Group) {
+	in := s.instance
+	parts.Go(func() error { return s.bucket.Run(ctx) })
+	parts.Go(func() error { return s.member.Run(ctx) }) // It starts and stops the partitions.
+	parts.Go(func() error { return in.processors.Run(ctx, s.versions) })
+	parts.Go(func() error { return s.watch(ctx) })
+	parts.Go(func() error { return s.readers.Run(ctx) })
+	parts.Go(func() error {
+		s.shared.Checkpoints.Truncator.Run(ctx)
+		return nil
+	})
+	if in.configFile != nil {
+		parts.Go(func() error {
+			in.configFile.Watch(ctx, s.versions)
+			return nil
 		})
 	}
-	all.Wait()
 }
 
-func (s *session) leave(stopping context.Context) {
-	if stopping.Err() == nil || !s.conn.IsConnected() {
+// watch checks the streams from time to time, and fails if one has changed or a connection has closed.
+// It also writes a barrier each time, whose timestamp keeps the clock set while nothing is due.
+func (s *session) watch(ctx context.Context) error {
+	conn := s.instance.conn
+	ticker := time.NewTicker(streamwatch.ShortInterval)
+	defer ticker.Stop()
+	closed := conn.StatusChanged(nats.CLOSED)
+	defer conn.RemoveStatusListener(closed)
+	lastBarrierPassed := wait.NewSignal()
+	lastBarrierPassed.Raise()
+
+	for !conn.IsClosed() {
+		select {
+		case <-lastBarrierPassed:
+			s.bucket.Barrier(func(int64) { lastBarrierPassed.Raise() })
+		default:
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-closed:
+		case <-s.sender.Closed():
+			return errors.New("the server closed the connection for deliveries")
+		case <-ticker.C:
+			next, err := s.watcher.Check(ctx)
+			if err != nil {
+				return err
+			}
+			ticker.Reset(next)
+		}
+	}
+	return nats.ErrConnectionClosed
+}
+
+// shutDown hands the partitions over, and finishes the work in hand. If a part has failed, or the server
+// is unreachable, it only stops the service.
+func (s *session) shutDown(ctx context.Context, parts *errgroup.Group) {
+	ctx, stop := context.WithTimeout(ctx, partition.DrainTimeout)
+	defer stop()
+	if s.canWork(ctx) {
+		s.handOver(ctx)
+	}
+
+	// A request may be waiting for a settle, so the service stops while the partitions drain.
+	requestsDone := make(chan struct{})
+	parts.Go(func() error {
+		defer close(requestsDone)
+		s.service.Stop()
+		return nil
+	})
+	if !s.canWork(ctx) {
 		return
 	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(stopping), leaveTimeout)
-	defer stop()
-	if s.wasReady.Load() {
-		defer func() { _ = marker.ClearStop(ctx, s.js, s.names) }() // the note has its date
+	s.partitions.Drain(ctx)
+	select {
+	case <-requestsDone:
+	case <-time.After(requestsTimeout):
 	}
+
+	_ = s.bucket.FlushRecords(ctx) // The next instance writes the cancel records that are left.
+	ctx, stopCheckpoints := context.WithTimeout(ctx, lastCheckpointTimeout)
+	defer stopCheckpoints()
+	s.partitions.Checkpoint(ctx)
+}
+
+func (s *session) canWork(ctx context.Context) bool {
+	return ctx.Err() == nil && s.instance.conn.IsConnected()
+}
+
+// handOver moves the partitions that other instances can take, each as soon as its next owner is warm.
+func (s *session) handOver(ctx context.Context) {
+	logger := s.instance.logger
+	logger.Info("draining")
+	s.service.StopAccepting()
+	ctx, stop := context.WithTimeout(ctx, handOverTimeout)
+	defer stop()
+	if err := s.member.HandOver(ctx); err != nil {
+		logger.Warn("stopping before the next owners have taken over; their partitions wait for them")
+	}
+}
+
+// leave gives up the instance's lease, so that the next owner need not wait for it to run out.
+func (s *session) leave(ctx context.Context) {
+	in := s.instance
+	if !in.conn.IsConnected() {
+		return
+	}
+	ctx, stop := context.WithTimeout(ctx, leaveTimeout)
+	defer stop()
 	if err := s.member.Leave(ctx); err != nil {
-		s.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)
+		in.logger.Warn("the lease was not given up; the next owner waits for it to run out", "error", err)
+	}
+	if in.wasReady.Load() {
+		// This instance worked, so a note on why an earlier one stopped is out of date. If the note
+		// stays, its date shows that.
+		_ = marker.ClearStop(ctx, in.js, in.names)
 	}
 }

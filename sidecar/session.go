@@ -2,166 +2,330 @@ package sidecar
 
 import (
 	"context"
-	"errors"
-	"sync/atomic"
+	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/ops/version"
-	"github.com/nats-delayer/delayer/internal/processor"
-	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/dashboard"
+	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
+	"github.com/nats-delayer/delayer/sidecar/internal/logfeed"
+	"github.com/nats-delayer/delayer/sidecar/internal/partition"
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
+	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
+	"github.com/nats-delayer/delayer/swap"
 )
 
-const openTimeout = 10 * time.Second
+const (
+	openTimeout = 10 * time.Second
+	// historyBytes is about how much history a deployment remembers. The partitions share it evenly.
+	historyBytes = 96 << 20
+)
 
-// session is an instance's work on one reading of the log. It lasts through reconnects. If the log
-// is no longer what was read, the session ends and a new one reads it afresh.
+// session is an instance's work on one set of streams. It lasts through reconnects. If a stream is
+// deleted or restored, the session ends, and a new one reads everything again.
+//
+// This file connects its parts, and lifecycle.go runs them. No field changes after openSession.
 type session struct {
-	*instance
-	log      *jetstream.Log
+	instance *instance
+
+	streams  checkpoint.Streams
+	sources  *jetstream.Sources
 	bucket   *cancel.Bucket
 	member   *fleet.Member
-	versions *processor.Versions
-	routes   *jetstream.Routes
-	sender   sender
-	service  *service.Service
+	versions *swap.VersionStore
+	sender   *jetstream.Sender
 
-	followed followed
-	window   window
-	// unsafe is what the latest look at the streams' settings found.
-	unsafe atomic.Pointer[string]
-	// logEnd is the log's last sequence as of that look, and tight whether it was near a limit.
-	logEnd atomic.Uint64
-	tight  atomic.Bool
-
-	pageBudget                         *checkpoint.Budget
-	feeding, writing, looking, loading *semaphore.Weighted
-	cutWanted                          wait.Signal
-	// warnings keeps a flood of refusals or dead letters out of the log output.
-	warnings *rate.Limiter
+	service    *service.Service
+	dashboard  *dashboard.Backend
+	shared     *partition.Shared
+	partitions *partition.Set
+	readers    *logfeed.Readers
+	watcher    *streamwatch.Watcher
 }
 
-func (in *instance) runSession(ctx context.Context) error {
-	if !in.conn.IsConnected() {
-		return errors.New("nats-server is not reachable")
-	}
-	s, err := in.openSession(ctx)
-	if errors.Is(err, natsjs.ErrJetStreamNotEnabled) || errors.Is(err, natsjs.ErrJetStreamNotEnabledForAccount) || errors.Is(err, nats.ErrNoResponders) {
-		return errors.New("JetStream does not answer; start nats-server with -js, enable it for the account, or check --js-domain")
-	}
-	if err != nil {
-		return err
-	}
-	defer s.sender.Close()
-	return s.run(ctx)
-}
-
-func (in *instance) openSession(ctx context.Context) (s *session, err error) {
+// openSession creates or checks the streams and buckets, and connects the parts. It starts none of them.
+func openSession(ctx context.Context, in *instance) (*session, error) {
 	ctx, stop := context.WithTimeout(ctx, openTimeout)
 	defer stop()
 	if err := jetstream.CheckServer(in.conn.ConnectedServerVersion()); err != nil {
 		return nil, err
 	}
-	config := &in.config
-	s = &session{
-		instance: in, routes: jetstream.NewRoutes(in.js), followed: newFollowed(), warnings: rate.NewLimiter(1, 20),
-		feeding: semaphore.NewWeighted(feedBytes), writing: semaphore.NewWeighted(maxWriting), looking: semaphore.NewWeighted(1),
-		loading: semaphore.NewWeighted(1), cutWanted: wait.NewSignal(),
+	s := &session{instance: in}
+	layout := streams.Layout{
+		Names:      in.names,
+		Subjects:   in.config.Subjects,
+		Partitions: in.config.Partitions,
+		Replicas:   in.config.Replicas,
+	}
+	if err := s.openStreams(ctx, layout); err != nil {
+		return nil, err
+	}
+	if err := s.openBuckets(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.loadProcessors(ctx); err != nil {
+		return nil, err
+	}
+	if weaker := jetstream.LessDurable(ctx, in.js, layout); weaker != nil {
+		in.logger.Warn(`some streams are less durable than asked for; change each with "nats stream edit"`,
+			"streams", weaker, "replicas", in.config.Replicas)
 	}
 
-	layout := jetstream.Layout{Names: in.names, Subjects: config.Subjects, Partitions: config.Partitions, Replicas: config.Replicas}
-	if s.log, err = jetstream.Open(ctx, in.js, layout, in.logger); err != nil {
-		return nil, err
-	}
-	if config.InstanceIndexes, err = fleet.CheckWish(config.InstanceIndexes, config.InstanceCount, s.log.Partitions()); err != nil {
-		return nil, provision.Unusable("%w", err)
-	}
-	if err := checkpoint.Begin(ctx, s.log, in.onDamage); err != nil {
-		return nil, err
-	}
-	if err := s.applySources(ctx); err != nil {
-		return nil, err
-	}
-	if s.bucket, err = cancel.Open(ctx, in.js, cancel.Config{
-		Bucket: in.names.CancelBucket(), Replicas: config.Replicas, Instance: in.id,
-		History: config.History, Logger: in.logger, OnBarrier: s.setClock,
-	}); err != nil {
-		return nil, err
-	}
-	control, err := provision.OpenBucket(ctx, in.js, natsjs.KeyValueConfig{
-		Bucket: in.names.ControlBucket(), Description: "delayer's instances, and the versions of its processors", History: 1, Replicas: config.Replicas,
-	})
+	s.service = s.newService()
+	s.dashboard = dashboard.NewBackend(s.service)
+	sender, err := jetstream.ConnectSender(private.Key{}, in.conn, in.logger)
 	if err != nil {
 		return nil, err
 	}
-	s.member = fleet.NewMember(fleet.Config{
-		Store: fleet.NewStore(in.js, control, ""), Wants: config.InstanceIndexes, Logger: in.logger, Self: in.beat, Work: s.work, OnSteady: s.onSteady,
-		Seed: fleet.Seed{Partitions: s.log.Partitions(), Count: config.InstanceCount, Mapping: config.Mapping},
+	s.sender = sender
+	s.connectPartitions()
+	return s, nil
+}
+
+func (s *session) openStreams(ctx context.Context, layout streams.Layout) error {
+	in := s.instance
+	log, pages, sources, err := jetstream.OpenStreams(ctx, in.js, layout, in.logger)
+	if err != nil {
+		return err
+	}
+	s.streams = checkpoint.Streams{Log: log, Pages: pages}
+	s.sources = sources
+
+	in.requestedIndexes, err = assignment.CheckRequestedIndexes(in.requestedIndexes, in.config.InstanceCount, log.Partitions())
+	if err != nil {
+		return provision.Unusable("%w", err)
+	}
+	if err := s.streams.Initialize(ctx, in.damage.Report); err != nil {
+		return err
+	}
+	return in.sources.apply(ctx, log, sources)
+}
+
+func (s *session) openBuckets(ctx context.Context) (err error) {
+	in := s.instance
+	s.bucket, err = cancel.OpenBucket(ctx, in.js, buckets.CancelOptions{
+		Names:     in.names,
+		Replicas:  in.config.Replicas,
+		Instance:  in.id,
+		History:   in.config.History,
+		Logger:    in.logger,
+		OnBarrier: s.setClock,
 	})
-
-	s.versions = processor.OpenVersions(in.js, control)
-	if err := s.offerConfigFile(ctx); err != nil {
-		return nil, err
+	if err != nil {
+		return err
 	}
-	if err := in.manager.Sync(ctx, s.versions); err != nil {
-		return nil, err
-	}
-	if streams := s.log.LessDurable(ctx); streams != nil {
-		in.logger.Warn("some streams are less durable than asked for; change each with \"nats stream edit\"", "streams", streams, "replicas", config.Replicas)
+	control, err := provision.OpenBucket(ctx, in.js, buckets.ControlConfig(in.names, in.config.Replicas))
+	if err != nil {
+		return err
 	}
 
-	s.pageBudget = checkpoint.NewBudget(s.log.Partitions())
+	s.versions = swap.NewVersionStore(in.js, control)
+	s.member = fleet.NewStore(in.js, control, "").NewMember(assignment.MemberConfig{
+		Seed: assignment.Seed{
+			Partitions: s.streams.Log.Partitions(),
+			Count:      in.config.InstanceCount,
+			Mapping:    in.config.Mapping,
+		},
+		RequestedIndexes: in.requestedIndexes,
+		Logger:           in.logger,
+		Heartbeat:        in.heartbeat,
+		OnSteady:         s.onSteady,
+	}, s.runPartition)
+	return nil
+}
+
+func (s *session) loadProcessors(ctx context.Context) error {
+	in := s.instance
+	if in.configFile != nil {
+		if err := in.configFile.ApplyAtStart(ctx, s.versions); err != nil {
+			return err
+		}
+	}
+	return in.processors.Sync(ctx, s.versions)
+}
+
+func (s *session) newService() *service.Service {
+	in, config := s.instance, &s.instance.config
 	var sources []string
-	for _, each := range config.sources() {
-		sources = append(sources, each.Whole())
+	for _, source := range config.sources() {
+		sources = append(sources, source.Whole())
 	}
-	s.service = service.New(service.Config{
-		JetStream: in.js, Names: in.names, Log: s.log, Fleet: s.member, Partition: s.served,
-		Processors: in.manager, Versions: s.versions, Problems: in.ownProblems, Meter: &in.meter,
-		Instance: in.id, Now: in.clock.now, Logger: in.logger,
+	return service.New(service.Config{
+		JetStream:  in.js,
+		Names:      in.names,
+		Log:        s.streams.Log,
+		Sources:    s.sources,
+		Fleet:      s.member,
+		Partition:  s.partitionForService,
+		Processors: in.processors,
+		Versions:   s.versions,
+		Problems:   in.ownProblems,
+		Meter:      &in.meter,
+		Instance:   in.id,
+		Now:        in.clock.Now,
+		Logger:     in.logger,
 		Settings: api.SettingsReply{
-			Name: in.names.Name, Prefix: in.names.Prefix, Subjects: config.Subjects, AllowTargets: config.AllowTargets,
-			Partitions: s.log.Partitions(), Version: version.String(), Sources: sources,
-			Replicas: config.Replicas, IndexLimit: config.IndexLimit,
-			History: config.History.String(), RetryFor: config.RetryFor.String(), TrimAfter: config.TrimAfter.String(),
+			Name:         in.names.Name,
+			Prefix:       in.names.Prefix,
+			Subjects:     config.Subjects,
+			AllowTargets: config.AllowTargets,
+			Partitions:   s.streams.Log.Partitions(),
+			Version:      version.String(),
+			Sources:      sources,
+			Replicas:     config.Replicas,
+			IndexLimit:   config.IndexLimit,
+			History:      config.History.String(),
+			RetryFor:     config.RetryFor.String(),
+			TrimAfter:    config.TrimAfter.String(),
 		},
 	})
-	s.sender, err = jetstream.NewSender(in.conn, in.logger)
-	return s, err
 }
 
-func (in *instance) beat() fleet.Beat {
-	processors := in.manager.Report()
-	return fleet.Beat{ID: in.id, Host: fleet.Hostname(), Version: version.String(), Processors: processors.Version, ProcessorError: processors.Error}
+// connectPartitions builds the empty set of partitions, what they share, and the parts that serve them.
+func (s *session) connectPartitions() {
+	in := s.instance
+	warnings := health.NewWarnings(in.logger)
+	s.shared = &partition.Shared{
+		Names:           in.names,
+		Claim:           s.claim(),
+		Streams:         s.streams,
+		Dispatch:        s.sharedForDispatch(warnings),
+		Checkpoints:     s.sharedForCheckpoints(warnings),
+		CacheBudget:     checkpoint.NewCacheBudget(s.streams.Log.Partitions()),
+		FeedBudget:      logfeed.NewBudget(),
+		Answer:          s.service.Answer,
+		CancelRecords:   s.bucket,
+		ProcessorsReady: func() bool { return in.processors.WhyNotReady() == "" },
+		AssignedOwner:   func(number int) string { return s.member.Plan().Slots[number].Owner },
+		Problems:        s.sharedProblems,
+		Scans:           semaphore.NewWeighted(1),
+		NewGoroutines:   func() partition.Goroutines { return &sync.WaitGroup{} },
+		Meter:           &in.meter,
+		Clock:           in.clock,
+		Logger:          in.logger,
+		Warnings:        warnings,
+		Damage:          in.damage,
+	}
+	s.partitions = partition.NewSet(s.shared, &in.wasReady)
+	s.readers = logfeed.NewReaders(logfeed.Config{
+		Streams:  s.streams,
+		Feeds:    s.partitions.Feeds,
+		Changed:  s.partitions.Changed(),
+		Isolated: s.member.Isolated,
+		Warnings: warnings,
+	})
+	s.watcher = streamwatch.NewWatcher(streamwatch.Config{
+		JetStream:          in.js,
+		Names:              in.names,
+		Streams:            s.streams,
+		CheckpointInterval: checkpoint.Interval(in.config.TrimAfter),
+		OnLogState:         s.onLogState,
+		Owned:              s.partitions.Owned,
+		Logger:             in.logger,
+	})
 }
 
-// setClock sets the alarms again if the broker's clock is ahead of where it was thought to be.
+// claim returns the claim with which this instance takes a partition. It puts the flags that shape the
+// state into the log, so that every replay goes by the same values.
+func (s *session) claim() model.Claim {
+	config := &s.instance.config
+	return model.Claim{Owner: s.instance.id, Settings: model.Settings{
+		History:      int64(config.History),
+		HistoryLimit: historyBytes / int64(s.streams.Log.Partitions()),
+		IndexLimit:   config.IndexLimit,
+		RetryFor:     int64(config.RetryFor),
+		AllowTargets: config.AllowTargets,
+	}}
+}
+
+func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared {
+	in := s.instance
+	routes := jetstream.NewRouteCache(private.Key{}, in.js)
+	return &dispatch.Shared{
+		Names:      in.names,
+		Processors: in.config.Processors,
+		Preparer: &dispatch.Preparer{
+			Names:        in.names,
+			AllowTargets: in.config.AllowTargets,
+			Routes:       routes,
+			Searcher:     jetstream.NewSearcher(private.Key{}, in.js, routes),
+			Clock:        in.clock,
+			Warnings:     warnings,
+		},
+		Bucket:   s.bucket,
+		Routes:   routes,
+		Sender:   s.sender,
+		Window:   &dispatch.Window{},
+		Clock:    in.clock,
+		Warnings: warnings,
+		Damage:   in.damage,
+	}
+}
+
+func (s *session) sharedForCheckpoints(warnings *health.Warnings) *checkpoint.Shared {
+	in := s.instance
+	return &checkpoint.Shared{
+		Streams:       s.streams,
+		TrimAfter:     in.config.TrimAfter,
+		Truncator:     checkpoint.NewTruncator(s.streams, checkpoint.Interval(in.config.TrimAfter), in.logger),
+		LogUsage:      &checkpoint.LogUsage{},
+		Writers:       checkpoint.NewWriters(),
+		CancelRecords: s.bucket,
+		Clock:         in.clock,
+		Logger:        in.logger,
+		Warnings:      warnings,
+	}
+}
+
+// The parts call the methods below once the session runs.
+
+func (s *session) runPartition(ctx context.Context, placement *fleet.Placement) error {
+	return s.partitions.Run(ctx, placement.Partition(), placement)
+}
+
+func (s *session) partitionForService(number int) (_ service.Partition, caughtUp bool) {
+	p := s.partitions.Get(number)
+	if p == nil {
+		return nil, false
+	}
+	return p, p.Feed().CaughtUp()
+}
+
+// setClock takes the timestamp of a barrier. If the broker's clock is ahead of the estimate, the
+// partitions' alarms are set too late, so it wakes them.
 func (s *session) setClock(sent time.Time, brokerTime int64) {
-	if s.clock.observe(sent, brokerTime) > time.Millisecond {
-		s.wakeAll()
+	if moved := s.instance.clock.Observe(sent, brokerTime); moved > time.Millisecond {
+		s.partitions.WakeAll()
 	}
 }
 
-func (s *session) wakeAll() {
-	for _, p := range s.followed.all() {
-		p.mail.Ready.Raise()
+func (s *session) onLogState(state streams.LogState) {
+	if changed := s.shared.Checkpoints.LogUsage.Set(state.LastSeq, state.NearLimit); changed {
+		s.partitions.WakeAll()
 	}
 }
 
+// onSteady is called each time the instance has come to own exactly its share of the partitions.
 func (s *session) onSteady(partitions []int) {
-	s.logger.Info("dispatching", "name", s.names.Name, "publish_to", s.names.Publish("<subject>"), "partitions", fleet.Ranges(partitions), "of", s.log.Partitions())
-	if !s.wasReady.Swap(true) && s.config.OnReady != nil {
-		s.config.OnReady()
+	in := s.instance
+	in.logger.Info("dispatching", "name", in.names.Name, "publish_to", in.names.Publish("<subject>"),
+		"partitions", assignment.Ranges(partitions), "of", s.streams.Log.Partitions())
+	wasReady := in.wasReady.Swap(true)
+	if !wasReady && in.config.OnReady != nil {
+		in.config.OnReady()
 	}
 }

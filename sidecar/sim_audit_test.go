@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 // promptly is how late a message may be while only other subjects are in trouble.
@@ -58,19 +58,19 @@ func (u *users) auditEnding(m *sentMessage) {
 		u.fail("P1: %v has no owner", m)
 		return
 	}
-	ending, _ := holder.p.tracker.Get(m.subject, "#"+strconv.FormatUint(m.seq, 10))
+	ending, _ := holder.p.Tracker().Get(m.subject, "#"+strconv.FormatUint(m.seq, 10))
 	u.counts[ending.State.String()]++
-	hasCause := map[tracker.State]bool{
-		tracker.Delivered: m.arrived(),
-		tracker.Cancelled: m.block != nil || slices.ContainsFunc(m.requests, func(r *userRequest) bool { return r.moveTo.IsZero() && r.answer.Done > 0 }),
-		tracker.Replaced:  m.replaced,
-		tracker.Expired:   m.expires,
-		tracker.Filtered:  m.subject == processedSubject && isFiltered(m.number),
-		tracker.Dead:      m.deadLetters > 0 && (m.oversized || u.weather.retryFor < giveUpAt),
+	hasCause := map[model.State]bool{
+		model.Delivered: m.arrived(),
+		model.Cancelled: m.block != nil || slices.ContainsFunc(m.requests, func(r *userRequest) bool { return r.moveTo.IsZero() && r.answer.Done > 0 }),
+		model.Replaced:  m.replaced,
+		model.Expired:   m.expires,
+		model.Filtered:  m.subject == processedSubject && isFiltered(m.number),
+		model.Dead:      m.deadLetters > 0 && (m.oversized || u.weather.retryFor < giveUpAt),
 	}
 	// One that may have arrived unheard is dead-lettered all the same, once its retries run out.
-	mayArrive := ending.State == tracker.Delivered || ending.State == tracker.Dead && ending.MaybeSent
-	if !hasCause[ending.State] || m.arrived() && !mayArrive || m.deadLetters > 0 && ending.State != tracker.Dead {
+	mayArrive := ending.State == model.Delivered || ending.State == model.Dead && ending.MaybeSent
+	if !hasCause[ending.State] || m.arrived() && !mayArrive || m.deadLetters > 0 && ending.State != model.Dead {
 		u.fail("P1: %v is %q, with %d arrivals and %d dead letters", m, ending.State, len(m.arrivals), m.deadLetters)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -15,10 +16,13 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
+	"github.com/nats-delayer/delayer/sidecar/internal/partition"
 	"github.com/nats-delayer/delayer/swap"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // host is one process of a sidecar, from its start to its crash.
@@ -68,12 +72,14 @@ func (h *host) live(config Config) {
 	defer conn.Close()
 	in, err := newInstance(conn, config, nil)
 	must(err)
-	defer in.manager.Close()
+	defer in.close()
 	for h.ctx.Err() == nil {
-		s, err := in.openSession(h.ctx)
+		s, err := openSession(h.ctx, in)
 		if err == nil {
 			defer s.sender.Close()
-			s.sender = &orderlySender{sender: s.sender, host: h}
+			s.shared.Dispatch.Sender = &orderlySender{Sender: s.sender, host: h}
+			s.shared.NewGoroutines = func() partition.Goroutines { return &orderlyHelpers{host: h} }
+			s.shared.CancelRecords = noCancelRecords{s.bucket}
 			h.opened.Store(s)
 			_ = s.bucket.Run(h.ctx) // if it fails, nothing leaves, and the audit says so
 			return
@@ -162,8 +168,8 @@ func (h *host) post(r request, isDelivery bool) {
 
 func (h *host) begin() {
 	s := h.session
-	s.clock.offset.Store(int64(h.within(h.weather.hostSkew)))
-	h.act(0, func() { go func() { _ = s.cut(h.ctx) }() })
+	s.instance.clock.Observe(time.Now(), time.Now().Add(h.within(h.weather.hostSkew)).UnixNano())
+	h.act(0, func() { go s.shared.Checkpoints.Truncator.Run(h.ctx) })
 	h.watch(0)
 	for number := range simPartitions {
 		h.act(h.latency(), func() { h.follow(number) })
@@ -174,8 +180,8 @@ func (h *host) begin() {
 func (h *host) watch(delay time.Duration) {
 	h.act(delay, func() {
 		h.session.bucket.Barrier(func(int64) {})
-		h.session.logEnd.Store(h.broker.named(h.names.LogStream()).last)
-		h.watch(h.session.config.interval())
+		h.session.shared.Checkpoints.LogUsage.Set(h.broker.named(h.names.LogStream()).last, false)
+		h.watch(checkpoint.Interval(h.weather.trimAfter))
 	})
 }
 
@@ -188,7 +194,7 @@ func (h *host) crash() {
 
 // orderlySender is the real one, which gives up on silent flights in the order of a map.
 type orderlySender struct {
-	sender
+	dispatch.Sender
 	host    *host
 	flights int
 }
@@ -198,10 +204,10 @@ type landing struct {
 	done   func()
 }
 
-func (s *orderlySender) Send(lane string, parcels []jetstream.Parcel, fill func(int, *nats.Msg), done func([]tracker.Settle)) {
+func (s *orderlySender) Send(lane string, parcels []streams.Outgoing, fill func(int, *nats.Msg), done func([]model.Settle)) {
 	s.flights++
 	h, flight := s.host, s.flights
-	s.sender.Send(lane, parcels, fill, func(settles []tracker.Settle) {
+	s.Sender.Send(lane, parcels, fill, func(settles []model.Settle) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.landings = append(h.landings, landing{flight, func() { done(settles) }})
@@ -226,4 +232,11 @@ func (g *orderlyHelpers) Go(work func()) {
 		}
 		work()
 	})
+}
+
+type noCancelRecords struct{ partition.CancelRecords }
+
+func (r noCancelRecords) RecordedUpTo(ctx context.Context, number int) (int64, error) {
+	_, err := r.CancelRecords.RecordedUpTo(ctx, number)
+	return math.MaxInt64, err
 }

@@ -4,16 +4,17 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/sidecar/internal/logfeed"
+	"github.com/nats-delayer/delayer/sidecar/internal/partition"
 )
 
 // simLease is short, so that many a frozen owner wakes to find a rival.
@@ -24,12 +25,11 @@ const simLease = 300 * time.Millisecond
 type tenure struct {
 	*host
 	index int
-	ctx   context.Context
 
 	granted, revoked, proceed chan struct{}
 	// Its goroutine sets the fields below, and then resting or ended.
 	warm, resting, ended atomic.Bool
-	p                    *partition
+	p                    *partition.Partition
 	alarm                time.Time
 	failure              error
 
@@ -57,46 +57,42 @@ func (t *tenure) OwnedElsewhere() bool {
 }
 
 func (h *host) follow(index int) {
-	ctx, stop := context.WithCancel(h.ctx)
-	t := &tenure{host: h, index: index, ctx: ctx, granted: make(chan struct{}), revoked: make(chan struct{}), proceed: make(chan struct{}, 1)}
+	t := &tenure{host: h, index: index, granted: make(chan struct{}), revoked: make(chan struct{}), proceed: make(chan struct{}, 1)}
 	h.tenures[index] = t
 	h.counts["loads"]++
 	go func() {
 		defer t.ended.Store(true)
-		defer stop()
-		t.failure = t.work(stop)
+		t.failure = t.work()
 	}()
 }
 
-func (t *tenure) work(stop context.CancelFunc) error {
-	s := t.session
-	p, err := s.loadPartition(t.ctx, t.index, t, stop)
+func (t *tenure) work() error {
+	p, err := t.session.partitions.Load(t.host.ctx, t.index, t)
 	if err != nil {
 		return err
 	}
-	// The bucket's records of cancels are written in batches whose size is up to Go's scheduler.
-	t.p, p.helpers, p.recordedBefore = p, &orderlyHelpers{host: t.host}, math.MaxInt64
-	s.followed.change(func() { s.followed.partitions[t.index] = p })
-	defer p.close()
-	p.feed.open.Store(true)
-	p.helpers.Go(func() { p.attend(t.ctx) })
-	for p.failure == nil && t.ctx.Err() == nil {
+	t.p = p
+	defer p.Close()
+	p.Feed().SetConnected()
+	<-p.Wake()
+	p.Start()
+	for p.Running() {
 		t.resting.Store(true)
 		select {
-		case <-t.ctx.Done():
+		case <-p.Done():
 			return nil
 		case <-t.proceed:
 		}
-		if len(p.mail.Ready) > 0 {
-			<-p.mail.Ready
+		if len(p.Wake()) > 0 {
+			<-p.Wake()
 		}
-		if wake := p.advance(t.ctx); wake == tracker.Never {
+		if wake := p.Step(); wake == model.Never {
 			t.alarm = time.Time{}
 		} else {
-			t.alarm = time.Now().Add(time.Duration(wake - p.clock.now()))
+			t.alarm = time.Now().Add(time.Duration(wake - t.session.instance.clock.Now()))
 		}
 	}
-	return p.failure
+	return p.Failure()
 }
 
 func (t *tenure) collect() {
@@ -108,7 +104,7 @@ func (t *tenure) collect() {
 		}
 		t.note("host %d lets go of partition %d", t.number, t.index)
 		t.act(t.upTo(200*time.Millisecond), func() { t.follow(t.index) })
-	case t.resting.Load() && t.ctx.Err() == nil:
+	case t.resting.Load() && !wait.Closed(t.p.Done()):
 		t.read()
 		t.call()
 	}
@@ -121,7 +117,7 @@ func (t *tenure) call() {
 		t.alarmSet = t.alarm
 		t.after(time.Until(t.alarm), func() {})
 	}
-	if !t.called && (rung || len(t.p.mail.Ready) > 0 || len(t.p.feed.messages) > 0 && !t.p.shelf.Overfull()) {
+	if !t.called && (rung || len(t.p.Wake()) > 0 || t.p.HasInput()) {
 		t.called = true
 		t.act(t.latency(), func() {
 			t.called = false
@@ -134,7 +130,7 @@ func (t *tenure) call() {
 // read brings the next messages of the log, in order and with no gap. Past a cut, the partition is loaded again.
 func (t *tenure) read() {
 	log, root, fed := t.broker.named(t.names.LogStream()), t.names.InPartition(t.index, ""), t.p.Fed()
-	if t.reading || t.users.logEnds[t.index] <= fed || len(t.p.feed.messages) > feedDepth/2 {
+	if t.reading || t.users.logEnds[t.index] <= fed || len(t.p.Feed().Messages()) > logfeed.Depth/2 {
 		return
 	}
 	cut := fed > 0 && log.kept[0].seq > fed || fed == 0 && log.kept[0].seq > 1
@@ -145,11 +141,11 @@ func (t *tenure) read() {
 	t.reading = true
 	t.carry(fromLog, func() {
 		if t.reading = false; cut {
-			t.p.stop()
+			t.p.Stop()
 		}
 		for _, m := range batch {
 			kind, target, _ := strings.Cut(strings.TrimPrefix(m.Subject, root), ".")
-			t.p.pass(t.ctx, &jetstream.Stored{
+			t.p.Feed().Push(t.host.ctx, &streams.LogMessage{
 				Seq: m.seq, Time: m.at.UnixNano(), Record: kind == "rec", Target: target, Header: maps.Clone(m.Header), Data: m.Data, Size: len(m.Data),
 			})
 		}

@@ -103,7 +103,7 @@ func (w *world) play() {
 func (w *world) atRest() bool {
 	for index := range w.holders {
 		t := w.holders[index].Load()
-		if t == nil || t.crashed || !t.resting.Load() || t.p.owner == nil || t.p.tracker.Applied() < w.users.logEnds[index] || !t.p.tracker.Empty() || t.p.tracker.AwaitsPast() {
+		if t == nil || t.crashed || !t.resting.Load() || !t.p.Owns() || t.p.Tracker().Applied() < w.users.logEnds[index] || !t.p.Tracker().Empty() || t.p.Tracker().AwaitsHistory() {
 			return false
 		}
 	}

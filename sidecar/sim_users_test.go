@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -107,7 +108,7 @@ func (u *users) dueSoon() time.Time {
 
 func (u *users) burst() {
 	subject, due := pick(u.world, simSubjects[:4]...), u.dueSoon()
-	for range pick(u.world, 10, 10, 40, 40, batchMessages+50) {
+	for range pick(u.world, 10, 10, 40, 40, dispatch.RoundMessages+50) {
 		u.schedule(subject, "", due)
 	}
 }

@@ -119,7 +119,8 @@ func (w *world) strike() {
 			s.skew = w.within(w.weather.serverSkew)
 		}
 		if h.session != nil {
-			h.session.clock.offset.Add(int64(w.within(w.weather.hostSkew)))
+			clock := h.session.instance.clock
+			clock.Observe(time.Now(), clock.Now()+int64(w.within(w.weather.hostSkew)))
 		}
 	}
 }

@@ -4,91 +4,109 @@ import (
 	"container/list"
 	"sync/atomic"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
 
 const (
-	// An instance's pages in memory take sharedBytes, and what its partitions can always have takes floorBytes.
-	sharedBytes = 64 << 20
-	floorBytes  = 32 << 20
-	// keptPages are never evicted, however large: they were fetched to be used.
-	keptPages = maxFetches
+	// sharedCacheBytes is the memory that all of an instance's partitions share for pages.
+	sharedCacheBytes = 64 << 20
+	// guaranteedCacheBytes is divided among the partitions. Each may use its part even if the
+	// others have taken all of the shared memory.
+	guaranteedCacheBytes = 32 << 20
+	// minCachedPages are never evicted, however large they are, because they were fetched to be used.
+	minCachedPages = maxFetches
 )
 
-// Budget is the memory that the shelves of an instance share for pages.
-type Budget struct {
-	shared, floor int
-	used          atomic.Int64
+// CacheBudget is the memory that an instance's body stores share for pages. It is safe for
+// concurrent use.
+type CacheBudget struct {
+	shared     int
+	guaranteed int
+	used       atomic.Int64
 }
 
-// NewBudget returns one for up to so many shelves.
-func NewBudget(shelves int) *Budget { return &Budget{shared: sharedBytes, floor: floorBytes / shelves} }
+// NewCacheBudget returns a budget for a deployment with so many partitions.
+func NewCacheBudget(partitions int) *CacheBudget {
+	return &CacheBudget{shared: sharedCacheBytes, guaranteed: guaranteedCacheBytes / partitions}
+}
 
 // page is one page of a segment's bodies.
 type page struct {
-	segment *segment
-	number  int
-	live    int
-	// In the cache it has an element, and its bodies unless it is lost.
+	segment  *segment
+	number   int
+	liveRows int
+	// fetching is set while the page is being fetched, or is waiting to be fetched again.
+	fetching bool
+
+	// These are set while the page is in the cache. A page that is lost is cached with no bodies.
 	element *list.Element
 	bodies  []codec.Body
 	bytes   int
-	// busy is set while it is fetched or doubted.
-	busy bool
 }
 
-// cache holds the pages that were used last.
+func (p *page) id() streams.PageID { return streams.PageID{File: p.segment.File, Number: p.number} }
+
+func (p *page) cached() bool { return p.element != nil }
+
+// cache holds the pages that one partition used most recently.
 type cache struct {
-	budget *Budget
-	order  list.List
-	bytes  int
-
-	fetches int
-	// wanted are the pages to fetch ahead, in order.
-	wanted []*page
-	// doubted pages are missing, perhaps only because a checkpoint that the shelf has not seen retired them.
-	doubted []*page
-	failure error
+	budget *CacheBudget
+	// pages has the most recently used page at its front.
+	pages list.List
+	bytes int
 }
 
+// limit returns how many bytes the cache may hold now.
 func (c *cache) limit() int {
-	return max(c.budget.floor, c.bytes+c.budget.shared-int(c.budget.used.Load()))
+	free := c.budget.shared - int(c.budget.used.Load())
+	return max(c.budget.guaranteed, c.bytes+free)
 }
 
 func (c *cache) insert(p *page, bodies []codec.Body) {
-	if p.live == 0 || p.element != nil {
+	if p.liveRows == 0 || p.cached() {
 		return
 	}
-	p.element, p.bodies, p.bytes = c.order.PushFront(p), bodies, rowBytes
+	p.element = c.pages.PushFront(p)
+	p.bodies = bodies
+	p.bytes = rowBytes
 	for i := range bodies {
 		p.bytes += rowBytes + 2*len(bodies[i].Header) + len(bodies[i].Data)
 	}
-	c.bytes += p.bytes
-	c.budget.used.Add(int64(p.bytes))
-	for c.bytes > c.limit() && c.order.Len() > keptPages {
-		oldest, _ := c.order.Back().Value.(*page)
+	c.account(p.bytes)
+	for c.bytes > c.limit() && c.pages.Len() > minCachedPages {
+		oldest, _ := c.pages.Back().Value.(*page)
 		c.evict(oldest)
 	}
 }
 
+func (c *cache) touch(p *page) { c.pages.MoveToFront(p.element) }
+
 func (c *cache) evict(p *page) {
-	if p.element != nil {
-		c.order.Remove(p.element)
-		p.element, p.bodies, c.bytes = nil, nil, c.bytes-p.bytes
-		c.budget.used.Add(-int64(p.bytes))
+	if !p.cached() {
+		return
 	}
+	c.pages.Remove(p.element)
+	c.account(-p.bytes)
+	p.element = nil
+	p.bodies = nil
 }
 
-func (c *cache) evictAll(seg *segment) {
+// evictSegment evicts the pages of a segment that was dropped. A fetch that is still under way
+// will not bring them back.
+func (c *cache) evictSegment(seg *segment) {
 	for i := range seg.pages {
 		c.evict(&seg.pages[i])
-		seg.pages[i].live = 0
+		seg.pages[i].liveRows = 0
 	}
 }
 
-func (c *cache) forgetDoubts() {
-	for _, p := range c.doubted {
-		p.busy = false
-	}
-	c.doubted = nil
+func (c *cache) close() {
+	c.account(-c.bytes)
+	c.pages.Init()
+}
+
+func (c *cache) account(bytes int) {
+	c.bytes += bytes
+	c.budget.used.Add(int64(bytes))
 }

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,167 +8,245 @@ import (
 	"strings"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
-const maxFindings = 8
+// maxMissingPages is how many missing pages of one checkpoint are reported.
+const maxMissingPages = 8
 
-// candidate is a checkpoint that the log can go on from.
+// candidate is a checkpoint that a partition could start from.
 type candidate struct {
-	codec.Manifest
+	base base
+	// contents is nil for the start of the log.
 	contents *codec.Contents
-	// missing has findings about the pages that it lacks and cannot make again.
-	missing  []string
-	wentBack bool
+	// missing has a finding for each page that is gone and cannot be rebuilt.
+	missing []string
 }
 
-// chooser finds the checkpoint to start from.
+func (c *candidate) complete() bool { return c.missing == nil }
+
+// chooser finds the checkpoint that a partition starts from.
 type chooser struct {
-	reader
-	log           *jetstream.Log
-	partition     int
-	bodies, index map[jetstream.Page]bool
+	reader    reader
+	log       *jetstream.Log
+	partition int
+	// These list the partition's stored pages. They are read when they are first needed.
+	bodyPages  map[streams.PageID]bool
+	indexPages map[streams.PageID]bool
 }
 
-// choose returns the newest checkpoint that is complete and that the log agrees with. If each lacks
-// something, it returns the newest that can be read at all.
-func (c *chooser) choose(ctx context.Context) (_ *candidate, seen uint64, err error) {
-	filed, err := c.store.Manifests.Newest(ctx)
+// choose returns the newest checkpoint that is complete and that belongs to this log. If every
+// checkpoint lacks a page, it returns the newest that can be read at all.
+func (c *chooser) choose(ctx context.Context) (*candidate, error) {
+	stored, err := c.reader.manifests.Newest(ctx)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	newest, readable, err := c.decodeManifest(filed)
+	newest, readable, err := c.reader.decodeManifest(stored)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	if readable {
-		if first, err := c.examine(ctx, newest); err != nil || first != nil && first.missing == nil {
-			return first, filed.Seq, err
+		found, err := c.examine(ctx, newest)
+		if err != nil {
+			return nil, err
+		}
+		if found != nil && found.complete() {
+			found.base.newestSeen = stored.Seq
+			return found, nil
 		}
 	}
+	return c.recover(ctx, stored.Seq)
+}
 
-	var all []filedManifest
-	for m, err := range c.manifests(ctx) {
+// recover chooses when the newest manifest, at newestSeq, is damaged or does not belong to the log.
+func (c *chooser) recover(ctx context.Context, newestSeq uint64) (*candidate, error) {
+	var all []listedManifest
+	for m, err := range c.reader.listManifests(ctx) {
 		if err != nil {
-			return nil, 0, err
+			return nil, err
 		}
-		if m.seq <= filed.Seq {
+		if m.seq <= newestSeq {
 			all = append(all, m)
 		}
 	}
 	if len(all) == 0 {
-		return nil, 0, c.unusable(ctx, filed.Seq, "cannot be read")
+		return nil, c.unusable(ctx, newestSeq, "cannot be read")
 	}
-	best, err := c.fallBack(ctx, all)
-	if best != nil || err != nil {
-		return best, filed.Seq, err
-	}
-	// Starting afresh would pass over the records of an owner whose claim is gone.
-	lastRecord, err := c.log.LastRecord(ctx, c.partition)
+
+	found, err := c.fallBack(ctx, all)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	if last := all[len(all)-1]; !last.Empty || lastRecord > 0 {
-		return nil, 0, c.unusable(ctx, filed.Seq, "may have pending messages, but its contents are lost, or stream "+c.log.Name()+" was deleted, purged or restored to before it")
+	if found == nil {
+		return c.startOver(ctx, all[len(all)-1], newestSeq)
 	}
-	c.onDamage("stream " + c.log.Name() + " was deleted, purged or restored to before a checkpoint that had nothing pending; what was published after that is lost")
-	fresh, err := c.beginAfter(ctx, filed.Seq)
-	if err == nil {
-		err = c.store.Manifests.DropBefore(ctx, fresh.seen)
-	}
-	return &candidate{Manifest: fresh.Manifest}, fresh.seen, err
+	found.base.newestSeen = newestSeq
+	return found, nil
 }
 
-func (c *chooser) unusable(ctx context.Context, seq uint64, why string) error {
-	// A running instance may have retired it meanwhile.
-	if filed, err := c.store.Manifests.Newest(ctx); err != nil || filed.Seq != seq {
-		return cmp.Or(err, ErrReload)
-	}
-	what := c.store.Manifests.Describe(seq) + " " + why
-	if seq == 0 {
-		what = fmt.Sprintf("partition %d has no checkpoint left", c.partition)
-	}
-	return provision.Unusable("%s; restore the streams from one backup or, to give up what is pending, delete %s", what, c.log.Streams())
-}
-
-// fallBack takes the manifests oldest first. It returns nil if none will do.
-func (c *chooser) fallBack(ctx context.Context, all []filedManifest) (best *candidate, _ error) {
-	usage, err := c.log.Usage(ctx)
+// fallBack takes all manifests, oldest first, and returns the best of them. It returns nil if none is usable.
+func (c *chooser) fallBack(ctx context.Context, all []listedManifest) (*candidate, error) {
+	state, err := c.log.State(ctx)
 	if err != nil {
 		return nil, err
 	}
 	newest := all[len(all)-1]
+	// A replay from the start can replace a checkpoint only if this log is whole, and is the one that
+	// the checkpoint was made from.
+	canReplay := state.NothingRemoved && state.Created.UnixNano() <= newest.Stamp
+
+	var newestIncomplete *candidate
 	for _, m := range slices.Backward(all) {
-		// The start of the log stands in for a checkpoint only if this is the log that it was made from.
-		if m.Position == 0 && m.seq != newest.seq && (!usage.Whole || usage.Created.UnixNano() > newest.Stamp) {
+		isNewest := m.seq == newest.seq
+		if m.Position == 0 && !isNewest && !canReplay {
 			continue
 		}
-		next, err := c.examine(ctx, m.Manifest)
+		found, err := c.examine(ctx, m.Manifest)
 		if err != nil {
 			return nil, err
 		}
-		if next == nil || next.missing != nil && best != nil {
+		if found == nil {
 			continue
 		}
-		if next.wentBack = m.seq != newest.seq; next.missing != nil {
-			best = next
-			continue
-		}
-		if next.wentBack {
-			why := c.store.Manifests.Describe(newest.seq) + " lacks its contents or is ahead of the log"
-			if best != nil {
-				why, _, _ = strings.Cut(best.missing[0], ";")
+		found.base.fellBack = !isNewest
+		if found.complete() {
+			if !isNewest {
+				c.reportFallBack(newest, newestIncomplete)
 			}
-			c.onDamage(why + "; starting from an earlier checkpoint, and the log after it")
+			return found, nil
 		}
-		return next, nil
-	}
-	if best != nil {
-		for _, finding := range best.missing {
-			c.onDamage(finding)
+		if newestIncomplete == nil {
+			newestIncomplete = found
 		}
 	}
-	return best, nil
+
+	if newestIncomplete != nil {
+		for _, finding := range newestIncomplete.missing {
+			c.reader.onDamage(finding)
+		}
+	}
+	return newestIncomplete, nil
 }
 
-// examine returns nil for a checkpoint that is of no use.
-func (c *chooser) examine(ctx context.Context, m codec.Manifest) (_ *candidate, err error) {
-	found := &candidate{Manifest: m}
+func (c *chooser) reportFallBack(newest listedManifest, incomplete *candidate) {
+	cause := c.reader.manifests.Describe(newest.seq) + " lacks its contents or is ahead of the log"
+	if incomplete != nil {
+		// What follows the semicolon is the consequence of the loss, which falling back avoids.
+		cause, _, _ = strings.Cut(incomplete.missing[0], ";")
+	}
+	c.reader.onDamage(cause + "; starting from an earlier checkpoint, and the log after it")
+}
+
+// startOver begins again at the start of the log, when no checkpoint is usable. That is safe only if
+// the last checkpoint had nothing pending.
+func (c *chooser) startOver(ctx context.Context, last listedManifest, newestSeq uint64) (*candidate, error) {
+	// The log must have no record either. A replay would ignore the records of an owner whose claim is gone.
+	lastRecord, err := c.log.LastRecord(ctx, c.partition)
+	if err != nil {
+		return nil, err
+	}
+	if !last.Empty || lastRecord > 0 {
+		return nil, c.unusable(ctx, newestSeq, "may have pending messages, but its contents are lost, or stream "+
+			c.log.Name()+" was deleted, purged or restored to before it")
+	}
+	c.reader.onDamage("stream " + c.log.Name() + " was deleted, purged or restored to before a checkpoint " +
+		"that had nothing pending; what was published after that is lost")
+
+	start, err := c.reader.appendEmptyManifest(ctx, newestSeq)
+	if err != nil {
+		return nil, err
+	}
+	return &candidate{base: start}, c.reader.manifests.DropBefore(ctx, start.newestSeen)
+}
+
+// unusable returns the error for a partition that cannot start from the manifest at seq or any other.
+func (c *chooser) unusable(ctx context.Context, seq uint64, why string) error {
+	stored, err := c.reader.manifests.Newest(ctx)
+	if err != nil {
+		return err
+	}
+	if stored.Seq != seq {
+		return ErrReload // A running instance may have pruned that checkpoint in the meantime.
+	}
+	what := c.reader.manifests.Describe(seq) + " " + why
+	if seq == 0 {
+		what = fmt.Sprintf("partition %d has no checkpoint left", c.partition)
+	}
+	return provision.Unusable("%s; restore the streams from one backup or, to give up what is pending, delete %s",
+		what, c.log.StreamNames())
+}
+
+// examine checks which of a checkpoint's pages exist. It returns nil if the checkpoint does not belong
+// to the log, or has lost its contents.
+func (c *chooser) examine(ctx context.Context, m codec.Manifest) (*candidate, error) {
+	found := &candidate{base: base{Manifest: m}}
 	if m.Position == 0 {
 		return found, nil
 	}
-	if inLog, err := c.log.Has(ctx, m.Position, m.Stamp); !inLog {
+	inLog, err := c.log.Has(ctx, m.Position, m.Stamp)
+	if !inLog {
 		return nil, err
 	}
-	if found.contents, err = c.contentsOf(ctx, m.File); found.contents == nil {
+	found.contents, err = c.reader.readContents(ctx, m.File)
+	if found.contents == nil {
 		return nil, err
 	}
-	if c.bodies == nil {
-		var indexErr error
-		c.bodies, err = c.store.Bodies.List(ctx)
-		if c.index, indexErr = c.store.Index.List(ctx); err != nil || indexErr != nil {
-			return nil, errors.Join(err, indexErr)
+	if err := c.listPages(ctx); err != nil {
+		return nil, err
+	}
+
+	for _, p := range c.unlistedPages(found.contents) {
+		// The list may be out of date, so the page is asked for before it counts as missing.
+		_, err := p.from.Get(ctx, p.id)
+		if errors.Is(err, streams.ErrPageMissing) {
+			found.missing = append(found.missing, fmt.Sprintf("%s %v; %s", p.from.Describe(p.id), err, p.consequence))
+		} else if err != nil {
+			return nil, err
+		}
+		if len(found.missing) == maxMissingPages {
+			break
 		}
 	}
-	require := func(pages jetstream.Pages, listed map[jetstream.Page]bool, page jetstream.Page, cost string) {
-		if err != nil || listed[page] || len(found.missing) == maxFindings {
-			return
-		}
-		if _, err = pages.Get(ctx, page); errors.Is(err, jetstream.ErrMissing) {
-			found.missing, err = append(found.missing, fmt.Sprintf("%s %v; %s", pages.Describe(page), err, cost)), nil
-		}
+	return found, nil
+}
+
+func (c *chooser) listPages(ctx context.Context) error {
+	if c.bodyPages != nil {
+		return nil
 	}
-	for _, seg := range found.contents.Segments {
+	var bodiesErr, indexErr error
+	c.bodyPages, bodiesErr = c.reader.bodies.List(ctx)
+	c.indexPages, indexErr = c.reader.index.List(ctx)
+	return errors.Join(bodiesErr, indexErr)
+}
+
+// neededPage is a page that cannot be rebuilt if it is lost.
+type neededPage struct {
+	from        jetstream.Pages
+	id          streams.PageID
+	consequence string
+}
+
+// unlistedPages returns the pages that a checkpoint needs, and that the streams' lists do not have.
+func (c *chooser) unlistedPages(contents *codec.Contents) []neededPage {
+	var unlisted []neededPage
+	for _, seg := range contents.Segments {
 		for number := range seg.Pages {
-			require(c.store.Bodies, c.bodies, jetstream.Page{File: seg.File, Number: number}, bodiesLost)
+			if id := (streams.PageID{File: seg.File, Number: number}); !c.bodyPages[id] {
+				unlisted = append(unlisted, neededPage{c.reader.bodies, id, bodiesLost})
+			}
 		}
 	}
-	for _, stretch := range found.contents.History {
-		require(c.store.Index, c.index, jetstream.Page{File: stretch.File}, historyLost)
+	for _, history := range contents.History {
+		if id := (streams.PageID{File: history.File}); !c.indexPages[id] {
+			unlisted = append(unlisted, neededPage{c.reader.index, id, historyLost})
+		}
 	}
-	if found.contents.Holds != "" {
-		require(c.store.Index, c.index, jetstream.Page{File: found.contents.Holds}, holdsLost)
+	if id := (streams.PageID{File: contents.Holds}); id.File != "" && !c.indexPages[id] {
+		unlisted = append(unlisted, neededPage{c.reader.index, id, holdsLost})
 	}
-	return found, err
+	return unlisted
 }

@@ -1,10 +1,25 @@
-// Package checkpoint keeps a partition's bodies, and writes and reads its checkpoints, so that the log
-// can be cut and memory need not hold what is not due.
+// Package checkpoint stores a partition's message bodies and its checkpoints. Checkpoints let the log
+// be truncated, and let bodies stay on disk until they are nearly due.
 //
-// A checkpoint is a function of the log up to a position, so any instance that has read that far
-// may write it. They are put in one order by compare-and-set on the manifest. The package decides
-// nothing about a message, and after building a tracker only gives it the endings that it lacks.
+// A checkpoint is the tracker's state at one position of the log, so any instance that has read that
+// far may write it. A compare-and-set on the manifest puts the checkpoints in one order. The package
+// decides nothing about a message.
 //
-// A Shelf belongs to its tracker's goroutine. Whatever waits for the server takes a copy, such as a
-// Draft, or nothing from the Shelf at all.
+// A checkpoint consists of these files, each of which is one or more pages in a stream:
+//
+//   - Segments hold the rows of a range of sequences: an index page, and pages of bodies.
+//   - History pages hold the final states of messages that have ended.
+//   - One page holds the holds.
+//   - The contents list all of the above, and have the rest of the tracker's state.
+//
+// The manifest names the contents. Storing it commits the checkpoint.
+//
+// Start reading at these types:
+//
+//   - [BodyStore] knows where each body is. [Load] builds it, with the tracker, from a checkpoint.
+//   - [Checkpointer] writes and prunes checkpoints in the background. nextJob, in policy.go, says when.
+//   - [Truncator] removes the part of the log that no checkpoint needs.
+//
+// A BodyStore and a Checkpointer belong to their partition's goroutine, and never wait for the server.
+// Work that does wait gets a copy of what it needs, such as a [PendingSnapshot] or a [PageFetch].
 package checkpoint

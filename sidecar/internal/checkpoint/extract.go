@@ -5,86 +5,109 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
-	"github.com/nats-delayer/delayer/jetstream"
 )
 
-// ErrStale means that a page is gone, perhaps only because a later checkpoint retired it. Take another extract.
+// ErrStale means that one of an extract's pages is gone. A later checkpoint may have replaced it, so
+// take another extract.
 var ErrStale = errors.New("a page of bodies has been replaced")
 
 // extractBytes is the most that a message takes in an extract, besides its subject and its Size.
 const extractBytes = 160
 
-// Extract is a copy of some pending messages, with the places of their bodies.
+// Extract is a copy of some pending messages, for an export. The bodies that are on pages are
+// missing until an ExtractReader fills them in.
 type Extract struct {
-	codec.Exported
-	store jetstream.Store
-	seen  uint64
-	// places has no file for a body that is there already.
-	places []jetstream.Page
+	codec.ExportPage
+	storage    storage
+	newestSeen uint64
+	// pages has the page of each message's body. It has no file name if the body need not be read.
+	pages []streams.PageID
 }
 
-// Extract takes those of the sequences that are pending, up to a budget in bytes. next is where to
-// go on after all of them. Do not call it while the shelf is Behind.
-func (s *Shelf) Extract(seqs []uint64, next uint64, budget int) *Extract {
-	e := &Extract{Exported: codec.Exported{Position: s.tracker.Applied(), Next: next}, store: s.store, seen: s.base.seen}
+// Extract copies the pending messages among seqs, up to a budget in bytes. next is the sequence at
+// which the export continues if they all fit. Do not call it while the store is Behind.
+func (s *BodyStore) Extract(seqs []uint64, next uint64, budget int) *Extract {
+	e := &Extract{
+		ExportPage: codec.ExportPage{Position: s.tracker.Applied(), Next: next},
+		storage:    s.reader.storage,
+		newestSeen: s.base.newestSeen,
+	}
 	for _, seq := range seqs {
 		m, found := s.tracker.Exportable(seq)
 		if !found {
 			continue
 		}
-		if budget -= m.Size + len(m.Subject) + extractBytes; budget < 0 && len(e.Messages) > 0 {
+		budget -= m.Size + len(m.Subject) + extractBytes
+		if budget < 0 && len(e.Messages) > 0 {
 			e.Next = seq
 			break
 		}
-		body, place := codec.Body{Seq: seq, Lost: true}, jetstream.Page{}
+
+		body := codec.Body{Seq: seq, Lost: true}
+		var id streams.PageID
 		if recent := findBody(s.recent, seq); recent != nil {
 			body = *recent
 		} else if p := s.pageOf(seq); p != nil {
-			place = p.name()
+			id = p.id()
 		}
-		e.Messages, e.Bodies, e.places = append(e.Messages, m), append(e.Bodies, body), append(e.places, place)
+		e.Messages = append(e.Messages, m)
+		e.Bodies = append(e.Bodies, body)
+		e.pages = append(e.pages, id)
 	}
 	return e
 }
 
-// Browser reads the bodies of extracts, apart from any shelf, so that it takes neither the fetches
-// nor the cache that deliveries need. Pages go by due time and extracts by arrival, so it keeps the
-// pages of the last segment for the next extract.
-type Browser struct {
+// ExtractReader reads the bodies of extracts. It works apart from any BodyStore, so an export does not
+// use up the fetches or the cache that deliveries need. It is safe for concurrent use.
+//
+// Pages are ordered by due time, and extracts by arrival, so the next extract usually needs the same
+// pages again. The reader therefore keeps the pages of the last segment that it read.
+type ExtractReader struct {
 	mu    sync.Mutex
 	file  string
 	pages map[int][]codec.Body
 }
 
-// Fill gives an extract its bodies. One that is on a damaged page stays Lost.
-func (b *Browser) Fill(ctx context.Context, e *Extract) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for i, place := range e.places {
-		if place.File == "" {
+// Fill reads an extract's bodies. A body on a damaged page stays marked as Lost.
+func (r *ExtractReader) Fill(ctx context.Context, e *Extract) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, id := range e.pages {
+		if id.File == "" {
 			continue
 		}
-		if place.File != b.file {
-			b.file, b.pages = place.File, map[int][]codec.Body{}
-		}
-		bodies, known := b.pages[place.Number]
-		if !known {
-			switch got := fetchBodies(ctx, e.store, place); {
-			case got.err != nil:
-				return got.err
-			case got.damage != "" && got.newest != e.seen:
-				return ErrStale
-			default:
-				bodies, b.pages[place.Number] = got.bodies, got.bodies
-			}
+		bodies, err := r.page(ctx, e, id)
+		if err != nil {
+			return err
 		}
 		if body := findBody(bodies, e.Bodies[i].Seq); body != nil {
 			e.Bodies[i] = *body
 		}
 	}
-	if e.Next == 0 {
-		b.file, b.pages = "", nil
+	if e.Next == 0 { // This was the partition's last extract.
+		r.file = ""
+		r.pages = nil
 	}
 	return nil
+}
+
+func (r *ExtractReader) page(ctx context.Context, e *Extract, id streams.PageID) ([]codec.Body, error) {
+	if id.File != r.file {
+		r.file = id.File
+		r.pages = map[int][]codec.Body{}
+	}
+	if bodies, known := r.pages[id.Number]; known {
+		return bodies, nil
+	}
+	result := fetchBodies(ctx, e.storage, id)
+	if result.err != nil {
+		return nil, result.err
+	}
+	if result.mayBePruned(e.newestSeen) {
+		return nil, ErrStale
+	}
+	r.pages[id.Number] = result.bodies
+	return result.bodies, nil
 }

@@ -6,145 +6,208 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
-	"github.com/nats-delayer/delayer/jetstream"
-	"github.com/nats-delayer/delayer/tracker"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// maxFetches is for one partition. Half may be for pages that are not due yet.
-const maxFetches = 4
+const (
+	// PrefetchLead is how long before its due time a body is fetched.
+	PrefetchLead = 2 * time.Second
+	// maxFetches is how many pages one partition may fetch at once.
+	maxFetches = 4
+	// maxPrefetches is how many of those may be for messages that are not due yet.
+	maxPrefetches = maxFetches / 2
+)
 
-// Work waits for the server, and returns what to do with the result.
-type Work func(ctx context.Context) (then func())
+// fetches is the state of one partition's page fetches.
+type fetches struct {
+	running int
+	// queued are the pages to prefetch, in the order in which they will be needed.
+	queued []*page
+	// missing are pages that a fetch did not find. They may only have been pruned after a checkpoint
+	// that the store has not seen, so they do not count as lost until it has seen the newest.
+	missing []*page
+}
 
-// Bodies returns those of the first so many messages: the ones that are at hand. It fetches what the
-// next one needs, and Aside brings the news. Do not call it while the shelf is Behind.
-func (s *Shelf) Bodies(messages []tracker.Message) []codec.Body {
+// retryMissing lets the missing pages be fetched again.
+func (f *fetches) retryMissing() {
+	for _, p := range f.missing {
+		p.fetching = false
+	}
+	f.missing = nil
+}
+
+// Bodies returns the bodies of the messages, in order, up to the first that is not in memory. It
+// starts a fetch of that message's page. Do not call it while the store is Behind.
+func (s *BodyStore) Bodies(messages []model.Message) []codec.Body {
 	bodies := make([]codec.Body, 0, len(messages))
-	var last *page
+	// Messages that leave together are usually on one page, so the last page is tried first.
+	var lastPage *page
 	for i := range messages {
 		seq := messages[i].Seq
 		body := findBody(s.recent, seq)
-		if body == nil && last != nil {
-			body = findBody(last.bodies, seq)
+		if body == nil && lastPage != nil {
+			body = findBody(lastPage.bodies, seq)
 		}
 		if body != nil {
 			bodies = append(bodies, *body)
 			continue
 		}
-		switch last = s.pageOf(seq); {
-		case last == nil:
-			bodies = append(bodies, lostBody(seq, unlisted))
-			continue
-		case last.element == nil:
-			s.fetch(last, maxFetches)
+
+		lastPage = s.pageOf(seq)
+		switch {
+		case lastPage == nil:
+			bodies = append(bodies, lostBody(seq, unknownPage))
+		case lastPage.cached():
+			bodies = append(bodies, s.cachedBody(lastPage, seq))
+		default:
+			s.fetch(lastPage, maxFetches)
 			return bodies
-		}
-		s.cache.order.MoveToFront(last.element)
-		if body = findBody(last.bodies, seq); body != nil {
-			bodies = append(bodies, *body)
-		} else {
-			bodies = append(bodies, lostBody(seq, s.store.Bodies.Describe(last.name())))
 		}
 	}
 	return bodies
 }
 
-func (s *Shelf) pageOf(seq uint64) *page {
-	if seg, ordinal := locate(s.segments, seq); seg != nil {
-		return &seg.pages[seg.pageOf[ordinal]]
+func (s *BodyStore) cachedBody(p *page, seq uint64) codec.Body {
+	s.cache.touch(p)
+	if body := findBody(p.bodies, seq); body != nil {
+		return *body
 	}
-	return nil
+	return lostBody(seq, s.reader.bodies.Describe(p.id()))
 }
 
-func (p *page) name() jetstream.Page { return jetstream.Page{File: p.segment.File, Number: p.number} }
+// pageOf returns the page that has a message's body, or nil if no segment lists the message.
+func (s *BodyStore) pageOf(seq uint64) *page {
+	seg, ordinal := locate(s.segments, seq)
+	if seg == nil {
+		return nil
+	}
+	return &seg.pages[seg.pageOf[ordinal]]
+}
 
 // HasPages reports whether any body is on a page.
-func (s *Shelf) HasPages() bool { return len(s.segments) > 0 }
+func (s *BodyStore) HasPages() bool { return len(s.segments) > 0 }
 
-// Prefetch fetches the bodies of messages that are about to be due, in order, as far as there is room.
-func (s *Shelf) Prefetch(seqs []uint64) {
-	c := &s.cache
-	c.wanted = nil
-	room, counted := c.limit()*3/4, map[*page]bool{}
+// Prefetch fetches the bodies of messages that are nearly due, in order, as far as the cache has room.
+func (s *BodyStore) Prefetch(seqs []uint64) {
+	s.fetches.queued = nil
+	room := s.cache.limit() * 3 / 4
+	counted := map[*page]bool{}
 	for _, seq := range seqs {
 		p := s.pageOf(seq)
 		if p == nil || counted[p] {
 			continue
 		}
 		counted[p] = true
-		if room -= (p.segment.Bytes*5/4 + rowBytes*p.segment.Rows) / p.segment.Pages; room < 0 && len(counted) > 1 {
+		room -= p.segment.bytesPerCachedPage()
+		if room < 0 && len(counted) > 1 {
 			break
 		}
-		if p.element != nil {
-			c.order.MoveToFront(p.element)
+		if p.cached() {
+			s.cache.touch(p)
 		} else {
-			c.wanted = append(c.wanted, p)
+			s.fetches.queued = append(s.fetches.queued, p)
 		}
 	}
-	s.fetchWanted()
+	s.fetchQueued()
 }
 
-func (s *Shelf) fetchWanted() {
-	for c := &s.cache; len(c.wanted) > 0 && c.fetches < maxFetches/2; c.wanted = c.wanted[1:] {
-		s.fetch(c.wanted[0], maxFetches/2)
+func (s *BodyStore) fetchQueued() {
+	for len(s.fetches.queued) > 0 && s.fetches.running < maxPrefetches {
+		s.fetch(s.fetches.queued[0], maxPrefetches)
+		s.fetches.queued = s.fetches.queued[1:]
 	}
 }
 
-func (s *Shelf) fetch(p *page, limit int) {
-	c := &s.cache
-	if p.busy || p.live == 0 || p.element != nil || c.fetches >= limit {
+// fetch starts to fetch a page, unless that is needless or limit fetches are running.
+func (s *BodyStore) fetch(p *page, limit int) {
+	if p.fetching || p.liveRows == 0 || p.cached() || s.fetches.running >= limit {
 		return
 	}
-	p.busy, c.fetches = true, c.fetches+1
-	store := s.store
-	s.Aside(func(ctx context.Context) func() {
-		got := fetchBodies(ctx, store, p.name())
-		return func() {
-			p.busy, c.fetches = false, c.fetches-1
-			switch {
-			case p.live == 0:
-			case got.damage != "" && got.newest != s.base.seen:
-				p.busy, c.doubted = true, append(c.doubted, p)
-			case got.err != nil:
-				c.failure = got.err
-			default:
-				if c.insert(p, got.bodies); got.damage != "" {
-					s.OnDamage(got.damage)
-				}
-			}
-			s.fetchWanted()
-		}
-	})
+	p.fetching = true
+	s.fetches.running++
+	s.startFetch(PageFetch{storage: s.reader.storage, page: p})
 }
 
-type fetched struct {
+// PageFetch is a page of bodies that a BodyStore wants to have fetched.
+type PageFetch struct {
+	storage storage
+	page    *page
+}
+
+// Run fetches the page, on any goroutine. Give the result to the store's OnFetched.
+func (f PageFetch) Run(ctx context.Context) FetchedPage {
+	return FetchedPage{page: f.page, result: fetchBodies(ctx, f.storage, f.page.id())}
+}
+
+// FetchedPage is the result of a PageFetch.
+type FetchedPage struct {
+	page   *page
+	result fetchResult
+}
+
+// OnFetched puts a fetched page in the cache. It fails if the page has a newer format, or if the
+// fetch's context ended.
+func (s *BodyStore) OnFetched(fetched FetchedPage) error {
+	defer s.fetchQueued()
+	p, result := fetched.page, fetched.result
+	p.fetching = false
+	s.fetches.running--
+	switch {
+	case p.liveRows == 0:
+		// Its messages have all gone in the meantime.
+	case result.mayBePruned(s.base.newestSeen):
+		p.fetching = true
+		s.fetches.missing = append(s.fetches.missing, p)
+	case result.err != nil:
+		return result.err
+	default:
+		s.cache.insert(p, result.bodies)
+		if result.damage != "" {
+			s.reader.onDamage(result.damage)
+		}
+	}
+	return nil
+}
+
+// hasMissingPages reports whether a fetch is waiting for the store to see the newest checkpoint.
+func (s *BodyStore) hasMissingPages() bool { return len(s.fetches.missing) > 0 }
+
+type fetchResult struct {
 	bodies []codec.Body
-	// With damage comes the sequence of the manifest that was the newest after it was found.
+	// damage is set if the page is missing or corrupt.
 	damage string
-	newest uint64
-	err    error
+	// newestManifest is the sequence of the newest manifest just after the damage was found.
+	newestManifest uint64
+	err            error
 }
 
-// fetchBodies tries until it has an answer or the context ends.
-func fetchBodies(ctx context.Context, store jetstream.Store, name jetstream.Page) (got fetched) {
-	r := reader{store, func(finding string) { got.damage = finding }}
-	for backoff := (wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}); ; {
-		got = fetched{}
-		if got.bodies, _, got.err = readPage(ctx, r, store.Bodies, name, codec.DecodeBodies, bodiesLost); got.damage != "" {
-			var filed jetstream.Filed
-			filed, got.err = store.Manifests.Newest(ctx)
-			got.newest = filed.Seq
-		}
-		if got.err == nil || errors.Is(got.err, provision.ErrUnusable) || !backoff.Sleep(ctx) {
-			return got
+// mayBePruned reports whether a checkpoint that the caller has not seen could explain the damage.
+func (r fetchResult) mayBePruned(newestSeen uint64) bool {
+	return r.damage != "" && r.newestManifest != newestSeen
+}
+
+// fetchBodies reads a page of bodies. It tries again until it has an answer or the context ends.
+func fetchBodies(ctx context.Context, from storage, id streams.PageID) fetchResult {
+	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	for {
+		result := tryFetchBodies(ctx, from, id)
+		if result.err == nil || errors.Is(result.err, provision.ErrUnusable) || !backoff.Sleep(ctx) {
+			return result
 		}
 	}
 }
 
-// Doubtful reports whether a fetch waits for a look at the newest checkpoint.
-func (s *Shelf) Doubtful() bool { return len(s.cache.doubted) > 0 }
-
-// Failure is set once a page has turned out to have a newer format.
-func (s *Shelf) Failure() error { return s.cache.failure }
+func tryFetchBodies(ctx context.Context, from storage, id streams.PageID) fetchResult {
+	var result fetchResult
+	r := reader{storage: from, onDamage: func(finding string) { result.damage = finding }}
+	result.bodies, _, result.err = readPage(ctx, r, from.bodies, id, codec.DecodeBodies, bodiesLost)
+	if result.damage != "" {
+		newest, err := from.manifests.Newest(ctx)
+		result.newestManifest = newest.Seq
+		result.err = err
+	}
+	return result
+}

@@ -4,44 +4,68 @@ import (
 	"context"
 	"math/bits"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
-	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
-// Load builds a partition's tracker from its checkpoint, and reads no bodies and no endings. Begin comes first.
-func Load(ctx context.Context, config Config) (*Shelf, error) {
-	s := &Shelf{
-		Config: config, sizes: sizesFor(config.Log.Partitions()), store: config.Log.Store(config.Partition),
-		tracker: tracker.New(), changed: map[uint64]uint64{}, cache: cache{budget: config.Budget},
-	}
-	return s, reader{s.store, s.OnDamage}.confirming(func(r reader) error { return s.load(ctx, r) })
+// StoreConfig is what a BodyStore needs.
+type StoreConfig struct {
+	Streams Streams
+	// Tracker also says which partition to load.
+	Tracker model.TrackerConfig
+	Budget  *CacheBudget
+	// StartFetch must run the fetch on another goroutine, and bring its result to OnFetched.
+	StartFetch func(PageFetch)
+	// OnDamage is told of each page or manifest that cannot be read. Any goroutine may call it.
+	OnDamage func(finding string)
 }
 
-func (s *Shelf) load(ctx context.Context, r reader) error {
-	chosen, seen, err := (&chooser{reader: r, log: s.Log, partition: s.Partition}).choose(ctx)
+// Load builds a partition's tracker and body store from its checkpoint. It reads no bodies and no
+// history, so that a start is quick. Streams.Initialize must have been called.
+func Load(ctx context.Context, config StoreConfig) (*BodyStore, error) {
+	s := &BodyStore{
+		tracker:    tracker.NewPartition(config.Tracker),
+		reader:     reader{storage: config.Streams.storage(config.Tracker.Partition), onDamage: config.OnDamage},
+		sizes:      sizesFor(config.Streams.Log.Partitions()),
+		startFetch: config.StartFetch,
+		changed:    map[uint64]uint64{},
+		cache:      cache{budget: config.Budget},
+	}
+	return s, s.reader.reportingOnSuccess(func(r reader) error { return s.load(ctx, r, config) })
+}
+
+func (s *BodyStore) load(ctx context.Context, r reader, config StoreConfig) error {
+	c := chooser{reader: r, log: config.Streams.Log, partition: config.Tracker.Partition}
+	chosen, err := c.choose(ctx)
 	if err != nil {
 		return err
 	}
-	s.base, s.stamp = base{chosen.Manifest, seen, chosen.wentBack}, chosen.Stamp
+	s.base = chosen.base
+	s.appliedTime = chosen.base.Stamp
 	contents := chosen.contents
 	if contents == nil {
-		return nil
+		return nil // The partition starts from the start of the log.
 	}
-	s.history, s.holds, s.heldTo = contents.History, contents.Holds, contents.HoldsUntil
+	s.history = contents.History
+	s.holdsFile = contents.Holds
+	s.holdsUntil = contents.HoldsUntil
 
-	b := tracker.NewBuilder(&contents.Head, liveRows(contents.Segments))
-	if err := s.loadSegments(ctx, r, b, contents.Segments); err != nil {
+	restorer := tracker.NewRestorer(config.Tracker, &contents.Head, countLive(contents.Segments))
+	if err := s.loadSegments(ctx, r, restorer, contents.Segments); err != nil {
 		return err
 	}
-	if err := s.loadHolds(ctx, r, b); err != nil {
+	if err := s.loadHolds(ctx, r, restorer); err != nil {
 		return err
 	}
-	s.tracker = b.Tracker()
-	return r.requireFiled(ctx, s.base.File)
+	s.tracker = restorer.Finish()
+	return r.requireNotPruned(ctx, s.base.File)
 }
 
-func liveRows(segments []codec.Segment) (rows int) {
+// countLive returns how many rows of the segments are not gone.
+func countLive(segments []codec.Segment) int {
+	rows := 0
 	for _, seg := range segments {
 		rows += seg.Rows
 		for _, gone := range seg.Gone {
@@ -51,30 +75,15 @@ func liveRows(segments []codec.Segment) (rows int) {
 	return max(rows, 0)
 }
 
-func (s *Shelf) loadSegments(ctx context.Context, r reader, b *tracker.Builder, all []codec.Segment) (err error) {
-	var listed []codec.Listed
+func (s *BodyStore) loadSegments(ctx context.Context, r reader, restorer *tracker.Restorer, all []codec.Segment) error {
+	var buffer []codec.SegmentRow
 	for _, stored := range all {
-		var seg *segment
-		if seg, listed, err = r.segment(ctx, stored, listed); err != nil {
+		seg, rows, err := r.readSegment(ctx, stored, buffer)
+		if err != nil {
 			return err
 		}
-		next, changed := 0, stored.Changed
-		for ordinal := range seg.seqs {
-			var row *tracker.Row
-			if next < len(listed) && listed[next].Ordinal == ordinal {
-				row, next = &listed[next].Row, next+1
-			}
-			for ; row != nil && len(changed) > 0 && changed[0].Seq <= row.Seq; changed = changed[1:] {
-				if changed[0].Seq == row.Seq {
-					row, s.changed[row.Seq] = &changed[0], s.base.Position
-				}
-			}
-			if row != nil && !hasBit(stored.Gone, ordinal) && b.AddRow(row) {
-				seg.count(ordinal, row.Size, true)
-			} else {
-				seg.setGone(ordinal)
-			}
-		}
+		buffer = rows
+		s.restoreRows(restorer, seg, stored, rows)
 		if len(seg.seqs) > 0 {
 			s.segments = append(s.segments, seg)
 		}
@@ -82,16 +91,45 @@ func (s *Shelf) loadSegments(ctx context.Context, r reader, b *tracker.Builder, 
 	return nil
 }
 
-func (s *Shelf) loadHolds(ctx context.Context, r reader, b *tracker.Builder) error {
-	if s.holds == "" {
+// restoreRows gives the tracker a segment's live rows. The checkpoint says, in stored, which rows are
+// gone and which have changed since the segment was written.
+func (s *BodyStore) restoreRows(restorer *tracker.Restorer, seg *segment, stored codec.Segment, rows []codec.SegmentRow) {
+	changed := stored.Changed
+	for ordinal := range seg.seqs {
+		if len(rows) == 0 || rows[0].Ordinal != ordinal {
+			seg.setGone(ordinal) // The row was on a page that is lost.
+			continue
+		}
+		row := &rows[0].Row
+		rows = rows[1:]
+
+		for len(changed) > 0 && changed[0].Seq <= row.Seq {
+			if changed[0].Seq == row.Seq {
+				row = &changed[0]
+				s.changed[row.Seq] = s.base.Position
+			}
+			changed = changed[1:]
+		}
+
+		restored := !hasBit(stored.Gone, ordinal) && restorer.AddRow(row)
+		if restored {
+			seg.addRow(ordinal, row.Size)
+		} else {
+			seg.setGone(ordinal)
+		}
+	}
+}
+
+func (s *BodyStore) loadHolds(ctx context.Context, r reader, restorer *tracker.Restorer) error {
+	if s.holdsFile == "" {
 		return nil
 	}
-	holds, whole, err := readPage(ctx, r, s.store.Index, jetstream.Page{File: s.holds}, codec.DecodeHolds, holdsLost)
-	for _, h := range holds {
-		b.AddHold(h)
+	holds, intact, err := readPage(ctx, r, r.index, streams.PageID{File: s.holdsFile}, codec.DecodeHolds, holdsLost)
+	for _, hold := range holds {
+		restorer.AddHold(hold)
 	}
-	if !whole {
-		s.holds = ""
+	if !intact {
+		s.holdsFile = ""
 	}
 	return err
 }

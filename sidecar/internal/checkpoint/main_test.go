@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/ops/embedded"
 	"github.com/nats-delayer/delayer/internal/testutil/seeded"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -50,12 +51,13 @@ func connect(t *testing.T) natsjs.JetStream {
 	return js
 }
 
-// fixture is a deployment's streams. What its log holds matters only by sequence and timestamp.
+// fixture is a deployment's streams. Only the sequences and timestamps of the log's messages matter.
 type fixture struct {
-	ctx   context.Context
-	js    natsjs.JetStream
-	names names.Deployment
-	log   *jetstream.Log
+	ctx     context.Context
+	js      natsjs.JetStream
+	names   names.Deployment
+	log     *jetstream.Log
+	streams Streams
 }
 
 func newFixture(t tester, js natsjs.JetStream, partitions int) *fixture {
@@ -63,31 +65,48 @@ func newFixture(t tester, js natsjs.JetStream, partitions int) *fixture {
 	deployment, err := names.New(name, name)
 	must(t, err)
 	f := &fixture{ctx: context.Background(), js: js, names: deployment}
-	f.log, err = jetstream.Open(f.ctx, js, jetstream.Layout{Names: deployment, Subjects: []string{">"}, Partitions: partitions, Replicas: 1}, quiet)
+	layout := streams.Layout{Names: deployment, Subjects: []string{">"}, Partitions: partitions, Replicas: 1}
+	log, pages, _, err := jetstream.OpenStreams(f.ctx, js, layout, quiet)
 	must(t, err)
+	f.log = log
+	f.streams = Streams{Log: log, Pages: pages}
 	t.Cleanup(func() {
 		for _, stream := range []string{deployment.LogStream(), deployment.DeadStream(), deployment.PagesStream(), deployment.IndexStream()} {
 			must(t, js.DeleteStream(f.ctx, stream))
 		}
 	})
-	must(t, Begin(f.ctx, f.log, func(finding string) { t.Fatal(finding) }))
+	must(t, f.streams.Initialize(f.ctx, func(finding string) { t.Fatal(finding) }))
 	return f
 }
 
-func (f *fixture) publish(t tester, record bool) (seq uint64, stamp int64) {
+func (f *fixture) publish(t tester, record bool) (seq uint64, timestamp int64) {
 	subject := f.names.Publish("a")
 	if record {
 		subject = f.names.InPartition(0, "rec")
 	}
 	ack, err := f.js.Publish(f.ctx, subject, nil)
 	must(t, err)
-	stored, err := follow.Get(f.ctx, f.js, f.log.Name(), follow.Which{Seq: ack.Sequence})
+	stored, err := follow.Get(f.ctx, f.js, f.log.Name(), follow.Query{Seq: ack.Sequence})
 	must(t, err)
 	return ack.Sequence, stored.Time.UnixNano()
 }
 
-func (f *fixture) load(t tester, aside func(Work)) *Shelf {
-	shelf, err := Load(f.ctx, Config{Log: f.log, Budget: &Budget{shared: 2000}, Aside: aside, OnDamage: func(finding string) { t.Fatal(finding) }})
+// heldFetches are the fetches that a store has started. They run only when the test says so.
+type heldFetches []PageFetch
+
+func (h *heldFetches) runNext(t tester, store *BodyStore) {
+	fetch := (*h)[0]
+	*h = (*h)[1:]
+	must(t, store.OnFetched(fetch.Run(context.Background())))
+}
+
+func (f *fixture) load(t tester, fetches *heldFetches) *BodyStore {
+	store, err := Load(f.ctx, StoreConfig{
+		Streams:    f.streams,
+		Budget:     &CacheBudget{shared: 2000},
+		StartFetch: func(fetch PageFetch) { *fetches = append(*fetches, fetch) },
+		OnDamage:   func(finding string) { t.Fatal(finding) },
+	})
 	must(t, err)
-	return shelf
+	return store
 }

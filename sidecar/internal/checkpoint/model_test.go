@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"context"
 	"errors"
 	"reflect"
 	"slices"
@@ -12,19 +11,20 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
 // step is one message of the log.
 type step struct {
-	seq    uint64
-	stamp  int64
-	time   int64
-	entry  *tracker.Entry
-	record *tracker.Record
+	seq       uint64
+	timestamp int64
+	time      int64
+	entry     *model.Entry
+	record    *model.Record
 }
 
-func (s step) applyTo(t *tracker.Tracker) *tracker.Effects {
+func (s step) applyTo(t *tracker.Partition) *model.Effects {
 	if s.entry != nil {
 		return t.Apply(s.entry)
 	}
@@ -35,18 +35,18 @@ func bodyOf(seq uint64) string { return strings.Repeat(strconv.FormatUint(seq, 1
 
 // instance follows the log at its own pace, and writes or adopts checkpoints.
 type instance struct {
-	shelf *Shelf
-	aside []Work
-	draft *Draft
-	done  *Checkpoint
+	store    *BodyStore
+	held     heldFetches
+	snapshot *PendingSnapshot
+	done     *Checkpoint
 }
 
-// model has two instances share one store. Each must always agree with a tracker that has read the whole log.
-type model struct {
+// machine has two instances share one set of streams. Each must always agree with a tracker that has read the whole log.
+type machine struct {
 	*fixture
 	steps     []step
 	clock     int64
-	whole     *tracker.Tracker
+	whole     *tracker.Partition
 	instances [2]instance
 }
 
@@ -58,10 +58,11 @@ var (
 
 func rarely(t *rapid.T, label string) bool { return rapid.IntRange(0, 5).Draw(t, label) == 5 }
 
-func (m *model) append(t *rapid.T, s step) {
+func (m *machine) append(t *rapid.T, s step) {
 	m.clock += rapid.Int64Range(0, 3).Draw(t, "elapsed")
-	s.seq, s.stamp = m.publish(t, s.record != nil)
-	if s.time = m.clock; s.entry != nil {
+	s.seq, s.timestamp = m.publish(t, s.record != nil)
+	s.time = m.clock
+	if s.entry != nil {
 		s.entry.Seq, s.entry.Time, s.entry.Ask = s.seq, s.time, strconv.FormatUint(s.seq, 10)
 		if s.entry.Content != nil {
 			s.entry.Content.Size = len("header") + len(bodyOf(s.seq))
@@ -71,33 +72,34 @@ func (m *model) append(t *rapid.T, s step) {
 	m.steps = append(m.steps, s)
 }
 
-func (m *model) someDue(t *rapid.T) int64 { return m.clock + rapid.Int64Range(-5, 60).Draw(t, "due") }
+func (m *machine) someDue(t *rapid.T) int64 { return m.clock + rapid.Int64Range(-5, 60).Draw(t, "due") }
 
-func (m *model) someName(t *rapid.T) (subject, id string) {
+func (m *machine) someName(t *rapid.T) (subject, id string) {
 	s := rapid.SampledFrom(m.steps).Draw(t, "message")
 	if s.entry == nil || s.entry.Content == nil {
 		return someSubject.Draw(t, "subject"), "x"
 	}
-	return s.entry.Subject, (&tracker.Message{Content: *s.entry.Content, Seq: s.seq}).Name()
+	return s.entry.Subject, (&model.Message{Content: *s.entry.Content, Seq: s.seq}).Name()
 }
 
-func (m *model) Schedule(t *rapid.T) {
+func (m *machine) Schedule(t *rapid.T) {
 	for range rapid.IntRange(1, 8).Draw(t, "count") {
-		e := &tracker.Entry{
+		e := &model.Entry{
 			Subject: someSubject.Draw(t, "subject"), Due: m.someDue(t), Zoned: rarely(t, "zoned"),
-			Content: &tracker.Content{ID: someID.Draw(t, "id"), Tags: someTags.Draw(t, "tags"), Expires: 20, Mode: 1},
+			Content: &model.Content{ID: someID.Draw(t, "id"), Tags: someTags.Draw(t, "tags"), Expires: 20, Mode: 1},
 		}
 		if rarely(t, "refused") {
-			e.Fault = &tracker.Fault{Code: "bad", Text: "very"}
+			e.Fault = &model.Fault{Code: "bad", Text: "very"}
 		}
 		m.append(t, step{entry: e})
 	}
 }
 
-func (m *model) Change(t *rapid.T) {
-	e := &tracker.Entry{}
-	var id string
-	switch e.Subject, id = m.someName(t); rapid.IntRange(0, 4).Draw(t, "kind") {
+func (m *machine) Change(t *rapid.T) {
+	e := &model.Entry{}
+	subject, id := m.someName(t)
+	e.Subject = subject
+	switch rapid.IntRange(0, 4).Draw(t, "kind") {
 	case 0, 1:
 		e.Move, e.Due, e.Zoned = id, m.someDue(t), rarely(t, "zoned")
 	case 2:
@@ -111,138 +113,136 @@ func (m *model) Change(t *rapid.T) {
 	m.append(t, step{entry: e})
 }
 
-func (m *model) Claim(t *rapid.T) {
+func (m *machine) Claim(t *rapid.T) {
 	_, epoch, _ := m.whole.Owner()
-	settings := tracker.Settings{History: 80, HistoryLimit: rapid.Int64Range(200, 2000).Draw(t, "history"), IndexLimit: 1 << 20, RetryFor: 40}
-	m.append(t, step{record: &tracker.Record{Epoch: epoch + 1, Claim: &tracker.Claim{Owner: "next", Settings: settings}}})
+	settings := model.Settings{History: 80, HistoryLimit: rapid.Int64Range(200, 2000).Draw(t, "history"), IndexLimit: 1 << 20, RetryFor: 40}
+	m.append(t, step{record: &model.Record{Epoch: epoch + 1, Claim: &model.Claim{Owner: "next", Settings: settings}}})
 }
 
-func (m *model) Round(t *rapid.T) {
+func (m *machine) Round(t *rapid.T) {
 	head := m.whole.Head()
-	r := &tracker.Record{Epoch: head.Epoch, Barrier: m.clock}
+	r := &model.Record{Epoch: head.Epoch, Barrier: m.clock}
 	for row := range m.whole.Rows(0, head.Applied) {
 		if row.Unpinned != 0 && rapid.Bool().Draw(t, "resolve") {
-			r.Resolves = append(r.Resolves, tracker.Resolve{Seq: row.Seq, Entry: row.Unpinned, Due: row.Due + 1})
+			r.Resolves = append(r.Resolves, model.Resolve{Seq: row.Seq, Entry: row.Unpinned, Due: row.Due + 1})
 		}
 	}
 	for _, out := range head.Out {
-		if !rarely(t, "still in the air") {
-			outcome := rapid.SampledFrom([]tracker.Outcome{tracker.Accepted, tracker.Accepted, tracker.Refused, tracker.Unsure, tracker.Rejected}).Draw(t, "outcome")
-			r.Settles = append(r.Settles, tracker.Settle{Seq: out.Seq, Outcome: outcome, Fault: &tracker.Fault{Text: "no"}})
+		if !rarely(t, "still in flight") {
+			outcome := rapid.SampledFrom([]model.Outcome{model.Accepted, model.Accepted, model.Refused, model.Unsure, model.Rejected}).Draw(t, "outcome")
+			r.Settles = append(r.Settles, model.Settle{Seq: out.Seq, Outcome: outcome, Fault: &model.Fault{Text: "no"}})
 		}
 	}
 	for row := range m.whole.Rows(0, head.Applied) {
-		verdict := rapid.SampledFrom([]tracker.Verdict{tracker.Send, tracker.Send, tracker.Send, tracker.Defer, tracker.Retry, tracker.Wait}).Draw(t, "verdict")
-		r.Releases = append(r.Releases, tracker.Release{Seq: row.Seq, Verdict: verdict, Until: m.clock + 9, Fault: &tracker.Fault{Text: "away"}})
+		verdict := rapid.SampledFrom([]model.Verdict{model.Send, model.Send, model.Send, model.Defer, model.Retry, model.Wait}).Draw(t, "verdict")
+		r.Releases = append(r.Releases, model.Release{Seq: row.Seq, Verdict: verdict, Until: m.clock + 9, Fault: &model.Fault{Text: "away"}})
 	}
 	m.append(t, step{record: r})
 }
 
-func (m *model) some(t *rapid.T) *instance {
+func (m *machine) some(t *rapid.T) *instance {
 	return &m.instances[rapid.IntRange(0, 1).Draw(t, "instance")]
 }
 
-func (m *model) load(t *rapid.T, in *instance) {
+func (m *machine) load(t *rapid.T, in *instance) {
 	*in = instance{}
-	in.shelf = m.fixture.load(t, func(work Work) { in.aside = append(in.aside, work) })
-	in.shelf.sizes = sizes{recent: 1 << 20, segment: 1500, page: 400, merged: 1200, merging: 2000, stretch: 3}
+	in.store = m.fixture.load(t, &in.held)
+	in.store.sizes = sizes{recent: 1 << 20, segment: 1500, page: 400, merged: 1200, mergeBudget: 2000, historyPage: 3}
 }
 
-func (m *model) Restart(t *rapid.T) { m.load(t, m.some(t)) }
+func (m *machine) Restart(t *rapid.T) { m.load(t, m.some(t)) }
 
-func (m *model) Read(t *rapid.T) { m.read(t, m.some(t), rapid.IntRange(1, 30).Draw(t, "count")) }
+func (m *machine) Read(t *rapid.T) { m.read(t, m.some(t), rapid.IntRange(1, 30).Draw(t, "count")) }
 
-func (m *model) read(t *rapid.T, in *instance, count int) {
-	if err := Uncut(m.ctx, m.log, 0, in.shelf.tracker.Applied()); errors.Is(err, follow.ErrChanged) {
+func (m *machine) read(t *rapid.T, in *instance, count int) {
+	if err := m.streams.RequireNotTruncated(m.ctx, 0, in.store.tracker.Applied()); errors.Is(err, follow.ErrChanged) {
 		m.load(t, in)
 	}
-	next := int(in.shelf.tracker.Applied())
+	next := int(in.store.tracker.Applied())
 	for _, s := range m.steps[next:min(next+count, len(m.steps))] {
-		if tr := in.shelf.tracker; s.entry != nil && tr.NeedsPast(s.entry) || s.entry == nil && tr.RecordNeedsPast(s.record) {
-			if !m.readPast(t, in) {
+		if tr := in.store.tracker; s.entry != nil && tr.EntryNeedsHistory(s.entry) || s.entry == nil && tr.RecordNeedsHistory(s.record) {
+			if !m.loadHistory(t, in) {
 				m.read(t, in, count)
 				return
 			}
 		}
-		effects := s.applyTo(in.shelf.tracker)
+		effects := s.applyTo(in.store.tracker)
 		if effects.Kept {
-			in.shelf.Keep("header", []byte(bodyOf(s.seq)))
+			in.store.Keep("header", []byte(bodyOf(s.seq)))
 		}
-		in.shelf.Note(s.stamp, effects)
+		in.store.Note(s.timestamp, effects)
 	}
 }
 
-// readPast reports false if it came too late, and the instance was loaded again.
-func (m *model) readPast(t *rapid.T, in *instance) bool {
-	if !in.shelf.tracker.AwaitsPast() {
+// loadHistory reports false if the checkpoint had been pruned, so that the instance was loaded again.
+func (m *machine) loadHistory(t *rapid.T, in *instance) bool {
+	if !in.store.tracker.AwaitsHistory() {
 		return true
 	}
-	then, err := in.shelf.ReadPast()(m.ctx)
+	err := in.store.LoadHistory(m.ctx)
 	if errors.Is(err, ErrReload) {
 		m.load(t, in)
 		return false
 	}
 	must(t, err)
-	then()
 	return true
 }
 
 // Checkpoint takes an instance's checkpoint one stage on, so that other things happen in between.
-func (m *model) Checkpoint(t *rapid.T) { m.checkpoint(t, m.some(t)) }
+func (m *machine) Checkpoint(t *rapid.T) { m.checkpoint(t, m.some(t)) }
 
-func (m *model) WholeCheckpoint(t *rapid.T) {
+func (m *machine) WholeCheckpoint(t *rapid.T) {
 	in := m.some(t)
 	m.read(t, in, len(m.steps))
-	for m.checkpoint(t, in); in.draft != nil || in.done != nil; {
+	for m.checkpoint(t, in); in.snapshot != nil || in.done != nil; {
 		m.checkpoint(t, in)
 	}
 }
 
-func (m *model) checkpoint(t *rapid.T, in *instance) {
+func (m *machine) checkpoint(t *rapid.T, in *instance) {
 	switch {
-	case !m.readPast(t, in):
+	case !m.loadHistory(t, in):
 	case in.done != nil:
-		in.shelf.Adopt(in.done)
+		in.store.Adopt(in.done)
 		in.done = nil
-	case in.draft != nil:
-		done, err := in.draft.Sync(m.ctx)
+	case in.snapshot != nil:
+		done, err := in.snapshot.Sync(m.ctx)
 		must(t, err)
-		in.draft, in.done = nil, done
+		in.snapshot = nil
+		in.done = done
 	case rarely(t, "only look"):
-		in.draft = in.shelf.Look()
+		in.snapshot = in.store.emptySnapshot()
 	default:
-		in.draft = in.shelf.Draft(!rarely(t, "untidy"), m.someDue(t))
+		in.snapshot = in.store.Snapshot(!rarely(t, "no merge"), m.someDue(t))
 	}
 }
 
-func (m *model) Retire(t *rapid.T) {
+func (m *machine) Prune(t *rapid.T) {
 	left := rapid.IntRange(1, 4).Draw(t, "old enough")
-	_, err := Retire(m.ctx, m.log, 0, false, func(int64) bool { left--; return left >= 0 })
+	_, err := m.streams.prune(m.ctx, 0, false, func(int64) bool { left--; return left >= 0 })
 	must(t, err)
-	must(t, Cut(m.ctx, m.log))
+	must(t, m.streams.truncate(m.ctx))
 }
 
 // Compare also fetches every body.
-func (m *model) Compare(t *rapid.T) { m.compare(t, m.some(t)) }
+func (m *machine) Compare(t *rapid.T) { m.compare(t, m.some(t)) }
 
-func (m *model) compare(t *rapid.T, in *instance) {
-	for m.read(t, in, len(m.steps)); !m.readPast(t, in); {
+func (m *machine) compare(t *rapid.T, in *instance) {
+	for m.read(t, in, len(m.steps)); !m.loadHistory(t, in); {
 		m.read(t, in, len(m.steps))
 	}
-	got, want := stateOf(in.shelf.tracker), stateOf(m.whole)
+	got, want := stateOf(in.store.tracker), stateOf(m.whole)
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("the state is\n%+v\nand from the whole log\n%+v", got, want)
 	}
 	for _, row := range want.rows {
-		bodies := in.shelf.Bodies([]tracker.Message{row.Message})
-		for ; len(bodies) == 0; bodies = in.shelf.Bodies([]tracker.Message{row.Message}) {
-			if in.shelf.Doubtful() {
+		bodies := in.store.Bodies([]model.Message{row.Message})
+		for ; len(bodies) == 0; bodies = in.store.Bodies([]model.Message{row.Message}) {
+			if in.store.hasMissingPages() {
 				m.checkpoint(t, in)
 				continue
 			}
-			work := in.aside[0]
-			in.aside = in.aside[1:]
-			work(context.Background())()
+			in.held.runNext(t, in.store)
 		}
 		if b := bodies[0]; b.Lost || b.Header != "header" || string(b.Data) != bodyOf(row.Seq) {
 			t.Fatalf("#%d has the body %+v", row.Seq, b)
@@ -251,21 +251,21 @@ func (m *model) compare(t *rapid.T, in *instance) {
 }
 
 type state struct {
-	head    tracker.Head
-	rows    []tracker.Row
-	endings []tracker.Ending
-	holds   []tracker.Hold
-	weight  int64
+	head    model.SnapshotHead
+	rows    []model.Row
+	history []model.FinalState
+	holds   []model.Hold
+	bytes   int64
 }
 
-func stateOf(t *tracker.Tracker) state {
-	return state{t.Head(), slices.Collect(t.Rows(0, t.Applied())), slices.Collect(t.Endings(0)), t.Holds(), t.Weight()}
+func stateOf(t *tracker.Partition) state {
+	return state{t.Head(), slices.Collect(t.Rows(0, t.Applied())), slices.Collect(t.FinalStates(0)), t.Holds(), t.EstimatedBytes()}
 }
 
 func TestACheckpointAndItsTailGiveTheStateOfTheWholeLog(t *testing.T) {
 	js := connect(t)
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{fixture: newFixture(t, js, 1), whole: tracker.New(), clock: 100}
+		m := &machine{fixture: newFixture(t, js, 1), whole: tracker.NewPartition(model.TrackerConfig{}), clock: 100}
 		m.Claim(t)
 		for i := range m.instances {
 			m.load(t, &m.instances[i])
@@ -282,4 +282,4 @@ func TestACheckpointAndItsTailGiveTheStateOfTheWholeLog(t *testing.T) {
 }
 
 // Check would run after each action. Compare is an action instead, so that an instance can fall behind.
-func (m *model) Check(*rapid.T) {}
+func (m *machine) Check(*rapid.T) {}

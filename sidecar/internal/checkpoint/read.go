@@ -8,171 +8,259 @@ import (
 	"slices"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
-// What a lost page costs.
+// These tell the operator what follows from the loss of each kind of page.
 const (
 	bodiesLost  = "its messages go to the dead letters, without their bodies, as they come due"
 	indexLost   = "it is made again from the pages of bodies"
-	rowsLost    = "so is its index, and the messages on it are lost"
-	historyLost = "endings up to there are forgotten"
+	rowsLost    = "its index page is lost too, so the messages on it are lost"
+	historyLost = "the history up to that page is forgotten"
 	holdsLost   = "the partition's holds are lost"
 	copyLost    = "it is stored twice"
-	unlisted    = "an index page"
 )
 
-// reader reads one partition's checkpoints. Damage is reported and is no error. A newer format is one.
+// unknownPage stands for the name of a lost body's page, when no segment lists the message.
+const unknownPage = "an index page"
+
+// Streams are the streams that a deployment's checkpoints involve.
+type Streams struct {
+	Log   *jetstream.Log
+	Pages *jetstream.PageStore
+}
+
+// storage is one partition's part of the page store.
+type storage struct {
+	bodies    jetstream.Pages
+	index     jetstream.Pages
+	manifests jetstream.Manifests
+}
+
+func (s Streams) storage(partition int) storage {
+	return storage{
+		bodies:    s.Pages.Bodies(partition),
+		index:     s.Pages.Index(partition),
+		manifests: s.Pages.Manifests(partition),
+	}
+}
+
+// quietReader returns a reader that reports no damage. Whoever loads the partition reports it.
+func (s Streams) quietReader(partition int) reader {
+	return reader{storage: s.storage(partition), onDamage: func(string) {}}
+}
+
+// reader reads one partition's checkpoints, on any goroutine. Missing or corrupt data is not an
+// error: the reader reports it to onDamage, and goes on. A newer format is an error.
 type reader struct {
-	store    jetstream.Store
+	storage
 	onDamage func(finding string)
 }
 
-// confirming runs work with a reader that holds its findings back until the work has succeeded: what
-// seems lost may only have been retired meanwhile.
-func (r reader) confirming(work func(reader) error) error {
+// reportingOnSuccess calls work with a reader that reports damage only if work succeeds. When work
+// fails, a page that seemed lost may only have been pruned in the meantime.
+func (r reader) reportingOnSuccess(work func(reader) error) error {
 	var findings []string
-	err := work(reader{r.store, func(finding string) { findings = append(findings, finding) }})
-	for _, finding := range findings {
-		if err == nil {
-			r.onDamage(finding)
-		}
+	collect := func(finding string) { findings = append(findings, finding) }
+	if err := work(reader{storage: r.storage, onDamage: collect}); err != nil {
+		return err
 	}
-	return err
+	for _, finding := range findings {
+		r.onDamage(finding)
+	}
+	return nil
 }
 
+// lostBody stands for a body that cannot be read. Its Header names the page that it was on.
 func lostBody(seq uint64, page string) codec.Body {
 	return codec.Body{Seq: seq, Header: page, Lost: true}
 }
 
 func isDamage(err error) bool {
-	return errors.Is(err, jetstream.ErrMissing) || errors.Is(err, codec.ErrCorrupt) || errors.Is(err, codec.ErrForeign)
+	return errors.Is(err, streams.ErrPageMissing) || errors.Is(err, codec.ErrCorrupt) || errors.Is(err, codec.ErrForeign)
 }
 
-// judge takes the error of reading something, and what it costs if that is lost.
-func (r reader) judge(what string, err error, cost string) (whole bool, _ error) {
+// classify takes the error from reading something. It reports damage with its consequence, and
+// returns any other error.
+func (r reader) classify(what string, err error, consequence string) (intact bool, _ error) {
 	switch {
 	case errors.Is(err, codec.ErrNewer):
 		return false, provision.Unusable("%s %w", what, err)
 	case isDamage(err):
-		r.onDamage(fmt.Sprintf("%s %v; %s", what, err, cost))
+		r.onDamage(fmt.Sprintf("%s %v; %s", what, err, consequence))
 		return false, nil
 	}
 	return err == nil, err
 }
 
-func readPage[T any](ctx context.Context, r reader, from jetstream.Pages, page jetstream.Page, decode func([]byte) (T, error), cost string) (value T, whole bool, err error) {
+// readPage reads and decodes a page. It returns the zero value unless the page is intact.
+func readPage[T any](
+	ctx context.Context, r reader, from jetstream.Pages, id streams.PageID,
+	decode func([]byte) (T, error), consequence string,
+) (value T, intact bool, err error) {
 	var decoded T
-	data, err := from.Get(ctx, page)
+	data, err := from.Get(ctx, id)
 	if err == nil {
 		decoded, err = decode(data)
 	}
-	if whole, err = r.judge(from.Describe(page), err, cost); whole {
-		value = decoded
+	intact, err = r.classify(from.Describe(id), err, consequence)
+	if !intact {
+		return value, false, err
 	}
-	return value, whole, err
+	return decoded, true, nil
 }
 
-func (r reader) decodeManifest(filed jetstream.Filed) (m codec.Manifest, readable bool, err error) {
-	m, err = codec.DecodeManifest(filed.Data)
-	readable, err = r.judge(r.store.Manifests.Describe(filed.Seq), err, copyLost)
+func (r reader) decodeManifest(stored streams.StoredManifest) (m codec.Manifest, readable bool, err error) {
+	m, err = codec.DecodeManifest(stored.Data)
+	readable, err = r.classify(r.manifests.Describe(stored.Seq), err, copyLost)
 	return m, readable, err
 }
 
-// filedManifest has the sequence and the time of the first of its copies.
-type filedManifest struct {
+// listedManifest is a manifest with the sequence and the timestamp of its first copy.
+type listedManifest struct {
 	codec.Manifest
 	seq  uint64
 	time int64
 }
 
-// manifests yields those that can be read, oldest first.
-func (r reader) manifests(ctx context.Context) iter.Seq2[filedManifest, error] {
-	return func(yield func(filedManifest, error) bool) {
-		var last string
-		for after := uint64(0); ; {
-			filed, err := r.store.Manifests.After(ctx, after)
-			if err == nil && filed.Seq == 0 {
-				return
-			}
-			var m codec.Manifest
-			var readable bool
-			if after = filed.Seq; err == nil {
-				m, readable, err = r.decodeManifest(filed)
-			}
+// listManifests yields the manifests that can be read, oldest first, and each only once.
+func (r reader) listManifests(ctx context.Context) iter.Seq2[listedManifest, error] {
+	return func(yield func(listedManifest, error) bool) {
+		var after uint64
+		var previousFile string
+		for {
+			stored, err := r.manifests.After(ctx, after)
 			if err != nil {
-				yield(filedManifest{}, err)
+				yield(listedManifest{}, err)
 				return
 			}
-			if readable && m.File != last {
-				if last = m.File; !yield(filedManifest{m, filed.Seq, filed.Time}, nil) {
-					return
-				}
+			if stored.Seq == 0 {
+				return
+			}
+			after = stored.Seq
+
+			m, readable, err := r.decodeManifest(stored)
+			if err != nil {
+				yield(listedManifest{}, err)
+				return
+			}
+			if !readable || m.File == previousFile {
+				continue
+			}
+			previousFile = m.File
+			if !yield(listedManifest{Manifest: m, seq: stored.Seq, time: stored.Time}, nil) {
+				return
 			}
 		}
 	}
 }
 
-// oldest is the manifest that the log is never cut past.
-func (r reader) oldest(ctx context.Context) (filedManifest, error) {
-	for m, err := range r.manifests(ctx) {
+// oldestManifest returns the zero value if the partition has no manifest.
+func (r reader) oldestManifest(ctx context.Context) (listedManifest, error) {
+	for m, err := range r.listManifests(ctx) {
 		return m, err
 	}
-	return filedManifest{}, nil
+	return listedManifest{}, nil
 }
 
-// contentsOf returns nil if no copy can be read.
-func (r reader) contentsOf(ctx context.Context, file string) (*codec.Contents, error) {
+// newestManifest returns the newest manifest and the sequence of its last copy. It returns nil if
+// that cannot be read.
+func (r reader) newestManifest(ctx context.Context) (*codec.Manifest, uint64, error) {
+	stored, err := r.manifests.Newest(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	m, readable, err := r.decodeManifest(stored)
+	if !readable {
+		return nil, 0, err
+	}
+	return &m, stored.Seq, nil
+}
+
+// requireNotPruned fails with ErrReload if no manifest names these contents any more.
+func (r reader) requireNotPruned(ctx context.Context, contentsFile string) error {
+	newest, _, err := r.newestManifest(ctx)
+	if err != nil {
+		return err
+	}
+	if newest != nil && newest.File == contentsFile {
+		return nil
+	}
+	for m, err := range r.listManifests(ctx) {
+		if err != nil {
+			return err
+		}
+		if m.File == contentsFile {
+			return nil
+		}
+	}
+	return ErrReload
+}
+
+// readContents returns nil if no copy of the contents can be read.
+func (r reader) readContents(ctx context.Context, file string) (*codec.Contents, error) {
 	for number := range contentsCopies {
-		contents, whole, err := readPage(ctx, r, r.store.Index, jetstream.Page{File: file, Number: number}, codec.DecodeContents, copyLost)
-		if whole || err != nil {
+		id := streams.PageID{File: file, Number: number}
+		contents, intact, err := readPage(ctx, r, r.index, id, codec.DecodeContents, copyLost)
+		if intact || err != nil {
 			return contents, err
 		}
 	}
 	return nil, nil
 }
 
-// segment also returns its rows, in the room of those before.
-func (r reader) segment(ctx context.Context, stored codec.Segment, room []codec.Listed) (*segment, []codec.Listed, error) {
-	listed, whole, err := readPage(ctx, r, r.store.Index, jetstream.Page{File: stored.File}, func(data []byte) ([]codec.Listed, error) {
-		listed, err := codec.DecodeIndex(data, room)
-		if err == nil && (len(listed) != stored.Rows || !fit(listed, stored)) {
+// readSegment reads a segment's index page, and returns the segment and its rows. It reuses the
+// memory of buffer for the rows.
+func (r reader) readSegment(
+	ctx context.Context, stored codec.Segment, buffer []codec.SegmentRow,
+) (*segment, []codec.SegmentRow, error) {
+	decode := func(data []byte) ([]codec.SegmentRow, error) {
+		rows, err := codec.DecodeIndex(data, buffer)
+		if err == nil && (len(rows) != stored.Rows || !rowsFit(rows, stored)) {
 			err = codec.ErrCorrupt
 		}
-		return listed, err
-	}, indexLost)
-	if !whole && err == nil {
-		listed, err = r.rowsOfBodies(ctx, stored)
+		return rows, err
 	}
-	seg := newSegment(stored, listed)
-	seg.patched = !whole
-	return seg, listed, err
+	rows, intact, err := readPage(ctx, r, r.index, streams.PageID{File: stored.File}, decode, indexLost)
+	if !intact && err == nil {
+		rows, err = r.rebuildIndex(ctx, stored)
+	}
+	seg := newSegment(stored, rows)
+	seg.rebuilt = !intact
+	return seg, rows, err
 }
 
-func fit(listed []codec.Listed, stored codec.Segment) bool {
-	for i := range listed {
-		if l := &listed[i]; l.Ordinal >= stored.Rows || int(l.Page) >= stored.Pages || i > 0 && l.Seq <= listed[i-1].Seq {
+// rowsFit reports whether rows are in order of sequence, and within the segment's bounds.
+func rowsFit(rows []codec.SegmentRow, stored codec.Segment) bool {
+	for i := range rows {
+		inBounds := rows[i].Ordinal < stored.Rows && int(rows[i].Page) < stored.Pages
+		inOrder := i == 0 || rows[i].Seq > rows[i-1].Seq
+		if !inBounds || !inOrder {
 			return false
 		}
 	}
 	return true
 }
 
-func (r reader) rowsOfBodies(ctx context.Context, stored codec.Segment) (listed []codec.Listed, _ error) {
+// rebuildIndex reads a segment's rows from its pages of bodies, which hold a second copy of them.
+func (r reader) rebuildIndex(ctx context.Context, stored codec.Segment) ([]codec.SegmentRow, error) {
+	var all []codec.SegmentRow
 	for number := range stored.Pages {
-		onPage, _, err := readPage(ctx, r, r.store.Bodies, jetstream.Page{File: stored.File, Number: number}, func(data []byte) ([]codec.Listed, error) {
-			onPage, err := codec.DecodeBodyRows(data, uint16(number))
-			if err == nil && !fit(onPage, stored) {
+		decode := func(data []byte) ([]codec.SegmentRow, error) {
+			rows, err := codec.DecodeBodyRows(data, uint16(number))
+			if err == nil && !rowsFit(rows, stored) {
 				err = codec.ErrCorrupt
 			}
-			return onPage, err
-		}, rowsLost)
+			return rows, err
+		}
+		rows, _, err := readPage(ctx, r, r.bodies, streams.PageID{File: stored.File, Number: number}, decode, rowsLost)
 		if err != nil {
 			return nil, err
 		}
-		listed = append(listed, onPage...)
+		all = append(all, rows...)
 	}
-	slices.SortFunc(listed, func(a, b codec.Listed) int { return a.Ordinal - b.Ordinal })
-	return listed, nil
+	slices.SortFunc(all, func(a, b codec.SegmentRow) int { return a.Ordinal - b.Ordinal })
+	return all, nil
 }

@@ -8,121 +8,132 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
 
-// ErrReload means that the shelf cannot go on from the checkpoints that are stored, and must be loaded again.
-var ErrReload = errors.New("the checkpoints are no longer those that were read")
+// ErrReload means that a BodyStore cannot continue from the stored checkpoints. The partition must
+// be loaded again.
+var ErrReload = errors.New("the stored checkpoints have changed since they were read")
 
-// Checkpoint is a stored one, ready for a Shelf to adopt.
+// Checkpoint is a stored checkpoint, ready for a BodyStore to adopt.
 type Checkpoint struct {
 	base base
-	// contents is nil if there is nothing new.
+	// contents is nil if the store has the newest checkpoint already.
 	contents *codec.Contents
-	fresh    map[string]*segment
-	warm     []warmPage
+	// newSegments are those that the store does not have yet, by file.
+	newSegments map[string]*segment
+	warmPages   []warmPage
 }
 
+// warmPage is a page that was just written, and whose messages are nearly due.
 type warmPage struct {
 	page   *page
 	bodies []codec.Body
 }
 
-// Sync writes the draft, unless another instance has written a checkpoint since the shelf's: then
-// it reads that one. After an error, a later Sync finds out what was stored.
-func (d *Draft) Sync(ctx context.Context) (c *Checkpoint, err error) {
-	err = d.confirming(func(r reader) (err error) {
-		d.reader = r
-		c, err = d.sync(ctx)
+// Sync writes the snapshot as a checkpoint. If another instance has written a checkpoint since the
+// store's own, Sync reads that one instead. After an error the snapshot may or may not be stored,
+// and a later Sync finds out which.
+func (p *PendingSnapshot) Sync(ctx context.Context) (checkpoint *Checkpoint, err error) {
+	err = p.reader.reportingOnSuccess(func(r reader) (err error) {
+		checkpoint, err = p.sync(ctx, r)
 		return err
 	})
-	return c, err
+	return checkpoint, err
 }
 
-func (d *Draft) sync(ctx context.Context) (*Checkpoint, error) {
-	filed, err := d.store.Manifests.Newest(ctx)
+func (p *PendingSnapshot) sync(ctx context.Context, r reader) (*Checkpoint, error) {
+	stored, err := r.manifests.Newest(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// With none left there is nothing to load again, and the shelf is all that knows what is pending.
-	if filed.Seq == 0 && d.base.seen > 0 {
+	// This is not ErrReload. There is nothing left to load, and only this process knows what is pending.
+	if stored.Seq == 0 && p.base.newestSeen > 0 {
 		return nil, errors.New("the partition's checkpoints are gone")
 	}
-	if filed.Seq < d.base.seen {
+	if stored.Seq < p.base.newestSeen {
 		return nil, ErrReload
 	}
-	newest, readable, err := d.decodeManifest(filed)
+	newest, readable, err := r.decodeManifest(stored)
 	if err != nil {
 		return nil, err
 	}
-	unbroken := readable && newest.File == d.base.File
-	switch {
-	case readable && !unbroken && filed.Seq > d.base.seen:
-		return d.catchUp(ctx, base{Manifest: newest, seen: filed.Seq})
-	case d.contents == nil:
-		return &Checkpoint{base: base{seen: filed.Seq}}, nil
-	}
 
-	w := newWriter(d, filed.Seq, !unbroken)
+	basedOnNewest := readable && newest.File == p.base.File
+	switch {
+	case readable && !basedOnNewest && stored.Seq > p.base.newestSeen:
+		return p.readNewer(ctx, r, base{Manifest: newest, newestSeen: stored.Seq})
+	case !p.writes():
+		return &Checkpoint{base: base{newestSeen: stored.Seq}}, nil
+	}
+	return p.write(ctx, r, stored.Seq, !basedOnNewest)
+}
+
+// write stores the snapshot's files, and then a manifest that follows the one at the sequence after.
+// isBreak says that the snapshot is based on an earlier checkpoint than that one.
+func (p *PendingSnapshot) write(ctx context.Context, r reader, after uint64, isBreak bool) (*Checkpoint, error) {
+	w := newWriter(p, r, filePrefix(after, isBreak))
 	if err := w.writeFiles(ctx); err != nil {
 		w.discard(ctx)
 		return nil, err
 	}
-	head := &d.contents.Head
 	manifest := codec.Manifest{
-		File: w.contentsFile, Position: head.Applied, Stamp: d.stamp, LastRecord: head.LastRecord, Break: d.base.Break, Empty: d.empty,
+		File:       w.contentsFile,
+		Position:   p.contents.Head.Applied,
+		Stamp:      p.appliedTime,
+		LastRecord: p.contents.Head.LastRecord,
+		Break:      p.base.Break,
+		Empty:      p.empty,
 	}
-	if !unbroken {
-		// Those between never had this one's files to keep. See sweep for why this check comes here.
-		manifest.Break = filed.Seq
-		if err := d.requireFiled(ctx, d.base.File); err != nil {
+	if isBreak {
+		// The checkpoints in between do not list the files that this one reuses, so pruning may have
+		// deleted them. deleteUnusedFiles explains why this check must come after the files are stored.
+		manifest.Break = after
+		if err := r.requireNotPruned(ctx, p.base.File); err != nil {
 			return nil, err
 		}
 	}
-	seq, err := d.commit(ctx, filed.Seq, &manifest)
-	return &Checkpoint{base: base{Manifest: manifest, seen: seq}, contents: d.contents, fresh: w.fresh, warm: w.warm}, err
+	seq, err := r.commit(ctx, after, &manifest)
+	return &Checkpoint{
+		base:        base{Manifest: manifest, newestSeen: seq},
+		contents:    p.contents,
+		newSegments: w.newSegments,
+		warmPages:   w.warmPages,
+	}, err
 }
 
-// commit writes the manifest twice, so that the loss of one message does not lose a partition. The first counts.
-func (r reader) commit(ctx context.Context, after uint64, manifest *codec.Manifest) (seq uint64, err error) {
+// commit stores a manifest twice, so that the loss of one message does not lose the partition. The
+// checkpoint counts from the first copy. commit returns the sequence of the last copy that it stored.
+func (s storage) commit(ctx context.Context, after uint64, manifest *codec.Manifest) (uint64, error) {
 	data := codec.EncodeManifest(manifest)
-	if seq, err = r.store.Manifests.Append(ctx, after, data); err != nil {
+	first, err := s.manifests.Append(ctx, after, data)
+	if err != nil {
 		return 0, err
 	}
-	again, _ := r.store.Manifests.Append(ctx, seq, data)
-	return max(seq, again), nil
+	second, _ := s.manifests.Append(ctx, first, data)
+	return max(first, second), nil
 }
 
-// requireFiled fails if a checkpoint has been retired.
-func (r reader) requireFiled(ctx context.Context, file string) error {
-	if newest, _, err := r.newest(ctx); err != nil || newest != nil && newest.File == file {
-		return err
-	}
-	for m, err := range r.manifests(ctx) {
-		if err != nil || m.File == file {
-			return err
-		}
-	}
-	return ErrReload
-}
-
-func (d *Draft) catchUp(ctx context.Context, to base) (*Checkpoint, error) {
-	if to.Break != d.base.Break || to.Position < max(d.base.Position, 1) {
+// readNewer reads a checkpoint that another instance wrote.
+func (p *PendingSnapshot) readNewer(ctx context.Context, r reader, newer base) (*Checkpoint, error) {
+	if newer.Break != p.base.Break || newer.Position < max(p.base.Position, 1) {
 		return nil, ErrReload
 	}
-	contents, err := d.contentsOf(ctx, to.File)
+	contents, err := r.readContents(ctx, newer.File)
 	if err != nil {
 		return nil, err
 	}
 	if contents == nil {
-		return nil, fmt.Errorf("%w: %s has lost its contents", ErrReload, d.store.Manifests.Describe(to.seen))
+		return nil, fmt.Errorf("%w: %s has lost its contents", ErrReload, r.manifests.Describe(newer.newestSeen))
 	}
-	c := &Checkpoint{base: to, contents: contents, fresh: map[string]*segment{}}
-	var listed []codec.Listed
+
+	checkpoint := &Checkpoint{base: newer, contents: contents, newSegments: map[string]*segment{}}
+	var rows []codec.SegmentRow
 	for _, stored := range contents.Segments {
-		if d.known[stored.File] != nil {
+		if p.knownSegments[stored.File] != nil {
 			continue
 		}
-		if c.fresh[stored.File], listed, err = d.segment(ctx, stored, listed); err != nil {
+		checkpoint.newSegments[stored.File], rows, err = r.readSegment(ctx, stored, rows)
+		if err != nil {
 			return nil, err
 		}
 	}
-	return c, d.requireFiled(ctx, to.File)
+	return checkpoint, r.requireNotPruned(ctx, newer.File)
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 // One reply of an export has at most about this many messages and bytes. Replies are kept small,
@@ -52,7 +52,7 @@ func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	sweep := &tracker.Sweep{
+	sweep := &model.Sweep{
 		Selector: selectorFor(r.selection),
 		Next:     r.from,
 		UpTo:     math.MaxUint64,
@@ -80,7 +80,7 @@ func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, erro
 			body.Header = userHeaders(body.Header)
 		}
 	}
-	return codec.EncodeExported(&extract.Exported), nil
+	return codec.EncodeExported(&extract.ExportPage), nil
 }
 
 // userHeaders filters packed headers, and keeps the publisher's own, which a delivery would carry.

@@ -39,7 +39,7 @@ type Partition interface {
 	// Fetch returns a pending message with its body. The body is nil if there is no such message.
 	Fetch(ctx context.Context, subject, id string) (model.Message, *codec.Body, error)
 	// Extract runs a sweep as Inspect would, and returns about budget bytes of the messages found.
-	Extract(ctx context.Context, after uint64, sweep *tracker.Sweep, budget int) (*checkpoint.Extract, error)
+	Extract(ctx context.Context, after uint64, sweep *model.Sweep, budget int) (*checkpoint.Extract, error)
 	// Problems lists what keeps the partition from working, and the damage that has been found.
 	Problems() []string
 	// Fed returns the sequence up to which the log has been read for this partition.

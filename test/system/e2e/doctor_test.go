@@ -88,7 +88,7 @@ func TestDoctorFindsAnOldServerAndSkewedClocks(t *testing.T) {
 		return examine(r, door.URL).faults(1)
 	}
 	through(`"version":"2\.\d\d`, func(string) string { return `"version":"2.11` }).has("fault", "server", "2.11", "upgrade it to 2.12")
-	through(`"api":\{"level":\d`, func(string) string { return `"api":{"level":1` }).has("fault", "server", "JetStream is on one before 2.12")
+	through(`"api":\{"level":\d`, func(string) string { return `"api":{"level":1` }).has("fault", "server", "JetStream runs on a server before 2.12")
 
 	const stamp = `":"[-\d]{10}T[:\d]{8}`
 	shift := func(by time.Duration) func(string) string {
@@ -101,7 +101,7 @@ func TestDoctorFindsAnOldServerAndSkewedClocks(t *testing.T) {
 	}
 	through(`"(ts|time)`+stamp, shift(time.Minute)).has("fault", "clocks", "this host's clock", "behind")
 	through(`"(ts|time)`+stamp, shift(-time.Minute)).has("fault", "clocks", "this host's clock", "ahead of")
-	through(`"ts`+stamp, shift(time.Minute)).has("fault", "clocks", "the leader of ", "ahead of that of the server at")
+	through(`"ts`+stamp, shift(time.Minute)).has("fault", "clocks", "the leader of ", "ahead of the clock of the server at")
 }
 
 func TestDoctorFindsAServerThatIsAwayOrHasNoJetStream(t *testing.T) {
@@ -133,7 +133,7 @@ func TestDoctorFindsEachUnsafeSettingAndItsFixWorks(t *testing.T) {
 	r, s := running(t)
 	type config = natsjs.StreamConfig
 	r.Edit(rig.Log, func(c *config) { c.MaxAge = time.Hour })
-	s.AwaitLog("unsafe shape")
+	s.AwaitLog("unsafe settings")
 	examine(r, r.URL).faults(1).has("fault", "streams", "max_age")
 	r.Edit(rig.Log, func(c *config) { c.MaxAge = 0 })
 	s.Stop()
@@ -227,5 +227,5 @@ func TestDoctorFindsTargetsThatRefuseAndASourceThatIsGone(t *testing.T) {
 		r.Publish("orders."+strconv.Itoa(i), "", now)
 	}
 	r.Eventually("all refuse", func() bool { return r.Status().Refusing == 23 })
-	examine(r, r.URL, asAdmin).has("fault", "targets", "3 more refuse")
+	examine(r, r.URL, asAdmin).has("fault", "targets", "3 more targets refuse")
 }

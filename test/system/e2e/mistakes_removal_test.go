@@ -166,7 +166,7 @@ func TestLostProcessorsLetNothingOutUnprocessed(t *testing.T) {
 		}
 		inbox := s.Listen("a")
 		s.Publish("a", "", now)
-		awaitProblem(s.Rig, "nothing leaves")
+		awaitProblem(s.Rig, "deliveries are paused")
 		apply(s.Rig, stamping("new"))
 		rig.Equal(t, "the stamp", inbox.Next().Header.Get("Stamp"), "new")
 	})

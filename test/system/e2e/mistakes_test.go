@@ -54,7 +54,7 @@ func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
 			r := rig.New(t, nil)
 			s, before := r.Sidecar(watchful), r.Open(stream).CachedInfo().Config
 			r.Edit(stream, c.edit)
-			rig.Contains(t, s.AwaitLog("unsafe shape"), stream, c.setting)
+			rig.Contains(t, s.AwaitLog("unsafe settings"), stream, c.setting)
 			awaitProblem(r, stream, c.setting, "nats stream edit")
 			rig.Equal(t, "whether it says that it cannot run", strings.Contains(s.String(), "cannot run"), false)
 			rig.Contains(t, failureOf(r, watchful), stream, c.setting)
@@ -123,7 +123,7 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 					s = r.Launch(r.Connect(r.URL), single)
 				}
 				s.AwaitLog("resource")
-				awaitProblem(r, "nothing leaves", "resource")
+				awaitProblem(r, "deliveries are paused", "resource")
 				removals["purged"](r, orders.Name)
 				inbox.Expect("kept")
 				r.AwaitEmpty()

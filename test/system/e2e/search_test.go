@@ -153,7 +153,7 @@ func TestAMessageThatIsHeldUpPastTheWindowIsLookedForAfterAll(t *testing.T) {
 	proxy.Drop(func(subject string) bool { return strings.Contains(subject, ".barrier.") })
 	s := r.Launch(r.Connect(proxy.URL), single)
 	s.AwaitLog("msg=dispatching")
-	awaitProblem(r, "bucket DELAYER_CANCEL takes no barrier")
+	awaitProblem(r, "cannot write to KV bucket DELAYER_CANCEL")
 	r.Edit(orders.Name, forgetful)
 	r.Warp.Jump(time.Hour)
 	proxy.Drop(nil)

@@ -41,7 +41,7 @@ func TestAConfigThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 func TestAStreamInAnUnsafeShapeIsReportedByNameAndSetting(t *testing.T) {
 	r, first := running(t)
 	r.Edit("DELAYER_LOG", func(c *natsjs.StreamConfig) { c.MaxAge, c.Discard, c.AllowRollup = time.Hour, natsjs.DiscardOld, true })
-	first.AwaitLog("unsafe shape")
+	first.AwaitLog("unsafe settings")
 	awaitProblem(r, "DELAYER_LOG", "max_age")
 	first.Stop()
 	rig.Contains(t, failureOf(r, sidecar.Config{}), "DELAYER_LOG", "max_age is 1h", "discard", "allow_rollup_hdrs")

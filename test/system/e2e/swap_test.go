@@ -204,7 +204,7 @@ func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
 	third := r.Launch(r.Connect(r.URL), sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
 	r.Eventually("it says why", func() bool {
 		status := r.Status()
-		return strings.Contains(fmt.Sprint(status.Problems), "nothing leaves until") && len(status.Instances) == 2
+		return strings.Contains(fmt.Sprint(status.Problems), "deliveries are paused until") && len(status.Instances) == 2
 	})
 	rig.Equal(t, "its partition's owner", r.Status().Partitions[1].Owner, r.Status().Instances[0].ID)
 	rig.Must(r.Client.RollbackProcessors(r.Ctx(), 0))(t)

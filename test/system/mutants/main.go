@@ -1,9 +1,11 @@
 // Command mutants takes one safeguard at a time out of delayer, and requires that the simulation and
 // the end-to-end tests notice. It patches by go's -overlay, and never edits the tree.
 //
-//	go run ./test/system/mutants                                       try them all
-//	go run ./test/system/mutants -only fence -binary bin/delayer-fence  only build one
-//	go run ./test/system/mutants -only fence -overlay bin/mutants       only write its overlay, and print the path
+//	go run -C test/system ./mutants                                   try them all
+//	go run -C test/system ./mutants -only fence -binary bin/unfenced  only build one
+//	go run -C test/system ./mutants -only fence -overlay bin/mutants  only write its overlay, and print the path
+//
+// Relative paths are from the repository's root.
 package main
 
 import (
@@ -32,6 +34,9 @@ func main() {
 }
 
 func run(only, binary, overlayDir string) error {
+	if err := os.Chdir("../.."); err != nil {
+		return err
+	}
 	chosen := slices.DeleteFunc(slices.Clone(mutants), func(m mutant) bool { return only != "" && m.name != only })
 	if len(chosen) == 0 || only == "" && binary+overlayDir != "" {
 		return fmt.Errorf("-only is %q; name a mutant, as -help lists them", only)
@@ -95,7 +100,7 @@ func (m mutant) trySimulation(overlay string) error {
 }
 
 func (m mutant) tryEndToEnd(overlay string) error {
-	args := []string{"test", "-vet=off", "./test/system/e2e", "-run", "^(" + strings.Join(m.endToEnd, "|") + ")$"}
+	args := []string{"test", "-C", "test/system", "-vet=off", "./e2e", "-run", "^(" + strings.Join(m.endToEnd, "|") + ")$"}
 	if _, err := goTool("", args...); err != nil {
 		return fmt.Errorf("it fails with no patch too: %w", err)
 	}

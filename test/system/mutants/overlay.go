@@ -26,11 +26,12 @@ func (m mutant) writeOverlay(dir string) (string, error) {
 		from, patched := copies[original]
 		if !patched {
 			// Not named .go, or a directory inside the module would become a package.
-			from, copies[original] = original, filepath.Join(dir, m.name+"-"+strings.ReplaceAll(p.file, "/", "-")+".patched")
+			from = original
+			copies[original] = filepath.Join(dir, m.name+"-"+strings.ReplaceAll(p.file, "/", "-")+".patched")
 		}
 		text, err := os.ReadFile(from)
 		if err != nil {
-			return "", fmt.Errorf("%w; run this in the repository's root", err)
+			return "", fmt.Errorf("%w; run this with \"go run -C test/system ./mutants\"", err)
 		}
 		if count := strings.Count(string(text), p.old); count != 1 {
 			return "", fmt.Errorf("its patch no longer applies: %s has %q %d times, not once; bring test/system/mutants/table.go up to date", p.file, p.old, count)

@@ -8,12 +8,14 @@ type mutant struct {
 	endToEnd []string
 }
 
-// patch replaces a text that is in its file exactly once.
+// patch replaces a text that must be in its file exactly once. The path is from the repository's root.
 type patch struct{ file, old, new string }
+
+const dispatch = "sidecar/internal/dispatch/"
 
 var mutants = []mutant{
 	{
-		// A record is stored whichever came before it.
+		// A record is stored even if another owner has written one since the last that was read.
 		name: "fence",
 		patches: []patch{
 			{"jetstream/append.go", `natsjs.ExpectedLastSubjSeqHeader:`, `"Unfenced":`},
@@ -22,38 +24,43 @@ var mutants = []mutant{
 		endToEnd: []string{"TestARecordThatIsWrittenAgainIsStoredOnce"},
 	},
 	{
-		// The blocks are checked against the mirror as it is. Only the log's time keeps a message from being early.
+		// The blocks are checked against the mirror as it is, however far that lags.
 		name: "barrier",
 		patches: []patch{
-			{"sidecar/blocks.go", `d.bucket.Barrier(`, `func(done func(int64)) { done(d.clock.now()) }(`},
+			{dispatch + "barrier.go", `d.shared.Bucket.Barrier(`, `func(done func(int64)) { done(d.shared.Clock.Now()) }(`},
 		},
 		endToEnd: []string{"TestABlockThatTheMirrorHasNotSeenYetWins"},
 	},
 	{
-		// What a record proposes is sent as soon as the record is written.
+		// The messages that a record proposes are sent as soon as the record is written.
 		name: "read-back",
 		patches: []patch{
-			{"sidecar/release.go", `d.queueReleased(w.runs, released)`, ``},
-			{"sidecar/release.go", `d.append(record)`, `d.append(record)
-				for _, r := range runs {
-					unread := *r
-					unread.Messages, unread.bodies, unread.plans = slices.Clone(r.Messages), slices.Clone(r.bodies), slices.Clone(r.plans)
-					var proposed []tracker.Message
-					for i, p := range r.plans {
-						if p.verdict == tracker.Send {
-							proposed = append(proposed, r.Messages[i])
+			{dispatch + "release.go", `d.queueReleased(batches, releasedMessages)`, ``},
+			{dispatch + "release.go", `d.partition.Records.Write(record)`, `d.partition.Records.Write(record)
+				for _, b := range d.batches.at(proposed) {
+					unread := *b
+					unread.messages = append(b.messages[:0:0], b.messages...)
+					unread.bodies = append(b.bodies[:0:0], b.bodies...)
+					unread.plans = append(b.plans[:0:0], b.plans...)
+					var toSend []model.Message
+					for i, p := range b.plans {
+						if p.verdict == model.Send {
+							toSend = append(toSend, b.messages[i])
 						}
 					}
-					d.queueReleased([]*run{&unread}, proposed)
+					d.queueReleased([]*batch{&unread}, toSend)
 				}`},
 		},
-		endToEnd: []string{"TestACancelWinsOverAMessageThatIsAlreadyChosen", "TestAnEarlierMessageOvertakesOneThatIsAlreadyChosen"},
+		endToEnd: []string{
+			"TestACancelWinsOverAMessageThatIsAlreadyChosen",
+			"TestAnEarlierMessageOvertakesOneThatIsAlreadyChosen",
+		},
 	},
 	{
 		// A delivery has no Nats-Msg-Id.
 		name: "msg-id",
 		patches: []patch{
-			{"sidecar/delivery.go", `h[header.ID], h[header.Due], h[header.MsgID] = own[0:1], own[1:2], own[2:3]`, `h[header.ID], h[header.Due] = own[0:1], own[1:2]`},
+			{dispatch + "delivery.go", `d.header[header.MsgID] = d.msgID[:]`, ``},
 		},
 		endToEnd: []string{"TestAMessageThatIsSentAgainIsStoredOnce"},
 	},

@@ -1,0 +1,195 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/marker"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
+	"github.com/nats-delayer/delayer/internal/ops/version"
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
+	"github.com/nats-delayer/delayer/sidecar/internal/configfile"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
+	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
+	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/swap/builtin"
+)
+
+// instance is one call of Run. It runs one session after another, and holds what must outlast a session.
+type instance struct {
+	// Any goroutine may use these.
+	config     Config
+	id         string
+	names      names.Deployment
+	conn       *nats.Conn
+	js         natsjs.JetStream
+	logger     *slog.Logger
+	clock      *brokerclock.Clock
+	warp       *timewarp.Warp
+	processors *swap.Manager
+	damage     *health.Damage
+	meter      activity.Meter
+	// configFile is nil if there is none.
+	configFile *configfile.File
+	// session is nil while the instance is starting or stopping.
+	session atomic.Pointer[session]
+	// wasReady is set once the instance has dispatched.
+	wasReady atomic.Bool
+
+	// These belong to the goroutine of Run.
+	requestedIndexes []int
+	sources          sourceUpdater
+	blocksMarker     *marker.Loss
+}
+
+func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance, error) {
+	deployment, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	if conn == nil {
+		return nil, nats.ErrInvalidConnection
+	}
+	js, err := provision.JetStream(conn, config.JSDomain, config.JSAPIPrefix)
+	if err != nil {
+		return nil, fmt.Errorf("reaching JetStream: %w", err)
+	}
+
+	id := assignment.NewID()
+	logger := config.Logger.With("instance", id)
+	in := &instance{
+		config:           config,
+		id:               id,
+		names:            deployment,
+		conn:             conn,
+		js:               js,
+		logger:           logger,
+		clock:            brokerclock.New(warp),
+		warp:             warp,
+		damage:           health.NewDamage(logger),
+		requestedIndexes: config.InstanceIndexes,
+		sources:          sourceUpdater{wanted: config.sources(), remove: config.RemoveSources, js: js, logger: logger},
+		blocksMarker:     marker.OfBlocks(js, deployment),
+	}
+	builtins := builtin.All(processing.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets})
+	in.processors = swap.NewManager(config.Processors, builtins, processing.ManagerConfig{
+		Prefix:     deployment.Prefix,
+		Logger:     logger,
+		OnChange:   in.wakePartitions,
+		LossMarker: marker.OfProcessors(js, deployment),
+	})
+	if err := in.openConfigFile(); err != nil {
+		in.close()
+		return nil, err
+	}
+	return in, nil
+}
+
+func (in *instance) openConfigFile() (err error) {
+	if in.config.ProcessorsFile == "" {
+		return nil
+	}
+	in.configFile, err = configfile.Open(configfile.Config{
+		Path:       in.config.ProcessorsFile,
+		Reload:     in.config.Reload,
+		Processors: in.processors,
+		Conn:       in.conn,
+		Logger:     in.logger,
+	})
+	return err
+}
+
+func (in *instance) close() { in.processors.Close() }
+
+// run starts a new session each time one fails, until the context ends or no session could succeed.
+func (in *instance) run(ctx context.Context) error {
+	inventory := streamwatch.Inventory{JetStream: in.js, Names: in.names, Damage: in.damage, Logger: in.logger}
+	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+	var lastLogged string
+	for {
+		started := time.Now()
+		inventory.Check(ctx)
+		err := in.runSession(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, provision.ErrUnusable):
+			in.storeStopCause(ctx, err)
+			return err
+		case in.conn.IsClosed():
+			return errors.Join(nats.ErrConnectionClosed, in.conn.LastError())
+		}
+
+		streamChanged := errors.Is(err, follow.ErrChanged)
+		if streamChanged {
+			in.damage.Report(err.Error() + "; continuing from what the server has now")
+		}
+		// A cause that keeps the instance from starting is logged once, and not at every try.
+		if streamChanged || err.Error() != lastLogged || time.Since(started) > time.Minute {
+			lastLogged = err.Error()
+			in.logger.Warn("waiting to start", "cause", err)
+		}
+		backoff.Sleep(ctx)
+	}
+}
+
+func (in *instance) runSession(ctx context.Context) error {
+	if !in.conn.IsConnected() {
+		return errors.New("nats-server is not reachable")
+	}
+	s, err := openSession(ctx, in)
+	if isNoJetStream(err) {
+		return errors.New("JetStream does not answer; start nats-server with -js, enable it for the account, or check --js-domain")
+	}
+	if err != nil {
+		return err
+	}
+	defer s.sender.Close()
+	return s.run(ctx)
+}
+
+func isNoJetStream(err error) bool {
+	return errors.Is(err, natsjs.ErrJetStreamNotEnabled) ||
+		errors.Is(err, natsjs.ErrJetStreamNotEnabledForAccount) ||
+		errors.Is(err, nats.ErrNoResponders)
+}
+
+// storeStopCause stores why the instance gives up. "status" and "doctor" will have no sidecar to ask.
+func (in *instance) storeStopCause(ctx context.Context, cause error) {
+	ctx, stop := context.WithTimeout(ctx, 2*time.Second)
+	defer stop()
+	if err := marker.NoteStop(ctx, in.js, in.names, assignment.Hostname(), cause); err != nil {
+		in.logger.Debug("the cause of the stop was not stored", "error", err)
+	}
+}
+
+func (in *instance) wakePartitions() {
+	if s := in.session.Load(); s != nil {
+		s.partitions.WakeAll()
+	}
+}
+
+func (in *instance) heartbeat() assignment.Heartbeat {
+	processors := in.processors.Report()
+	return assignment.Heartbeat{
+		ID:             in.id,
+		Host:           assignment.Hostname(),
+		Version:        version.String(),
+		Processors:     processors.Version,
+		ProcessorError: processors.Error,
+	}
+}

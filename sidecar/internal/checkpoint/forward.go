@@ -1,0 +1,6 @@
+package checkpoint
+
+// Browser is ExtractReader.
+//
+//go:fix inline
+type Browser = ExtractReader

@@ -1,0 +1,89 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+// Load leaves the history out, and it is read afterwards. Until the tracker has it, the store can
+// neither take a snapshot nor adopt a checkpoint. Reading it twice does no harm.
+
+// LoadHistory reads the history and gives it to the tracker. Unlike the store's other methods, it
+// waits for the server. It is for a message of the log that cannot be applied without the history.
+func (s *BodyStore) LoadHistory(ctx context.Context) error {
+	load := s.newHistoryLoad()
+	if err := load.run(ctx); err != nil {
+		return err
+	}
+	s.tracker.AttachHistory(load.loader)
+	return nil
+}
+
+// historyLoad reads the history pages of one checkpoint. It can run on any goroutine.
+type historyLoad struct {
+	reader       reader
+	pages        []codec.HistoryPage
+	contentsFile string
+	loader       *tracker.HistoryLoader
+}
+
+func (s *BodyStore) newHistoryLoad() historyLoad {
+	return historyLoad{
+		reader:       s.reader,
+		pages:        s.history,
+		contentsFile: s.base.File,
+		loader:       s.tracker.NewHistoryLoader(),
+	}
+}
+
+// run fills the loader. It tries again until it succeeds, cannot succeed, or the context ends.
+func (l historyLoad) run(ctx context.Context) error {
+	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	for {
+		err := l.reader.reportingOnSuccess(func(r reader) error { return l.readPages(ctx, r) })
+		final := err == nil || errors.Is(err, ErrReload) || errors.Is(err, provision.ErrUnusable)
+		if final || !backoff.Sleep(ctx) {
+			return err
+		}
+	}
+}
+
+func (l historyLoad) readPages(ctx context.Context, r reader) error {
+	allIntact := true
+	for _, page := range l.pages {
+		intact, err := l.readPage(ctx, r, page)
+		if err != nil {
+			return err
+		}
+		allIntact = allIntact && intact
+	}
+	if allIntact {
+		return nil
+	}
+	// A missing page is damage only if the checkpoint still exists.
+	return r.requireNotPruned(ctx, l.contentsFile)
+}
+
+func (l historyLoad) readPage(ctx context.Context, r reader, page codec.HistoryPage) (intact bool, _ error) {
+	id := streams.PageID{File: page.File}
+	states, intact, err := readPage(ctx, r, r.index, id, codec.DecodeHistory, historyLost)
+	if !intact {
+		return false, err
+	}
+	number := page.First
+	for state := range states {
+		l.loader.Add(number, state)
+		number++
+	}
+	if number != page.Next {
+		return r.classify(r.index.Describe(id), codec.ErrCorrupt, historyLost)
+	}
+	return true, nil
+}

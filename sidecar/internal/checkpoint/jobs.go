@@ -1,0 +1,216 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// thoroughPruneEvery says how often a prune lists every page, and not only the first page of each file.
+const thoroughPruneEvery = 256
+
+// Job is background work of a Checkpointer. It has a copy of all that it needs.
+type Job interface {
+	// Run does the work, on any goroutine. Give the result to the checkpointer's OnJobDone.
+	Run(ctx context.Context) JobResult
+}
+
+// JobResult is what came of a Job.
+type JobResult struct {
+	job Job
+	err error
+	// checkpoint is the result of a syncJob.
+	checkpoint *Checkpoint
+	// firstTooNew is the result of a pruneJob.
+	firstTooNew int64
+}
+
+func (c *Checkpointer) start(j Job) {
+	c.jobRunning = true
+	c.startJob(j)
+}
+
+// OnJobDone takes the result of a job. logFull is as in Situation. It returns an error only if the
+// partition cannot go on. A job that failed in any other way is tried again later.
+func (c *Checkpointer) OnJobDone(ctx context.Context, result JobResult, logFull bool) error {
+	c.jobRunning = false
+	if errors.Is(result.err, ErrReload) || errors.Is(result.err, provision.ErrUnusable) {
+		return result.err
+	}
+	if wait.Closed(ctx.Done()) {
+		return nil
+	}
+
+	switch j := result.job.(type) {
+	case historyJob:
+		if result.err == nil {
+			c.store.tracker.AttachHistory(j.load.loader)
+		}
+	case syncJob:
+		c.onSynced(result.checkpoint, result.err)
+	case pruneJob:
+		c.onPruned(result.firstTooNew, result.err)
+	case makeRoomJob:
+		c.onRoomMade(j, result.err, logFull)
+	}
+	if result.err != nil {
+		c.shared.Logger.Debug("a checkpoint job failed; trying again", "partition", c.partition, "error", result.err)
+	}
+	return nil
+}
+
+// Adopted reports whether the job ended with the store on the newest checkpoint. Bodies that could
+// not be found before may be available then.
+func (r JobResult) Adopted() bool { return r.checkpoint != nil && r.err == nil }
+
+func (c *Checkpointer) reportProblem(what string, cause error, fix string) {
+	previous := c.problem.Set(fmt.Sprintf("%s: %v; %s", what, cause, fix))
+	if previous == "" {
+		c.shared.Warnings.Warn(what, "partition", c.partition, "error", cause)
+	}
+}
+
+// historyJob reads the history.
+type historyJob struct{ load historyLoad }
+
+func (j historyJob) Run(ctx context.Context) JobResult {
+	return JobResult{job: j, err: j.load.run(ctx)}
+}
+
+// syncJob writes a snapshot as a checkpoint, or reads the checkpoint of another instance.
+type syncJob struct {
+	shared   *Shared
+	snapshot *PendingSnapshot
+}
+
+func (c *Checkpointer) startSync(snapshot *PendingSnapshot) {
+	c.start(syncJob{shared: c.shared, snapshot: snapshot})
+}
+
+func (j syncJob) Run(ctx context.Context) JobResult {
+	checkpoint, err := j.sync(ctx)
+	return JobResult{job: j, checkpoint: checkpoint, err: err}
+}
+
+func (j syncJob) sync(ctx context.Context) (*Checkpoint, error) {
+	if j.snapshot.writes() {
+		// No replay will see the cancels that this checkpoint covers, so their cancel records go first.
+		if err := j.shared.CancelRecords.FlushRecords(ctx); err != nil {
+			return nil, err
+		}
+		if err := j.shared.Writers.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer j.shared.Writers.Release(1)
+	}
+	return j.snapshot.Sync(ctx)
+}
+
+func (c *Checkpointer) onSynced(checkpoint *Checkpoint, err error) {
+	now := c.shared.Clock.Now()
+	c.pagesFull = api.IsFull(err)
+	if err != nil {
+		c.syncAt = now + int64(c.syncBackoff.Next())
+		if c.pagesFull || c.store.Full() {
+			c.reportProblem("no checkpoint can be written, so reading the log stops once memory is full", err,
+				"give the stream, the account or the server more room")
+		}
+		return
+	}
+	c.syncBackoff.Reset()
+	c.problem.Clear()
+	c.store.Adopt(checkpoint)
+	c.pruneAt = min(c.pruneAt, now+int64(c.shared.TrimAfter))
+}
+
+// pruneJob frees what a checkpoint made needless at least TrimAfter ago.
+type pruneJob struct {
+	shared    *Shared
+	partition int
+	thorough  bool
+}
+
+func (c *Checkpointer) startPrune() {
+	c.start(pruneJob{shared: c.shared, partition: c.partition, thorough: c.prunes%thoroughPruneEvery == 0})
+	c.prunes++
+}
+
+func (j pruneJob) Run(ctx context.Context) JobResult {
+	clock := j.shared.Clock
+	storedBy := clock.Now() - int64(j.shared.TrimAfter)
+	oldEnough := func(timestamp int64) bool { return clock.Shift(timestamp) <= storedBy }
+	firstTooNew, err := j.shared.Streams.prune(ctx, j.partition, j.thorough, oldEnough)
+	return JobResult{job: j, firstTooNew: firstTooNew, err: err}
+}
+
+func (c *Checkpointer) onPruned(firstTooNew int64, err error) {
+	c.shared.Truncator.request()
+	now := c.shared.Clock.Now()
+	trimAfter := int64(c.shared.TrimAfter)
+	switch {
+	case err != nil:
+		c.pruneAt = now + c.interval
+	case firstTooNew == 0:
+		c.pruneAt = model.Never // The next checkpoint sets it again.
+	default:
+		// The second bound makes one prune serve several checkpoints.
+		c.pruneAt = max(c.shared.Clock.Shift(firstTooNew)+trimAfter, now+trimAfter/5)
+	}
+}
+
+// makeRoomJob frees all that it can now. It does not wait for checkpoints to age, or for the other
+// partitions to catch up.
+type makeRoomJob struct {
+	streams   Streams
+	partition int
+	// position is that of the store's checkpoint.
+	position   uint64
+	pagesFull  bool
+	emptyFiles []string
+}
+
+func (c *Checkpointer) startMakeRoom() {
+	position, _ := c.store.Position()
+	c.start(makeRoomJob{
+		streams:    c.shared.Streams,
+		partition:  c.partition,
+		position:   position,
+		pagesFull:  c.pagesFull,
+		emptyFiles: c.store.emptyFiles(),
+	})
+}
+
+func (j makeRoomJob) Run(ctx context.Context) JobResult {
+	var reclaimErr error
+	if j.pagesFull {
+		reclaimErr = j.streams.reclaim(ctx, j.partition, j.emptyFiles)
+	}
+	anyAge := func(int64) bool { return true }
+	if _, err := j.streams.prune(ctx, j.partition, j.pagesFull, anyAge); err != nil {
+		return JobResult{job: j, err: err}
+	}
+	return JobResult{job: j, err: errors.Join(reclaimErr, j.streams.truncatePartition(ctx, j.partition))}
+}
+
+func (c *Checkpointer) onRoomMade(j makeRoomJob, err error, logFull bool) {
+	c.shared.Truncator.request()
+	c.makeRoomAt = c.shared.Clock.Now() + int64(jobPause)
+	if j.pagesFull {
+		// Making room once for each try at a checkpoint is enough.
+		c.makeRoomAt = max(c.makeRoomAt, c.syncAt+int64(jobPause))
+	}
+	switch {
+	case err == nil && !j.pagesFull:
+		c.roomMadeUpTo = j.position
+		c.problem.Clear()
+	case logFull && errors.Is(err, streams.ErrReaderBehind):
+		c.reportProblem("no room can be made in the log", err,
+			"check that every instance is running, or stop the one that is stuck")
+	}
+}

@@ -1,0 +1,98 @@
+package checkpoint
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+)
+
+// Truncator removes the front of the log once pruning has made it needless. An instance has one,
+// which runs on its own goroutine.
+type Truncator struct {
+	streams   Streams
+	interval  time.Duration
+	logger    *slog.Logger
+	requested wait.Signal
+}
+
+// NewTruncator returns a truncator that works at most once in each interval.
+func NewTruncator(streams Streams, interval time.Duration, logger *slog.Logger) *Truncator {
+	return &Truncator{streams: streams, interval: interval, logger: logger, requested: wait.NewSignal()}
+}
+
+// request asks for a truncation soon. Any goroutine may call it.
+func (t *Truncator) request() { t.requested.Raise() }
+
+// Run truncates the log after each request, until the context ends.
+func (t *Truncator) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.requested:
+		}
+		if err := t.streams.truncate(ctx); err != nil {
+			t.logger.Debug("the log was not truncated; trying again", "error", err)
+			t.request()
+		}
+		wait.Sleep(ctx, t.interval)
+	}
+}
+
+// lowWatermark returns a partition's oldest manifest, past which its log must not be truncated. If
+// that manifest does not belong to this log, it returns one with position 0.
+func (s Streams) lowWatermark(ctx context.Context, partition int) (codec.Manifest, error) {
+	oldest, err := s.quietReader(partition).oldestManifest(ctx)
+	if err != nil || oldest.Position == 0 {
+		return codec.Manifest{}, err
+	}
+	if inLog, err := s.Log.Has(ctx, oldest.Position, oldest.Stamp); !inLog {
+		return codec.Manifest{}, err
+	}
+	return oldest.Manifest, nil
+}
+
+// truncate removes the front of the log, up to the first message that some partition needs. Each
+// partition keeps the last record before its low watermark, because the fence compares with it.
+func (s Streams) truncate(ctx context.Context) error {
+	firstNeeded := uint64(math.MaxUint64)
+	for partition := range s.Log.Partitions() {
+		m, err := s.lowWatermark(ctx, partition)
+		if m.Position == 0 {
+			return err
+		}
+		firstNeeded = min(firstNeeded, m.Position)
+		if m.LastRecord > 0 {
+			firstNeeded = min(firstNeeded, m.LastRecord)
+		}
+	}
+	return s.Log.Truncate(ctx, firstNeeded)
+}
+
+// truncatePartition removes the messages that one partition no longer needs, wherever in the log they are.
+func (s Streams) truncatePartition(ctx context.Context, partition int) error {
+	m, err := s.lowWatermark(ctx, partition)
+	if m.Position == 0 {
+		return err
+	}
+	return s.Log.TruncatePartition(ctx, partition, m.Position, m.LastRecord)
+}
+
+// ErrTruncated means that the log may have lost messages that a partition has not read. It matches
+// follow.ErrChanged.
+var ErrTruncated = fmt.Errorf("may have been truncated past what this instance had read, as if it %w", follow.ErrChanged)
+
+// RequireNotTruncated fails with ErrTruncated if the log may have lost a partition's messages after a sequence.
+func (s Streams) RequireNotTruncated(ctx context.Context, partition int, after uint64) error {
+	oldest, err := s.quietReader(partition).oldestManifest(ctx)
+	if err == nil && oldest.Position > after {
+		return ErrTruncated
+	}
+	return err
+}

@@ -1,0 +1,160 @@
+package dispatch
+
+import (
+	"slices"
+
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/swap"
+)
+
+// stage says how far a batch has come. A batch goes through the stages in this order.
+type stage uint8
+
+const (
+	// preparing: its plans are being made. If that has to wait, another goroutine owns its contents.
+	preparing stage = iota
+	// prepared: it waits for the next barrier.
+	prepared
+	// atBarrier: a barrier has been written for it, and its blocks have not been checked yet.
+	atBarrier
+	// checked: it waits for the next record.
+	checked
+	// proposed: it is in a record that has not been read back yet.
+	proposed
+	// released: the tracker has released its messages, and they are about to be published.
+	released
+	// sending: it is published, and waits for the target's answers.
+	sending
+
+	stageCount
+)
+
+// batch is one subject's due messages, and what the round has found out about them.
+type batch struct {
+	stage stage
+	// subject is the subject that the messages were scheduled for, or model.DeadLetterQueue.
+	subject string
+	// expired is set if the messages have expired or run out of retries, and will not be sent.
+	expired bool
+
+	// These three have one element for each message, in the order of delivery.
+	messages []model.Message
+	bodies   []codec.Body
+	plans    []plan
+
+	// chain is the version of the processors that the whole round uses.
+	chain *swap.Chain
+	// barrierTime is the broker's time up to which the blocks were checked.
+	barrierTime int64
+	// credits is the batch's part of its round's reservation.
+	reservation *reservation
+	credits     int
+}
+
+// plan says what to do with one message, if the tracker still has it when the record is applied.
+type plan struct {
+	verdict model.Verdict
+	// fault goes with the verdicts DeadLetter and Retry, and until with Defer and Wait.
+	fault *model.Fault
+	until int64
+
+	// processed, if set, replaces the message's own subject, headers and body.
+	processed *swap.Message
+	route     streams.Route
+	// unsendable says why the route is unknown or the search failed. The attempt then counts as refused.
+	unsendable *model.Fault
+
+	// The rest is set by the search for a message that may have been sent before.
+
+	// alreadyStored is set if the target's stream has the message.
+	alreadyStored bool
+	// sendBy is the time at which the stream's duplicate window stops covering the message.
+	sendBy int64
+	// doubt says why the message may be stored twice.
+	doubt string
+}
+
+// target returns the subject on which a message is published. A processor may have changed it.
+func (b *batch) target(i int) string {
+	if processed := b.plans[i].processed; processed != nil {
+		return processed.Subject
+	}
+	return b.subject
+}
+
+// shorten keeps only the first count messages. The rest stay pending, for a later round.
+func (b *batch) shorten(count int) {
+	b.messages = b.messages[:count]
+	b.bodies = b.bodies[:count]
+	b.plans = b.plans[:count]
+}
+
+// splitAtNextTarget leaves the batch its first messages that share a target. It returns the rest as a
+// new batch, or nil if all messages have the same target.
+func (b *batch) splitAtNextTarget() *batch {
+	for i := range b.messages {
+		if b.target(i) == b.target(0) {
+			continue
+		}
+		rest := *b
+		rest.messages = b.messages[i:]
+		rest.bodies = b.bodies[i:]
+		rest.plans = b.plans[i:]
+		b.shorten(i)
+		b.credits = creditsFor(b.messages)
+		rest.credits -= b.credits
+		return &rest
+	}
+	return nil
+}
+
+// pipeline holds a dispatcher's batches, in one queue for each stage.
+type pipeline struct {
+	queues [stageCount][]*batch
+}
+
+// at returns the batches at a stage, oldest first. The result is valid until the pipeline changes.
+func (p *pipeline) at(s stage) []*batch { return p.queues[s] }
+
+func (p *pipeline) count(s stage) int { return len(p.queues[s]) }
+
+// add puts a batch that is not in the pipeline at the end of a stage's queue.
+func (p *pipeline) add(b *batch, s stage) {
+	b.stage = s
+	p.queues[s] = append(p.queues[s], b)
+}
+
+func (p *pipeline) remove(b *batch) {
+	queue := p.queues[b.stage]
+	i := slices.Index(queue, b)
+	if i > 0 {
+		p.queues[b.stage] = slices.Delete(queue, i, i+1)
+		return
+	}
+	// Batches usually leave in order, and removing the first needs no copy.
+	queue[i] = nil
+	p.queues[b.stage] = queue[1:]
+}
+
+func (p *pipeline) move(b *batch, to stage) {
+	p.remove(b)
+	p.add(b, to)
+}
+
+// moveFirst moves the oldest count batches of a stage to another.
+func (p *pipeline) moveFirst(count int, from, to stage) {
+	for range count {
+		p.move(p.queues[from][0], to)
+	}
+}
+
+func (p *pipeline) moveAll(from, to stage) { p.moveFirst(p.count(from), from, to) }
+
+// takeAll removes the batches at a stage, and returns them.
+func (p *pipeline) takeAll(s stage) []*batch {
+	taken := p.queues[s]
+	p.queues[s] = nil
+	return taken
+}

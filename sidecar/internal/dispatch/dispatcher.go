@@ -1,0 +1,144 @@
+package dispatch
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
+	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/tracker"
+)
+
+// Shared is what all of an instance's dispatchers use. Every field is safe for concurrent use.
+type Shared struct {
+	Names      names.Deployment
+	Processors *swap.Registry
+	Preparer   *Preparer
+	Bucket     *cancel.Bucket
+	Routes     *jetstream.RouteCache
+	Sender     Sender
+	Window     *Window
+	Clock      *brokerclock.Clock
+	Warnings   *health.Warnings
+	Damage     *health.Damage
+}
+
+// Sender publishes to targets. It is a *jetstream.Sender, except in the simulation.
+type Sender interface {
+	Send(subject string, messages []streams.Outgoing, fill func(int, *nats.Msg), done func([]model.Settle))
+}
+
+// RecordWriter writes records to the partition's log, one at a time.
+type RecordWriter interface {
+	// Write starts to write a record. The next record that is read back goes to Dispatcher.OnRecord.
+	Write(record *model.Record)
+	// MaxBytes returns the size limit of an encoded record.
+	MaxBytes() int
+}
+
+// Config is what a dispatcher uses of its own partition.
+type Config struct {
+	// Epoch is that of the claim by which this instance owns the partition.
+	Epoch uint64
+
+	// These belong to the partition's goroutine. The dispatcher only reads the tracker.
+	Tracker *tracker.Partition
+	Bodies  *checkpoint.BodyStore
+	Records RecordWriter
+	Counts  *activity.Counts
+
+	// Go runs work on another goroutine.
+	Go func(work func())
+	// Post brings an event to Handle. Any goroutine may call it.
+	Post func(Event)
+	// Wake has the partition call Step soon. Any goroutine may raise it.
+	Wake wait.Signal
+}
+
+// Dispatcher runs a partition's rounds for as long as this instance owns it.
+//
+// It belongs to the partition's goroutine, and never waits. That goroutine calls Handle with each
+// event, OnRecord with each record that the tracker has applied, and then Step. To hand the partition
+// over, it calls Drain and goes on until Drained. It always calls Close.
+type Dispatcher struct {
+	shared    *Shared
+	partition Config
+	// ctx ends at Close. It stops the work on other goroutines.
+	ctx  context.Context
+	stop context.CancelFunc
+
+	batches pipeline
+	// busy has the subjects with a batch that has not been read back yet. Each has at most one.
+	busy     map[string]bool
+	share    windowShare
+	prefetch prefetcher
+	targets  targetStates
+	settles  settleQueue
+	// proposal is nil unless a record is on its way.
+	proposal *proposal
+	// sendingCredits counts the batches from their release until their target has answered.
+	sendingCredits int
+
+	// notBefore delays the next round while the log's clock is behind the bucket's.
+	notBefore       int64
+	recordRequested bool
+	draining        bool
+}
+
+// New returns a dispatcher with nothing in flight.
+func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
+	ctx, stop := context.WithCancel(ctx)
+	return &Dispatcher{
+		shared:    shared,
+		partition: partition,
+		ctx:       ctx,
+		stop:      stop,
+		busy:      map[string]bool{},
+		share:     windowShare{window: shared.Window, wake: partition.Wake},
+		prefetch:  newPrefetcher(partition.Tracker, partition.Bodies),
+		targets:   targetStates{},
+	}
+}
+
+// Epoch returns the epoch in which the dispatcher writes its records.
+func (d *Dispatcher) Epoch() uint64 { return d.partition.Epoch }
+
+// RequestRecord has a record written, even if there is nothing to put in it.
+func (d *Dispatcher) RequestRecord() { d.recordRequested = true }
+
+// RecordRequested reports whether no record has been read back since RequestRecord.
+func (d *Dispatcher) RecordRequested() bool { return d.recordRequested }
+
+// OnBodiesAvailable lets the subjects that were waiting for a page try again.
+func (d *Dispatcher) OnBodiesAvailable() { clear(d.prefetch.waiting) }
+
+// Drain starts no new round and no new barrier from now on.
+func (d *Dispatcher) Drain() { d.draining = true }
+
+// Drained reports whether every message that was released, or was about to be, is settled in the log.
+// Call HurrySettles too, or the last settles will wait for a while.
+func (d *Dispatcher) Drained() bool {
+	aboutToRelease := d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 || d.proposal != nil
+	return !aboutToRelease && d.sendingCredits == 0 && d.settles.empty()
+}
+
+// Idle reports whether the dispatcher is drained, and nothing else is due or being prepared.
+func (d *Dispatcher) Idle() bool {
+	return d.Drained() && len(d.busy) == 0 && d.partition.Tracker.NextReady(model.QueueFilter{}) > d.shared.Clock.Now()
+}
+
+// Close stops the rounds at once, whatever is in flight. The next owner sends that again.
+func (d *Dispatcher) Close() {
+	d.stop()
+	d.share.close()
+}

@@ -1,0 +1,22 @@
+// Package dispatch takes a partition's messages from their due time to their delivery.
+//
+// The work goes in rounds. A round takes the messages that are due, as one batch for each subject, and
+// moves each batch through these steps. [Dispatcher.Step], in round.go, calls them in this order.
+//
+//  1. Select (round.go). Ask the tracker what is due, and get the bodies. window.go limits how much all
+//     partitions have in flight, and prefetch.go has the bodies in memory by then.
+//  2. Prepare (prepare.go). Run the processors (process.go), find each target's stream, and look there
+//     for messages that may have been sent already (search.go). The result is a plan for each message.
+//  3. Barrier (barrier.go). Wait until the mirror of the cancellation bucket is up to date, and check
+//     each message against the blocks.
+//  4. Release (release.go). Write the plans to the log as a record, and wait until it is read back. The
+//     tracker applies it, and releases only the messages that are still pending at that place in the log.
+//  5. Send (send.go). Publish what the tracker released. delivery.go builds the messages.
+//  6. Settle (settle.go). Write what each target did into the next record.
+//
+// Nothing is decided before step 4. Until then a cancel simply wins, and the plan is ignored. A cancel
+// that comes after the release waits for the settle. Package tracker has those rules.
+//
+// Different subjects can be at different steps, so a slow processor or target holds up only its own.
+// Whatever waits runs on another goroutine, and reports back with an [Event].
+package dispatch

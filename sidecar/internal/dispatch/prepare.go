@@ -1,0 +1,160 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
+)
+
+// Preparer makes the plans of a batch. It changes nothing but that batch, so any goroutine may use it.
+type Preparer struct {
+	Names        names.Deployment
+	AllowTargets []string
+	Routes       *jetstream.RouteCache
+	Searcher     *jetstream.Searcher
+	Clock        *brokerclock.Clock
+	Warnings     *health.Warnings
+}
+
+// remainingWork is what a batch still needs after planAtOnce.
+type remainingWork uint8
+
+const (
+	nothingLeft remainingWork = iota
+	// lookUpOnly means that it needs lookUp, which asks the server.
+	lookUpOnly
+	// processAndLookUp means that it needs process first.
+	processAndLookUp
+)
+
+// planAtOnce makes a batch's plans as far as it can without waiting, and says what is left to do.
+// A plan starts as the zero value, whose verdict is Send.
+func (p *Preparer) planAtOnce(b *batch) remainingWork {
+	// Even a message that will not be sent may need a search: a series' run that died may be in the
+	// dead letters already.
+	work := nothingLeft
+	if slices.ContainsFunc(b.messages, mayBeStored) {
+		work = lookUpOnly
+	}
+
+	if b.subject == model.DeadLetterQueue {
+		b.planAll(deadLetterPlan(p.Names))
+		return work
+	}
+	if b.expired {
+		b.planAll(plan{verdict: model.Expire})
+		return work
+	}
+	// --allow-targets may have been narrowed since the messages were scheduled.
+	if refusal := p.checkAllowed(b.subject); refusal != nil {
+		b.planAll(plan{verdict: model.DeadLetter, fault: faultOf(refusal)})
+		return work
+	}
+	b.separateLostBodies()
+	if b.bodies[0].Lost {
+		b.planLostBodies()
+		return work
+	}
+
+	if b.chain.AppliesTo(b.subject) {
+		return processAndLookUp
+	}
+	route, cached := p.Routes.Cached(b.subject)
+	if work == lookUpOnly || !cached && slices.ContainsFunc(b.messages, needsRoute) {
+		return lookUpOnly
+	}
+	b.planRoutes(func(string) (streams.Route, error) { return route, nil })
+	return nothingLeft
+}
+
+// lookUp finds the route of each message, and searches for those that may have been sent before.
+func (p *Preparer) lookUp(ctx context.Context, b *batch) {
+	if b.subject != model.DeadLetterQueue {
+		b.planRoutes(func(target string) (streams.Route, error) { return p.Routes.Lookup(ctx, target) })
+	}
+	p.search(ctx, b)
+}
+
+func (p *Preparer) checkAllowed(subject string) *problem.Error {
+	return p.Names.CheckAllowed(subject, p.AllowTargets)
+}
+
+// deadLetterPlan returns the plan that sends a message to the stream of dead letters.
+func deadLetterPlan(deployment names.Deployment) plan {
+	return plan{route: streams.Route{Acked: true, Stream: deployment.DeadStream()}}
+}
+
+func faultOf(refusal *problem.Error) *model.Fault {
+	return &model.Fault{Code: refusal.Code, Text: refusal.Text}
+}
+
+func undeliverable(cause error) *model.Fault {
+	return &model.Fault{Code: problem.Undeliverable, Text: cause.Error()}
+}
+
+// needsRoute reports whether the publisher left it open if the target is a stream or a core subscriber.
+func needsRoute(m model.Message) bool { return header.Mode(m.Mode) == header.Auto }
+
+func (b *batch) planAll(p plan) {
+	for i := range b.plans {
+		b.plans[i] = p
+	}
+}
+
+// separateLostBodies shortens the batch, so that either all of its bodies are lost or none is.
+func (b *batch) separateLostBodies() {
+	firstIsLost := b.bodies[0].Lost
+	if end := slices.IndexFunc(b.bodies, func(body codec.Body) bool { return body.Lost != firstIsLost }); end > 0 {
+		b.shorten(end)
+	}
+}
+
+func (b *batch) planLostBodies() {
+	for i := range b.plans {
+		page := b.bodies[i].Header // A lost body has the name of its page there.
+		b.plans[i] = plan{verdict: model.DeadLetter, fault: &model.Fault{
+			Code: problem.PageLost,
+			Text: "its headers and body were on " + page + ", which is missing or corrupt; publish it again",
+		}}
+	}
+}
+
+// planRoutes sets the route of each message that is to be sent. The zero route is core NATS.
+func (b *batch) planRoutes(find func(target string) (streams.Route, error)) {
+	// Neighbours usually share a target, so the last answer is reused.
+	var lastTarget string
+	var route streams.Route
+	var failure *model.Fault
+	for i := range b.plans {
+		p := &b.plans[i]
+		mode := header.Mode(b.messages[i].Mode)
+		if p.verdict != model.Send || mode == header.Core {
+			continue
+		}
+		if mode == header.Stream {
+			p.route = streams.Route{Acked: true}
+			continue
+		}
+
+		if target := b.target(i); target != lastTarget {
+			lastTarget = target
+			failure = nil
+			var err error
+			route, err = find(target)
+			if err != nil {
+				failure = undeliverable(err)
+			}
+		}
+		p.route = route
+		p.unsendable = failure
+	}
+}

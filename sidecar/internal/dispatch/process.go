@@ -1,0 +1,91 @@
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/swap"
+)
+
+const (
+	// processBudget is how long a batch's first message waits while slow processors do the later ones.
+	processBudget = 10 * time.Millisecond
+	// A subject that was told to wait is tried again after maxWait, in case the processors have changed.
+	maxWait = 5 * time.Second
+	// minDeferral keeps a processor that always defers into the past from spinning.
+	minDeferral = time.Millisecond
+	maxDeferral = 100 * 365 * 24 * time.Hour
+)
+
+// process runs a batch's messages through the processors, in order. It shortens the batch if that takes
+// too long, or if a processor tells the subject to wait.
+func (p *Preparer) process(ctx context.Context, b *batch) {
+	started := p.Clock.Now()
+	inputs := make([]swap.Message, len(b.messages))
+	rules := processing.Rules{Allowed: p.checkAllowed}
+	for i := range b.messages {
+		now := p.Clock.Now()
+		if i > 0 && now-started > int64(processBudget) {
+			b.shorten(i)
+			return
+		}
+		inputs[i] = processorInput(&b.messages[i], &b.bodies[i], now)
+		rules.Committed = b.messages[i].MaybeSent
+		outcome := b.chain.Process(ctx, &inputs[i], rules)
+		b.plans[i] = planFor(outcome, &inputs[i])
+		if b.plans[i].verdict == model.Wait {
+			b.shorten(i + 1)
+			return
+		}
+	}
+}
+
+func processorInput(m *model.Message, body *codec.Body, now int64) swap.Message {
+	h := nats.Header{}
+	addUserHeaders(h, body.Header)
+	return swap.Message{
+		Subject:      m.Subject,
+		ScheduledFor: m.Subject,
+		ID:           m.RunID(),
+		Tags:         m.Tags,
+		Due:          time.Unix(0, m.FirstDue()).UTC(),
+		Now:          time.Unix(0, max(now, m.Due)).UTC(),
+		Deferred:     m.DeferredFrom != 0,
+		Header:       h,
+		Body:         body.Data,
+	}
+}
+
+// planFor turns what the processors decided about a message into its plan.
+func planFor(outcome processing.Outcome, msg *swap.Message) plan {
+	switch outcome.Verdict {
+	case processing.Kept:
+		return plan{processed: msg}
+	case processing.Filtered:
+		return plan{verdict: model.Filter}
+	case processing.Deferred:
+		return plan{verdict: model.Defer, until: clampUntil(msg.Now, outcome.Until, maxDeferral)}
+	case processing.Waiting:
+		return plan{verdict: model.Wait, until: clampUntil(msg.Now, outcome.Until, maxWait)}
+	case processing.Retrying:
+		return plan{verdict: model.Retry, fault: faultOf(outcome.Failure)}
+	default:
+		fault := faultOf(outcome.Failure)
+		if fault.Code == problem.ProcessorFailed {
+			fault.Text += "; fix the processor or the message, then retry the dead letter"
+		}
+		return plan{verdict: model.DeadLetter, fault: fault}
+	}
+}
+
+// clampUntil keeps a time between minDeferral and longest after now.
+func clampUntil(now, until time.Time, longest time.Duration) int64 {
+	delay := min(max(until.Sub(now), minDeferral), longest)
+	return now.Add(delay).UnixNano()
+}

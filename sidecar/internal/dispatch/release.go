@@ -1,0 +1,174 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+// These limit what one record holds.
+const (
+	maxRecordReleases = 2 * RoundMessages
+	maxRecordResolves = 512
+	// itemBytes is the most that one resolve, settle or release takes, not counting its fault.
+	itemBytes = 32
+)
+
+// proposal describes the record that is on its way. Its batches are those at the stage proposed.
+type proposal struct {
+	// settles is how many of the waiting settles it has.
+	settles int
+}
+
+// recordRoom is how many bytes are left in a record.
+type recordRoom int
+
+// take counts one item, and reports whether it fits. Once an item does not fit, no later one does.
+func (r *recordRoom) take(fault *model.Fault) bool {
+	*r -= itemBytes
+	if fault != nil {
+		*r -= recordRoom(len(fault.Code) + len(fault.Text))
+	}
+	return *r >= 0
+}
+
+// writeRecord puts the resolves, settles and releases that are waiting into one record, as far as they
+// fit. Settles alone wait a little for a release to join. It returns when that wait is over.
+func (d *Dispatcher) writeRecord() (wake int64) {
+	if d.proposal != nil {
+		return model.Never
+	}
+	tracker := d.partition.Tracker
+	needed := d.batches.count(checked) > 0 || tracker.WantsRecord() || d.recordRequested
+	if !needed && d.settles.empty() {
+		return model.Never
+	}
+	if !needed && d.shared.Clock.Now() < d.settles.writeBy {
+		return d.settles.writeBy
+	}
+
+	room := recordRoom(d.partition.Records.MaxBytes())
+	record := &model.Record{Epoch: d.partition.Epoch}
+	record.Resolves = tracker.Resolves(min(maxRecordResolves, int(room)/itemBytes/2))
+	room -= recordRoom(len(record.Resolves) * itemBytes)
+	record.Settles = d.settles.first(&room)
+	d.batches.moveFirst(batchesForOneRecord(d.batches.at(checked)), checked, proposed)
+	addReleases(record, d.batches.at(proposed), &room)
+
+	if len(record.Resolves)+len(record.Settles)+d.batches.count(proposed) > 0 || d.recordRequested {
+		d.proposal = &proposal{settles: len(record.Settles)}
+		d.partition.Records.Write(record)
+	}
+	return model.Never
+}
+
+// batchesForOneRecord returns how many of the first batches can share a record. A record names one
+// barrier and one version of the processors.
+func batchesForOneRecord(batches []*batch) int {
+	releases := 0
+	for i, b := range batches {
+		if releases >= maxRecordReleases || b.barrierTime != batches[0].barrierTime || b.chain != batches[0].chain {
+			return i
+		}
+		releases += len(b.messages)
+	}
+	return len(batches)
+}
+
+// addReleases adds each message's verdict to the record. A message that does not fit stays pending.
+func addReleases(record *model.Record, batches []*batch, room *recordRoom) {
+	for _, b := range batches {
+		record.Barrier = b.barrierTime
+		record.Processors = b.chain.Version()
+		for i, p := range b.plans {
+			if room.take(p.fault) {
+				release := model.Release{Seq: b.messages[i].Seq, Verdict: p.verdict, Fault: p.fault, Until: p.until}
+				record.Releases = append(record.Releases, release)
+			}
+		}
+	}
+}
+
+// OnRecord takes a record that the tracker has just applied, and the messages that it released. Only
+// those may be sent: the rest of the proposed messages were cancelled, moved or ended in the meantime.
+func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Message) {
+	if d.proposal == nil {
+		return
+	}
+	// If a stray message took the record's place, the settles go into the next record.
+	if record.Epoch == d.partition.Epoch {
+		d.onSettlesWritten(d.proposal.settles)
+	}
+	d.proposal = nil
+	d.recordRequested = false
+
+	batches := d.batches.takeAll(proposed)
+	for _, b := range batches {
+		delete(d.busy, b.subject)
+		// By the log's clock the batch was not due yet. Proposing it again at once would only spin.
+		if early := b.messages[0].Due - d.partition.Tracker.Now(); early > 0 {
+			d.notBefore = d.shared.Clock.Now() + min(early, int64(time.Second))
+		}
+	}
+	d.queueReleased(batches, releasedMessages)
+}
+
+// queueReleased reduces each batch to the messages that are to be published, and queues it for that.
+// The released messages are in the order of the batches.
+func (d *Dispatcher) queueReleased(batches []*batch, releasedMessages []model.Message) {
+	for _, b := range batches {
+		releasedMessages = d.keepReleased(b, releasedMessages)
+		if len(b.messages) == 0 {
+			d.share.free(b)
+			continue
+		}
+		d.sendingCredits += creditsFor(b.messages)
+		for part := b; part != nil; part = part.splitAtNextTarget() {
+			d.targets.of(part.subject).batches++
+			d.batches.add(part, released)
+		}
+	}
+}
+
+var faultWindowPassed = &model.Fault{
+	Code: problem.Undeliverable,
+	Text: "the message may have been sent already, and the duplicate window has passed; the stream is searched for it first",
+}
+
+// keepReleased removes from a batch the messages that were not released. It also removes, and settles at
+// once, those that must not be published. It returns the released messages that belong to later batches.
+func (d *Dispatcher) keepReleased(b *batch, releasedMessages []model.Message) (rest []model.Message) {
+	deadLetter := deadLetterPlan(d.shared.Names)
+	kept := 0
+	for i, p := range b.plans {
+		if len(releasedMessages) == 0 || releasedMessages[0].Seq != b.messages[i].Seq {
+			continue
+		}
+		m := releasedMessages[0]
+		releasedMessages = releasedMessages[1:]
+
+		// A series' run that has died leaves for the dead letters from its own subject's queue.
+		if m.State == model.Dead && p.route != deadLetter.route {
+			p = deadLetter
+		}
+		if p.sendBy != 0 && d.shared.Clock.Now() > p.sendBy {
+			p.unsendable = faultWindowPassed
+		}
+		switch {
+		case p.alreadyStored:
+			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Accepted})
+			d.settles.hurry()
+		// After a failure, this message would overtake the one that has to be sent again.
+		case p.unsendable != nil || d.targets.hasFailed(b.subject):
+			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Refused, Fault: p.unsendable})
+		default:
+			b.messages[kept] = m
+			b.bodies[kept] = b.bodies[i]
+			b.plans[kept] = p
+			kept++
+		}
+	}
+	b.shorten(kept)
+	return releasedMessages
+}

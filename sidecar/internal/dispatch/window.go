@@ -1,0 +1,181 @@
+package dispatch
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// What is in flight is measured in credits. A message takes one credit, and one more for each 4 KiB.
+const (
+	creditBytes = 4 << 10
+	// windowCredits is what all of an instance's partitions may have in flight, from selection until the
+	// target answers. Any message may have to queue behind that much in the server.
+	windowCredits = 3072
+	// While the window is full, each partition still has expressCredits for subjects with no backlog.
+	expressCredits = 64
+	// A round that is unanswered after stallTime stops counting toward those two limits, so that a silent
+	// target does not hold up the others.
+	stallTime = 250 * time.Millisecond
+	// maxSendingCredits has no such expiry. It keeps one partition below what a stream will queue.
+	maxSendingCredits = 4096
+)
+
+func creditsFor(messages []model.Message) int {
+	credits := 0
+	for i := range messages {
+		credits += 1 + messages[i].Size/creditBytes
+	}
+	return credits
+}
+
+// Window limits what an instance has in flight. When it is full, partitions queue for it, and each is
+// granted room for a whole round. Its zero value is empty. It is safe for concurrent use.
+type Window struct {
+	mu      sync.Mutex
+	used    int
+	waiting []*windowShare
+}
+
+// grantOrQueue sets aside the credits for one round, and reports true. If the window is full, it
+// reports false, and makes the grant later.
+func (w *Window) grantOrQueue(share *windowShare) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.used >= windowCredits {
+		w.waiting = append(w.waiting, share)
+		return false
+	}
+	w.used += RoundMessages
+	return true
+}
+
+// add takes credits, or gives them back if the number is negative. Then it makes what grants it can.
+func (w *Window) add(credits int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.used += credits
+	for w.used < windowCredits && len(w.waiting) > 0 {
+		next := w.waiting[0]
+		w.waiting = w.waiting[1:]
+		w.used += RoundMessages
+		next.grantArrived.Store(true)
+		next.wake.Raise()
+	}
+}
+
+func (w *Window) leaveQueue(share *windowShare) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting = slices.DeleteFunc(w.waiting, func(other *windowShare) bool { return other == share })
+}
+
+// reservation is the credits that one round still holds in the window.
+type reservation struct {
+	made    time.Time
+	credits int
+	// express is set if the round was selected while the window was full.
+	express bool
+}
+
+// windowShare is one dispatcher's use of the window. It belongs to the partition's goroutine, and the
+// window touches only wake and grantArrived.
+//
+// To start a round, call acceptGrant, request, reserve with what the round really took, and returnGrant.
+// Call free for each of the round's batches when it is over.
+type windowShare struct {
+	window       *Window
+	wake         wait.Signal
+	grantArrived atomic.Bool
+
+	// queued is set while the share waits for a grant, and granted while it holds one.
+	queued  bool
+	granted bool
+	// reservations are those that still hold credits, oldest first.
+	reservations []*reservation
+}
+
+// acceptGrant takes a grant that the window has made since the share joined its queue.
+func (s *windowShare) acceptGrant() {
+	if s.queued && s.grantArrived.Swap(false) {
+		s.queued = false
+		s.granted = true
+	}
+}
+
+// request returns how many messages a round may select now. If express is set the window is full, and
+// the round may select only from subjects with no backlog.
+func (s *windowShare) request() (limit int, express bool) {
+	if !s.granted && !s.queued {
+		s.granted = s.window.grantOrQueue(s)
+		s.queued = !s.granted
+	}
+	if s.granted {
+		return RoundMessages, false
+	}
+	limit = expressCredits
+	for _, r := range s.reservations {
+		if r.express {
+			limit -= r.credits
+		}
+	}
+	return limit, true
+}
+
+func (s *windowShare) reserve(r *reservation) {
+	if r.credits > 0 {
+		s.reservations = append(s.reservations, r)
+		s.window.add(r.credits)
+	}
+}
+
+func (s *windowShare) returnGrant() {
+	if s.granted {
+		s.granted = false
+		s.window.add(-RoundMessages)
+	}
+}
+
+// free gives back the credits of a batch that is over, unless its reservation has expired.
+func (s *windowShare) free(b *batch) {
+	credits := min(b.credits, b.reservation.credits)
+	b.reservation.credits -= credits
+	s.window.add(-credits)
+}
+
+// expireStalled gives back the reservations that are older than stallTime. If any reservation remains,
+// it returns how long the oldest has left.
+func (s *windowShare) expireStalled(now time.Time) (left time.Duration, anyRemain bool) {
+	for _, r := range s.reservations {
+		if now.Sub(r.made) >= stallTime {
+			s.expire(r)
+		}
+	}
+	s.reservations = slices.DeleteFunc(s.reservations, func(r *reservation) bool { return r.credits == 0 })
+	if len(s.reservations) == 0 {
+		return 0, false
+	}
+	return stallTime - now.Sub(s.reservations[0].made), true
+}
+
+func (s *windowShare) expire(r *reservation) {
+	if r.credits > 0 {
+		s.window.add(-r.credits)
+		r.credits = 0
+	}
+}
+
+// close gives back all that the share holds.
+func (s *windowShare) close() {
+	s.window.leaveQueue(s)
+	s.acceptGrant()
+	s.returnGrant()
+	for _, r := range s.reservations {
+		s.expire(r)
+	}
+	s.reservations = nil
+}

@@ -1,0 +1,129 @@
+package partition
+
+import (
+	"errors"
+	"time"
+
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// maxAnswerAge is how old an entry can be for someone still to be waiting for its answer.
+const maxAnswerAge = int64(time.Minute)
+
+// apply gives the next message of the log to the tracker, and acts on what the tracker decides.
+func (p *Partition) apply(m *streams.LogMessage) {
+	p.feed.Taken(m)
+	if p.failure != nil {
+		return
+	}
+	if m.Record {
+		p.failure = p.applyRecord(m)
+	} else {
+		p.failure = p.applyEntry(m)
+	}
+}
+
+// applyEntry applies a publisher's message or an admin command.
+func (p *Partition) applyEntry(m *streams.LogMessage) error {
+	admin, err := p.decodeAdminCommand(m)
+	if err != nil {
+		return err
+	}
+	entry, packedHeader := p.tracker.Admit(&model.RawEntry{
+		Seq:      m.Seq,
+		Time:     p.shared.Clock.Shift(m.Time),
+		Target:   m.Target,
+		Header:   m.Header,
+		BodySize: len(m.Data),
+		Admin:    admin,
+	})
+	if p.tracker.EntryNeedsHistory(&entry) {
+		if err := p.bodies.LoadHistory(p.ctx); err != nil {
+			return err
+		}
+	}
+
+	effects := p.tracker.Apply(&entry)
+	if effects.Kept {
+		p.bodies.Keep(packedHeader, m.Data)
+	}
+	p.bodies.Note(m.Time, effects)
+	p.publishResults(effects)
+	return nil
+}
+
+// decodeAdminCommand returns nil if the entry is not an admin command.
+func (p *Partition) decodeAdminCommand(m *streams.LogMessage) (*model.AdminCommand, error) {
+	if m.Target != "" || len(m.Data) == 0 {
+		return nil, nil
+	}
+	command, err := codec.DecodeAdminCommand(m.Data)
+	if errors.Is(err, codec.ErrForeign) {
+		return nil, nil
+	}
+	if err != nil {
+		// Skipping the command could send messages that it paused or cancelled.
+		return nil, provision.Unusable("the admin command at sequence %d of stream %s %w",
+			m.Seq, p.shared.Names.LogStream(), err)
+	}
+	return command, nil
+}
+
+// applyRecord applies a record, which this instance or another owner wrote.
+func (p *Partition) applyRecord(m *streams.LogMessage) error {
+	record, err := codec.DecodeRecord(m.Data)
+	if errors.Is(err, codec.ErrForeign) {
+		p.shared.Warnings.Warn("ignoring a message that is on a partition's record subject but is not a record",
+			"partition", p.number, "seq", m.Seq)
+		// The next record must still follow this message, so the tracker applies an empty one.
+		record = &model.Record{}
+	} else if err != nil {
+		// Skipping the record could send again the messages that it settled.
+		return provision.Unusable("the record at sequence %d of stream %s %w", m.Seq, p.shared.Names.LogStream(), err)
+	}
+	if p.tracker.RecordNeedsHistory(record) {
+		if err := p.bodies.LoadHistory(p.ctx); err != nil {
+			return err
+		}
+	}
+
+	effects := p.tracker.ApplyRecord(m.Seq, p.shared.Clock.Shift(m.Time), record)
+	p.bodies.Note(m.Time, effects)
+	p.onRecord(record, effects.Released)
+	p.publishResults(effects)
+	return nil
+}
+
+var cancelResults = [...]string{model.NotFound: api.NotFound, model.Done: api.Cancelled, model.TooLate: api.TooLate}
+
+// publishResults sends the answers that the tracker has given, and queues its cancel records. A standby
+// does this too. Every instance has the same results, so none is lost when the owner dies.
+func (p *Partition) publishResults(effects *model.Effects) {
+	logTime := p.tracker.Now()
+	if len(effects.Answers) > 0 && p.shared.Clock.Now()-logTime < maxAnswerAge {
+		for i := range effects.Answers {
+			p.shared.Answer(&effects.Answers[i])
+		}
+	}
+
+	if logTime <= p.cancelsRecordedUpTo {
+		return
+	}
+	// The next entry may have the same log time, so the cancel records are complete only up to just before it.
+	completeUpTo := logTime - 1
+	for _, c := range effects.Cancels {
+		p.shared.CancelRecords.QueueRecord(p.ctx, p.number, completeUpTo, cancel.Record{
+			Subject: c.Subject,
+			ID:      c.ID,
+			Seq:     c.Seq,
+			Result:  cancelResults[c.Result],
+			By:      c.By,
+			Time:    time.Unix(0, logTime).UTC(),
+		})
+	}
+}
