@@ -16,5 +16,5 @@ func TestAReadThatAnElectionSwallowsIsAskedAgain(t *testing.T) {
 	proxy, asked := r.Proxy(), 0
 	js := rig.Must(natsjs.New(r.Connect(proxy.URL)))(t)
 	proxy.Drop(func(string) bool { asked++; return asked == 1 })
-	rig.Equal(t, "the message", string(rig.Must(follow.Get(r.Ctx(), js, orders.Name, follow.Which{Seq: 1}))(t).Data), "there")
+	rig.Equal(t, "the message", string(rig.Must(follow.Get(r.Ctx(), js, orders.Name, follow.Query{Seq: 1}))(t).Data), "there")
 }

@@ -13,10 +13,10 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -51,8 +51,8 @@ func TestBucketsOfTheFirstFormatsOpenWhole(t *testing.T) {
 	values := restoreStreams(r, fixtureAt(t, "buckets-1.json", makeBuckets))
 	const record = "$KV.DELAYER_CANCEL.cancelled.order=2F42.a.b"
 	rig.Equal(t, "the record's ID", readsWhole[cancel.Record](t, values[record]).ID, "order/42")
-	rig.Equal(t, "the beat's host", readsWhole[fleet.Beat](t, values[keyUnder(t, values, "$KV.DELAYER_CONTROL.member.")]).Host, "old-host")
-	readsWhole[fleet.Plan](t, values["$KV.DELAYER_CONTROL.assignment"])
+	rig.Equal(t, "the beat's host", readsWhole[assignment.Heartbeat](t, values[keyUnder(t, values, "$KV.DELAYER_CONTROL.member.")]).Host, "old-host")
+	readsWhole[assignment.Plan](t, values["$KV.DELAYER_CONTROL.assignment"])
 
 	r.EndLeases()
 	r.Sidecar(sidecar.Config{Partitions: 2})
@@ -93,8 +93,8 @@ func TestAGroupOfTheFirstFormatGoesOn(t *testing.T) {
 	r.Stream(groupJobs)
 	values := restoreStreams(r, fixtureAt(t, "groups-1.json", makeGroups))
 	lease := keyUnder(t, values, "$KV.DELAYER_GROUPS.billing.member.")
-	readsWhole[fleet.Beat](t, values[lease])
-	readsWhole[fleet.Plan](t, values["$KV.DELAYER_GROUPS.billing.assignment"])
+	readsWhole[assignment.Heartbeat](t, values[lease])
+	readsWhole[assignment.Plan](t, values["$KV.DELAYER_GROUPS.billing.assignment"])
 	rig.Must(0, rig.Must(r.JS.KeyValue(r.Ctx(), "DELAYER_GROUPS"))(t).Delete(r.Ctx(), strings.TrimPrefix(lease, "$KV.DELAYER_GROUPS.")))(t)
 	rig.Must(r.JS.Publish(r.Ctx(), "jobs.2.a", []byte("hello")))(t)
 	// Only the bucket knows the subject and the partitions.

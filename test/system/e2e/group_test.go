@@ -15,7 +15,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/assign"
-	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -201,7 +201,7 @@ func TestAGroupScalesUpAndDownManyTimesAndOutlivesTheServer(t *testing.T) {
 	r.Fleet("workers").AwaitShares(1, 1)
 	for i := range count {
 		if rig.Equal(t, "the next", rig.Receive(t, "a job", handled), strconv.Itoa(i)); i%100 == 0 {
-			r.Fleet("workers").Change(fleet.Scale(1+i/100%2, ""))
+			r.Fleet("workers").Change(assignment.Scale{Count: 1 + i/100%2})
 		}
 	}
 	r.Eventually("the queue is empty", func() bool { return r.State("JOBS").Msgs == 0 })

@@ -298,7 +298,7 @@ func TestARequestToImportCannotCancelOrMove(t *testing.T) {
 	r, _ := running(t)
 	r.Publish("a", "", inHour, "Delayer-Id:x")
 	for _, more := range []string{"Delayer-Id:y\nDelayer-Cancel:x\n", "Delayer-Id:x\nDelayer-Move:x\n", "Delayer-Id:y\nNats-Rollup:all\n"} {
-		request := codec.EncodeImports(&codec.Imports{Messages: []codec.Import{{Target: "a", Header: "Delayer-Import:0\nDelayer-In:0s\n" + more}}})
+		request := codec.EncodeImportBatch(&codec.ImportBatch{Messages: []codec.Import{{Target: "a", Header: "Delayer-Import:0\nDelayer-In:0s\n" + more}}})
 		rig.Equal(t, more, rig.Must(r.Conn.Request("delayer.api.import", request, rig.Patience))(t).Header.Get("Nats-Service-Error-Code"), api.BadRequest)
 	}
 	rig.Equal(t, "state", r.Get("a", "x").State, client.StatePending)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -45,7 +45,7 @@ func TestNothingLeavesAfterAPauseThroughHandoversAndRestarts(t *testing.T) {
 	}
 	rig.Equal(t, "a cancel", r.Cancel(loadSubject(count-1), strconv.Itoa(count-1)), client.Cancelled)
 	for range 4 {
-		r.Fleet("").Change(fleet.Move("0", []int{1}, true))
+		r.Fleet("").Change(assignment.Move{Instance: "0", Indexes: []int{1}, Swap: true})
 		stillPaused("after a handover")
 	}
 	r.Eventually("only checkpoints have the pause", func() bool { return len(r.Subjects(rig.Log, "_DELAYER.*.all")) == 0 })

@@ -27,7 +27,7 @@ func TestARecordThatIsWrittenAgainIsStoredOnce(t *testing.T) {
 	for _, kind := range []string{"claim", "release", "settle"} {
 		record := records.Next()
 		_, err := r.JS.PublishMsg(r.Ctx(), &nats.Msg{Subject: subject, Header: record.Header, Data: record.Data})
-		rig.Equal(t, "the late "+kind+" is refused", provision.IsOvertaken(err), true)
+		rig.Equal(t, "the late "+kind+" is refused", provision.IsWriteConflict(err), true)
 	}
 }
 

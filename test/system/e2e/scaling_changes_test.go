@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -114,9 +114,9 @@ func TestChangesAtOnceHaveOneOrderAndNoneIsLostSilently(t *testing.T) {
 
 	// Two instances ask for one vacant index.
 	var won atomic.Int64
-	for _, seat := range stored.Seats {
+	for _, id := range stored.MemberIDs() {
 		operators.Go(func() error {
-			if _, err := r.Fleet("").Apply(t.Context(), fleet.Move(seat.ID, []int{2}, false)); err == nil {
+			if _, err := r.Fleet("").Apply(t.Context(), assignment.Move{Instance: id, Indexes: []int{2}}); err == nil {
 				won.Add(1)
 			} else if !strings.Contains(err.Error(), "holds index 2") {
 				return err

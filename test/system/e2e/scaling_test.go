@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -92,7 +92,7 @@ func TestScalingUpAndDownManyTimesStallsNoPartition(t *testing.T) {
 	}
 	load := startTraffic(r)
 	for i := range 24 {
-		r.Fleet("").Change(fleet.Scale(1+i%3, []string{"sticky", "modulo"}[i/12]))
+		r.Fleet("").Change(assignment.Scale{Count: 1 + i%3, Mapping: []string{"sticky", "modulo"}[i/12]})
 	}
 	load.flow()
 	count, wanted := load.end()

@@ -10,10 +10,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/test/delayertest"
@@ -152,7 +152,7 @@ func TestThreeInstancesSendEachTickOnceWhileOwnershipMoves(t *testing.T) {
 	start = rig.Must(time.Parse(time.RFC3339Nano, first))(t)
 	for i := 1; i < ticks; i++ {
 		if i%6 == 0 {
-			r.Fleet("").Change(fleet.Scale(3-i/6%2*2, "modulo"))
+			r.Fleet("").Change(assignment.Scale{Count: 3 - i/6%2*2, Mapping: "modulo"})
 		}
 		rig.Equal(t, "the next run", inbox.Next().Header.Get("Delayer-Id"), client.RunID("x", start.Add(time.Duration(i)*interval)))
 	}

@@ -16,6 +16,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -72,17 +73,18 @@ func TestAReplicaWithNoLeaderIsNotBelievedOnWhereTheLogEndsOrWhichPagesThereAre(
 		return try(ctx)
 	}
 	var log *jetstream.Log
-	layout := jetstream.Layout{Names: rig.Must(names.New("", ""))(t), Subjects: []string{">"}, Replicas: 3}
+	var pages *jetstream.PageStore
+	layout := streams.Layout{Names: rig.Must(names.New("", ""))(t), Subjects: []string{">"}, Replicas: 3}
 	r.Eventually("the streams are made", func() bool {
 		return briefly(func(ctx context.Context) (err error) {
-			log, err = jetstream.Open(ctx, r.JS, layout, slog.New(slog.DiscardHandler))
+			log, pages, _, err = jetstream.OpenStreams(ctx, r.JS, layout, slog.New(slog.DiscardHandler))
 			return err
 		}) == nil
 	})
 	reads := []func(context.Context) error{
 		func(ctx context.Context) error { _, err := log.End(ctx); return err },
-		func(ctx context.Context) error { _, err := log.Usage(ctx); return err },
-		func(ctx context.Context) error { _, err := log.Store(0).Bodies.List(ctx); return err },
+		func(ctx context.Context) error { _, err := log.State(ctx); return err },
+		func(ctx context.Context) error { _, err := pages.Bodies(0).List(ctx); return err },
 	}
 	for _, read := range reads {
 		r.Eventually("the leader answers", func() bool { return briefly(read) == nil })

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
@@ -270,7 +270,7 @@ func TestAVersionOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T) {
 	r, first := running(t)
 	first.Stop()
 	const key = "$KV.DELAYER_CONTROL.processors.1"
-	rig.Must(r.JS.Publish(r.Ctx(), key, rig.Must(json.Marshal(processor.Version{Format: 99, Number: 1}))(t)))(t)
+	rig.Must(r.JS.Publish(r.Ctx(), key, rig.Must(json.Marshal(processing.Version{Format: 99, Number: 1}))(t)))(t)
 	r.Launch(r.Connect(r.URL), sidecar.Config{}).AwaitLog("it has format 99")
 	r.Eventually("an apply is refused for it", func() bool {
 		_, err := r.Client.ApplyProcessors(r.Ctx(), "", file(stamping("a")))

@@ -14,7 +14,7 @@ import (
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/processor"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -139,8 +139,8 @@ func (o *tour) processors() {
 
 	// As if many had been applied, so that the next ones push the first out.
 	const key = "$KV.DELAYER_CONTROL.processors."
-	later := bytes.Replace(o.Last("KV_DELAYER_CONTROL", key+"1").Data, []byte(`"version":1`), fmt.Append(nil, `"version":`, processor.KeptVersions), 1)
-	rig.Must(o.JS.Publish(o.Ctx(), fmt.Sprint(key, processor.KeptVersions), later))(o.T)
+	later := bytes.Replace(o.Last("KV_DELAYER_CONTROL", key+"1").Data, []byte(`"version":1`), fmt.Append(nil, `"version":`, processing.KeptVersions), 1)
+	rig.Must(o.JS.Publish(o.Ctx(), fmt.Sprint(key, processing.KeptVersions), later))(o.T)
 	for _, verb := range []string{"clear", "rollback", "show", "history", "clear"} {
 		o.cli("operator processors " + verb)
 	}
