@@ -15,8 +15,8 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/test/internal/rig"
-	"github.com/nats-delayer/delayer/tracker"
 )
 
 const (
@@ -68,12 +68,12 @@ func (c *cluster) findRetried(ctx context.Context) map[uint64]bool {
 					unsettled[m.Subject] = map[uint64]bool{}
 				}
 				for _, settle := range record.Settles {
-					if delete(unsettled[m.Subject], settle.Seq); settle.Outcome != tracker.Accepted {
+					if delete(unsettled[m.Subject], settle.Seq); settle.Outcome != model.Accepted {
 						retried[settle.Seq] = true
 					}
 				}
 				for _, release := range record.Releases {
-					if release.Verdict == tracker.Send {
+					if release.Verdict == model.Send {
 						unsettled[m.Subject][release.Seq] = true
 					}
 				}

@@ -115,7 +115,7 @@ func (s state) after(e *event) (possible bool, _ state) {
 	return e.answer <= stored || e.answer == truth, s
 }
 
-var model = porcupine.Model{
+var specification = porcupine.Model{
 	Init: func() any { return state{} },
 	Step: func(before, input, _ any) (bool, any) { return before.(state).after(input.(*event)) },
 }
@@ -132,7 +132,7 @@ func (s *story) isPossible(finished int64) bool {
 		}
 		history = append(history, operation)
 	}
-	return porcupine.CheckOperations(model, history)
+	return porcupine.CheckOperations(specification, history)
 }
 
 func TestTheModelRefusesEachBrokenPromise(t *testing.T) {
