@@ -18,7 +18,8 @@ import (
 const (
 	// barrierRetryAfter is how long a barrier may take to come back before it is written again.
 	barrierRetryAfter = 100 * time.Millisecond
-	// barrierAckTimeout is how long to wait for the acknowledgement of a barrier that is written again.
+	// barrierAckTimeout is how long to wait for the acknowledgement of a barrier that is written
+	// again.
 	barrierAckTimeout = time.Second
 	// barrierTTL only serves to remove the key of an instance that is gone.
 	barrierTTL = time.Minute
@@ -26,10 +27,10 @@ const (
 
 // barriers writes this instance's barriers.
 //
-// A barrier is a write of a new value to the instance's own key in the bucket. The bucket's stream puts
-// that write in order with the blocks. So when the instance reads the value back, it has also read every
-// block that was stored earlier. Reading the value back proves that it was stored, so the first attempt
-// asks for no acknowledgement.
+// A barrier is a write of a new value to the instance's own key in the bucket. The bucket's stream
+// puts that write in order with the blocks. So when the instance reads the value back, it has also
+// read every block that was stored earlier. Reading the value back proves that it was stored, so
+// the first attempt asks for no acknowledgement.
 //
 // Only one barrier is in flight at a time. Requests that come meanwhile share the next barrier.
 //
@@ -48,7 +49,8 @@ type barriers struct {
 	overdue *time.Timer
 
 	mu sync.Mutex
-	// waiting has the callbacks that wait for the barrier in flight. It is nil if no barrier is in flight.
+	// waiting has the callbacks that wait for the barrier in flight. It is nil if no barrier is in
+	// flight.
 	waiting []func(brokerTime int64)
 	// waitingForNext has the callbacks that came too late for the barrier in flight.
 	waitingForNext []func(brokerTime int64)
@@ -56,7 +58,8 @@ type barriers struct {
 	count uint64
 	value string
 	sent  time.Time
-	// problem says why the barrier in flight could not be stored. It is empty if there is no problem.
+	// problem says why the barrier in flight could not be stored. It is empty if there is no
+	// problem.
 	problem string
 }
 
@@ -103,8 +106,8 @@ func (b *barriers) isInFlight(value []byte) bool {
 	return b.waiting != nil && string(value) == b.value
 }
 
-// pass calls the callbacks of the barrier in flight, and writes the next barrier if one was requested.
-// Call it when the reader has seen the barrier in flight, and has nothing left to read.
+// pass calls the callbacks of the barrier in flight, and writes the next barrier if one was
+// requested. Call it when the reader has seen the barrier in flight, and has nothing left to read.
 func (b *barriers) pass(brokerTime int64) {
 	b.mu.Lock()
 	callbacks := b.waiting
@@ -164,8 +167,8 @@ func (b *barriers) writeWithAck(ctx context.Context, value string) error {
 	return err
 }
 
-// finishRetry notes the result of writing a barrier again, and sets the timer for the next retry if a
-// barrier is still in flight.
+// finishRetry notes the result of writing a barrier again, and sets the timer for the next retry if
+// a barrier is still in flight.
 func (b *barriers) finishRetry(value string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// maxBlockBytes bounds the estimated memory of a blockSet's keys. It is enough for about 200,000 keys
-	// of the usual length.
+	// maxBlockBytes bounds the estimated memory of a blockSet's keys. It is enough for about
+	// 200,000 keys of the usual length.
 	maxBlockBytes = 16 << 20
 	// blockOverheadBytes is the estimated memory of one block, not counting its key.
 	blockOverheadBytes = 48
@@ -21,8 +21,9 @@ const (
 
 // blockSet is a set of block keys that uses bounded memory.
 //
-// It holds keys, each with the time at which it expires, until it is full. Further keys overflow: they
-// are only added to a Bloom filter. If the filter matches a key, the bucket itself has to be asked.
+// It holds keys, each with the time at which it expires, until it is full. Further keys overflow:
+// they are only added to a Bloom filter. If the filter matches a key, the bucket itself has to be
+// asked.
 //
 // The lock of the mirror that owns a blockSet guards it.
 type blockSet struct {

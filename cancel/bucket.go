@@ -23,10 +23,11 @@ const putTimeout = 5 * time.Second
 
 // Bucket is one instance's access to the cancellation bucket.
 //
-// Call OpenBucket, then Guard, then Run. While Run is running, any goroutine may call the other methods:
+// Call OpenBucket, then Guard, then Run. While Run is running, any goroutine may call the other
+// methods:
 //
-//   - To check messages against the blocks, call Barrier. Once the barrier has passed, call Blocked for
-//     each message, and ConfirmBlock for each key that Blocked is unsure of.
+//   - To check messages against the blocks, call Barrier. Once the barrier has passed, call Blocked
+//     for each message, and ConfirmBlock for each key that Blocked is unsure of.
 //   - To store what came of a cancel, call QueueRecord. FlushRecords waits until it is stored.
 //
 // It is for the sidecar, and is not part of the public API.
@@ -42,7 +43,8 @@ type Bucket struct {
 	// loss is nil unless Guard has been called.
 	loss *lossGuard
 
-	// sawBarrier is true from when the barrier in flight is read until it passes. Only onMessage uses it.
+	// sawBarrier is true from when the barrier in flight is read until it passes. Only onMessage
+	// uses it.
 	sawBarrier bool
 }
 
@@ -66,8 +68,9 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 	}, nil
 }
 
-// Guard returns an error if the bucket was deleted or purged after it had held a block, which is what
-// lossMarker shows. It also makes Run fail if the bucket is deleted or purged later. Call it before Run.
+// Guard returns an error if the bucket was deleted or purged after it had held a block, which is
+// what lossMarker shows. It also makes Run fail if the bucket is deleted or purged later. Call it
+// before Run.
 func (b *Bucket) Guard(ctx context.Context, lossMarker *marker.Loss) error {
 	if lossMarker == nil {
 		return nil
@@ -76,8 +79,8 @@ func (b *Bucket) Guard(ctx context.Context, lossMarker *marker.Loss) error {
 	return b.loss.start(ctx)
 }
 
-// Run keeps the mirror up to date, and writes barriers and cancel records, until the context ends. If the
-// bucket is deleted or purged, it returns an error that matches follow.ErrChanged.
+// Run keeps the mirror up to date, and writes barriers and cancel records, until the context ends.
+// If the bucket is deleted or purged, it returns an error that matches follow.ErrChanged.
 func (b *Bucket) Run(ctx context.Context) error {
 	reader := follow.Reader{
 		JetStream: b.js,
@@ -104,7 +107,8 @@ func (b *Bucket) Run(ctx context.Context) error {
 	return group.Wait()
 }
 
-// onMessage handles each block and each barrier of this instance, in the order of the bucket's stream.
+// onMessage handles each block and each barrier of this instance, in the order of the bucket's
+// stream.
 func (b *Bucket) onMessage(msg follow.Message) {
 	key := strings.TrimPrefix(msg.Subject, b.kv.Root)
 	b.mirror.apply(key, msg)
@@ -112,17 +116,18 @@ func (b *Bucket) onMessage(msg follow.Message) {
 		b.sawBarrier = b.barriers.isInFlight(msg.Data)
 	}
 
-	// Seeing the barrier is not enough: it passes only when nothing is left to read. If a block was put
-	// again, its revision from before the barrier may be gone, and its new revision is behind the barrier.
+	// Seeing the barrier is not enough: it passes only when nothing is left to read. If a block was
+	// put again, its revision from before the barrier may be gone, and its new revision is behind
+	// the barrier.
 	if b.sawBarrier && msg.Pending == 0 {
 		b.sawBarrier = false
 		b.barriers.pass(msg.Time)
 	}
 }
 
-// Barrier calls done once the mirror has every block that the broker stored before this call. done gets
-// the broker's time up to which the mirror is complete, and must not block. Calls that come close
-// together share one write to the bucket.
+// Barrier calls done once the mirror has every block that the broker stored before this call. done
+// gets the broker's time up to which the mirror is complete, and must not block. Calls that come
+// close together share one write to the bucket.
 func (b *Bucket) Barrier(done func(brokerTime int64)) {
 	b.barriers.request(done)
 }
@@ -135,14 +140,14 @@ func (b *Bucket) BarrierProblem() string {
 // Blocked reports whether a block matches a message's ID, its default ID or one of its tags. Call it
 // after a barrier has passed. id is empty for a message that has only its default ID.
 //
-// If the bucket has more blocks than the mirror can hold, Blocked may also return keys that it is unsure
-// of. Pass each of those to ConfirmBlock.
+// If the bucket has more blocks than the mirror can hold, Blocked may also return keys that it is
+// unsure of. Pass each of those to ConfirmBlock.
 func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
 	return b.mirror.check(subject, id, seq, tags)
 }
 
-// ConfirmBlock asks the bucket's leader whether a key that Blocked was unsure of is a block which is in
-// place at a barrier's time. It retries until the context ends.
+// ConfirmBlock asks the bucket's leader whether a key that Blocked was unsure of is a block which
+// is in place at a barrier's time. It retries until the context ends.
 func (b *Bucket) ConfirmBlock(ctx context.Context, key string, brokerTime int64) (bool, error) {
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for {
@@ -156,7 +161,8 @@ func (b *Bucket) ConfirmBlock(ctx context.Context, key string, brokerTime int64)
 	}
 }
 
-// isInPlace reports whether the last message of a block's key is a block that has not expired at a time.
+// isInPlace reports whether the last message of a block's key is a block that has not expired at a
+// time.
 func isInPlace(msg follow.StoredMessage, brokerTime int64) bool {
 	if msg.Seq == 0 {
 		return false
@@ -168,13 +174,14 @@ func isInPlace(msg follow.StoredMessage, brokerTime int64) bool {
 // QueueRecord queues a cancel record to be written. It waits while the queue is full, and drops the
 // cancel record if the context ends first.
 //
-// Once this cancel record is written, all the partition's cancel records up to logTime must be written
-// too. RecordedUpTo then returns logTime.
+// Once this cancel record is written, all the partition's cancel records up to logTime must be
+// written too. RecordedUpTo then returns logTime.
 func (b *Bucket) QueueRecord(ctx context.Context, partition int, logTime int64, record Record) {
 	b.records.add(ctx, queuedRecord{record: record, partition: partition, logTime: logTime})
 }
 
-// FlushRecords has every cancel record that is queued written without delay, and waits until they are.
+// FlushRecords has every cancel record that is queued written without delay, and waits until they
+// are.
 func (b *Bucket) FlushRecords(ctx context.Context) error {
 	return b.records.flush(ctx)
 }
@@ -184,9 +191,10 @@ func (b *Bucket) RecordsHeldBack() bool {
 	return b.records.heldBack()
 }
 
-// RecordedUpTo returns the log time up to which a partition's cancel records are known to be written, so
-// that a replay of the log does not have to write them again. It returns 0 if nothing is known. The
-// position is a time and not a sequence, because a new log repeats sequences but not times.
+// RecordedUpTo returns the log time up to which a partition's cancel records are known to be
+// written, so that a replay of the log does not have to write them again. It returns 0 if nothing
+// is known. The position is a time and not a sequence, because a new log repeats sequences but not
+// times.
 func (b *Bucket) RecordedUpTo(ctx context.Context, partition int) (int64, error) {
 	msg, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Query{LastOn: b.kv.Root + progressKey(partition)})
 	if err != nil {

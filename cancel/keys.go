@@ -24,12 +24,12 @@ const (
 // The subject is the one that the message is delivered to, such as "orders.timeout". Leave out the
 // prefix "delay." that it is published with.
 //
-// The ID is the message's Delayer-Id. It can also be a default ID, such as "#12", which every message
-// has. The ID of a series blocks all of its runs. To block a single run, give that run's ID exactly as
-// delayer spells it, with the time in UTC: "nightly@2027-03-04T02:00:00Z".
+// The ID is the message's Delayer-Id. It can also be a default ID, such as "#12", which every
+// message has. The ID of a series blocks all of its runs. To block a single run, give that run's ID
+// exactly as delayer spells it, with the time in UTC: "nightly@2027-03-04T02:00:00Z".
 //
-// White space around the ID is ignored, as it is in a header. BlockKey returns an error for an ID or a
-// subject that no message can have, because such a block would never match.
+// White space around the ID is ignored, as it is in a header. BlockKey returns an error for an ID
+// or a subject that no message can have, because such a block would never match.
 func BlockKey(subject, id string) (string, error) {
 	if err := checkSubject(subject); err != nil {
 		return "", err
@@ -47,8 +47,8 @@ func BlockKey(subject, id string) (string, error) {
 
 // TagBlockKey returns the key that blocks every message with a tag, on all subjects.
 //
-// White space around the tag is ignored, as it is in a header. TagBlockKey returns an error for a tag
-// that no message can have, because such a block would never match.
+// White space around the tag is ignored, as it is in a header. TagBlockKey returns an error for a
+// tag that no message can have, because such a block would never match.
 func TagBlockKey(tag string) (string, error) {
 	tag, err := cleanName("tag", tag)
 	if err != nil {
@@ -60,12 +60,12 @@ func TagBlockKey(tag string) (string, error) {
 	return blockPrefix + tagBlock(tag), nil
 }
 
-// RecordKey returns the key under which the sidecar stores the record of the last cancel of an ID on a
-// subject. Pass the key's value to [DecodeRecord].
+// RecordKey returns the key under which the sidecar stores the record of the last cancel of an ID
+// on a subject. Pass the key's value to [DecodeRecord].
 //
-// The subject and the ID are as for [BlockKey]. A message that has a Delayer-Id has its cancel record
-// under that ID, even if it was cancelled by a tag or by its default ID. A run of a series that a block
-// stopped has its cancel record under the run's ID.
+// The subject and the ID are as for [BlockKey]. A message that has a Delayer-Id has its cancel
+// record under that ID, even if it was cancelled by a tag or by its default ID. A run of a series
+// that a block stopped has its cancel record under the run's ID.
 func RecordKey(subject, id string) (string, error) {
 	if err := checkSubject(subject); err != nil {
 		return "", err

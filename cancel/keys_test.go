@@ -27,7 +27,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// deployment is a real sidecar, whose bucket the tests use through nats.go's KV client as a user would.
+// deployment is a real sidecar, whose bucket the tests use through nats.go's KV client as a user
+// would.
 type deployment struct {
 	t      *testing.T
 	env    *delayertest.Env
@@ -102,7 +103,8 @@ func TestTheSidecarObeysTheKeyOfAnID(t *testing.T) {
 		d.schedule(client.In(time.Hour), client.ID(id))
 		d.put(cancel.BlockKey(subject, id))
 	}
-	// The escaped spelling of a blocked ID is a different ID, and so is the same ID on another subject.
+	// The escaped spelling of a blocked ID is a different ID, and so is the same ID on another
+	// subject.
 	d.schedule(client.In(time.Hour), client.ID("user=2E7"))
 	d.put(cancel.BlockKey("orders.other", "user=2E7"))
 	d.env.Advance(time.Hour)

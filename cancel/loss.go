@@ -22,8 +22,8 @@ const lossCheckInterval = 5 * time.Second
 //
 // Blocks come and go, so an empty bucket proves nothing. The guard uses two facts instead. The key
 // buckets.IntactKey is written before any work, so its absence shows that the bucket is new, or was
-// deleted or purged. And a loss marker, which is stored outside the bucket, shows whether the bucket has
-// ever held a block.
+// deleted or purged. And a loss marker, which is stored outside the bucket, shows whether the
+// bucket has ever held a block.
 //
 // Call start once, then run watch on a goroutine of its own. Any goroutine may call check.
 type lossGuard struct {
@@ -32,7 +32,8 @@ type lossGuard struct {
 	marker *marker.Loss
 }
 
-// start returns an error if blocks may have been lost. Otherwise it makes sure that the intact key exists.
+// start returns an error if blocks may have been lost. Otherwise it makes sure that the intact key
+// exists.
 func (g *lossGuard) start(ctx context.Context) error {
 	err := g.check(ctx)
 	keyIsMissing := errors.Is(err, follow.ErrChanged)
@@ -69,9 +70,9 @@ func (g *lossGuard) check(ctx context.Context) error {
 	return nil
 }
 
-// watch runs until the context ends, or until it finds that the bucket was purged. It has to poll for
-// that, because the server does not tell a consumer of a purge. It also sets the loss marker after
-// sawBlock has been raised for the first time.
+// watch runs until the context ends, or until it finds that the bucket was purged. It has to poll
+// for that, because the server does not tell a consumer of a purge. It also sets the loss marker
+// after sawBlock has been raised for the first time.
 func (g *lossGuard) watch(ctx context.Context, sawBlock wait.Signal) error {
 	ticker := time.NewTicker(lossCheckInterval)
 	defer ticker.Stop()

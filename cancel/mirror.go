@@ -29,8 +29,8 @@ type mirror struct {
 
 	mu     sync.RWMutex
 	blocks *blockSet
-	// loading is not nil while the bucket is being read from the start. It replaces blocks only once it
-	// is complete, so that check never sees half of the bucket.
+	// loading is not nil while the bucket is being read from the start. It replaces blocks only
+	// once it is complete, so that check never sees half of the bucket.
 	loading *blockSet
 	// completeAt is the broker's time up to which blocks is complete.
 	completeAt int64
@@ -40,15 +40,16 @@ func newMirror() *mirror {
 	return &mirror{blocks: newBlockSet(), sawBlock: wait.NewSignal()}
 }
 
-// startLoading begins a new copy of the blocks. The old copy stays in use until the new one is complete.
+// startLoading begins a new copy of the blocks. The old copy stays in use until the new one is
+// complete.
 func (m *mirror) startLoading() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.loading = newBlockSet()
 }
 
-// apply updates the mirror with a message from the bucket's stream. A message that is not about a block
-// only moves the mirror's time forward.
+// apply updates the mirror with a message from the bucket's stream. A message that is not about a
+// block only moves the mirror's time forward.
 func (m *mirror) apply(key string, msg follow.Message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -104,8 +105,8 @@ func (m *mirror) check(subject, id string, seq uint64, tags []string) (blocked b
 	return blocked, unsure
 }
 
-// expiryOf returns when a key expires, given its headers and the time when it was stored. The mirror has
-// to work that out, because the server tells no consumer when it removes an expired key.
+// expiryOf returns when a key expires, given its headers and the time when it was stored. The
+// mirror has to work that out, because the server tells no consumer when it removes an expired key.
 func expiryOf(headers nats.Header, stored int64) int64 {
 	text := headers.Get(natsjs.MsgTTLHeader)
 	// The server takes a bare number to be seconds.

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// It is a storm if cancel records arrive at a rate of stormRecords in each stormWindow, or faster.
+	// It is a storm if cancel records arrive at a rate of stormRecords in each stormWindow, or
+	// faster.
 	stormWindow  = 20 * time.Millisecond
 	stormRecords = 40
 	// maxHoldBack is the longest that a storm can delay a cancel record.
@@ -17,7 +18,8 @@ const (
 
 	// maxQueueBytes bounds the estimated memory of the queue.
 	maxQueueBytes = 32 << 20
-	// recordOverheadBytes is the estimated memory of a queued cancel record, without its subject and ID.
+	// recordOverheadBytes is the estimated memory of a queued cancel record, without its subject
+	// and ID.
 	recordOverheadBytes = 128
 
 	// maxBatchRecords is how many cancel records are written at a time.
@@ -26,12 +28,12 @@ const (
 
 // recordQueue holds the cancel records that have not been written yet.
 //
-// Storing a cancel record costs the server more than the cancel itself. So during a storm of cancels the
-// queue holds its cancel records back. It does so until the storm is over, the oldest cancel record has
-// waited for maxHoldBack, the queue is half full, or somebody calls flush.
+// Storing a cancel record costs the server more than the cancel itself. So during a storm of
+// cancels the queue holds its cancel records back. It does so until the storm is over, the oldest
+// cancel record has waited for maxHoldBack, the queue is half full, or somebody calls flush.
 //
-// Any goroutine may call add, flush and heldBack. The recorder's goroutine calls next, writes the batch,
-// and then calls remove.
+// Any goroutine may call add, flush and heldBack. The recorder's goroutine calls next, writes the
+// batch, and then calls remove.
 type recordQueue struct {
 	// wake tells the recorder's goroutine to look at the queue again.
 	wake wait.Signal
@@ -93,7 +95,8 @@ func (q *recordQueue) add(ctx context.Context, r queuedRecord) {
 	}
 }
 
-// flush has the cancel records that are queued written even during a storm, and waits until they are.
+// flush has the cancel records that are queued written even during a storm, and waits until they
+// are.
 func (q *recordQueue) flush(ctx context.Context) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -109,8 +112,8 @@ func (q *recordQueue) flush(ctx context.Context) error {
 	return nil
 }
 
-// waitForProgress waits until a batch has been written or the context ends. The caller holds q.mu, which
-// is unlocked during the wait.
+// waitForProgress waits until a batch has been written or the context ends. The caller holds q.mu,
+// which is unlocked during the wait.
 func (q *recordQueue) waitForProgress(ctx context.Context) {
 	progress := q.progress
 	q.mu.Unlock()
@@ -127,8 +130,9 @@ func (q *recordQueue) heldBack() bool {
 	return q.storm && len(q.queued) > 0
 }
 
-// next waits for a batch that should be written now, and reports whether a flush is waiting for it. The
-// batch stays in the queue until remove is called. next returns nil if the context ends while it waits.
+// next waits for a batch that should be written now, and reports whether a flush is waiting for it.
+// The batch stays in the queue until remove is called. next returns nil if the context ends while
+// it waits.
 func (q *recordQueue) next(ctx context.Context) (batch []queuedRecord, flushing bool) {
 	for {
 		batch, flushing, heldBack := q.peek()
@@ -149,7 +153,8 @@ func (q *recordQueue) next(ctx context.Context) (batch []queuedRecord, flushing 
 	}
 }
 
-// peek is like next, but does not wait. If it returns no batch, the queue is either empty or held back.
+// peek is like next, but does not wait. If it returns no batch, the queue is either empty or held
+// back.
 func (q *recordQueue) peek() (batch []queuedRecord, flushing, heldBack bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -166,8 +171,8 @@ func (q *recordQueue) peek() (batch []queuedRecord, flushing, heldBack bool) {
 	return q.queued[:min(len(q.queued), maxBatchRecords)], flushing, false
 }
 
-// measureStorm decides whether there is a storm and starts a new window, if the current window is over.
-// The caller holds q.mu.
+// measureStorm decides whether there is a storm and starts a new window, if the current window is
+// over. The caller holds q.mu.
 func (q *recordQueue) measureStorm() {
 	elapsed := time.Since(q.windowStart)
 	if elapsed < stormWindow {

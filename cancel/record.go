@@ -8,11 +8,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// recordFormat is the version of a cancel record that this delayer writes, and the highest that it reads.
+// recordFormat is the version of a cancel record that this delayer writes, and the highest that it
+// reads.
 const recordFormat = 1
 
-// Record is a cancel record: what came of the last cancel of an ID on a subject. The sidecar stores it
-// as JSON under the key that [RecordKey] returns, and keeps it for as long as --history says.
+// Record is a cancel record: what came of the last cancel of an ID on a subject. The sidecar stores
+// it as JSON under the key that [RecordKey] returns, and keeps it for as long as --history says.
 type Record struct {
 	// Format is the version of the stored form. It is 1.
 	Format int `json:"format"`
@@ -34,8 +35,8 @@ type Record struct {
 	Time time.Time `json:"time"`
 }
 
-// DecodeRecord decodes the value of a key that [RecordKey] returned. It returns an error if the value is
-// not a cancel record, or if it has a newer format than this version of the package reads.
+// DecodeRecord decodes the value of a key that [RecordKey] returned. It returns an error if the
+// value is not a cancel record, or if it has a newer format than this version of the package reads.
 func DecodeRecord(value []byte) (Record, error) {
 	if len(value) == 0 {
 		return Record{}, fmt.Errorf("value %q is not a cancel record; if it came from a watcher, "+

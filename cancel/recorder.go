@@ -15,8 +15,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// progressInterval is the shortest time between two writes of the partitions' progress keys, unless a
-// flush asks for them.
+// progressInterval is the shortest time between two writes of the partitions' progress keys, unless
+// a flush asks for them.
 const progressInterval = time.Second
 
 // recorder writes the queued cancel records to the bucket. From time to time it also writes each
@@ -60,8 +60,9 @@ func (r *recorder) run(ctx context.Context, queue *recordQueue) error {
 	}
 }
 
-// recordMessages returns the messages that write a batch of cancel records. It leaves out each cancel
-// record that is so old that it would already have expired, as can happen in a replay of the log.
+// recordMessages returns the messages that write a batch of cancel records. It leaves out each
+// cancel record that is so old that it would already have expired, as can happen in a replay of the
+// log.
 func (r *recorder) recordMessages(batch []queuedRecord) []*nats.Msg {
 	var messages []*nats.Msg
 	for i := range batch {
@@ -89,8 +90,8 @@ func (r *recorder) progressMessages(progress map[int]int64) []*nats.Msg {
 // putAll publishes messages in batches. It repeats a batch until the server has answered for every
 // message in it, or the context ends.
 //
-// A message that the bucket refuses is dropped. The log remains the source of truth for a cancel, and
-// waiting for space in the bucket would stop the partition.
+// A message that the bucket refuses is dropped. The log remains the source of truth for a cancel,
+// and waiting for space in the bucket would stop the partition.
 func (r *recorder) putAll(ctx context.Context, js natsjs.JetStream, messages []*nats.Msg) {
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for len(messages) > 0 {
@@ -110,12 +111,13 @@ func (r *recorder) putAll(ctx context.Context, js natsjs.JetStream, messages []*
 	}
 }
 
-// putBatch publishes messages without waiting, and then waits for all their answers. It returns at once
-// on any error but a refusal. Otherwise it returns the last refusal, or nil if there was none.
+// putBatch publishes messages without waiting, and then waits for all their answers. It returns at
+// once on any error but a refusal. Otherwise it returns the last refusal, or nil if there was none.
 func putBatch(ctx context.Context, js natsjs.JetStream, batch []*nats.Msg) error {
 	futures := make([]natsjs.PubAckFuture, len(batch))
 	for i, msg := range batch {
-		// nats.go sets the reply subject of the message that it is given, and a retry needs the original.
+		// nats.go sets the reply subject of the message that it is given, and a retry needs the
+		// original.
 		clone := &nats.Msg{Subject: msg.Subject, Header: msg.Header, Data: msg.Data}
 		future, err := js.PublishMsgAsync(clone, natsjs.WithRetryAttempts(0))
 		if err != nil {
@@ -140,7 +142,8 @@ func putBatch(ctx context.Context, js natsjs.JetStream, batch []*nats.Msg) error
 	return lastRefusal
 }
 
-// isRefusal reports whether an error is an answer from JetStream, and not a failure to get an answer.
+// isRefusal reports whether an error is an answer from JetStream, and not a failure to get an
+// answer.
 func isRefusal(err error) bool {
 	var refusal *natsjs.APIError
 	return errors.As(err, &refusal)

@@ -23,8 +23,8 @@ import (
 // again with an acknowledgement.
 const readBackTimeout = 100 * time.Millisecond
 
-// AppendNoAck publishes an encoded record, to follow the partition's record at the sequence after. It
-// asks for no acknowledgement, because the caller reads the log and will see the record there.
+// AppendNoAck publishes an encoded record, to follow the partition's record at the sequence after.
+// It asks for no acknowledgement, because the caller reads the log and will see the record there.
 //
 // It returns how long the caller should wait for the record before calling AppendWithAck. The result
 // is zero if nothing was published.
@@ -50,8 +50,8 @@ func (l *Log) AppendNoAck(partition int, after uint64, record []byte) time.Durat
 // both cases. The caller learns from the log whether the record was its own or a rival's. onError is
 // called for each attempt that fails.
 //
-// AppendWithAck returns an error only if the log no longer has the record at after. That error matches
-// follow.ErrChanged.
+// AppendWithAck returns an error only if the log no longer has the record at after. That error
+// matches follow.ErrChanged.
 func (l *Log) AppendWithAck(ctx context.Context, partition int, after uint64, record []byte, onError func(error)) error {
 	subject := l.recordSubject(partition)
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}
@@ -72,8 +72,8 @@ func (l *Log) AppendWithAck(ctx context.Context, partition int, after uint64, re
 	}
 }
 
-// tryAppend publishes a record once. It reports whether this record or another now follows the record
-// at the sequence after.
+// tryAppend publishes a record once. It reports whether this record or another now follows the
+// record at the sequence after.
 func (l *Log) tryAppend(ctx context.Context, subject string, after uint64, record []byte) (placeTaken bool, err error) {
 	ctx, stop := context.WithTimeout(ctx, attemptTimeout)
 	defer stop()
@@ -95,7 +95,8 @@ func (l *Log) tryAppend(ctx context.Context, subject string, after uint64, recor
 		return false, err
 	}
 
-	// The newest record is not the expected one. Either a record has followed it, or the log has lost it.
+	// The newest record is not the expected one. Either a record has followed it, or the log has
+	// lost it.
 	last, err := l.lastOn(ctx, subject)
 	if err != nil {
 		return false, err

@@ -15,7 +15,8 @@ import (
 // This file tracks the Sender's batches in flight, until each of their messages has an outcome.
 
 const (
-	// ackTimeout is how long a stream may be silent before the messages that were sent to it are Unsure.
+	// ackTimeout is how long a stream may be silent before the messages that were sent to it are
+	// Unsure.
 	ackTimeout = 5 * time.Second
 	// expiryInterval is how often the Sender looks for batches that have timed out.
 	expiryInterval = 250 * time.Millisecond
@@ -28,7 +29,8 @@ type batch struct {
 	messages []streams.Outgoing
 	done     func([]model.Settle)
 
-	// settles has the outcome of each message. A settle's Seq is zero until its message has an outcome.
+	// settles has the outcome of each message. A settle's Seq is zero until its message has an
+	// outcome.
 	settles []model.Settle
 	// remaining counts the messages that have no outcome yet.
 	remaining int
@@ -37,7 +39,8 @@ type batch struct {
 
 	// reconnects is how often the connection had reconnected when the batch was sent.
 	reconnects uint64
-	// denials counts the permission errors for the subject that came while this was its newest batch.
+	// denials counts the permission errors for the subject that came while this was its newest
+	// batch.
 	denials int
 	// maybeDenied is set if any permission error for the subject came while the batch was in flight.
 	maybeDenied bool
@@ -104,8 +107,8 @@ func (s *Sender) completeAll(b *batch, outcome model.Outcome, fault *model.Fault
 	}
 }
 
-// onReply handles a message to <inbox>.<batch ID>-<position>, which is a reply to the message at that
-// position of the batch. A subject with no position is the batch's sentinel.
+// onReply handles a message to <inbox>.<batch ID>-<position>, which is a reply to the message at
+// that position of the batch. A subject with no position is the batch's sentinel.
 func (s *Sender) onReply(reply *nats.Msg) {
 	idText, positionText, _ := strings.Cut(reply.Subject[len(s.inbox):], "-")
 	batchID, _ := strconv.ParseUint(idText, replyBase, 64) // An unreadable ID matches no batch.
@@ -137,7 +140,8 @@ func (s *Sender) onReply(reply *nats.Msg) {
 	s.complete(b, i, outcome, fault)
 }
 
-// onDisconnect ends every batch in flight, since the server may or may not have received its messages.
+// onDisconnect ends every batch in flight, since the server may or may not have received its
+// messages.
 func (s *Sender) onDisconnect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,13 +150,14 @@ func (s *Sender) onDisconnect() {
 	}
 }
 
-// expireSilent ends the batches that have had no answer for ackTimeout. The expiry timer calls it for
-// as long as any batch is in flight.
+// expireSilent ends the batches that have had no answer for ackTimeout. The expiry timer calls it
+// for as long as any batch is in flight.
 func (s *Sender) expireSilent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.batches {
-		// A stream that is still answering earlier batches is only slow, and has not got to this batch yet.
+		// A stream that is still answering earlier batches is only slow, and has not got to this
+		// batch yet.
 		last := s.lastAnswers[b.messages[0].Route.Stream]
 		if last.batchID <= b.id && last.at.After(b.lastHeard) {
 			b.lastHeard = last.at

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -51,9 +52,9 @@ func isOlderThan(version string, major, minor int) bool {
 	return gotMinor < minor
 }
 
-// Deployment has the settings that decide what a deployment's streams look like. Give the same values
-// that the sidecars get. The zero value describes the streams that "delayer serve" creates when it is
-// given no flags.
+// Deployment has the settings that decide what a deployment's streams look like. Give the same
+// values that the sidecars get. The zero value describes the streams that "delayer serve" creates
+// when it is given no flags.
 type Deployment struct {
 	// Name is --name, which begins the name of each stream. The default is "DELAYER".
 	Name string
@@ -67,15 +68,15 @@ type Deployment struct {
 	Partitions int
 	// Replicas is --replicas, from 1 to 5. The default is 1.
 	Replicas int
-	// MaxPayload is the server's max_payload in bytes, as [nats.Conn.MaxPayload] returns it. The default
-	// is 1 MiB, which is also the server's. A sidecar refuses streams that were made for a larger
-	// max_payload than its server has.
+	// MaxPayload is the server's max_payload in bytes, as [nats.Conn.MaxPayload] returns it. The
+	// default is 1 MiB, which is also the server's. A sidecar refuses streams that were made for a
+	// larger max_payload than its server has.
 	MaxPayload int64
 }
 
 // StreamConfigs returns the configs of all the streams that a sidecar needs, exactly as the sidecar
-// would create them. The last two are the streams of the deployment's KV buckets. Create each of them
-// with [natsjs.StreamManager.CreateStream].
+// would create them. The last two are the streams of the deployment's KV buckets. Create each of
+// them with [natsjs.StreamManager.CreateStream].
 //
 // You may add settings such as Placement or MaxBytes first. A sidecar checks the streams when it
 // starts, and names any setting that is unsafe.
@@ -112,8 +113,8 @@ func (d Deployment) layout() (streams.Layout, error) {
 	if err != nil {
 		return streams.Layout{}, err
 	}
-	if d.Partitions < 0 || d.Partitions > streams.MaxPartitions {
-		return streams.Layout{}, fmt.Errorf("partitions is %d; use 1 to %d", d.Partitions, streams.MaxPartitions)
+	if d.Partitions < 0 || d.Partitions > assignment.MaxPartitions {
+		return streams.Layout{}, fmt.Errorf("partitions is %d; use 1 to %d", d.Partitions, assignment.MaxPartitions)
 	}
 	if d.Replicas < 0 || d.Replicas > provision.MaxReplicas {
 		return streams.Layout{}, fmt.Errorf("replicas is %d; use 1 to %d", d.Replicas, provision.MaxReplicas)
@@ -136,7 +137,8 @@ func cleanSubjects(given []string) ([]string, error) {
 			continue
 		}
 		if !names.IsPattern(subject) {
-			return nil, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
+			return nil, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>",
+				problem.Quote(subject))
 		}
 		subjects = append(subjects, subject)
 	}

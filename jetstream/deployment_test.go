@@ -11,9 +11,9 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/ops/embedded"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/delayertest"
@@ -57,7 +57,13 @@ func TestAServerBefore212IsRefused(t *testing.T) {
 func TestStreamConfigsAreThoseThatASidecarCreates(t *testing.T) {
 	for name, deployment := range map[string]jetstream.Deployment{
 		"defaults": {},
-		"all set":  {Name: "billing", Prefix: "later.on", Subjects: []string{" a.> ", "b.*", "a.>", ""}, Partitions: 3, Replicas: 1},
+		"all set": {
+			Name:       "billing",
+			Prefix:     "later.on",
+			Subjects:   []string{" a.> ", "b.*", "a.>", ""},
+			Partitions: 3,
+			Replicas:   1,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			env := delayertest.Start(t, func(config *sidecar.Config) {
@@ -107,7 +113,7 @@ func storedConfigs(t *testing.T, js natsjs.JetStream) map[string]natsjs.StreamCo
 }
 
 func TestStreamConfigsFollowTheReplicasAndTheMaxPayload(t *testing.T) {
-	deployment := jetstream.Deployment{Replicas: 3, MaxPayload: 64 << 10, Partitions: fleet.MaxPartitions}
+	deployment := jetstream.Deployment{Replicas: 3, MaxPayload: 64 << 10, Partitions: assignment.MaxPartitions}
 	configs, err := deployment.StreamConfigs()
 	if err != nil {
 		t.Fatal(err)
@@ -128,7 +134,7 @@ func TestAnInvalidDeploymentIsRefusedWithTheValueAndTheFix(t *testing.T) {
 		`prefix "delay.>": use`:                        {Prefix: "delay.>"},
 		`"a.>.b" is not a subject pattern; write`:      {Subjects: []string{"a.>.b"}},
 		"partitions is -1; use 1 to 256":               {Partitions: -1},
-		"partitions is 257; use 1 to 256":              {Partitions: fleet.MaxPartitions + 1},
+		"partitions is 257; use 1 to 256":              {Partitions: assignment.MaxPartitions + 1},
 		"replicas is -1; use 1 to 5":                   {Replicas: -1},
 		"replicas is 6; use 1 to 5":                    {Replicas: 6},
 		"max payload is 8; use the server's":           {MaxPayload: 8},

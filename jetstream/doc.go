@@ -3,8 +3,8 @@
 // # Provisioning
 //
 // A sidecar creates its streams when it first starts. To create them ahead of time instead, for
-// example because the sidecar's login may not create streams, check the server with [CheckServer] and
-// get the streams' configs from [Deployment.StreamConfigs]. Those are the package's public API.
+// example because the sidecar's login may not create streams, check the server with [CheckServer]
+// and get the streams' configs from [Deployment.StreamConfigs]. Those are the package's public API.
 //
 // # The sidecar's part
 //

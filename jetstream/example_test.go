@@ -11,8 +11,8 @@ import (
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
-// This example creates a deployment's streams before any sidecar starts, and limits the disk space that
-// dead letters may take.
+// This example creates a deployment's streams before any sidecar starts, and limits the disk space
+// that dead letters may take.
 func Example() {
 	ctx := context.Background()
 	serverURL, stopServer := startExampleServer()

@@ -29,10 +29,10 @@ const (
 
 // Log is the stream that puts every entry and every record of a deployment in one order.
 //
-// OpenStreams returns it. An instance follows its partitions with Read. A partition's owner writes a
-// record with AppendNoAck, and calls AppendWithAck if the record does not come back in time. Truncate
-// and TruncatePartition remove the messages that checkpoints have made unnecessary. A Log is safe for
-// concurrent use.
+// OpenStreams returns it. An instance follows its partitions with Read. A partition's owner writes
+// a record with AppendNoAck, and calls AppendWithAck if the record does not come back in time.
+// Truncate and TruncatePartition remove the messages that checkpoints have made unnecessary. A Log
+// is safe for concurrent use.
 //
 // It is for the sidecar, and is not part of the public API.
 type Log struct {
@@ -54,8 +54,8 @@ type Log struct {
 // Name returns the name of the log's stream.
 func (l *Log) Name() string { return l.layout.Names.LogStream() }
 
-// StreamNames names the log and the page store's two streams, for use in an error. The three are only
-// useful together, so they must be restored or deleted together.
+// StreamNames names the log and the page store's two streams, for use in an error. The three are
+// only useful together, so they must be restored or deleted together.
 func (l *Log) StreamNames() string {
 	d := l.layout.Names
 	return d.LogStream() + ", " + d.IndexStream() + " and " + d.PagesStream()
@@ -85,8 +85,8 @@ func (l *Log) partitionFilter(partition int) string {
 	return l.layout.Names.InPartition(partition, ">")
 }
 
-// Deduplicates reports whether the log would drop an entry that a request publishes a second time. The
-// answer is as of the last call of State.
+// Deduplicates reports whether the log would drop an entry that a request publishes a second time.
+// The answer is as of the last call of State.
 func (l *Log) Deduplicates() bool { return l.deduplicates.Load() }
 
 func (l *Log) noteDuplicateWindow(window time.Duration) {
@@ -94,7 +94,8 @@ func (l *Log) noteDuplicateWindow(window time.Duration) {
 }
 
 // State asks the stream's leader for the log's state, and checks the log's settings again. If they
-// have become unsafe, it returns the state together with an error that matches provision.ErrUnusable.
+// have become unsafe, it returns the state together with an error that matches
+// provision.ErrUnusable.
 func (l *Log) State(ctx context.Context) (streams.LogState, error) {
 	info, err := l.stream.Info(ctx)
 	if err != nil {

@@ -12,8 +12,8 @@ import (
 
 // Manifests gives access to one partition's manifests, in the order in which they were stored.
 //
-// Append is a compare-and-set, so any instance may write a checkpoint. Every read goes to the stream's
-// leader. Manifests is safe for concurrent use.
+// Append is a compare-and-set, so any instance may write a checkpoint. Every read goes to the
+// stream's leader. Manifests is safe for concurrent use.
 //
 // It is for the sidecar, and is not part of the public API.
 type Manifests struct {
@@ -44,7 +44,8 @@ func (m Manifests) get(ctx context.Context, query follow.Query) (streams.StoredM
 }
 
 // Append stores an encoded manifest and returns its sequence, provided that the manifest at the
-// sequence after is still the newest. The manifest may have been stored even if Append returns an error.
+// sequence after is still the newest. The manifest may have been stored even if Append returns an
+// error.
 func (m Manifests) Append(ctx context.Context, after uint64, data []byte) (seq uint64, err error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()

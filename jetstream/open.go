@@ -10,8 +10,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
-// OpenStreams opens the log, the dead-letter stream and the page store's two streams. It creates each
-// stream that is missing, and checks the settings of each stream that exists.
+// OpenStreams opens the log, the dead-letter stream and the page store's two streams. It creates
+// each stream that is missing, and checks the settings of each stream that exists.
 //
 // It is for the sidecar, and is not part of the public API.
 func OpenStreams(
@@ -46,9 +46,9 @@ func OpenStreams(
 	return log, pages, sources, nil
 }
 
-// LessDurable returns the names of the deployment's streams that have fewer replicas than the layout
-// asks for, or that are stored in memory. It includes the buckets' streams, and skips any stream that
-// it cannot read.
+// LessDurable returns the names of the deployment's streams that have fewer replicas than the
+// layout asks for, or that are stored in memory. It includes the buckets' streams, and skips any
+// stream that it cannot read.
 //
 // It is for the sidecar, and is not part of the public API.
 func LessDurable(ctx context.Context, js natsjs.JetStream, layout streams.Layout) []string {

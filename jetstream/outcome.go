@@ -40,8 +40,8 @@ func undeliverable(reason string) *model.Fault {
 	return &model.Fault{Code: problem.Undeliverable, Text: reason}
 }
 
-// classifyPublishError returns the outcome of a publish that nats.go failed. The message is certainly
-// unsent only after the errors that nats.go returns before it writes anything.
+// classifyPublishError returns the outcome of a publish that nats.go failed. The message is
+// certainly unsent only after the errors that nats.go returns before it writes anything.
 func classifyPublishError(err error) (model.Outcome, *model.Fault) {
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
@@ -54,9 +54,9 @@ func classifyPublishError(err error) (model.Outcome, *model.Fault) {
 	return model.Unsure, faultDisconnected
 }
 
-// classifyReply returns the outcome that a reply gives to a message which was sent by route. isAnswer is
-// false if the reply is not from the server or from the expected stream. Such a reply must be ignored,
-// because a core subscriber can reply too.
+// classifyReply returns the outcome that a reply gives to a message which was sent by route.
+// isAnswer is false if the reply is not from the server or from the expected stream. Such a reply
+// must be ignored, because a core subscriber can reply too.
 func classifyReply(reply *nats.Msg, route streams.Route) (outcome model.Outcome, fault *model.Fault, isAnswer bool) {
 	if isNoResponders(reply) {
 		return model.Refused, faultNoResponders, true
@@ -85,8 +85,8 @@ func classifyReply(reply *nats.Msg, route streams.Route) (outcome model.Outcome,
 	return outcome, fault, true
 }
 
-// classifyStreamError returns the outcome of a message that a stream answered with an error. Only some
-// errors prove that the message was not stored.
+// classifyStreamError returns the outcome of a message that a stream answered with an error. Only
+// some errors prove that the message was not stored.
 func classifyStreamError(stream string, err *natsjs.APIError) (model.Outcome, *model.Fault) {
 	reason := "stream " + problem.Clip(stream, maxDescriptionBytes) + ": " +
 		problem.Clip(err.Description, maxDescriptionBytes)
@@ -100,8 +100,8 @@ func classifyStreamError(stream string, err *natsjs.APIError) (model.Outcome, *m
 	return model.Unsure, undeliverable(reason)
 }
 
-// isNoResponders reports whether a reply is the server's "no responders". The server names the subject
-// in a header, which tells its reply from a 503 that a subscriber sent.
+// isNoResponders reports whether a reply is the server's "no responders". The server names the
+// subject in a header, which tells its reply from a 503 that a subscriber sent.
 func isNoResponders(reply *nats.Msg) bool {
 	return len(reply.Data) == 0 && reply.Header.Get("Status") == "503" && reply.Header.Get(natsjs.SubjectHeader) != ""
 }

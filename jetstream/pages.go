@@ -65,7 +65,8 @@ func (p Pages) Put(ctx context.Context, page streams.PageID, data []byte) error 
 	return nil
 }
 
-// Get returns a page. If the page or any of its parts is not stored, it returns streams.ErrPageMissing.
+// Get returns a page. If the page or any of its parts is not stored, it returns
+// streams.ErrPageMissing.
 func (p Pages) Get(ctx context.Context, page streams.PageID) ([]byte, error) {
 	data, header, err := p.getPart(ctx, p.subject(page, 0))
 	if err != nil {
@@ -83,8 +84,8 @@ func (p Pages) Get(ctx context.Context, page streams.PageID) ([]byte, error) {
 }
 
 // getPart returns one part of a page. It accepts the part from any replica, because a page never
-// changes and so cannot be stale. But a replica may be behind, so only the leader is believed when it
-// says that the part is missing.
+// changes and so cannot be stale. But a replica may be behind, so only the leader is believed when
+// it says that the part is missing.
 func (p Pages) getPart(ctx context.Context, subject string) ([]byte, nats.Header, error) {
 	directCtx, stop := context.WithTimeout(ctx, attemptTimeout)
 	defer stop()

@@ -18,13 +18,13 @@ import (
 // keeps its subject, delay.<target>, and this partition dead-letters it.
 const untransformedPartition = 0
 
-// brokenLineHeader is the name that parseHeadersLeniently gives to a line which is not a header. It is
-// not a valid header name, so the message is refused.
+// brokenLineHeader is the name that parseHeadersLeniently gives to a line which is not a header. It
+// is not a valid header name, so the message is refused.
 const brokenLineHeader = "(a line with no colon)"
 
-// Read follows some of the log's partitions, and passes their messages to options.Handle in the order
-// of the log. It returns nil when the context ends, or an error that matches follow.ErrChanged if the
-// log no longer holds what was read.
+// Read follows some of the log's partitions, and passes their messages to options.Handle in the
+// order of the log. It returns nil when the context ends, or an error that matches
+// follow.ErrChanged if the log no longer holds what was read.
 //
 // One consumer serves all the partitions. With a consumer for each, the server would check every
 // message once for each partition.
@@ -81,8 +81,8 @@ type subjectParser struct {
 	publishRoot   string // such as "delay."
 }
 
-// parse returns the partition that a subject belongs to, and sets the message's Target and Record. It
-// returns false if the subject belongs to no partition.
+// parse returns the partition that a subject belongs to, and sets the message's Target and Record.
+// It returns false if the subject belongs to no partition.
 func (p subjectParser) parse(subject string, message *streams.LogMessage) (partition int, ok bool) {
 	if target, untransformed := strings.CutPrefix(subject, p.publishRoot); untransformed {
 		message.Target = target
@@ -124,8 +124,8 @@ func (l *Log) rereadHeaders(ctx context.Context, seq uint64) nats.Header {
 	}
 }
 
-// parseHeadersLeniently parses stored headers, and never fails. A line that is not a header becomes a
-// value of brokenLineHeader.
+// parseHeadersLeniently parses stored headers, and never fails. A line that is not a header becomes
+// a value of brokenLineHeader.
 func parseHeadersLeniently(stored []byte) nats.Header {
 	header := nats.Header{}
 	for line := range strings.Lines(string(stored)) {

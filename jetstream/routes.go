@@ -21,17 +21,19 @@ const (
 	lookupTimeout = time.Second
 
 	// streamTTL is how long the cache believes that a stream captures a subject. It can be long: if
-	// the stream is gone, the next publish fails, and the caller then has the cache forget the stream.
+	// the stream is gone, the next publish fails, and the caller then has the cache forget the
+	// stream.
 	streamTTL = 30 * time.Second
-	// noStreamTTL is how long the cache believes that no stream captures a subject. It must be short,
-	// because no failed publish would show that a stream has been created since.
+	// noStreamTTL is how long the cache believes that no stream captures a subject. It must be
+	// short, because no failed publish would show that a stream has been created since.
 	noStreamTTL = time.Second
 
 	// maxUncaptured bounds the number of subjects that the cache remembers as having no stream.
 	maxUncaptured = 1 << 16
 )
 
-// RouteCache finds out which stream captures a target subject, if any does, and remembers the answer.
+// RouteCache finds out which stream captures a target subject, if any does, and remembers the
+// answer.
 //
 // Try Cached first, which never waits. If its answer is not fresh, call Lookup. Call Forget after a
 // publish has failed. A RouteCache is safe for concurrent use.
@@ -65,8 +67,8 @@ func NewRouteCache(_ private.Key, js natsjs.JetStream) *RouteCache {
 	return &RouteCache{js: js, uncaptured: map[string]time.Time{}}
 }
 
-// Cached returns the route that the cache has for a subject, without asking the server. The route can
-// be relied on only if fresh is true.
+// Cached returns the route that the cache has for a subject, without asking the server. The route
+// can be relied on only if fresh is true.
 func (c *RouteCache) Cached(subject string) (route streams.Route, fresh bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -110,14 +112,16 @@ func (c *RouteCache) Lookup(ctx context.Context, subject string) (streams.Route,
 	if err == nil {
 		return route, nil
 	}
-	// A stale route that expects an acknowledgement is safe to use. If it is wrong, the publish fails.
+	// A stale route that expects an acknowledgement is safe to use. If it is wrong, the publish
+	// fails.
 	if cached.Acked {
 		return cached, nil
 	}
 	return streams.Route{}, fmt.Errorf("could not find out whether a stream covers the subject: %w", err)
 }
 
-// Forget drops what the cache knows about a subject. Call it after a publish by that route has failed.
+// Forget drops what the cache knows about a subject. Call it after a publish by that route has
+// failed.
 func (c *RouteCache) Forget(subject string, route streams.Route) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,8 +130,8 @@ func (c *RouteCache) Forget(subject string, route streams.Route) {
 	delete(c.uncaptured, firstTokenFilter(subject))
 }
 
-// knowsStreamUnder reports whether the cache has a stream that captures a subject with the same first
-// token as a result of firstTokenFilter.
+// knowsStreamUnder reports whether the cache has a stream that captures a subject with the same
+// first token as a result of firstTokenFilter.
 func (c *RouteCache) knowsStreamUnder(filter string) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -150,7 +154,8 @@ func (c *RouteCache) askShared(ctx context.Context, filter string) (streams.Rout
 	return route, err
 }
 
-// ask asks the server for a stream that captures subjects which match a filter, and caches the answer.
+// ask asks the server for a stream that captures subjects which match a filter, and caches the
+// answer.
 func (c *RouteCache) ask(ctx context.Context, filter string) (streams.Route, error) {
 	name, err := c.js.StreamNameBySubject(ctx, filter)
 	if errors.Is(err, natsjs.ErrStreamNotFound) {
@@ -202,7 +207,8 @@ func (c *RouteCache) dropStale() {
 	c.known = slices.DeleteFunc(c.known, func(k knownStream) bool { return !k.isFresh() })
 }
 
-// firstTokenFilter returns "orders.>" for "orders.due.eu". A subject of one token is returned unchanged.
+// firstTokenFilter returns "orders.>" for "orders.due.eu". A subject of one token is returned
+// unchanged.
 func firstTokenFilter(subject string) string {
 	if first, _, hasMore := strings.Cut(subject, "."); hasMore {
 		return first + ".>"

@@ -22,8 +22,9 @@ const (
 
 var errScanTooLong = errors.New("there is too much to read")
 
-// scanner looks through a stream for messages with certain values of Nats-Msg-Id. It gets one message
-// at a time and uses no consumer, so it works under every retention policy and disturbs no consumer.
+// scanner looks through a stream for messages with certain values of Nats-Msg-Id. It gets one
+// message at a time and uses no consumer, so it works under every retention policy and disturbs no
+// consumer.
 //
 // Call newScanner, then scan once, then read found. One goroutine owns it.
 type scanner struct {
@@ -47,8 +48,8 @@ func newScanner(filter string, ids []string, get func(follow.Query) (follow.Stor
 	return s
 }
 
-// scan reads the messages that were stored between two times, until it has found every ID. firstSeq is
-// the stream's first sequence. It returns errScanTooLong if it reaches its limits first.
+// scan reads the messages that were stored between two times, until it has found every ID. firstSeq
+// is the stream's first sequence. It returns errScanTooLong if it reaches its limits first.
 //
 // It works inwards from both ends of the range. A message that was sent on time is near the start of
 // the range, and a message that was sent from a backlog is near the end.
@@ -137,7 +138,8 @@ func (s *scanner) read(query follow.Query) (follow.StoredMessage, error) {
 	return msg, err
 }
 
-// msgIDOf returns the Nats-Msg-Id in stored headers, or "". It works even if other headers are malformed.
+// msgIDOf returns the Nats-Msg-Id in stored headers, or "". It works even if other headers are
+// malformed.
 func msgIDOf(headers []byte) string {
 	_, rest, _ := bytes.Cut(headers, []byte("\r\n"+natsjs.MsgIDHeader+":"))
 	id, _, _ := bytes.Cut(rest, []byte("\r\n"))

@@ -32,7 +32,8 @@ func TestAScanReadsOnlyBetweenItsTimesFromBothEndsAndUpToItsLimit(t *testing.T) 
 	js := startServer(t)
 	_, err := js.CreateStream(t.Context(), natsjs.StreamConfig{Name: "S", Subjects: []string{"s.*"}})
 	must(t, err)
-	// Each message has its sequence as its ID. The odd sequences are on s.1, which is the subject to scan.
+	// Each message has its sequence as its ID. The odd sequences are on s.1, which is the subject
+	// to scan.
 	for seq := 1; seq <= 1200; seq++ {
 		_, err := js.Publish(t.Context(), fmt.Sprint("s.", seq%2), nil, natsjs.WithMsgID(fmt.Sprint(seq)))
 		must(t, err)

@@ -19,7 +19,8 @@ import (
 const (
 	// minDuplicateWindow is the shortest duplicate window that is relied on at all.
 	minDuplicateWindow = time.Minute
-	// defaultDuplicateWindow is the server's default. It is assumed for a stream that cannot be looked up.
+	// defaultDuplicateWindow is the server's default. It is assumed for a stream that cannot be
+	// looked up.
 	defaultDuplicateWindow = 2 * time.Minute
 	// maxClockSkew is how far the clocks of the log's server and the target's server may differ.
 	maxClockSkew = 2 * time.Second
@@ -28,8 +29,8 @@ const (
 	maxSearchRequests    = 16
 	searchRequestTimeout = 2 * time.Second
 
-	// failureTTL is how long requests to a stream fail at once, after one of them has failed. Without
-	// it, each of the stream's subjects would wait for its own timeout.
+	// failureTTL is how long requests to a stream fail at once, after one of them has failed.
+	// Without it, each of the stream's subjects would wait for its own timeout.
 	failureTTL = time.Second
 	// maxFailures bounds the number of streams whose failure is remembered.
 	maxFailures = 1 << 16
@@ -37,10 +38,10 @@ const (
 
 // Searcher looks in a target stream for messages that may have been sent to it before.
 //
-// A message that is possibly sent is sent again with the same Nats-Msg-Id, and the target's duplicate
-// window normally drops the repeat. After a long outage the window no longer covers the first attempt.
-// Search then reads the stream, so that the message is not stored twice. A Searcher is safe for
-// concurrent use.
+// A message that is possibly sent is sent again with the same Nats-Msg-Id, and the target's
+// duplicate window normally drops the repeat. After a long outage the window no longer covers the
+// first attempt. Search then reads the stream, so that the message is not stored twice. A Searcher
+// is safe for concurrent use.
 //
 // It is for the sidecar, and is not part of the public API.
 type Searcher struct {
@@ -70,9 +71,9 @@ func NewSearcher(_ private.Key, js natsjs.JetStream, routes *RouteCache) *Search
 	}
 }
 
-// Search looks for deliveries to a subject by their Nats-Msg-Id. None of them may have been sent more
-// than age ago. Search reads only the part of the stream that the duplicate window no longer covers, so
-// it usually reads nothing.
+// Search looks for deliveries to a subject by their Nats-Msg-Id. None of them may have been sent
+// more than age ago. Search reads only the part of the stream that the duplicate window no longer
+// covers, so it usually reads nothing.
 //
 // An error means that the answer is unknown. It does not mean that the deliveries are absent.
 func (s *Searcher) Search(
@@ -102,9 +103,9 @@ func (s *Searcher) Search(
 	return result, nil
 }
 
-// trustedPart returns how much of a duplicate window is relied on. That is its first half, which leaves
-// the second half for the repeat to reach the target. A short window leaves too little time, and counts
-// as no window.
+// trustedPart returns how much of a duplicate window is relied on. That is its first half, which
+// leaves the second half for the repeat to reach the target. A short window leaves too little time,
+// and counts as no window.
 func trustedPart(window time.Duration) time.Duration {
 	if window < minDuplicateWindow {
 		return 0
@@ -112,8 +113,8 @@ func trustedPart(window time.Duration) time.Duration {
 	return window / 2
 }
 
-// searchStream scans a stream for ids. It reads from the time since, which is by the local clock, up to
-// where the trusted part of the duplicate window begins.
+// searchStream scans a stream for ids. It reads from the time since, which is by the local clock,
+// up to where the trusted part of the duplicate window begins.
 func (s *Searcher) searchStream(
 	ctx context.Context, stream, subject string, ids []string, since time.Time,
 ) (streams.SearchResult, error) {
@@ -154,8 +155,8 @@ func (s *Searcher) getMessage(ctx context.Context, stream string, query follow.Q
 	})
 }
 
-// searchRequest makes one request of a search, within the limits on concurrency and time. endpoint is
-// the part of the request's subject between the API prefix and the stream's name.
+// searchRequest makes one request of a search, within the limits on concurrency and time. endpoint
+// is the part of the request's subject between the API prefix and the stream's name.
 func searchRequest[T any](
 	ctx context.Context, s *Searcher, stream, endpoint string, request func(context.Context) (T, error),
 ) (T, error) {
@@ -175,16 +176,18 @@ func searchRequest[T any](
 		return result, err
 	}
 	if requestCtx.Err() != nil {
-		// The server does not answer a request that permissions deny. It only reports an error on the
-		// connection, so a timeout can mean either.
+		// The server does not answer a request that permissions deny. It only reports an error on
+		// the connection, so a timeout can mean either.
 		subject := provision.APIPrefix(s.js) + endpoint + stream
-		err = fmt.Errorf("no answer came on %s; see that the stream is up, and that the sidecar may publish there", subject)
+		err = fmt.Errorf("no answer came on %s; see that the stream is up, and that the sidecar may publish there",
+			subject)
 	}
 	s.rememberFailure(stream, err)
 	return none, err
 }
 
-// recentFailure returns the error of a request to the stream that failed less than failureTTL ago, or nil.
+// recentFailure returns the error of a request to the stream that failed less than failureTTL ago,
+// or nil.
 func (s *Searcher) recentFailure(stream string) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

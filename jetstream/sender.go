@@ -24,13 +24,14 @@ const replyBase = 36
 //
 //   - The publish fails at once (Send).
 //   - A stream acknowledges or refuses it, or the server says that nobody listens (onReply).
-//   - It is for core subscribers, and nothing objects before its batch's sentinel is back (onSentinel).
+//   - It is for core subscribers, and nothing objects before its batch's sentinel is back
+//     (onSentinel).
 //   - The sidecar's permissions deny the publish (onAsyncError).
 //   - The connection breaks (onDisconnect), or no answer comes in time (expireSilent).
 //
 // The Sender has a connection of its own, for two reasons. The connection must not buffer messages
-// during a reconnect, because they would go out late and out of order. And a burst of deliveries must
-// not queue ahead of barriers and records.
+// during a reconnect, because they would go out late and out of order. And a burst of deliveries
+// must not queue ahead of barriers and records.
 //
 // It is for the sidecar, and is not part of the public API.
 type Sender struct {
@@ -44,7 +45,8 @@ type Sender struct {
 	// callbacks and by the expiry timer.
 	mu          sync.Mutex
 	lastBatchID uint64
-	// batches has the batches in flight by ID. bySubject has the same batches by subject, oldest first.
+	// batches has the batches in flight by ID. bySubject has the same batches by subject, oldest
+	// first.
 	batches   map[uint64]*batch
 	bySubject map[string][]*batch
 
@@ -53,8 +55,8 @@ type Sender struct {
 	expiryTimer *time.Timer
 	expiryArmed bool
 
-	// sentinelBack has the batches whose sentinel has come back, but which a denial that has not been
-	// handled yet may be about.
+	// sentinelBack has the batches whose sentinel has come back, but which a denial that has not
+	// been handled yet may be about.
 	sentinelBack []*batch
 	// lastDenial is the latest permissions error that onAsyncError has handled.
 	lastDenial error
@@ -62,8 +64,8 @@ type Sender struct {
 	lastRefusalWarning time.Time
 }
 
-// ConnectSender opens a second connection, with the servers and the credentials of the connection like,
-// and returns a Sender that uses it.
+// ConnectSender opens a second connection, with the servers and the credentials of the connection
+// like, and returns a Sender that uses it.
 //
 // It is for the sidecar, and is not part of the public API.
 func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender, error) {
@@ -90,7 +92,8 @@ func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender
 
 	replies, err := conn.Subscribe(s.inbox+"*", s.onReply)
 	if err == nil {
-		// The subscription needs no limit of its own, because the messages in flight bound the replies.
+		// The subscription needs no limit of its own, because the messages in flight bound the
+		// replies.
 		err = replies.SetPendingLimits(-1, -1)
 	}
 	if err != nil {
@@ -143,13 +146,14 @@ func (s *Sender) Closed() <-chan struct{} { return s.closed }
 // Connected reports whether a message could be sent now.
 func (s *Sender) Connected() bool { return s.conn.IsConnected() }
 
-// Send publishes a batch of messages to one subject, in order, and returns without waiting for answers.
+// Send publishes a batch of messages to one subject, in order, and returns without waiting for
+// answers.
 //
-// fill is called for each message in order, to set its subject, headers and body. It gets the same msg
-// each time, with whatever the previous call left in it.
+// fill is called for each message in order, to set its subject, headers and body. It gets the same
+// msg each time, with whatever the previous call left in it.
 //
-// done is called once, when every message has an outcome, with one settle for each message. It may be
-// called on any goroutine, and must not block.
+// done is called once, when every message has an outcome, with one settle for each message. It may
+// be called on any goroutine, and must not block.
 func (s *Sender) Send(
 	subject string, messages []streams.Outgoing, fill func(i int, msg *nats.Msg), done func([]model.Settle),
 ) {

@@ -17,9 +17,9 @@ import (
 // sidecar's permissions denied. This file tells them apart.
 //
 // After a batch for core subscribers, the Sender publishes a sentinel: an empty message to its own
-// inbox. The server handles a connection's messages in order. So by the time that the sentinel is back,
-// the server has sent every "no responders" reply and every denial for that batch. A message that got
-// neither has reached a subscriber.
+// inbox. The server handles a connection's messages in order. So by the time that the sentinel is
+// back, the server has sent every "no responders" reply and every denial for that batch. A message
+// that got neither has reached a subscriber.
 
 // refusalWarningInterval is the shortest time between two warnings of an unexpected refusal.
 const refusalWarningInterval = time.Minute
@@ -42,8 +42,8 @@ func (s *Sender) onSentinel(batchID uint64) {
 // acceptUnanswered counts the unanswered core messages as delivered, in each batch whose sentinel is
 // back. lastErr is the connection's last error. The caller holds s.mu.
 //
-// nats.go passes a denial to onAsyncError on another goroutine, so the sentinel can overtake it. While
-// the connection has a denial that has not been handled, the batches wait for onAsyncError.
+// nats.go passes a denial to onAsyncError on another goroutine, so the sentinel can overtake it.
+// While the connection has a denial that has not been handled, the batches wait for onAsyncError.
 func (s *Sender) acceptUnanswered(lastErr error) {
 	denialPending := errors.Is(lastErr, nats.ErrPermissionViolation) && !errors.Is(lastErr, s.lastDenial)
 	if denialPending {
@@ -94,9 +94,9 @@ func deniedSubject(err error) (subject string, isDenial bool) {
 // countDenial handles the denial of a publish to a subject that has batches in flight. The caller
 // holds s.mu.
 //
-// A denial does not say which message it is about, and a reload of the server's config can change the
-// permissions in the middle of a batch. So the subject's messages are certainly refused only when there
-// are as many denials as unanswered messages. Otherwise they time out, and are Unsure.
+// A denial does not say which message it is about, and a reload of the server's config can change
+// the permissions in the middle of a batch. So the subject's messages are certainly refused only
+// when there are as many denials as unanswered messages. Otherwise they time out, and are Unsure.
 func (s *Sender) countDenial(subject string) {
 	batches := s.bySubject[subject]
 	batches[len(batches)-1].denials++
@@ -115,8 +115,8 @@ func (s *Sender) countDenial(subject string) {
 }
 
 // warnOfUnexpectedRefusal logs a warning if a reply is a refusal from a stream, although the Sender
-// expected no stream to answer. That happens with a stream that no lookup can find, such as a stream on
-// the other side of a leaf node's link. The caller holds s.mu.
+// expected no stream to answer. That happens with a stream that no lookup can find, such as a
+// stream on the other side of a leaf node's link. The caller holds s.mu.
 func (s *Sender) warnOfUnexpectedRefusal(reply *nats.Msg) {
 	if !bytes.HasPrefix(reply.Data, []byte(`{"error":`)) {
 		return

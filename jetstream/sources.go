@@ -30,8 +30,8 @@ const (
 
 // Sources manages the users' streams whose messages the server copies into the log.
 //
-// Each source is stored twice in the config of the log's stream: as a JetStream source, which does the
-// copying, and in the metadata, which also has the settings that only delayer understands.
+// Each source is stored twice in the config of the log's stream: as a JetStream source, which does
+// the copying, and in the metadata, which also has the settings that only delayer understands.
 //
 // OpenStreams returns it. A sidecar calls List and Set when it starts, and States to report its
 // status. Sources is safe for concurrent use.
@@ -62,10 +62,11 @@ func (s *Sources) fetch(ctx context.Context) (*natsjs.StreamInfo, []source.Sourc
 	return info, sources, nil
 }
 
-// Set replaces the log's sources. A source that the log has already keeps its position in its stream.
+// Set replaces the log's sources. A source that the log has already keeps its position in its
+// stream.
 //
-// If anything changes, Set first calls announce with the previous sources. Whatever announce writes to
-// the log therefore comes before the first message from a new source.
+// If anything changes, Set first calls announce with the previous sources. Whatever announce writes
+// to the log therefore comes before the first message from a new source.
 func (s *Sources) Set(ctx context.Context, sources []source.Source, announce func(previous []source.Source) error) error {
 	info, previous, err := s.fetch(ctx)
 	if err != nil {
@@ -151,8 +152,8 @@ func (s *Sources) newConfig(ctx context.Context, src source.Source) (*natsjs.Str
 		return nil, err
 	}
 
-	// A start sequence is always given. Without it, a log that has been truncated would start to copy
-	// from the time of its own last message.
+	// A start sequence is always given. Without it, a log that has been truncated would start to
+	// copy from the time of its own last message.
 	startSeq := origin.State.LastSeq + 1
 	if src.FromFirst {
 		startSeq = 1
@@ -175,7 +176,8 @@ func (s *Sources) checkOrigin(src source.Source, origin *natsjs.StreamConfig) er
 			origin.Subjects)
 	}
 
-	// If the origin also stores the deliveries, its transform must not lead them back into the filter.
+	// If the origin also stores the deliveries, its transform must not lead them back into the
+	// filter.
 	capturesTargets := slices.ContainsFunc(origin.Subjects, func(captured string) bool {
 		return names.Overlap(captured, src.Targets())
 	})
@@ -236,7 +238,8 @@ func (s *Sources) measureLag(
 		return 0, ""
 	}
 
-	// The size is only an estimate, so it counts only once the server has had time to copy the message.
+	// The size is only an estimate, so it counts only once the server has had time to copy the
+	// message.
 	copiedSize := len(next.Data) + len(next.Headers) + sourceHeaderBytes + 3*len(src.String())
 	tooLarge := copiedSize > s.maxMessageBytes && time.Since(next.Time) > time.Second
 	switch {

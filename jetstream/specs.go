@@ -44,8 +44,8 @@ const (
 	logConsumers = 3
 )
 
-// Specs describes the streams that OpenStreams creates and checks: the log, the stream of bodies, the
-// index stream and the dead-letter stream, in that order.
+// Specs describes the streams that OpenStreams creates and checks: the log, the stream of bodies,
+// the index stream and the dead-letter stream, in that order.
 //
 // It is for the sidecar, and is not part of the public API.
 func Specs(layout streams.Layout, maxPayload int64) []provision.Spec {
@@ -65,8 +65,8 @@ func logSpec(layout streams.Layout, maxPayload int64) provision.Spec {
 	}
 }
 
-// logConfig returns the config of a new log. Its subject transform hashes each published subject to a
-// partition, so a cancel is stored in the same partition as the message that it names.
+// logConfig returns the config of a new log. Its subject transform hashes each published subject to
+// a partition, so a cancel is stored in the same partition as the message that it names.
 func logConfig(layout streams.Layout, maxPayload int64) natsjs.StreamConfig {
 	d := layout.Names
 	subjects := []string{d.Inner("*", recordToken), d.Inner("*", partitionWideToken)}
@@ -147,8 +147,9 @@ func checkLog(got *natsjs.StreamConfig, layout streams.Layout, maxPayload int64)
 
 // bodyStreamSpec describes the stream that stores the pages of message bodies.
 //
-// Bodies have a stream of their own because the server reads its files in storage blocks of 8 MB. If
-// the bodies lay between the index pages, every start of a sidecar would make the server read them all.
+// Bodies have a stream of their own because the server reads its files in storage blocks of 8 MB.
+// If the bodies lay between the index pages, every start of a sidecar would make the server read
+// them all.
 func bodyStreamSpec(d names.Deployment, replicas int) provision.Spec {
 	subjects := []string{d.Inner("*", bodyToken, ">")}
 	return pageStreamSpec(d.PagesStream(), "delayer's pending messages", subjects, replicas)
@@ -189,9 +190,9 @@ func checkPageStream(got *natsjs.StreamConfig, name string, subjects []string) e
 	return findings.Err(name)
 }
 
-// CheckReplicas returns a *provision.UnsafeError if got is one of the page store's two streams and has
-// fewer replicas than the log. Truncating the log would then leave the pending messages less safe
-// than they were. Any other stream passes.
+// CheckReplicas returns a *provision.UnsafeError if got is one of the page store's two streams and
+// has fewer replicas than the log. Truncating the log would then leave the pending messages less
+// safe than they were. Any other stream passes.
 //
 // It is for the sidecar, and is not part of the public API.
 func CheckReplicas(d names.Deployment, got *natsjs.StreamConfig, logReplicas int) error {

@@ -9,8 +9,8 @@ import (
 )
 
 // storedAs returns a filter that matches the subject under which a stream stores a message that was
-// published to subject. The two differ if the stream has a subject transform. The filter may also match
-// other subjects, because it has a wildcard wherever the transform calls a function.
+// published to subject. The two differ if the stream has a subject transform. The filter may also
+// match other subjects, because it has a wildcard wherever the transform calls a function.
 func storedAs(subject string, transform *natsjs.SubjectTransformConfig) string {
 	if transform == nil {
 		return subject
@@ -39,8 +39,8 @@ func storedAs(subject string, transform *natsjs.SubjectTransformConfig) string {
 	return strings.Join(tokens, ".")
 }
 
-// matchWildcards matches a subject against a pattern. It returns the token that each * stands for, and
-// the tail that a > stands for. An empty pattern is the same as ">".
+// matchWildcards matches a subject against a pattern. It returns the token that each * stands for,
+// and the tail that a > stands for. An empty pattern is the same as ">".
 func matchWildcards(pattern, subject string) (wildcards []string, tail string, matches bool) {
 	if pattern == "" {
 		return nil, subject, true

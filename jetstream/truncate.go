@@ -65,8 +65,8 @@ func (l *Log) checkTruncation(ctx context.Context, before uint64, filter string)
 	return errors.Join(behind, consumers.Err())
 }
 
-// readsFilter reports whether a sidecar's consumer reads messages that match a partition's filter, or
-// the empty filter.
+// readsFilter reports whether a sidecar's consumer reads messages that match a partition's filter,
+// or the empty filter.
 func readsFilter(consumer *natsjs.ConsumerConfig, filter string) bool {
 	readsEverything := consumer.FilterSubject == "" && len(consumer.FilterSubjects) == 0
 	if filter == "" || readsEverything {
@@ -77,7 +77,8 @@ func readsFilter(consumer *natsjs.ConsumerConfig, filter string) bool {
 
 // purgeBefore removes a stream's messages that match a filter and lie before a sequence.
 func purgeBefore(ctx context.Context, stream natsjs.Stream, filter string, before uint64) error {
-	// There is nothing before sequence 1, and the server would take a sequence of 0 to mean everything.
+	// There is nothing before sequence 1, and the server would take a sequence of 0 to mean
+	// everything.
 	if before <= 1 {
 		return nil
 	}

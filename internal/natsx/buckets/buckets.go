@@ -68,6 +68,7 @@ type CancelOptions struct {
 	History time.Duration
 	Logger  *slog.Logger
 	// OnBarrier is called for each barrier that passes, and lets the caller compare the two clocks.
-	// It gets a local time from before the barrier was written, and the broker's time of the barrier.
+	// It gets a local time from before the barrier was written, and the broker's time of the
+	// barrier.
 	OnBarrier func(sent time.Time, brokerTime int64)
 }

@@ -67,9 +67,9 @@ type Reader struct {
 	// where the previous consumer stopped.
 	Restart func()
 
-	// Verify is optional. It is called for each new consumer, before the consumer's first message is
-	// handled, with the sequence that was read last. An error that matches ErrChanged ends Run. After
-	// any other error, Run tries another consumer.
+	// Verify is optional. It is called for each new consumer, before the consumer's first message
+	// is handled, with the sequence that was read last. An error that matches ErrChanged ends Run.
+	// After any other error, Run tries another consumer.
 	Verify func(ctx context.Context, lastSeq uint64) error
 
 	// MustRecreate is optional. It is asked at every heartbeat interval whether the consumer that
@@ -118,7 +118,8 @@ func (r *Reader) Run(ctx context.Context) error {
 	return nil
 }
 
-// consume creates one consumer, reads through it for as long as it works, and returns why it stopped.
+// consume creates one consumer, reads through it for as long as it works, and returns why it
+// stopped.
 func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) error {
 	conn := r.JetStream.Conn()
 	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}

@@ -71,7 +71,8 @@ func getOnce(
 	return reply.Message, nil
 }
 
-// Info returns a stream's config and state. It fails unless the answer came from the stream's leader.
+// Info returns a stream's config and state. It fails unless the answer came from the stream's
+// leader.
 func Info(ctx context.Context, js natsjs.JetStream, name string) (*natsjs.StreamInfo, error) {
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
@@ -81,8 +82,8 @@ func Info(ctx context.Context, js natsjs.JetStream, name string) (*natsjs.Stream
 	return info, RequireLeader(info)
 }
 
-// RequireLeader returns an error if a stream's info may be out of date. While a stream has no leader,
-// each replica answers a request for the info with its own state, which may be behind.
+// RequireLeader returns an error if a stream's info may be out of date. While a stream has no
+// leader, each replica answers a request for the info with its own state, which may be behind.
 func RequireLeader(info *natsjs.StreamInfo) error {
 	if info.Cluster != nil && info.Cluster.Leader == "" {
 		return fmt.Errorf("stream %s has no leader", info.Config.Name)

@@ -1,8 +1,8 @@
 // Package marker stores small facts that must outlive what they describe.
 //
 // A loss marker ([Loss]) outlives a KV bucket, and shows that the bucket once held something that
-// matters. A stop note ([NoteStop]) outlives a sidecar, and tells people why the sidecar gave up. The
-// package only stores and reads these facts. Its callers decide what to do about them.
+// matters. A stop note ([NoteStop]) outlives a sidecar, and tells people why the sidecar gave up.
+// The package only stores and reads these facts. Its callers decide what to do about them.
 package marker
 
 import (

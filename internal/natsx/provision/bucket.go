@@ -70,7 +70,8 @@ func checkBucket(got *natsjs.StreamConfig, subject string, minHistory int64) err
 	findings.RequireNoLoss(got)
 	Require(&findings, "subjects", strings.Join(got.Subjects, ","), subject, "--subjects="+subject)
 
-	// A short history is not a fault in a bucket that was created by hand, because OpenBucket raises it.
+	// A short history is not a fault in a bucket that was created by hand, because OpenBucket
+	// raises it.
 	history := got.MaxMsgsPerSubject
 	historyTooShort := history > 0 && history < minHistory
 	if historyTooShort && !isHandMade(got) {
@@ -85,8 +86,8 @@ func isHandMade(bucket *natsjs.StreamConfig) bool {
 	return !bucket.AllowMsgTTL
 }
 
-// OpenBucket opens a bucket, creating it if it is missing, and checks its settings. If a user created
-// the bucket by hand, OpenBucket allows TTLs in it and raises its history to the config's.
+// OpenBucket opens a bucket, creating it if it is missing, and checks its settings. If a user
+// created the bucket by hand, OpenBucket allows TTLs in it and raises its history to the config's.
 func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValueConfig) (Bucket, error) {
 	bucket := BucketNamed(js, config.Bucket)
 	stream, err := BucketSpec(config).Open(ctx, js)
@@ -129,7 +130,8 @@ func (b Bucket) DeleteMsg(key string, ttl time.Duration) *nats.Msg {
 	return msg
 }
 
-// IsRemoval reports whether the headers of a stored message mark its key as deleted, purged or expired.
+// IsRemoval reports whether the headers of a stored message mark its key as deleted, purged or
+// expired.
 func IsRemoval(h nats.Header) bool {
 	operation := h.Get(operationHeader)
 	return operation == "DEL" || operation == "PURGE" || h.Get(natsjs.MarkerReasonHeader) != ""

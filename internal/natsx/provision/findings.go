@@ -81,10 +81,13 @@ func (e *UnsafeError) Edit() []string {
 	return arguments
 }
 
+// Error names the findings and gives the fix. Do not change its wording: "delayer doctor" builds
+// the same text to recognize a fault that a sidecar has already reported, and the two may be of
+// different versions.
 func (e *UnsafeError) Error() string {
-	fix := "the server does not allow that to be edited, so save the stream's contents and delete it"
+	fix := "no edit undoes that, so save what it holds and delete it"
 	if edit := e.Edit(); edit != nil {
-		fix = `fix it with "nats ` + shell.Join(edit...) + `"`
+		fix = `put it right with "nats ` + shell.Join(edit...) + `"`
 	}
 	return fmt.Sprintf("stream %s is unsafe: %s; %s", e.Stream, e.Findings, fix)
 }

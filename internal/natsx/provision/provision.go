@@ -93,8 +93,8 @@ func CanHold(stream *natsjs.StreamConfig, pattern string) bool {
 	})
 }
 
-// IsNearLimit reports whether at least four fifths of a limit are used. A limit of zero or less means
-// that there is no limit.
+// IsNearLimit reports whether at least four fifths of a limit are used. A limit of zero or less
+// means that there is no limit.
 func IsNearLimit(used uint64, limit int64) bool {
 	return limit > 0 && int64(used) >= limit-limit/5
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// MaxPartitions is the highest number of partitions that a log can have.
-const MaxPartitions = 256
-
 var (
 	// ErrPageMissing means that the leader of a page's stream does not have the page. Its text is
 	// written to follow the page's description.
@@ -102,8 +99,8 @@ type StoredManifest struct {
 
 // Route says how the sender can tell that a message has reached its target.
 type Route struct {
-	// Acked is true if a stream must acknowledge the message. Otherwise it is enough that the subject
-	// has a subscriber.
+	// Acked is true if a stream must acknowledge the message. Otherwise it is enough that the
+	// subject has a subscriber.
 	Acked bool
 	// Stream is the name of the stream that captures the subject, or "" if none is known.
 	Stream string

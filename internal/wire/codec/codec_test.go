@@ -41,7 +41,14 @@ var (
 	}
 	fullRow = model.Row{
 		Message: model.Message{
-			Content:      model.Content{ID: "x", Tags: []string{"red", "blue"}, Expires: 9, Size: 10, Mode: 2, Series: series},
+			Content: model.Content{
+				ID:      "x",
+				Tags:    []string{"red", "blue"},
+				Expires: 9,
+				Size:    10,
+				Mode:    2,
+				Series:  series,
+			},
 			Subject:      "a.b",
 			Seq:          11,
 			Stored:       1 << 60,

@@ -6,13 +6,13 @@ import (
 	"github.com/klauspost/compress/s2"
 )
 
-// S2 data begins with the size that it has when it is decompressed, and s2.Decode allocates that size
-// before it reads anything else. A few damaged bytes could therefore make it allocate gigabytes. This
-// file checks a large size against the data first.
+// S2 data begins with the size that it has when it is decompressed, and s2.Decode allocates that
+// size before it reads anything else. A few damaged bytes could therefore make it allocate
+// gigabytes. This file checks a large size against the data first.
 //
-// After the size, S2 data is a list of elements. Each is a literal, which has bytes of the output, or a
-// copy, which repeats earlier output. The low two bits of an element's first byte give its kind. The
-// other six bits mostly give its length.
+// After the size, S2 data is a list of elements. Each is a literal, which has bytes of the output,
+// or a copy, which repeats earlier output. The low two bits of an element's first byte give its
+// kind. The other six bits mostly give its length.
 
 const (
 	// maxPlainBytes is the largest size that compressed fields may have once they are decompressed.
@@ -61,8 +61,8 @@ func plainSize(elements []byte) uint64 {
 	return total
 }
 
-// measureElement takes the first five bytes of an element. It returns how many bytes the element takes,
-// and how many bytes it decompresses to.
+// measureElement takes the first five bytes of an element. It returns how many bytes the element
+// takes, and how many bytes it decompresses to.
 func measureElement(start [5]byte) (stored, plain uint64) {
 	kind := start[0] & 3
 	field := uint64(start[0] >> 2)

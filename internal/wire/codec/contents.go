@@ -8,8 +8,9 @@ import (
 
 var contentsFormat = format{magic: "DLYC", version: 1, compressed: true}
 
-// Contents is a checkpoint's table of contents. It names the checkpoint's files, and says what has changed
-// in them since they were written. That lets a checkpoint share most of its files with the one before.
+// Contents is a checkpoint's table of contents. It names the checkpoint's files, and says what has
+// changed in them since they were written. That lets a checkpoint share most of its files with the
+// one before.
 type Contents struct {
 	Head     model.SnapshotHead
 	Segments []Segment
@@ -31,14 +32,16 @@ type Segment struct {
 	Bytes int
 	// Position is the position in the log at which the rows were exactly as the file stores them.
 	Position uint64
-	// Gone has one bit for each row, by ordinal, which is set if the row is gone. Missing bits are 0.
+	// Gone has one bit for each row, by ordinal, which is set if the row is gone. Missing bits are
+	// 0.
 	Gone []byte
-	// Changed has the rows that replace the stored rows of the same sequence, in the order of sequence.
+	// Changed has the rows that replace the stored rows of the same sequence, in the order of
+	// sequence.
 	Changed []model.Row
 }
 
-// HistoryPage describes a file of final states. A partition numbers its final states in the order in which
-// the messages ended.
+// HistoryPage describes a file of final states. A partition numbers its final states in the order
+// in which the messages ended.
 type HistoryPage struct {
 	File string
 	// First is the number of the page's first final state, and Next is the number after its last.

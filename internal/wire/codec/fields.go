@@ -38,8 +38,8 @@ func (w *writer) flag(set bool) {
 
 // reader reads fields from a buffer. Get it from format.open, read the fields, then call finish.
 //
-// Its methods return no errors. After the first malformed field, every read returns a zero value, and
-// finish returns ErrCorrupt.
+// Its methods return no errors. After the first malformed field, every read returns a zero value,
+// and finish returns ErrCorrupt.
 type reader struct {
 	// bytes is what has not been read yet.
 	bytes  []byte
@@ -72,8 +72,8 @@ func (r *reader) int() int64 {
 	return n
 }
 
-// skipVarint moves past a varint, given the size that encoding/binary returned for it. A size of zero or
-// less means that the varint was malformed.
+// skipVarint moves past a varint, given the size that encoding/binary returned for it. A size of
+// zero or less means that the varint was malformed.
 func (r *reader) skipVarint(size int) {
 	if size <= 0 {
 		r.fail()
@@ -92,8 +92,8 @@ func (r *reader) atMost(limit int) int {
 	return int(n)
 }
 
-// length reads the length of the string or the list that follows. Each element takes at least one byte,
-// so a length cannot be greater than the number of bytes that remain.
+// length reads the length of the string or the list that follows. Each element takes at least one
+// byte, so a length cannot be greater than the number of bytes that remain.
 func (r *reader) length() int {
 	n := r.uint()
 	if n > uint64(len(r.bytes)) {
@@ -103,8 +103,8 @@ func (r *reader) length() int {
 	return int(n)
 }
 
-// size reads a size or a count of something that is stored elsewhere, so that the number of bytes that
-// remain does not bound it.
+// size reads a size or a count of something that is stored elsewhere, so that the number of bytes
+// that remain does not bound it.
 func (r *reader) size() int { return r.atMost(maxPlainBytes) }
 
 // raw reads bytes. The result shares its memory with the reader's buffer.
@@ -127,12 +127,13 @@ func writeList[T any](w *writer, values []T, write func(T)) {
 	}
 }
 
-// trustedLength is the number of elements that are allocated before any of them has been read. A list's
-// length is not trusted beyond it, because an element can take 200 times as much memory as it takes
-// bytes in the data.
+// trustedLength is the number of elements that are allocated before any of them has been read. A
+// list's length is not trusted beyond it, because an element can take 200 times as much memory as
+// it takes bytes in the data.
 const trustedLength = 4096
 
-// readList reads the length of a list, and then calls read for each element. An empty list becomes nil.
+// readList reads the length of a list, and then calls read for each element. An empty list becomes
+// nil.
 func readList[T any](r *reader, read func() T) []T {
 	n := r.length()
 	if n == 0 {
@@ -146,8 +147,8 @@ func readList[T any](r *reader, read func() T) []T {
 	return values
 }
 
-// growIfFull doubles the capacity of a full list, but not beyond its final length. append alone would
-// grow a long list by only a quarter each time, and so copy it far more often.
+// growIfFull doubles the capacity of a full list, but not beyond its final length. append alone
+// would grow a long list by only a quarter each time, and so copy it far more often.
 func growIfFull[T any](values []T, finalLength int) []T {
 	if len(values) < cap(values) {
 		return values
@@ -156,8 +157,9 @@ func growIfFull[T any](values []T, finalLength int) []T {
 	return append(make([]T, 0, capacity), values...)
 }
 
-// deltas writes or reads a list of numbers, each as its difference from the previous number. Sequences
-// and times that lie close together then take only a byte or two. The zero value starts from 0.
+// deltas writes or reads a list of numbers, each as its difference from the previous number.
+// Sequences and times that lie close together then take only a byte or two. The zero value starts
+// from 0.
 type deltas[T int64 | uint64] struct{ last T }
 
 func (d *deltas[T]) write(w *writer, n T) {
@@ -170,9 +172,9 @@ func (d *deltas[T]) read(r *reader) T {
 	return d.last
 }
 
-// dictionary writes or reads strings that often repeat, such as subjects. The first use of a string is
-// written as 0 followed by the string. Each later use is written as the string's number, counted from 1.
-// The zero value is an empty dictionary.
+// dictionary writes or reads strings that often repeat, such as subjects. The first use of a string
+// is written as 0 followed by the string. Each later use is written as the string's number, counted
+// from 1. The zero value is an empty dictionary.
 type dictionary struct {
 	numbers map[string]int // used in writing
 	texts   []string       // used in reading

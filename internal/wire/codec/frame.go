@@ -9,8 +9,8 @@ import (
 	"github.com/klauspost/compress/s2"
 )
 
-// These are the errors of decoding. Their texts are written to follow a description of the data, such
-// as "the record at sequence 7".
+// These are the errors of decoding. Their texts are written to follow a description of the data,
+// such as "the record at sequence 7".
 var (
 	// ErrForeign means that the data does not begin with the four letters of the expected format.
 	ErrForeign = errors.New("was not written by delayer")

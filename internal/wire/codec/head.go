@@ -67,8 +67,8 @@ func (r *reader) openAnswers() []model.Answer {
 	})
 }
 
-// inFlight writes the messages that are released and not yet settled. The time of each release is written
-// as its distance from now, which is the log time of the snapshot.
+// inFlight writes the messages that are released and not yet settled. The time of each release is
+// written as its distance from now, which is the log time of the snapshot.
 func (w *writer) inFlight(messages []model.InFlight, now int64) {
 	var seqs deltas[uint64]
 	writeList(w, messages, func(message model.InFlight) {
@@ -78,7 +78,8 @@ func (w *writer) inFlight(messages []model.InFlight, now int64) {
 	})
 }
 
-// inFlight needs the number of open answers, to check the positions that the waiting actions refer to.
+// inFlight needs the number of open answers, to check the positions that the waiting actions refer
+// to.
 func (r *reader) inFlight(now int64, openAnswers int) []model.InFlight {
 	var seqs deltas[uint64]
 	return readList(r, func() model.InFlight {

@@ -26,11 +26,12 @@ func EncodeHistory(states []model.FinalState) []byte {
 	return historyFormat.frame(w)
 }
 
-// DecodeHistory checks the frame of a history page, and returns an iterator that decodes its final states.
-// The iterator can be used once, and each pointer that it yields is valid only until the next.
+// DecodeHistory checks the frame of a history page, and returns an iterator that decodes its final
+// states. The iterator can be used once, and each pointer that it yields is valid only until the
+// next.
 //
-// The iterator stops without an error at a final state that is malformed. So the caller must check that it
-// got as many final states as it expected.
+// The iterator stops without an error at a final state that is malformed. So the caller must check
+// that it got as many final states as it expected.
 func DecodeHistory(data []byte) (iter.Seq[*model.FinalState], error) {
 	r, err := historyFormat.open(data)
 	if err != nil {

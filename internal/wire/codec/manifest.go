@@ -2,21 +2,23 @@ package codec
 
 var manifestFormat = format{magic: "DLYM", version: 1}
 
-// Manifest is written last in a checkpoint, and a checkpoint counts only once its manifest is stored. A
-// manifest is small, so that the instance which truncates the log can read the manifests of all partitions.
+// Manifest is written last in a checkpoint, and a checkpoint counts only once its manifest is
+// stored. A manifest is small, so that the instance which truncates the log can read the manifests
+// of all partitions.
 type Manifest struct {
 	// File names the file that has the checkpoint's Contents. It is empty if Position is 0.
 	File string
 	// Position is the sequence of the partition's last entry or record that the checkpoint covers.
 	Position uint64
-	// Stamp is the broker's timestamp of the message at Position. It tells this log from another log that
-	// has a message with the same sequence.
+	// Stamp is the broker's timestamp of the message at Position. It tells this log from another
+	// log that has a message with the same sequence.
 	Stamp int64
 	// LastRecord is the sequence of the partition's last record at Position, which the fence needs.
 	LastRecord uint64
-	// Break is the sequence, in the stream of manifests, of the last break in the chain of checkpoints.
-	// A checkpoint is normally built on the newest checkpoint, and keeps its Break. A checkpoint that
-	// cannot be, for example because the newest is damaged, sets Break to the newest manifest's sequence.
+	// Break is the sequence, in the stream of manifests, of the last break in the chain of
+	// checkpoints. A checkpoint is normally built on the newest checkpoint, and keeps its Break. A
+	// checkpoint that cannot be, for example because the newest is damaged, sets Break to the
+	// newest manifest's sequence.
 	Break uint64
 	// Empty is true if the checkpoint has no message that still has to be sent.
 	Empty bool

@@ -7,8 +7,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// rowCoder writes or reads the rows of one list. Each row is encoded relative to the rows before it, so
-// every list needs a new rowCoder. The zero value is ready to use.
+// rowCoder writes or reads the rows of one list. Each row is encoded relative to the rows before
+// it, so every list needs a new rowCoder. The zero value is ready to use.
 type rowCoder struct {
 	seqs     deltas[uint64]
 	stored   deltas[int64]
@@ -65,8 +65,8 @@ func (c *rowCoder) read(r *reader) (row model.Row) {
 	return row
 }
 
-// writeSeries writes the series of a row that has the given due time. The tick is written as its distance
-// from the due time, which is usually zero.
+// writeSeries writes the series of a row that has the given due time. The tick is written as its
+// distance from the due time, which is usually zero.
 func (c *rowCoder) writeSeries(w *writer, series *model.Series, due int64) {
 	c.cronsAndZones.write(w, series.Cron)
 	c.cronsAndZones.write(w, series.Zone)

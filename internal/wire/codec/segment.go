@@ -6,8 +6,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// A segment stores the rows of a range of sequences. It has one index page, which lists the rows, and
-// several body pages, which have their headers and bodies.
+// A segment stores the rows of a range of sequences. It has one index page, which lists the rows,
+// and several body pages, which have their headers and bodies.
 
 var (
 	indexFormat  = format{magic: "DLYI", version: 1, compressed: true}
@@ -26,16 +26,16 @@ type SegmentRow struct {
 // Body is the part of a publisher's message that its row does not hold: the headers and the data.
 type Body struct {
 	Seq uint64
-	// Header is the headers, as header.Pack returns them. If Lost is true, Header instead describes the
-	// page that the body was on.
+	// Header is the headers, as header.Pack returns them. If Lost is true, Header instead describes
+	// the page that the body was on.
 	Header string
 	Data   []byte
 	// Lost is true if the page that had the body was missing or corrupt.
 	Lost bool
 }
 
-// EncodeIndex returns a segment's index page. rows must be all of the segment's rows, in the order of
-// their sequences. The ordinals are not stored, because they follow from that order.
+// EncodeIndex returns a segment's index page. rows must be all of the segment's rows, in the order
+// of their sequences. The ordinals are not stored, because they follow from that order.
 func EncodeIndex(rows []SegmentRow) []byte {
 	w := newWriter(40 * len(rows))
 	var coder rowCoder
@@ -67,8 +67,9 @@ func DecodeIndex(data []byte, buffer []SegmentRow) ([]SegmentRow, error) {
 	return rows, r.finish()
 }
 
-// EncodeBodies returns a body page. bodies must be in the order of their sequences, and rows are the rows
-// that they belong to. The page repeats those rows so that a lost index page can be rebuilt.
+// EncodeBodies returns a body page. bodies must be in the order of their sequences, and rows are
+// the rows that they belong to. The page repeats those rows so that a lost index page can be
+// rebuilt.
 func EncodeBodies(bodies []Body, rows []*SegmentRow) []byte {
 	sizeHint := 0
 	for _, body := range bodies {

@@ -2,8 +2,9 @@ package codec
 
 import "github.com/nats-delayer/delayer/internal/wire/model"
 
-// These two formats are not stored. They pass between the delayer command and a sidecar. They are binary
-// because the largest message that the log accepts would exceed the server's max_payload as JSON.
+// These two formats are not stored. They pass between the delayer command and a sidecar. They are
+// binary because the largest message that the log accepts would exceed the server's max_payload as
+// JSON.
 var (
 	exportPageFormat  = format{magic: "DLYX", version: 1}
 	importBatchFormat = format{magic: "DLYN", version: 1}
@@ -11,7 +12,8 @@ var (
 
 // ExportPage is the reply to one export request: some of a partition's pending messages.
 type ExportPage struct {
-	// Messages are in the order of their sequences. Bodies has the body of each message, in the same order.
+	// Messages are in the order of their sequences. Bodies has the body of each message, in the
+	// same order.
 	Messages []model.Message
 	Bodies   []Body
 	// Position is how far the partition had applied the log.
@@ -38,7 +40,8 @@ func EncodeExportPage(page *ExportPage) []byte {
 	return exportPageFormat.frame(w)
 }
 
-// DecodeExportPage decodes what EncodeExportPage returned. The Data of the bodies shares data's memory.
+// DecodeExportPage decodes what EncodeExportPage returned. The Data of the bodies shares data's
+// memory.
 func DecodeExportPage(data []byte) (*ExportPage, error) {
 	r, err := exportPageFormat.open(data)
 	if err != nil {
@@ -59,8 +62,8 @@ func DecodeExportPage(data []byte) (*ExportPage, error) {
 // ImportBatch is one import request: messages to schedule, in order.
 type ImportBatch struct {
 	DryRun bool
-	// Receipt, if it is not empty, identifies the batch. With it, the sidecar recognizes a batch that is
-	// imported again even after the history has forgotten the batch's messages.
+	// Receipt, if it is not empty, identifies the batch. With it, the sidecar recognizes a batch
+	// that is imported again even after the history has forgotten the batch's messages.
 	Receipt  string
 	Messages []Import
 }
@@ -86,7 +89,8 @@ func EncodeImportBatch(batch *ImportBatch) []byte {
 	return importBatchFormat.frame(w)
 }
 
-// DecodeImportBatch decodes what EncodeImportBatch returned. The Data of the messages shares data's memory.
+// DecodeImportBatch decodes what EncodeImportBatch returned. The Data of the messages shares data's
+// memory.
 func DecodeImportBatch(data []byte) (*ImportBatch, error) {
 	r, err := importBatchFormat.open(data)
 	if err != nil {
