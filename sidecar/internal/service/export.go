@@ -80,7 +80,7 @@ func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, erro
 			body.Header = userHeaders(body.Header)
 		}
 	}
-	return codec.EncodeExported(&extract.ExportPage), nil
+	return codec.EncodeExportPage(&extract.ExportPage), nil
 }
 
 // userHeaders filters packed headers, and keeps the publisher's own, which a delivery would carry.

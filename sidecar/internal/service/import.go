@@ -64,7 +64,7 @@ type importItem struct {
 // nothing to the log. Two imports can still race. The tracker decides that case, because it checks
 // each entry again when it applies the entry.
 func (im *importer) importBatch(ctx context.Context, _ string, body []byte) ([]byte, error) {
-	batch, err := codec.DecodeImports(body)
+	batch, err := codec.DecodeImportBatch(body)
 	if err != nil {
 		return nil, request.Invalid(`the request %v; use "delayer import"`, err)
 	}

@@ -63,7 +63,7 @@ type localPartitions struct {
 	maxReplyBytes func() int
 	now           func() time.Time
 	// browser reads the bodies for an export from their pages.
-	browser checkpoint.Browser
+	browser checkpoint.ExtractReader
 }
 
 // IsCurrent reports whether this instance follows a partition and has caught up with its log.

@@ -56,7 +56,7 @@ func (w *logWriter) writeAdminCommand(
 	return w.write(ctx, &nats.Msg{
 		Subject: w.log.PartitionWideSubject(partition),
 		Header:  nats.Header{},
-		Data:    codec.EncodeOrder(command),
+		Data:    codec.EncodeAdminCommand(command),
 	})
 }
 
