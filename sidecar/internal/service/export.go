@@ -62,7 +62,7 @@ func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	err = l.browser.Fill(ctx, extract)
+	err = l.bodyReader.Fill(ctx, extract)
 	if errors.Is(err, checkpoint.ErrStale) {
 		return nil, ErrMoved // This error makes the peer client ask again.
 	}

@@ -62,8 +62,8 @@ type localPartitions struct {
 	validate      *validator
 	maxReplyBytes func() int
 	now           func() time.Time
-	// browser reads the bodies for an export from their pages.
-	browser checkpoint.ExtractReader
+	// bodyReader reads the bodies for an export from their pages.
+	bodyReader checkpoint.ExtractReader
 }
 
 // IsCurrent reports whether this instance follows a partition and has caught up with its log.

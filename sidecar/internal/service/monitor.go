@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 )
 
@@ -29,15 +30,15 @@ const (
 // Monitor reports the status of the deployment, and this instance's part of the metrics. It has no
 // state of its own, and is safe for concurrent use.
 type Monitor struct {
-	instance     string
-	names        names.Deployment
-	sourceStates func(context.Context) ([]api.Source, error)
-	fleet        *fleet.Member
-	peers        *peer.Client
-	local        *localPartitions
-	deadLetters  deadstore.Config
-	ownProblems  func() []string
-	now          func() time.Time
+	instance    string
+	names       names.Deployment
+	sources     *jetstream.Sources
+	fleet       *fleet.Member
+	peers       *peer.Client
+	local       *localPartitions
+	deadLetters deadstore.Config
+	ownProblems func() []string
+	now         func() time.Time
 }
 
 // Status asks every partition and every instance, and adds up their reports. It never fails:
@@ -150,7 +151,7 @@ func earlier(t time.Time, nanos int64) time.Time {
 func (m *Monitor) addSources(ctx context.Context, status *api.StatusReply) {
 	ctx, stop := context.WithTimeout(ctx, sourcesTimeout)
 	defer stop()
-	sources, err := m.sourceStates(ctx)
+	sources, err := m.sources.States(ctx)
 	if err != nil {
 		status.Problems = append(status.Problems, "the log's sources are unknown: "+err.Error())
 	}
@@ -231,7 +232,7 @@ func (m *Monitor) FillMetrics(ctx context.Context, reading *metrics.Reading) {
 	group.Go(func() { reading.DeadLetters = m.CountDeadLetters(ctx) })
 	group.Go(func() {
 		// If the log does not answer, the partitions report that as a problem.
-		reading.Sources, _ = m.sourceStates(ctx)
+		reading.Sources, _ = m.sources.States(ctx)
 	})
 	group.Wait()
 
