@@ -9,35 +9,36 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// lateness is how long after its due time the target stream stored each message of a batch.
+// lateness is a histogram of how long after their due times the target stream stored some messages.
 type lateness struct{ micros *hdrhistogram.Histogram }
 
+func newLateness() lateness { return lateness{hdrhistogram.New(1, runTimeout.Microseconds(), 4)} }
+
+// millis returns a percentile, in milliseconds.
 func (l lateness) millis(percentile float64) float64 {
 	return float64(l.micros.ValueAtPercentile(percentile)) / 1000
 }
 
-func (l lateness) first() time.Duration { return time.Duration(l.micros.Min()) * time.Microsecond }
-func (l lateness) last() time.Duration  { return time.Duration(l.micros.Max()) * time.Microsecond }
+func (l lateness) least() time.Duration { return time.Duration(l.micros.Min()) * time.Microsecond }
+func (l lateness) most() time.Duration  { return time.Duration(l.micros.Max()) * time.Microsecond }
 
-// audit waits for a batch to be delivered, and requires each message once and none early.
-func (s *stage) audit(ctx context.Context, b *batch) (lateness, error) {
-	l := newLateness()
-	return l, s.auditInto(ctx, b, func(job) lateness { return l })
+// audit waits until a batch is delivered, and returns its lateness. It fails unless the target has
+// each message exactly once, and none early.
+func audit(ctx context.Context, target natsjs.Stream, b *batch) (lateness, error) {
+	all := newLateness()
+	return all, auditInto(ctx, target, b, func(job) lateness { return all })
 }
 
-func newLateness() lateness { return lateness{hdrhistogram.New(1, runTimeout.Microseconds(), 4)} }
-
-func (s *stage) auditInto(ctx context.Context, b *batch, into func(job) lateness) error {
-	if err := s.awaitStored(ctx, b); err != nil {
+// auditInto is like audit, but counts each message in the histogram that histogramOf chooses.
+func auditInto(ctx context.Context, target natsjs.Stream, b *batch, histogramOf func(job) lateness) error {
+	if err := awaitStored(ctx, target, b); err != nil {
 		return err
 	}
-	consumer, err := s.target.CreateConsumer(ctx, natsjs.ConsumerConfig{
-		FilterSubject: b.filter(), AckPolicy: natsjs.AckNonePolicy, MemoryStorage: true, Replicas: 1,
-	})
+	consumer, err := createReader(ctx, target, b.filter())
 	if err != nil {
 		return err
 	}
-	messages, err := consumer.Messages(natsjs.PullMaxMessages(window))
+	messages, err := consumer.Messages(natsjs.PullMaxMessages(publishesInFlight))
 	if err != nil {
 		return err
 	}
@@ -54,26 +55,41 @@ func (s *stage) auditInto(ctx context.Context, b *batch, into func(job) lateness
 		}
 		j := b.jobOf(msg.Data())
 		late := stored.Timestamp.Sub(j.due())
-		if seen[j.number] || late < 0 {
-			return fmt.Errorf("%s came twice, or early (%s late)", j.id(), late)
+		if seen[j.number] {
+			return fmt.Errorf("%s was stored twice", j.id())
+		}
+		if late < 0 {
+			return fmt.Errorf("%s was stored %s early", j.id(), -late)
 		}
 		seen[j.number] = true
-		if err := into(j).micros.RecordValue(late.Microseconds()); err != nil {
+		if err := histogramOf(j).micros.RecordValue(late.Microseconds()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *stage) awaitStored(ctx context.Context, b *batch) error {
-	if err := sleepUntil(ctx, job{b, b.count}.due()); err != nil {
+// createReader creates the cheapest consumer that can read some subjects of a stream.
+func createReader(ctx context.Context, stream natsjs.Stream, filter string) (natsjs.Consumer, error) {
+	return stream.CreateConsumer(ctx, natsjs.ConsumerConfig{
+		FilterSubject: filter,
+		AckPolicy:     natsjs.AckNonePolicy,
+		MemoryStorage: true,
+		Replicas:      1,
+	})
+}
+
+// awaitStored waits until the target has as many messages of a batch as the batch has.
+func awaitStored(ctx context.Context, target natsjs.Stream, b *batch) error {
+	afterLast := job{batch: b, number: b.count}
+	if err := sleepUntil(ctx, afterLast.due()); err != nil {
 		return err
 	}
 	stored := 0
 	err := poll(ctx, "the deliveries", func() error {
 		ctx, stop := context.WithTimeout(ctx, 5*time.Second)
 		defer stop()
-		info, err := s.target.Info(ctx, natsjs.WithSubjectFilter(b.filter()))
+		info, err := target.Info(ctx, natsjs.WithSubjectFilter(b.filter()))
 		if err != nil {
 			return err
 		}
@@ -87,7 +103,7 @@ func (s *stage) awaitStored(ctx context.Context, b *batch) error {
 		return nil
 	})
 	if stored > b.count {
-		return fmt.Errorf("%d messages are stored, of %d", stored, b.count)
+		return fmt.Errorf("%d messages are stored, but only %d were scheduled", stored, b.count)
 	}
 	return err
 }

@@ -8,65 +8,86 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// cancels schedules 120,000 messages, cancels 20,000 with an answer each, and the rest by header.
-func cancels(ctx context.Context, s *stage) (f figures, err error) {
+// cancels schedules 120,000 messages, cancels 20,000 with an answer each, and cancels the rest by
+// header. Each step is timed until the scheduler's own count of pending messages agrees.
+func cancels(ctx context.Context, bed *testbed) (figures, error) {
 	const count, answered = 120_000, 20_000
-	b, f := farAhead(count), figures{}
-	if p, isPlain := s.peer.(plain); isPlain {
+	b := dueTomorrow(count)
+	if p, isPlain := bed.peer.(plain); isPlain {
 		started := time.Now()
 		err := p.store(ctx, b.jobs)
-		return figures{scheduleRate: count / time.Since(started).Seconds()}, err
+		return figures{scheduleRate: rateSince(started, count)}, err
 	}
-	p, _ := s.peer.(scheduler)
-	s.profile(ctx, "-schedule", 2)
-	if f[scheduleRate], err = rate(ctx, p, count, count, func() error { return p.submit(ctx, b.jobs) }); err != nil {
+	p, _ := bed.peer.(scheduler)
+	f := figures{}
+
+	bed.profile(ctx, "-schedule", 2)
+	started := time.Now()
+	if err := scheduleAll(ctx, p, b); err != nil {
 		return nil, err
 	}
-	s.profile(ctx, "-answered", 1)
-	f[answeredRate], err = rate(ctx, p, answered, count-answered, func() error { return callAll(ctx, b.between(0, answered), p.cancel) })
-	r, byHeader := p.(resident)
-	if !byHeader || err != nil {
-		return f, err
+	f[scheduleRate] = rateSince(started, count)
+
+	bed.profile(ctx, "-answered", 1)
+	started = time.Now()
+	if err := callAll(ctx, b.between(0, answered), p.cancel); err != nil {
+		return nil, err
 	}
-	// Records are written behind the cancels, and the answered ones' are not the header's work.
-	d, records := p.(delayer)
-	if records {
-		if _, err := d.awaitRecords(ctx, answered); err != nil {
+	if err := expectPending(ctx, p, count-answered); err != nil {
+		return nil, err
+	}
+	f[answeredRate] = rateSince(started, answered)
+
+	byHeader, cancelsByHeader := p.(natsScheduler)
+	if !cancelsByHeader {
+		return f, nil
+	}
+	// delayer writes cancel records in the background. Those of the answered cancels must not count
+	// against the cancels by header.
+	d, isDelayer := p.(delayer)
+	if isDelayer {
+		if _, err := d.awaitCancelRecords(ctx, answered); err != nil {
 			return nil, err
 		}
 	}
-	s.profile(ctx, "-header", 1)
-	started := time.Now()
-	f[cancelRate], err = rate(ctx, p, count-answered, 0, func() error { return r.cancelAll(ctx, b.between(answered, count)) })
-	if !records || err != nil {
-		return f, err
+	bed.profile(ctx, "-header", 1)
+	started = time.Now()
+	if err := byHeader.cancelAll(ctx, b.between(answered, count)); err != nil {
+		return nil, err
 	}
-	recorded, err := d.awaitRecords(ctx, count)
+	if err := expectPending(ctx, p, 0); err != nil {
+		return nil, err
+	}
+	f[cancelRate] = rateSince(started, count-answered)
+	if !isDelayer {
+		return f, nil
+	}
+	recorded, err := d.awaitCancelRecords(ctx, count)
 	f[recordedRate] = (count - answered) / recorded.Sub(started).Seconds()
 	return f, err
 }
 
-// awaitRecords returns the time at which the bucket had a number of records of cancels.
-func (d delayer) awaitRecords(ctx context.Context, want int) (time.Time, error) {
-	bucket, err := d.js.Stream(ctx, "KV_DELAYER_CANCEL")
+// awaitCancelRecords waits until the bucket has a number of cancel records, and returns that time.
+func (d delayer) awaitCancelRecords(ctx context.Context, want int) (time.Time, error) {
+	bucket, err := d.bed.js.Stream(ctx, "KV_DELAYER_CANCEL")
 	if err != nil {
 		return time.Time{}, err
 	}
 	for {
 		asked := time.Now()
-		count, err := countRecords(ctx, bucket, want)
+		count, err := countCancelRecords(ctx, bucket, want)
 		if err != nil || count >= want {
 			return asked, err
 		}
 		if sleepUntil(ctx, asked.Add(20*time.Millisecond)) != nil {
-			return asked, fmt.Errorf("waiting for the records of cancels: about %d of %d are there", count, want)
+			return asked, fmt.Errorf("waiting for the cancel records: about %d of %d are there", count, want)
 		}
 	}
 }
 
-// countRecords counts the bucket's few other keys too while that stays below what is wanted,
-// because only the count of all keys is cheap.
-func countRecords(ctx context.Context, bucket natsjs.Stream, want int) (int, error) {
+// countCancelRecords counts the bucket's cancel records. Only the count of all keys is cheap, so a
+// result below the wanted number includes the bucket's few other keys.
+func countCancelRecords(ctx context.Context, bucket natsjs.Stream, want int) (int, error) {
 	info, err := bucket.Info(ctx)
 	if err != nil {
 		return 0, err
@@ -74,9 +95,7 @@ func countRecords(ctx context.Context, bucket natsjs.Stream, want int) (int, err
 	if keys := int(info.State.NumSubjects); keys < want {
 		return keys, nil
 	}
-	consumer, err := bucket.CreateConsumer(ctx, natsjs.ConsumerConfig{
-		FilterSubject: "$KV.DELAYER_CANCEL.cancelled.>", AckPolicy: natsjs.AckNonePolicy, MemoryStorage: true, Replicas: 1,
-	})
+	consumer, err := createReader(ctx, bucket, "$KV.DELAYER_CANCEL.cancelled.>")
 	if err != nil {
 		return 0, err
 	}

@@ -8,7 +8,6 @@ import (
 	"hash/fnv"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -17,97 +16,122 @@ import (
 
 const defaultPartitions = 16
 
-// handover has two instances hold 1M messages. Under a steady flow a third gets its share, and is then killed.
-func handover(ctx context.Context, s *stage) (figures, error) {
-	d, isDelayer := s.peer.(delayer)
+// handover measures lateness while partitions change their owner. Two instances hold 1M messages.
+// Under a steady load, a third instance is given its share of the partitions, and is later killed.
+func handover(ctx context.Context, bed *testbed) (figures, error) {
+	d, isDelayer := bed.peer.(delayer)
 	if !isDelayer {
-		return steady(1000, figure{movedDelay: 99})(ctx, s)
+		return steady(1000, percentiles{movedDelay: 99})(ctx, bed)
 	}
 	third, err := d.growFleet(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b := farAhead(1_000_000)
-	if _, err := rate(ctx, d, b.count, b.count, func() error { return d.submit(ctx, b.jobs) }); err != nil {
+	if err := scheduleAll(ctx, d, dueTomorrow(1_000_000)); err != nil {
 		return nil, err
 	}
 	if err := sleepUntil(ctx, time.Now().Add(restTime)); err != nil {
 		return nil, err
 	}
-	calm, err := s.runSteady(ctx, "calm", 1000)
+	calm, err := runSteady(ctx, bed, "calm", 1000)
 	if err != nil {
 		return nil, err
 	}
-
 	f := figures{unmovedP99: calm.millis(99)}
-	var partitions []int
-	moved, others, err := d.steadyAround(ctx, "move", &partitions, func() (err error) {
+
+	var moved []int
+	b, err := d.steadyWithEvent(ctx, "move", func() (err error) {
 		started := time.Now()
-		partitions, err = d.scale(ctx, "3")
+		moved, err = d.scale(ctx, "3")
 		f[moveTime] = time.Since(started).Seconds()
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	f[movedDelay], f[besideMoveP99] = moved.millis(100), others.millis(99)
+	inMoved, inOthers, err := d.auditByPartition(ctx, b, moved)
+	if err != nil {
+		return nil, err
+	}
+	f[movedDelay] = inMoved.millis(100)
+	f[besideMoveP99] = inOthers.millis(99)
 
-	orphaned, _, err := d.steadyAround(ctx, "kill", &partitions, func() error {
+	b, err = d.steadyWithEvent(ctx, "kill", func() error {
 		third.sidecar.stop(os.Kill)
 		return nil
 	})
-	f[killedDelay] = orphaned.last().Seconds()
+	if err != nil {
+		return nil, err
+	}
+	inMoved, _, err = d.auditByPartition(ctx, b, moved)
+	f[killedDelay] = inMoved.most().Seconds()
 	return f, err
 }
 
-// growFleet starts a second instance, and a third that stands by with nothing loaded.
-func (d delayer) growFleet(ctx context.Context) (third delayer, _ error) {
-	second, err := d.startSidecar(ctx)
-	if err == nil {
-		err = second.awaitReady(ctx)
-	}
-	if err == nil {
-		_, err = d.scale(ctx, "2")
-	}
+// growFleet starts a second instance and gives it half of the partitions. It then starts a third,
+// which stands by with nothing loaded, and returns that one.
+func (d delayer) growFleet(ctx context.Context) (delayer, error) {
+	second, err := startSidecar(ctx, d.bed)
 	if err != nil {
-		return third, err
+		return delayer{}, err
 	}
-	return d.startSidecar(ctx)
+	if err := second.awaitReady(ctx); err != nil {
+		return delayer{}, err
+	}
+	if _, err := d.scale(ctx, "2"); err != nil {
+		return delayer{}, err
+	}
+	return startSidecar(ctx, d.bed)
 }
 
-// scale returns the partitions that moved.
-func (d delayer) scale(ctx context.Context, count string) (partitions []int, _ error) {
-	out, err := exec.CommandContext(ctx, filepath.Join(d.bin, "delayer"), "assign", "scale", count, "--no-context", "-s", d.url, "--json").CombinedOutput()
-	var done struct{ Moves []struct{ Partition int } }
-	if err != nil || json.Unmarshal(out, &done) != nil {
+// scale sets the number of instances, and returns the partitions that moved.
+func (d delayer) scale(ctx context.Context, count string) ([]int, error) {
+	cmd := exec.CommandContext(ctx, d.sidecar.path, "assign", "scale", count, "--no-context", "-s", d.bed.url, "--json")
+	out, err := cmd.CombinedOutput()
+	var result struct{ Moves []struct{ Partition int } }
+	if err != nil || json.Unmarshal(out, &result) != nil {
 		return nil, fmt.Errorf("assign scale %s: %s", count, out)
 	}
-	for _, move := range done.Moves {
+	var partitions []int
+	for _, move := range result.Moves {
 		partitions = append(partitions, move.Partition)
 	}
 	return partitions, nil
 }
 
-// steadyAround has an event come 2 s into a steady run, and tells the lateness in its partitions from the rest.
-func (d delayer) steadyAround(ctx context.Context, name string, partitions *[]int, event func() error) (in, out lateness, _ error) {
+// steadyWithEvent submits a steady load, calls event 2 s into it, and returns the load's batch.
+func (d delayer) steadyWithEvent(ctx context.Context, name string, event func() error) (*batch, error) {
 	b := steadyBatch(name, 1000, steadyLead)
 	var both errgroup.Group
 	both.Go(func() error { return d.submit(ctx, b.paced(ctx, steadyLead)) })
-	both.Go(func() error { return errors.Join(sleepUntil(ctx, b.start.Add(2*time.Second)), event()) })
-	in, out = newLateness(), newLateness()
-	if err := both.Wait(); err != nil {
-		return in, out, err
-	}
-	err := d.auditInto(ctx, b, func(j job) lateness {
-		hash := fnv.New32a()
-		_, _ = hash.Write([]byte("delay." + j.subject()))
-		if slices.Contains(*partitions, int(hash.Sum32()%defaultPartitions)) {
-			return in
+	both.Go(func() error {
+		if err := sleepUntil(ctx, b.start.Add(2*time.Second)); err != nil {
+			return err
 		}
-		return out
+		return event()
 	})
-	if err == nil && in.micros.TotalCount() == 0 {
+	return b, both.Wait()
+}
+
+// auditByPartition audits a batch, and returns the lateness inside and outside some partitions.
+func (d delayer) auditByPartition(ctx context.Context, b *batch, partitions []int) (inside, outside lateness, _ error) {
+	inside = newLateness()
+	outside = newLateness()
+	err := auditInto(ctx, d.bed.target, b, func(j job) lateness {
+		if slices.Contains(partitions, partitionOf(j)) {
+			return inside
+		}
+		return outside
+	})
+	if err == nil && inside.micros.TotalCount() == 0 {
 		err = errors.New("no message was in a partition that moved")
 	}
-	return in, out, err
+	return inside, outside, err
+}
+
+// partitionOf repeats the hash of the log's subject transform.
+func partitionOf(j job) int {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte("delay." + j.subject()))
+	return int(hash.Sum32() % defaultPartitions)
 }

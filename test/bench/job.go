@@ -20,22 +20,25 @@ const (
 	defaultSubjects  = 64
 )
 
-// batch is messages of one kind, due at even intervals.
+// batch describes a number of similar messages, which are due at even intervals from a start.
 type batch struct {
-	name     string // sets its subjects and IDs apart from other batches'
+	name     string // part of its subjects and IDs, which keeps them apart from those of other batches
 	count    int
 	start    time.Time
 	interval time.Duration
-	// Zero for the defaults.
-	subjects, bodyBytes int
-	// asJSON also gives each message the header Env.
+	// subjects and bodyBytes have defaults, which apply if they are zero.
+	subjects  int
+	bodyBytes int
+	// asJSON gives each message a JSON body, and the header Env.
 	asJSON bool
 }
 
 type jobs = iter.Seq[job]
 
+// jobs yields every job of the batch.
 func (b *batch) jobs(yield func(job) bool) { b.between(0, b.count)(yield) }
 
+// between yields the jobs with numbers from one up to, but not including, another.
 func (b *batch) between(from, to int) jobs {
 	return func(yield func(job) bool) {
 		for number := from; number < to; number++ {
@@ -56,7 +59,7 @@ func (b *batch) where(wanted func(job) bool) jobs {
 	}
 }
 
-// paced yields each job a while before it is due.
+// paced yields each job a fixed time before it is due.
 func (b *batch) paced(ctx context.Context, ahead time.Duration) jobs {
 	return func(yield func(job) bool) {
 		for j := range b.jobs {
@@ -67,15 +70,16 @@ func (b *batch) paced(ctx context.Context, ahead time.Duration) jobs {
 	}
 }
 
+// filter returns the subject filter that matches the batch's deliveries.
 func (b *batch) filter() string { return targetRoot + b.name + ".*" }
 
-// job is one message.
+// job is one message of a batch.
 type job struct {
 	batch  *batch
 	number int
 }
 
-// id has the same length however many there are.
+// id returns the message's ID. The number is padded, so that all IDs of a batch have one length.
 func (j job) id() string { return j.batch.name + "-" + strconv.Itoa(100_000_000 + j.number)[2:] }
 
 func (j job) due() time.Time  { return j.batch.start.Add(time.Duration(j.number) * j.batch.interval) }
@@ -85,8 +89,9 @@ func (j job) subject() string {
 	return targetRoot + j.batch.name + "." + strconv.Itoa(j.number%cmp.Or(j.batch.subjects, defaultSubjects))
 }
 
-// body begins with the job's number, so that every peer is audited alike. The rest is random, so
-// that none gains by compressing it, and follows from the number, so that it can be checked.
+// body returns the message's body. It begins with the job's number, so that the audit works in the
+// same way for every peer. The rest is random, so that no peer gains by compressing it, and the
+// number is its seed, so that it can be checked.
 func (j job) body() []byte {
 	size := cmp.Or(j.batch.bodyBytes, defaultBodyBytes)
 	random := rand.NewPCG(uint64(j.number), uint64(j.number))
@@ -101,7 +106,7 @@ func (j job) body() []byte {
 	return body
 }
 
-// jobOf finds the one that has a body.
+// jobOf returns the job that a delivered body belongs to.
 func (b *batch) jobOf(body []byte) job {
 	if !b.asJSON {
 		return job{b, int(binary.LittleEndian.Uint64(body))}
@@ -111,4 +116,4 @@ func (b *batch) jobOf(body []byte) job {
 	return job{b, fields.Number}
 }
 
-func wholeSecond(t time.Time) time.Time { return t.Add(time.Second - 1).Truncate(time.Second) }
+func roundUpToSecond(t time.Time) time.Time { return t.Add(time.Second - 1).Truncate(time.Second) }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +15,7 @@ import (
 const (
 	workerFlag = "asynq-worker"
 	asynqQueue = "default"
-	// asynqPoll replaces asynq's 5 s and 1 s, in its favour.
+	// asynqPoll replaces asynq's default polling intervals of 5 s and 1 s, which is in its favour.
 	asynqPoll = 100 * time.Millisecond
 )
 
@@ -26,34 +25,43 @@ type asynqPeer struct {
 	inspector *asynq.Inspector
 }
 
-func startAsynq(ctx context.Context, s *stage) (peer, error) {
+func startAsynq(ctx context.Context, bed *testbed) (peer, error) {
 	redisServer, err := exec.LookPath("redis-server")
 	if err != nil {
 		return nil, fmt.Errorf("redis-server is %w", errNotInstalled)
 	}
-	self, selfErr := os.Executable()
-	ports, portErr := freePorts(ctx, 1)
-	if err := errors.Join(selfErr, portErr, s.createTarget(ctx, natsjs.StreamConfig{})); err != nil {
+	self, err := os.Executable()
+	if err != nil {
 		return nil, err
 	}
-	// Like JetStream's file store, it writes each change before it answers, and syncs later.
-	if _, err := s.spawn(ctx, redisServer, "--bind", loopback, "--port", ports[0], "--dir", s.dir, "--appendonly", "yes", "--save", ""); err != nil {
+	ports, err := freePorts(ctx, 1)
+	if err != nil {
 		return nil, err
 	}
-	redis := asynq.RedisClientOpt{Addr: loopback + ":" + ports[0], PoolSize: callers}
+	if err := bed.createTarget(ctx, natsjs.StreamConfig{}); err != nil {
+		return nil, err
+	}
+	// With these settings Redis is as durable as JetStream's file store: it writes each change before
+	// it answers, and syncs later.
+	redisArgs := []string{"--bind", loopback, "--port", ports[0], "--dir", bed.dir, "--appendonly", "yes", "--save", ""}
+	if err := bed.launch(ctx, &process{path: redisServer, args: redisArgs}); err != nil {
+		return nil, err
+	}
+	redis := asynq.RedisClientOpt{Addr: loopback + ":" + ports[0], PoolSize: callsInFlight}
 	a := asynqPeer{asynq.NewClient(redis), asynq.NewInspector(redis)}
-	s.closers = append(s.closers, a.client.Close, a.inspector.Close)
+	bed.closers = append(bed.closers, a.client.Close, a.inspector.Close)
 	if err := poll(ctx, "Redis", a.client.Ping); err != nil {
 		return nil, err
 	}
-	_, err = s.spawn(ctx, self, "-"+workerFlag, redis.Addr, s.url)
-	return a, err
+	worker := &process{path: self, args: []string{"-" + workerFlag, redis.Addr, bed.url}}
+	return a, bed.launch(ctx, worker)
 }
 
-// submit rounds the due time up, because asynq drops its fraction and would be early.
+// submit rounds the due time up, because asynq drops fractions of a second and would deliver early.
 func (a asynqPeer) submit(ctx context.Context, jobs jobs) error {
 	return callAll(ctx, jobs, func(ctx context.Context, j job) error {
-		_, err := a.client.EnqueueContext(ctx, asynq.NewTask(j.subject(), j.body()), asynq.TaskID(j.id()), asynq.ProcessAt(wholeSecond(j.due())))
+		task := asynq.NewTask(j.subject(), j.body())
+		_, err := a.client.EnqueueContext(ctx, task, asynq.TaskID(j.id()), asynq.ProcessAt(roundUpToSecond(j.due())))
 		return err
 	})
 }
@@ -70,6 +78,7 @@ func (a asynqPeer) pending(context.Context) (int, error) {
 	return info.Scheduled, nil
 }
 
+// runAsynqWorker is the main function of the worker process. It publishes each task to the target.
 func runAsynqWorker(redisAddress, natsURL string) error {
 	conn, err := nats.Connect(natsURL)
 	if err != nil {
@@ -80,8 +89,11 @@ func runAsynqWorker(redisAddress, natsURL string) error {
 	if err != nil {
 		return err
 	}
-	server := asynq.NewServer(asynq.RedisClientOpt{Addr: redisAddress, PoolSize: callers}, asynq.Config{
-		Concurrency: callers, DelayedTaskCheckInterval: asynqPoll, TaskCheckInterval: asynqPoll, LogLevel: asynq.ErrorLevel,
+	server := asynq.NewServer(asynq.RedisClientOpt{Addr: redisAddress, PoolSize: callsInFlight}, asynq.Config{
+		Concurrency:              callsInFlight,
+		DelayedTaskCheckInterval: asynqPoll,
+		TaskCheckInterval:        asynqPoll,
+		LogLevel:                 asynq.ErrorLevel,
 	})
 	return server.Run(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		id, _ := asynq.GetTaskID(ctx)

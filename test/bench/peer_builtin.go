@@ -9,17 +9,19 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// builtIn is nats-server's own scheduler. A schedule needs a subject of its own, in the target's stream.
-type builtIn struct{ *stage }
+// builtIn is nats-server's own scheduler. Each schedule needs a subject of its own, and must be in
+// the same stream as its target.
+type builtIn struct{ bed *testbed }
 
-func startBuiltIn(ctx context.Context, s *stage) (peer, error) {
-	return builtIn{s}, s.createTarget(ctx, natsjs.StreamConfig{Subjects: []string{"schedule.>", "cancels"}, AllowMsgSchedules: true})
+func startBuiltIn(ctx context.Context, bed *testbed) (peer, error) {
+	config := natsjs.StreamConfig{Subjects: []string{"schedule.>", "cancels"}, AllowMsgSchedules: true}
+	return builtIn{bed}, bed.createTarget(ctx, config)
 }
 
-func (b builtIn) holder() *process { return b.servers[0] }
+func (b builtIn) process() *process { return b.bed.servers[0] }
 
 func (b builtIn) submit(ctx context.Context, jobs jobs) error {
-	return b.publishAll(ctx, jobs, func(j job) *nats.Msg {
+	return b.bed.publishAll(ctx, jobs, func(j job) *nats.Msg {
 		return &nats.Msg{Subject: "schedule." + j.id(), Data: j.body(), Header: nats.Header{
 			"Nats-Schedule": {"@at " + j.dueText()}, "Nats-Schedule-Target": {j.subject()},
 		}}
@@ -27,14 +29,18 @@ func (b builtIn) submit(ctx context.Context, jobs jobs) error {
 }
 
 func (b builtIn) cancelAll(ctx context.Context, jobs jobs) error {
-	return b.publishAll(ctx, jobs, func(j job) *nats.Msg {
-		return &nats.Msg{Subject: "cancels", Header: nats.Header{"Nats-Schedule-Next": {"purge"}, "Nats-Scheduler": {"schedule." + j.id()}}}
+	return b.bed.publishAll(ctx, jobs, func(j job) *nats.Msg {
+		return &nats.Msg{Subject: "cancels", Header: nats.Header{
+			"Nats-Schedule-Next": {"purge"}, "Nats-Scheduler": {"schedule." + j.id()},
+		}}
 	})
 }
 
-// cancel purges the schedule's subject, the one way that says whether there was a schedule.
+// cancel purges the schedule's subject. That is the only way to cancel that also says whether there
+// was a schedule.
 func (b builtIn) cancel(ctx context.Context, j job) error {
-	reply, err := b.conn.RequestWithContext(ctx, "$JS.API.STREAM.PURGE."+targetStream, []byte(`{"filter":"schedule.`+j.id()+`"}`))
+	request := `{"filter":"schedule.` + j.id() + `"}`
+	reply, err := b.bed.conn.RequestWithContext(ctx, "$JS.API.STREAM.PURGE."+targetStream, []byte(request))
 	if err != nil {
 		return err
 	}
@@ -45,9 +51,10 @@ func (b builtIn) cancel(ctx context.Context, j job) error {
 	return nil
 }
 
-// pending is right while nothing has been delivered: each subject but "cancels" is a schedule's.
+// pending counts the stream's subjects other than "cancels". That is the number of schedules for as
+// long as nothing has been delivered.
 func (b builtIn) pending(ctx context.Context) (int, error) {
-	info, err := b.target.Info(ctx, natsjs.WithSubjectFilter("cancels"))
+	info, err := b.bed.target.Info(ctx, natsjs.WithSubjectFilter("cancels"))
 	if err != nil {
 		return 0, err
 	}

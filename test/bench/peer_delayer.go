@@ -12,54 +12,66 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
-// delayer is the real binary with its default flags, used through headers and requests.
+// delayer is one instance of the real binary, in either version. It has the default flags, and is
+// used through headers and requests.
 type delayer struct {
-	*stage
-	sidecar *process
-	health  string
+	bed         *testbed
+	sidecar     *process
+	httpAddress string
 }
 
-func startDelayer(ctx context.Context, s *stage) (peer, error) {
-	if err := s.createTarget(ctx, natsjs.StreamConfig{}); err != nil {
+func startDelayer(ctx context.Context, bed *testbed) (peer, error) {
+	if err := bed.createTarget(ctx, natsjs.StreamConfig{}); err != nil {
 		return nil, err
 	}
-	d, err := s.startSidecar(ctx)
+	d, err := startSidecar(ctx, bed)
 	if err != nil {
 		return nil, err
 	}
 	return d, d.awaitReady(ctx)
 }
 
-func (s *stage) startSidecar(ctx context.Context) (delayer, error) {
+// startSidecar starts an instance, and does not wait for it to be ready.
+func startSidecar(ctx context.Context, bed *testbed) (delayer, error) {
 	ports, err := freePorts(ctx, 2)
 	if err != nil {
 		return delayer{}, err
 	}
-	health := loopback + ":" + ports[0]
-	args := []string{"serve", "--no-context", "-s", s.url, "--http", health, "--log-level", "error", "--replicas", strconv.Itoa(s.replicas)}
-	if s.profiles != "" {
-		s.profilers["delayer"] = loopback + ":" + ports[1]
-		args = append(args, "--pprof", s.profilers["delayer"])
+	httpAddress := loopback + ":" + ports[0]
+	sidecar := &process{
+		path: filepath.Join(bed.options.binDir, "delayer"),
+		args: []string{
+			"serve", "--no-context",
+			"-s", bed.url,
+			"--http", httpAddress,
+			"--log-level", "error",
+			"--replicas", strconv.Itoa(bed.workload.replicas),
+		},
 	}
-	var env []string
-	if s.rests {
-		env = []string{"DELAYER_TRIM_AFTER=" + trimAfter.String()}
+	if bed.peerName == releasedName {
+		sidecar.path = bed.options.releasedBinary
 	}
-	sidecar, err := s.launch(ctx, &process{path: filepath.Join(s.bin, "delayer"), args: args, env: env})
-	return delayer{s, sidecar, health}, err
+	if bed.options.profileDir != "" {
+		bed.profilers["delayer"] = loopback + ":" + ports[1]
+		sidecar.args = append(sidecar.args, "--pprof", bed.profilers["delayer"])
+	}
+	if bed.workload.rests {
+		sidecar.env = []string{"DELAYER_TRIM_AFTER=" + trimAfter.String()}
+	}
+	return delayer{bed: bed, sidecar: sidecar, httpAddress: httpAddress}, bed.launch(ctx, sidecar)
 }
 
 func (d delayer) awaitReady(ctx context.Context) error {
 	return poll(ctx, "the sidecar", func() error {
-		_, err := fetch(ctx, "http://"+d.health+"/readyz")
+		_, err := httpGet(ctx, "http://"+d.httpAddress+"/readyz")
 		return err
 	})
 }
 
-func (d delayer) holder() *process { return d.sidecar }
+func (d delayer) process() *process { return d.sidecar }
 
 func (d delayer) submit(ctx context.Context, jobs jobs) error {
-	return d.publishAll(ctx, jobs, func(j job) *nats.Msg {
+	return d.bed.publishAll(ctx, jobs, func(j job) *nats.Msg {
 		return &nats.Msg{Subject: "delay." + j.subject(), Data: j.body(), Header: scheduleHeader(j)}
 	})
 }
@@ -73,7 +85,7 @@ func scheduleHeader(j job) nats.Header {
 }
 
 func (d delayer) cancelAll(ctx context.Context, jobs jobs) error {
-	return d.publishAll(ctx, jobs, func(j job) *nats.Msg {
+	return d.bed.publishAll(ctx, jobs, func(j job) *nats.Msg {
 		return &nats.Msg{Subject: "delay." + j.subject(), Header: nats.Header{"Delayer-Cancel": {j.id()}}}
 	})
 }
@@ -83,22 +95,25 @@ func (d delayer) cancel(ctx context.Context, j job) error {
 }
 
 func (d delayer) pending(ctx context.Context) (int, error) {
+	// A status request waits up to a second for the sidecar to catch up, so this loop does not spin.
 	for {
-		reply, err := d.ask(ctx, "status", "")
+		reply, err := d.request(ctx, "status", "")
 		if err != nil {
 			return 0, err
 		}
 		var status struct{ Pending, Lag int }
-		// A status waits a second for the sidecar to catch up, so this does not spin.
-		if err := json.Unmarshal(reply, &status); err != nil || status.Lag == 0 {
-			return status.Pending, err
+		if err := json.Unmarshal(reply, &status); err != nil {
+			return 0, err
+		}
+		if status.Lag == 0 {
+			return status.Pending, nil
 		}
 	}
 }
 
-// ask makes a request of the service API, whose failures come as replies.
-func (d delayer) ask(ctx context.Context, endpoint, body string) ([]byte, error) {
-	reply, err := d.conn.RequestWithContext(ctx, "delayer.api."+endpoint, []byte(body))
+// request calls the service API, and turns a reply that reports a failure into an error.
+func (d delayer) request(ctx context.Context, endpoint, body string) ([]byte, error) {
+	reply, err := d.bed.conn.RequestWithContext(ctx, "delayer.api."+endpoint, []byte(body))
 	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", endpoint, body, err)
 	}
@@ -108,9 +123,9 @@ func (d delayer) ask(ctx context.Context, endpoint, body string) ([]byte, error)
 	return reply.Data, nil
 }
 
-// expect requires a piece of JSON in the reply.
+// expect makes a request, and requires that the reply contains a piece of JSON.
 func (d delayer) expect(ctx context.Context, endpoint, body, want string) error {
-	reply, err := d.ask(ctx, endpoint, body)
+	reply, err := d.request(ctx, endpoint, body)
 	if err == nil && !bytes.Contains(reply, []byte(want)) {
 		return fmt.Errorf("%s %s: %s lacks %s", endpoint, body, reply, want)
 	}

@@ -17,22 +17,23 @@ var errNotInstalled = errors.New("not installed")
 type process struct {
 	path string
 	args []string
-	env  []string // besides the benchmark's own
+	env  []string // added to the benchmark's own variables
 	cmd  *exec.Cmd
 }
 
 func (p *process) start(ctx context.Context) error {
 	p.cmd = exec.CommandContext(ctx, p.path, p.args...)
 	p.cmd.Env = append(os.Environ(), p.env...)
-	// The servers are chatty, and say nothing there that a failed wait does not.
+	// The servers' logs are dropped. They are long, and a failed wait reports the same problem.
 	if !strings.HasSuffix(p.path, "-server") {
 		p.cmd.Stderr = os.Stderr
 	}
 	return p.cmd.Start()
 }
 
+// stop sends a signal, and waits for the process to exit.
 func (p *process) stop(signal os.Signal) {
-	_ = p.cmd.Process.Signal(signal) // it may have ended
+	_ = p.cmd.Process.Signal(signal) // it may have exited already
 	_ = p.cmd.Wait()
 }
 
@@ -50,7 +51,8 @@ func freePorts(ctx context.Context, count int) ([]string, error) {
 	return ports, nil
 }
 
-// poll asks rarely, so as not to disturb what is measured. No figure is timed by it.
+// poll repeats a call until it succeeds. It waits between calls so as not to disturb the measurement,
+// and no figure depends on when it returns.
 func poll(ctx context.Context, what string, try func() error) error {
 	for {
 		err := try()

@@ -10,17 +10,18 @@ import (
 	"path/filepath"
 )
 
-// profile records the next seconds of the sidecar and the server, if -profiles asks for that.
-func (s *stage) profile(ctx context.Context, phase string, seconds int) {
-	if s.peerName != delayerName {
+// profile starts CPU profiles of the sidecar and the server for some seconds, if -profiles is set.
+func (bed *testbed) profile(ctx context.Context, phase string, seconds int) {
+	if bed.peerName != delayerName {
 		return
 	}
-	s.profiling.Wait()
-	for program, address := range s.profilers {
-		s.profiling.Go(func() {
-			profile, err := fetch(ctx, fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", address, seconds))
+	bed.profiling.Wait()
+	for program, address := range bed.profilers {
+		bed.profiling.Go(func() {
+			profile, err := httpGet(ctx, fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", address, seconds))
 			if err == nil {
-				err = os.WriteFile(filepath.Join(s.profiles, s.name+phase+"-"+program+".prof"), profile, 0o600)
+				name := bed.workload.name + phase + "-" + program + ".prof"
+				err = os.WriteFile(filepath.Join(bed.options.profileDir, name), profile, 0o600)
 			}
 			if err != nil {
 				fmt.Fprintln(os.Stderr, "bench: no profile:", err)
@@ -29,15 +30,16 @@ func (s *stage) profile(ctx context.Context, phase string, seconds int) {
 	}
 }
 
-func fetch(ctx context.Context, url string) ([]byte, error) {
+func httpGet(ctx context.Context, url string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
-	return send(request)
+	return httpDo(request)
 }
 
-func send(request *http.Request) ([]byte, error) {
+// httpDo makes a request, and returns the body of the response. Any status but 200 is an error.
+func httpDo(request *http.Request) ([]byte, error) {
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return nil, err

@@ -6,47 +6,51 @@ import (
 	"time"
 )
 
-// restart is the time from starting the scheduler's process to its first overdue delivery.
-func (s *stage) restart(ctx context.Context, p resident) (time.Duration, error) {
+// timeRestart stops the scheduler's process until a message is overdue. It returns the time from
+// starting the process again to the delivery of that message.
+func timeRestart(ctx context.Context, bed *testbed, p natsScheduler) (time.Duration, error) {
 	probe := &batch{name: "probe", count: 1, start: time.Now().Add(3 * time.Second)}
 	if err := p.submit(ctx, probe.jobs); err != nil {
 		return 0, err
 	}
-	p.holder().stop(os.Interrupt)
+	p.process().stop(os.Interrupt)
 	if err := sleepUntil(ctx, probe.start); err != nil {
 		return 0, err
 	}
-	// From here on, lateness counts from the start. The audit refuses a delivery from before it.
+	// Lateness now counts from the restart, so the audit fails if the message left before it.
 	probe.start = time.Now()
-	if err := p.holder().start(ctx); err != nil {
+	if err := p.process().start(ctx); err != nil {
 		return 0, err
 	}
-	late, err := s.audit(ctx, probe)
-	return late.last(), err
+	late, err := audit(ctx, bed.target, probe)
+	return late.most(), err
 }
 
-// restartAfter schedules messages and cancels all but 20, to show whether a restart costs what is
-// pending or what ever was.
-func restartAfter(count int, m metric) func(context.Context, *stage) (figures, error) {
+// restartAfterCancels schedules messages, cancels all but 20, and measures a restart. That shows
+// whether a restart's cost depends on what is pending, or on all that was ever scheduled.
+func restartAfterCancels(count int, m metric) measurement {
 	const left = 20
-	return func(ctx context.Context, s *stage) (figures, error) {
-		d, _ := s.peer.(delayer)
-		b := farAhead(count)
-		if _, err := rate(ctx, d, count, count, func() error { return d.submit(ctx, b.jobs) }); err != nil {
+	return func(ctx context.Context, bed *testbed) (figures, error) {
+		d, _ := bed.peer.(delayer)
+		b := dueTomorrow(count)
+		if err := scheduleAll(ctx, d, b); err != nil {
 			return nil, err
 		}
-		// Those left are spread evenly, so that they pin as much of what was stored as they can.
+		// The messages that are left are spread evenly, so that they keep as many pages alive as they can.
 		others := b.where(func(j job) bool { return j.number%(count/left) != 0 })
-		if _, err := rate(ctx, d, count-left, left, func() error { return d.cancelAll(ctx, others) }); err != nil {
+		if err := d.cancelAll(ctx, others); err != nil {
 			return nil, err
 		}
-		if _, err := d.awaitRecords(ctx, count-left); err != nil {
+		if err := expectPending(ctx, d, left); err != nil {
+			return nil, err
+		}
+		if _, err := d.awaitCancelRecords(ctx, count-left); err != nil {
 			return nil, err
 		}
 		if err := sleepUntil(ctx, time.Now().Add(restTime)); err != nil {
 			return nil, err
 		}
-		took, err := s.restart(ctx, d)
-		return figures{m: took.Seconds() * 1000}, err
+		took, err := timeRestart(ctx, bed, d)
+		return figures{m: millis(took)}, err
 	}
 }

@@ -9,13 +9,14 @@ import (
 	"strings"
 )
 
-// runs are one workload's figures, by peer. They come from one invocation, so that a ratio
-// between peers does.
-type runs map[string][]figures
+// figuresByPeer has the figures of every repeat of one workload. They all come from one invocation of
+// the benchmark, so that the ratios between peers are fair.
+type figuresByPeer map[string][]figures
 
-// results are runs by workload, which is also the form of the -keep file.
-type results map[string]runs
+// results has the figures by the name of their workload. The -keep file is its JSON.
+type results map[string]figuresByPeer
 
+// loadResults reads the -keep file, if there is one.
 func loadResults(file string) (results, error) {
 	r := results{}
 	if file == "" {
@@ -23,7 +24,7 @@ func loadResults(file string) (results, error) {
 	}
 	text, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		// A file that cannot be written should show now, and not minutes later.
+		// Write the file now, so that a bad path fails at once and not minutes later.
 		return r, r.save(file)
 	}
 	if err != nil {
@@ -35,7 +36,7 @@ func loadResults(file string) (results, error) {
 	return r, nil
 }
 
-// save replaces the file in one step, so that an interrupt cannot cost what it held.
+// save writes the -keep file. It replaces the file in one step, so that an interrupt cannot damage it.
 func (r results) save(file string) error {
 	if file == "" {
 		return nil
@@ -50,19 +51,24 @@ func (r results) save(file string) error {
 	return os.Rename(file+".new", file)
 }
 
+// samples regroups the figures by the cells of the table.
 func (r results) samples() samples {
 	s := samples{}
 	for _, w := range workloads {
 		for peer, all := range r[w.name] {
 			for _, f := range all {
-				s.add(peer, f)
+				for m, value := range f {
+					if m != none {
+						s[cell{m, peer}] = append(s[cell{m, peer}], value)
+					}
+				}
 			}
 		}
 	}
 	return s
 }
 
-// repeats says how many runs are behind the figures, and names the workloads that had fewer.
+// repeats says how often the workloads were repeated, and names those that had fewer repeats.
 func (r results) repeats() string {
 	most := 0
 	for _, w := range workloads {

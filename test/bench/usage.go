@@ -11,24 +11,26 @@ import (
 	"time"
 )
 
-// usage is what a stage takes of the machine, in bytes.
+// usage is how many bytes of memory and disk a testbed uses.
 type usage struct {
-	// holder and all are the resident size of the scheduler's own process, and of all together.
-	holder, all float64
-	disk        float64
+	// schedulerMemory is the resident size of the scheduler's process, and totalMemory that of all.
+	schedulerMemory float64
+	totalMemory     float64
+	disk            float64
 }
 
-func (s *stage) usage(p resident) (u usage, err error) {
-	for _, process := range s.processes {
+func measureUsage(bed *testbed, p natsScheduler) (u usage, err error) {
+	for _, process := range bed.processes {
 		size, err := process.residentBytes()
 		if err != nil {
 			return u, err
 		}
-		if u.all += size; process == p.holder() {
-			u.holder = size
+		u.totalMemory += size
+		if process == p.process() {
+			u.schedulerMemory = size
 		}
 	}
-	u.disk, err = directoryBytes(s.dir)
+	u.disk, err = directoryBytes(bed.dir)
 	return u, err
 }
 
@@ -37,7 +39,7 @@ func directoryBytes(dir string) (size float64, err error) {
 		if err == nil && file.Mode().IsRegular() {
 			size += float64(file.Size())
 		}
-		// The server removes files as it goes.
+		// The server may remove a file during the walk.
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
@@ -55,14 +57,14 @@ func (p *process) residentBytes() (float64, error) {
 	return pages * float64(os.Getpagesize()), err
 }
 
-// cpuTime is the user and system time so far.
+// cpuTime returns the user and system time that the process has used so far.
 func (p *process) cpuTime() (time.Duration, error) {
 	const tick = 10 * time.Millisecond // Linux's USER_HZ
 	stat, err := p.procFile("stat")
 	if err != nil {
 		return 0, err
 	}
-	// The fields are counted from the end of the program's name, which can hold spaces.
+	// The fields are counted from the end of the program's name, because that can contain spaces.
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	user, userErr := strconv.Atoi(fields[11])
 	system, systemErr := strconv.Atoi(fields[12])

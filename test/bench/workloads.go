@@ -7,89 +7,151 @@ import (
 	"time"
 )
 
+// measurement runs on a new testbed whose peer has started, and returns its figures.
+type measurement func(context.Context, *testbed) (figures, error)
+
+// workload is what the -only flag selects: some measurements, and the peers to make them for.
 type workload struct {
 	name  string
-	long  bool // only in a full run
 	peers []string
-	run   func(context.Context, *stage) (figures, error)
+	// measurements are made one after the other, so that they share the machine's noise.
+	measurements []measurement
 
+	// long workloads run only with -full.
+	long bool
 	// maxRepeats, if set, caps -repeats.
 	maxRepeats int
 	replicas   int
-	// rests says that it measures after a rest, by which the sidecar is to have trimmed its log.
+	// rests is set if the workload measures after a rest, by which the sidecar should have truncated
+	// its log.
 	rests bool
-	// lead is how far ahead a burst is due, to leave time for scheduling it.
+	// lead is how far ahead a burst is due, which leaves time to schedule it.
 	lead time.Duration
 }
 
 var (
-	onNATS = []string{delayerName, builtInName, plainName}
-	alone  = []string{delayerName}
+	allPeers    = []string{delayerName, builtInName, asynqName, plainName}
+	natsPeers   = []string{delayerName, builtInName, plainName}
+	onlyDelayer = []string{delayerName}
 )
 
-// The largest come first, so that a machine too small for them shows at once.
+// workloads has the largest first, so that a machine too small for them fails at once.
 var workloads = []workload{
-	{name: "pending-10M", long: true, peers: alone, maxRepeats: 1, rests: true, run: tenMillion.run},
-	{name: "pending-1M", long: true, peers: onNATS, rests: true, run: oneMillion.run},
-	{name: "handover", long: true, peers: []string{delayerName, builtInName}, rests: true, run: handover},
-	{name: "series", long: true, peers: alone, maxRepeats: 1, rests: true, lead: 5 * time.Second, run: inTurn(burst(batch{count: seriesCount}, oneOffRate, none), emptied, ticking)},
-	{name: "paused", long: true, peers: alone, maxRepeats: 1, rests: true, run: pausedBacklog},
-	{name: "restart-2M", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(2_000_000, emptiedRestart)},
-	{name: "restart-20", long: true, peers: alone, maxRepeats: 1, rests: true, run: restartAfter(20, fewRestart)},
-	{name: "burst-1M", long: true, peers: onNATS, lead: 30 * time.Second, run: burstWithBystander},
-	{name: "steady-1k", peers: allPeers, run: steady(1000, figure{steadyMedian: 50, steadyP99: 99})},
-	{name: "burst-100k", peers: allPeers, lead: 5 * time.Second, run: burst(batch{count: 100_000}, burstRate, burstFirst)},
-	{name: "steady-10k", long: true, peers: onNATS, run: steady(10_000, figure{fastP99: 99})},
-	{name: "burst-4KiB", long: true, peers: onNATS, lead: 8 * time.Second, run: burst(batch{count: 100_000, bodyBytes: 4096}, largeRate, none)},
-	{name: "burst-hot", long: true, peers: onNATS, lead: 5 * time.Second, run: burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
-	{name: "burst-replicated", long: true, peers: onNATS, replicas: 3, lead: 14 * time.Second, run: burst(batch{count: 100_000}, replicatedRate, none)},
-	{name: "cancel", long: true, peers: allPeers, run: cancels},
-	{name: "processors", long: true, peers: alone, lead: 5 * time.Second, run: inTurn(
-		filteredBurst("", unfilteredRate), filteredBurst(headerFilter, headerFilterRate), filteredBurst(bodyFilter, bodyFilterRate),
-		steady(1000, figure{unswappedP99: 99}), steadyWhileSwapping,
-	)},
+	{
+		name: "pending-10M", peers: onlyDelayer, long: true, maxRepeats: 1, rests: true,
+		measurements: []measurement{tenMillion.measure},
+	},
+	{
+		name: "pending-1M", peers: natsPeers, long: true, rests: true,
+		measurements: []measurement{oneMillion.measure},
+	},
+	{
+		name: "handover", peers: []string{delayerName, builtInName}, long: true, rests: true,
+		measurements: []measurement{handover},
+	},
+	{
+		name: "series", peers: onlyDelayer, long: true, maxRepeats: 1, rests: true, lead: 5 * time.Second,
+		measurements: []measurement{burst(batch{count: seriesCount}, oneOffRate, none), tickingSeries},
+	},
+	{
+		name: "paused", peers: onlyDelayer, long: true, maxRepeats: 1, rests: true,
+		measurements: []measurement{pausedBacklog},
+	},
+	{
+		name: "restart-2M", peers: onlyDelayer, long: true, maxRepeats: 1, rests: true,
+		measurements: []measurement{restartAfterCancels(2_000_000, emptiedRestart)},
+	},
+	{
+		name: "restart-20", peers: onlyDelayer, long: true, maxRepeats: 1, rests: true,
+		measurements: []measurement{restartAfterCancels(20, fewRestart)},
+	},
+	{
+		name: "burst-1M", peers: natsPeers, long: true, lead: 30 * time.Second,
+		measurements: []measurement{burstWithBystander},
+	},
+	{
+		name: "steady-1k", peers: allPeers,
+		measurements: []measurement{steady(1000, percentiles{steadyMedian: 50, steadyP99: 99})},
+	},
+	{
+		name: "burst-100k", peers: allPeers, lead: 5 * time.Second,
+		measurements: []measurement{burst(batch{count: 100_000}, burstRate, burstFirst)},
+	},
+	{
+		name: "steady-10k", peers: natsPeers, long: true,
+		measurements: []measurement{steady(10_000, percentiles{fastP99: 99})},
+	},
+	{
+		name: "burst-4KiB", peers: natsPeers, long: true, lead: 8 * time.Second,
+		measurements: []measurement{burst(batch{count: 100_000, bodyBytes: 4096}, largeRate, none)},
+	},
+	{
+		name: "burst-hot", peers: natsPeers, long: true, lead: 5 * time.Second,
+		measurements: []measurement{burst(batch{count: 100_000, subjects: 1}, hotRate, none)},
+	},
+	{
+		name: "burst-replicated", peers: natsPeers, long: true, replicas: 3, lead: 14 * time.Second,
+		measurements: []measurement{burst(batch{count: 100_000}, replicatedRate, none)},
+	},
+	{
+		name: "cancel", peers: allPeers, long: true,
+		measurements: []measurement{cancels},
+	},
+	{
+		name: "processors", peers: onlyDelayer, long: true, lead: 5 * time.Second,
+		measurements: []measurement{
+			filteredBurst("", unfilteredRate),
+			filteredBurst(headerFilter, headerFilterRate),
+			filteredBurst(bodyFilter, bodyFilterRate),
+			steady(1000, percentiles{unswappedP99: 99}),
+			steadyWhileSwapping,
+		},
+	},
 }
 
-// figure says which percentile of lateness each metric is.
-type figure map[metric]float64
+// percentiles says which percentile of lateness each metric reports.
+type percentiles map[metric]float64
 
-func steady(perSecond int, percentiles figure) func(context.Context, *stage) (figures, error) {
-	return func(ctx context.Context, s *stage) (figures, error) {
-		s.profile(ctx, "", 12)
-		late, err := s.runSteady(ctx, "steady", perSecond)
+// steady measures lateness at a constant number of messages per second.
+func steady(rate int, wanted percentiles) measurement {
+	return func(ctx context.Context, bed *testbed) (figures, error) {
+		bed.profile(ctx, "", 12)
+		late, err := runSteady(ctx, bed, "steady", rate)
 		if err != nil {
 			return nil, err
 		}
 		f := figures{}
-		for m, percentile := range percentiles {
+		for m, percentile := range wanted {
 			f[m] = late.millis(percentile)
 		}
 		return f, nil
 	}
 }
 
+// steadyLead is how long before its due time each message of a steady load is scheduled.
 const steadyLead = 2 * time.Second
 
-func steadyBatch(name string, perSecond int, ahead time.Duration) *batch {
-	return &batch{name: name, count: 10 * perSecond, start: time.Now().Add(ahead), interval: time.Second / time.Duration(perSecond)}
+// steadyBatch returns 10 s of messages at a rate per second.
+func steadyBatch(name string, rate int, lead time.Duration) *batch {
+	return &batch{name: name, count: 10 * rate, start: time.Now().Add(lead), interval: time.Second / time.Duration(rate)}
 }
 
-// runSteady schedules messages at a rate for 10 s, each 2 s ahead of its due time.
-func (s *stage) runSteady(ctx context.Context, name string, perSecond int) (lateness, error) {
-	var ahead time.Duration
-	if _, schedules := s.peer.(scheduler); schedules {
-		ahead = steadyLead
+// runSteady submits a steadyBatch at its own pace, and audits the deliveries.
+func runSteady(ctx context.Context, bed *testbed, name string, rate int) (lateness, error) {
+	var lead time.Duration
+	if _, isScheduler := bed.peer.(scheduler); isScheduler {
+		lead = steadyLead
 	}
-	b := steadyBatch(name, perSecond, ahead)
-	if err := s.peer.submit(ctx, b.paced(ctx, ahead)); err != nil {
+	b := steadyBatch(name, rate, lead)
+	if err := bed.peer.submit(ctx, b.paced(ctx, lead)); err != nil {
 		return lateness{}, err
 	}
-	return s.audit(ctx, b)
+	return audit(ctx, bed.target, b)
 }
 
 var errLeadTooShort = errors.New("scheduling ran into the due time; the machine is too busy to measure on")
 
-// awaitDue requires a quiet second before the due time, and returns at it.
+// awaitDue returns at the due time. It fails unless there is a quiet second before that.
 func awaitDue(ctx context.Context, due time.Time) error {
 	if time.Until(due) < time.Second {
 		return errLeadTooShort
@@ -97,38 +159,46 @@ func awaitDue(ctx context.Context, due time.Time) error {
 	return sleepUntil(ctx, due)
 }
 
-// burstStart is on a whole second, which is all that asynq can do. It schedules more slowly too.
-func (s *stage) burstStart() time.Time {
-	scale := map[string]float64{delayerName: 1, builtInName: 1, asynqName: 1.4, plainName: 0.3}[s.peerName]
-	return wholeSecond(time.Now().Add(time.Duration(scale * float64(s.lead))))
+// burstStart chooses a burst's due time. It is a whole second, because asynq cannot be more exact.
+func burstStart(bed *testbed) time.Time {
+	lead := bed.workload.lead
+	switch bed.peerName {
+	case asynqName:
+		lead = lead * 14 / 10 // it schedules more slowly
+	case plainName:
+		lead = lead * 3 / 10 // it only has to build the messages
+	}
+	return roundUpToSecond(time.Now().Add(lead))
 }
 
-// burst has a batch come due at one instant.
-func burst(b batch, rate, first metric) func(context.Context, *stage) (figures, error) {
-	return func(ctx context.Context, s *stage) (figures, error) {
-		b.name, b.start = "burst", s.burstStart()
-		return s.runBurst(ctx, &b, rate, first)
+// burst measures a batch that comes due at one instant: the rate of delivery, and the lateness of
+// the first message.
+func burst(b batch, rate, first metric) measurement {
+	return func(ctx context.Context, bed *testbed) (figures, error) {
+		b.name = "burst"
+		b.start = burstStart(bed)
+		return runBurst(ctx, bed, &b, rate, first)
 	}
 }
 
-func (s *stage) runBurst(ctx context.Context, b *batch, rate, first metric) (figures, error) {
+func runBurst(ctx context.Context, bed *testbed, b *batch, rate, first metric) (figures, error) {
 	var err error
-	switch p := s.peer.(type) {
+	switch p := bed.peer.(type) {
 	case plain:
-		err = p.submitAt(ctx, b)
+		err = p.submitWhenDue(ctx, b)
 	case scheduler:
 		err = scheduleBurst(ctx, p, b)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s.profile(ctx, "", b.count/80_000)
-	late, err := s.audit(ctx, b)
-	return figures{rate: float64(b.count) / late.last().Seconds(), first: late.first().Seconds() * 1000}, err
+	bed.profile(ctx, "", b.count/80_000)
+	late, err := audit(ctx, bed.target, b)
+	return figures{rate: float64(b.count) / late.most().Seconds(), first: millis(late.least())}, err
 }
 
-// scheduleBurst returns at the due time. It has the scheduler take everything in before the quiet
-// second, so that a short lead cannot pass for a slow burst.
+// scheduleBurst schedules a batch, and returns at its due time. It waits until the scheduler has
+// taken in every message before the quiet second, so that a short lead cannot look like a slow burst.
 func scheduleBurst(ctx context.Context, p scheduler, b *batch) error {
 	if err := p.submit(ctx, b.jobs); err != nil {
 		return err
@@ -139,38 +209,51 @@ func scheduleBurst(ctx context.Context, p scheduler, b *batch) error {
 	return awaitDue(ctx, b.start)
 }
 
-// burstWithBystander adds an unrelated subject with 100 messages a second, for the burst's first 10 s.
-func burstWithBystander(ctx context.Context, s *stage) (figures, error) {
-	b := &batch{name: "burst", count: 1_000_000, start: s.burstStart()}
-	if _, schedules := s.peer.(scheduler); !schedules {
-		return s.runBurst(ctx, b, millionRate, millionFirst)
+// burstWithBystander measures a burst of 1M messages. It also measures the lateness of an unrelated
+// subject, which has 100 messages a second for the burst's first 10 s.
+func burstWithBystander(ctx context.Context, bed *testbed) (figures, error) {
+	b := &batch{name: "burst", count: 1_000_000, start: burstStart(bed)}
+	if _, isScheduler := bed.peer.(scheduler); !isScheduler {
+		return runBurst(ctx, bed, b, millionRate, millionFirst)
 	}
 	bystander := &batch{name: "bystander", count: 1000, start: b.start, interval: 10 * time.Millisecond, subjects: 1}
-	if err := s.peer.submit(ctx, bystander.jobs); err != nil {
+	if err := bed.peer.submit(ctx, bystander.jobs); err != nil {
 		return nil, err
 	}
-	f, err := s.runBurst(ctx, b, millionRate, millionFirst)
+	f, err := runBurst(ctx, bed, b, millionRate, millionFirst)
 	if err != nil {
 		return nil, err
 	}
-	late, err := s.audit(ctx, bystander)
+	late, err := audit(ctx, bed.target, bystander)
 	f[bystanderP99] = late.millis(99)
 	return f, err
 }
 
-func farAhead(count int) *batch {
+// dueTomorrow returns a batch that stays pending for the whole measurement.
+func dueTomorrow(count int) *batch {
 	return &batch{name: "far", count: count, start: time.Now().Add(24 * time.Hour), interval: time.Millisecond}
 }
 
-// rate times work on count messages, up to when the scheduler holds what it then should.
-func rate(ctx context.Context, p scheduler, count, thenPending int, work func() error) (float64, error) {
-	started := time.Now()
-	if err := work(); err != nil {
-		return 0, err
+// scheduleAll schedules a batch on an empty scheduler, and returns once all of it is pending.
+func scheduleAll(ctx context.Context, p scheduler, b *batch) error {
+	if err := p.submit(ctx, b.jobs); err != nil {
+		return err
 	}
-	pending, err := p.pending(ctx)
-	if err == nil && pending != thenPending {
-		err = fmt.Errorf("%d messages are pending, not %d", pending, thenPending)
-	}
-	return float64(count) / time.Since(started).Seconds(), err
+	return expectPending(ctx, p, b.count)
 }
+
+// expectPending waits until the scheduler has applied all earlier work, and checks its count.
+func expectPending(ctx context.Context, p scheduler, want int) error {
+	pending, err := p.pending(ctx)
+	if err == nil && pending != want {
+		return fmt.Errorf("%d messages are pending, not %d", pending, want)
+	}
+	return err
+}
+
+// rateSince returns the rate per second of work that has just ended.
+func rateSince(started time.Time, count int) float64 {
+	return float64(count) / time.Since(started).Seconds()
+}
+
+func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
