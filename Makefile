@@ -86,14 +86,14 @@ test-quick: ## Run the packages' own tests and the import rules, without the rac
 	env $(STATIC) go test -C test/system -vet=off -count 1 ./layout
 
 # "make check" does the vetting. The end-to-end tests run alone, so that those with a load have the
-# whole machine.
+# whole machine. The system tests are never cached, because Go cannot see all the files that they use.
 TEST := go test -race -vet=off -parallel 4 -timeout 15m -exec "env $(STATIC)"
 
 test: nats-cli $(NFPM) ## Run every test but the upgrade, with the race detector
 	$(TEST) ./...
-	cd test/system && $(TEST) $$(go list ./... | grep -v -e /e2e -e /upgrade)
-	cd test/system && $(TEST) ./e2e
-	env $(STATIC) go test -C test/bench -vet=off ./...
+	cd test/system && $(TEST) -count 1 $$(go list ./... | grep -v -e /e2e -e /upgrade)
+	cd test/system && $(TEST) -count 1 ./e2e
+	env $(STATIC) go test -C test/bench -vet=off -count 1 ./...
 
 test-upgrade: released ## Upgrade a running fleet, and a store, from the released version to this one
 	env $(STATIC) go test -C test/system -vet=off -count 1 -v ./upgrade
@@ -160,7 +160,7 @@ bench-full: ## Measure everything, and write the tables and the chart of docs/in
 	$(MAKE) bench BENCH_RELEASED= BENCH='-full -write $(CURDIR)/docs/internals/performance.md $(BENCH)'
 
 bench-growth: ## Show what each parser of input costs at ten times the size
-	go test ./test/fuzz -run '^$$' -bench Growth -benchtime 30x -cpu 1
+	go test ./test/fuzz ./swap/internal/expression -p 1 -run '^$$' -bench Growth -benchtime 30x -cpu 1
 
 ##@ Tools
 
