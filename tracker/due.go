@@ -3,154 +3,172 @@ package tracker
 import (
 	"iter"
 	"slices"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/queue"
 )
 
-// Run is the next messages of one lane, in the order in which they must leave.
-type Run struct {
-	Lane     string
-	Messages []Message
-	// Lapsed says that they have expired or run out of retries, and will not be sent.
-	Lapsed bool
+// The functions in this file tell the owner what to release next. They change nothing. A message
+// leaves only when a record releases it.
+
+// maxBackloggedSkips bounds the search for a queue that has no backlog.
+const maxBackloggedSkips = 256
+
+// NextReady returns the time from which DueBatches has something to propose, or model.Never.
+func (p *Partition) NextReady(filter model.QueueFilter) int64 {
+	for _, readyAt := range p.eligibleQueues(filter) {
+		return readyAt
+	}
+	return model.Never
 }
 
-// Pick says which lanes may go.
-type Pick struct {
-	Busy func(lane string) bool
-	// Fresh leaves out those with a backlog.
-	Fresh bool
-}
-
-const (
-	// A lane has a backlog if minBacklog of its messages were due at its last turn, and are still waiting.
-	minBacklog = 32
-	// maxPassed bounds the search for one that has none.
-	maxPassed = 256
-)
-
-func (l *lane) backlogged() bool {
-	count := 0
-	l.walk(func(p place) bool {
-		if p.due < l.notBefore {
-			count++
-		}
-		return p.due < l.notBefore && count < minBacklog
-	})
-	return count == minBacklog
-}
-
-// picked yields the lanes in turn, each with the time from which it may go.
-func (t *Partition) picked(pick Pick) iter.Seq2[*lane, int64] {
-	return func(yield func(*lane, int64) bool) {
-		passed := 0
-		for l, at := range t.queue.inTurn {
-			if pick.Fresh && l.backlogged() {
-				if passed++; passed == maxPassed {
+// eligibleQueues yields the queues that pass a filter and have room in their windows, each with its
+// ready time. The earliest comes first.
+func (p *Partition) eligibleQueues(filter model.QueueFilter) iter.Seq2[*queue.Queue, int64] {
+	return func(yield func(*queue.Queue, int64) bool) {
+		skipped := 0
+		for q, readyAt := range p.queues.Ready {
+			if filter.SkipBacklogged && q.Backlogged() {
+				skipped++
+				if skipped == maxBackloggedSkips {
 					return
 				}
-			} else if l.out < l.window && (pick.Busy == nil || !pick.Busy(l.subject)) && !yield(l, at) {
+				continue
+			}
+			if q.InFlight() >= q.Window() {
+				continue
+			}
+			if filter.Busy != nil && filter.Busy(q.Subject()) {
+				continue
+			}
+			if !yield(q, readyAt) {
 				return
 			}
 		}
 	}
 }
 
-// Due proposes a batch of what is due at now, shared fairly among the lanes. It has at most limit
-// messages, and stops at the one that takes it past maxBytes. It changes nothing: only a record does.
-func (t *Partition) Due(now int64, limit, maxBytes int, pick Pick) []Run {
-	var lanes []*lane
-	for l, at := range t.picked(pick) {
-		if at > now || len(lanes) == limit {
+// DueBatches proposes messages that are due at now, shared fairly among the subjects that are ready.
+// It returns at most limit messages in all, and stops after the message that takes their size past
+// maxBytes.
+func (p *Partition) DueBatches(now int64, limit, maxBytes int, filter model.QueueFilter) []model.SubjectBatch {
+	var ready []*queue.Queue
+	for q, readyAt := range p.eligibleQueues(filter) {
+		if readyAt > now || len(ready) == limit {
 			break
 		}
-		lanes = append(lanes, l)
+		ready = append(ready, q)
 	}
-	runs := make([]Run, 0, len(lanes))
-	for i, l := range lanes {
+
+	batches := make([]model.SubjectBatch, 0, len(ready))
+	for i, q := range ready {
 		if maxBytes <= 0 {
 			break
 		}
-		waiting := len(lanes) - i
-		run, size := t.runOf(l, now, limit/waiting, maxBytes/waiting)
-		runs = append(runs, run)
-		limit, maxBytes = limit-len(run.Messages), maxBytes-size
+		// Each queue gets an equal share of what the queues before it have left.
+		sharers := len(ready) - i
+		batch, size := p.dueBatch(q, now, limit/sharers, maxBytes/sharers)
+		batches = append(batches, batch)
+		limit -= len(batch.Messages)
+		maxBytes -= size
 	}
-	return runs
+	return batches
 }
 
-func (t *Partition) runOf(l *lane, now int64, limit, maxBytes int) (run Run, size int) {
-	run = Run{Lane: l.subject, Messages: t.scratch[:0]}
-	l.walk(func(p place) bool {
-		if p.due > now {
-			return false
-		}
-		it := item{Row: t.unpack(t.table.find(p.seq)), lane: l}
-		lapsed := t.expired(&it, now) || t.outOfRetries(&it)
-		if len(run.Messages) > 0 && lapsed != run.Lapsed {
-			return false
-		}
-		run.Lapsed, run.Messages = lapsed, append(run.Messages, it.Message)
-		size += it.Size
-		return len(run.Messages) < limit && size < maxBytes && (lapsed || len(run.Messages) < l.window-l.out)
-	})
-	t.scratch, run.Messages = run.Messages, slices.Clone(run.Messages)
-	clear(t.scratch)
-	return run, size
-}
-
-// NextTurn is the time from which Due has something to propose, or Never.
-func (t *Partition) NextTurn(pick Pick) int64 {
-	for _, at := range t.picked(pick) {
-		return at
-	}
-	return Never
-}
-
-// Upcoming returns up to limit messages that are due by a time, in about the order in which Due
-// will propose them.
-func (t *Partition) Upcoming(until int64, limit int) (seqs []uint64) {
-	var lanes []*lane
-	for l, at := range t.queue.inTurn {
-		if at > until || len(lanes) == limit {
+// dueBatch returns the first messages of a ready queue, and their size. The batch has at least one
+// message. Either all of its messages have expired, or none has.
+func (p *Partition) dueBatch(q *queue.Queue, now int64, limit, maxBytes int) (batch model.SubjectBatch, size int) {
+	batch.Subject = q.Subject()
+	messages := p.batchScratch[:0]
+	for key := range q.Waiting {
+		if key.Due > now {
 			break
 		}
-		lanes = append(lanes, l)
+		var row liveRow
+		ref, _ := p.table.Find(key.Seq)
+		p.unpack(ref, &row)
+		expired := p.expired(&row, now) || p.outOfRetries(&row)
+		if len(messages) > 0 && expired != batch.Expired {
+			break
+		}
+		batch.Expired = expired
+		messages = append(messages, row.Message)
+		size += row.Size
+
+		// Expired messages are not sent, so the window does not limit them.
+		fillsWindow := !expired && q.InFlight()+len(messages) >= q.Window()
+		if len(messages) >= limit || size >= maxBytes || fillsWindow {
+			break
+		}
 	}
-	lines := make([][]uint64, len(lanes))
-	for i, l := range lanes {
-		share := min(limit/(len(lanes)-i), 2*l.window)
-		l.walk(func(p place) bool {
-			if p.due <= until {
-				lines[i] = append(lines[i], p.seq)
-			}
-			return p.due <= until && len(lines[i]) < share
-		})
-		limit -= len(lines[i])
+	batch.Messages = slices.Clone(messages)
+	clear(messages)
+	p.batchScratch = messages
+	return batch, size
+}
+
+// Upcoming returns the sequences of up to limit messages that are due by the given time, in about the
+// order in which DueBatches will propose them. The owner uses it to fetch their bodies in advance.
+func (p *Partition) Upcoming(until int64, limit int) []uint64 {
+	var ready []*queue.Queue
+	for q, readyAt := range p.queues.Ready {
+		if readyAt > until || len(ready) == limit {
+			break
+		}
+		ready = append(ready, q)
 	}
-	for depth := 0; len(lines) > 0; depth++ {
-		lines = slices.DeleteFunc(lines, func(line []uint64) bool { return len(line) == depth })
-		for _, line := range lines {
-			seqs = append(seqs, line[depth])
+
+	perQueue := make([][]uint64, len(ready))
+	for i, q := range ready {
+		share := min(limit/(len(ready)-i), 2*q.Window())
+		perQueue[i] = firstDue(q, until, share)
+		limit -= len(perQueue[i])
+	}
+
+	// Take the first message of every queue, then the second of every queue, and so on.
+	var seqs []uint64
+	for depth := 0; len(perQueue) > 0; depth++ {
+		perQueue = slices.DeleteFunc(perQueue, func(queued []uint64) bool { return len(queued) == depth })
+		for _, queued := range perQueue {
+			seqs = append(seqs, queued[depth])
 		}
 	}
 	return seqs
 }
 
-// Throttled reports whether a lane's next messages have to wait for the settles of its last.
-func (t *Partition) Throttled(lane string) bool {
-	l := t.queue.lanes.m[lane]
-	return l != nil && 2*l.out >= l.window
-}
-
-// Refusal says why a lane's target is refusing, if it is.
-func (t *Partition) Refusal(lane string) (reason string, refusing bool) {
-	if l := t.queue.lanes.m[lane]; l != nil && l.trouble != nil {
-		return l.trouble.reason, true
+// firstDue returns the sequences of a queue's first limit messages that are due by the given time.
+func firstDue(q *queue.Queue, until int64, limit int) []uint64 {
+	var seqs []uint64
+	for key := range q.Waiting {
+		if key.Due > until {
+			break
+		}
+		seqs = append(seqs, key.Seq)
+		if len(seqs) >= limit {
+			break
+		}
 	}
-	return "", false
+	return seqs
 }
 
-// Paced reports whether a processor's rate limit holds a lane back.
-func (t *Partition) Paced(lane string) bool {
-	l := t.queue.lanes.m[lane]
-	return l != nil && l.trouble == nil && l.notBefore > t.now
+// Throttled reports whether at least half of a subject's window is in flight. Its next messages may
+// then have to wait for settles, so the owner should write those without delay.
+func (p *Partition) Throttled(subject string) bool {
+	q := p.queues.Find(subject)
+	return q != nil && 2*q.InFlight() >= q.Window()
+}
+
+// Refusal reports whether a subject's target is refusing messages, and why.
+func (p *Partition) Refusal(subject string) (reason string, refusing bool) {
+	q := p.queues.Find(subject)
+	if q == nil || !q.Refusing() {
+		return "", false
+	}
+	return q.Backoff().Reason, true
+}
+
+// RateLimited reports whether a processor's rate limit is making a subject wait.
+func (p *Partition) RateLimited(subject string) bool {
+	q := p.queues.Find(subject)
+	return q != nil && !q.Refusing() && q.NotBefore() > p.now
 }

@@ -1,67 +1,80 @@
 package tracker
 
-// end gives a pending message its one ending.
-func (t *Partition) end(it *item, state State) {
-	if state != Dead {
-		t.setFault(it, nil)
+import (
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// Every message ends exactly once, through one of the functions in this file. They all call remember.
+
+// end gives a pending message its final state, and removes its row. If the message is a series, the
+// whole series ends. endRun ends only the next run.
+func (p *Partition) end(row *liveRow, state model.State) {
+	if state != model.Dead {
+		p.setFault(row, nil)
 	}
-	t.finishPending(it, state)
-	t.drop(it)
+	p.endPending(row, state)
+	p.remove(row)
 }
 
-func (t *Partition) finishPending(it *item, state State) {
-	t.pending--
-	t.index.remove(it)
-	t.remember(it, state, it.OwnsID())
-}
-
-// endOnArrival ends a message that never became pending. It leaves a live namesake its ID. A refused
-// message was never scheduled, so it also leaves an ended namesake the answer that it has given.
-func (t *Partition) endOnArrival(it, namesake *item, state State) {
-	named := it.ID != "" && namesake == nil
-	it.Series = nil
-	if named && state == Dead {
-		past := t.history.recall(name{it.Subject, it.ID})
-		named = past == nil || past.State == Dead && !past.MaybeSent
-	}
-	t.remember(it, state, named)
-}
-
-func (t *Partition) remember(it *item, state State, named bool) {
-	it.State = state
-	t.ended[state]++
-	e := Ending{
-		Subject: it.Subject, ID: it.ID, Seq: it.Seq, Stored: it.Stored, Due: it.Due, At: t.now,
-		State: state, MaybeSent: it.MaybeSent, Named: named, Fault: it.Fault,
-	}
-	if it.Series != nil {
-		e.ID, e.Named, e.EndsSeries = it.RunID(), true, named
-	}
-	t.history.add(&e)
-}
-
-// drop takes an item off its lane for good.
-func (t *Partition) drop(it *item) {
-	t.queue.remove(it)
-	t.table.remove(it.Seq)
-	t.unpinned.delete(it.Seq)
-	if it.Series != nil && it.Superseded {
-		delete(t.lastRuns, name{it.Subject, it.RunID()})
-	}
-	t.weight -= rowWeight(&it.Row)
-	t.effects.Gone = append(t.effects.Gone, Gone{Seq: it.Seq, Size: it.Size})
-}
-
-// kill ends a pending message as dead and sends it on its way to the dead-letter stream.
-func (t *Partition) kill(it *item, fault *Fault) {
-	if it.Series != nil {
-		t.doom(it, fault)
+// deadLetter ends a pending message as Dead, and moves its row to the dead-letter queue. If the
+// message is a series, only its next run is dead-lettered.
+func (p *Partition) deadLetter(row *liveRow, fault *model.Fault) {
+	if row.Series != nil {
+		p.deadLetterRun(row, fault)
 		return
 	}
-	t.setFault(it, fault)
-	t.finishPending(it, Dead)
-	t.queue.remove(it)
-	it.Due, it.Unpinned = min(it.Due, t.now), 0
-	t.queue.add(it)
-	t.save(it)
+	p.setFault(row, fault)
+	p.endPending(row, model.Dead)
+	p.dequeue(row)
+	row.Due = min(row.Due, p.now)
+	row.Unpinned = 0
+	p.enqueue(row)
+	p.save(row)
+}
+
+// endPending gives a pending message its final state, and leaves its row to the caller.
+func (p *Partition) endPending(row *liveRow, state model.State) {
+	p.pending--
+	p.lookup.Remove(&row.Row, row.queue.ID())
+	p.remember(row, state, row.OwnsID())
+}
+
+// endOnArrival ends a new message that never becomes pending. older is the pending message with the
+// same ID, or nil. If there is such a message, the ID goes on referring to it.
+func (p *Partition) endOnArrival(row, older *liveRow, state model.State) {
+	takesID := row.ID != "" && older == nil
+	if takesID && state == model.Dead {
+		// A refused message was never scheduled, so it must not change the answer that a cancel of its
+		// ID gets. It takes the ID only from a dead letter that certainly did not reach its target.
+		if earlier := p.history.Find(row.Subject, row.ID); earlier != nil {
+			takesID = earlier.State == model.Dead && !earlier.MaybeSent
+		}
+	}
+	row.Series = nil
+	p.remember(row, state, takesID)
+}
+
+// remember sets a row's State, and adds its final state to the history. takesID says whether a lookup
+// of the row's ID will find that final state. A run of a series is always found by the run's ID.
+func (p *Partition) remember(row *liveRow, state model.State, takesID bool) {
+	row.State = state
+	p.ended[state]++
+	final := model.FinalState{
+		Subject:   row.Subject,
+		ID:        row.ID,
+		Seq:       row.Seq,
+		Due:       row.Due,
+		At:        p.now,
+		Stored:    row.Stored,
+		State:     state,
+		MaybeSent: row.MaybeSent,
+		Named:     takesID,
+		Fault:     row.Fault,
+	}
+	if row.Series != nil {
+		final.ID = row.RunID()
+		final.Named = true
+		final.EndsSeries = takesID
+	}
+	p.history.Add(&final)
 }

@@ -1,80 +1,117 @@
 package tracker
 
-func unpinnedOf(e *Entry) uint64 {
-	if e.Zoned {
-		return e.Seq
+import (
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// Apply applies the next entry of the log, as Admit returned it. The effects are valid until the next
+// entry or record is applied.
+func (p *Partition) Apply(entry *model.Entry) *model.Effects {
+	p.beginApply(entry.Seq, entry.Time)
+	answer := newOpenAnswer(entry.Ask)
+
+	p.applyCancels(entry, answer)
+	switch {
+	case entry.Order != nil:
+		p.applyAdmin(entry.Order, answer)
+	case entry.Content != nil:
+		p.applyMessage(entry, answer)
+	case entry.Move != "":
+		p.actOnID(entry.Subject, entry.Move, action{
+			kind:         move,
+			answer:       answer,
+			due:          dueWithJitter(entry),
+			unresolvedBy: unresolvedBy(entry),
+		})
+	}
+	// The hold comes last, because it is for later messages and must not catch this entry's own.
+	if entry.Hold > 0 {
+		p.holds.addCancels(entry, p.now+entry.Hold)
+	}
+
+	p.finishPart(answer)
+	return p.finishApply()
+}
+
+func dueWithJitter(entry *model.Entry) int64 {
+	return entry.Due + jitter(entry.Seq, entry.Due, entry.Jitter)
+}
+
+// unresolvedBy returns the entry's sequence if its due time needs a resolve, and otherwise zero.
+func unresolvedBy(entry *model.Entry) uint64 {
+	if entry.Zoned {
+		return entry.Seq
 	}
 	return 0
 }
 
-// Apply applies an entry. The effects are valid until the next entry or record.
-func (t *Partition) Apply(e *Entry) *Effects {
-	t.begin(e.Seq, e.Time)
-	q := newQuestion(e.Ask)
-	for _, id := range e.CancelIDs {
-		t.actOn(e.Subject, id, action{kind: cancelByID, question: q})
+// applyMessage applies an entry that is itself a message, whether it is scheduled or refused.
+func (p *Partition) applyMessage(entry *model.Entry, answer *openAnswer) {
+	row := &liveRow{}
+	row.Message = model.Message{
+		Content: *entry.Content,
+		Subject: entry.Subject,
+		Seq:     entry.Seq,
+		Stored:  entry.Time,
+		Due:     dueWithJitter(entry),
+		State:   model.Pending,
+		Fault:   entry.Fault,
 	}
-	for _, tag := range e.CancelTags {
-		for _, seq := range t.withTag(e.Subject, tag) {
-			t.act(t.item(seq), action{kind: cancelByTag, question: q})
-		}
-	}
-	due := e.Due + jitterOf(e.Seq, e.Due, e.Jitter)
-	switch {
-	case e.Order != nil:
-		t.obey(e.Order, q)
-	case e.Content != nil:
-		it := &item{Row: Row{Unpinned: unpinnedOf(e), Message: Message{
-			Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Stored: e.Time, Due: due, State: Pending, Fault: e.Fault,
-		}}}
-		t.schedule(it, e)
-		if q != nil {
-			q.Message, q.Refusal = it.Message, e.Fault
-		}
-	case e.Move != "":
-		t.actOn(e.Subject, e.Move, action{kind: move, question: q, due: due, unpinned: unpinnedOf(e)})
-	}
-	// Last, because a hold is for later messages and not for this one.
-	if e.Hold > 0 {
-		t.holds.add(e, t.now+e.Hold)
-	}
-	t.closePart(q)
-	return t.finish()
+	row.Unpinned = unresolvedBy(entry)
+
+	p.schedule(row, entry)
+	answer.setMessage(&row.Message)
+	answer.setRefusal(entry.Fault)
 }
 
-func (t *Partition) schedule(it *item, e *Entry) {
-	var namesake *item
-	if it.ID != "" {
-		namesake = t.named(it.Subject, it.ID)
+// schedule decides what becomes of a new message. It becomes a row, unless it ends on arrival. A
+// refused message does both, since it still has to reach the dead-letter stream.
+func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
+	// older is the pending message with the same ID, if there is one.
+	var older *liveRow
+	if row.ID != "" {
+		older = p.pendingByID(row.Subject, row.ID)
 	}
+
 	switch {
-	// It must not take the answer that the ID has.
-	case e.Imported && t.Knows(it.Subject, it.ID, e.Scheduled) != 0:
-		it.Series, it.Fault = nil, nil
-		t.remember(it, Replaced, false)
+	case entry.Imported && p.KnownState(row.Subject, row.ID, entry.Scheduled) != 0:
+		// The import is a repeat. The ID must go on referring to the message that was here first.
+		row.Series = nil
+		row.Fault = nil
+		p.remember(row, model.Replaced, false)
 		return
-	case e.Fault != nil:
-		it.Due, it.Unpinned = t.now, 0
-		t.endOnArrival(it, namesake, Dead)
-	case t.holds.cover(it):
-		t.endOnArrival(it, namesake, Cancelled)
-		t.reportCancel(it.Subject, it.Name(), it.Seq, Done, "hold")
+	case entry.Fault != nil:
+		row.Due = p.now
+		row.Unpinned = 0
+		p.endOnArrival(row, older, model.Dead)
+	case p.holds.cover(&row.Message):
+		p.cancelByHold(row, older)
 		return
-	// A namesake that is leaving does not count: the newcomer would be lost with nothing pending.
-	case e.Keep && namesake != nil && (!namesake.out && !namesake.MaybeSent || t.hasLaterRun(namesake)):
-		t.endOnArrival(it, namesake, Replaced)
+	case entry.Keep && older != nil && p.staysPending(older):
+		p.endOnArrival(row, older, model.Replaced)
 		return
-	case namesake != nil:
-		t.inherit(it, namesake)
-		if t.act(namesake, action{kind: replace}); namesake.State == Pending {
-			t.index.freeName(namesake)
-			namesake.Superseded = true
-			t.save(namesake)
-		}
+	case older != nil:
+		p.inheritRun(row, older)
+		p.replace(older)
 	}
-	t.admit(it)
-	t.effects.Kept = true
-	if fate := t.fateOf(it); fate != 0 {
-		t.endRun(it, fate, 0)
+
+	p.insert(row)
+	p.effects.Kept = true
+	if state := p.foregoneState(row); state != 0 {
+		p.endRun(row, state, 0)
+	}
+}
+
+// staysPending reports whether a message will still be pending after what is already on its way. If
+// it will not, then "keep" must not drop a new message for it, or the ID would have nothing pending.
+func (p *Partition) staysPending(row *liveRow) bool { return !row.leaving() || p.hasLaterRun(row) }
+
+// replace makes a message give up its ID. It ends as replaced, unless it is already leaving.
+func (p *Partition) replace(older *liveRow) {
+	p.act(older, action{kind: replace})
+	if older.State == model.Pending {
+		p.lookup.RemoveID(&older.Row)
+		older.Superseded = true
+		p.save(older)
 	}
 }

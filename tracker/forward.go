@@ -1,6 +1,8 @@
 package tracker
 
 import (
+	"iter"
+
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -214,3 +216,78 @@ func NewBuilder(h *model.SnapshotHead, rows int) *Restorer {
 
 //go:fix inline
 func (r *Restorer) Tracker() *Partition { return r.Finish() }
+
+//go:fix inline
+func (p *Partition) Weight() int64 { return p.EstimatedBytes() }
+
+//go:fix inline
+func (p *Partition) AwaitsPast() bool { return p.AwaitsHistory() }
+
+//go:fix inline
+func (p *Partition) NeedsPast(e *model.Entry) bool { return p.EntryNeedsHistory(e) }
+
+//go:fix inline
+func (p *Partition) RecordNeedsPast(r *model.Record) bool { return p.RecordNeedsHistory(r) }
+
+//go:fix inline
+func (p *Partition) NewPast() *HistoryLoader { return p.NewHistoryLoader() }
+
+//go:fix inline
+func (p *Partition) TakePast(l *HistoryLoader) { p.AttachHistory(l) }
+
+//go:fix inline
+func (p *Partition) Remembered() (first, next uint64) { return p.HistoryRange() }
+
+//go:fix inline
+func (p *Partition) Endings(from uint64) iter.Seq[model.FinalState] { return p.FinalStates(from) }
+
+//go:fix inline
+func (p *Partition) Unpinned(limit int) []model.Resolve { return p.Resolves(limit) }
+
+//go:fix inline
+func (p *Partition) Paced(subject string) bool { return p.RateLimited(subject) }
+
+//go:fix inline
+func (p *Partition) Knows(subject, id string, scheduled int64) model.State {
+	return p.KnownState(subject, id, scheduled)
+}
+
+func (p *Partition) Sources() []model.SourceDefaults { return p.sources }
+
+func (p *Partition) HasRoom(subject, id string, schedules, holds bool) bool {
+	return !p.isFull() || !holds && (!schedules || id != "" && p.pendingByID(subject, id) != nil)
+}
+
+type Run struct {
+	Lane     string
+	Messages []model.Message
+	Lapsed   bool
+}
+
+type Pick struct {
+	Busy  func(lane string) bool
+	Fresh bool
+}
+
+func (p *Partition) NextTurn(pick Pick) int64 {
+	return p.NextReady(model.QueueFilter{Busy: pick.Busy, SkipBacklogged: pick.Fresh})
+}
+
+func (p *Partition) Due(now int64, limit, maxBytes int, pick Pick) (runs []Run) {
+	for _, b := range p.DueBatches(now, limit, maxBytes, model.QueueFilter{Busy: pick.Busy, SkipBacklogged: pick.Fresh}) {
+		runs = append(runs, Run{b.Subject, b.Messages, b.Expired})
+	}
+	return runs
+}
+
+type (
+	Census   model.StatsScan
+	Forecast model.Forecast
+	Sweep    model.Sweep
+	Listing  model.Listing
+)
+
+func (q *Census) Step(p *Partition) bool   { return p.StepStats((*model.StatsScan)(q)) }
+func (q *Forecast) Step(p *Partition) bool { return p.StepForecast((*model.Forecast)(q)) }
+func (q *Sweep) Step(p *Partition) bool    { return p.StepSweep((*model.Sweep)(q)) }
+func (q *Listing) Step(p *Partition) bool  { return p.StepListing((*model.Listing)(q)) }

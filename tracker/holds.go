@@ -1,102 +1,123 @@
 package tracker
 
 import (
-	"cmp"
-
 	"github.com/google/btree"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
 )
 
-// holds are the cancels that also catch later messages.
+// holds is the set of holds in force. A hold is a cancel that also catches later messages, until it
+// expires.
 type holds struct {
-	until  shrinking[holdKey, int64]
-	byTime *btree.BTreeG[hold]
-	weight int64
-	// added is the sequence of the last entry that had one.
-	added uint64
+	// until gives the time at which each hold expires.
+	until compact.Map[holdKey, int64]
+	// byExpiry has the same holds. The first to expire comes first.
+	byExpiry *btree.BTreeG[model.Hold]
+	// lastAdded is the sequence of the last entry or record that added a hold.
+	lastAdded      uint64
+	estimatedBytes int64
 }
 
-func keyOf(h Hold) holdKey {
-	if h.IsTag {
-		return holdKey{name{h.Subject, h.Text}, cancelByTag}
-	}
-	return holdKey{name{h.Subject, h.Text}, cancelByID}
-}
-
-// Holds returns those in force, the first to end first.
-func (t *Partition) Holds() (all []Hold) {
-	t.holds.byTime.Ascend(func(h hold) bool {
-		all = append(all, Hold{Subject: h.subject, Text: h.text, IsTag: h.kind == cancelByTag, Until: h.until})
-		return true
-	})
-	return all
-}
-
-// HeldSince reports whether an entry after a sequence had a hold.
-func (t *Partition) HeldSince(seq uint64) bool { return t.holds.added > seq }
-
+// holdKey says what a hold catches. An empty subject means every subject.
 type holdKey struct {
-	name // an empty subject stands for all
-	kind actionKind
+	subject string
+	text    string
+	isTag   bool
 }
 
-type hold struct {
-	until int64
-	holdKey
+func idHold(subject, id string) holdKey { return holdKey{subject: subject, text: id} }
+
+func tagHold(subject, tag string) holdKey { return holdKey{subject: subject, text: tag, isTag: true} }
+
+func keyOfHold(hold model.Hold) holdKey {
+	return holdKey{subject: hold.Subject, text: hold.Text, isTag: hold.IsTag}
 }
 
-func (a hold) less(b hold) bool {
-	return cmp.Or(cmp.Compare(a.until, b.until), cmp.Compare(a.kind, b.kind),
-		cmp.Compare(a.subject, b.subject), cmp.Compare(a.text, b.text)) < 0
+func (k holdKey) holdUntil(until int64) model.Hold {
+	return model.Hold{Subject: k.subject, Text: k.text, IsTag: k.isTag, Until: until}
 }
 
-func newHolds() holds {
-	return holds{byTime: btree.NewG(btreeDegree, hold.less)}
-}
+// estimatedBytes estimates the memory of a hold. Admission depends on it, so it must not change.
+func (k holdKey) estimatedBytes() int64 { return int64(192 + len(k.subject) + len(k.text)) }
 
-func (h *holds) add(e *Entry, until int64) {
-	h.added = e.Seq
-	for _, id := range e.CancelIDs {
-		h.extend(holdKey{name{e.Subject, id}, cancelByID}, until)
+func expiresFirst(a, b model.Hold) bool {
+	switch {
+	case a.Until != b.Until:
+		return a.Until < b.Until
+	case a.IsTag != b.IsTag:
+		return b.IsTag
+	case a.Subject != b.Subject:
+		return a.Subject < b.Subject
 	}
-	for _, tag := range e.CancelTags {
-		h.extend(holdKey{name{e.Subject, tag}, cancelByTag}, until)
+	return a.Text < b.Text
+}
+
+func newHolds() holds { return holds{byExpiry: btree.NewG(btreeDegree, expiresFirst)} }
+
+func (h *holds) empty() bool { return h.until.Len() == 0 }
+
+func (h *holds) has(key holdKey) bool { return h.until.Get(key) != 0 }
+
+// addCancels holds each ID and tag that an entry cancels.
+func (h *holds) addCancels(entry *model.Entry, until int64) {
+	h.lastAdded = entry.Seq
+	for _, id := range entry.CancelIDs {
+		h.extend(idHold(entry.Subject, id), until)
+	}
+	for _, tag := range entry.CancelTags {
+		h.extend(tagHold(entry.Subject, tag), until)
 	}
 }
 
-// extend never shortens a hold: each cancel was promised its own span.
+// extend adds a hold, or makes an existing hold last longer. It never shortens a hold, because each
+// cancel was promised its own duration.
 func (h *holds) extend(key holdKey, until int64) {
-	if before := h.until.m[key]; until > before {
-		if _, known := h.byTime.Delete(hold{before, key}); !known {
-			h.weight += holdWeight(key)
-		}
-		h.byTime.ReplaceOrInsert(hold{until, key})
-		h.until.set(key, until)
+	previous := h.until.Get(key)
+	if until <= previous {
+		return
 	}
+	_, existed := h.byExpiry.Delete(key.holdUntil(previous))
+	if !existed {
+		h.estimatedBytes += key.estimatedBytes()
+	}
+	h.byExpiry.ReplaceOrInsert(key.holdUntil(until))
+	h.until.Set(key, until)
 }
 
-func (h *holds) cover(it *item) bool {
-	if len(h.until.m) == 0 {
+// cover reports whether a hold catches a message, by its ID or by one of its tags.
+func (h *holds) cover(message *model.Message) bool {
+	if h.empty() {
 		return false
 	}
-	held := func(subject, text string, kind actionKind) bool {
-		return h.until.m[holdKey{name{subject, text}, kind}] != 0
-	}
-	for _, tag := range it.Tags {
-		if held(it.Subject, tag, cancelByTag) || held("", tag, cancelByTag) {
+	for _, tag := range message.Tags {
+		if h.has(tagHold(message.Subject, tag)) || h.has(tagHold("", tag)) {
 			return true
 		}
 	}
-	return held(it.Subject, it.Name(), cancelByID)
+	return h.has(idHold(message.Subject, message.Name()))
 }
 
-func (h *holds) forget(now int64) {
+// expire removes the holds that ended before now.
+func (h *holds) expire(now int64) {
 	for {
-		oldest, found := h.byTime.Min()
-		if !found || oldest.until >= now {
+		oldest, found := h.byExpiry.Min()
+		if !found || oldest.Until >= now {
 			return
 		}
-		h.byTime.DeleteMin()
-		h.until.delete(oldest.holdKey)
-		h.weight -= holdWeight(oldest.holdKey)
+		h.byExpiry.DeleteMin()
+		key := keyOfHold(oldest)
+		h.until.Delete(key)
+		h.estimatedBytes -= key.estimatedBytes()
 	}
+}
+
+// all returns the holds. The first to expire comes first.
+func (h *holds) all() []model.Hold {
+	var all []model.Hold
+	h.byExpiry.Ascend(func(hold model.Hold) bool {
+		all = append(all, hold)
+		return true
+	})
+	return all
 }

@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
+
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
@@ -21,33 +24,46 @@ var (
 	someSubject = rapid.SampledFrom([]string{"a", "b", "c"})
 	someID      = rapid.SampledFrom([]string{"x", "y", "z"})
 	someTags    = rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"red", "blue"}), 0, 2, rapid.ID)
-	longLived   = Settings{History: int64(time.Hour), HistoryLimit: 1 << 20, IndexLimit: 1 << 20, RetryFor: int64(time.Hour)}
+	someVerdict = rapid.SampledFrom([]model.Verdict{
+		model.Send, model.Send, model.Send, model.Send, model.Send,
+		model.Block, model.Filter, model.DeadLetter, model.Expire,
+	})
+	someOutcome = rapid.SampledFrom([]model.Outcome{
+		model.Accepted, model.Accepted, model.Refused, model.Unsure, model.Rejected,
+	})
+	longLived = model.Settings{
+		History:      int64(time.Hour),
+		HistoryLimit: 1 << 20,
+		IndexLimit:   1 << 20,
+		RetryFor:     int64(time.Hour),
+	}
 )
 
 const tick = int64(5 * time.Millisecond)
 
-// reference writes one log, and applies it to the tracker and to the naive list.
-type reference struct {
+// comparison writes a random log, and applies it both to the tracker and to the naive list. Its exported
+// methods are the steps that rapid chooses from.
+type comparison struct {
 	tracker *Partition
 	naive   naive
-	log     []func(*Partition) *Effects
+	log     []func(*Partition) *model.Effects
 	clock   int64
-	answers map[string]Answer
+	answers map[string]model.Answer
 	// proposed is a batch that the owner has chosen, and not yet released.
-	proposed []Run
+	proposed []model.SubjectBatch
 	// arrived holds what a target may have seen.
 	arrived map[uint64]bool
 }
 
-func (m *reference) seq() uint64 { return uint64(len(m.log) + 1) }
+func (m *comparison) seq() uint64 { return uint64(len(m.log) + 1) }
 
 // stamp moves the broker's clock, now and then backwards.
-func (m *reference) stamp(t *rapid.T) int64 {
+func (m *comparison) stamp(t *rapid.T) int64 {
 	m.clock += tick * rapid.Int64Range(-1, 4).Draw(t, "elapsed")
 	return m.clock
 }
 
-func (m *reference) append(step func(*Partition) *Effects) *Effects {
+func (m *comparison) append(step func(*Partition) *model.Effects) *model.Effects {
 	m.log = append(m.log, step)
 	effects := step(m.tracker)
 	for _, a := range effects.Answers {
@@ -56,18 +72,22 @@ func (m *reference) append(step func(*Partition) *Effects) *Effects {
 	return effects
 }
 
-func (m *reference) entry(t *rapid.T, e Entry) {
-	e.Seq, e.Time, e.Ask = m.seq(), m.stamp(t), strconv.Itoa(len(m.log))
+func (m *comparison) entry(t *rapid.T, e model.Entry) {
+	e.Seq = m.seq()
+	e.Time = m.stamp(t)
+	e.Ask = strconv.Itoa(len(m.log))
 	m.naive.apply(&e)
-	m.append(func(tracker *Partition) *Effects { return tracker.Apply(&e) })
+	m.append(func(tracker *Partition) *model.Effects { return tracker.Apply(&e) })
 }
 
-func (m *reference) record(t *rapid.T, r *Record) {
+func (m *comparison) record(t *rapid.T, r *model.Record) {
 	seq, timestamp := m.seq(), m.stamp(t)
 	want := m.naive.applyRecord(timestamp, r)
 	var got []uint64
-	for _, released := range m.append(func(tracker *Partition) *Effects { return tracker.ApplyRecord(seq, timestamp, r) }).Released {
-		if got = append(got, released.Seq); released.Due > min(m.naive.now, r.Barrier) {
+	effects := m.append(func(tracker *Partition) *model.Effects { return tracker.ApplyRecord(seq, timestamp, r) })
+	for _, released := range effects.Released {
+		got = append(got, released.Seq)
+		if released.Due > min(m.naive.now, r.Barrier) {
 			t.Fatalf("message %d was released early", released.Seq)
 		}
 	}
@@ -76,21 +96,26 @@ func (m *reference) record(t *rapid.T, r *Record) {
 	}
 }
 
-func (m *reference) someDue(t *rapid.T) int64 {
+func (m *comparison) someDue(t *rapid.T) int64 {
 	return m.clock + tick*rapid.Int64Range(-3, 8).Draw(t, "due")
 }
 
-func (m *reference) someName(t *rapid.T) string {
+func (m *comparison) someName(t *rapid.T) string {
 	if rapid.Bool().Draw(t, "by sequence") {
-		return "#" + strconv.FormatUint(rapid.Uint64Range(1, m.seq()).Draw(t, "seq"), 10)
+		return model.DefaultID(rapid.Uint64Range(1, m.seq()).Draw(t, "seq"))
 	}
 	return someID.Draw(t, "id")
 }
 
 func rarely(t *rapid.T, label string) bool { return rapid.IntRange(0, 5).Draw(t, label) == 5 }
 
-func (m *reference) Schedule(t *rapid.T) {
-	e := Entry{Subject: someSubject.Draw(t, "subject"), Due: m.someDue(t), Keep: rarely(t, "keep"), Content: &Content{Tags: someTags.Draw(t, "tags")}}
+func (m *comparison) Schedule(t *rapid.T) {
+	e := model.Entry{
+		Subject: someSubject.Draw(t, "subject"),
+		Due:     m.someDue(t),
+		Keep:    rarely(t, "keep"),
+		Content: &model.Content{Tags: someTags.Draw(t, "tags")},
+	}
 	if !rarely(t, "unnamed") {
 		e.Content.ID = someID.Draw(t, "id")
 	}
@@ -98,18 +123,20 @@ func (m *reference) Schedule(t *rapid.T) {
 		e.Content.Expires = 2 * tick
 	}
 	if rarely(t, "refused") {
-		e.Fault = &Fault{Code: "bad"}
+		e.Fault = &model.Fault{Code: "bad"}
 	}
 	if rarely(t, "cancels too") {
-		e.CancelIDs, e.Hold = []string{m.someName(t)}, tick
+		e.CancelIDs = []string{m.someName(t)}
+		e.Hold = tick
 	}
 	m.entry(t, e)
 }
 
-func (m *reference) Cancel(t *rapid.T) {
-	e := Entry{Subject: someSubject.Draw(t, "subject"), CancelIDs: []string{m.someName(t)}}
+func (m *comparison) Cancel(t *rapid.T) {
+	e := model.Entry{Subject: someSubject.Draw(t, "subject"), CancelIDs: []string{m.someName(t)}}
 	if rarely(t, "by tag") {
-		e.CancelIDs, e.CancelTags = nil, someTags.Draw(t, "tags")
+		e.CancelIDs = nil
+		e.CancelTags = someTags.Draw(t, "tags")
 		if rapid.Bool().Draw(t, "everywhere") {
 			e.Subject = ""
 		}
@@ -120,52 +147,58 @@ func (m *reference) Cancel(t *rapid.T) {
 	m.entry(t, e)
 }
 
-func (m *reference) Move(t *rapid.T) {
-	m.entry(t, Entry{Subject: someSubject.Draw(t, "subject"), Move: m.someName(t), Due: m.someDue(t)})
+func (m *comparison) Move(t *rapid.T) {
+	m.entry(t, model.Entry{Subject: someSubject.Draw(t, "subject"), Move: m.someName(t), Due: m.someDue(t)})
 }
 
-func (m *reference) Claim(t *rapid.T) {
-	m.record(t, &Record{Epoch: m.naive.epoch + 1, Claim: &Claim{Owner: "next", Settings: longLived}})
+func (m *comparison) Claim(t *rapid.T) {
+	m.record(t, &model.Record{Epoch: m.naive.epoch + 1, Claim: &model.Claim{Owner: "next", Settings: longLived}})
 }
 
-// Propose is an owner whose clock may be wrong.
-func (m *reference) Propose(t *rapid.T) {
-	m.proposed = m.tracker.Due(m.someDue(t), rapid.IntRange(1, 6).Draw(t, "limit"), 1<<20, Pick{Fresh: rarely(t, "fresh")})
+// Propose chooses a batch, as an owner whose clock may be wrong.
+func (m *comparison) Propose(t *rapid.T) {
+	now := m.someDue(t)
+	limit := rapid.IntRange(1, 6).Draw(t, "limit")
+	filter := model.QueueFilter{SkipBacklogged: rarely(t, "skip backlogged")}
+	m.proposed = m.tracker.DueBatches(now, limit, 1<<20, filter)
 }
 
-func (m *reference) Release(t *rapid.T) {
+func (m *comparison) Release(t *rapid.T) {
 	if m.proposed == nil {
 		m.Propose(t)
 	}
-	r := &Record{Epoch: m.naive.epoch, Barrier: m.someDue(t)}
+	r := &model.Record{Epoch: m.naive.epoch, Barrier: m.someDue(t)}
 	if rarely(t, "from a past owner") {
 		r.Epoch--
 	}
-	for _, run := range m.proposed {
-		for _, message := range run.Messages {
-			verdict := rapid.SampledFrom([]Verdict{Send, Send, Send, Send, Send, Block, Filter, Kill, Lapse}).Draw(t, "verdict")
-			r.Releases = append(r.Releases, Release{Seq: message.Seq, Verdict: verdict, Fault: &Fault{}})
+	for _, batch := range m.proposed {
+		for _, message := range batch.Messages {
+			verdict := someVerdict.Draw(t, "verdict")
+			r.Releases = append(r.Releases, model.Release{Seq: message.Seq, Verdict: verdict, Fault: &model.Fault{}})
 		}
 	}
 	m.proposed = nil
 	m.record(t, r)
 }
 
-func (m *reference) Settle(t *rapid.T) {
-	r := &Record{Epoch: m.naive.epoch}
+func (m *comparison) Settle(t *rapid.T) {
+	r := &model.Record{Epoch: m.naive.epoch}
 	for _, message := range m.naive.messages {
-		if message.out && !rarely(t, "still in the air") {
-			outcome := rapid.SampledFrom([]Outcome{Accepted, Accepted, Refused, Unsure, Rejected}).Draw(t, "outcome")
-			r.Settles = append(r.Settles, Settle{Seq: message.Seq, Outcome: outcome, Fault: &Fault{}})
-			m.arrived[message.Seq] = m.arrived[message.Seq] || message.State == Pending && (outcome == Accepted || outcome == Unsure)
+		if message.inFlight && !rarely(t, "still in flight") {
+			outcome := someOutcome.Draw(t, "outcome")
+			r.Settles = append(r.Settles, model.Settle{Seq: message.Seq, Outcome: outcome, Fault: &model.Fault{}})
+			if message.State == model.Pending && (outcome == model.Accepted || outcome == model.Unsure) {
+				m.arrived[message.Seq] = true
+			}
 		}
 	}
 	m.record(t, r)
 }
 
-// Replay goes on with a new instance that has read the log from its start.
-func (m *reference) Replay(*rapid.T) {
-	m.tracker, m.answers = clashing(New()), map[string]Answer{}
+// Replay continues with a new tracker that has read the log from its start, and whose hashes collide.
+func (m *comparison) Replay(*rapid.T) {
+	m.tracker = newPartition(testConfig, compact.NewCollidingHasher())
+	m.answers = map[string]model.Answer{}
 	log := m.log
 	m.log = nil
 	for _, step := range log {
@@ -173,93 +206,100 @@ func (m *reference) Replay(*rapid.T) {
 	}
 }
 
-// Rebuild goes on with a tracker made of this one's parts.
-func (m *reference) Rebuild(t *rapid.T) {
-	head := m.tracker.Head()
-	b := NewBuilder(&head, 1)
-	clashing(b.t)
-	for row := range m.tracker.Rows(0, head.Applied) {
-		if !b.AddRow(&row) {
+// Restore continues with a tracker that is restored from this one's snapshot, and whose hashes collide.
+func (m *comparison) Restore(t *rapid.T) {
+	before := m.tracker.EstimatedBytes()
+	m.tracker = restored(t, m.tracker, compact.NewCollidingHasher())
+	if after := m.tracker.EstimatedBytes(); after != before {
+		t.Fatalf("the estimated bytes went from %d to %d", before, after)
+	}
+}
+
+// restored returns a copy of a partition that is made from its snapshot, history included.
+func restored(t rapid.TB, original *Partition, hasher compact.Hasher) *Partition {
+	head := original.Head()
+	restorer := newRestorer(original.config, hasher, &head, 1)
+	for row := range original.Rows(0, head.Applied) {
+		if !restorer.AddRow(&row) {
 			t.Fatalf("%+v was refused", row)
 		}
 	}
-	for _, h := range m.tracker.Holds() {
-		b.AddHold(h)
+	for _, hold := range original.Holds() {
+		restorer.AddHold(hold)
 	}
-	weight, endings := m.tracker.Weight(), slices.Collect(m.tracker.Endings(0))
-	if m.tracker = b.Tracker(); m.tracker.Weight() != weight {
-		t.Fatalf("the weight went from %d to %d", weight, m.tracker.Weight())
-	}
-	if m.tracker.AwaitsPast() {
-		past := m.tracker.NewPast()
-		for i := range endings {
-			past.Add(head.Forgotten+uint64(i), &endings[i])
+	p := restorer.Finish()
+	if p.AwaitsHistory() {
+		loader := p.NewHistoryLoader()
+		number := head.Forgotten
+		for final := range original.FinalStates(0) {
+			loader.Add(number, &final)
+			number++
 		}
-		m.tracker.TakePast(past)
+		p.AttachHistory(loader)
 	}
+	return p
 }
 
-// clashing leaves a tracker one bit of each hash.
-func clashing(t *Partition) *Partition {
-	t.index.dropped, t.history.dropped = 63, 63
-	return t
-}
-
-func census(t *Partition, asOf int64) Stats {
-	for c := (Census{AsOf: asOf, MaxRefusals: 2}); ; {
-		if c.Step(t) {
-			return c.Stats
-		}
+func stats(p *Partition, asOf int64) model.Stats {
+	query := model.StatsScan{AsOf: asOf, MaxRefusals: 2}
+	for done := false; !done; {
+		done = p.StepStats(&query)
 	}
+	return query.Stats
 }
 
-func list(t *Partition, l Listing) []Message {
-	for {
-		if l.Step(t) {
-			return l.Messages
-		}
+func list(p *Partition, query model.Listing) []model.Message {
+	for done := false; !done; {
+		done = p.StepListing(&query)
 	}
+	return query.Messages
 }
 
-func (m *reference) Check(t *rapid.T) {
+func (m *comparison) Check(t *rapid.T) {
 	var live []*naiveMessage
 	overdue := 0
 	for _, want := range m.naive.messages {
-		for _, id := range []string{want.Name(), "#" + strconv.FormatUint(want.Seq, 10)} {
+		for _, id := range []string{want.Name(), model.DefaultID(want.Seq)} {
 			want := m.naive.byName(want.Subject, id)
-			if got, _ := m.tracker.Get(want.Subject, id); got.Seq != want.Seq || got.State != want.state() || got.State != Dead && got.Due != want.Due {
-				t.Fatalf("%s on %s is #%d, %v, due %d; want #%d, %v, due %d", id, want.Subject, got.Seq, got.State, got.Due, want.Seq, want.state(), want.Due)
+			got, _ := m.tracker.Get(want.Subject, id)
+			if got.Seq != want.Seq || got.State != want.state() || got.State != model.Dead && got.Due != want.Due {
+				t.Fatalf("%s on %s is #%d, %v, due %d; want #%d, %v, due %d",
+					id, want.Subject, got.Seq, got.State, got.Due, want.Seq, want.state(), want.Due)
 			}
 		}
-		if m.arrived[want.Seq] && want.State != Pending && want.State != Delivered && want.State != Dead {
+		if m.arrived[want.Seq] && want.State != model.Pending && want.State != model.Delivered && want.State != model.Dead {
 			t.Fatalf("#%d may have arrived, and ended as %v", want.Seq, want.State)
 		}
-		if want.State == Pending {
-			if live = append(live, want); want.Due <= m.clock {
+		if want.State == model.Pending {
+			live = append(live, want)
+			if want.Due <= m.clock {
 				overdue++
 			}
 		}
 	}
-	if stats := census(m.tracker, m.clock); stats.Pending != len(live) || stats.Overdue != overdue {
-		t.Fatalf("%d pending and %d overdue, want %d and %d", stats.Pending, stats.Overdue, len(live), overdue)
+	if got := stats(m.tracker, m.clock); got.Pending != len(live) || got.Overdue != overdue {
+		t.Fatalf("%d pending and %d overdue, want %d and %d", got.Pending, got.Overdue, len(live), overdue)
 	}
 	m.checkList(t, live)
 	for ask, want := range m.naive.asks {
-		if got, answered := m.answers[ask]; answered != (want.open == 0) || answered && (got.Done != want.done || got.TooLate != want.tooLate) {
-			t.Fatalf("entry %s: answered %v with %d done and %d too late, want %+v", ask, answered, got.Done, got.TooLate, want)
+		got, answered := m.answers[ask]
+		if answered != (want.open == 0) || answered && (got.Done != want.done || got.TooLate != want.tooLate) {
+			t.Fatalf("entry %s: answered %v with %d done and %d too late, want %+v",
+				ask, answered, got.Done, got.TooLate, want)
 		}
 	}
 }
 
-func (m *reference) checkList(t *rapid.T, live []*naiveMessage) {
+func (m *comparison) checkList(t *rapid.T, live []*naiveMessage) {
 	slices.SortFunc(live, inOrder)
-	page := Listing{Selector: everything, Limit: 2}
+	page := model.Listing{Selector: everything, Limit: 2}
 	for {
 		got, want := list(m.tracker, page), live[:min(len(live), page.Limit)]
-		if !slices.EqualFunc(got, want, func(a Message, b *naiveMessage) bool { return a.Seq == b.Seq }) {
+		if !slices.EqualFunc(got, want, func(a model.Message, b *naiveMessage) bool { return a.Seq == b.Seq }) {
 			t.Fatalf("listed %+v, want %+v", got, want)
 		}
-		if live = live[len(got):]; len(got) == 0 {
+		live = live[len(got):]
+		if len(got) == 0 {
 			return
 		}
 		page.AfterDue, page.AfterSeq = got[len(got)-1].Due, got[len(got)-1].Seq
@@ -267,20 +307,21 @@ func (m *reference) checkList(t *rapid.T, live []*naiveMessage) {
 }
 
 // drain has a healthy owner work until the tracker proposes nothing more.
-func (m *reference) drain(t *rapid.T) {
+func (m *comparison) drain(t *rapid.T) {
 	m.clock += int64(time.Minute)
 	m.Claim(t)
-	for ; m.tracker.NextTurn(idle) != Never; m.clock += 2 * tick {
-		release, settle := &Record{Epoch: m.naive.epoch, Barrier: m.clock}, &Record{Epoch: m.naive.epoch}
-		for _, run := range m.tracker.Due(m.clock, 100, 1<<20, idle) {
-			for _, message := range run.Messages {
-				release.Releases = append(release.Releases, Release{Seq: message.Seq})
+	for ; m.tracker.NextReady(allQueues) != model.Never; m.clock += 2 * tick {
+		release := &model.Record{Epoch: m.naive.epoch, Barrier: m.clock}
+		settle := &model.Record{Epoch: m.naive.epoch}
+		for _, batch := range m.tracker.DueBatches(m.clock, 100, 1<<20, allQueues) {
+			for _, message := range batch.Messages {
+				release.Releases = append(release.Releases, model.Release{Seq: message.Seq})
 			}
 		}
 		m.record(t, release)
 		for _, message := range m.naive.messages {
-			if message.out {
-				settle.Settles = append(settle.Settles, Settle{Seq: message.Seq})
+			if message.inFlight {
+				settle.Settles = append(settle.Settles, model.Settle{Seq: message.Seq})
 			}
 		}
 		m.record(t, settle)
@@ -291,21 +332,27 @@ func (m *reference) drain(t *rapid.T) {
 		}
 	}
 	m.Check(t)
-	if tr := m.tracker; !tr.Empty() || tr.Weight() != 0 ||
-		len(tr.index.byID.m)+len(tr.index.clashes)+len(tr.out)+tr.index.byTag.Len()+len(tr.queue.lanes.m)+len(tr.queue.troubled.m)+len(tr.holds.until.m)+tr.deferred > 0 {
-		t.Fatalf("the drained tracker still holds something: %+v", tr)
+	p := m.tracker
+	leftOver := p.lookup.Len() + len(p.inFlight) + p.queues.Len() + p.holds.until.Len() + p.waitingActions
+	if !p.Empty() || p.EstimatedBytes() != 0 || leftOver > 0 || stats(p, m.clock).Refusing > 0 {
+		t.Fatalf("the drained tracker still holds something: %+v", p)
 	}
 }
 
 func TestTrackerAgreesWithANaiveList(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &reference{
-			tracker: New(), naive: naive{asks: map[string]*naiveAsk{}}, clock: int64(time.Hour),
-			answers: map[string]Answer{}, arrived: map[uint64]bool{},
+		m := &comparison{
+			tracker: NewPartition(testConfig),
+			naive:   naive{asks: map[string]*naiveAsk{}},
+			clock:   int64(time.Hour),
+			answers: map[string]model.Answer{},
+			arrived: map[uint64]bool{},
 		}
 		m.Claim(t)
 		actions := rapid.StateMachineActions(m)
-		actions["Schedule again"], actions["Release again"] = m.Schedule, m.Release
+		// Listing these twice makes them more likely.
+		actions["Schedule again"] = m.Schedule
+		actions["Release again"] = m.Release
 		t.Repeat(actions)
 		m.drain(t)
 	})

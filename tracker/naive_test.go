@@ -3,11 +3,12 @@ package tracker
 import (
 	"cmp"
 	"slices"
-	"strconv"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// naive is the rules of a partition written the slow, plain way: one list, searched for everything.
-// It knows nothing of retries running out or of the history's end.
+// naive has the rules of a partition written in the slow and obvious way, as one list that is searched
+// for everything. It leaves out series, retries running out, and the history forgetting.
 type naive struct {
 	now      int64
 	epoch    uint64
@@ -17,11 +18,11 @@ type naive struct {
 }
 
 type naiveMessage struct {
-	Message
-	out bool
-	// onItsWay is true of a dead letter that has not been stored yet.
-	onItsWay bool
-	// overlooked is true of a message that never held its ID.
+	model.Message
+	inFlight bool
+	// unsentLetter is set on a dead letter that the dead-letter stream has not yet stored.
+	unsentLetter bool
+	// overlooked is set on a message that its ID never referred to.
 	overlooked bool
 	waiting    []naiveOp
 }
@@ -41,14 +42,14 @@ type naiveAsk struct{ done, tooLate, open int }
 
 func (n *naive) byName(subject, id string) *naiveMessage {
 	for _, m := range slices.Backward(n.messages) {
-		if m.Subject == subject && (id == "#"+strconv.FormatUint(m.Seq, 10) || id == m.ID && !m.overlooked) {
+		if m.Subject == subject && (id == model.DefaultID(m.Seq) || id == m.ID && !m.overlooked) {
 			return m
 		}
 	}
 	return nil
 }
 
-func (n *naive) apply(e *Entry) {
+func (n *naive) apply(e *model.Entry) {
 	n.now = max(n.now, e.Time)
 	n.asks[e.Ask] = &naiveAsk{}
 	for _, id := range e.CancelIDs {
@@ -56,7 +57,7 @@ func (n *naive) apply(e *Entry) {
 	}
 	for _, tag := range e.CancelTags {
 		for _, m := range n.messages {
-			if m.State == Pending && slices.Contains(m.Tags, tag) && (e.Subject == "" || e.Subject == m.Subject) {
+			if m.State == model.Pending && slices.Contains(m.Tags, tag) && (e.Subject == "" || e.Subject == m.Subject) {
 				n.do(m, naiveOp{kind: cancelByTag, ask: e.Ask})
 			}
 		}
@@ -77,55 +78,62 @@ func (n *naive) apply(e *Entry) {
 	}
 }
 
-func (n *naive) schedule(e *Entry) {
-	m := &naiveMessage{Message: Message{Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Due: e.Due, State: Pending}}
+func (n *naive) schedule(e *model.Entry) {
+	m := &naiveMessage{}
+	m.Message = model.Message{Content: *e.Content, Subject: e.Subject, Seq: e.Seq, Due: e.Due, State: model.Pending}
 	older := n.byName(e.Subject, m.ID)
-	m.overlooked = e.Fault != nil && older != nil && (older.State != Dead || older.MaybeSent)
-	if m.ID == "" || older != nil && older.State != Pending {
+	m.overlooked = e.Fault != nil && older != nil && (older.State != model.Dead || older.MaybeSent)
+	if m.ID == "" || older != nil && older.State != model.Pending {
 		older = nil
 	}
 	held := slices.ContainsFunc(n.holds, func(h naiveHold) bool {
-		return h.until >= n.now && (h.subject == "" || h.subject == m.Subject) && (h.id == m.Name() || slices.Contains(m.Tags, h.tag))
+		coversSubject := h.subject == "" || h.subject == m.Subject
+		return h.until >= n.now && coversSubject && (h.id == m.Name() || slices.Contains(m.Tags, h.tag))
 	})
 	switch {
 	case e.Fault != nil:
-		m.State, m.Due, m.onItsWay = Dead, n.now, true
+		m.deadLetter()
+		m.Due = n.now
 	case held:
-		m.State = Cancelled
-	case e.Keep && older != nil && !older.out && !older.MaybeSent:
-		m.State = Replaced
+		m.State = model.Cancelled
+	case e.Keep && older != nil && !older.inFlight && !older.MaybeSent:
+		m.State = model.Replaced
 	case older != nil:
 		n.do(older, naiveOp{kind: replace})
 	}
-	m.overlooked = m.overlooked || older != nil && m.State != Pending
+	m.overlooked = m.overlooked || older != nil && m.State != model.Pending
 	n.messages = append(n.messages, m)
 }
 
 func (n *naive) do(m *naiveMessage, op naiveOp) {
-	ask := cmp.Or(n.asks[op.ask], &naiveAsk{})
+	ask := n.asks[op.ask]
+	if ask == nil {
+		ask = &naiveAsk{} // nobody waits for the result
+	}
 	switch {
 	case m == nil:
-	case m.State == Delivered || m.MaybeSent:
+	case m.State == model.Delivered || m.MaybeSent:
 		ask.tooLate++
-	case m.State == Cancelled && op.kind != move:
+	case m.State == model.Cancelled && op.kind != move:
 		ask.done++
 	case m.State != Pending:
-	case m.out:
+	case m.inFlight:
 		m.waiting = append(m.waiting, op)
 		ask.open++
 	case op.kind == move:
 		m.Due = op.due
 		ask.done++
 	case op.kind == replace:
-		m.State = Replaced
+		m.State = model.Replaced
 	default:
-		m.State = Cancelled
+		m.State = model.Cancelled
 		ask.done++
 	}
 }
 
-func (n *naive) land(m *naiveMessage) {
-	m.out = false
+// endFlight applies what waited while a message was in flight.
+func (n *naive) endFlight(m *naiveMessage) {
+	m.inFlight = false
 	waiting := m.waiting
 	m.waiting = nil
 	for _, op := range waiting {
@@ -143,14 +151,14 @@ func (n *naive) bySeq(seq uint64) *naiveMessage {
 	return nil
 }
 
-func (n *naive) applyRecord(timestamp int64, r *Record) (released []uint64) {
+func (n *naive) applyRecord(timestamp int64, r *model.Record) (released []uint64) {
 	n.now = max(n.now, timestamp)
 	if r.Claim != nil && r.Epoch > n.epoch {
 		n.epoch = r.Epoch
 		for _, m := range n.messages {
-			if m.out {
-				m.MaybeSent = m.MaybeSent || m.State == Pending
-				n.land(m)
+			if m.inFlight {
+				m.MaybeSent = m.MaybeSent || m.State == model.Pending
+				n.endFlight(m)
 			}
 		}
 	}
@@ -161,33 +169,48 @@ func (n *naive) applyRecord(timestamp int64, r *Record) (released []uint64) {
 		n.settle(n.bySeq(s.Seq), s.Outcome)
 	}
 	for _, release := range r.Releases {
-		if m := n.bySeq(release.Seq); m != nil && n.first(m) && m.Due <= min(n.now, r.Barrier) && n.release(m, release.Verdict) {
+		m := n.bySeq(release.Seq)
+		if m == nil || !n.first(m) || m.Due > min(n.now, r.Barrier) {
+			continue
+		}
+		n.release(m, release.Verdict)
+		if m.inFlight {
 			released = append(released, m.Seq)
 		}
 	}
 	return released
 }
 
-func (n *naive) settle(m *naiveMessage, outcome Outcome) {
+func (n *naive) settle(m *naiveMessage, outcome model.Outcome) {
 	switch {
 	case m.State == Dead:
-		m.out, m.onItsWay = false, outcome != Accepted
+		m.inFlight = false
+		m.unsentLetter = outcome != model.Accepted
 		return
 	case outcome == Accepted:
-		m.State = Delivered
+		m.State = model.Delivered
 	case outcome == Unsure:
 		m.MaybeSent = true
 	}
-	if n.land(m); outcome == Rejected && m.State == Pending {
-		m.State, m.onItsWay, m.Due = Dead, true, min(m.Due, n.now)
+	n.endFlight(m)
+	if outcome == model.Rejected && m.State == model.Pending {
+		m.deadLetter()
+		m.Due = min(m.Due, n.now)
 	}
 }
 
-func (m *naiveMessage) queued() bool { return !m.out && (m.State == Pending || m.onItsWay) }
+func (m *naiveMessage) deadLetter() {
+	m.State = model.Dead
+	m.unsentLetter = true
+}
 
-func (m *naiveMessage) laneName() string {
-	if m.State == Dead {
-		return DeadLane
+func (m *naiveMessage) queued() bool {
+	return !m.inFlight && (m.State == model.Pending || m.unsentLetter)
+}
+
+func (m *naiveMessage) queueName() string {
+	if m.State == model.Dead {
+		return model.DeadLetterQueue
 	}
 	return m.Subject
 }
@@ -198,31 +221,30 @@ func inOrder(a, b *naiveMessage) int {
 
 func (n *naive) first(m *naiveMessage) bool {
 	return m.queued() && !slices.ContainsFunc(n.messages, func(other *naiveMessage) bool {
-		return other.queued() && other.laneName() == m.laneName() && inOrder(other, m) < 0
+		return other.queued() && other.queueName() == m.queueName() && inOrder(other, m) < 0
 	})
 }
 
-func (n *naive) release(m *naiveMessage, verdict Verdict) bool {
+func (n *naive) release(m *naiveMessage, verdict model.Verdict) {
 	switch {
 	case m.State == Dead:
-		m.out = true
-	case verdict == Block && !m.MaybeSent:
-		m.State = Cancelled
+		m.inFlight = true
+	case verdict == model.Block && !m.MaybeSent:
+		m.State = model.Cancelled
 	case m.Expires > 0 && n.now > m.Due+m.Expires && !m.MaybeSent:
-		m.State = Expired
+		m.State = model.Expired
 	case verdict == Kill:
-		m.State, m.onItsWay = Dead, true
-	case verdict == Filter && !m.MaybeSent:
-		m.State = Filtered
+		m.deadLetter()
+	case verdict == model.Filter && !m.MaybeSent:
+		m.State = model.Filtered
 	case verdict == Send:
-		m.out = true
+		m.inFlight = true
 	}
-	return m.out
 }
 
-func (m *naiveMessage) state() State {
-	if m.State == Pending && (m.out || m.MaybeSent) {
-		return Releasing
+func (m *naiveMessage) state() model.State {
+	if m.State == model.Pending && (m.inFlight || m.MaybeSent) {
+		return model.Releasing
 	}
 	return m.State
 }

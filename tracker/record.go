@@ -1,79 +1,86 @@
 package tracker
 
 import (
-	"maps"
-	"slices"
-	"time"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-var settingsBeforeFirstClaim = Settings{History: int64(time.Hour), HistoryLimit: 4 << 20, IndexLimit: 1 << 62}
+// ApplyRecord applies the next record of the log. A record that is not from the current epoch changes
+// nothing but the log time and LastRecord. The effects are valid until the next entry or record is
+// applied.
+func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Record) *model.Effects {
+	p.beginApply(seq, timestamp)
+	p.lastRecord = seq
+	if record.Claim != nil && record.Epoch > p.epoch {
+		p.takeOver(record.Epoch, record.Claim)
+	}
+	if record.Epoch != p.epoch {
+		return p.finishApply()
+	}
 
-// ApplyRecord applies a record. One from a past epoch, or the zero Record, only moves the fence.
-// The effects are valid until the next entry or record.
-func (t *Partition) ApplyRecord(seq uint64, timestamp int64, r *Record) *Effects {
-	t.begin(seq, timestamp)
-	t.lastRecord = seq
-	if r.Claim != nil && r.Epoch > t.epoch {
-		t.takeOver(r.Epoch, r.Claim)
+	for _, resolve := range record.Resolves {
+		p.resolve(resolve)
 	}
-	if r.Epoch != t.epoch {
-		return t.finish()
+	for _, settle := range record.Settles {
+		p.settle(settle)
 	}
-	for _, resolve := range r.Resolves {
-		t.resolve(resolve)
+	// A message must be due by the broker's clock, and must have been checked against the blocks.
+	dueBy := min(p.now, record.Barrier)
+	for _, release := range record.Releases {
+		p.release(release, dueBy)
 	}
-	for _, settle := range r.Settles {
-		t.settle(settle)
-	}
-	for _, release := range r.Releases {
-		t.release(release, min(t.now, r.Barrier))
-	}
-	return t.finish()
+	return p.finishApply()
 }
 
-// takeOver starts an epoch. The old owner may still be sending what it released.
-func (t *Partition) takeOver(epoch uint64, claim *Claim) {
-	t.epoch, t.claim, t.claimedAt = epoch, *claim, t.now
-	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
-		it := t.out[seq]
-		t.doubt(it)
-		t.takeBack(it)
-		t.actDeferred(it, it.Series)
+// takeOver starts a new epoch. The old owner may still be sending what it released, and can no longer
+// settle it. So each message in flight counts as possibly sent, and waits to be sent again.
+func (p *Partition) takeOver(epoch uint64, claim *model.Claim) {
+	p.epoch = epoch
+	p.claim = *claim
+	p.claimedAt = p.now
+	for _, row := range p.rowsInFlight() {
+		p.markMaybeSent(row)
+		p.requeue(row, row.Due)
+		p.applyPostponed(row, row.Series)
 	}
-	t.queue.probeNow(t.now)
+	// A restart often follows a repair, so targets that were refusing are tried again at once.
+	p.queues.ProbeAll(p.now)
 }
 
-func (t *Partition) resolve(r Resolve) {
-	it := t.item(r.Seq)
-	if it == nil || it.Unpinned != r.Entry {
+// resolve replaces a due time that this instance worked out from a time zone with the owner's.
+func (p *Partition) resolve(resolve model.Resolve) {
+	row := p.load(resolve.Seq)
+	if row == nil || row.Unpinned != resolve.Entry {
 		return
 	}
-	if !it.out && it.Due != r.Due {
-		t.queue.move(it, r.Due)
+	if !row.inFlight {
+		if row.Due != resolve.Due {
+			p.requeue(row, resolve.Due)
+		}
+		if row.Series != nil {
+			row.editSeries().Tick = resolve.Due - resolve.AfterTick
+		}
 	}
-	if !it.out && it.Series != nil {
-		it.editSeries().Tick = r.Due - r.AfterTick
-	}
-	it.Unpinned = 0
-	t.save(it)
+	row.Unpinned = 0
+	p.save(row)
 }
 
-// WantsRecord reports whether an answer waits for a settle, or a due time for its resolve.
-func (t *Partition) WantsRecord() bool { return t.deferred > 0 || len(t.unpinned.m) > 0 }
+// WantsRecord reports whether the owner should write its next record without delay, because an
+// answer waits for a settle, or a due time waits for a resolve.
+func (p *Partition) WantsRecord() bool { return p.waitingActions > 0 || p.unresolved.Len() > 0 }
 
-// Unpinned returns up to limit due times that the owner's next record should fix.
-func (t *Partition) Unpinned(limit int) []Resolve {
-	var resolves []Resolve
-	for seq := range t.unpinned.m {
+// Resolves returns up to limit resolves for the owner's next record, in no particular order.
+func (p *Partition) Resolves(limit int) []model.Resolve {
+	var resolves []model.Resolve
+	for seq := range p.unresolved.All() {
 		if len(resolves) == limit {
 			break
 		}
-		it := t.item(seq)
-		r := Resolve{Seq: seq, Entry: it.Unpinned, Due: it.Due}
-		if it.Series != nil {
-			r.AfterTick = it.Due - it.Series.Tick
+		row := p.load(seq)
+		resolve := model.Resolve{Seq: seq, Entry: row.Unpinned, Due: row.Due}
+		if row.Series != nil {
+			resolve.AfterTick = row.Due - row.Series.Tick
 		}
-		resolves = append(resolves, r)
+		resolves = append(resolves, resolve)
 	}
 	return resolves
 }

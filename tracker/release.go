@@ -1,104 +1,161 @@
 package tracker
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-func (t *Partition) release(r Release, dueBy int64) {
-	it := t.item(r.Seq)
-	if it == nil || it.Due > dueBy || it.lane.first.seq != it.Seq || it.lane.paused {
-		return
-	}
-	t.queue.served(it.lane, t.now)
-	switch {
-	case it.State == Dead:
-		t.letOut(it)
-	case it.doomed():
-	case r.Verdict == Block && !it.MaybeSent:
-		t.reportCancel(it.Subject, it.RunID(), it.Seq, Done, "block")
-		t.endRun(it, Cancelled, t.now)
-	case t.expired(it, t.now):
-		t.endRun(it, Expired, t.now)
-	case t.outOfRetries(it):
-		t.kill(it, &Fault{Code: problem.Undeliverable, Text: fmt.Sprintf(
-			"target %s took no message for %s (%s); fix that, then retry the dead letter",
-			problem.Quote(it.Subject), time.Duration(t.claim.RetryFor), it.lane.trouble.reason)})
-	case r.Verdict == Kill:
-		t.kill(it, r.Fault)
-	case r.Verdict == Filter && !it.MaybeSent:
-		t.endRun(it, Filtered, t.now)
-	case r.Verdict == Defer && !it.MaybeSent:
-		// Its failing goes on, but a long deferral is no part of it.
-		if it.FailingSince != 0 {
-			it.FailingSince += max(r.Until-t.now-maxRetry, 0)
-		}
-		t.putOff(it, r.Until, it.Fault)
-	case r.Verdict == Retry && r.Fault != nil:
-		t.retry(it, r.Fault)
-	case r.Verdict == Wait:
-		t.queue.holdBack(it.lane, max(r.Until, it.lane.notBefore))
-	case r.Verdict == Send:
-		if it.FailingSince != 0 {
-			it.FailingSince = 0
-			t.setFault(it, nil)
-			t.save(it)
-		}
-		t.letOut(it)
-	}
-	// At once, or it would stand in the way of the releases behind it.
-	if it.doomed() && it.State == Pending {
-		t.letOut(it)
-	}
-}
+// The texts of the faults in this file are kept with dead letters, and their lengths count toward the
+// index limit. Every instance must have the same texts, so do not reword them.
 
+// The bounds on how long a message waits after a processor has failed on it.
 const (
-	minRetry = int64(100 * time.Millisecond)
-	maxRetry = int64(time.Minute)
+	minRetryDelay = int64(100 * time.Millisecond)
+	maxRetryDelay = int64(time.Minute)
 )
 
-// retry waits for a quarter of the time that the message has been failing.
-func (t *Partition) retry(it *item, fault *Fault) {
-	it.FailingSince = cmp.Or(it.FailingSince, t.now)
-	if failing := t.now - it.FailingSince; failing < t.claim.RetryFor {
-		t.putOff(it, t.now+min(max(failing/4, minRetry), maxRetry), fault)
+// release applies the owner's verdict on a message. The owner chose the message some time before its
+// record reached the log, and entries may have come in between. So the verdict counts only if the
+// message is still there, is still due, and is still first in a queue that is not paused.
+func (p *Partition) release(release model.Release, dueBy int64) {
+	row := p.load(release.Seq)
+	if row == nil || row.Due > dueBy {
 		return
 	}
-	t.kill(it, &Fault{Code: fault.Code, Text: fmt.Sprintf("%s; it failed for %s, so fix that, then retry the dead letter", fault.Text, time.Duration(t.claim.RetryFor))})
-}
-
-func (t *Partition) putOff(it *item, until int64, fault *Fault) {
-	it.DeferredFrom, it.Unpinned = it.FirstDue(), 0
-	t.setFault(it, fault)
-	t.queue.move(it, max(until, it.Due))
-	t.save(it)
-}
-
-func (t *Partition) setFault(it *item, fault *Fault) {
-	it.Fault, t.weight = fault, t.weight+int64(faultBytes(fault)-faultBytes(it.Fault))
-}
-
-func (t *Partition) letOut(it *item) {
-	t.queue.letOut(it)
-	t.out[it.Seq], it.releasedAt = it, t.now
-	released := it.Message
-	if it.doomed() {
-		released.State = Dead
+	if row.queue.First().Seq != row.Seq || row.queue.Paused() {
+		return
 	}
-	t.effects.Released = append(t.effects.Released, released)
+	// The queue has been served, so it goes behind the queues that have waited longer.
+	p.queues.Delay(row.queue, p.now)
+
+	if row.State == model.Dead {
+		p.send(row) // a dead letter leaves whatever the verdict is
+		return
+	}
+	if !row.deadLettering() {
+		p.applyVerdict(row, release)
+	}
+	if row.deadLettering() && row.State == model.Pending {
+		// A run leaves for the dead-letter stream from its own subject queue. It must leave at once, or
+		// it would stand in the way of the releases behind it.
+		p.send(row)
+	}
 }
 
-// expired is false for a message that may have been sent: a cancel was told that it is on its way.
-func (t *Partition) expired(it *item, now int64) bool {
-	return it.State == Pending && !it.MaybeSent && !it.doomed() && (it.Expires > 0 && now > it.FirstDue()+it.Expires || t.missed(it, now))
+// applyVerdict decides what becomes of a pending message that has come due. The order of the cases
+// matters: a block wins over an expiry, and an expiry wins over every other verdict.
+//
+// A message that may have been sent is never blocked, filtered or deferred, because a cancel may have
+// been told that it is on its way. Such a verdict does nothing.
+func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
+	verdict := release.Verdict
+	switch {
+	case verdict == model.Block && !row.MaybeSent:
+		p.cancelByBlock(row)
+	case p.expired(row, p.now):
+		p.endRun(row, model.Expired, p.now)
+	case p.outOfRetries(row):
+		p.deadLetter(row, p.undeliverableFault(row))
+	case verdict == model.DeadLetter:
+		p.deadLetter(row, release.Fault)
+	case verdict == model.Filter && !row.MaybeSent:
+		p.endRun(row, model.Filtered, p.now)
+	case verdict == model.Defer && !row.MaybeSent:
+		p.deferUntil(row, release.Until)
+	case verdict == model.Retry && release.Fault != nil:
+		p.retryLater(row, release.Fault)
+	case verdict == model.Wait:
+		p.queues.Delay(row.queue, release.Until)
+	case verdict == model.Send:
+		p.clearFailure(row)
+		p.send(row)
+	}
 }
 
-// outOfRetries reports whether the target has refused for the whole of RetryFor while the message
-// was ready to go.
-func (t *Partition) outOfRetries(it *item) bool {
-	trouble := it.lane.trouble
-	return it.State == Pending && trouble != nil && trouble.last >= max(trouble.since, it.Due, it.Stored)+t.claim.RetryFor
+// send puts a row in flight, and tells the owner to send its message.
+func (p *Partition) send(row *liveRow) {
+	p.beginFlight(row, p.now)
+	released := row.Message
+	if row.deadLettering() {
+		released.State = model.Dead
+	}
+	p.effects.Released = append(p.effects.Released, released)
+}
+
+// clearFailure forgets that a processor has been failing on a message.
+func (p *Partition) clearFailure(row *liveRow) {
+	if row.FailingSince == 0 {
+		return
+	}
+	row.FailingSince = 0
+	p.setFault(row, nil)
+	p.save(row)
+}
+
+// deferUntil puts a message off at a processor's request. If the message has been failing, its retry
+// time goes on running, but the part of a deferral beyond the longest retry delay does not count.
+func (p *Partition) deferUntil(row *liveRow, until int64) {
+	if row.FailingSince != 0 {
+		row.FailingSince += max(until-p.now-maxRetryDelay, 0)
+	}
+	p.putOff(row, until, row.Fault)
+}
+
+// retryLater puts off a message that a processor failed on, for a quarter of the time that it has
+// been failing. Once it has been failing for RetryFor, the message is dead-lettered instead.
+func (p *Partition) retryLater(row *liveRow, fault *model.Fault) {
+	if row.FailingSince == 0 {
+		row.FailingSince = p.now
+	}
+	failingFor := p.now - row.FailingSince
+	if failingFor >= p.claim.RetryFor {
+		text := fmt.Sprintf("%s; it failed for %s, so fix that, then retry the dead letter",
+			fault.Text, time.Duration(p.claim.RetryFor))
+		p.deadLetter(row, &model.Fault{Code: fault.Code, Text: text})
+		return
+	}
+	delay := min(max(failingFor/4, minRetryDelay), maxRetryDelay)
+	p.putOff(row, p.now+delay, fault)
+}
+
+// putOff moves a message back in its queue, and remembers when it first came due.
+func (p *Partition) putOff(row *liveRow, until int64, fault *model.Fault) {
+	row.DeferredFrom = row.FirstDue()
+	row.Unpinned = 0
+	p.setFault(row, fault)
+	p.requeue(row, max(until, row.Due))
+	p.save(row)
+}
+
+// expired reports whether a message is too late to be sent. A message that may have been sent never
+// expires, because a cancel may have been told that it is on its way.
+func (p *Partition) expired(row *liveRow, now int64) bool {
+	if row.State != model.Pending || row.MaybeSent || row.deadLettering() {
+		return false
+	}
+	if row.Expires > 0 && now > row.FirstDue()+row.Expires {
+		return true
+	}
+	return p.missedRun(row, now)
+}
+
+// outOfRetries reports whether a message's target has refused for the whole of RetryFor. Only the time
+// in which this message was ready to go counts.
+func (p *Partition) outOfRetries(row *liveRow) bool {
+	if row.State != model.Pending || !row.queue.Refusing() {
+		return false
+	}
+	backoff := row.queue.Backoff()
+	waitingSince := max(backoff.Since, row.Due, row.Stored)
+	return backoff.Last >= waitingSince+p.claim.RetryFor
+}
+
+// undeliverableFault explains why a message that is out of retries is dead-lettered.
+func (p *Partition) undeliverableFault(row *liveRow) *model.Fault {
+	text := fmt.Sprintf("target %s took no message for %s (%s); fix that, then retry the dead letter",
+		problem.Quote(row.Subject), time.Duration(p.claim.RetryFor), row.queue.Backoff().Reason)
+	return &model.Fault{Code: problem.Undeliverable, Text: text}
 }

@@ -1,134 +1,108 @@
 package tracker
 
 import (
-	"strings"
-	"time"
-
-	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
 )
 
-func runID(series string, tick int64) string {
-	var buffer [96]byte
-	return string(time.Unix(0, tick).UTC().AppendFormat(append(append(buffer[:0], series...), '@'), time.RFC3339Nano))
+// This file answers for single runs of a series, which have IDs such as report@2027-03-04T09:00:00Z.
+// Only the next run has a row. What has to be known about the other runs is kept in holds, because a
+// hold outlasts its series, and so still applies if the series is published again.
+
+// leftEarlyPrefix goes before a run's ID in the hold which says that the run was moved forward and has
+// left. No ID that a publisher gives begins with it, so that hold catches no message.
+const leftEarlyPrefix = model.DefaultIDPrefix
+
+// runName returns the subject and the ID of the row's next run.
+func (r *liveRow) runName() compact.Name { return compact.Name{Subject: r.Subject, Text: r.RunID()} }
+
+// asRun returns a copy of a series that describes only its next run.
+func asRun(series model.Message) model.Message {
+	run := series
+	run.ID = series.RunID()
+	run.Series = nil
+	return run
 }
 
-func seriesOf(run string) string { return run[:max(strings.LastIndexByte(run, '@'), 0)] }
+// findRun looks for one run of a series. If it is the series' next run, findRun returns the row.
+// Otherwise it returns what is known about the run, with a State of zero if there is no such run.
+func (p *Partition) findRun(subject, seriesID string, tick int64) (*liveRow, model.Message) {
+	id := model.RunID(seriesID, tick)
+	run := model.Message{Subject: subject, Content: model.Content{ID: id}, Due: tick}
 
-// splitRunID takes the time with any offset.
-func splitRunID(id string) (series string, tick int64, isRun bool) {
-	if series = seriesOf(id); series == "" {
-		return "", 0, false
+	if seq := p.supersededRuns[compact.Name{Subject: subject, Text: id}]; seq != 0 {
+		return p.load(seq), model.Message{}
 	}
-	at, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(id[len(series)+1:], " ", "T", 1)))
-	return series, at.UnixNano(), err == nil && at.Year() >= 2000 && at.Year() < 2200
-}
-
-// asRun is a copy that describes the next run, and not its series.
-func asRun(m Message) Message {
-	m.ID, m.Series = m.RunID(), nil
-	return m
-}
-
-// findRun returns the series whose next run this is, or else what is known of the run. One that is
-// further ahead is pending, and has no row.
-func (t *Partition) findRun(subject, series string, tick int64) (*item, Message) {
-	id, it := runID(series, tick), t.named(subject, series)
-	run := Message{Subject: subject, Content: Content{ID: id}, Due: tick}
-	switch seq := t.lastRuns[name{subject, id}]; {
-	case seq != 0:
-		return t.item(seq), Message{}
-	case t.hasLeftEarly(subject, series, tick):
-		run.State = Delivered
+	if p.runLeftEarly(subject, seriesID, tick) {
+		run.State = model.Delivered
 		return nil, run
-	case it != nil && it.Series != nil && tick == it.Series.Tick:
-		return it, Message{}
 	}
-	if it != nil && t.hasLaterRun(it) && tick > it.Series.Tick && t.tickAfter(it.Series, tick-1) == tick {
-		run.Seq, run.State = it.Seq, Pending
-	} else if past := t.history.recall(name{subject, id}); past != nil {
-		return nil, past.Message()
+	row := p.pendingByID(subject, seriesID)
+	if row != nil && row.Series != nil && row.Series.Tick == tick {
+		return row, model.Message{}
 	}
-	if t.isSkipped(subject, series, tick) {
-		run.State = Cancelled
+
+	if row != nil && p.isLaterRun(row, tick) {
+		run.Seq = row.Seq
+		run.State = model.Pending
+	} else if final := p.history.Find(subject, id); final != nil {
+		return nil, final.Message()
+	}
+	if p.runSkipped(subject, seriesID, tick) {
+		run.State = model.Cancelled
 	}
 	return nil, run
 }
 
-func (t *Partition) actOnRun(subject, series string, tick int64, a action) {
-	it, run := t.findRun(subject, series, tick)
-	if a.kind == cancelByID {
-		a.kind = skip
+// isLaterRun reports whether a row is a series that has a run at tick, after its next run.
+func (p *Partition) isLaterRun(row *liveRow, tick int64) bool {
+	return p.hasLaterRun(row) && tick > row.Series.Tick && p.timetables.tickAfter(row.Series, tick-1) == tick
+}
+
+// holdRun keeps a run from ever leaving, with a hold that lasts for as long as the run could still
+// come up. It does nothing, and reports false, if the partition has reached its index limit.
+func (p *Partition) holdRun(subject, runID string, tick int64) bool {
+	if p.isFull() {
+		return false
 	}
+	p.holds.lastAdded = p.applied
+	p.holds.extend(idHold(subject, runID), tick+maxLookBack)
+	return true
+}
+
+// holdIfLeftEarly notes that a run which is ending has left before its tick, if it has. Otherwise a
+// series that is published again before that tick would send the run a second time.
+func (p *Partition) holdIfLeftEarly(row *liveRow, state model.State) {
+	hasLeft := state == model.Delivered || row.MaybeSent
+	if hasLeft && row.Due < row.Series.Tick {
+		p.holdRun(row.Subject, leftEarlyPrefix+row.RunID(), row.Series.Tick)
+	}
+}
+
+// runSkipped reports whether a run has been cancelled by its own ID.
+func (p *Partition) runSkipped(subject, seriesID string, tick int64) bool {
+	return !p.holds.empty() && p.holds.has(idHold(subject, model.RunID(seriesID, tick)))
+}
+
+// runLeftEarly reports whether a run was moved forward and has left.
+func (p *Partition) runLeftEarly(subject, seriesID string, tick int64) bool {
+	return !p.holds.empty() && p.holds.has(idHold(subject, model.RunID(leftEarlyPrefix+seriesID, tick)))
+}
+
+// foregoneState returns the state in which the next run of a series must end without leaving, because
+// that was decided before the series reached the run. It returns zero if the run may leave, or if the
+// row is no series.
+func (p *Partition) foregoneState(row *liveRow) model.State {
+	if row.Series == nil {
+		return 0
+	}
+	tick := row.Series.Tick
+	leavesWithOlderSeries := len(p.supersededRuns) > 0 && p.supersededRuns[row.runName()] != 0
 	switch {
-	case it != nil:
-		t.act(it, a)
-	case run.State != Pending || a.kind != skip:
-		// It went with its series, which may be published again.
-		if a.kind == skip && run.State == Cancelled {
-			t.noteSkip(subject, run.ID, tick)
-		}
-		t.conclude(a, &run, a.resultAfter(&run))
-	case t.noteSkip(subject, run.ID, tick):
-		run.State = Cancelled
-		t.conclude(a, &run, Done)
-	case a.question != nil:
-		a.question.Refusal = &Fault{Code: problem.TooManyPending, Text: "the run was not skipped, because its partition has reached its --index-limit; raise that, and ask again"}
-	}
-}
-
-// noteSkip keeps a run from ever leaving, even if its series is published again. It is a hold that
-// outlasts the time in which the run could still come up.
-func (t *Partition) noteSkip(subject, run string, tick int64) (hasRoom bool) {
-	if hasRoom = t.HasRoom(subject, "", false, true); hasRoom {
-		t.holds.added = t.applied
-		t.holds.extend(holdKey{name{subject, run}, cancelByID}, tick+lookBack)
-	}
-	return hasRoom
-}
-
-func (t *Partition) isSkipped(subject, series string, tick int64) bool {
-	return len(t.holds.until.m) > 0 && t.holds.until.m[holdKey{name{subject, runID(series, tick)}, cancelByID}] != 0
-}
-
-// earlyMark goes before a run's ID in the hold that says that it was moved forward, and has left.
-const earlyMark = "#"
-
-// noteEarly keeps a series that is published again from sending the run a second time.
-func (t *Partition) noteEarly(it *item, state State) {
-	if (state == Delivered || it.MaybeSent) && it.Series.Tick > it.Due {
-		t.noteSkip(it.Subject, earlyMark+it.RunID(), it.Series.Tick)
-	}
-}
-
-func (t *Partition) hasLeftEarly(subject, series string, tick int64) bool {
-	return len(t.holds.until.m) > 0 && t.isSkipped(subject, earlyMark+series, tick)
-}
-
-// fateOf returns how the next run of a series is to end without leaving, or zero.
-func (t *Partition) fateOf(it *item) State {
-	switch {
-	case it.Series == nil:
-	case t.hasLeftEarly(it.Subject, it.ID, it.Series.Tick), len(t.lastRuns) > 0 && t.lastRuns[name{it.Subject, it.RunID()}] != 0:
-		return Replaced
-	case t.isSkipped(it.Subject, it.ID, it.Series.Tick):
-		return Cancelled
+	case leavesWithOlderSeries || p.runLeftEarly(row.Subject, row.ID, tick):
+		return model.Replaced
+	case p.runSkipped(row.Subject, row.ID, tick):
+		return model.Cancelled
 	}
 	return 0
-}
-
-// inherit gives a series the run that its namesake has begun and not sent, if both keep the same times.
-// Else a program that publishes its series at each start would now and then lose one.
-func (t *Partition) inherit(it, namesake *item) {
-	old := namesake.Series
-	if it.Series != nil && old != nil && old.Tick <= t.now && !namesake.out && !namesake.MaybeSent && !old.Doomed &&
-		old.Cron == it.Series.Cron && old.Zone == it.Series.Zone && t.tickAfter(old, t.now) == it.Series.Tick {
-		it.editSeries().Tick, it.Due = old.Tick, namesake.FirstDue()
-	}
-}
-
-// noteLastRun keeps the run of a replaced series within reach while it is leaving.
-func (t *Partition) noteLastRun(it *item) {
-	if it.Series != nil && it.Superseded {
-		t.lastRuns[name{it.Subject, it.RunID()}] = it.Seq
-	}
 }

@@ -6,29 +6,39 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/rows"
 )
 
-// The reference's logs are too short to fill a chunk of rows or a block of endings.
+// The model test's logs are too short to fill a chunk of rows or a page of the history. These are longer.
 
-const manyRows = 20 * chunkSlots
+const manyRows = 5 * rows.ScanRows
 
-func TestAQuestionAboutManyGoesInShortStepsAndSeesEachThatStays(t *testing.T) {
-	s, random := newScript(Settings{History: int64(time.Hour), HistoryLimit: 1 << 30}), rand.New(rand.NewPCG(1, 2))
+func TestAQueryTakesShortStepsAndSeesEachMessageThatStays(t *testing.T) {
+	s := newScript(model.Settings{History: int64(time.Hour), HistoryLimit: 1 << 30})
+	random := rand.New(rand.NewPCG(1, 2))
 	for i := range manyRows {
-		s.entry(Entry{Subject: strconv.Itoa(i), Due: 1 + random.Int64N(1000), Content: &Content{ID: "x", Tags: []string{"red"}}})
+		content := &model.Content{ID: "x", Tags: []string{"red"}}
+		s.entry(model.Entry{Subject: strconv.Itoa(i), Due: 1 + random.Int64N(1000), Content: content})
 	}
 	looked := 0
-	listing := Listing{Limit: manyRows, Selector: Selector{Tag: "red", Subject: func(string) bool { looked++; return true }}}
-	doomed := slices.DeleteFunc(random.Perm(manyRows), func(i int) bool { return i%4 == 0 })
-	for !listing.Step(s.Tracker) {
-		if looked > scanChunks*chunkSlots {
+	countLooks := func(string) bool {
+		looked++
+		return true
+	}
+	listing := model.Listing{Limit: manyRows, Selector: model.Selector{Tag: "red", Subject: countLooks}}
+	toCancel := slices.DeleteFunc(random.Perm(manyRows), func(i int) bool { return i%4 == 0 })
+	for !s.StepListing(&listing) {
+		if looked > rows.ScanRows {
 			t.Fatalf("one step looked at %d messages", looked)
 		}
-		count := min(len(doomed), manyRows/4)
-		for _, i := range doomed[:count] {
-			s.entry(Entry{Subject: strconv.Itoa(i), CancelIDs: []string{"x"}})
+		count := min(len(toCancel), manyRows/4)
+		for _, i := range toCancel[:count] {
+			s.entry(model.Entry{Subject: strconv.Itoa(i), CancelIDs: []string{"x"}})
 		}
-		looked, doomed = 0, doomed[count:]
+		looked = 0
+		toCancel = toCancel[count:]
 	}
 	seen := map[string]int{}
 	for _, m := range listing.Messages {
@@ -36,12 +46,15 @@ func TestAQuestionAboutManyGoesInShortStepsAndSeesEachThatStays(t *testing.T) {
 	}
 	for i := range manyRows {
 		subject := strconv.Itoa(i)
-		if m, _ := s.Get(subject, "x"); (m.State == Pending) != (i%4 == 0) || m.Seq != uint64(i+2) || seen[subject] > 1 || i%4 == 0 && seen[subject] == 0 {
+		m, _ := s.Get(subject, "x")
+		stays := i%4 == 0
+		listedWrongly := seen[subject] > 1 || stays && seen[subject] == 0
+		if (m.State == model.Pending) != stays || m.Seq != uint64(i+2) || listedWrongly {
 			t.Fatalf("message %d is %+v, and was listed %d times", i, m, seen[subject])
 		}
 	}
-	if stats := census(s.Tracker, 1000); stats.Overdue != manyRows/4 {
-		t.Fatalf("%d are overdue", stats.Overdue)
+	if got := stats(s.Partition, 1000); got.Overdue != manyRows/4 {
+		t.Fatalf("%d are overdue", got.Overdue)
 	}
 }
 
@@ -50,13 +63,13 @@ func TestAPageOfAListKeepsNoMoreThanTwiceItsLength(t *testing.T) {
 	for i := range manyRows {
 		s.schedule("a", time.Duration(manyRows-i))
 	}
-	page := list(s.Tracker, Listing{Limit: 10, Selector: everything})
+	page := list(s.Partition, model.Listing{Limit: 10, Selector: everything})
 	if len(page) != 10 || page[0].Due != 1 || cap(page) > 40 {
 		t.Fatalf("got %d messages, in room for %d, from %+v", len(page), cap(page), page[0])
 	}
 }
 
-func TestOnlyASubjectWithNoBacklogIsFresh(t *testing.T) {
+func TestTheFilterSkipsASubjectWithABacklog(t *testing.T) {
 	s := newScript(longLived)
 	for range 200 {
 		s.schedule("burst", time.Second)
@@ -64,8 +77,9 @@ func TestOnlyASubjectWithNoBacklogIsFresh(t *testing.T) {
 	for range 10 {
 		s.schedule("quiet", time.Second)
 	}
-	s.round(2*time.Second, 10, Accepted)
-	if runs := s.Due(int64(3*time.Second), 100, 1<<20, Pick{Fresh: true}); len(runs) != 1 || runs[0].Lane != "quiet" {
-		t.Fatalf("got %+v", runs)
+	s.round(2*time.Second, 10, model.Accepted)
+	batches := s.DueBatches(int64(3*time.Second), 100, 1<<20, model.QueueFilter{SkipBacklogged: true})
+	if len(batches) != 1 || batches[0].Subject != "quiet" {
+		t.Fatalf("got %+v", batches)
 	}
 }

@@ -3,144 +3,162 @@ package tracker
 import (
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/wire/cron"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// A series is one row, which stands for its next run. When that ends, the row takes the run after it.
+// A series is a single row, which stands for its next run. When that run ends, the row becomes the
+// run after it. So a series' body is stored once, and its memory does not grow with its runs.
 
 const (
-	// With Delayer-Missed: skip, a run that is later than this is left out.
+	// missedAfter is how late a run may be under Delayer-Missed: skip.
 	missedAfter = int64(time.Minute)
-	// With all, up to maxCatchUp runs are made up for. With any, none from further back than lookBack.
+	// maxCatchUp is the most consecutive runs that Delayer-Missed: all makes up for.
 	maxCatchUp = 1000
-	lookBack   = int64(30 * 24 * time.Hour)
-
-	maxTimetables = 256
+	// maxLookBack is the age beyond which a missed run is not made up for, whatever the policy.
+	maxLookBack = int64(30 * 24 * time.Hour)
 )
 
-func (m *item) doomed() bool { return m.Series != nil && m.Series.Doomed }
+// deadLettering reports whether the row is a series whose next run goes to the dead-letter stream.
+func (r *liveRow) deadLettering() bool { return r.Series != nil && r.Series.Doomed }
 
-func (it *item) editSeries() *Series {
-	edited := *it.Series
-	it.Series = &edited
-	return it.Series
+// movedOnFrom reports whether the row is a series that has reached another run since its Series was
+// earlier. For any other message, earlier is nil.
+func (r *liveRow) movedOnFrom(earlier *model.Series) bool {
+	return earlier != nil && r.Series.Tick != earlier.Tick
 }
 
-// jitterOf is the same on every instance. It is SplitMix64's mixing step.
-func jitterOf(seq uint64, tick, most int64) int64 {
-	if most <= 0 {
-		return 0
+// editSeries gives the row its own copy of its Series, and returns the copy to be changed. The
+// original may be shared with messages that the tracker has handed out.
+func (r *liveRow) editSeries() *model.Series {
+	edited := *r.Series
+	r.Series = &edited
+	return r.Series
+}
+
+// hasLaterRun reports whether a row is a series with at least one run after the next.
+func (p *Partition) hasLaterRun(row *liveRow) bool {
+	series := row.Series
+	return series != nil && series.Left != 1 && p.timetables.tickAfter(series, series.Tick) != model.Never
+}
+
+// missedRun reports whether Delayer-Missed: skip leaves a row's next run out, because the run is very
+// late or the one after it has come.
+func (p *Partition) missedRun(row *liveRow, now int64) bool {
+	series := row.Series
+	if series == nil || series.Missed != header.SkipMissed {
+		return false
 	}
-	x := seq*0x9e3779b97f4a7c15 + uint64(tick)
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return int64((x ^ x>>31) % uint64(most+1))
+	untilFollowing := p.timetables.tickAfter(series, series.Tick) - series.Tick
+	return now-row.Due >= min(missedAfter, untilFollowing)
 }
 
-// timetable remembers its last answer, which all the series that tick together share.
-type timetable struct {
-	*cron.Schedule
-	after, next int64
-}
-
-// tickAfter returns Never if the series has no run after a time.
-func (t *Partition) tickAfter(s *Series, after int64) int64 {
-	key := name{s.Zone, s.Cron}
-	table := t.timetables[key]
-	if table == nil {
-		// A zone that this instance lacks is taken for UTC, until the owner's resolve says otherwise.
-		zone, _ := t.config.LoadZone(s.Zone)
-		schedule, err := header.ParseCron(s.Cron, zone)
-		if err != nil {
-			return Never
-		}
-		if table = (&timetable{Schedule: schedule}); len(t.timetables) == maxTimetables {
-			clear(t.timetables)
-		}
-		t.timetables[key] = table
-	}
-	if table.Interval() > 0 || after < table.after || after >= table.next {
-		table.after, table.next = after, Never
-		if next := table.Next(time.Unix(0, after), time.Unix(0, s.Tick)); !next.IsZero() {
-			table.next = next.UnixNano()
-		}
-	}
-	if s.Until != 0 && table.next > s.Until {
-		return Never
-	}
-	return table.next
-}
-
-// missed reports whether a run is to be left out: it is very late, or the next has come.
-func (t *Partition) missed(it *item, now int64) bool {
-	s := it.Series
-	return s != nil && s.Missed == header.SkipMissed && now-it.Due >= min(missedAfter, t.tickAfter(s, s.Tick)-s.Tick)
-}
-
-func (t *Partition) hasLaterRun(it *item) bool {
-	return it.Series != nil && it.Series.Left != 1 && t.tickAfter(it.Series, it.Series.Tick) != Never
-}
-
-// endRun ends a message or, of a series, one run. That stands for the ticks up to a time too, unless
-// all are to be made up for.
-func (t *Partition) endRun(it *item, state State, standsUpTo int64) {
-	for it.Series != nil {
-		t.noteEarly(it, state)
-		next := t.following(it, state, standsUpTo)
-		if next == nil {
+// endRun ends the next run of a series, and moves the series on. If that was its last run, or if the
+// row is no series, it ends the whole message.
+//
+// The run that ends stands in for the runs that were missed up to the time coversUpTo, unless the
+// policy is to make up for all of them. Zero covers none.
+func (p *Partition) endRun(row *liveRow, state model.State, coversUpTo int64) {
+	for row.Series != nil {
+		p.holdIfLeftEarly(row, state)
+		following := p.followingRun(row, state, coversUpTo)
+		if following == nil {
 			break
 		}
-		if state != Dead {
-			t.setFault(it, nil)
+		if state != model.Dead {
+			p.setFault(row, nil)
 		}
-		t.remember(it, state, false)
-		t.setFault(it, nil)
-		it.State, it.Series, it.MaybeSent, it.DeferredFrom, it.FailingSince, it.Unpinned = Pending, next, false, 0, 0, 0
-		if next.Zone != "" {
-			it.Unpinned = t.applied
-		}
-		t.queue.move(it, next.Tick+jitterOf(it.Seq, next.Tick, next.Jitter))
-		if state, standsUpTo = t.fateOf(it), 0; state == 0 {
-			t.save(it)
+		p.remember(row, state, false)
+		p.startRun(row, following)
+
+		// The new run may have been skipped in advance, and then it ends too.
+		state = p.foregoneState(row)
+		coversUpTo = 0
+		if state == 0 {
+			p.save(row)
 			return
 		}
 	}
-	t.end(it, state)
+	p.end(row, state)
 }
 
-// following returns nil if the run that ends is the last.
-func (t *Partition) following(it *item, state State, standsUpTo int64) *Series {
-	next := *it.Series
-	if state != Expired && next.Left > 0 {
-		if next.Left--; next.Left == 0 {
+// startRun makes a row stand for another run of its series.
+func (p *Partition) startRun(row *liveRow, series *model.Series) {
+	row.Series = series
+	row.State = model.Pending
+	row.MaybeSent = false
+	row.DeferredFrom = 0
+	row.FailingSince = 0
+	p.setFault(row, nil)
+	row.Unpinned = 0
+	if series.Zone != "" {
+		row.Unpinned = p.applied
+	}
+	p.requeue(row, series.Tick+jitter(row.Seq, series.Tick, series.Jitter))
+}
+
+// followingRun returns a row's Series as it will be once the next run has ended in the given state.
+// It returns nil if that run is the last.
+func (p *Partition) followingRun(row *liveRow, state model.State, coversUpTo int64) *model.Series {
+	current := row.Series
+	following := *current
+	following.Doomed = false
+
+	// A run that expires does not count toward Delayer-Count.
+	if state != model.Expired && current.Left > 0 {
+		following.Left--
+		if following.Left == 0 {
 			return nil
 		}
 	}
-	// A run that expires stands only for those that would too.
-	if state == Expired && next.Missed == header.RunOnce {
-		standsUpTo -= it.Expires
+
+	if state == model.Expired && current.Missed == header.RunOnce {
+		// A run that expires stands in only for the runs that would expire too.
+		coversUpTo -= row.Expires
 	}
-	after := max(next.Tick, t.now-lookBack)
-	if next.Missed != header.RunAll || next.Behind >= maxCatchUp {
-		after = max(after, standsUpTo-jitterOf(it.Seq, next.Tick, next.Jitter))
+	after := max(current.Tick, p.now-maxLookBack)
+	catchingUp := current.Missed == header.RunAll && current.Behind < maxCatchUp
+	if !catchingUp {
+		// Being late by its jitter must not make a run stand in for the next one.
+		after = max(after, coversUpTo-jitter(row.Seq, current.Tick, current.Jitter))
 	}
-	if next.Tick, next.Doomed = t.tickAfter(it.Series, after), false; next.Tick == Never || it.Superseded {
+	following.Tick = p.timetables.tickAfter(current, after)
+	if following.Tick == model.Never || row.Superseded {
 		return nil
 	}
-	if next.Behind++; next.Tick > t.now || next.Behind > maxCatchUp {
-		next.Behind = 0
+
+	following.Behind++
+	if following.Tick > p.now || following.Behind > maxCatchUp {
+		following.Behind = 0
 	}
-	return &next
+	return &following
 }
 
-// doom sends a run to the dead-letter stream from its own lane, since its row has to stay there.
-func (t *Partition) doom(it *item, fault *Fault) {
-	s := it.editSeries()
-	if s.Doomed = true; fault != nil && fault.Code == problem.PageLost {
-		s.Left = 1
+// deadLetterRun marks the next run of a series to be sent to the dead-letter stream. The row stays in
+// its own subject queue, where a cancel can still find the series.
+func (p *Partition) deadLetterRun(row *liveRow, fault *model.Fault) {
+	series := row.editSeries()
+	series.Doomed = true
+	if fault != nil && fault.Code == problem.PageLost {
+		series.Left = 1 // the body is lost, so no later run could be delivered
 	}
-	t.setFault(it, fault)
-	t.save(it)
+	p.setFault(row, fault)
+	p.save(row)
+}
+
+// inheritRun lets a new series take over the run that the series which it replaces has reached and
+// not sent, provided that both have the same times. Otherwise a program that publishes its series
+// each time it starts would now and then lose a run.
+func (p *Partition) inheritRun(row, older *liveRow) {
+	series, old := row.Series, older.Series
+	if series == nil || old == nil {
+		return
+	}
+	hasUnsentRun := old.Tick <= p.now && !older.leaving() && !old.Doomed
+	sameExpression := old.Cron == series.Cron && old.Zone == series.Zone
+	if hasUnsentRun && sameExpression && p.timetables.tickAfter(old, p.now) == series.Tick {
+		row.editSeries().Tick = old.Tick
+		row.Due = older.FirstDue()
+	}
 }

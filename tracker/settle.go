@@ -1,64 +1,79 @@
 package tracker
 
-func (t *Partition) settle(s Settle) {
-	it := t.item(s.Seq)
-	if it == nil || !it.out && s.Outcome != Accepted {
+import (
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// settle applies the outcome of an attempt to send a message. It then decides the cancels and other
+// actions that were waiting for that outcome.
+func (p *Partition) settle(settle model.Settle) {
+	row := p.load(settle.Seq)
+	switch {
+	case row == nil:
+	case settle.Outcome == model.Accepted:
+		// This counts even if the row is not in flight here, which can happen when two instances have
+		// different time zone databases. A message that has arrived must never be sent again.
+		p.settleAccepted(row)
+	case row.inFlight:
+		p.settleFailed(row, settle)
+	}
+}
+
+// settleAccepted ends a message that its target, or the dead-letter stream, has taken.
+func (p *Partition) settleAccepted(row *liveRow) {
+	state := model.Delivered
+	if row.deadLettering() {
+		// The dead-letter stream took the run, which says nothing about the queue's own target.
+		state = model.Dead
+	} else {
+		p.queues.Recover(row.queue, p.now)
+	}
+	if row.State == model.Dead {
+		p.remove(row) // the message ended when it became a dead letter
 		return
 	}
-	if s.Outcome == Accepted {
-		t.accept(it)
-		return
+
+	// A run stands in for the runs that were missed before its release. A run that was sent again may
+	// have arrived long before that, so it stands in for none.
+	coversUpTo := row.releasedAt
+	if row.MaybeSent {
+		coversUpTo = 0
 	}
-	if s.Outcome == Unsure {
-		t.doubt(it)
+	sent := row.Series
+	p.endRun(row, state, coversUpTo)
+	p.applyPostponed(row, sent)
+}
+
+// settleFailed returns a message to its queue after an attempt that failed, or that may have failed.
+func (p *Partition) settleFailed(row *liveRow, settle model.Settle) {
+	if settle.Outcome == model.Unsure {
+		p.markMaybeSent(row)
 	}
-	rejected := s.Outcome == Rejected && it.State == Pending && !it.doomed()
+	// A rejection is the fault of this message, so the others in its queue need not wait. A dead letter
+	// has nowhere else to go, so for a dead letter a rejection is a refusal like any other.
+	isDeadLetter := row.State == model.Dead || row.deadLettering()
+	rejected := settle.Outcome == model.Rejected && !isDeadLetter
 	if !rejected {
-		t.queue.park(it.lane, t.now, s.Fault)
-		if t.outOfRetries(it) {
-			it.lane.notBefore = t.now
+		p.queues.BackOff(row.queue, p.now, settle.Fault)
+		if p.outOfRetries(row) {
+			// The next release dead-letters the message, and there is no reason to wait for that.
+			p.queues.SetNotBefore(row.queue, p.now)
 		}
 	}
-	t.takeBack(it)
-	run := it.Series
-	t.actDeferred(it, run)
-	if rejected && it.State == Pending && (run == nil || run.Tick == it.Series.Tick) {
-		t.kill(it, s.Fault)
+
+	sent := row.Series
+	p.requeue(row, row.Due)
+	p.applyPostponed(row, sent)
+	// A postponed cancel may have ended the message, or skipped the run that was rejected.
+	if rejected && row.State == model.Pending && !row.movedOnFrom(sent) {
+		p.deadLetter(row, settle.Fault)
 	}
 }
 
-// accept holds even for a message that this replay did not release, as when two instances' time
-// zone databases disagree: what has arrived must never be sent again.
-func (t *Partition) accept(it *item) {
-	ending, run := Delivered, it.Series
-	if it.doomed() {
-		ending = Dead
-	} else {
-		t.queue.recover(it.lane, t.now)
+// markMaybeSent notes that an attempt may have reached the target.
+func (p *Partition) markMaybeSent(row *liveRow) {
+	if !row.MaybeSent {
+		row.MaybeSent = true
+		p.save(row)
 	}
-	delete(t.out, it.Seq)
-	if it.State == Dead {
-		t.drop(it)
-		return
-	}
-	// One that was sent again may have arrived long before, and so stands for no later tick.
-	if it.MaybeSent {
-		it.releasedAt = 0
-	}
-	t.endRun(it, ending, it.releasedAt)
-	t.actDeferred(it, run)
-}
-
-// doubt marks a message as possibly sent.
-func (t *Partition) doubt(it *item) {
-	if !it.MaybeSent {
-		it.MaybeSent = true
-		t.save(it)
-	}
-}
-
-// takeBack returns a released message to its place in line.
-func (t *Partition) takeBack(it *item) {
-	delete(t.out, it.Seq)
-	t.queue.takeBack(it)
 }

@@ -3,130 +3,93 @@ package tracker
 import (
 	"cmp"
 	"iter"
-	"maps"
 	"slices"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// A tracker's whole state is its Head, its Rows, its Holds and its Endings. A Restorer and a
-// Past put them together again.
+// A partition's whole state is its Head, its Rows, its Holds and its FinalStates. A checkpoint stores
+// those, and restore.go puts them together again.
 
-// Head returns a copy.
-func (t *Partition) Head() Head {
-	h := Head{
-		Now: t.now, Applied: t.applied, LastRecord: t.lastRecord, Epoch: t.epoch, Claim: t.claim, ClaimedAt: t.claimedAt,
-		Ended: t.ended, Forgotten: t.history.first, Pauses: t.queue.pauses, Sources: t.sources,
+// Head returns a copy of the part of the state that does not grow with the number of pending messages.
+func (p *Partition) Head() model.SnapshotHead {
+	forgotten, _ := p.history.Range()
+	head := model.SnapshotHead{
+		Now:        p.now,
+		Applied:    p.applied,
+		LastRecord: p.lastRecord,
+		Epoch:      p.epoch,
+		Claim:      p.claim,
+		ClaimedAt:  p.claimedAt,
+		Ended:      p.ended,
+		Forgotten:  forgotten,
+		Pauses:     p.queues.Pauses(),
+		Sources:    p.sources,
 	}
-	numbers := map[*question]int{}
-	for _, seq := range slices.Sorted(maps.Keys(t.out)) {
-		out := Out{Seq: seq, ReleasedAt: t.out[seq].releasedAt}
-		for _, a := range t.out[seq].deferred {
-			if a.question != nil && numbers[a.question] == 0 {
-				h.Questions = append(h.Questions, a.question.Answer)
-				numbers[a.question] = len(h.Questions)
-			}
-			out.Deferred = append(out.Deferred, Deferred{Kind: uint8(a.kind), Question: numbers[a.question], Due: a.due, Unpinned: a.unpinned})
-		}
-		h.Out = append(h.Out, out)
+	head.Out, head.Questions = p.snapshotInFlight()
+	for q := range p.queues.Refusing {
+		head.Troubles = append(head.Troubles, q.Backoff())
 	}
-	for _, l := range t.queue.troubled.m {
-		h.Troubles = append(h.Troubles, Trouble{Lane: l.subject, Since: l.trouble.since, Last: l.trouble.last, NotBefore: l.notBefore, Reason: l.trouble.reason})
-	}
-	slices.SortFunc(h.Troubles, func(a, b Trouble) int { return cmp.Compare(a.Lane, b.Lane) })
-	return h
+	slices.SortFunc(head.Troubles, func(a, b model.Backoff) int { return cmp.Compare(a.Lane, b.Lane) })
+	return head
 }
 
-// Empty reports whether no message has anywhere left to go.
-func (t *Partition) Empty() bool { return len(t.table.chunks) == 0 }
+// snapshotInFlight describes the messages in flight, and the open answers of the actions that wait
+// for them.
+func (p *Partition) snapshotInFlight() (inFlight []model.InFlight, answers []model.Answer) {
+	// Several actions can share an answer. Each answer is listed once, and numbered from 1.
+	numbers := map[*openAnswer]int{}
+	for _, row := range p.rowsInFlight() {
+		flight := model.InFlight{Seq: row.Seq, ReleasedAt: row.releasedAt}
+		for _, a := range row.waiting {
+			if a.answer != nil && numbers[a.answer] == 0 {
+				answers = append(answers, a.answer.answer)
+				numbers[a.answer] = len(answers)
+			}
+			flight.Deferred = append(flight.Deferred, model.WaitingAction{
+				Kind:     uint8(a.kind),
+				Question: numbers[a.answer],
+				Due:      a.due,
+				Unpinned: a.unresolvedBy,
+			})
+		}
+		inFlight = append(inFlight, flight)
+	}
+	return inFlight, answers
+}
 
-// Rows yields the rows from one sequence through another, in order.
-func (t *Partition) Rows(first, last uint64) iter.Seq[Row] {
-	return func(yield func(Row) bool) {
-		for _, c := range t.table.chunks[t.table.chunkAt(first):] {
-			for i := c.from(first); i < len(c.slots); i++ {
-				if s := &c.slots[i]; s.seq > last || s.lane != 0 && !yield(t.unpack(c, s)) {
-					return
-				}
+// Rows yields the rows whose sequences lie from first through last, in order.
+func (p *Partition) Rows(first, last uint64) iter.Seq[model.Row] {
+	return func(yield func(model.Row) bool) {
+		for ref := range p.table.Range(first, last) {
+			var row liveRow
+			p.unpack(ref, &row)
+			if !yield(row.Row) {
+				return
 			}
 		}
 	}
 }
 
-// SizeOf gives the Size of a row, if there is one.
-func (t *Partition) SizeOf(seq uint64) (size int, found bool) {
-	c, s := t.table.find(seq)
-	if s == nil {
+// SizeOf returns the Size of the row with the given sequence, if there is such a row.
+func (p *Partition) SizeOf(seq uint64) (size int, found bool) {
+	ref, found := p.table.Find(seq)
+	if !found {
 		return 0, false
 	}
-	u := c.unpacker(s)
-	return int(u.uint()), true
+	return ref.Size(), true
 }
 
-// Restorer makes a tracker of the parts of another.
-type Restorer struct {
-	t       *Partition
-	head    *Head
-	rows    int
-	lastRow uint64
-}
+// Holds returns the holds in force. The first to expire comes first.
+func (p *Partition) Holds() []model.Hold { return p.holds.all() }
 
-// NewRestorer begins with the head, and with about how many rows are to come.
-func NewRestorer(config model.TrackerConfig, h *Head, rows int) *Restorer {
-	t := NewPartition(config)
-	t.now, t.applied, t.lastRecord, t.epoch, t.claim, t.claimedAt, t.ended = h.Now, h.Applied, h.LastRecord, h.Epoch, h.Claim, h.ClaimedAt, h.Ended
-	t.queue.pauses, t.sources = h.Pauses, h.Sources
-	return &Restorer{t: t, head: h, rows: rows}
-}
+// HeldSince reports whether a hold has been added after the given sequence.
+func (p *Partition) HeldSince(seq uint64) bool { return p.holds.lastAdded > seq }
 
-// AddRow takes the rows in order. It reports false for one that no tracker could have had there.
-func (b *Restorer) AddRow(r *Row) bool {
-	if r.Seq <= b.lastRow || r.Seq > b.head.Applied || r.State != Dead && (r.State != Pending || r.Subject == DeadLane) {
-		return false
-	}
-	// If the first has an ID, most will. Growing the index step by step would take longer than filling it.
-	if b.lastRow == 0 && r.OwnsID() {
-		b.t.index.byID = shrinking[uint64, uint64]{m: make(map[uint64]uint64, b.rows), peak: b.rows}
-	}
-	b.lastRow = r.Seq
-	b.t.admit(&item{Row: *r})
-	return true
-}
+// HistoryRange returns the number of the oldest final state that is remembered, and the number that
+// the next one will get. Final states are numbered from the start of the log.
+func (p *Partition) HistoryRange() (first, next uint64) { return p.history.Range() }
 
-// AddHold takes the holds in any order.
-func (b *Restorer) AddHold(h Hold) { b.t.holds.extend(keyOf(h), h.Until) }
-
-// Tracker ends the building.
-func (b *Restorer) Finish() *Partition {
-	t, h := b.t, b.head
-	var endings uint64
-	for _, count := range h.Ended {
-		endings += count
-	}
-	if t.history.first, t.history.next = endings, endings; h.Forgotten < endings {
-		t.awaited = &awaited{from: h.Forgotten, upTo: endings}
-	}
-	t.holds.forget(t.now)
-
-	questions := make([]*question, 1+len(h.Questions))
-	for i, answer := range h.Questions {
-		questions[1+i] = &question{Answer: answer}
-	}
-	for _, out := range h.Out {
-		if it := t.item(out.Seq); it != nil && !it.out {
-			t.letOut(it)
-			it.releasedAt = out.ReleasedAt
-			for _, d := range out.Deferred {
-				t.postpone(it, action{kind: actionKind(d.Kind), question: questions[d.Question], due: d.Due, unpinned: d.Unpinned})
-			}
-		}
-	}
-	for _, trouble := range h.Troubles {
-		if l := t.queue.lanes.m[trouble.Lane]; l != nil {
-			t.queue.park(l, trouble.Last, &Fault{Text: trouble.Reason})
-			l.trouble.since, l.notBefore = trouble.Since, trouble.NotBefore
-		}
-	}
-	reset(t.finish())
-	return t
-}
+// FinalStates yields the final states that are remembered now, beginning with the given number. The
+// result is not affected by later changes, and may be used on any goroutine.
+func (p *Partition) FinalStates(from uint64) iter.Seq[model.FinalState] { return p.history.From(from) }

@@ -1,6 +1,10 @@
-// Package cron says when a recurrence next runs. It does no I/O and reads no clock.
+// Package cron works out when a series runs next. It does no I/O and reads no clock.
 //
-// go-cron matches an expression against a clock's face. What a clock change does to that is decided here.
+// The library go-cron matches an expression against a wall-clock time, which is a date and a time of
+// day with no zone. This package decides what happens when a zone's clocks change.
+//
+// An error from Parse becomes the reason of a refused message, and every instance must give the same
+// one. Do not reword the errors.
 package cron
 
 import (
@@ -14,39 +18,62 @@ import (
 	gocron "github.com/netresearch/go-cron"
 )
 
-// The rarest days, such as a fifth Monday in February, can be 40 years apart.
-var parser = gocron.MustNewParser(gocron.SecondOptional | gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow |
-	gocron.DowOrDom | gocron.DomL | gocron.DowNth | gocron.DowLast).WithMaxSearchYears(41)
+const (
+	parserOptions = gocron.SecondOptional | gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow |
+		gocron.DowOrDom | gocron.DomL | gocron.DowNth | gocron.DowLast
+
+	// maxSearchYears covers the rarest days. Two fifth Mondays in February can be 40 years apart.
+	maxSearchYears = 41
+)
+
+var parser = gocron.MustNewParser(parserOptions).WithMaxSearchYears(maxSearchYears)
 
 var shorthands = map[string]string{
-	"@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
-	"@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@hourly": "0 * * * *",
+	"@yearly":   "0 0 1 1 *",
+	"@annually": "0 0 1 1 *",
+	"@monthly":  "0 0 1 * *",
+	"@weekly":   "0 0 * * 0",
+	"@daily":    "0 0 * * *",
+	"@midnight": "0 0 * * *",
+	"@hourly":   "0 * * * *",
 }
 
 var (
-	dashes   = strings.NewReplacer("\u2013", "-", "\u2014", "-")
-	longName = regexp.MustCompile(`(?i)\b(?:(sun|mon|tue|wed|thu|fri|sat)(?:s|nes|r|rs|ur)?(?:day)?|(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember))\b`)
+	// plainDashes replaces the en dashes and em dashes that an editor may have put in a range.
+	plainDashes = strings.NewReplacer("\u2013", "-", "\u2014", "-")
+	// longName matches the name of a weekday or a month. Its groups hold the first three letters, which
+	// are all that go-cron accepts.
+	longName = regexp.MustCompile(`(?i)\b(?:` +
+		`(sun|mon|tue|wed|thu|fri|sat)(?:s|nes|r|rs|ur)?(?:day)?|` +
+		`(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)` +
+		`)\b`)
 )
 
-// end is as far as runs go. Later times would soon not fit in 64 bits of nanoseconds.
-var end = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
+// lastRun is the latest time that a run may have. Not much later, a time would no longer fit in an
+// int64 of nanoseconds.
+var lastRun = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// Schedule is a set of instants. It is immutable.
+// Schedule is the set of instants at which a series runs. It is immutable, and safe for concurrent use.
 type Schedule struct {
+	// interval is set by Every. The other fields are then unused.
 	interval time.Duration
 
-	face gocron.Schedule
-	zone *time.Location
-	// realTime is set if the hour is a wildcard. Such runs go by the hours that pass, and others by the day's.
-	realTime bool
+	// wallClock matches wall-clock times, which are written as if in UTC.
+	wallClock gocron.Schedule
+	zone      *time.Location
+	// wildcardHour is set if the hour is a wildcard. Such a schedule follows the hours that really pass: it
+	// does not run at a time that a clock change skips, and runs twice at a time that repeats. A schedule
+	// with a fixed hour runs once in both cases.
+	wildcardHour bool
 }
 
-// Every runs at an interval above zero.
+// Every returns a schedule that runs at a fixed interval, which must be above zero.
 func Every(interval time.Duration) *Schedule { return &Schedule{interval: interval} }
 
-// Parse takes 5 fields, or 6 with the second first, or a shorthand such as @daily.
+// Parse reads an expression of 5 fields, or of 6 fields with the second first, or a shorthand such as
+// @daily. The schedule follows the clocks of the given zone.
 func Parse(expression string, zone *time.Location) (*Schedule, error) {
-	if expanded, known := shorthands[strings.ToLower(expression)]; known {
+	if expanded, isShorthand := shorthands[strings.ToLower(expression)]; isShorthand {
 		expression = expanded
 	}
 	fields := strings.Fields(expression)
@@ -56,77 +83,113 @@ func Parse(expression string, zone *time.Location) (*Schedule, error) {
 	case strings.Contains(expression, "="):
 		return nil, errors.New("give the zone apart from the expression, with Delayer-Time-Zone or --zone")
 	case len(fields) != 5 && len(fields) != 6:
-		return nil, fmt.Errorf("it has %d fields; write minute, hour, day, month and weekday, as in 0 9 * * mon-fri, with seconds in front if wanted", len(fields))
+		return nil, fmt.Errorf("it has %d fields; write minute, hour, day, month and weekday, "+
+			"as in 0 9 * * mon-fri, with seconds in front if wanted", len(fields))
 	}
-	face, err := parser.Parse("TZ=UTC " + longName.ReplaceAllString(dashes.Replace(expression), "$1$2"))
-	if notNumber := (*strconv.NumError)(nil); errors.As(err, &notNumber) {
-		err = fmt.Errorf("%q is no number or name that its field takes", notNumber.Num)
-	}
+
+	wallClock, err := parseFields(expression)
 	if err != nil {
 		return nil, fmt.Errorf("%w; write minute, hour, day, month and weekday, as in 0 9 * * mon-fri, or use @every", err)
 	}
-	if face.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
+	if wallClock.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return nil, errors.New("it can never run, since those months have no such day; check the day and the month")
 	}
-	return &Schedule{face: face, zone: zone, realTime: strings.ContainsAny(fields[len(fields)-4][:1], "*?")}, nil
+	hour := fields[len(fields)-4]
+	return &Schedule{wallClock: wallClock, zone: zone, wildcardHour: hour[0] == '*' || hour[0] == '?'}, nil
 }
 
-// Interval is zero unless the schedule is one of Every.
+// parseFields passes an expression to go-cron, in the spelling that go-cron accepts.
+func parseFields(expression string) (gocron.Schedule, error) {
+	expression = plainDashes.Replace(expression)
+	expression = longName.ReplaceAllString(expression, "$1$2")
+	wallClock, err := parser.Parse("TZ=UTC " + expression)
+	var notNumber *strconv.NumError
+	if errors.As(err, &notNumber) {
+		return nil, fmt.Errorf("%q is no number or name that its field takes", notNumber.Num)
+	}
+	return wallClock, err
+}
+
+// Interval returns the interval of a schedule made by Every, and zero for any other schedule.
 func (s *Schedule) Interval() time.Duration { return s.interval }
 
-// Next returns the first run after a time, or the zero time if there is none. A schedule of Every
-// keeps in step with phase, which is not after that time.
-func (s *Schedule) Next(after, phase time.Time) (next time.Time) {
+// Next returns the first run after the given time, or the zero time if there is none.
+//
+// A schedule made by Every runs a whole number of intervals after phase, which must not be later than
+// after. Other schedules ignore phase.
+func (s *Schedule) Next(after, phase time.Time) time.Time {
+	var next time.Time
 	if s.interval > 0 {
-		next = after.Add(s.interval - after.Sub(phase)%s.interval)
+		sinceLastRun := after.Sub(phase) % s.interval
+		next = after.Add(s.interval - sinceLastRun)
 	} else {
-		next = s.onClock(after)
+		next = s.nextInZone(after)
 	}
-	if next.After(end) {
+	if next.After(lastRun) {
 		return time.Time{}
 	}
 	return next
 }
 
-// onClock goes through the zone's periods, in each of which its clocks are a fixed offset from UTC.
-func (s *Schedule) onClock(after time.Time) time.Time {
-	for from := after.Add(time.Nanosecond); from.Before(end); {
-		began, ends := from.In(s.zone).ZoneBounds()
-		// Go ends a leap year's last period a day early.
-		if !ends.IsZero() && !ends.After(from) {
-			ends = from.Add(24 * time.Hour)
-		}
+// nextInZone returns the first run after the given time, or the zero time. It goes through the zone's
+// periods one at a time. Within a period, the zone's clocks are at a fixed offset from UTC.
+func (s *Schedule) nextInZone(after time.Time) time.Time {
+	from := after.Add(time.Nanosecond)
+	for from.Before(lastRun) {
+		periodStart, periodEnd := s.periodAt(from)
 		offset := s.offsetAt(from)
-		earliest := from.Add(offset)
-		if !began.IsZero() && !s.realTime {
-			// unseen is the first time of day that the clocks had not shown when they were changed.
-			switch unseen := began.Add(s.offsetAt(began.Add(-time.Second))); {
-			case unseen.After(earliest):
-				earliest = unseen
-			case from.Equal(began):
-				if skipped := s.onFace(unseen); !skipped.IsZero() && skipped.Before(earliest) {
-					return began
-				}
+		// wallFrom is the wall-clock time at which the search begins.
+		wallFrom := from.Add(offset)
+
+		if !periodStart.IsZero() && !s.wildcardHour {
+			// wallAtChange is what the clocks showed just as they were changed.
+			wallAtChange := periodStart.Add(s.offsetAt(periodStart.Add(-time.Second)))
+			if wallAtChange.After(wallFrom) {
+				// The clocks went back. The times that they show again have already had their runs.
+				wallFrom = wallAtChange
+			} else if from.Equal(periodStart) && s.matchesBetween(wallAtChange, wallFrom) {
+				// The clocks went forward past a run, which happens at the end of the gap instead.
+				return periodStart
 			}
 		}
-		match := s.onFace(earliest)
+
+		match := s.nextMatch(wallFrom)
 		if match.IsZero() {
 			break
 		}
-		if run := match.Add(-offset); ends.IsZero() || run.Before(ends) {
+		run := match.Add(-offset)
+		if periodEnd.IsZero() || run.Before(periodEnd) {
 			return run
 		}
-		from = ends
+		from = periodEnd
 	}
 	return time.Time{}
 }
 
+// periodAt returns the bounds of the zone's period that contains t. A zero time means no bound.
+func (s *Schedule) periodAt(t time.Time) (start, end time.Time) {
+	start, end = t.In(s.zone).ZoneBounds()
+	if !end.IsZero() && !end.After(t) {
+		// Go ends the last period of a leap year a day early.
+		end = t.Add(24 * time.Hour)
+	}
+	return start, end
+}
+
+// offsetAt returns how far the zone's clocks are ahead of UTC at t.
 func (s *Schedule) offsetAt(t time.Time) time.Duration {
 	_, seconds := t.In(s.zone).Zone()
 	return time.Duration(seconds) * time.Second
 }
 
-// onFace returns the first match at or after a time of day, both written as if in UTC.
-func (s *Schedule) onFace(from time.Time) time.Time {
-	return s.face.Next(from.UTC().Add(-time.Nanosecond))
+// nextMatch returns the first wall-clock time at or after from that the expression matches, or the zero
+// time.
+func (s *Schedule) nextMatch(from time.Time) time.Time {
+	return s.wallClock.Next(from.UTC().Add(-time.Nanosecond))
+}
+
+// matchesBetween reports whether the expression matches a wall-clock time at or after from, and before to.
+func (s *Schedule) matchesBetween(from, to time.Time) bool {
+	match := s.nextMatch(from)
+	return !match.IsZero() && match.Before(to)
 }

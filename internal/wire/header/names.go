@@ -1,5 +1,3 @@
-// Package header is the grammar of the Delayer- headers. The sidecar, the client and the CLI share
-// it, so that they refuse the same things in the same words. It does no I/O and reads no clock.
 package header
 
 import (
@@ -28,35 +26,55 @@ const (
 	Count     = "Delayer-Count"
 )
 
-// Headers that delayer sets. A publisher may send them back.
-const (
-	Due = "Delayer-Due"
-	// Ask marks an entry whose result a request to the service API is waiting for.
-	Ask = "Delayer-Ask"
-	// Import marks an entry that came from a file, and is not to be added twice.
-	Import = "Delayer-Import"
+// publisherHeaders lists the headers above. The refusal of an unknown header suggests the nearest of
+// them, and the earlier one if two are equally near.
+var publisherHeaders = [...]string{
+	In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter,
+	Cron, Missed, Until, Count,
+}
 
+// Headers that delayer sets on entries which it writes to the log itself.
+const (
+	// Ask holds the address of a request to the service API that waits for the entry's result.
+	Ask = "Delayer-Ask"
+	// Import marks an entry that came from an export, and must not be added twice.
+	Import = "Delayer-Import"
+)
+
+// parsedHeaders lists every header that Parse reads.
+var parsedHeaders = append(publisherHeaders[:], Ask, Import)
+
+// maxParsedHeaders is the length of parsedHeaders.
+const maxParsedHeaders = len(publisherHeaders) + 2
+
+// Headers that delayer sets on deliveries and dead letters. Parse ignores them, so that a subscriber
+// can publish a message again without removing them.
+const (
+	// Due holds the due time of a delivery.
+	Due = "Delayer-Due"
+
+	// Error and ErrorCode say why a message was dead-lettered.
 	Error     = "Delayer-Error"
 	ErrorCode = "Delayer-Error-Code"
-	// Target is a dead letter's target when that cannot be part of a subject.
+	// Target holds a dead letter's target, if the target cannot be part of a subject.
 	Target = "Delayer-Error-Target"
-	// Packed is the number of bytes at the start of a dead letter's body that hold its headers.
+	// Packed holds the number of bytes at the start of a dead letter's body that are its headers.
 	Packed = "Delayer-Error-Packed"
-	// OriginalPrefix goes before the name of a dead letter's header that a stream would act on.
+	// OriginalPrefix goes before the name of a header that the dead-letter stream would act on.
 	OriginalPrefix = "Delayer-Error-Original-"
 )
 
-// JetStream's headers for deduplication, and for where a sourced message came from.
+// Headers of JetStream's that delayer uses.
 const (
-	MsgID        = "Nats-Msg-Id"
+	// MsgID lets a stream recognize a message that it has already stored.
+	MsgID = "Nats-Msg-Id"
+	// StreamSource says which stream a sourced message was copied from.
 	StreamSource = "Nats-Stream-Source"
 )
 
 const ownPrefix = "Delayer-"
 
-var inputs = [...]string{In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter, Cron, Missed, Until, Count, Ask, Import}
-
-// A stream would refuse a message with one of these, or act on it.
+// A stream acts on the headers with these names and prefixes, or refuses a message that has one.
 var (
 	brokerNames    = []string{MsgID, "Nats-Rollup", "Nats-Incr", StreamSource, "Nats-TTL"}
 	brokerPrefixes = []string{"Nats-Expected-", "Nats-Batch-", "Nats-Schedule", "Nats-Trace-"}
@@ -65,7 +83,7 @@ var (
 // IsOwn reports whether a header is addressed to delayer or set by it.
 func IsOwn(name string) bool { return hasPrefixFold(strings.TrimSpace(name), ownPrefix) }
 
-// IsError reports whether a header belongs to a dead letter's explanation.
+// IsError reports whether a header is part of a dead letter's explanation.
 func IsError(name string) bool {
 	return strings.EqualFold(name, Error) || hasPrefixFold(name, Error+"-")
 }
@@ -83,22 +101,27 @@ func IsBrokers(name string) bool {
 	return indexFold(brokerNames, name) >= 0
 }
 
-// IsUsers reports whether a header is passed on to the target.
+// IsUsers reports whether a header is the publisher's own, and so is passed on to the target.
 func IsUsers(name string) bool { return !IsOwn(name) && !IsBrokers(name) }
 
-// IsPublishable repeats nats.go's rule for a header's name, which is stricter than the server's.
+// IsPublishable reports whether nats.go will publish a header with this name. Its rule, which this
+// function repeats, is stricter than the server's.
 func IsPublishable(name string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
-		return r <= ' ' || r > '~' || strings.ContainsRune(`"()/,:;<=>?@[\]{}`, r)
-	})
+	return name != "" && !strings.ContainsFunc(name, isBadInName)
 }
 
+func isBadInName(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune(`"()/,:;<=>?@[\]{}`, r)
+}
+
+// hasPrefixFold is strings.HasPrefix without regard to letter case.
 func hasPrefixFold(s, prefix string) bool {
 	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }
 
+// indexFold is slices.Index without regard to letter case.
 func indexFold(names []string, name string) int {
-	// The exact spelling is the usual one, and far quicker to find.
+	// The exact spelling is the usual one, and is far quicker to find.
 	if i := slices.Index(names, name); i >= 0 {
 		return i
 	}

@@ -5,13 +5,14 @@ import (
 	"strings"
 )
 
-// Pack writes headers as "name:value" lines, at a fraction of a map's memory. It suits headers
-// that came off the wire, whose names hold no colon and whose values no line feed.
+// Pack writes headers as "name:value" lines, which take a fraction of the memory of a map. A name
+// must not contain a colon, and a value must not contain a line feed. That is true of all headers that
+// were received from the server.
 func Pack(h map[string][]string) string {
 	size := 0
 	for name, values := range h {
 		for _, value := range values {
-			size += len(name) + len(value) + 2
+			size += len(name) + len(":") + len(value) + len("\n")
 		}
 	}
 	var packed strings.Builder

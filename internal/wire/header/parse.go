@@ -10,152 +10,213 @@ import (
 
 // Limits on what one message may carry.
 const (
-	MaxNameBytes = 256 // an ID or a tag
-	MaxTags      = 8
+	// MaxNameBytes is the greatest length of an ID or a tag.
+	MaxNameBytes = 256
+	// MaxTags is the most tags that a message may have.
+	MaxTags = 8
 )
 
-// Mode is the value of Delayer-Delivery.
+// Mode is the value of Delayer-Delivery. Its numbers are stored.
 type Mode uint8
 
-// The ways to deliver.
+// The ways to deliver a message.
 const (
-	Auto Mode = iota
-	Stream
-	Core
+	Auto   Mode = iota // as Stream if a stream covers the subject, and otherwise as Core
+	Stream             // wait for a stream's acknowledgement
+	Core               // publish to core subscribers
 )
 
 // Command is what one message's headers ask for.
 type Command struct {
 	CancelIDs  []string
 	CancelTags []string
-	Hold       time.Duration
+	// Hold is how long the cancels also catch later messages.
+	Hold time.Duration
 
-	// Due is zero if the message only cancels. With Move empty, it schedules the message itself.
-	Due   time.Time
-	Zoned bool // Due rests on the time zone database
-	Move  string
+	// Due is the due time of the message itself, or of the message that Move names. It is zero if the
+	// message only cancels.
+	Due time.Time
+	// Zoned is set if Due depends on the time zone database.
+	Zoned bool
+	// Move is the ID of an earlier message to move to Due.
+	Move string
 	// Jitter is the most that is added to the due time.
 	Jitter time.Duration
-	// Recurrence is set for a series, whose first run is Due.
+	// Recurrence is set for a series. Due is then the time of its first run.
 	Recurrence *Recurrence
 
-	ID      string
-	Tags    []string
-	Keep    bool
-	Expires time.Duration // zero for never
+	ID   string
+	Tags []string
+	// Keep is set by Delayer-If-Exists: keep.
+	Keep bool
+	// Expires is how long after its due time the message may still leave. Zero means no limit.
+	Expires time.Duration
 	Mode    Mode
 
-	Ask      string
+	// Ask is the address of a request that waits for the result.
+	Ask string
+	// Imported is set if the message comes from an export.
 	Imported *Imported
 }
 
 // Schedules reports whether the command schedules the message that carries it.
 func (c *Command) Schedules() bool { return !c.Due.IsZero() && c.Move == "" }
 
-// Parse reads the headers of a message that the broker stored at now. With an error the command
-// still holds the cancels, which apply regardless, and whatever else was readable.
+// Parse reads the headers of a message that the broker stored at now. If it returns an error, the
+// command still holds whatever could be read. That includes the cancels, which apply regardless.
 func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *problem.Error) {
 	return ParseWithZones(h, hasBody, now, LoadZone)
 }
 
-// ZoneLoader finds a time zone by the name that a publisher wrote.
-type ZoneLoader func(name string) (*time.Location, error)
-
-// ParseWithZones is Parse with the time zones that loadZone finds.
+// ParseWithZones is like Parse, but finds time zones with loadZone.
 func ParseWithZones(h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader) (Command, *problem.Error) {
-	p := parser{loadZone: loadZone}
+	p := parser{times: timeReader{now: now, loadZone: loadZone}}
 	p.collect(h)
-
-	c := Command{Ask: p.single(Ask)}
-	for _, id := range p.all(Cancel) {
-		if id = p.name(Cancel, id, problem.BadID); id != "" {
-			c.CancelIDs = append(c.CancelIDs, id)
-		}
-	}
-	c.CancelTags = p.tags(CancelTag, math.MaxInt)
-	if p.has(CancelTag) && len(c.CancelTags) == 0 {
-		p.fail(problem.BadTags, CancelTag, "", "empty; name the tag to cancel")
-	}
-	c.Hold = p.duration(Hold)
-
-	// A # ID is the default one of an earlier delivery that is being published again.
-	if id := p.single(ID); p.has(ID) && !strings.HasPrefix(id, "#") {
-		c.ID = p.name(ID, id, problem.BadID)
-	}
-	if p.has(Move) {
-		c.Move = p.name(Move, p.single(Move), problem.BadID)
-	}
-	if c.Tags = p.tags(Tags, MaxTags); len(c.Tags) > MaxTags {
-		p.fail(problem.BadTags, Tags, strings.Join(c.Tags, ","), "more than 8 tags; use fewer")
-	}
-	c.Keep = p.choice(IfExists, "replace", "keep") == 1
-	c.Mode = Mode(p.choice(Delivery, "auto", "stream", "core"))
-	if c.Expires = p.duration(Expires); p.has(Expires) && c.Expires == 0 {
-		p.fail(problem.BadDuration, Expires, p.single(Expires), "every message would expire; use a longer duration, or leave the header out")
-	}
-	c.Jitter = p.duration(Jitter)
-	c.Imported = p.imported(c.ID)
-	zone := p.zone()
-	if c.Due, c.Zoned = p.due(now, zone); p.has(Cron) {
-		p.recur(&c, now, zone)
-	}
+	c := p.command()
 	p.checkCombination(&c, hasBody)
 	return c, p.err
 }
 
+// command reads each header. Only the first error is kept, so the order here decides which of several
+// mistakes a publisher is told about. Read a new header after the existing ones.
+func (p *parser) command() (c Command) {
+	c.Ask = p.single(Ask)
+	c.CancelIDs = p.cancelIDs()
+	c.CancelTags = p.cancelTags()
+	c.Hold = p.duration(Hold)
+	c.ID = p.id()
+	if p.has(Move) {
+		c.Move = p.checkName(Move, p.single(Move), problem.BadID)
+	}
+	c.Tags = p.tags()
+	c.Keep = p.choice(IfExists, "replace", "keep") == 1
+	c.Mode = Mode(p.choice(Delivery, "auto", "stream", "core"))
+	c.Expires = p.expires()
+	c.Jitter = p.duration(Jitter)
+	c.Imported = p.imported(c.ID)
+	p.times.zone = p.zone()
+	c.Due, c.Zoned = p.due()
+	if p.has(Cron) {
+		p.readSeries(&c)
+	}
+	return c
+}
+
+func (p *parser) cancelIDs() []string {
+	var ids []string
+	for _, value := range p.all(Cancel) {
+		if id := p.checkName(Cancel, value, problem.BadID); id != "" {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (p *parser) cancelTags() []string {
+	tags := p.tagList(CancelTag, math.MaxInt)
+	if p.has(CancelTag) && len(tags) == 0 {
+		p.fail(problem.BadTags, CancelTag, "", "empty; name the tag to cancel")
+	}
+	return tags
+}
+
+// id reads Delayer-Id. An ID that begins with # is ignored: it is the default ID of an earlier
+// delivery that is being published again.
+func (p *parser) id() string {
+	id := p.single(ID)
+	if !p.has(ID) || strings.HasPrefix(id, "#") {
+		return ""
+	}
+	return p.checkName(ID, id, problem.BadID)
+}
+
+func (p *parser) tags() []string {
+	tags := p.tagList(Tags, MaxTags)
+	if len(tags) > MaxTags {
+		p.fail(problem.BadTags, Tags, strings.Join(tags, ","), "more than 8 tags; use fewer")
+	}
+	return tags
+}
+
+func (p *parser) expires() time.Duration {
+	expires := p.duration(Expires)
+	if p.has(Expires) && expires == 0 {
+		p.fail(problem.BadDuration, Expires, p.single(Expires),
+			"every message would expire; use a longer duration, or leave the header out")
+	}
+	return expires
+}
+
+// zone reads Delayer-Time-Zone. It returns nil if that is missing or bad.
 func (p *parser) zone() *time.Location {
 	if !p.has(TimeZone) {
 		return nil
 	}
-	zone, err := p.loadZone(p.single(TimeZone))
+	name := p.single(TimeZone)
+	zone, err := p.times.loadZone(name)
 	if err != nil {
-		p.fail(problem.BadZone, TimeZone, p.single(TimeZone), err.Error())
+		p.fail(problem.BadZone, TimeZone, name, err.Error())
 	}
 	return zone
 }
 
-func (p *parser) due(now time.Time, zone *time.Location) (due time.Time, zoned bool) {
-	var err error
+// due reads Delayer-In or Delayer-At. It returns the zero time if neither is given. zoned is set if the
+// result depends on the time zone database.
+func (p *parser) due() (due time.Time, zoned bool) {
 	switch {
 	case p.has(In) && p.has(At):
 		p.fail(problem.Conflict, In, p.single(In), "given with "+At+" "+problem.Quote(p.single(At))+"; keep one of them")
 	case p.has(In):
-		due = now.Add(p.duration(In))
+		return p.times.now.Add(p.duration(In)), false
 	case p.has(At):
-		if due, zoned, err = parseTime(p.single(At), zone, now, p.loadZone); err != nil {
-			p.fail(problem.BadTime, At, p.single(At), err.Error())
-			return time.Time{}, false
+		value := p.single(At)
+		at, zoned, err := p.times.parse(value)
+		if err == nil {
+			return at, zoned
 		}
+		p.fail(problem.BadTime, At, value, err.Error())
 	}
-	return due, zoned
+	return time.Time{}, false
 }
 
+// checkCombination refuses headers that make no sense together, or without another.
 func (p *parser) checkCombination(c *Command, hasBody bool) {
-	cancels, timed := p.has(Cancel) || p.has(CancelTag), p.has(In) || p.has(At) || p.has(Cron)
+	cancels := p.has(Cancel) || p.has(CancelTag)
 	if p.has(Hold) && !cancels {
-		p.fail(problem.Conflict, Hold, p.single(Hold), "it only goes with a cancel; add "+Cancel+" or "+CancelTag+", or remove it")
+		p.fail(problem.Conflict, Hold, p.single(Hold),
+			"it only goes with a cancel; add "+Cancel+" or "+CancelTag+", or remove it")
 	}
 	for _, name := range [...]string{Missed, Until, Count} {
 		if p.has(name) && !p.has(Cron) {
 			p.fail(problem.Conflict, name, p.single(name), "it only goes with a recurrence; add "+Cron+", or remove it")
 		}
 	}
-	described := ""
-	for _, name := range [...]string{Tags, IfExists, Expires, Delivery, Cron} {
-		if p.has(name) {
-			described = name
-		}
-	}
-	if c.ID != "" && c.ID != c.Move {
-		described = ID
-	}
+
+	timed := p.has(In) || p.has(At) || p.has(Cron)
+	describing := p.describingHeader(c)
+	// A cancel that has a body, and describes it, is a schedule that lacks its due time.
+	onlyCancels := cancels && (!hasBody || describing == "")
 	switch {
 	case p.has(Move) && !timed:
 		p.fail(problem.NoSchedule, Move, c.Move, "no new due time; add "+In+" or "+At)
-	case p.has(Move) && described != "":
-		p.fail(problem.Conflict, described, p.all(described)[0], "a move changes only the due time; remove this header, or publish the ID again without "+Move)
-	// A cancel with a body and a description is a schedule that lacks its time.
-	case !timed && (!cancels || hasBody && described != "") && p.err == nil:
-		p.err = problem.New(problem.NoSchedule, "no schedule header: add %s, such as 15m, or %s, such as 2027-03-04T15:00:00Z", In, At)
+	case p.has(Move) && describing != "":
+		p.fail(problem.Conflict, describing, p.all(describing)[0],
+			"a move changes only the due time; remove this header, or publish the ID again without "+Move)
+	case !timed && !onlyCancels && p.err == nil:
+		p.err = problem.New(problem.NoSchedule,
+			"no schedule header: add %s, such as 15m, or %s, such as 2027-03-04T15:00:00Z", In, At)
 	}
+}
+
+// describingHeader returns the name of a header that describes a new message, or "" if none is given.
+func (p *parser) describingHeader(c *Command) string {
+	if c.ID != "" && c.ID != c.Move {
+		return ID
+	}
+	for _, name := range [...]string{Cron, Delivery, Expires, IfExists, Tags} {
+		if p.has(name) {
+			return name
+		}
+	}
+	return ""
 }

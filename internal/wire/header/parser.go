@@ -9,75 +9,103 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// parser keeps the first error and reads on.
+// parser holds one message's Delayer- headers while they are read. Call collect first. The other
+// methods read a header each. After an error they go on reading, and only the first error is kept.
+//
+// The result must not depend on the order in which a map yields the headers, or two instances could
+// read the same message differently.
 type parser struct {
-	// The first count of these are the headers that are given. A message has few.
-	names  [len(inputs)]string
-	values [len(inputs)][]string
-	count  int
-	// merged is set for those that came in several spellings.
-	merged   [len(inputs)]bool
-	err      *problem.Error
-	loadZone ZoneLoader
+	// given[:count] are the headers that the message has. There are few, so they are searched in turn.
+	given [maxParsedHeaders]givenHeader
+	count int
+	times timeReader
+	err   *problem.Error
 }
 
+type givenHeader struct {
+	// name is the header's name as the constants spell it.
+	name   string
+	values []string
+	// merged is set if the message spelled the name in several ways.
+	merged bool
+}
+
+// collect picks out the headers to read, and refuses those that are unknown or cannot be passed on.
 func (p *parser) collect(h map[string][]string) {
+	// Of several bad names, the greatest is reported.
 	var unknown, unpublishable string
-	publishable := true
+	allPublishable := true
 	for name, values := range h {
 		if !IsOwn(name) {
 			if !IsPublishable(name) {
-				unpublishable, publishable = max(unpublishable, name), false
+				unpublishable = max(unpublishable, name)
+				allPublishable = false
 			}
 			continue
 		}
 		name = strings.TrimSpace(name)
-		if input := indexFold(inputs[:], name); input >= 0 {
-			p.add(inputs[input], values)
+		if i := indexFold(parsedHeaders, name); i >= 0 {
+			p.add(parsedHeaders[i], values)
 		} else if !strings.EqualFold(name, Due) && !IsError(name) {
 			unknown = max(unknown, name)
 		}
 	}
-	for i, merged := range p.merged[:p.count] {
-		if merged {
-			slices.Sort(p.values[i]) // so that the order of a map cannot reach the partition's state
+	for i := range p.count {
+		if p.given[i].merged {
+			slices.Sort(p.given[i].values)
 		}
 	}
+
 	if unknown != "" {
 		p.err = unknownHeader(unknown)
-	} else if !publishable {
+	} else if !allPublishable {
 		p.fail(problem.BadHeader, "header name", unpublishable, "it cannot be passed on; use letters, digits, - and _")
 	}
 }
 
+// add notes a header's values, after any that came under another spelling of its name.
+func (p *parser) add(name string, values []string) {
+	given := p.find(name)
+	if given == nil {
+		p.given[p.count] = givenHeader{name: name, values: values}
+		p.count++
+		return
+	}
+	if !given.merged {
+		given.values = slices.Clone(given.values) // the original belongs to the caller
+		given.merged = true
+	}
+	given.values = append(given.values, values...)
+}
+
+func (p *parser) find(name string) *givenHeader {
+	for i := range p.count {
+		if p.given[i].name == name {
+			return &p.given[i]
+		}
+	}
+	return nil
+}
+
+// fail refuses the message because of a header's value, unless it has been refused already.
 func (p *parser) fail(code, name, value, why string) {
 	if p.err == nil {
 		p.err = problem.New(code, "%s %s: %s", name, problem.Quote(value), why)
 	}
 }
 
-func (p *parser) add(name string, values []string) {
-	if i := slices.Index(p.names[:p.count], name); i >= 0 {
-		if !p.merged[i] {
-			p.values[i], p.merged[i] = slices.Clone(p.values[i]), true
-		}
-		p.values[i] = append(p.values[i], values...)
-		return
-	}
-	p.names[p.count], p.values[p.count], p.count = name, values, p.count+1
-}
-
+// all returns every value of a header, untrimmed.
 func (p *parser) all(name string) []string {
-	for i, given := range p.names[:p.count] {
-		if given == name {
-			return p.values[i]
-		}
+	if given := p.find(name); given != nil {
+		return given.values
 	}
 	return nil
 }
 
 func (p *parser) has(name string) bool { return len(p.all(name)) > 0 }
 
+// single returns a header's value, trimmed, or "" if the header is missing. The header may be repeated
+// only with the same value.
 func (p *parser) single(name string) string {
 	values := p.all(name)
 	if len(values) == 0 {
@@ -93,38 +121,43 @@ func (p *parser) single(name string) string {
 	return first
 }
 
-// name checks an ID or a tag, and returns "" for a bad one.
-func (p *parser) name(name, value, code string) string {
-	switch value = Trim(value); {
+// checkName returns an ID or a tag, trimmed. If it is bad, checkName fails with the given code and
+// returns "".
+func (p *parser) checkName(header, value, code string) string {
+	value = Trim(value)
+	switch {
 	case value == "":
-		p.fail(code, name, value, "empty; give an ID")
+		p.fail(code, header, value, "empty; give an ID")
 	case len(value) > MaxNameBytes:
-		p.fail(code, name, value, "longer than 256 bytes; use a shorter one, or a hash of it")
+		p.fail(code, header, value, "longer than 256 bytes; use a shorter one, or a hash of it")
 	case !utf8.ValidString(value) || strings.ContainsAny(value, "\r\n"):
-		p.fail(code, name, value, "use UTF-8 text on one line")
+		p.fail(code, header, value, "use UTF-8 text on one line")
 	default:
 		return value
 	}
 	return ""
 }
 
-// tags stops at the first that is over the limit.
-func (p *parser) tags(name string, limit int) []string {
+// tagList returns the distinct tags in a header's comma-separated values. It stops as soon as it has
+// one more than limit.
+func (p *parser) tagList(name string, limit int) []string {
 	var tags []string
 	var seen map[string]bool
 	for _, list := range p.all(name) {
-		for tag := range strings.SplitSeq(list, ",") {
-			if Trim(tag) == "" {
+		for item := range strings.SplitSeq(list, ",") {
+			if Trim(item) == "" {
 				continue
 			}
-			if tag = p.name(name, tag, problem.BadTags); tag == "" || seen[tag] {
+			tag := p.checkName(name, item, problem.BadTags)
+			if tag == "" || seen[tag] {
 				continue
 			}
 			if seen == nil {
 				seen = map[string]bool{}
 			}
 			seen[tag] = true
-			if tags = append(tags, tag); len(tags) > limit {
+			tags = append(tags, tag)
+			if len(tags) > limit {
 				return tags
 			}
 		}
@@ -132,6 +165,7 @@ func (p *parser) tags(name string, limit int) []string {
 	return tags
 }
 
+// duration reads a header as a duration. It returns zero if the header is missing or bad.
 func (p *parser) duration(name string) time.Duration {
 	if !p.has(name) {
 		return 0
@@ -144,31 +178,47 @@ func (p *parser) duration(name string) time.Duration {
 	return d
 }
 
-// choice returns the index of the header's value among the options. The first is the default.
+// choice returns the position of a header's value among the options. The first option is the default.
 func (p *parser) choice(name string, options ...string) int {
 	if !p.has(name) {
 		return 0
 	}
 	value := p.single(name)
-	index := indexFold(options, value)
-	if index < 0 {
+	i := indexFold(options, value)
+	if i < 0 {
 		p.fail(problem.BadValue, name, value, "use one of "+strings.Join(options, ", "))
+		return 0
 	}
-	return max(index, 0)
+	return i
 }
 
-// synonyms are what people guess that spelling alone would not lead back from.
-var synonyms = map[string]string{"delay": In, "after": In, "time": At, "when": At, "ttl": Expires, "tz": TimeZone, "zone": TimeZone, "every": Cron, "repeat": Cron}
+// synonyms maps the names that people guess to the real header, where the spelling is no guide.
+var synonyms = map[string]string{
+	"delay":  In,
+	"after":  In,
+	"time":   At,
+	"when":   At,
+	"ttl":    Expires,
+	"tz":     TimeZone,
+	"zone":   TimeZone,
+	"every":  Cron,
+	"repeat": Cron,
+}
 
+// unknownHeader returns the refusal of an unknown Delayer- header, which suggests a known one.
 func unknownHeader(name string) *problem.Error {
-	word := strings.ToLower(problem.Clip(name, 64)[len(ownPrefix):])
-	nearest, known := synonyms[word]
-	if !known {
+	word := bareWord(problem.Clip(name, 64))
+	nearest, isSynonym := synonyms[word]
+	if !isSynonym {
 		var words []string
-		for _, input := range inputs[:slices.Index(inputs[:], Ask)] {
-			words = append(words, strings.ToLower(input[len(ownPrefix):]))
+		for _, known := range publisherHeaders {
+			words = append(words, bareWord(known))
 		}
-		nearest = inputs[slices.Index(words, problem.Nearest(word, words))]
+		nearest = publisherHeaders[slices.Index(words, problem.Nearest(word, words))]
 	}
-	return problem.New(problem.UnknownHeader, "unknown header %s: remove it, or use the nearest known one, %s", problem.Quote(name), nearest)
+	return problem.New(problem.UnknownHeader,
+		"unknown header %s: remove it, or use the nearest known one, %s", problem.Quote(name), nearest)
 }
+
+// bareWord returns what follows "Delayer-" in a header's name, in lower case.
+func bareWord(name string) string { return strings.ToLower(name[len(ownPrefix):]) }

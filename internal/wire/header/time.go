@@ -1,7 +1,6 @@
 package header
 
 import (
-	"cmp"
 	"errors"
 	"regexp"
 	"strconv"
@@ -12,25 +11,41 @@ import (
 )
 
 var (
-	// The time, offset, abbreviation and monotonic reading of Go's Time.String are each optional.
-	isoTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d?:\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?` +
-		` ?(?:(Z|UTC|GMT)|(?:UTC|GMT)?([+-])(\d\d)(?::?(\d\d))?(?: [A-Z+-][A-Z\d]*)?)?(?: M=[+-][\d.]+)?$`)
-	unixTime     = regexp.MustCompile(`^(\d+)(\.\d+)?$`)
-	localDate    = regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b`)
-	abbreviation = regexp.MustCompile(`:\d\d [A-Z]{2,4}T\b`)
-	zoneSuffix   = regexp.MustCompile(`^(.*?) ?\[!?([^\]]+)\]$`)
-	// JavaScript's Date.toString ends in the zone's long name.
+	// isoTime matches ISO 8601 and its relatives, such as the output of Go's Time.String. Everything
+	// after the date is optional. isoFields names its groups.
+	isoTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)` + // the date
+		`(?:[T ](\d\d?:\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?` + // the time of day
+		` ?(?:(Z|UTC|GMT)|(?:UTC|GMT)?([+-])(\d\d)(?::?(\d\d))?(?: [A-Z+-][A-Z\d]*)?)?` + // the offset
+		`(?: M=[+-][\d.]+)?$`) // Go's monotonic clock reading
+	unixTime = regexp.MustCompile(`^(\d+)(\.\d+)?$`)
+	// zoneSuffix matches a time that ends in a zone, as Java writes it: [Europe/Paris].
+	zoneSuffix = regexp.MustCompile(`^(.*?) ?\[!?([^\]]+)\]$`)
+	// zoneComment matches the zone's long name at the end of JavaScript's Date.toString.
 	zoneComment = regexp.MustCompile(` \([^)]*\)$`)
 
-	earliest = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
-
-	errNotTime  = errors.New("not a time; write one like 2027-03-04T15:00:00Z, or Unix seconds")
-	errNoOffset = errors.New("it has no offset; add Z or one like +01:00, or name a zone with " + TimeZone + " or --zone")
-	errTooFar   = errors.New("more than 100 years ahead; check the year, and that a Unix time is in seconds or milliseconds")
+	// These two match times that are refused, so that the refusal can say why.
+	localDate        = regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b`)
+	zoneAbbreviation = regexp.MustCompile(`:\d\d [A-Z]{2,4}T\b`)
 )
 
-// Only offsets, GMT and UTC: Go would read any other abbreviation as UTC without a word.
-var wordyLayouts = []string{
+// earliestTime is the earliest time that a header may give.
+var earliestTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
+var (
+	errNotTime      = errors.New("not a time; write one like 2027-03-04T15:00:00Z, or Unix seconds")
+	errNoSuchTime   = errors.New("no such date or time; check each field, in the order year, month, day")
+	errLocalDate    = errors.New("the order of day and month is unknown; write the year first, as in 2027-03-04T15:00:00Z")
+	errAbbreviation = errors.New("a zone's abbreviation can mean several offsets; " +
+		"write one like +01:00, or name an IANA zone")
+	errNoOffset = errors.New("it has no offset; add Z or one like +01:00, or name a zone with " + TimeZone + " or --zone")
+	errTooEarly = errors.New("before the year 2000, so probably a time that was never set; for now, use " + In + ": 0s")
+	errTooFar   = errors.New("more than 100 years ahead; " +
+		"check the year, and that a Unix time is in seconds or milliseconds")
+)
+
+// namedMonthLayouts are the accepted layouts that spell out the month. They allow only an offset, GMT
+// or UTC, because Go would silently read any other abbreviation as UTC.
+var namedMonthLayouts = []string{
 	"Mon, 2 Jan 2006 15:04:05 GMT",
 	"Mon, 2 Jan 2006 15:04:05 UTC",
 	"Mon, 2 Jan 2006 15:04:05 -0700",
@@ -39,94 +54,157 @@ var wordyLayouts = []string{
 	"Mon Jan 2 2006 15:04:05 GMT-0700",
 }
 
-// parseTime reads a due time. zoned says that the result rests on the time zone database.
-func parseTime(value string, zone *time.Location, now time.Time, loadZone ZoneLoader) (due time.Time, zoned bool, err error) {
-	if len(value) > maxValueBytes {
-		return due, false, errValueSize
-	}
-	due, zoned, err = readTime(value, zone, loadZone)
-	switch {
-	case err != nil:
-	case due.Before(earliest):
-		err = errors.New("before the year 2000, so probably a time that was never set; for now, use " + In + ": 0s")
-	case due.Sub(now) > horizon:
-		err = errTooFar
-	}
-	return due, zoned, err
+// asctimeLayout is HTTP's third form of date. It has no zone, and means GMT unless a zone is given.
+const asctimeLayout = "Mon Jan 2 15:04:05 2006"
+
+// timeReader reads times in the spellings that people and their libraries use.
+type timeReader struct {
+	now time.Time
+	// zone is the zone of a time that has neither an offset nor a zone of its own. It may be nil.
+	zone     *time.Location
+	loadZone ZoneLoader
 }
 
-func readTime(value string, zone *time.Location, loadZone ZoneLoader) (due time.Time, zoned bool, err error) {
-	// The usual spelling, when its fraction is short enough to need no rounding.
-	if _, fraction, _ := strings.Cut(strings.Replace(value, ",", ".", 1), "."); strings.IndexAny(fraction, "Z+-") <= 9 {
-		if due, err = time.Parse(time.RFC3339, value); err == nil {
-			return due, false, nil
+// parse reads a time, and checks that it is plausible. zoned is set if the result depends on the time
+// zone database.
+func (r *timeReader) parse(value string) (t time.Time, zoned bool, err error) {
+	if len(value) > maxValueBytes {
+		return time.Time{}, false, errValueSize
+	}
+	t, zoned, err = r.read(value)
+	switch {
+	case err != nil:
+	case t.Before(earliestTime):
+		err = errTooEarly
+	case t.Sub(r.now) > horizon:
+		err = errTooFar
+	}
+	return t, zoned, err
+}
+
+// read tries each spelling in turn.
+func (r *timeReader) read(value string) (t time.Time, zoned bool, err error) {
+	// RFC 3339 is the usual spelling, and Go reads it fastest. But Go would round a long fraction down.
+	if !hasLongFraction(value) {
+		if t, err := time.Parse(time.RFC3339, value); err == nil {
+			return t, false, nil
 		}
 	}
-	text, zoneName := tidy(value), ""
-	if parts := zoneSuffix.FindStringSubmatch(text); parts != nil {
-		text, zoneName = parts[1], parts[2]
+
+	text := collapseSpace(value)
+	zoneName := ""
+	if match := zoneSuffix.FindStringSubmatch(text); match != nil {
+		text = match[1]
+		zoneName = match[2]
 	}
 	text = strings.ToUpper(zoneComment.ReplaceAllString(text, ""))
 
-	if parts := isoTime.FindStringSubmatch(text); parts != nil {
-		return readISO(parts, zone, zoneName, loadZone)
+	if match := isoTime.FindStringSubmatch(text); match != nil {
+		return r.readISO(newISOFields(match), zoneName)
 	}
-	if parts := unixTime.FindStringSubmatch(text); parts != nil {
-		due, err = readUnix(parts[1], parts[2])
-		return due, false, err
+	if match := unixTime.FindStringSubmatch(text); match != nil {
+		t, err = readUnix(match[1], match[2])
+		return t, false, err
 	}
-	for _, layout := range wordyLayouts {
-		if due, err = time.Parse(layout, text); err == nil {
-			return due, false, nil
+	for _, layout := range namedMonthLayouts {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, false, nil
 		}
 	}
-	// HTTP's third form has no zone and means GMT.
-	if due, err = time.Parse("Mon Jan 2 15:04:05 2006", text); err == nil {
-		if zone == nil {
-			return due, false, nil
+	if wall, err := time.Parse(asctimeLayout, text); err == nil {
+		if r.zone == nil {
+			return wall, false, nil
 		}
-		due, err = inZone(due, zone)
-		return due, true, err
+		t, err = inZone(wall, r.zone)
+		return t, true, err
 	}
-	if abbreviation.MatchString(text) {
-		return due, false, errors.New("a zone's abbreviation can mean several offsets; write one like +01:00, or name an IANA zone")
-	}
-	if localDate.MatchString(text) {
-		return due, false, errors.New("the order of day and month is unknown; write the year first, as in 2027-03-04T15:00:00Z")
-	}
-	return due, false, errNotTime
-}
 
-func readISO(parts []string, zone *time.Location, zoneName string, loadZone ZoneLoader) (due time.Time, zoned bool, err error) {
-	date, clock, fraction, utc, sign := parts[1], cmp.Or(parts[2], "00:00"), parts[4], parts[5], parts[6]
-	seconds, offsetHours, offsetMinutes := digits(parts[3]), digits(parts[7]), digits(parts[8])
-
-	wall, err := time.Parse("2006-01-02 15:04", date+" "+clock)
-	if err != nil || seconds > 60 || offsetHours > 23 || offsetMinutes > 59 {
-		return due, false, errors.New("no such date or time; check each field, in the order year, month, day")
-	}
-	nanos, _ := roundUp(scale("0."+fraction+"0", time.Second))
-	wall = wall.Add(seconds*time.Second + time.Duration(nanos))
-
-	offset := offsetHours*time.Hour + offsetMinutes*time.Minute
 	switch {
-	case sign == "-":
-		return wall.Add(offset), false, nil
-	case sign == "+" || utc != "":
-		return wall.Add(-offset), false, nil
-	case zoneName != "":
-		if zone, err = loadZone(zoneName); err != nil {
-			return due, false, err
-		}
-	case zone == nil:
-		return due, false, errNoOffset
+	case zoneAbbreviation.MatchString(text):
+		return time.Time{}, false, errAbbreviation
+	case localDate.MatchString(text):
+		return time.Time{}, false, errLocalDate
 	}
-	due, err = inZone(wall, zone)
-	return due, true, err
+	return time.Time{}, false, errNotTime
 }
 
-// readUnix tells the unit by the size: 12 digits of seconds are past the year 5000, and 11 digits
-// of milliseconds are before 1974.
+// hasLongFraction reports whether a time's fraction of a second is finer than a nanosecond.
+func hasLongFraction(value string) bool {
+	_, afterPoint, _ := strings.Cut(strings.Replace(value, ",", ".", 1), ".")
+	return strings.IndexAny(afterPoint, "Z+-") > 9
+}
+
+// isoFields holds the groups that isoTime matched. A part that the time does not have is empty or zero.
+type isoFields struct {
+	date string
+	// clock is the hour and the minute.
+	clock    string
+	seconds  int
+	fraction string
+	// isUTC is set by Z, UTC or GMT with no offset.
+	isUTC         bool
+	offsetSign    string
+	offsetHours   int
+	offsetMinutes int
+}
+
+func newISOFields(match []string) isoFields {
+	return isoFields{
+		date:          match[1],
+		clock:         match[2],
+		seconds:       optionalNumber(match[3]),
+		fraction:      match[4],
+		isUTC:         match[5] != "",
+		offsetSign:    match[6],
+		offsetHours:   optionalNumber(match[7]),
+		offsetMinutes: optionalNumber(match[8]),
+	}
+}
+
+// optionalNumber reads a group of digits. An empty group is zero.
+func optionalNumber(digits string) int {
+	n, _ := strconv.Atoi(digits)
+	return n
+}
+
+// readISO returns the time that the fields give. Their own offset wins over zoneName, which is the zone
+// in the time's suffix, and that wins over the reader's zone.
+func (r *timeReader) readISO(fields isoFields, zoneName string) (t time.Time, zoned bool, err error) {
+	if fields.clock == "" {
+		fields.clock = "00:00"
+	}
+	wall, err := time.Parse("2006-01-02 15:04", fields.date+" "+fields.clock)
+	// Second 60 is a leap second.
+	if err != nil || fields.seconds > 60 || fields.offsetHours > 23 || fields.offsetMinutes > 59 {
+		return time.Time{}, false, errNoSuchTime
+	}
+	nanos, _ := roundUp(scale("0."+fields.fraction+"0", time.Second))
+	wall = wall.Add(time.Duration(fields.seconds)*time.Second + time.Duration(nanos))
+
+	offset := time.Duration(fields.offsetHours)*time.Hour + time.Duration(fields.offsetMinutes)*time.Minute
+	switch {
+	case fields.offsetSign == "-":
+		return wall.Add(offset), false, nil
+	case fields.offsetSign == "+" || fields.isUTC:
+		return wall.Add(-offset), false, nil
+	}
+
+	zone := r.zone
+	if zoneName != "" {
+		zone, err = r.loadZone(zoneName)
+		if err != nil {
+			return time.Time{}, false, err
+		}
+	}
+	if zone == nil {
+		return time.Time{}, false, errNoOffset
+	}
+	t, err = inZone(wall, zone)
+	return t, true, err
+}
+
+// readUnix reads a Unix time in seconds or milliseconds. The number of digits tells which: 12 digits of
+// seconds would be after the year 5000, and 11 digits of milliseconds would be before 1974.
 func readUnix(whole, fraction string) (time.Time, error) {
 	unit := time.Second
 	if len(whole) > 11 {
@@ -139,24 +217,25 @@ func readUnix(whole, fraction string) (time.Time, error) {
 	return time.Unix(0, nanos), nil
 }
 
-func digits(text string) time.Duration {
-	n, _ := strconv.Atoi(text) // empty is zero
-	return time.Duration(n)
-}
-
-// ParseMoment reads a time as Delayer-At does, or a duration from now, or "now". An empty zone is none.
+// ParseMoment reads the value of a flag or of a request's field. The value may be a time as Delayer-At
+// takes it, a duration from now, or "now". what names the flag or field in a refusal. zoneName may be
+// empty.
 func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *problem.Error) {
-	var zone *time.Location
+	reader := timeReader{now: now, loadZone: LoadZone}
 	if Trim(zoneName) != "" {
-		var refusal *problem.Error
-		if zone, refusal = zoneGiven(zoneName); refusal != nil {
+		zone, refusal := loadZoneArgument(zoneName)
+		if refusal != nil {
 			return now, refusal
 		}
+		reader.zone = zone
 	}
-	if d, err := ParseDuration(value); err == nil || strings.EqualFold(Trim(value), "now") {
+	if strings.EqualFold(Trim(value), "now") {
+		return now, nil
+	}
+	if d, err := ParseDuration(value); err == nil {
 		return now.Add(d), nil
 	}
-	moment, _, err := parseTime(Trim(value), zone, now, LoadZone)
+	moment, _, err := reader.parse(Trim(value))
 	if err != nil {
 		return now, problem.New(problem.BadTime, "%s %s: %v", what, problem.Quote(value), err)
 	}

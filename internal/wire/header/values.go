@@ -1,58 +1,66 @@
 package header
 
-import (
-	"strings"
-)
+import "strings"
 
-// Remove deletes the named headers, in whatever letter case they were written.
-func Remove(h map[string][]string, names ...string) {
-	for name := range h {
-		if indexFold(names, strings.TrimSpace(name)) >= 0 {
-			delete(h, name)
-		}
-	}
-}
+// The functions in this file treat header names as Parse does: they ignore letter case, and white space
+// around the name.
 
-// Has reports whether h has the header, in any letter case.
+// Has reports whether h has the named header.
 func Has(h map[string][]string, name string) bool {
-	for other := range h {
-		if strings.EqualFold(strings.TrimSpace(other), name) {
+	for spelling := range h {
+		if strings.EqualFold(strings.TrimSpace(spelling), name) {
 			return true
 		}
 	}
 	return false
 }
 
-// Get returns a header's first value. Of several spellings it takes the same one each time.
-func Get(h map[string][]string, name string) (value string) {
-	found := ""
-	for other, values := range h {
-		if other > found && len(values) > 0 && strings.EqualFold(strings.TrimSpace(other), name) {
-			found, value = other, values[0]
+// Get returns the first value of the named header, or "". If h spells the name in several ways, Get
+// always takes the same one, whatever the order of the map.
+func Get(h map[string][]string, name string) string {
+	var chosen, value string
+	for spelling, values := range h {
+		if spelling > chosen && len(values) > 0 && strings.EqualFold(strings.TrimSpace(spelling), name) {
+			chosen = spelling
+			value = values[0]
 		}
 	}
 	return value
 }
 
+// Remove deletes the named headers.
+func Remove(h map[string][]string, names ...string) {
+	for spelling := range h {
+		if indexFold(names, strings.TrimSpace(spelling)) >= 0 {
+			delete(h, spelling)
+		}
+	}
+}
+
 // IsTimed reports whether h has a header that gives a due time.
 func IsTimed(h map[string][]string) bool { return Has(h, In) || Has(h, At) || Has(h, Cron) }
 
-// AddGiven adds a value unless it is empty. One that is there stays, so that Parse sees a conflict.
+// AddGiven adds a value to a header, unless the value is empty. A value that the header already has
+// stays, so that Parse can report the conflict.
 func AddGiven(h map[string][]string, name, value string) {
 	if value != "" {
 		h[name] = append(h[name], value)
 	}
 }
 
-// tidy turns each run of white space, of any kind, into one space.
-func tidy(value string) string {
-	return strings.Join(strings.Fields(Trim(value)), " ")
+// Trim removes the white space around a value, and the byte order mark that a value read from a file
+// may begin with.
+func Trim(value string) string {
+	for {
+		rest, hasMark := strings.CutPrefix(strings.TrimSpace(value), "\uFEFF")
+		if !hasMark {
+			return rest
+		}
+		value = rest
+	}
 }
 
-// Trim removes the white space around a value, and the byte order mark of one read from a file.
-func Trim(value string) string {
-	for marked := true; marked; {
-		value, marked = strings.CutPrefix(strings.TrimSpace(value), "\uFEFF")
-	}
-	return value
+// collapseSpace trims a value, and replaces each stretch of white space inside it with one space.
+func collapseSpace(value string) string {
+	return strings.Join(strings.Fields(Trim(value)), " ")
 }

@@ -12,12 +12,19 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-var (
-	zones    sync.Map // lower-case name to *time.Location; only real zones are kept
-	zoneName = regexp.MustCompile(`^[a-z][a-z\d_+-]*(/[a-z][a-z\d_+-]*){0,2}$`)
-	zoneWord = regexp.MustCompile(`[a-z]+`)
+// ZoneLoader finds a time zone by the name that a publisher wrote. Its error becomes the reason why the
+// message is refused.
+type ZoneLoader func(name string) (*time.Location, error)
 
-	// Words that the database does not write with one leading capital.
+var (
+	// loadedZones caches the zones by their names in lower case. Unknown names are not kept, so
+	// publishers cannot make it grow without bound.
+	loadedZones sync.Map
+
+	validZoneName = regexp.MustCompile(`^[a-z][a-z\d_+-]*(/[a-z][a-z\d_+-]*){0,2}$`)
+	zoneWord      = regexp.MustCompile(`[a-z]+`)
+
+	// oddZoneWords has the words that the database does not spell with one leading capital.
 	oddZoneWords = map[string]string{
 		"of": "of", "es": "es", "au": "au", "us": "US", "gmt": "GMT", "utc": "UTC", "uct": "UCT",
 		"act": "ACT", "nsw": "NSW", "lhi": "LHI", "mcmurdo": "McMurdo", "dumontdurville": "DumontDUrville",
@@ -25,69 +32,90 @@ var (
 		"comodrivadavia": "ComodRivadavia", "easterisland": "EasterIsland",
 	}
 
-	errNotZone = errors.New("unknown time zone; use an IANA name, such as Europe/Paris or UTC")
+	errNotZone      = errors.New("unknown time zone; use an IANA name, such as Europe/Paris or UTC")
+	errNoSummerTime = errors.New("an abbreviation leaves summer time open; " +
+		"name the place, such as America/New_York or America/Denver")
 )
 
-// LoadZone finds an IANA zone by its name in any letter case.
+// NoZones is a ZoneLoader that knows no time zone.
+func NoZones(string) (*time.Location, error) { return nil, errNotZone }
+
+// LoadZone is the ZoneLoader that finds an IANA zone by its name, in any letter case. It is safe for
+// concurrent use.
 func LoadZone(name string) (*time.Location, error) {
 	if len(name) > maxValueBytes {
 		return nil, errNotZone
 	}
-	// Only this may decide, or an instance would know a name that another refuses, by what it had met before.
+	// From here on only the lower-case name is used. If the original spelling mattered, the cache would
+	// let one instance accept a name that another refuses, depending on what each had seen before.
 	lower := strings.ToLower(strings.ReplaceAll(name, " ", "_"))
-	if known, ok := zones.Load(lower); ok {
-		if zone, isZone := known.(*time.Location); isZone {
-			return zone, nil
-		}
+	cached, _ := loadedZones.Load(lower)
+	if zone, isCached := cached.(*time.Location); isCached {
+		return zone, nil
 	}
-	// The machine's own zone would differ from one instance to the next.
-	if !zoneName.MatchString(lower) || strings.HasPrefix(lower, "local") {
+
+	switch {
+	case !validZoneName.MatchString(lower):
 		return nil, errNotZone
+	case strings.HasPrefix(lower, "local"):
+		// The machine's own zone would differ from one instance to the next.
+		return nil, errNotZone
+	case lower == "est" || lower == "mst":
+		// The database has these, but without the summer time that people mean by them.
+		return nil, errNoSummerTime
 	}
-	// The database has these, but without the summer time that people mean by them.
-	if lower == "est" || lower == "mst" {
-		return nil, errors.New("an abbreviation leaves summer time open; name the place, such as America/New_York or America/Denver")
-	}
-	capitalised := zoneWord.ReplaceAllStringFunc(lower, func(word string) string {
-		if odd, ok := oddZoneWords[word]; ok {
-			return odd
-		}
-		return strings.ToUpper(word[:1]) + word[1:]
-	})
-	for _, spelling := range []string{capitalised, strings.ToUpper(lower)} {
+
+	capitalized := zoneWord.ReplaceAllStringFunc(lower, capitalizeZoneWord)
+	for _, spelling := range []string{capitalized, strings.ToUpper(lower)} {
 		if zone, err := time.LoadLocation(spelling); err == nil {
-			zones.Store(lower, zone)
+			loadedZones.Store(lower, zone)
 			return zone, nil
 		}
 	}
 	return nil, errNotZone
 }
 
-// zoneGiven is LoadZone for a flag or a request's field.
-func zoneGiven(name string) (*time.Location, *problem.Error) {
-	zone, err := LoadZone(Trim(name))
+// capitalizeZoneWord returns a lower-case word as the time zone database spells it.
+func capitalizeZoneWord(word string) string {
+	if odd, isOdd := oddZoneWords[word]; isOdd {
+		return odd
+	}
+	return strings.ToUpper(word[:1]) + word[1:]
+}
+
+// loadZoneArgument is LoadZone for the value of a flag or of a request's field.
+func loadZoneArgument(name string) (*time.Location, *problem.Error) {
+	name = Trim(name)
+	zone, err := LoadZone(name)
 	if err != nil {
-		return nil, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(Trim(name)), err)
+		return nil, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(name), err)
 	}
 	return zone, nil
 }
 
-// inZone finds the one instant at which the zone's clocks show wall, which is given in UTC.
+// inZone returns the instant at which a zone's clocks show the date and time of wall, which is given as
+// if in UTC. It fails if a clock change skips or repeats that time.
 func inZone(wall time.Time, zone *time.Location) (time.Time, error) {
-	var found []time.Time
-	for _, near := range []time.Duration{-day, day} {
-		_, offset := wall.Add(near).In(zone).Zone()
-		instant := wall.Add(-time.Duration(offset) * time.Second).In(zone)
-		if _, actual := instant.Zone(); actual == offset && (len(found) == 0 || !found[0].Equal(instant)) {
-			found = append(found, instant)
-		}
+	// The offset in force is the one of the day before, or the one of the day after. Try both.
+	before, fitsBefore := withOffsetAt(wall, zone, wall.Add(-day))
+	after, fitsAfter := withOffsetAt(wall, zone, wall.Add(day))
+	switch {
+	case fitsBefore && fitsAfter && !before.Equal(after):
+		return wall, fmt.Errorf("the clocks of %s show that time twice; add the offset, %s or %s",
+			zone, before.Format("-07:00"), after.Format("-07:00"))
+	case fitsBefore:
+		return before, nil
+	case fitsAfter:
+		return after, nil
 	}
-	switch len(found) {
-	case 0:
-		return wall, fmt.Errorf("the clocks of %s skip that time; choose another, or add an offset", zone)
-	case 1:
-		return found[0], nil
-	}
-	return wall, fmt.Errorf("the clocks of %s show that time twice; add the offset, %s or %s",
-		zone, found[0].Format("-07:00"), found[1].Format("-07:00"))
+	return wall, fmt.Errorf("the clocks of %s skip that time; choose another, or add an offset", zone)
+}
+
+// withOffsetAt converts wall to an instant, with the offset that a zone has at another time. fits is set
+// if the zone has that same offset at the resulting instant.
+func withOffsetAt(wall time.Time, zone *time.Location, other time.Time) (instant time.Time, fits bool) {
+	_, offset := other.In(zone).Zone()
+	instant = wall.Add(-time.Duration(offset) * time.Second).In(zone)
+	_, actual := instant.Zone()
+	return instant, actual == offset
 }

@@ -1,0 +1,27 @@
+// Package header is the grammar of the Delayer- headers. The sidecar, the client and the command all
+// use it, so that they refuse the same things in the same words.
+//
+// It reads no clock. It does no I/O either, except that [LoadZone] reads the time zone database, as do
+// the functions that call it: [Parse], [ParseMoment] and [NextRuns]. The tracker calls
+// [ParseWithZones] instead.
+//
+// # Where a new header goes
+//
+//  1. In names.go, add a constant for its name, and list it in publisherHeaders. A Delayer- header
+//     that is not listed is refused as unknown.
+//  2. In parse.go, add a field to [Command], and read the header in parser.command. Rules about which
+//     headers go together are in parser.checkCombination.
+//  3. In the tracker's admit.go, copy the field into the entry that the tracker applies.
+//
+// If the value has to stay with a pending message, it also needs a field in model.Content, which the
+// tracker's internal/rows packs and package codec stores. Describe the header in
+// docs/reference/headers.md.
+//
+// # Every instance must agree
+//
+// Each instance parses the same log, and must reach the same state. So during a rolling upgrade, a
+// header that only some instances know is unsafe: the others dead-letter its message.
+//
+// The same goes for the texts of refusals. A text is kept with the dead letter, and its length counts
+// toward the partition's index limit. Do not reword the errors in this package.
+package header

@@ -1,0 +1,210 @@
+package header
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/cron"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+const (
+	// minInterval is the shortest interval of @every.
+	minInterval = 10 * time.Millisecond
+	// maxCronBytes is the greatest length of a cron expression.
+	maxCronBytes = 256
+	// maxSeriesIDBytes leaves room for the @ and the time that a run's ID adds.
+	maxSeriesIDBytes = MaxNameBytes - 32
+	// maxCronErrorBytes is how much of a cron error, which may quote the expression, goes into a refusal.
+	maxCronErrorBytes = 300
+)
+
+// MissedPolicy is the value of Delayer-Missed. It says what becomes of the runs that could not leave
+// in time. Its numbers are stored.
+type MissedPolicy uint8
+
+// The policies.
+const (
+	RunOnce    MissedPolicy = iota // the first missed run is delivered, and stands in for the others
+	SkipMissed                     // missed runs expire
+	RunAll                         // every missed run is delivered
+)
+
+var missedNames = []string{"once", "skip", "all"}
+
+// String returns the policy as Delayer-Missed spells it.
+func (m MissedPolicy) String() string { return missedNames[m] }
+
+// Recurrence holds the headers that make a message a series.
+type Recurrence struct {
+	Cron string
+	// Zone is empty if the times of the runs do not depend on the time zone database.
+	Zone   string
+	Missed MissedPolicy
+	// Until is the latest time that a run may have. Zero means no limit.
+	Until time.Time
+	// Count is the number of runs. Zero means no limit.
+	Count uint64
+}
+
+// ParseCron reads a cron expression, or @every and a duration. A nil zone means UTC.
+func ParseCron(value string, zone *time.Location) (*cron.Schedule, error) {
+	if len(value) > maxCronBytes {
+		return nil, errors.New("longer than 256 bytes; use ranges and steps")
+	}
+	if zone == nil {
+		zone = time.UTC
+	}
+	const every = "@every"
+	text := normalizeCron(value)
+	if !hasPrefixFold(text, every) {
+		return cron.Parse(text, zone)
+	}
+	interval, err := ParseDuration(text[len(every):])
+	if err != nil {
+		return nil, err
+	}
+	if interval < minInterval {
+		return nil, errors.New("use an interval of 10ms or more")
+	}
+	return cron.Every(interval), nil
+}
+
+// normalizeCron removes extra white space, and the quotes that a shell or a file may have left on.
+func normalizeCron(value string) string {
+	unquoted := strings.Trim(Trim(value), `"'`)
+	return strings.ReplaceAll(collapseSpace(unquoted), ", ", ",")
+}
+
+// readSeries reads Delayer-Cron and the headers that go with it. It sets the command's Recurrence, and
+// changes its Due to the time of the first run.
+func (p *parser) readSeries(c *Command) {
+	value := p.single(Cron)
+	missed := MissedPolicy(p.choice(Missed, missedNames...))
+	zone := p.times.zone
+	schedule, err := ParseCron(value, zone)
+	switch {
+	case err != nil:
+		p.fail(problem.BadCron, Cron, value, problem.Line(err.Error(), maxCronErrorBytes))
+		return
+	case p.has(Move):
+		return // checkCombination refuses this
+	case c.ID == "":
+		p.fail(problem.BadID, Cron, value, "a series needs a name by which to replace and cancel it; add "+ID)
+	case len(c.ID) > maxSeriesIDBytes:
+		p.fail(problem.BadID, ID, c.ID, "longer than 224 bytes, which leaves no room for a run's time; use a shorter one")
+	}
+
+	c.Recurrence = &Recurrence{Cron: normalizeCron(value), Missed: missed}
+	c.Recurrence.Count = p.runCount()
+	c.Recurrence.Until = p.until()
+	dependsOnZone := zone != nil && zone.String() != "UTC" && schedule.Interval() == 0
+	if dependsOnZone {
+		c.Recurrence.Zone = zone.String()
+		c.Zoned = true
+	}
+
+	if c.Imported != nil && c.Imported.Run != 0 {
+		// An imported series continues at the run that it had reached, even if that is overdue.
+		p.checkUntil(c.Recurrence.Until, "next", time.Unix(0, c.Imported.Run))
+		return
+	}
+	c.Due = firstRun(schedule, c.Due, p.times.now)
+	if c.Due.IsZero() {
+		p.fail(problem.BadCron, Cron, value, "it has no run left; check it against the zone's clock changes, and its start")
+		return
+	}
+	p.checkUntil(c.Recurrence.Until, "first", c.Due)
+}
+
+// runCount reads Delayer-Count. It returns zero if the header is missing.
+func (p *parser) runCount() uint64 {
+	if !p.has(Count) {
+		return 0
+	}
+	value := p.single(Count)
+	count, err := parseWhole(strings.TrimPrefix(value, "+"))
+	if err != nil || count == 0 {
+		p.fail(problem.BadValue, Count, value, "use a whole number from 1, in digits alone")
+	}
+	return count
+}
+
+// until reads Delayer-Until. It returns the zero time if the header is missing.
+func (p *parser) until() time.Time {
+	if !p.has(Until) {
+		return time.Time{}
+	}
+	value := p.single(Until)
+	until, _, err := p.times.parse(value)
+	if err != nil {
+		p.fail(problem.BadTime, Until, value, err.Error())
+	}
+	return until
+}
+
+// checkUntil refuses a series that would end before its first or next run. which says which run it is.
+func (p *parser) checkUntil(until time.Time, which string, run time.Time) {
+	if !until.IsZero() && run.After(until) {
+		p.fail(problem.BadTime, Until, p.single(Until),
+			"it is before the "+which+" run, at "+run.UTC().Format(time.RFC3339)+"; use a later time")
+	}
+}
+
+// firstRun returns the time of a new series' first run, or the zero time if it has none. start is the
+// time that Delayer-In or Delayer-At gives, or zero.
+//
+// A start that has passed only sets the phase of @every, so publishing a series again repeats no run.
+func firstRun(schedule *cron.Schedule, start, now time.Time) time.Time {
+	if start.IsZero() {
+		return schedule.Next(now, now)
+	}
+	earliest := now
+	if start.After(now) {
+		earliest = start
+	}
+	// Next looks strictly after its first argument, and needs a phase that is not later than that.
+	return schedule.Next(earliest.Add(-time.Nanosecond), start.Add(-schedule.Interval()))
+}
+
+// parseWhole reads a whole number. It checks the length first, because strconv copies a text that it
+// refuses into its error.
+func parseWhole(text string) (uint64, error) {
+	if len(text) > maxValueBytes {
+		return 0, errValueSize
+	}
+	return strconv.ParseUint(text, 10, 63)
+}
+
+// MaxRuns is the most runs that NextRuns returns.
+const MaxRuns = 1000
+
+// NextRuns returns the first count runs of an expression after a given time, in the time of the zone.
+// An empty zone name means UTC.
+func NextRuns(expression, zoneName string, after time.Time, count int) ([]time.Time, *problem.Error) {
+	if Trim(zoneName) == "" {
+		zoneName = "UTC"
+	}
+	zone, refusal := loadZoneArgument(zoneName)
+	if refusal != nil {
+		return nil, refusal
+	}
+	schedule, err := ParseCron(expression, zone)
+	if err != nil {
+		return nil, problem.New(problem.BadCron,
+			"cron %s: %s", problem.Quote(expression), problem.Line(err.Error(), maxCronErrorBytes))
+	}
+	if count < 1 || count > MaxRuns {
+		return nil, problem.New(problem.BadValue, "a count of %d runs is out of range; use 1 to %d", count, MaxRuns)
+	}
+
+	var runs []time.Time
+	next := schedule.Next(after, after)
+	for !next.IsZero() && len(runs) < count {
+		runs = append(runs, next.In(zone))
+		next = schedule.Next(next, after)
+	}
+	return runs, nil
+}

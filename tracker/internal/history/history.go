@@ -1,0 +1,127 @@
+// Package history remembers how recent messages ended, so that a cancel or a lookup that comes after
+// the end still gets the true answer.
+package history
+
+import (
+	"bytes"
+	"iter"
+	"slices"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
+)
+
+// History holds final states in the order in which the messages ended, and forgets the oldest first.
+// The final states are numbered from the start of the log. It belongs to the partition's goroutine.
+type History struct {
+	hasher compact.Hasher
+	pages  []*page
+	// first is the number of the oldest final state that is remembered. next is the number that the
+	// next one to be added will get.
+	first uint64
+	next  uint64
+
+	estimatedBytes int64
+	// missing is set from Restore until Attach.
+	missing *missing
+}
+
+// New returns an empty history.
+func New(hasher compact.Hasher) *History { return &History{hasher: hasher} }
+
+// Bytes estimates the memory of a final state whose subject, ID and fault are textBytes long in all.
+// What is forgotten depends on it, so it must not change.
+func Bytes(textBytes int) int64 { return int64(32 + textBytes) }
+
+// Range returns the number of the oldest final state that is remembered, and the number that the
+// next one will get.
+func (h *History) Range() (first, next uint64) { return h.first, h.next }
+
+// Add remembers a final state.
+func (h *History) Add(final *model.FinalState) {
+	if len(h.pages) == 0 || h.lastPage().len() == pageSize {
+		h.addPage(final.At)
+	}
+	textBytes := len(final.Subject) + len(final.ID) + compact.FaultBytes(final.Fault)
+	h.lastPage().add(final, textBytes)
+	h.next++
+	h.estimatedBytes += Bytes(textBytes)
+}
+
+func (h *History) lastPage() *page { return h.pages[len(h.pages)-1] }
+
+func (h *History) addPage(baseTime int64) {
+	next := &page{firstNumber: h.next, baseTime: baseTime}
+	if len(h.pages) > 0 {
+		// The full page gives up its spare capacity. The new page will probably be about as large.
+		full := h.lastPage()
+		full.packed = bytes.Clone(full.packed)
+		next.packed = make([]byte, 0, len(full.packed)*9/8)
+		next.offsets = make([]uint32, 0, pageSize)
+	}
+	h.pages = append(h.pages, next)
+}
+
+// Forget drops the oldest final states, until none is from before the given time and the rest fit in
+// limit estimated bytes. While the older part of the history is missing, that is left for Attach.
+func (h *History) Forget(before, limit int64) {
+	if h.missing != nil {
+		h.missing.postponeForget(before, h.estimatedBytes)
+		return
+	}
+	for h.first < h.next {
+		oldest := h.pages[0]
+		i := int(h.first - oldest.firstNumber)
+		endedAt, textBytes := oldest.peek(i)
+		if endedAt >= before && h.estimatedBytes <= limit {
+			return
+		}
+		h.first++
+		h.estimatedBytes -= Bytes(textBytes)
+		if i == oldest.len()-1 {
+			h.pages = slices.Delete(h.pages, 0, 1)
+		}
+	}
+}
+
+// Find returns the latest final state under an ID, or nil if none is remembered. The ID may be one
+// that a publisher gave, a run's ID, or a default ID.
+func (h *History) Find(subject, id string) *model.FinalState {
+	name := compact.Name{Subject: subject, Text: id}
+	hash := hashName(h.hasher, name)
+	for _, p := range slices.Backward(h.pages) {
+		i, found := p.find(h.hasher, name, hash)
+		if !found {
+			continue
+		}
+		if p.firstNumber+uint64(i) < h.first {
+			return nil // it has been forgotten, though its page is still here
+		}
+		final := p.unpack(i)
+		return &final
+	}
+	return nil
+}
+
+// From yields the final states that are remembered now, beginning with the given number. The result
+// is not affected by later changes, and may be used on any goroutine.
+func (h *History) From(number uint64) iter.Seq[model.FinalState] {
+	number = max(number, h.first)
+	var copies []page
+	for _, p := range h.pages {
+		if number >= p.firstNumber+uint64(p.len()) {
+			continue
+		}
+		skipped := max(number, p.firstNumber) - p.firstNumber
+		copies = append(copies, page{baseTime: p.baseTime, packed: p.packed, offsets: p.offsets[skipped:]})
+	}
+	return func(yield func(model.FinalState) bool) {
+		for _, p := range copies {
+			for i := range p.len() {
+				if !yield(p.unpack(i)) {
+					return
+				}
+			}
+		}
+	}
+}

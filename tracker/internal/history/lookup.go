@@ -1,0 +1,96 @@
+package history
+
+import (
+	"strings"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
+)
+
+// Each page has a hash table with open addressing. The table is filled only when a lookup needs it,
+// because nobody asks about most final states, and a burst or a restart should not pay for them.
+
+// tableSize is the number of cells in a page's table. A final state has at most three names (its
+// default ID, its ID and its series' ID), so the table is never full.
+const tableSize = 4 * pageSize
+
+// cell is one element of a page's table. The zero value is an empty cell.
+type cell struct {
+	// check is the low 16 bits of the name's hash.
+	check uint16
+	// position is the final state's position on the page, counted from 1.
+	position uint16
+}
+
+// hashName hashes a name so that the low two bits differ between the names of one final state. Its
+// cell for one name is therefore never mistaken for its cell for another.
+func hashName(hasher compact.Hasher, name compact.Name) uint64 {
+	const kindBits = 0b11
+	hash := hasher.Hash(name)
+	if strings.HasPrefix(name.Text, model.DefaultIDPrefix) {
+		return hash | kindBits
+	}
+	// A run's ID has one more @ than the ID of its series.
+	parity := uint64(strings.Count(name.Text, "@") % 2)
+	return hash&^kindBits | parity
+}
+
+// hasName reports whether a lookup of a name should find a final state.
+func hasName(final *model.FinalState, name compact.Name) bool {
+	switch {
+	case name.Subject != final.Subject:
+		return false
+	case final.Named && name.Text == final.ID:
+		return true
+	case final.EndsSeries && name.Text == model.SeriesID(final.ID):
+		return true
+	}
+	return name.Text == model.DefaultID(final.Seq)
+}
+
+// find returns the position of the page's latest final state with the given name.
+func (p *page) find(hasher compact.Hasher, name compact.Name, hash uint64) (i int, found bool) {
+	p.fillTable(hasher)
+	position := p.cellFor(name, hash).position
+	return int(position) - 1, position != 0
+}
+
+// cellFor returns the cell that holds a name, or else the empty cell that the name would take.
+func (p *page) cellFor(name compact.Name, hash uint64) *cell {
+	for i := hash >> 16; ; i++ {
+		c := &p.cells[i%tableSize]
+		if c.position == 0 {
+			return c
+		}
+		if c.check != uint16(hash) {
+			continue
+		}
+		if final := p.unpack(int(c.position) - 1); hasName(&final, name) {
+			return c
+		}
+	}
+}
+
+// fillTable enters the final states that have been added since the last lookup.
+func (p *page) fillTable(hasher compact.Hasher) {
+	if p.cells == nil {
+		p.cells = make([]cell, tableSize)
+	}
+	for ; p.hashed < p.len(); p.hashed++ {
+		final := p.unpack(p.hashed)
+		p.enter(hasher, p.hashed, final.Subject, model.DefaultID(final.Seq))
+		if final.Named {
+			p.enter(hasher, p.hashed, final.Subject, final.ID)
+		}
+		if final.EndsSeries {
+			p.enter(hasher, p.hashed, final.Subject, model.SeriesID(final.ID))
+		}
+	}
+}
+
+// enter makes an ID lead to the final state at position i, in place of any earlier one.
+func (p *page) enter(hasher compact.Hasher, i int, subject, id string) {
+	name := compact.Name{Subject: subject, Text: id}
+	hash := hashName(hasher, name)
+	*p.cellFor(name, hash) = cell{check: uint16(hash), position: uint16(i + 1)}
+}

@@ -1,0 +1,69 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+const (
+	minBackoff = int64(10 * time.Millisecond)
+	maxBackoff = int64(30 * time.Second)
+)
+
+// BackOff notes that a queue's target did not take a message. The queue waits for a quarter of the
+// time that the target has been refusing, and then probes it with a single message. If fault is nil,
+// the reason of the previous refusal stays.
+func (s *Set) BackOff(q *Queue, now int64, fault *model.Fault) {
+	if q.refusals == nil {
+		q.refusals = &refusals{since: now}
+		s.refusing.Set(q.id, q)
+	}
+	q.refusals.last = now
+	if fault != nil {
+		q.refusals.reason = fault.Text
+	}
+	q.window = 1
+
+	backoff := (now - q.refusals.since) / 4
+	backoff = min(max(backoff, minBackoff), maxBackoff)
+	s.SetNotBefore(q, now+backoff)
+}
+
+// Recover widens a queue's window by one message, and ends its backoff if it has one.
+func (s *Set) Recover(q *Queue, now int64) {
+	q.window = min(q.window+1, maxWindow)
+	if q.refusals != nil {
+		q.refusals = nil
+		s.refusing.Delete(q.id)
+		s.SetNotBefore(q, now)
+	}
+}
+
+// ProbeAll lets every queue that is backing off try its target now.
+func (s *Set) ProbeAll(now int64) {
+	for q := range s.Refusing {
+		s.SetNotBefore(q, now)
+	}
+}
+
+// Refusing yields the queues whose targets refuse messages, in no particular order.
+func (s *Set) Refusing(yield func(*Queue) bool) {
+	for _, q := range s.refusing.All() {
+		if !yield(q) {
+			return
+		}
+	}
+}
+
+// RestoreBackoff puts back what [Queue.Backoff] returned. It does nothing if the queue is not open.
+func (s *Set) RestoreBackoff(backoff model.Backoff) {
+	q := s.Find(backoff.Lane)
+	if q == nil {
+		return
+	}
+	q.refusals = &refusals{since: backoff.Since, last: backoff.Last, reason: backoff.Reason}
+	q.window = 1
+	s.refusing.Set(q.id, q)
+	s.SetNotBefore(q, backoff.NotBefore)
+}

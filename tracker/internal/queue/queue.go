@@ -1,0 +1,109 @@
+package queue
+
+import "github.com/nats-delayer/delayer/internal/wire/model"
+
+const (
+	// maxWindow is the most messages of one queue that may be in flight at once.
+	maxWindow = 2048
+	// minBacklog is the number of messages that make a backlog.
+	minBacklog = 32
+)
+
+// ID is a small number that identifies a queue while it is open, so that a row can refer to its
+// queue without a pointer. No queue has the ID zero. The ID of a closed queue is used again.
+type ID uint32
+
+// Queue holds the sort keys of one subject's waiting messages, and counts its messages in flight.
+// Its methods only read it. Every change goes through the Set, which keeps the queues in order.
+type Queue struct {
+	waiting  sortedKeys
+	subject  string
+	inFlight int
+	// window is how many messages may be in flight. It falls to 1 when the target refuses a message,
+	// and grows by 1 with each message that the target takes.
+	window int
+	// notBefore is the earliest time at which the queue is ready, whatever is due. Serving a queue sets
+	// it to the current time, which puts the queue behind those that have waited longer. A backoff or a
+	// rate limit sets it to a later time.
+	notBefore int64
+	// refusals is nil unless the target refuses messages.
+	refusals *refusals
+
+	// readyKey is the queue's key in Set.ready. It is the zero Key if the queue is not there.
+	readyKey Key
+	id       ID
+	// changed is set while the queue is listed in Set.changed.
+	changed bool
+	paused  bool
+}
+
+// refusals describes consecutive refusals by a queue's target.
+type refusals struct {
+	since  int64
+	last   int64
+	reason string
+}
+
+// ID returns the queue's ID.
+func (q *Queue) ID() ID { return q.id }
+
+// Subject returns the target subject, or model.DeadLetterQueue.
+func (q *Queue) Subject() string { return q.subject }
+
+// Len returns the number of messages that wait or are in flight.
+func (q *Queue) Len() int { return q.waiting.count + q.inFlight }
+
+// First returns the key of the first waiting message, or the zero Key if no message waits.
+func (q *Queue) First() Key { return q.waiting.first }
+
+// Waiting yields the keys of the waiting messages, in order.
+func (q *Queue) Waiting(yield func(Key) bool) { q.waiting.ascend(yield) }
+
+// InFlight returns the number of messages that are released and not yet settled.
+func (q *Queue) InFlight() int { return q.inFlight }
+
+// Window returns the number of messages that may be in flight at once.
+func (q *Queue) Window() int { return q.window }
+
+// Paused reports whether a pause covers the queue's subject.
+func (q *Queue) Paused() bool { return q.paused }
+
+// NotBefore returns the earliest time at which the queue is ready, whatever is due.
+func (q *Queue) NotBefore() int64 { return q.notBefore }
+
+// Refusing reports whether the queue's target refuses messages.
+func (q *Queue) Refusing() bool { return q.refusals != nil }
+
+// Backoff describes the target's refusals. The queue must be Refusing.
+func (q *Queue) Backoff() model.Backoff {
+	return model.Backoff{
+		Lane:      q.subject,
+		Since:     q.refusals.since,
+		Last:      q.refusals.last,
+		NotBefore: q.notBefore,
+		Reason:    q.refusals.reason,
+	}
+}
+
+// Backlogged reports whether many messages were already due when the queue was last served, and are
+// still waiting.
+func (q *Queue) Backlogged() bool {
+	count := 0
+	for key := range q.Waiting {
+		if key.Due >= q.notBefore {
+			return false
+		}
+		count++
+		if count == minBacklog {
+			return true
+		}
+	}
+	return false
+}
+
+// currentReadyKey returns the key that the queue should have in Set.ready. Queues that are ready at
+// the same time are ordered by the arrival of their first messages.
+func (q *Queue) currentReadyKey() Key {
+	first := q.waiting.first
+	return Key{Due: max(first.Due, q.notBefore), Seq: first.Seq}
+}

@@ -1,0 +1,142 @@
+package rows
+
+import (
+	"slices"
+
+	"github.com/google/btree"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
+	"github.com/nats-delayer/delayer/tracker/internal/queue"
+)
+
+const btreeDegree = 32
+
+// Lookup finds the pending rows of a Table by ID and by tag. It holds hashes in place of the texts,
+// so every hit has to be checked against the row. It belongs to the partition's goroutine.
+type Lookup struct {
+	hasher compact.Hasher
+	// byID maps the hash of a subject and an ID to the sequence of the row that owns the ID.
+	byID compact.Map[uint64, uint64]
+	// collisions has the IDs whose hash another ID had already taken in byID.
+	collisions map[compact.Name]uint64
+	byTag      *btree.BTreeG[tagKey]
+}
+
+// tagKey says that a row has a tag. The keys of one tag are adjacent, and so are those of one tag
+// and one subject.
+type tagKey struct {
+	hash  uint32
+	queue queue.ID
+	seq   uint64
+}
+
+func (a tagKey) less(b tagKey) bool {
+	if a.hash != b.hash {
+		return a.hash < b.hash
+	}
+	if a.queue != b.queue {
+		return a.queue < b.queue
+	}
+	return a.seq < b.seq
+}
+
+// NewLookup returns an empty lookup table.
+func NewLookup(hasher compact.Hasher) *Lookup {
+	return &Lookup{
+		hasher:     hasher,
+		collisions: map[compact.Name]uint64{},
+		byTag:      btree.NewG(btreeDegree, tagKey.less),
+	}
+}
+
+// Reserve makes room for the given number of IDs. The lookup table must be empty.
+func (l *Lookup) Reserve(ids int) { l.byID = compact.NewMap[uint64, uint64](ids) }
+
+// Len returns the number of IDs and tags held.
+func (l *Lookup) Len() int { return l.byID.Len() + len(l.collisions) + l.byTag.Len() }
+
+func (l *Lookup) tagHash(tag string) uint32 { return uint32(l.hasher.Hash(compact.Name{Text: tag})) }
+
+// Add enters a pending row's tags, and its ID if it owns one. No other row may own that ID.
+func (l *Lookup) Add(row *model.Row, queueID queue.ID) {
+	for _, tag := range row.Tags {
+		l.byTag.ReplaceOrInsert(tagKey{hash: l.tagHash(tag), queue: queueID, seq: row.Seq})
+	}
+	if !row.OwnsID() {
+		return
+	}
+	name := compact.Name{Subject: row.Subject, Text: row.ID}
+	hash := l.hasher.Hash(name)
+	if l.byID.Get(hash) == 0 {
+		l.byID.Set(hash, row.Seq)
+	} else {
+		l.collisions[name] = row.Seq
+	}
+}
+
+// Remove undoes Add.
+func (l *Lookup) Remove(row *model.Row, queueID queue.ID) {
+	for _, tag := range row.Tags {
+		l.byTag.Delete(tagKey{hash: l.tagHash(tag), queue: queueID, seq: row.Seq})
+	}
+	l.RemoveID(row)
+}
+
+// RemoveID frees the ID that a row owns, if it owns one. The row can still be found by its tags.
+func (l *Lookup) RemoveID(row *model.Row) {
+	if !row.OwnsID() {
+		return
+	}
+	name := compact.Name{Subject: row.Subject, Text: row.ID}
+	if l.collisions[name] != 0 {
+		delete(l.collisions, name)
+	} else {
+		l.byID.Delete(l.hasher.Hash(name))
+	}
+}
+
+// Candidate returns the sequence of the only row that can own an ID, or zero if there is none. The
+// caller must compare that row's subject and ID, because it may merely have the same hash.
+func (l *Lookup) Candidate(subject, id string) uint64 {
+	name := compact.Name{Subject: subject, Text: id}
+	if seq := l.collisions[name]; seq != 0 {
+		return seq
+	}
+	return l.byID.Get(l.hasher.Hash(name))
+}
+
+// AnyQueue makes WithTag search every queue.
+const AnyQueue queue.ID = 0
+
+// WithTag returns the sequences of a queue's pending rows that have a tag, in order.
+func (l *Lookup) WithTag(table *Table, queueID queue.ID, tag string) []uint64 {
+	var seqs []uint64
+	hash := l.tagHash(tag)
+	l.byTag.AscendGreaterOrEqual(tagKey{hash: hash, queue: queueID}, func(key tagKey) bool {
+		inQueue := queueID == AnyQueue || key.queue == queueID
+		if key.hash != hash || !inQueue {
+			return false
+		}
+		if ref, _ := table.Find(key.seq); ref.HasTag(tag) {
+			seqs = append(seqs, key.seq)
+		}
+		return true
+	})
+	slices.Sort(seqs)
+	return seqs
+}
+
+// IsRareTag reports whether so few rows have a tag that WithTag takes no longer than a step of a scan.
+func (l *Lookup) IsRareTag(tag string) bool {
+	count := 0
+	hash := l.tagHash(tag)
+	l.byTag.AscendGreaterOrEqual(tagKey{hash: hash}, func(key tagKey) bool {
+		if key.hash != hash {
+			return false
+		}
+		count++
+		return count < chunkRows
+	})
+	return count < chunkRows
+}

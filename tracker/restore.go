@@ -1,0 +1,148 @@
+package tracker
+
+import (
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
+	"github.com/nats-delayer/delayer/tracker/internal/history"
+)
+
+// Restorer builds a Partition from the parts of a snapshot. It is for the sidecar, and is not part of
+// the public API. It belongs to one goroutine, which calls AddRow and AddHold, and then Finish.
+//
+// The history is not among the parts. It is attached later, so that a start does not wait for it.
+type Restorer struct {
+	partition *Partition
+	head      *model.SnapshotHead
+	// expectedRows is about how many rows will be added.
+	expectedRows int
+	// lastSeq is the sequence of the last row that was added.
+	lastSeq uint64
+}
+
+// NewRestorer begins to restore a partition from its head. expectedRows is about how many rows will be
+// added. It is for the sidecar, and is not part of the public API.
+func NewRestorer(config model.TrackerConfig, head *model.SnapshotHead, expectedRows int) *Restorer {
+	return newRestorer(config, compact.NewHasher(), head, expectedRows)
+}
+
+func newRestorer(config model.TrackerConfig, hasher compact.Hasher, head *model.SnapshotHead, rows int) *Restorer {
+	p := newPartition(config, hasher)
+	p.now = head.Now
+	p.applied = head.Applied
+	p.lastRecord = head.LastRecord
+	p.epoch = head.Epoch
+	p.claim = head.Claim
+	p.claimedAt = head.ClaimedAt
+	p.ended = head.Ended
+	p.sources = head.Sources
+	p.queues.SetPauses(head.Pauses, head.Now)
+
+	var endedInAll uint64
+	for _, count := range head.Ended {
+		endedInAll += count
+	}
+	p.history = history.Restore(hasher, head.Forgotten, endedInAll)
+	return &Restorer{partition: p, head: head, expectedRows: rows}
+}
+
+// AddRow adds the next row, in order of sequence. It reports false, and adds nothing, for a row that
+// no partition could have had at that place.
+func (r *Restorer) AddRow(row *model.Row) bool {
+	inOrder := r.lastSeq < row.Seq && row.Seq <= r.head.Applied
+	hasQueue := row.State == model.Dead || row.State == model.Pending && row.Subject != model.DeadLetterQueue
+	if !inOrder || !hasQueue {
+		return false
+	}
+	if r.lastSeq == 0 && row.OwnsID() {
+		// If the first row has an ID, most rows will. Growing the lookup table step by step would take
+		// longer than filling it.
+		r.partition.lookup.Reserve(r.expectedRows)
+	}
+	r.lastSeq = row.Seq
+	r.partition.insert(&liveRow{Row: *row})
+	return true
+}
+
+// AddHold adds a hold. Holds may come in any order.
+func (r *Restorer) AddHold(hold model.Hold) { r.partition.holds.extend(keyOfHold(hold), hold.Until) }
+
+// Finish returns the partition. The restorer must not be used again.
+func (r *Restorer) Finish() *Partition {
+	p := r.partition
+	p.holds.expire(p.now)
+	p.restoreInFlight(r.head.Out, r.head.Questions)
+	for _, backoff := range r.head.Troubles {
+		p.queues.RestoreBackoff(backoff)
+	}
+	p.queues.Reorder(p.now)
+	return p
+}
+
+// restoreInFlight puts back what snapshotInFlight returned.
+func (p *Partition) restoreInFlight(inFlight []model.InFlight, answers []model.Answer) {
+	// The answers are numbered from 1. Number 0 stays nil, for the actions that have no answer.
+	byNumber := make([]*openAnswer, 1+len(answers))
+	for i, answer := range answers {
+		byNumber[1+i] = &openAnswer{answer: answer}
+	}
+	for _, flight := range inFlight {
+		row := p.load(flight.Seq)
+		if row == nil || row.inFlight {
+			continue // the snapshot is damaged
+		}
+		p.beginFlight(row, flight.ReleasedAt)
+		for _, waiting := range flight.Deferred {
+			p.postpone(row, action{
+				kind:         actionKind(waiting.Kind),
+				answer:       byNumber[waiting.Question],
+				due:          waiting.Due,
+				unresolvedBy: waiting.Unpinned,
+			})
+		}
+	}
+}
+
+// AwaitsHistory reports whether the partition was restored and still lacks its history.
+//
+// Such a partition can release and settle, because the history decides only answers, and whether an
+// import is a repeat. But Head, HistoryRange and FinalStates must not be called, and Get may miss a
+// message that has ended. Before each entry and record, ask EntryNeedsHistory or RecordNeedsHistory.
+func (p *Partition) AwaitsHistory() bool { return p.history.Incomplete() }
+
+// EntryNeedsHistory reports whether AttachHistory must be called before an entry is applied.
+func (p *Partition) EntryNeedsHistory(entry *model.Entry) bool {
+	readsHistory := len(entry.CancelIDs) > 0 || entry.Move != "" || entry.Fault != nil || entry.Imported
+	return readsHistory && p.AwaitsHistory()
+}
+
+// RecordNeedsHistory reports whether AttachHistory must be called before a record is applied. That is
+// so for a claim that changes how much history is kept.
+func (p *Partition) RecordNeedsHistory(record *model.Record) bool {
+	claim := record.Claim
+	if claim == nil || !p.AwaitsHistory() {
+		return false
+	}
+	return claim.History != p.claim.History || claim.HistoryLimit != p.claim.HistoryLimit
+}
+
+// HistoryLoader collects the history of a restored partition. It is for the sidecar, and is not part
+// of the public API.
+//
+// Get it from NewHistoryLoader, call Add for each stored final state, and pass it to AttachHistory.
+// The calls of Add may be made on another goroutine, while the partition goes on working.
+type HistoryLoader struct {
+	loader *history.Loader
+}
+
+// NewHistoryLoader returns an empty loader. The partition must be awaiting its history.
+func (p *Partition) NewHistoryLoader() *HistoryLoader {
+	return &HistoryLoader{loader: p.history.NewLoader()}
+}
+
+// Add takes the next final state and its number. If numbers were skipped, everything before the gap is
+// forgotten.
+func (l *HistoryLoader) Add(number uint64, final *model.FinalState) { l.loader.Add(number, final) }
+
+// AttachHistory gives a restored partition its history, and leaves it as if it had had the history all
+// along. It does nothing if the partition is not awaiting its history.
+func (p *Partition) AttachHistory(l *HistoryLoader) { p.history.Attach(l.loader, p.claim.HistoryLimit) }
