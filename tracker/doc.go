@@ -1,8 +1,43 @@
-// Package tracker is the state machine of one partition: which messages wait, until when, and how
-// each one ended.
+// Package tracker is a deterministic delay queue: the state machine that knows which messages wait,
+// until when, and how each one ended.
 //
-// Its state is a function of the entries and records applied to it, in log order, and of nothing
-// else. It does no I/O, reads no clock and starts no goroutine, so every instance that replays a
-// log reaches the same state and gives the same answers. Times are Unix nanoseconds of the
-// broker's clock. A Tracker is not safe for concurrent use.
+// Its state depends only on the log that is applied to it. It does no I/O, reads no clock and starts no
+// goroutine, so every program that applies the same log reaches the same state, and gives the same
+// answers. The log has two kinds of message:
+//
+//   - An entry comes from a publisher. It schedules a message, or cancels one.
+//   - A record comes from the one program that sends the messages. It releases messages before they
+//     are sent, and settles them afterwards by saying what the target did.
+//
+// Putting both in one order is what makes the result of a cancel true. A cancel that comes before the
+// release has won. A cancel that comes after it waits for the settle.
+//
+// Programs use [Tracker]. The other types with methods, [Partition], [Restorer] and [HistoryLoader],
+// give delayer's sidecar the same state machine with all of its features. They are not part of the
+// public API.
+//
+// # Reading the source
+//
+// The files in testdata state the rules as examples. The code is in these files:
+//
+//	partition.go   the state
+//	admit.go       reads an entry's headers, and decides whether its message is refused
+//	entry.go       applies an entry, and schedules or replaces a message
+//	cancel.go      decides cancels and moves
+//	holds.go       keeps the cancels that also catch later messages
+//	admin.go       applies pauses and bulk changes
+//	due.go         proposes what to release next
+//	record.go      applies a record, and a new owner's claim
+//	release.go     decides whether a message that came due leaves
+//	settle.go      applies what the target did
+//	end.go         gives a message its final state
+//	series.go      moves a series from one run to the next
+//	runs.go        answers for a single run of a series
+//	get.go         finds a message by its ID
+//	query.go       counts and lists messages
+//	snapshot.go    takes the state apart for a checkpoint
+//	restore.go     puts it together again
+//
+// The rules keep their data in three packages under internal: queue orders the messages, rows stores
+// them, and history remembers how they ended.
 package tracker

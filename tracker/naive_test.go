@@ -116,7 +116,7 @@ func (n *naive) do(m *naiveMessage, op naiveOp) {
 		ask.tooLate++
 	case m.State == model.Cancelled && op.kind != move:
 		ask.done++
-	case m.State != Pending:
+	case m.State != model.Pending:
 	case m.inFlight:
 		m.waiting = append(m.waiting, op)
 		ask.open++
@@ -183,13 +183,13 @@ func (n *naive) applyRecord(timestamp int64, r *model.Record) (released []uint64
 
 func (n *naive) settle(m *naiveMessage, outcome model.Outcome) {
 	switch {
-	case m.State == Dead:
+	case m.State == model.Dead:
 		m.inFlight = false
 		m.unsentLetter = outcome != model.Accepted
 		return
-	case outcome == Accepted:
+	case outcome == model.Accepted:
 		m.State = model.Delivered
-	case outcome == Unsure:
+	case outcome == model.Unsure:
 		m.MaybeSent = true
 	}
 	n.endFlight(m)
@@ -227,17 +227,17 @@ func (n *naive) first(m *naiveMessage) bool {
 
 func (n *naive) release(m *naiveMessage, verdict model.Verdict) {
 	switch {
-	case m.State == Dead:
+	case m.State == model.Dead:
 		m.inFlight = true
 	case verdict == model.Block && !m.MaybeSent:
 		m.State = model.Cancelled
 	case m.Expires > 0 && n.now > m.Due+m.Expires && !m.MaybeSent:
 		m.State = model.Expired
-	case verdict == Kill:
+	case verdict == model.DeadLetter:
 		m.deadLetter()
 	case verdict == model.Filter && !m.MaybeSent:
 		m.State = model.Filtered
-	case verdict == Send:
+	case verdict == model.Send:
 		m.inFlight = true
 	}
 }

@@ -36,16 +36,56 @@ func runs(t *testing.T, expression, zoneName, from string, count int) string {
 
 func TestClockChangesAndDaysThatOthersGotWrong(t *testing.T) {
 	for _, c := range []struct{ behaviour, expression, zone, from, want string }{
-		{"a skipped time runs at the end of the gap", "30 2 * * *", "America/New_York", "2027-03-13T12:00:00Z", "2027-03-14T03:00:00-04:00 2027-03-15T02:30:00-04:00"},
-		{"a repeated time runs the first time", "30 1 * * *", "America/New_York", "2027-11-06T12:00:00Z", "2027-11-07T01:30:00-04:00 2027-11-08T01:30:00-05:00"},
-		{"a skipped midnight loses no month", "0 0 9 15 * *", "America/Santiago", "2026-08-16T00:00:00Z", "2026-09-15T09:00:00-03:00 2026-10-15T09:00:00-03:00"},
-		{"a wildcard hour follows real time", "30 * * * *", "America/New_York", "2027-11-07T05:00:00Z", "2027-11-07T01:30:00-04:00 2027-11-07T01:30:00-05:00"},
-		{"the day of the month or of the week", "0 0 13 * Fri", "UTC", "2027-01-09T00:00:00Z", "2027-01-13T00:00:00Z 2027-01-15T00:00:00Z"},
-		{"Sunday is 7 too", "0 0 * JAN 6-7", "UTC", "2027-01-01T00:00:00Z", "2027-01-02T00:00:00Z 2027-01-03T00:00:00Z"},
-		{"names in full", "0 0 * January Saturday\u2013sunday", "UTC", "2027-01-01T00:00:00Z", "2027-01-02T00:00:00Z 2027-01-03T00:00:00Z"},
-		{"the last day", "0 0 l * *", "UTC", "2028-02-01T00:00:00Z", "2028-02-29T00:00:00Z 2028-03-31T00:00:00Z"},
-		{"a leap day eight years on", "0 0 29 2 *", "Europe/Berlin", "2096-01-01T00:00:00Z", "2096-02-29T00:00:00+01:00 2104-02-29T00:00:00+01:00"},
-		{"the end of a leap year past the zone's table", "@Daily", "Europe/Berlin", "2040-12-30T12:00:00Z", "2040-12-31T00:00:00+01:00 2041-01-01T00:00:00+01:00"},
+		{
+			"a skipped time runs at the end of the gap",
+			"30 2 * * *", "America/New_York", "2027-03-13T12:00:00Z",
+			"2027-03-14T03:00:00-04:00 2027-03-15T02:30:00-04:00",
+		},
+		{
+			"a repeated time runs the first time",
+			"30 1 * * *", "America/New_York", "2027-11-06T12:00:00Z",
+			"2027-11-07T01:30:00-04:00 2027-11-08T01:30:00-05:00",
+		},
+		{
+			"a skipped midnight loses no month",
+			"0 0 9 15 * *", "America/Santiago", "2026-08-16T00:00:00Z",
+			"2026-09-15T09:00:00-03:00 2026-10-15T09:00:00-03:00",
+		},
+		{
+			"a wildcard hour follows real time",
+			"30 * * * *", "America/New_York", "2027-11-07T05:00:00Z",
+			"2027-11-07T01:30:00-04:00 2027-11-07T01:30:00-05:00",
+		},
+		{
+			"the day of the month or of the week",
+			"0 0 13 * Fri", "UTC", "2027-01-09T00:00:00Z",
+			"2027-01-13T00:00:00Z 2027-01-15T00:00:00Z",
+		},
+		{
+			"Sunday is 7 too",
+			"0 0 * JAN 6-7", "UTC", "2027-01-01T00:00:00Z",
+			"2027-01-02T00:00:00Z 2027-01-03T00:00:00Z",
+		},
+		{
+			"names in full",
+			"0 0 * January Saturday\u2013sunday", "UTC", "2027-01-01T00:00:00Z",
+			"2027-01-02T00:00:00Z 2027-01-03T00:00:00Z",
+		},
+		{
+			"the last day",
+			"0 0 l * *", "UTC", "2028-02-01T00:00:00Z",
+			"2028-02-29T00:00:00Z 2028-03-31T00:00:00Z",
+		},
+		{
+			"a leap day eight years on",
+			"0 0 29 2 *", "Europe/Berlin", "2096-01-01T00:00:00Z",
+			"2096-02-29T00:00:00+01:00 2104-02-29T00:00:00+01:00",
+		},
+		{
+			"the end of a leap year past the zone's table",
+			"@Daily", "Europe/Berlin", "2040-12-30T12:00:00Z",
+			"2040-12-31T00:00:00+01:00 2041-01-01T00:00:00+01:00",
+		},
 	} {
 		if got := runs(t, c.expression, c.zone, c.from, 2); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.behaviour, got, c.want)
@@ -55,9 +95,18 @@ func TestClockChangesAndDaysThatOthersGotWrong(t *testing.T) {
 
 func TestAnExpressionThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 	for expression, says := range map[string]string{
-		"0 0 30 2 *": "can never run", "0 0 31 apr,jun *": "can never run", "* * * *": "it has 4 fields", "60 * * * *": "minute, hour", "* * * * 8": "minute, hour",
-		"0 0 0 * * ? 2027": "it has 7 fields", "@reboot": "@daily", "CRON_TZ=UTC 0 9 * * *": "--zone", "*/0 * * * *": "minute, hour", "": "0 fields",
-		"*/90 * * * *": "@every", "* * * * 5L": `"5L" is no number`,
+		"0 0 30 2 *":            "can never run",
+		"0 0 31 apr,jun *":      "can never run",
+		"* * * *":               "it has 4 fields",
+		"60 * * * *":            "minute, hour",
+		"* * * * 8":             "minute, hour",
+		"0 0 0 * * ? 2027":      "it has 7 fields",
+		"@reboot":               "@daily",
+		"CRON_TZ=UTC 0 9 * * *": "--zone",
+		"*/0 * * * *":           "minute, hour",
+		"":                      "0 fields",
+		"*/90 * * * *":          "@every",
+		"* * * * 5L":            `"5L" is no number`,
 	} {
 		if _, err := Parse(expression, time.UTC); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%q: got %v, want %q", expression, err, says)
@@ -65,14 +114,17 @@ func TestAnExpressionThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 	}
 }
 
-// Among them are changes of half an hour and of two hours, at midnight, and one that skips a whole day.
+// These zones include clock changes of half an hour and of two hours, changes at midnight, and a change
+// that skips a whole day.
 var zones = []string{
-	"America/New_York", "America/Santiago", "America/Havana", "America/Sao_Paulo", "America/Asuncion", "America/St_Johns", "America/Nuuk",
-	"Europe/Berlin", "Europe/Dublin", "Europe/Moscow", "Atlantic/Azores", "Africa/Casablanca", "Africa/Cairo", "Asia/Tehran", "Asia/Beirut",
-	"Asia/Gaza", "Asia/Kathmandu", "Australia/Lord_Howe", "Pacific/Chatham", "Pacific/Apia", "Antarctica/Troll", "UTC",
+	"America/New_York", "America/Santiago", "America/Havana", "America/Sao_Paulo", "America/Asuncion",
+	"America/St_Johns", "America/Nuuk", "Europe/Berlin", "Europe/Dublin", "Europe/Moscow",
+	"Atlantic/Azores", "Africa/Casablanca", "Africa/Cairo", "Asia/Tehran", "Asia/Beirut",
+	"Asia/Gaza", "Asia/Kathmandu", "Australia/Lord_Howe", "Pacific/Chatham", "Pacific/Apia",
+	"Antarctica/Troll", "UTC",
 }
 
-// field draws one field's text, and the values that it stands for. Those are nil for a plain *.
+// field draws one field's text, and returns it with the values that it stands for, or nil for a plain *.
 func field(t *rapid.T, name string, low, high, likely int) (text string, values []int) {
 	switch rapid.IntRange(0, 4).Draw(t, name+" form") {
 	case 0, 1:
@@ -84,14 +136,18 @@ func field(t *rapid.T, name string, low, high, likely int) (text string, values 
 		}
 		return fmt.Sprint("*/", step), values
 	}
-	values = append(rapid.SliceOfN(rapid.IntRange(low, high), 0, 2).Draw(t, name), min(max(likely+rapid.IntRange(-1, 1).Draw(t, name+" near"), low), high))
+	values = rapid.SliceOfN(rapid.IntRange(low, high), 0, 2).Draw(t, name)
+	nearLikely := likely + rapid.IntRange(-1, 1).Draw(t, name+" near")
+	values = append(values, min(max(nearLikely, low), high))
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(values), "[]"), " ", ","), values
 }
 
 func TestNextAgreesWithAClockThatIsReadEachMinute(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		zone, _ := time.LoadLocation(rapid.SampledFrom(zones).Draw(t, "zone"))
-		change := time.Date(rapid.IntRange(2010, 2045).Draw(t, "year"), time.Month(rapid.IntRange(1, 12).Draw(t, "month")), 1, 0, 0, 0, 0, zone)
+		year := rapid.IntRange(2010, 2045).Draw(t, "year")
+		month := time.Month(rapid.IntRange(1, 12).Draw(t, "month"))
+		change := time.Date(year, month, 1, 0, 0, 0, 0, zone)
 		if _, ends := change.ZoneBounds(); !ends.IsZero() {
 			change = ends.Truncate(time.Minute) // a table may end at the last second of 32 bits
 		}
@@ -104,26 +160,32 @@ func TestNextAgreesWithAClockThatIsReadEachMinute(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		matches := func(face time.Time) bool {
+		matches := func(wall time.Time) bool {
 			in := func(values []int, value int) bool { return values == nil || slices.Contains(values, value) }
-			day, weekday := in(days, face.Day()), in(weekdays, int(face.Weekday()))
-			return in(minutes, face.Minute()) && in(hours, face.Hour()) && (day && weekday || days != nil && weekdays != nil && (day || weekday))
+			day, weekday := in(days, wall.Day()), in(weekdays, int(wall.Weekday()))
+			dateMatches := day && weekday
+			if days != nil && weekdays != nil {
+				dateMatches = day || weekday
+			}
+			return in(minutes, wall.Minute()) && in(hours, wall.Hour()) && dateMatches
 		}
-		faceAt := func(at time.Time) time.Time {
+		wallAt := func(at time.Time) time.Time {
 			_, offset := at.In(zone).Zone()
 			return at.UTC().Add(time.Duration(offset) * time.Second)
 		}
 
 		start := change.Add(-26 * time.Hour)
-		shown, next := faceAt(start), s.Next(start, start)
+		shown := wallAt(start)
+		next := s.Next(start, start)
 		for at := start.Add(time.Minute); at.Before(change.Add(26 * time.Hour)); at = at.Add(time.Minute) {
 			// A fixed hour runs when the clock first comes to its time, or past it.
 			due := false
-			for ; shown.Before(faceAt(at)); due = due || matches(shown) {
+			for shown.Before(wallAt(at)) {
 				shown = shown.Add(time.Minute)
+				due = due || matches(shown)
 			}
 			if strings.HasPrefix(hourText, "*") {
-				due = matches(faceAt(at))
+				due = matches(wallAt(at))
 			}
 			if due != next.Equal(at) {
 				t.Fatalf("at %v the reference says %v, and the next run is %v", at.In(zone), due, next.In(zone))

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -146,14 +147,14 @@ func TestNamesMatchInAnyCaseAndValuesAreTrimmed(t *testing.T) {
 	}
 }
 
-func TestWhatDelayerSetMayBeSentBack(t *testing.T) {
+func TestHeadersThatDelayerSetMayBeSentBack(t *testing.T) {
 	got, err := parse(In+":1s", ID+":#7", Due+":2020-01-01T00:00:00Z", Error+":x", ErrorCode+":y", OriginalPrefix+"Nats-TTL:1s")
 	if err != nil || got.ID != "" || !got.Schedules() {
 		t.Fatalf("got %+v (%v)", got, err)
 	}
 }
 
-func TestCancelsOutliveARefusal(t *testing.T) {
+func TestCancelsAreKeptDespiteARefusal(t *testing.T) {
 	got, err := parse(Cancel+":a", Cancel+":", In+":soon", "Delayer-Nope:1")
 	if err == nil || !reflect.DeepEqual(got.CancelIDs, []string{"a"}) {
 		t.Fatalf("got %+v (%v)", got, err)
@@ -168,5 +169,19 @@ func TestPackedHeadersComeBackWhole(t *testing.T) {
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %v", got)
+	}
+}
+
+func TestEveryZoneComesFromTheGivenLoader(t *testing.T) {
+	loadZone := func(name string) (*time.Location, error) { return time.FixedZone(name, 3600), nil }
+	for _, h := range []map[string][]string{
+		{At: {"2027-07-01 09:00"}, TimeZone: {"Mars/Olympus"}},
+		{At: {"2027-07-01 09:00[Mars/Olympus]"}},
+		{At: {"2027-07-01T08:00:00Z"}, ID: {"a"}, Cron: {"@every 1h"}, Until: {"2027-08-01[Mars/Olympus]"}},
+	} {
+		got, err := ParseWithZones(h, true, now, loadZone)
+		if err != nil || got.Due.UTC().Hour() != 8 {
+			t.Errorf("%v is due at %v (%v), want 08:00 UTC", h, got.Due, err)
+		}
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	_ "time/tzdata" // containers often have no zone files
 
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -42,6 +41,9 @@ func NoZones(string) (*time.Location, error) { return nil, errNotZone }
 
 // LoadZone is the ZoneLoader that finds an IANA zone by its name, in any letter case. It is safe for
 // concurrent use.
+//
+// Containers often have no zone files. This package leaves it to the program to import time/tzdata,
+// so that the client does not add the database to every binary.
 func LoadZone(name string) (*time.Location, error) {
 	if len(name) > maxValueBytes {
 		return nil, errNotZone
