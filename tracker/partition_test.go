@@ -261,3 +261,9 @@ func TestAProcessorsFaultIsRetriedWithBackoffForTheWholeRetryTime(t *testing.T) 
 		t.Fatalf("it was dead after %s, with the delays %v", failed, delays)
 	}
 }
+
+func TestCheckpointsCanStoreEveryKindOfAction(t *testing.T) {
+	if awaitSettle != model.MaxActionKind {
+		t.Fatalf("the last kind of action is %d, but model.MaxActionKind is %d", awaitSettle, model.MaxActionKind)
+	}
+}

@@ -82,8 +82,7 @@ type AdminCommand struct {
 	Sources []SourceDefaults
 }
 
-// Pause stops deliveries to every subject that matches a pattern. Instances send it to each other
-// as JSON.
+// Pause stops deliveries to every subject that matches a pattern.
 type Pause struct {
 	Pattern string
 	Since   int64

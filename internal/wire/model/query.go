@@ -18,7 +18,7 @@ type StatsScan struct {
 	Cursor uint64
 }
 
-// Stats counts a partition's messages. Instances send it to each other as JSON.
+// Stats counts a partition's messages.
 type Stats struct {
 	// Pending counts the messages that have not ended, whether they wait or are in flight.
 	Pending int
@@ -40,7 +40,7 @@ type Stats struct {
 
 // RefusingSubject describes a subject queue whose target refuses messages.
 type RefusingSubject struct {
-	Lane   string `json:"Lane"`
+	Lane   string
 	Since  int64
 	Reason string
 	// Waiting counts the queue's messages, those in flight included.

@@ -46,7 +46,7 @@ type WaitingAction struct {
 	Question int
 	// Due is the new due time of a move.
 	Due int64
-	// Unpinned is what a move sets the field of the same name in the Row to.
+	// Unpinned is the value that a move gives the Row's field of the same name.
 	Unpinned uint64
 }
 
