@@ -17,7 +17,7 @@ import (
 
 // apiRequest has the fields of every JetStream request that the model serves.
 type apiRequest struct {
-	follow.Which
+	follow.Query
 	Subject        string                `json:"subject"`
 	Filter         string                `json:"filter"`
 	SubjectsFilter string                `json:"subjects_filter"`
@@ -25,23 +25,27 @@ type apiRequest struct {
 }
 
 type apiReply struct {
-	Error   *natsjs.APIError `json:"error,omitempty"`
-	Success bool             `json:"success,omitempty"`
-	Streams []string         `json:"streams,omitempty"`
-	Message *follow.Gotten   `json:"message,omitempty"`
+	Error   *natsjs.APIError      `json:"error,omitempty"`
+	Success bool                  `json:"success,omitempty"`
+	Streams []string              `json:"streams,omitempty"`
+	Message *follow.StoredMessage `json:"message,omitempty"`
 }
 
 func notFound(code natsjs.ErrorCode) apiReply {
 	return apiReply{Error: &natsjs.APIError{Code: 404, ErrorCode: code, Description: "not found"}}
 }
 
-var apiVerbs = []string{"STREAM.CREATE", "STREAM.INFO", "STREAM.NAMES", "STREAM.PURGE", "STREAM.MSG.GET", "DIRECT.GET", "CONSUMER.CREATE", "CONSUMER.DELETE", "CONSUMER.LIST"}
+var apiVerbs = []string{
+	"STREAM.CREATE", "STREAM.INFO", "STREAM.NAMES", "STREAM.PURGE", "STREAM.MSG.GET", "DIRECT.GET",
+	"CONSUMER.CREATE", "CONSUMER.DELETE", "CONSUMER.LIST",
+}
 
+// serve answers a request to the JetStream API. call is its subject without the API's prefix.
 func (b *broker) serve(r request, call string) {
 	var asked apiRequest
 	known := slices.IndexFunc(apiVerbs, func(verb string) bool { return strings.HasPrefix(call, verb) })
 	if known < 0 || len(r.Data) > 0 && json.Unmarshal(r.Data, &asked) != nil {
-		b.fail("model: it does not serve %s %s", call, r.Data)
+		b.fail("model: the broker does not serve %s %s", call, r.Data)
 		return
 	}
 	verb := apiVerbs[known]
@@ -59,12 +63,12 @@ func (b *broker) serve(r request, call string) {
 	case s == nil:
 		reply = notFound(natsjs.JSErrCodeStreamNotFound)
 	case verb == "STREAM.CREATE", verb == "STREAM.INFO":
-		respondJSON(r, fromRest, s.info(asked.SubjectsFilter))
+		respondJSON(r, fromAPI, s.info(asked.SubjectsFilter))
 		return
 	case verb == "STREAM.PURGE":
 		b.purge(s, cmp.Or(asked.Filter, ">"), cmp.Or(asked.Seq, s.last+1))
 	case verb == "STREAM.MSG.GET":
-		reply = s.get(asked.Which)
+		reply = s.get(asked.Query)
 	case verb == "DIRECT.GET":
 		s.getDirect(r, rest)
 		return
@@ -72,13 +76,14 @@ func (b *broker) serve(r request, call string) {
 		b.consume(r, s, asked.Consumer)
 		return
 	}
-	respondJSON(r, fromRest, reply)
+	respondJSON(r, fromAPI, reply)
 }
 
 func (s *modelStream) info(filter string) natsjs.StreamInfo {
 	state := natsjs.StreamState{Msgs: uint64(len(s.kept)), LastSeq: s.last, Subjects: map[string]uint64{}}
 	for _, m := range s.kept {
-		if state.FirstSeq = cmp.Or(state.FirstSeq, m.seq); matches(filter, m.Subject) {
+		state.FirstSeq = cmp.Or(state.FirstSeq, m.seq)
+		if matches(filter, m.Subject) {
 			state.Subjects[m.Subject]++
 		}
 	}
@@ -89,53 +94,53 @@ func (b *broker) purge(s *modelStream, filter string, before uint64) {
 	count := len(s.kept)
 	s.kept = slices.DeleteFunc(s.kept, func(m *storedMsg) bool { return m.seq < before && matches(filter, m.Subject) })
 	if len(s.kept) < count && s.config.Name == b.names.LogStream() {
-		b.note("the log is cut before #%d", before)
-		b.counts["cuts"]++
+		b.note("the log is truncated before #%d", before)
+		b.counts["truncations"]++
 	}
 }
 
-func (s *modelStream) get(which follow.Which) apiReply {
-	m := s.nextOn(cmp.Or(which.NextOn, ">"), which.Seq)
-	if which.LastOn != "" {
-		m = s.lastOn(which.LastOn)
+func (s *modelStream) get(query follow.Query) apiReply {
+	m := s.nextOn(cmp.Or(query.NextOn, ">"), query.Seq)
+	if query.LastOn != "" {
+		m = s.lastOn(query.LastOn)
 	}
-	if m.seq == 0 || which.LastOn+which.NextOn == "" && m.seq != which.Seq {
+	if m.seq == 0 || query.LastOn+query.NextOn == "" && m.seq != query.Seq {
 		return notFound(natsjs.JSErrCodeMessageNotFound)
 	}
-	return apiReply{Message: &follow.Gotten{Seq: m.seq, Time: m.at, Headers: encodeHeaders("", m.Header), Data: m.Data}}
+	return apiReply{Message: &follow.StoredMessage{Seq: m.seq, Time: m.at, Headers: encodeHeaders("", m.Header), Data: m.Data}}
 }
 
 func (s *modelStream) getDirect(r request, subject string) {
 	if subject == "" {
-		r.host.fail("model: it does not serve %s %s", r.Subject, r.Data)
+		r.host.fail("model: the broker does not serve %s %s", r.Subject, r.Data)
 	}
 	m := s.lastOn(subject)
 	if m.seq == 0 {
-		r.respond(fromRest, "404 Message Not Found", nil, nil)
+		r.respond(fromAPI, "404 Message Not Found", nil, nil)
 		return
 	}
-	r.respond(fromRest, "", nats.Header{
+	r.respond(fromAPI, "", nats.Header{
 		natsjs.StreamHeader: {s.config.Name}, natsjs.SubjectHeader: {m.Subject},
 		natsjs.SequenceHeader: {strconv.FormatUint(m.seq, 10)}, natsjs.TimeStampHeaer: {m.at.UTC().Format(time.RFC3339Nano)},
 	}, m.Data)
 }
 
-// consume pushes nothing before its reply is there. The reader would wait for that on a mutex, and
-// time cannot pass while a goroutine does so.
+// consume creates a consumer. It pushes nothing before the reply has arrived. The reader would wait for
+// the reply on a mutex, and synctest's time cannot pass while a goroutine does that.
 func (b *broker) consume(r request, s *modelStream, config natsjs.ConsumerConfig) {
 	reply, err := json.Marshal(natsjs.ConsumerInfo{Stream: s.config.Name, Name: "c", Config: config})
 	if err != nil || r.host.loses("a reply") {
 		return
 	}
-	r.host.carry(fromRest, func() {
-		r.wire.deliver(r.Reply, "", &nats.Msg{Subject: r.Reply, Data: reply})
+	r.host.transmit(fromAPI, func() {
+		r.conn.deliver(r.Reply, "", &nats.Msg{Subject: r.Reply, Data: reply})
 		c := &consumer{request: r, stream: s, config: config}
 		for _, m := range s.kept {
 			if matchesAny(config.FilterSubjects, m.Subject) && s.lastOn(m.Subject) == m {
-				c.offer(s, m)
+				c.enqueue(s, m)
 			}
 		}
 		b.mirrors = append(slices.DeleteFunc(b.mirrors, func(old *consumer) bool { return old.gone }), c)
-		c.beat()
+		c.heartbeat()
 	})
 }

@@ -10,10 +10,33 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// promptly is how late a message may be while only other subjects are in trouble.
-const promptly = 250 * time.Millisecond
+// maxTrialLateness is how late a message may be while only other subjects' targets fail.
+const maxTrialLateness = 250 * time.Millisecond
 
-// audit holds the users' history against the promises. Of the sidecars it asks only how each message ended.
+// promiseCheck names the cases that one check judges. A check with no such case passes without having run,
+// so the audit counts them, and the test requires some of each.
+type promiseCheck string
+
+const (
+	checkFinalState promiseCheck = "P1: final states compared with what arrived"
+	checkNotEarly   promiseCheck = "P2: arrivals compared with their due time"
+	checkCancelWins promiseCheck = "P3: cancels stored before the due time"
+	checkBlockWins  promiseCheck = "P3: blocks stored before the due time"
+	checkTooLate    promiseCheck = "P4: answers of too_late"
+	checkInTime     promiseCheck = "P4: other answers to a cancel or a move"
+	checkStoredOnce promiseCheck = "P5: messages sent more than once to a stream that stored them"
+	checkOrder      promiseCheck = "P6: pairs of arrivals whose order is promised"
+	checkIsolation  promiseCheck = "P7: messages timed while other targets failed"
+)
+
+var promiseChecks = []promiseCheck{
+	checkFinalState, checkNotEarly, checkCancelWins, checkBlockWins, checkTooLate, checkInTime,
+	checkStoredOnce, checkOrder, checkIsolation,
+}
+
+func (u *users) ran(check promiseCheck) { u.counts[string(check)]++ }
+
+// audit compares what the users did and saw with the promises. It asks the sidecars only how each message ended.
 func (u *users) audit() {
 	for number, r := range u.requests {
 		if r.answer == nil {
@@ -22,14 +45,14 @@ func (u *users) audit() {
 		}
 	}
 	for _, m := range u.sent {
-		u.auditEnding(m)
-		u.auditTime(m)
+		u.auditFinalState(m)
+		u.auditNotEarly(m)
+		u.auditBlock(m)
 		u.auditRequests(m)
-		if len(m.arrivals) > 1 && m.subject != coreSubject || m.deadLetters > 1 {
-			u.fail("P5: %v is stored %d times, and %d times as a dead letter", m, len(m.arrivals), m.deadLetters)
-		}
+		u.auditStoredOnce(m)
 	}
 	u.auditOrder()
+	u.auditIsolation()
 }
 
 func (m *sentMessage) String() string {
@@ -38,97 +61,170 @@ func (m *sentMessage) String() string {
 
 func (m *sentMessage) arrived() bool { return len(m.arrivals) > 0 }
 
-// place is the due time that the message had in the end, and since when.
-func (m *sentMessage) place() (due, since time.Time) {
+// finalDue returns the due time that the message had after its last move, and when it got that time.
+func (m *sentMessage) finalDue() (due, since time.Time) {
 	due, since = m.due, m.stored
 	for _, r := range m.requests {
-		if !r.moveTo.IsZero() && r.answer.Done > 0 {
+		if r.isMove() && r.answer.Done > 0 {
 			due, since = r.moveTo, r.stored
 		}
 	}
 	return due, since
 }
 
-// before reports whether a true time was before another on every server's clock.
-func (u *users) before(at, due time.Time) bool { return at.Add(u.weather.serverSkew).Before(due) }
+// surelyBefore reports whether a true time was before another on every server's clock.
+func (u *users) surelyBefore(at, due time.Time) bool {
+	return at.Add(u.conditions.serverSkew).Before(due)
+}
 
-func (u *users) auditEnding(m *sentMessage) {
-	holder := u.holders[u.names.Partition(m.subject, simPartitions)].Load()
-	if holder == nil {
+func (u *users) auditFinalState(m *sentMessage) {
+	owner := u.owners[u.names.Partition(m.subject, simPartitions)].Load()
+	if owner == nil {
 		u.fail("P1: %v has no owner", m)
 		return
 	}
-	ending, _ := holder.p.Tracker().Get(m.subject, "#"+strconv.FormatUint(m.seq, 10))
-	u.counts[ending.State.String()]++
+	final, _ := owner.partition.Tracker().Get(m.subject, "#"+strconv.FormatUint(m.seq, 10))
+	u.counts[final.State.String()]++
+	u.ran(checkFinalState)
+
+	cancelSucceeded := slices.ContainsFunc(m.requests, func(r *userRequest) bool { return !r.isMove() && r.answer.Done > 0 })
 	hasCause := map[model.State]bool{
 		model.Delivered: m.arrived(),
-		model.Cancelled: m.block != nil || slices.ContainsFunc(m.requests, func(r *userRequest) bool { return r.moveTo.IsZero() && r.answer.Done > 0 }),
+		model.Cancelled: m.block != nil || cancelSucceeded,
 		model.Replaced:  m.replaced,
 		model.Expired:   m.expires,
 		model.Filtered:  m.subject == processedSubject && isFiltered(m.number),
-		model.Dead:      m.deadLetters > 0 && (m.oversized || u.weather.retryFor < giveUpAt),
+		model.Dead:      m.deadLetters > 0 && (m.oversized || u.conditions.retryFor < giveUpAt),
 	}
-	// One that may have arrived unheard is dead-lettered all the same, once its retries run out.
-	mayArrive := ending.State == model.Delivered || ending.State == model.Dead && ending.MaybeSent
-	if !hasCause[ending.State] || m.arrived() && !mayArrive || m.deadLetters > 0 && ending.State != model.Dead {
-		u.fail("P1: %v is %q, with %d arrivals and %d dead letters", m, ending.State, len(m.arrivals), m.deadLetters)
+	// A message whose acknowledgement was lost has arrived, but is dead-lettered once its retries run out.
+	mayArrive := final.State == model.Delivered || final.State == model.Dead && final.MaybeSent
+	strayArrival := m.arrived() && !mayArrive
+	strayDeadLetter := m.deadLetters > 0 && final.State != model.Dead
+	if !hasCause[final.State] || strayArrival || strayDeadLetter {
+		u.fail("P1: %v is %q, with %d arrivals and %d dead letters", m, final.State, len(m.arrivals), m.deadLetters)
 	}
 }
 
-func (u *users) auditTime(m *sentMessage) {
-	due, _ := m.place()
+func (u *users) auditNotEarly(m *sentMessage) {
+	due, _ := m.finalDue()
 	for _, a := range m.arrivals {
-		if u.before(a.at, due) || a.due != timeText(due) {
+		u.ran(checkNotEarly)
+		if u.surelyBefore(a.at, due) || a.due != timeText(due) {
 			u.fail("P2: %v was due at %s, and arrived at %s as due at %s", m, timeText(due), timeText(a.at), a.due)
 		}
 	}
-	if !m.arrived() {
+}
+
+func (u *users) auditBlock(m *sentMessage) {
+	due, _ := m.finalDue()
+	if m.block == nil || m.block.lifted || !u.surelyBefore(m.block.stored, due) {
 		return
 	}
-	if m.block != nil && !m.block.lifted && u.before(m.block.stored, due) {
+	u.ran(checkBlockWins)
+	if m.arrived() {
 		u.fail("P3: %v arrived, though it was blocked %v before its due time", m, due.Sub(m.block.stored))
-	}
-	if m.inTrial && slices.Contains(untroubled, m.subject) {
-		u.counts["timed beside trouble"]++
-		if late := m.arrivals[0].at.Sub(due); late > promptly {
-			u.fail("P7: %v was %v late while other subjects were in trouble", m, late)
-		}
 	}
 }
 
+// auditRequests goes through a message's cancels and moves, in the order in which they were stored.
 func (u *users) auditRequests(m *sentMessage) {
 	due := m.due
 	for _, r := range m.requests {
-		a, isMove := r.answer, !r.moveTo.IsZero()
-		switch {
-		case isMove && a.Done > 0:
+		if r.isMove() && r.answer.Done > 0 {
 			due = r.moveTo
-		case !isMove && u.before(r.stored, due) && (m.arrived() || !r.byTag && a.TooLate > 0):
-			u.fail("P3: %v was cancelled %v before its due time, and the cancel lost", m, due.Sub(r.stored))
-		case r.byTag && a.TooLate == 0 && m.arrived() && !m.failed && !m.replaced && m.arrivals[0].at.After(r.stored):
-			u.fail("P4: %v arrived after the answer %+v", m, *a)
-		case r.byTag:
-		case a.TooLate == 0 && m.arrived(), a.TooLate > 0 && !m.arrived() && m.deadLetters == 0:
-			u.fail("P4: %v arrived %d times, but the answer was %+v", m, len(m.arrivals), *a)
+			continue
 		}
+		if !r.isMove() && u.surelyBefore(r.stored, due) {
+			u.ran(checkCancelWins)
+			// A tag's answer may count other messages as too late.
+			if m.arrived() || !r.byTag && r.answer.TooLate > 0 {
+				u.fail("P3: %v was cancelled %v before its due time, and the cancel lost", m, due.Sub(r.stored))
+				continue
+			}
+		}
+		u.auditAnswer(m, r)
 	}
 }
 
-// auditOrder lets a message be overtaken only if it was retried, or was not in line when the other came due.
+func (u *users) auditAnswer(m *sentMessage, r *userRequest) {
+	tooLate := r.answer.TooLate > 0
+	if r.byTag {
+		// The answer counts only the messages that still had the tag, so only a later arrival can belie it.
+		arrivedLater := m.arrived() && !m.failed && !m.replaced && m.arrivals[0].at.After(r.stored)
+		if !tooLate && arrivedLater {
+			u.fail("P4: %v arrived after the answer %+v", m, *r.answer)
+		}
+		return
+	}
+
+	var isTrue bool
+	if tooLate {
+		u.ran(checkTooLate)
+		isTrue = m.arrived() || m.deadLetters > 0
+	} else {
+		u.ran(checkInTime)
+		isTrue = !m.arrived()
+	}
+	if !isTrue {
+		u.fail("P4: %v arrived %d times, but the answer was %+v", m, len(m.arrivals), *r.answer)
+	}
+}
+
+func (u *users) auditStoredOnce(m *sentMessage) {
+	toStream := m.subject != coreSubject
+	if toStream && m.arrived() && m.attempts > 1 {
+		u.ran(checkStoredOnce)
+	}
+	if toStream && len(m.arrivals) > 1 || m.deadLetters > 1 {
+		u.fail("P5: %v is stored %d times, and %d times as a dead letter", m, len(m.arrivals), m.deadLetters)
+	}
+}
+
+// auditOrder compares each message with those that arrived before it on its subject. A message may be
+// overtaken if one of its attempts failed, or if it was not yet in the queue when the other came due.
 func (u *users) auditOrder() {
 	arrived := slices.DeleteFunc(slices.Clone(u.sent), func(m *sentMessage) bool { return !m.arrived() })
 	slices.SortFunc(arrived, func(a, b *sentMessage) int {
 		return cmp.Or(cmp.Compare(a.subject, b.subject), a.arrivals[0].at.Compare(b.arrivals[0].at))
 	})
 	for i, m := range arrived {
-		due, since := m.place()
-		for j := i - 1; j >= 0 && arrived[j].subject == m.subject && !m.failed; j-- {
-			other := arrived[j]
-			otherDue, otherSince := other.place()
-			if cmp.Or(due.Compare(otherDue), cmp.Compare(m.seq, other.seq)) < 0 && (u.before(since, otherDue) || !since.After(otherSince)) {
-				u.fail("P6: %v overtook %v", other, m)
+		if m.failed {
+			continue
+		}
+		due, since := m.finalDue()
+		for _, earlier := range slices.Backward(arrived[:i]) {
+			if earlier.subject != m.subject {
 				break
 			}
+			earlierDue, earlierSince := earlier.finalDue()
+			wasInQueue := u.surelyBefore(since, earlierDue) || !since.After(earlierSince)
+			if !wasInQueue {
+				continue
+			}
+			u.ran(checkOrder)
+			if cmp.Or(due.Compare(earlierDue), cmp.Compare(m.seq, earlier.seq)) < 0 {
+				u.fail("P6: %v overtook %v", earlier, m)
+				break
+			}
+		}
+	}
+}
+
+// auditIsolation times the trial's messages whose own targets were healthy.
+func (u *users) auditIsolation() {
+	othersFailed := slices.ContainsFunc(u.sent, func(m *sentMessage) bool {
+		return m.inTrial && m.failed && slices.Contains(brokenSubjects, m.subject)
+	})
+	for _, m := range u.sent {
+		if !m.inTrial || !m.arrived() || !slices.Contains(timedSubjects, m.subject) {
+			continue
+		}
+		if othersFailed {
+			u.ran(checkIsolation)
+		}
+		due, _ := m.finalDue()
+		if late := m.arrivals[0].at.Sub(due); late > maxTrialLateness {
+			u.fail("P7: %v was %v late while only other subjects' targets failed", m, late)
 		}
 	}
 }

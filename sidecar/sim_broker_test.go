@@ -17,7 +17,7 @@ import (
 
 const duplicateWindow = 2 * time.Minute
 
-// broker is the model of nats-server. What a stream has stored it never loses.
+// broker is the model of nats-server. Its streams never lose what they have stored.
 type broker struct {
 	*world
 	streams []*modelStream
@@ -29,9 +29,10 @@ type modelStream struct {
 	created time.Time
 	kept    []*storedMsg
 	last    uint64
-	// skew is how far its leader's clock is off.
+	// skew is how far the clock of the stream's leader is off.
 	skew time.Duration
-	ids  map[string]*storedMsg
+	// ids has the last message that was stored with each Nats-Msg-Id.
+	ids map[string]*storedMsg
 }
 
 type storedMsg struct {
@@ -55,7 +56,8 @@ func (b *broker) create(config natsjs.StreamConfig) {
 		*limit = cmp.Or(*limit, -1)
 	}
 	config.MaxMsgSize = cmp.Or(config.MaxMsgSize, -1)
-	if config.Duplicates = duplicateWindow; b.named(config.Name) == nil {
+	config.Duplicates = duplicateWindow
+	if b.named(config.Name) == nil {
 		b.streams = append(b.streams, &modelStream{config: config, created: time.Now(), ids: map[string]*storedMsg{}})
 	}
 }
@@ -71,6 +73,7 @@ func (b *broker) named(name string) *modelStream {
 	return b.find(func(s *modelStream) bool { return s.config.Name == name })
 }
 
+// covering returns the stream that captures a subject, or nil.
 func (b *broker) covering(subject string) *modelStream {
 	return b.find(func(s *modelStream) bool { return matchesAny(s.config.Subjects, subject) })
 }
@@ -79,6 +82,7 @@ func matchesAny(patterns []string, subject string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, subject) })
 }
 
+// lastOn and nextOn return a message with sequence 0 if there is none.
 func (s *modelStream) lastOn(pattern string) *storedMsg {
 	for _, m := range slices.Backward(s.kept) {
 		if matches(pattern, m.Subject) {
@@ -108,7 +112,7 @@ func (s *modelStream) refuse(code int, errorCode natsjs.ErrorCode, why string) p
 	return pubAck{&natsjs.APIError{Code: code, ErrorCode: errorCode, Description: why}, natsjs.PubAck{Stream: s.config.Name}}
 }
 
-// store checks for a duplicate first, then the fence, and then for room.
+// store makes the server's checks in the server's order: for a duplicate, for the expected sequence, and for room.
 func (b *broker) store(s *modelStream, msg *nats.Msg, full bool) pubAck {
 	id, now := msg.Header.Get(header.MsgID), time.Now().Add(s.skew)
 	if first := s.ids[id]; id != "" && first != nil && now.Sub(first.at) < s.config.Duplicates {
@@ -126,10 +130,11 @@ func (b *broker) store(s *modelStream, msg *nats.Msg, full bool) pubAck {
 	}
 	s.last++
 	m := &storedMsg{msg, s.last, now}
-	s.kept, s.ids[id] = append(s.kept, m), m
+	s.kept = append(s.kept, m)
+	s.ids[id] = m
 	b.note("%s #%d %s %s", s.config.Name, m.seq, m.Subject, b.observe(m))
 	for _, c := range b.mirrors {
-		c.offer(s, m)
+		c.enqueue(s, m)
 	}
 	return pubAck{PubAck: natsjs.PubAck{Stream: s.config.Name, Sequence: m.seq}}
 }
@@ -138,26 +143,27 @@ func (b *broker) store(s *modelStream, msg *nats.Msg, full bool) pubAck {
 type request struct {
 	*nats.Msg
 	host *host
-	wire *wire
+	conn *simConn
 }
 
-func (r request) respond(y way, status string, h nats.Header, data []byte) {
-	// Core NATS loses nothing on a connection that lasts. A stream's answer may come from another server.
-	if r.Reply == "" || y != fromCore && r.host.loses("a reply") {
+func (r request) respond(kind traffic, status string, h nats.Header, data []byte) {
+	// Core NATS loses nothing on a connection that lasts. A stream's reply can be lost, because it may come
+	// from another server.
+	if r.Reply == "" || kind != fromCore && r.host.loses("a reply") {
 		return
 	}
-	r.host.carry(y, func() { r.wire.deliver(r.Reply, status, &nats.Msg{Subject: r.Reply, Header: h, Data: data}) })
+	r.host.transmit(kind, func() { r.conn.deliver(r.Reply, status, &nats.Msg{Subject: r.Reply, Header: h, Data: data}) })
 }
 
-func respondJSON[T any](r request, y way, body T) {
+func respondJSON[T any](r request, kind traffic, body T) {
 	data, err := json.Marshal(body)
 	if err != nil {
 		r.host.fail("model: %v", err)
 	}
-	r.respond(y, "", nil, data)
+	r.respond(kind, "", nil, data)
 }
 
-// receive takes what comes on a sidecar's first connection.
+// receive handles a message from a sidecar's main connection.
 func (b *broker) receive(r request) {
 	if r.host.loses("a request") {
 		return
@@ -165,44 +171,47 @@ func (b *broker) receive(r request) {
 	if call, isAPI := strings.CutPrefix(r.Subject, natsjs.DefaultAPIPrefix); isAPI {
 		b.serve(r, call)
 	} else if s := b.covering(r.Subject); s != nil {
-		respondJSON(r, fromRest, b.store(s, r.Msg, false))
+		respondJSON(r, fromAPI, b.store(s, r.Msg, false))
 	} else {
 		b.fail("model: nothing takes %s", r.Subject)
 	}
 }
 
-// receiveDelivery takes what comes on its second.
+// receiveDelivery handles a message from a sidecar's connection for deliveries.
 func (b *broker) receiveDelivery(r request) {
 	if strings.HasPrefix(r.Subject, nats.InboxPrefix) {
+		// The sender publishes to its own inbox, to learn that the server has handled all before that.
 		r.Reply = r.Subject
 		r.respond(fromCore, "", nil, nil)
 		return
 	}
-	m, mood, s := b.users.attempted(r.Msg), b.weather.moodOf(r.Subject, b.now()), b.covering(r.Subject)
-	took := false
+	m := b.users.onAttempt(r.Msg)
+	behaviour := b.conditions.behaviourOf(r.Subject, b.now())
+	s := b.covering(r.Subject)
+	accepted := false
 	switch {
-	case s == nil && mood == refusing:
+	case s == nil && behaviour == refusing:
 		r.respond(fromCore, "503", nats.Header{natsjs.SubjectHeader: {r.Subject}}, nil)
 	case s == nil:
 		b.note("a subscriber gets %s", r.Data)
-		took = true
-	case mood == deaf || r.host.loses("a delivery"):
+		accepted = true
+	case behaviour == dropping || r.host.loses("a delivery"):
 	case m.oversized && r.Subject == m.subject:
 		respondJSON(r, fromTargets, s.refuse(400, 10054, "message size exceeds maximum allowed"))
 	default:
-		ack := b.store(s, r.Msg, mood == refusing)
-		if mood != mute {
+		ack := b.store(s, r.Msg, behaviour == refusing)
+		if behaviour != storingSilently {
 			respondJSON(r, fromTargets, ack)
 		}
 		if ack.Duplicate {
 			return
 		}
-		took = ack.Error == nil
+		accepted = ack.Error == nil
 	}
-	b.users.outcome(m, r.Msg, took)
+	b.users.onOutcome(m, r.Msg, accepted)
 }
 
-// consumer pushes a bucket's keys to a mirror: the last of each, and then all that come.
+// consumer pushes a bucket's keys to a mirror: first the last value of each, and then every new one.
 type consumer struct {
 	request
 	stream  *modelStream
@@ -212,7 +221,7 @@ type consumer struct {
 	gone    bool
 }
 
-func (c *consumer) offer(s *modelStream, m *storedMsg) {
+func (c *consumer) enqueue(s *modelStream, m *storedMsg) {
 	if !c.gone && s == c.stream && matchesAny(c.config.FilterSubjects, m.Subject) {
 		c.pending = append(c.pending, m)
 		c.host.after(c.host.latency(), c.pushNext)
@@ -221,7 +230,8 @@ func (c *consumer) offer(s *modelStream, m *storedMsg) {
 
 func (c *consumer) pushNext() {
 	m := c.pending[0]
-	c.pending, c.count = c.pending[1:], c.count+1
+	c.pending = c.pending[1:]
+	c.count++
 	c.push("", &nats.Msg{
 		Subject: m.Subject, Header: m.Header, Data: m.Data,
 		Reply: fmt.Sprintf("$JS.ACK.%s.c.1.%d.%d.%d.%d", c.stream.config.Name, m.seq, c.count, m.at.UnixNano(), len(c.pending)),
@@ -230,15 +240,17 @@ func (c *consumer) pushNext() {
 
 func (c *consumer) push(status string, msg *nats.Msg) {
 	if !c.host.loses("a key") {
-		c.host.carry(fromBucket, func() { c.gone = !c.wire.deliver(c.config.DeliverSubject, status, msg) })
+		c.host.transmit(fromBucket, func() { c.gone = !c.conn.deliver(c.config.DeliverSubject, status, msg) })
 	}
 }
 
-func (c *consumer) beat() {
+func (c *consumer) heartbeat() {
 	c.host.after(c.config.IdleHeartbeat, func() {
-		if c.gone = c.gone || c.host.crashed; !c.gone {
-			c.push("100 Idle Heartbeat", &nats.Msg{Subject: c.config.DeliverSubject, Header: nats.Header{"Nats-Last-Consumer": {strconv.Itoa(c.count)}}})
-			c.beat()
+		c.gone = c.gone || c.host.crashed
+		if !c.gone {
+			h := nats.Header{"Nats-Last-Consumer": {strconv.Itoa(c.count)}}
+			c.push("100 Idle Heartbeat", &nats.Msg{Subject: c.config.DeliverSubject, Header: h})
+			c.heartbeat()
 		}
 	})
 }

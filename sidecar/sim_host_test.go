@@ -25,63 +25,73 @@ import (
 	"github.com/nats-delayer/delayer/swap"
 )
 
-// host is one process of a sidecar, from its start to its crash.
+// host is one sidecar process, from its start to its crash. Its fields belong to the world's goroutine,
+// except where they say otherwise.
 type host struct {
 	*world
 	number int
 	ctx    context.Context
 	stop   context.CancelFunc
 
-	opened  atomic.Pointer[session]
-	session *session // once the world has seen it opened
-	tenures [simPartitions]*tenure
+	// The sidecar's goroutine sets opened. The world copies it to session when it next collects.
+	opened     atomic.Pointer[session]
+	session    *session
+	placements [simPartitions]*placement
 
-	roads                    [ways]road
-	frozenSince, frozenUntil time.Duration
-	// severed is set if what was on its way is lost with the crash.
-	crashed, severed bool
+	links       [trafficKinds]link
+	frozenSince time.Duration
+	frozenUntil time.Duration
+	crashed     bool
+	// trafficLost is set if the messages that were on their way are lost in the crash.
+	trafficLost bool
 
-	// The sidecar's goroutines leave these for the world.
-	mu       sync.Mutex
-	wires    []*wire
-	starts   []chan struct{}
-	landings []landing
+	// The sidecar's goroutines leave these for the world to collect.
+	mu          sync.Mutex
+	conns       []*simConn
+	goroutines  []chan struct{}
+	completions []completion
 }
 
-func (w *world) boot() {
+func (w *world) startHost() {
 	w.counts["starts"]++
 	h := &host{world: w, number: w.counts["starts"]}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	w.hosts = append(w.hosts, h)
 	w.note("host %d starts", h.number)
 	config := Config{
-		Partitions: simPartitions, Replicas: w.weather.replicas, TrimAfter: w.weather.trimAfter, RetryFor: w.weather.retryFor,
-		Logger: slog.New(slog.DiscardHandler), Processors: &swap.Registry{},
+		Partitions: simPartitions,
+		Replicas:   w.conditions.replicas,
+		TrimAfter:  w.conditions.trimAfter,
+		RetryFor:   w.conditions.retryFor,
+		Logger:     slog.New(slog.DiscardHandler),
+		Processors: &swap.Registry{},
 	}
 	if *showLog {
-		config.Logger = slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelDebug})).With("host", h.number)
+		handler := slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelDebug})
+		config.Logger = slog.New(handler).With("host", h.number)
 	}
-	go h.live(config)
+	go h.run(config)
 }
 
-// live is Run, without what the world does in its place.
-func (h *host) live(config Config) {
-	must(config.Processors.Swap(swap.Step{Name: "slow", Subjects: []string{processedSubject}, Processor: swap.ProcessorFunc(processSlowly), Timeout: time.Minute}))
+// run stands in for Run. It opens a real session, but starts only its bucket. The world drives the rest.
+func (h *host) run(config Config) {
+	must(config.Processors.Swap(swap.Step{
+		Name:      "slow",
+		Subjects:  []string{processedSubject},
+		Processor: swap.ProcessorFunc(processSlowly),
+		Timeout:   time.Minute,
+	}))
 	conn, err := nats.Connect("", nats.InProcessServer(h))
 	must(err)
 	defer conn.Close()
 	in, err := newInstance(conn, config, nil)
 	must(err)
 	defer in.close()
+
 	for h.ctx.Err() == nil {
 		s, err := openSession(h.ctx, in)
 		if err == nil {
-			defer s.sender.Close()
-			s.shared.Dispatch.Sender = &orderlySender{Sender: s.sender, host: h}
-			s.shared.NewGoroutines = func() partition.Goroutines { return &orderlyHelpers{host: h} }
-			s.shared.CancelRecords = noCancelRecords{s.bucket}
-			h.opened.Store(s)
-			_ = s.bucket.Run(h.ctx) // if it fails, nothing leaves, and the audit says so
+			h.runSession(s)
 			return
 		}
 		in.logger.Warn("waiting to start", "cause", err)
@@ -89,142 +99,159 @@ func (h *host) live(config Config) {
 	}
 }
 
-func must(err error) {
-	if err != nil {
-		panic(err)
-	}
+func (h *host) runSession(s *session) {
+	defer s.sender.Close()
+	// Go's scheduler would decide the order of these three.
+	s.shared.Dispatch.Sender = &orderedSender{sender: s.sender, host: h}
+	s.shared.NewGoroutines = func() partition.Goroutines { return &orderedGoroutines{host: h} }
+	s.shared.CancelRecords = noCancelRecords{s.bucket}
+	h.opened.Store(s)
+	_ = s.bucket.Run(h.ctx) // If it fails, nothing is delivered, and the audit says so.
 }
 
 // InProcessConn implements nats.InProcessConnProvider.
 func (h *host) InProcessConn() (net.Conn, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.wires = append(h.wires, newWire())
-	return h.wires[len(h.wires)-1], nil
+	conn := newSimConn()
+	h.conns = append(h.conns, conn)
+	return conn, nil
 }
 
-// act does something in the process, once that is not frozen.
-func (h *host) act(delay time.Duration, do func()) {
+// inProcess does something in the host's process after a delay. It waits while the process is frozen, and
+// does nothing if it has crashed.
+func (h *host) inProcess(delay time.Duration, do func()) {
 	h.after(delay, func() {
-		if thaw := h.frozenUntil - h.now(); thaw > 0 {
-			h.act(thaw+h.upTo(time.Millisecond), do)
+		if untilThaw := h.frozenUntil - h.now(); untilThaw > 0 {
+			h.inProcess(untilThaw+h.upTo(time.Millisecond), do)
 		} else if !h.crashed {
 			do()
 		}
 	})
 }
 
-// collect takes what the process has done since the last event, in an order that does not depend on Go's scheduler.
+// collect takes what the process has done since the last event, in an order that does not depend on
+// Go's scheduler.
 func (h *host) collect() {
 	h.mu.Lock()
-	wires, starts, landings := h.wires, h.starts, h.landings
-	h.starts, h.landings = nil, nil
+	conns, goroutines, completions := h.conns, h.goroutines, h.completions
+	h.goroutines = nil
+	h.completions = nil
 	h.mu.Unlock()
 
-	for i, c := range wires {
-		published := c.take()
-		if i == 0 {
-			slices.SortStableFunc(published, func(a, b *nats.Msg) int {
-				return cmp.Or(cmp.Compare(a.Subject, b.Subject), bytes.Compare(a.Data, b.Data))
-			})
-		}
-		for _, msg := range published {
-			h.post(request{msg, h, c}, i > 0)
-		}
+	for i, conn := range conns {
+		h.collectPublished(conn, i > 0)
 	}
-	for _, start := range starts {
-		h.act(h.latency(), func() { close(start) })
+	for _, start := range goroutines {
+		h.inProcess(h.latency(), func() { close(start) })
 	}
-	slices.SortFunc(landings, func(a, b landing) int { return cmp.Compare(a.flight, b.flight) })
-	for _, l := range landings {
-		l.done()
+	slices.SortFunc(completions, func(a, b completion) int { return cmp.Compare(a.batch, b.batch) })
+	for _, c := range completions {
+		c.done()
 	}
 	if s := h.opened.Load(); s != nil && h.session == nil {
 		h.session = s
-		h.begin()
+		h.onSessionOpened()
 	}
-	for _, t := range h.tenures {
-		if t != nil {
-			t.collect()
+	for _, p := range h.placements {
+		if p != nil {
+			p.collect()
 		}
 	}
 }
 
-func (h *host) post(r request, isDelivery bool) {
-	receive := func() { h.broker.receive(r) }
-	switch {
-	case isDelivery:
-		h.carry(toTargets, func() { h.broker.receiveDelivery(r) })
-	case strings.HasPrefix(r.Subject, h.names.Inner("answer")):
-		h.users.answered(r.Data)
-	case strings.HasSuffix(r.Subject, ".rec"):
-		h.carry(toLog, receive)
-	case strings.HasPrefix(r.Subject, "$KV."):
-		h.carry(toBucket, receive)
-	default:
-		h.carry(toRest, receive)
+// collectPublished sends what was published on a connection toward the broker. Every connection but
+// the first is for deliveries.
+func (h *host) collectPublished(conn *simConn, forDeliveries bool) {
+	published := conn.takePublished()
+	if !forDeliveries {
+		// Several goroutines share this connection, so the order in which they wrote means nothing.
+		slices.SortStableFunc(published, func(a, b *nats.Msg) int {
+			return cmp.Or(cmp.Compare(a.Subject, b.Subject), bytes.Compare(a.Data, b.Data))
+		})
+	}
+	for _, msg := range published {
+		r := request{Msg: msg, host: h, conn: conn}
+		receive := func() { h.broker.receive(r) }
+		switch {
+		case forDeliveries:
+			h.transmit(toTargets, func() { h.broker.receiveDelivery(r) })
+		case strings.HasPrefix(r.Subject, h.names.Inner("answer")):
+			h.users.onAnswer(r.Data)
+		case strings.HasSuffix(r.Subject, ".rec"):
+			h.transmit(toLog, receive)
+		case strings.HasPrefix(r.Subject, "$KV."):
+			h.transmit(toBucket, receive)
+		default:
+			h.transmit(toAPI, receive)
+		}
 	}
 }
 
-func (h *host) begin() {
+func (h *host) onSessionOpened() {
 	s := h.session
-	s.instance.clock.Observe(time.Now(), time.Now().Add(h.within(h.weather.hostSkew)).UnixNano())
-	h.act(0, func() { go s.shared.Checkpoints.Truncator.Run(h.ctx) })
+	skewed := time.Now().Add(h.plusOrMinus(h.conditions.hostSkew))
+	s.instance.clock.Observe(time.Now(), skewed.UnixNano())
+	h.inProcess(0, func() { go s.shared.Checkpoints.Truncator.Run(h.ctx) })
 	h.watch(0)
 	for number := range simPartitions {
-		h.act(h.latency(), func() { h.follow(number) })
+		h.inProcess(h.latency(), func() { h.place(number) })
 	}
 }
 
-// watch keeps the clock set and notes where the log ends, as a session does.
+// watch stands in for session.watch: it keeps the clock set, and notes where the log ends.
 func (h *host) watch(delay time.Duration) {
-	h.act(delay, func() {
+	h.inProcess(delay, func() {
 		h.session.bucket.Barrier(func(int64) {})
 		h.session.shared.Checkpoints.LogUsage.Set(h.broker.named(h.names.LogStream()).last, false)
-		h.watch(checkpoint.Interval(h.weather.trimAfter))
+		h.watch(checkpoint.Interval(h.conditions.trimAfter))
 	})
 }
 
-// crash ends the process. Nothing that it does from here on is seen.
+// crash ends the process. Nothing that it does from here on is collected.
 func (h *host) crash() {
-	h.crashed, h.severed = true, h.oneIn(2)
+	h.crashed = true
+	h.trafficLost = h.oneIn(2)
 	h.hosts = slices.DeleteFunc(slices.Clone(h.hosts), func(other *host) bool { return other == h })
 	h.stop()
 }
 
-// orderlySender is the real one, which gives up on silent flights in the order of a map.
-type orderlySender struct {
-	dispatch.Sender
+// orderedSender is the real sender, but reports its batches in the order in which they were sent. The real
+// one times out silent batches in the order of a map.
+type orderedSender struct {
+	sender  dispatch.Sender
 	host    *host
-	flights int
+	batches int
 }
 
-type landing struct {
-	flight int
-	done   func()
+// completion is a batch whose target has answered or timed out.
+type completion struct {
+	batch int
+	done  func()
 }
 
-func (s *orderlySender) Send(lane string, parcels []streams.Outgoing, fill func(int, *nats.Msg), done func([]model.Settle)) {
-	s.flights++
-	h, flight := s.host, s.flights
-	s.Sender.Send(lane, parcels, fill, func(settles []model.Settle) {
+func (s *orderedSender) Send(subject string, messages []streams.Outgoing, fill func(int, *nats.Msg), done func([]model.Settle)) {
+	s.batches++
+	h, batch := s.host, s.batches
+	s.sender.Send(subject, messages, fill, func(settles []model.Settle) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		h.landings = append(h.landings, landing{flight, func() { done(settles) }})
+		h.completions = append(h.completions, completion{batch: batch, done: func() { done(settles) }})
 	})
 }
 
-// orderlyHelpers start one at a time, when the world says so.
-type orderlyHelpers struct {
+// orderedGoroutines start one at a time, each when the world says so.
+type orderedGoroutines struct {
 	sync.WaitGroup
 	host *host
 }
 
-func (g *orderlyHelpers) Go(work func()) {
-	h, start := g.host, make(chan struct{})
+func (g *orderedGoroutines) Go(work func()) {
+	h := g.host
+	start := make(chan struct{})
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.starts = append(h.starts, start)
+	h.goroutines = append(h.goroutines, start)
 	g.WaitGroup.Go(func() {
 		select {
 		case <-start:
@@ -234,6 +261,8 @@ func (g *orderlyHelpers) Go(work func()) {
 	})
 }
 
+// noCancelRecords tells a partition that all of its cancel records are written already. The real ones are
+// written in batches whose size depends on Go's scheduler.
 type noCancelRecords struct{ partition.CancelRecords }
 
 func (r noCancelRecords) RecordedUpTo(ctx context.Context, number int) (int64, error) {

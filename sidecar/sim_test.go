@@ -1,5 +1,19 @@
 package sidecar
 
+// The simulation runs real sidecars against a model of nats-server, one event at a time, in an order that a
+// seed decides. docs/internals/simulation.md says what is real and what is a model. Its files are:
+//
+//	sim_test.go            the tests, and the phases of one run
+//	sim_world_test.go      the event loop and the random choices
+//	sim_faults_test.go     what goes wrong
+//	sim_users_test.go      what users do, and what they see
+//	sim_audit_test.go      the checks of the promises
+//	sim_host_test.go       one sidecar process
+//	sim_placement_test.go  one partition in that process
+//	sim_network_test.go    its connections
+//	sim_broker_test.go     the model of nats-server's streams
+//	sim_api_test.go        the model of the JetStream API
+
 import (
 	"flag"
 	"fmt"
@@ -12,15 +26,14 @@ import (
 	"time"
 )
 
-// docs/internals/simulation.md says what is real here, and what is a model.
-
 var (
-	firstSeed = flag.Uint64("sim.seed", 1, "the first seed of the simulation")
-	seedCount = flag.Uint64("sim.seeds", 3, "how many seeds to simulate")
-	showTrace = flag.Bool("sim.trace", false, "print all that happens")
-	showLog   = flag.Bool("sim.log", false, "print the sidecars' logs as they are written")
-	outages   = flag.Bool("sim.outages", true, "end some runs with an outage longer than the duplicate window")
-	replays   = flag.Uint64("sim.replays", 1, "how many seeds to run twice")
+	firstSeed     = flag.Uint64("sim.seed", 1, "the first seed of the simulation")
+	seedCount     = flag.Uint64("sim.seeds", 3, "how many seeds to simulate")
+	showTrace     = flag.Bool("sim.trace", false, "print all that happens")
+	showLog       = flag.Bool("sim.log", false, "print the sidecars' logs as they are written")
+	outages       = flag.Bool("sim.outages", true, "end some runs with an outage longer than the duplicate window")
+	replays       = flag.Uint64("sim.replays", 1, "how many seeds to run twice")
+	requireChecks = flag.Bool("sim.require-checks", true, "fail if no seed gave a promise's check a case to judge")
 )
 
 func TestSimulationKeepsThePromises(t *testing.T) {
@@ -31,7 +44,8 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 			fmt.Println(strings.Join(w.trace, "\n"))
 		}
 		if w.violations != nil {
-			t.Fatalf("seed %d breaks:\n%s\nreplay it with: go test ./sidecar -run SimulationKeeps -sim.seed %d -sim.seeds 1 -sim.outages=%t -sim.trace",
+			t.Fatalf("seed %d breaks:\n%s\nreplay it with: go test ./sidecar -run SimulationKeeps "+
+				"-sim.seed %d -sim.seeds 1 -sim.outages=%t -sim.require-checks=false -sim.trace",
 				seed, strings.Join(w.violations[:min(len(w.violations), 10)], "\n"), seed, *outages)
 		}
 		for name, count := range w.counts {
@@ -41,76 +55,118 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%10d %s", total[name], name)
 	}
+
+	for _, check := range promiseChecks {
+		if *requireChecks && total[string(check)] == 0 {
+			t.Errorf("a check never ran: there were no %q, so these seeds show nothing about that promise", check)
+		}
+	}
 }
 
 func TestSimulationReplaysFromItsSeed(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*replays; seed++ {
-		first, second := simulate(t, seed).trace, simulate(t, seed).trace
+		first := simulate(t, seed).trace
+		second := simulate(t, seed).trace
+		// Each trace has the same last line, so a difference shows before the shorter one ends.
 		for i := range first {
 			if first[i] != second[i] {
-				t.Fatalf("seed %d went two ways after\n%s\nfirst:  %s\nsecond: %s", seed, strings.Join(first[max(i-10, 0):i], "\n"), first[i], second[i])
+				t.Fatalf("seed %d went two ways after\n%s\nfirst:  %s\nsecond: %s",
+					seed, strings.Join(first[max(i-10, 0):i], "\n"), first[i], second[i])
 			}
 		}
 	}
 }
 
-func simulate(t *testing.T, seed uint64) (w *world) {
+// simulate runs one seed, and returns the world as it ended.
+func simulate(t *testing.T, seed uint64) *world {
 	t.Helper()
-	// With -v, the name gives the seed of a panic too.
-	if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-		cryptotest.SetGlobalRandom(t, seed) // names of instances and files
+	var w *world
+	// The subtest's name gives the seed even after a panic.
+	passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+		cryptotest.SetGlobalRandom(t, seed) // The names of instances and files are random.
 		synctest.Test(t, func(*testing.T) {
 			w = newWorld(seed)
 			defer w.end()
 			w.play()
 		})
-	}) {
+	})
+	if !passed {
 		t.FailNow()
 	}
 	return w
 }
 
+// A run has four phases. Faults come until faultsEnd. Then everything has time to recover. Then comes the
+// trial of P7, in which only some targets fail. After that all is well, until nothing is pending.
+const (
+	faultsEnd   = 8 * time.Second
+	trialStarts = 24 * time.Second
+	trialEnds   = 27 * time.Second
+	giveUpAt    = 100 * time.Second
+)
+
 func (w *world) play() {
-	w.chooseWeather()
-	for range pick(w, 1, 2, 3, 3) {
-		w.after(w.upTo(50*time.Millisecond), w.boot)
+	w.chooseConditions()
+	w.startSidecars()
+	w.runFaults()
+	w.runTrial()
+	if w.oneIn(3) && *outages {
+		w.longOutage()
 	}
-	w.repeat(50*time.Millisecond, giveUpAt, w.assign)
-	if w.runUntil(200 * time.Millisecond); w.holders[0].Load() == nil {
-		w.fail("model: no sidecar starts on it; see -sim.log")
-	}
-
-	w.repeat(pick(w, 15*time.Millisecond, 40*time.Millisecond), stormEnds, w.users.act)
-	w.repeat(4*time.Second, stormEnds, w.users.burst)
-	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), stormEnds, w.strike)
-	w.runUntil(trialStarts)
-
-	w.troubleTargets()
-	w.repeat(40*time.Millisecond, trialEnds-time.Second, func() { w.users.schedule(pick(w, simSubjects[:]...), "", time.Now().Add(w.upTo(100*time.Millisecond))) })
-	if w.runUntil(trialEnds); w.oneIn(3) && *outages {
-		w.blackOut()
-	}
-	for w.now() < giveUpAt && w.violations == nil && !w.atRest() {
+	for w.now() < giveUpAt && w.violations == nil && !w.finished() {
 		w.runUntil(w.now() + time.Second)
 	}
 	if w.violations == nil {
 		w.users.audit()
 	}
-	w.counts["messages"], w.counts["cancels and moves"], w.counts["seconds"] = len(w.users.sent), len(w.users.requests), int(w.now().Seconds())
+	w.counts["messages"] = len(w.users.sent)
+	w.counts["cancels and moves"] = len(w.users.requests)
+	w.counts["seconds"] = int(w.now().Seconds())
 }
 
-// atRest reports whether each partition's owner has read all, and has nothing left to send.
-func (w *world) atRest() bool {
-	for index := range w.holders {
-		t := w.holders[index].Load()
-		if t == nil || t.crashed || !t.resting.Load() || !t.p.Owns() || t.p.Tracker().Applied() < w.users.logEnds[index] || !t.p.Tracker().Empty() || t.p.Tracker().AwaitsHistory() {
+func (w *world) startSidecars() {
+	for range pick(w, 1, 2, 3, 3) {
+		w.after(w.upTo(50*time.Millisecond), w.startHost)
+	}
+	w.repeat(50*time.Millisecond, giveUpAt, w.assign)
+	w.runUntil(200 * time.Millisecond)
+	if w.owners[0].Load() == nil {
+		w.fail("model: no sidecar starts against the model; see -sim.log")
+	}
+}
+
+func (w *world) runFaults() {
+	w.repeat(pick(w, 15*time.Millisecond, 40*time.Millisecond), faultsEnd, w.users.act)
+	w.repeat(4*time.Second, faultsEnd, w.users.burst)
+	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
+	w.runUntil(trialStarts)
+}
+
+func (w *world) runTrial() {
+	w.breakTwoTargets()
+	w.repeat(40*time.Millisecond, trialEnds-time.Second, func() {
+		subject := pick(w, simSubjects[:]...)
+		w.users.schedule(subject, "", time.Now().Add(w.upTo(100*time.Millisecond)))
+	})
+	w.runUntil(trialEnds)
+}
+
+// finished reports whether each partition's owner has read the whole log, and has nothing left to send.
+func (w *world) finished() bool {
+	for number := range w.owners {
+		owner := w.owners[number].Load()
+		if owner == nil || owner.host.crashed || !owner.waiting.Load() || !owner.partition.Owns() {
+			return false
+		}
+		state := owner.partition.Tracker()
+		if state.Applied() < w.users.logEnds[number] || !state.Empty() || state.AwaitsHistory() {
 			return false
 		}
 	}
 	return true
 }
 
-// end leaves time for every goroutine to return. One that does not fails the test.
+// end crashes every host, and leaves time for its goroutines to return. One that does not fails the test.
 func (w *world) end() {
 	w.note("the end")
 	for _, h := range w.hosts {

@@ -22,16 +22,17 @@ const (
 	processedSubject = "slow"
 )
 
-// All but coreSubject have a stream each.
+// Every subject but coreSubject has a stream of its own.
 var simSubjects = [...]string{"a", "b", "c", "d", coreSubject, processedSubject}
 
-// users publish, and keep a history of all that they did and saw. They know nothing of the tracker.
+// users publish messages, and remember all that they did and saw. They know nothing of the tracker.
 type users struct {
 	*world
 	sent     []*sentMessage
 	requests []*userRequest
 	// latest is the newest message of each subject and ID.
-	latest  map[[2]string]*sentMessage
+	latest map[[2]string]*sentMessage
+	// logEnds has the last sequence of each partition.
 	logEnds [simPartitions]uint64
 }
 
@@ -47,6 +48,7 @@ type sentMessage struct {
 
 	// failed is set once an attempt was refused or lost.
 	failed      bool
+	attempts    int
 	arrivals    []arrival
 	deadLetters int
 }
@@ -64,6 +66,8 @@ type userRequest struct {
 	answer *userAnswer
 }
 
+func (r *userRequest) isMove() bool { return !r.moveTo.IsZero() }
+
 type userAnswer struct {
 	Ask     string `json:"ask"`
 	Done    int    `json:"done"`
@@ -77,8 +81,6 @@ type userBlock struct {
 
 func newUsers(w *world) users { return users{world: w, latest: map[[2]string]*sentMessage{}} }
 
-func (u *users) idle() bool { return len(u.sent) == 0 }
-
 func isFiltered(number int) bool { return number%5 == 0 }
 
 func processSlowly(ctx context.Context, m *swap.Message) (keep bool, _ error) {
@@ -87,8 +89,9 @@ func processSlowly(ctx context.Context, m *swap.Message) (keep bool, _ error) {
 	return !isFiltered(number), err
 }
 
+// act schedules a new message, or changes a recent one.
 func (u *users) act() {
-	if u.idle() || u.oneIn(2) {
+	if len(u.sent) == 0 || u.oneIn(2) {
 		u.schedule(pick(u.world, simSubjects[:]...), "", u.dueSoon())
 		return
 	}
@@ -96,14 +99,15 @@ func (u *users) act() {
 	// The races are close to the due time, so most requests wait for that.
 	var delay time.Duration
 	if !u.oneIn(3) {
-		delay = time.Until(m.due) + u.within(pick(u.world, 5*u.weather.latency, 200*time.Millisecond))
+		delay = time.Until(m.due) + u.plusOrMinus(pick(u.world, 5*u.conditions.latency, 200*time.Millisecond))
 	}
 	u.after(delay, func() { u.change(u.latest[[2]string{m.subject, m.id}]) })
 }
 
-// dueSoon is often a round time, so that messages share it.
+// dueSoon returns a due time. It is often a round one, so that messages share it.
 func (u *users) dueSoon() time.Time {
-	return time.Now().Add(u.upTo(pick(u.world, 50*time.Millisecond, time.Second, 5*time.Second))).Truncate(pick(u.world, 1, 100*time.Millisecond))
+	delay := u.upTo(pick(u.world, 50*time.Millisecond, time.Second, 5*time.Second))
+	return time.Now().Add(delay).Truncate(pick(u.world, 1, 100*time.Millisecond))
 }
 
 func (u *users) burst() {
@@ -113,19 +117,32 @@ func (u *users) burst() {
 	}
 }
 
+// schedule publishes a message. With an ID, it replaces the latest message of that ID.
 func (u *users) schedule(subject, id string, due time.Time) {
-	m := &sentMessage{number: len(u.sent), subject: subject, id: id, tag: "t" + strconv.Itoa(len(u.sent)/20), stored: time.Now(), due: due}
-	if m.inTrial = u.now() > trialStarts; id == "" {
+	m := &sentMessage{
+		number:  len(u.sent),
+		subject: subject,
+		id:      id,
+		tag:     "t" + strconv.Itoa(len(u.sent)/20),
+		stored:  time.Now(),
+		due:     due,
+		inTrial: u.now() > trialStarts,
+	}
+	if id == "" {
 		m.id = "m" + strconv.Itoa(m.number)
 	} else {
 		old := u.latest[[2]string{subject, id}]
-		old.replaced, m.block = true, old.block
+		old.replaced = true
+		m.block = old.block
 	}
 	h := nats.Header{header.At: {timeText(due)}, header.ID: {m.id}, header.Tags: {m.tag}}
-	if m.expires, m.oversized = u.oneIn(15), subject != coreSubject && u.oneIn(40); m.expires {
+	m.expires = u.oneIn(15)
+	m.oversized = subject != coreSubject && u.oneIn(40)
+	if m.expires {
 		h.Set(header.Expires, "300ms")
 	}
-	u.sent, u.latest[[2]string{subject, m.id}] = append(u.sent, m), m
+	u.sent = append(u.sent, m)
+	u.latest[[2]string{subject, m.id}] = m
 	m.seq = u.publish(subject, h, strconv.Itoa(m.number))
 }
 
@@ -167,12 +184,13 @@ func (u *users) ask(subject string, r *userRequest, h nats.Header, about ...*sen
 func (u *users) blockOrLift(m *sentMessage) {
 	put := &nats.Msg{Subject: "$KV." + u.names.CancelBucket() + ".block.id." + m.id + "." + m.subject}
 	if m.block != nil {
-		m.block.lifted, put.Header = true, nats.Header{"KV-Operation": {"DEL"}}
+		m.block.lifted = true
+		put.Header = nats.Header{"KV-Operation": {"DEL"}}
 	} else {
 		block := &userBlock{stored: time.Now()}
-		for _, namesake := range u.sent {
-			if namesake.id == m.id {
-				namesake.block = block
+		for _, other := range u.sent {
+			if other.id == m.id {
+				other.block = block
 			}
 		}
 	}
@@ -180,14 +198,15 @@ func (u *users) blockOrLift(m *sentMessage) {
 	u.broker.store(u.broker.covering(put.Subject), put, false)
 }
 
-// publish also does the log's subject transform.
+// publish stores a message in the log. It does the work of the log's subject transform too.
 func (u *users) publish(target string, h nats.Header, body string) (seq uint64) {
 	subject := u.names.InPartition(u.names.Partition(target, simPartitions), "in."+target)
-	return u.broker.store(u.broker.named(u.names.LogStream()), &nats.Msg{Subject: subject, Header: h, Data: []byte(body)}, false).Sequence
+	msg := &nats.Msg{Subject: subject, Header: h, Data: []byte(body)}
+	return u.broker.store(u.broker.named(u.names.LogStream()), msg, false).Sequence
 }
 
-// answered sees every answer, of a standby or a replay too.
-func (u *users) answered(data []byte) {
+// onAnswer is given every answer, including those from a standby or a replay. They must all agree.
+func (u *users) onAnswer(data []byte) {
 	var a userAnswer
 	must(json.Unmarshal(data, &a))
 	number, _ := strconv.Atoi(strings.TrimPrefix(a.Ask, "user."))
@@ -199,17 +218,20 @@ func (u *users) answered(data []byte) {
 	}
 }
 
-func (u *users) attempted(delivery *nats.Msg) *sentMessage {
+// onAttempt counts an attempt to deliver a message, and returns that message.
+func (u *users) onAttempt(delivery *nats.Msg) *sentMessage {
 	number, err := strconv.Atoi(string(delivery.Data))
 	if err != nil || !strings.HasSuffix(delivery.Subject, u.sent[number].subject) || delivery.Header.Get(header.ID) != u.sent[number].id {
 		u.fail("P1: nobody scheduled %q for %s with the headers %v", delivery.Data, delivery.Subject, delivery.Header)
 	}
+	u.sent[number].attempts++
 	return u.sent[number]
 }
 
-func (u *users) outcome(m *sentMessage, delivery *nats.Msg, took bool) {
+// onOutcome notes whether the target accepted an attempt.
+func (u *users) onOutcome(m *sentMessage, delivery *nats.Msg, accepted bool) {
 	switch {
-	case !took:
+	case !accepted:
 		u.note("%s does not take %d", delivery.Subject, m.number)
 		m.failed = true
 	case delivery.Subject != m.subject:
@@ -219,14 +241,15 @@ func (u *users) outcome(m *sentMessage, delivery *nats.Msg, took bool) {
 	}
 }
 
-// observe keeps the figures of a message that was stored, and describes it for the trace.
+// observe counts a message that the broker has stored, and returns its description for the trace.
 func (w *world) observe(m *storedMsg) string {
-	for index := range simPartitions {
-		switch rest, _ := strings.CutPrefix(m.Subject, w.names.InPartition(index, "")); {
+	for number := range simPartitions {
+		switch rest, _ := strings.CutPrefix(m.Subject, w.names.InPartition(number, "")); {
 		case rest == "rec":
-			w.users.logEnds[index] = m.seq
+			w.users.logEnds[number] = m.seq
 			record, err := codec.DecodeRecord(m.Data)
-			if must(err); record.Claim != nil {
+			must(err)
+			if record.Claim != nil {
 				w.counts["claims"]++
 				return fmt.Sprintf("epoch %d claimed", record.Epoch)
 			}
@@ -239,7 +262,7 @@ func (w *world) observe(m *storedMsg) string {
 			}
 			return text
 		case strings.HasPrefix(rest, "in."):
-			w.users.logEnds[index] = m.seq
+			w.users.logEnds[number] = m.seq
 			return fmt.Sprintf("%s %v", m.Data, m.Header)
 		case rest == "manifest":
 			w.counts["manifests"]++
