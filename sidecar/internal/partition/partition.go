@@ -38,7 +38,7 @@ type Partition struct {
 	ctx        context.Context
 	stop       context.CancelFunc
 	feed       *logfeed.Feed
-	events     *wait.Mailbox[event]
+	events     *wait.Queue[event]
 	goroutines Goroutines
 	// Only the partition's goroutine changes the state.
 	state atomicState
@@ -70,7 +70,7 @@ func Load(ctx context.Context, shared *Shared, number int, placement Placement) 
 		shared:     shared,
 		number:     number,
 		placement:  placement,
-		events:     wait.NewMailbox[event](),
+		events:     wait.NewQueue[event](),
 		goroutines: shared.NewGoroutines(),
 	}
 	p.ctx, p.stop = context.WithCancel(ctx)

@@ -28,7 +28,7 @@ type recordWriter struct {
 	clock      *brokerclock.Clock
 	warnings   *health.Warnings
 	goroutines Goroutines
-	events     *wait.Mailbox[event]
+	events     *wait.Queue[event]
 
 	// pending is nil unless a record is on its way.
 	pending *pendingRecord
