@@ -180,8 +180,6 @@ func (c *Checkpointer) Step(now int64, situation Situation) (wake int64) {
 	next := nextJob(s)
 	switch next {
 	case jobNone:
-	case jobForgetRequest:
-		c.historyWanted = false
 	case jobLoadHistory:
 		c.start(historyJob{load: c.store.newHistoryLoad()})
 	case jobMakeRoom:
@@ -222,11 +220,12 @@ func (c *Checkpointer) trackMove(now int64, situation Situation) {
 
 func (c *Checkpointer) status(now int64, situation Situation) status {
 	position, _ := c.store.Position()
+	historyMissing := c.store.tracker.AwaitsHistory()
 	return status{
 		inCharge:          situation.InCharge,
 		draining:          situation.Draining,
-		historyMissing:    c.store.tracker.AwaitsHistory(),
-		historyWanted:     c.historyWanted,
+		historyMissing:    historyMissing,
+		historyWanted:     c.historyWanted && historyMissing,
 		dirty:             c.store.dirty(),
 		memoryHigh:        c.store.needsCheckpoint(),
 		memoryFull:        c.store.Full(),

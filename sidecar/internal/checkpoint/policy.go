@@ -21,7 +21,6 @@ const (
 	jobWrite
 	// jobWriteAndMerge does so too, and also merges small segments.
 	jobWriteAndMerge
-	jobForgetRequest
 )
 
 // status is everything that the choice of the next job depends on.
@@ -31,7 +30,8 @@ type status struct {
 	// draining is set while the partition is being handed over.
 	draining bool
 
-	// historyMissing is set until the history has been read. historyWanted is set if someone waits for it.
+	// historyMissing is set until the history has been read. historyWanted is set if, in
+	// addition, someone waits for it.
 	historyMissing bool
 	historyWanted  bool
 
@@ -79,8 +79,6 @@ func nextJob(s status) job {
 		return jobNone
 	case s.historyMissing:
 		return jobLoadHistory
-	case s.historyWanted:
-		return jobForgetRequest
 
 	case mayDelete && s.storageLow && s.roomToGain:
 		return jobMakeRoom
