@@ -78,7 +78,7 @@ func (j *bulkJob) run(ctx context.Context, p printer, confirmation confirmFlags)
 	}
 	if confirmation.count != nil && *confirmation.count != counted.Matched {
 		return fmt.Errorf("the selection has %s, not %d, so nothing was changed; look again with --dry-run",
-			j.counted(counted.Matched), *confirmation.count)
+			j.countText(counted.Matched), *confirmation.count)
 	}
 	if counted.Matched == 0 {
 		if err := j.showCount(ctx, p, counted, false); err != nil {
@@ -94,8 +94,8 @@ func (j *bulkJob) run(ctx context.Context, p printer, confirmation confirmFlags)
 	return j.apply(ctx, p, counted)
 }
 
-// counted returns a text such as "3 messages".
-func (j *bulkJob) counted(count int) string { return display.Count(count, j.noun) }
+// countText returns a text such as "3 messages".
+func (j *bulkJob) countText(count int) string { return display.Count(count, j.noun) }
 
 // showCount prints the number of matches, after the first few of them.
 func (j *bulkJob) showCount(ctx context.Context, p printer, counted api.BulkReply, dryRun bool) error {
@@ -115,7 +115,7 @@ func (j *bulkJob) showCount(ctx context.Context, p printer, counted api.BulkRepl
 		for _, problem := range counted.Problems {
 			t.row(problem)
 		}
-		t.linef("the selection has %s", j.counted(counted.Matched))
+		t.linef("the selection has %s", j.countText(counted.Matched))
 		if dryRun && counted.Matched > 0 {
 			t.linef("nothing was changed; to %s them, run the command with --confirm %d", j.verb, counted.Matched)
 		}
@@ -127,12 +127,12 @@ func (j *bulkJob) showCount(ctx context.Context, p printer, counted api.BulkRepl
 func (j *bulkJob) askUser(ctx context.Context, counted api.BulkReply) error {
 	if !isTerminal(os.Stdin) {
 		return fmt.Errorf("the selection has %s, and nothing was changed; to %s them, add --confirm %d, or --yes",
-			j.counted(counted.Matched), j.verb, counted.Matched)
+			j.countText(counted.Matched), j.verb, counted.Matched)
 	}
 	if err := j.showCount(ctx, printer{out: os.Stderr}, counted, false); err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stderr, "%s %s? [y/N] ", j.verb, j.counted(counted.Matched))
+	fmt.Fprintf(os.Stderr, "%s %s? [y/N] ", j.verb, j.countText(counted.Matched))
 	if !readYes(ctx) {
 		return errors.New("nothing was changed")
 	}
@@ -144,7 +144,7 @@ func (j *bulkJob) askUser(ctx context.Context, counted api.BulkReply) error {
 	}
 	if recounted.Matched > counted.Matched {
 		return fmt.Errorf("the selection has grown to %s meanwhile, so nothing was changed; run the command again",
-			j.counted(recounted.Matched))
+			j.countText(recounted.Matched))
 	}
 	return nil
 }
@@ -171,13 +171,13 @@ func (j *bulkJob) apply(ctx context.Context, p printer, counted api.BulkReply) e
 	bar.finish()
 	if err != nil {
 		return fmt.Errorf("stopped after at least %s were %s; the same command does the rest: %w",
-			j.counted(total.Done), j.pastVerb, err)
+			j.countText(total.Done), j.pastVerb, err)
 	}
 
 	expected := max(counted.Matched, total.Matched)
 	result := bulkResult{Matched: total.Matched, Done: total.Done, TooLate: total.TooLate, Problems: total.Problems}
 	err = show(p, result, func(t *table) {
-		t.linef("%s %d of %s", j.pastVerb, total.Done, j.counted(expected))
+		t.linef("%s %d of %s", j.pastVerb, total.Done, j.countText(expected))
 		if total.TooLate > 0 {
 			t.linef("too_late for %d", total.TooLate)
 		}

@@ -54,7 +54,7 @@ transform with partition(), the last two are read from that transform.`,
 
 func (c *consumeCommand) run(cmd *cobra.Command, args []string) error {
 	if c.config.Name == "" {
-		return fmt.Errorf("no consumer group is named; give --group; usage: %s", cmd.UseLine())
+		return fmt.Errorf("give --group with the name of a consumer group; usage: %s", cmd.UseLine())
 	}
 	if c.count < 0 {
 		return fmt.Errorf("--count %d: use 1 or more, or leave the flag out", c.count)

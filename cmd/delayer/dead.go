@@ -232,7 +232,8 @@ func (c *deadRetryCommand) run(ctx context.Context, d *remote.Deployment, p prin
 		return err
 	}
 	if len(seqs) == 0 || c.code != "" || c.confirmation.isGiven() {
-		return errors.New("say which dead letters to retry, in one way: by their numbers alone, or by a pattern or --code")
+		return errors.New("say which dead letters to retry, in one way: " +
+			"by their numbers alone, or by a pattern or --code")
 	}
 	c.due.AddTo(headers)
 	receipts, err := retryEach(ctx, d, store, seqs, deadletter.Repair{Headers: headers, Target: c.subject})

@@ -104,7 +104,8 @@ func (c *dryRunCommand) buildSample(subjectArg, body string) (*api.ProcessReques
 	}
 	subject := header.Trim(subjectArg)
 	if !names.IsLiteral(subject) && names.IsPattern(subject) {
-		return nil, fmt.Errorf("%s is a pattern; add --pending to try the messages that match it", problem.Quote(subjectArg))
+		return nil, fmt.Errorf("%s is a pattern; add --pending to try the messages that match it",
+			problem.Quote(subjectArg))
 	}
 	sample := &api.ProcessRequest{Subject: subject, ID: c.id, Tags: c.tags, Content: api.ContentOf(headers, []byte(body))}
 	if c.due.isGiven() {

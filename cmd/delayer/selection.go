@@ -83,7 +83,8 @@ func (f *changeFlags) checkArgs(cmd *cobra.Command, args []string) error {
 	hasNoSelector := len(args) == 0 && f.selection.Selection == api.Selection{}
 	hasEmptyPattern := len(args) == 1 && header.Trim(args[0]) == ""
 	if hasNoSelector || hasEmptyPattern {
-		return errors.New("nothing is selected; give a pattern ('>' for every subject), --tag, --due-from or --due-before")
+		return errors.New("nothing is selected; " +
+			"give a pattern ('>' for every subject), --tag, --due-from or --due-before")
 	}
 	return nil
 }

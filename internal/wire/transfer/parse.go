@@ -152,7 +152,8 @@ func decodeLine(data []byte) (*line, error) {
 			`and put binary data in "body_base64" or "headers_base64"`)
 	}
 	if data[0] != '{' {
-		return nil, fmt.Errorf("%s is not a JSON object; write one whole object on each line", problem.Quote(string(data)))
+		return nil, fmt.Errorf("%s is not a JSON object; write one whole object on each line",
+			problem.Quote(string(data)))
 	}
 	var l line
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -283,7 +284,8 @@ func (l *line) userHeaders() (nats.Header, error) {
 	}
 	for name := range headers {
 		if !header.IsUsers(name) || name == "" {
-			return nil, fmt.Errorf("header %s is never delivered; remove it, or use the line's own fields", problem.Quote(name))
+			return nil, fmt.Errorf("header %s is never delivered; remove it, or use the line's own fields",
+				problem.Quote(name))
 		}
 	}
 	return headers, nil

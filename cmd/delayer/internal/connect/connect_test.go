@@ -154,7 +154,8 @@ func TestAKeyIsTakenInEachForm(t *testing.T) {
 	url := startServer(t, func(options *server.Options) { options.Nkeys = []*server.NkeyUser{{Nkey: public}} })
 	t.Setenv("DELAYER_TEST_SEED", seed)
 	path := writeConfig(t, "user.nk", []byte(seed))
-	for _, form := range []string{path, "file://" + path, "env://DELAYER_TEST_SEED", natscontext.EncodeDataURI([]byte(seed))} {
+	forms := []string{path, "file://" + path, "env://DELAYER_TEST_SEED", natscontext.EncodeDataURI([]byte(seed))}
+	for _, form := range forms {
 		mustConnect(t, Flags{Server: url, Login: Login{NKey: form}})
 		writeContext(t, "stored", fields{"url": url, "nkey": form})
 		mustConnect(t, Flags{Context: "stored"})

@@ -47,7 +47,7 @@ var secretPattern = regexp.MustCompile(`^\W*(S[A-Z2-7]{20}|eyJ|data:)|---|\n`)
 func explain(urls string, err error) error {
 	var badPath *fs.PathError
 	if errors.As(err, &badPath) && secretPattern.MatchString(badPath.Path) {
-		return errors.New("cannot open a credentials or key file, and its name looks like a secret, so it is not shown; " +
+		return errors.New("cannot open a key file or a certificate, whose name is hidden as it looks like a secret; " +
 			"give the path of a file, or give a user JWT (eyJ...) to --jwt and a user seed (SU...) to --seed")
 	}
 	var badURL *url.Error
@@ -59,9 +59,11 @@ func explain(urls string, err error) error {
 	address := withoutLogins(urls)
 	switch {
 	case IsUnreachable(err):
-		return fmt.Errorf("cannot reach nats-server at %s (%w); start it, or give its address with --server", address, err)
+		return fmt.Errorf("cannot reach nats-server at %s (%w); start it, or give its address with --server",
+			address, err)
 	case errors.Is(err, nats.ErrAuthorization):
-		return fmt.Errorf("nats-server at %s refused the login (%w); check --creds, --nkey, --user or --token", address, err)
+		return fmt.Errorf("nats-server at %s refused the login (%w); check --creds, --nkey, --user or --token",
+			address, err)
 	}
 	return fmt.Errorf("cannot connect to nats-server: %w", err)
 }

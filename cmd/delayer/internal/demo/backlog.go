@@ -129,7 +129,8 @@ func (s shop) publishMistakes() error {
 	for i, headers := range mistakes {
 		invoice := 7001 + i
 		headers.Set(header.ID, fmt.Sprint("invoice-", invoice))
-		msg := &nats.Msg{Subject: "delay.billing.retry", Header: headers, Data: fmt.Appendf(nil, `{"invoice":%d}`, invoice)}
+		body := fmt.Appendf(nil, `{"invoice":%d}`, invoice)
+		msg := &nats.Msg{Subject: "delay.billing.retry", Header: headers, Data: body}
 		if err := s.conn.PublishMsg(msg); err != nil {
 			return err
 		}

@@ -152,7 +152,8 @@ func (s shop) placeOrder(order int, timeout time.Duration) error {
 	if err != nil || order%(8*ordersPerSecond) != 0 {
 		return err
 	}
-	_, err = s.delayer.ScheduleAsync(partnerSubject, body, client.In(time.Second), client.ID(fmt.Sprint("shipped-", order)))
+	_, err = s.delayer.ScheduleAsync(partnerSubject, body,
+		client.In(time.Second), client.ID(fmt.Sprint("shipped-", order)))
 	return err
 }
 

@@ -112,14 +112,14 @@ func (e *Exporter) writePartition(ctx context.Context, out *transfer.Writer, par
 	}
 }
 
-func (e *Exporter) fetchPage(ctx context.Context, request api.ExportRequest) (*codec.Exported, error) {
+func (e *Exporter) fetchPage(ctx context.Context, request api.ExportRequest) (*codec.ExportPage, error) {
 	encoded, err := json.Marshal(request)
 	if err != nil {
 		return nil, err
 	}
-	var page *codec.Exported
+	var page *codec.ExportPage
 	err = e.deployment.AskWithRetries(ctx, api.Export, encoded, func(reply []byte) error {
-		decoded, err := codec.DecodeExported(reply)
+		decoded, err := codec.DecodeExportPage(reply)
 		if err != nil {
 			return fmt.Errorf("the sidecar's reply %w", err)
 		}

@@ -126,7 +126,11 @@ func (im *Importer) send(ctx context.Context, batch *transfer.Batch) ([]api.Outc
 	if len(batch.Messages) == 0 {
 		return nil, nil
 	}
-	request := codec.EncodeImports(&codec.Imports{DryRun: im.dryRun, Receipt: batch.Receipt, Messages: batch.Messages})
+	request := codec.EncodeImportBatch(&codec.ImportBatch{
+		DryRun:   im.dryRun,
+		Receipt:  batch.Receipt,
+		Messages: batch.Messages,
+	})
 	outcomes := slices.Repeat([]api.Outcome{api.Unknown}, len(batch.Messages))
 	err := im.deployment.AskWithRetries(ctx, api.Import, request, func(reply []byte) error {
 		return mergeOutcomes(outcomes, reply)
