@@ -103,7 +103,7 @@ func (c *Client) changeEntry(subject string, h nats.Header) (*nats.Msg, error) {
 		return nil, invalid(refusal)
 	}
 	const hasBody = false
-	if _, refusal := header.Parse(h, hasBody, time.Now()); refusal != nil {
+	if _, refusal := header.ParseWithZones(h, hasBody, time.Now(), loadZoneToCheck); refusal != nil {
 		return nil, invalid(refusal)
 	}
 	return &nats.Msg{Subject: c.names.Publish(subject), Header: h}, nil

@@ -38,6 +38,8 @@
 //
 // # Time zones
 //
-// [InZone] and [NextRuns] look zones up with [time.LoadLocation]. If your program runs where there
-// is no time zone database, as in a minimal container image, import time/tzdata.
+// The client looks zones up with [time.LoadLocation]. If your program runs where there is no time
+// zone database, as in a minimal container image, scheduling [InZone] still works, but only the
+// sidecar checks the name: a wrong one is dead-lettered. [NextRuns] needs the database for any zone
+// but UTC, so import time/tzdata there.
 package client

@@ -109,7 +109,7 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 	}
 
 	const hasBody = true
-	command, refusal := header.Parse(h, hasBody, time.Now())
+	command, refusal := header.ParseWithZones(h, hasBody, time.Now(), loadZoneToCheck)
 	if refusal != nil {
 		return nil, Receipt{}, invalid(refusal)
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // Cron makes the message a series, which is delivered again and again on a cron schedule. Each
@@ -80,6 +81,11 @@ func RunID(series string, at time.Time) string {
 // without a connection. count can be at most 1,000, and an empty zone means UTC.
 func NextRuns(expression, zone string, after time.Time, count int) ([]time.Time, error) {
 	runs, refusal := header.NextRuns(expression, zone, after, count)
+	if refusal != nil && refusal.Code == problem.BadZone && !hasZoneDatabase() {
+		refusal = problem.New(problem.BadZone,
+			`zone %s: this machine has no time zone database; add import _ "time/tzdata" to the program`,
+			problem.Quote(zone))
+	}
 	if refusal != nil {
 		return nil, invalid(refusal)
 	}
