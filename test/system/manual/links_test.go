@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,12 +22,13 @@ var (
 	htmlReference = regexp.MustCompile(`<\w+ [^>]*\b(?:src|srcset|href)="([^"]+)"`)
 )
 
-// anchors are named as GitHub names them.
+// anchors returns the anchors of the page's headings, named as GitHub names them.
 func (p page) anchors() map[string]bool {
 	anchors := map[string]bool{}
 	for _, node := range nodes(p.root) {
 		if node.Kind() == ast.KindHeading {
-			name := strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(p.plain(node)), ""), " ", "-")
+			name := notInAnchor.ReplaceAllString(strings.ToLower(p.plain(node)), "")
+			name = strings.ReplaceAll(name, " ", "-")
 			anchor := name
 			for repeat := 1; anchors[anchor]; repeat++ {
 				anchor = name + "-" + strconv.Itoa(repeat)
@@ -37,6 +39,7 @@ func (p page) anchors() map[string]bool {
 	return anchors
 }
 
+// links returns the destinations of the page's links and images, including those in HTML.
 func (p page) links() (links []string) {
 	for _, node := range nodes(p.root) {
 		switch node := node.(type) {
@@ -53,13 +56,16 @@ func (p page) links() (links []string) {
 	return links
 }
 
+// checkLinks reports each relative link whose file or heading does not exist.
 func checkLinks(t *testing.T, p page) (broken error) {
 	for _, link := range p.links() {
-		parsed, target := rig.Must(url.Parse(link))(t), p
+		parsed := rig.Must(url.Parse(link))(t)
 		if parsed.IsAbs() {
 			continue
 		}
-		if path := filepath.Join(filepath.Dir(p.path), parsed.Path); parsed.Path != "" {
+		target := p
+		if parsed.Path != "" {
+			path := filepath.Join(filepath.Dir(p.path), parsed.Path)
 			if _, err := os.Stat(path); err != nil {
 				broken = errors.Join(broken, fmt.Errorf("%s: no such file", link))
 				continue
@@ -83,9 +89,20 @@ func TestEachRelativeLinkResolves(t *testing.T) {
 	})
 }
 
+func TestTheTableOfContentsListsEachPage(t *testing.T) {
+	t.Parallel()
+	const docs = checkout + "/docs/"
+	listed := readPage(t, docs+"README.md").links()
+	for _, path := range rig.Must(filepath.Glob(docs + "*/*.md"))(t) {
+		name := strings.TrimPrefix(filepath.ToSlash(path), docs)
+		rig.Equal(t, "docs/README.md links to "+name, slices.Contains(listed, name), true)
+	}
+}
+
 func TestABrokenLinkIsFound(t *testing.T) {
 	t.Parallel()
-	const text = "# The `a.b` flag\n\n[a](#the-ab-flag) [b](#other) ![c](gone.png)\n\n| x |\n|---|\n| [d](README.md#gone) [e](LICENSE) |\n"
+	const text = "# The `a.b` flag\n\n[a](#the-ab-flag) [b](#other) ![c](gone.png)\n\n" +
+		"| x |\n|---|\n| [d](README.md#gone) [e](LICENSE) |\n"
 	rig.Equal(t, "the findings", fmt.Sprint(checkLinks(t, parsePage(checkout+"/page.md", []byte(text)))),
 		"#other: no such heading\ngone.png: no such file\nREADME.md#gone: no such heading")
 }

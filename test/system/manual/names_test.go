@@ -18,33 +18,47 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
+// helps caches the help of each command.
 var helps sync.Map
 
+var (
+	// helpContinuation matches a line break at which the help has wrapped a row.
+	helpContinuation = regexp.MustCompile(`\n {8,}`)
+	// commandSection matches a section of the help that lists commands, and captures its rows.
+	commandSection = regexp.MustCompile(`(?m)^\S.* Commands:\n((?:  .*\n)+)`)
+)
+
+// help returns what "delayer COMMAND --help" prints, with each wrapped row joined into one line.
 func help(t *testing.T, command ...string) string {
 	key := strings.Join(command, " ")
 	if text, ok := helps.Load(key); ok {
 		return text.(string)
 	}
 	text := rig.Run(t, rig.Command(t, nil, slices.Concat(command, []string{"--help"})...)).Out
+	text = helpContinuation.ReplaceAllString(text, " ")
 	helps.Store(key, text)
 	return text
 }
 
+// subcommands returns the commands that a help text lists, from all of its groups.
 func subcommands(help string) (names []string) {
-	_, list, _ := strings.Cut(help, "Available Commands:\n")
-	list, _, _ = strings.Cut(list, "\n\n")
-	for line := range strings.Lines(list) {
-		names = append(names, strings.Fields(line)[0])
+	for _, section := range commandSection.FindAllStringSubmatch(help, -1) {
+		for row := range strings.Lines(section[1]) {
+			names = append(names, strings.Fields(row)[0])
+		}
 	}
 	return names
 }
 
-// defaultAddresses sets the variable of each flag whose default is an address to that address.
+// defaultAddresses returns VARIABLE=address for each flag whose default is a loopback address.
 func defaultAddresses(t *testing.T) (variables []string) {
-	address, variable := regexp.MustCompile(`\(default "?((?:\w+://)?127\.0\.0\.1:\d+)`), regexp.MustCompile(`\[\$(\w+)\]`)
+	address := regexp.MustCompile(`\(default "?((?:\w+://)?127\.0\.0\.1:\d+)`)
+	variable := regexp.MustCompile(`\[\$(\w+)\]`)
 	for _, command := range subcommands(help(t)) {
 		for line := range strings.Lines(help(t, command)) {
-			if value, name := address.FindStringSubmatch(line), variable.FindStringSubmatch(line); value != nil && name != nil {
+			value := address.FindStringSubmatch(line)
+			name := variable.FindStringSubmatch(line)
+			if value != nil && name != nil {
 				variables = append(variables, name[1]+"="+value[1])
 			}
 		}
@@ -59,7 +73,7 @@ var (
 	commandWord = regexp.MustCompile(`^[a-z][a-z-]*$`)
 )
 
-// checkNames finds the commands, flags and targets in a call that do not exist.
+// checkNames reports the first subcommand, flag or make target in a command that does not exist.
 func checkNames(t *testing.T, words []string) error {
 	if words[0] == "sudo" {
 		words = words[1:]
@@ -81,11 +95,14 @@ func checkNames(t *testing.T, words []string) error {
 	return nil
 }
 
+// checkDelayer looks up each argument of a delayer command in the help.
 func checkDelayer(t *testing.T, words []string) error {
 	var command []string
 	for i, word := range words {
 		text := help(t, command...)
-		switch flag, known := flagWord.FindString(word), subcommands(text); {
+		flag := flagWord.FindString(word)
+		known := subcommands(text)
+		switch {
 		case flag != "" && !regexp.MustCompile(`(?m)^ +(-\w, )?`+flag+`[ ,]`).MatchString(text):
 			return fmt.Errorf("delayer %s has no flag %s", strings.Join(command, " "), flag)
 		case slices.Contains(known, word):
@@ -97,6 +114,7 @@ func checkDelayer(t *testing.T, words []string) error {
 	return nil
 }
 
+// checkPageNames checks the page's commands that do not run: skipped commands, and code spans.
 func checkPageNames(t *testing.T, p page) error {
 	steps, err := p.steps()
 	for _, s := range steps {
@@ -110,7 +128,8 @@ func checkPageNames(t *testing.T, p page) error {
 		if node.Kind() != ast.KindCodeSpan {
 			continue
 		}
-		if span, _, _ := strings.Cut(p.plain(node), " | "); strings.Contains(strings.TrimSpace(span), " ") {
+		span, _, _ := strings.Cut(p.plain(node), " | ")
+		if strings.Contains(strings.TrimSpace(span), " ") {
 			err = errors.Join(err, checkNames(t, strings.Fields(span)))
 		}
 	}
@@ -127,7 +146,8 @@ func TestEachCommandAndFlagThatIsNotRunExists(t *testing.T) {
 
 func TestANameThatDoesNotExistIsFound(t *testing.T) {
 	t.Parallel()
-	const text = "`delayer dead list` `delayer ls --tag a`\n\n<!-- test: skip why -->\n\n    sudo bin/delayer serve --embed && make dits\n"
+	const text = "`delayer dead list` `delayer ls --tag a`\n\n<!-- test: skip why -->\n\n" +
+		"    sudo bin/delayer serve --embed && make dits\n"
 	rig.Equal(t, "the findings", fmt.Sprint(checkPageNames(t, parsePage("page.md", []byte(text)))),
 		"delayer serve has no flag --embed\nmake has no target dits\ndelayer has no command dead list")
 }

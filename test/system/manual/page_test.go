@@ -19,7 +19,7 @@ import (
 
 const checkout = "../../.."
 
-// page is a Markdown file.
+// page is a parsed Markdown file.
 type page struct {
 	path   string
 	source []byte
@@ -27,14 +27,16 @@ type page struct {
 }
 
 func parsePage(path string, source []byte) page {
-	return page{path, source, goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(source))}
+	parser := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser()
+	return page{path: path, source: source, root: parser.Parse(text.NewReader(source))}
 }
 
 func readPage(t *testing.T, path string) page { return parsePage(path, rig.Must(os.ReadFile(path))(t)) }
 
+// eachPage runs a test on every page, in parallel.
 func eachPage(t *testing.T, test func(*testing.T, page)) {
 	t.Parallel()
-	for _, pattern := range []string{"README.md", "docs/*/*.md", "examples/README.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md", "examples/README.md"} {
 		paths := rig.Must(filepath.Glob(filepath.Join(checkout, pattern)))(t)
 		rig.Equal(t, "there is a "+pattern, len(paths) > 0, true)
 		for _, path := range paths {
@@ -46,6 +48,7 @@ func eachPage(t *testing.T, test func(*testing.T, page)) {
 	}
 }
 
+// nodes returns every node below root, in document order.
 func nodes(root ast.Node) (all []ast.Node) {
 	for child := root.FirstChild(); child != nil; child = child.NextSibling() {
 		all = append(append(all, child), nodes(child)...)
@@ -53,7 +56,7 @@ func nodes(root ast.Node) (all []ast.Node) {
 	return all
 }
 
-// plain is a node's text without its markup.
+// plain returns a node's text without its markup.
 func (p page) plain(node ast.Node) string {
 	var all []byte
 	for _, inner := range nodes(node) {
@@ -64,26 +67,31 @@ func (p page) plain(node ast.Node) string {
 	return string(all)
 }
 
+// marker is a parsed comment of the form <!-- test: verb "text" argument -->. doc.go lists the verbs.
 type marker struct {
 	verb, text, argument string
 }
 
 var (
 	markerStart = regexp.MustCompile(`(?i)^\s*<!--\s*test\b`)
-	markerForm  = regexp.MustCompile(`(?s)^\s*<!-- test: (run|until|fresh|no-sidecar|skip|exit|background|file|output|sample)(?: "([^"]+)")?(?: (.+?))? -->\s*$`)
+	markerForm  = regexp.MustCompile(`(?s)^\s*<!-- test: ` +
+		`(run|until|fresh|no-sidecar|skip|exit|background|file|output|sample)(?: "([^"]+)")?(?: (.+?))? -->\s*$`)
+
+	verbsWithoutArgument = []string{"fresh", "no-sidecar", "output", "sample"}
+	shellLanguages       = []string{"", "sh", "bash", "shell", "console"}
 )
 
 func parseMarker(comment string) (marker, error) {
 	parts := markerForm.FindStringSubmatch(comment)
-	if parts == nil || (parts[3] == "") != slices.Contains([]string{"fresh", "no-sidecar", "output", "sample"}, parts[1]) {
-		return marker{}, fmt.Errorf("%q is not a marker; test/system/manual/doc.go has them", strings.TrimSpace(comment))
+	if parts == nil || (parts[3] == "") != slices.Contains(verbsWithoutArgument, parts[1]) {
+		return marker{}, fmt.Errorf("%q is not a marker; test/system/manual/doc.go lists them", strings.TrimSpace(comment))
 	}
-	return marker{parts[1], parts[2], parts[3]}, nil
+	return marker{verb: parts[1], text: parts[2], argument: parts[3]}, nil
 }
 
-// steps is what the page asks for, in order.
+// steps turns the page's code blocks and markers into steps, in order.
 func (p page) steps() (steps []step, err error) {
-	var markers []marker
+	var markers []marker // those that wait for the next code block
 	for _, node := range nodes(p.root) {
 		if node.Type() != ast.TypeBlock || node.Lines().Len() == 0 {
 			continue
@@ -101,7 +109,7 @@ func (p page) steps() (steps []step, err error) {
 			more, err = stepsOfBlock(content, line, true, markers)
 			markers = nil
 		case *ast.FencedCodeBlock:
-			isShell := slices.Contains([]string{"", "sh", "bash", "shell", "console"}, strings.ToLower(string(node.Language(p.source))))
+			isShell := slices.Contains(shellLanguages, strings.ToLower(string(node.Language(p.source))))
 			more, err = stepsOfBlock(content, line, isShell, markers)
 			markers = nil
 		}

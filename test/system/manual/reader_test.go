@@ -17,37 +17,41 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// programs are all that a page may run beside delayer and nats. None of them installs anything.
+// programs lists what a page may run besides delayer and nats. None of them installs anything.
 var programs = strings.Fields("cat cp curl cut diff grep gunzip gzip head jq mkdir mv promtool rm sed sort tail tee tr wc zcat")
 
 const natsAddress, httpAddress = "127.0.0.1:4222", "127.0.0.1:7420"
 
 var (
-	// A port alone counts after a flag or a variable that takes an address, as in --http :7420.
+	// loopback matches a loopback address. It also matches a bare port after a flag or a variable
+	// that takes an address, as in --http :7420.
 	loopback    = regexp.MustCompile(`(127\.0\.0\.1|localhost|0\.0\.0\.0|\[::1?\]|(?:http|listen|pprof|HTTP|LISTEN|PPROF)[ =]['"]?):(\d{4,5})\b`)
 	urlHost     = regexp.MustCompile(`\b(?:https?|nats|tls|wss?)://(?:[^@/\s]*@)?([^/\s'",]+)`)
 	needsServer = regexp.MustCompile(`\b(delayer|nats|curl) `)
 	httpFlag    = regexp.MustCompile(`--http[ =](\S+)`)
 )
 
-// reader does what one page says, as a person would.
+// reader carries out the steps of one page, as a person who reads it would. It belongs to that
+// page's test goroutine, which calls setUp, then take for each step, and then stopAll.
 type reader struct {
-	t        *testing.T
-	dir      string
-	ports    map[string]string
-	env      []string
+	t   *testing.T
+	dir string
+	// ports maps each port that the page uses to the free address that replaces it.
+	ports map[string]string
+	env   []string
+	// preamble has the page's export and cd commands so far. It runs before every command.
 	preamble string
 
 	server   *embedded.Server
 	started  []*process
 	sidecars map[string]*process // by HTTP address
-	// inner is the sidecar that has the server inside it.
+	// inner is the sidecar that was started with --embedded, if any.
 	inner *process
-	// noSidecar leaves it to the page to start one.
+	// noSidecar is set while the reader must not start a sidecar that the page does not show.
 	noSidecar bool
 }
 
-// follow returns the first thing that is not as the page says.
+// follow runs a page, and returns an error for the first step that does not do what the page says.
 func follow(t *testing.T, p page) error {
 	steps, err := p.steps()
 	if err != nil {
@@ -55,7 +59,7 @@ func follow(t *testing.T, p page) error {
 	}
 	r := &reader{t: t, dir: t.TempDir(), ports: map[string]string{}, sidecars: map[string]*process{}}
 	t.Cleanup(func() { _ = r.stopAll() })
-	r.furnish()
+	r.setUp()
 	for _, s := range steps {
 		if err := r.take(s); err != nil {
 			return fmt.Errorf("line %d: %w", s.line, err)
@@ -64,20 +68,23 @@ func follow(t *testing.T, p page) error {
 	return r.stopAll()
 }
 
-func (r *reader) furnish() {
+// setUp fills the working directory, and sets the environment of the commands.
+func (r *reader) setUp() {
 	bin := filepath.Join(r.dir, "bin")
 	rig.Must(0, os.CopyFS(filepath.Join(r.dir, "deploy"), os.DirFS(filepath.Join(checkout, "deploy"))))(r.t)
 	rig.Must(0, os.Mkdir(bin, 0o755))(r.t)
 	rig.Must(0, os.Symlink(rig.Command(r.t, nil).Path, filepath.Join(bin, "delayer")))(r.t)
-	// Without it, curl exits with 0 whatever the answer.
-	rig.Must(0, os.WriteFile(filepath.Join(r.dir, ".curlrc"), []byte("fail-with-body\nsilent\nshow-error\n"), 0o600))(r.t)
+	// Without fail-with-body, curl exits with 0 whatever the HTTP status is.
+	const curlrc = "fail-with-body\nsilent\nshow-error\n"
+	rig.Must(0, os.WriteFile(filepath.Join(r.dir, ".curlrc"), []byte(curlrc), 0o600))(r.t)
 	r.env = []string{"PATH=" + bin, "HOME=" + r.dir, "XDG_CONFIG_HOME=" + r.dir, "TMPDIR=" + r.dir, "TZ=UTC"}
 	for _, variable := range defaultAddresses(r.t) {
 		r.env = append(r.env, r.relocate(variable))
 	}
 }
 
-// relocate replaces each loopback address, and the same one always by the same.
+// relocate replaces each loopback address in a text with a free address. A given port always gets
+// the same replacement.
 func (r *reader) relocate(text string) string {
 	return loopback.ReplaceAllStringFunc(text, func(address string) string {
 		parts := loopback.FindStringSubmatch(address)
@@ -91,6 +98,7 @@ func (r *reader) relocate(text string) string {
 	})
 }
 
+// take carries out one step.
 func (r *reader) take(s step) error {
 	switch {
 	case s.skip:
@@ -121,6 +129,8 @@ func (r *reader) take(s step) error {
 	return r.run(s)
 }
 
+// run runs one command, and checks its exit status and its output. For a background command, it
+// waits only until the command is ready.
 func (r *reader) run(s step) error {
 	script := r.relocate(r.preamble + s.text)
 	for _, url := range urlHost.FindAllStringSubmatch(script, -1) {
@@ -128,26 +138,31 @@ func (r *reader) run(s step) error {
 			return fmt.Errorf("%s is not the test's own; mark the command with skip", url[0])
 		}
 	}
-	seat, err := r.prepare(s)
+	address, err := r.prepare(s)
 	if err != nil {
 		return err
 	}
 	p := r.start(s.text, script)
-	for deadline := time.Now().Add(rig.Patience); s.verb == "until" && p.expectExit(0) != nil && time.Now().Before(deadline); {
+	deadline := time.Now().Add(rig.Patience)
+	for s.verb == "until" && p.expectExit(0) != nil && time.Now().Before(deadline) {
 		rig.Until(time.Now().Add(50 * time.Millisecond))
 		p = r.start(s.text, script)
 	}
-	if p.background = s.background; !s.background {
+	p.background = s.background
+	if !s.background {
 		return errors.Join(p.expectExit(s.exit), p.await(outputPattern(r.relocate(s.content))))
 	}
-	if seat != "" {
-		if r.sidecars[seat] = p; strings.Contains(s.text, "--embedded") {
+	if address != "" {
+		r.sidecars[address] = p
+		if strings.Contains(s.text, "--embedded") {
 			r.inner = p
 		}
 	}
 	return p.await(regexp.MustCompile(s.ready))
 }
 
+// needPrograms puts each program that a command uses on the PATH, and refuses a program that pages
+// may not run.
 func (r *reader) needPrograms(s step) error {
 	for _, words := range s.calls {
 		var path string
@@ -161,7 +176,8 @@ func (r *reader) needPrograms(s step) error {
 		default:
 			return fmt.Errorf("the tests do not run %s; mark the command with skip, or the block as a sample or as output", name)
 		}
-		if err := os.Symlink(path, filepath.Join(r.dir, "bin", words[0])); err != nil && !errors.Is(err, os.ErrExist) {
+		err := os.Symlink(path, filepath.Join(r.dir, "bin", words[0]))
+		if err != nil && !errors.Is(err, os.ErrExist) {
 			return err
 		}
 	}

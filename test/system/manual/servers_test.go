@@ -13,13 +13,16 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// prepare starts what a command needs, and stops what is in its way. A sidecar gets its HTTP address back.
-func (r *reader) prepare(s step) (seat string, err error) {
+// prepare starts the server and the sidecar that a command needs. If the command itself starts a
+// sidecar, prepare returns that sidecar's HTTP address.
+func (r *reader) prepare(s step) (address string, err error) {
 	isDemo := strings.Contains(s.text, "delayer demo")
+	needsNothing := !needsServer.MatchString(s.text) || strings.Contains(s.text, "--help") || isDemo && !s.background
 	switch {
-	case !needsServer.MatchString(s.text), strings.Contains(s.text, "--help"), isDemo && !s.background:
+	case needsNothing:
 		return "", nil
 	case isDemo, strings.Contains(s.text, "delayer serve"):
+		return r.prepareForSidecar(s.text, isDemo || strings.Contains(s.text, "--embedded"))
 	case len(r.sidecars) > 0:
 		return "", nil
 	case r.noSidecar:
@@ -27,18 +30,26 @@ func (r *reader) prepare(s step) (seat string, err error) {
 	default:
 		return "", r.run(rig.Must(parseCommands("delayer serve", s.line))(r.t)[0])
 	}
-	if seat = httpAddress; httpFlag.MatchString(s.text) {
-		seat = httpFlag.FindStringSubmatch(s.text)[1]
-	}
-	if isDemo || strings.Contains(s.text, "--embedded") {
-		return r.relocate(seat), r.stopAll()
-	}
-	if seat = r.relocate(seat); r.sidecars[seat] != nil && seat != "off" {
-		err = r.sidecars[seat].stop()
-	}
-	return seat, errors.Join(err, r.needServer())
 }
 
+// prepareForSidecar stops whatever has the addresses that a new sidecar will use, and returns the
+// new sidecar's HTTP address.
+func (r *reader) prepareForSidecar(command string, hasOwnServer bool) (address string, err error) {
+	address = httpAddress
+	if given := httpFlag.FindStringSubmatch(command); given != nil {
+		address = given[1]
+	}
+	address = r.relocate(address)
+	if hasOwnServer {
+		return address, r.stopAll()
+	}
+	if r.sidecars[address] != nil && address != "off" {
+		err = r.sidecars[address].stop()
+	}
+	return address, errors.Join(err, r.needServer())
+}
+
+// needServer starts a nats-server, unless one is already running, alone or inside a sidecar.
 func (r *reader) needServer() (err error) {
 	if r.server == nil && (r.inner == nil || r.inner.hasEnded()) {
 		options := embedded.OnLoopback(r.t.TempDir())
@@ -48,6 +59,7 @@ func (r *reader) needServer() (err error) {
 	return err
 }
 
+// stopSidecars stops every sidecar, and leaves it to the page to start the next.
 func (r *reader) stopSidecars() (err error) {
 	for _, p := range r.sidecars {
 		err = errors.Join(err, p.stop())
@@ -57,6 +69,7 @@ func (r *reader) stopSidecars() (err error) {
 	return err
 }
 
+// stopAll stops every background command, newest first, and then the server.
 func (r *reader) stopAll() (err error) {
 	for _, p := range slices.Backward(r.started) {
 		err = errors.Join(err, p.stop())
@@ -64,7 +77,9 @@ func (r *reader) stopAll() (err error) {
 	if r.server != nil {
 		r.server.Stop()
 	}
-	r.started, r.server, r.inner = nil, nil, nil
+	r.started = nil
+	r.server = nil
+	r.inner = nil
 	clear(r.sidecars)
 	return err
 }

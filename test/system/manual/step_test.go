@@ -9,22 +9,31 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// step is a command, or else what its verb says: fresh, no-sidecar, file or output.
+// step is one thing that a page asks for.
 type step struct {
 	line int
+	// verb is run or until for a command. Otherwise it is fresh, no-sidecar, file or output.
 	verb string
-	// text is the command, the file's name, or what picks the command whose output is meant.
+	// text is the command. For file it is the file's name, and for output it is the text that selects
+	// the command whose output is checked.
 	text string
-	// content is the file's, or the output.
+	// content is the file's content, or the expected output.
 	content string
 
-	// calls are the words of each program that the command runs.
-	calls                     [][]string
-	skip, lasting, background bool
-	ready                     string
-	exit                      int
+	// calls has the words of each program that the command runs.
+	calls [][]string
+	skip  bool
+	// lasting is set for an export or a cd, whose effect lasts for the rest of the page.
+	lasting    bool
+	background bool
+	// ready is a pattern that a background command prints when it is ready.
+	ready string
+	// exit is the expected exit status.
+	exit int
 }
 
+// stepsOfComment reads an HTML comment. A marker that acts at once becomes steps. Any other marker
+// is added to the markers that wait for the next code block.
 func stepsOfComment(comment string, line int, markers []marker) ([]step, []marker, error) {
 	if !markerStart.MatchString(comment) {
 		return nil, markers, nil
@@ -43,6 +52,7 @@ func stepsOfComment(comment string, line int, markers []marker) ([]step, []marke
 	return nil, append(markers, m), err
 }
 
+// stepsOfBlock turns a code block into steps, as the markers before it say.
 func stepsOfBlock(content string, line int, isShell bool, markers []marker) ([]step, error) {
 	for _, m := range markers {
 		switch m.verb {
@@ -66,25 +76,38 @@ func stepsOfBlock(content string, line int, isShell bool, markers []marker) ([]s
 	return steps, err
 }
 
-func (m marker) apply(steps []step) (err error) {
-	err = fmt.Errorf("the marker %s %q fits no command of this block", m.verb, m.text)
+// apply applies a skip, exit or background marker to the commands that contain its text.
+func (m marker) apply(steps []step) error {
+	fits := false
 	for i := range steps {
-		if s := &steps[i]; strings.Contains(s.text, m.text) {
-			switch err = nil; m.verb {
-			case "skip":
-				s.skip = true
-			case "exit":
-				s.exit, err = strconv.Atoi(m.argument)
-				s.background = false
-			case "background":
-				s.background, s.ready = true, regexp.QuoteMeta(m.argument)
+		s := &steps[i]
+		if !strings.Contains(s.text, m.text) {
+			continue
+		}
+		fits = true
+		switch m.verb {
+		case "skip":
+			s.skip = true
+		case "exit":
+			status, err := strconv.Atoi(m.argument)
+			if err != nil {
+				return err
 			}
+			s.exit = status
+			s.background = false
+		case "background":
+			s.background = true
+			s.ready = regexp.QuoteMeta(m.argument)
 		}
 	}
-	return err
+	if !fits {
+		return fmt.Errorf("the marker %s %q fits no command of this block", m.verb, m.text)
+	}
+	return nil
 }
 
-// daemons are the commands that go on, each with a pattern of what it prints when it is ready.
+// daemons maps a pattern for each command that keeps running to a pattern for what that command
+// prints when it is ready.
 var daemons = map[string]string{
 	`^(bin/|\./)?delayer serve\b`:       `dispatching|standing by`,
 	`^(bin/|\./)?delayer consume\b`:     `consuming|standing by`,
@@ -93,6 +116,8 @@ var daemons = map[string]string{
 	`^nats reply`:                       `Listening`,
 }
 
+// parseCommands splits a shell script into one step for each command. line is the script's first
+// line on the page.
 func parseCommands(script string, line int) (steps []step, err error) {
 	file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(script), "")
 	if err != nil {
@@ -101,23 +126,39 @@ func parseCommands(script string, line int) (steps []step, err error) {
 	for _, statement := range file.Stmts {
 		s := step{line: line + int(statement.Pos().Line()) - 1, verb: "run", background: statement.Background}
 		for _, comment := range statement.Comments {
-			if said := strings.TrimSpace(comment.Text); strings.HasPrefix(said, "prints ") || strings.HasPrefix(said, "{") {
+			said := strings.TrimSpace(comment.Text)
+			if strings.HasPrefix(said, "prints ") || strings.HasPrefix(said, "{") {
 				s.content = strings.TrimPrefix(said, "prints ")
 			}
 		}
-		statement.Background, statement.Comments = false, nil
-		s.text, s.calls = source(statement), callsOf(statement)
+		statement.Background = false
+		statement.Comments = nil
+		s.text = source(statement)
+		s.calls = callsOf(statement)
 		s.lasting = strings.HasPrefix(s.text, "export ") || strings.HasPrefix(s.text, "cd ") && len(s.calls) == 1
-		for command, ready := range daemons {
-			if len(s.calls) > 0 && regexp.MustCompile(command).MatchString(strings.Join(s.calls[0], " ")) && !strings.Contains(s.text, "--help") {
-				s.background, s.ready = true, ready
-			}
+		if ready, isDaemon := s.readyPattern(); isDaemon {
+			s.background = true
+			s.ready = ready
 		}
 		steps = append(steps, s)
 	}
 	return steps, nil
 }
 
+// readyPattern looks a command up in daemons.
+func (s step) readyPattern() (ready string, isDaemon bool) {
+	if len(s.calls) == 0 || strings.Contains(s.text, "--help") {
+		return "", false
+	}
+	for command, ready := range daemons {
+		if regexp.MustCompile(command).MatchString(strings.Join(s.calls[0], " ")) {
+			return ready, true
+		}
+	}
+	return "", false
+}
+
+// callsOf returns the words of each program that a statement runs.
 func callsOf(statement *syntax.Stmt) (calls [][]string) {
 	syntax.Walk(statement, func(node syntax.Node) bool {
 		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 {
@@ -132,8 +173,9 @@ func callsOf(statement *syntax.Stmt) (calls [][]string) {
 	return calls
 }
 
+// source prints a piece of shell syntax as text.
 func source(node syntax.Node) string {
 	var out strings.Builder
-	_ = syntax.NewPrinter().Print(&out, node) // a builder takes every write
+	_ = syntax.NewPrinter().Print(&out, node) // writing to a strings.Builder cannot fail
 	return out.String()
 }
