@@ -267,7 +267,8 @@ func (m *comparison) Check(t *rapid.T) {
 					id, want.Subject, got.Seq, got.State, got.Due, want.Seq, want.state(), want.Due)
 			}
 		}
-		if m.arrived[want.Seq] && want.State != model.Pending && want.State != model.Delivered && want.State != model.Dead {
+		endedUnsent := want.State != model.Pending && want.State != model.Delivered && want.State != model.Dead
+		if m.arrived[want.Seq] && endedUnsent {
 			t.Fatalf("#%d may have arrived, and ended as %v", want.Seq, want.State)
 		}
 		if want.State == model.Pending {

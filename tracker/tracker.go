@@ -57,9 +57,9 @@ type Record struct {
 	// Seq and Time are as in an Entry.
 	Seq  uint64
 	Time time.Time
-	// Epoch identifies the sender. A sender that starts, or takes over from another, writes a higher epoch
-	// than any before it. The messages that were in flight may then have been sent, so they can no longer
-	// be cancelled, and are due again. A record with a lower epoch is ignored.
+	// Epoch identifies the sender. A sender that starts, or takes over from another, writes a higher
+	// epoch than any before it. The messages that were in flight may then have been sent, so they can no
+	// longer be cancelled, and are due again. A record with a lower epoch is ignored.
 	Epoch uint64
 
 	Settles []Settle
@@ -162,7 +162,11 @@ const (
 
 var (
 	modelOutcomes = map[Outcome]model.Outcome{Accepted: model.Accepted, Refused: model.Refused, Unsure: model.Unsure}
-	cancelResults = [...]CancelResult{model.NotFound: CancelNotFound, model.Done: CancelDone, model.TooLate: CancelTooLate}
+	cancelResults = [...]CancelResult{
+		model.NotFound: CancelNotFound,
+		model.Done:     CancelDone,
+		model.TooLate:  CancelTooLate,
+	}
 )
 
 // New returns a tracker for an empty log.

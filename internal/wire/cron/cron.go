@@ -61,9 +61,9 @@ type Schedule struct {
 	// wallClock matches wall-clock times, which are written as if in UTC.
 	wallClock gocron.Schedule
 	zone      *time.Location
-	// wildcardHour is set if the hour is a wildcard. Such a schedule follows the hours that really pass: it
-	// does not run at a time that a clock change skips, and runs twice at a time that repeats. A schedule
-	// with a fixed hour runs once in both cases.
+	// wildcardHour is set if the hour is a wildcard. Such a schedule follows the hours that really pass:
+	// it does not run at a time that a clock change skips, and runs twice at a time that repeats. A
+	// schedule with a fixed hour runs once in both cases.
 	wildcardHour bool
 }
 
@@ -89,7 +89,8 @@ func Parse(expression string, zone *time.Location) (*Schedule, error) {
 
 	wallClock, err := parseFields(expression)
 	if err != nil {
-		return nil, fmt.Errorf("%w; write minute, hour, day, month and weekday, as in 0 9 * * mon-fri, or use @every", err)
+		return nil, fmt.Errorf("%w; write minute, hour, day, month and weekday, "+
+			"as in 0 9 * * mon-fri, or use @every", err)
 	}
 	if wallClock.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return nil, errors.New("it can never run, since those months have no such day; check the day and the month")
@@ -188,7 +189,8 @@ func (s *Schedule) nextMatch(from time.Time) time.Time {
 	return s.wallClock.Next(from.UTC().Add(-time.Nanosecond))
 }
 
-// matchesBetween reports whether the expression matches a wall-clock time at or after from, and before to.
+// matchesBetween reports whether the expression matches a wall-clock time that is at or after from,
+// and before to.
 func (s *Schedule) matchesBetween(from, to time.Time) bool {
 	match := s.nextMatch(from)
 	return !match.IsZero() && match.Before(to)

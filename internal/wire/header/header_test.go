@@ -27,10 +27,11 @@ func TestDurationsAsPeopleWriteThem(t *testing.T) {
 		1:                      {"1ns", "0.1 ns"},
 		250 * time.Millisecond: {"250ms", ".25s", "PT0,25S", "250000µs"},
 		15 * time.Minute:       {"15m", "15 min", "15M", " 15\u00a0Minutes ", "PT15M", "pt15m", "+15m", "\uFEFF15m"},
-		90 * time.Minute:       {"1h30m", "1.5h", "1H 30M", "1 hour, 30 minutes", "1 hr and 30 mins", "5400s", "PT1H30M"},
-		51 * time.Hour:         {"2d3h", "P2DT3H", "2 days 3 hours"},
-		7 * day:                {"1w", "P1W", "1 Week", "P7D"},
-		36135*day + 1:          {"36135d1ns"},
+		90 * time.Minute: {"1h30m", "1.5h", "1H 30M", "1 hour, 30 minutes", "1 hr and 30 mins",
+			"5400s", "PT1H30M"},
+		51 * time.Hour: {"2d3h", "P2DT3H", "2 days 3 hours"},
+		7 * day:        {"1w", "P1W", "1 Week", "P7D"},
+		36135*day + 1:  {"36135d1ns"},
 	} {
 		for _, text := range spellings {
 			if got, err := ParseDuration(text); err != nil || got != want {
@@ -44,16 +45,21 @@ func TestTimesAsPeopleWriteThem(t *testing.T) {
 	noon := time.Date(2027, 3, 4, 12, 0, 0, 0, time.UTC)
 	for want, spellings := range map[time.Time][]string{
 		noon: {
-			"2027-03-04T12:00:00Z", "2027-03-04t12:00:00z", "2027-03-04 12:00:00Z", "2027-03-04T12:00Z", "2027-03-04  12:00 UTC",
-			"2027-03-04T13:00:00+01:00", "2027-03-04T13:00:00+0100", "2027-03-04 13:00:00+01", "2027-03-04T06:30:00-05:30",
-			"2027-03-04 13:00:00 +0100 CET", "2027-03-04 12:00:00 +0000 UTC m=+0.001234", "2027-03-04 09:00:00 -0300 -03",
-			"Thu, 04 Mar 2027 12:00:00 GMT", "thu, 4 mar 2027 13:00:00 +0100", "Thursday, 04-Mar-27 12:00:00 GMT", "Thu Mar  4 12:00:00 2027",
+			"2027-03-04T12:00:00Z", "2027-03-04t12:00:00z", "2027-03-04 12:00:00Z", "2027-03-04T12:00Z",
+			"2027-03-04  12:00 UTC",
+			"2027-03-04T13:00:00+01:00", "2027-03-04T13:00:00+0100", "2027-03-04 13:00:00+01",
+			"2027-03-04T06:30:00-05:30",
+			"2027-03-04 13:00:00 +0100 CET", "2027-03-04 12:00:00 +0000 UTC m=+0.001234",
+			"2027-03-04 09:00:00 -0300 -03",
+			"Thu, 04 Mar 2027 12:00:00 GMT", "thu, 4 mar 2027 13:00:00 +0100",
+			"Thursday, 04-Mar-27 12:00:00 GMT", "Thu Mar  4 12:00:00 2027",
 			"Thu Mar  4 12:00:00 UTC 2027", "Thu Mar 04 2027 13:00:00 GMT+0100 (Central European Standard Time)",
 			"2027-03-04T13:00:00+01:00[Europe/Paris]", "2027-03-04T13:00[Europe/Paris]", "2027-03-04T12:00Z[UTC]",
 			"1804161600", "1804161600000", "2027-03-04T11:59:60Z",
 		},
-		noon.Add(900 * time.Millisecond): {"2027-03-04T12:00:00.9Z", "2027-03-04 12:00:00,900+00:00", "1804161600.9", "1804161600900"},
-		noon.Add(1):                      {"2027-03-04T12:00:00.000000001Z", "2027-03-04T12:00:00.0000000001Z"},
+		noon.Add(900 * time.Millisecond): {"2027-03-04T12:00:00.9Z", "2027-03-04 12:00:00,900+00:00",
+			"1804161600.9", "1804161600900"},
+		noon.Add(1): {"2027-03-04T12:00:00.000000001Z", "2027-03-04T12:00:00.0000000001Z"},
 	} {
 		for _, text := range spellings {
 			if got, err := parse(At + ":" + text); err != nil || !got.Due.Equal(want) {
@@ -108,8 +114,16 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 		{[]string{At + ":tomorrow"}, problem.BadTime, "not a time"},
 		{[]string{At + ":2027-07-04 15:00", TimeZone + ":est"}, problem.BadZone, "America/New_York"},
 		{[]string{At + ":2027-03-14 02:30", TimeZone + ":America/New_York"}, problem.BadTime, "skip that time"},
-		{[]string{At + ":2027-11-07 01:30", TimeZone + ":America/New_York"}, problem.BadTime, "twice; add the offset, -04:00 or -05:00"},
-		{[]string{At + ":2027-03-04 12:00", TimeZone + ":Mars/Olympus"}, problem.BadZone, `"Mars/Olympus": unknown time zone`},
+		{
+			[]string{At + ":2027-11-07 01:30", TimeZone + ":America/New_York"},
+			problem.BadTime,
+			"twice; add the offset, -04:00 or -05:00",
+		},
+		{
+			[]string{At + ":2027-03-04 12:00", TimeZone + ":Mars/Olympus"},
+			problem.BadZone,
+			`"Mars/Olympus": unknown time zone`,
+		},
 		{[]string{At + ":2027-03-04 12:00", TimeZone + ":Local"}, problem.BadZone, "IANA"},
 		{[]string{In + ":1s", At + ":1804161600"}, problem.Conflict, "keep one"},
 		{[]string{In + ":1s", "delayer-in:2s"}, problem.Conflict, "give it once"},
@@ -117,7 +131,11 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 		{[]string{In + ":1s", Move + ":a", Tags + ":t"}, problem.Conflict, "only the due time"},
 		{[]string{Move + ":a"}, problem.NoSchedule, "no new due time"},
 		{[]string{Cancel + ":a", ID + ":b"}, problem.NoSchedule, "add Delayer-In"},
-		{[]string{"Delayer-Expire:1s", In + ":1s"}, problem.UnknownHeader, `"Delayer-Expire": remove it, or use the nearest known one, Delayer-Expires`},
+		{
+			[]string{"Delayer-Expire:1s", In + ":1s"},
+			problem.UnknownHeader,
+			`"Delayer-Expire": remove it, or use the nearest known one, Delayer-Expires`,
+		},
 		{[]string{"Delayer-Delay:1s"}, problem.UnknownHeader, "Delayer-In"},
 		{[]string{In + ":1s", "a b:c"}, problem.BadHeader, `"a b"`},
 		{[]string{In + ":1s", ID + ":"}, problem.BadID, "empty"},
@@ -137,9 +155,11 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 
 func TestNamesMatchInAnyCaseAndValuesAreTrimmed(t *testing.T) {
 	got, err := parse("delayer-in: 1s ", "DELAYER-ID:\torder 42 ", "Delayer-tags: a, b,,a", "delayer-if-exists: KEEP",
-		"Delayer-Delivery :Core", "Delayer-Expires:1m", "Delayer-Cancel:x", "Delayer-Cancel: y", "delayer-cancel-tag:t,u", "Delayer-Hold:1h")
+		"Delayer-Delivery :Core", "Delayer-Expires:1m", "Delayer-Cancel:x", "Delayer-Cancel: y",
+		"delayer-cancel-tag:t,u", "Delayer-Hold:1h")
 	want := Command{
-		Due: now.Add(time.Second), ID: "order 42", Tags: []string{"a", "b"}, Keep: true, Mode: Core, Expires: time.Minute,
+		Due: now.Add(time.Second), ID: "order 42", Tags: []string{"a",
+			"b"}, Keep: true, Mode: Core, Expires: time.Minute,
 		CancelIDs: []string{"x", "y"}, CancelTags: []string{"t", "u"}, Hold: time.Hour,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
@@ -148,7 +168,8 @@ func TestNamesMatchInAnyCaseAndValuesAreTrimmed(t *testing.T) {
 }
 
 func TestHeadersThatDelayerSetMayBeSentBack(t *testing.T) {
-	got, err := parse(In+":1s", ID+":#7", Due+":2020-01-01T00:00:00Z", Error+":x", ErrorCode+":y", OriginalPrefix+"Nats-TTL:1s")
+	got, err := parse(In+":1s", ID+":#7", Due+":2020-01-01T00:00:00Z", Error+":x", ErrorCode+":y",
+		OriginalPrefix+"Nats-TTL:1s")
 	if err != nil || got.ID != "" || !got.Schedules() {
 		t.Fatalf("got %+v (%v)", got, err)
 	}

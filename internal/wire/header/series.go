@@ -113,7 +113,8 @@ func (p *parser) readSeries(c *Command) {
 	}
 	c.Due = firstRun(schedule, c.Due, p.times.now)
 	if c.Due.IsZero() {
-		p.fail(problem.BadCron, Cron, value, "it has no run left; check it against the zone's clock changes, and its start")
+		p.fail(problem.BadCron, Cron, value,
+			"it has no run left; check it against the zone's clock changes, and its start")
 		return
 	}
 	p.checkUntil(c.Recurrence.Until, "first", c.Due)

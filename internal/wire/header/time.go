@@ -32,9 +32,10 @@ var (
 var earliestTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
 var (
-	errNotTime      = errors.New("not a time; write one like 2027-03-04T15:00:00Z, or Unix seconds")
-	errNoSuchTime   = errors.New("no such date or time; check each field, in the order year, month, day")
-	errLocalDate    = errors.New("the order of day and month is unknown; write the year first, as in 2027-03-04T15:00:00Z")
+	errNotTime    = errors.New("not a time; write one like 2027-03-04T15:00:00Z, or Unix seconds")
+	errNoSuchTime = errors.New("no such date or time; check each field, in the order year, month, day")
+	errLocalDate  = errors.New("the order of day and month is unknown; " +
+		"write the year first, as in 2027-03-04T15:00:00Z")
 	errAbbreviation = errors.New("a zone's abbreviation can mean several offsets; " +
 		"write one like +01:00, or name an IANA zone")
 	errNoOffset = errors.New("it has no offset; add Z or one like +01:00, or name a zone with " + TimeZone + " or --zone")
