@@ -15,7 +15,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// request returns micro's error code, if there is one, and the body.
+// request sends a request to the sidecar's API. It returns the reply's error code, if there is one,
+// followed by the reply's body.
 func request(r *rig.Rig, subject, body string) string {
 	r.T.Helper()
 	reply := rig.Must(r.Conn.RequestWithContext(r.Ctx(), subject, []byte(body)))(r.T)
@@ -26,7 +27,8 @@ func TestTheServiceSpeaksPlainJSON(t *testing.T) {
 	r, _ := running(t)
 	inbox := r.Listen("a.b")
 	rig.Contains(t, request(r, "$SRV.PING.delayer", ""), `"name":"delayer"`)
-	rig.Contains(t, request(r, "delayer.api.schedule.a.b", `{"id":"x","at":"2099-01-01 00:00","time_zone":"UTC","tags":["t"],"body":"hi","headers":{"Mine":"1"}}`),
+	schedule := `{"id":"x","at":"2099-01-01 00:00","time_zone":"UTC","tags":["t"],"body":"hi","headers":{"Mine":"1"}}`
+	rig.Contains(t, request(r, "delayer.api.schedule.a.b", schedule),
 		`"id":"x"`, `"state":"pending","due":"2099-01-01T00:00:00Z"`)
 	rig.Contains(t, request(r, "delayer.api.get.a.b", "\uFEFF{\"ID\": \" x \"}\r\n"), `"state":"pending"`, `"tags":["t"]`)
 	rig.Contains(t, request(r, "delayer.api.list.a.b", ""), `{"messages":[{"subject":"a.b","id":"x"`)
@@ -43,7 +45,7 @@ func TestTheServiceSpeaksPlainJSON(t *testing.T) {
 
 func TestABadRequestIsExplainedAndChangesNothing(t *testing.T) {
 	r, _ := running(t)
-	for _, c := range [][3]string{
+	for _, c := range []struct{ endpoint, body, says string }{
 		{"cancel.a", `order-42`, "send a JSON object"},
 		{"cancel.a", `{"id":42}`, "is a JSON number and must be a string"},
 		{"cancel.a", `{"name":"x"}`, "[id tag hold]"},
@@ -59,7 +61,7 @@ func TestABadRequestIsExplainedAndChangesNothing(t *testing.T) {
 		{"list", `{"limit":5000}`, "use 1 to 1000"},
 		{"list", `{"after":"x"}`, "the page before"},
 	} {
-		rig.Contains(t, request(r, "delayer.api."+c[0], c[1]), "400 ", c[2])
+		rig.Contains(t, request(r, "delayer.api."+c.endpoint, c.body), "400 ", c.says)
 	}
 	rig.Contains(t, request(r, "delayer.api.get.a", `{"id":"x"}`), "404 ", "not_found")
 	status := r.Status()
@@ -68,7 +70,7 @@ func TestABadRequestIsExplainedAndChangesNothing(t *testing.T) {
 
 func TestListPagesThroughEveryPartitionInDueOrder(t *testing.T) {
 	t.Parallel()
-	// So small that the size of a reply ends a page before its limit does.
+	// The payload limit is so small that a page fills its reply before it reaches its row limit.
 	r := rig.New(t, func(o *server.Options) { o.MaxPayload = 16 << 10 })
 	for index := range 2 {
 		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndexes: []int{index}, InstanceCount: 2})

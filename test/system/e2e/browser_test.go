@@ -20,19 +20,26 @@ import (
 
 var screenshots = flag.String("screenshots", "", "directory for pictures of the dashboard as the tests see it")
 
-// browser is a tab of headless Chromium. The test fails if the page writes to the console, or asks any other host.
+// browser is a tab of headless Chromium. The test fails if the page writes to the console or sends
+// a request to any other host.
 type browser struct {
 	r   *rig.Rig
 	ctx context.Context
 }
 
+// browse opens the address in a new browser, which is closed when the test ends.
 func browse(r *rig.Rig, address string) browser {
 	t := r.T
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(rig.Tool(t, "chromium", "chromium-browser", "google-chrome")), chromedp.WindowSize(1360, 900), chromedp.DisableGPU,
-		chromedp.StartTimeout(rig.Patience), chromedp.Env("TZ=Asia/Tokyo"),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+		chromedp.ExecPath(rig.Tool(t, "chromium", "chromium-browser", "google-chrome")),
+		chromedp.WindowSize(1360, 900),
+		chromedp.DisableGPU,
+		chromedp.StartTimeout(rig.Patience),
+		chromedp.Env("TZ=Asia/Tokyo"),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+	)
 	ctx, stopWaiting := context.WithTimeout(context.Background(), 3*rig.Patience)
 	ctx, quit := chromedp.NewExecAllocator(ctx, options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
@@ -43,7 +50,9 @@ func browse(r *rig.Rig, address string) browser {
 		stopWaiting()
 		watchers.Wait()
 	})
-	b, console, requests := browser{r, ctx}, chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)
+	b := browser{r, ctx}
+	console := chromedp.Console(ctx)
+	requests := chromedp.Events(ctx, network.RequestWillBeSent)
 	watchers.Go(func() {
 		for message, err := range console {
 			if err != nil {
@@ -72,25 +81,29 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	rig.Must(0, chromedp.Do(b.ctx, steps...))(b.r.T)
 }
 
+// evaluate formats a JavaScript expression, evaluates it in the page and returns its value.
 func evaluate[T any](b browser, format string, args ...any) T {
 	b.r.T.Helper()
 	return rig.Must(chromedp.Run(b.ctx, chromedp.Evaluate[T](fmt.Sprintf(format, args...))))(b.r.T)
 }
 
-// topmost is the part of the page that a person can reach.
+// topmost is a JavaScript expression for the part of the page that a person can reach: the last
+// open dialog, or else the body.
 const topmost = `([...document.querySelectorAll("dialog")].at(-1) ?? document.body)`
 
-// see returns once what matches a selector shows each of the texts.
+// see waits until the elements that match the selector show each of the texts.
 func (b browser) see(selector string, texts ...string) {
 	b.r.T.Helper()
-	shown, seen := "", false
+	shown := ""
+	seen := false
 	defer func() {
 		if !seen {
-			b.r.T.Logf("it shows %q, in the page:\n%s", shown, evaluate[string](b, "document.body.innerText"))
+			b.r.T.Logf("the selector shows %q, and the page shows:\n%s", shown, evaluate[string](b, "document.body.innerText"))
 		}
 	}()
 	b.r.Eventually(fmt.Sprintf("%s shows %q", selector, texts), func() bool {
-		shown = evaluate[string](b, `[...document.querySelectorAll(%q)].map((e) => e.innerText).join(" ").replace(/\s+/g, " ")`, selector)
+		const script = `[...document.querySelectorAll(%q)].map((e) => e.innerText).join(" ").replace(/\s+/g, " ")`
+		shown = evaluate[string](b, script, selector)
 		seen = true
 		for _, text := range texts {
 			seen = seen && strings.Contains(shown, text)
@@ -99,7 +112,7 @@ func (b browser) see(selector string, texts ...string) {
 	})
 }
 
-// goTo changes the address, as the browser's own buttons do.
+// goTo changes the fragment of the page's address, as the browser's back and forward buttons do.
 func (b browser) goTo(hash string) {
 	b.r.T.Helper()
 	evaluate[string](b, "location.hash = %q", hash)
@@ -115,7 +128,8 @@ func (b browser) awaitCount(selector string, want int) {
 	b.r.Eventually(fmt.Sprintf("there are %d of %s", want, selector), func() bool { return b.count(selector) == want })
 }
 
-// press focuses the link or button whose text begins so, and presses Enter. Unlike a click, that cannot miss one that a live update moves.
+// press focuses the link or button whose text begins with label, and presses Enter. A click could
+// miss a control that a live update has just moved.
 func (b browser) press(label string) {
 	b.r.T.Helper()
 	b.r.Eventually("there is a control "+label, func() bool {
@@ -128,7 +142,8 @@ func (b browser) press(label string) {
 	b.keys("\r")
 }
 
-// keys sends a key's character with its going down, as a keyboard does. chromedp sends it after, when the focus may have moved.
+// keys types the keys. It sends each character with the key-down event, as a keyboard does.
+// chromedp would send the character in a later event, by which time the focus may have moved.
 func (b browser) keys(keys string) {
 	b.r.T.Helper()
 	for _, key := range keys {
@@ -140,15 +155,21 @@ func (b browser) keys(keys string) {
 	}
 }
 
-// fill types over what a field has.
+// fill replaces the contents of the named field by typing the keys.
 func (b browser) fill(name, keys string) {
 	b.r.T.Helper()
 	b.r.Eventually("there is a field "+name, func() bool {
-		return evaluate[bool](b, `{ const field = %s.querySelector("[name=%s]"); field?.focus(); field?.select(); !!field }`, topmost, name)
+		return evaluate[bool](b, `{
+			const field = %s.querySelector("[name=%s]");
+			field?.focus();
+			field?.select();
+			!!field;
+		}`, topmost, name)
 	})
 	b.keys("\b" + keys)
 }
 
+// picture saves a screenshot if the -screenshots flag is set.
 func (b browser) picture(name string) {
 	b.r.T.Helper()
 	if *screenshots != "" {

@@ -14,13 +14,14 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-func TestABulkChangeMeetsEachMatchOnceAndNoOther(t *testing.T) {
+func TestABulkChangeChangesEachMatchOnceAndNothingElse(t *testing.T) {
 	r := bare(t)
 	for range 2 {
 		r.Sidecar(sidecar.Config{Partitions: 2})
 	}
 	const count = 12_000
-	start, target := time.Now().Add(time.Hour), loadTarget(r)
+	start := time.Now().Add(time.Hour)
+	target := loadTarget(r)
 	r.PublishAll(count, func(i int) *nats.Msg { return numbered(i, start.Add(time.Duration(i)*time.Second)) })
 	r.Publish("other", "", inHour, "Delayer-Tags:t5")
 	at := func(i int) time.Time { return start.Add(time.Duration(i) * time.Second) }
@@ -31,13 +32,21 @@ func TestABulkChangeMeetsEachMatchOnceAndNoOther(t *testing.T) {
 	_, err := r.Client.CancelMatching(r.Ctx())
 	rig.Equal(t, "selecting nothing is refused", errors.Is(err, client.ErrInvalid), true)
 	rig.Equal(t, "all", rig.Must(r.Client.CountMatching(r.Ctx()))(t), count+1)
-	rig.Equal(t, "by tag", changed(r.Client.CancelMatching(r.Ctx(), client.OnSubject("orders.*"), client.WithTag("t5"))), [2]int{2, 2})
-	rig.Equal(t, "by range", changed(r.Client.CancelMatching(r.Ctx(), client.DueFrom(at(100)), client.DueBefore(at(200)))), [2]int{100, 100})
-	rig.Equal(t, "a cancel that is asked again", r.Cancel(loadSubject(100), "100"), client.Cancelled)
-	// What is moved still matches.
-	rig.Equal(t, "later", changed(r.Client.MoveMatching(r.Ctx(), client.In(48*time.Hour), client.OnSubject("orders.>"))), [2]int{count - 102, count - 102})
-	rig.Equal(t, "now", changed(r.Client.MoveMatching(r.Ctx(), client.In(0), client.DueFrom(at(count)))), [2]int{count - 102, count - 102})
-	r.Eventually("they have left", func() bool { return r.Status().Pending == 1 })
+	rig.Equal(t, "by tag",
+		changed(r.Client.CancelMatching(r.Ctx(), client.OnSubject("orders.*"), client.WithTag("t5"))),
+		[2]int{2, 2})
+	rig.Equal(t, "by range",
+		changed(r.Client.CancelMatching(r.Ctx(), client.DueFrom(at(100)), client.DueBefore(at(200)))),
+		[2]int{100, 100})
+	rig.Equal(t, "a repeated cancel", r.Cancel(loadSubject(100), "100"), client.Cancelled)
+	// A message still matches after it has been moved, and must not be moved a second time.
+	rig.Equal(t, "later",
+		changed(r.Client.MoveMatching(r.Ctx(), client.In(48*time.Hour), client.OnSubject("orders.>"))),
+		[2]int{count - 102, count - 102})
+	rig.Equal(t, "now",
+		changed(r.Client.MoveMatching(r.Ctx(), client.In(0), client.DueFrom(at(count)))),
+		[2]int{count - 102, count - 102})
+	r.Eventually("the moved messages are delivered", func() bool { return r.Status().Pending == 1 })
 	audit(r, target, count, func(i int) bool { return i%10_000 != 5 && (i < 100 || i >= 200) })
 }
 
@@ -64,11 +73,14 @@ func TestABulkCommandChangesNothingUntilItsCountIsConfirmed(t *testing.T) {
 	rig.Equal(t, "an empty tag is refused", errors.Is(err, client.ErrInvalid), true)
 	rig.Equal(t, "pending", r.Status().Pending, 6)
 
-	// What comes after the count is left alone.
-	selection := api.Selection{Subject: "mail.0"}
-	counted := rig.Must(api.Call[api.BulkReply](r.Ctx(), r.Conn, "delayer.api.cancel-matching", api.CancelMatchingRequest{Selection: selection, Batch: api.Batch{DryRun: true}}))(t)
+	// A message that is published after the count is left alone.
+	cancelMatching := func(batch api.Batch) api.BulkReply {
+		request := api.CancelMatchingRequest{Selection: api.Selection{Subject: "mail.0"}, Batch: batch}
+		return rig.Must(api.Call[api.BulkReply](r.Ctx(), r.Conn, "delayer.api.cancel-matching", request))(t)
+	}
+	counted := cancelMatching(api.Batch{DryRun: true})
 	r.Publish("mail.0", "", inHour)
-	done := rig.Must(api.Call[api.BulkReply](r.Ctx(), r.Conn, "delayer.api.cancel-matching", api.CancelMatchingRequest{Selection: selection, Batch: api.Batch{UpTo: counted.UpTo}}))(t)
+	done := cancelMatching(api.Batch{UpTo: counted.UpTo})
 	rig.Equal(t, "counted and cancelled", [2]int{counted.Matched, done.Done}, [2]int{3, 3})
 
 	rig.Contains(t, r.CLI(0, "move", "mail.1", "--in", "2d", "--jitter", "1h", "--confirm", "3"), "moved 3 of 3 messages")
@@ -82,9 +94,9 @@ func TestDeadLettersAreRetriedByPatternAndCode(t *testing.T) {
 	r.Publish("a.x", "no time")
 	r.Publish("a.x", "bad time", "Delayer-In:soon")
 	r.Publish("b", "elsewhere")
-	r.Publish("a.x", "namesake", "Delayer-Id:n")
+	r.Publish("a.x", "same ID", "Delayer-Id:n")
 	r.Publish("a.x", "newer", "Delayer-Id:n", inHour)
-	r.Eventually("they are dead", func() bool { return r.State("DELAYER_DEAD").Msgs == 4 })
+	r.Eventually("the messages are dead-lettered", func() bool { return r.State("DELAYER_DEAD").Msgs == 4 })
 
 	unrepaired := rig.Must(r.Client.RetryDead(r.Ctx(), "", "bad_duration"))(t)
 	rig.Equal(t, "matched and done", [2]int{unrepaired.Matched, unrepaired.Done}, [2]int{1, 0})

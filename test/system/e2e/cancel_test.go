@@ -27,7 +27,12 @@ func TestACancelsAnswerStaysTheSameUntilTheIDIsUsedAgain(t *testing.T) {
 	check := func() {
 		t.Helper()
 		rig.Equal(t, "from another subject", r.Cancel("b", unnamed), client.NotFound)
-		for id, want := range map[string]client.Result{"pending": client.Cancelled, unnamed: client.Cancelled, "gone": client.TooLate, "never": client.NotFound} {
+		for id, want := range map[string]client.Result{
+			"pending": client.Cancelled,
+			unnamed:   client.Cancelled,
+			"gone":    client.TooLate,
+			"never":   client.NotFound,
+		} {
 			rig.Equal(t, id, r.Cancel("a", id), want)
 		}
 	}
@@ -39,7 +44,7 @@ func TestACancelsAnswerStaysTheSameUntilTheIDIsUsedAgain(t *testing.T) {
 
 	r.Publish("a", "again", now, "Delayer-Id:pending")
 	inbox.Expect("again")
-	rig.Equal(t, "once used again", r.Cancel("a", "pending"), client.TooLate)
+	rig.Equal(t, "a cancel after the ID is used again", r.Cancel("a", "pending"), client.TooLate)
 }
 
 func TestTheAlarmIsSetAgainAfterTheOnlyMessageIsCancelled(t *testing.T) {
@@ -69,11 +74,12 @@ func TestACancelStoredWhileTheSidecarIsDownWins(t *testing.T) {
 	rig.Until(due)
 	r.Sidecar(sidecar.Config{})
 	inbox.Expect("kept")
-	rig.Equal(t, "the record", awaitRecord(r, "cancelled.x.a").Result, "cancelled")
+	rig.Equal(t, "the cancel record", awaitRecord(r, "cancelled.x.a").Result, "cancelled")
 }
 
 func TestACancelWinsOverAMessageThatIsAlreadyChosen(t *testing.T) {
-	r, gate := bare(t), newTurnstile()
+	r := bare(t)
+	gate := newBatchGate()
 	r.Sidecar(sidecar.Config{Partitions: 1, Processors: chainOf(t, gate.process)})
 	inbox := r.Listen("*")
 	r.Publish("a", "held", now, "Delayer-Id:x")
@@ -133,12 +139,18 @@ func TestATagIsCancelledOnOneSubjectOrOnAll(t *testing.T) {
 
 func TestABlockStopsWhatComesDueWhileItExists(t *testing.T) {
 	r, _ := running(t)
-	inbox, bucket := r.Listen("a/b.c"), r.Bucket()
-	for _, key := range []string{"block.id.order=2E=C3=A9.a=2Fb.c", "block.tag.eu=20west", "block.id.deleted.a=2Fb.c", "block.id.purged.a=2Fb.c"} {
+	inbox := r.Listen("a/b.c")
+	bucket := r.Bucket()
+	for _, key := range []string{
+		"block.id.order=2E=C3=A9.a=2Fb.c",
+		"block.tag.eu=20west",
+		"block.id.deleted.a=2Fb.c",
+		"block.id.purged.a=2Fb.c",
+	} {
 		rig.Must(bucket.Put(r.Ctx(), key, nil))(t)
 	}
 	rig.Must(0, errors.Join(bucket.Delete(r.Ctx(), "block.id.deleted.a=2Fb.c"), bucket.Purge(r.Ctx(), "block.id.purged.a=2Fb.c")))(t)
-	rig.Must(bucket.Create(r.Ctx(), "block.id.lapsed.a=2Fb.c", nil, natsjs.KeyTTL(time.Second)))(t)
+	rig.Must(bucket.Create(r.Ctx(), "block.id.expired.a=2Fb.c", nil, natsjs.KeyTTL(time.Second)))(t)
 
 	named := r.Publish("a/b.c", "by sequence", inHour, "Delayer-Id:named")
 	rig.Must(bucket.Put(r.Ctx(), fmt.Sprintf("block.id.=23%d.a=2Fb.c", named), nil))(t)
@@ -147,13 +159,14 @@ func TestABlockStopsWhatComesDueWhileItExists(t *testing.T) {
 	r.Publish("a/b.c", "by tag", now, "Delayer-Tags:x,eu west")
 	r.Publish("a/b.c", "deleted", now, "Delayer-Id:deleted")
 	r.Publish("a/b.c", "purged", now, "Delayer-Id:purged")
-	r.Publish("a/b.c", "lapsed", "Delayer-In:1s", "Delayer-Id:lapsed")
-	inbox.Expect("deleted", "purged", "lapsed")
+	r.Publish("a/b.c", "expired", "Delayer-In:1s", "Delayer-Id:expired")
+	inbox.Expect("deleted", "purged", "expired")
 	rig.Equal(t, "state", r.Get("a/b.c", "order.é").State, client.StateCancelled)
-	rig.Equal(t, "the record", awaitRecord(r, "cancelled.order=2E=C3=A9.a=2Fb.c").By, "block")
+	rig.Equal(t, "the cancel record", awaitRecord(r, "cancelled.order=2E=C3=A9.a=2Fb.c").By, "block")
 }
 
-// Each block is put behind a crowd of others, at the last moment, so the mirror cannot have it yet.
+// A processor puts each message's block at the last moment, behind 300 other keys, so the sidecar's
+// mirror of the bucket cannot have the block yet.
 func TestABlockThatTheMirrorHasNotSeenYetWins(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Processors: chainOf(t, func(ctx context.Context, m *swap.Message) (bool, error) {
@@ -179,6 +192,7 @@ func TestABlockThatTheMirrorHasNotSeenYetWins(t *testing.T) {
 
 type cancelRecord struct{ Subject, ID, Result, By string }
 
+// awaitRecord waits until the cancellation bucket has a cancel record under the key.
 func awaitRecord(r *rig.Rig, key string) (record cancelRecord) {
 	r.T.Helper()
 	watcher := rig.Must(r.Bucket().Watch(r.Ctx(), key))(r.T)
@@ -191,20 +205,20 @@ func awaitRecord(r *rig.Rig, key string) (record cancelRecord) {
 	}
 }
 
-func TestCancelsAreRecordedForAsLongAsTheHistory(t *testing.T) {
+func TestCancelRecordsAreKeptForAsLongAsTheHistory(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{History: 3 * time.Second})
 	rig.Must(r.Bucket().Put(r.Ctx(), "block.tag.lasting", nil))(t)
 	r.Publish("a.b", "", inHour, "Delayer-Id:x")
 	r.Publish("a.b", "", "Delayer-Cancel:x")
-	rig.Equal(t, "the record", awaitRecord(r, "cancelled.x.a.b"), cancelRecord{"a.b", "x", "cancelled", "id"})
+	rig.Equal(t, "the cancel record", awaitRecord(r, "cancelled.x.a.b"), cancelRecord{"a.b", "x", "cancelled", "id"})
 	r.Cancel("a.b", "y")
-	rig.Equal(t, "the record", awaitRecord(r, "cancelled.y.a.b").Result, "not_found")
+	rig.Equal(t, "the cancel record", awaitRecord(r, "cancelled.y.a.b").Result, "not_found")
 
-	r.Eventually("the record has expired", func() bool {
+	r.Eventually("the cancel record has expired", func() bool {
 		_, err := r.Bucket().Get(r.Ctx(), "cancelled.y.a.b")
 		return errors.Is(err, natsjs.ErrKeyNotFound)
 	})
-	rig.Equal(t, "past the history", r.Cancel("a.b", "x"), client.NotFound)
+	rig.Equal(t, "a cancel after the history has expired", r.Cancel("a.b", "x"), client.NotFound)
 	rig.Must(r.Bucket().Get(r.Ctx(), "block.tag.lasting"))(t)
 }

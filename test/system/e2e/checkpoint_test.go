@@ -20,17 +20,18 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// trimming is one partition that cuts its log as soon as it can.
+// trimming configures a sidecar with one partition that truncates its log as soon as it can.
 var trimming = sidecar.Config{Partitions: 1, TrimAfter: time.Millisecond, InstanceIndexes: []int{0}}
 
-// bodyOf is a message's own, and hardly compresses.
+// bodyOf returns the body of message i. It differs for each message, and hardly compresses.
 func bodyOf(i, size int) string {
 	body := make([]byte, size)
 	_, _ = mathrand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}).Read(body)
 	return string(body)
 }
 
-// schedule gives the subject "a" the messages from one number up to another, due in an hour.
+// schedule publishes the messages numbered from up to, but not including, to. They are for the
+// subject "a" and are due in an hour.
 func schedule(r *rig.Rig, from, to, size int) {
 	r.T.Helper()
 	r.PublishAll(to-from, func(i int) *nats.Msg {
@@ -38,14 +39,15 @@ func schedule(r *rig.Rig, from, to, size int) {
 	})
 }
 
-// collect moves messages to now, and requires that each arrives whole.
-func collect(r *rig.Rig, size int, numbers ...int) {
+// deliverAndCheck moves the numbered messages to now, and requires that each is delivered with its
+// header and its whole body.
+func deliverAndCheck(r *rig.Rig, size int, numbers ...int) {
 	r.T.Helper()
 	inbox := r.Listen("a")
 	for _, i := range numbers {
 		r.Publish("a", "", now, "Delayer-Move:"+strconv.Itoa(i))
 		if msg := inbox.Next(); msg.Header.Get("Mine") != strconv.Itoa(i) || string(msg.Data) != bodyOf(i, size) {
-			r.T.Fatalf("for message %d came %v with %d bytes", i, msg.Header, len(msg.Data))
+			r.T.Fatalf("want message %d, got the headers %v and a body of %d bytes", i, msg.Header, len(msg.Data))
 		}
 	}
 }
@@ -58,7 +60,7 @@ func upTo(count int) []int {
 	return numbers
 }
 
-func TestAStartAfterTheCutReadsNoBodiesAndKnowsEverything(t *testing.T) {
+func TestAStartAfterTruncationRestoresAllStateAndReadsNoBodies(t *testing.T) {
 	r := bare(t)
 	first := r.Sidecar(sidecar.Config{TrimAfter: time.Millisecond})
 	schedule(r, 0, 50, 5000)
@@ -74,12 +76,12 @@ func TestAStartAfterTheCutReadsNoBodiesAndKnowsEverything(t *testing.T) {
 	rig.Equal(t, "pending", r.Status().Pending, 50)
 	rig.Equal(t, "the cancel again", r.Cancel("a", "49"), client.Cancelled)
 	schedule(r, 49, 50, 1)
-	rig.Equal(t, "what the hold caught", r.Get("a", "49").State, client.StateCancelled)
+	rig.Equal(t, "the message that the hold cancelled", r.Get("a", "49").State, client.StateCancelled)
 	rig.Equal(t, "cancelled by tag", rig.Must(r.Client.CancelTag(r.Ctx(), "", "red"))(t).Cancelled, 1)
 	rig.Equal(t, "pages of bodies read", bodiesRead(), 0)
-	collect(r, 5000, upTo(49)...)
+	deliverAndCheck(r, 5000, upTo(49)...)
 	if bodiesRead() == 0 {
-		t.Fatal("the bodies came from no page")
+		t.Fatal("no body page was read for the deliveries")
 	}
 }
 
@@ -91,15 +93,16 @@ func TestDiskUseFallsOnceMessagesHaveEnded(t *testing.T) {
 	if stored := r.State(rig.Pages).Bytes; stored < 300*5000 {
 		t.Fatalf("the pages have %d bytes", stored)
 	}
-	collect(r, 5000, upTo(300)...)
-	r.Eventually("little is left", func() bool {
+	deliverAndCheck(r, 5000, upTo(300)...)
+	r.Eventually("the streams are nearly empty", func() bool {
 		return r.State(rig.Pages).Bytes == 0 && r.State(rig.Index).Bytes+r.State(rig.Log).Bytes < 4000
 	})
 }
 
-func TestTheLargestMessageAndALongIndexFitOnPages(t *testing.T) {
+func TestTheLargestMessageAndManyRowsFitOnPages(t *testing.T) {
 	t.Parallel()
-	const maxPayload, size = 32 << 10, 24<<10 - 200
+	const maxPayload = 32 << 10
+	const size = 24<<10 - 200
 	r := rig.New(t, func(o *server.Options) { o.MaxPayload = maxPayload })
 	r.Sidecar(trimming).Stop()
 	schedule(r, 0, 3, size)
@@ -112,12 +115,12 @@ func TestTheLargestMessageAndALongIndexFitOnPages(t *testing.T) {
 	r.AwaitCut()
 	first.Stop()
 	r.Sidecar(trimming)
-	collect(r, size, 0, 1, 2)
+	deliverAndCheck(r, size, 0, 1, 2)
 	rig.Equal(t, "problems", len(r.Status().Problems), 0)
 	r.Eventually("the rest is pending", func() bool { return r.Status().Pending == 500 })
 }
 
-func TestAStandbyFollowsThroughCutsAndTakesOverWithTheBodies(t *testing.T) {
+func TestAStandbyFollowsThroughTruncationsAndTakesOverWithTheBodies(t *testing.T) {
 	r := bare(t)
 	first := r.Sidecar(trimming)
 	second := r.Launch(r.Connect(r.URL), trimming)
@@ -128,16 +131,17 @@ func TestAStandbyFollowsThroughCutsAndTakesOverWithTheBodies(t *testing.T) {
 	}
 	first.Stop()
 	second.AwaitLog("msg=dispatching")
-	collect(r, 9000, upTo(60)...)
+	deliverAndCheck(r, 9000, upTo(60)...)
 	if strings.Contains(second.String(), "level=WARN") {
-		t.Fatal("the standby had to start again")
+		t.Fatal("the standby logged a warning, so it had to start again")
 	}
 }
 
-// Its consumer would pass over the cut without a word.
-func TestAnInstanceThatWasAwayDuringACutMissesNothing(t *testing.T) {
+// The instance's consumer would skip the truncated part of the log without any error.
+func TestAnInstanceThatWasDisconnectedDuringATruncationMissesNothing(t *testing.T) {
 	r := bare(t)
-	first, proxy := r.Sidecar(trimming), r.Proxy()
+	first := r.Sidecar(trimming)
+	proxy := r.Proxy()
 	away := r.Launch(r.Connect(proxy.URL), trimming)
 	away.AwaitLog("standing by")
 	schedule(r, 0, 2, 10)
@@ -150,16 +154,17 @@ func TestAnInstanceThatWasAwayDuringACutMissesNothing(t *testing.T) {
 	first.Stop()
 	proxy.Release()
 	away.AwaitLog("msg=dispatching")
-	rig.Equal(t, "what was cancelled meanwhile", r.Get("a", "0").State, client.StateCancelled)
-	collect(r, 10, 1, 2)
+	rig.Equal(t, "the message that was cancelled meanwhile", r.Get("a", "0").State, client.StateCancelled)
+	deliverAndCheck(r, 10, 1, 2)
 }
 
-func TestACrashAtEachStepOfACheckpointAMergeAndACutLosesNothing(t *testing.T) {
+func TestACrashAtEachStepOfACheckpointAMergeAndATruncationLosesNothing(t *testing.T) {
 	t.Parallel()
 	steps := map[string]bool{}
 	for count := 1; ; count++ {
 		step := ""
-		if !t.Run(strconv.Itoa(count), func(t *testing.T) { step = crashAfter(t, count, storingSteps...) }) {
+		passed := t.Run(strconv.Itoa(count), func(t *testing.T) { step = crashAfter(t, count, storingSteps...) })
+		if !passed {
 			return
 		}
 		if step == "" {
@@ -167,7 +172,8 @@ func TestACrashAtEachStepOfACheckpointAMergeAndACutLosesNothing(t *testing.T) {
 		}
 		steps[step] = true
 	}
-	// Pages of bodies and of the index are written at once, so counting may pass one kind by.
+	// Body pages and index pages are written concurrently, so the loop above may have missed a kind
+	// of step.
 	for _, kind := range storingSteps {
 		if !steps[kind] {
 			t.Run(kind, func(t *testing.T) {
@@ -180,10 +186,13 @@ func TestACrashAtEachStepOfACheckpointAMergeAndACutLosesNothing(t *testing.T) {
 	rig.Equal(t, "kinds of step", len(steps), len(storingSteps))
 }
 
+// storingSteps are the kinds of write and purge that a checkpoint and a truncation make. Each is a
+// part of the subject that the sidecar publishes to.
 var storingSteps = []string{".body.", ".index.", ".manifest", "PURGE." + rig.Index, "PURGE." + rig.Pages, "PURGE." + rig.Log}
 
-// crashAfter cuts a sidecar off after so many writes and deletions of these kinds. It returns the kind
-// of the last, or "" if the sidecar was done before.
+// crashAfter disconnects and stops a sidecar after it has made count steps of the given kinds, and
+// requires that the next sidecar loses nothing. It returns the kind of the last step, or "" if the
+// sidecar finished in fewer steps.
 func crashAfter(t *testing.T, count int, kinds ...string) (step string) {
 	const size = 30_000
 	r := rig.New(t, nil)
@@ -197,11 +206,13 @@ func crashAfter(t *testing.T, count int, kinds ...string) (step string) {
 	schedule(r, 12, 14, size)
 	r.Publish("a", "", "Delayer-Move:1", "Delayer-At:2099-01-01T00:00:00Z")
 
-	proxy, crashed := r.Proxy(), wait.NewSignal()
+	proxy := r.Proxy()
+	crashed := wait.NewSignal()
 	proxy.SeverAfter(func(subject string) bool {
 		for _, kind := range kinds {
 			if strings.Contains(subject, kind) && !strings.Contains(subject, ".GET.") {
-				if count--; count == 0 {
+				count--
+				if count == 0 {
 					step = kind
 					crashed.Raise()
 				}
@@ -209,82 +220,90 @@ func crashAfter(t *testing.T, count int, kinds ...string) (step string) {
 		}
 		return count == 0
 	})
-	doomed := r.Launch(r.Connect(proxy.URL), trimming)
-	r.Eventually("the crash, or the cut", func() bool { return len(crashed) > 0 || r.State(rig.Log).FirstSeq > 12 })
+	crashing := r.Launch(r.Connect(proxy.URL), trimming)
+	r.Eventually("the sidecar has crashed or truncated the log", func() bool {
+		return len(crashed) > 0 || r.State(rig.Log).FirstSeq > 12
+	})
 	proxy.Sever()
-	doomed.Stop()
+	crashing.Stop()
 	r.EndLeases()
 
 	r.Sidecar(trimming)
 	status := r.Status()
 	rig.Equal(t, "pending, and problems", [2]int{status.Pending, len(status.Problems)}, [2]int{4, 0})
-	rig.Equal(t, "the year of what was moved", r.Get("a", "1").Due.Year(), 2099)
+	rig.Equal(t, "the year of the moved message", r.Get("a", "1").Due.Year(), 2099)
 	for i := 2; i < 12; i++ {
-		rig.Equal(t, "what was cancelled", r.Get("a", strconv.Itoa(i)).State, client.StateCancelled)
-		rig.Equal(t, "its record", awaitRecord(r, "cancelled."+strconv.Itoa(i)+".a").Result, "cancelled")
+		rig.Equal(t, "the cancelled message", r.Get("a", strconv.Itoa(i)).State, client.StateCancelled)
+		rig.Equal(t, "its cancel record", awaitRecord(r, "cancelled."+strconv.Itoa(i)+".a").Result, "cancelled")
 	}
-	collect(r, size, 0, 1, 12, 13)
-	r.Eventually("what the crash left is gone too", func() bool { return r.State(rig.Pages).Msgs == 0 })
+	deliverAndCheck(r, size, 0, 1, 12, 13)
+	r.Eventually("the pages that the crash left behind are deleted too", func() bool { return r.State(rig.Pages).Msgs == 0 })
 	return step
 }
 
-// The last message that it read is still there, and the gap lies after that.
-func TestAnInstanceThatWasAwayWhileRoomWasMadeMissesNothing(t *testing.T) {
+// When the log is near its limit, one partition is truncated on its own. The last message that the
+// disconnected instance read is then still in the log, and the gap comes after that message.
+func TestAnInstanceThatWasDisconnectedWhileRoomWasMadeMissesNothing(t *testing.T) {
 	r := bare(t)
-	index, proxy, sparing := names.Deployment{Prefix: "delay"}.Partition("a", 2), r.Proxy(), r.Proxy()
-	sparing.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
+	index := names.Deployment{Prefix: "delay"}.Partition("a", 2)
+	proxy := r.Proxy()
+	noPurgeProxy := r.Proxy()
+	noPurgeProxy.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
 	other := r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2})
-	keeper := r.Launch(r.Connect(sparing.URL), sidecar.Config{InstanceIndexes: []int{1 - index}})
+	neverPurges := r.Launch(r.Connect(noPurgeProxy.URL), sidecar.Config{InstanceIndexes: []int{1 - index}})
 	r.AwaitShares(1, 1)
 	r.Launch(r.Connect(proxy.URL), sidecar.Config{InstanceIndexes: []int{0, 1}})
-	r.Eventually("each has one reader", func() bool { return r.State(rig.Log).Consumers == 3 })
+	r.Eventually("each instance has one consumer", func() bool { return r.State(rig.Log).Consumers == 3 })
 	schedule(r, 0, 2, 10)
-	// These stay, so the log is still near its limit if room is first made by a checkpoint from before the cancel.
+	// These messages stay in the log. The log is therefore still near its limit if a checkpoint
+	// from before the cancel makes room first.
 	r.PublishAll(200, func(int) *nats.Msg { return rig.Msg("delay.b", "", inHour) })
 	r.Publish("b", "in the other partition", inHour, "Delayer-Id:y")
-	// Some of these reach the standby, which answers once it has read that far.
+	// Some of these requests reach the standby, which answers only once it has read that far.
 	for range 20 {
 		r.Get("b", "y")
 	}
 
-	// It keeps its lease, or the assignment would have it load everything again anyway.
+	// The standby must keep its lease. Otherwise the new assignment would make it load everything
+	// again anyway.
 	proxy.Drop(func(subject string) bool { return strings.Contains(subject, "CONSUMER.CREATE."+rig.Log) })
 	proxy.Sever()
 	proxy.Release()
 	cancel := r.Publish("a", "", "Delayer-Cancel:0")
 	schedule(r, 2, 3, 10)
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = int64(r.State(rig.Log).Msgs) + 20 })
-	r.Eventually("the cancel is taken out", func() bool {
+	r.Eventually("the cancel is removed from the log", func() bool {
 		_, err := r.Open(rig.Log).GetMsg(r.Ctx(), cancel)
 		return err != nil
 	})
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgs = -1 })
 	proxy.Drop(nil)
-	sparing.Sever()
-	keeper.Stop()
+	noPurgeProxy.Sever()
+	neverPurges.Stop()
 	other.Stop()
 	r.EndLeases()
 	r.AwaitState("a", "0", client.StateCancelled)
-	collect(r, 10, 1, 2)
+	deliverAndCheck(r, 10, 1, 2)
 }
 
-func TestACheckpointInAStormOfCancelsLosesNoRecord(t *testing.T) {
+func TestACheckpointDuringManyCancelsLosesNoCancelRecord(t *testing.T) {
 	const count = 8000
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1}).Stop()
 	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay.a", "", "Delayer-Cancel:"+strconv.Itoa(i)) })
-	schedule(r, 0, 12, 400_000) // enough to force one
-	proxy, crashed := r.Proxy(), wait.NewSignal()
+	schedule(r, 0, 12, 400_000) // enough to force a checkpoint
+	proxy := r.Proxy()
+	crashed := wait.NewSignal()
 	proxy.SeverAfter(func(subject string) bool {
 		if subject == manifests {
 			crashed.Raise()
 		}
 		return subject == manifests
 	})
-	doomed := r.Launch(r.Connect(proxy.URL), sidecar.Config{})
+	crashing := r.Launch(r.Connect(proxy.URL), sidecar.Config{})
 	rig.Receive(t, "the checkpoint", crashed)
-	doomed.Stop()
+	crashing.Stop()
 	r.EndLeases()
 	r.Sidecar(sidecar.Config{}).Stop()
-	rig.Equal(t, "records", len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.cancelled.>")), count)
+	rig.Equal(t, "cancel records", len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.cancelled.>")), count)
 }

@@ -15,11 +15,13 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-func TestThePublishersVerbs(t *testing.T) {
+func TestThePublishersCommands(t *testing.T) {
 	r, _ := running(t)
 	inbox := r.Listen("orders.timeout")
-	rig.Contains(t, r.CLI(0, "pub", "orders.timeout", "one", "--in", "15 min", "--id", "order-42", "--tag", "red", "-H", "Mine: 1"), "scheduled order-42", "(in 15m)")
-	rig.Contains(t, r.CLI(0, "pub", "orders.timeout", "two", "--at", "2099-01-01 09:00", "--zone", "asia/tokyo", "--id", "two"), "2099-01-01T00:00:00Z")
+	rig.Contains(t, r.CLI(0, "pub", "orders.timeout", "one", "--in", "15 min", "--id", "order-42", "--tag", "red", "-H", "Mine: 1"),
+		"scheduled order-42", "(in 15m)")
+	rig.Contains(t, r.CLI(0, "pub", "orders.timeout", "two", "--at", "2099-01-01 09:00", "--zone", "asia/tokyo", "--id", "two"),
+		"2099-01-01T00:00:00Z")
 	rig.Contains(t, r.CLI(0, "pub", "mail", "--in", "2d", "--tag", "red,blue", "--json"), `"id": "#`)
 
 	rig.Contains(t, r.CLI(0, "get", "orders.timeout", "order-42"), "State     pending", "Tags      red")
@@ -69,7 +71,8 @@ func TestMistakesAreExplainedBeforeAnythingIsPublished(t *testing.T) {
 
 func TestDeadLettersCanBeRepairedAndPurged(t *testing.T) {
 	r, _ := running(t)
-	inbox, dead := r.Listen("a"), r.Watch("DELAYER_DEAD")
+	inbox := r.Listen("a")
+	dead := r.Watch("DELAYER_DEAD")
 	for _, subject := range []string{"a", "b", "c", "d"} {
 		r.Publish(subject, "body", "Delayer-Dealy:1s", "Delayer-Cancel:later", "Mine:1", "Nats-Msg-Id:"+subject)
 		dead.Next()
@@ -82,7 +85,7 @@ func TestDeadLettersCanBeRepairedAndPurged(t *testing.T) {
 	rig.Contains(t, r.CLI(1, "dead", "retry", "1", "--in", "0s", "-H", "delayer-dealy:", "-H", "Delayer-Id:later"), "would replace")
 	rig.Contains(t, r.CLI(0, "dead", "retry", "1", "--in", "0s", "-H", "delayer-dealy:"), "scheduled again")
 	rig.Equal(t, "header", inbox.Next().Header.Get("Mine"), "1")
-	rig.Equal(t, "what the letter's cancel named", r.Get("a", "later").State, client.StatePending)
+	rig.Equal(t, "the message that the dead letter's cancel header named", r.Get("a", "later").State, client.StatePending)
 	rig.Contains(t, r.CLI(1, "dead", "show", "1"), "no dead letter 1")
 
 	rig.Contains(t, r.CLI(1, "dead", "purge", "--subject", " "), "it is empty")
@@ -99,7 +102,12 @@ func TestUsersTextStaysTextInATerminal(t *testing.T) {
 	r.Publish("a", escape, "Delayer-In:"+escape, "Delayer-Id:2"+escape)
 	s.AwaitLog("dead-lettered")
 	for _, output := range []string{
-		r.CLI(0, "ls"), r.CLI(0, "get", "a", escape), r.CLI(0, "dead", "ls"), r.CLI(0, "dead", "show", "1"), r.CLI(0, "cancel", "a", escape), s.String(),
+		r.CLI(0, "ls"),
+		r.CLI(0, "get", "a", escape),
+		r.CLI(0, "dead", "ls"),
+		r.CLI(0, "dead", "show", "1"),
+		r.CLI(0, "cancel", "a", escape),
+		s.String(),
 	} {
 		if strings.ContainsAny(output, "\x1b\a") || !strings.Contains(output, `\x1b]0;title\a`) {
 			t.Errorf("got %q", output)
@@ -132,7 +140,7 @@ func TestAnInterruptedCommandSaysHowFarItCame(t *testing.T) {
 	lines := save(t, filepath.Join(t.TempDir(), "lines.jsonl"), `{"subject":"a","in":"1h"}`)
 	for _, c := range []struct {
 		args []string
-		// The request that is never answered is the nth of its verb.
+		// The nth request with this verb is dropped, so it is never answered.
 		verb string
 		nth  int
 		says string
@@ -142,12 +150,14 @@ func TestAnInterruptedCommandSaysHowFarItCame(t *testing.T) {
 		{[]string{"cancel", ">", "--yes"}, "cancel-matching", 2, "the same command does the rest: interrupted"},
 		{[]string{"cancel", "a", "x"}, "cancel.a", 1, "interrupted; a change that was sent may still apply"},
 	} {
-		proxy, lost := r.Proxy(), make(chan struct{}, 1)
+		proxy := r.Proxy()
+		lost := make(chan struct{}, 1)
 		proxy.Drop(func(subject string) bool {
 			if subject != "delayer.api."+c.verb {
 				return false
 			}
-			if c.nth--; c.nth == 0 {
+			c.nth--
+			if c.nth == 0 {
 				lost <- struct{}{}
 			}
 			return c.nth <= 0
@@ -164,10 +174,10 @@ func TestACommandWaitsItsTimeoutForASlowServersGreeting(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, nil)
 	r.Sidecar(sidecar.Config{Partitions: 1})
-	door := r.Proxy()
-	door.Hold()
-	command := rig.Spawn(t, rig.Command(t, nil, "status", "-s", door.URL, "--timeout", "1m"))
+	proxy := r.Proxy()
+	proxy.Hold()
+	command := rig.Spawn(t, rig.Command(t, nil, "status", "-s", proxy.URL, "--timeout", "1m"))
 	rig.Until(time.Now().Add(nats.DefaultTimeout + time.Second))
-	door.Release()
+	proxy.Release()
 	rig.Equal(t, "the exit status", command.Exit(), 0)
 }

@@ -20,13 +20,17 @@ import (
 const (
 	// Two such bodies fill a page.
 	halfPage = 30_000
-	// The offsets of a stored format's version, and of a byte that its checksum covers.
-	versionByte, contentByte = 4, 7
-	manifests                = "_DELAYER.0.manifest"
+	// versionByte is the offset of a stored format's version.
+	versionByte = 4
+	// contentByte is the offset of a byte that the format's checksum covers.
+	contentByte = 7
+	// manifests is the subject of partition 0's manifests.
+	manifests = "_DELAYER.0.manifest"
 )
 
-// onPages is a stopped deployment with six messages on three pages, and nothing else to go back to.
-func onPages(t *testing.T) *rig.Rig {
+// stoppedWithPages returns a stopped deployment with six messages on three body pages. The log is
+// truncated and only one checkpoint is left, so there is nothing to fall back on.
+func stoppedWithPages(t *testing.T) *rig.Rig {
 	t.Helper()
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1}).Stop()
@@ -38,14 +42,16 @@ func onPages(t *testing.T) *rig.Rig {
 	return r
 }
 
-// indexPage finds a page by its format's letters.
+// indexPage returns the subject of the index page that begins with the given magic bytes.
 func indexPage(r *rig.Rig, magic string) string {
 	r.T.Helper()
 	subjects := r.Subjects(rig.Index, "_DELAYER.0.index.>")
-	return subjects[slices.IndexFunc(subjects, func(s string) bool { return strings.HasPrefix(string(r.Last(rig.Index, s).Data), magic) })]
+	hasMagic := func(subject string) bool { return strings.HasPrefix(string(r.Last(rig.Index, subject).Data), magic) }
+	return subjects[slices.IndexFunc(subjects, hasMagic)]
 }
 
-var harms = map[string]func(r *rig.Rig, stream, subject string){
+// damages are the ways to damage a stored page, keyed by the words in which the sidecar reports them.
+var damages = map[string]func(r *rig.Rig, stream, subject string){
 	"is missing": (*rig.Rig).Remove,
 	"is corrupt": func(r *rig.Rig, stream, subject string) {
 		r.Overwrite(stream, subject, contentByte, ^r.Last(stream, subject).Data[contentByte])
@@ -53,15 +59,16 @@ var harms = map[string]func(r *rig.Rig, stream, subject string){
 }
 
 func TestALostPageOfBodiesIsNamedAndTheRestIsDelivered(t *testing.T) {
-	for finding, harm := range harms {
+	for finding, damage := range damages {
 		t.Run(finding, func(t *testing.T) {
-			r := onPages(t)
+			r := stoppedWithPages(t)
 			page := r.Subjects(rig.Pages, ">")[1]
-			harm(r, rig.Pages, page)
-			s, dead := r.Sidecar(sidecar.Config{}), r.Watch("DELAYER_DEAD")
+			damage(r, rig.Pages, page)
+			s := r.Sidecar(sidecar.Config{})
+			dead := r.Watch("DELAYER_DEAD")
 			r.Publish("a", "", now, "Delayer-Move:2")
 			r.Publish("a", "", now, "Delayer-Move:3")
-			collect(r, halfPage, 0, 1, 4, 5)
+			deliverAndCheck(r, halfPage, 0, 1, 4, 5)
 			for _, id := range []string{"2", "3"} {
 				letter := dead.Next().Header
 				rig.Equal(t, "the dead letter", letter.Get("Delayer-Id")+" "+letter.Get("Delayer-Error-Code"), id+" page_lost")
@@ -74,32 +81,33 @@ func TestALostPageOfBodiesIsNamedAndTheRestIsDelivered(t *testing.T) {
 	}
 }
 
-func TestTheLossOfAnIndexTheContentsOrAManifestLosesNoMessage(t *testing.T) {
-	for finding, harm := range harms {
+func TestTheLossOfAnIndexPageTheContentsOrAManifestLosesNoMessage(t *testing.T) {
+	for finding, damage := range damages {
 		for _, magic := range []string{"DLYI", "DLYC", "DLYM"} {
 			t.Run(magic+" "+finding, func(t *testing.T) {
-				r, subject := onPages(t), manifests
+				r := stoppedWithPages(t)
+				subject := manifests
 				if magic != "DLYM" {
 					subject = indexPage(r, magic)
 				}
-				harm(r, rig.Index, subject)
+				damage(r, rig.Index, subject)
 				second := r.Sidecar(trimming)
 				if subject != manifests {
 					awaitProblem(r, subject, finding)
 				}
-				collect(r, halfPage, 0, 1, 2)
+				deliverAndCheck(r, halfPage, 0, 1, 2)
 				r.AwaitCut()
 				second.Stop()
 				r.Sidecar(trimming)
 				rig.Equal(t, "problems after the next checkpoint", len(r.Status().Problems), 0)
-				collect(r, halfPage, 3, 4, 5)
+				deliverAndCheck(r, halfPage, 3, 4, 5)
 			})
 		}
 	}
 }
 
-func TestAnIncompleteCheckpointGivesWayToTheOneBefore(t *testing.T) {
-	r := onPages(t)
+func TestAnIncompleteCheckpointFallsBackToThePreviousOne(t *testing.T) {
+	r := stoppedWithPages(t)
 	older := r.Subjects(rig.Pages, ">")
 	second := r.Sidecar(sidecar.Config{})
 	schedule(r, 6, 8, halfPage)
@@ -113,14 +121,15 @@ func TestAnIncompleteCheckpointGivesWayToTheOneBefore(t *testing.T) {
 	r.AwaitCut()
 	third.Stop()
 	r.Sidecar(trimming)
-	rig.Equal(t, "what was cancelled", r.Get("a", "0").State, client.StateCancelled)
-	collect(r, halfPage, 1, 2, 3, 4, 5, 6, 7)
+	rig.Equal(t, "the cancelled message", r.Get("a", "0").State, client.StateCancelled)
+	deliverAndCheck(r, halfPage, 1, 2, 3, 4, 5, 6, 7)
 }
 
-// A power loss can take the end of the log, and leave the pages.
-func TestACheckpointThatIsAheadOfTheLogGivesWayToTheOneBefore(t *testing.T) {
-	r := onPages(t)
-	logDir, backup := filepath.Join(r.Options.StoreDir, "jetstream", "$G", "streams", rig.Log), filepath.Join(t.TempDir(), "log")
+// A power loss can lose the end of the log while the pages survive.
+func TestACheckpointThatIsAheadOfTheLogFallsBackToThePreviousOne(t *testing.T) {
+	r := stoppedWithPages(t)
+	logDir := filepath.Join(r.Options.StoreDir, "jetstream", "$G", "streams", rig.Log)
+	backup := filepath.Join(t.TempDir(), "log")
 	whileStopped := func(from, to string) {
 		r.Server.Stop()
 		rig.Must(0, os.RemoveAll(to))(t)
@@ -133,19 +142,19 @@ func TestACheckpointThatIsAheadOfTheLogGivesWayToTheOneBefore(t *testing.T) {
 	r.Get("a", "7")
 	second.Stop()
 	whileStopped(backup, logDir)
-	// These take the sequences that the checkpoint knows.
+	// These messages reuse sequences that the checkpoint has for other messages.
 	schedule(r, 10, 15, halfPage)
 
 	r.Sidecar(trimming).AwaitLog("ahead of the log")
 	r.AwaitCut()
 	rig.Equal(t, "pending", r.Status().Pending, 11)
-	collect(r, halfPage, 0, 5, 10, 11, 14)
+	deliverAndCheck(r, halfPage, 0, 5, 10, 11, 14)
 }
 
 func TestALostStreamStopsTheSidecarRatherThanLoseWhatIsPending(t *testing.T) {
 	for stream, says := range map[string]string{rig.Log: "may have pending messages", rig.Index: "has no checkpoint"} {
 		t.Run(stream, func(t *testing.T) {
-			r := onPages(t)
+			r := stoppedWithPages(t)
 			rig.Must(0, r.JS.DeleteStream(r.Ctx(), stream))(t)
 			rig.Contains(t, failureOf(r, sidecar.Config{Partitions: 1}), says, "restore the streams")
 			rig.Equal(t, "pages", r.State(rig.Pages).Msgs, 3)
@@ -156,10 +165,13 @@ func TestALostStreamStopsTheSidecarRatherThanLoseWhatIsPending(t *testing.T) {
 func TestANewerPageOrManifestIsRefusedByNameAndLeftUntouched(t *testing.T) {
 	for _, magic := range []string{"DLYM", "DLYC", "DLYI", "DLYB"} {
 		t.Run(magic, func(t *testing.T) {
-			r, stream, subject := onPages(t), rig.Index, manifests
+			r := stoppedWithPages(t)
+			stream := rig.Index
+			subject := manifests
 			switch magic {
 			case "DLYB":
-				stream, subject = rig.Pages, r.Subjects(rig.Pages, ">")[0]
+				stream = rig.Pages
+				subject = r.Subjects(rig.Pages, ">")[0]
 				r.Publish("a", "", now, "Delayer-Move:0")
 			case "DLYC", "DLYI":
 				subject = indexPage(r, magic)
@@ -167,7 +179,7 @@ func TestANewerPageOrManifestIsRefusedByNameAndLeftUntouched(t *testing.T) {
 			r.Overwrite(stream, subject, versionByte, 99)
 			newer := r.Last(stream, subject)
 			rig.Contains(t, failureOf(r, trimming), stream, "version 99", "upgrade delayer")
-			rig.Equal(t, "the newer one", r.Last(stream, subject).Sequence, newer.Sequence)
+			rig.Equal(t, "the sequence of the newer page", r.Last(stream, subject).Sequence, newer.Sequence)
 			rig.Equal(t, "dead letters", r.State("DELAYER_DEAD").Msgs, 0)
 		})
 	}
@@ -187,22 +199,28 @@ func TestAStoreOfTheFirstFormatsOpensWhole(t *testing.T) {
 	})
 	r.Sidecar(sidecar.Config{})
 	status := r.Status()
-	// The fixture has only the three streams that are of use together.
-	problems := slices.DeleteFunc(status.Problems, func(problem string) bool { return strings.HasSuffix(problem, "it is made again, empty") })
-	rig.Equal(t, "pending, cancelled and problems", [3]int{status.Pending, int(status.Ended["cancelled"]), len(problems)}, [3]int{4, 2, 0})
+	// The fixture has only the log, the body pages and the index pages, so the sidecar reports that
+	// it created the other streams again.
+	problems := slices.DeleteFunc(status.Problems, func(problem string) bool {
+		return strings.HasSuffix(problem, "it is made again, empty")
+	})
+	rig.Equal(t, "pending, cancelled and problems",
+		[3]int{status.Pending, int(status.Ended["cancelled"]), len(problems)}, [3]int{4, 2, 0})
 	moved := r.Get("a", "1")
-	rig.Equal(t, "what was moved", strconv.Itoa(moved.Due.Year())+" "+strings.Join(moved.Tags, " "), "2111 red blue")
+	rig.Equal(t, "the moved message", strconv.Itoa(moved.Due.Year())+" "+strings.Join(moved.Tags, " "), "2111 red blue")
 	r.Publish("a", "", inHour, "Delayer-Id:2")
-	rig.Equal(t, "what the hold caught", r.Get("a", "2").State, client.StateCancelled)
-	collect(r, 20, 0, 1, 4, 5)
+	rig.Equal(t, "the message that the hold cancelled", r.Get("a", "2").State, client.StateCancelled)
+	deliverAndCheck(r, 20, 0, 1, 4, 5)
 }
 
-// storeFixture leaves rows, a change, an ending and a hold in a checkpoint, and more in the log after it.
+// storeFixture writes the fixture. Its checkpoint has rows, a changed row, a final state and a
+// hold, and its log has more entries after the checkpoint.
 func storeFixture(t *testing.T) {
 	r := rig.New(t, nil)
 	first := r.Sidecar(trimming)
 	publish := func(i int) {
-		r.Publish("a", bodyOf(i, 20), "Delayer-At:2110-01-01T00:00:00Z", "Delayer-Id:"+strconv.Itoa(i), "Mine:"+strconv.Itoa(i), "Delayer-Tags:red,blue")
+		r.Publish("a", bodyOf(i, 20), "Delayer-At:2110-01-01T00:00:00Z",
+			"Delayer-Id:"+strconv.Itoa(i), "Mine:"+strconv.Itoa(i), "Delayer-Tags:red,blue")
 	}
 	for i := range 5 {
 		publish(i)
@@ -216,7 +234,8 @@ func storeFixture(t *testing.T) {
 	publish(5)
 	r.Server.Stop()
 	for _, stream := range []string{rig.Log, rig.Pages, rig.Index} {
-		rig.Must(0, os.CopyFS(filepath.Join(fixture, stream), os.DirFS(filepath.Join(r.Options.StoreDir, "jetstream", "$G", "streams", stream))))(t)
+		stored := filepath.Join(r.Options.StoreDir, "jetstream", "$G", "streams", stream)
+		rig.Must(0, os.CopyFS(filepath.Join(fixture, stream), os.DirFS(stored)))(t)
 	}
 	r.StartServer()
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// A browser fills the machine, so these do not run beside others.
+// A browser takes all of the machine's CPU, so these tests do not run in parallel.
 
 const markup = `<script>document.title="ran"</script><img/src=x>`
 
@@ -44,7 +44,8 @@ func TestTheDashboardFindsMovesAndCancelsAMessageAndShowsMarkupAsText(t *testing
 	b.see(".drawer h2", markup)
 	b.see(".drawer .headers", "Note "+markup)
 	b.see(".drawer pre", markup+`\u202e`)
-	rig.Equal(t, "elements made of users' text", b.count("main script, main img, main i, dialog script, dialog img, dialog b, dialog i"), 0)
+	rig.Equal(t, "elements made of users' text",
+		b.count("main script, main img, main i, dialog script, dialog img, dialog b, dialog i"), 0)
 	b.picture("markup")
 
 	b.press("Move…")
@@ -87,11 +88,11 @@ func TestTheDashboardFindsMovesAndCancelsAMessageAndShowsMarkupAsText(t *testing
 	r.Publish("mail.late", "", inHour, "Delayer-Tags:newsletter")
 	b.press("Cancel 60")
 	b.see(".toast", "Cancelled 60 messages.")
-	rig.Equal(t, "pending, which came after the count", r.Status().Pending, 1)
+	rig.Equal(t, "pending (the message published after the count)", r.Status().Pending, 1)
 	rig.Equal(t, "title", evaluate[string](b, "document.title"), "Messages · DELAYER")
 }
 
-func TestTheDashboardSaysWhatIsLateAndPutsItRight(t *testing.T) {
+func TestTheDashboardShowsWhatIsLateAndCanFixIt(t *testing.T) {
 	r := rig.New(t, nil)
 	s := serveSite(r, sidecar.Config{})
 	b := browse(r, s.url)
@@ -183,8 +184,13 @@ func TestTheDemosDashboardWorksByKeyboardInTheDarkAndOnANarrowScreen(t *testing.
 
 		b.do(chromedp.EmulateViewport(360, 740))
 		for page, sign := range map[string]string{
-			"Overview": "First in line ", "Messages": "order-", "Series": "morning-sales", "Dead letters": "invoice-7001", "Pauses": "mail.offer",
-			"Instances": "Index 1", "Processors": "rate_limit",
+			"Overview":     "First in line ",
+			"Messages":     "order-",
+			"Series":       "morning-sales",
+			"Dead letters": "invoice-7001",
+			"Pauses":       "mail.offer",
+			"Instances":    "Index 1",
+			"Processors":   "rate_limit",
 		} {
 			b.press(page)
 			b.see(".page", sign)
@@ -196,11 +202,11 @@ func TestTheDemosDashboardWorksByKeyboardInTheDarkAndOnANarrowScreen(t *testing.
 	rig.Equal(t, "exit status", demo.Exit(), 0)
 }
 
-func TestTheDashboardChangesOnlyWhatItAskedAbout(t *testing.T) {
+func TestTheDashboardChangesOnlyWhatTheUserConfirmed(t *testing.T) {
 	r := rig.New(t, nil)
 	b := browse(r, serveSite(r, sidecar.Config{}).url+"/#/series")
 
-	// The run leaves while the question is open.
+	// The series' run is delivered while the confirmation dialog is open.
 	runs := r.Listen("reports")
 	r.Publish("reports", "run", "Delayer-Cron:0 9 1 1 *", "Delayer-Id:yearly")
 	first := r.Get("reports", "yearly").Due
@@ -213,7 +219,7 @@ func TestTheDashboardChangesOnlyWhatItAskedAbout(t *testing.T) {
 	b.see(".toast", "Too late")
 	rig.Equal(t, "the next run", r.Get("reports", "yearly").Due, first.AddDate(1, 0, 0))
 
-	// A message comes into the range while the question is open.
+	// A message is moved into the selected range while the confirmation dialog is open.
 	r.Publish("mail", "", inHour, "Delayer-Id:counted")
 	r.Publish("mail", "", "Delayer-In:9h", "Delayer-Id:later")
 	b.goTo("#/messages?subject=mail&due_before=2h")
@@ -226,7 +232,7 @@ func TestTheDashboardChangesOnlyWhatItAskedAbout(t *testing.T) {
 	rig.Equal(t, "state", r.Get("mail", "later").State, client.StatePending)
 }
 
-func TestTheDashboardsQuestionsStayInSight(t *testing.T) {
+func TestTheDashboardsConfirmationDialogsStayVisible(t *testing.T) {
 	r := rig.New(t, nil)
 	b := browse(r, serveSite(r, sidecar.Config{}).url+"/#/messages")
 	r.Publish("a", "", inHour, "Delayer-Id:asked")
@@ -234,7 +240,7 @@ func TestTheDashboardsQuestionsStayInSight(t *testing.T) {
 	b.press("Move…")
 	b.see(".question h2", "Move this message")
 
-	// A browser does this at the second Escape, whatever the page says.
+	// A browser closes a dialog like this at the second Escape, even if the page tries to prevent it.
 	evaluate[bool](b, `document.querySelector(".question").close(), true`)
 	b.awaitCount(".question[open]", 1)
 
@@ -247,7 +253,8 @@ func TestTheDashboardSaysWhatItCannotCountAndSoonAsksAgain(t *testing.T) {
 	b := browse(r, serveSite(r, sidecar.Config{}).url)
 	b.see(".attention", "leaving on time")
 
-	// As after a crash: the next overview takes 3 s, and lacks half of the partitions.
+	// Make it look as it does after a crash: the next overview takes 3 s, and half of the
+	// partitions have no owner.
 	evaluate[bool](b, `{
 		const [fetched, clock] = [fetch, performance.now.bind(performance)];
 		let skipped = 0;

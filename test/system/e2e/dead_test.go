@@ -26,11 +26,12 @@ func TestARefusedMessageIsDeadLetteredWholeAndOnce(t *testing.T) {
 	rig.Equal(t, "subject and body", letter.Subject+" "+string(letter.Data), "delayer.dead.a.b bad")
 	for name, want := range map[string]string{
 		"Delayer-In": "900", "Delayer-Id": "x", "Mine": "1", "Delayer-Error-Original-Nats-Expected-Stream": "DELAYER_LOG",
-		"Delayer-Error-Code": "bad_duration", "Delayer-Error": `Delayer-In "900": a number has no unit; add one, as in 900s or 900ms`,
+		"Delayer-Error-Code": "bad_duration",
+		"Delayer-Error":      `Delayer-In "900": a number has no unit; add one, as in 900s or 900ms`,
 	} {
 		rig.Equal(t, name, letter.Header.Get(name), want)
 	}
-	rig.Equal(t, "the pending namesake", r.Get("a.b", "x").State, client.StatePending)
+	rig.Equal(t, "the pending message with the same ID", r.Get("a.b", "x").State, client.StatePending)
 
 	first.Stop()
 	r.Sidecar(sidecar.Config{})
@@ -44,7 +45,15 @@ func TestATargetThatIsNoSubjectOrIsReservedIsDeadLettered(t *testing.T) {
 		r.Sidecar(sidecar.Config{InstanceIndexes: []int{index}, InstanceCount: 2})
 	}
 	dead := r.Watch("DELAYER_DEAD")
-	for _, target := range []string{"a.*", "a.>", strings.Repeat("x", 3900), "$JS.API.STREAM.DELETE.ORDERS", "_INBOX.x", "delay.a", "$KV.flags.x"} {
+	for _, target := range []string{
+		"a.*",
+		"a.>",
+		strings.Repeat("x", 3900),
+		"$JS.API.STREAM.DELETE.ORDERS",
+		"_INBOX.x",
+		"delay.a",
+		"$KV.flags.x",
+	} {
 		r.Publish(target, target, now)
 		letter := dead.Next()
 		rig.Equal(t, "letter", letter.Header.Get("Delayer-Error-Code")+string(letter.Data), "bad_target"+target)
@@ -83,7 +92,7 @@ func TestHeadersTooLargeToAddToStillReachTheDeadLetters(t *testing.T) {
 	}
 }
 
-// Some clients let a line feed through in a header's value, and nats.go then drops all the headers.
+// Some clients allow a line feed in a header's value. nats.go then drops all of the message's headers.
 func TestHeadersThatCannotBeDecodedAreKeptAndTheirCancelApplies(t *testing.T) {
 	r, _ := running(t)
 	r.Publish("a", "", inHour, "Delayer-Id:x")

@@ -18,14 +18,15 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
+// seqID returns the ID that a message has by its sequence in the log.
 func seqID(seq uint64) string { return "#" + strconv.FormatUint(seq, 10) }
 
 func TestADeliveryHasTheUsersHeadersAndThreeOfOurs(t *testing.T) {
 	r, _ := running(t)
 	r.Stream(orders)
 	inbox := r.Watch("ORDERS")
-	seq := r.Publish("orders.timeout", "\x00body\xff", "delayer-in: 50 MS ", "Delayer-Tags:a", "traceparent:00-ab-01", "Twice:2", "Twice:1",
-		"Status:404", "Nats-Msg-Id:mine", "Nats-Expected-Stream:DELAYER_LOG")
+	seq := r.Publish("orders.timeout", "\x00body\xff", "delayer-in: 50 MS ", "Delayer-Tags:a",
+		"traceparent:00-ab-01", "Twice:2", "Twice:1", "Status:404", "Nats-Msg-Id:mine", "Nats-Expected-Stream:DELAYER_LOG")
 
 	msg := inbox.Next()
 	rig.Equal(t, "subject and body", msg.Subject+string(msg.Data), "orders.timeout\x00body\xff")
@@ -34,7 +35,8 @@ func TestADeliveryHasTheUsersHeadersAndThreeOfOurs(t *testing.T) {
 		"traceparent": {"00-ab-01"}, "Twice": {"2", "1"}, "Status": {"404"}, "Delayer-Id": {seqID(seq)},
 		"Delayer-Due": {stored.Add(50 * time.Millisecond).UTC().Format(time.RFC3339Nano)}, "Nats-Msg-Id": msg.Header["Nats-Msg-Id"],
 	}
-	if id := msg.Header.Get("Nats-Msg-Id"); !reflect.DeepEqual(msg.Header, want) || id == "" || id == "mine" {
+	id := msg.Header.Get("Nats-Msg-Id")
+	if !reflect.DeepEqual(msg.Header, want) || id == "" || id == "mine" {
 		t.Fatalf("got %v, want %v", msg.Header, want)
 	}
 }
@@ -94,7 +96,7 @@ func TestAShortDelayDoesNotWaitBehindLongOnes(t *testing.T) {
 	inbox.Expect("short")
 }
 
-func TestTwinsWithNoIDAreBothDelivered(t *testing.T) {
+func TestIdenticalMessagesWithNoIDAreBothDelivered(t *testing.T) {
 	r, _ := running(t)
 	r.Stream(orders)
 	due := rig.At(time.Now().Add(50 * time.Millisecond))
@@ -116,7 +118,8 @@ func TestASubjectLeavesByDueTimeThenArrival(t *testing.T) {
 }
 
 func TestAnEarlierMessageOvertakesOneThatIsAlreadyChosen(t *testing.T) {
-	r, gate := bare(t), newTurnstile()
+	r := bare(t)
+	gate := newBatchGate()
 	r.Sidecar(sidecar.Config{Processors: chainOf(t, gate.process)})
 	inbox := r.Listen("a")
 	r.Publish("a", "held", now)
@@ -138,7 +141,7 @@ func TestTheSameIDReplacesOrIsKept(t *testing.T) {
 	}
 	r.Publish("a", "", "Delayer-Move:x", now)
 	inbox.Expect("second")
-	rig.Equal(t, "the namesake on another subject", r.Get("b", "x").State, client.StatePending)
+	rig.Equal(t, "the message with the same ID on another subject", r.Get("b", "x").State, client.StatePending)
 }
 
 func TestAnIDPublishedAgainAsItsFirstMessageLeavesIsNeverLost(t *testing.T) {
@@ -158,7 +161,7 @@ func TestAnIDPublishedAgainAsItsFirstMessageLeavesIsNeverLost(t *testing.T) {
 		}
 	})
 	if len(seconds) != ids || slices.Max(slices.Collect(maps.Values(seconds))) != 1 {
-		t.Fatalf("%d of %d second messages arrived, or one did twice", len(seconds), ids)
+		t.Fatalf("%d of %d second messages arrived, or one of them arrived twice", len(seconds), ids)
 	}
 }
 
@@ -212,7 +215,8 @@ func TestADeliveryCanBePublishedAgainAsARetry(t *testing.T) {
 	rig.Must(r.JS.PublishMsg(r.Ctx(), &nats.Msg{Subject: "delay.orders.a", Header: delivery.Header, Data: delivery.Data}))(t)
 	inbox.Expect("job")
 
-	// The log has seen this delivery's Nats-Msg-Id now, which the client sees to.
+	// The log has now seen this delivery's Nats-Msg-Id, so the client must not publish it with that
+	// ID again.
 	receipt := rig.Must(r.Client.ScheduleMsg(r.Ctx(), delivery, client.In(0)))(t)
 	retry := inbox.Next()
 	rig.Equal(t, "headers", retry.Header.Get("Attempt")+retry.Header.Get("Delayer-Id"), "1"+receipt.ID)

@@ -16,63 +16,72 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
+// diagnosis is a report of the doctor, with methods that make assertions about it.
 type diagnosis struct {
 	doctor.Report
 	t *testing.T
 }
 
-// examine runs the doctor in this process.
-func examine(r *rig.Rig, url string, login ...nats.Option) diagnosis {
+// doctorInProcess runs the doctor in this process.
+func doctorInProcess(r *rig.Rig, url string, login ...nats.Option) diagnosis {
 	r.T.Helper()
 	conn := r.Connect(url, login...)
 	defer conn.Close()
 	config := doctor.Config{Timeout: rig.Patience, Reach: []string{"--server=" + r.URL}}
 	config.Names = rig.Must(names.New("", ""))(r.T)
-	return unhurried(func() diagnosis { return diagnosis{doctor.Run(r.Ctx(), rig.Must(natsjs.New(conn))(r.T), config), r.T} })
+	return retryIfStalled(func() diagnosis {
+		js := rig.Must(natsjs.New(conn))(r.T)
+		return diagnosis{doctor.Run(r.Ctx(), js, config), r.T}
+	})
 }
 
-// diagnose runs the command, and requires the exit status that goes with its report.
-func diagnose(r *rig.Rig, args ...string) diagnosis {
+// doctorCommand runs "delayer doctor", and requires that its exit status agrees with its report.
+func doctorCommand(r *rig.Rig, args ...string) diagnosis {
 	r.T.Helper()
-	return unhurried(func() diagnosis {
+	return retryIfStalled(func() diagnosis {
 		d := diagnosis{t: r.T}
-		result := rig.Run(r.T, rig.Command(r.T, []string{"NATS_URL=" + r.URL, "NATS_TIMEOUT=1m"}, append([]string{"doctor", "--json"}, args...)...))
-		if err := json.Unmarshal([]byte(result.Out), &d.Report); err != nil || result.Exit != min(d.Faults, 1) {
+		env := []string{"NATS_URL=" + r.URL, "NATS_TIMEOUT=1m"}
+		result := rig.Run(r.T, rig.Command(r.T, env, append([]string{"doctor", "--json"}, args...)...))
+		err := json.Unmarshal([]byte(result.Out), &d.Report)
+		if err != nil || result.Exit != min(d.Faults, 1) {
 			r.T.Fatalf("delayer doctor %q: %+v", args, result)
 		}
 		return d
 	})
 }
 
-// unhurried looks again if the machine has stalled: a sidecar reports a read that takes it a second as a problem.
-func unhurried(look func() diagnosis) diagnosis {
+// retryIfStalled runs the doctor, and runs it again (five times at most) if the machine stalled. A
+// sidecar reports a read that takes a second as a problem, which the doctor would pass on.
+func retryIfStalled(run func() diagnosis) diagnosis {
 	stalled := func(f doctor.Finding) bool {
-		return f.Check == "sidecars" && strings.Contains(f.Text, "reading from ") && strings.HasSuffix(f.Text, context.DeadlineExceeded.Error())
+		return f.Check == "sidecars" && strings.Contains(f.Text, "reading from ") &&
+			strings.HasSuffix(f.Text, context.DeadlineExceeded.Error())
 	}
 	for try := 1; ; try++ {
-		if d := look(); !slices.ContainsFunc(d.Findings, stalled) || try == 5 {
+		if d := run(); !slices.ContainsFunc(d.Findings, stalled) || try == 5 {
 			return d
 		}
 	}
 }
 
-// healthy runs the command, and requires that each check is made and finds nothing.
-func healthy(r *rig.Rig, args ...string) diagnosis {
+// requireHealthy runs "delayer doctor", and requires that every check is made and finds nothing wrong.
+func requireHealthy(r *rig.Rig, args ...string) diagnosis {
 	r.T.Helper()
-	d := diagnose(r, args...)
+	d := doctorCommand(r, args...)
 	for _, finding := range d.Findings {
 		rig.Equal(r.T, finding.Text, finding.Status, doctor.OK)
 	}
 	return d
 }
 
-// has requires a finding whose text, fix and command have all the parts between them.
+// has requires a finding of this status and check in which each part appears in the text, the fix
+// or the command. It returns that finding.
 func (d diagnosis) has(status doctor.Status, check string, parts ...string) doctor.Finding {
 	d.t.Helper()
 	for _, f := range d.Findings {
 		lacks := func(part string) bool { return !strings.Contains(f.Text+"\n"+f.Fix+"\n"+f.Command, part) }
 		if f.Status == status && f.Check == check && !slices.ContainsFunc(parts, lacks) {
-			rig.Equal(d.t, "it has a fix", f.Fix != "", status == doctor.Fault || status == doctor.Warning)
+			rig.Equal(d.t, "whether the finding has a fix", f.Fix != "", status == doctor.Fault || status == doctor.Warning)
 			return f
 		}
 	}
@@ -80,7 +89,7 @@ func (d diagnosis) has(status doctor.Status, check string, parts ...string) doct
 	return doctor.Finding{}
 }
 
-// faults requires so many.
+// faults requires that the report has exactly count faults.
 func (d diagnosis) faults(count int) diagnosis {
 	d.t.Helper()
 	if d.Faults != count {
@@ -89,9 +98,10 @@ func (d diagnosis) faults(count int) diagnosis {
 	return d
 }
 
-// paste runs a fix in a shell. It reports false if there is no nats CLI here to run it with, and for the
-// edit of a bucket, which the CLI makes only after asking at a terminal.
-func paste(t *testing.T, command string) bool {
+// runFix runs a command that the doctor suggested in a shell, and reports whether it did. It cannot
+// if the nats CLI is not installed, or if the command edits a bucket, which the CLI does only after
+// asking at a terminal.
+func runFix(t *testing.T, command string) bool {
 	t.Helper()
 	const natsCLI = "../../../bin/nats" // "make test" installs it
 	if _, err := exec.LookPath(natsCLI); err != nil || strings.HasPrefix(command, "nats stream edit KV_") {
@@ -100,7 +110,8 @@ func paste(t *testing.T, command string) bool {
 	if strings.HasPrefix(command, "nats stream edit") {
 		command += " --force"
 	}
-	output, err := exec.CommandContext(t.Context(), "sh", "-c", natsCLI+strings.TrimPrefix(command, "nats")+" --no-context --timeout 1m").CombinedOutput()
+	script := natsCLI + strings.TrimPrefix(command, "nats") + " --no-context --timeout 1m"
+	output, err := exec.CommandContext(t.Context(), "sh", "-c", script).CombinedOutput()
 	rig.Equal(t, command+"\n"+string(output), err, nil)
 	return true
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// withAccount is a server whose clients are in an account with these settings.
+// withAccount starts a server whose clients are in an account with these settings.
 func withAccount(t *testing.T, settings string) *rig.Rig {
 	t.Helper()
 	return rig.New(t, func(o *server.Options) {
@@ -30,36 +30,41 @@ func TestDoctorFindsTheAccountsLimitsBeforeTheFirstStart(t *testing.T) {
 		"max_file: 0":      "no file storage",
 	} {
 		r := withAccount(t, "jetstream: {"+limits+"}")
-		examine(r, r.URL).faults(1).has("fault", "limits", says)
+		doctorInProcess(r, r.URL).faults(1).has("fault", "limits", says)
 	}
 
 	r := withAccount(t, "jetstream: {max_file: 1MB}")
 	r.Stream(natsjs.StreamConfig{Name: "BIG", Subjects: []string{"big"}, MaxBytes: 1 << 20})
-	examine(r, r.URL).faults(1).has("fault", "limits", "reserve all")
+	doctorInProcess(r, r.URL).faults(1).has("fault", "limits", "reserve all")
 	rig.Must(r.JS.Publish(r.Ctx(), "big", make([]byte, 900<<10)))(t)
-	examine(r, r.URL).faults(1).has("fault", "limits", "nearly full", "max_file")
+	doctorInProcess(r, r.URL).faults(1).has("fault", "limits", "nearly full", "max_file")
 
 	r = withAccount(t, "jetstream: {max_streams: 6, max_consumers: 3, max_mem: 0, max_file: 10MB}")
-	examine(r, r.URL).faults(0).has("ok", "limits", "of 10 MiB")
+	doctorInProcess(r, r.URL).faults(0).has("ok", "limits", "of 10 MiB")
 	r.Sidecar(sidecar.Config{})
-	examine(r, r.URL).faults(0).has("warning", "limits", "KV_DELAYER_CONTROL may have 3 consumers and has 2")
+	doctorInProcess(r, r.URL).faults(0).has("warning", "limits", "KV_DELAYER_CONTROL may have 3 consumers and has 2")
 }
 
 func TestDoctorGivesTheCommandsThatCreateStreamsWhereMaxBytesIsRequired(t *testing.T) {
 	t.Parallel()
 	r := withAccount(t, "jetstream: {max_file: 120MB, max_bytes_required: true}")
-	for _, finding := range examine(r, r.URL).faults(6).Findings {
-		if finding.Status == doctor.Fault && !paste(t, finding.Command) {
+	for _, finding := range doctorInProcess(r, r.URL).faults(6).Findings {
+		if finding.Status != doctor.Fault {
+			continue
+		}
+		ran := runFix(t, finding.Command)
+		if !ran {
+			// Without the nats CLI, send the request that the command would have sent.
 			words := strings.Split(strings.ReplaceAll(finding.Command, `'\''`, "\x00"), "'")
 			request(r, words[1], strings.ReplaceAll(words[3], "\x00", "'"))
 		}
 	}
-	examine(r, r.URL).faults(0).has("warning", "sidecars", "has run here yet")
+	doctorInProcess(r, r.URL).faults(0).has("warning", "sidecars", "has run here yet")
 	r.Sidecar(sidecar.Config{})
 	inbox := r.Listen("a")
 	r.Publish("a", "flows", now)
 	inbox.Expect("flows")
-	examine(r, r.URL).faults(0)
+	doctorInProcess(r, r.URL).faults(0)
 }
 
 func TestDoctorFindsAStreamNearItsOwnLimits(t *testing.T) {
@@ -71,12 +76,13 @@ func TestDoctorFindsAStreamNearItsOwnLimits(t *testing.T) {
 	r.Edit("DELAYER_DEAD", func(c *natsjs.StreamConfig) { c.MaxMsgs = 5 })
 	r.Edit(rig.Index, func(c *natsjs.StreamConfig) { c.MaxBytes = int64(r.State(rig.Index).Bytes) + 1 })
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxConsumers = 1 })
-	d := examine(r, r.URL).faults(4)
-	if paste(t, d.has("fault", "limits", "nats stream edit DELAYER_DEAD --max-msgs=10").Command) {
-		defer func() { examine(r, r.URL).has("ok", "limits") }()
+	d := doctorInProcess(r, r.URL).faults(4)
+	ran := runFix(t, d.has("fault", "limits", "nats stream edit DELAYER_DEAD --max-msgs=10").Command)
+	runFix(t, d.has("fault", "limits", "nats stream edit DELAYER_INDEX --max-bytes=").Command)
+	runFix(t, d.has("fault", "limits", "nats stream edit DELAYER_LOG --max-consumers=").Command)
+	if ran {
+		doctorInProcess(r, r.URL).has("ok", "limits")
 	}
-	paste(t, d.has("fault", "limits", "nats stream edit DELAYER_INDEX --max-bytes=").Command)
-	paste(t, d.has("fault", "limits", "nats stream edit DELAYER_LOG --max-consumers=").Command)
 }
 
 func TestDoctorReadsTheLimitsOfTheTierThatTheReplicasFallIn(t *testing.T) {
@@ -85,33 +91,36 @@ func TestDoctorReadsTheLimitsOfTheTierThatTheReplicasFallIn(t *testing.T) {
 		limits.JetStreamTieredLimits = jwt.JetStreamTieredLimits{"R1": {DiskStorage: 1 << 30, Streams: 4}}
 	})
 	login := []string{"--jwt", token, "--seed", string(seed)}
-	diagnose(r, login...).faults(1).has("fault", "limits", "max_streams to 6")
-	diagnose(r, append(login, "--replicas", "3")...).faults(1).has("fault", "replicas", "tier R3")
+	doctorCommand(r, login...).faults(1).has("fault", "limits", "max_streams to 6")
+	doctorCommand(r, append(login, "--replicas", "3")...).faults(1).has("fault", "replicas", "tier R3")
 }
 
-func TestDoctorFindsReplicasThatCannotBeHadOrAreTooFew(t *testing.T) {
+func TestDoctorFindsReplicasThatAreUnavailableOrAreTooFew(t *testing.T) {
 	r := bare(t)
-	diagnose(r, "--replicas", "3").faults(1).has("fault", "replicas", "need a cluster")
+	doctorCommand(r, "--replicas", "3").faults(1).has("fault", "replicas", "need a cluster")
 
-	// JetStream in a cluster needs a route from the start, so two servers are given one to a third that has no JetStream.
+	// Clustered JetStream needs a route from the start. So the two servers are given a route to a
+	// third, which has no JetStream.
 	seed := rig.New(t, func(o *server.Options) {
-		o.JetStream, o.Cluster = false, server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: server.RANDOM_PORT}
+		o.JetStream = false
+		o.Cluster = server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: server.RANDOM_PORT}
 	})
 	for i := range 2 {
 		r = rig.New(t, func(o *server.Options) {
-			o.ServerName, o.Cluster = fmt.Sprint("n", i), server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: server.RANDOM_PORT}
+			o.ServerName = fmt.Sprint("n", i)
+			o.Cluster = server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: server.RANDOM_PORT}
 			o.Routes = server.RoutesFromStr("nats://" + seed.Server.ClusterAddr().String())
 		})
 	}
 	r.Eventually("the cluster has a leader", r.Server.JetStreamIsCurrent)
 	r.Sidecar(sidecar.Config{Replicas: 2, Partitions: 1})
-	examine(r, r.URL).faults(0).has("ok", "replicas", "the log has 2")
-	diagnose(r, "--replicas", "5").has("warning", "replicas", "shows 3 servers")
+	doctorInProcess(r, r.URL).faults(0).has("ok", "replicas", "the log has 2")
+	doctorCommand(r, "--replicas", "5").has("warning", "replicas", "shows 3 servers")
 
 	for _, name := range []string{rig.Pages, "DELAYER_DEAD"} {
 		r.Edit(name, func(c *natsjs.StreamConfig) { c.Replicas = 1 })
 	}
-	d := examine(r, r.URL).faults(1)
+	d := doctorInProcess(r, r.URL).faults(1)
 	d.has("fault", "streams", "nats stream edit DELAYER_PAGES --replicas=2")
 	d.has("warning", "streams", "nats stream edit DELAYER_DEAD --replicas=2")
 }

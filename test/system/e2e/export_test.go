@@ -22,7 +22,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// exportedLine is what the tests look at of a line.
+// exportedLine has the fields of an export's line that the tests look at.
 type exportedLine struct {
 	Subject, ID, Body string
 	Due               time.Time
@@ -34,14 +34,15 @@ func eachExported(t *testing.T, from io.Reader, visit func(exportedLine)) {
 	t.Helper()
 	for decoder := json.NewDecoder(from); decoder.More(); {
 		var line exportedLine
-		if rig.Must(0, decoder.Decode(&line))(t); line.Subject != "" {
+		rig.Must(0, decoder.Decode(&line))(t)
+		if line.Subject != "" {
 			visit(line)
 		}
 	}
 }
 
-// piped runs a command with a text for its input, and requires an exit status.
-func piped(r *rig.Rig, exit int, input string, args ...string) rig.Result {
+// cliWithInput runs a command with the given standard input, and requires an exit status.
+func cliWithInput(r *rig.Rig, exit int, input string, args ...string) rig.Result {
 	r.T.Helper()
 	cmd := rig.Command(r.T, nil, append(args, "-s", r.URL)...)
 	cmd.Stdin = strings.NewReader(input)
@@ -54,9 +55,10 @@ func piped(r *rig.Rig, exit int, input string, args ...string) rig.Result {
 
 func exportOf(r *rig.Rig, args ...string) string {
 	r.T.Helper()
-	return piped(r, 0, "", append([]string{"export"}, args...)...).Out
+	return cliWithInput(r, 0, "", append([]string{"export"}, args...)...).Out
 }
 
+// exportedIDs returns the IDs of an export's messages, sorted and joined by spaces.
 func exportedIDs(t *testing.T, export string) string {
 	t.Helper()
 	var ids []string
@@ -65,13 +67,15 @@ func exportedIDs(t *testing.T, export string) string {
 	return strings.Join(ids, " ")
 }
 
-// comparableLines are an export's messages in one order, less the times at which they were stored.
+// comparableLines returns an export's messages, sorted and without the times at which they were
+// stored, so that two exports can be compared.
 func comparableLines(t *testing.T, export string) string {
 	t.Helper()
 	var lines []string
 	for line := range strings.Lines(export) {
 		var fields map[string]json.RawMessage
-		if rig.Must(0, json.Unmarshal([]byte(line), &fields))(t); fields["subject"] != nil {
+		rig.Must(0, json.Unmarshal([]byte(line), &fields))(t)
+		if fields["subject"] != nil {
 			delete(fields, "scheduled")
 			lines = append(lines, string(rig.Must(json.Marshal(fields))(t)))
 		}
@@ -80,24 +84,31 @@ func comparableLines(t *testing.T, export string) string {
 	return strings.Join(lines, "\n")
 }
 
-// elsewhere is a second server, with a sidecar.
-func elsewhere(t *testing.T, config sidecar.Config) *rig.Rig {
+// secondDeployment starts a second server with a sidecar.
+func secondDeployment(t *testing.T, config sidecar.Config) *rig.Rig {
 	t.Helper()
 	r := rig.New(t, nil)
 	r.Sidecar(config)
 	return r
 }
 
-func TestAnExportArrivesWholeInADeploymentOfAnotherShape(t *testing.T) {
+func TestAnExportArrivesWholeInADeploymentWithOtherSettings(t *testing.T) {
 	old := bare(t)
 	old.Sidecar(sidecar.Config{Partitions: 2, TrimAfter: time.Millisecond})
 	large := int(old.Conn.MaxPayload()) - 8<<10 - 256
-	bodies := map[string]string{"binary": bodyOf(1, 300), "text": "<é>\u2028\"\\\r\n", "empty": "", "large": bodyOf(2, large), "quotes": strings.Repeat(`"`, large)}
+	bodies := map[string]string{
+		"binary": bodyOf(1, 300),
+		"text":   "<é>\u2028\"\\\r\n",
+		"empty":  "",
+		"large":  bodyOf(2, large),
+		"quotes": strings.Repeat(`"`, large),
+	}
 	for id, body := range bodies {
 		old.Publish("a", body, inHour, "Delayer-Id:"+id)
 	}
-	old.AwaitCut() // those are on pages, and these are not
-	old.Publish("a", "", inHour, "Delayer-Id:all", "Delayer-Jitter:1h", "Delayer-Expires:90m", "Delayer-Delivery:core", "Delayer-Tags:x,é",
+	old.AwaitCut() // the messages above are now on pages; those below are only in the log
+	old.Publish("a", "", inHour, "Delayer-Id:all", "Delayer-Jitter:1h", "Delayer-Expires:90m",
+		"Delayer-Delivery:core", "Delayer-Tags:x,é",
 		"Two:2", "Two:1", "two:lower", "Raw:first", "Raw:\xff\xfe\x01", "Blank:", "Nats-Msg-Id:mine")
 	old.Publish("b", "no name", inHour)
 	old.Publish("b", "", "Delayer-Id:series", "Delayer-Cron:0 9 * * *", "Delayer-Time-Zone:Asia/Tokyo", "Delayer-Missed:all",
@@ -111,10 +122,10 @@ func TestAnExportArrivesWholeInADeploymentOfAnotherShape(t *testing.T) {
 	rig.Contains(t, export, `"expires":"1h30m0s","delivery":"core"`, `"tags":["x","é"]`,
 		`"cron":"0 9 * * *","time_zone":"Asia/Tokyo","missed":"all","until":"2099-01-01T00:00:00Z","count":5,"jitter":"10m0s"`)
 
-	r := elsewhere(t, sidecar.Config{Name: "other", Prefix: "later", Partitions: 5})
+	r := secondDeployment(t, sidecar.Config{Name: "other", Prefix: "later", Partitions: 5})
 	r.Client = rig.Must(client.New(r.Conn, client.WithName("other"), client.WithPrefix("later")))(t)
-	rig.Contains(t, piped(r, 0, "", "import", path, "--name", "other").Out, "imported 8 messages")
-	rig.Equal(t, "it exports the same", comparableLines(t, exportOf(r, "--name", "other")) == comparableLines(t, export), true)
+	rig.Contains(t, cliWithInput(r, 0, "", "import", path, "--name", "other").Out, "imported 8 messages")
+	rig.Equal(t, "whether both export the same", comparableLines(t, exportOf(r, "--name", "other")) == comparableLines(t, export), true)
 	rig.Equal(t, "a due time with jitter", r.Get("a", "all").Due, old.Get("a", "all").Due)
 	rig.Equal(t, "the moved run's due time", r.Get("b", "series").Due, old.Get("b", "series").Due)
 	rig.Equal(t, "the series", *r.Get("b", "series").Series, *old.Get("b", "series").Series)
@@ -130,24 +141,27 @@ func TestAnExportArrivesWholeInADeploymentOfAnotherShape(t *testing.T) {
 	h := deliver("all").Header
 	delete(h, "Delayer-Due")
 	delete(h, "Nats-Msg-Id")
-	rig.Equal(t, "headers", fmt.Sprintf("%q", h), `map["Blank":[""] "Delayer-Id":["all"] "Raw":["first" "\xff\xfe\x01"] "Two":["2" "1"] "two":["lower"]]`)
+	rig.Equal(t, "headers", fmt.Sprintf("%q", h),
+		`map["Blank":[""] "Delayer-Id":["all"] "Raw":["first" "\xff\xfe\x01"] "Two":["2" "1"] "two":["lower"]]`)
 }
 
 func TestAnExportSelectsAsLsDoes(t *testing.T) {
 	r, _ := running(t)
 	rig.Equal(t, "lines of an export of nothing", strings.Count(exportOf(r), "\n"), 2)
 	for i := range 6 {
-		r.Publish("mail."+strconv.Itoa(i%2), "", "Delayer-In:"+strconv.Itoa(1+i)+"h", "Delayer-Id:m"+strconv.Itoa(i), "Delayer-Tags:t"+strconv.Itoa(i%3))
+		r.Publish("mail."+strconv.Itoa(i%2), "", "Delayer-In:"+strconv.Itoa(1+i)+"h",
+			"Delayer-Id:m"+strconv.Itoa(i), "Delayer-Tags:t"+strconv.Itoa(i%3))
 	}
 	rig.Equal(t, "by subject", exportedIDs(t, exportOf(r, "-", "--subject", "*.1")), "m1 m3 m5")
 	rig.Equal(t, "by tag", exportedIDs(t, exportOf(r, "--tag", "t0")), "m0 m3")
 	rig.Equal(t, "by due time", exportedIDs(t, exportOf(r, "--due-from", "90m", "--due-before", "210m")), "m1 m2")
-	rig.Contains(t, piped(r, 0, "", "export", "--json").Err, `"exported": 6`)
-	rig.Contains(t, piped(r, 1, "", "export", "mail.>").Err, "use --subject")
-	rig.Contains(t, piped(r, 1, "", "export", "--subject", "delay.mail.>").Err, "leave out the prefix")
+	rig.Contains(t, cliWithInput(r, 0, "", "export", "--json").Err, `"exported": 6`)
+	rig.Contains(t, cliWithInput(r, 1, "", "export", "mail.>").Err, "use --subject")
+	rig.Contains(t, cliWithInput(r, 1, "", "export", "--subject", "delay.mail.>").Err, "leave out the prefix")
 }
 
-// heldExport is an export that has begun, and goes on only as its output is read.
+// heldExport starts an export and returns once it has written its first byte. The export continues
+// only as the caller reads its output. exit waits for it to end and returns its exit status.
 func heldExport(r *rig.Rig, args ...string) (output io.Reader, exit func() int) {
 	r.T.Helper()
 	cmd := rig.Command(r.T, nil, append([]string{"export", "-s", r.URL}, args...)...)
@@ -155,7 +169,7 @@ func heldExport(r *rig.Rig, args ...string) (output io.Reader, exit func() int) 
 	rig.Must(0, cmd.Start())(r.T)
 	rig.Must(lines.Peek(1))(r.T)
 	return lines, func() int {
-		_ = cmd.Wait() // the status says it
+		_ = cmd.Wait() // the exit status reports any failure
 		return cmd.ProcessState.ExitCode()
 	}
 }
@@ -173,14 +187,18 @@ func TestAnExportHasEachMessageOnceThroughMovesReplacementsAndHandovers(t *testi
 	output, exit := heldExport(r)
 	r.PublishAll(count, func(i int) *nats.Msg {
 		move := "Delayer-Move:" + strconv.Itoa(i)
+		subject := "delay." + loadSubject(i)
 		return [...]*nats.Msg{
-			rig.Msg("delay."+loadSubject(i), "", move, now), rig.Msg("delay."+loadSubject(i), "", move, "Delayer-In:30m"),
-			rig.Msg("delay."+loadSubject(i), "", move, "Delayer-In:30d"), numbered(i, due), rig.Msg("delay."+loadSubject(i), "", "Delayer-Cancel:none"),
+			rig.Msg(subject, "", move, now),
+			rig.Msg(subject, "", move, "Delayer-In:30m"),
+			rig.Msg(subject, "", move, "Delayer-In:30d"),
+			numbered(i, due),
+			rig.Msg(subject, "", "Delayer-Cancel:none"),
 		}[i%5]
 	})
 	r.Launch(r.Connect(r.URL), config)
 	r.AwaitShares(1, 1)
-	r.Eventually("a fifth has left", func() bool { return r.Status().Pending == count*4/5 })
+	r.Eventually("a fifth of the messages are delivered", func() bool { return r.Status().Pending == count*4/5 })
 	r.Launch(r.Connect(r.URL), config)
 	first.Stop()
 
@@ -191,13 +209,14 @@ func TestAnExportHasEachMessageOnceThroughMovesReplacementsAndHandovers(t *testi
 	})
 	rig.Equal(t, "exit status", exit(), 0)
 	for i, got := range times {
-		if got > 1 || got == 0 && i%5 != 0 {
+		mayBeMissing := i%5 == 0 // it was delivered during the export
+		if got > 1 || (got == 0 && !mayBeMissing) {
 			t.Fatalf("message %d is exported %d times", i, got)
 		}
 	}
 }
 
-func TestAnExportThatFailsOrIsCutShortCannotPassForAWholeOne(t *testing.T) {
+func TestAnExportThatFailsOrIsInterruptedIsNotTakenForComplete(t *testing.T) {
 	r := bare(t)
 	first := r.Sidecar(sidecar.Config{Partitions: 1})
 	schedule(r, 0, 200, 20_000)
@@ -210,29 +229,29 @@ func TestAnExportThatFailsOrIsCutShortCannotPassForAWholeOne(t *testing.T) {
 	part := string(rig.Must(io.ReadAll(output))(t))
 	rig.Equal(t, "exit status", exit(), 1)
 
-	rig.Contains(t, piped(r, 1, "", "export", path).Err, "is not whole", "no sidecar answers")
+	rig.Contains(t, cliWithInput(r, 1, "", "export", path).Err, "is not whole", "no sidecar answers")
 	rig.Equal(t, "the earlier file is as it was", string(rig.Must(os.ReadFile(path))(t)) == whole, true)
 	rig.Equal(t, "files", len(rig.Must(os.ReadDir(dir))(t)), 1)
 
-	other := elsewhere(t, sidecar.Config{Partitions: 1})
-	rig.Contains(t, piped(other, 1, part, "import").Err, "the export that begins on line 1 is cut short")
-	rig.Contains(t, piped(other, 1, "", "import").Err, "it is empty")
-	piped(other, 0, whole, "import")
-	collect(other, 20_000, upTo(200)...)
+	other := secondDeployment(t, sidecar.Config{Partitions: 1})
+	rig.Contains(t, cliWithInput(other, 1, part, "import").Err, "the export that begins on line 1 is cut short")
+	rig.Contains(t, cliWithInput(other, 1, "", "import").Err, "it is empty")
+	cliWithInput(other, 0, whole, "import")
+	deliverAndCheck(other, 20_000, upTo(200)...)
 }
 
 func TestAnExportMarksWhatIsLeavingAndWhatIsLost(t *testing.T) {
-	r := onPages(t)
+	r := stoppedWithPages(t)
 	r.Remove(rig.Pages, r.Subjects(rig.Pages, ">")[1])
 	r.Sidecar(sidecar.Config{})
-	// A subscriber that never acknowledges leaves it unknown whether a stream has the message.
+	// The subscriber never acknowledges, so the sidecar cannot tell whether a stream has the message.
 	silent := r.Listen("silent")
 	r.Publish("silent", "older", now, "Delayer-Id:twice", "Delayer-Delivery:stream")
 	r.Publish("silent", "", now, "Delayer-Id:leaving", "Delayer-Delivery:stream")
 	silent.Expect("older", "")
 	r.Publish("silent", "newer", inHour, "Delayer-Id:twice")
 
-	result := piped(r, 1, "", "export")
+	result := cliWithInput(r, 1, "", "export")
 	rig.Contains(t, result.Err, "exported 8 messages", "1 of them may have been delivered", "2 messages were on damaged pages")
 	marked := map[string]bool{}
 	eachExported(t, strings.NewReader(result.Out), func(line exportedLine) {
@@ -242,13 +261,16 @@ func TestAnExportMarksWhatIsLeavingAndWhatIsLost(t *testing.T) {
 		rig.Equal(t, "a message that was replaced as it left is exported", line.Body == "older", false)
 	})
 	rig.Equal(t, "marked", strings.Join(slices.Sorted(maps.Keys(marked)), " "), "2 3 leaving")
-	rig.Contains(t, piped(elsewhere(t, trimming), 1, result.Out, "import").Out, "line 4: its headers and body were on a damaged page", "imported 6 messages")
+	imported := cliWithInput(secondDeployment(t, trimming), 1, result.Out, "import")
+	rig.Contains(t, imported.Out, "line 4: its headers and body were on a damaged page", "imported 6 messages")
 }
 
 func TestAnExportOfManyImportsTheSameOnAnEmptyServer(t *testing.T) {
-	old, total := rig.New(t, nil), *many/2 // each is stored on two servers
+	old := rig.New(t, nil)
+	total := *many / 2 // each message is stored on two servers
 	first := old.Sidecar(sidecar.Config{})
-	// Due times that are out of order, and shared, in a past that makes all of them leave on arrival.
+	// The due times are out of order, and many messages share each one. All are in the past, so
+	// every message is due as soon as it is imported.
 	start := time.Now().Add(-2 * time.Hour)
 	dueOf := func(i int) time.Time { return start.Add(time.Duration(i*7919%1000) * (time.Second + 1)).UTC() }
 	body := func(i int) string { return strconv.Itoa(i) + bodyOf(i, 100) }
@@ -260,32 +282,45 @@ func TestAnExportOfManyImportsTheSameOnAnEmptyServer(t *testing.T) {
 			return rig.Msg("delay."+loadSubject(from+i), body(from+i), rig.At(dueOf(from+i)), "Delayer-Id:"+n, "Mine:\xff"+n)
 		})
 	}
-	path, count := filepath.Join(t.TempDir(), "many.jsonl"), strconv.Itoa(total)
+	path := filepath.Join(t.TempDir(), "many.jsonl")
+	count := strconv.Itoa(total)
 	rig.Contains(t, exportOf(old, path), "exported "+count+" messages")
 	first.Stop()
 
-	r := elsewhere(t, sidecar.Config{Partitions: 7})
+	r := secondDeployment(t, sidecar.Config{Partitions: 7})
 	target := r.Stream(orders)
 	r.CLI(0, "pause", ">")
-	rig.Contains(t, piped(r, 0, "", "import", path).Out, "imported "+count+" messages")
-	rig.Contains(t, piped(r, 0, "", "import", path).Out, "imported 0 messages", "left out "+count+" whose ID is pending")
+	rig.Contains(t, cliWithInput(r, 0, "", "import", path).Out, "imported "+count+" messages")
+	rig.Contains(t, cliWithInput(r, 0, "", "import", path).Out, "imported 0 messages", "left out "+count+" whose ID is pending")
 	r.CLI(0, "resume", ">")
 	for left := total; left > 0; left -= step {
-		r.Eventually("more have left", func() bool { return r.Status().Pending <= max(left-step, 0) })
+		r.Eventually("more messages are delivered", func() bool { return r.Status().Pending <= max(left-step, 0) })
 	}
-	rig.Contains(t, piped(r, 0, "", "import", path).Out, "imported 0 messages", "left out "+count+" whose ID has been delivered")
+	rig.Contains(t, cliWithInput(r, 0, "", "import", path).Out,
+		"imported 0 messages", "left out "+count+" whose ID has been delivered")
 
-	arrived, latest := 0, map[string]int{}
+	arrived := 0
+	latest := map[string]int{}
 	r.Each(target, func(msg natsjs.Msg) {
 		h := msg.Headers()
 		i := rig.Must(strconv.Atoi(h.Get("Delayer-Id")))(t)
-		if msg.Subject() != loadSubject(i) || h.Get("Delayer-Due") != dueOf(i).Format(time.RFC3339Nano) || h.Get("Mine") != "\xff"+strconv.Itoa(i) || len(h) != 4 || string(msg.Data()) != body(i) {
+		intact := msg.Subject() == loadSubject(i) &&
+			h.Get("Delayer-Due") == dueOf(i).Format(time.RFC3339Nano) &&
+			h.Get("Mine") == "\xff"+strconv.Itoa(i) &&
+			len(h) == 4 &&
+			string(msg.Data()) == body(i)
+		if !intact {
 			t.Fatalf("message %d came on %s with %q and %q", i, msg.Subject(), h, msg.Data())
 		}
-		if before, follows := latest[msg.Subject()]; follows && (dueOf(i).Before(dueOf(before)) || dueOf(i).Equal(dueOf(before)) && i <= before) {
-			t.Fatalf("message %d came after %d", i, before)
+		if previous, found := latest[msg.Subject()]; found {
+			dueEarlier := dueOf(i).Before(dueOf(previous))
+			arrivedEarlier := dueOf(i).Equal(dueOf(previous)) && i <= previous
+			if dueEarlier || arrivedEarlier {
+				t.Fatalf("message %d came after %d", i, previous)
+			}
 		}
-		arrived, latest[msg.Subject()] = arrived+1, i
+		arrived++
+		latest[msg.Subject()] = i
 	})
 	rig.Equal(t, "arrived", arrived, total)
 }

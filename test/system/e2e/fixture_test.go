@@ -22,15 +22,16 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// fixtureAt is the whole path of a file of testdata.
+// fixtureAt returns the absolute path of a file in testdata. Under -write-fixture, it first writes
+// a missing file with what content returns.
 func fixtureAt(t *testing.T, name string, content func(*rig.Rig) []byte) string {
 	path := rig.Must(filepath.Abs(filepath.Join("testdata", name)))(t)
 	writeIfMissing(t, path, content)
 	return path
 }
 
-// readsWhole requires that a type has a field for all that a stored value says.
-func readsWhole[T any](t *testing.T, value string) (read T) {
+// decodeStrictly decodes a stored JSON value, and requires that T has a field for each of its keys.
+func decodeStrictly[T any](t *testing.T, value string) (read T) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(value))
 	decoder.DisallowUnknownFields()
@@ -38,6 +39,7 @@ func readsWhole[T any](t *testing.T, value string) (read T) {
 	return read
 }
 
+// keyUnder returns a key of values that has the prefix, and requires that there is one.
 func keyUnder(t *testing.T, values map[string]string, prefix string) string {
 	t.Helper()
 	keys := slices.Collect(maps.Keys(values))
@@ -50,9 +52,10 @@ func TestBucketsOfTheFirstFormatsOpenWhole(t *testing.T) {
 	r := bare(t)
 	values := restoreStreams(r, fixtureAt(t, "buckets-1.json", makeBuckets))
 	const record = "$KV.DELAYER_CANCEL.cancelled.order=2F42.a.b"
-	rig.Equal(t, "the record's ID", readsWhole[cancel.Record](t, values[record]).ID, "order/42")
-	rig.Equal(t, "the beat's host", readsWhole[assignment.Heartbeat](t, values[keyUnder(t, values, "$KV.DELAYER_CONTROL.member.")]).Host, "old-host")
-	readsWhole[assignment.Plan](t, values["$KV.DELAYER_CONTROL.assignment"])
+	rig.Equal(t, "the cancel record's ID", decodeStrictly[cancel.Record](t, values[record]).ID, "order/42")
+	heartbeat := decodeStrictly[assignment.Heartbeat](t, values[keyUnder(t, values, "$KV.DELAYER_CONTROL.member.")])
+	rig.Equal(t, "the heartbeat's host", heartbeat.Host, "old-host")
+	decodeStrictly[assignment.Plan](t, values["$KV.DELAYER_CONTROL.assignment"])
 
 	r.EndLeases()
 	r.Sidecar(sidecar.Config{Partitions: 2})
@@ -68,10 +71,11 @@ func TestBucketsOfTheFirstFormatsOpenWhole(t *testing.T) {
 	rig.Equal(t, "the region after a rollback", inbox.Next().Header.Get("Region"), "us")
 
 	mark := keyUnder(t, values, "$KV.DELAYER_CANCEL.recorded.")
-	r.Eventually("the same keys are written, and the mark moves on", func() bool {
+	r.Eventually("the same keys are written, and the recorded position advances", func() bool {
 		cancelOne(r)
 		number := func(text string) int64 { return rig.Must(strconv.ParseInt(text, 10, 64))(t) }
-		return string(r.Last("KV_DELAYER_CANCEL", record).Data) != values[record] && number(string(r.Last("KV_DELAYER_CANCEL", mark).Data)) > number(values[mark])
+		stored := func(key string) string { return string(r.Last("KV_DELAYER_CANCEL", key).Data) }
+		return stored(record) != values[record] && number(stored(mark)) > number(values[mark])
 	})
 }
 
@@ -88,28 +92,30 @@ func TestDeadLettersOfTheFirstFormatOpenWhole(t *testing.T) {
 		`"subject":"packed"`, `"M":["x","x"`, `"body":"two"`, `"subject":"a.*"`, `"bad_target"`, `"body":"three"`)
 }
 
-func TestAGroupOfTheFirstFormatGoesOn(t *testing.T) {
+func TestAGroupOfTheFirstFormatKeepsWorking(t *testing.T) {
 	r := bare(t)
 	r.Stream(groupJobs)
 	values := restoreStreams(r, fixtureAt(t, "groups-1.json", makeGroups))
 	lease := keyUnder(t, values, "$KV.DELAYER_GROUPS.billing.member.")
-	readsWhole[assignment.Heartbeat](t, values[lease])
-	readsWhole[assignment.Plan](t, values["$KV.DELAYER_GROUPS.billing.assignment"])
-	rig.Must(0, rig.Must(r.JS.KeyValue(r.Ctx(), "DELAYER_GROUPS"))(t).Delete(r.Ctx(), strings.TrimPrefix(lease, "$KV.DELAYER_GROUPS.")))(t)
+	decodeStrictly[assignment.Heartbeat](t, values[lease])
+	decodeStrictly[assignment.Plan](t, values["$KV.DELAYER_GROUPS.billing.assignment"])
+	groups := rig.Must(r.JS.KeyValue(r.Ctx(), "DELAYER_GROUPS"))(t)
+	rig.Must(0, groups.Delete(r.Ctx(), strings.TrimPrefix(lease, "$KV.DELAYER_GROUPS.")))(t)
 	rig.Must(r.JS.Publish(r.Ctx(), "jobs.2.a", []byte("hello")))(t)
-	// Only the bucket knows the subject and the partitions.
+	// The command names neither the subject nor the partitions, so it must read them from the bucket.
 	rig.Contains(t, r.CLI(0, "consume", "JOBS", "--group", "billing", "--count", "1"), "[2] #1 jobs.2.a")
 	rig.Must(r.JS.Consumer(r.Ctx(), groupJobs.Name, "billing-2"))(t)
 }
 
-func TestSourcesOfTheFirstFormatGoOn(t *testing.T) {
+func TestSourcesOfTheFirstFormatKeepWorking(t *testing.T) {
 	r := bare(t)
 	withEvents(t, r)
 	restoreStreams(r, fixtureAt(t, "sources-1.json", makeSources))
 	r.Sidecar(sidecar.Config{})
-	rig.Equal(t, "the sources", fmt.Sprint(r.Status().Sources), fmt.Sprint([]api.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>"}}))
+	rig.Equal(t, "the sources", fmt.Sprint(r.Status().Sources),
+		fmt.Sprint([]api.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>"}}))
 	want := sidecar.Source{Stream: "EVENTS", Filter: "later.>", Target: "due.>", Delay: time.Hour, IDHeader: "Order", FromFirst: true}
-	stored := readsWhole[[]source.Source](t, r.Open(rig.Log).CachedInfo().Config.Metadata["delayer.sources"])
+	stored := decodeStrictly[[]source.Source](t, r.Open(rig.Log).CachedInfo().Config.Metadata["delayer.sources"])
 	rig.Equal(t, "the stored source", sidecar.Source(stored[0]), want)
 }
 
@@ -133,13 +139,16 @@ func TestAConfigFileOfTheFirstFormatIsTakenWhole(t *testing.T) {
 	r.Serve("--config", rig.Must(filepath.Abs("testdata/config-1.yaml"))(t)).AwaitLog("msg=dispatching")
 	settings := rig.Must(api.Call[api.SettingsReply](r.Ctx(), r.Conn, "old.api.settings", struct{}{}))(t)
 	rig.Equal(t, "the settings",
-		fmt.Sprintln(settings.Prefix, len(settings.Subjects), len(settings.AllowTargets), len(settings.Sources), settings.Partitions, settings.History, settings.RetryFor, settings.TrimAfter, settings.IndexLimit),
+		fmt.Sprintln(settings.Prefix, len(settings.Subjects), len(settings.AllowTargets), len(settings.Sources),
+			settings.Partitions, settings.History, settings.RetryFor, settings.TrimAfter, settings.IndexLimit),
 		"wait 2 2 2 4 2h0m0s 3h0m0s 4m0s 67108864\n")
 	inbox := r.Listen("orders.new")
 	emit(r, "wait.orders.old", `{"env":"test"}`, now)
 	emit(r, "wait.orders.old", `{"env":"live"}`, now, "Secret:x")
 	got := inbox.Next()
-	rig.Equal(t, "what the processors made", fmt.Sprintln(string(got.Data), got.Header["Region"], got.Header["Was"], got.Header["Secret"]), `{"env":"live"} [eu] [orders.old] []`+"\n")
+	rig.Equal(t, "what the processors made",
+		fmt.Sprintln(string(got.Data), got.Header["Region"], got.Header["Was"], got.Header["Secret"]),
+		`{"env":"live"} [eu] [orders.old] []`+"\n")
 }
 
 func TestEachStreamAndBucketOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T) {
@@ -147,7 +156,9 @@ func TestEachStreamAndBucketOfANewerFormatIsRefusedByNameAndLeftUntouched(t *tes
 	first.Stop()
 	r.Stream(groupJobs)
 	restoreStreams(r, "testdata/groups-1.json")
-	for _, name := range []string{rig.Log, rig.Pages, rig.Index, "DELAYER_DEAD", "KV_DELAYER_CANCEL", "KV_DELAYER_CONTROL", "KV_DELAYER_GROUPS"} {
+	for _, name := range []string{
+		rig.Log, rig.Pages, rig.Index, "DELAYER_DEAD", "KV_DELAYER_CANCEL", "KV_DELAYER_CONTROL", "KV_DELAYER_GROUPS",
+	} {
 		setFormat := func(format string) {
 			r.Edit(name, func(c *natsjs.StreamConfig) { c.Metadata = map[string]string{"delayer.format": format} })
 		}

@@ -19,7 +19,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// savedStream is a stream as JSON and not as the server's files, in which a key's TTL would run out.
+// savedStream is a stream saved as JSON. The server's own files would not do for a bucket, because
+// the TTLs of its keys would run out.
 type savedStream struct {
 	Config   natsjs.StreamConfig
 	Messages []savedMessage
@@ -31,34 +32,48 @@ type savedMessage struct {
 	Data    string
 }
 
-// writeIfMissing stores a fixture under -write-fixture. One that is there is never replaced.
+// writeIfMissing writes a fixture if -write-fixture is set. It never replaces a fixture that exists.
 func writeIfMissing(t *testing.T, path string, content func(*rig.Rig) []byte) {
 	if _, err := os.Stat(path); *writeFixture && errors.Is(err, fs.ErrNotExist) {
 		rig.Must(0, os.WriteFile(path, content(rig.New(t, nil)), 0o644))(t)
 	}
 }
 
+// saveStreams returns the named streams as JSON: their configs and, if withMessages is set, the
+// last message on each subject.
 func saveStreams(r *rig.Rig, withMessages bool, names ...string) []byte {
 	var streams []savedStream
 	for _, name := range names {
 		stream := r.Open(name)
 		saved := savedStream{Config: stream.CachedInfo().Config}
 		maps.DeleteFunc(saved.Config.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, "_nats.") })
-		for _, subject := range r.Subjects(name, ">") {
-			if last := r.Last(name, subject); withMessages {
-				maps.DeleteFunc(last.Header, func(name string, _ []string) bool {
-					return name == natsjs.StreamHeader || name == natsjs.SubjectHeader || name == natsjs.SequenceHeader || name == natsjs.TimeStampHeaer || strings.HasPrefix(name, "Nats-Expected-")
-				})
-				host := rig.Must(os.Hostname())(r.T)
-				saved.Messages = append(saved.Messages, savedMessage{subject, last.Header, strings.ReplaceAll(string(last.Data), `"host":"`+host+`"`, `"host":"old-host"`)})
-			}
+		if withMessages {
+			saved.Messages = lastMessages(r, name)
 		}
 		streams = append(streams, saved)
 	}
 	return append(rig.Must(json.MarshalIndent(streams, "", "  "))(r.T), '\n')
 }
 
-// restoreStreams returns the value of each subject.
+// lastMessages returns the last message on each subject of a stream. It leaves out the headers that
+// could not be published again, and replaces this machine's host name.
+func lastMessages(r *rig.Rig, stream string) []savedMessage {
+	addedByServer := []string{natsjs.StreamHeader, natsjs.SubjectHeader, natsjs.SequenceHeader, natsjs.TimeStampHeaer}
+	host := rig.Must(os.Hostname())(r.T)
+	var messages []savedMessage
+	for _, subject := range r.Subjects(stream, ">") {
+		last := r.Last(stream, subject)
+		maps.DeleteFunc(last.Header, func(name string, _ []string) bool {
+			return slices.Contains(addedByServer, name) || strings.HasPrefix(name, "Nats-Expected-")
+		})
+		data := strings.ReplaceAll(string(last.Data), `"host":"`+host+`"`, `"host":"old-host"`)
+		messages = append(messages, savedMessage{subject, last.Header, data})
+	}
+	return messages
+}
+
+// restoreStreams creates the streams that a fixture holds, with their messages. It returns the
+// value of each subject.
 func restoreStreams(r *rig.Rig, path string) map[string]string {
 	var streams []savedStream
 	rig.Must(0, json.Unmarshal(rig.Must(os.ReadFile(path))(r.T), &streams))(r.T)
@@ -76,12 +91,13 @@ func restoreStreams(r *rig.Rig, path string) map[string]string {
 func makeBuckets(r *rig.Rig) []byte {
 	r.Sidecar(sidecar.Config{Partitions: 2, InstanceCount: 1, Mapping: "modulo"})
 	for _, region := range []string{"us", "eu"} {
-		rig.Must(r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", "processors: [{name: stamp, headers: {set: {Region: "+region+"}}}]"))(r.T)
+		rig.Must(r.Client.ApplyProcessors(r.Ctx(), "rules.yaml",
+			"processors: [{name: stamp, headers: {set: {Region: "+region+"}}}]"))(r.T)
 	}
 	for _, key := range []string{"block.id.b=2F1.a", "block.tag.red"} {
 		rig.Must(r.Bucket().Put(r.Ctx(), key, nil))(r.T)
 	}
-	r.Eventually("there is a mark", func() bool {
+	r.Eventually("the recorded position is stored", func() bool {
 		cancelOne(r)
 		return len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.recorded.*")) > 0
 	})
@@ -96,9 +112,10 @@ func cancelOne(r *rig.Rig) {
 func makeDeadLetters(r *rig.Rig) []byte {
 	r.Sidecar(sidecar.Config{})
 	r.Publish("plain", "one", "Delayer-In:soon", "Delayer-Id:x", "Mine:1", "Nats-Msg-Id:m")
-	r.Publish("packed", "two", append(slices.Repeat([]string{"M:x"}, 520), "Delayer-In:soon")...) // so many travel in the body
+	// A message with this many headers carries them in the dead letter's body.
+	r.Publish("packed", "two", append(slices.Repeat([]string{"M:x"}, 520), "Delayer-In:soon")...)
 	r.Publish("a.*", "three", now)
-	r.Eventually("they are dead", func() bool { return r.State("DELAYER_DEAD").Msgs == 3 })
+	r.Eventually("the messages are dead-lettered", func() bool { return r.State("DELAYER_DEAD").Msgs == 3 })
 	return saveStreams(r, true, "DELAYER_DEAD")
 }
 
@@ -106,20 +123,30 @@ var groupJobs = natsjs.StreamConfig{Name: "JOBS", Subjects: []string{"jobs.>"}}
 
 func makeGroups(r *rig.Rig) []byte {
 	r.Stream(groupJobs)
-	member := rig.Spawn(r.T, rig.Command(r.T, nil, "consume", "-s", r.URL, "JOBS", "--group", "billing", "--subject", "jobs.{partition}.>", "--partitions", "3"))
+	member := rig.Spawn(r.T, rig.Command(r.T, nil, "consume", "-s", r.URL, "JOBS",
+		"--group", "billing", "--subject", "jobs.{partition}.>", "--partitions", "3"))
 	member.AwaitLog("msg=consuming")
 	return saveStreams(r, true, "KV_DELAYER_GROUPS")
 }
 
 func makeSources(r *rig.Rig) []byte {
-	r.Sidecar(sidecar.Config{Sources: []sidecar.Source{{Stream: r.Stream(events).CachedInfo().Config.Name, Filter: "later.>", Target: "due.>", Delay: time.Hour, IDHeader: "Order", FromFirst: true}}})
+	r.Stream(events)
+	r.Sidecar(sidecar.Config{Sources: []sidecar.Source{{
+		Stream:    events.Name,
+		Filter:    "later.>",
+		Target:    "due.>",
+		Delay:     time.Hour,
+		IDHeader:  "Order",
+		FromFirst: true,
+	}}})
 	return saveStreams(r, false, rig.Log)
 }
 
 func makeExport(r *rig.Rig) []byte {
 	r.Sidecar(sidecar.Config{})
 	const at = "Delayer-At:2110-01-01T00:00:00Z"
-	r.Publish("a", "text", at, "Delayer-Id:text", "Delayer-Tags:red,blue", "Delayer-Expires:80000h", "Delayer-Delivery:core", "Mine:1", "Mine:2")
+	r.Publish("a", "text", at, "Delayer-Id:text", "Delayer-Tags:red,blue", "Delayer-Expires:80000h",
+		"Delayer-Delivery:core", "Mine:1", "Mine:2")
 	r.Publish("a", "\xff\x00", at, "Delayer-Id:bytes", "Mine:\xff")
 	r.Publish("a", "run", at, "Delayer-Id:series", "Delayer-Cron:0 9 * * *", "Delayer-Time-Zone:Europe/Berlin", "Delayer-Missed:skip",
 		"Delayer-Until:2120-01-01T00:00:00Z", "Delayer-Count:7", "Delayer-Jitter:1m")

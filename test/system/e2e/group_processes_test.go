@@ -22,10 +22,12 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// memberVariable makes the test binary a member of a group on the server that it names.
+// memberVariable is an environment variable. If it is set, the test binary runs as a member of a
+// consumer group, on the server whose URL is the variable's value.
 const memberVariable = "DELAYER_TEST_MEMBER"
 
-// runMember tells the test of each thing that it begins and ends, and waits until that is heard.
+// runMember runs a member of the group "billing" until SIGTERM. It reports each event to the test
+// as a request on "probe", and waits for the reply before it continues.
 func runMember(url string) (exit int) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
@@ -62,18 +64,24 @@ func runMember(url string) (exit int) {
 	return 0
 }
 
-// referee hears all members in one order.
-type referee struct {
+// eventChecker receives the events of all members in one order, and checks that the order is possible.
+type eventChecker struct {
 	mu      sync.Mutex
-	last    map[int]string
-	latest  map[string]int
+	last    map[int]string // the last event of each partition
+	latest  map[string]int // the last message handled on each subject
 	handled map[int]bool
 	faults  []string
 }
 
-var mayFollow = map[string][]string{"assigned": {"", "revoked"}, "begin": {"assigned", "end"}, "end": {"begin"}, "revoked": {"assigned", "end"}}
+// mayFollow lists, for each event, the events of the same partition that may come just before it.
+var mayFollow = map[string][]string{
+	"assigned": {"", "revoked"},
+	"begin":    {"assigned", "end"},
+	"end":      {"begin"},
+	"revoked":  {"assigned", "end"},
+}
 
-func (f *referee) hear(msg *nats.Msg) {
+func (f *eventChecker) onEvent(msg *nats.Msg) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var event, detail string
@@ -82,12 +90,14 @@ func (f *referee) hear(msg *nats.Msg) {
 	if !slices.Contains(mayFollow[event], f.last[partition]) {
 		f.faults = append(f.faults, fmt.Sprintf("%s after %q", msg.Data, f.last[partition]))
 	}
-	if f.last[partition] = event; event == "begin" {
+	f.last[partition] = event
+	if event == "begin" {
 		i, _ := strconv.Atoi(detail)
 		if f.handled[i] || i < f.latest[loadSubject(i)] {
 			f.faults = append(f.faults, fmt.Sprintf("%s is repeated or out of order", msg.Data))
 		}
-		f.handled[i], f.latest[loadSubject(i)] = true, i
+		f.handled[i] = true
+		f.latest[loadSubject(i)] = i
 	}
 	_ = msg.Respond(nil)
 }
@@ -97,8 +107,8 @@ func TestAGroupOfProcessesScalesOutAndInWithNoKeyInTwoHandlers(t *testing.T) {
 	target := loadTarget(r)
 	r.Sidecar(sidecar.Config{Partitions: 4})
 	apply(r, "name: spread, partition: {count: 12, position: 2}")
-	judge := &referee{last: map[int]string{}, latest: map[string]int{}, handled: map[int]bool{}}
-	rig.Must(r.Connect(r.URL).Subscribe("probe", judge.hear))(t)
+	checker := &eventChecker{last: map[int]string{}, latest: map[string]int{}, handled: map[int]bool{}}
+	rig.Must(r.Connect(r.URL).Subscribe("probe", checker.onEvent))(t)
 	load := startTraffic(r)
 	rescale(t, r, "billing", func() *rig.Process {
 		cmd := exec.CommandContext(t.Context(), rig.Must(os.Executable())(t))
@@ -109,10 +119,10 @@ func TestAGroupOfProcessesScalesOutAndInWithNoKeyInTwoHandlers(t *testing.T) {
 	count, wanted := load.end()
 	audit(r, target, count, wanted)
 	stored := int(r.State("ORDERS").Msgs)
-	r.Eventually("all is handled", func() bool {
-		judge.mu.Lock()
-		defer judge.mu.Unlock()
-		rig.Equal(t, "faults", fmt.Sprint(judge.faults), "[]")
-		return len(judge.handled) == stored
+	r.Eventually("every message is handled", func() bool {
+		checker.mu.Lock()
+		defer checker.mu.Unlock()
+		rig.Equal(t, "faults", fmt.Sprint(checker.faults), "[]")
+		return len(checker.handled) == stored
 	})
 }

@@ -26,13 +26,15 @@ var jobs = natsjs.StreamConfig{Name: "JOBS", Subjects: []string{"jobs.*"}, Subje
 // job is a subject that the stream JOBS puts into partition 1.
 const job = "jobs.b"
 
-// member is an instance of the group "workers" in this process. Its events are lines such as "assigned 1".
+// member is a member of the group "workers" in this process. Its events are those of partition 1:
+// "assigned", "revoked", "lost", or a message's body and delivery count, such as "slow/1".
 type member struct {
 	t      *testing.T
 	events chan string
 	done   chan error
 }
 
+// join starts a member on the server at url. It runs until the test ends.
 func join(r *rig.Rig, url string, config assign.GroupConfig) *member {
 	m := &member{t: r.T, events: make(chan string, 10_000), done: make(chan error, 1)}
 	note := func(event string) func(int) {
@@ -43,10 +45,14 @@ func join(r *rig.Rig, url string, config assign.GroupConfig) *member {
 		}
 	}
 	handle := config.Handle
-	config.Name, config.Logger = " Workers", slog.New(slog.DiscardHandler)
-	config.OnAssigned, config.OnRevoked, config.OnLost = note("assigned"), note("revoked"), note("lost")
+	config.Name = " Workers"
+	config.Logger = slog.New(slog.DiscardHandler)
+	config.OnAssigned = note("assigned")
+	config.OnRevoked = note("revoked")
+	config.OnLost = note("lost")
 	config.Handle = func(ctx context.Context, msg *assign.Message) error {
-		if m.events <- fmt.Sprintf("%s/%d", msg.Data, msg.Deliveries); handle != nil {
+		m.events <- fmt.Sprintf("%s/%d", msg.Data, msg.Deliveries)
+		if handle != nil {
 			return handle(ctx, msg)
 		}
 		return nil
@@ -70,7 +76,7 @@ func publishJob(r *rig.Rig, body string, headers ...string) {
 	rig.Must(r.JS.PublishMsg(r.Ctx(), rig.Msg(job, body, headers...)))(r.T)
 }
 
-// holdingUntil is a handler that keeps its message in hand.
+// holdingUntil returns a handler that blocks until finish is closed or the test ends.
 func holdingUntil(t *testing.T, finish <-chan struct{}) func(context.Context, *assign.Message) error {
 	return func(context.Context, *assign.Message) error {
 		select {
@@ -81,8 +87,9 @@ func holdingUntil(t *testing.T, finish <-chan struct{}) func(context.Context, *a
 	}
 }
 
-func TestAMoveWaitsForTheMessageInHandAndPassesOnTheBacklog(t *testing.T) {
-	r, finish := bare(t), make(chan struct{})
+func TestAMoveWaitsForTheRunningHandlerAndPassesOnTheBacklog(t *testing.T) {
+	r := bare(t)
+	finish := make(chan struct{})
 	r.Stream(jobs)
 	var backlog []string
 	publishJob(r, "slow")
@@ -92,7 +99,8 @@ func TestAMoveWaitsForTheMessageInHandAndPassesOnTheBacklog(t *testing.T) {
 	}
 	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: holdingUntil(t, finish)})
 	first.expect("assigned", "slow/1")
-	began, second := time.Now(), join(r, r.URL, assign.GroupConfig{})
+	began := time.Now()
+	second := join(r, r.URL, assign.GroupConfig{})
 	r.Eventually("the move waits", func() bool {
 		return strings.Contains(r.CLI(0, "assign", "show", "--group", "WORKERS"), "finishing what it has in hand")
 	})
@@ -105,38 +113,39 @@ func TestAMoveWaitsForTheMessageInHandAndPassesOnTheBacklog(t *testing.T) {
 	second.expect(backlog...)
 }
 
-func TestAMemberThatIsCutOffStopsBeforeItsMessageComesAgain(t *testing.T) {
+func TestAMemberThatIsDisconnectedStopsBeforeItsMessageIsRedelivered(t *testing.T) {
 	r := bare(t)
 	r.Stream(jobs)
 	proxy := r.Proxy()
-	cutOff := join(r, proxy.URL, assign.GroupConfig{Stream: "JOBS", InstanceIndexes: []int{1}, Handle: func(ctx context.Context, m *assign.Message) error {
-		if string(m.Data) == "in hand" {
+	blockOnRunning := func(ctx context.Context, m *assign.Message) error {
+		if string(m.Data) == "running" {
 			<-ctx.Done()
 		}
 		return ctx.Err()
-	}})
-	cutOff.expect("assigned")
+	}
+	disconnected := join(r, proxy.URL, assign.GroupConfig{Stream: "JOBS", InstanceIndexes: []int{1}, Handle: blockOnRunning})
+	disconnected.expect("assigned")
 	other := join(r, r.URL, assign.GroupConfig{})
 	r.Fleet("workers").AwaitShares(1, 1)
-	publishJob(r, "in hand")
+	publishJob(r, "running")
 	publishJob(r, "behind")
-	cutOff.expect("in hand/1")
+	disconnected.expect("running/1")
 	proxy.Hold()
 	other.expect("assigned")
-	rig.Equal(t, "what the first has heard by then", len(cutOff.events), 1)
-	cutOff.expect("lost")
-	other.expect("in hand/2", "behind/1")
+	rig.Equal(t, "events of the disconnected member by then", len(disconnected.events), 1)
+	disconnected.expect("lost")
+	other.expect("running/2", "behind/1")
 
 	proxy.Release()
 	other.expect("revoked")
 	publishJob(r, "back")
-	cutOff.expect("assigned", "back/1")
+	disconnected.expect("assigned", "back/1")
 }
 
 func TestAFailingHandlerKeepsTheOrderAndHoldsUpNoMove(t *testing.T) {
 	r := bare(t)
 	r.Stream(jobs)
-	publishJob(r, "", "Status:408") // which a client could take for the server's notice
+	publishJob(r, "", "Status:408") // a client could mistake this for a status message of the server
 	publishJob(r, "hard")
 	publishJob(r, "last")
 	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: func(_ context.Context, m *assign.Message) error {
@@ -155,8 +164,9 @@ func TestALostAcknowledgementRepeatsNothing(t *testing.T) {
 	proxy := r.Proxy()
 	first := join(r, proxy.URL, assign.GroupConfig{Stream: "JOBS"})
 	first.expect("assigned")
-	dropNext := func() (dropped chan struct{}) {
-		dropped, left := make(chan struct{}), 1
+	dropNext := func() chan struct{} {
+		dropped := make(chan struct{})
+		left := 1
 		proxy.Drop(func(subject string) bool {
 			if !strings.HasPrefix(subject, "$JS.ACK.") || left == 0 {
 				return false
@@ -200,7 +210,8 @@ func TestAGroupScalesUpAndDownManyTimesAndOutlivesTheServer(t *testing.T) {
 	}
 	r.Fleet("workers").AwaitShares(1, 1)
 	for i := range count {
-		if rig.Equal(t, "the next", rig.Receive(t, "a job", handled), strconv.Itoa(i)); i%100 == 0 {
+		rig.Equal(t, "the next job", rig.Receive(t, "a job", handled), strconv.Itoa(i))
+		if i%100 == 0 {
 			r.Fleet("workers").Change(assignment.Scale{Count: 1 + i/100%2})
 		}
 	}
@@ -208,7 +219,7 @@ func TestAGroupScalesUpAndDownManyTimesAndOutlivesTheServer(t *testing.T) {
 	r.Server.Stop()
 	r.StartServer()
 	publishJob(r, "after")
-	rig.Equal(t, "the next", rig.Receive(t, "a job", handled), "after")
+	rig.Equal(t, "the next job", rig.Receive(t, "a job", handled), "after")
 }
 
 func TestAGroupThatWouldMissMessagesIsRefused(t *testing.T) {
@@ -231,7 +242,8 @@ func TestAGroupThatWouldMissMessagesIsRefused(t *testing.T) {
 
 	running := join(r, r.URL, assign.GroupConfig{Stream: "JOBS"})
 	running.expect("assigned")
-	refused(assign.GroupConfig{Stream: "ORDERS", Subject: "orders.{partition}"}, "the group reads 2 partitions of jobs.{partition}.* on stream JOBS")
+	refused(assign.GroupConfig{Stream: "ORDERS", Subject: "orders.{partition}"},
+		"the group reads 2 partitions of jobs.{partition}.* on stream JOBS")
 	rig.Must(0, stream.DeleteConsumer(r.Ctx(), "workers-1"))(t)
 	rig.Contains(t, fmt.Sprint(rig.Receive(t, "a failure", running.done)), "consumer workers-1 of stream JOBS was deleted")
 }
@@ -246,7 +258,8 @@ func TestConsumePrintsAsTextAndTakesNoMoreThanItPrints(t *testing.T) {
 	rig.Contains(t, r.CLI(1, "consume", "JOBS", "--group", "g", "--subject", "jobs.*.*"), "one token that is {partition}")
 	rig.Contains(t, r.CLI(1, "assign", "show", "--group", "g"), "no member of group")
 	rig.Contains(t, r.CLI(0, "consume", "JOBS", "--group", "g", "--count", "1"), `[1] #1 jobs.1.b  one\x1b[2J`)
-	rig.Contains(t, r.CLI(0, "consume", "--group", "G", "--count", "1", "--json"), `{"partition":1,"seq":2,`, `"subject":"jobs.1.b","body":"two"}`)
+	rig.Contains(t, r.CLI(0, "consume", "--group", "G", "--count", "1", "--json"),
+		`{"partition":1,"seq":2,`, `"subject":"jobs.1.b","body":"two"}`)
 
 	p := rig.Spawn(t, rig.Command(t, nil, "consume", "-s", r.URL, "--group", "g", "--http", "127.0.0.1:0"))
 	p.AwaitLog("three")
@@ -256,13 +269,16 @@ func TestConsumePrintsAsTextAndTakesNoMoreThanItPrints(t *testing.T) {
 }
 
 func TestAMoveEndsIfItsDurableIsDeleted(t *testing.T) {
-	r, finish := bare(t), make(chan struct{})
+	r := bare(t)
+	finish := make(chan struct{})
 	stream := r.Stream(jobs)
 	publishJob(r, "slow")
 	first := join(r, r.URL, assign.GroupConfig{Stream: "JOBS", Handle: holdingUntil(t, finish)})
 	first.expect("assigned", "slow/1")
 	join(r, r.URL, assign.GroupConfig{})
-	r.Eventually("the move waits", func() bool { return strings.Contains(r.CLI(0, "assign", "show", "--group", "workers"), "finishing") })
+	r.Eventually("the move waits", func() bool {
+		return strings.Contains(r.CLI(0, "assign", "show", "--group", "workers"), "finishing")
+	})
 	rig.Must(0, stream.DeleteConsumer(r.Ctx(), "workers-1"))(t)
 	close(finish)
 	rig.Contains(t, fmt.Sprint(rig.Receive(t, "a failure", first.done)), "was deleted")

@@ -23,6 +23,8 @@ import (
 
 const asJSON = "Content-Type:application/json"
 
+// askPage sends one of the dashboard's requests, requires that it is not refused, and returns the
+// reply.
 func askPage[Reply any](s site, verb, body string) (reply Reply) {
 	s.t.Helper()
 	status, _, text := s.request(http.MethodPost, "/ui/ask/"+verb, body, asJSON)
@@ -35,9 +37,11 @@ func askPage[Reply any](s site, verb, body string) (reply Reply) {
 
 func TestAnotherSiteOrHostCanNeitherSeeNorChangeAnything(t *testing.T) {
 	r := bare(t)
-	open, locked := serveSite(r, sidecar.Config{}), serveSite(r, sidecar.Config{HTTPToken: "s3"})
+	open := serveSite(r, sidecar.Config{})
+	locked := serveSite(r, sidecar.Config{HTTPToken: "s3"})
 	r.Publish("a", "", inHour, "Delayer-Id:kept")
-	const cancel, token = "/ui/ask/cancel?subject=a", "Authorization:Bearer s3"
+	const cancel = "/ui/ask/cancel?subject=a"
+	const token = "Authorization:Bearer s3"
 	for _, c := range []struct {
 		site         site
 		method, path string
@@ -53,10 +57,13 @@ func TestAnotherSiteOrHostCanNeitherSeeNorChangeAnything(t *testing.T) {
 		{open, "GET", "/", []string{"Host:rebound.example"}, 403},
 		{open, "GET", "/metrics", []string{"Host:scraped.example"}, 200},
 		{open, "GET", "/", nil, 200},
-		{locked, "GET", "/", nil, 401}, {locked, "GET", "/ui/js/app.js", nil, 401}, {locked, "POST", cancel, []string{asJSON}, 401},
+		{locked, "GET", "/", nil, 401},
+		{locked, "GET", "/ui/js/app.js", nil, 401},
+		{locked, "POST", cancel, []string{asJSON}, 401},
 		{locked, "POST", cancel, []string{asJSON, token, "Sec-Fetch-Site:cross-site"}, 403},
 		{locked, "GET", "/", []string{token, "Host:delayer.example"}, 200},
-		{locked, "GET", "/metrics", nil, 200}, {locked, "GET", "/healthz", nil, 200},
+		{locked, "GET", "/metrics", nil, 200},
+		{locked, "GET", "/healthz", nil, 200},
 	} {
 		status, _, _ := c.site.request(c.method, c.path, `{"id":"kept"}`, c.headers...)
 		rig.Equal(t, fmt.Sprint(c.method, " ", c.path, " ", c.headers), status, c.want)
@@ -64,7 +71,8 @@ func TestAnotherSiteOrHostCanNeitherSeeNorChangeAnything(t *testing.T) {
 	rig.Equal(t, "state", r.Get("a", "kept").State, client.StatePending)
 
 	_, headers, _ := open.request("GET", "/", "")
-	rig.Contains(t, headers.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'", "require-trusted-types-for")
+	rig.Contains(t, headers.Get("Content-Security-Policy"),
+		"default-src 'none'", "frame-ancestors 'none'", "require-trusted-types-for")
 	for _, verb := range []string{"schedule?subject=a", "processors-apply"} {
 		_, _, text := open.request("POST", "/ui/ask/"+verb, "{}", asJSON)
 		rig.Contains(t, text, "the dashboard has no request")
@@ -73,7 +81,7 @@ func TestAnotherSiteOrHostCanNeitherSeeNorChangeAnything(t *testing.T) {
 	rig.Equal(t, "the page's own cancel", text, `{"result":"cancelled"}`)
 }
 
-// offLoopback is a listener on loopback that says it is on every address.
+// offLoopback is a listener on loopback that claims to listen on every address.
 type offLoopback struct{ net.Listener }
 
 func (offLoopback) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero, Port: 7420} }
@@ -82,7 +90,14 @@ func TestOffLoopbackWithNoTokenOnlyHealthAndMetricsAreServed(t *testing.T) {
 	r := bare(t)
 	listener := rig.Must((&net.ListenConfig{}).Listen(r.Ctx(), "tcp", "127.0.0.1:0"))(t)
 	s := site{r.Sidecar(sidecar.Config{HTTP: offLoopback{listener}}), t, "http://" + listener.Addr().String()}
-	for path, want := range map[string]int{"/healthz": 200, "/readyz": 200, "/metrics": 200, "/": 403, "/ui/ask/overview": 403, "/reconfigure/0": 403} {
+	for path, want := range map[string]int{
+		"/healthz":         200,
+		"/readyz":          200,
+		"/metrics":         200,
+		"/":                403,
+		"/ui/ask/overview": 403,
+		"/reconfigure/0":   403,
+	} {
 		status, _, _ := s.request("GET", path, "")
 		rig.Equal(t, path, status, want)
 	}
@@ -95,17 +110,23 @@ func TestARequestThatIsTooLargeOrTooSlowIsRefused(t *testing.T) {
 		conn := rig.Must((&net.Dialer{}).DialContext(r.Ctx(), "tcp", strings.TrimPrefix(s.url, "http://")))(t)
 		t.Cleanup(func() { _ = conn.Close() })
 		rig.Must(0, conn.SetDeadline(time.Now().Add(rig.Patience)))(t)
-		rig.Must(fmt.Fprintf(conn, "POST /ui/ask/search HTTP/1.1\r\nHost: localhost\r\n%s\r\nContent-Length: 1000000\r\n%s", asJSON, rest))(t)
+		const start = "POST /ui/ask/search HTTP/1.1\r\nHost: localhost\r\n"
+		rig.Must(fmt.Fprintf(conn, start+"%s\r\nContent-Length: 1000000\r\n%s", asJSON, rest))(t)
 		return bufio.NewReader(conn)
 	}
 	rig.Contains(t, rig.Must(send("\r\n"+strings.Repeat(" ", 128<<10+1)).ReadString('\n'))(t), " 413 ")
 	rig.Contains(t, rig.Must(send("Large: "+strings.Repeat("x", 32<<10)).ReadString('\n'))(t), " 431 ")
-	for verb, body := range map[string]string{"forecast": `{"step":1,"steps":1000000}`, "activity": `{"step":9223372036854775807,"steps":2}`, "search": `{"limit":1001}`} {
+	for verb, body := range map[string]string{
+		"forecast": `{"step":1,"steps":1000000}`,
+		"activity": `{"step":9223372036854775807,"steps":2}`,
+		"search":   `{"limit":1001}`,
+	} {
 		_, _, text := s.request("POST", "/ui/ask/"+verb, body, asJSON)
 		rig.Contains(t, text, `"status":400`, "use 1 to")
 	}
 
-	// More bodies that never come than the dashboard takes at once. Each is given up on, and none holds up the health checks.
+	// Send more requests than the dashboard handles at once, each with a body that never arrives.
+	// Each must time out, and none may hold up the health checks.
 	var stalled []*bufio.Reader
 	for range 40 {
 		stalled = append(stalled, send("\r\n"))
@@ -116,7 +137,7 @@ func TestARequestThatIsTooLargeOrTooSlowIsRefused(t *testing.T) {
 		busy += strings.Count(string(rig.Must(io.ReadAll(conn))(t)), "requests in hand")
 	}
 	if busy < 1 || busy > 8 {
-		t.Errorf("%d were refused as too many, want 8, or fewer if the first had been given up on", busy)
+		t.Errorf("%d were refused as too many, want 8, or fewer if the first had timed out", busy)
 	}
 }
 
@@ -125,10 +146,11 @@ func TestDeadLettersAreListedNewestFirstAcrossGaps(t *testing.T) {
 	s := serveSite(r, sidecar.Config{Partitions: 1})
 	const count = 300
 	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg(fmt.Sprint("delay.a.", (i+1)%7), "", "Delayer-In:soon") })
-	r.Eventually("all are dead", func() bool { return r.State("DELAYER_DEAD").Msgs == count })
+	r.Eventually("the messages are dead-lettered", func() bool { return r.State("DELAYER_DEAD").Msgs == count })
 	var want []uint64
 	for seq := uint64(count); seq > 0; seq-- {
-		if seq > 280 || seq > 100 && seq < 170 {
+		discard := seq > 280 || (seq > 100 && seq < 170)
+		if discard {
 			askPage[struct{}](s, "discard", fmt.Sprintf(`{"seq":%d}`, seq))
 		} else if seq%7 == 1 {
 			want = append(want, seq)
@@ -162,7 +184,8 @@ func TestThePageGetsBodiesAndChartsFromEveryInstance(t *testing.T) {
 	r.Stream(orders)
 	for i := range 16 {
 		r.Publish(fmt.Sprint("orders.", i), "", now)
-		r.Publish(fmt.Sprint("orders.", i), "x"+strings.Repeat("é", 400_000), fmt.Sprintf("Delayer-In:%dd", 1+i%2*40), "Delayer-Id:large")
+		r.Publish(fmt.Sprint("orders.", i), "x"+strings.Repeat("é", 400_000),
+			fmt.Sprintf("Delayer-In:%dd", 1+i%2*40), "Delayer-Id:large")
 	}
 	for i := range 16 {
 		shown := askPage[struct {
@@ -176,7 +199,7 @@ func TestThePageGetsBodiesAndChartsFromEveryInstance(t *testing.T) {
 	}
 	due := askPage[struct{ Counts []int }](s, "forecast", `{"step":86400,"steps":30}`).Counts
 	rig.Equal(t, "due tomorrow, and later in the 30 days", fmt.Sprint(due[0]+due[1] >= 8, slices.Max(due[2:])), "true 0")
-	r.Eventually("the deliveries of both are in the chart", func() bool {
+	r.Eventually("the deliveries of both instances are in the chart", func() bool {
 		whole := askPage[struct {
 			Whole struct{ Delivered, Timed int }
 		}](s, "activity", `{"step":1,"steps":120}`).Whole

@@ -22,7 +22,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// importCounts are of the messages imported, already pending and already ended.
+// importCounts runs an import, and returns how many messages were imported, were already pending,
+// and had already ended.
 func importCounts(r *rig.Rig, input string, args ...string) [3]int {
 	r.T.Helper()
 	var counts struct {
@@ -30,11 +31,11 @@ func importCounts(r *rig.Rig, input string, args ...string) [3]int {
 		Pending  int `json:"already_pending"`
 		Ended    int `json:"already_ended"`
 	}
-	rig.Must(0, json.Unmarshal([]byte(piped(r, 0, input, append([]string{"import", "--json"}, args...)...).Out), &counts))(r.T)
+	rig.Must(0, json.Unmarshal([]byte(cliWithInput(r, 0, input, append([]string{"import", "--json"}, args...)...).Out), &counts))(r.T)
 	return [3]int{counts.Imported, counts.Pending, counts.Ended}
 }
 
-// numberedLines are those of the messages that audit expects.
+// numberedLines returns lines to import for the numbered messages that audit expects.
 func numberedLines(from, to int, due time.Time) string {
 	var lines strings.Builder
 	for i := from; i < to; i++ {
@@ -52,10 +53,11 @@ func TestASecondImportUndoesNothingThatHappenedSinceTheFirst(t *testing.T) {
 	export := exportOf(old)
 
 	r := rig.New(t, nil)
-	first, inbox := r.Sidecar(trimming), r.Listen("a")
+	first := r.Sidecar(trimming)
+	inbox := r.Listen("a")
 	rig.Equal(t, "a dry run", importCounts(r, export, "--dry-run"), [3]int{6, 0, 0})
 	rig.Equal(t, "pending after it", r.Status().Pending, 0)
-	rig.Equal(t, "the first", importCounts(r, export), [3]int{6, 0, 0})
+	rig.Equal(t, "the first import", importCounts(r, export), [3]int{6, 0, 0})
 	r.Publish("a", "", "Delayer-Move:sent", now)
 	inbox.Expect("sent")
 	r.Cancel("a", "cancelled")
@@ -66,9 +68,10 @@ func TestASecondImportUndoesNothingThatHappenedSinceTheFirst(t *testing.T) {
 	first.Stop()
 	r.Sidecar(sidecar.Config{})
 
-	// Written another way, it is not known by its receipt.
+	// The second input is spaced differently, so its batch is not recognised by the first import's
+	// receipt.
 	for _, input := range []string{export, strings.ReplaceAll(export, `"id":`, `"id": `)} {
-		rig.Equal(t, "a second", importCounts(r, input), [3]int{0, 3, 3})
+		rig.Equal(t, "a second import", importCounts(r, input), [3]int{0, 3, 3})
 	}
 	rig.Equal(t, "the years", [2]int{r.Get("a", "moved").Due.Year(), r.Get("a", "replaced").Due.Year()}, [2]int{2090, 2091})
 	rig.Equal(t, "the cancel again", r.Cancel("a", "cancelled"), client.Cancelled)
@@ -79,13 +82,14 @@ func TestASecondImportUndoesNothingThatHappenedSinceTheFirst(t *testing.T) {
 	rig.Equal(t, "with --again", importCounts(r, export, "--again"), [3]int{2, 4, 0})
 }
 
-func TestAnImportIsKnownAgainAfterItsMessagesAreForgotten(t *testing.T) {
+func TestAnImportIsRecognisedAfterItsMessagesAreForgotten(t *testing.T) {
 	r := bare(t)
 	r.Warp = &timewarp.Warp{}
-	first, target := r.Sidecar(trimming), loadTarget(r)
+	first := r.Sidecar(trimming)
+	target := loadTarget(r)
 	const count = 6000
 	lines := numberedLines(0, count, time.Now())
-	rig.Equal(t, "the first", importCounts(r, lines), [3]int{count, 0, 0})
+	rig.Equal(t, "the first import", importCounts(r, lines), [3]int{count, 0, 0})
 	r.AwaitEmpty()
 	r.Warp.Jump(300 * 24 * time.Hour)
 	r.Publish("other", "", inHour)
@@ -94,20 +98,23 @@ func TestAnImportIsKnownAgainAfterItsMessagesAreForgotten(t *testing.T) {
 	r.Sidecar(trimming)
 	r.CLI(1, "get", loadSubject(0), "0")
 
-	rig.Equal(t, "the second", importCounts(r, "\uFEFF"+strings.ReplaceAll(lines, "\n", "\r\n\r\n")), [3]int{0, 0, count})
-	if ended := importCounts(r, lines[strings.IndexByte(lines, '\n')+1:], "--dry-run")[2]; ended < count-api.MaxImported || ended == count-1 {
+	rig.Equal(t, "the second import", importCounts(r, "\uFEFF"+strings.ReplaceAll(lines, "\n", "\r\n\r\n")), [3]int{0, 0, count})
+	withoutFirstLine := lines[strings.IndexByte(lines, '\n')+1:]
+	ended := importCounts(r, withoutFirstLine, "--dry-run")[2]
+	if ended < count-api.MaxImported || ended == count-1 {
 		t.Fatalf("without its first line, %d are known: want all but one batch", ended)
 	}
 	audit(r, target, count, func(int) bool { return true })
 }
 
-func TestAMessageWithNoIDIsNeverTakenForAnotherOfItsSequence(t *testing.T) {
+func TestAMessageWithNoIDIsNeverTakenForAnotherWithTheSameSequence(t *testing.T) {
 	old := bare(t)
 	r := rig.New(t, nil)
 	due := rig.At(time.Now().Add(time.Hour))
 	for _, each := range []*rig.Rig{old, r} {
 		each.Sidecar(sidecar.Config{Partitions: 1}).Stop()
 	}
+	// Pad the shorter log, so that the next messages get the same sequences in both.
 	for old.State(rig.Log).LastSeq != r.State(rig.Log).LastSeq {
 		behind := r
 		if old.State(rig.Log).LastSeq < r.State(rig.Log).LastSeq {
@@ -127,9 +134,9 @@ func TestAMessageWithNoIDIsNeverTakenForAnotherOfItsSequence(t *testing.T) {
 	names := strings.Fields(exportedIDs(t, export))
 
 	r.Cancel("a", ids[0])
-	rig.Equal(t, "elsewhere", importCounts(r, export), [3]int{2, 0, 0})
+	rig.Equal(t, "an import into the other deployment", importCounts(r, export), [3]int{2, 0, 0})
 	rig.Equal(t, "from a second export", importCounts(r, exportOf(old)), [3]int{0, 2, 0})
-	rig.Equal(t, "a cancel of the deployment's own", r.Cancel("a", ids[1]), client.Cancelled)
+	rig.Equal(t, "a cancel of the deployment's own message", r.Cancel("a", ids[1]), client.Cancelled)
 	rig.Equal(t, "pending", r.Status().Pending, 2)
 	rig.Equal(t, "a cancel by the ID in the file", r.Cancel("a", names[0]), client.Cancelled)
 
@@ -139,10 +146,10 @@ func TestAMessageWithNoIDIsNeverTakenForAnotherOfItsSequence(t *testing.T) {
 	old.AwaitCut()
 	first.Stop()
 	old.Sidecar(trimming)
-	rig.Equal(t, "where it came from", importCounts(old, export), [3]int{0, 1, 1})
+	rig.Equal(t, "an import into the deployment that exported it", importCounts(old, export), [3]int{0, 1, 1})
 }
 
-func TestAnImportedEntryIsCheckedAgainInItsTurnInTheLog(t *testing.T) {
+func TestAnImportedEntryIsCheckedAgainWhenTheLogAppliesIt(t *testing.T) {
 	r := bare(t)
 	first := r.Sidecar(trimming)
 	r.Publish("a", "", inHour, "Delayer-Id:cancelled")
@@ -150,7 +157,7 @@ func TestAnImportedEntryIsCheckedAgainInItsTurnInTheLog(t *testing.T) {
 	r.Cancel("a", "cancelled")
 	r.AwaitCut()
 	first.Stop()
-	// As when two imports have both been told that the IDs are new.
+	// These entries are what a second import writes if both imports were told that the IDs are new.
 	r.Publish("a", "again", now, "Delayer-Id:cancelled", "Delayer-Import:0")
 	r.Publish("a", "again", now, "Delayer-Id:pending", "Delayer-Import:0")
 	r.Publish("a", "", now, "Delayer-Move:pending")
@@ -160,15 +167,17 @@ func TestAnImportedEntryIsCheckedAgainInItsTurnInTheLog(t *testing.T) {
 	rig.Equal(t, "the cancel again", r.Cancel("a", "cancelled"), client.Cancelled)
 }
 
-func TestAnImportedSeriesGoesOnFromTheRunThatItHadComeTo(t *testing.T) {
+func TestAnImportedSeriesContinuesFromItsNextRun(t *testing.T) {
 	r, _ := running(t)
-	inbox, run := r.Listen("a"), time.Now().Add(-150*time.Minute).UTC()
+	inbox := r.Listen("a")
+	run := time.Now().Add(-150 * time.Minute).UTC()
 	stamp := func(hours time.Duration) string { return run.Add(hours * time.Hour).Format(time.RFC3339Nano) }
-	piped(r, 0, fmt.Sprintf(`{"subject":"a","id":"s","cron":"@every 1h","missed":"all","count":5,"run":%q,"due":%[1]q}`, stamp(0)), "import")
+	const line = `{"subject":"a","id":"s","cron":"@every 1h","missed":"all","count":5,"run":%q,"due":%[1]q}`
+	cliWithInput(r, 0, fmt.Sprintf(line, stamp(0)), "import")
 	for hours := range time.Duration(3) {
 		rig.Equal(t, "a missed run", inbox.Next().Header.Get("Delayer-Id"), "s@"+stamp(hours))
 	}
-	series := r.Await("a", "s", "at a run to come", func(m client.Message) bool { return m.Due.After(time.Now()) }).Series
+	series := r.Await("a", "s", "at a future run", func(m client.Message) bool { return m.Due.After(time.Now()) }).Series
 	rig.Equal(t, "what is left", fmt.Sprint(series.Left, " ", series.NextID), "2 s@"+stamp(3))
 }
 
@@ -188,21 +197,25 @@ func TestBadLinesAreNamedAndTheOthersImportedOnce(t *testing.T) {
 		`{"subject":"a","in":"0s","body":"twin"}`,
 		`{"subject":"a","in":"0s","body":{"order":42}}`,
 	}
-	result := piped(r, 1, strings.Join(lines, "\n"), "import")
-	rig.Contains(t, result.Out, `line 3: in "soon": not a duration`, `line 4: target "b": --allow-targets`, `line 5: target "c": this deployment captures only`,
+	result := cliWithInput(r, 1, strings.Join(lines, "\n"), "import")
+	rig.Contains(t, result.Out,
+		`line 3: in "soon": not a duration`,
+		`line 4: target "b": --allow-targets`,
+		`line 5: target "c": this deployment captures only`,
 		"line 6: it is too large", "line 7: it is too large", "imported 3 messages", "left out 5 bad lines")
 	rig.Contains(t, result.Err, "the first being line 3")
 	inbox.Expect("twin", "twin", `{"order":42}`)
 	r.AwaitEmpty()
 
 	mended := []string{lines[0], `{"subject":"a","in":"0s","body":"mended"}`, lines[7], lines[8]}
-	rig.Contains(t, piped(r, 0, strings.Join(mended, "\n"), "import").Out, "imported 1 message", "left out 3 whose ID has been delivered", "lines 1, 3-4")
+	rig.Contains(t, cliWithInput(r, 0, strings.Join(mended, "\n"), "import").Out,
+		"imported 1 message", "left out 3 whose ID has been delivered", "lines 1, 3-4")
 	inbox.Expect("mended")
 	rig.Equal(t, "dead letters", r.State("DELAYER_DEAD").Msgs, 0)
-	rig.Contains(t, piped(r, 1, strings.Repeat("a,b,c\n", 5000), "import").Err, "gave up after")
-	again := piped(r, 1, strings.Repeat("a,b,c\n", 5000), "import", "--again")
+	rig.Contains(t, cliWithInput(r, 1, strings.Repeat("a,b,c\n", 5000), "import").Err, "gave up after")
+	again := cliWithInput(r, 1, strings.Repeat("a,b,c\n", 5000), "import", "--again")
 	rig.Contains(t, again.Out, "because of --again")
-	rig.Contains(t, piped(r, 1, "a,b,c", "import", "--again").Err, "because of --again")
+	rig.Contains(t, cliWithInput(r, 1, "a,b,c", "import", "--again").Err, "because of --again")
 }
 
 func TestAFileImportsTheSameHoweverItIsSaved(t *testing.T) {
@@ -220,7 +233,7 @@ func TestAFileImportsTheSameHoweverItIsSaved(t *testing.T) {
 		"blank": "\n" + strings.ReplaceAll(export, "\n", "\n \t\r\n\n"), "unended": strings.TrimSpace(export),
 	} {
 		r.Sidecar(sidecar.Config{Name: name, Prefix: "to-" + name, Partitions: 1})
-		piped(r, 0, saved, "import", "-", "--name", name)
+		cliWithInput(r, 0, saved, "import", "-", "--name", name)
 		rig.Equal(t, name, comparableLines(t, exportOf(r, "--name", name)), comparableLines(t, export))
 	}
 }
@@ -228,7 +241,8 @@ func TestAFileImportsTheSameHoweverItIsSaved(t *testing.T) {
 func TestAnInterruptedImportIsFinishedByRunningItAgain(t *testing.T) {
 	r := bare(t)
 	config := sidecar.Config{Partitions: 2}
-	first, target := r.Sidecar(config), loadTarget(r)
+	first := r.Sidecar(config)
+	target := loadTarget(r)
 	const count = 9000
 	due := time.Now()
 	cmd := rig.Command(t, nil, "import", "-s", r.URL)
@@ -259,13 +273,13 @@ func TestAnImportStopsAtTheIndexLimitAndWaitsOutAFullLog(t *testing.T) {
 	first := r.Sidecar(sidecar.Config{Partitions: 1, IndexLimit: 64 << 10})
 	const count = 3000
 	lines := numberedLines(0, count, time.Now().Add(time.Hour))
-	result := piped(r, 1, lines, "import")
+	result := cliWithInput(r, 1, lines, "import")
 	rig.Contains(t, result.Out+result.Err, "stopped at line", "--index-limit")
 	first.Stop()
 
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxBytes = int64(r.State(rig.Log).Bytes) + 100_000 })
 	r.Sidecar(sidecar.Config{Partitions: 1})
-	piped(r, 0, lines, "import")
+	cliWithInput(r, 0, lines, "import")
 	rig.Equal(t, "pending", r.Status().Pending, count)
 }
 
@@ -287,8 +301,8 @@ func TestExportAndImportKeepWithinASmallMaxPayload(t *testing.T) {
 func TestTheDeadLetterOfAnImportedMessageCanBeRetried(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{RetryFor: time.Millisecond})
-	piped(r, 0, `{"subject":"a","id":"x","in":"0s","body":"at last"}`, "import")
-	r.Eventually("it is dead", func() bool { return r.State("DELAYER_DEAD").Msgs == 1 })
+	cliWithInput(r, 0, `{"subject":"a","id":"x","in":"0s","body":"at last"}`, "import")
+	r.Eventually("the message is dead-lettered", func() bool { return r.State("DELAYER_DEAD").Msgs == 1 })
 	inbox := r.Listen("a")
 	rig.Equal(t, "retried", rig.Must(r.Client.RetryDead(r.Ctx(), "a", ""))(t).Done, 1)
 	inbox.Expect("at last")
@@ -297,9 +311,15 @@ func TestTheDeadLetterOfAnImportedMessageCanBeRetried(t *testing.T) {
 func TestARequestToImportCannotCancelOrMove(t *testing.T) {
 	r, _ := running(t)
 	r.Publish("a", "", inHour, "Delayer-Id:x")
-	for _, more := range []string{"Delayer-Id:y\nDelayer-Cancel:x\n", "Delayer-Id:x\nDelayer-Move:x\n", "Delayer-Id:y\nNats-Rollup:all\n"} {
-		request := codec.EncodeImportBatch(&codec.ImportBatch{Messages: []codec.Import{{Target: "a", Header: "Delayer-Import:0\nDelayer-In:0s\n" + more}}})
-		rig.Equal(t, more, rig.Must(r.Conn.Request("delayer.api.import", request, rig.Patience))(t).Header.Get("Nats-Service-Error-Code"), api.BadRequest)
+	for _, more := range []string{
+		"Delayer-Id:y\nDelayer-Cancel:x\n",
+		"Delayer-Id:x\nDelayer-Move:x\n",
+		"Delayer-Id:y\nNats-Rollup:all\n",
+	} {
+		message := codec.Import{Target: "a", Header: "Delayer-Import:0\nDelayer-In:0s\n" + more}
+		request := codec.EncodeImportBatch(&codec.ImportBatch{Messages: []codec.Import{message}})
+		reply := rig.Must(r.Conn.Request("delayer.api.import", request, rig.Patience))(t)
+		rig.Equal(t, more, reply.Header.Get("Nats-Service-Error-Code"), api.BadRequest)
 	}
 	rig.Equal(t, "state", r.Get("a", "x").State, client.StatePending)
 }

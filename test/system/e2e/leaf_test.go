@@ -18,7 +18,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// hubAndLeaf starts the manual's two servers, on loopback. adjust may change the leaf's config.
+// hubAndLeaf starts a hub and a leaf node on loopback, with the configs that the manual prints.
+// adjust may change the leaf's config.
 func hubAndLeaf(t *testing.T, adjust func(config string) string, users []*server.User) (hub, leaf *rig.Rig) {
 	t.Helper()
 	t.Parallel()
@@ -26,18 +27,22 @@ func hubAndLeaf(t *testing.T, adjust func(config string) string, users []*server
 		printed := parseConfig(t, config)
 		printed.LeafNode.ReconnectInterval = 50 * time.Millisecond
 		return rig.New(t, func(o *server.Options) {
-			o.JetStream, o.JetStreamDomain, o.LeafNode, o.Users = printed.JetStream, printed.JetStreamDomain, printed.LeafNode, users
+			o.JetStream = printed.JetStream
+			o.JetStreamDomain = printed.JetStreamDomain
+			o.LeafNode = printed.LeafNode
+			o.Users = users
 		}, asAdmin)
 	}
 	hub = start(strings.Replace(printedConfig(t, "# hub.conf"), "0.0.0.0:7422", rig.FreeAddress(t), 1), nil)
 	config := printedConfig(t, "# leaf.conf")
 	rig.Contains(t, config, "hub.example.com:7422")
-	leaf = start(adjust(strings.Replace(config, "hub.example.com:7422", fmt.Sprint("127.0.0.1:", hub.Options.LeafNode.Port), 1)), users)
+	config = strings.Replace(config, "hub.example.com:7422", fmt.Sprint("127.0.0.1:", hub.Options.LeafNode.Port), 1)
+	leaf = start(adjust(config), users)
 	awaitLink(hub, leaf)
 	return hub, leaf
 }
 
-// awaitLink returns once the leaf knows all that the hub listens to by now.
+// awaitLink waits until the leaf knows every subscription that the hub has at the time of the call.
 func awaitLink(hub, leaf *rig.Rig) {
 	hub.T.Helper()
 	subject := nats.NewInbox()
@@ -50,7 +55,7 @@ func awaitLink(hub, leaf *rig.Rig) {
 
 func asPrinted(config string) string { return config }
 
-func storingNothing(config string) string {
+func withoutJetStream(config string) string {
 	return strings.Replace(config, "jetstream {domain: edge}", "", 1)
 }
 
@@ -69,9 +74,11 @@ func TestEveryFeatureWorksWithTheLogOnTheLeaf(t *testing.T) {
 
 func TestDoctorDoesNotTakeTheLinksPermissionsForTheLogins(t *testing.T) {
 	hub, leaf := hubAndLeaf(t, asPrinted, nil)
-	// Both servers answer, in either order. Here the leaf's own answer never seems to come.
-	door, hubAnswered := leaf.Proxy(), wait.NewSignal()
-	door.Rewrite(func(line []byte) []byte {
+	// Both servers answer the doctor's request, in either order. The proxy changes the server ID in
+	// the leaf's answer, so that answer never seems to come.
+	proxy := leaf.Proxy()
+	hubAnswered := wait.NewSignal()
+	proxy.Rewrite(func(line []byte) []byte {
 		if !bytes.Contains(line, []byte(`"data":`)) {
 			return line
 		}
@@ -80,15 +87,15 @@ func TestDoctorDoesNotTakeTheLinksPermissionsForTheLogins(t *testing.T) {
 		}
 		return bytes.ReplaceAll(line, []byte(leaf.Server.ID()), bytes.Repeat([]byte("X"), len(leaf.Server.ID())))
 	})
-	diagnose(leaf, "-s", door.URL, "--timeout", "2s").has("skipped", "permissions", "does not tell them")
+	doctorCommand(leaf, "-s", proxy.URL, "--timeout", "2s").has("skipped", "permissions", "does not tell them")
 	rig.Receive(t, "the hub's answer", hubAnswered)
 }
 
 func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
-	hub, leaf := hubAndLeaf(t, storingNothing, nil)
+	hub, leaf := hubAndLeaf(t, withoutJetStream, nil)
 	rig.Contains(t, leaf.CLI(1, "doctor"), "this server has no JetStream", "give the hub's --js-domain")
 	leaf.Serve("--js-domain", "hub", "--partitions", "2").AwaitLog("msg=dispatching")
-	healthy(leaf, "--js-domain", "hub").has("ok", "jetstream", "in the domain hub")
+	requireHealthy(leaf, "--js-domain", "hub").has("ok", "jetstream", "in the domain hub")
 	hub.Stream(natsjs.StreamConfig{Name: "a"})
 	awaitLink(hub, leaf)
 	due := time.Now().Add(time.Second)
@@ -115,16 +122,16 @@ func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
 	hub.Watch("a").Expect("across the outage", "after it")
 }
 
-func TestALeafWithTheLogWorksOnWithoutTheHub(t *testing.T) {
+func TestALeafWithTheLogKeepsWorkingWithoutTheHub(t *testing.T) {
 	hub, leaf := hubAndLeaf(t, asPrinted, nil)
 	target := hub.Stream(natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, MaxMsgs: 1, Discard: natsjs.DiscardNew})
 	onLeaf := leaf.Sidecar(sidecar.Config{JSDomain: "edge", Partitions: 2})
 	onHub := hub.Sidecar(sidecar.Config{JSDomain: "edge"})
 	leaf.AwaitShares(1, 1)
-	diagnose(hub, "--js-domain", "edge").faults(0).has("ok", "sidecars", "2 running")
+	doctorCommand(hub, "--js-domain", "edge").faults(0).has("ok", "sidecars", "2 running")
 	rig.Contains(t, hub.CLI(1, "doctor"), "its log is not in this JetStream")
 
-	// The leaf's JetStream does not know the hub's stream, whose refusal counts all the same.
+	// The leaf's JetStream does not know the hub's stream, but that stream's refusal must still count.
 	hub.Publish("orders.a", "fits", now, "Delayer-Delivery:stream", "Delayer-Id:1")
 	leaf.AwaitState("orders.a", "1", client.StateDelivered)
 	hub.Publish("orders.a", "waits", now, "Delayer-Delivery:stream", "Delayer-Id:2")

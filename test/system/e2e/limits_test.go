@@ -26,7 +26,8 @@ func TestAFullLogRefusesPublishersLosesNothingAndRecovers(t *testing.T) {
 			r.Sidecar(sidecar.Config{Partitions: 4}).Stop()
 			target := loadTarget(r)
 			r.Edit(rig.Log, limit)
-			stored, due := 0, time.Now()
+			stored := 0
+			due := time.Now()
 			store := func() error {
 				_, err := r.Client.Schedule(r.Ctx(), loadSubject(stored), nil, client.At(due), client.ID(strconv.Itoa(stored)))
 				if err == nil {
@@ -42,7 +43,8 @@ func TestAFullLogRefusesPublishersLosesNothingAndRecovers(t *testing.T) {
 			}
 			rig.Contains(t, err.Error(), "stream DELAYER_LOG is full", "nothing was stored")
 
-			// There is no room for a claim. Then the log is filled again, several times over.
+			// The log has no room for the sidecar's claim. Once it has made room, fill the log
+			// again several times over.
 			r.Sidecar(sidecar.Config{})
 			for full := stored; stored < 4*full; {
 				r.Eventually("there is room", func() bool { return store() == nil })
@@ -55,21 +57,23 @@ func TestAFullLogRefusesPublishersLosesNothingAndRecovers(t *testing.T) {
 
 func TestACancelThatTheLogHasNoRoomForSaysSo(t *testing.T) {
 	r := bare(t)
-	// The sidecar would make room.
-	door := r.Proxy()
-	door.Drop(func(subject string) bool { return strings.Contains(subject, ".PURGE.") })
-	r.Launch(r.Connect(door.URL), sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
+	// Drop the sidecar's purges, or it would make room.
+	proxy := r.Proxy()
+	proxy.Drop(func(subject string) bool { return strings.Contains(subject, ".PURGE.") })
+	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
 	schedule(r, 0, 1, 1)
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxBytes = int64(r.State(rig.Log).Bytes) + 1 })
 	_, err := r.Client.Cancel(r.Ctx(), "a", strings.Repeat("long", 64))
 	rig.Contains(t, fmt.Sprint(err), "stream DELAYER_LOG is full")
 }
 
-// The cancel is published again while its answer waits, and by then its ID names another message.
+// The client publishes the cancel again while it waits for the answer. By then the ID names another
+// message, which must not be cancelled.
 func TestACancelThatIsSlowToBeAnsweredAppliesOnce(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1})
-	silent, entries := r.Listen("a"), r.Listen("delay.a")
+	silent := r.Listen("a")
+	entries := r.Listen("delay.a")
 	r.Publish("a", "first", now, "Delayer-Id:x", "Delayer-Delivery:stream")
 	attempt := silent.Next()
 	answered := make(chan client.Result)
@@ -84,11 +88,12 @@ func TestACancelThatIsSlowToBeAnsweredAppliesOnce(t *testing.T) {
 	}
 	rig.Must(0, attempt.Respond([]byte(`{"stream":"ANY","seq":1}`)))(t)
 	rig.Equal(t, "result", rig.Receive(t, "the answer", answered), client.TooLate)
-	rig.Equal(t, "the second", r.Get("a", "x").State, client.StatePending)
+	rig.Equal(t, "the second message", r.Get("a", "x").State, client.StatePending)
 }
 
 func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
-	const count, size = 60, 400_000
+	const count = 60
+	const size = 400_000
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1}).Stop()
 	schedule(r, 0, count, size)
@@ -104,12 +109,13 @@ func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
 
 	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxBytes = -1 })
 	s.AwaitLog("msg=dispatching")
-	collect(r, size, 0, count/2, count-1)
+	deliverAndCheck(r, size, 0, count/2, count-1)
 	rig.Equal(t, "problems", len(r.Status().Problems), 0)
 }
 
-// No checkpoint has said that they are dead, and one cannot be written until they are gone.
-func TestPagesThatAreDeadOrAbandonedMakeWayWhenTheStreamIsFull(t *testing.T) {
+// No checkpoint has marked these pages as unused, and no checkpoint can be written until they are
+// deleted.
+func TestUnusedOrAbandonedPagesAreDeletedWhenTheStreamIsFull(t *testing.T) {
 	const size = 400_000
 	r := bare(t)
 	first := r.Sidecar(sidecar.Config{Partitions: 1})
@@ -127,10 +133,10 @@ func TestPagesThatAreDeadOrAbandonedMakeWayWhenTheStreamIsFull(t *testing.T) {
 	second := r.Sidecar(sidecar.Config{})
 	second.AwaitLog("no checkpoint can be written")
 	r.Eventually("there is room", func() bool { return len(r.Status().Problems) == 0 })
-	collect(r, size, 5, 15)
+	deliverAndCheck(r, size, 5, 15)
 }
 
-func TestTheLogIsNotCutWhileThePagesAreUnsafe(t *testing.T) {
+func TestTheLogIsNotTruncatedWhileThePagesAreUnsafe(t *testing.T) {
 	r := bare(t)
 	s := r.Sidecar(trimming)
 	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxAge = time.Hour })
@@ -152,14 +158,14 @@ func TestPastTheIndexLimitNewMessagesAndHoldsAreRefused(t *testing.T) {
 	rig.Equal(t, "code", letter.Header.Get("Delayer-Error-Code"), "too_many_pending")
 	rig.Contains(t, letter.Header.Get("Delayer-Error"), "--index-limit of 2048 bytes")
 	pending := r.Status().Pending
-	rig.Equal(t, "the first that was refused", string(letter.Data), bodyOf(pending, 10))
+	rig.Equal(t, "the first refused message", string(letter.Data), bodyOf(pending, 10))
 
 	r.Publish("a", "replaces", inHour, "Delayer-Id:0")
 	rig.Equal(t, "a replacement", r.Get("a", "0").State, client.StatePending)
 	_, err := r.Client.Cancel(r.Ctx(), "a", "1", client.Hold(time.Hour))
 	rig.Contains(t, fmt.Sprint(err), "the cancel applied, but not its hold")
 	rig.Equal(t, "the cancel", r.Get("a", "1").State, client.StateCancelled)
-	collect(r, 10, 2, 3)
+	deliverAndCheck(r, 10, 2, 3)
 	r.Eventually("there is room again", func() bool {
 		schedule(r, 40, 41, 10)
 		return r.Get("a", "40").State == client.StatePending
@@ -171,7 +177,8 @@ func TestBlocksThatTheMirrorHasNoRoomForStillBlock(t *testing.T) {
 	r.Sidecar(sidecar.Config{Partitions: 1})
 	padding := strings.Repeat("x", 3000)
 	r.PublishAll(6000, func(i int) *nats.Msg { return rig.Msg("$KV.DELAYER_CANCEL.block.tag."+padding+strconv.Itoa(i), "") })
-	bucket, inbox := r.Bucket(), r.Listen("a")
+	bucket := r.Bucket()
+	inbox := r.Listen("a")
 	for _, key := range []string{"block.tag.red", "block.id.x.a", "block.tag.lifted"} {
 		rig.Must(bucket.Put(r.Ctx(), key, nil))(t)
 	}

@@ -16,24 +16,27 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// These tests each fill the machine, so they do not run in parallel.
+// Each of these tests takes all of the machine's CPU, so they do not run in parallel.
 
 const loadSubjects = 32
 
+// loadSubject returns the target of the message numbered i.
 func loadSubject(i int) string { return "orders." + strconv.Itoa(i%loadSubjects) }
 
-// loadTarget remembers what it stored for longer than a slow machine takes over a test.
+// loadTarget creates the stream ORDERS, with a duplicate window that is longer than a test takes on
+// a slow machine.
 func loadTarget(r *rig.Rig) natsjs.Stream {
 	config := orders
 	config.Duplicates = time.Hour
 	return r.Stream(config)
 }
 
-// audit requires that the target has exactly the wanted messages of those numbered up to count,
-// once each, none early, and each subject's in order.
+// audit checks the target against the messages numbered 0 to count-1. It requires that the target
+// has exactly the wanted ones, each stored once, none early, and in order on each subject.
 func audit(r *rig.Rig, target natsjs.Stream, count int, wanted func(i int) bool) {
 	r.T.Helper()
-	stored, latest := make([]bool, count), map[string]int{}
+	stored := make([]bool, count)
+	latest := map[string]int{}
 	r.Each(target, func(msg natsjs.Msg) {
 		i := rig.Must(strconv.Atoi(msg.Headers().Get("Delayer-Id")))(r.T)
 		due := rig.Must(time.Parse(time.RFC3339Nano, msg.Headers().Get("Delayer-Due")))(r.T)
@@ -45,7 +48,8 @@ func audit(r *rig.Rig, target natsjs.Stream, count int, wanted func(i int) bool)
 		case rig.Must(msg.Metadata())(r.T).Timestamp.Before(due):
 			r.T.Fatalf("message %d is early", i)
 		}
-		stored[i], latest[msg.Subject()] = true, i
+		stored[i] = true
+		latest[msg.Subject()] = i
 	})
 	for i := range stored {
 		if stored[i] != wanted(i) {
@@ -54,27 +58,37 @@ func audit(r *rig.Rig, target natsjs.Stream, count int, wanted func(i int) bool)
 	}
 }
 
+// numbered returns the message numbered i. Its ID is the number, and its tag is "t" and the number
+// modulo 10,000.
 func numbered(i int, due time.Time) *nats.Msg {
-	return rig.Msg("delay."+loadSubject(i), "body", rig.At(due), "Delayer-Id:"+strconv.Itoa(i), "Delayer-Tags:t"+strconv.Itoa(i%10_000))
+	return rig.Msg("delay."+loadSubject(i), "body", rig.At(due),
+		"Delayer-Id:"+strconv.Itoa(i), "Delayer-Tags:t"+strconv.Itoa(i%10_000))
 }
 
 func TestCancelsThatRaceTheirDueTimesAreAnsweredTruly(t *testing.T) {
 	r := rig.New(t, nil)
 	r.Sidecar(sidecar.Config{})
 	target := loadTarget(r)
-	const count, racers = 6000, 8
+	const count = 6000
+	const racers = 8
 	results := make([]client.Result, count)
 	var group errgroup.Group
 	for racer := range racers {
-		group.Go(func() (err error) {
-			for i := racer; i < count && err == nil; i += racers {
+		group.Go(func() error {
+			for i := racer; i < count; i += racers {
 				due := time.Now().Add(8 * time.Millisecond)
-				if _, err = r.JS.PublishMsg(t.Context(), numbered(i, due)); err == nil {
-					rig.Until(due.Add(time.Duration(i%101-50) * 100 * time.Microsecond))
-					results[i], err = r.Client.Cancel(t.Context(), loadSubject(i), strconv.Itoa(i))
+				if _, err := r.JS.PublishMsg(t.Context(), numbered(i, due)); err != nil {
+					return err
 				}
+				// Cancel within 5 ms of the due time, before or after it.
+				rig.Until(due.Add(time.Duration(i%101-50) * 100 * time.Microsecond))
+				result, err := r.Client.Cancel(t.Context(), loadSubject(i), strconv.Itoa(i))
+				if err != nil {
+					return err
+				}
+				results[i] = result
 			}
-			return err
+			return nil
 		})
 	}
 	rig.Must(0, group.Wait())(t)
@@ -84,8 +98,9 @@ func TestCancelsThatRaceTheirDueTimesAreAnsweredTruly(t *testing.T) {
 	for _, result := range results {
 		answers[result]++
 	}
-	if t.Log(answers); answers[client.Cancelled] == 0 || answers[client.TooLate] == 0 || answers[client.NotFound] > 0 {
-		t.Fatal("want both answers, and no other")
+	t.Log(answers)
+	if answers[client.Cancelled] == 0 || answers[client.TooLate] == 0 || answers[client.NotFound] > 0 {
+		t.Fatal("want some cancels answered cancelled, some too_late, and none not_found")
 	}
 	audit(r, target, count, func(i int) bool { return results[i] == client.TooLate })
 }
@@ -108,7 +123,9 @@ func TestASidecarThatIsFarBehindHonoursEveryCancelAndBlock(t *testing.T) {
 	rig.Until(due)
 
 	r.Serve()
-	r.AwaitEmpty() // from the first answer on, so a lag of 0 that is not true would end it early
+	// This polls from the sidecar's first answer on, so a false lag of 0 would end the wait early
+	// and fail the audit.
+	r.AwaitEmpty()
 	audit(r, target, count, func(i int) bool { return i%cancelEvery != 0 && i%5000 != 1 && i%10_000 != 7 })
 }
 
@@ -122,11 +139,13 @@ func TestABurstSurvivesThreeKills(t *testing.T) {
 
 	stored := func() int { return int(rig.Must(target.Info(r.Ctx()))(t).State.Msgs) }
 	for range 3 {
-		process, before := r.Serve(), stored()
+		process := r.Serve()
+		before := stored()
 		r.Eventually("the burst is under way", func() bool { return stored() > before+count/10 })
 		process.Signal(os.Kill)
 		process.Exit()
-		if t.Logf("killed at %d", stored()); stored() == count {
+		t.Logf("killed at %d", stored())
+		if stored() == count {
 			t.Fatal("the burst was over before the kill")
 		}
 	}

@@ -23,8 +23,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// servesWith requires that the login works for the sidecar, deliveries included, and for a command,
-// and that without it the sidecar gives up at once.
+// servesWith requires that the login works for a command and for the sidecar, including its
+// deliveries. It also requires that the sidecar exits at once without the login.
 func servesWith(r *rig.Rig, env []string, login ...string) {
 	t := r.T
 	t.Helper()
@@ -38,7 +38,8 @@ func servesWith(r *rig.Rig, env []string, login ...string) {
 	inbox.Expect("hello")
 }
 
-func fileOf(t *testing.T, name string, content []byte) string {
+// tempFile writes a temporary file with this name and content, and returns its path.
+func tempFile(t *testing.T, name string, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
 	rig.Must(0, os.MkdirAll(filepath.Dir(path), 0o700))(t)
@@ -46,7 +47,7 @@ func fileOf(t *testing.T, name string, content []byte) string {
 	return path
 }
 
-// savedOnWindows has a byte order mark and CRLF.
+// savedOnWindows adds a byte order mark and CRLF line ends to the content.
 func savedOnWindows(content []byte) []byte {
 	return []byte("\uFEFF" + strings.ReplaceAll(string(content)+"\n", "\n", "\r\n"))
 }
@@ -57,19 +58,26 @@ func TestLoginByToken(t *testing.T) {
 	servesWith(r, []string{"NATS_TOKEN=secret", "NATS_URL=" + r.URL})
 
 	wrong := rig.Run(t, rig.Command(t, nil, "status", "-s", strings.Replace(r.URL, "//", "//hunter2@", 1)))
-	if rig.Contains(t, wrong.Err, "refused the login"); strings.Contains(wrong.Err, "hunter2") {
+	rig.Contains(t, wrong.Err, "refused the login")
+	if strings.Contains(wrong.Err, "hunter2") {
 		t.Fatalf("the error shows the token: %s", wrong.Err)
 	}
 }
 
 func TestLoginByContextWithAFlagOverridingIt(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, func(o *server.Options) { o.Username, o.Password, o.JetStreamDomain = "user", "right", "hub" }, nats.UserInfo("user", "right"))
-	context := fileOf(t, "nats/context/prod.json", fmt.Appendf(nil, `{"url":%q,"user":"user","password":"right","jetstream_domain":"hub"}`, r.URL))
+	r := rig.New(t, func(o *server.Options) {
+		o.Username = "user"
+		o.Password = "right"
+		o.JetStreamDomain = "hub"
+	}, nats.UserInfo("user", "right"))
+	context := tempFile(t, "nats/context/prod.json",
+		fmt.Appendf(nil, `{"url":%q,"user":"user","password":"right","jetstream_domain":"hub"}`, r.URL))
 	home := "XDG_CONFIG_HOME=" + strings.TrimSuffix(context, filepath.FromSlash("/nats/context/prod.json"))
 	servesWith(r, []string{home}, "--context", "prod")
-	rig.Contains(t, r.CLI(1, "status", "--context", fileOf(t, "broken.json", []byte("{,}"))), "the context's file is not plain JSON")
-	rig.Contains(t, rig.Run(t, rig.Command(t, []string{home}, "status", "--context", "prod", "--user", "user", "--password", "wrong")).Err, "refused the login")
+	rig.Contains(t, r.CLI(1, "status", "--context", tempFile(t, "broken.json", []byte("{,}"))), "the context's file is not plain JSON")
+	overridden := rig.Run(t, rig.Command(t, []string{home}, "status", "--context", "prod", "--user", "user", "--password", "wrong"))
+	rig.Contains(t, overridden.Err, "refused the login")
 }
 
 func TestLoginByNKey(t *testing.T) {
@@ -77,10 +85,11 @@ func TestLoginByNKey(t *testing.T) {
 	user := rig.Must(nkeys.CreateUser())(t)
 	public := rig.Must(user.PublicKey())(t)
 	r := rig.New(t, func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: public}} }, nats.Nkey(public, user.Sign))
-	servesWith(r, nil, "-s", r.URL, "--nkey", fileOf(t, "user.nk", savedOnWindows(rig.Must(user.Seed())(t))))
+	servesWith(r, nil, "-s", r.URL, "--nkey", tempFile(t, "user.nk", savedOnWindows(rig.Must(user.Seed())(t))))
 }
 
-// underOperator is a server that trusts an operator, and a user of an account whose JWT has these limits.
+// underOperator starts a server in operator mode, with an account whose JWT has the limits that
+// limit sets. It also returns the JWT and the seed of a user of that account.
 func underOperator(t *testing.T, limit func(*jwt.OperatorLimits)) (r *rig.Rig, token string, seed []byte) {
 	t.Helper()
 	pair := func(create func() (nkeys.KeyPair, error)) (nkeys.KeyPair, string) {
@@ -92,21 +101,25 @@ func underOperator(t *testing.T, limit func(*jwt.OperatorLimits)) (r *rig.Rig, t
 	_, systemID := pair(nkeys.CreateAccount)
 	user, userID := pair(nkeys.CreateUser)
 
-	resolver, claims := &server.MemAccResolver{}, jwt.NewAccountClaims(accountID)
+	resolver := &server.MemAccResolver{}
+	claims := jwt.NewAccountClaims(accountID)
 	limit(&claims.Limits)
 	rig.Must(0, resolver.Store(accountID, rig.Must(claims.Encode(operator))(t)))(t)
 	rig.Must(0, resolver.Store(systemID, rig.Must(jwt.NewAccountClaims(systemID).Encode(operator))(t)))(t)
-	token, seed = rig.Must(jwt.NewUserClaims(userID).Encode(account))(t), rig.Must(user.Seed())(t)
+	token = rig.Must(jwt.NewUserClaims(userID).Encode(account))(t)
+	seed = rig.Must(user.Seed())(t)
 
 	return rig.New(t, func(o *server.Options) {
-		o.TrustedKeys, o.AccountResolver, o.SystemAccount = []string{operatorID}, resolver, systemID
+		o.TrustedKeys = []string{operatorID}
+		o.AccountResolver = resolver
+		o.SystemAccount = systemID
 	}, nats.UserJWTAndSeed(token, string(seed))), token, seed
 }
 
 func TestLoginByCredentials(t *testing.T) {
 	t.Parallel()
 	r, token, seed := underOperator(t, func(limits *jwt.OperatorLimits) { limits.DiskStorage, limits.MemoryStorage = -1, -1 })
-	servesWith(r, nil, "-s", r.URL, "--creds", fileOf(t, "user.creds", savedOnWindows(rig.Must(jwt.FormatUserConfig(token, seed))(t))))
+	servesWith(r, nil, "-s", r.URL, "--creds", tempFile(t, "user.creds", savedOnWindows(rig.Must(jwt.FormatUserConfig(token, seed))(t))))
 	r.CLI(0, "status", "--jwt", token, "--seed", string(seed))
 }
 
@@ -114,24 +127,33 @@ func TestLoginByMutualTLS(t *testing.T) {
 	t.Parallel()
 	key := rig.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
 	template := &x509.Certificate{
-		NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		NotAfter:              time.Now().Add(time.Hour),
+		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
-	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: rig.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)})
+	certDER := rig.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
 	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: rig.Must(x509.MarshalPKCS8PrivateKey(key))(t)})
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(certPEM)
 	config := &tls.Config{
 		Certificates: []tls.Certificate{rig.Must(tls.X509KeyPair(certPEM, keyPEM))(t)},
-		RootCAs:      pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert,
+		RootCAs:      pool,
+		ClientCAs:    pool,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
 	}
 
-	r := rig.New(t, func(o *server.Options) { o.TLSConfig, o.TLSTimeout = config, rig.Patience.Seconds() }, nats.Secure(config.Clone()))
-	cert := fileOf(t, "cert.pem", savedOnWindows(certPEM))
-	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", fileOf(t, "key.pem", savedOnWindows(keyPEM)))
+	r := rig.New(t, func(o *server.Options) {
+		o.TLSConfig = config
+		o.TLSTimeout = rig.Patience.Seconds()
+	}, nats.Secure(config.Clone()))
+	cert := tempFile(t, "cert.pem", savedOnWindows(certPEM))
+	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", tempFile(t, "key.pem", savedOnWindows(keyPEM)))
 }
 
 func TestAHugeFileOfCredentialsIsRefused(t *testing.T) {
 	r := bare(t)
-	rig.Contains(t, r.CLI(1, "status", "--creds", fileOf(t, "wrong.creds", make([]byte, 2<<20))), "wrong.creds is over 1 MiB")
+	rig.Contains(t, r.CLI(1, "status", "--creds", tempFile(t, "wrong.creds", make([]byte, 2<<20))), "wrong.creds is over 1 MiB")
 }

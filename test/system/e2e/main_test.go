@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 	rig.Main(m)
 }
 
+// These headers make a message due at once, and in an hour.
 const (
 	now    = "Delayer-In:0s"
 	inHour = "Delayer-In:1h"
@@ -29,20 +30,21 @@ const (
 
 var orders = natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}}
 
-// bare is a server with no sidecar yet.
+// bare marks the test as parallel, and starts a server with no sidecar.
 func bare(t *testing.T) *rig.Rig {
 	t.Helper()
 	t.Parallel()
 	return rig.New(t, nil)
 }
 
-// running is a server with a default sidecar.
+// running marks the test as parallel, and starts a server and a sidecar with the default config.
 func running(t *testing.T) (*rig.Rig, *rig.Sidecar) {
 	t.Helper()
 	r := bare(t)
 	return r, r.Sidecar(sidecar.Config{})
 }
 
+// chainOf returns a registry whose chain is this one processor, named "test".
 func chainOf(t *testing.T, process swap.ProcessorFunc) *swap.Registry {
 	t.Helper()
 	registry := &swap.Registry{}
@@ -50,12 +52,14 @@ func chainOf(t *testing.T, process swap.ProcessorFunc) *swap.Registry {
 	return registry
 }
 
-// turnstile holds messages with the body "held" between their batch being chosen and its release.
-type turnstile struct{ reached, open chan struct{} }
+// batchGate is a processor that blocks messages with the body "held", after their batch is chosen
+// and before its release. It sends on reached for each of them, and lets them pass once open is
+// closed.
+type batchGate struct{ reached, open chan struct{} }
 
-func newTurnstile() turnstile { return turnstile{make(chan struct{}, 100), make(chan struct{})} }
+func newBatchGate() batchGate { return batchGate{make(chan struct{}, 100), make(chan struct{})} }
 
-func (s turnstile) process(ctx context.Context, m *swap.Message) (bool, error) {
+func (s batchGate) process(ctx context.Context, m *swap.Message) (bool, error) {
 	if string(m.Body) == "held" {
 		s.reached <- struct{}{}
 		select {
@@ -66,16 +70,19 @@ func (s turnstile) process(ctx context.Context, m *swap.Message) (bool, error) {
 	return true, nil
 }
 
-// waiters are subtests that mostly wait, and so share one place among the parallel tests.
-type waiters struct {
+// concurrentSubtests runs subtests concurrently. They mostly wait, so together they take only one
+// of the slots of -parallel. Call run for each subtest, and then Wait.
+type concurrentSubtests struct {
 	sync.WaitGroup
 	t *testing.T
 }
 
-func atOnce(t *testing.T) *waiters {
+func newConcurrentSubtests(t *testing.T) *concurrentSubtests {
 	t.Helper()
 	t.Parallel()
-	return &waiters{t: t}
+	return &concurrentSubtests{t: t}
 }
 
-func (w *waiters) run(name string, test func(*testing.T)) { w.Go(func() { w.t.Run(name, test) }) }
+func (w *concurrentSubtests) run(name string, test func(*testing.T)) {
+	w.Go(func() { w.t.Run(name, test) })
+}

@@ -20,24 +20,26 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// site is a sidecar's HTTP address.
+// site is a sidecar and the URL of its HTTP server.
 type site struct {
 	*rig.Sidecar
 	t   *testing.T
 	url string
 }
 
+// serveSite starts a sidecar that serves HTTP on a free loopback port.
 func serveSite(r *rig.Rig, config sidecar.Config) site {
 	r.T.Helper()
 	config.HTTP = rig.Must((&net.ListenConfig{}).Listen(r.Ctx(), "tcp", "127.0.0.1:0"))(r.T)
 	return site{r.Sidecar(config), r.T, "http://" + config.HTTP.Addr().String()}
 }
 
-// request takes headers written as "Name:value".
+// request sends an HTTP request to the sidecar. Each header is written as "Name:value".
 func (s site) request(method, path, body string, headers ...string) (status int, _ http.Header, text string) {
 	s.t.Helper()
 	request := rig.Must(http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(body)))(s.t)
-	request.Header, request.Close = http.Header(rig.Msg("", "", headers...).Header), true
+	request.Header = http.Header(rig.Msg("", "", headers...).Header)
+	request.Close = true
 	if host := request.Header.Get("Host"); host != "" {
 		request.Host = host
 	}
@@ -46,7 +48,8 @@ func (s site) request(method, path, body string, headers ...string) (status int,
 	return response.StatusCode, response.Header, string(rig.Must(io.ReadAll(response.Body))(s.t))
 }
 
-// scrape returns each sample by its name and labels.
+// scrape fetches /metrics. It returns the value of each sample, keyed by its name and labels, and
+// the whole text.
 func (s site) scrape() (samples map[string]float64, text string) {
 	s.t.Helper()
 	status, _, text := s.request(http.MethodGet, "/metrics", "")
@@ -60,7 +63,8 @@ func (s site) scrape() (samples map[string]float64, text string) {
 	return samples, text
 }
 
-// awaitMetrics returns once the sites' samples add up to what is wanted.
+// awaitMetrics waits until the samples, summed over the sites, have the wanted values. It returns
+// all of the sums.
 func awaitMetrics(r *rig.Rig, want map[string]float64, sites ...site) (sums map[string]float64) {
 	r.T.Helper()
 	var miss error
@@ -70,7 +74,8 @@ func awaitMetrics(r *rig.Rig, want map[string]float64, sites ...site) (sums map[
 		}
 	}()
 	r.Eventually("the metrics are as wanted", func() bool {
-		sums, miss = map[string]float64{}, nil
+		sums = map[string]float64{}
+		miss = nil
 		for _, s := range sites {
 			samples, _ := s.scrape()
 			for name, value := range samples {
@@ -103,34 +108,55 @@ func TestMetricsAddUpOverInstancesAndCountNothingTwice(t *testing.T) {
 	r.Publish("nobody.listens", "", now)
 	rig.Equal(t, "cancel", r.Cancel("orders.3", "later"), client.Cancelled)
 	want := map[string]float64{
-		"delayer_pending": 21, "delayer_overdue": 2, "delayer_overdue_paused": 1, "delayer_refusing_targets": 1, "delayer_scheduled_total": 44,
-		`delayer_endings_total{ending="delivered"}`: 20, `delayer_endings_total{ending="cancelled"}`: 1, `delayer_endings_total{ending="filtered"}`: 1,
-		`delayer_endings_total{ending="dead"}`: 1, "delayer_lateness_seconds_count": 20, `delayer_lateness_seconds_bucket{le="3600"}`: 20,
-		"delayer_partitions_owned": 16, "delayer_problems": 0,
+		"delayer_pending":          21,
+		"delayer_overdue":          2,
+		"delayer_overdue_paused":   1,
+		"delayer_refusing_targets": 1,
+		"delayer_scheduled_total":  44,
+		"delayer_partitions_owned": 16,
+		"delayer_problems":         0,
+
+		`delayer_endings_total{ending="delivered"}`:  20,
+		`delayer_endings_total{ending="cancelled"}`:  1,
+		`delayer_endings_total{ending="filtered"}`:   1,
+		`delayer_endings_total{ending="dead"}`:       1,
+		"delayer_lateness_seconds_count":             20,
+		`delayer_lateness_seconds_bucket{le="3600"}`: 20,
 	}
 	sums := awaitMetrics(r, want, first)
 	for name, value := range map[string]float64{
-		"delayer_dead_letters": 1, "delayer_paused_patterns": 1, "delayer_processors_version": 1, "delayer_ready": 1, "delayer_claims_total": 16,
+		"delayer_dead_letters":       1,
+		"delayer_paused_patterns":    1,
+		"delayer_processors_version": 1,
+		"delayer_ready":              1,
+		"delayer_claims_total":       16,
 		`delayer_processor_results_total{processor="no-tests",result="filtered"}`: 1,
 	} {
 		awaitMetrics(r, map[string]float64{name: value}, first)
 	}
-	for _, name := range []string{`delayer_retries_total{cause="refused"}`, "delayer_oldest_overdue_seconds", "delayer_lateness_seconds_sum", "delayer_index_usage_ratio"} {
+	for _, name := range []string{
+		`delayer_retries_total{cause="refused"}`,
+		"delayer_oldest_overdue_seconds",
+		"delayer_lateness_seconds_sum",
+		"delayer_index_usage_ratio",
+	} {
 		if sums[name] <= 0 || sums[name] > 3600 {
 			t.Errorf("%s is %v", name, sums[name])
 		}
 	}
 
-	// The second one replays the log of half the partitions.
+	// The second instance replays the log of half the partitions, and must not count those messages
+	// again.
 	second := serveSite(r, sidecar.Config{})
 	r.AwaitShares(8, 8)
 	awaitMetrics(r, want, first, second)
 	awaitMetrics(r, map[string]float64{"delayer_partitions_owned": 8, "delayer_scheduled_total": 0, "delayer_instances": 2}, second)
 
-	// One that stands by has the same messages in memory as the owner.
+	// A standby has the same messages in memory as the owner, and must not count them.
 	listener := rig.Must((&net.ListenConfig{}).Listen(r.Ctx(), "tcp", "127.0.0.1:0"))(t)
-	standby := site{r.Launch(r.Connect(r.URL), sidecar.Config{HTTP: listener, InstanceIndexes: []int{0}}), t, "http://" + listener.Addr().String()}
-	r.Eventually("it follows the log", func() bool { return r.State(rig.Log).Consumers == 3 })
+	standbySidecar := r.Launch(r.Connect(r.URL), sidecar.Config{HTTP: listener, InstanceIndexes: []int{0}})
+	standby := site{standbySidecar, t, "http://" + listener.Addr().String()}
+	r.Eventually("the standby follows the log", func() bool { return r.State(rig.Log).Consumers == 3 })
 	r.Publish("orders.3", "", inHour)
 	want["delayer_pending"]++
 	want["delayer_scheduled_total"]++
@@ -143,8 +169,9 @@ func TestMetricsAnswerWithNoServerAndClaimNothingThatTheyDoNotKnow(t *testing.T)
 	s := serveSite(r, sidecar.Config{})
 	awaitMetrics(r, map[string]float64{"delayer_connected": 1, "delayer_dead_letters": 0}, s)
 	r.Server.Stop()
-	if _, known := awaitMetrics(r, map[string]float64{"delayer_connected": 0, "delayer_ready": 0}, s)["delayer_dead_letters"]; known {
-		t.Error("it counts the dead letters with no server")
+	sums := awaitMetrics(r, map[string]float64{"delayer_connected": 0, "delayer_ready": 0}, s)
+	if _, reported := sums["delayer_dead_letters"]; reported {
+		t.Error("the sidecar reports a count of dead letters while the server is down")
 	}
 }
 
@@ -158,7 +185,8 @@ func promtool(t *testing.T, input string, args ...string) {
 }
 
 var (
-	// What is left of a query without these is its metrics, its functions and its operators.
+	// Once the matches of notMetrics are removed from a query, only its metrics, functions and
+	// operators are left.
 	notMetrics  = regexp.MustCompile(`\{[^}]*\}|\[[^]]*\]|\b(by|on) \([^)]*\)|\b(and|up)\b`)
 	metricNames = regexp.MustCompile(`\b[a-zA-Z_]\w*( *\()?`)
 )
@@ -183,14 +211,16 @@ func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 	for _, panel := range grafana.Panels {
 		for _, target := range panel.Targets {
 			queries = append(queries, target.Expr)
-			asRules += fmt.Sprintf("  - {record: 'query:%d', expr: %q}\n", len(queries), strings.ReplaceAll(target.Expr, "$__rate_interval", "1m"))
+			expr := strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")
+			asRules += fmt.Sprintf("  - {record: 'query:%d', expr: %q}\n", len(queries), expr)
 		}
 	}
 	rules := filepath.Join(t.TempDir(), "grafana.yml")
 	rig.Must(0, os.WriteFile(rules, []byte(asRules), 0o600))(t)
 	promtool(t, "", "check", "rules", rules)
 
-	for _, alert := range regexp.MustCompile(`alert: (\w+)\n *expr: (.*)`).FindAllStringSubmatch(read("deploy/prometheus/alerts.yml"), -1) {
+	alertRule := regexp.MustCompile(`alert: (\w+)\n *expr: (.*)`)
+	for _, alert := range alertRule.FindAllStringSubmatch(read("deploy/prometheus/alerts.yml"), -1) {
 		queries = append(queries, alert[2])
 		rig.Contains(t, read("deploy/prometheus/alerts_test.yml"), `"`+alert[1]+`"`)
 		rig.Contains(t, read("docs/operations/operating.md"), "`"+alert[1]+"`")
@@ -201,8 +231,9 @@ func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 			if strings.HasSuffix(name, "(") {
 				continue
 			}
-			if named++; !strings.Contains(text, "\n"+name+" ") && !strings.Contains(text, "\n"+name+"{") {
-				t.Errorf("%s is no metric, in %s", name, query)
+			named++
+			if !strings.Contains(text, "\n"+name+" ") && !strings.Contains(text, "\n"+name+"{") {
+				t.Errorf("%s is not one of the sidecar's metrics, in the query %s", name, query)
 			}
 		}
 		rig.Equal(t, query+" names a metric", named > 0, true)

@@ -8,43 +8,48 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// requireStopped requires that a sidecar gives up, and that its error, status and doctor all have the cause.
+// requireStopped requires that the sidecar stops with an error, and that the error, "delayer
+// status" and the doctor all name the cause.
 func requireStopped(r *rig.Rig, s *rig.Sidecar, cause string) {
 	r.T.Helper()
 	rig.Contains(r.T, s.Failure(), cause)
 	rig.Contains(r.T, r.CLI(1, "status"), "stopped at", cause)
-	examine(r, r.URL).has("fault", "sidecars", cause)
+	doctorInProcess(r, r.URL).has("fault", "sidecars", cause)
 }
 
+// removals are the ways to lose a stream's messages by mistake.
 var removals = map[string]func(r *rig.Rig, stream string){
 	"deleted": func(r *rig.Rig, stream string) { rig.Must(0, r.JS.DeleteStream(r.Ctx(), stream))(r.T) },
 	"purged":  func(r *rig.Rig, stream string) { rig.Must(0, r.Open(stream).Purge(r.Ctx()))(r.T) },
 }
 
-// slip is one removal of a stream, while a sidecar runs or while none does.
-type slip struct {
+// removalCase is one way to lose a stream: it is deleted or purged, while a sidecar runs or while
+// none does.
+type removalCase struct {
 	*rig.Rig
-	first   *rig.Sidecar
-	how     string
-	running bool
+	first   *rig.Sidecar // the sidecar that ran before the removal
+	how     string       // a key of removals
+	running bool         // whether first is still running at the removal
 }
 
-func eachSlip(t *testing.T, test func(*testing.T, slip)) {
+// eachRemovalCase runs the test as a subtest for every removalCase, each on its own server.
+func eachRemovalCase(t *testing.T, test func(*testing.T, removalCase)) {
 	t.Helper()
-	cases := atOnce(t)
+	cases := newConcurrentSubtests(t)
 	defer cases.Wait()
 	for how := range removals {
 		for when, running := range map[string]bool{"running": true, "down": false} {
 			cases.run(how+" while "+when, func(t *testing.T) {
 				r := rig.New(t, nil)
-				test(t, slip{r, r.Sidecar(watchful), how, running})
+				test(t, removalCase{r, r.Sidecar(frequentChecks), how, running})
 			})
 		}
 	}
 }
 
-// remove returns the sidecar that meets the loss.
-func (s slip) remove(streams ...string) *rig.Sidecar {
+// remove deletes or purges the streams. It returns the sidecar that will notice the loss, which is
+// a new one unless s.running is set.
+func (s removalCase) remove(streams ...string) *rig.Sidecar {
 	if !s.running {
 		s.first.Stop()
 	}
@@ -54,20 +59,22 @@ func (s slip) remove(streams ...string) *rig.Sidecar {
 	if s.running {
 		return s.first
 	}
-	return s.Launch(s.Connect(s.URL), watchful)
+	return s.Launch(s.Connect(s.URL), frequentChecks)
 }
 
-// pend leaves two messages that only a checkpoint has.
-func (s slip) pend() {
+// scheduleAndTruncate schedules two messages, and waits until the log is truncated so that only a
+// checkpoint has them.
+func (s removalCase) scheduleAndTruncate() {
 	schedule(s.Rig, 0, 2, 20)
 	s.AwaitCut()
 }
 
 func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
-	eachSlip(t, func(_ *testing.T, s slip) {
-		s.pend()
+	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
+		s.scheduleAndTruncate()
 		const cause = "DELAYER_LOG was deleted, purged or restored to before"
-		if sidecar := s.remove(rig.Log); s.running {
+		sidecar := s.remove(rig.Log)
+		if s.running {
 			sidecar.AwaitLog(cause)
 			awaitProblem(s.Rig, cause, "restore the streams")
 		} else {
@@ -76,22 +83,22 @@ func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
 	})
 }
 
-func TestALogThatIsLostWithNothingPendingIsNamedAndBegunAgain(t *testing.T) {
-	eachSlip(t, func(_ *testing.T, s slip) {
+func TestALogThatIsLostWithNothingPendingIsNamedAndCreatedAgain(t *testing.T) {
+	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
 		if s.running {
 			s.first.Stop()
-			s.first = s.Sidecar(watchful)
+			s.first = s.Sidecar(frequentChecks)
 		}
 		s.remove(rig.Log).AwaitLog("what was published after that is lost")
 		awaitProblem(s.Rig, "DELAYER_LOG", "is lost")
 		schedule(s.Rig, 0, 1, 20)
-		collect(s.Rig, 20, 0)
+		deliverAndCheck(s.Rig, 20, 0)
 	})
 }
 
 func TestLostPagesAreNamedAndTheirMessagesDeadLettered(t *testing.T) {
-	eachSlip(t, func(t *testing.T, s slip) {
-		s.pend()
+	eachRemovalCase(t, func(t *testing.T, s removalCase) {
+		s.scheduleAndTruncate()
 		sidecar := s.remove(rig.Pages)
 		if s.how == "deleted" {
 			awaitProblem(s.Rig, "DELAYER_PAGES was deleted")
@@ -103,9 +110,9 @@ func TestLostPagesAreNamedAndTheirMessagesDeadLettered(t *testing.T) {
 	})
 }
 
-func TestALostIndexIsNamedWhileThereIsTimeToExport(t *testing.T) {
-	eachSlip(t, func(t *testing.T, s slip) {
-		s.pend()
+func TestALostIndexStreamIsNamedWhileThereIsTimeToExport(t *testing.T) {
+	eachRemovalCase(t, func(t *testing.T, s removalCase) {
+		s.scheduleAndTruncate()
 		sidecar := s.remove(rig.Index)
 		if !s.running {
 			requireStopped(s.Rig, sidecar, "has no checkpoint")
@@ -113,17 +120,18 @@ func TestALostIndexIsNamedWhileThereIsTimeToExport(t *testing.T) {
 		}
 		sidecar.AwaitLog("DELAYER_INDEX was deleted or purged")
 		awaitProblem(s.Rig, "DELAYER_INDEX was deleted or purged", "delayer export")
-		collect(s.Rig, 20, 0)
+		deliverAndCheck(s.Rig, 20, 0)
 		s.AwaitState("a", "0", client.StateDelivered)
-		// Long enough for a checkpoint to be tried.
-		rig.Until(time.Now().Add(2 * watchful.TrimAfter))
+		// Wait long enough for the sidecar to attempt a checkpoint.
+		rig.Until(time.Now().Add(2 * frequentChecks.TrimAfter))
 		rig.Equal(t, "exported", exportedIDs(t, exportOf(s.Rig)), "1")
 	})
 }
 
 func TestADeadLetterStreamThatIsDeletedIsNamedAndMadeAgain(t *testing.T) {
-	eachSlip(t, func(_ *testing.T, s slip) {
-		if sidecar := s.remove(deadStream); s.how == "deleted" {
+	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
+		sidecar := s.remove(deadStream)
+		if s.how == "deleted" {
 			sidecar.AwaitLog("the dead letters with it")
 			awaitProblem(s.Rig, "DELAYER_DEAD was deleted", "made again")
 		}
@@ -133,10 +141,11 @@ func TestADeadLetterStreamThatIsDeletedIsNamedAndMadeAgain(t *testing.T) {
 }
 
 func TestLostBlocksStopTheSidecarUntilTheyArePutAgain(t *testing.T) {
-	eachSlip(t, func(t *testing.T, s slip) {
+	eachRemovalCase(t, func(t *testing.T, s removalCase) {
 		rig.Must(s.Bucket().Put(s.Ctx(), "block.tag.red", nil))(t)
-		s.Eventually("the block is witnessed", func() bool { return len(s.Subjects(rig.Index, "_DELAYER.witness.>")) == 1 })
-		inbox, sidecar := s.Listen("a"), s.remove(cancelStream)
+		s.Eventually("the loss marker is stored", func() bool { return len(s.Subjects(rig.Index, "_DELAYER.witness.>")) == 1 })
+		inbox := s.Listen("a")
+		sidecar := s.remove(cancelStream)
 		s.Publish("a", "blocked", now, "Delayer-Tags:red")
 		requireStopped(s.Rig, sidecar, "bucket DELAYER_CANCEL was deleted or purged")
 
@@ -144,7 +153,7 @@ func TestLostBlocksStopTheSidecarUntilTheyArePutAgain(t *testing.T) {
 			rig.Must(s.Bucket().Put(s.Ctx(), key, []byte("yes")))(t)
 		}
 		s.EndLeases()
-		last := s.Sidecar(watchful)
+		last := s.Sidecar(frequentChecks)
 		s.Publish("a", "flows", now)
 		inbox.Expect("flows")
 		last.Stop()
@@ -153,7 +162,7 @@ func TestLostBlocksStopTheSidecarUntilTheyArePutAgain(t *testing.T) {
 }
 
 func TestLostProcessorsLetNothingOutUnprocessed(t *testing.T) {
-	eachSlip(t, func(t *testing.T, s slip) {
+	eachRemovalCase(t, func(t *testing.T, s removalCase) {
 		apply(s.Rig, stamping("old"))
 		sidecar := s.remove(controlStream)
 		sidecar.AwaitLog("stored versions")
@@ -173,12 +182,13 @@ func TestLostProcessorsLetNothingOutUnprocessed(t *testing.T) {
 }
 
 func TestBucketsWithNoBlocksOrProcessorsAreMadeAgain(t *testing.T) {
-	eachSlip(t, func(_ *testing.T, s slip) {
-		s.pend()
-		if sidecar := s.remove(cancelStream, controlStream); s.running || s.how == "deleted" {
+	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
+		s.scheduleAndTruncate()
+		sidecar := s.remove(cancelStream, controlStream)
+		if s.running || s.how == "deleted" {
 			sidecar.AwaitLog("was deleted")
 			awaitProblem(s.Rig, "KV_DELAYER_C", "was deleted")
 		}
-		collect(s.Rig, 20, 0, 1)
+		deliverAndCheck(s.Rig, 20, 0, 1)
 	})
 }

@@ -24,10 +24,10 @@ const (
 	controlStream = "KV_DELAYER_CONTROL"
 )
 
-// watchful looks at its streams each second.
-var watchful = sidecar.Config{Partitions: 1, TrimAfter: time.Second}
+// frequentChecks configures a sidecar that checks its streams every second.
+var frequentChecks = sidecar.Config{Partitions: 1, TrimAfter: time.Second}
 
-// awaitProblem returns once status has one with all the parts.
+// awaitProblem waits until the status has a problem that contains all of the parts.
 func awaitProblem(r *rig.Rig, parts ...string) {
 	r.T.Helper()
 	r.AwaitStatus("status says "+strings.Join(parts, " and "), func(status api.StatusReply) bool {
@@ -38,26 +38,29 @@ func awaitProblem(r *rig.Rig, parts ...string) {
 }
 
 func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
-	cases := atOnce(t)
+	cases := newConcurrentSubtests(t)
 	defer cases.Wait()
 	aging := func(c *natsjs.StreamConfig) { c.MaxAge = time.Hour }
 	for stream, c := range map[string]struct {
 		setting string
 		edit    func(*natsjs.StreamConfig)
 	}{
-		rig.Log: {"max_age", aging}, rig.Pages: {"max_age", aging}, rig.Index: {"max_age", aging},
+		rig.Log:       {"max_age", aging},
+		rig.Pages:     {"max_age", aging},
+		rig.Index:     {"max_age", aging},
 		deadStream:    {"max_msg_size", func(c *natsjs.StreamConfig) { c.MaxMsgSize = 10 }},
 		cancelStream:  {"max_msgs_per_subject", func(c *natsjs.StreamConfig) { c.MaxMsgsPerSubject = 1 }},
 		controlStream: {"subjects", func(c *natsjs.StreamConfig) { c.Subjects = append(c.Subjects, "more") }},
 	} {
 		cases.run(stream, func(t *testing.T) {
 			r := rig.New(t, nil)
-			s, before := r.Sidecar(watchful), r.Open(stream).CachedInfo().Config
+			s := r.Sidecar(frequentChecks)
+			before := r.Open(stream).CachedInfo().Config
 			r.Edit(stream, c.edit)
 			rig.Contains(t, s.AwaitLog("unsafe settings"), stream, c.setting)
 			awaitProblem(r, stream, c.setting, "nats stream edit")
-			rig.Equal(t, "whether it says that it cannot run", strings.Contains(s.String(), "cannot run"), false)
-			rig.Contains(t, failureOf(r, watchful), stream, c.setting)
+			rig.Equal(t, "whether the sidecar logged that it cannot run", strings.Contains(s.String(), "cannot run"), false)
+			rig.Contains(t, failureOf(r, frequentChecks), stream, c.setting)
 			rig.Must(r.JS.UpdateStream(r.Ctx(), before))(t)
 			r.AwaitEmpty()
 		})
@@ -65,9 +68,9 @@ func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
 }
 
 func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
-	cases := atOnce(t)
+	cases := newConcurrentSubtests(t)
 	defer cases.Wait()
-	for name, harm := range map[string]func(*rig.Rig){
+	for name, damage := range map[string]func(*rig.Rig){
 		"deleted": func(r *rig.Rig) { removals["deleted"](r, orders.Name) },
 		"sealed":  func(r *rig.Rig) { r.Edit(orders.Name, func(c *natsjs.StreamConfig) { c.Sealed = true }) },
 		"narrowed": func(r *rig.Rig) {
@@ -77,18 +80,18 @@ func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
 		cases.run(name, func(t *testing.T) {
 			r := rig.New(t, nil)
 			r.Stream(orders)
-			s := r.Sidecar(single)
+			s := r.Sidecar(onePartition)
 			r.Publish("orders.a", "before", now, "Delayer-Id:before")
 			r.AwaitState("orders.a", "before", client.StateDelivered)
 			removals["purged"](r, orders.Name)
-			harm(r)
+			damage(r)
 			r.Publish("orders.a", "waits", now, "Delayer-Id:x")
 			s.AwaitLog("a target refuses")
 			s.Stop()
-			r.Sidecar(single)
+			r.Sidecar(onePartition)
 			r.AwaitRefused("orders.a", "x")
-			rig.Equal(t, "what refuses", r.Status().Refusals[0].Subject, "orders.a")
-			_ = r.JS.DeleteStream(r.Ctx(), orders.Name) // it may be gone
+			rig.Equal(t, "the refusing subject", r.Status().Refusals[0].Subject, "orders.a")
+			_ = r.JS.DeleteStream(r.Ctx(), orders.Name) // it may be deleted already
 			r.Stream(orders)
 			r.Watch(orders.Name).Expect("waits")
 		})
@@ -96,7 +99,7 @@ func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
 }
 
 func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
-	cases := atOnce(t)
+	cases := newConcurrentSubtests(t)
 	defer cases.Wait()
 	for whose, start := range map[string]func(*testing.T) *rig.Rig{
 		"account": func(t *testing.T) *rig.Rig { return withAccount(t, "jetstream: {max_file: 1MB}") },
@@ -107,7 +110,8 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 		for when, running := range map[string]bool{"running": true, "down": false} {
 			cases.run("the "+whose+"'s while "+when, func(t *testing.T) {
 				r := start(t)
-				s, inbox := r.Sidecar(single), r.Listen("a")
+				s := r.Sidecar(onePartition)
+				inbox := r.Listen("a")
 				r.Stream(orders)
 				if !running {
 					s.Stop()
@@ -120,7 +124,7 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 					})
 				}
 				if !running {
-					s = r.Launch(r.Connect(r.URL), single)
+					s = r.Launch(r.Connect(r.URL), onePartition)
 				}
 				s.AwaitLog("resource")
 				awaitProblem(r, "deliveries are paused", "resource")
@@ -132,12 +136,13 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 	}
 }
 
-func TestAServerRestoredFromABackupGoesOnFromThere(t *testing.T) {
-	cases := atOnce(t)
+func TestAServerRestoredFromABackupContinuesFromThere(t *testing.T) {
+	cases := newConcurrentSubtests(t)
 	defer cases.Wait()
 	for when, running := range map[string]bool{"running": true, "down": false} {
 		cases.run(when, func(t *testing.T) {
-			r, backup := rig.New(t, nil), filepath.Join(t.TempDir(), "store")
+			r := rig.New(t, nil)
+			backup := filepath.Join(t.TempDir(), "store")
 			whileStopped := func(from, to string) {
 				r.Server.Stop()
 				rig.Must(0, os.RemoveAll(to))(t)
@@ -145,7 +150,7 @@ func TestAServerRestoredFromABackupGoesOnFromThere(t *testing.T) {
 				r.StartServer()
 			}
 			r.Stream(orders)
-			s := r.Sidecar(watchful)
+			s := r.Sidecar(frequentChecks)
 			r.Publish("orders.a", "in the backup", inHour, "Delayer-Id:x")
 			r.AwaitCut()
 			whileStopped(r.Options.StoreDir, backup)
@@ -155,11 +160,12 @@ func TestAServerRestoredFromABackupGoesOnFromThere(t *testing.T) {
 			if !running {
 				s.Stop()
 			}
-			if whileStopped(backup, r.Options.StoreDir); running {
+			whileStopped(backup, r.Options.StoreDir)
+			if running {
 				s.AwaitLog("restored to an earlier state")
 				awaitProblem(r, "DELAYER_LOG", "restored to an earlier state")
 			} else {
-				r.Sidecar(watchful).AwaitLog("last_record=")
+				r.Sidecar(frequentChecks).AwaitLog("last_record=")
 			}
 			r.AwaitState("orders.a", "x", client.StatePending)
 			r.Publish("orders.a", "", now, "Delayer-Move:x")

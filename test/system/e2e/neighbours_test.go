@@ -23,12 +23,14 @@ func TestTheManualsDeploymentsShareAServerAndNothingElse(t *testing.T) {
 	}
 	rig.Equal(t, "deployments", started, 3)
 	cli := func(exit int, line string) string { return r.CLI(exit, strings.Fields(line)...) }
-	const mailer, biller, trial = " --name MAILER", " --name biller", " --name TRIAL --prefix later"
+	const mailer = " --name MAILER"
+	const biller = " --name biller"
+	const trial = " --name TRIAL --prefix later"
 	mail := r.Listen("mail.a")
 	r.Stream(orders)
 	stored := r.Watch("ORDERS")
 
-	// One ID and one target in two of them are two messages.
+	// The same ID and target in two deployments are two different messages.
 	r.Publish("orders.a", "of the biller", inHour, "Delayer-Id:x", "Delayer-Tags:t")
 	cli(0, "pub orders.a of-the-trial --in 1h --id x --tag t"+trial)
 	r.Publish("mail.a", "cancelled", inHour, "Delayer-Id:x", "Delayer-Tags:t")
@@ -37,7 +39,8 @@ func TestTheManualsDeploymentsShareAServerAndNothingElse(t *testing.T) {
 
 	cli(0, "pause >"+mailer)
 	rig.Must(rig.Must(r.JS.KeyValue(r.Ctx(), "MAILER_CANCEL"))(t).Put(r.Ctx(), "block.tag.t", nil))(t)
-	cli(0, "processors apply "+fileOf(t, "none.yaml", []byte(file("name: none, subjects: [orders.a], filter: 'false'")))+mailer)
+	dropAll := processorsFile("name: none, subjects: [orders.a], filter: 'false'")
+	cli(0, "processors apply "+tempFile(t, "none.yaml", []byte(dropAll))+mailer)
 	r.Publish("mail.a", "resumed", now)
 	cli(0, "move orders.a x --in 0s"+biller)
 	stored.Expect("of the biller")
@@ -48,12 +51,12 @@ func TestTheManualsDeploymentsShareAServerAndNothingElse(t *testing.T) {
 	mail.Expect("resumed")
 
 	r.Publish("mail.a", "no schedule")
-	r.Eventually("it is dead", func() bool { return r.State("MAILER_DEAD").Msgs == 1 })
+	r.Eventually("the message is dead-lettered", func() bool { return r.State("MAILER_DEAD").Msgs == 1 })
 	for _, deployment := range []string{biller, trial} {
 		rig.Contains(t, cli(0, "dead ls"+deployment), "no dead letters")
 	}
 	for _, deployment := range []string{mailer, biller, trial} {
-		healthy(r, strings.Fields(deployment)...).has("ok", "sidecars", "1 running")
+		requireHealthy(r, strings.Fields(deployment)...).has("ok", "sidecars", "1 running")
 	}
 }
 
@@ -61,7 +64,7 @@ func TestACommandThatNamesADeploymentButNotItsPrefixDoesNotReachAnother(t *testi
 	r, _ := running(t)
 	r.Sidecar(sidecar.Config{Name: "TRIAL", Prefix: "later", Partitions: 1})
 	rig.Must(r.JS.PublishMsg(r.Ctx(), rig.Msg("later.a", "no schedule"), natsjs.WithExpectStream("TRIAL_LOG")))(t)
-	r.Eventually("it is dead", func() bool { return r.State("TRIAL_DEAD").Msgs == 1 })
+	r.Eventually("the message is dead-lettered", func() bool { return r.State("TRIAL_DEAD").Msgs == 1 })
 	for _, args := range [][]string{{"pub", "a"}, {"dead", "retry", "1"}} {
 		rig.Contains(t, r.CLI(1, append(args, "--in", "1h", "--name", "TRIAL")...), "delay.a", "not TRIAL_LOG", "prefix")
 	}
@@ -70,5 +73,5 @@ func TestACommandThatNamesADeploymentButNotItsPrefixDoesNotReachAnother(t *testi
 
 	inbox := r.Listen("a")
 	r.CLI(0, "dead", "retry", "1", "--in", "0s", "--name", "TRIAL", "--prefix", "later")
-	rig.Equal(t, "the expectation on a delivery", inbox.Next().Header.Get(natsjs.ExpectedStreamHeader), "")
+	rig.Equal(t, "the delivery's Nats-Expected-Stream", inbox.Next().Header.Get(natsjs.ExpectedStreamHeader), "")
 }

@@ -37,7 +37,8 @@ func TestInstancesShareThePartitionsAndEachAnswersForAll(t *testing.T) {
 
 func TestASecondInstanceOnAnIndexStandsByAndTakesOver(t *testing.T) {
 	r, first := running(t)
-	second, holder := r.Serve("--instance-index", "0"), r.Status().Partitions[0].Owner
+	second := r.Serve("--instance-index", "0")
+	holder := r.Status().Partitions[0].Owner
 	rig.Contains(t, second.AwaitLog("standing by"), "instance "+holder, "holds index 0")
 	rig.Contains(t, fetch(t, urlIn(second, "health checks")), "503 standing by", "holds index 0")
 	rig.Contains(t, r.CLI(0, "status"), "stands by: instance "+holder)
@@ -53,9 +54,10 @@ func TestASecondInstanceOnAnIndexStandsByAndTakesOver(t *testing.T) {
 }
 
 // The target is a core subscriber, so no duplicate window can hide a second release.
-func TestAnOwnerThatWasCutOffReleasesNothingMore(t *testing.T) {
+func TestAnOwnerThatWasDisconnectedReleasesNothingMore(t *testing.T) {
 	r := bare(t)
-	proxy, gate := r.Proxy(), newTurnstile()
+	proxy := r.Proxy()
+	gate := newBatchGate()
 	old := r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 1, Processors: chainOf(t, gate.process)})
 	old.AwaitLog("msg=dispatching")
 	inbox := r.Listen("a")
@@ -75,7 +77,8 @@ func TestAnOwnerThatWasCutOffReleasesNothingMore(t *testing.T) {
 }
 
 func TestACleanStopSettlesAllThatItReleased(t *testing.T) {
-	r, flowing := bare(t), wait.NewSignal()
+	r := bare(t)
+	flowing := wait.NewSignal()
 	first := r.Sidecar(sidecar.Config{Processors: chainOf(t, func(_ context.Context, m *swap.Message) (bool, error) {
 		if string(m.Body) == "1000" {
 			flowing.Raise()

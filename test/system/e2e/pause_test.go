@@ -18,13 +18,15 @@ import (
 func TestNothingLeavesAfterAPauseThroughHandoversAndRestarts(t *testing.T) {
 	r := rig.New(t, nil)
 	flags := []string{"--partitions", "4", "--trim-after", "200ms"}
-	first, second := r.Serve(flags...), r.Serve(flags...)
+	first := r.Serve(flags...)
+	second := r.Serve(flags...)
 	r.AwaitShares(2, 2)
-	target, other := loadTarget(r), r.Listen("other")
+	target := loadTarget(r)
+	other := r.Listen("other")
 	const count = 40_000
 	stored := func() uint64 { return r.State("ORDERS").Msgs }
 
-	// Twice in the middle of a burst.
+	// Pause twice in the middle of a burst.
 	rig.Must(0, r.Client.Pause(r.Ctx(), "orders.>"))(t)
 	r.PublishAll(count, func(i int) *nats.Msg { return numbered(i, time.Now()) })
 	var atPause uint64
@@ -40,7 +42,8 @@ func TestNothingLeavesAfterAPauseThroughHandoversAndRestarts(t *testing.T) {
 		atPause = stored()
 		stillPaused("after the pause")
 	}
-	if t.Log(atPause); atPause == count {
+	t.Log(atPause)
+	if atPause == count {
 		t.Fatal("the burst was over before the pause")
 	}
 	rig.Equal(t, "a cancel", r.Cancel(loadSubject(count-1), strconv.Itoa(count-1)), client.Cancelled)
@@ -64,7 +67,8 @@ func TestNothingLeavesAfterAPauseThroughHandoversAndRestarts(t *testing.T) {
 }
 
 func TestAPauseHoldsABatchThatWasChosenBeforeIt(t *testing.T) {
-	r, gate := bare(t), newTurnstile()
+	r := bare(t)
+	gate := newBatchGate()
 	r.Sidecar(sidecar.Config{Partitions: 1, Processors: chainOf(t, gate.process)})
 	inbox := r.Listen("*")
 	r.Publish("a", "held", now)
@@ -81,7 +85,12 @@ func TestAPauseHoldsABatchThatWasChosenBeforeIt(t *testing.T) {
 
 func TestAPauseThatWouldHoldNothingOrIsOneTooManyIsRefused(t *testing.T) {
 	r, _ := running(t)
-	for pattern, says := range map[string]string{"delay.orders.>": "leave out the prefix", "orders*": "a whole token", "a..b": "a subject or a pattern", "": "a subject or a pattern"} {
+	for pattern, says := range map[string]string{
+		"delay.orders.>": "leave out the prefix",
+		"orders*":        "a whole token",
+		"a..b":           "a subject or a pattern",
+		"":               "a subject or a pattern",
+	} {
 		rig.Contains(t, r.CLI(1, "pause", pattern), says)
 	}
 	for i := range 64 {

@@ -15,7 +15,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// printedConfig is the block of docs/operations/deploying.md that begins so.
+// printedConfig returns the block of server config in docs/operations/deploying.md that has this
+// beginning.
 func printedConfig(t *testing.T, beginning string) string {
 	t.Helper()
 	page := strings.ReplaceAll(string(rig.Must(os.ReadFile("../../../docs/operations/deploying.md"))(t)), "\r\n", "\n")
@@ -27,10 +28,11 @@ func printedConfig(t *testing.T, beginning string) string {
 
 func parseConfig(t *testing.T, config string) *server.Options {
 	t.Helper()
-	return rig.Must(server.ProcessConfigFile(fileOf(t, "server.conf", []byte(config))))(t)
+	return rig.Must(server.ProcessConfigFile(tempFile(t, "server.conf", []byte(config))))(t)
 }
 
-// loginsOf reads a block of users, whose password is p, and adds one that may do anything.
+// loginsOf parses a block of users, and adds the user "admin", who may do anything. Every password
+// is "p".
 func loginsOf(t *testing.T, block string) []*server.User {
 	t.Helper()
 	users := parseConfig(t, "SHOP_PASSWORD: p\nOPERATOR_PASSWORD: p\nSIDECAR_PASSWORD: p\n"+block).Users
@@ -39,8 +41,9 @@ func loginsOf(t *testing.T, block string) []*server.User {
 
 var asAdmin = nats.UserInfo("admin", "p")
 
-// guarded is a server with the manual's permissions.
-func guarded(t *testing.T) *rig.Rig {
+// withPrintedPermissions marks the test as parallel, and starts a server with the permissions that
+// the manual prints.
+func withPrintedPermissions(t *testing.T) *rig.Rig {
 	t.Helper()
 	t.Parallel()
 	return rig.New(t, func(o *server.Options) { o.Users = loginsOf(t, printedConfig(t, "authorization")) }, asAdmin)
@@ -55,7 +58,7 @@ func loginOptions(user string) []nats.Option {
 }
 
 func TestThePrintedPermissionsAreEnoughAndEachLineIsNeeded(t *testing.T) {
-	r := guarded(t)
+	r := withPrintedPermissions(t)
 	tour := newTour(r, r, "")
 	tour.run()
 	if !hasSources {
@@ -66,39 +69,42 @@ func TestThePrintedPermissionsAreEnoughAndEachLineIsNeeded(t *testing.T) {
 		if user.Permissions == nil {
 			continue
 		}
-		published, subscribed := tour.doors[user.Username].Used()
+		published, subscribed := tour.proxies[user.Username].Used()
 		requireEachNeeded(t, user.Username, user.Permissions.Publish.Allow, published)
 		requireEachNeeded(t, user.Username, user.Permissions.Subscribe.Allow, subscribed)
 	}
 }
 
-// requireEachNeeded requires that without any one line, something that was used would have been denied.
+// requireEachNeeded requires that each line of a user's permissions is needed: without it, one of
+// the used subjects would be denied.
 func requireEachNeeded(t *testing.T, user string, lines, used []string) {
 	t.Helper()
 	for i, line := range lines {
 		others := slices.Delete(slices.Clone(lines), i, i+1)
 		if !slices.ContainsFunc(used, func(subject string) bool { return !names.MatchAny(others, subject) }) {
-			t.Errorf("%s did without %s", user, line)
+			t.Errorf("user %s did not need the permission %s", user, line)
 		}
 	}
 }
 
-func TestThePrintedPermissionsKeepEachLoginToItsOwn(t *testing.T) {
-	r := guarded(t)
+func TestThePrintedPermissionsDenyWhatALoginDoesNotNeed(t *testing.T) {
+	r := withPrintedPermissions(t)
 	for user, denied := range map[string]struct{ publish, subscribe string }{
 		"shop": {
-			publish: `orders.a delay.mail.a delayer.api.cancel.mail.a delayer.api.get.mail.a delayer.api.cancel delayer.api.list delayer.api.status
-				delayer.api.pause delayer.api.cancel-matching delayer.api.dead-retry delayer.api.processors-apply delayer.api.export delayer.dead.orders.a
+			publish: `orders.a delay.mail.a delayer.api.cancel.mail.a delayer.api.get.mail.a delayer.api.cancel
+				delayer.api.list delayer.api.status delayer.api.pause delayer.api.cancel-matching
+				delayer.api.dead-retry delayer.api.processors-apply delayer.api.export delayer.dead.orders.a
 				_DELAYER.0.rec $KV.DELAYER_CANCEL.block.tag.a $JS.API.STREAM.MSG.GET.DELAYER_LOG`,
 			subscribe: "orders.a delay.> delayer.api.> _DELAYER.> _INBOX.> _INBOX.sidecar.>",
 		},
 		"operator": {
-			publish:   "orders.a _DELAYER.0.rec $KV.DELAYER_CANCEL.barrier.a $JS.API.STREAM.PURGE.DELAYER_LOG $JS.API.STREAM.UPDATE.DELAYER_LOG $JS.API.STREAM.MSG.GET.ORDERS",
+			publish: `orders.a _DELAYER.0.rec $KV.DELAYER_CANCEL.barrier.a $JS.API.STREAM.PURGE.DELAYER_LOG
+				$JS.API.STREAM.UPDATE.DELAYER_LOG $JS.API.STREAM.MSG.GET.ORDERS`,
 			subscribe: "orders.a _DELAYER.> _INBOX.sidecar.>",
 		},
 		"sidecar": {
-			publish: `mail.a $JS.API.STREAM.DELETE.DELAYER_LOG $JS.API.STREAM.CREATE.OTHER $JS.API.STREAM.PURGE.ORDERS $JS.API.STREAM.MSG.GET.MAIL
-				$JS.API.CONSUMER.CREATE.ORDERS.a $KV.PAID.a`,
+			publish: `mail.a $JS.API.STREAM.DELETE.DELAYER_LOG $JS.API.STREAM.CREATE.OTHER $JS.API.STREAM.PURGE.ORDERS
+				$JS.API.STREAM.MSG.GET.MAIL $JS.API.CONSUMER.CREATE.ORDERS.a $KV.PAID.a`,
 			subscribe: "orders.a _INBOX.shop.>",
 		},
 	} {
@@ -116,38 +122,54 @@ func TestThePrintedPermissionsKeepEachLoginToItsOwn(t *testing.T) {
 			requireDenied("Subscription", subject, err)
 		}
 	}
-	for _, args := range [][]string{{"cancel", "mail.a", "x"}, {"cancel", "--tag", "t"}, {"pub", "mail.a", "--in", "0s"}, {"pause", "orders.>"}} {
+	for _, args := range [][]string{
+		{"cancel", "mail.a", "x"},
+		{"cancel", "--tag", "t"},
+		{"pub", "mail.a", "--in", "0s"},
+		{"pause", "orders.>"},
+	} {
 		rig.Contains(t, r.CLI(1, append(args, loginFlags("shop")...)...), "Permissions Violation")
 	}
 	rig.Contains(t, r.CLI(1, "status", "--user", "operator", "--password", "p"), "give the --inbox-prefix")
 }
 
+// printedLine matches a subject in the manual's permissions, and the comment that marks it as
+// optional or as the user's own.
 var printedLine = regexp.MustCompile(`^ +"([^"]+)"(?: +# (optional|yours))?`)
 
-// Each line is taken out for real, of a login of its own.
+// For each line of the permissions, the server gets a separate login that lacks that line.
 func TestDoctorNamesEachLineOfThePermissionsThatALoginLacks(t *testing.T) {
 	t.Parallel()
 	lines := strings.Split(printedConfig(t, "authorization"), "\n")
-	lacking, users, user := map[string]string{}, loginsOf(t, strings.Join(lines, "\n")), ""
+	lacking := map[string]string{}
+	users := loginsOf(t, strings.Join(lines, "\n"))
+	user := ""
 	for i, line := range lines {
 		if _, rest, found := strings.Cut(line, "{user: "); found {
 			user, _, _ = strings.Cut(rest, ",")
 		}
-		// Without its only line, a login may subscribe to anything.
-		if match := printedLine.FindStringSubmatch(line); match != nil && match[2] == "" && !strings.HasPrefix(match[1], "_INBOX."+user) {
+		// The line for a login's inbox is skipped: without its only subscribe line, a login may
+		// subscribe to anything.
+		match := printedLine.FindStringSubmatch(line)
+		required := match != nil && match[2] == ""
+		if required && !strings.HasPrefix(match[1], "_INBOX."+user) {
 			variants := loginsOf(t, strings.Join(slices.Delete(slices.Clone(lines), i, i+1), "\n"))
 			variant := variants[slices.IndexFunc(variants, func(u *server.User) bool { return u.Username == user })]
 			variant.Permissions.Publish.Allow = append(variant.Permissions.Publish.Allow, "$SYS.REQ.USER.INFO")
 			variant.Username = fmt.Sprint(user, "-", i)
-			users, lacking[variant.Username] = append(users, variant), match[1]
+			users = append(users, variant)
+			lacking[variant.Username] = match[1]
 		}
 	}
 	rig.Equal(t, "there are lines to take out", len(lacking) > 40, true)
 	r := rig.New(t, func(o *server.Options) { o.Users = users }, asAdmin)
 	for variant, line := range lacking {
 		user, _, _ := strings.Cut(variant, "-")
-		// The doctor names a wildcard's part that is needed, or the whole of which a part is.
+		// The doctor may name the needed subject within the line's wildcard, or a wider wildcard
+		// that covers the line.
 		part := strings.TrimSuffix(strings.Replace(line, "orders.>", ">", 1), "*")
-		examine(r, r.URL, append(loginOptions(user), nats.UserInfo(variant, "p"))...).has("fault", "permissions", `"`+part, "the "+strings.Replace(user, "shop", "publisher", 1))
+		role := strings.Replace(user, "shop", "publisher", 1)
+		login := append(loginOptions(user), nats.UserInfo(variant, "p"))
+		doctorInProcess(r, r.URL, login...).has("fault", "permissions", `"`+part, "the "+role)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-func TestAProcessorsTroubleTouchesOneMessage(t *testing.T) {
+func TestAProcessorsFailureAffectsOnlyOneMessage(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Processors: chainOf(t, func(_ context.Context, m *swap.Message) (bool, error) {
 		m.Body[0] = 'B'
@@ -30,7 +30,8 @@ func TestAProcessorsTroubleTouchesOneMessage(t *testing.T) {
 		}
 		return m.ID != "drop", nil
 	})})
-	inbox, dead := r.Listen("a"), r.Watch("DELAYER_DEAD")
+	inbox := r.Listen("a")
+	dead := r.Watch("DELAYER_DEAD")
 	ids := []string{"panic", "error", "drop", "keep"}
 	r.PublishAll(len(ids), func(i int) *nats.Msg { return rig.Msg("delay.a", "body", now, "Delayer-Id:"+ids[i]) })
 
@@ -64,9 +65,9 @@ func TestADeferralLetsOthersPassAndAWaitDoesNot(t *testing.T) {
 	}
 	inbox.Expect("passing")
 	r.Get("a", "behind")
-	// The last of these is asked after that message has come.
+	// The third of these calls is certain to begin after the message "behind" has been applied.
 	for range 3 {
-		rig.Receive(t, "the waiting message to be asked about", asked)
+		rig.Receive(t, "a call of the processor for the waiting message", asked)
 	}
 	open.Store(true)
 	inbox.Expect("waiting", "behind")
@@ -74,7 +75,8 @@ func TestADeferralLetsOthersPassAndAWaitDoesNot(t *testing.T) {
 }
 
 func TestEachMessageSeesOneVersionWhileTheChainIsSwapped(t *testing.T) {
-	r, registry := bare(t), &swap.Registry{}
+	r := bare(t)
+	registry := &swap.Registry{}
 	install := func(version int) {
 		stamp := swap.ProcessorFunc(func(_ context.Context, m *swap.Message) (bool, error) {
 			m.Header.Add("Version", strconv.Itoa(version))
@@ -92,7 +94,8 @@ func TestEachMessageSeesOneVersionWhileTheChainIsSwapped(t *testing.T) {
 	}
 	for i := range count {
 		msg := inbox.Next()
-		if stamps := msg.Header.Values("Version"); string(msg.Data) != strconv.Itoa(i) || len(stamps) != 2 || stamps[0] != stamps[1] {
+		stamps := msg.Header.Values("Version")
+		if string(msg.Data) != strconv.Itoa(i) || len(stamps) != 2 || stamps[0] != stamps[1] {
 			t.Fatalf("message %d is %q with versions %v", i, msg.Data, stamps)
 		}
 	}

@@ -11,12 +11,15 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// Each record comes again, as from an owner that was frozen while writing it. The first offer is lost,
-// so that both ways of writing one are tried.
+// The test publishes each record again, as an owner would that was frozen while writing it. The
+// proxy drops the first record, which is published without an ack, so that the retry with an ack is
+// tested too.
 func TestARecordThatIsWrittenAgainIsStoredOnce(t *testing.T) {
 	const subject = "_DELAYER.0.rec"
 	r := bare(t)
-	proxy, records, inbox := r.Proxy(), r.Listen(subject), r.Listen("a")
+	proxy := r.Proxy()
+	records := r.Listen(subject)
+	inbox := r.Listen("a")
 	var lostOne atomic.Bool
 	proxy.Drop(func(published string) bool { return published == subject && !lostOne.Swap(true) })
 	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
@@ -34,7 +37,9 @@ func TestARecordThatIsWrittenAgainIsStoredOnce(t *testing.T) {
 func TestAMessageThatIsSentAgainIsStoredOnce(t *testing.T) {
 	r := bare(t)
 	r.Stream(orders)
-	proxy, stored, attempts := r.Proxy(), r.Watch(orders.Name), r.Listen("orders.a")
+	proxy := r.Proxy()
+	stored := r.Watch(orders.Name)
+	attempts := r.Listen("orders.a")
 	r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
 	proxy.SeverAfter(func(subject string) bool { return subject == "orders.a" })
 	r.Publish("orders.a", "unacknowledged", now)

@@ -13,11 +13,13 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// These fill the machine too. The benchmark has their times and their memory.
+// Each of these tests takes all of the machine's CPU, so they do not run in parallel. The benchmark
+// measures their time and memory.
 
 var many = flag.Int("many", 30_000, "how many messages the tests of scale schedule")
 
-// scaled is the count of a test that "make test-scale" runs in full, and "make test" at three tenths.
+// scaled returns how many messages a large test uses: all of full under "make test-scale", and
+// three tenths of it under "make test".
 func scaled(full int) int { return full / 10 * min(max(*many/10_000, 3), 10) }
 
 func scheduleMany(r *rig.Rig, due time.Time) {
@@ -27,10 +29,12 @@ func scheduleMany(r *rig.Rig, due time.Time) {
 	}
 }
 
-func TestAFewLeftOfManyCancelledCostAStartNoMoreThanAFew(t *testing.T) {
+func TestAStartReadsLittleAfterMostOfManyAreCancelled(t *testing.T) {
 	r := rig.New(t, nil)
 	config := sidecar.Config{Partitions: 4, TrimAfter: time.Second, History: time.Second}
-	first, target, every := r.Sidecar(config), loadTarget(r), *many/20
+	first := r.Sidecar(config)
+	target := loadTarget(r)
+	every := *many / 20
 	scheduleMany(r, time.Now().Add(time.Hour))
 	r.AwaitCut()
 	for kept := 0; kept < *many; kept += every {
@@ -38,7 +42,7 @@ func TestAFewLeftOfManyCancelledCostAStartNoMoreThanAFew(t *testing.T) {
 			return rig.Msg("delay."+loadSubject(kept+1+i), "", "Delayer-Cancel:"+strconv.Itoa(kept+1+i))
 		})
 	}
-	// All that a start can read, and all that a delivery can.
+	// These streams hold everything that a start or a delivery can read.
 	r.Eventually("the streams hold what 20 messages need", func() bool {
 		return r.State(rig.Log).Bytes+r.State(rig.Index).Bytes+r.State(rig.Pages).Bytes < 20_000
 	})
@@ -64,7 +68,8 @@ func TestStatusAndListAnswerForManyWithoutReadingAPage(t *testing.T) {
 	}
 	rig.Equal(t, "pending", r.Status().Pending, *many)
 	rig.Equal(t, "the end of the first page", list(api.ListRequest{})[api.DefaultPage-1].ID, strconv.Itoa(api.DefaultPage-1))
-	rig.Equal(t, "with a tag", len(list(api.ListRequest{Selection: api.Selection{Tag: "t7"}, Limit: api.MaxPage})), min(*many/10_000, api.MaxPage))
+	tagged := list(api.ListRequest{Selection: api.Selection{Tag: "t7"}, Limit: api.MaxPage})
+	rig.Equal(t, "with a tag", len(tagged), min(*many/10_000, api.MaxPage))
 	rig.Equal(t, "on no subject", len(list(api.ListRequest{Selection: api.Selection{Subject: "none.>"}})), 0)
 	rig.Equal(t, "pages read", bodiesRead(), 0)
 }

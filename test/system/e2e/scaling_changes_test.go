@@ -17,7 +17,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// reconfigure posts to the process that has logged its address.
+// reconfigure posts to /reconfigure/INDEX at the HTTP address that the process has logged. It
+// returns the status and the body.
 func reconfigure(t *testing.T, p *rig.Process, index string, headers ...string) string {
 	t.Helper()
 	root, _, _ := strings.Cut(strings.TrimPrefix(urlIn(p, "url=http://"), "http://"), "/")
@@ -27,7 +28,8 @@ func reconfigure(t *testing.T, p *rig.Process, index string, headers ...string) 
 func TestARestartDoesNotUndoAScaling(t *testing.T) {
 	r := bare(t)
 	flags := []string{"--partitions", "6", "--instance-count", "3", "--instance-index"}
-	both, last := r.Serve(append(flags, "0, 1")...), r.Serve(append(flags, "2")...)
+	both := r.Serve(append(flags, "0, 1")...)
+	last := r.Serve(append(flags, "2")...)
 	r.AwaitShares(4, 2)
 	rig.Contains(t, r.CLI(0, "assign", "scale", "2", "--dry-run"), "A dry run: 2 partitions would move")
 	rig.Equal(t, "the count after a dry run", r.AwaitShares(4, 2).Count, 3)
@@ -35,7 +37,8 @@ func TestARestartDoesNotUndoAScaling(t *testing.T) {
 	terminate(t, both, last)
 	rig.Contains(t, r.CLI(0, "assign", "show"), "No instance is running")
 
-	// Alone, one that stands by keeps the messages flowing.
+	// An instance that stands by takes the partitions while it is the only one, so that messages
+	// keep flowing.
 	last = r.Serve(append(flags, "2")...)
 	rig.Contains(t, last.AwaitLog("standing by"), "assign scale 3")
 	r.AwaitShares(6)
@@ -53,8 +56,14 @@ func TestReconfigureAnswersWhenTheMoveIsDone(t *testing.T) {
 	r.Serve(append(flags, "1,2")...)
 	before := r.AwaitShares(2, 4)
 	for index, says := range map[string]string{
-		"3": `400 {"code":"out_of_range"`, "-1": "400 ", "two": "400 ", "1": `409 {"code":"index_held"`, "1?swap=false": "409 ", "1?swpa=true": "400 ",
-		"0": `"given_up":[],"gained":[]`, "1?swap&dry_run=1": `"given_up":[0,3],"gained":[1,4]`,
+		"3":                `400 {"code":"out_of_range"`,
+		"-1":               "400 ",
+		"two":              "400 ",
+		"1":                `409 {"code":"index_held"`,
+		"1?swap=false":     "409 ",
+		"1?swpa=true":      "400 ",
+		"0":                `"given_up":[],"gained":[]`,
+		"1?swap&dry_run=1": `"given_up":[0,3],"gained":[1,4]`,
 	} {
 		rig.Contains(t, reconfigure(t, p, index), says)
 	}
@@ -67,16 +76,17 @@ func TestReconfigureAnswersWhenTheMoveIsDone(t *testing.T) {
 
 	owners := r.Status().Partitions
 	rig.Contains(t, reconfigure(t, p, "1?swap=true"), "200 ", `"given_up":[0,3],"gained":[1,4]`)
-	status, id := r.Status(), before.Instances[0].ID
+	status := r.Status()
+	id := before.Instances[0].ID
 	for partition, claims := range []uint64{1, 1, 0, 1, 1, 0} {
-		rig.Equal(t, "it is the owner, with no wait", status.Partitions[partition].Owner == id, partition%3 == 1)
+		rig.Equal(t, "whether the instance owns the partition at once", status.Partitions[partition].Owner == id, partition%3 == 1)
 		rig.Equal(t, "claims", status.Partitions[partition].Epoch-owners[partition].Epoch, claims)
 	}
 	r.CLI(0, "assign", "set", strings.ToUpper(id), "2", "--swap")
 	rig.Equal(t, "indexes", fmt.Sprint(r.AwaitShares(4, 2).Instances[0].Indexes), "[0 1]")
 }
 
-func TestChangesAtOnceHaveOneOrderAndNoneIsLostSilently(t *testing.T) {
+func TestConcurrentChangesHaveOneOrderAndNoneIsLostSilently(t *testing.T) {
 	r := bare(t)
 	for range 2 {
 		r.Sidecar(sidecar.Config{Partitions: 12})
@@ -106,11 +116,12 @@ func TestChangesAtOnceHaveOneOrderAndNoneIsLostSilently(t *testing.T) {
 	for i := 1; i < len(changes); i++ {
 		rig.Equal(t, "version", changes[i].Version, changes[i-1].Version+1)
 		if !changes[i].replaced {
-			rig.Equal(t, "what it found", changes[i].CountBefore, changes[i-1].Count)
+			rig.Equal(t, "the count before the change", changes[i].CountBefore, changes[i-1].Count)
 		}
 	}
-	last, stored := changes[len(changes)-1], rig.Must(r.Fleet("").Read(r.Ctx()))(t)
-	rig.Equal(t, "the last holds", last.Count == stored.Count && !last.replaced, true)
+	last := changes[len(changes)-1]
+	stored := rig.Must(r.Fleet("").Read(r.Ctx()))(t)
+	rig.Equal(t, "whether the last change is the stored one", last.Count == stored.Count && !last.replaced, true)
 
 	// Two instances ask for one vacant index.
 	var won atomic.Int64
@@ -132,7 +143,10 @@ func TestAnAssignmentOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T)
 	r, first := running(t)
 	first.Stop()
 	const key = "$KV.DELAYER_CONTROL.assignment"
-	for value, says := range map[string]string{`{"format":2,"count":"new"}`: "has format 2", `{"format":1,"count":3}`: "cannot be read"} {
+	for value, says := range map[string]string{
+		`{"format":2,"count":"new"}`: "has format 2",
+		`{"format":1,"count":3}`:     "cannot be read",
+	} {
 		stored := rig.Must(r.JS.Publish(r.Ctx(), key, []byte(value)))(t)
 		rig.Contains(t, failureOf(r, sidecar.Config{}), key, says)
 		rig.Contains(t, r.CLI(1, "assign", "scale", "2"), says)

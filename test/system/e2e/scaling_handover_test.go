@@ -17,10 +17,11 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// subjectIn is a target whose messages go to one partition of so many.
+// subjectIn returns a target subject that hashes to the given partition.
 func subjectIn(partition, partitions int) string {
 	for i := 0; ; i++ {
-		if subject := "s" + strconv.Itoa(i); (names.Deployment{Prefix: "delay"}).Partition(subject, partitions) == partition {
+		subject := "s" + strconv.Itoa(i)
+		if (names.Deployment{Prefix: "delay"}).Partition(subject, partitions) == partition {
 			return subject
 		}
 	}
@@ -29,8 +30,10 @@ func subjectIn(partition, partitions int) string {
 func TestTheNewOwnerOfAPartitionHandlesAllOfItsBacklog(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 2, TrimAfter: time.Millisecond})
-	subject, bodies := subjectIn(1, 2), make([]string, 3000)
-	// Nobody listens yet, so all are overdue: some on pages, and some only in the log.
+	subject := subjectIn(1, 2)
+	bodies := make([]string, 3000)
+	// Nobody listens yet, so every message stays overdue. Half are on pages, and half are only in
+	// the log.
 	for half := range 2 {
 		r.AwaitCut()
 		r.PublishAll(len(bodies)/2, func(i int) *nats.Msg {
@@ -49,7 +52,7 @@ func TestTheNewOwnerOfAPartitionHandlesAllOfItsBacklog(t *testing.T) {
 func TestAPartitionFlowsUntilItsNextOwnerIsWarm(t *testing.T) {
 	r := bare(t)
 	first := r.Sidecar(sidecar.Config{Partitions: 2, TrimAfter: time.Millisecond})
-	// It takes an index, but cannot read the log.
+	// The next owner takes an instance index, but cannot read the log.
 	proxy := r.Proxy()
 	proxy.Drop(func(subject string) bool { return strings.Contains(subject, "CONSUMER.CREATE."+rig.Log) })
 	next := r.Launch(r.Connect(proxy.URL), sidecar.Config{})
@@ -64,7 +67,8 @@ func TestAPartitionFlowsUntilItsNextOwnerIsWarm(t *testing.T) {
 	rig.Contains(t, r.CLI(0, "assign", "show"), "Partition 1 is moving", "is warming up")
 	rig.Equal(t, "claims", r.Status().Partitions[1].Epoch, 1)
 
-	// The checkpoint that the next owner is loading stays, while the other partition's come and go.
+	// The checkpoint that the next owner is loading must stay, while the other partition's
+	// checkpoints are written and pruned.
 	oldest := func(partition string) uint64 {
 		return rig.Must(r.Open(rig.Index).GetMsg(r.Ctx(), 1, natsjs.WithGetMsgSubject("_DELAYER."+partition+".manifest")))(t).Sequence
 	}
@@ -73,20 +77,21 @@ func TestAPartitionFlowsUntilItsNextOwnerIsWarm(t *testing.T) {
 		before := r.Last(rig.Index, "_DELAYER.0.manifest").Sequence
 		r.Publish(subject, "", inHour)
 		r.Publish(subjectIn(0, 2), "", inHour)
-		r.Eventually("a checkpoint is retired", func() bool { return oldest("0") > before })
+		r.Eventually("a checkpoint is pruned", func() bool { return oldest("0") > before })
 	}
 	rig.Equal(t, "the oldest checkpoint", oldest("1"), kept)
 
-	// From here on it loads a checkpoint that has all of the log, and is still not warm.
+	// From here on, the next owner loads a checkpoint that covers the whole log. It must still not
+	// count as warm.
 	r.CLI(0, "assign", "scale", "1")
-	r.Eventually("a checkpoint has all", func() bool { return oldest("1") > kept })
+	r.Eventually("a checkpoint covers the whole log", func() bool { return oldest("1") > kept })
 	overtaken := rig.Spawn(t, rig.Command(t, []string{"NATS_URL=" + r.URL}, "assign", "scale", "2"))
 	r.Eventually("the change is stored", func() bool { return rig.Must(r.Fleet("").Read(r.Ctx()))(t).Count == 2 })
 	r.CLI(0, "assign", "scale", "1")
 	overtaken.AwaitLog("replaced it before its moves were done")
 	rig.Contains(t, r.CLI(1, "assign", "scale", "2", "--wait", "1s"), "is stored as version", "partitions 1 have not moved yet")
 
-	// An instance that is told to stop goes on for a while too.
+	// An instance that is told to stop also keeps delivering for a while.
 	r.Publish(subject, "while stopping", "Delayer-In:300ms")
 	first.Stop()
 	inbox.Expect("while stopping")
@@ -114,7 +119,7 @@ func TestThePartitionsOfAVacantOrDeadIndexAreAdoptedAndGivenBack(t *testing.T) {
 	last.Signal(os.Kill)
 	last.Exit()
 	r.Publish(subject, "adopted", now)
-	rig.Equal(t, "a question while nobody has the partition", r.Get(subject, "x").State, client.StatePending)
+	rig.Equal(t, "a request while nobody owns the partition", r.Get(subject, "x").State, client.StatePending)
 	rig.Equal(t, "a cancel", r.Cancel(subject, "x"), client.Cancelled)
 	inbox.Expect("adopted")
 	r.AwaitShares(6, 6)
@@ -125,7 +130,7 @@ func TestThePartitionsOfAVacantOrDeadIndexAreAdoptedAndGivenBack(t *testing.T) {
 	rig.Contains(t, nameless.AwaitLog("laptop"), "does not end in a dash and a number")
 }
 
-func TestAnInstanceAtWorkOutlivesAPartitionThatItCannotAdopt(t *testing.T) {
+func TestAWorkingInstanceOutlivesAPartitionThatItCannotAdopt(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 2})
 	other := r.Sidecar(sidecar.Config{})

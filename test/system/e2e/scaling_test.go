@@ -15,6 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
+// terminate sends SIGTERM to the processes, and requires that each exits with status 0.
 func terminate(t *testing.T, processes ...*rig.Process) {
 	t.Helper()
 	for _, p := range processes {
@@ -25,7 +26,8 @@ func terminate(t *testing.T, processes ...*rig.Process) {
 	}
 }
 
-// rescale takes 12 partitions through 2, 3, 1 and 3 instances, with changes of index in between.
+// rescale takes 12 partitions through 2, 3, 1 and 3 instances, and changes their indexes in
+// between. start starts an instance, and flow is called after each step to let traffic pass.
 func rescale(t *testing.T, r *rig.Rig, group string, start func() *rig.Process, flow func()) {
 	instances := r.Fleet(group)
 	step := func(shares ...int) {
@@ -44,7 +46,8 @@ func rescale(t *testing.T, r *rig.Rig, group string, start func() *rig.Process, 
 	step(4, 4, 4)
 	terminate(t, a, b)
 	step(12)
-	a, b = start(), start()
+	a = start()
+	b = start()
 	step(4, 4, 4)
 	cli("scale", "1")
 	step(12, 0, 0)
@@ -56,21 +59,27 @@ func rescale(t *testing.T, r *rig.Rig, group string, start func() *rig.Process, 
 	step(12)
 }
 
-// countAttempts sees what a duplicate window would hide.
+// countAttempts counts the publishes to orders.> with a core subscriber, which sees the repeats
+// that a duplicate window would hide. The returned function requires one publish for each message
+// in the target.
 func countAttempts(r *rig.Rig) (require func(natsjs.Stream)) {
 	var attempts atomic.Uint64
 	sub := rig.Must(r.Conn.Subscribe("orders.>", func(*nats.Msg) { attempts.Add(1) }))(r.T)
 	return func(target natsjs.Stream) {
 		r.T.Helper()
 		stored := rig.Must(target.Info(r.Ctx()))(r.T).State.Msgs
-		r.Eventually("each attempt is counted", func() bool { pending, _, _ := sub.Pending(); return pending == 0 && attempts.Load() >= stored })
+		r.Eventually("each attempt is counted", func() bool {
+			pending, _, _ := sub.Pending()
+			return pending == 0 && attempts.Load() >= stored
+		})
 		rig.Equal(r.T, "attempts", attempts.Load(), stored)
 	}
 }
 
 func TestProcessesScaleOutAndInUnderLoadWithNothingLostOrSentTwice(t *testing.T) {
 	r := rig.New(t, nil)
-	target, requireOneAttemptEach := loadTarget(r), countAttempts(r)
+	target := loadTarget(r)
+	requireOneAttemptEach := countAttempts(r)
 	var load *traffic
 	rescale(t, r, "", func() *rig.Process { return r.Serve("--partitions", "12", "--trim-after", "200ms") }, func() {
 		if load == nil {
@@ -85,7 +94,8 @@ func TestProcessesScaleOutAndInUnderLoadWithNothingLostOrSentTwice(t *testing.T)
 
 func TestScalingUpAndDownManyTimesStallsNoPartition(t *testing.T) {
 	r := rig.New(t, nil)
-	target, requireOneAttemptEach := loadTarget(r), countAttempts(r)
+	target := loadTarget(r)
+	requireOneAttemptEach := countAttempts(r)
 	var all []*rig.Sidecar
 	for range 3 {
 		all = append(all, r.Sidecar(sidecar.Config{Partitions: 12, TrimAfter: time.Second}))
@@ -98,7 +108,7 @@ func TestScalingUpAndDownManyTimesStallsNoPartition(t *testing.T) {
 	count, wanted := load.end()
 	audit(r, target, count, wanted)
 	requireOneAttemptEach(target)
-	r.Eventually("each instance is back to one reader", func() bool { return r.State(rig.Log).Consumers == 3 })
+	r.Eventually("each instance is back to one consumer", func() bool { return r.State(rig.Log).Consumers == 3 })
 	for _, s := range all {
 		if strings.Contains(s.String(), "waiting to start") {
 			t.Fatal("a move made an instance start again")

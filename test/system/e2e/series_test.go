@@ -25,14 +25,15 @@ func TestCronNextPrintsOneTimeALineAndNeedsNoServer(t *testing.T) {
 	next := func(args ...string) rig.Result {
 		return rig.Run(t, rig.Command(t, nil, append([]string{"cron", "next"}, args...)...))
 	}
-	rig.Equal(t, "runs", next(" 30 2 * * * ", "--zone", "america/new york", "--from", "2027-03-14", "-n", "2").Out, "2027-03-14T03:00:00-04:00\n2027-03-15T02:30:00-04:00\n")
+	rig.Equal(t, "runs", next(" 30 2 * * * ", "--zone", "america/new york", "--from", "2027-03-14", "-n", "2").Out,
+		"2027-03-14T03:00:00-04:00\n2027-03-15T02:30:00-04:00\n")
 	rig.Equal(t, "runs", next("@Every 90 min", "--from", "2027-01-01T00:00:00Z", "-n", "1").Out, "2027-01-01T01:30:00Z\n")
 	rig.Contains(t, next("0 0 30 feb *").Err, "can never run")
 	rig.Contains(t, next("@daily", "--zone", "CEST").Err, "IANA")
 }
 
-// ids returns those of the deliveries that have come.
-func ids(sub *nats.Subscription) string {
+// receivedIDs returns the IDs of the deliveries that have arrived, joined by spaces.
+func receivedIDs(sub *nats.Subscription) string {
 	var all []string
 	for msg, err := sub.NextMsg(0); err == nil; msg, err = sub.NextMsg(0) {
 		all = append(all, msg.Header.Get("Delayer-Id"))
@@ -40,28 +41,33 @@ func ids(sub *nats.Subscription) string {
 	return strings.Join(all, " ")
 }
 
-func TestAdvanceRunsEachTickThroughTheClockChanges(t *testing.T) {
+func TestAdvanceDeliversEachRunThroughTheClockChanges(t *testing.T) {
 	t.Parallel()
-	env, ctx := delayertest.Start(t), t.Context()
+	env := delayertest.Start(t)
+	ctx := t.Context()
 	inbox := rig.Must(env.Conn.SubscribeSync("a"))(t)
 	for _, c := range []struct{ cron, start, want string }{
 		{"30 2 * * *", "2077-03-13T00:00:00Z", "x@2077-03-13T07:30:00Z x@2077-03-14T07:00:00Z x@2077-03-15T06:30:00Z"},
 		{"30 1 * * *", "2077-11-06T00:00:00Z", "x@2077-11-06T05:30:00Z x@2077-11-07T05:30:00Z x@2077-11-08T06:30:00Z"},
 	} {
 		start := rig.Must(time.Parse(time.RFC3339, c.start))(t)
-		rig.Must(env.Client.Schedule(ctx, "a", nil, client.ID("x"), client.Cron(c.cron), client.InZone("America/New_York"), client.At(start), client.Count(3)))(t)
+		rig.Must(env.Client.Schedule(ctx, "a", nil, client.ID("x"), client.Cron(c.cron),
+			client.InZone("America/New_York"), client.At(start), client.Count(3)))(t)
 		env.Advance(start.Sub(env.Now()) + 5*24*time.Hour)
-		rig.Equal(t, "runs", ids(inbox), c.want)
+		rig.Equal(t, "runs", receivedIDs(inbox), c.want)
 	}
 }
 
 func TestASeriesIsShownSkippedMovedReplacedAndEnded(t *testing.T) {
 	t.Parallel()
-	env, ctx := delayertest.Start(t, func(c *sidecar.Config) { c.History = 24 * time.Hour }), t.Context()
-	inbox, start := rig.Must(env.Conn.SubscribeSync("a"))(t), env.Now().Truncate(time.Hour).Add(2*time.Hour)
+	env := delayertest.Start(t, func(c *sidecar.Config) { c.History = 24 * time.Hour })
+	ctx := t.Context()
+	inbox := rig.Must(env.Conn.SubscribeSync("a"))(t)
+	start := env.Now().Truncate(time.Hour).Add(2 * time.Hour)
 	run := func(n int) string { return client.RunID("me@x", start.Add(time.Duration(n)*time.Hour)) }
 	publish := func(body string) {
-		rig.Must(env.Client.Schedule(ctx, "a", []byte(body), client.ID("me@x"), client.Every(time.Hour), client.At(start), client.Tags("t")))(t)
+		rig.Must(env.Client.Schedule(ctx, "a", []byte(body),
+			client.ID("me@x"), client.Every(time.Hour), client.At(start), client.Tags("t")))(t)
 	}
 	cancel := func(id string, want client.Result) {
 		t.Helper()
@@ -76,7 +82,7 @@ func TestASeriesIsShownSkippedMovedReplacedAndEnded(t *testing.T) {
 	next := rig.Must(env.Client.Get(ctx, "a", "me@x"))(t)
 	rig.Equal(t, "the next run", next.Series.NextID+next.Series.Cron+client.RunID("me@x", next.Due), run(1)+"@every 1h0m0s"+run(1))
 	advanceTo(3)
-	rig.Equal(t, "runs", ids(inbox), run(1)+" "+run(3))
+	rig.Equal(t, "runs", receivedIDs(inbox), run(1)+" "+run(3))
 	cancel(run(1), client.TooLate)
 	cancel(run(2), client.Cancelled)
 	rig.Equal(t, "a run's state", rig.Must(env.Client.Get(ctx, "a", run(3)))(t).State, client.StateDelivered)
@@ -84,35 +90,41 @@ func TestASeriesIsShownSkippedMovedReplacedAndEnded(t *testing.T) {
 	rig.Equal(t, "a move", rig.Must(env.Client.Move(ctx, "a", "me@x", client.In(0)))(t), client.Moved)
 	env.Advance(0)
 	early := rig.Must(inbox.NextMsg(0))(t)
-	rig.Equal(t, "the run that was moved", early.Header.Get("Delayer-Id")+string(early.Data)+early.Header.Get("Delayer-Cron"), run(4)+"new")
+	rig.Equal(t, "the run that was moved",
+		early.Header.Get("Delayer-Id")+string(early.Data)+early.Header.Get("Delayer-Cron"), run(4)+"new")
 	blocks := rig.Must(env.JetStream.KeyValue(ctx, "DELAYER_CANCEL"))(t)
 	rig.Must(blocks.Put(ctx, "block.id."+strings.NewReplacer("@", "=40", ":", "=3A").Replace(run(5))+".a", nil))(t)
 	advanceTo(6)
-	rig.Equal(t, "runs", ids(inbox), run(6))
+	rig.Equal(t, "runs", receivedIDs(inbox), run(6))
 	cancel("me@x", client.Cancelled)
 	advanceTo(9)
 	cancel("me@x", client.Cancelled)
-	rig.Equal(t, "runs after the end", ids(inbox), "")
+	rig.Equal(t, "runs after the end", receivedIDs(inbox), "")
 }
 
 func TestASeriesThatCannotWorkIsRefused(t *testing.T) {
 	r, _ := running(t)
 	dead := r.Watch("DELAYER_DEAD")
 	for says, headers := range map[string][]string{
-		"add Delayer-Id": {"Delayer-Cron:@daily"}, "can never run": {"Delayer-Cron:0 0 31 2 *", "Delayer-Id:x"}, "10ms or more": {"Delayer-Cron:@every 0s", "Delayer-Id:x"},
-		"only goes with a recurrence": {now, "Delayer-Count:3"}, "whole number from 1": {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Count:0"},
-		"before the first run":  {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Until:2001-01-01T00:00:00Z"},
-		"once, skip, all":       {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Missed:some"},
-		"changes only the due":  {"Delayer-Cron:@daily", "Delayer-Move:x"},
-		"longer than 224 bytes": {"Delayer-Cron:@daily", "Delayer-Id:" + strings.Repeat("x", 225)},
+		"add Delayer-Id":              {"Delayer-Cron:@daily"},
+		"can never run":               {"Delayer-Cron:0 0 31 2 *", "Delayer-Id:x"},
+		"10ms or more":                {"Delayer-Cron:@every 0s", "Delayer-Id:x"},
+		"only goes with a recurrence": {now, "Delayer-Count:3"},
+		"whole number from 1":         {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Count:0"},
+		"before the first run":        {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Until:2001-01-01T00:00:00Z"},
+		"once, skip, all":             {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Missed:some"},
+		"changes only the due":        {"Delayer-Cron:@daily", "Delayer-Move:x"},
+		"longer than 224 bytes":       {"Delayer-Cron:@daily", "Delayer-Id:" + strings.Repeat("x", 225)},
 	} {
 		r.Publish("a", "", headers...)
 		rig.Contains(t, dead.Next().Header.Get("Delayer-Error"), says)
 	}
-	rig.Contains(t, r.CLI(0, "pub", "a", "--id", "x", "--cron", "0 9 * * Mon-FRI", "--zone", "europe/berlin", "--missed", "Skip", "--count", "2"), "its first run is")
+	rig.Contains(t, r.CLI(0, "pub", "a", "--id", "x", "--cron", "0 9 * * Mon-FRI", "--zone", "europe/berlin",
+		"--missed", "Skip", "--count", "2"), "its first run is")
 	rig.Contains(t, r.CLI(0, "get", "a", "x"), "0 9 * * Mon-FRI Europe/Berlin", "Next ID", "skip", "Runs left")
 	rig.Contains(t, r.CLI(0, "ls"), "RECURS", "Europe/Berlin")
-	reply := rig.Must(r.Conn.Request("delayer.api.schedule.a", []byte(`{"id":"y","cron":"@hourly","count":4,"jitter":"1m"}`), rig.Patience))(t)
+	body := []byte(`{"id":"y","cron":"@hourly","count":4,"jitter":"1m"}`)
+	reply := rig.Must(r.Conn.Request("delayer.api.schedule.a", body, rig.Patience))(t)
 	rig.Contains(t, string(reply.Data), `"left":4`, `"next_id":"y@`)
 	runs := rig.Must(api.Call[api.CronReply](r.Ctx(), r.Conn, "delayer.api.cron-next", api.CronRequest{Cron: "@daily", Count: 3}))(t)
 	rig.Equal(t, "runs", len(runs.Runs), 3)
@@ -129,7 +141,8 @@ func TestJitterSpreadsDueTimesAndARestartKeepsThem(t *testing.T) {
 		}
 		return all
 	}
-	before, early := dues(), rig.Must(r.Client.CountMatching(r.Ctx(), client.DueBefore(due.Add(5*time.Minute))))(t)
+	before := dues()
+	early := rig.Must(r.Client.CountMatching(r.Ctx(), client.DueBefore(due.Add(5*time.Minute))))(t)
 	if len(before) != 50 || early < 10 || early > 40 {
 		t.Fatalf("%d are in range, and %d in its first half", len(before), early)
 	}
@@ -139,18 +152,21 @@ func TestJitterSpreadsDueTimesAndARestartKeepsThem(t *testing.T) {
 }
 
 // The target is a core subscriber, so no duplicate window can hide a second release.
-func TestThreeInstancesSendEachTickOnceWhileOwnershipMoves(t *testing.T) {
+func TestThreeInstancesSendEachRunOnceWhileOwnershipMoves(t *testing.T) {
 	r := bare(t)
 	for range 3 {
 		r.Sidecar(sidecar.Config{Partitions: 3, TrimAfter: time.Second})
 	}
-	const ticks, interval = 60, 20 * time.Millisecond
-	subject, start := subjectIn(2, 3), time.Now().Add(time.Second)
+	const runs = 60
+	const interval = 20 * time.Millisecond
+	subject := subjectIn(2, 3)
+	start := time.Now().Add(time.Second)
 	inbox := r.Listen(subject)
-	r.Publish(subject, "", "Delayer-Id:x", "Delayer-Cron:@every 20ms", "Delayer-Missed:all", fmt.Sprint("Delayer-Count:", ticks), rig.At(start))
+	r.Publish(subject, "", "Delayer-Id:x", "Delayer-Cron:@every 20ms", "Delayer-Missed:all",
+		fmt.Sprint("Delayer-Count:", runs), rig.At(start))
 	first := inbox.Next().Header.Get("Delayer-Due")
 	start = rig.Must(time.Parse(time.RFC3339Nano, first))(t)
-	for i := 1; i < ticks; i++ {
+	for i := 1; i < runs; i++ {
 		if i%6 == 0 {
 			r.Fleet("").Change(assignment.Scale{Count: 3 - i/6%2*2, Mapping: "modulo"})
 		}
@@ -173,7 +189,7 @@ func TestAClockThatJumpsCausesNoBurstNoRepeatAndNoLastingSilence(t *testing.T) {
 		rig.Must(r.Warp.Quiesce(r.Ctx()))(t)
 		rig.Must(0, r.Conn.Flush())(t)
 		runs = map[string]int{}
-		for id := range strings.FieldsSeq(ids(inbox)) {
+		for id := range strings.FieldsSeq(receivedIDs(inbox)) {
 			runs[id[:strings.IndexByte(id, '@')]]++
 		}
 		return runs
@@ -185,23 +201,31 @@ func TestAClockThatJumpsCausesNoBurstNoRepeatAndNoLastingSilence(t *testing.T) {
 	rig.Equal(t, "an hour back", fmt.Sprint(jump(-time.Hour)), "map[]")
 	rig.Equal(t, "that hour again", fmt.Sprint(jump(time.Hour)), "map[]")
 	next := jump(r.Get("a", "skip").Due.Sub(time.Unix(0, r.Warp.Shift(time.Now().UnixNano()))) + time.Second)
-	rig.Equal(t, "the next tick", [2]int{next["once"], next["skip"]}, [2]int{1, 1})
+	rig.Equal(t, "the next run", [2]int{next["once"], next["skip"]}, [2]int{1, 1})
 }
 
-func TestLaterTicksGoAfterOneIsDeadLettered(t *testing.T) {
-	r, failed := bare(t), false
-	r.Sidecar(sidecar.Config{Partitions: 1, RetryFor: 300 * time.Millisecond, TrimAfter: time.Millisecond, Processors: chainOf(t, func(context.Context, *swap.Message) (bool, error) {
+func TestLaterRunsAreDeliveredAfterOneIsDeadLettered(t *testing.T) {
+	r := bare(t)
+	failed := false
+	failOnce := func(context.Context, *swap.Message) (bool, error) {
 		if !failed {
 			failed = true
 			return false, errors.New("once")
 		}
 		return true, nil
-	})})
+	}
+	r.Sidecar(sidecar.Config{
+		Partitions: 1,
+		RetryFor:   300 * time.Millisecond,
+		TrimAfter:  time.Millisecond,
+		Processors: chainOf(t, failOnce),
+	})
 	dead := r.Watch("DELAYER_DEAD")
 	r.Publish("a", "body", "Delayer-Id:x", "Delayer-Cron:@every 50ms", "Mine:kept")
 	letter := dead.Next()
-	rig.Equal(t, "the letter", letter.Header.Get("Delayer-Error-Code")+letter.Header.Get("Delayer-Cron")+letter.Header.Get("Mine"), "processor_failedkept")
-	// Nobody listens, so the next dies too.
+	rig.Equal(t, "the letter", letter.Header.Get("Delayer-Error-Code")+letter.Header.Get("Delayer-Cron")+letter.Header.Get("Mine"),
+		"processor_failedkept")
+	// Nobody listens, so the next run is dead-lettered too.
 	second := dead.Next()
 	rig.Equal(t, "the next letter", second.Header.Get("Delayer-Error-Code")+string(second.Data), "undeliverablebody")
 	inbox := r.Listen("a")

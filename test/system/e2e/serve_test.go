@@ -31,7 +31,7 @@ func fetch(t *testing.T, url string) string {
 	return call(t, http.MethodGet, url)
 }
 
-// call returns the status and the body.
+// call sends an HTTP request, and returns the status and the body.
 func call(t *testing.T, method, url string, headers ...string) string {
 	t.Helper()
 	status, _, text := site{t: t}.request(method, url, "", headers...)
@@ -45,10 +45,10 @@ func TestServeWaitsForTheServerAndIsReadyOnlyWhileItDispatches(t *testing.T) {
 	ready := loggedURL(t, p, "health checks")
 	p.AwaitLog("waiting for nats-server")
 	for range 2 {
-		r.Eventually("it is not ready", func() bool { return fetch(t, ready) == "503 not connected to nats-server" })
+		r.Eventually("the sidecar is not ready", func() bool { return fetch(t, ready) == "503 not connected to nats-server" })
 		rig.Equal(t, "health", fetch(t, strings.Replace(ready, "readyz", "healthz", 1)), "200 ok")
 		r.StartServer()
-		r.Eventually("it is ready", func() bool { return fetch(t, ready) == "200 ready" })
+		r.Eventually("the sidecar is ready", func() bool { return fetch(t, ready) == "200 ready" })
 		inbox := r.Listen("a")
 		r.Publish("a", "flows", now)
 		inbox.Expect("flows")
@@ -77,7 +77,8 @@ func TestTheEmbeddedServerKeepsItsMessages(t *testing.T) {
 	t.Parallel()
 	store := t.TempDir()
 	for _, step := range [][]string{{"pub", "a", "--in", "1h", "--id", "kept"}, {"get", "a", "kept"}} {
-		p := rig.Spawn(t, rig.Command(t, []string{"DELAYER_STORE=" + store}, "serve", "--embedded", "--listen", "127.0.0.1:0", "--http", "off", "--json"))
+		p := rig.Spawn(t, rig.Command(t, []string{"DELAYER_STORE=" + store},
+			"serve", "--embedded", "--listen", "127.0.0.1:0", "--http", "off", "--json"))
 		url := loggedURL(t, p, "embedded nats-server")
 		p.AwaitLog("dispatching")
 		result := rig.Run(t, rig.Command(t, nil, append(step, "-s", url)...))
@@ -96,7 +97,8 @@ func TestATokenIsRequiredForAllButTheHealthChecks(t *testing.T) {
 	r := bare(t)
 	r.Stream(jobs)
 	sidecar := rig.Spawn(t, rig.Command(t, []string{"DELAYER_HTTP_TOKEN=s3", "NATS_URL=" + r.URL}, "serve", "--http", "127.0.0.1:0"))
-	member := rig.Spawn(t, rig.Command(t, []string{"NATS_URL=" + r.URL}, "consume", "JOBS", "--group", "g", "--http", "127.0.0.1:0", "--http-token", "s3"))
+	member := rig.Spawn(t, rig.Command(t, []string{"NATS_URL=" + r.URL},
+		"consume", "JOBS", "--group", "g", "--http", "127.0.0.1:0", "--http-token", "s3"))
 	sidecar.AwaitLog("msg=dispatching")
 	member.AwaitLog("msg=consuming")
 	rig.Equal(t, "readiness", fetch(t, urlIn(sidecar, "health checks")), "200 ready")

@@ -23,23 +23,26 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// The tests here pin what delayer takes for granted about nats-server, for "make test-servers".
+// These tests check what delayer assumes about nats-server. "make test-servers" runs them on other
+// versions of the server.
 
 func TestOnlyALimitCountsAsAFullStream(t *testing.T) {
 	r := bare(t)
 	for name, config := range map[string]natsjs.StreamConfig{
 		"bytes": {MaxBytes: 1}, "messages": {MaxMsgs: 1}, "subject": {MaxMsgsPerSubject: 1, DiscardNewPerSubject: true},
 	} {
-		config.Name, config.Discard = name, natsjs.DiscardNew
+		config.Name = name
+		config.Discard = natsjs.DiscardNew
 		r.Stream(config)
 		_, _ = r.JS.Publish(r.Ctx(), name, nil) // fills it, unless it is full already
 		if _, err := r.JS.Publish(r.Ctx(), name, nil); !api.IsFull(err) {
 			t.Errorf("past the limit on %s: %v does not count as full", name, err)
 		}
 	}
-	// A leader that is stopping says this of a message that its followers store.
+	// A leader that is stopping returns this error for a message that its followers do store.
 	closed := server.NewJSStreamStoreFailedError(server.ErrStoreClosed)
-	rig.Equal(t, "whether a closed store is full", api.IsFull(&natsjs.APIError{ErrorCode: natsjs.ErrorCode(closed.ErrCode), Description: closed.Description}), false)
+	refusal := &natsjs.APIError{ErrorCode: natsjs.ErrorCode(closed.ErrCode), Description: closed.Description}
+	rig.Equal(t, "whether a closed store is full", api.IsFull(refusal), false)
 }
 
 func TestHeadersThatNoStreamTakesAreInvalid(t *testing.T) {
@@ -62,7 +65,8 @@ func TestAReplicaWithNoLeaderIsNotBelievedOnWhereTheLogEndsOrWhichPagesThereAre(
 	for i, address := range addresses {
 		nodes = append(nodes, rig.New(t, func(o *server.Options) {
 			host, port, _ := net.SplitHostPort(address)
-			o.ServerName, o.Routes = "n"+strconv.Itoa(i), server.RoutesFromStr("nats://"+strings.Join(addresses, ",nats://"))
+			o.ServerName = "n" + strconv.Itoa(i)
+			o.Routes = server.RoutesFromStr("nats://" + strings.Join(addresses, ",nats://"))
 			o.Cluster = server.ClusterOpts{Name: "three", Host: host, Port: rig.Must(strconv.Atoi(port))(t)}
 		}, nats.IgnoreDiscoveredServers()))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
+// failureOf starts a sidecar that must fail, and returns its error.
 func failureOf(r *rig.Rig, config sidecar.Config) string {
 	r.T.Helper()
 	return r.Launch(r.Connect(r.URL), config).Failure()
@@ -38,15 +39,23 @@ func TestAConfigThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 	}
 }
 
-func TestAStreamInAnUnsafeShapeIsReportedByNameAndSetting(t *testing.T) {
+func TestAStreamWithUnsafeSettingsIsReportedByNameAndSetting(t *testing.T) {
 	r, first := running(t)
-	r.Edit("DELAYER_LOG", func(c *natsjs.StreamConfig) { c.MaxAge, c.Discard, c.AllowRollup = time.Hour, natsjs.DiscardOld, true })
+	r.Edit("DELAYER_LOG", func(c *natsjs.StreamConfig) {
+		c.MaxAge = time.Hour
+		c.Discard = natsjs.DiscardOld
+		c.AllowRollup = true
+	})
 	first.AwaitLog("unsafe settings")
 	awaitProblem(r, "DELAYER_LOG", "max_age")
 	first.Stop()
 	rig.Contains(t, failureOf(r, sidecar.Config{}), "DELAYER_LOG", "max_age is 1h", "discard", "allow_rollup_hdrs")
 
-	r.Edit("DELAYER_LOG", func(c *natsjs.StreamConfig) { c.MaxAge, c.Discard, c.AllowRollup = 0, natsjs.DiscardNew, false })
+	r.Edit("DELAYER_LOG", func(c *natsjs.StreamConfig) {
+		c.MaxAge = 0
+		c.Discard = natsjs.DiscardNew
+		c.AllowRollup = false
+	})
 	r.Edit("KV_DELAYER_CANCEL", func(c *natsjs.StreamConfig) { c.MaxAge = time.Hour })
 	rig.Contains(t, failureOf(r, sidecar.Config{}), "KV_DELAYER_CANCEL", "max_age")
 }
@@ -78,8 +87,9 @@ func TestABucketMadeByHandBeforeTheFirstStartIsUsed(t *testing.T) {
 	rig.Must(bucket.Put(r.Ctx(), "block.tag.red", nil))(t)
 	r.Sidecar(sidecar.Config{})
 	r.Publish("a", "", now, "Delayer-Tags:red", "Delayer-Id:x")
-	rig.Equal(t, "the record", awaitRecord(r, "cancelled.x.a").By, "block")
-	rig.Equal(t, "its history, which the barrier needs", r.Open("KV_DELAYER_CANCEL").CachedInfo().Config.MaxMsgsPerSubject, 8)
+	rig.Equal(t, "the cancel record", awaitRecord(r, "cancelled.x.a").By, "block")
+	rig.Equal(t, "revisions kept of a key, which the barrier needs",
+		r.Open("KV_DELAYER_CANCEL").CachedInfo().Config.MaxMsgsPerSubject, 8)
 }
 
 func TestADeletedLogIsMadeAgainAndItsSequencesAreNotTakenForDuplicates(t *testing.T) {
@@ -104,7 +114,8 @@ func TestTwoDeploymentsShareAServerAndAPrefix(t *testing.T) {
 		r.Sidecar(sidecar.Config{Name: name, Subjects: []string{name + ".>"}, Partitions: 2})
 	}
 	for _, name := range []string{"mail", "orders"} {
-		c, inbox := rig.Must(client.New(r.Conn, client.WithName(name)))(t), r.Listen(name+".x")
+		c := rig.Must(client.New(r.Conn, client.WithName(name)))(t)
+		inbox := r.Listen(name + ".x")
 		receipt := rig.Must(c.Schedule(r.Ctx(), name+".x", []byte(name), client.In(time.Hour)))(t)
 		rig.Equal(t, "move", rig.Must(c.Move(r.Ctx(), name+".x", receipt.ID, client.In(0)))(t), client.Moved)
 		inbox.Expect(name)

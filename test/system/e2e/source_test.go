@@ -20,24 +20,28 @@ import (
 
 var events = natsjs.StreamConfig{Name: "EVENTS", Subjects: []string{"later.>"}}
 
-// hasSources is false under "make test-servers" for its oldest server.
+// hasSources reports whether the server supports sources. The oldest server of "make test-servers"
+// does not.
 const hasSources = server.VERSION >= "2.15"
 
-// withEvents skips the test on a server that cannot source, once it has seen that refused.
+// withEvents creates the stream EVENTS. On a server that does not support sources, it requires that
+// a source is refused, and then skips the test.
 func withEvents(t *testing.T, r *rig.Rig) natsjs.Stream {
 	stream := r.Stream(events)
 	if !hasSources {
-		rig.Contains(t, failureOf(r, sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>"}}}), "2.15 or later")
+		source := sidecar.Source{Stream: "EVENTS", Filter: "later.>", Target: "due.>"}
+		rig.Contains(t, failureOf(r, sidecar.Config{Sources: []sidecar.Source{source}}), "2.15 or later")
 		t.Skip("sources need nats-server 2.15")
 	}
 	return stream
 }
 
+// emit publishes a message to a stream, without the sidecar's prefix.
 func emit(r *rig.Rig, subject, body string, headers ...string) {
 	rig.Must(r.JS.PublishMsg(r.Ctx(), rig.Msg(subject, body, headers...)))(r.T)
 }
 
-func TestEachMessageOfASourceArrivesOnceThroughACutAndRestarts(t *testing.T) {
+func TestEachMessageOfASourceArrivesOnceThroughATruncationAndRestarts(t *testing.T) {
 	r := rig.New(t, nil)
 	withEvents(t, r)
 	target := loadTarget(r)
@@ -55,7 +59,7 @@ func TestEachMessageOfASourceArrivesOnceThroughACutAndRestarts(t *testing.T) {
 		return p
 	}
 	awaitStored := func(want int) {
-		r.Eventually("they are stored", func() bool { return r.State("ORDERS").Msgs >= uint64(want) })
+		r.Eventually("the deliveries are stored", func() bool { return r.State("ORDERS").Msgs >= uint64(want) })
 	}
 	publish(0)
 	p := serve()
@@ -87,25 +91,31 @@ func TestASourceHasItsDefaultsItsCancelsAndItsPlaceInTheStream(t *testing.T) {
 	r.Sidecar(trimming).Stop()
 	emit(r, "later.a.x", "before the start", now)
 	path := filepath.Join(t.TempDir(), "delayer.yaml")
-	rig.Must(0, os.WriteFile(path, []byte("sources:\n- {stream: EVENTS, filter: later.a.>, target: a.>, delay: 1 hour, ID-Header: Order}\n- EVENTS:later.b=b\n"), 0o600))(t)
+	const config = "sources:\n" +
+		"- {stream: EVENTS, filter: later.a.>, target: a.>, delay: 1 hour, ID-Header: Order}\n" +
+		"- EVENTS:later.b=b\n"
+	rig.Must(0, os.WriteFile(path, []byte(config), 0o600))(t)
 	p := r.Serve("--config", path)
 	p.AwaitLog("msg=dispatching")
-	inbox, dead := r.Listen("a.x"), r.Watch("DELAYER_DEAD")
+	inbox := r.Listen("a.x")
+	dead := r.Watch("DELAYER_DEAD")
 
 	emit(r, "later.a.x", "waits", "order: #1")
 	emit(r, "later.a.x", "is paid for", "Order:2")
 	emit(r, "later.a.x", "paid", "Order:2", "Delayer-Cancel:2")
 	emit(r, "later.a.x", "its own time", now, "Order:3", "Delayer-Id:own")
 	delivered := inbox.Next()
-	rig.Equal(t, "the delivery", string(delivered.Data)+delivered.Header.Get("Delayer-Id")+delivered.Header.Get("Nats-Stream-Source"), "its own timeown")
+	rig.Equal(t, "the delivery", string(delivered.Data)+delivered.Header.Get("Delayer-Id")+delivered.Header.Get("Nats-Stream-Source"),
+		"its own timeown")
 	rig.Equal(t, "the default delay", time.Until(r.Get("a.x", "1").Due).Round(time.Hour), time.Hour)
-	rig.Equal(t, "what was cancelled", r.Get("a.x", "2").State, client.StateCancelled)
+	rig.Equal(t, "the cancelled message", r.Get("a.x", "2").State, client.StateCancelled)
 	emit(r, "later.b", "no default")
 	rig.Equal(t, "code", dead.Next().Header.Get("Delayer-Error-Code"), "no_schedule")
 	rig.Contains(t, r.CLI(0, "status"), "SOURCE", "later.a.>", "LAG")
 	terminate(t, p)
 
-	// An instance that names no source leaves them, and replays with their defaults.
+	// An instance whose config names no source leaves the sources in place, and replays the log
+	// with their defaults.
 	plain := r.Sidecar(sidecar.Config{})
 	emit(r, "later.a.x", "later", "Order:4")
 	r.AwaitState("a.x", "4", client.StatePending)
@@ -131,17 +141,18 @@ func TestASourceThatCannotWorkIsRefusedOrShownInTheStatus(t *testing.T) {
 	}
 
 	config := sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>", Delay: 1}}}
-	first, inbox := r.Sidecar(config), r.Listen("due.a")
+	first := r.Sidecar(config)
+	inbox := r.Listen("due.a")
 	emit(r, "later.a", strings.Repeat("x", int(r.Conn.MaxPayload())-100))
 	emit(r, "later.a", "behind")
-	r.Eventually("it says what stops the source", func() bool {
+	r.Eventually("the status says what stops the source", func() bool {
 		status := r.Status()
 		return strings.Contains(fmt.Sprint(status.Problems), "message 1 of stream EVENTS is too large") && status.Sources[0].Lag > 0
 	})
 	rig.Must(0, r.Open("EVENTS").DeleteMsg(r.Ctx(), 1))(t)
 	inbox.Expect("behind")
 
-	// One that has gone since does not keep the rest from being delivered.
+	// A source whose stream has since been deleted must not hold up other deliveries.
 	first.Stop()
 	rig.Must(0, r.JS.DeleteStream(r.Ctx(), "EVENTS"))(t)
 	r.Sidecar(config)

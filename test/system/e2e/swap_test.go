@@ -24,19 +24,21 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// file is one of processors, each written on one line.
-func file(processors ...string) string {
+// processorsFile returns a config file with these processors, each given as one line of YAML.
+func processorsFile(processors ...string) string {
 	return "processors:\n  - {" + strings.Join(processors, "}\n  - {") + "}\n"
 }
 
+// apply applies the processors, and returns the number of the new version.
 func apply(r *rig.Rig, processors ...string) uint64 {
 	r.T.Helper()
-	return rig.Must(r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file(processors...)))(r.T)
+	return rig.Must(r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", processorsFile(processors...)))(r.T)
 }
 
+// stamping returns a processor that sets the header Stamp to the value.
 func stamping(value string) string { return "name: stamp, headers: {set: {Stamp: " + value + "}}" }
 
-// stamp is what the running processors give a message.
+// stamp sends a message through the running processors, and returns its header Stamp.
 func stamp(r *rig.Rig) string {
 	r.T.Helper()
 	subject := "probe." + nats.NewInbox()[len("_INBOX."):]
@@ -45,25 +47,27 @@ func stamp(r *rig.Rig) string {
 	return inbox.Next().Header.Get("Stamp")
 }
 
-// workshop is a kind of a program's own, which counts the messages of each instance of it.
-type workshop struct {
-	gate turnstile
+// counterFactory registers a custom kind of processor, "count", and remembers each processor that
+// it builds.
+type counterFactory struct {
+	gate batchGate
 
 	mu   sync.Mutex
 	made []*counter
 }
 
+// counter is a processor that counts its messages, and stamps each with its label and the count.
 type counter struct {
-	Label string `yaml:"label"`
-	shop  *workshop
+	Label   string `yaml:"label"`
+	factory *counterFactory
 
 	seen, inside, closed atomic.Int64
 }
 
-func (w *workshop) registry(t *testing.T) *swap.Registry {
+func (w *counterFactory) registry(t *testing.T) *swap.Registry {
 	registry := &swap.Registry{}
 	rig.Must(0, registry.Register("count", func(settings swap.Settings) (swap.Processor, error) {
-		c := &counter{shop: w}
+		c := &counter{factory: w}
 		if err := settings.Decode(c); err != nil {
 			return nil, err
 		}
@@ -82,7 +86,7 @@ func (c *counter) Process(ctx context.Context, m *swap.Message) (bool, error) {
 	if c.closed.Load() > 0 {
 		panic("used after Close")
 	}
-	return c.shop.gate.process(ctx, m)
+	return c.factory.gate.process(ctx, m)
 }
 
 func (c *counter) Close() error {
@@ -90,8 +94,10 @@ func (c *counter) Close() error {
 	return nil
 }
 
-// closes has how often each counter that saw a message was closed, or 101 if that was under a call.
-func (w *workshop) closes() map[string]int64 {
+// closes returns, by label, how often each counter that saw a message was closed. A Close during a
+// call of Process counts as 101. The key "unused and open" counts the counters that saw no message
+// and were never closed.
+func (w *counterFactory) closes() map[string]int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	closes := map[string]int64{}
@@ -105,17 +111,20 @@ func (w *workshop) closes() map[string]int64 {
 	return closes
 }
 
-// It fills the machine, so it does not run in parallel.
+// This test takes all of the machine's CPU, so it does not run in parallel.
 func TestTwoHundredSwapsUnderLoadLoseNothingAndGiveEachMessageOneVersion(t *testing.T) {
 	r := rig.New(t, nil)
 	for index := range 2 {
 		r.Sidecar(sidecar.Config{Partitions: 4, InstanceIndexes: []int{index}, InstanceCount: 2})
 	}
-	r.Eventually("each knows the other", func() bool { return len(r.Status().Instances) == 2 })
+	r.Eventually("each instance knows the other", func() bool { return len(r.Status().Instances) == 2 })
 	target := loadTarget(r)
 	install := func(version int) {
-		rig.Equal(t, "version", apply(r, fmt.Sprintf("name: first, headers: {set: {First: %d}}", version), "name: same, filter: 'true'",
-			fmt.Sprintf("name: last, headers: {set: {Last: %d}}", version)), uint64(version))
+		stored := apply(r,
+			fmt.Sprintf("name: first, headers: {set: {First: %d}}", version),
+			"name: same, filter: 'true'",
+			fmt.Sprintf("name: last, headers: {set: {Last: %d}}", version))
+		rig.Equal(t, "version", stored, uint64(version))
 	}
 	install(1)
 
@@ -142,14 +151,16 @@ func TestTwoHundredSwapsUnderLoadLoseNothingAndGiveEachMessageOneVersion(t *test
 	r.Each(target, func(msg natsjs.Msg) {
 		h := msg.Headers()
 		version := rig.Must(strconv.ParseInt(h.Get("First"), 10, 64))(t)
-		floor, _ := atLeast.Load(h.Get("Delayer-Id"))
-		if earliest, _ := floor.(int64); h.Get("First") != h.Get("Last") || version < earliest {
-			t.Fatalf("a message published after version %d has %v", floor, h)
+		stored, _ := atLeast.Load(h.Get("Delayer-Id"))
+		earliest, _ := stored.(int64)
+		if h.Get("First") != h.Get("Last") || version < earliest {
+			t.Fatalf("a message published after version %d has %v", earliest, h)
 		}
 		versions[version] = true
 	})
 	status := r.Status()
-	if t.Logf("%d messages met %d versions", published.Load(), len(versions)); len(versions) < 20 || status.Processors[1].Seen < uint64(published.Load()) {
+	t.Logf("%d messages met %d versions", published.Load(), len(versions))
+	if len(versions) < 20 || status.Processors[1].Seen < uint64(published.Load()) {
 		t.Fatalf("the counts are %+v", status.Processors)
 	}
 	rig.Equal(t, "versions", [2]uint64{status.Instances[0].Processors, status.Instances[1].Processors}, [2]uint64{201, 201})
@@ -158,51 +169,55 @@ func TestTwoHundredSwapsUnderLoadLoseNothingAndGiveEachMessageOneVersion(t *test
 }
 
 func TestAnUnchangedProcessorKeepsItsStateAndARemovedOneIsClosedOnceAfterItsLastMessage(t *testing.T) {
-	r, shop := bare(t), &workshop{gate: newTurnstile()}
-	s := r.Sidecar(sidecar.Config{Processors: shop.registry(t)})
+	r := bare(t)
+	factory := &counterFactory{gate: newBatchGate()}
+	s := r.Sidecar(sidecar.Config{Processors: factory.registry(t)})
 	apply(r, "name: c, timeout: 5m, count: {label: a}")
 	rig.Equal(t, "first", stamp(r), "a1")
 	apply(r, "name: other, filter: 'true'", `count: {"label": "a"}, name: c, timeout: 5m`)
 	rig.Equal(t, "after a swap", stamp(r), "a2")
 
-	// The swap completes while the processor hangs, and a target too.
-	inbox, silent := r.Listen("a"), r.Listen("silent")
+	// The swap must complete while both a processor and a target hang.
+	inbox := r.Listen("a")
+	silent := r.Listen("silent")
 	r.Publish("silent", "", now, "Delayer-Delivery:stream")
 	attempt := silent.Next()
 	r.Publish("a", "held", now)
-	rig.Receive(t, "the batch", shop.gate.reached)
+	rig.Receive(t, "the batch", factory.gate.reached)
 	apply(r, "name: c, count: {Label: b}")
 	rig.Equal(t, "after a change", stamp(r), "b1")
-	rig.Equal(t, "closes under a call", shop.closes()["a"], 0)
+	rig.Equal(t, "closes during a call", factory.closes()["a"], 0)
 	rig.Must(0, attempt.Respond([]byte(`{"stream":"ANY","seq":1}`)))(t)
-	close(shop.gate.open)
+	close(factory.gate.open)
 	rig.Contains(t, inbox.Next().Header.Get("Stamp"), "a")
-	r.Eventually("it is closed", func() bool { return shop.closes()["a"] > 0 })
+	r.Eventually("the old processor is closed", func() bool { return factory.closes()["a"] > 0 })
 
-	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file("name: built, count: {label: c}", "name: c, count: {lable: d}"))
+	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml",
+		processorsFile("name: built, count: {label: c}", "name: c, count: {lable: d}"))
 	rig.Contains(t, fmt.Sprint(err), `rules.yaml:3: processor "c": unknown key "lable"; the nearest is label`)
 	rig.Equal(t, "after a refusal", stamp(r)[:1], "b")
 	s.Stop()
-	rig.Equal(t, "closes", fmt.Sprint(shop.closes()), "map[a:1 b:1 unused and open:0]")
+	rig.Equal(t, "closes", fmt.Sprint(factory.closes()), "map[a:1 b:1 unused and open:0]")
 }
 
 func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
 	r := bare(t)
-	r.Sidecar(sidecar.Config{Partitions: 2, InstanceCount: 2, Processors: (&workshop{}).registry(t)})
+	r.Sidecar(sidecar.Config{Partitions: 2, InstanceCount: 2, Processors: (&counterFactory{}).registry(t)})
 	second := r.Sidecar(sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
-	r.Eventually("each knows the other", func() bool { return len(r.Status().Instances) == 2 })
+	r.Eventually("each instance knows the other", func() bool { return len(r.Status().Instances) == 2 })
 	apply(r, stamping("old"))
-	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file("name: c, count: {}"))
+	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", processorsFile("name: c, count: {}"))
 	rig.Contains(t, fmt.Sprint(err), "nothing was changed", "instance "+r.Status().Instances[1].ID+" (index 1", `unknown key "count"`)
 	rig.Equal(t, "the error is ErrInvalid", errors.Is(err, client.ErrInvalid), true)
 	rig.Equal(t, "what runs", stamp(r), "old")
 
-	// Started later, it has no chain to run on, and lets nothing leave unprocessed.
+	// An instance that starts after the apply has no chain to run, and must not deliver anything
+	// unprocessed.
 	second.Stop()
 	r.AwaitShares(2)
 	apply(r, "name: c, count: {}")
 	third := r.Launch(r.Connect(r.URL), sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
-	r.Eventually("it says why", func() bool {
+	r.Eventually("the status says why", func() bool {
 		status := r.Status()
 		return strings.Contains(fmt.Sprint(status.Problems), "deliveries are paused until") && len(status.Instances) == 2
 	})
@@ -212,7 +227,8 @@ func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
 }
 
 func TestAFactoryThatFailsAfterItsCheckLeavesTheOldChainAndIsNamed(t *testing.T) {
-	r, registry := bare(t), &swap.Registry{}
+	r := bare(t)
+	registry := &swap.Registry{}
 	var calls atomic.Int64
 	var healed atomic.Bool
 	rig.Must(0, registry.Register("moody", func(swap.Settings) (swap.Processor, error) {
@@ -223,21 +239,21 @@ func TestAFactoryThatFailsAfterItsCheckLeavesTheOldChainAndIsNamed(t *testing.T)
 	}))(t)
 	r.Sidecar(sidecar.Config{Processors: registry})
 	apply(r, stamping("old"))
-	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", file(stamping("new"), "name: m, moody: {}"))
+	_, err := r.Client.ApplyProcessors(r.Ctx(), "rules.yaml", processorsFile(stamping("new"), "name: m, moody: {}"))
 	rig.Contains(t, fmt.Sprint(err), "version 2 is stored", "still runs version 1", `rules.yaml:3: processor "m": not now`)
 	rig.Contains(t, fmt.Sprint(r.Status().Problems), "not now")
 	rig.Equal(t, "what runs", stamp(r), "old")
 	healed.Store(true)
-	r.Eventually("it is built", func() bool { return stamp(r) == "new" })
+	r.Eventually("the new chain is built", func() bool { return stamp(r) == "new" })
 }
 
-func TestAppliesAtOnceAreEachStoredInOneOrderAndOutliveARestart(t *testing.T) {
+func TestConcurrentAppliesAreEachStoredInOneOrderAndOutliveARestart(t *testing.T) {
 	r, first := running(t)
 	var group errgroup.Group
 	var stamps [9]string
 	for i := 1; i < len(stamps); i++ {
 		group.Go(func() error {
-			version, err := r.Client.ApplyProcessors(t.Context(), "", file(stamping(strconv.Itoa(i))))
+			version, err := r.Client.ApplyProcessors(t.Context(), "", processorsFile(stamping(strconv.Itoa(i))))
 			if err == nil {
 				stamps[version] = strconv.Itoa(i)
 			}
@@ -262,7 +278,8 @@ func TestAnApplyThatArrivesLateCannotUndoALaterOne(t *testing.T) {
 	apply(r, stamping("early"))
 	late := sent.Next().Data
 	apply(r, stamping("later"))
-	rig.Contains(t, string(rig.Must(r.Conn.RequestWithContext(r.Ctx(), "delayer.api.processors-apply", late))(t).Data), "nothing was changed")
+	reply := rig.Must(r.Conn.RequestWithContext(r.Ctx(), "delayer.api.processors-apply", late))(t)
+	rig.Contains(t, string(reply.Data), "nothing was changed")
 	rig.Equal(t, "what runs", stamp(r), "later")
 }
 
@@ -273,7 +290,7 @@ func TestAVersionOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T) {
 	rig.Must(r.JS.Publish(r.Ctx(), key, rig.Must(json.Marshal(processing.Version{Format: 99, Number: 1}))(t)))(t)
 	r.Launch(r.Connect(r.URL), sidecar.Config{}).AwaitLog("it has format 99")
 	r.Eventually("an apply is refused for it", func() bool {
-		_, err := r.Client.ApplyProcessors(r.Ctx(), "", file(stamping("a")))
+		_, err := r.Client.ApplyProcessors(r.Ctx(), "", processorsFile(stamping("a")))
 		return strings.Contains(fmt.Sprint(err), "upgrade delayer")
 	})
 	rig.Equal(t, "versions", fmt.Sprint(r.Subjects("KV_DELAYER_CONTROL", "*.*.processors.*")), "["+key+"]")

@@ -42,9 +42,11 @@ func TestACoreMessageWaitsForASubscriber(t *testing.T) {
 	r.Listen("a").Expect("first", "second")
 }
 
+// fullStream creates the stream ORDERS with room for one message, and fills it.
 func fullStream(r *rig.Rig) {
 	config := orders
-	config.MaxMsgs, config.Discard = 1, natsjs.DiscardNew
+	config.MaxMsgs = 1
+	config.Discard = natsjs.DiscardNew
 	r.Stream(config)
 	rig.Must(r.JS.Publish(r.Ctx(), "orders.a", []byte("filler")))(r.T)
 }
@@ -70,9 +72,9 @@ func TestAFullStreamHoldsUpNoOtherSubjectAndThenDrains(t *testing.T) {
 		t.Fatalf("status has %+v", refusals)
 	}
 
-	// Every attempt was refused, so these can still be taken back.
-	rig.Equal(t, "the one that is probed with", r.Cancel("orders.a", "0"), client.Cancelled)
-	rig.Equal(t, "one behind it", r.Cancel("orders.a", "7"), client.Cancelled)
+	// Every attempt was refused, so these messages can still be cancelled.
+	rig.Equal(t, "the message that is being retried", r.Cancel("orders.a", "0"), client.Cancelled)
+	rig.Equal(t, "a message behind it", r.Cancel("orders.a", "7"), client.Cancelled)
 	r.Edit("ORDERS", makeRoom)
 	r.Watch("ORDERS").Expect(want...)
 }
@@ -97,7 +99,8 @@ func TestDeliveryCoreDoesNotWaitForTheStream(t *testing.T) {
 func TestSilenceMakesAMessagePossiblySentForGood(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1})
-	listener, other := r.Listen("orders.a"), r.Listen("other")
+	listener := r.Listen("orders.a")
+	other := r.Listen("other")
 	r.Publish("orders.a", "unsure", now, "Delayer-Id:x", "Delayer-Delivery:stream", "Delayer-Expires:3s")
 	attempt := listener.Next()
 	rig.Equal(t, "state", r.Get("orders.a", "x").State, client.StateReleasing)
@@ -146,7 +149,11 @@ func TestAPublishThatPermissionsDenyIsNotTakenForSent(t *testing.T) {
 	r := rig.New(t, func(o *server.Options) {
 		o.Users = []*server.User{
 			{Username: "user", Password: "p"},
-			{Username: "sidecar", Password: "p", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"secret.>", "orders.>"}}}},
+			{
+				Username:    "sidecar",
+				Password:    "p",
+				Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"secret.>", "orders.>"}}},
+			},
 		}
 	}, nats.UserInfo("user", "p"))
 	r.Sidecar(sidecar.Config{}, nats.UserInfo("sidecar", "p"))
@@ -203,13 +210,14 @@ func TestUsersStreamsAndOtherSubjectsAreUntouched(t *testing.T) {
 	rig.Equal(t, "pending", r.Status().Pending, 0)
 }
 
-// Each refusal makes the sidecar forget the stream, while other subjects are looking it up.
+// Each refusal makes the sidecar drop the stream from its route cache, while other subjects are
+// looking it up.
 func TestAFullStreamWithManySubjectsIsNeverTakenForSubscribers(t *testing.T) {
 	r, _ := running(t)
 	fullStream(r)
 	const count = 600
 	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay.orders."+strconv.Itoa(i), "", now) })
-	rig.Until(time.Now().Add(3 * time.Second)) // some twenty probes of each subject
+	rig.Until(time.Now().Add(3 * time.Second)) // about twenty attempts for each subject
 	rig.Equal(t, "delivered to a full stream", r.Status().Ended["delivered"], 0)
 	r.Edit("ORDERS", makeRoom)
 	r.AwaitEmpty()

@@ -19,27 +19,37 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// tour uses every feature with the manual's three logins. Its rig is the server that has JetStream.
+// tour uses every feature of delayer with the manual's three logins. Its Rig is the server that has
+// JetStream. Create it with newTour, and then call run.
 type tour struct {
 	*rig.Rig
-	// front is the server that the logins are on, and doors the way to it for each.
-	front  *rig.Rig
-	doors  map[string]*rig.Proxy
-	domain string
-	shop   *client.Client
-	stored *rig.Inbox
-	site   site
+	// front is the server that the logins connect to.
+	front *rig.Rig
+	// proxies has a proxy to front for each login.
+	proxies map[string]*rig.Proxy
+	domain  string
+	shop    *client.Client
+	stored  *rig.Inbox
+	site    site
 }
 
 func newTour(store, front *rig.Rig, domain string) *tour {
-	o := &tour{Rig: store, front: front, domain: domain, doors: map[string]*rig.Proxy{"shop": front.Proxy(), "operator": front.Proxy(), "sidecar": front.Proxy()}}
+	o := &tour{
+		Rig:     store,
+		front:   front,
+		domain:  domain,
+		proxies: map[string]*rig.Proxy{"shop": front.Proxy(), "operator": front.Proxy(), "sidecar": front.Proxy()},
+	}
 	o.shop = rig.Must(client.New(o.as("shop")))(o.T)
 	return o
 }
 
-func (o *tour) as(user string) *nats.Conn { return o.Connect(o.doors[user].URL, loginOptions(user)...) }
+func (o *tour) as(user string) *nats.Conn {
+	return o.Connect(o.proxies[user].URL, loginOptions(user)...)
+}
 
-// cli takes the user, and then the command.
+// cli runs a command that must succeed. The first word of line is the user, and the rest is the
+// command.
 func (o *tour) cli(line string, more ...string) string {
 	o.T.Helper()
 	words := strings.Fields(line)
@@ -47,13 +57,19 @@ func (o *tour) cli(line string, more ...string) string {
 }
 
 func (o *tour) flags(user string) []string {
-	return append(loginFlags(user), "-s", o.doors[user].URL, "--js-domain", o.domain, "--timeout", "1m")
+	return append(loginFlags(user), "-s", o.proxies[user].URL, "--js-domain", o.domain, "--timeout", "1m")
 }
 
 func (o *tour) start() *rig.Sidecar {
 	o.T.Helper()
 	listener := rig.Must((&net.ListenConfig{}).Listen(o.Ctx(), "tcp", "127.0.0.1:0"))(o.T)
-	config := sidecar.Config{HTTP: listener, Partitions: 2, TrimAfter: time.Millisecond, JSDomain: o.domain, AllowTargets: []string{"orders.>"}}
+	config := sidecar.Config{
+		HTTP:         listener,
+		Partitions:   2,
+		TrimAfter:    time.Millisecond,
+		JSDomain:     o.domain,
+		AllowTargets: []string{"orders.>"},
+	}
 	if hasSources {
 		config.Sources = []sidecar.Source{{Stream: events.Name, Filter: "later.>", Target: "orders.sourced.>", Delay: time.Millisecond}}
 	}
@@ -92,7 +108,7 @@ func (o *tour) publishing() {
 	rig.Contains(o.T, o.cli("shop ls orders.a"), "pending")
 	rig.Contains(o.T, o.cli("shop get orders.a m"), "pending")
 	o.cli("shop cancel orders.a c")
-	rig.Equal(o.T, "the record", awaitRecord(o.Rig, "cancelled.c.orders.a").Result, "cancelled")
+	rig.Equal(o.T, "the cancel record", awaitRecord(o.Rig, "cancelled.c.orders.a").Result, "cancelled")
 	o.cli("shop move orders.a m --in 0s")
 	o.stored.Expect("moved")
 	rig.Must(o.as("shop").RequestWithContext(o.Ctx(), "delayer.api.schedule.orders.a", []byte(`{"in":"0s","body":"asked"}`)))(o.T)
@@ -101,7 +117,7 @@ func (o *tour) publishing() {
 	js := rig.Must(provision.JetStream(o.as("operator"), o.domain, ""))(o.T)
 	rig.Must(rig.Must(js.KeyValue(o.Ctx(), "DELAYER_CANCEL"))(o.T).Put(o.Ctx(), "block.tag.red", nil))(o.T)
 	o.schedule("b", "blocked", client.In(0), client.Tags("red"))
-	rig.Equal(o.T, "the record", awaitRecord(o.Rig, "cancelled.b.orders.a").By, "block")
+	rig.Equal(o.T, "the cancel record", awaitRecord(o.Rig, "cancelled.b.orders.a").By, "block")
 
 	if hasSources {
 		rig.Must(o.JS.Publish(o.Ctx(), "later.a", []byte("sourced")))(o.T)
@@ -114,7 +130,7 @@ func (o *tour) deadLetters() {
 	for i := range 4 {
 		rig.Must(js.Publish(o.Ctx(), "delay.orders.dead", fmt.Append(nil, "letter ", i+1)))(o.T)
 	}
-	o.Eventually("they are dead", func() bool { return o.State("DELAYER_DEAD").Msgs == 4 })
+	o.Eventually("the messages are dead-lettered", func() bool { return o.State("DELAYER_DEAD").Msgs == 4 })
 	rig.Contains(o.T, o.cli("operator dead ls"), "no_schedule")
 	rig.Contains(o.T, o.cli("operator dead show 1"), "letter 1")
 	o.cli("operator dead retry 1 --in 0s")
@@ -122,14 +138,17 @@ func (o *tour) deadLetters() {
 	o.cli("operator dead retry orders.> --in 0s --yes")
 	o.stored.Expect("letter 1", "letter 3", "letter 4")
 	rig.Must(js.Publish(o.Ctx(), "delay.orders.dead", nil))(o.T)
-	o.Eventually("it is dead", func() bool { return o.State("DELAYER_DEAD").Msgs == 1 })
+	o.Eventually("the message is dead-lettered", func() bool { return o.State("DELAYER_DEAD").Msgs == 1 })
 	rig.Contains(o.T, o.cli("operator dead purge --all"), "purged 1")
 }
 
 func (o *tour) processors() {
 	rig.Must(rig.Must(o.JS.CreateKeyValue(o.Ctx(), natsjs.KeyValueConfig{Bucket: "PAID"}))(o.T).Put(o.Ctx(), "k", nil))(o.T)
-	rig.Must(o.Conn.Subscribe("rules.check", func(msg *nats.Msg) { _ = msg.Respond([]byte(`{"action":"keep","body":"checked"}`)) }))(o.T)
-	rules := fileOf(o.T, "rules.yaml", []byte(file("name: paid, kv: {bucket: PAID, key: id}", "name: asked, request: {subject: rules.check}")))
+	rig.Must(o.Conn.Subscribe("rules.check", func(msg *nats.Msg) {
+		_ = msg.Respond([]byte(`{"action":"keep","body":"checked"}`))
+	}))(o.T)
+	text := processorsFile("name: paid, kv: {bucket: PAID, key: id}", "name: asked, request: {subject: rules.check}")
+	rules := tempFile(o.T, "rules.yaml", []byte(text))
 	o.cli("operator processors apply", rules)
 	o.cli("operator processors diff", rules)
 	rig.Contains(o.T, o.cli("operator processors test", rules, "orders.a", "--id", "k"), "checked")
@@ -137,14 +156,16 @@ func (o *tour) processors() {
 	o.schedule("k", "", client.In(0))
 	o.stored.Expect("checked")
 
-	// As if many had been applied, so that the next ones push the first out.
+	// Store a version with a high number, as if many had been applied, so that the next applies
+	// delete the first version.
 	const key = "$KV.DELAYER_CONTROL.processors."
-	later := bytes.Replace(o.Last("KV_DELAYER_CONTROL", key+"1").Data, []byte(`"version":1`), fmt.Append(nil, `"version":`, processing.KeptVersions), 1)
+	first := o.Last("KV_DELAYER_CONTROL", key+"1").Data
+	later := bytes.Replace(first, []byte(`"version":1`), fmt.Append(nil, `"version":`, processing.KeptVersions), 1)
 	rig.Must(o.JS.Publish(o.Ctx(), fmt.Sprint(key, processing.KeptVersions), later))(o.T)
 	for _, verb := range []string{"clear", "rollback", "show", "history", "clear"} {
 		o.cli("operator processors " + verb)
 	}
-	rig.Equal(o.T, "the first version is kept", len(o.Subjects("KV_DELAYER_CONTROL", key+"1")), 0)
+	rig.Equal(o.T, "keys left of the first version", len(o.Subjects("KV_DELAYER_CONTROL", key+"1")), 0)
 }
 
 func (o *tour) operating() {
@@ -158,21 +179,30 @@ func (o *tour) operating() {
 	o.cli("operator move orders.> --in 0s --yes")
 	o.cli("operator resume orders.>")
 	o.stored.Expect("resumed")
-	o.Eventually("the status has the source, if there is one", func() bool { return strings.Contains(o.cli("operator status"), events.Name) == hasSources })
-	for verb, body := range map[string]string{"overview": "", "letters": "", "forecast": `{"step":1,"steps":1}`, "activity": `{"step":1,"steps":1}`} {
+	o.Eventually("the status has the source, if there is one", func() bool {
+		return strings.Contains(o.cli("operator status"), events.Name) == hasSources
+	})
+	for verb, body := range map[string]string{
+		"overview": "",
+		"letters":  "",
+		"forecast": `{"step":1,"steps":1}`,
+		"activity": `{"step":1,"steps":1}`,
+	} {
 		askPage[struct{}](o.site, verb, body)
 	}
 	awaitMetrics(o.Rig, map[string]float64{"delayer_dead_letters": 0, "delayer_problems": 0}, o.site)
 	rig.Must(o.front.Conn.RequestWithContext(o.Ctx(), "$SRV.PING.delayer", nil))(o.T)
 
 	for _, user := range []string{"sidecar", "operator"} {
-		healthy(o.Rig, o.flags(user)...).has("ok", "permissions", "has what the "+user+" needs")
+		requireHealthy(o.Rig, o.flags(user)...).has("ok", "permissions", "has what the "+user+" needs")
 	}
 }
 
-// checkpoints has messages outlast the cut, a handover and a restart. They are enough to need flow control.
+// checkpoints requires that messages outlast a truncation, a handover and a restart. They are large
+// enough that reading the log needs flow control.
 func (o *tour) checkpoints(first *rig.Sidecar) {
-	const count, size = 16, 200_000
+	const count = 16
+	const size = 200_000
 	for i := range count {
 		o.schedule(fmt.Sprint(i), bodyOf(i, size), client.In(time.Hour))
 	}
@@ -181,29 +211,33 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 		rig.Equal(o.T, "move", rig.Must(o.shop.Move(o.Ctx(), "orders.a", fmt.Sprint(i), client.In(0)))(o.T), client.Moved)
 		rig.Equal(o.T, "the body is whole", string(o.stored.Next().Data) == bodyOf(i, size), true)
 	}
-	o.Eventually("the log is cut", func() bool { return o.State(rig.Log).Bytes < count*size/2 })
+	o.Eventually("the log is truncated", func() bool { return o.State(rig.Log).Bytes < count*size/2 })
 	second := o.start()
 	o.AwaitShares(1, 1)
 	saved := filepath.Join(o.T.TempDir(), "pending.jsonl")
 	o.cli("operator export", saved)
 	rig.Contains(o.T, o.cli("operator import", saved), "pending here already")
-	rig.Contains(o.T, o.cli("operator import", fileOf(o.T, "own.jsonl", []byte(`{"subject":"orders.a","in":"0s","body":"imported"}`))), "imported 1 ")
+	own := tempFile(o.T, "own.jsonl", []byte(`{"subject":"orders.a","in":"0s","body":"imported"}`))
+	rig.Contains(o.T, o.cli("operator import", own), "imported 1 ")
 	o.stored.Expect("imported")
 	o.cli("operator assign set 0 1 --swap")
 	o.cli("operator assign scale 2")
 	rig.Contains(o.T, o.cli("operator assign show"), "active")
-	o.Eventually("the status has them all", func() bool { return strings.Contains(o.cli("operator status"), fmt.Sprint("Pending   ", count)) })
+	o.Eventually("the status counts every message", func() bool {
+		return strings.Contains(o.cli("operator status"), fmt.Sprint("Pending   ", count))
+	})
 	deliver(0)
 	first.Stop()
 	deliver(1)
 	second.Stop()
 
 	last := o.start()
-	// When no replica gives a page, the leader is asked.
-	o.doors["sidecar"].Drop(func(subject string) bool { return strings.Contains(subject, "DIRECT.GET."+rig.Pages) })
+	// If no replica answers a direct get for a page, the sidecar asks the stream's leader.
+	o.proxies["sidecar"].Drop(func(subject string) bool { return strings.Contains(subject, "DIRECT.GET."+rig.Pages) })
 	deliver(2)
-	o.doors["sidecar"].Drop(nil)
-	// Until the sidecar has the target's acknowledgement, the cancel would count that one, and be too late for it.
+	o.proxies["sidecar"].Drop(nil)
+	// Wait until the sidecar has the target's acknowledgement. Before that, the bulk cancel would
+	// count this message and be too late for it.
 	o.AwaitState("orders.a", "2", client.StateDelivered)
 	o.cli("operator cancel orders.> --yes")
 	o.Eventually("the pages are freed", func() bool { return o.State(rig.Pages).Msgs == 0 })
@@ -211,16 +245,18 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	last.Stop()
 }
 
-// inDoubt loses an acknowledgement, of a stream whose duplicate window is too short to rely on.
+// inDoubt loses the acknowledgement of a stream whose duplicate window is too short to rely on, so
+// that the sidecar has to search the stream.
 func (o *tour) inDoubt() {
-	o.Edit(orders.Name, forgetful)
-	before, door := o.State(orders.Name).Msgs, o.doors["sidecar"]
-	door.SeverAfter(func(subject string) bool { return subject == "orders.a" })
+	o.Edit(orders.Name, shortenWindow)
+	before := o.State(orders.Name).Msgs
+	proxy := o.proxies["sidecar"]
+	proxy.SeverAfter(func(subject string) bool { return subject == "orders.a" })
 	o.Publish("orders.a", "in doubt", now, "Delayer-Id:doubt")
 	o.stored.Expect("in doubt")
-	door.SeverAfter(nil)
+	proxy.SeverAfter(nil)
 	rig.Until(time.Now().Add(3 * shortWindow))
-	door.Release()
+	proxy.Release()
 	o.AwaitState("orders.a", "doubt", client.StateDelivered)
 	rig.Equal(o.T, "stored", o.State(orders.Name).Msgs, before+1)
 }

@@ -17,7 +17,8 @@ import (
 
 func TestABodyFilterNeverDropsSilentlyWhatItCannotRead(t *testing.T) {
 	r, _ := running(t)
-	apply(r, `name: strict, subjects: [a], filter: body.env == "prod"`, `name: lax, subjects: b, on_error: pass, filter: body.env == "prod"`)
+	apply(r, `name: strict, subjects: [a], filter: body.env == "prod"`,
+		`name: lax, subjects: b, on_error: pass, filter: body.env == "prod"`)
 	dead := r.Watch("DELAYER_DEAD")
 	for subject, want := range map[string][]string{"a": {`{"env":"prod"}`}, "b": {"text", "{}", `{"env":"prod"}`}} {
 		inbox := r.Listen(subject)
@@ -25,7 +26,7 @@ func TestABodyFilterNeverDropsSilentlyWhatItCannotRead(t *testing.T) {
 			r.Publish(subject, body, now, "Delayer-Id:"+strconv.Itoa(i))
 		}
 		inbox.Expect(want...)
-		rig.Equal(t, "what was rejected", r.Get(subject, "2").State, client.StateFiltered)
+		rig.Equal(t, "the rejected message", r.Get(subject, "2").State, client.StateFiltered)
 	}
 	rig.Contains(t, dead.Next().Header.Get("Delayer-Error"), `processor "strict"`, "the body is not JSON")
 	rig.Contains(t, dead.Next().Header.Get("Delayer-Error"), `body has no "env"`)
@@ -37,7 +38,10 @@ func TestARouteStaysWithinTheAllowedTargetsAndKeepsEachTargetsOrder(t *testing.T
 	r.Sidecar(sidecar.Config{AllowTargets: []string{"in", "orders.>", "core"}})
 	r.Stream(orders)
 	apply(r, "name: fan, subjects: in, route: {compute: headers.To}", "subjects: core, "+stamping("routed"))
-	stored, core, dead, original := r.Watch("ORDERS"), r.Listen("core"), r.Watch("DELAYER_DEAD"), r.Listen("in")
+	stored := r.Watch("ORDERS")
+	core := r.Listen("core")
+	dead := r.Watch("DELAYER_DEAD")
+	original := r.Listen("in")
 	targets := []string{"orders.a", "core", "orders.b", "secret", "orders.a", "delay.in", "core", "in"}
 	due := time.Now().Add(100 * time.Millisecond)
 	r.PublishAll(len(targets), func(i int) *nats.Msg { return rig.Msg("delay.in", strconv.Itoa(i), rig.At(due), "To:"+targets[i]) })
@@ -47,16 +51,19 @@ func TestARouteStaysWithinTheAllowedTargetsAndKeepsEachTargetsOrder(t *testing.T
 	original.Expect("7")
 	for _, body := range []string{"3", "5"} {
 		letter := dead.Next()
-		rig.Equal(t, "the dead letter", letter.Subject+" "+letter.Header.Get("Delayer-Error-Code")+" "+string(letter.Data), "delayer.dead.in bad_target "+body)
+		rig.Equal(t, "the dead letter", letter.Subject+" "+letter.Header.Get("Delayer-Error-Code")+" "+string(letter.Data),
+			"delayer.dead.in bad_target "+body)
 	}
 }
 
 func TestADeferredMessageOutlivesARestartAndCanBeCancelledOrMoved(t *testing.T) {
 	r := bare(t)
-	first, inbox := r.Sidecar(trimming), r.Listen("a")
+	first := r.Sidecar(trimming)
+	inbox := r.Listen("a")
 	today := time.Now().UTC().Truncate(24 * time.Hour)
 	opens := today.AddDate(0, 0, 2)
-	apply(r, fmt.Sprintf("name: closed, defer: {zone: UTC, except: [%s, %s], unless: '\"urgent\" in tags'}", today.Format(time.DateOnly), today.AddDate(0, 0, 1).Format(time.DateOnly)))
+	apply(r, fmt.Sprintf("name: closed, defer: {zone: UTC, except: [%s, %s], unless: '\"urgent\" in tags'}",
+		today.Format(time.DateOnly), today.AddDate(0, 0, 1).Format(time.DateOnly)))
 	const due = "2020-01-01T00:00:00Z"
 	r.Publish("a", "x", "Delayer-At:"+due, "Delayer-Id:x")
 	r.Publish("a", "y", now, "Delayer-Id:y")
@@ -67,7 +74,8 @@ func TestADeferredMessageOutlivesARestartAndCanBeCancelledOrMoved(t *testing.T) 
 
 	r.Sidecar(trimming)
 	m := r.Get("a", "x")
-	rig.Equal(t, "state and times", fmt.Sprint(m.State, m.Due, m.FirstDue.Format(time.RFC3339)), fmt.Sprint(client.StatePending, opens, due))
+	rig.Equal(t, "state and times", fmt.Sprint(m.State, m.Due, m.FirstDue.Format(time.RFC3339)),
+		fmt.Sprint(client.StatePending, opens, due))
 	rig.Equal(t, "cancel", r.Cancel("a", "y"), client.Cancelled)
 	rig.Must(r.Client.ClearProcessors(r.Ctx()))(t)
 	r.Publish("a", "", now, "Delayer-Move:x")
@@ -79,7 +87,8 @@ func TestARateLimitHoldsOnlyItsSubjectAndKeepsItsTokensThroughASwap(t *testing.T
 	r.Sidecar(sidecar.Config{Partitions: 1})
 	const limit = "name: slow, rate_limit: {rate: 1/h, burst: 2}"
 	apply(r, limit)
-	a, b := r.Listen("a"), r.Listen("b")
+	a := r.Listen("a")
+	b := r.Listen("b")
 	for i := range 4 {
 		r.Publish("a", strconv.Itoa(i), now, "Delayer-Id:"+strconv.Itoa(i))
 	}
@@ -91,18 +100,21 @@ func TestARateLimitHoldsOnlyItsSubjectAndKeepsItsTokensThroughASwap(t *testing.T
 	apply(r, limit, stamping("new"))
 	waits := r.Status().Processors[0].Deferred
 	r.Publish("b", "2", now, "Delayer-Id:2")
-	r.Eventually("it waits too", func() bool { return r.Status().Processors[0].Deferred > waits })
+	r.Eventually("the third message on b waits too", func() bool { return r.Status().Processors[0].Deferred > waits })
 	rig.Equal(t, "cancel", r.Cancel("b", "2"), client.Cancelled)
 	rig.Must(r.Client.ClearProcessors(r.Ctx()))(t)
 	a.Expect("2", "3")
 }
 
-// service answers a request processor by what is in the message's body, unless that is "held".
-func service(r *rig.Rig) (asked <-chan *nats.Msg) {
+// serveVerdicts answers a request processor on the subject "judge". It replies with the message's
+// body, so the body decides the verdict. If the body is "held", it sends the request to the
+// returned channel and does not reply.
+func serveVerdicts(r *rig.Rig) (asked <-chan *nats.Msg) {
 	held := make(chan *nats.Msg, 100)
 	rig.Must(r.Conn.Subscribe("judge", func(msg *nats.Msg) {
 		var request api.ProcessRequest
-		if _ = json.Unmarshal(msg.Data, &request); request.Body == "held" {
+		_ = json.Unmarshal(msg.Data, &request)
+		if request.Body == "held" {
 			held <- msg
 		} else {
 			_ = msg.Respond(request.Bytes())
@@ -116,12 +128,17 @@ const keep = `{"action":"keep"}`
 
 func TestAServiceKeepsDropsDefersOrRewrites(t *testing.T) {
 	r, _ := running(t)
-	service(r)
+	serveVerdicts(r)
 	apply(r, "name: ask, on_error: dead, request: {subject: judge}")
-	inbox, dead := r.Listen("a.>"), r.Watch("DELAYER_DEAD")
+	inbox := r.Listen("a.>")
+	dead := r.Watch("DELAYER_DEAD")
 	for reply, says := range map[string]string{
-		"": "not JSON", "{}": "use keep, drop or defer", `{"action":"keep","bodi":""}`: "unknown field", `{"action":"defer","in":"5"}`: "has no unit",
-		`{"action":"keep","body":"half","headers":{"Nats-Msg-Id":"x"}}`: "server's own", `{"action":"keep","subject":"$SYS.x"}`: "reserved",
+		"":                                     "not JSON",
+		"{}":                                   "use keep, drop or defer",
+		`{"action":"keep","bodi":""}`:          "unknown field",
+		`{"action":"defer","in":"5"}`:          "has no unit",
+		`{"action":"keep","subject":"$SYS.x"}`: "reserved",
+		`{"action":"keep","body":"half","headers":{"Nats-Msg-Id":"x"}}`: "server's own",
 	} {
 		r.Publish("a.in", reply, now)
 		letter := dead.Next()
@@ -130,18 +147,21 @@ func TestAServiceKeepsDropsDefersOrRewrites(t *testing.T) {
 	}
 	r.Publish("a.in", `{"action":"drop"}`, now, "Delayer-Id:dropped")
 	r.Publish("a.in", `{"action":"defer","at":"2099-01-01T00:00:00Z"}`, now, "Delayer-Id:deferred")
-	r.Publish("a.in", `{"action":"Keep","subject":"a.out","headers":{"new":"1","old":null},"body_base64":"AP8="}`, now, "Old:1", "Kept:1")
+	r.Publish("a.in", `{"action":"Keep","subject":"a.out","headers":{"new":"1","old":null},"body_base64":"AP8="}`,
+		now, "Old:1", "Kept:1")
 	msg := inbox.Next()
-	rig.Equal(t, "the rewrite", fmt.Sprint(msg.Subject, string(msg.Data), msg.Header["new"], msg.Header["Old"], msg.Header["Kept"]), "a.out\x00\xff[1] [] [1]")
+	rig.Equal(t, "the rewrite", fmt.Sprint(msg.Subject, string(msg.Data), msg.Header["new"], msg.Header["Old"], msg.Header["Kept"]),
+		"a.out\x00\xff[1] [] [1]")
 	rig.Equal(t, "the others", fmt.Sprint(r.Get("a.in", "dropped").State, r.Get("a.in", "deferred").Due.Year()), "filtered2099")
 }
 
 func TestACancelWinsWhileASlowServiceHoldsTheMessageAndOtherSubjectsFlow(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1})
-	held := service(r)
+	held := serveVerdicts(r)
 	apply(r, "name: ask, timeout: 5m, request: {subject: judge}")
-	a, b := r.Listen("a"), r.Listen("b")
+	a := r.Listen("a")
+	b := r.Listen("b")
 	r.Publish("a", "held", now, "Delayer-Id:x")
 	r.Publish("a", keep, now)
 	request := rig.Receive(t, "the request", held)
@@ -152,9 +172,11 @@ func TestACancelWinsWhileASlowServiceHoldsTheMessageAndOtherSubjectsFlow(t *test
 	a.Expect(keep)
 }
 
-func TestAServiceThatIsAwayIsRetriedUntilItIsBackOrTheTimeIsOver(t *testing.T) {
+func TestAServiceThatIsDownIsRetriedUntilItIsBackOrRetryForRunsOut(t *testing.T) {
 	r := bare(t)
-	first, inbox, dead := r.Sidecar(sidecar.Config{RetryFor: 300 * time.Millisecond}), r.Listen("a"), r.Watch("DELAYER_DEAD")
+	first := r.Sidecar(sidecar.Config{RetryFor: 300 * time.Millisecond})
+	inbox := r.Listen("a")
+	dead := r.Watch("DELAYER_DEAD")
 	apply(r, "name: ask, timeout: 20ms, request: {subject: silent}")
 	r.Listen("silent")
 	r.Publish("a", "", now)
@@ -166,7 +188,7 @@ func TestAServiceThatIsAwayIsRetriedUntilItIsBackOrTheTimeIsOver(t *testing.T) {
 	const due = "2020-01-01T00:00:00Z"
 	r.Publish("a", keep, "Delayer-At:"+due, "Delayer-Id:x")
 	rig.Contains(t, r.AwaitRefused("a", "x"), "no service answers on judge")
-	service(r)
+	serveVerdicts(r)
 	rig.Equal(t, "its due time", inbox.Next().Header.Get("Delayer-Due"), due)
 	rig.Equal(t, "its error", r.AwaitState("a", "x", client.StateDelivered).Error, "")
 }

@@ -18,7 +18,9 @@ func TestAUserWithNoHomeCanConnect(t *testing.T) {
 	r, _ := running(t)
 	cmd := rig.Command(t, nil, "status", "-s", r.URL)
 	rig.Must(0, os.Chmod(filepath.Dir(cmd.Path), 0o711))(t)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{}, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
+	cmd.Dir = "/"
+	cmd.Env = []string{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
 	result := rig.Run(t, cmd)
 	rig.Contains(t, result.Out+result.Err, "Pending")
 }
