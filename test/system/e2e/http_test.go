@@ -28,7 +28,7 @@ const asJSON = "Content-Type:application/json"
 func askPage[Reply any](s site, verb, body string) (reply Reply) {
 	s.t.Helper()
 	status, _, text := s.request(http.MethodPost, "/ui/ask/"+verb, body, asJSON)
-	if status != http.StatusOK || strings.Contains(text, `"refused":`) {
+	if status != http.StatusOK || strings.Contains(text, refusedField) {
 		s.t.Fatalf("%s %s: %d %s", verb, body, status, text)
 	}
 	rig.Must(0, json.Unmarshal([]byte(text), &reply))(s.t)
@@ -75,7 +75,7 @@ func TestAnotherSiteOrHostCanNeitherSeeNorChangeAnything(t *testing.T) {
 		"default-src 'none'", "frame-ancestors 'none'", "require-trusted-types-for")
 	for _, verb := range []string{"schedule?subject=a", "processors-apply"} {
 		_, _, text := open.request("POST", "/ui/ask/"+verb, "{}", asJSON)
-		rig.Contains(t, text, "the dashboard has no request")
+		rig.Contains(t, text, refusedField, "the dashboard has no request")
 	}
 	_, _, text := locked.request("POST", cancel, `{"id":"kept"}`, asJSON, token, "Sec-Fetch-Site:same-origin")
 	rig.Equal(t, "the page's own cancel", text, `{"result":"cancelled"}`)

@@ -28,6 +28,15 @@ const (
 	inHour = "Delayer-In:1h"
 )
 
+// Some tests require that these texts do not appear. Another test requires that each does appear, so
+// rewording one fails that test and cannot silently turn off the other checks.
+const (
+	// waitingToStart is what a sidecar logs when it has to start again.
+	waitingToStart = "waiting to start"
+	// refusedField is in the dashboard's reply to a request that it refused.
+	refusedField = `"refused":`
+)
+
 var orders = natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}}
 
 // bare marks the test as parallel, and starts a server with no sidecar.

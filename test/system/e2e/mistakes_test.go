@@ -59,8 +59,10 @@ func TestAnUnsafeEditOfAnyStreamIsNamedUntilItIsUndone(t *testing.T) {
 			r.Edit(stream, c.edit)
 			rig.Contains(t, s.AwaitLog("unsafe settings"), stream, c.setting)
 			awaitProblem(r, stream, c.setting, "nats stream edit")
-			rig.Equal(t, "whether the sidecar logged that it cannot run", strings.Contains(s.String(), "cannot run"), false)
-			rig.Contains(t, failureOf(r, frequentChecks), stream, c.setting)
+			// The running sidecar continues, and only a new one refuses to start.
+			const cannotRun = "cannot run"
+			rig.Equal(t, "whether the sidecar logged that it cannot run", strings.Contains(s.String(), cannotRun), false)
+			rig.Contains(t, failureOf(r, frequentChecks), cannotRun, stream, c.setting)
 			rig.Must(r.JS.UpdateStream(r.Ctx(), before))(t)
 			r.AwaitEmpty()
 		})

@@ -110,7 +110,7 @@ func TestScalingUpAndDownManyTimesStallsNoPartition(t *testing.T) {
 	requireOneAttemptEach(target)
 	r.Eventually("each instance is back to one consumer", func() bool { return r.State(rig.Log).Consumers == 3 })
 	for _, s := range all {
-		if strings.Contains(s.String(), "waiting to start") {
+		if strings.Contains(s.String(), waitingToStart) {
 			t.Fatal("a move made an instance start again")
 		}
 	}

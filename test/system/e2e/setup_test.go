@@ -125,7 +125,8 @@ func TestTwoDeploymentsShareAServerAndAPrefix(t *testing.T) {
 func TestAServerWithoutJetStreamIsNamed(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, func(o *server.Options) { o.JetStream = false })
-	r.Launch(r.Connect(r.URL), sidecar.Config{}).AwaitLog("start nats-server with -js")
+	s := r.Launch(r.Connect(r.URL), sidecar.Config{})
+	rig.Contains(t, s.AwaitLog("start nats-server with -js"), waitingToStart)
 }
 
 func TestAClosedConnectionEndsRun(t *testing.T) {
