@@ -30,8 +30,8 @@ func bodyOf(i, size int) string {
 	return string(body)
 }
 
-// schedule publishes the messages numbered from up to, but not including, to. They are for the
-// subject "a" and are due in an hour.
+// schedule publishes a message for each number in [from, to), with a body of the given size. The
+// messages are for the subject "a" and are due in an hour.
 func schedule(r *rig.Rig, from, to, size int) {
 	r.T.Helper()
 	r.PublishAll(to-from, func(i int) *nats.Msg {

@@ -81,23 +81,23 @@ var mayFollow = map[string][]string{
 	"revoked":  {"assigned", "end"},
 }
 
-func (f *eventChecker) onEvent(msg *nats.Msg) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+func (c *eventChecker) onEvent(msg *nats.Msg) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	var event, detail string
 	var partition int
 	_, _ = fmt.Sscan(string(msg.Data), &event, &partition, &detail)
-	if !slices.Contains(mayFollow[event], f.last[partition]) {
-		f.faults = append(f.faults, fmt.Sprintf("%s after %q", msg.Data, f.last[partition]))
+	if !slices.Contains(mayFollow[event], c.last[partition]) {
+		c.faults = append(c.faults, fmt.Sprintf("%s after %q", msg.Data, c.last[partition]))
 	}
-	f.last[partition] = event
+	c.last[partition] = event
 	if event == "begin" {
 		i, _ := strconv.Atoi(detail)
-		if f.handled[i] || i < f.latest[loadSubject(i)] {
-			f.faults = append(f.faults, fmt.Sprintf("%s is repeated or out of order", msg.Data))
+		if c.handled[i] || i < c.latest[loadSubject(i)] {
+			c.faults = append(c.faults, fmt.Sprintf("%s is repeated or out of order", msg.Data))
 		}
-		f.handled[i] = true
-		f.latest[loadSubject(i)] = i
+		c.handled[i] = true
+		c.latest[loadSubject(i)] = i
 	}
 	_ = msg.Respond(nil)
 }

@@ -68,11 +68,11 @@ type batchGate struct{ reached, open chan struct{} }
 
 func newBatchGate() batchGate { return batchGate{make(chan struct{}, 100), make(chan struct{})} }
 
-func (s batchGate) process(ctx context.Context, m *swap.Message) (bool, error) {
+func (g batchGate) process(ctx context.Context, m *swap.Message) (bool, error) {
 	if string(m.Body) == "held" {
-		s.reached <- struct{}{}
+		g.reached <- struct{}{}
 		select {
-		case <-s.open:
+		case <-g.open:
 		case <-ctx.Done():
 		}
 	}
@@ -92,6 +92,6 @@ func newConcurrentSubtests(t *testing.T) *concurrentSubtests {
 	return &concurrentSubtests{t: t}
 }
 
-func (w *concurrentSubtests) run(name string, test func(*testing.T)) {
-	w.Go(func() { w.t.Run(name, test) })
+func (s *concurrentSubtests) run(name string, test func(*testing.T)) {
+	s.Go(func() { s.t.Run(name, test) })
 }

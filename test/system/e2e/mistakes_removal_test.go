@@ -8,8 +8,8 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// requireStopped requires that the sidecar stops with an error, and that the error, "delayer
-// status" and the doctor all name the cause.
+// requireStopped requires that the sidecar stops with an error, and that the error, the status
+// command and the doctor all name the cause.
 func requireStopped(r *rig.Rig, s *rig.Sidecar, cause string) {
 	r.T.Helper()
 	rig.Contains(r.T, s.Failure(), cause)
@@ -48,147 +48,147 @@ func eachRemovalCase(t *testing.T, test func(*testing.T, removalCase)) {
 }
 
 // remove deletes or purges the streams. It returns the sidecar that will notice the loss, which is
-// a new one unless s.running is set.
-func (s removalCase) remove(streams ...string) *rig.Sidecar {
-	if !s.running {
-		s.first.Stop()
+// a new one unless c.running is set.
+func (c removalCase) remove(streams ...string) *rig.Sidecar {
+	if !c.running {
+		c.first.Stop()
 	}
 	for _, stream := range streams {
-		removals[s.how](s.Rig, stream)
+		removals[c.how](c.Rig, stream)
 	}
-	if s.running {
-		return s.first
+	if c.running {
+		return c.first
 	}
-	return s.Launch(s.Connect(s.URL), frequentChecks)
+	return c.Launch(c.Connect(c.URL), frequentChecks)
 }
 
 // scheduleAndTruncate schedules two messages, and waits until the log is truncated so that only a
 // checkpoint has them.
-func (s removalCase) scheduleAndTruncate() {
-	schedule(s.Rig, 0, 2, 20)
-	s.AwaitCut()
+func (c removalCase) scheduleAndTruncate() {
+	schedule(c.Rig, 0, 2, 20)
+	c.AwaitCut()
 }
 
 func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
-	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
-		s.scheduleAndTruncate()
+	eachRemovalCase(t, func(_ *testing.T, c removalCase) {
+		c.scheduleAndTruncate()
 		const cause = "DELAYER_LOG was deleted, purged or restored to before"
-		sidecar := s.remove(rig.Log)
-		if s.running {
+		sidecar := c.remove(rig.Log)
+		if c.running {
 			sidecar.AwaitLog(cause)
-			awaitProblem(s.Rig, cause, "restore the streams")
+			awaitProblem(c.Rig, cause, "restore the streams")
 		} else {
-			requireStopped(s.Rig, sidecar, cause)
+			requireStopped(c.Rig, sidecar, cause)
 		}
 	})
 }
 
 func TestALogThatIsLostWithNothingPendingIsNamedAndCreatedAgain(t *testing.T) {
-	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
-		if s.running {
-			s.first.Stop()
-			s.first = s.Sidecar(frequentChecks)
+	eachRemovalCase(t, func(_ *testing.T, c removalCase) {
+		if c.running {
+			c.first.Stop()
+			c.first = c.Sidecar(frequentChecks)
 		}
-		s.remove(rig.Log).AwaitLog("what was published after that is lost")
-		awaitProblem(s.Rig, "DELAYER_LOG", "is lost")
-		schedule(s.Rig, 0, 1, 20)
-		deliverAndCheck(s.Rig, 20, 0)
+		c.remove(rig.Log).AwaitLog("what was published after that is lost")
+		awaitProblem(c.Rig, "DELAYER_LOG", "is lost")
+		schedule(c.Rig, 0, 1, 20)
+		deliverAndCheck(c.Rig, 20, 0)
 	})
 }
 
 func TestLostPagesAreNamedAndTheirMessagesDeadLettered(t *testing.T) {
-	eachRemovalCase(t, func(t *testing.T, s removalCase) {
-		s.scheduleAndTruncate()
-		sidecar := s.remove(rig.Pages)
-		if s.how == "deleted" {
-			awaitProblem(s.Rig, "DELAYER_PAGES was deleted")
+	eachRemovalCase(t, func(t *testing.T, c removalCase) {
+		c.scheduleAndTruncate()
+		sidecar := c.remove(rig.Pages)
+		if c.how == "deleted" {
+			awaitProblem(c.Rig, "DELAYER_PAGES was deleted")
 		}
-		s.Publish("a", "", now, "Delayer-Move:0")
-		rig.Equal(t, "the dead letter", s.Watch(deadStream).Next().Header.Get("Delayer-Error-Code"), "page_lost")
+		c.Publish("a", "", now, "Delayer-Move:0")
+		rig.Equal(t, "the dead letter", c.Watch(deadStream).Next().Header.Get("Delayer-Error-Code"), "page_lost")
 		sidecar.AwaitLog("DELAYER_PAGES is missing")
-		awaitProblem(s.Rig, "DELAYER_PAGES is missing")
+		awaitProblem(c.Rig, "DELAYER_PAGES is missing")
 	})
 }
 
 func TestALostIndexStreamIsNamedWhileThereIsTimeToExport(t *testing.T) {
-	eachRemovalCase(t, func(t *testing.T, s removalCase) {
-		s.scheduleAndTruncate()
-		sidecar := s.remove(rig.Index)
-		if !s.running {
-			requireStopped(s.Rig, sidecar, "has no checkpoint")
+	eachRemovalCase(t, func(t *testing.T, c removalCase) {
+		c.scheduleAndTruncate()
+		sidecar := c.remove(rig.Index)
+		if !c.running {
+			requireStopped(c.Rig, sidecar, "has no checkpoint")
 			return
 		}
 		sidecar.AwaitLog("DELAYER_INDEX was deleted or purged")
-		awaitProblem(s.Rig, "DELAYER_INDEX was deleted or purged", "delayer export")
-		deliverAndCheck(s.Rig, 20, 0)
-		s.AwaitState("a", "0", client.StateDelivered)
+		awaitProblem(c.Rig, "DELAYER_INDEX was deleted or purged", "delayer export")
+		deliverAndCheck(c.Rig, 20, 0)
+		c.AwaitState("a", "0", client.StateDelivered)
 		// Wait long enough for the sidecar to attempt a checkpoint.
 		rig.Until(time.Now().Add(2 * frequentChecks.TrimAfter))
-		rig.Equal(t, "exported", exportedIDs(t, exportOf(s.Rig)), "1")
+		rig.Equal(t, "exported", exportedIDs(t, exportOf(c.Rig)), "1")
 	})
 }
 
 func TestADeadLetterStreamThatIsDeletedIsNamedAndMadeAgain(t *testing.T) {
-	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
-		sidecar := s.remove(deadStream)
-		if s.how == "deleted" {
+	eachRemovalCase(t, func(_ *testing.T, c removalCase) {
+		sidecar := c.remove(deadStream)
+		if c.how == "deleted" {
 			sidecar.AwaitLog("the dead letters with it")
-			awaitProblem(s.Rig, "DELAYER_DEAD was deleted", "made again")
+			awaitProblem(c.Rig, "DELAYER_DEAD was deleted", "made again")
 		}
-		s.Publish("a", "malformed")
-		s.Watch(deadStream).Expect("malformed")
+		c.Publish("a", "malformed")
+		c.Watch(deadStream).Expect("malformed")
 	})
 }
 
 func TestLostBlocksStopTheSidecarUntilTheyArePutAgain(t *testing.T) {
-	eachRemovalCase(t, func(t *testing.T, s removalCase) {
-		rig.Must(s.Bucket().Put(s.Ctx(), "block.tag.red", nil))(t)
-		s.Eventually("the loss marker is stored", func() bool { return len(s.Subjects(rig.Index, "_DELAYER.witness.>")) == 1 })
-		inbox := s.Listen("a")
-		sidecar := s.remove(cancelStream)
-		s.Publish("a", "blocked", now, "Delayer-Tags:red")
-		requireStopped(s.Rig, sidecar, "bucket DELAYER_CANCEL was deleted or purged")
+	eachRemovalCase(t, func(t *testing.T, c removalCase) {
+		rig.Must(c.Bucket().Put(c.Ctx(), "block.tag.red", nil))(t)
+		c.Eventually("the loss marker is stored", func() bool { return len(c.Subjects(rig.Index, "_DELAYER.witness.>")) == 1 })
+		inbox := c.Listen("a")
+		sidecar := c.remove(cancelStream)
+		c.Publish("a", "blocked", now, "Delayer-Tags:red")
+		requireStopped(c.Rig, sidecar, "bucket DELAYER_CANCEL was deleted or purged")
 
 		for _, key := range []string{"block.tag.red", "intact"} {
-			rig.Must(s.Bucket().Put(s.Ctx(), key, []byte("yes")))(t)
+			rig.Must(c.Bucket().Put(c.Ctx(), key, []byte("yes")))(t)
 		}
-		s.EndLeases()
-		last := s.Sidecar(frequentChecks)
-		s.Publish("a", "flows", now)
+		c.EndLeases()
+		last := c.Sidecar(frequentChecks)
+		c.Publish("a", "flows", now)
 		inbox.Expect("flows")
 		last.Stop()
-		rig.Contains(t, s.CLI(1, "status"), "delayer doctor")
+		rig.Contains(t, c.CLI(1, "status"), "delayer doctor")
 	})
 }
 
 func TestLostProcessorsLetNothingOutUnprocessed(t *testing.T) {
-	eachRemovalCase(t, func(t *testing.T, s removalCase) {
-		apply(s.Rig, stamping("old"))
-		sidecar := s.remove(controlStream)
+	eachRemovalCase(t, func(t *testing.T, c removalCase) {
+		apply(c.Rig, stamping("old"))
+		sidecar := c.remove(controlStream)
 		sidecar.AwaitLog("stored versions")
-		awaitProblem(s.Rig, "stored versions", "apply")
-		if s.running {
-			rig.Equal(t, "the stamp", stamp(s.Rig), "old")
-			rig.Equal(t, "the answer", s.CLI(0, "processors", "clear"), "version 1 runs on 1 instance\n")
-			rig.Equal(t, "the stamp", stamp(s.Rig), "")
+		awaitProblem(c.Rig, "stored versions", "apply")
+		if c.running {
+			rig.Equal(t, "the stamp", stamp(c.Rig), "old")
+			rig.Equal(t, "the answer", c.CLI(0, "processors", "clear"), "version 1 runs on 1 instance\n")
+			rig.Equal(t, "the stamp", stamp(c.Rig), "")
 			return
 		}
-		inbox := s.Listen("a")
-		s.Publish("a", "", now)
-		awaitProblem(s.Rig, "deliveries are paused")
-		apply(s.Rig, stamping("new"))
+		inbox := c.Listen("a")
+		c.Publish("a", "", now)
+		awaitProblem(c.Rig, "deliveries are paused")
+		apply(c.Rig, stamping("new"))
 		rig.Equal(t, "the stamp", inbox.Next().Header.Get("Stamp"), "new")
 	})
 }
 
 func TestBucketsWithNoBlocksOrProcessorsAreMadeAgain(t *testing.T) {
-	eachRemovalCase(t, func(_ *testing.T, s removalCase) {
-		s.scheduleAndTruncate()
-		sidecar := s.remove(cancelStream, controlStream)
-		if s.running || s.how == "deleted" {
+	eachRemovalCase(t, func(_ *testing.T, c removalCase) {
+		c.scheduleAndTruncate()
+		sidecar := c.remove(cancelStream, controlStream)
+		if c.running || c.how == "deleted" {
 			sidecar.AwaitLog("was deleted")
-			awaitProblem(s.Rig, "KV_DELAYER_C", "was deleted")
+			awaitProblem(c.Rig, "KV_DELAYER_C", "was deleted")
 		}
-		deliverAndCheck(s.Rig, 20, 0, 1)
+		deliverAndCheck(c.Rig, 20, 0, 1)
 	})
 }

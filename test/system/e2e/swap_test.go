@@ -64,16 +64,16 @@ type counter struct {
 	seen, inside, closed atomic.Int64
 }
 
-func (w *counterFactory) registry(t *testing.T) *swap.Registry {
+func (f *counterFactory) registry(t *testing.T) *swap.Registry {
 	registry := &swap.Registry{}
 	rig.Must(0, registry.Register("count", func(settings swap.Settings) (swap.Processor, error) {
-		c := &counter{factory: w}
+		c := &counter{factory: f}
 		if err := settings.Decode(c); err != nil {
 			return nil, err
 		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.made = append(w.made, c)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.made = append(f.made, c)
 		return c, nil
 	}))(t)
 	return registry
@@ -97,11 +97,11 @@ func (c *counter) Close() error {
 // closes returns, by label, how often each counter that saw a message was closed. A Close during a
 // call of Process counts as 101. The key "unused and open" counts the counters that saw no message
 // and were never closed.
-func (w *counterFactory) closes() map[string]int64 {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (f *counterFactory) closes() map[string]int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	closes := map[string]int64{}
-	for _, c := range w.made {
+	for _, c := range f.made {
 		if c.seen.Load() > 0 {
 			closes[c.Label] += c.closed.Load()
 		} else {
