@@ -35,7 +35,7 @@ var stated = map[string]string{
 	"Sources":                   "internal/wire/source.maxSources internal/wire/source.maxTextBytes",
 	"`--history`":               "sidecar.maxSpan",
 	"Replicas":                  "internal/natsx/provision.MaxReplicas",
-	"A file of cred":            "cmd/delayer.maxSecretBytes",
+	"A file of cred":            "cmd/delayer/internal/connect.maxSecretBytes",
 	"Partitions":                "internal/wire/assignment.MaxPartitions",
 	"Instances":                 "assign/fleet.maxMembers",
 	"A config file":             "internal/config/conf.MaxBytes internal/config/conf.MaxProcessors internal/config/conf.maxValues internal/config/conf.maxExpandedBytes internal/config/conf.maxDepth",
@@ -55,7 +55,7 @@ var stated = map[string]string{
 	"Connections":               "internal/ops/httpguard.maxConnections",
 	"A line":                    "internal/wire/transfer.lineFactor",
 	"Lines with no":             "internal/wire/transfer.maxUnnamed",
-	"Bad lines":                 "cmd/delayer.maxBadLines",
+	"Bad lines":                 "cmd/delayer/internal/migrate.maxBadLines",
 	"Messages that come":        "internal/wire/transfer.maxLate",
 }
 
