@@ -96,7 +96,7 @@ func (p subjectParser) parse(subject string, message *streams.LogMessage) (parti
 		return 0, false
 	}
 	_, message.Target, _ = strings.Cut(rest, ".")
-	message.Record = rest == recordToken
+	message.IsRecord = rest == recordToken
 	return partition, true
 }
 

@@ -181,13 +181,13 @@ func (p *placement) scheduleRead() {
 		for _, m := range messages {
 			kind, target, _ := strings.Cut(strings.TrimPrefix(m.Subject, root), ".")
 			feed.Push(h.ctx, &streams.LogMessage{
-				Seq:    m.seq,
-				Time:   m.at.UnixNano(),
-				Record: kind == "rec",
-				Target: target,
-				Header: maps.Clone(m.Header),
-				Data:   m.Data,
-				Size:   len(m.Data),
+				Seq:      m.seq,
+				Time:     m.at.UnixNano(),
+				IsRecord: kind == "rec",
+				Target:   target,
+				Header:   maps.Clone(m.Header),
+				Data:     m.Data,
+				Size:     len(m.Data),
 			})
 		}
 	})

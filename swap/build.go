@@ -41,7 +41,7 @@ func (m *Manager) Check(ctx context.Context, file *conf.File) error {
 			continue
 		}
 		if err := processor.Check(ctx); err != nil {
-			return file.Locate(s.name, file.Entries[i].Errorf("%v", err))
+			return file.Locate(s.name, file.Processors[i].Errorf("%v", err))
 		}
 	}
 	return nil
@@ -61,7 +61,7 @@ type builder struct {
 // of the running chain whose configuration has not changed. The running chain may be nil.
 func (b *builder) build(file *conf.File, running *Chain) (*Chain, error) {
 	var steps []*step
-	for _, definition := range file.Entries {
+	for _, definition := range file.Processors {
 		s, err := b.reuseOrBuildStep(definition, running)
 		if err != nil {
 			// Close the processors that were built before the mistake.

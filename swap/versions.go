@@ -87,13 +87,13 @@ func (s *VersionStore) readLast(ctx context.Context, keyPattern string) (process
 // watch raises the signal for each version that is stored, until the context ends.
 func (s *VersionStore) watch(ctx context.Context, logger *slog.Logger, stored wait.Signal) error {
 	reader := follow.Reader{
-		JetStream: s.js,
-		Log:       logger,
-		Stream:    s.bucket.Stream,
-		Filters:   []string{s.bucket.Root + versionRoot + "*"},
-		Handle:    func(follow.Message) { stored.Raise() },
-		Restart:   func() {},
-		Leisurely: true,
+		JetStream:     s.js,
+		Log:           logger,
+		Stream:        s.bucket.Stream,
+		Filters:       []string{s.bucket.Root + versionRoot + "*"},
+		Handle:        func(follow.Message) { stored.Raise() },
+		Restart:       func() {},
+		SlowHeartbeat: true,
 	}
 	return reader.Run(ctx)
 }
@@ -137,7 +137,7 @@ func (s *VersionStore) Add(
 // changesNothing reports whether a file has the same processors as the newest version.
 func (s *VersionStore) changesNothing(file *conf.File, newest *processing.Version) bool {
 	if newest.Number == 0 {
-		return len(file.Entries) == 0 && !s.lost.Load()
+		return len(file.Processors) == 0 && !s.lost.Load()
 	}
 	return newest.Digest == file.Digest()
 }

@@ -39,7 +39,7 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 	if raw.Target == "" {
 		// An ID means something only on one subject, so only tags can be cancelled on all of them.
 		entry.CancelIDs = nil
-		entry.Order = raw.Admin
+		entry.Admin = raw.Admin
 		return entry, ""
 	}
 

@@ -109,9 +109,9 @@ func (p *Partition) actOnWaiting(row *liveRow, a action) {
 func (p *Partition) moveTo(row *liveRow, due int64, unresolvedBy uint64) {
 	p.requeue(row, due)
 	if row.deadLettering() {
-		row.editSeries().Doomed = false
+		row.editSeries().DeadLettering = false
 	}
-	row.Unpinned = unresolvedBy
+	row.UnresolvedBy = unresolvedBy
 	row.DeferredFrom = 0
 	row.FailingSince = 0
 	p.setFault(row, nil)

@@ -27,7 +27,7 @@ func (p *Partition) deadLetter(row *liveRow, fault *model.Fault) {
 	p.endPending(row, model.Dead)
 	p.dequeue(row)
 	row.Due = min(row.Due, p.now)
-	row.Unpinned = 0
+	row.UnresolvedBy = 0
 	p.enqueue(row)
 	p.save(row)
 }

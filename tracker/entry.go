@@ -12,8 +12,8 @@ func (p *Partition) Apply(entry *model.Entry) *model.Effects {
 
 	p.applyCancels(entry, answer)
 	switch {
-	case entry.Order != nil:
-		p.applyAdmin(entry.Order, answer)
+	case entry.Admin != nil:
+		p.applyAdmin(entry.Admin, answer)
 	case entry.Content != nil:
 		p.applyMessage(entry, answer)
 	case entry.Move != "":
@@ -57,7 +57,7 @@ func (p *Partition) applyMessage(entry *model.Entry, answer *openAnswer) {
 		State:   model.Pending,
 		Fault:   entry.Fault,
 	}
-	row.Unpinned = unresolvedBy(entry)
+	row.UnresolvedBy = unresolvedBy(entry)
 
 	p.schedule(row, entry)
 	answer.setMessage(&row.Message)
@@ -82,7 +82,7 @@ func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
 		return
 	case entry.Fault != nil:
 		row.Due = p.now
-		row.Unpinned = 0
+		row.UnresolvedBy = 0
 		p.endOnArrival(row, older, model.Dead)
 	case p.holds.cover(&row.Message):
 		p.cancelByHold(row, older)

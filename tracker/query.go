@@ -66,7 +66,7 @@ func (p *Partition) refusingSubjects(limit int) (count int, oldest []model.Refus
 		count++
 		backoff := q.Backoff()
 		refusing := model.RefusingSubject{
-			Lane:    q.Subject(),
+			Subject: q.Subject(),
 			Since:   backoff.Since,
 			Reason:  backoff.Reason,
 			Waiting: q.Len(),
@@ -84,7 +84,7 @@ func (p *Partition) refusingSubjects(limit int) (count int, oldest []model.Refus
 }
 
 func compareRefusing(a, b model.RefusingSubject) int {
-	return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Lane, b.Lane))
+	return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Subject, b.Subject))
 }
 
 // StepForecast takes one step toward a forecast.

@@ -49,7 +49,7 @@ func (p *Partition) takeOver(epoch uint64, claim *model.Claim) {
 // resolve replaces a due time that this instance worked out from a time zone with the owner's.
 func (p *Partition) resolve(resolve model.Resolve) {
 	row := p.load(resolve.Seq)
-	if row == nil || row.Unpinned != resolve.Entry {
+	if row == nil || row.UnresolvedBy != resolve.Entry {
 		return
 	}
 	if !row.inFlight {
@@ -60,7 +60,7 @@ func (p *Partition) resolve(resolve model.Resolve) {
 			row.editSeries().Tick = resolve.Due - resolve.AfterTick
 		}
 	}
-	row.Unpinned = 0
+	row.UnresolvedBy = 0
 	p.save(row)
 }
 
@@ -76,7 +76,7 @@ func (p *Partition) Resolves(limit int) []model.Resolve {
 			break
 		}
 		row := p.load(seq)
-		resolve := model.Resolve{Seq: seq, Entry: row.Unpinned, Due: row.Due}
+		resolve := model.Resolve{Seq: seq, Entry: row.UnresolvedBy, Due: row.Due}
 		if row.Series != nil {
 			resolve.AfterTick = row.Due - row.Series.Tick
 		}

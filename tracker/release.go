@@ -124,7 +124,7 @@ func (p *Partition) retryLater(row *liveRow, fault *model.Fault) {
 // putOff moves a message back in its queue, and remembers when it first came due.
 func (p *Partition) putOff(row *liveRow, until int64, fault *model.Fault) {
 	row.DeferredFrom = row.FirstDue()
-	row.Unpinned = 0
+	row.UnresolvedBy = 0
 	p.setFault(row, fault)
 	p.requeue(row, max(until, row.Due))
 	p.save(row)

@@ -70,8 +70,8 @@ func (r *Restorer) AddHold(hold model.Hold) { r.partition.holds.extend(keyOfHold
 func (r *Restorer) Finish() *Partition {
 	p := r.partition
 	p.holds.expire(p.now)
-	p.restoreInFlight(r.head.Out, r.head.Questions)
-	for _, backoff := range r.head.Troubles {
+	p.restoreInFlight(r.head.InFlight, r.head.OpenAnswers)
+	for _, backoff := range r.head.Backoffs {
 		p.queues.RestoreBackoff(backoff)
 	}
 	p.queues.Reorder(p.now)
@@ -91,12 +91,12 @@ func (p *Partition) restoreInFlight(inFlight []model.InFlight, answers []model.A
 			continue // the snapshot is damaged
 		}
 		p.beginFlight(row, flight.ReleasedAt)
-		for _, waiting := range flight.Deferred {
+		for _, waiting := range flight.Waiting {
 			p.postpone(row, action{
 				kind:         actionKind(waiting.Kind),
-				answer:       byNumber[waiting.Question],
+				answer:       byNumber[waiting.Answer],
 				due:          waiting.Due,
-				unresolvedBy: waiting.Unpinned,
+				unresolvedBy: waiting.UnresolvedBy,
 			})
 		}
 	}

@@ -129,7 +129,7 @@ func (p *Partition) save(row *liveRow) {
 
 // updateSideTables brings unresolved and supersededRuns up to date with a row.
 func (p *Partition) updateSideTables(row *liveRow) {
-	if row.Unpinned != 0 {
+	if row.UnresolvedBy != 0 {
 		p.unresolved.Set(row.Seq, struct{}{})
 	} else {
 		p.unresolved.Delete(row.Seq)

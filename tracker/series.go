@@ -21,7 +21,7 @@ const (
 )
 
 // deadLettering reports whether the row is a series whose next run goes to the dead-letter stream.
-func (r *liveRow) deadLettering() bool { return r.Series != nil && r.Series.Doomed }
+func (r *liveRow) deadLettering() bool { return r.Series != nil && r.Series.DeadLettering }
 
 // movedOnFrom reports whether the row is a series that has reached another run since its Series was
 // earlier. For any other message, earlier is nil.
@@ -91,9 +91,9 @@ func (p *Partition) startRun(row *liveRow, series *model.Series) {
 	row.DeferredFrom = 0
 	row.FailingSince = 0
 	p.setFault(row, nil)
-	row.Unpinned = 0
+	row.UnresolvedBy = 0
 	if series.Zone != "" {
-		row.Unpinned = p.applied
+		row.UnresolvedBy = p.applied
 	}
 	p.requeue(row, series.Tick+jitter(row.Seq, series.Tick, series.Jitter))
 }
@@ -103,7 +103,7 @@ func (p *Partition) startRun(row *liveRow, series *model.Series) {
 func (p *Partition) followingRun(row *liveRow, state model.State, coversUpTo int64) *model.Series {
 	current := row.Series
 	following := *current
-	following.Doomed = false
+	following.DeadLettering = false
 
 	// A run that expires does not count toward Delayer-Count.
 	if state != model.Expired && current.Left > 0 {
@@ -139,7 +139,7 @@ func (p *Partition) followingRun(row *liveRow, state model.State, coversUpTo int
 // its own subject queue, where a cancel can still find the series.
 func (p *Partition) deadLetterRun(row *liveRow, fault *model.Fault) {
 	series := row.editSeries()
-	series.Doomed = true
+	series.DeadLettering = true
 	if fault != nil && fault.Code == problem.PageLost {
 		series.Left = 1 // the body is lost, so no later run could be delivered
 	}
@@ -155,7 +155,7 @@ func (p *Partition) inheritRun(row, older *liveRow) {
 	if series == nil || old == nil {
 		return
 	}
-	hasUnsentRun := old.Tick <= p.now && !older.leaving() && !old.Doomed
+	hasUnsentRun := old.Tick <= p.now && !older.leaving() && !old.DeadLettering
 	sameExpression := old.Cron == series.Cron && old.Zone == series.Zone
 	if hasUnsentRun && sameExpression && p.timetables.tickAfter(old, p.now) == series.Tick {
 		row.editSeries().Tick = old.Tick

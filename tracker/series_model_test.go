@@ -171,9 +171,9 @@ func (s *seriesTrial) Skip(t *rapid.T) {
 
 func (s *seriesTrial) PauseOrResume(t *rapid.T) {
 	s.paused = !s.paused
-	entry := model.Entry{Order: &model.AdminCommand{Kind: model.ResumeSubjects, Pattern: "*"}}
+	entry := model.Entry{Admin: &model.AdminCommand{Kind: model.ResumeSubjects, Pattern: "*"}}
 	if s.paused {
-		entry.Order.Kind = model.PauseSubjects
+		entry.Admin.Kind = model.PauseSubjects
 		entry.Ask = s.ask(request{})
 	}
 	s.entry(t, entry)

@@ -26,11 +26,11 @@ func (p *Partition) Head() model.SnapshotHead {
 		Pauses:     p.queues.Pauses(),
 		Sources:    p.sources,
 	}
-	head.Out, head.Questions = p.snapshotInFlight()
+	head.InFlight, head.OpenAnswers = p.snapshotInFlight()
 	for q := range p.queues.Refusing {
-		head.Troubles = append(head.Troubles, q.Backoff())
+		head.Backoffs = append(head.Backoffs, q.Backoff())
 	}
-	slices.SortFunc(head.Troubles, func(a, b model.Backoff) int { return cmp.Compare(a.Lane, b.Lane) })
+	slices.SortFunc(head.Backoffs, func(a, b model.Backoff) int { return cmp.Compare(a.Subject, b.Subject) })
 	return head
 }
 
@@ -46,11 +46,11 @@ func (p *Partition) snapshotInFlight() (inFlight []model.InFlight, answers []mod
 				answers = append(answers, a.answer.answer)
 				numbers[a.answer] = len(answers)
 			}
-			flight.Deferred = append(flight.Deferred, model.WaitingAction{
-				Kind:     uint8(a.kind),
-				Question: numbers[a.answer],
-				Due:      a.due,
-				Unpinned: a.unresolvedBy,
+			flight.Waiting = append(flight.Waiting, model.WaitingAction{
+				Kind:         uint8(a.kind),
+				Answer:       numbers[a.answer],
+				Due:          a.due,
+				UnresolvedBy: a.unresolvedBy,
 			})
 		}
 		inFlight = append(inFlight, flight)

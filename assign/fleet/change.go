@@ -43,8 +43,8 @@ func applyScale(plan *assignment.Plan, scale assignment.Scale) (inForceFunc, err
 	}
 
 	// A member that an operator has moved goes back to taking any one index.
-	for i := range plan.Seats {
-		member := &plan.Seats[i]
+	for i := range plan.Members {
+		member := &plan.Members[i]
 		if member.Auto {
 			member.Requested = nil
 			member.Held = member.Held[:min(len(member.Held), 1)]
@@ -130,8 +130,8 @@ func findMember(plan *assignment.Plan, name string) (*assignment.Member, error) 
 
 	var matches []*assignment.Member
 	var running []string
-	for i := range plan.Seats {
-		member := &plan.Seats[i]
+	for i := range plan.Members {
+		member := &plan.Members[i]
 		if member.Leaving {
 			continue
 		}

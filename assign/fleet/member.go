@@ -120,7 +120,7 @@ func (m *Member) HandOver(ctx context.Context) error {
 func (m *Member) Leave(ctx context.Context) error {
 	_, _, planErr := m.store.update(ctx, func(plan *assignment.Plan) (*assignment.Plan, error) {
 		if plan != nil {
-			plan.Seats = slices.DeleteFunc(plan.Seats, func(member assignment.Member) bool { return member.ID == m.id })
+			plan.Members = slices.DeleteFunc(plan.Members, func(member assignment.Member) bool { return member.ID == m.id })
 			rebalance(plan)
 		}
 		return plan, nil
@@ -233,12 +233,12 @@ func (m *Member) editPlan(plan *assignment.Plan) (*assignment.Plan, error) {
 		return nil, err
 	}
 
-	plan.Seats = slices.DeleteFunc(plan.Seats, m.isDeadPeer)
+	plan.Members = slices.DeleteFunc(plan.Members, m.isDeadPeer)
 	if plan.Member(m.id) == nil {
-		if len(plan.Seats) >= maxMembers {
+		if len(plan.Members) >= maxMembers {
 			return nil, fmt.Errorf("%d instances are running, which is the limit; stop one of them", maxMembers)
 		}
-		plan.Seats = append(plan.Seats, assignment.Member{
+		plan.Members = append(plan.Members, assignment.Member{
 			ID:        m.id,
 			Host:      m.config.Heartbeat().Host,
 			Since:     brokerNow,
@@ -318,7 +318,7 @@ func (m *Member) startPlacement(ctx context.Context, workers *errgroup.Group, pa
 
 // leasesChanged implements leaseListener.
 func (m *Member) leasesChanged() {
-	if m.recheck.Load() || slices.ContainsFunc(m.Plan().Seats, m.isDeadPeer) {
+	if m.recheck.Load() || slices.ContainsFunc(m.Plan().Members, m.isDeadPeer) {
 		m.wake.Raise()
 	}
 }

@@ -73,7 +73,7 @@ func (s Store) awaitHandovers(ctx context.Context, outcome assignment.Outcome, i
 		// Only a live member removes dead members from the plan. If all are dead, nothing will move.
 		if time.Now().After(nextLivenessCheck) {
 			silent, err := s.silentMembers(ctx, plan)
-			if err == nil && len(silent) == len(plan.Seats) {
+			if err == nil && len(silent) == len(plan.Members) {
 				return nil
 			}
 			nextLivenessCheck = time.Now().Add(leaseDuration)

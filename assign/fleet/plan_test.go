@@ -27,10 +27,10 @@ type model struct {
 }
 
 func (m *model) drawMember(t *rapid.T) *assignment.Member {
-	if len(m.plan.Seats) == 0 {
+	if len(m.plan.Members) == 0 {
 		t.Skip()
 	}
-	return &m.plan.Seats[rapid.IntRange(0, len(m.plan.Seats)-1).Draw(t, "member")]
+	return &m.plan.Members[rapid.IntRange(0, len(m.plan.Members)-1).Draw(t, "member")]
 }
 
 func (m *model) drawIndexes(t *rapid.T, atLeast int) []int {
@@ -43,7 +43,7 @@ func (m *model) join(t *rapid.T) {
 	m.joined++
 	id := "i" + strconv.Itoa(m.joined)
 	requested := m.drawIndexes(t, 0)
-	m.plan.Seats = append(m.plan.Seats, assignment.Member{ID: id, Requested: requested, Auto: requested == nil})
+	m.plan.Members = append(m.plan.Members, assignment.Member{ID: id, Requested: requested, Auto: requested == nil})
 	m.stages[id] = make([]stage, len(m.plan.Slots))
 }
 
@@ -53,7 +53,7 @@ func (m *model) handOver(t *rapid.T) {
 
 func (m *model) die(t *rapid.T) {
 	id := m.drawMember(t).ID
-	m.plan.Seats = slices.DeleteFunc(m.plan.Seats, func(member assignment.Member) bool { return member.ID == id })
+	m.plan.Members = slices.DeleteFunc(m.plan.Members, func(member assignment.Member) bool { return member.ID == id })
 	delete(m.stages, id)
 }
 
@@ -146,7 +146,7 @@ func (m *model) check(t *rapid.T) {
 
 func checkIndexes(t *rapid.T, plan *assignment.Plan) {
 	held := map[int]bool{}
-	for _, member := range plan.Seats {
+	for _, member := range plan.Members {
 		for _, index := range member.Held {
 			if held[index] || index >= plan.Count {
 				t.Fatalf("index %d is held twice, or is out of range", index)
@@ -182,7 +182,7 @@ func (m *model) checkOwners(t *rapid.T) {
 }
 
 func checkAdoption(t *rapid.T, plan *assignment.Plan) {
-	for _, member := range plan.Seats {
+	for _, member := range plan.Members {
 		hasAdopted := slices.ContainsFunc(plan.Slots, func(slot assignment.Slot) bool {
 			return slot.Next == member.ID && plan.Holder(slot.Index) == nil
 		})
@@ -231,17 +231,17 @@ func TestOnlyThePartitionsOfTheMemberThatJoinsOrLeavesMove(t *testing.T) {
 			before := plan.Clone()
 			id := strconv.Itoa(step)
 			// A negative number, which is drawn about two times in three, stands for a join.
-			leaver := rapid.IntRange(-2*len(plan.Seats)-1, len(plan.Seats)-1).Draw(t, "leaver")
+			leaver := rapid.IntRange(-2*len(plan.Members)-1, len(plan.Members)-1).Draw(t, "leaver")
 			if leaver >= 0 {
-				id = plan.Seats[leaver].ID
-				plan.Seats = slices.Delete(plan.Seats, leaver, leaver+1)
-			} else if len(plan.Seats) < len(plan.Slots) {
-				plan.Seats = append(plan.Seats, assignment.Member{ID: id})
+				id = plan.Members[leaver].ID
+				plan.Members = slices.Delete(plan.Members, leaver, leaver+1)
+			} else if len(plan.Members) < len(plan.Slots) {
+				plan.Members = append(plan.Members, assignment.Member{ID: id})
 			}
 			rebalance(plan)
 
-			if len(plan.Seats) > 0 && plan.Count != len(plan.Seats) {
-				t.Fatalf("the count is %d, for %d members", plan.Count, len(plan.Seats))
+			if len(plan.Members) > 0 && plan.Count != len(plan.Members) {
+				t.Fatalf("the count is %d, for %d members", plan.Count, len(plan.Members))
 			}
 			outcome := assignment.Outcome{Before: before, After: plan}
 			for _, transfer := range outcome.Transfers() {
@@ -255,7 +255,7 @@ func TestOnlyThePartitionsOfTheMemberThatJoinsOrLeavesMove(t *testing.T) {
 
 func TestAMovedMemberTakesAnyIndexAgainAfterAScaling(t *testing.T) {
 	plan := newPlan(assignment.Seed{Partitions: 4})
-	plan.Seats = []assignment.Member{{ID: "a", Auto: true}, {ID: "b", Auto: true}}
+	plan.Members = []assignment.Member{{ID: "a", Auto: true}, {ID: "b", Auto: true}}
 	for _, change := range []assignment.Change{
 		assignment.Scale{Count: 3},
 		assignment.Move{Instance: "b", Indexes: []int{2}},

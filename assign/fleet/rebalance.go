@@ -55,13 +55,13 @@ func assignIndexes(plan *assignment.Plan) {
 		numberedLimit = plan.Count
 	}
 
-	for i := range plan.Seats {
-		member := &plan.Seats[i]
+	for i := range plan.Members {
+		member := &plan.Members[i]
 		member.Held = slices.DeleteFunc(member.Held, func(index int) bool { return member.Leaving || index >= limit })
 	}
 
-	for i := range plan.Seats {
-		member := &plan.Seats[i]
+	for i := range plan.Members {
+		member := &plan.Members[i]
 		for _, index := range member.Requested {
 			if !member.Leaving && index < numberedLimit && plan.Holder(index) == nil {
 				member.Held = append(member.Held, index)
@@ -71,8 +71,8 @@ func assignIndexes(plan *assignment.Plan) {
 	}
 
 	free := plan.FreeBelow(limit)
-	for i := range plan.Seats {
-		member := &plan.Seats[i]
+	for i := range plan.Members {
+		member := &plan.Members[i]
 		needsAnyIndex := !member.Leaving && len(member.Requested) == 0 && len(member.Held) == 0
 		if needsAnyIndex && len(free) > 0 {
 			member.Held = []int{free[0]}
@@ -175,7 +175,7 @@ func chooseNextOwners(plan *assignment.Plan) {
 // the members that hold an index. If there are none, the standbys adopt, so that no partition waits.
 func adopters(plan *assignment.Plan) []string {
 	var holders, standbys []string
-	for _, member := range plan.Seats {
+	for _, member := range plan.Members {
 		if len(member.Held) > 0 {
 			holders = append(holders, member.ID)
 		} else if !member.Leaving {

@@ -161,7 +161,7 @@ func nextVersion(before *assignment.Plan, edit editFunc) (*assignment.Plan, erro
 // indexes that each member holds. The plans may differ in how far their handovers have come.
 func sameAssignment(a, b *assignment.Plan) bool {
 	sameCount := a.Count == b.Count && a.RequestedCount == b.RequestedCount && a.Fixed == b.Fixed
-	sameMembers := slices.EqualFunc(a.Seats, b.Seats, func(x, y assignment.Member) bool {
+	sameMembers := slices.EqualFunc(a.Members, b.Members, func(x, y assignment.Member) bool {
 		return x.ID == y.ID && slices.Equal(x.Held, y.Held)
 	})
 	return sameCount && a.Mapping == b.Mapping && sameMembers
@@ -197,7 +197,7 @@ func (s Store) silentMembers(ctx context.Context, plan *assignment.Plan) ([]stri
 	}
 	brokerNow := stream.CachedInfo().TimeStamp
 	var silent []string
-	for _, member := range plan.Seats {
+	for _, member := range plan.Members {
 		heartbeat, err := s.get(ctx, heartbeatPrefix+member.ID)
 		if err != nil {
 			return nil, err

@@ -45,8 +45,8 @@ type File struct {
 	Text string
 	// Settings has the values that the file gives for SettingKeys.
 	Settings map[string]Value
-	// Entries has the file's processors, in order.
-	Entries []Processor
+	// Processors has the file's processors, in order.
+	Processors []Processor
 }
 
 // Processor is one item of a file's list of processors.
@@ -131,7 +131,7 @@ func parseTopLevel(text string) (map[string]Value, error) {
 	return root.Fields(append([]string{"processors"}, SettingKeys...)...)
 }
 
-// readProcessors fills in f.Entries.
+// readProcessors fills in f.Processors.
 func (f *File) readProcessors(processors Value) error {
 	items, err := processors.Items()
 	if err != nil {
@@ -149,13 +149,13 @@ func (f *File) readProcessors(processors Value) error {
 			return err
 		}
 		hasSameName := func(earlier Processor) bool { return earlier.Name == name }
-		if name != "" && slices.ContainsFunc(f.Entries, hasSameName) {
+		if name != "" && slices.ContainsFunc(f.Processors, hasSameName) {
 			return item.Errorf("two processors are named %q; give each its own name", name)
 		}
 		if err := patterns.add(item); err != nil {
 			return err
 		}
-		f.Entries = append(f.Entries, Processor{Name: name, Value: item})
+		f.Processors = append(f.Processors, Processor{Name: name, Value: item})
 	}
 	return nil
 }
@@ -201,7 +201,7 @@ func (f *File) Locate(processor string, err error) error {
 // Digests are stored with the versions, so the result for a given file must never change.
 func (f *File) Digest() string {
 	hash := sha256.New()
-	for _, processor := range f.Entries {
+	for _, processor := range f.Processors {
 		_, _ = io.WriteString(hash, processor.Canonical())
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:12])
@@ -209,7 +209,7 @@ func (f *File) Digest() string {
 
 // RequireProcessors returns an error if the file has no processors.
 func (f *File) RequireProcessors() error {
-	if len(f.Entries) == 0 {
+	if len(f.Processors) == 0 {
 		return fmt.Errorf(
 			`%s has no processors, as if it were cut short; to remove them all, run "delayer processors clear"`, f.Name)
 	}

@@ -76,9 +76,9 @@ type Reader struct {
 	// was created at the given time must be replaced. It may be called while Handle runs.
 	MustRecreate func(created time.Time) bool
 
-	// Leisurely asks for fewer heartbeats, which suits a stream that seldom changes. An idle Reader
+	// SlowHeartbeat asks for fewer heartbeats, which suits a stream that seldom changes. An idle Reader
 	// then costs less, but takes longer to notice a lost consumer.
-	Leisurely bool
+	SlowHeartbeat bool
 
 	// LastSeq and LastTime are the sequence and the timestamp of the message that was read last.
 	// Reading starts after that message, and Run keeps both fields up to date.
@@ -165,7 +165,7 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 }
 
 func (r *Reader) heartbeatInterval() time.Duration {
-	if r.Leisurely {
+	if r.SlowHeartbeat {
 		return slowHeartbeatInterval
 	}
 	return heartbeatInterval

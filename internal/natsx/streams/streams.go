@@ -50,8 +50,8 @@ type LogMessage struct {
 	Seq uint64
 	// Time is when the broker stored the message, in Unix nanoseconds.
 	Time int64
-	// Record is true for a record, and false for an entry.
-	Record bool
+	// IsRecord is true for a record, and false for an entry.
+	IsRecord bool
 	// Target is the subject that an entry is about. It is empty for a record, and for an entry that
 	// applies to every subject of its partition.
 	Target string

@@ -47,8 +47,8 @@ type Plan struct {
 	// Fixed means that Count stays at RequestedCount, whichever members join or leave.
 	Fixed bool `json:"fixed,omitempty"`
 
-	// Seats lists the members in the order of joining, which is the order in which they get an index.
-	Seats []Member `json:"instances"`
+	// Members lists the members in the order of joining, which is the order in which they get an index.
+	Members []Member `json:"instances"`
 	// Slots has one element for each partition.
 	Slots []Slot `json:"partitions"`
 }
@@ -114,9 +114,9 @@ func (s Slot) Progress() string {
 func (p *Plan) Clone() *Plan {
 	clone := *p
 	clone.Slots = slices.Clone(p.Slots)
-	clone.Seats = slices.Clone(p.Seats)
-	for i := range clone.Seats {
-		member := &clone.Seats[i]
+	clone.Members = slices.Clone(p.Members)
+	for i := range clone.Members {
+		member := &clone.Members[i]
 		member.Requested = slices.Clone(member.Requested)
 		member.Held = slices.Clone(member.Held)
 	}
@@ -125,9 +125,9 @@ func (p *Plan) Clone() *Plan {
 
 // Member returns the member with this ID, or nil if the plan has none.
 func (p *Plan) Member(id string) *Member {
-	for i := range p.Seats {
-		if p.Seats[i].ID == id {
-			return &p.Seats[i]
+	for i := range p.Members {
+		if p.Members[i].ID == id {
+			return &p.Members[i]
 		}
 	}
 	return nil
@@ -135,8 +135,8 @@ func (p *Plan) Member(id string) *Member {
 
 // MemberIDs lists the IDs of the members, in the order of joining.
 func (p *Plan) MemberIDs() []string {
-	ids := make([]string, len(p.Seats))
-	for i, member := range p.Seats {
+	ids := make([]string, len(p.Members))
+	for i, member := range p.Members {
 		ids[i] = member.ID
 	}
 	return ids
@@ -144,9 +144,9 @@ func (p *Plan) MemberIDs() []string {
 
 // Holder returns the member that holds an index, or nil if the index is free.
 func (p *Plan) Holder(index int) *Member {
-	for i := range p.Seats {
-		if slices.Contains(p.Seats[i].Held, index) {
-			return &p.Seats[i]
+	for i := range p.Members {
+		if slices.Contains(p.Members[i].Held, index) {
+			return &p.Members[i]
 		}
 	}
 	return nil
@@ -251,7 +251,7 @@ func (p *Plan) Valid() bool {
 			return false
 		}
 	}
-	for _, member := range p.Seats {
+	for _, member := range p.Members {
 		if slices.ContainsFunc(member.Requested, outOfRange) || slices.ContainsFunc(member.Held, outOfRange) {
 			return false
 		}

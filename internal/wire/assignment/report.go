@@ -52,7 +52,7 @@ func (p *Plan) Report(silent []string) Report {
 		Instances:  []InstanceReport{},
 		Moving:     []Movement{},
 	}
-	for _, member := range p.Seats {
+	for _, member := range p.Members {
 		report.Instances = append(report.Instances, p.reportMember(member, slices.Contains(silent, member.ID)))
 	}
 	slices.SortStableFunc(report.Instances, func(a, b InstanceReport) int { return ByIndex(a.Indexes, b.Indexes) })

@@ -29,15 +29,15 @@ var (
 		},
 	}
 	series = &model.Series{
-		Cron:   "@daily",
-		Zone:   "Asia/Tokyo",
-		Missed: 2,
-		Until:  1 << 62,
-		Jitter: 3,
-		Tick:   4,
-		Left:   5,
-		Behind: 6,
-		Doomed: true,
+		Cron:          "@daily",
+		Zone:          "Asia/Tokyo",
+		Missed:        2,
+		Until:         1 << 62,
+		Jitter:        3,
+		Tick:          4,
+		Left:          5,
+		Behind:        6,
+		DeadLettering: true,
 	}
 	fullRow = model.Row{
 		Message: model.Message{
@@ -59,8 +59,8 @@ var (
 			MaybeSent:    true,
 			Fault:        fault,
 		},
-		Superseded: true,
-		Unpinned:   12,
+		Superseded:   true,
+		UnresolvedBy: 12,
 	}
 	bareRow     = model.Row{Message: model.Message{Subject: "a.b", Seq: 1 << 40, State: model.Pending}}
 	segmentRows = []SegmentRow{{Row: fullRow, Page: 3}, {Row: bareRow, Ordinal: 1, Page: 3}}
@@ -87,7 +87,7 @@ var (
 		Jitter:  4,
 		Sources: sources,
 	}
-	manifest = Manifest{File: "7-abc-3", Position: 90, Stamp: 1 << 60, LastRecord: 80, Break: 5, Empty: true}
+	manifest = Manifest{File: "7-abc-3", Position: 90, Timestamp: 1 << 60, LastRecord: 80, Break: 5, Empty: true}
 	head     = model.SnapshotHead{
 		Now:        1 << 60,
 		Applied:    90,
@@ -97,14 +97,14 @@ var (
 		ClaimedAt:  4,
 		Forgotten:  2,
 		Ended:      model.StateCounts{model.Delivered: 1, 2, 3, 4, 5, 6},
-		Out: []model.InFlight{
-			{Seq: 11, ReleasedAt: 7, Deferred: []model.WaitingAction{{Kind: 2, Question: 1, Due: 5, Unpinned: 6}}},
+		InFlight: []model.InFlight{
+			{Seq: 11, ReleasedAt: 7, Waiting: []model.WaitingAction{{Kind: 2, Answer: 1, Due: 5, UnresolvedBy: 6}}},
 			{Seq: 12},
 		},
-		Questions: []model.Answer{{Ask: "who", Done: 1, TooLate: 2, Message: fullRow.Message, Refusal: fault}},
-		Troubles:  []model.Backoff{{Lane: "a.b", Since: 1, Last: 2, NotBefore: 3, Reason: "full"}, {Reason: "full"}},
-		Pauses:    []model.Pause{{Pattern: "a.>", Since: 8}},
-		Sources:   sources,
+		OpenAnswers: []model.Answer{{Ask: "who", Done: 1, TooLate: 2, Message: fullRow.Message, Refusal: fault}},
+		Backoffs:    []model.Backoff{{Subject: "a.b", Since: 1, Last: 2, NotBefore: 3, Reason: "full"}, {Reason: "full"}},
+		Pauses:      []model.Pause{{Pattern: "a.>", Since: 8}},
+		Sources:     sources,
 	}
 	contents = &Contents{
 		Head: head,

@@ -15,9 +15,9 @@ func (w *writer) head(head *model.SnapshotHead) {
 		w.uint(head.Ended[state])
 	}
 	w.uint(head.Forgotten)
-	w.openAnswers(head.Questions)
-	w.inFlight(head.Out, head.Now)
-	w.backoffs(head.Troubles)
+	w.openAnswers(head.OpenAnswers)
+	w.inFlight(head.InFlight, head.Now)
+	w.backoffs(head.Backoffs)
 	writeList(w, head.Pauses, w.pause)
 	writeList(w, head.Sources, w.sourceDefaults)
 }
@@ -34,9 +34,9 @@ func (r *reader) head() model.SnapshotHead {
 		head.Ended[state] = r.uint()
 	}
 	head.Forgotten = r.uint()
-	head.Questions = r.openAnswers()
-	head.Out = r.inFlight(head.Now, len(head.Questions))
-	head.Troubles = r.backoffs()
+	head.OpenAnswers = r.openAnswers()
+	head.InFlight = r.inFlight(head.Now, len(head.OpenAnswers))
+	head.Backoffs = r.backoffs()
 	head.Pauses = readList(r, r.pause)
 	head.Sources = readList(r, r.sourceDefaults)
 	return head
@@ -74,7 +74,7 @@ func (w *writer) inFlight(messages []model.InFlight, now int64) {
 	writeList(w, messages, func(message model.InFlight) {
 		seqs.write(w, message.Seq)
 		w.int(now - message.ReleasedAt)
-		writeList(w, message.Deferred, w.waitingAction)
+		writeList(w, message.Waiting, w.waitingAction)
 	})
 }
 
@@ -86,24 +86,24 @@ func (r *reader) inFlight(now int64, openAnswers int) []model.InFlight {
 		return model.InFlight{
 			Seq:        seqs.read(r),
 			ReleasedAt: now - r.int(),
-			Deferred:   readList(r, func() model.WaitingAction { return r.waitingAction(openAnswers) }),
+			Waiting:    readList(r, func() model.WaitingAction { return r.waitingAction(openAnswers) }),
 		}
 	})
 }
 
 func (w *writer) waitingAction(action model.WaitingAction) {
 	w.uint(uint64(action.Kind))
-	w.count(action.Question)
+	w.count(action.Answer)
 	w.int(action.Due)
-	w.uint(action.Unpinned)
+	w.uint(action.UnresolvedBy)
 }
 
 func (r *reader) waitingAction(openAnswers int) model.WaitingAction {
 	return model.WaitingAction{
-		Kind:     uint8(r.atMost(model.MaxActionKind)),
-		Question: r.atMost(openAnswers),
-		Due:      r.int(),
-		Unpinned: r.uint(),
+		Kind:         uint8(r.atMost(model.MaxActionKind)),
+		Answer:       r.atMost(openAnswers),
+		Due:          r.int(),
+		UnresolvedBy: r.uint(),
 	}
 }
 
@@ -111,7 +111,7 @@ func (r *reader) waitingAction(openAnswers int) model.WaitingAction {
 func (w *writer) backoffs(backoffs []model.Backoff) {
 	var reasons dictionary
 	writeList(w, backoffs, func(backoff model.Backoff) {
-		w.string(backoff.Lane)
+		w.string(backoff.Subject)
 		w.int(backoff.Since)
 		w.int(backoff.Last)
 		w.int(backoff.NotBefore)
@@ -123,7 +123,7 @@ func (r *reader) backoffs() []model.Backoff {
 	var reasons dictionary
 	return readList(r, func() model.Backoff {
 		return model.Backoff{
-			Lane:      r.string(),
+			Subject:   r.string(),
 			Since:     r.int(),
 			Last:      r.int(),
 			NotBefore: r.int(),

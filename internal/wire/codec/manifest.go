@@ -10,9 +10,9 @@ type Manifest struct {
 	File string
 	// Position is the sequence of the partition's last entry or record that the checkpoint covers.
 	Position uint64
-	// Stamp is the broker's timestamp of the message at Position. It tells this log from another
+	// Timestamp is the broker's timestamp of the message at Position. It tells this log from another
 	// log that has a message with the same sequence.
-	Stamp int64
+	Timestamp int64
 	// LastRecord is the sequence of the partition's last record at Position, which the fence needs.
 	LastRecord uint64
 	// Break is the sequence, in the stream of manifests, of the last break in the chain of
@@ -29,7 +29,7 @@ func EncodeManifest(manifest *Manifest) []byte {
 	w := newWriter(64)
 	w.string(manifest.File)
 	w.uint(manifest.Position)
-	w.int(manifest.Stamp)
+	w.int(manifest.Timestamp)
 	w.uint(manifest.LastRecord)
 	w.uint(manifest.Break)
 	w.flag(manifest.Empty)
@@ -45,7 +45,7 @@ func DecodeManifest(data []byte) (Manifest, error) {
 	manifest := Manifest{
 		File:       r.string(),
 		Position:   r.uint(),
-		Stamp:      r.int(),
+		Timestamp:  r.int(),
 		LastRecord: r.uint(),
 		Break:      r.uint(),
 		Empty:      r.flag(),

@@ -33,7 +33,7 @@ func (c *rowCoder) write(w *writer, row *model.Row) {
 	w.uint(uint64(row.State))
 	w.flag(row.MaybeSent)
 	w.flag(row.Superseded)
-	w.uint(row.Unpinned)
+	w.uint(row.UnresolvedBy)
 	w.fault(row.Fault)
 	w.flag(row.Series != nil)
 	if row.Series != nil {
@@ -56,7 +56,7 @@ func (c *rowCoder) read(r *reader) (row model.Row) {
 	row.State = r.state()
 	row.MaybeSent = r.flag()
 	row.Superseded = r.flag()
-	row.Unpinned = r.uint()
+	row.UnresolvedBy = r.uint()
 	row.Fault = r.fault()
 	isSeries := r.flag()
 	if isSeries {
@@ -76,20 +76,20 @@ func (c *rowCoder) writeSeries(w *writer, series *model.Series, due int64) {
 	w.int(due - series.Tick)
 	w.uint(series.Left)
 	w.uint(series.Behind)
-	w.flag(series.Doomed)
+	w.flag(series.DeadLettering)
 }
 
 func (c *rowCoder) readSeries(r *reader, due int64) *model.Series {
 	return &model.Series{
-		Cron:   c.cronsAndZones.read(r),
-		Zone:   c.cronsAndZones.read(r),
-		Missed: header.MissedPolicy(r.atMost(int(header.RunAll))),
-		Until:  r.int(),
-		Jitter: r.int(),
-		Tick:   due - r.int(),
-		Left:   r.uint(),
-		Behind: r.uint(),
-		Doomed: r.flag(),
+		Cron:          c.cronsAndZones.read(r),
+		Zone:          c.cronsAndZones.read(r),
+		Missed:        header.MissedPolicy(r.atMost(int(header.RunAll))),
+		Until:         r.int(),
+		Jitter:        r.int(),
+		Tick:          due - r.int(),
+		Left:          r.uint(),
+		Behind:        r.uint(),
+		DeadLettering: r.flag(),
 	}
 }
 

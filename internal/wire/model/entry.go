@@ -50,8 +50,8 @@ type Entry struct {
 	// Scheduled is when an imported message was stored in the deployment that it came from.
 	Scheduled int64
 
-	// Order is set if the entry is an admin command.
-	Order *AdminCommand
+	// Admin is set if the entry is an admin command.
+	Admin *AdminCommand
 
 	// Ask is the address of a request that waits for the result. It comes back in an Answer.
 	Ask string

@@ -99,8 +99,8 @@ type Series struct {
 	Left uint64
 	// Behind counts the consecutive runs that were already overdue when they became the next run.
 	Behind uint64
-	// Doomed is set while the next run is on its way to the dead-letter stream.
-	Doomed bool
+	// DeadLettering is set while the next run is on its way to the dead-letter stream.
+	DeadLettering bool
 }
 
 // Row is a message that still has to be sent: to its target if its State is Pending, or to the
@@ -109,9 +109,9 @@ type Row struct {
 	Message
 	// Superseded is set once a newer message has taken the row's ID.
 	Superseded bool
-	// Unpinned is not zero while the due time depends on this instance's time zone database.
+	// UnresolvedBy is not zero while the due time depends on this instance's time zone database.
 	// It is the sequence of the entry or record that set the due time. A [Resolve] clears it.
-	Unpinned uint64
+	UnresolvedBy uint64
 }
 
 // OwnsID reports whether the row is the pending message that its ID currently refers to.

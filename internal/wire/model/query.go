@@ -40,9 +40,9 @@ type Stats struct {
 
 // RefusingSubject describes a subject queue whose target refuses messages.
 type RefusingSubject struct {
-	Lane   string
-	Since  int64
-	Reason string
+	Subject string
+	Since   int64
+	Reason  string
 	// Waiting counts the queue's messages, those in flight included.
 	Waiting int
 }

@@ -19,12 +19,12 @@ type SnapshotHead struct {
 	// Forgotten is how many of their final states the history no longer holds.
 	Forgotten uint64
 
-	// Out lists the messages that are released and not yet settled, by sequence.
-	Out []InFlight
-	// Questions are the answers so far of the entries that wait for a settle.
-	Questions []Answer
-	// Troubles lists the subject queues whose targets refuse messages, by subject.
-	Troubles []Backoff
+	// InFlight lists the messages that are released and not yet settled, by sequence.
+	InFlight []InFlight
+	// OpenAnswers are the answers so far of the entries that wait for a settle.
+	OpenAnswers []Answer
+	// Backoffs lists the subject queues whose targets refuse messages, by subject.
+	Backoffs []Backoff
 	Pauses   []Pause
 	Sources  []SourceDefaults
 }
@@ -33,21 +33,21 @@ type SnapshotHead struct {
 type InFlight struct {
 	Seq        uint64
 	ReleasedAt int64
-	// Deferred lists the actions that wait for the settle, in log order.
-	Deferred []WaitingAction
+	// Waiting lists the actions that wait for the settle, in log order.
+	Waiting []WaitingAction
 }
 
 // WaitingAction is a cancel, a move, a replacement or a pause that waits for a message's settle.
 type WaitingAction struct {
 	// Kind is the tracker's number for the kind of action. It is at most MaxActionKind.
 	Kind uint8
-	// Question is the position, counted from 1, of the action's answer among the head's open answers.
+	// Answer is the position, counted from 1, of the action's answer among the head's open answers.
 	// It is zero if no request waits for the result.
-	Question int
+	Answer int
 	// Due is the new due time of a move.
 	Due int64
-	// Unpinned is the value that a move gives the Row's field of the same name.
-	Unpinned uint64
+	// UnresolvedBy is the value that a move gives the Row's field of the same name.
+	UnresolvedBy uint64
 }
 
 // MaxActionKind is the highest value of [WaitingAction.Kind].
@@ -55,7 +55,7 @@ const MaxActionKind = 5
 
 // Backoff is the state of a subject queue whose target refuses messages.
 type Backoff struct {
-	Lane string
+	Subject string
 	// Since and Last are the times of the first and the latest of the consecutive refusals.
 	Since int64
 	Last  int64

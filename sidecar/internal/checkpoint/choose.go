@@ -96,7 +96,7 @@ func (c *chooser) fallBack(ctx context.Context, all []listedManifest) (*candidat
 	newest := all[len(all)-1]
 	// A replay from the start can replace a checkpoint only if this log is whole, and is the one that
 	// the checkpoint was made from.
-	canReplay := state.NothingRemoved && state.Created.UnixNano() <= newest.Stamp
+	canReplay := state.NothingRemoved && state.Created.UnixNano() <= newest.Timestamp
 
 	var newestIncomplete *candidate
 	for _, m := range slices.Backward(all) {
@@ -186,7 +186,7 @@ func (c *chooser) examine(ctx context.Context, m codec.Manifest) (*candidate, er
 	if m.Position == 0 {
 		return found, nil
 	}
-	inLog, err := c.log.Has(ctx, m.Position, m.Stamp)
+	inLog, err := c.log.Has(ctx, m.Position, m.Timestamp)
 	if !inLog {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (s *BodyStore) load(ctx context.Context, r reader, config StoreConfig) erro
 		return err
 	}
 	s.base = chosen.base
-	s.appliedTime = chosen.base.Stamp
+	s.appliedTime = chosen.base.Timestamp
 	contents := chosen.contents
 	if contents == nil {
 		return nil // The partition starts from the start of the log.

@@ -123,11 +123,11 @@ func (m *machine) Round(t *rapid.T) {
 	head := m.whole.Head()
 	r := &model.Record{Epoch: head.Epoch, Barrier: m.clock}
 	for row := range m.whole.Rows(0, head.Applied) {
-		if row.Unpinned != 0 && rapid.Bool().Draw(t, "resolve") {
-			r.Resolves = append(r.Resolves, model.Resolve{Seq: row.Seq, Entry: row.Unpinned, Due: row.Due + 1})
+		if row.UnresolvedBy != 0 && rapid.Bool().Draw(t, "resolve") {
+			r.Resolves = append(r.Resolves, model.Resolve{Seq: row.Seq, Entry: row.UnresolvedBy, Due: row.Due + 1})
 		}
 	}
-	for _, out := range head.Out {
+	for _, out := range head.InFlight {
 		if !rarely(t, "still in flight") {
 			outcome := rapid.SampledFrom([]model.Outcome{model.Accepted, model.Accepted, model.Refused, model.Unsure, model.Rejected}).Draw(t, "outcome")
 			r.Settles = append(r.Settles, model.Settle{Seq: out.Seq, Outcome: outcome, Fault: &model.Fault{Text: "no"}})

@@ -63,7 +63,7 @@ func (r reader) filesOf(ctx context.Context, log *jetstream.Log, m codec.Manifes
 	if m.Position == 0 {
 		return map[string]bool{}, nil
 	}
-	if inLog, err := log.Has(ctx, m.Position, m.Stamp); !inLog {
+	if inLog, err := log.Has(ctx, m.Position, m.Timestamp); !inLog {
 		return nil, err
 	}
 	contents, err := r.readContents(ctx, m.File)

@@ -115,7 +115,7 @@ func (s *BodyStore) partToKeep(seg *segment, changed []uint64) part {
 // snapshotHistory keeps the history pages that have not expired, and adds the final states after
 // them. A last page that is still small is written again, together with the new final states.
 func (s *BodyStore) snapshotHistory(snapshot *PendingSnapshot) {
-	first, next := s.tracker.Remembered()
+	first, next := s.tracker.HistoryRange()
 	kept := slices.DeleteFunc(slices.Clone(s.history), func(p codec.HistoryPage) bool { return p.Next <= first })
 	if len(kept) > 0 {
 		last := kept[len(kept)-1]
@@ -130,7 +130,7 @@ func (s *BodyStore) snapshotHistory(snapshot *PendingSnapshot) {
 	}
 	snapshot.contents.History = kept
 	snapshot.firstFinalState = first
-	snapshot.history = s.tracker.Endings(first)
+	snapshot.history = s.tracker.FinalStates(first)
 }
 
 // snapshotHolds keeps the stored page of holds, unless a hold was added or all on it have expired.

@@ -90,7 +90,9 @@ type base struct {
 func (s *BodyStore) Tracker() *tracker.Partition { return s.tracker }
 
 // Position returns the sequence and the timestamp of the last message that a checkpoint covers.
-func (s *BodyStore) Position() (seq uint64, timestamp int64) { return s.base.Position, s.base.Stamp }
+func (s *BodyStore) Position() (seq uint64, timestamp int64) {
+	return s.base.Position, s.base.Timestamp
+}
 
 // Keep stores the packed headers and the body of the entry that has just become a row.
 func (s *BodyStore) Keep(header string, data []byte) {

@@ -77,7 +77,7 @@ func (p *PendingSnapshot) write(ctx context.Context, r reader, after uint64, isB
 	manifest := codec.Manifest{
 		File:       w.contentsFile,
 		Position:   p.contents.Head.Applied,
-		Stamp:      p.appliedTime,
+		Timestamp:  p.appliedTime,
 		LastRecord: p.contents.Head.LastRecord,
 		Break:      p.base.Break,
 		Empty:      p.empty,

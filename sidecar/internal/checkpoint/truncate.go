@@ -52,7 +52,7 @@ func (s Streams) lowWatermark(ctx context.Context, partition int) (codec.Manifes
 	if err != nil || oldest.Position == 0 {
 		return codec.Manifest{}, err
 	}
-	if inLog, err := s.Log.Has(ctx, oldest.Position, oldest.Stamp); !inLog {
+	if inLog, err := s.Log.Has(ctx, oldest.Position, oldest.Timestamp); !inLog {
 		return codec.Manifest{}, err
 	}
 	return oldest.Manifest, nil

@@ -96,7 +96,7 @@ func Open(config Config) (*File, error) {
 		modified:      info.ModTime(),
 		handled:       reading{text: text},
 		digest:        parsed.Digest(),
-		hadProcessors: len(parsed.Entries) > 0,
+		hadProcessors: len(parsed.Processors) > 0,
 	}, nil
 }
 
@@ -199,7 +199,7 @@ func (f *File) apply(ctx context.Context, versions *swap.VersionStore, text stri
 	}
 
 	// An edit of a comment or a setting must not undo a version that was stored later.
-	onlySettings := len(file.Entries) == 0 && !f.hadProcessors
+	onlySettings := len(file.Processors) == 0 && !f.hadProcessors
 	sameProcessors := file.Digest() == f.digest
 	if onlySettings || sameProcessors && !forced {
 		return false, nil

@@ -19,7 +19,7 @@ func mayBeStored(m model.Message) bool {
 
 // isDeadLetter reports whether the message is on its way to the dead letters.
 func isDeadLetter(m *model.Message) bool {
-	return m.State == model.Dead || m.Series != nil && m.Series.Doomed
+	return m.State == model.Dead || m.Series != nil && m.Series.DeadLettering
 }
 
 // search looks for the batch's messages that may be stored already, once for each target.

@@ -21,7 +21,7 @@ func (p *Partition) apply(m *streams.LogMessage) {
 	if p.failure != nil {
 		return
 	}
-	if m.Record {
+	if m.IsRecord {
 		p.failure = p.applyRecord(m)
 	} else {
 		p.failure = p.applyEntry(m)

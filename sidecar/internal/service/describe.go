@@ -92,7 +92,7 @@ func describeStats(stats *model.Stats) peer.Stats {
 	}
 	for _, refusal := range stats.Refusals {
 		described.Refusals = append(described.Refusals, peer.Refusal{
-			Subject: refusal.Lane,
+			Subject: refusal.Subject,
 			Since:   refusal.Since,
 			Reason:  refusal.Reason,
 			Waiting: refusal.Waiting,

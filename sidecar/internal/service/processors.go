@@ -184,7 +184,7 @@ func (a *ProcessorAdmin) diff(ctx context.Context, _ string, r api.File) (api.Ch
 		return api.Changes{}, err
 	}
 	// A file that has only settings leaves the processors as they are.
-	if current, _ := newest.File(); len(file.Entries) == 0 && current != nil {
+	if current, _ := newest.File(); len(file.Processors) == 0 && current != nil {
 		file = current
 	}
 	return changesFrom(&newest, file), nil
@@ -205,14 +205,14 @@ func changesFrom(version *processing.Version, to *conf.File) api.Changes {
 	from := fileOrEmpty(version)
 	changes := api.Changes{From: version.Number, Same: from.Digest() == to.Digest(), Processors: []api.Change{}}
 	highestOldPosition := -1
-	for _, entry := range to.Entries {
+	for _, entry := range to.Processors {
 		oldPosition := positionOf(from, entry.Name)
 		if oldPosition < 0 {
 			changes.Processors = append(changes.Processors, api.Change{Name: entry.Name, Change: api.Added})
 			continue
 		}
 		change := api.Changed
-		if from.Entries[oldPosition].Canonical() == entry.Canonical() {
+		if from.Processors[oldPosition].Canonical() == entry.Canonical() {
 			change = api.Reused
 		}
 		changes.Processors = append(changes.Processors, api.Change{Name: entry.Name, Change: change})
@@ -221,7 +221,7 @@ func changesFrom(version *processing.Version, to *conf.File) api.Changes {
 		}
 		highestOldPosition = max(highestOldPosition, oldPosition)
 	}
-	for _, entry := range from.Entries {
+	for _, entry := range from.Processors {
 		if positionOf(to, entry.Name) < 0 {
 			changes.Processors = append(changes.Processors, api.Change{Name: entry.Name, Change: api.Removed})
 		}
@@ -231,7 +231,7 @@ func changesFrom(version *processing.Version, to *conf.File) api.Changes {
 
 // positionOf returns the position of a named processor in a file, or -1.
 func positionOf(file *conf.File, name string) int {
-	return slices.IndexFunc(file.Entries, func(e conf.Processor) bool { return e.Name == name })
+	return slices.IndexFunc(file.Processors, func(e conf.Processor) bool { return e.Name == name })
 }
 
 // getVersion reads a stored version. The number zero stands for the newest.
@@ -282,7 +282,7 @@ func describeVersion(version *processing.Version, file *conf.File) api.Version {
 		File:       version.Name,
 		Processors: []string{},
 	}
-	for _, entry := range file.Entries {
+	for _, entry := range file.Processors {
 		described.Processors = append(described.Processors, entry.Name)
 	}
 	return described

@@ -58,7 +58,7 @@ func (s *Set) Refusing(yield func(*Queue) bool) {
 
 // RestoreBackoff puts back what [Queue.Backoff] returned. It does nothing if the queue is not open.
 func (s *Set) RestoreBackoff(backoff model.Backoff) {
-	q := s.Find(backoff.Lane)
+	q := s.Find(backoff.Subject)
 	if q == nil {
 		return
 	}

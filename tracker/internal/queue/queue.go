@@ -77,7 +77,7 @@ func (q *Queue) Refusing() bool { return q.refusals != nil }
 // Backoff describes the target's refusals. The queue must be Refusing.
 func (q *Queue) Backoff() model.Backoff {
 	return model.Backoff{
-		Lane:      q.subject,
+		Subject:   q.subject,
 		Since:     q.refusals.since,
 		Last:      q.refusals.last,
 		NotBefore: q.notBefore,

@@ -38,7 +38,7 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 	to = append(to, flags, row.Mode)
 	to = binary.AppendVarint(to, row.Stored-baseTime)
 	to = binary.AppendVarint(to, row.Expires)
-	to = binary.AppendUvarint(to, row.Unpinned)
+	to = binary.AppendUvarint(to, row.UnresolvedBy)
 	if flags&flagDeferred != 0 {
 		to = binary.AppendVarint(to, row.DeferredFrom)
 		to = binary.AppendVarint(to, row.FailingSince)
@@ -59,7 +59,7 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 func packSeries(to []byte, series *model.Series, due int64) []byte {
 	to = compact.AppendText(to, series.Cron)
 	to = compact.AppendText(to, series.Zone)
-	to = append(to, byte(series.Missed), compact.FlagIf(series.Doomed, 1))
+	to = append(to, byte(series.Missed), compact.FlagIf(series.DeadLettering, 1))
 	to = binary.AppendVarint(to, series.Until)
 	to = binary.AppendVarint(to, series.Jitter)
 	to = binary.AppendVarint(to, series.Tick-due)
@@ -72,7 +72,7 @@ func unpackSeries(r *compact.Reader, due int64) *model.Series {
 	series.Cron = r.Text()
 	series.Zone = r.Text()
 	series.Missed = header.MissedPolicy(r.Byte())
-	series.Doomed = r.Byte() != 0
+	series.DeadLettering = r.Byte() != 0
 	series.Until = r.Int()
 	series.Jitter = r.Int()
 	series.Tick = due + r.Int()
@@ -124,7 +124,7 @@ func (ref Ref) Unpack(row *model.Row, queueSubject string) {
 	row.Mode = r.Byte()
 	row.Stored = ref.chunk.baseTime + r.Int()
 	row.Expires = r.Int()
-	row.Unpinned = r.Uint()
+	row.UnresolvedBy = r.Uint()
 	if flags&flagDeferred != 0 {
 		row.DeferredFrom = r.Int()
 		row.FailingSince = r.Int()

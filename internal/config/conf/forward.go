@@ -1,6 +1,0 @@
-package conf
-
-// Entry is Processor.
-//
-//go:fix inline
-type Entry = Processor

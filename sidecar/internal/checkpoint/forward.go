@@ -1,6 +1,0 @@
-package checkpoint
-
-// Browser is ExtractReader.
-//
-//go:fix inline
-type Browser = ExtractReader
