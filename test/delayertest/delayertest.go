@@ -1,13 +1,13 @@
-// Package delayertest gives a Go test a real nats-server and a real sidecar, and a clock that it
-// can move.
+// Package delayertest runs a real nats-server and a real sidecar inside a Go test, with a clock that
+// the test can move forward. A test of a message that is due in a day does not have to wait for it:
 //
 //	env := delayertest.Start(t)
 //	env.Client.Schedule(ctx, "orders.timeout", body, client.In(24*time.Hour))
 //	env.Advance(24 * time.Hour) // returns once the message is delivered
 //
-// Everything stops when the test ends, and leaves no goroutine behind. goleak.VerifyNone must
-// therefore run after the test's cleanups: use goleak.VerifyTestMain, or register it with
-// t.Cleanup before Start.
+// The server and the sidecar are stopped by the test's cleanup functions, and leave no goroutine
+// behind. If you check for leaks with goleak, the check must run after those functions. Either use
+// goleak.VerifyTestMain, or register goleak.VerifyNone with t.Cleanup before you call [Start].
 package delayertest
 
 import (
@@ -28,28 +28,39 @@ import (
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
-// patience bounds the start, and each step of an Advance.
-const patience = time.Minute
+// timeout limits the wait for the sidecar to start, and the wait at each due time in Advance.
+const timeout = time.Minute
 
-// Env is a server with a sidecar beside it.
+// Env is a running nats-server and sidecar, with a connection for the test to use. Create it with
+// [Start], schedule messages with Client or with plain publishes on Conn, and then call
+// [Env.Advance] to have them delivered.
 type Env struct {
-	// URL is the server's, for code that makes its own connection.
-	URL       string
-	Conn      *nats.Conn
+	// URL is the server's address, for code that opens its own connection.
+	URL string
+	// Conn is a connection to the server. The sidecar does not use it.
+	Conn *nats.Conn
+	// JetStream uses Conn. Create the streams that messages are delivered to with it.
 	JetStream natsjs.JetStream
-	Client    *client.Client
+	// Client uses Conn, and has the sidecar's deployment name and prefix.
+	Client *client.Client
 
 	t     testing.TB
 	names names.Deployment
 	warp  *timewarp.Warp
-	// advancing makes calls of Advance take turns.
+	// advancing lets only one call of Advance run at a time.
 	advancing sync.Mutex
 }
 
-// Option changes the sidecar's configuration before it starts.
+// Option changes the sidecar's configuration before the sidecar starts. For example:
+//
+//	env := delayertest.Start(t, func(c *sidecar.Config) { c.Prefix = "later" })
 type Option func(*sidecar.Config)
 
-// Start returns once the sidecar is dispatching. Warnings, such as dead letters, go to the test's log.
+// Start starts a nats-server on a free loopback port and a sidecar, and returns when the sidecar is
+// ready to deliver messages. If either fails to start, Start ends the test.
+//
+// Unless an option changes it, the sidecar has 4 partitions and writes its warnings and errors, such
+// as dead letters, to the test's log.
 func Start(t testing.TB, options ...Option) *Env {
 	t.Helper()
 	logger := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -66,7 +77,7 @@ func Start(t testing.TB, options ...Option) *Env {
 
 	env.names, err = names.New(config.Name, config.Prefix)
 	env.must(err)
-	env.runSidecar(config)
+	env.startSidecar(config)
 
 	env.Conn = env.connect()
 	env.JetStream, err = natsjs.New(env.Conn)
@@ -76,6 +87,7 @@ func Start(t testing.TB, options ...Option) *Env {
 	return env
 }
 
+// connect opens a connection that is closed when the test ends.
 func (e *Env) connect() *nats.Conn {
 	e.t.Helper()
 	conn, err := nats.Connect(e.URL)
@@ -84,18 +96,22 @@ func (e *Env) connect() *nats.Conn {
 	return conn
 }
 
-func (e *Env) runSidecar(config sidecar.Config) {
+// startSidecar runs a sidecar until the test ends, and waits until it is ready.
+func (e *Env) startSidecar(config sidecar.Config) {
 	e.t.Helper()
 	conn := e.connect()
-	ctx, stop := context.WithCancel(context.Background())
-	ready, stopped := make(chan struct{}), make(chan struct{})
-	theirs := config.OnReady
+
+	ready := make(chan struct{})
+	callerOnReady := config.OnReady
 	config.OnReady = func() {
-		if theirs != nil {
-			theirs()
+		if callerOnReady != nil {
+			callerOnReady()
 		}
 		close(ready)
 	}
+
+	ctx, cancel := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
 		if err := sidecar.RunWithClock(ctx, conn, config, e.warp); err != nil {
@@ -103,18 +119,21 @@ func (e *Env) runSidecar(config sidecar.Config) {
 		}
 	}()
 	e.t.Cleanup(func() {
-		stop()
+		cancel()
 		<-stopped
 	})
+
 	select {
 	case <-ready:
 	case <-stopped:
+		// The sidecar's goroutine has reported the error.
 		e.t.FailNow()
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		e.must(errors.New("the sidecar did not become ready"))
 	}
 }
 
+// must ends the test if err is not nil.
 func (e *Env) must(err error) {
 	e.t.Helper()
 	if err != nil {

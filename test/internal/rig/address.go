@@ -12,21 +12,28 @@ import (
 	"testing"
 )
 
-// These ports are below those that systems hand out, so no connection takes one before its test binds it.
-const firstPort, ports = 20000, 12000
-
-var (
-	portOffset = rand.IntN(ports)
-	portsTaken atomic.Int32
+// These ports are below the ephemeral range, so the system never gives one of them to an outgoing
+// connection before the test has bound it.
+const (
+	firstPort = 20000
+	portCount = 12000
 )
 
-// FreeAddress is a loopback address for a program that must be told its port before it starts, or that
-// starts again on it. No other test gets it until this one ends.
+var (
+	// portOffset makes each test process start at a different place in the range.
+	portOffset = rand.IntN(portCount)
+	portsTried atomic.Int32
+)
+
+// FreeAddress reserves a loopback address until the test ends. Use it for a program that must be
+// told its port before it starts, or that restarts on the same port.
 func FreeAddress(t *testing.T) string {
 	t.Helper()
-	for range ports {
-		address := "127.0.0.1:" + strconv.Itoa(firstPort+(portOffset+int(portsTaken.Add(1)))%ports)
-		// The UDP port of that number is a lock that the tests of other packages see too.
+	for range portCount {
+		tried := int(portsTried.Add(1))
+		address := "127.0.0.1:" + strconv.Itoa(firstPort+(portOffset+tried)%portCount)
+		// The UDP port with the same number serves as a lock, which the test processes of other
+		// packages see too.
 		lock, err := (&net.ListenConfig{}).ListenPacket(context.Background(), "udp", address)
 		if err != nil {
 			continue
@@ -40,18 +47,23 @@ func FreeAddress(t *testing.T) string {
 	return ""
 }
 
+// FreePort is like FreeAddress, but returns only the port.
+func FreePort(t *testing.T) int {
+	t.Helper()
+	return int(netip.MustParseAddrPort(FreeAddress(t)).Port())
+}
+
+// canListen reports whether a TCP address is free, by listening on it for a moment.
 func canListen(address string) bool {
-	// A child that is forked meanwhile would hold the port for a moment. Elsewhere, Listen takes this lock itself.
+	// A child process that is forked while the listener is open would briefly keep the port in use.
+	// On other systems than Linux, Listen takes this lock itself.
 	if runtime.GOOS == "linux" {
 		syscall.ForkLock.RLock()
 		defer syscall.ForkLock.RUnlock()
 	}
 	listener, err := (&net.ListenConfig{}).Listen(context.Background(), "tcp", address)
-	return err == nil && listener.Close() == nil
-}
-
-// FreePort is that of a FreeAddress.
-func FreePort(t *testing.T) int {
-	t.Helper()
-	return int(netip.MustParseAddrPort(FreeAddress(t)).Port())
+	if err != nil {
+		return false
+	}
+	return listener.Close() == nil
 }

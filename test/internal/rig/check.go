@@ -6,7 +6,10 @@ import (
 	"time"
 )
 
-// Must ends the test on an error: Must(call())(t).
+// Must unwraps the result of a call, and ends the test if the call returned an error:
+//
+//	stream := rig.Must(js.Stream(ctx, "ORDERS"))(t)
+//	rig.Must(0, conn.Flush())(t) // for a call that returns only an error
 func Must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
@@ -17,7 +20,7 @@ func Must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-// Equal ends the test unless got is want.
+// Equal ends the test unless got equals want. The failure names the value by what.
 func Equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -25,7 +28,7 @@ func Equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// Contains ends the test unless the text has each of the parts.
+// Contains ends the test unless the text contains all of the parts.
 func Contains(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -35,31 +38,34 @@ func Contains(t *testing.T, text string, parts ...string) {
 	}
 }
 
-// Receive waits for a signal.
+// Receive returns the next value from a channel. It ends the test if no value arrives within
+// Patience.
 func Receive[T any](t *testing.T, what string, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
 	case <-time.After(Patience):
-		t.Fatalf("gave up waiting for %s", what)
+		t.Fatalf("timed out waiting for %s", what)
 	}
 	return value
 }
 
-// Eventually asks until the answer is yes. It is for state that sends no signal.
-func (r *Rig) Eventually(what string, holds func() bool) {
+// Eventually polls a condition until it is true, and ends the test if that takes longer than
+// Patience. Use it only for a change that sends no signal to wait for.
+func (r *Rig) Eventually(what string, condition func() bool) {
 	r.T.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
-	for deadline := time.Now().Add(Patience); !holds(); <-ticker.C {
+	deadline := time.Now().Add(Patience)
+	for !condition() {
 		if time.Now().After(deadline) {
-			r.T.Fatalf("gave up waiting until %s", what)
+			r.T.Fatalf("timed out waiting until %s", what)
 		}
+		<-ticker.C
 	}
 }
 
-// Until returns at a time. It is for tests in which a due time has to pass.
-func Until(when time.Time) { <-time.After(time.Until(when)) }
-
-// At is the header for a due time.
-func At(due time.Time) string { return "Delayer-At:" + due.Format(time.RFC3339Nano) }
+// Until sleeps until the given time. Use it only where a due time has to pass.
+func Until(when time.Time) {
+	<-time.After(time.Until(when))
+}

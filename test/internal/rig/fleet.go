@@ -8,40 +8,47 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
-// Fleet is where the sidecars keep their assignment, or the members of a group.
+// Fleet reads and changes the stored assignment of partitions, either to the sidecars or to the
+// members of a consumer group.
 type Fleet struct {
 	fleet.Store
-	r *Rig
+	rig *Rig
 }
 
-// Fleet takes no group for the sidecars.
+// Fleet returns the assignment of a consumer group, or that of the sidecars if group is empty.
 func (r *Rig) Fleet(group string) Fleet {
 	bucket := "DELAYER_GROUPS"
 	if group == "" {
-		bucket = "DELAYER_CONTROL"
+		bucket = controlBucket
 	}
-	return Fleet{fleet.NewStore(r.JS, provision.BucketNamed(r.JS, bucket), group), r}
+	store := fleet.NewStore(r.JS, provision.BucketNamed(r.JS, bucket), group)
+	return Fleet{Store: store, rig: r}
 }
 
-// AwaitShares returns once nothing is moving and the instances have so many partitions, by index.
-func (f Fleet) AwaitShares(shares ...int) (report assignment.Report) {
-	f.r.T.Helper()
-	f.r.Eventually("the partitions are shared out", func() bool {
+// AwaitShares waits until no partition is moving and each instance has the given number of
+// partitions, in order of instance index. For example, AwaitShares(3, 1) waits for two instances, of
+// which the first has three partitions.
+func (f Fleet) AwaitShares(shares ...int) assignment.Report {
+	f.rig.T.Helper()
+	hasShare := func(instance assignment.InstanceReport, share int) bool {
+		return len(instance.Partitions) == share
+	}
+	var report assignment.Report
+	f.rig.Eventually("each instance has its share of the partitions", func() bool {
 		var err error
-		report, err = f.Describe(f.r.T.Context())
-		return err == nil && len(report.Moving) == 0 &&
-			slices.EqualFunc(report.Instances, shares, func(in assignment.InstanceReport, share int) bool { return len(in.Partitions) == share })
+		report, err = f.Describe(f.rig.T.Context())
+		return err == nil && len(report.Moving) == 0 && slices.EqualFunc(report.Instances, shares, hasShare)
 	})
 	return report
 }
 
-// Change returns once its moves are done.
+// Change applies a change to the assignment, and waits until the partitions have moved.
 func (f Fleet) Change(change assignment.Change) assignment.Outcome {
-	f.r.T.Helper()
-	return Must(f.Apply(f.r.Ctx(), change))(f.r.T)
+	f.rig.T.Helper()
+	return Must(f.Apply(f.rig.Ctx(), change))(f.rig.T)
 }
 
-// AwaitShares is that of the sidecars.
+// AwaitShares calls Fleet.AwaitShares for the sidecars.
 func (r *Rig) AwaitShares(shares ...int) assignment.Report {
 	r.T.Helper()
 	return r.Fleet("").AwaitShares(shares...)

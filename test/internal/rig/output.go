@@ -9,9 +9,11 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
+// shownBytes is how much of the end of a program's output a failed test shows.
 const shownBytes = 8000
 
-// Output is what a program has logged. The test shows it if it fails.
+// Output collects what a program logs. Any goroutine may write to it or call String, but only the
+// test's goroutine may call AwaitLog.
 type Output struct {
 	t       *testing.T
 	written wait.Signal
@@ -20,6 +22,7 @@ type Output struct {
 	text strings.Builder
 }
 
+// newOutput returns an Output whose end is shown if the test fails.
 func newOutput(t *testing.T) *Output {
 	o := &Output{t: t, written: wait.NewSignal()}
 	t.Cleanup(func() {
@@ -31,6 +34,7 @@ func newOutput(t *testing.T) *Output {
 	return o
 }
 
+// Write appends to the output, and wakes AwaitLog.
 func (o *Output) Write(p []byte) (int, error) {
 	defer o.written.Raise()
 	o.mu.Lock()
@@ -38,16 +42,19 @@ func (o *Output) Write(p []byte) (int, error) {
 	return o.text.Write(p)
 }
 
+// String returns all of the output so far.
 func (o *Output) String() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.text.String()
 }
 
-// AwaitLog returns the first whole line that has the text.
+// AwaitLog waits for a complete line that contains the text, and returns the first such line. Lines
+// that were written before the call count too.
 func (o *Output) AwaitLog(text string) string {
 	o.t.Helper()
-	for timeout := time.After(Patience); ; {
+	timeout := time.After(Patience)
+	for {
 		for line := range strings.Lines(o.String()) {
 			if strings.Contains(line, text) && strings.HasSuffix(line, "\n") {
 				return strings.TrimSpace(line)
@@ -56,7 +63,7 @@ func (o *Output) AwaitLog(text string) string {
 		select {
 		case <-o.written:
 		case <-timeout:
-			o.t.Fatalf("gave up waiting for the log to say %s", text)
+			o.t.Fatalf("timed out waiting for a log line that contains %q", text)
 		}
 	}
 }

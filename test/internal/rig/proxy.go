@@ -2,70 +2,74 @@ package rig
 
 import (
 	"bufio"
+	"bytes"
+	"context"
 	"io"
+	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 )
 
-// Proxy stands between clients and the rig's server, and can hold their traffic back or cut them off.
+// Proxy is a TCP proxy between clients and the rig's server, with which a test injects network
+// faults. Create it with Rig.Proxy, and connect a client to its URL. Then:
+//
+//   - Hold delays all traffic, and Sever and SeverAfter close the connections. Release ends both.
+//   - Drop loses chosen publishes, and Rewrite changes what the server sends.
+//   - Used lists the subjects that the clients have used.
+//
+// Only the test's goroutine may call Hold and Release. The functions given to SeverAfter, Drop and
+// Rewrite run on the proxy's goroutines.
 type Proxy struct {
-	URL  string
+	URL string
+
+	// gate is locked for reading by each write to a connection, and for writing by Hold.
 	gate sync.RWMutex
+	// held is whether Hold has locked the gate.
 	held bool
 
-	mu                    sync.Mutex
-	conns                 []net.Conn
-	severed               bool
-	last, dropped         func(subject string) bool
-	rewrite               func(line []byte) []byte
-	published, subscribed map[string]bool
+	// mu guards the fields below.
+	mu          sync.Mutex
+	clients     []net.Conn
+	severed     bool
+	shouldSever func(subject string) bool
+	shouldDrop  func(subject string) bool
+	rewrite     func(line []byte) []byte
+	published   map[string]bool
+	subscribed  map[string]bool
 }
 
-// Proxy starts one on a free loopback port.
+// Proxy starts a Proxy on a free loopback port.
 func (r *Rig) Proxy() *Proxy {
 	r.T.Helper()
 	ctx := r.T.Context()
 	listener := Must((&net.ListenConfig{}).Listen(ctx, "tcp", "127.0.0.1:0"))(r.T)
-	p := &Proxy{URL: "nats://" + listener.Addr().String(), published: map[string]bool{}, subscribed: map[string]bool{}}
-	address := r.Server.Addr().String()
-	var pipes sync.WaitGroup
-	pipes.Go(func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			p.admit(near)
-			pipes.Go(func() { p.toServer(far, near) })
-			pipes.Go(func() {
-				p.toClient(near, far)
-				_, _ = near.Close(), far.Close()
-			})
-		}
-	})
+	p := &Proxy{
+		URL:        "nats://" + listener.Addr().String(),
+		published:  map[string]bool{},
+		subscribed: map[string]bool{},
+	}
+	serverAddress := r.Server.Addr().String()
+	var serving sync.WaitGroup
+	serving.Go(func() { p.serve(ctx, listener, serverAddress) })
 	r.T.Cleanup(func() {
 		p.Release()
 		_ = listener.Close()
 		p.Sever()
-		pipes.Wait()
+		serving.Wait()
 	})
 	return p
 }
 
-// Hold stops all traffic, without closing anything.
+// Hold stops the traffic in both directions until Release. The connections stay open.
 func (p *Proxy) Hold() {
 	p.gate.Lock()
 	p.held = true
 }
 
-// Release lets through what was held, and lets clients connect again.
+// Release ends a Hold, which delivers the delayed traffic, and lets clients reconnect after a Sever.
 func (p *Proxy) Release() {
 	if p.held {
 		p.held = false
@@ -76,95 +80,210 @@ func (p *Proxy) Release() {
 	p.severed = false
 }
 
-// Sever closes every connection, and each new one.
+// Sever closes every connection. Until Release, each new connection is closed at once too.
 func (p *Proxy) Sever() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.sever()
+	p.severLocked()
 }
 
-func (p *Proxy) sever() {
-	for _, conn := range p.conns {
-		_ = conn.Close()
+// SeverAfter makes the proxy call Sever at a publish for whose subject shouldSever returns true.
+// That publish still reaches the server, but the client gets no reply.
+func (p *Proxy) SeverAfter(shouldSever func(subject string) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.shouldSever = shouldSever
+}
+
+// Drop makes the proxy discard each publish for whose subject shouldDrop returns true. Drop(nil)
+// stops the discarding.
+func (p *Proxy) Drop(shouldDrop func(subject string) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.shouldDrop = shouldDrop
+}
+
+// Rewrite passes each line from the server through a function, on the connections that are made
+// after the call. The function must not change the length of a payload.
+func (p *Proxy) Rewrite(rewrite func(line []byte) []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rewrite = rewrite
+}
+
+// Used returns the subjects that clients have published to and subscribed to, each list sorted.
+func (p *Proxy) Used() (published, subscribed []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Sorted(maps.Keys(p.published)), slices.Sorted(maps.Keys(p.subscribed))
+}
+
+// serve connects each client to the server. It returns when the listener and all the connections
+// are closed.
+func (p *Proxy) serve(ctx context.Context, listener net.Listener, serverAddress string) {
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		server, err := (&net.Dialer{}).DialContext(ctx, "tcp", serverAddress)
+		if err != nil {
+			_ = client.Close()
+			continue
+		}
+		p.addClient(client)
+		forwarding.Go(func() { p.forwardToServer(server, client) })
+		forwarding.Go(func() {
+			p.forwardToClient(client, server)
+			_ = client.Close()
+			_ = server.Close()
+		})
 	}
-	p.conns, p.severed = nil, true
 }
 
-// SeverAfter severs once the server has been sent a publish for which last reports true.
-func (p *Proxy) SeverAfter(last func(subject string) bool) {
+// addClient remembers a connection for Sever, or closes it if the proxy is severed already.
+func (p *Proxy) addClient(client net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.last = last
-}
-
-// Drop loses each publish for which dropped reports true. Nil ends that.
-func (p *Proxy) Drop(dropped func(subject string) bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.dropped = dropped
-}
-
-func (p *Proxy) drops(subject string) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.dropped != nil && subject != "" && p.dropped(subject)
-}
-
-func (p *Proxy) admit(conn net.Conn) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.conns = append(p.conns, conn); p.severed {
-		p.sever()
+	p.clients = append(p.clients, client)
+	if p.severed {
+		p.severLocked()
 	}
 }
 
-// toServer passes on one whole operation of the protocol at a time.
-func (p *Proxy) toServer(server, client net.Conn) {
-	// Only for writing, so that the server reads all that it was sent.
+func (p *Proxy) severLocked() {
+	for _, client := range p.clients {
+		_ = client.Close()
+	}
+	p.clients = nil
+	p.severed = true
+}
+
+// forwardToClient copies the server's traffic to the client until either connection fails.
+func (p *Proxy) forwardToClient(client, server net.Conn) {
+	p.mu.Lock()
+	rewrite := p.rewrite
+	p.mu.Unlock()
+
+	to := gatedWriter{to: client, gate: &p.gate}
+	if rewrite == nil {
+		_, _ = io.Copy(to, server)
+		return
+	}
+	from := bufio.NewReader(server)
+	for {
+		line, err := from.ReadBytes('\n')
+		if err != nil {
+			return
+		}
+		if _, err := to.Write(rewrite(line)); err != nil {
+			return
+		}
+	}
+}
+
+// forwardToServer copies the client's traffic to the server, a whole protocol operation at a time,
+// until either connection fails or the proxy is severed.
+func (p *Proxy) forwardToServer(server, client net.Conn) {
+	// Close only the writing half, so that the server still reads everything that was sent to it.
 	if tcp, isTCP := server.(*net.TCPConn); isTCP {
 		defer func() { _ = tcp.CloseWrite() }()
 	}
-	for from := bufio.NewReader(client); ; {
-		operation, err := from.ReadBytes('\n')
-		subject := ""
-		if words := strings.Fields(string(operation)); err == nil && len(words) > 2 && strings.HasSuffix(words[0], "PUB") {
-			size, _ := strconv.Atoi(words[len(words)-1])
-			payload := make([]byte, size+len("\r\n"))
-			_, err = io.ReadFull(from, payload)
-			subject, operation = words[1], append(operation, payload...)
-		}
-		if err != nil || !p.admits(subject) {
+	from := bufio.NewReader(client)
+	to := gatedWriter{to: server, gate: &p.gate}
+	for {
+		op, err := readOperation(from)
+		if err != nil {
 			return
 		}
-		p.note(operation, subject)
-		if p.drops(subject) {
+		wasSevered := p.severIfRequested(op)
+		if wasSevered {
+			return
+		}
+		p.noteSubject(op)
+		if p.drops(op) {
 			continue
 		}
-		if _, err := (gated{server, p}).Write(operation); err != nil {
+		if _, err := to.Write(op.raw); err != nil {
 			return
 		}
 	}
 }
 
-func (p *Proxy) admits(subject string) bool {
+// severIfRequested severs the proxy if op is the publish that SeverAfter waits for. It reports
+// whether the proxy was already severed before op, in which case op must not be forwarded.
+func (p *Proxy) severIfRequested(op operation) (wasSevered bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.severed {
-		return false
+		return true
 	}
-	if p.last != nil && subject != "" && p.last(subject) {
-		p.sever()
+	if op.isPublish() && p.shouldSever != nil && p.shouldSever(op.publishSubject) {
+		p.severLocked()
 	}
-	return true
+	return false
 }
 
-type gated struct {
-	to    io.Writer
-	proxy *Proxy
+// noteSubject remembers the subject of a publish or a subscription for Used.
+func (p *Proxy) noteSubject(op operation) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case op.isPublish():
+		p.published[op.publishSubject] = true
+	case bytes.HasPrefix(op.raw, []byte("SUB ")):
+		subject := string(bytes.Fields(op.raw)[1])
+		p.subscribed[subject] = true
+	}
 }
 
-func (g gated) Write(data []byte) (int, error) {
-	g.proxy.gate.RLock()
-	defer g.proxy.gate.RUnlock()
-	return g.to.Write(data)
+// drops reports whether op is a publish that the test has asked to Drop.
+func (p *Proxy) drops(op operation) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return op.isPublish() && p.shouldDrop != nil && p.shouldDrop(op.publishSubject)
+}
+
+// operation is one operation of the NATS protocol, as a client sends it.
+type operation struct {
+	// raw is the control line, followed by the payload if there is one.
+	raw []byte
+	// publishSubject is empty unless the operation is a PUB or an HPUB.
+	publishSubject string
+}
+
+func (op operation) isPublish() bool { return op.publishSubject != "" }
+
+// readOperation reads a client's next operation.
+func readOperation(from *bufio.Reader) (operation, error) {
+	line, err := from.ReadBytes('\n')
+	if err != nil {
+		return operation{}, err
+	}
+	// The line of a publish is "PUB <subject> ... <size>", or the same with HPUB.
+	fields := strings.Fields(string(line))
+	isPublish := len(fields) > 2 && strings.HasSuffix(fields[0], "PUB")
+	if !isPublish {
+		return operation{raw: line}, nil
+	}
+	size, _ := strconv.Atoi(fields[len(fields)-1])
+	payload := make([]byte, size+len("\r\n"))
+	if _, err := io.ReadFull(from, payload); err != nil {
+		return operation{}, err
+	}
+	return operation{raw: append(line, payload...), publishSubject: fields[1]}, nil
+}
+
+// gatedWriter is a writer that waits while Hold has locked the gate.
+type gatedWriter struct {
+	to   io.Writer
+	gate *sync.RWMutex
+}
+
+func (w gatedWriter) Write(data []byte) (int, error) {
+	w.gate.RLock()
+	defer w.gate.RUnlock()
+	return w.to.Write(data)
 }

@@ -1,5 +1,16 @@
-// Package rig is what delayer's own tests stand on: a real nats-server that can be restarted, and
-// sidecars, in this process or as the real binary, that can be stopped and killed.
+// Package rig is the harness of delayer's own tests. It runs a real nats-server, which a test can
+// restart, and sidecars, which a test can stop or kill. A sidecar runs either in the test's process
+// (Rig.Sidecar, Rig.Launch) or as the real binary (Rig.Serve).
+//
+//	r := rig.New(t, nil)
+//	r.Sidecar(sidecar.Config{})
+//	inbox := r.Listen("orders.timeout")
+//	r.Publish("orders.timeout", "hello", "Delayer-In:10ms")
+//	inbox.Expect("hello")
+//
+// The helpers end the test on an error instead of returning it, so call them from the test's own
+// goroutine. Whatever they start is stopped when the test ends. Helpers that name one of delayer's
+// streams or subjects assume the default deployment name and prefix.
 package rig
 
 import (
@@ -19,36 +30,50 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// Patience bounds each wait. Only a test that is failing gets near it.
+// Patience is the timeout of each wait. It is so long that only a failing test gets near it.
 const Patience = 90 * time.Second
 
-// Rig is a server and a user's connection to it.
+// Rig is an embedded nats-server and a user's connection to it. It belongs to the test's goroutine.
+// Create it with New, and then start a sidecar with Sidecar, Launch or Serve.
 type Rig struct {
-	T       *testing.T
+	T *testing.T
+
+	// Options is the configuration that StartServer uses. A test may change it before a restart.
 	Options *server.Options
 	Server  *embedded.Server
 	URL     string
-	// ServerLog has the server's warnings and errors.
+	// ServerLog collects the server's warnings and errors.
 	ServerLog *Output
 
 	Conn   *nats.Conn
 	JS     natsjs.JetStream
 	Client *client.Client
-	// Warp, if set, shifts the broker's clock for the sidecars in this process.
+
+	// Warp is an optional test clock. It shifts the broker's time for the sidecars that are started in
+	// this process after it is set.
 	Warp *timewarp.Warp
 }
 
-// New starts a server on a free loopback port, and connects to it.
+// New starts a server on a free loopback port, and connects to it with the login options. If
+// configure is not nil, it may change the server's options before the server starts.
 func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *Rig {
 	t.Helper()
-	r := &Rig{T: t, Options: embedded.OnLoopback(t.TempDir()), ServerLog: &Output{t: t, written: wait.NewSignal()}}
-	// On a busy machine, a login can take longer than the server's own 2 s.
-	r.Options.Port, r.Options.AuthTimeout = FreePort(t), Patience.Seconds()
+	options := embedded.OnLoopback(t.TempDir())
+	options.Port = FreePort(t)
+	// On a busy machine, a login can take longer than the server's default of 2 s.
+	options.AuthTimeout = Patience.Seconds()
 	if configure != nil {
-		configure(r.Options)
+		configure(options)
+	}
+	r := &Rig{
+		T:         t,
+		Options:   options,
+		ServerLog: &Output{t: t, written: wait.NewSignal()},
 	}
 	r.StartServer()
+	// A restart replaces r.Server, so the cleanup must read the field when it runs.
 	t.Cleanup(func() { r.Server.Stop() })
+
 	r.URL = r.Server.ClientURL()
 	r.Conn = r.Connect(r.URL, login...)
 	r.JS = Must(natsjs.New(r.Conn, natsjs.WithDefaultTimeout(Patience)))(t)
@@ -56,51 +81,65 @@ func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *R
 	return r
 }
 
-// StartServer starts the server again, on the same port and store.
+// StartServer starts the server, and waits until the rig's connection has reconnected. After
+// r.Server.Stop, it restarts the server on the same port and with the same store.
 func (r *Rig) StartServer() {
 	r.T.Helper()
-	r.Server = Must(embedded.Start(r.Options.Clone(), slog.New(slog.NewTextHandler(r.ServerLog, nil))))(r.T)
-	if r.Conn != nil {
-		r.Eventually("the connection is back", func() bool { return r.Conn.IsConnected() && r.Conn.FlushTimeout(time.Second) == nil })
+	logger := slog.New(slog.NewTextHandler(r.ServerLog, nil))
+	r.Server = Must(embedded.Start(r.Options.Clone(), logger))(r.T)
+	if r.Conn == nil {
+		return
 	}
+	r.Eventually("the client has reconnected", func() bool {
+		return r.Conn.IsConnected() && r.Conn.FlushTimeout(time.Second) == nil
+	})
 }
 
-// Connect opens a connection that lasts for the test.
+// Connect opens a connection that keeps reconnecting until the test ends.
 func (r *Rig) Connect(url string, options ...nats.Option) *nats.Conn {
 	r.T.Helper()
-	options = append([]nats.Option{
-		nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.Timeout(Patience),
+	defaults := []nats.Option{
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(20 * time.Millisecond),
+		nats.Timeout(Patience),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
-	}, options...)
-	conn := Must(nats.Connect(url, options...))(r.T)
+	}
+	conn := Must(nats.Connect(url, append(defaults, options...)...))(r.T)
 	r.T.Cleanup(conn.Close)
 	return conn
 }
 
-// Ctx is the context for one call.
+// Ctx returns a context for a single call. It times out after Patience.
 func (r *Rig) Ctx() context.Context {
-	ctx, stop := context.WithTimeout(context.Background(), Patience)
-	r.T.Cleanup(stop)
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	r.T.Cleanup(cancel)
 	return ctx
 }
 
-// Msg makes a message of headers written as "Name:value".
+// Msg builds a message. Each header is written as "Name:value".
 func Msg(subject, body string, headers ...string) *nats.Msg {
 	msg := &nats.Msg{Subject: subject, Data: []byte(body), Header: nats.Header{}}
-	for _, line := range headers {
-		name, value, _ := strings.Cut(line, ":")
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ":")
 		msg.Header.Add(name, value)
 	}
 	return msg
 }
 
-// Publish is what any NATS client would do. It returns the sequence in the log.
-func (r *Rig) Publish(target, body string, headers ...string) uint64 {
-	r.T.Helper()
-	return Must(r.JS.PublishMsg(r.Ctx(), Msg("delay."+target, body, headers...)))(r.T).Sequence
+// At returns the Delayer-At header for a due time, in the form that Msg and Publish take.
+func At(due time.Time) string {
+	return "Delayer-At:" + due.Format(time.RFC3339Nano)
 }
 
-// PublishAll stores count messages in order, without waiting for each.
+// Publish publishes to "delay.<target>" with plain JetStream, as any NATS client could. It returns
+// the entry's sequence in the log.
+func (r *Rig) Publish(target, body string, headers ...string) uint64 {
+	r.T.Helper()
+	ack := Must(r.JS.PublishMsg(r.Ctx(), Msg("delay."+target, body, headers...)))(r.T)
+	return ack.Sequence
+}
+
+// PublishAll publishes nth(0) to nth(count-1) in order, and then waits for all the acknowledgements.
 func (r *Rig) PublishAll(count int, nth func(i int) *nats.Msg) {
 	r.T.Helper()
 	futures := make([]natsjs.PubAckFuture, count)
@@ -114,27 +153,7 @@ func (r *Rig) PublishAll(count int, nth func(i int) *nats.Msg) {
 		case err := <-future.Err():
 			r.T.Fatal(err)
 		case <-timeout:
-			r.T.Fatal("a publish was not acknowledged")
+			r.T.Fatalf("a publish was not acknowledged within %v", Patience)
 		}
 	}
-}
-
-// Stream creates a user's stream.
-func (r *Rig) Stream(config natsjs.StreamConfig) natsjs.Stream {
-	r.T.Helper()
-	return Must(r.JS.CreateStream(r.Ctx(), config))(r.T)
-}
-
-// Edit changes a stream's settings.
-func (r *Rig) Edit(name string, change func(*natsjs.StreamConfig)) {
-	r.T.Helper()
-	config := Must(r.JS.Stream(r.Ctx(), name))(r.T).CachedInfo().Config
-	change(&config)
-	Must(r.JS.UpdateStream(r.Ctx(), config))(r.T)
-}
-
-// Bucket is the cancellation bucket, as any user would open it.
-func (r *Rig) Bucket() natsjs.KeyValue {
-	r.T.Helper()
-	return Must(r.JS.KeyValue(r.Ctx(), "DELAYER_CANCEL"))(r.T)
 }

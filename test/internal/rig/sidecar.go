@@ -9,34 +9,38 @@ import (
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
-// Sidecar is a sidecar in this process.
+// Sidecar is a sidecar that runs in the test's process. Start it with Rig.Sidecar or Rig.Launch. It
+// stops when the test ends, unless the test has called Stop, Halt or Failure before.
 type Sidecar struct {
 	*Output
-	stop context.CancelFunc
-	done chan struct{}
-	err  error
+	cancel  context.CancelFunc
+	stopped chan struct{}
+	// err is the error that the sidecar returned. Read it only after stopped is closed.
+	err error
 }
 
-// Launch starts a sidecar on a connection, and does not wait for it.
+// Launch starts a sidecar on the given connection, and does not wait for it to be ready. The
+// sidecar logs to its Output at debug level.
 func (r *Rig) Launch(conn *nats.Conn, config sidecar.Config) *Sidecar {
-	ctx, stop := context.WithCancel(context.Background())
-	warp := r.Warp
-	s := &Sidecar{Output: newOutput(r.T), stop: stop, done: make(chan struct{})}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Sidecar{Output: newOutput(r.T), cancel: cancel, stopped: make(chan struct{})}
 	config.Logger = slog.New(slog.NewTextHandler(s.Output, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	warp := r.Warp
 	go func() {
-		defer close(s.done)
-		if s.err = sidecar.RunWithClock(ctx, conn, config, warp); s.err != nil {
+		defer close(s.stopped)
+		s.err = sidecar.RunWithClock(ctx, conn, config, warp)
+		if s.err != nil {
 			config.Logger.Error("Run returned", "error", s.err)
 		}
 	}()
 	r.T.Cleanup(func() {
-		stop()
-		<-s.done
+		cancel()
+		<-s.stopped
 	})
 	return s
 }
 
-// Sidecar returns once a new sidecar is dispatching.
+// Sidecar starts a sidecar on a new connection, and waits until it is dispatching.
 func (r *Rig) Sidecar(config sidecar.Config, login ...nats.Option) *Sidecar {
 	r.T.Helper()
 	s := r.Launch(r.Connect(r.URL, login...), config)
@@ -44,25 +48,26 @@ func (r *Rig) Sidecar(config sidecar.Config, login ...nats.Option) *Sidecar {
 	return s
 }
 
-// Stop drains the sidecar.
+// Stop drains the sidecar, and requires that it stops without an error.
 func (s *Sidecar) Stop() {
 	s.t.Helper()
 	s.Halt()
 	Must(0, s.err)(s.t)
 }
 
-// Halt stops the sidecar, which may have failed already.
+// Halt is like Stop, but ignores the sidecar's error. Use it for a sidecar that may have failed.
 func (s *Sidecar) Halt() {
 	s.t.Helper()
-	s.stop()
-	Receive(s.t, "the sidecar to stop", s.done)
+	s.cancel()
+	Receive(s.t, "the sidecar to stop", s.stopped)
 }
 
-// Failure waits for the sidecar to give up, and returns why.
+// Failure waits for the sidecar to stop by itself with an error, and returns the error's text.
 func (s *Sidecar) Failure() string {
 	s.t.Helper()
-	if Receive(s.t, "the sidecar to give up", s.done); s.err == nil {
-		s.t.Fatal("the sidecar stopped with no error")
+	Receive(s.t, "the sidecar to fail", s.stopped)
+	if s.err == nil {
+		s.t.Fatal("the sidecar stopped without an error")
 	}
 	return s.err.Error()
 }

@@ -6,7 +6,8 @@ import (
 	"testing"
 )
 
-// Tool finds a program by any of its names. With none the test is skipped, except in CI, which has to run it.
+// Tool looks for a program on the PATH under each of its names, and returns the first path found. If
+// the program is missing, Tool skips the test. In CI, where every test has to run, it fails the test.
 func Tool(t *testing.T, names ...string) string {
 	t.Helper()
 	for _, name := range names {
