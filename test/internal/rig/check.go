@@ -51,7 +51,8 @@ func Receive[T any](t *testing.T, what string, from <-chan T) (value T) {
 }
 
 // Eventually polls a condition until it is true, and ends the test if that takes longer than
-// Patience. Use it only for a change that sends no signal to wait for.
+// Patience. Use it only for a change that sends no signal to wait for. It uses only r.T, so a
+// test that has no embedded server can call it on &Rig{T: t}.
 func (r *Rig) Eventually(what string, condition func() bool) {
 	r.T.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)

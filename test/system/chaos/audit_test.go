@@ -9,9 +9,11 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
+	"testing"
 	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
@@ -20,197 +22,299 @@ import (
 )
 
 const (
-	examplesShown = 5
-	// longStall is more than any one fault and the election after it explain.
+	// maxExamples is how many violations of each kind are shown. The rest are only counted.
+	maxExamples = 5
+	// longStall is more lateness than a single fault and the election after it can explain.
 	longStall = 20 * time.Second
 )
 
-// audit holds the target and the stories against the promises.
+// audit checks the deliveries and the users' traces against the promises. It belongs to the test's
+// goroutine. Call checkDeliveries first, because it completes the traces. Then call the other checks,
+// and then report.
 type audit struct {
-	*cluster
-	stories []*story
-	// retried has the messages, by their sequences in the log, that had to be sent again.
+	t       *testing.T
+	cluster *cluster
+	// traces is indexed by message ID.
+	traces []*trace
+	// retried has the log sequences of the messages that had to be sent again.
 	retried map[uint64]bool
 
-	lateness  []time.Duration
+	// latest has, for each subject, the delivery so far that sorts last.
+	latest [subjectCount]delivery
+	// overtaken counts the deliveries that came after a delivery that they should have preceded.
 	overtaken int
-	// stalls has the worst lateness by the second in which it ended.
-	stalls   map[int64]time.Duration
-	breaches map[string]int
+	// lateness has one value for each delivery.
+	lateness []time.Duration
+	// stalls has the worst lateness above longStall, by the Unix second of the delivery.
+	stalls map[int64]time.Duration
+	// violations counts the failed checks by kind.
+	violations map[string]int
 }
 
-func newAudit(c *cluster) *audit {
-	return &audit{cluster: c, breaches: map[string]int{}, stalls: map[int64]time.Duration{}}
-}
-
-func (a *audit) breach(kind, format string, args ...any) {
-	if a.breaches[kind]++; a.breaches[kind] <= examplesShown {
-		a.T.Errorf("%s: %s", kind, fmt.Sprintf(format, args...))
+func newAudit(c *cluster, traces []*trace, retried map[uint64]bool) *audit {
+	return &audit{
+		t:          c.t,
+		cluster:    c,
+		traces:     traces,
+		retried:    retried,
+		stalls:     map[int64]time.Duration{},
+		violations: map[string]int{},
 	}
 }
 
-// findRetried reads the records until the context ends. Only they tell which messages were tried again:
-// those that were settled as failed, or were unsettled at a claim.
-func (c *cluster) findRetried(ctx context.Context) map[uint64]bool {
-	retried, seen := map[uint64]bool{}, uint64(0)
-	unsettled := map[string]map[uint64]bool{} // by partition
-	for ctx.Err() == nil {
-		// If the log is cut past it, it begins again at what is left.
-		_ = (&follow.Reader{
-			JetStream: c.JS, Log: slog.New(slog.DiscardHandler), Stream: rig.Log, Filters: []string{"_DELAYER.*.rec"},
-			Handle: func(m follow.Message) {
-				record, err := codec.DecodeRecord(m.Data)
-				if err != nil || m.Seq <= seen {
-					return
-				}
-				if seen = m.Seq; record.Claim != nil || unsettled[m.Subject] == nil {
-					maps.Copy(retried, unsettled[m.Subject])
-					unsettled[m.Subject] = map[uint64]bool{}
-				}
-				for _, settle := range record.Settles {
-					if delete(unsettled[m.Subject], settle.Seq); settle.Outcome != model.Accepted {
-						retried[settle.Seq] = true
-					}
-				}
-				for _, release := range record.Releases {
-					if release.Verdict == model.Send {
-						unsettled[m.Subject][release.Seq] = true
-					}
-				}
-			},
-		}).Run(ctx)
+// violation counts a failed check, and fails the test.
+func (a *audit) violation(kind, format string, args ...any) {
+	a.violations[kind]++
+	if a.violations[kind] <= maxExamples {
+		a.t.Errorf("%s: %s", kind, fmt.Sprintf(format, args...))
 	}
-	return retried
 }
 
-// place is a delivery's in its subject's line.
-type place struct {
+// delivery is what the audit needs of a message in the target stream.
+type delivery struct {
+	id      int
+	version uint8
+	// due is in Unix nanoseconds.
 	due int64
-	seq uint64
-	id  int
+	// logSeq is the message's sequence in delayer's log.
+	logSeq uint64
 }
 
-// readTarget adds each delivery to its story.
-func (a *audit) readTarget() {
-	var last uint64
-	a.persist("the target answers", func(ctx context.Context) error {
-		stream, err := a.JS.Stream(ctx, target)
-		if err == nil {
-			last = stream.CachedInfo().State.LastSeq
-		}
-		return err
-	})
-	ctx, stop := context.WithTimeout(a.T.Context(), 10*rig.Patience)
-	defer stop()
-	var furthest [subjects]place
-	reader := follow.Reader{JetStream: a.JS, Log: slog.New(slog.DiscardHandler), Stream: target, Handle: func(m follow.Message) {
-		if at, ok := a.take(m); ok {
-			a.checkOrder(&furthest[at.id%subjects], at)
-		}
-		if m.Seq == last {
-			stop()
-		}
-	}}
-	rig.Equal(a.T, "the target has deliveries", last > 0, true)
-	rig.Must(0, reader.Run(ctx))(a.T)
-	rig.Equal(a.T, "the last delivery read", reader.LastSeq, last)
+// sortsAfter reports whether d should be delivered after another message of the same subject.
+func (d delivery) sortsAfter(other delivery) bool {
+	if d.due != other.due {
+		return d.due > other.due
+	}
+	return d.logSeq > other.logSeq
 }
 
-func (a *audit) take(m follow.Message) (at place, ok bool) {
-	var version uint8
-	_, bodyErr := fmt.Sscan(string(m.Data), &at.id, &version)
-	_, seqErr := fmt.Sscanf(m.Header.Get("Nats-Msg-Id"), "DELAYER-%d-", &at.seq)
+// parseDelivery decodes a message in the target stream. It reports false unless the body, the subject
+// and the headers are those of a message that the workload could have scheduled.
+func parseDelivery(m follow.Message) (d delivery, intact bool) {
+	_, bodyErr := fmt.Sscan(string(m.Data), &d.id, &d.version)
+	_, seqErr := fmt.Sscanf(m.Header.Get("Nats-Msg-Id"), "DELAYER-%d-", &d.logSeq)
 	due, dueErr := time.Parse(time.RFC3339Nano, m.Header.Get("Delayer-Due"))
-	if bodyErr != nil || seqErr != nil || dueErr != nil || at.id >= len(a.stories) ||
-		string(m.Data) != bodyOf(at.id, version) || m.Subject != subjectOf(at.id) || m.Header.Get("Delayer-Id") != strconv.Itoa(at.id) {
-		a.breach("altered", "%s %v %q", m.Subject, m.Header, m.Data)
-		return at, false
+	if bodyErr != nil || seqErr != nil || dueErr != nil {
+		return delivery{}, false
 	}
-	s := a.stories[at.id]
-	repeated := slices.ContainsFunc(s.events, func(e event) bool { return e.verb == leave && e.version == version })
-	at.due = due.UnixNano()
-	s.events = append(s.events, event{verb: leave, answer: stored, version: version, due: at.due, called: min(at.due, m.Time), returned: m.Time})
-	a.lateness = append(a.lateness, time.Duration(m.Time-at.due))
-	if late, second := time.Duration(m.Time-at.due), m.Time/int64(time.Second); late > longStall {
-		a.stalls[second] = max(a.stalls[second], late)
-	}
-	switch {
-	case repeated:
-		a.breach("stored twice", "at %d, %s", m.Seq, s)
-	case m.Time < at.due:
-		a.breach("early", "%s", s)
-	case m.Header.Get(firstStamp) != m.Header.Get(secondStamp):
-		a.breach("two versions of the processors", "%v", m.Header)
-	}
-	return at, !repeated
+	d.due = due.UnixNano()
+	intact = string(m.Data) == bodyOf(d.id, d.version) &&
+		m.Subject == subjectOf(d.id) &&
+		m.Header.Get("Delayer-Id") == idText(d.id)
+	return d, intact
 }
 
-// checkOrder lets a message be overtaken only if it was tried again, or may have had its due time only after the other was due.
-func (a *audit) checkOrder(furthest *place, at place) {
-	if at.due > furthest.due || at.due == furthest.due && at.seq > furthest.seq {
-		*furthest = at
+// checkDeliveries reads the whole target stream, checks each delivery, and adds it to its trace.
+func (a *audit) checkDeliveries() {
+	lastSeq := a.cluster.lastSeq(targetStream)
+	rig.Equal(a.t, "whether the target stream has deliveries", lastSeq > 0, true)
+
+	ctx, stop := context.WithTimeout(a.t.Context(), 10*rig.Patience)
+	defer stop()
+	reader := follow.Reader{
+		JetStream: a.cluster.js,
+		Log:       slog.New(slog.DiscardHandler),
+		Stream:    targetStream,
+		Handle: func(m follow.Message) {
+			a.checkDelivery(m)
+			if m.Seq == lastSeq {
+				stop()
+			}
+		},
+	}
+	rig.Must(0, reader.Run(ctx))(a.t)
+	rig.Equal(a.t, "the sequence of the last delivery read", reader.LastSeq, lastSeq)
+}
+
+func (a *audit) checkDelivery(m follow.Message) {
+	d, intact := parseDelivery(m)
+	if !intact || d.id >= len(a.traces) {
+		a.violation("altered", "%s %v %q", m.Subject, m.Header, m.Data)
 		return
 	}
-	s := a.stories[at.id]
-	if slices.ContainsFunc(s.events, func(e event) bool {
-		return e.verb != leave && e.due == at.due && (e.answer == unknown || e.returned >= furthest.due)
-	}) {
-		return
-	}
-	if a.overtaken++; !a.retried[at.seq] {
-		a.breach("out of order", "#%d, %s\ncame after #%d, %s", at.seq, s, furthest.seq, a.stories[furthest.id])
-	}
-}
 
-func (a *audit) checkStories(finished time.Time) {
-	for _, s := range a.stories {
-		if !s.isPossible(finished.UnixNano()) {
-			a.breach("lost, or a false answer", "%s", s)
-		}
-	}
-}
-
-// checkSidecars looks for what no fault here should lead to.
-func (a *audit) checkSidecars() {
-	a.persist("the dead letters are counted", func(ctx context.Context) error {
-		stream, err := a.JS.Stream(ctx, "DELAYER_DEAD")
-		if err == nil && stream.CachedInfo().State.LastSeq > 0 {
-			a.breach("dead letters", "%d", stream.CachedInfo().State.LastSeq)
-		}
-		return err
+	tr := a.traces[d.id]
+	isDuplicate := slices.ContainsFunc(tr.events, func(e event) bool {
+		return e.kind == deliver && e.version == d.version
 	})
-	for _, sidecar := range a.sidecars {
-		for line := range strings.Lines(string(rig.Must(os.ReadFile(sidecar.log))(a.T))) {
+	tr.events = append(tr.events, event{
+		kind:    deliver,
+		answer:  stored,
+		version: d.version,
+		due:     d.due,
+		start:   min(d.due, m.Time),
+		end:     m.Time,
+	})
+	a.noteLateness(d.due, m.Time)
+
+	switch {
+	case isDuplicate:
+		a.violation("stored twice", "at sequence %d of the target stream, %s", m.Seq, tr)
+		return
+	case m.Time < d.due:
+		a.violation("early", "%s", tr)
+	case m.Header.Get(firstProcessorHeader) != m.Header.Get(secondProcessorHeader):
+		a.violation("processed by two versions of the processors", "%v", m.Header)
+	}
+	a.checkOrder(d)
+}
+
+func (a *audit) noteLateness(due, storedAt int64) {
+	lateness := time.Duration(storedAt - due)
+	a.lateness = append(a.lateness, lateness)
+	if lateness > longStall {
+		second := storedAt / int64(time.Second)
+		a.stalls[second] = max(a.stalls[second], lateness)
+	}
+}
+
+// checkOrder checks that a subject's messages are delivered in order of due time, and then of
+// arrival. A message may come later than that for two reasons. It was sent again, or the call that
+// set its due time may have taken effect only after the other message was due.
+func (a *audit) checkOrder(d delivery) {
+	latest := &a.latest[d.id%subjectCount]
+	if d.sortsAfter(*latest) {
+		*latest = d
+		return
+	}
+
+	tr := a.traces[d.id]
+	mayHaveArrivedLate := slices.ContainsFunc(tr.events, func(e event) bool {
+		setThisDueTime := e.kind != deliver && e.due == d.due
+		return setThisDueTime && (e.answer == unknown || e.end >= latest.due)
+	})
+	if mayHaveArrivedLate {
+		return
+	}
+
+	a.overtaken++
+	if !a.retried[d.logSeq] {
+		a.violation("out of order", "#%d, %s\ncame after #%d, %s", d.logSeq, tr, latest.logSeq, a.traces[latest.id])
+	}
+}
+
+// checkTraces checks each trace against the model. The argument is a time at which the workload had
+// ended and no message was pending.
+func (a *audit) checkTraces(finished time.Time) {
+	for _, tr := range a.traces {
+		if !tr.isLinearizable(finished.UnixNano()) {
+			a.violation("a lost message or a false answer", "%s", tr)
+		}
+	}
+}
+
+// checkNoDeadLetters fails if there is a dead letter, which none of the faults should cause.
+func (a *audit) checkNoDeadLetters() {
+	count := a.cluster.lastSeq(deadLetterStream)
+	if count > 0 {
+		a.violation("dead letters", "%d", count)
+	}
+}
+
+// checkNoErrorsLogged fails if a sidecar has logged an error, which none of the faults should cause.
+func (a *audit) checkNoErrorsLogged() {
+	for _, sidecar := range a.cluster.sidecars {
+		log := rig.Must(os.ReadFile(sidecar.logPath))(a.t)
+		for line := range strings.Lines(string(log)) {
 			if strings.Contains(line, "level=ERROR") {
-				a.breach("errors logged", "%s: %s", sidecar.name, line)
+				a.violation("errors logged", "%s: %s", sidecar.name, line)
 			}
 		}
 	}
 }
 
+// report logs the totals.
 func (a *audit) report() {
-	var counts [putBlock + 1][notFound + 1]int
-	for _, s := range a.stories {
-		for _, e := range s.events {
-			if e.verb <= putBlock {
-				counts[e.verb][e.answer]++
-			}
+	var counts [finish + 1][notFound + 1]int
+	for _, tr := range a.traces {
+		for _, e := range tr.events {
+			counts[e.kind][e.answer]++
 		}
 	}
-	for v, name := range []string{schedule: "schedules", cancel: "cancels", move: "moves", putBlock: "blocks"} {
-		n := counts[v]
-		a.T.Logf("%s: %d acknowledged, %d done, %d too_late, %d not_found, %d with no answer", name, n[stored], n[done], n[tooLate], n[notFound], n[unknown])
+	for _, kind := range []eventKind{schedule, cancel, move, block} {
+		n := counts[kind]
+		a.t.Logf("%ss: %d acknowledged, %d done, %d too_late, %d not_found, %d with no answer",
+			kind, n[stored], n[done], n[tooLate], n[notFound], n[unknown])
 	}
+
+	a.t.Logf("deliveries: %d; messages with an attempt that failed or was in doubt: %d; overtaken: %d",
+		len(a.lateness), len(a.retried), a.overtaken)
 	slices.Sort(a.lateness)
-	late := func(share float64) time.Duration {
-		return a.lateness[int(share*float64(len(a.lateness)-1))].Round(time.Millisecond)
-	}
-	a.T.Logf("deliveries: %d; %d failed or in doubt once; %d overtaken", len(a.lateness), len(a.retried), a.overtaken)
-	a.T.Logf("lateness: median %v, p99 %v, worst %v", late(0.5), late(0.99), late(1))
+	a.t.Logf("lateness: median %v, p99 %v, worst %v",
+		quantile(a.lateness, 0.5), quantile(a.lateness, 0.99), quantile(a.lateness, 1))
+
 	for _, second := range slices.Sorted(maps.Keys(a.stalls)) {
-		if a.stalls[second+1]+a.stalls[second+2] == 0 {
-			a.T.Logf("a stall of %v ended at %s", a.stalls[second].Round(time.Second), time.Unix(second, 0).UTC().Format(time.TimeOnly))
+		// A backlog can take several seconds to be delivered. Report only the last of those seconds.
+		continues := a.stalls[second+1] > 0 || a.stalls[second+2] > 0
+		if !continues {
+			ended := time.Unix(second, 0).UTC().Format(time.TimeOnly)
+			a.t.Logf("a stall of %v ended at %s", a.stalls[second].Round(time.Second), ended)
 		}
 	}
-	a.T.Logf("breaches: %v", a.breaches)
+	a.t.Logf("violations: %v", a.violations)
+}
+
+func quantile(sorted []time.Duration, q float64) time.Duration {
+	return sorted[int(q*float64(len(sorted)-1))].Round(time.Millisecond)
+}
+
+// retryWatcher finds the messages that had to be sent again, which only the records in the log show.
+// A message is sent again if its settle reports a failure, or if it has no settle yet when a new
+// owner claims its partition.
+//
+// It belongs to the goroutine that calls run. Read retried only after run has returned.
+type retryWatcher struct {
+	// retried has the log sequences of those messages.
+	retried map[uint64]bool
+	// unsettled has the messages that were released and have no settle yet. Its key is the subject of
+	// their partition's records.
+	unsettled map[string]map[uint64]bool
+	// lastSeq is the sequence of the last record that was handled.
+	lastSeq uint64
+}
+
+func newRetryWatcher() *retryWatcher {
+	return &retryWatcher{retried: map[uint64]bool{}, unsettled: map[string]map[uint64]bool{}}
+}
+
+// run reads the records until the context ends.
+func (w *retryWatcher) run(ctx context.Context, js natsjs.JetStream) {
+	for ctx.Err() == nil {
+		reader := follow.Reader{
+			JetStream: js,
+			Log:       slog.New(slog.DiscardHandler),
+			Stream:    rig.Log,
+			Filters:   []string{"_DELAYER.*.rec"},
+			Handle:    w.handle,
+		}
+		// The reader fails if the log is truncated past its position. The next reader then starts at
+		// the oldest record that is left.
+		_ = reader.Run(ctx)
+	}
+}
+
+func (w *retryWatcher) handle(m follow.Message) {
+	record, err := codec.DecodeRecord(m.Data)
+	if err != nil || m.Seq <= w.lastSeq {
+		return
+	}
+	w.lastSeq = m.Seq
+
+	unsettled := w.unsettled[m.Subject]
+	if record.Claim != nil || unsettled == nil {
+		maps.Copy(w.retried, unsettled)
+		unsettled = map[uint64]bool{}
+		w.unsettled[m.Subject] = unsettled
+	}
+	for _, settle := range record.Settles {
+		delete(unsettled, settle.Seq)
+		if settle.Outcome != model.Accepted {
+			w.retried[settle.Seq] = true
+		}
+	}
+	for _, release := range record.Releases {
+		if release.Verdict == model.Send {
+			unsettled[release.Seq] = true
+		}
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"flag"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 	"syscall"
 	"testing"
@@ -20,94 +19,116 @@ import (
 )
 
 var (
-	duration  = flag.Duration("for", 0, "how long the long tests run; with none they are skipped")
-	seed      = flag.Uint64("seed", 1, "seed of the faults and the work")
-	perSecond = flag.Int("rate", 700, "new IDs a second")
+	duration     = flag.Duration("for", 0, "how long TestChaos and TestSoak run; they are skipped without it")
+	seed         = flag.Uint64("seed", 1, "the random seed of the faults and the workload")
+	idsPerSecond = flag.Int("rate", 700, "how many new message IDs are scheduled each second")
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// underLoad keeps the work going while meanwhile runs, and then audits it all.
-func (c *cluster) underLoad(perSecond int, meanwhile func()) {
-	a, w := newAudit(c), newWork(c)
-	var working, counting sync.WaitGroup
-	countCtx, stopCounting := context.WithCancel(c.T.Context())
-	workCtx, stopWorking := context.WithCancel(c.T.Context())
-	defer counting.Wait()
-	defer stopCounting()
-	defer working.Wait()
-	defer stopWorking()
-	counting.Go(func() { a.retried = c.findRetried(countCtx) })
-	working.Go(func() { w.run(workCtx, *seed, perSecond) })
-
-	meanwhile()
-	stopWorking()
-	working.Wait()
-	c.awaitStatus("nothing is pending", func(s *api.StatusReply) bool { return s.Pending == 0 })
-	finished := time.Now()
-	c.awaitReplicas()
-	stopCounting()
-	counting.Wait()
-
-	a.stories = w.stories
-	a.readTarget()
-	a.checkStories(finished)
-	a.checkSidecars()
-	a.report()
-}
-
 func TestChaos(t *testing.T) {
 	if *duration == 0 {
-		t.Skip(`"make chaos" runs it`)
+		t.Skip(`this test needs the -for flag; "make chaos" runs it`)
 	}
 	c := newCluster(t, "--trim-after", "20s", "--log-level", "debug")
-	c.underLoad(*perSecond, func() {
-		ctx, stop := context.WithTimeout(t.Context(), *duration)
-		defer stop()
-		faults, changes := c.wreak(ctx, *seed)
-		total := 0
-		for _, name := range slices.Sorted(maps.Keys(faults)) {
-			t.Logf("%4d × %s", faults[name], name)
-			total += faults[name]
-		}
-		t.Logf("faults: %d in %v, from seed %d; and an operator's tries: %v", total, *duration, *seed, changes)
-	})
+	load := startLoad(c)
+	defer load.stop()
+
+	ctx, stop := context.WithTimeout(t.Context(), *duration)
+	defer stop()
+	faults, changes := injectFaults(ctx, c, *seed)
+	total := 0
+	for _, name := range slices.Sorted(maps.Keys(faults)) {
+		t.Logf("%4d × %s", faults[name], name)
+		total += faults[name]
+	}
+	t.Logf("faults: %d in %v, from seed %d; changes that the operator attempted: %v", total, *duration, *seed, changes)
+
+	load.finishAndAudit()
 }
 
-func TestEveryScheduleSurvivesARestartOfEachNodeInTurn(t *testing.T) {
+func TestEveryScheduleSurvivesARollingRestartOfTheServers(t *testing.T) {
 	c := newCluster(t, "--trim-after", "1s", "--partitions", "4")
-	const each = 100
-	var ids []int
-	for i, server := range c.servers {
-		for len(ids) < (i+1)*each {
-			id := len(ids)
-			c.persist("it is scheduled", func(ctx context.Context) error {
-				_, err := c.JS.PublishMsg(ctx, rig.Msg("delay."+subjectOf(id), bodyOf(id, 1), "Delayer-In:1h", "Delayer-Id:"+strconv.Itoa(id)))
-				return err
-			})
-			ids = append(ids, id)
+	const messagesPerRestart = 100
+	var traces []*trace
+	for _, server := range c.servers {
+		for range messagesPerRestart {
+			id := len(traces)
+			c.publish("the message is scheduled", entryFor(id, bodyOf(id, 1), "Delayer-In:1h", "Delayer-Id:"+idText(id)))
+			traces = append(traces, &trace{id: id})
 		}
 		server.stop(syscall.SIGTERM)
 		server.start()
 		c.awaitReplicas()
 	}
-	// With nothing left of them in any sidecar's memory.
+
+	// Kill every sidecar, so that the messages can come only from what the servers have stored.
 	for _, sidecar := range c.sidecars {
 		sidecar.stop(syscall.SIGKILL)
 	}
 	c.sidecars[0].start()
-	c.awaitStatus("all are pending", func(s *api.StatusReply) bool { return s.Pending == len(ids) })
+	c.awaitStatus("every message is pending", func(s *api.StatusReply) bool { return s.Pending == len(traces) })
 
-	a := newAudit(c)
-	for _, id := range ids {
-		a.stories = append(a.stories, &story{id: id})
-		c.persist("it is moved", func(ctx context.Context) error {
-			_, err := c.JS.PublishMsg(ctx, rig.Msg("delay."+subjectOf(id), "", "Delayer-In:0s", "Delayer-Move:"+strconv.Itoa(id)))
-			return err
-		})
+	for id := range traces {
+		c.publish("the message is moved", entryFor(id, "", "Delayer-In:0s", "Delayer-Move:"+idText(id)))
 	}
-	c.awaitStatus("all have left", func(s *api.StatusReply) bool { return s.Pending == 0 })
-	a.readTarget()
-	a.checkSidecars()
-	rig.Equal(t, "deliveries", len(a.lateness), len(ids))
+	c.awaitNothingPending()
+
+	a := newAudit(c, traces, nil)
+	a.checkDeliveries()
+	a.checkNoDeadLetters()
+	a.checkNoErrorsLogged()
+	rig.Equal(t, "the number of deliveries", len(a.lateness), len(traces))
+}
+
+// backgroundLoad runs the workload, and watches the log for retries, while a test does something
+// else. The test's goroutine calls startLoad, defers stop, and ends with finishAndAudit.
+type backgroundLoad struct {
+	cluster *cluster
+
+	workload     *workload
+	stopWorkload context.CancelFunc
+	working      sync.WaitGroup
+
+	retries      *retryWatcher
+	stopWatching context.CancelFunc
+	watching     sync.WaitGroup
+}
+
+func startLoad(c *cluster) *backgroundLoad {
+	l := &backgroundLoad{cluster: c, workload: newWorkload(c), retries: newRetryWatcher()}
+
+	watchCtx, stopWatching := context.WithCancel(c.t.Context())
+	l.stopWatching = stopWatching
+	l.watching.Go(func() { l.retries.run(watchCtx, c.js) })
+
+	workCtx, stopWorkload := context.WithCancel(c.t.Context())
+	l.stopWorkload = stopWorkload
+	l.working.Go(func() { l.workload.run(workCtx, *seed, *idsPerSecond) })
+	return l
+}
+
+// stop ends the goroutines, and waits for them. It may be called more than once.
+func (l *backgroundLoad) stop() {
+	l.stopWorkload()
+	l.working.Wait()
+	l.stopWatching()
+	l.watching.Wait()
+}
+
+// finishAndAudit stops the workload, waits until no message is pending, and checks all that happened.
+func (l *backgroundLoad) finishAndAudit() {
+	l.stopWorkload()
+	l.working.Wait()
+	l.cluster.awaitNothingPending()
+	finished := time.Now()
+	l.cluster.awaitReplicas()
+	l.stop()
+
+	a := newAudit(l.cluster, l.workload.traces, l.retries.retried)
+	a.checkDeliveries()
+	a.checkTraces(finished)
+	a.checkNoDeadLetters()
+	a.checkNoErrorsLogged()
+	a.report()
 }

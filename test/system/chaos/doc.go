@@ -1,8 +1,19 @@
-// Package chaos runs three nats-servers and three sidecars as processes on loopback, harms them under a steady
-// load, and then holds every answer and every delivery against the promises.
+// Package chaos tests delayer on a real cluster. It runs three nats-servers and three sidecars as
+// processes on loopback, and injects faults while simulated users keep up a steady load. Afterwards
+// it checks every answer and every delivery against the promises in docs/reference/promises.md.
 //
-//	make chaos    # 30 minutes of faults; CHAOS='-for 2m -seed 7' passes flags on
-//	make soak     # an hour with none, which memory, goroutines and disk must outlast unchanged
+//	make chaos    # 30 minutes of faults; CHAOS='-for 2m -seed 7' passes flags to the test
+//	make soak     # an hour without faults, in which memory, goroutines and disk use must not grow
 //
-// The seed fixes the faults and the work, but not how the processes interleave. A run that fails keeps its logs and stores.
+// Without the -for flag those two tests are skipped, and only the short tests run.
+//
+// The seed determines the faults and the workload, but not how the processes interleave, so the same
+// seed may not reproduce a failure. A test that fails keeps its logs and the servers' stores.
+//
+// The parts are:
+//
+//   - cluster starts each process, and puts a link (a TCP proxy) on the connections between them.
+//   - workload is the simulated users. Each user writes its calls and their answers to a trace.
+//   - injector applies random faults to the processes and the links.
+//   - audit adds the deliveries to the traces, and checks each trace against a model of the promises.
 package chaos

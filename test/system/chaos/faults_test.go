@@ -5,10 +5,13 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -19,145 +22,267 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// fault harms the ith server or sidecar, calls last, and undoes the harm.
+// A fault lasts for a random time in this range. So some faults are shorter than a lease or an
+// election, and others are longer.
+const (
+	minFaultDuration = 200 * time.Millisecond
+	maxFaultDuration = 9 * time.Second
+)
+
+// injectFaults disturbs the servers and the sidecars, and makes an operator's changes, all at the
+// same time until the context ends. It leaves every process running. It returns how often each fault
+// and each change was applied, by name.
+func injectFaults(ctx context.Context, c *cluster, seed uint64) (faults, changes map[string]int) {
+	journal := rig.Must(os.Create(filepath.Join(c.dir, "faults.log")))(c.t)
+	defer func() { _ = journal.Close() }()
+
+	// Server faults come one at a time, so that a majority of the servers is usually running.
+	servers := newInjector(journal, rand.NewPCG(seed, 1), 18*time.Second)
+	servers.faults = serverFaults(c, servers.random)
+	sidecars := newInjector(journal, rand.NewPCG(seed, 2), 6*time.Second)
+	sidecars.faults = sidecarFaults(c)
+	operations := newInjector(journal, rand.NewPCG(seed, 3), 8*time.Second)
+	operations.faults = newOperator(c, operations.random).changes()
+
+	var running sync.WaitGroup
+	for _, in := range []*injector{servers, sidecars, operations} {
+		running.Go(func() { in.run(ctx) })
+	}
+	running.Wait()
+
+	faults = maps.Clone(servers.counts)
+	maps.Copy(faults, sidecars.counts)
+	return faults, operations.counts
+}
+
+// fault is one way to disturb the cluster. Its functions take the number of the server or the
+// sidecar to disturb.
 type fault struct {
-	name string
-	do   func(i int, last func())
+	name  string
+	begin func(i int)
+	// end undoes begin. It is nil if the fault is over as soon as begin returns.
+	end func(i int)
+	// stopsEverything marks a fault during which no message can be delivered.
+	stopsEverything bool
 }
 
-func restart(processes *[size]*process, signal syscall.Signal) func(int, func()) {
-	return func(i int, last func()) {
-		processes[i].stop(signal)
-		last()
-		processes[i].start()
+// injector applies random faults from its list, one after another. It belongs to the goroutine that
+// calls run. Set faults before run, and read counts after run has returned.
+type injector struct {
+	faults []fault
+	random *rand.Rand
+	// meanPause is the average time from the end of a fault to the beginning of the next.
+	meanPause time.Duration
+	// journal is the file that shows when each fault began and ended. The injectors share it.
+	journal *os.File
+	counts  map[string]int
+}
+
+func newInjector(journal *os.File, source rand.Source, meanPause time.Duration) *injector {
+	return &injector{
+		random:    rand.New(source),
+		meanPause: meanPause,
+		journal:   journal,
+		counts:    map[string]int{},
 	}
 }
 
-func freeze(processes *[size]*process) func(int, func()) {
-	return func(i int, last func()) {
-		processes[i].signal(syscall.SIGSTOP)
-		last()
-		processes[i].signal(syscall.SIGCONT)
-	}
-}
-
-// hinder loses what the links have held if sever is set, and otherwise lets it arrive late.
-func hinder(links func(i int) []*link, h harm, sever bool) func(int, func()) {
-	return func(i int, last func()) {
-		for _, l := range links(i) {
-			l.do(h)
+// run applies faults until the context ends. It undoes the last fault before it returns.
+func (in *injector) run(ctx context.Context) {
+	for in.sleep(ctx, in.meanPause/2, 3*in.meanPause/2) {
+		f := in.faults[in.random.IntN(len(in.faults))]
+		i := in.random.IntN(clusterSize)
+		// The test should spend most of its time on races, and an outage has none. So two times in
+		// three, use the first fault of the list instead, which kills a single process.
+		if f.stopsEverything && in.random.IntN(3) > 0 {
+			f = in.faults[0]
 		}
-		last()
-		for _, l := range links(i) {
-			if sever {
-				l.sever()
+
+		in.counts[f.name]++
+		in.writeJournal("begin", f.name, i)
+		f.begin(i)
+		if f.end != nil {
+			in.sleep(ctx, minFaultDuration, maxFaultDuration)
+			f.end(i)
+		}
+		in.writeJournal("end", f.name, i)
+	}
+}
+
+// sleep waits for a random time in a range. It returns false if the context ends first.
+func (in *injector) sleep(ctx context.Context, shortest, longest time.Duration) bool {
+	return wait.Sleep(ctx, shortest+time.Duration(in.random.Int64N(int64(longest-shortest))))
+}
+
+func (in *injector) writeJournal(step, name string, i int) {
+	// A line is a single write, so the lines of different injectors do not mix.
+	_, _ = fmt.Fprintln(in.journal, time.Now().UTC().Format(time.StampMilli), step, name, i)
+}
+
+func serverFaults(c *cluster, random *rand.Rand) []fault {
+	var bothRoutes, oneRoute [clusterSize][]*link
+	for i := range clusterSize {
+		previous := (i + clusterSize - 1) % clusterSize
+		bothRoutes[i] = []*link{c.routeLinks[i], c.routeLinks[previous]}
+		oneRoute[i] = []*link{c.routeLinks[i]}
+	}
+	stepDown := func(int) {
+		stream := streamNames[random.IntN(len(streamNames))]
+		// The request needs a reply subject, but nothing waits for the reply.
+		_ = c.conn.PublishRequest("$JS.API.STREAM.LEADER.STEPDOWN."+stream, "unheard", nil)
+	}
+	return []fault{
+		restart("kill a server", c.servers, syscall.SIGKILL),
+		restart("restart a server", c.servers, syscall.SIGTERM),
+		freeze("freeze a server", c.servers),
+		delayTraffic("isolate a server, and deliver its traffic late", bothRoutes, holdBothWays),
+		loseTraffic("isolate a server, and lose its traffic", bothRoutes, holdBothWays),
+		loseTraffic("break the route between two servers", oneRoute, holdBothWays),
+		{name: "change a stream's leader", begin: stepDown},
+		killAll("kill every server", c.servers),
+	}
+}
+
+func sidecarFaults(c *cluster) []fault {
+	links := c.sidecarLinks
+	return []fault{
+		restart("kill a sidecar", c.sidecars, syscall.SIGKILL),
+		restart("restart a sidecar", c.sidecars, syscall.SIGTERM),
+		freeze("freeze a sidecar", c.sidecars),
+		delayTraffic("isolate a sidecar, and deliver its traffic late", links, holdBothWays),
+		loseTraffic("isolate a sidecar, and lose its traffic", links, holdBothWays),
+		loseTraffic("lose the replies to a sidecar", links, impairment{holdReplies: true}),
+		delayTraffic("hold back what a sidecar sends", links, impairment{holdRequests: true}),
+		delayTraffic("slow down a sidecar's links", links, impairment{delay: 150 * time.Millisecond}),
+		killAll("kill every sidecar", c.sidecars),
+	}
+}
+
+// restart returns a fault that stops a process with a signal, and later starts it again.
+func restart(name string, processes [clusterSize]*process, signal syscall.Signal) fault {
+	return fault{
+		name:  name,
+		begin: func(i int) { processes[i].stop(signal) },
+		end:   func(i int) { processes[i].start() },
+	}
+}
+
+// freeze returns a fault that suspends a process, and later resumes it.
+func freeze(name string, processes [clusterSize]*process) fault {
+	return fault{
+		name:  name,
+		begin: func(i int) { processes[i].signal(syscall.SIGSTOP) },
+		end:   func(i int) { processes[i].signal(syscall.SIGCONT) },
+	}
+}
+
+// killAll returns a fault that kills all the processes, and later starts them in reverse order.
+func killAll(name string, processes [clusterSize]*process) fault {
+	return fault{
+		name: name,
+		begin: func(int) {
+			for _, p := range processes {
+				p.stop(syscall.SIGKILL)
 			}
-			l.do(harm{})
-		}
-	}
-}
-
-// serverFaults come one at a time, so that a majority is usually left.
-func (c *cluster) serverFaults(random *rand.Rand) []fault {
-	both := func(i int) []*link { return []*link{c.routes[i], c.routes[(i+size-1)%size]} }
-	return []fault{
-		{"kill a server", restart(&c.servers, syscall.SIGKILL)},
-		{"restart a server", restart(&c.servers, syscall.SIGTERM)},
-		{"freeze a server", freeze(&c.servers)},
-		{"isolate a server, and deliver late", hinder(both, cutOff, false)},
-		{"isolate a server, and lose the traffic", hinder(both, cutOff, true)},
-		{"part two servers", hinder(func(i int) []*link { return c.routes[i : i+1] }, cutOff, true)},
-		{"change a stream's leader", func(int, func()) {
-			_ = c.Conn.PublishRequest("$JS.API.STREAM.LEADER.STEPDOWN."+streamNames[random.IntN(len(streamNames))], "unheard", nil)
-		}},
-		{"kill every server", func(_ int, last func()) {
-			kill := restart(&c.servers, syscall.SIGKILL)
-			kill(0, func() { kill(1, func() { kill(2, last) }) })
-		}},
-	}
-}
-
-func (c *cluster) sidecarFaults() []fault {
-	doors := func(i int) []*link { return c.doors[i] }
-	return []fault{
-		{"kill a sidecar", restart(&c.sidecars, syscall.SIGKILL)},
-		{"restart a sidecar", restart(&c.sidecars, syscall.SIGTERM)},
-		{"freeze a sidecar", freeze(&c.sidecars)},
-		{"isolate a sidecar, and deliver late", hinder(doors, cutOff, false)},
-		{"isolate a sidecar, and lose the traffic", hinder(doors, cutOff, true)},
-		{"lose the replies to a sidecar", hinder(doors, harm{holdsReplies: true}, true)},
-		{"hold back what a sidecar sends", hinder(doors, harm{holdsRequests: true}, false)},
-		{"slow a sidecar's links", hinder(doors, harm{delay: 150 * time.Millisecond}, false)},
-		{"kill every sidecar", func(_ int, last func()) {
-			kill := restart(&c.sidecars, syscall.SIGKILL)
-			kill(0, func() { kill(1, func() { kill(2, last) }) })
-		}},
-	}
-}
-
-// changes are an operator's. Amid faults they may fail, and then may or may not have applied.
-func (c *cluster) changes(random *rand.Rand) []fault {
-	delayer, version := rig.Must(client.New(c.Conn))(c.T), 0
-	assign := func(args ...string) {
-		ctx, stop := context.WithTimeout(c.T.Context(), 5*time.Second)
-		defer stop()
-		_ = exec.CommandContext(ctx, c.sidecars[0].path, append([]string{"assign", "--no-context", "-s", strings.Join(c.addresses[:], ",")}, args...)...).Run()
-	}
-	return []fault{
-		{"swap the processors", func(int, func()) {
-			version++
-			_, _ = delayer.ApplyProcessors(c.T.Context(), "", fmt.Sprintf(
-				"processors: [{name: first, headers: {set: {%s: v%d}}}, {name: second, headers: {set: {%s: v%[2]d}}}]", firstStamp, version, secondStamp))
-		}},
-		{"rescale", func(int, func()) { assign("scale", []string{"1", "2", "3", "4", "auto", "auto"}[random.IntN(6)]) }},
-		{"swap two indexes", func(i int, _ func()) { assign("set", fmt.Sprint(i), fmt.Sprint((i+1)%size), "--swap") }},
-	}
-}
-
-// journal counts the faults, and writes down when each began and ended.
-type journal struct {
-	mu     sync.Mutex
-	file   *os.File
-	counts map[string]int
-}
-
-func (j *journal) note(event, name string, i int) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if _, _ = fmt.Fprintln(j.file, time.Now().UTC().Format(time.StampMilli), event, name, i); event == "begin" {
-		j.counts[name]++
-	}
-}
-
-// wreak harms servers and sidecars at once until the context ends, and leaves them all running. It returns the counts by name.
-func (c *cluster) wreak(ctx context.Context, seed uint64) (faults, changes map[string]int) {
-	file := rig.Must(os.Create(filepath.Join(c.dir, "faults.log")))(c.T)
-	defer func() { _ = file.Close() }()
-	harms, operations := &journal{file: file, counts: map[string]int{}}, &journal{file: file, counts: map[string]int{}}
-	var lanes sync.WaitGroup
-	lane := func(number uint64, j *journal, rest time.Duration, kinds func(*rand.Rand) []fault) {
-		random := rand.New(rand.NewPCG(seed, number))
-		between := func(least, most time.Duration) bool {
-			return wait.Sleep(ctx, least+time.Duration(random.Int64N(int64(most-least))))
-		}
-		all := kinds(random)
-		lanes.Go(func() {
-			for between(rest/2, 3*rest/2) {
-				f, i := all[random.IntN(len(all))], random.IntN(size)
-				// These stop everything, and a run should be mostly races.
-				if strings.Contains(f.name, "every") && random.IntN(3) > 0 {
-					f = all[0]
-				}
-				j.note("begin", f.name, i)
-				// On both sides of a lease and of an election.
-				f.do(i, func() { between(200*time.Millisecond, 9*time.Second) })
-				j.note("end", f.name, i)
+		},
+		end: func(int) {
+			for _, p := range slices.Backward(processes[:]) {
+				p.start()
 			}
-		})
+		},
+		stopsEverything: true,
 	}
-	lane(1, harms, 18*time.Second, c.serverFaults)
-	lane(2, harms, 6*time.Second, func(*rand.Rand) []fault { return c.sidecarFaults() })
-	lane(3, operations, 8*time.Second, c.changes)
-	lanes.Wait()
-	return harms.counts, operations.counts
+}
+
+// delayTraffic returns a fault that impairs a process's links. The traffic that the links have held
+// arrives when the fault ends.
+func delayTraffic(name string, links [clusterSize][]*link, how impairment) fault {
+	return fault{
+		name: name,
+		begin: func(i int) {
+			for _, l := range links[i] {
+				l.impair(how)
+			}
+		},
+		end: func(i int) {
+			for _, l := range links[i] {
+				l.restore()
+			}
+		},
+	}
+}
+
+// loseTraffic is like delayTraffic, but the fault ends by closing the connections, so the traffic that
+// the links have held is lost.
+func loseTraffic(name string, links [clusterSize][]*link, how impairment) fault {
+	f := delayTraffic(name, links, how)
+	f.end = func(i int) {
+		for _, l := range links[i] {
+			l.sever()
+			l.restore()
+		}
+	}
+	return f
+}
+
+// Each version of the processors has two processors, and each of them writes the version into its
+// own header. If the headers of a delivery differ, the message went through two versions.
+const (
+	firstProcessorHeader  = "First"
+	secondProcessorHeader = "Second"
+
+	// processorsFile takes the two header names and the version.
+	processorsFile = `
+processors:
+  - {name: first, headers: {set: {%[1]s: v%[3]d}}}
+  - {name: second, headers: {set: {%[2]s: v%[3]d}}}
+`
+)
+
+// operator changes the deployment while it is under load. It ignores errors: during a fault a change
+// may fail, and a change that failed may still have been applied. It belongs to its injector's
+// goroutine.
+type operator struct {
+	cluster *cluster
+	client  *client.Client
+	random  *rand.Rand
+	// processorsVersion counts the attempts to change the processors.
+	processorsVersion int
+}
+
+func newOperator(c *cluster, random *rand.Rand) *operator {
+	return &operator{cluster: c, client: rig.Must(client.New(c.conn))(c.t), random: random}
+}
+
+// changes returns the operator's changes in the form that an injector takes.
+func (o *operator) changes() []fault {
+	return []fault{
+		{name: "swap the processors", begin: o.swapProcessors},
+		{name: "rescale", begin: o.rescale},
+		{name: "swap two instance indexes", begin: o.swapIndexes},
+	}
+}
+
+func (o *operator) swapProcessors(int) {
+	o.processorsVersion++
+	file := fmt.Sprintf(processorsFile, firstProcessorHeader, secondProcessorHeader, o.processorsVersion)
+	_, _ = o.client.ApplyProcessors(o.cluster.t.Context(), "", file)
+}
+
+func (o *operator) rescale(int) {
+	counts := []string{"1", "2", "3", "4", "auto", "auto"}
+	o.assign("scale", counts[o.random.IntN(len(counts))])
+}
+
+func (o *operator) swapIndexes(i int) {
+	o.assign("set", strconv.Itoa(i), strconv.Itoa((i+1)%clusterSize), "--swap")
+}
+
+// assign runs "delayer assign" with the given arguments.
+func (o *operator) assign(args ...string) {
+	ctx, stop := context.WithTimeout(o.cluster.t.Context(), 5*time.Second)
+	defer stop()
+	servers := strings.Join(o.cluster.serverAddresses[:], ",")
+	args = append([]string{"assign", "--no-context", "-s", servers}, args...)
+	_ = exec.CommandContext(ctx, o.cluster.sidecars[0].binary, args...).Run()
 }

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"net"
 	"sync"
 	"testing"
@@ -11,94 +12,151 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// harm is what a link does to its traffic. What is held arrives late, unless the connection breaks first.
-type harm struct {
-	holdsRequests, holdsReplies bool
-	delay                       time.Duration
+// direction is one of the two ways in which traffic crosses a link.
+type direction uint8
+
+const (
+	// requests go from the side that opened the connection to the side that accepted it.
+	requests direction = iota
+	replies
+)
+
+// impairment is what a link does to its traffic. The zero value lets all traffic through. Traffic
+// that is held arrives late, when the impairment ends, unless the connection is severed first.
+type impairment struct {
+	holdRequests bool
+	holdReplies  bool
+	// delay is added to each read, in both directions.
+	delay time.Duration
 }
 
-var cutOff = harm{holdsRequests: true, holdsReplies: true}
+var holdBothWays = impairment{holdRequests: true, holdReplies: true}
 
-// link is a proxy to one address.
+func (i impairment) holds(d direction) bool {
+	if d == requests {
+		return i.holdRequests
+	}
+	return i.holdReplies
+}
+
+// link is a TCP proxy to one address. A fault calls impair, may then call sever, and ends with
+// restore. It is safe for concurrent use.
 type link struct {
+	// address is where the link listens.
 	address string
 
-	mu      sync.Mutex
-	changed *sync.Cond
-	harm    harm
-	conns   map[net.Conn]bool
+	mu sync.Mutex
+	// changed is broadcast when the impairment changes or a connection is closed.
+	changed    *sync.Cond
+	impairment impairment
+	// open has both ends of each connection.
+	open map[net.Conn]bool
 }
 
-func newLink(t *testing.T, to string) *link {
+// newLink starts a link to the destination. It listens on a free loopback port until the test ends.
+func newLink(t *testing.T, destination string) *link {
 	listener := rig.Must((&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
-	l := &link{address: listener.Addr().String(), conns: map[net.Conn]bool{}}
+	l := &link{address: listener.Addr().String(), open: map[net.Conn]bool{}}
 	l.changed = sync.NewCond(&l.mu)
-	var pipes sync.WaitGroup
-	pipes.Go(func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", to)
-			if err != nil {
-				// A server whose route is taken and dropped dials again at once, as it would not if it were refused.
-				time.AfterFunc(100*time.Millisecond, func() { _ = near.Close() })
-				continue
-			}
-			l.change(func() { l.conns[near], l.conns[far] = true, true })
-			pipes.Go(func() { l.pipe(near, far, func(h harm) bool { return h.holdsRequests }) })
-			pipes.Go(func() { l.pipe(far, near, func(h harm) bool { return h.holdsReplies }) })
-		}
-	})
+	var serving sync.WaitGroup
+	serving.Go(func() { l.serve(t.Context(), listener, destination) })
 	t.Cleanup(func() {
 		_ = listener.Close()
 		l.sever()
-		l.do(harm{})
-		pipes.Wait()
+		l.restore()
+		serving.Wait()
 	})
 	return l
 }
 
-func (l *link) change(edit func()) {
+// impair replaces the link's impairment.
+func (l *link) impair(i impairment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	edit()
+	l.impairment = i
 	l.changed.Broadcast()
 }
 
-func (l *link) do(h harm) { l.change(func() { l.harm = h }) }
-
-// sever breaks the connections, and loses what they hold.
-func (l *link) sever() {
-	l.change(func() {
-		for conn := range l.conns {
-			_ = conn.Close()
-		}
-		clear(l.conns)
-	})
+// restore ends the impairment, which delivers the traffic that was held.
+func (l *link) restore() {
+	l.impair(impairment{})
 }
 
-func (l *link) pipe(from, to net.Conn, holds func(harm) bool) {
-	defer l.change(func() {
-		_, _ = from.Close(), to.Close()
-		delete(l.conns, from)
-		delete(l.conns, to)
-	})
+// sever closes the open connections, which loses the traffic that was held.
+func (l *link) sever() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for conn := range l.open {
+		_ = conn.Close()
+	}
+	clear(l.open)
+	l.changed.Broadcast()
+}
+
+// serve connects each client to the destination. It returns when the listener and all the
+// connections are closed.
+func (l *link) serve(ctx context.Context, listener net.Listener, destination string) {
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		server, err := (&net.Dialer{}).DialContext(ctx, "tcp", destination)
+		if err != nil {
+			// A nats-server waits before it redials a route that was refused, but not a route that was
+			// accepted and then closed. The delay keeps it from redialling in a tight loop.
+			time.AfterFunc(100*time.Millisecond, func() { _ = client.Close() })
+			continue
+		}
+		l.addPair(client, server)
+		forwarding.Go(func() { l.forward(client, server, requests) })
+		forwarding.Go(func() { l.forward(server, client, replies) })
+	}
+}
+
+func (l *link) addPair(a, b net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open[a] = true
+	l.open[b] = true
+}
+
+func (l *link) closePair(a, b net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = a.Close()
+	_ = b.Close()
+	delete(l.open, a)
+	delete(l.open, b)
+	l.changed.Broadcast()
+}
+
+// forward copies traffic in one direction until either end fails, and then closes both ends.
+func (l *link) forward(from, to net.Conn, d direction) {
+	defer l.closePair(from, to)
 	buffer := make([]byte, 256<<10)
 	for {
-		n, err := from.Read(buffer)
-		l.mu.Lock()
-		for holds(l.harm) && l.conns[from] {
-			l.changed.Wait()
-		}
-		delay := l.harm.delay
-		l.mu.Unlock()
+		n, readErr := from.Read(buffer)
+		delay := l.waitWhileHeld(from, d)
 		if delay > 0 {
 			<-time.After(delay)
 		}
-		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+		_, writeErr := to.Write(buffer[:n])
+		if readErr != nil || writeErr != nil {
 			return
 		}
 	}
+}
+
+// waitWhileHeld waits until traffic may pass in the direction, or the connection is closed. It
+// returns the delay to add to that traffic.
+func (l *link) waitWhileHeld(conn net.Conn, d direction) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.impairment.holds(d) && l.open[conn] {
+		l.changed.Wait()
+	}
+	return l.impairment.delay
 }

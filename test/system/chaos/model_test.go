@@ -14,75 +14,107 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
-type verb uint8
+// eventKind is what happened in an event. The first four kinds are a user's calls.
+type eventKind uint8
 
 const (
-	schedule verb = iota
+	schedule eventKind = iota
 	cancel
 	move
-	putBlock
-	// leave happens between a delivery's due time and the time at which the target stored it.
-	leave
-	// finish is when nothing was pending any more.
+	block
+	// deliver takes effect between a message's due time and the time at which the target stored it.
+	deliver
+	// finish is the moment at the end of the test when no message was pending any more.
 	finish
 )
 
+func (k eventKind) String() string {
+	return [...]string{"schedule", "cancel", "move", "block", "deliver", "finish"}[k]
+}
+
+// answer is what a user was told about a call.
 type answer uint8
 
 const (
+	// unknown means that the call failed or timed out.
 	unknown answer = iota
-	// stored is an acknowledgement, which tells no result.
+	// stored is the acknowledgement of a publish. It does not say what effect the publish had.
 	stored
+	// done means that the message was cancelled or moved.
 	done
 	tooLate
 	notFound
 )
 
-var answers = map[string]answer{api.Cancelled: done, api.Moved: done, api.TooLate: tooLate, api.NotFound: notFound}
+func (a answer) String() string {
+	return [...]string{"unknown", "stored", "done", "too_late", "not_found"}[a]
+}
 
-// event's times are Unix nanoseconds. Every process has the one clock of this machine.
+// answerOfResult translates the result in an API reply.
+var answerOfResult = map[string]answer{
+	api.Cancelled: done,
+	api.Moved:     done,
+	api.TooLate:   tooLate,
+	api.NotFound:  notFound,
+}
+
+// event is a user's call or a delivery. Its times are in Unix nanoseconds. All the processes share
+// this machine's clock, so their times can be compared.
 type event struct {
-	verb             verb
-	answer           answer
-	version          uint8
-	due              int64
-	called, returned int64
+	kind   eventKind
+	answer answer
+	// version is set for a schedule and for a delivery.
+	version uint8
+	// due is set for a schedule, a move and a delivery.
+	due int64
+	// The event took effect at some moment from start to end, unless its answer is unknown.
+	start, end int64
 }
 
-// story is what happened under one ID.
-type story struct {
-	id       int
-	versions uint8
-	events   []event
+// trace is all the events of one message ID.
+type trace struct {
+	id     int
+	events []event
 }
 
-func (s *story) String() string {
-	clock := func(nanos int64) string { return time.Unix(0, nanos).UTC().Format("15:04:05.0000") }
+func (t *trace) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "ID %d on %s:", s.id, subjectOf(s.id))
-	for _, e := range s.events {
-		fmt.Fprintf(&text, "\n  %s to %s  %s", clock(e.called), clock(e.returned), [...]string{"schedule", "cancel", "move", "block", "leave", "finish"}[e.verb])
+	fmt.Fprintf(&text, "ID %d on %s:", t.id, subjectOf(t.id))
+	for _, e := range t.events {
+		fmt.Fprintf(&text, "\n  %s to %s  %s", timeOfDay(e.start), timeOfDay(e.end), e.kind)
 		if e.version != 0 {
 			fmt.Fprintf(&text, " version %d", e.version)
 		}
 		if e.due != 0 {
-			fmt.Fprintf(&text, " due %s", clock(e.due))
+			fmt.Fprintf(&text, " due %s", timeOfDay(e.due))
 		}
-		fmt.Fprintf(&text, ": %s", [...]string{"unknown", "stored", "done", "too_late", "not_found"}[e.answer])
+		fmt.Fprintf(&text, ": %s", e.answer)
 	}
 	return text.String()
 }
 
+func timeOfDay(unixNanos int64) string {
+	return time.Unix(0, unixNanos).UTC().Format("15:04:05.0000")
+}
+
+// phase is how far the model's message has got.
 type phase uint8
 
 const (
 	absent phase = iota
 	pending
-	left
+	delivered
 	cancelled
 )
 
-// state is that of the newest message under an ID, as if one machine did everything at once and never failed.
+// The true answer to a cancel and to a move, in each phase.
+var (
+	cancelAnswers = [...]answer{absent: notFound, pending: done, delivered: tooLate, cancelled: done}
+	moveAnswers   = [...]answer{absent: notFound, pending: done, delivered: tooLate, cancelled: notFound}
+)
+
+// state is the model's view of the newest message with an ID. The model is an ideal scheduler: a
+// single machine that does each thing instantly and never fails.
 type state struct {
 	phase   phase
 	version uint8
@@ -90,75 +122,108 @@ type state struct {
 	blocked bool
 }
 
-func (s state) after(e *event) (possible bool, _ state) {
-	var truth answer
-	switch e.verb {
+// step reports whether the model allows the event in this state, and returns the next state.
+func (s state) step(e *event) (allowed bool, next state) {
+	next = s
+	switch e.kind {
 	case schedule:
-		return true, state{pending, e.version, e.due, s.blocked}
-	case putBlock:
-		s.blocked = true
-		return true, s
-	case leave:
-		possible, s.phase = s.phase == pending && !s.blocked && s.version == e.version && s.due == e.due, left
-		return possible, s
-	case finish:
-		return s.phase != pending || s.blocked, s
+		next.phase = pending
+		next.version = e.version
+		next.due = e.due
+		allowed = true
 	case cancel:
-		if truth = [...]answer{absent: notFound, pending: done, left: tooLate, cancelled: done}[s.phase]; truth == done {
-			s.phase = cancelled
+		truth := cancelAnswers[s.phase]
+		if truth == done {
+			next.phase = cancelled
 		}
+		allowed = e.answer.agreesWith(truth)
 	case move:
-		if truth = [...]answer{absent: notFound, pending: done, left: tooLate, cancelled: notFound}[s.phase]; truth == done {
-			s.due = e.due
+		truth := moveAnswers[s.phase]
+		if truth == done {
+			next.due = e.due
 		}
+		allowed = e.answer.agreesWith(truth)
+	case block:
+		next.blocked = true
+		allowed = true
+	case deliver:
+		next.phase = delivered
+		isNewest := s.version == e.version && s.due == e.due
+		allowed = s.phase == pending && !s.blocked && isNewest
+	case finish:
+		// A message that is still pending in the model was lost, unless a block stopped it.
+		allowed = s.phase != pending || s.blocked
 	}
-	return e.answer <= stored || e.answer == truth, s
+	return allowed, next
 }
 
-var specification = porcupine.Model{
+// agreesWith reports whether a user's answer is the true answer, or says nothing about the result.
+func (a answer) agreesWith(truth answer) bool {
+	return a == truth || a == unknown || a == stored
+}
+
+var idealScheduler = porcupine.Model{
 	Init: func() any { return state{} },
-	Step: func(before, input, _ any) (bool, any) { return before.(state).after(input.(*event)) },
+	Step: func(before, input, _ any) (bool, any) { return before.(state).step(input.(*event)) },
 }
 
-// isPossible reports whether the events have an order, each within its own times, in which the model does the same.
-func (s *story) isPossible(finished int64) bool {
-	history := []porcupine.Operation{{Input: &event{verb: finish}, Call: finished, Return: finished}}
-	for i := range s.events {
-		e := &s.events[i]
-		operation := porcupine.Operation{Input: e, Call: e.called, Return: e.returned}
-		// Put after the finish, it never happened.
+// isLinearizable reports whether the model could have produced the trace. That is so if each event
+// can be given a moment between its start and its end, such that the model allows the events in that
+// order. The argument is the time of the finish event.
+func (t *trace) isLinearizable(finished int64) bool {
+	operations := []porcupine.Operation{{Input: &event{kind: finish}, Call: finished, Return: finished}}
+	for i := range t.events {
+		e := &t.events[i]
+		operation := porcupine.Operation{Input: e, Call: e.start, Return: e.end}
+		// A call with no answer may take effect at any later time. If it is ordered after the finish,
+		// that stands for a call that never took effect.
 		if e.answer == unknown {
 			operation.Return = math.MaxInt64
 		}
-		history = append(history, operation)
+		operations = append(operations, operation)
 	}
-	return porcupine.CheckOperations(specification, history)
+	return porcupine.CheckOperations(idealScheduler, operations)
 }
 
 func TestTheModelRefusesEachBrokenPromise(t *testing.T) {
-	scheduled, delivered := event{schedule, stored, 1, 10, 0, 1}, event{leave, stored, 1, 10, 10, 20}
-	for name, c := range map[string]struct {
-		events   []event
-		possible bool
+	// The message is scheduled by time 1, due at 10, and stored by its target at 20.
+	scheduled := event{kind: schedule, answer: stored, version: 1, due: 10, start: 0, end: 1}
+	delivery := event{kind: deliver, answer: stored, version: 1, due: 10, start: 10, end: 20}
+
+	perhapsScheduled := event{kind: schedule, answer: unknown, version: 1, due: 10, start: 0, end: 1}
+	blocked := event{kind: block, answer: stored, start: 5, end: 6}
+	moved := event{kind: move, answer: done, due: 15, start: 5, end: 6}
+	replaced := event{kind: schedule, answer: stored, version: 2, due: 30, start: 11, end: 12}
+	secondDelivery := event{kind: deliver, answer: stored, version: 2, due: 30, start: 30, end: 31}
+	cancelCall := func(a answer, start, end int64) event {
+		return event{kind: cancel, answer: a, start: start, end: end}
+	}
+
+	cases := []struct {
+		name         string
+		events       []event
+		linearizable bool
 	}{
-		"delivered":                           {[]event{scheduled, delivered}, true},
-		"lost":                                {[]event{scheduled}, false},
-		"never stored":                        {[]event{{schedule, unknown, 1, 10, 0, 1}}, true},
-		"made up":                             {[]event{delivered}, false},
-		"stored twice":                        {[]event{scheduled, delivered, delivered}, false},
-		"too late, and delivered":             {[]event{scheduled, {cancel, tooLate, 0, 0, 9, 11}, delivered}, true},
-		"too late, and not delivered":         {[]event{scheduled, {cancel, tooLate, 0, 0, 9, 11}}, false},
-		"too late before the due time":        {[]event{scheduled, {cancel, tooLate, 0, 0, 5, 6}, delivered}, false},
-		"cancelled, and delivered":            {[]event{scheduled, {cancel, done, 0, 0, 15, 16}, delivered}, false},
-		"cancelled by header, and delivered":  {[]event{scheduled, {cancel, stored, 0, 0, 5, 6}, delivered}, false},
-		"perhaps cancelled, and not there":    {[]event{scheduled, {cancel, unknown, 0, 0, 5, 6}}, true},
-		"blocked, and delivered":              {[]event{scheduled, {putBlock, stored, 0, 0, 5, 6}, delivered}, false},
-		"moved, and delivered when it was":    {[]event{scheduled, {move, done, 0, 15, 5, 6}, delivered}, false},
-		"not found, though it was stored":     {[]event{scheduled, {cancel, notFound, 0, 0, 5, 6}, delivered}, false},
-		"replaced while leaving, and both go": {[]event{scheduled, delivered, {schedule, stored, 2, 30, 11, 12}, {leave, stored, 2, 30, 30, 31}}, true},
-	} {
-		if got := (&story{events: c.events}).isPossible(100); got != c.possible {
-			t.Errorf("%s: possible is %t", name, got)
+		{"delivered", []event{scheduled, delivery}, true},
+		{"lost", []event{scheduled}, false},
+		{"never stored", []event{perhapsScheduled}, true},
+		{"delivered but never scheduled", []event{delivery}, false},
+		{"delivered twice", []event{scheduled, delivery, delivery}, false},
+		{"too late, and delivered", []event{scheduled, cancelCall(tooLate, 9, 11), delivery}, true},
+		{"too late, but not delivered", []event{scheduled, cancelCall(tooLate, 9, 11)}, false},
+		{"too late before the due time", []event{scheduled, cancelCall(tooLate, 5, 6), delivery}, false},
+		{"cancelled, but delivered", []event{scheduled, cancelCall(done, 15, 16), delivery}, false},
+		{"cancelled by header, but delivered", []event{scheduled, cancelCall(stored, 5, 6), delivery}, false},
+		{"perhaps cancelled, and not delivered", []event{scheduled, cancelCall(unknown, 5, 6)}, true},
+		{"blocked, but delivered", []event{scheduled, blocked, delivery}, false},
+		{"moved, but delivered at the old time", []event{scheduled, moved, delivery}, false},
+		{"not found, though it was stored", []event{scheduled, cancelCall(notFound, 5, 6), delivery}, false},
+		{"replaced in flight, and both delivered", []event{scheduled, delivery, replaced, secondDelivery}, true},
+	}
+	for _, c := range cases {
+		got := (&trace{events: c.events}).isLinearizable(100)
+		if got != c.linearizable {
+			t.Errorf("%s: isLinearizable returned %t, want %t", c.name, got, c.linearizable)
 		}
 	}
 }

@@ -17,79 +17,119 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
+// The soak test is divided into equal periods. Usage grows during the first period, while the
+// sidecars' history fills. So the test compares the last period with the second.
 const (
-	// A soak is in fifths. In the first the histories fill, and the last must use no more than the second, but for noise.
-	fifths, samplesEach = 5, 24
-	noise               = 1.15
+	periods          = 5
+	samplesPerPeriod = 24
+	// allowedGrowth is the largest ratio between those two periods that counts as noise.
+	allowedGrowth = 1.15
 )
 
 func TestSoak(t *testing.T) {
 	if *duration == 0 {
-		t.Skip(`"make soak" runs it`)
+		t.Skip(`this test needs the -for flag; "make soak" runs it`)
 	}
-	fifth := *duration / fifths
-	c := newCluster(t, "--trim-after", (fifth / 8).String(), "--history", (fifth / 2).String())
-	gauges := []struct {
-		name    string
-		read    func() float64
-		samples []float64
-	}{
-		{name: "the sidecars' memory, MB", read: func() float64 { return c.sumOf("process_resident_memory_bytes") / 1e6 }},
-		{name: "their goroutines", read: func() float64 { return c.sumOf("go_goroutines") }},
-		{name: "their open files", read: func() float64 { return c.sumOf("process_open_fds") }},
-		{name: "the disk of delayer's streams on one server, MB", read: func() float64 { return c.diskUsed() / 1e6 }},
+	period := *duration / periods
+	c := newCluster(t, "--trim-after", (period / 8).String(), "--history", (period / 2).String())
+	memory := &gauge{name: "the sidecars' memory, in MB"}
+	goroutines := &gauge{name: "the sidecars' goroutines"}
+	files := &gauge{name: "the sidecars' open files"}
+	disk := &gauge{name: "the disk use of delayer's streams on one server, in MB"}
+
+	load := startLoad(c)
+	defer load.stop()
+	started := time.Now()
+	for sample := 1; sample <= periods*samplesPerPeriod; sample++ {
+		rig.Until(started.Add(time.Duration(sample) * period / samplesPerPeriod))
+		memory.add(c.sumMetric("process_resident_memory_bytes") / 1e6)
+		goroutines.add(c.sumMetric("go_goroutines"))
+		files.add(c.sumMetric("process_open_fds"))
+		disk.add(c.diskBytes() / 1e6)
 	}
-	c.underLoad(*perSecond, func() {
-		for i, started := 1, time.Now(); i <= fifths*samplesEach; i++ {
-			rig.Until(started.Add(time.Duration(i) * fifth / samplesEach))
-			for g := range gauges {
-				gauges[g].samples = append(gauges[g].samples, gauges[g].read())
-			}
-		}
-	})
-	for _, g := range gauges {
-		var medians []float64
-		for samples := range slices.Chunk(g.samples, samplesEach) {
-			slices.Sort(samples)
-			medians = append(medians, samples[samplesEach/2])
-		}
-		if t.Logf("%s, the median of each %v: %.0f", g.name, fifth, medians); medians[fifths-1] > noise*medians[1] {
-			t.Errorf("it grows: %s", g.name)
+	load.finishAndAudit()
+
+	for _, g := range []*gauge{memory, goroutines, files, disk} {
+		medians := g.medians()
+		t.Logf("%s, as the median of each %v: %.0f", g.name, period, medians)
+		second := medians[1]
+		last := medians[periods-1]
+		if last > allowedGrowth*second {
+			t.Errorf("%s: grew from %.0f in the second period to %.0f in the last", g.name, second, last)
 		}
 	}
 }
 
-func (c *cluster) sumOf(metric string) (sum float64) {
-	c.T.Helper()
-	for _, site := range c.sites {
-		c.persist("a sidecar gives "+metric, func(ctx context.Context) error {
-			request := rig.Must(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+site+"/metrics", nil))(c.T)
-			request.Close = true
-			response, err := http.DefaultClient.Do(request)
+// gauge is the samples of one resource's usage, in the order in which they were taken.
+type gauge struct {
+	name    string
+	samples []float64
+}
+
+func (g *gauge) add(sample float64) {
+	g.samples = append(g.samples, sample)
+}
+
+// medians returns the median of each period's samples.
+func (g *gauge) medians() []float64 {
+	var medians []float64
+	for samples := range slices.Chunk(g.samples, samplesPerPeriod) {
+		sorted := slices.Sorted(slices.Values(samples))
+		medians = append(medians, sorted[samplesPerPeriod/2])
+	}
+	return medians
+}
+
+// sumMetric returns the sum of a Prometheus metric over all the sidecars.
+func (c *cluster) sumMetric(metric string) float64 {
+	c.t.Helper()
+	var sum float64
+	for _, address := range c.httpAddresses {
+		c.retry("a sidecar reports "+metric, func(ctx context.Context) error {
+			value, err := readMetric(ctx, address, metric)
 			if err != nil {
 				return err
 			}
-			defer func() { _ = response.Body.Close() }()
-			text, _ := io.ReadAll(response.Body) // what is cut short has no such line
-			_, rest, _ := strings.Cut(string(text), "\n"+metric+" ")
-			var value float64
-			_, err = fmt.Sscan(rest, &value)
 			sum += value
-			return err
+			return nil
 		})
 	}
 	return sum
 }
 
-func (c *cluster) diskUsed() (bytes float64) {
-	_ = filepath.WalkDir(filepath.Join(c.dir, c.servers[0].name), func(path string, entry fs.DirEntry, err error) error {
-		// Files come and go meanwhile.
-		if err == nil && !entry.IsDir() && strings.Contains(path, "DELAYER") {
+// readMetric fetches the value of a metric that has no labels.
+func readMetric(ctx context.Context, address, metric string) (float64, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/metrics", nil)
+	if err != nil {
+		return 0, err
+	}
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	// If the body ends before the metric's line, Sscan reports the error.
+	body, _ := io.ReadAll(response.Body)
+	_, afterName, _ := strings.Cut(string(body), "\n"+metric+" ")
+	var value float64
+	_, err = fmt.Sscan(afterName, &value)
+	return value, err
+}
+
+// diskBytes returns the size of the files of delayer's streams on the first server.
+func (c *cluster) diskBytes() float64 {
+	var total float64
+	storeDir := filepath.Join(c.dir, c.servers[0].name)
+	// The server creates and deletes files during the walk, so errors are expected and ignored.
+	_ = filepath.WalkDir(storeDir, func(path string, entry fs.DirEntry, err error) error {
+		isDelayerFile := err == nil && !entry.IsDir() && strings.Contains(path, "DELAYER")
+		if isDelayerFile {
 			if info, err := entry.Info(); err == nil {
-				bytes += float64(info.Size())
+				total += float64(info.Size())
 			}
 		}
 		return nil
 	})
-	return bytes
+	return total
 }
