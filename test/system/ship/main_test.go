@@ -103,10 +103,10 @@ func expectVersion(t *testing.T, binary, version string) {
 	rig.Equal(t, "--version", succeed(t, isolated(t, nil, binary, "--version")), "delayer version "+version)
 }
 
-// expectDemo checks a binary's version and runs its demo. The demo starts the NATS micro service,
-// so it also shows that micro accepts the version.
-func expectDemo(t *testing.T, binary, version string) {
+// expectDemo requires that a binary has the tagged version, and runs its demo. The demo starts the
+// NATS micro service, so it also shows that micro accepts the version.
+func expectDemo(t *testing.T, binary string) {
 	t.Helper()
-	expectVersion(t, binary, version)
+	expectVersion(t, binary, taggedVersion)
 	rig.Contains(t, succeed(t, isolated(t, nil, binary, "demo")), "Every answer was true.")
 }

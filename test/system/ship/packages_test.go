@@ -62,7 +62,7 @@ func checkArchive(t *testing.T, archive, folder string) {
 	home := emptyDir(t)
 	home.run("tar", "-xzf", archive)
 	home.dir = home.path(folder)
-	expectDemo(t, home.path("delayer"), taggedVersion)
+	expectDemo(t, home.path("delayer"))
 	expectStatic(t, home.path("delayer"))
 	rig.Contains(t, home.read("LICENSE"), "Apache License")
 	expectNotices(t, home.path("delayer"), home.read("THIRD-PARTY-LICENSES.txt"))
@@ -72,7 +72,7 @@ func checkDeb(t *testing.T, deb string) {
 	t.Parallel()
 	root := emptyDir(t)
 	root.run("dpkg-deb", "--raw-extract", deb, ".")
-	expectDemo(t, root.path("usr/bin/delayer"), taggedVersion)
+	expectDemo(t, root.path("usr/bin/delayer"))
 	expectNotices(t, root.path("usr/bin/delayer"), root.read("usr/share/doc/delayer/THIRD-PARTY-LICENSES.txt"))
 	root.run("md5sum", "--check", "DEBIAN/md5sums")
 	root.run("dpkg", "--compare-versions", root.run("dpkg-deb", "--field", deb, "Version"), "lt", "1.2.3")
@@ -91,7 +91,7 @@ func checkRPM(t *testing.T, rpm string) {
 	rig.Contains(t, root.with("LC_ALL=C").run("rpm", database, "--checksig", rpm), "digests OK")
 	rig.Tool(t, "rpm2archive")
 	root.run("sh", "-c", `rpm2archive - <"$0" | tar -xzp`, rpm)
-	expectDemo(t, root.path("usr/bin/delayer"), taggedVersion)
+	expectDemo(t, root.path("usr/bin/delayer"))
 	rig.Contains(t, root.read("usr/share/licenses/delayer/LICENSE"), "Apache License")
 	expectNotices(t, root.path("usr/bin/delayer"), root.read("usr/share/licenses/delayer/THIRD-PARTY-LICENSES.txt"))
 
@@ -189,7 +189,7 @@ func TestGoInstallFromAGitURLRunsOutsideTheCheckout(t *testing.T) {
 		"GIT_CONFIG_KEY_0=url.file://"+source.dir+".insteadOf",
 		"GIT_CONFIG_VALUE_0=https://"+module,
 	).with(distSettings...).run("go", "install", "-modcacherw", module+"/cmd/delayer@v"+taggedVersion)
-	expectDemo(t, home.path("delayer"), taggedVersion)
+	expectDemo(t, home.path("delayer"))
 }
 
 func TestACheckoutsVersionNamesItsCommitAndItsChanges(t *testing.T) {

@@ -37,7 +37,7 @@ var orders = natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}}
 func TestMain(m *testing.M) { rig.Main(m) }
 
 // buildReleased runs "make released" once, and returns its output.
-var buildReleased = sync.OnceValues(exec.Command("make", "-C", checkout, "released").CombinedOutput) //nolint:noctx // all tests share it
+var buildReleased = sync.OnceValues(exec.Command("make", "-C", checkout, "released").CombinedOutput)
 
 // command returns a command that runs one version of delayer against the rig's server.
 func (v version) command(r *rig.Rig, args ...string) *exec.Cmd {
@@ -81,7 +81,8 @@ func (in instance) awaitReady() {
 	t := in.rig.T
 	t.Helper()
 	in.rig.Eventually("/readyz is 200", func() bool {
-		request := rig.Must(http.NewRequestWithContext(t.Context(), "GET", "http://"+in.address+"/readyz", nil))(t)
+		url := "http://" + in.address + "/readyz"
+		request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))(t)
 		request.Close = true
 		response, err := http.DefaultClient.Do(request)
 		if err != nil {
