@@ -21,7 +21,7 @@ type counter struct {
 func (p *Partition) reportCounts() {
 	c := &p.counter
 	pending, ended := p.tracker.Counts()
-	if p.dispatcher != nil {
+	if p.Owns() {
 		// Each message that was scheduled is either still pending or has ended.
 		scheduled := int64(pending - c.pending)
 		for state := range ended {

@@ -48,9 +48,8 @@ func (p *Partition) handle(e event) {
 	case granted:
 		p.onGranted()
 	case roundProgressed:
-		if p.dispatcher != nil {
-			p.dispatcher.Handle(e.event)
-		}
+		// Even if the partition has just been lost, what a target answered is still logged and counted.
+		p.dispatcher.Handle(e.event)
 	case pageFetched:
 		err := p.bodies.OnFetched(e.page)
 		if p.ctx.Err() == nil {
@@ -79,7 +78,7 @@ func (p *Partition) fail(err error) {
 }
 
 func (p *Partition) onBodiesAvailable() {
-	if p.dispatcher != nil {
+	if p.Owns() {
 		p.dispatcher.OnBodiesAvailable()
 	}
 }

@@ -76,7 +76,7 @@ func (p *Partition) readyAt(seq uint64) bool {
 func (p *Partition) drain(ctx context.Context) {
 	err := p.await(ctx, func() bool {
 		p.startDraining()
-		if p.dispatcher == nil {
+		if !p.Owns() {
 			return !p.records.busy()
 		}
 		p.dispatcher.HurrySettles()
@@ -98,6 +98,6 @@ func (p *Partition) checkpointNow(ctx context.Context) error {
 		}
 		p.checkpointer.RequestCheckpoint()
 		position, _ := p.bodies.Position()
-		return position >= goal || p.dispatcher == nil
+		return position >= goal || !p.Owns()
 	})
 }

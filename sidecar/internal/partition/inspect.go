@@ -43,7 +43,7 @@ type settleWait struct {
 
 // check reports whether the wait is over. It runs on the partition's goroutine.
 func (w *settleWait) check(p *Partition) bool {
-	if p.dispatcher == nil {
+	if !p.Owns() {
 		return true
 	}
 	if !w.started {
@@ -127,7 +127,7 @@ func (p *Partition) quiesce(ctx context.Context) (nextDue int64, _ error) {
 		return refusing
 	}
 	err = p.await(ctx, func() bool {
-		if p.tracker.Applied() < logEnd || p.dispatcher == nil {
+		if p.tracker.Applied() < logEnd || !p.Owns() {
 			return false
 		}
 		p.dispatcher.HurrySettles()

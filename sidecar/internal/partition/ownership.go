@@ -124,17 +124,15 @@ func (p *Partition) startDraining() {
 
 // stopOwning stops the partition at once, whatever its rounds have in flight.
 func (p *Partition) stopOwning() {
+	if p.Owns() {
+		claim, _, _ := p.tracker.Owner()
+		self := p.shared.Claim.Owner
+		if claim.Owner != self || p.shared.AssignedOwner(p.number) != self {
+			p.shared.Warnings.Warn("the partition is lost to another instance; stopping at once", "partition", p.number)
+		}
+		p.reportCounts()
+		p.dispatcher.Close()
+	}
 	p.state.store(stopped)
 	p.stop()
-	if p.dispatcher == nil {
-		return
-	}
-	claim, _, _ := p.tracker.Owner()
-	self := p.shared.Claim.Owner
-	if claim.Owner != self || p.shared.AssignedOwner(p.number) != self {
-		p.shared.Warnings.Warn("the partition is lost to another instance; stopping at once", "partition", p.number)
-	}
-	p.reportCounts()
-	p.dispatcher.Close()
-	p.dispatcher = nil
 }

@@ -50,7 +50,7 @@ type Partition struct {
 	bodies       *checkpoint.BodyStore
 	checkpointer *checkpoint.Checkpointer
 	records      *recordWriter
-	// dispatcher is set in the states owner and draining.
+	// dispatcher is nil until the instance becomes the owner.
 	dispatcher *dispatch.Dispatcher
 	// claimedEpoch is the epoch of the last claim that this instance wrote.
 	claimedEpoch uint64
@@ -180,7 +180,7 @@ func (p *Partition) Step() (wake int64) {
 	p.waiters = slices.DeleteFunc(p.waiters, (*waiter).check)
 
 	wake = p.stepCheckpointer()
-	if p.dispatcher != nil {
+	if p.Owns() {
 		wake = min(wake, p.dispatcher.Step())
 	} else {
 		p.claimIfGranted()
@@ -190,17 +190,17 @@ func (p *Partition) Step() (wake int64) {
 
 func (p *Partition) stepCheckpointer() (wake int64) {
 	now := p.shared.Clock.Now()
-	owner := p.dispatcher != nil
+	owns := p.Owns()
 	wantsRecord := p.checkpointer.Tick(now)
-	if wantsRecord && owner {
+	if wantsRecord && owns {
 		p.dispatcher.RequestRecord()
 	}
 	return p.checkpointer.Step(now, checkpoint.Situation{
-		InCharge:        owner || !p.placement.OwnedElsewhere(),
+		InCharge:        owns || !p.placement.OwnedElsewhere(),
 		Draining:        p.state.load().leaving(),
 		Moving:          p.placement.Moving(),
 		LogFull:         p.records.logFull,
-		RecordRequested: owner && p.dispatcher.RecordRequested(),
+		RecordRequested: owns && p.dispatcher.RecordRequested(),
 	})
 }
 
