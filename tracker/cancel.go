@@ -177,15 +177,15 @@ func (p *Partition) actOnRun(subject, seriesID string, tick int64, a action) {
 	p.report(a, &run, resultWhenOutOfReach(a, &run))
 }
 
-// postpone keeps an action until the row's flight ends. The action's answer stays open until then.
+// postpone keeps an action while the row is in flight. The action's answer stays open until then.
 func (p *Partition) postpone(row *liveRow, a action) {
 	a.answer.addPart()
 	row.waiting = append(row.waiting, a)
 	p.waitingActions++
 }
 
-// applyPostponed applies, in log order, the actions that waited for a row's flight to end. sent is
-// the row's Series as it was during the flight.
+// applyPostponed applies, in log order, the actions that waited while a row was in flight. sent is
+// the row's Series as it was then.
 func (p *Partition) applyPostponed(row *liveRow, sent *model.Series) {
 	waiting := row.waiting
 	row.waiting = nil

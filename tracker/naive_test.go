@@ -131,8 +131,8 @@ func (n *naive) do(m *naiveMessage, op naiveOp) {
 	}
 }
 
-// endFlight applies what waited while a message was in flight.
-func (n *naive) endFlight(m *naiveMessage) {
+// clearInFlight applies what waited while a message was in flight.
+func (n *naive) clearInFlight(m *naiveMessage) {
 	m.inFlight = false
 	waiting := m.waiting
 	m.waiting = nil
@@ -158,7 +158,7 @@ func (n *naive) applyRecord(timestamp int64, r *model.Record) (released []uint64
 		for _, m := range n.messages {
 			if m.inFlight {
 				m.MaybeSent = m.MaybeSent || m.State == model.Pending
-				n.endFlight(m)
+				n.clearInFlight(m)
 			}
 		}
 	}
@@ -192,7 +192,7 @@ func (n *naive) settle(m *naiveMessage, outcome model.Outcome) {
 	case outcome == model.Unsure:
 		m.MaybeSent = true
 	}
-	n.endFlight(m)
+	n.clearInFlight(m)
 	if outcome == model.Rejected && m.State == model.Pending {
 		m.deadLetter()
 		m.Due = min(m.Due, n.now)

@@ -77,7 +77,7 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 
 // send puts a row in flight, and tells the owner to send its message.
 func (p *Partition) send(row *liveRow) {
-	p.beginFlight(row, p.now)
+	p.setInFlight(row, p.now)
 	released := row.Message
 	if row.deadLettering() {
 		released.State = model.Dead

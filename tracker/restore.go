@@ -85,13 +85,13 @@ func (p *Partition) restoreInFlight(inFlight []model.InFlight, answers []model.A
 	for i, answer := range answers {
 		byNumber[1+i] = &openAnswer{answer: answer}
 	}
-	for _, flight := range inFlight {
-		row := p.load(flight.Seq)
+	for _, stored := range inFlight {
+		row := p.load(stored.Seq)
 		if row == nil || row.inFlight {
 			continue // the snapshot is damaged
 		}
-		p.beginFlight(row, flight.ReleasedAt)
-		for _, waiting := range flight.Waiting {
+		p.setInFlight(row, stored.ReleasedAt)
+		for _, waiting := range stored.Waiting {
 			p.postpone(row, action{
 				kind:         actionKind(waiting.Kind),
 				answer:       byNumber[waiting.Answer],

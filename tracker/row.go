@@ -175,7 +175,7 @@ func (p *Partition) dequeue(row *liveRow) {
 	}
 	row.inFlight = false
 	delete(p.inFlight, row.Seq)
-	p.queues.EndFlight(row.queue)
+	p.queues.RemoveInFlight(row.queue)
 }
 
 // requeue makes a row wait in its queue with the given due time. The row may have been in flight.
@@ -185,13 +185,13 @@ func (p *Partition) requeue(row *liveRow, due int64) {
 	p.queues.Insert(row.queue, row.key())
 }
 
-// beginFlight marks a waiting row as released at the given time.
-func (p *Partition) beginFlight(row *liveRow, releasedAt int64) {
+// setInFlight marks a waiting row as released at the given time.
+func (p *Partition) setInFlight(row *liveRow, releasedAt int64) {
 	p.dequeue(row)
 	row.inFlight = true
 	row.releasedAt = releasedAt
 	p.inFlight[row.Seq] = row
-	p.queues.BeginFlight(row.queue)
+	p.queues.AddInFlight(row.queue)
 }
 
 // rowsInFlight returns the rows that are released and not yet settled. They are sorted by sequence,

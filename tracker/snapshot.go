@@ -40,20 +40,20 @@ func (p *Partition) snapshotInFlight() (inFlight []model.InFlight, answers []mod
 	// Several actions can share an answer. Each answer is listed once, and numbered from 1.
 	numbers := map[*openAnswer]int{}
 	for _, row := range p.rowsInFlight() {
-		flight := model.InFlight{Seq: row.Seq, ReleasedAt: row.releasedAt}
+		stored := model.InFlight{Seq: row.Seq, ReleasedAt: row.releasedAt}
 		for _, a := range row.waiting {
 			if a.answer != nil && numbers[a.answer] == 0 {
 				answers = append(answers, a.answer.answer)
 				numbers[a.answer] = len(answers)
 			}
-			flight.Waiting = append(flight.Waiting, model.WaitingAction{
+			stored.Waiting = append(stored.Waiting, model.WaitingAction{
 				Kind:         uint8(a.kind),
 				Answer:       numbers[a.answer],
 				Due:          a.due,
 				UnresolvedBy: a.unresolvedBy,
 			})
 		}
-		inFlight = append(inFlight, flight)
+		inFlight = append(inFlight, stored)
 	}
 	return inFlight, answers
 }

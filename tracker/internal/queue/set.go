@@ -129,14 +129,14 @@ func (s *Set) Delete(q *Queue, key Key) {
 	s.markChanged(q)
 }
 
-// BeginFlight counts one more of a queue's messages as in flight.
-func (s *Set) BeginFlight(q *Queue) {
+// AddInFlight counts one more of a queue's messages as in flight.
+func (s *Set) AddInFlight(q *Queue) {
 	q.inFlight++
 	s.markChanged(q)
 }
 
-// EndFlight counts one less of a queue's messages as in flight.
-func (s *Set) EndFlight(q *Queue) {
+// RemoveInFlight counts one less of a queue's messages as in flight.
+func (s *Set) RemoveInFlight(q *Queue) {
 	q.inFlight--
 	s.markChanged(q)
 }
