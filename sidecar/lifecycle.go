@@ -14,7 +14,8 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 )
 
-// These bound the steps of a shutdown. All but the last fall within partition.DrainTimeout.
+// These bound the steps of a shutdown. The handover, the draining and the last checkpoint also share
+// partition.DrainTimeout. The other two steps can come on top of that.
 const (
 	// handOverTimeout is how long the next owners have to warm up.
 	handOverTimeout       = 4 * time.Second

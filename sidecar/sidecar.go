@@ -10,6 +10,9 @@
 //	checkpoint  stores bodies and checkpoints, and truncates the log
 //	dispatch    takes a message from its due time to its delivery
 //	service     answers the NATS API
+//
+// The rules are elsewhere: package tracker decides every schedule, cancel and release, and
+// internal/wire/header parses the headers.
 package sidecar
 
 import (

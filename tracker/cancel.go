@@ -180,17 +180,17 @@ func (p *Partition) actOnRun(subject, seriesID string, tick int64, a action) {
 // postpone keeps an action while the row is in flight. The action's answer stays open until then.
 func (p *Partition) postpone(row *liveRow, a action) {
 	a.answer.addPart()
-	row.waiting = append(row.waiting, a)
-	p.waitingActions++
+	row.postponed = append(row.postponed, a)
+	p.postponedActions++
 }
 
 // applyPostponed applies, in log order, the actions that waited while a row was in flight. sent is
 // the row's Series as it was then.
 func (p *Partition) applyPostponed(row *liveRow, sent *model.Series) {
-	waiting := row.waiting
-	row.waiting = nil
-	p.waitingActions -= len(waiting)
-	for _, a := range waiting {
+	postponed := row.postponed
+	row.postponed = nil
+	p.postponedActions -= len(postponed)
+	for _, a := range postponed {
 		isForOneRun := a.kind == skipRun || a.kind == move
 		if isForOneRun && row.movedOnFrom(sent) {
 			// The action was meant for the run that was in flight, and must not touch the next one.

@@ -334,7 +334,7 @@ func (m *comparison) drain(t *rapid.T) {
 	}
 	m.Check(t)
 	p := m.tracker
-	leftOver := p.lookup.Len() + len(p.inFlight) + p.queues.Len() + p.holds.until.Len() + p.waitingActions
+	leftOver := p.lookup.Len() + len(p.inFlight) + p.queues.Len() + p.holds.until.Len() + p.postponedActions
 	if !p.Empty() || p.EstimatedBytes() != 0 || leftOver > 0 || stats(p, m.clock).Refusing > 0 {
 		t.Fatalf("the drained tracker still holds something: %+v", p)
 	}

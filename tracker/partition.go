@@ -53,8 +53,8 @@ type Partition struct {
 	// pending counts the messages that have not ended, and ended counts the others by State.
 	pending int
 	ended   model.StateCounts
-	// waitingActions counts the actions that wait for a settle.
-	waitingActions int
+	// postponedActions counts the actions that wait for a settle.
+	postponedActions int
 	// rowBytes is the estimated memory of the rows.
 	rowBytes int64
 

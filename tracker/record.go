@@ -66,7 +66,7 @@ func (p *Partition) resolve(resolve model.Resolve) {
 
 // WantsRecord reports whether the owner should write its next record without delay, because an
 // answer waits for a settle, or a due time waits for a resolve.
-func (p *Partition) WantsRecord() bool { return p.waitingActions > 0 || p.unresolved.Len() > 0 }
+func (p *Partition) WantsRecord() bool { return p.postponedActions > 0 || p.unresolved.Len() > 0 }
 
 // Resolves returns up to limit resolves for the owner's next record, in no particular order.
 func (p *Partition) Resolves(limit int) []model.Resolve {

@@ -91,12 +91,12 @@ func (p *Partition) restoreInFlight(inFlight []model.InFlight, answers []model.A
 			continue // the snapshot is damaged
 		}
 		p.setInFlight(row, stored.ReleasedAt)
-		for _, waiting := range stored.Waiting {
+		for _, postponed := range stored.Postponed {
 			p.postpone(row, action{
-				kind:         actionKind(waiting.Kind),
-				answer:       byNumber[waiting.Answer],
-				due:          waiting.Due,
-				unresolvedBy: waiting.UnresolvedBy,
+				kind:         actionKind(postponed.Kind),
+				answer:       byNumber[postponed.Answer],
+				due:          postponed.Due,
+				unresolvedBy: postponed.UnresolvedBy,
 			})
 		}
 	}

@@ -23,8 +23,8 @@ type liveRow struct {
 	// inFlight is set from a release until its settle. At other times the row waits in its queue.
 	inFlight   bool
 	releasedAt int64
-	// waiting lists what entries have asked of the row while it was in flight, in log order.
-	waiting []action
+	// postponed lists what entries have asked of the row while it was in flight, in log order.
+	postponed []action
 }
 
 func (r *liveRow) key() queue.Key { return queue.Key{Due: r.Due, Seq: r.Seq} }

@@ -41,12 +41,12 @@ func (p *Partition) snapshotInFlight() (inFlight []model.InFlight, answers []mod
 	numbers := map[*openAnswer]int{}
 	for _, row := range p.rowsInFlight() {
 		stored := model.InFlight{Seq: row.Seq, ReleasedAt: row.releasedAt}
-		for _, a := range row.waiting {
+		for _, a := range row.postponed {
 			if a.answer != nil && numbers[a.answer] == 0 {
 				answers = append(answers, a.answer.answer)
 				numbers[a.answer] = len(answers)
 			}
-			stored.Waiting = append(stored.Waiting, model.WaitingAction{
+			stored.Postponed = append(stored.Postponed, model.PostponedAction{
 				Kind:         uint8(a.kind),
 				Answer:       numbers[a.answer],
 				Due:          a.due,

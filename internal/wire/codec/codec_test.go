@@ -98,7 +98,7 @@ var (
 		Forgotten:  2,
 		Ended:      model.StateCounts{model.Delivered: 1, 2, 3, 4, 5, 6},
 		InFlight: []model.InFlight{
-			{Seq: 11, ReleasedAt: 7, Waiting: []model.WaitingAction{{Kind: 2, Answer: 1, Due: 5, UnresolvedBy: 6}}},
+			{Seq: 11, ReleasedAt: 7, Postponed: []model.PostponedAction{{Kind: 2, Answer: 1, Due: 5, UnresolvedBy: 6}}},
 			{Seq: 12},
 		},
 		OpenAnswers: []model.Answer{{Ask: "who", Done: 1, TooLate: 2, Message: fullRow.Message, Refusal: fault}},

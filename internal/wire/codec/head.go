@@ -74,7 +74,7 @@ func (w *writer) inFlight(messages []model.InFlight, now int64) {
 	writeList(w, messages, func(message model.InFlight) {
 		seqs.write(w, message.Seq)
 		w.int(now - message.ReleasedAt)
-		writeList(w, message.Waiting, w.waitingAction)
+		writeList(w, message.Postponed, w.waitingAction)
 	})
 }
 
@@ -86,20 +86,20 @@ func (r *reader) inFlight(now int64, openAnswers int) []model.InFlight {
 		return model.InFlight{
 			Seq:        seqs.read(r),
 			ReleasedAt: now - r.int(),
-			Waiting:    readList(r, func() model.WaitingAction { return r.waitingAction(openAnswers) }),
+			Postponed:  readList(r, func() model.PostponedAction { return r.waitingAction(openAnswers) }),
 		}
 	})
 }
 
-func (w *writer) waitingAction(action model.WaitingAction) {
+func (w *writer) waitingAction(action model.PostponedAction) {
 	w.uint(uint64(action.Kind))
 	w.count(action.Answer)
 	w.int(action.Due)
 	w.uint(action.UnresolvedBy)
 }
 
-func (r *reader) waitingAction(openAnswers int) model.WaitingAction {
-	return model.WaitingAction{
+func (r *reader) waitingAction(openAnswers int) model.PostponedAction {
+	return model.PostponedAction{
 		Kind:         uint8(r.atMost(model.MaxActionKind)),
 		Answer:       r.atMost(openAnswers),
 		Due:          r.int(),

@@ -34,6 +34,9 @@ type Body struct {
 	Lost bool
 }
 
+// LostPage describes the page that a lost body was on.
+func (b *Body) LostPage() string { return b.Header }
+
 // EncodeIndex returns a segment's index page. rows must be all of the segment's rows, in the order
 // of their sequences. The ordinals are not stored, because they follow from that order.
 func EncodeIndex(rows []SegmentRow) []byte {

@@ -14,8 +14,17 @@
 //  3. In the tracker's admit.go, copy the field into the entry that the tracker applies.
 //
 // If the value has to stay with a pending message, it also needs a field in model.Content, which the
-// tracker's internal/rows packs and package codec stores. Describe the header in
-// docs/reference/headers.md.
+// tracker's internal/rows packs and package codec stores.
+//
+// These places list headers by name, so check whether the new one belongs there:
+//
+//   - sidecar/internal/dispatch/delivery.go adds the headers of a delivery, and removes a series' headers
+//     from the dead letter of one of its runs.
+//   - internal/wire/deadletter/retry.go removes the headers that a retry replaces.
+//   - client/options.go, internal/wire/api/messages.go and internal/wire/transfer offer each header as an
+//     option, as a field of a request, and in an export.
+//
+// Describe the header in docs/reference/headers.md.
 //
 // # Every instance must agree
 //

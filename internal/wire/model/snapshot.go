@@ -33,12 +33,12 @@ type SnapshotHead struct {
 type InFlight struct {
 	Seq        uint64
 	ReleasedAt int64
-	// Waiting lists the actions that wait for the settle, in log order.
-	Waiting []WaitingAction
+	// Postponed lists the actions that wait for the settle, in log order.
+	Postponed []PostponedAction
 }
 
-// WaitingAction is a cancel, a move, a replacement or a pause that waits for a message's settle.
-type WaitingAction struct {
+// PostponedAction is a cancel, a move, a replacement or a pause that waits for a message's settle.
+type PostponedAction struct {
 	// Kind is the tracker's number for the kind of action. It is at most MaxActionKind.
 	Kind uint8
 	// Answer is the position, counted from 1, of the action's answer among the head's open answers.
@@ -50,7 +50,7 @@ type WaitingAction struct {
 	UnresolvedBy uint64
 }
 
-// MaxActionKind is the highest value of [WaitingAction.Kind].
+// MaxActionKind is the highest value of [PostponedAction.Kind].
 const MaxActionKind = 5
 
 // Backoff is the state of a subject queue whose target refuses messages.

@@ -210,8 +210,9 @@ func (c *Checkpointer) Step(now int64, situation Situation) (wake int64) {
 // trackMove notes since when a prune has been waiting for the partition's next owner.
 func (c *Checkpointer) trackMove(now int64, situation Situation) {
 	switch {
-	case now < c.pruneAt:
-	case !situation.Moving || !situation.InCharge:
+	case now < c.pruneAt || !situation.InCharge || c.store.base.fellBack:
+		// No prune could start anyway.
+	case !situation.Moving:
 		c.movingSince = 0
 	case c.movingSince == 0:
 		c.movingSince = now

@@ -58,11 +58,11 @@ func (c *chooser) choose(ctx context.Context) (*candidate, error) {
 			return found, nil
 		}
 	}
-	return c.recover(ctx, stored.Seq)
+	return c.chooseAfterDamage(ctx, stored.Seq)
 }
 
-// recover chooses when the newest manifest, at newestSeq, is damaged or does not belong to the log.
-func (c *chooser) recover(ctx context.Context, newestSeq uint64) (*candidate, error) {
+// chooseAfterDamage is for when the newest manifest, at newestSeq, is damaged or does not belong to the log.
+func (c *chooser) chooseAfterDamage(ctx context.Context, newestSeq uint64) (*candidate, error) {
 	var all []listedManifest
 	for m, err := range c.reader.listManifests(ctx) {
 		if err != nil {

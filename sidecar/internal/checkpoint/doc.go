@@ -20,6 +20,7 @@
 //   - [Checkpointer] writes and prunes checkpoints in the background. nextJob, in policy.go, says when.
 //   - [Truncator] removes the part of the log that no checkpoint needs.
 //
-// A BodyStore and a Checkpointer belong to their partition's goroutine, and never wait for the server.
-// Work that does wait gets a copy of what it needs, such as a [PendingSnapshot] or a [PageFetch].
+// A BodyStore and a Checkpointer belong to their partition's goroutine. Apart from LoadHistory, they
+// never wait for the server. Work that does wait, such as a [PendingSnapshot] or a [PageFetch], runs on
+// another goroutine, and uses only copies and fields that never change.
 package checkpoint

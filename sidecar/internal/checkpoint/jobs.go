@@ -15,7 +15,7 @@ import (
 // thoroughPruneEvery says how often a prune lists every page, and not only the first page of each file.
 const thoroughPruneEvery = 256
 
-// Job is background work of a Checkpointer. It has a copy of all that it needs.
+// Job is background work of a Checkpointer. It uses nothing that the partition's goroutine changes.
 type Job interface {
 	// Run does the work, on any goroutine. Give the result to the checkpointer's OnJobDone.
 	Run(ctx context.Context) JobResult

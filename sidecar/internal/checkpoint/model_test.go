@@ -168,9 +168,9 @@ func (m *machine) read(t *rapid.T, in *instance, count int) {
 		}
 		effects := s.applyTo(in.store.tracker)
 		if effects.Kept {
-			in.store.Keep("header", []byte(bodyOf(s.seq)))
+			in.store.AddBody("header", []byte(bodyOf(s.seq)))
 		}
-		in.store.Note(s.timestamp, effects)
+		in.store.ApplyEffects(s.timestamp, effects)
 	}
 }
 

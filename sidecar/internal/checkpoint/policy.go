@@ -1,10 +1,10 @@
 package checkpoint
 
-// job is one piece of a Checkpointer's background work.
-type job uint8
+// jobKind names one piece of a Checkpointer's background work.
+type jobKind uint8
 
 const (
-	jobNone job = iota
+	jobNone jobKind = iota
 	// jobLoadHistory reads the history, which every other job needs.
 	jobLoadHistory
 	// jobMakeRoom frees all the storage that it can, without waiting for checkpoints to age.
@@ -69,7 +69,7 @@ func (s status) idle() bool {
 }
 
 // nextJob is the checkpoint policy. The cases are in order of priority.
-func nextJob(s status) job {
+func nextJob(s status) jobKind {
 	// After a fall back, pruning would delete the very checkpoint that the store is based on.
 	mayDelete := s.inCharge && !s.fellBack
 	intervalReady := s.checkpointDue && (!s.checkpointDelayed || s.draining)

@@ -6,7 +6,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 )
 
-var jobNames = map[job]string{
+var jobNames = map[jobKind]string{
 	jobNone:          "nothing",
 	jobLoadHistory:   "load the history",
 	jobMakeRoom:      "make room",
@@ -20,7 +20,7 @@ var jobNames = map[job]string{
 
 // TestPolicy runs testdata/policy. Each case names the fields of a status that are set.
 func TestPolicy(t *testing.T) {
-	chosen := map[job]bool{}
+	chosen := map[jobKind]bool{}
 	datadriven.RunTest(t, "testdata/policy", func(t *testing.T, d *datadriven.TestData) string {
 		var s status
 		fields := map[string]*bool{

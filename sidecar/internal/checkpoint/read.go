@@ -52,8 +52,9 @@ func (s Streams) quietReader(partition int) reader {
 	return reader{storage: s.storage(partition), onDamage: func(string) {}}
 }
 
-// reader reads one partition's checkpoints, on any goroutine. Missing or corrupt data is not an
-// error: the reader reports it to onDamage, and goes on. A newer format is an error.
+// reader decodes one partition's checkpoints, on any goroutine. Missing or corrupt data is not an
+// error: the reader reports it to onDamage, and goes on. A newer format is an error. Code that reads
+// before it writes or deletes reaches the same storage through the reader.
 type reader struct {
 	storage
 	onDamage func(finding string)

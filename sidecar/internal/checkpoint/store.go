@@ -44,8 +44,8 @@ func sizesFor(partitions int) sizes {
 // BodyStore knows where the body of each of a tracker's rows is: in memory if it arrived after the
 // last checkpoint, and otherwise on a page. It also knows what has changed since that checkpoint.
 //
-// It belongs to the partition's goroutine. For each message that the tracker applies, call Keep if
-// the message became a row, and then Note. To write a checkpoint, call Snapshot, call Sync on the
+// It belongs to the partition's goroutine. For each message that the tracker applies, call AddBody
+// if the message became a row, and then ApplyEffects. To write a checkpoint, call Snapshot, call Sync on the
 // result from another goroutine, and give what Sync returns to Adopt.
 type BodyStore struct {
 	tracker    *tracker.Partition
@@ -94,8 +94,8 @@ func (s *BodyStore) Position() (seq uint64, timestamp int64) {
 	return s.base.Position, s.base.Timestamp
 }
 
-// Keep stores the packed headers and the body of the entry that has just become a row.
-func (s *BodyStore) Keep(header string, data []byte) {
+// AddBody stores the packed headers and the body of the entry that has just become a row.
+func (s *BodyStore) AddBody(header string, data []byte) {
 	if s.ahead != nil {
 		return // That checkpoint has the body already.
 	}
@@ -103,8 +103,8 @@ func (s *BodyStore) Keep(header string, data []byte) {
 	s.recentBytes += len(header) + len(data)
 }
 
-// Note takes the effects of the message that the tracker has just applied, and its timestamp.
-func (s *BodyStore) Note(timestamp int64, effects *model.Effects) {
+// ApplyEffects takes the effects of the message that the tracker has just applied, and its timestamp.
+func (s *BodyStore) ApplyEffects(timestamp int64, effects *model.Effects) {
 	s.appliedTime = timestamp
 	for _, seq := range effects.Changed {
 		s.changed[seq] = s.tracker.Applied()

@@ -38,9 +38,9 @@ func (s *script) apply(e model.Entry) uint64 {
 	e.Subject = "a"
 	effects := s.tracker.Apply(&e)
 	if effects.Kept {
-		s.Keep("", make([]byte, e.Content.Size))
+		s.AddBody("", make([]byte, e.Content.Size))
 	}
-	s.Note(timestamp, effects)
+	s.ApplyEffects(timestamp, effects)
 	return e.Seq
 }
 
@@ -213,7 +213,7 @@ func TestNoTruncationTakesTheRecordThatTheFenceNeeds(t *testing.T) {
 	record, timestamp := s.publish(t, true)
 	requireLast(record)
 
-	s.Note(timestamp, s.tracker.ApplyRecord(record, 0, &model.Record{}))
+	s.ApplyEffects(timestamp, s.tracker.ApplyRecord(record, 0, &model.Record{}))
 	s.schedule(3, 1)
 	s.checkpoint()
 	requireLast(record)

@@ -50,6 +50,7 @@ func precedingManifest(file string) (seq uint64, ok bool) {
 // writer stores the files of one snapshot. Call writeFiles, and then discard if that failed.
 type writer struct {
 	snapshot *PendingSnapshot
+	storage  storage
 	reader   reader
 	prefix   string
 	// files counts the files that have been named.
@@ -62,7 +63,7 @@ type writer struct {
 }
 
 func newWriter(snapshot *PendingSnapshot, r reader, prefix string) *writer {
-	return &writer{snapshot: snapshot, reader: r, prefix: prefix, newSegments: map[string]*segment{}}
+	return &writer{snapshot: snapshot, storage: r.storage, reader: r, prefix: prefix, newSegments: map[string]*segment{}}
 }
 
 func (w *writer) newFile() string {
@@ -74,7 +75,7 @@ func (w *writer) newFile() string {
 func (w *writer) discard(ctx context.Context) {
 	for ; w.files > 0 && ctx.Err() == nil; w.files-- {
 		file := w.prefix + strconv.Itoa(w.files)
-		if errors.Join(w.reader.bodies.Delete(ctx, file), w.reader.index.Delete(ctx, file)) != nil {
+		if errors.Join(w.storage.bodies.Delete(ctx, file), w.storage.index.Delete(ctx, file)) != nil {
 			return // Pruning finds the rest.
 		}
 	}
@@ -148,7 +149,7 @@ func (w *writer) gatherBodies(ctx context.Context, p *part) ([]codec.Body, error
 
 		id := seg.bodyPage(ordinal)
 		if _, wasRead := pages[id]; !wasRead {
-			onPage, _, err := readPage(ctx, w.reader, w.reader.bodies, id, codec.DecodeBodies, bodiesLost)
+			onPage, _, err := readPage(ctx, w.reader, w.storage.bodies, id, codec.DecodeBodies, bodiesLost)
 			if err != nil {
 				return nil, err
 			}
@@ -156,7 +157,7 @@ func (w *writer) gatherBodies(ctx context.Context, p *part) ([]codec.Body, error
 		}
 		body := findBody(pages[id], seq)
 		if body == nil {
-			bodies[i] = lostBody(seq, w.reader.bodies.Describe(id))
+			bodies[i] = lostBody(seq, w.storage.bodies.Describe(id))
 			continue
 		}
 		bodies[i] = *body
@@ -192,13 +193,13 @@ func (w *writer) writeSegment(rows []model.Row, bodies []codec.Body, up *uploade
 			row.Page = uint16(stored.Pages)
 			pageBodies[i] = bodies[row.Ordinal]
 		}
-		up.put(w.reader.bodies, stored.File, stored.Pages, codec.EncodeBodies(pageBodies, pageRows))
+		up.put(w.storage.bodies, stored.File, stored.Pages, codec.EncodeBodies(pageBodies, pageRows))
 		stored.Pages++
 		if nearlyDue {
 			warm = append(warm, pageBodies)
 		}
 	}
-	up.put(w.reader.index, stored.File, 0, codec.EncodeIndex(bySeq))
+	up.put(w.storage.index, stored.File, 0, codec.EncodeIndex(bySeq))
 
 	seg := newSegment(stored, bySeq)
 	w.newSegments[stored.File] = seg
@@ -250,7 +251,7 @@ func (w *writer) writeHistoryPage(first uint64, states []model.FinalState, up *u
 		Next:  first + uint64(len(states)),
 		Until: states[len(states)-1].At,
 	}
-	up.put(w.reader.index, stored.File, 0, codec.EncodeHistory(states))
+	up.put(w.storage.index, stored.File, 0, codec.EncodeHistory(states))
 	w.snapshot.contents.History = append(w.snapshot.contents.History, stored)
 }
 
@@ -261,14 +262,14 @@ func (w *writer) writeHolds(up *uploader) {
 	}
 	contents.Holds = w.newFile()
 	contents.HoldsUntil = holds[len(holds)-1].Until
-	up.put(w.reader.index, contents.Holds, 0, codec.EncodeHolds(holds))
+	up.put(w.storage.index, contents.Holds, 0, codec.EncodeHolds(holds))
 }
 
 func (w *writer) writeContents(up *uploader) {
 	w.contentsFile = w.newFile()
 	data := codec.EncodeContents(w.snapshot.contents)
 	for number := range contentsCopies {
-		up.put(w.reader.index, w.contentsFile, number, data)
+		up.put(w.storage.index, w.contentsFile, number, data)
 	}
 }
 

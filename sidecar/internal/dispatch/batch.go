@@ -39,7 +39,8 @@ type batch struct {
 	// expired is set if the messages have expired or run out of retries, and will not be sent.
 	expired bool
 
-	// These three have one element for each message, in the order of delivery.
+	// These three have one element for each message, in the order of delivery. While the batch is
+	// preparing, they belong to the goroutine that prepares it. All else belongs to the partition's.
 	messages []model.Message
 	bodies   []codec.Body
 	plans    []plan
@@ -48,7 +49,7 @@ type batch struct {
 	chain *swap.Chain
 	// barrierTime is the broker's time up to which the blocks were checked.
 	barrierTime int64
-	// credits is the batch's part of its round's reservation.
+	// reservation is the whole round's, and credits is this batch's part of it.
 	reservation *reservation
 	credits     int
 }

@@ -82,7 +82,7 @@ type Dispatcher struct {
 	busy     map[string]bool
 	share    windowShare
 	prefetch prefetcher
-	targets  targetStates
+	subjects subjectStates
 	settles  settleQueue
 	// proposal is nil unless a record is on its way.
 	proposal *proposal
@@ -106,7 +106,7 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 		busy:      map[string]bool{},
 		share:     windowShare{window: shared.Window, wake: partition.Wake},
 		prefetch:  newPrefetcher(partition.Tracker, partition.Bodies),
-		targets:   targetStates{},
+		subjects:  subjectStates{},
 	}
 }
 

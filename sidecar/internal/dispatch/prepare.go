@@ -120,7 +120,7 @@ func (b *batch) separateLostBodies() {
 
 func (b *batch) planLostBodies() {
 	for i := range b.plans {
-		page := b.bodies[i].Header // A lost body has the name of its page there.
+		page := b.bodies[i].LostPage()
 		b.plans[i] = plan{verdict: model.DeadLetter, fault: &model.Fault{
 			Code: problem.PageLost,
 			Text: "its headers and body were on " + page + ", which is missing or corrupt; publish it again",

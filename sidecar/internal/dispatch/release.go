@@ -125,7 +125,7 @@ func (d *Dispatcher) queueReleased(batches []*batch, releasedMessages []model.Me
 		}
 		d.sendingCredits += creditsFor(b.messages)
 		for part := b; part != nil; part = part.splitAtNextTarget() {
-			d.targets.of(part.subject).batches++
+			d.subjects.of(part.subject).batches++
 			d.batches.add(part, released)
 		}
 	}
@@ -160,7 +160,7 @@ func (d *Dispatcher) keepReleased(b *batch, releasedMessages []model.Message) (r
 			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Accepted})
 			d.settles.hurry()
 		// After a failure, this message would overtake the one that has to be sent again.
-		case p.unsendable != nil || d.targets.hasFailed(b.subject):
+		case p.unsendable != nil || d.subjects.hasFailed(b.subject):
 			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Refused, Fault: p.unsendable})
 		default:
 			b.messages[kept] = m

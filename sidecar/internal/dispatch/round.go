@@ -37,8 +37,8 @@ func (d *Dispatcher) selectDue() (wake int64) {
 	if d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 {
 		return model.Never
 	}
-	d.share.acceptGrant()
-	defer d.share.returnGrant()
+	d.share.acceptAllowance()
+	defer d.share.returnAllowance()
 	if !d.canSelect() {
 		return model.Never
 	}
@@ -46,7 +46,7 @@ func (d *Dispatcher) selectDue() (wake int64) {
 	tracker := d.partition.Tracker
 	now, started := d.shared.Clock.Now(), time.Now()
 	filter := model.QueueFilter{Busy: func(subject string) bool {
-		return d.busy[subject] || d.prefetch.waiting[subject] || d.targets.heldUp(subject, started)
+		return d.busy[subject] || d.prefetch.waiting[subject] || d.subjects.heldUp(subject, started)
 	}}
 	if next := max(tracker.NextReady(filter), d.notBefore); next > now {
 		return next

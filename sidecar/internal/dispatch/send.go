@@ -31,7 +31,7 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 	d.batches.remove(b)
 	d.sendingCredits -= creditsFor(b.messages)
 	d.share.free(b)
-	state := d.targets.of(b.subject)
+	state := d.subjects.of(b.subject)
 	state.batches--
 	state.lastAnswer = time.Now()
 
@@ -50,7 +50,7 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 		}
 		d.addSettle(b.subject, settle)
 	}
-	d.targets.dropIfIdle(b.subject)
+	d.subjects.dropIfIdle(b.subject)
 
 	// The subject's next messages, or a series' next run, cannot leave until these are settled.
 	if d.partition.Tracker.Throttled(b.subject) || slices.ContainsFunc(b.messages, isSeries) {
@@ -77,11 +77,11 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 	}
 }
 
-// targetStates has an entry for each subject that has a batch on its way, or a failure that the
+// subjectStates has an entry for each subject that has a batch on its way, or a failure that the
 // tracker does not know of yet.
-type targetStates map[string]*targetState
+type subjectStates map[string]*subjectState
 
-type targetState struct {
+type subjectState struct {
 	// batches counts those that are released and not yet answered.
 	batches    int
 	lastAnswer time.Time
@@ -90,29 +90,29 @@ type targetState struct {
 }
 
 // of returns a subject's entry, which it creates if there is none.
-func (t targetStates) of(subject string) *targetState {
+func (t subjectStates) of(subject string) *subjectState {
 	state := t[subject]
 	if state == nil {
-		state = &targetState{lastAnswer: time.Now()}
+		state = &subjectState{lastAnswer: time.Now()}
 		t[subject] = state
 	}
 	return state
 }
 
-func (t targetStates) dropIfIdle(subject string) {
+func (t subjectStates) dropIfIdle(subject string) {
 	if state := t[subject]; state.batches == 0 && state.failures == 0 {
 		delete(t, subject)
 	}
 }
 
-func (t targetStates) hasFailed(subject string) bool {
+func (t subjectStates) hasFailed(subject string) bool {
 	state := t[subject]
 	return state != nil && state.failures > 0
 }
 
 // heldUp reports whether a subject's target has just failed or has gone silent. The subject is left
 // out of new rounds meanwhile.
-func (t targetStates) heldUp(subject string, now time.Time) bool {
+func (t subjectStates) heldUp(subject string, now time.Time) bool {
 	state := t[subject]
 	return state != nil && (state.failures > 0 || now.Sub(state.lastAnswer) > stallTime)
 }

@@ -55,7 +55,7 @@ func (d *Dispatcher) addSettle(subject string, settle model.Settle) {
 // noteFailure counts a failed attempt. When several of a subject's messages have to be tried again,
 // only the first settle keeps its fault, which keeps the record small.
 func (d *Dispatcher) noteFailure(subject string, settle *model.Settle) {
-	state := d.targets.of(subject)
+	state := d.subjects.of(subject)
 	state.failures++
 	switch settle.Outcome {
 	case model.Refused:
@@ -84,8 +84,8 @@ func (d *Dispatcher) onSettlesWritten(count int) {
 	q := &d.settles
 	for _, w := range q.waiting[:count] {
 		if w.settle.Outcome != model.Accepted {
-			d.targets[w.subject].failures--
-			d.targets.dropIfIdle(w.subject)
+			d.subjects[w.subject].failures--
+			d.subjects.dropIfIdle(w.subject)
 		}
 	}
 	q.waiting = slices.Delete(q.waiting, 0, count)

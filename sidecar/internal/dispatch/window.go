@@ -33,17 +33,17 @@ func creditsFor(messages []model.Message) int {
 	return credits
 }
 
-// Window limits what an instance has in flight. When it is full, partitions queue for it, and each is
-// granted room for a whole round. Its zero value is empty. It is safe for concurrent use.
+// Window limits what an instance has in flight. When it is full, partitions queue for it, and each in
+// order gets an allowance for a whole round. Its zero value is empty. It is safe for concurrent use.
 type Window struct {
 	mu      sync.Mutex
 	used    int
 	waiting []*windowShare
 }
 
-// grantOrQueue sets aside the credits for one round, and reports true. If the window is full, it
-// reports false, and makes the grant later.
-func (w *Window) grantOrQueue(share *windowShare) bool {
+// allowOrQueue sets aside the allowance for one round, and reports true. If the window is full, it
+// reports false, and sets the allowance aside later.
+func (w *Window) allowOrQueue(share *windowShare) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.used >= windowCredits {
@@ -54,7 +54,7 @@ func (w *Window) grantOrQueue(share *windowShare) bool {
 	return true
 }
 
-// add takes credits, or gives them back if the number is negative. Then it makes what grants it can.
+// add takes credits, or gives them back if the number is negative. Then it serves the queue.
 func (w *Window) add(credits int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -63,7 +63,7 @@ func (w *Window) add(credits int) {
 		next := w.waiting[0]
 		w.waiting = w.waiting[1:]
 		w.used += RoundMessages
-		next.grantArrived.Store(true)
+		next.allowanceArrived.Store(true)
 		next.wake.Raise()
 	}
 }
@@ -83,38 +83,38 @@ type reservation struct {
 }
 
 // windowShare is one dispatcher's use of the window. It belongs to the partition's goroutine, and the
-// window touches only wake and grantArrived.
+// window touches only wake and allowanceArrived.
 //
-// To start a round, call acceptGrant, request, reserve with what the round really took, and returnGrant.
-// Call free for each of the round's batches when it is over.
+// To start a round, call acceptAllowance, request, reserve with what the round really took, and
+// returnAllowance. Call free for each of the round's batches when it is over.
 type windowShare struct {
-	window       *Window
-	wake         wait.Signal
-	grantArrived atomic.Bool
+	window           *Window
+	wake             wait.Signal
+	allowanceArrived atomic.Bool
 
-	// queued is set while the share waits for a grant, and granted while it holds one.
-	queued  bool
-	granted bool
+	// queued is set while the share waits in the window's queue.
+	queued       bool
+	hasAllowance bool
 	// reservations are those that still hold credits, oldest first.
 	reservations []*reservation
 }
 
-// acceptGrant takes a grant that the window has made since the share joined its queue.
-func (s *windowShare) acceptGrant() {
-	if s.queued && s.grantArrived.Swap(false) {
+// acceptAllowance takes an allowance that the window has set aside since the share joined its queue.
+func (s *windowShare) acceptAllowance() {
+	if s.queued && s.allowanceArrived.Swap(false) {
 		s.queued = false
-		s.granted = true
+		s.hasAllowance = true
 	}
 }
 
 // request returns how many messages a round may select now. If express is set the window is full, and
 // the round may select only from subjects with no backlog.
 func (s *windowShare) request() (limit int, express bool) {
-	if !s.granted && !s.queued {
-		s.granted = s.window.grantOrQueue(s)
-		s.queued = !s.granted
+	if !s.hasAllowance && !s.queued {
+		s.hasAllowance = s.window.allowOrQueue(s)
+		s.queued = !s.hasAllowance
 	}
-	if s.granted {
+	if s.hasAllowance {
 		return RoundMessages, false
 	}
 	limit = expressCredits
@@ -133,9 +133,9 @@ func (s *windowShare) reserve(r *reservation) {
 	}
 }
 
-func (s *windowShare) returnGrant() {
-	if s.granted {
-		s.granted = false
+func (s *windowShare) returnAllowance() {
+	if s.hasAllowance {
+		s.hasAllowance = false
 		s.window.add(-RoundMessages)
 	}
 }
@@ -172,8 +172,8 @@ func (s *windowShare) expire(r *reservation) {
 // close gives back all that the share holds.
 func (s *windowShare) close() {
 	s.window.leaveQueue(s)
-	s.acceptGrant()
-	s.returnGrant()
+	s.acceptAllowance()
+	s.returnAllowance()
 	for _, r := range s.reservations {
 		s.expire(r)
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 func TestAPartitionThatLeavesKeepsNothingOfTheWindow(t *testing.T) {
-	for _, grantedFirst := range []bool{false, true} {
+	for _, allowedFirst := range []bool{false, true} {
 		window := &Window{}
 		window.add(windowCredits)
 		share := &windowShare{window: window, wake: wait.NewSignal()}
@@ -17,11 +17,11 @@ func TestAPartitionThatLeavesKeepsNothingOfTheWindow(t *testing.T) {
 		}
 		share.reserve(&reservation{made: time.Now(), credits: 5, express: true})
 
-		if grantedFirst {
+		if allowedFirst {
 			window.add(-windowCredits)
 		}
 		share.close()
-		if !grantedFirst {
+		if !allowedFirst {
 			window.add(-windowCredits)
 		}
 		if window.used != 0 {

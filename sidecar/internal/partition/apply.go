@@ -50,9 +50,9 @@ func (p *Partition) applyEntry(m *streams.LogMessage) error {
 
 	effects := p.tracker.Apply(&entry)
 	if effects.Kept {
-		p.bodies.Keep(packedHeader, m.Data)
+		p.bodies.AddBody(packedHeader, m.Data)
 	}
-	p.bodies.Note(m.Time, effects)
+	p.bodies.ApplyEffects(m.Time, effects)
 	p.publishResults(effects)
 	return nil
 }
@@ -93,7 +93,7 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 	}
 
 	effects := p.tracker.ApplyRecord(m.Seq, p.shared.Clock.Shift(m.Time), record)
-	p.bodies.Note(m.Time, effects)
+	p.bodies.ApplyEffects(m.Time, effects)
 	p.onRecord(record, effects.Released)
 	p.publishResults(effects)
 	return nil

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
@@ -18,8 +19,8 @@ type event interface{ isEvent() }
 type (
 	// granted says that the assignment has given the partition to this instance.
 	granted struct{}
-	// roundProgressed carries an event for the dispatcher.
-	roundProgressed struct{ event dispatch.Event }
+	// dispatchEvent carries an event for the dispatcher.
+	dispatchEvent struct{ event dispatch.Event }
 	// pageFetched carries a page of bodies for the body store.
 	pageFetched struct{ page checkpoint.FetchedPage }
 	// checkpointJobDone carries the result of the checkpointer's background job.
@@ -36,7 +37,7 @@ type (
 )
 
 func (granted) isEvent()           {}
-func (roundProgressed) isEvent()   {}
+func (dispatchEvent) isEvent()     {}
 func (pageFetched) isEvent()       {}
 func (checkpointJobDone) isEvent() {}
 func (recordRefused) isEvent()     {}
@@ -47,7 +48,7 @@ func (p *Partition) handle(e event) {
 	switch e := e.(type) {
 	case granted:
 		p.onGranted()
-	case roundProgressed:
+	case dispatchEvent:
 		// Even if the partition has just been lost, what a target answered is still logged and counted.
 		p.dispatcher.Handle(e.event)
 	case pageFetched:
@@ -70,9 +71,10 @@ func (p *Partition) handle(e event) {
 	}
 }
 
-// fail stops the partition with an error. It does nothing if err is nil, or after the first failure.
+// fail stops the partition with an error. It does nothing if err is nil. The first failure is kept,
+// unless it only calls for a reload.
 func (p *Partition) fail(err error) {
-	if p.failure == nil {
+	if err != nil && (p.failure == nil || errors.Is(p.failure, checkpoint.ErrReload)) {
 		p.failure = err
 	}
 }
@@ -83,7 +85,7 @@ func (p *Partition) onBodiesAvailable() {
 	}
 }
 
-func (p *Partition) postRoundEvent(e dispatch.Event) { p.events.Put(roundProgressed{event: e}) }
+func (p *Partition) postDispatchEvent(e dispatch.Event) { p.events.Put(dispatchEvent{event: e}) }
 
 func (p *Partition) startFetch(fetch checkpoint.PageFetch) {
 	p.goroutines.Go(func() { p.events.Put(pageFetched{page: fetch.Run(p.ctx)}) })

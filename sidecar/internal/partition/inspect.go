@@ -13,8 +13,8 @@ import (
 
 // The methods in this file let other goroutines read the partition's state. They change no message.
 
-// Fed implements service.Partition.
-func (p *Partition) Fed() uint64 { return p.feed.LastSeq() }
+// LastQueuedSeq implements service.Partition.
+func (p *Partition) LastQueuedSeq() uint64 { return p.feed.LastSeq() }
 
 // Inspect implements service.Partition.
 func (p *Partition) Inspect(ctx context.Context, after uint64, look func(*tracker.Partition) (done bool)) error {

@@ -7,7 +7,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
 )
 
-// state says whether this instance owns a partition. In every state but stopped, it applies the log.
+// state says whether this instance owns a partition. The log is applied in every state.
 //
 //	standby ──granted──▶ claiming ──own claim is read──▶ owner
 //	   │                    │                              │
@@ -99,7 +99,7 @@ func (p *Partition) becomeOwner(epoch uint64) {
 		Records: p.records,
 		Counts:  &p.counter.unreported,
 		Go:      p.goroutines.Go,
-		Post:    p.postRoundEvent,
+		Post:    p.postDispatchEvent,
 		Wake:    p.events.Ready,
 	})
 	wasWithdrawn := p.state.load() == withdrawn

@@ -6,7 +6,8 @@
 // from then on also runs the rounds of package dispatch. handover.go has the steps of a move.
 //
 // Only that goroutine touches the tracker, the body store, the checkpointer and the dispatcher. Other
-// goroutines reach it by the events in events.go, and by its feed from the log.
+// goroutines reach it by the events in events.go, and by its feed from the log. They may also read its
+// state of ownership and the texts of its problems.
 package partition
 
 import (
@@ -45,7 +46,7 @@ type Partition struct {
 	// loadedLogEnd is the partition's last sequence in the log at the time of loading.
 	loadedLogEnd uint64
 
-	// These belong to the partition's goroutine.
+	// These belong to the partition's goroutine, except for the texts that Problems reads.
 	tracker      *tracker.Partition
 	bodies       *checkpoint.BodyStore
 	checkpointer *checkpoint.Checkpointer
@@ -216,6 +217,15 @@ func (p *Partition) WriteProblem() string { return p.records.problem.Text() }
 // Feed returns the partition's feed from the log.
 func (p *Partition) Feed() *logfeed.Feed { return p.feed }
 
+// Done is closed when the partition stops.
+func (p *Partition) Done() <-chan struct{} { return p.ctx.Done() }
+
+// Stop stops the partition at once. Any goroutine may call it.
+func (p *Partition) Stop() { p.stop() }
+
+// Wake is the signal that tells the partition's goroutine to call Step. Any goroutine may raise it.
+func (p *Partition) Wake() wait.Signal { return p.events.Ready }
+
 // The simulation replaces Run's loop with its own, so that it decides when each step happens. That is
 // why Step and the methods below are exported. They belong to the partition's goroutine.
 
@@ -227,15 +237,6 @@ func (p *Partition) Running() bool { return p.failure == nil && p.ctx.Err() == n
 
 // Failure returns the error with which the partition failed, or nil.
 func (p *Partition) Failure() error { return p.failure }
-
-// Done is closed when the partition stops.
-func (p *Partition) Done() <-chan struct{} { return p.ctx.Done() }
-
-// Stop stops the partition at once. Any goroutine may call it.
-func (p *Partition) Stop() { p.stop() }
-
-// Wake is the signal that tells the partition's goroutine to call Step. Any goroutine may raise it.
-func (p *Partition) Wake() wait.Signal { return p.events.Ready }
 
 // HasInput reports whether Step would apply a message of the log.
 func (p *Partition) HasInput() bool { return len(p.input()) > 0 }

@@ -42,8 +42,8 @@ type Partition interface {
 	Extract(ctx context.Context, after uint64, sweep *model.Sweep, budget int) (*checkpoint.Extract, error)
 	// Problems lists what keeps the partition from working, and the damage that has been found.
 	Problems() []string
-	// Fed returns the sequence up to which the log has been read for this partition.
-	Fed() uint64
+	// LastQueuedSeq returns the sequence up to which the log has been read for this partition.
+	LastQueuedSeq() uint64
 }
 
 const (
@@ -249,7 +249,7 @@ func (l *localPartitions) statusStep(partition Partition, last uint64, report *p
 		report.IndexUsage = float64(t.EstimatedBytes()) / float64(claim.IndexLimit)
 		// The consumer's own pending count would miss what has been sent but not yet applied.
 		if t.Applied() < last {
-			report.Lag = last - min(partition.Fed(), last-1)
+			report.Lag = last - min(partition.LastQueuedSeq(), last-1)
 		}
 		return true
 	}

@@ -21,11 +21,11 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
 
-// checkTimeout bounds one look at all of the owned streams.
+// checkTimeout bounds one look at all of the deployment's streams.
 const checkTimeout = 2 * time.Second
 
-// ownedStream is one of the deployment's streams, other than the log.
-type ownedStream struct {
+// deploymentStream is one of the deployment's streams, other than the log.
+type deploymentStream struct {
 	name string
 	// contents tells the operator what is lost with the stream.
 	contents string
@@ -33,10 +33,10 @@ type ownedStream struct {
 	permanentSubject string
 }
 
-func ownedStreams(js natsjs.JetStream, deployment names.Deployment) []ownedStream {
+func deploymentStreams(js natsjs.JetStream, deployment names.Deployment) []deploymentStream {
 	cancelBucket := provision.BucketNamed(js, deployment.CancelBucket())
 	controlBucket := provision.BucketNamed(js, deployment.ControlBucket())
-	return []ownedStream{
+	return []deploymentStream{
 		{name: deployment.PagesStream(), contents: "the bodies of pending messages"},
 		{name: deployment.IndexStream(), contents: "the checkpoints"},
 		{name: deployment.DeadStream(), contents: "the dead letters"},
@@ -83,12 +83,12 @@ func (inv *Inventory) Check(ctx context.Context) {
 		inv.loggedLastRecord = true
 		inv.Logger.Info("continuing from the existing log", "last_record", record.Time)
 	}
-	for _, stream := range ownedStreams(js, inv.Names) {
+	for _, stream := range deploymentStreams(js, inv.Names) {
 		inv.checkStream(ctx, stream)
 	}
 }
 
-func (inv *Inventory) checkStream(ctx context.Context, s ownedStream) {
+func (inv *Inventory) checkStream(ctx context.Context, s deploymentStream) {
 	if _, err := inv.JetStream.Stream(ctx, s.name); errors.Is(err, natsjs.ErrStreamNotFound) {
 		inv.Damage.Report(fmt.Sprintf("stream %s was deleted, and %s with it; it is made again, empty", s.name, s.contents))
 		return

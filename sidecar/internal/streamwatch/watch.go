@@ -115,21 +115,21 @@ func (w *Watcher) checkOthers(ctx context.Context) (finding string, _ error) {
 	defer stop()
 	checks := w.settingsChecks()
 	var findings []string
-	for _, owned := range ownedStreams(w.config.JetStream, w.config.Names) {
-		stream, err := w.config.JetStream.Stream(ctx, owned.name)
+	for _, expected := range deploymentStreams(w.config.JetStream, w.config.Names) {
+		stream, err := w.config.JetStream.Stream(ctx, expected.name)
 		missing := errors.Is(err, natsjs.ErrStreamNotFound)
 		empty := err == nil && stream.CachedInfo().State.Msgs == 0
 		switch {
-		case owned.name == w.config.Names.IndexStream() && (missing || empty):
+		case expected.name == w.config.Names.IndexStream() && (missing || empty):
 			// Memory may hold the only list of pending messages that is left, so this session must go on.
 			findings = append(findings, fmt.Sprintf("stream %s was deleted or purged, and %s with it; "+
-				`save what is pending with "delayer export" before any sidecar stops`, owned.name, owned.contents))
+				`save what is pending with "delayer export" before any sidecar stops`, expected.name, expected.contents))
 		case missing:
-			return "", changed(owned.name)
+			return "", changed(expected.name)
 		case err != nil:
 			return "", err
 		default:
-			if unsafe := checks[owned.name](&stream.CachedInfo().Config); unsafe != nil {
+			if unsafe := checks[expected.name](&stream.CachedInfo().Config); unsafe != nil {
 				findings = append(findings, provision.Reason(unsafe))
 			}
 		}
