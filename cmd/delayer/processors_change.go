@@ -160,7 +160,7 @@ func findRestarts(ctx context.Context, d *remote.Deployment, file *conf.File) ([
 		return nil, err
 	}
 	// A stored file that this command cannot parse must not keep the user from replacing it.
-	previous, _ := conf.Parse("", newest.Text)
+	previous, _ := conf.ParseStored("", newest.Text)
 	if previous == nil {
 		previous = &conf.File{}
 	}

@@ -36,7 +36,7 @@ type Version struct {
 
 // File parses the version's text.
 func (v *Version) File() (*conf.File, error) {
-	return conf.Parse(v.Name, v.Text)
+	return conf.ParseStored(v.Name, v.Text)
 }
 
 // ParseFile parses a file that was sent in a request, and refuses it if it has no processors. Its

@@ -95,14 +95,20 @@ func normalizeText(text string) string {
 //
 // If the mistake is in the list of processors, Parse returns the error together with a File that
 // has the settings and the processors before the mistake.
-func Parse(name, text string) (*File, error) {
+func Parse(name, text string) (*File, error) { return parse(name, text, refuseTags) }
+
+// ParseStored is like Parse, for the text of a stored version. That text passed the checks of the
+// release that stored it, and must keep its meaning. So it is not checked for a leading ! again.
+func ParseStored(name, text string) (*File, error) { return parse(name, text, ignoreTags) }
+
+func parse(name, text string, tags tagRule) (*File, error) {
 	f := &File{Name: problem.Clip(cmp.Or(name, "the file"), 200), Settings: map[string]Value{}}
 	if len(text) > MaxBytes {
 		return nil, errTooLarge(f.Name)
 	}
 	f.Text = normalizeText(text)
 
-	fields, err := parseTopLevel(f.Text)
+	fields, err := parseTopLevel(f.Text, tags)
 	if err != nil {
 		return nil, f.Locate("", err)
 	}
@@ -116,12 +122,14 @@ func Parse(name, text string) (*File, error) {
 }
 
 // parseTopLevel returns the values of the file's top-level keys.
-func parseTopLevel(text string) (map[string]Value, error) {
-	parse := parseYAML
+func parseTopLevel(text string, tags tagRule) (map[string]Value, error) {
+	var root Value
+	var err error
 	if json.Valid([]byte(text)) {
-		parse = parseJSON
+		root, err = parseJSON(text)
+	} else {
+		root, err = parseYAML(text, tags)
 	}
-	root, err := parse(text)
 	if err != nil {
 		return nil, err
 	}

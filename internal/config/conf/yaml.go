@@ -14,10 +14,18 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
+// tagRule says what to do with a value that begins with !, which YAML takes for a tag.
+type tagRule uint8
+
+const (
+	refuseTags tagRule = iota
+	ignoreTags
+)
+
 // parseYAML returns the one document of a YAML text. Empty documents around it are ignored.
-func parseYAML(text string) (Value, error) {
+func parseYAML(text string, tags tagRule) (Value, error) {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
-	converter := yamlConverter{source: newYAMLSource(text)}
+	converter := yamlConverter{source: newYAMLSource(text), tags: tags}
 	var root Value
 	for {
 		var document yaml.Node
@@ -46,6 +54,7 @@ func parseYAML(text string) (Value, error) {
 // yamlConverter converts the nodes of one YAML text to Values, and expands its aliases.
 type yamlConverter struct {
 	source yamlSource
+	tags   tagRule
 	size   sizeCounter
 }
 
@@ -85,7 +94,7 @@ func (c *yamlConverter) convert(node *yaml.Node, key string, depth int) (Value, 
 	default:
 		// YAML reads "! body.paid" as the tag "!" and the value "body.paid". Accepting that would
 		// make a filter do the opposite of what was meant.
-		if c.source.hasTag(node) {
+		if c.tags == refuseTags && c.source.hasTag(node) {
 			return Value{}, v.Errorf(
 				"YAML takes a leading ! for a tag; write not instead, or put 'single quotes' around the value")
 		}
