@@ -43,7 +43,7 @@ func CheckServer(version string) error {
 // isOlderThan reports whether a server's version is known to be older than major.minor.
 func isOlderThan(version string, major, minor int) bool {
 	var gotMajor, gotMinor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &gotMajor, &gotMinor); err != nil {
+	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d", &gotMajor, &gotMinor); err != nil {
 		return false
 	}
 	if gotMajor != major {
@@ -139,6 +139,12 @@ func cleanSubjects(given []string) ([]string, error) {
 		if !names.IsPattern(subject) {
 			return nil, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>",
 				problem.Quote(subject))
+		}
+		for _, earlier := range subjects {
+			if names.Overlap(earlier, subject) {
+				return nil, fmt.Errorf("subjects: %s and %s overlap, which nats-server refuses; keep the wider one",
+					problem.Quote(earlier), problem.Quote(subject))
+			}
 		}
 		subjects = append(subjects, subject)
 	}

@@ -36,6 +36,7 @@ func TestAServerBefore212IsRefused(t *testing.T) {
 	for version, tooOld := range map[string]bool{
 		"1.99.0":      true,
 		"2.9.25":      true,
+		"v2.11.9":     true,
 		"2.11.17":     true,
 		"2.12.0-RC.1": false,
 		"2.15.3":      false,
@@ -133,6 +134,7 @@ func TestAnInvalidDeploymentIsRefusedWithTheValueAndTheFix(t *testing.T) {
 		`name "a.b": use`:                              {Name: "a.b"},
 		`prefix "delay.>": use`:                        {Prefix: "delay.>"},
 		`"a.>.b" is not a subject pattern; write`:      {Subjects: []string{"a.>.b"}},
+		`"a.>" and "a.b" overlap`:                      {Subjects: []string{"a.>", "a.b"}},
 		"partitions is -1; use 1 to 256":               {Partitions: -1},
 		"partitions is 257; use 1 to 256":              {Partitions: assignment.MaxPartitions + 1},
 		"replicas is -1; use 1 to 5":                   {Replicas: -1},

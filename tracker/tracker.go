@@ -13,8 +13,8 @@ import (
 // Tracker is a delay queue that is driven by a log. It keeps IDs and due times. The bodies are the
 // caller's to keep, by sequence. It is not safe for concurrent use.
 //
-// Create it with [New], and give it each message of the log, in order, through ApplyEntry or
-// ApplyRecord. The program that sends the messages repeats these steps:
+// Its zero value is not usable. Create it with [New], and give it each message of the log, in order,
+// through ApplyEntry or ApplyRecord. The program that sends the messages repeats these steps:
 //
 //  1. It waits until NextDue, and calls Due.
 //  2. It writes a [Record] that releases those messages, and applies that record when it reads it back.
@@ -26,7 +26,7 @@ type Tracker struct {
 
 // Options configure a Tracker. All the trackers that apply one log must have the same options.
 type Options struct {
-	// History is how long a message is remembered after it has ended. The default is an hour. The
+	// History is how long a message is remembered after it has ended. Zero or less means an hour. The
 	// history's memory is bounded too, so under load the oldest messages are forgotten sooner.
 	History time.Duration
 }
@@ -69,7 +69,8 @@ type Record struct {
 	Releases []uint64
 }
 
-// Settle says what came of sending a message that was released.
+// Settle says what came of sending a message that was released. A settle of a message that is not in
+// flight is ignored.
 type Settle struct {
 	Seq     uint64
 	Outcome Outcome
@@ -241,7 +242,9 @@ func (t *Tracker) ApplyRecord(r Record) (Effects, error) {
 			return Effects{}, fmt.Errorf("tracker: record %d: message %d has the outcome %q; "+
 				"use Accepted, Refused or Unsure", r.Seq, settle.Seq, settle.Outcome)
 		}
-		record.Settles = append(record.Settles, model.Settle{Seq: settle.Seq, Outcome: outcome})
+		if t.partition.inFlight[settle.Seq] != nil {
+			record.Settles = append(record.Settles, model.Settle{Seq: settle.Seq, Outcome: outcome})
+		}
 	}
 	for _, seq := range r.Releases {
 		record.Releases = append(record.Releases, model.Release{Seq: seq, Verdict: model.Send})
@@ -262,6 +265,9 @@ func (t *Tracker) NextDue() (at time.Time, ok bool) {
 // Due returns up to limit messages that can be released at now, shared fairly among the subjects. One
 // subject's messages are in order of due time, and then of sequence. Due changes nothing, so it returns
 // the same messages until a record releases them.
+//
+// At most 2,048 of one subject's messages can be in flight, and fewer after its target has refused one.
+// Due and NextDue leave out the rest until a record settles some.
 func (t *Tracker) Due(now time.Time, limit int) []Message {
 	if limit <= 0 {
 		return nil

@@ -122,3 +122,12 @@ func TestAMessageIsRememberedForTheHistoryOption(t *testing.T) {
 		t.Fatalf("after the history, Get gives %+v (%v)", message, err)
 	}
 }
+
+func TestASettleOfAMessageThatWasNeverReleasedIsIgnored(t *testing.T) {
+	q := tracker.New(tracker.Options{})
+	must(q.ApplyEntry(tracker.Entry{Seq: 1, Time: noon, Subject: "a", ID: "x", Due: noon.Add(time.Hour)}))
+	must(q.ApplyRecord(tracker.Record{Seq: 2, Time: noon, Settles: settle(tracker.Accepted)}))
+	if state := must(q.Get("a", "x")).State; state != tracker.Pending {
+		t.Errorf("the message is %s", state)
+	}
+}
