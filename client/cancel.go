@@ -21,7 +21,7 @@ const (
 	Cancelled Result = api.Cancelled
 	// Moved means that the message has its new due time.
 	Moved Result = api.Moved
-	// TooLate means that the message has been delivered, or is on its way.
+	// TooLate means that the message has been sent, or is on its way.
 	TooLate Result = api.TooLate
 	// NotFound means that there is no such message, or that it ended in another way, for example
 	// by expiring. [Client.Get] tells which.
@@ -41,7 +41,7 @@ type TagResult struct {
 
 // Cancel cancels the message with this subject and ID. The result can be relied on, even when the
 // cancel races with the delivery: after [Cancelled] the message is never delivered, and after
-// [TooLate] it has been delivered or is on its way. Calling Cancel again gives the same result.
+// [TooLate] it has been sent or is on its way. Calling Cancel again gives the same result.
 //
 // If no sidecar is running, Cancel still stores the cancel, and returns [ErrUnconfirmed].
 func (c *Client) Cancel(ctx context.Context, subject, id string, options ...CancelOption) (Result, error) {

@@ -112,7 +112,7 @@ func (s *session) watch(ctx context.Context) error {
 	return nats.ErrConnectionClosed
 }
 
-// shutDown hands the partitions over, and finishes the work in hand. If a part has failed, or the server
+// shutDown hands the partitions over, and finishes the work that is under way. If a part has failed, or the server
 // is unreachable, it only stops the service.
 func (s *session) shutDown(ctx context.Context, parts *errgroup.Group) {
 	ctx, stop := context.WithTimeout(ctx, partition.DrainTimeout)

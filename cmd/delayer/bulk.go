@@ -30,7 +30,7 @@ type confirmFlags struct {
 
 func (f *confirmFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.dryRun, "dry-run", false, "count the matches, and change nothing")
-	flags.Func("confirm", "do not ask, if there are exactly this `many` matches", f.setCount)
+	flags.Func("confirm", "do not ask, if exactly this `count` of messages matches", f.setCount)
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask, however many matches there are")
 }
 

@@ -206,7 +206,7 @@ needs a running sidecar.`,
 	flags := cmd.Flags()
 	c.due.register(flags)
 	c.confirmation.register(flags)
-	flags.StringArrayVarP(&c.headers, "header", "H", nil, "replace a header, as Name:value; with no value, remove it")
+	flags.StringArrayVarP(&c.headers, "header", "H", nil, "replace a header, as `Name:value`; with no value, remove it")
 	flags.StringVar(&c.subject, "subject", "", "deliver to this subject instead")
 	flags.Var(selectorFlag{&c.code}, "code", "only dead letters with this error code")
 	return cmd

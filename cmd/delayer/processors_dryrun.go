@@ -51,7 +51,7 @@ A sample can be tried even while no sidecar is running.`,
 	c.due.register(flags)
 	flags.StringVar(&c.id, "id", "sample", "ID of the sample")
 	flags.StringSliceVar(&c.tags, "tag", nil, "tag of the sample; can be repeated")
-	flags.StringArrayVarP(&c.headers, "header", "H", nil, "header of the sample, as Name:value; can be repeated")
+	flags.StringArrayVarP(&c.headers, "header", "H", nil, "header of the sample, as `Name:value`; can be repeated")
 	flags.BoolVar(&c.pending, "pending", false, "use SUBJECT as a pattern that selects pending messages")
 	flags.IntVar(&c.limit, "limit", api.DefaultTested,
 		fmt.Sprintf("number of pending messages to try, up to %d", api.MaxTested))

@@ -53,7 +53,7 @@ input. This works even while no sidecar is running.`,
 	flags.StringVar(&c.id, "id", "", "ID of the message within its subject; replaces a pending message with the same ID")
 	flags.StringSliceVar(&c.tags, "tag", nil, "tag for the message; can be repeated, for up to 8 tags")
 	flags.StringVar(&c.expires, "expires", "", "give up if the message is not sent within this long after its due time")
-	flags.StringArrayVarP(&c.headers, "header", "H", nil, "header, as Name:value; can be repeated")
+	flags.StringArrayVarP(&c.headers, "header", "H", nil, "header, as `Name:value`; can be repeated")
 	flags.StringVar(&c.recurrence.Jitter, "jitter", "", "add a random delay of up to this long to the due time")
 	flags.StringVar(&c.recurrence.Cron, "cron", "",
 		"repeat on a schedule in --zone, such as '0 9 * * mon-fri', @daily or '@every 30s'; needs --id")

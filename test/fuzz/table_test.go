@@ -24,7 +24,7 @@ var stated = map[string]string{
 	"A due time":                "internal/wire/header.horizon internal/wire/header.maxValueBytes",
 	"A cron":                    "internal/wire/header.maxCronBytes internal/wire/header.minInterval",
 	"A stored page":             "internal/wire/codec.maxPlainBytes",
-	"Requests in hand":          "sidecar/internal/request.maxRequests",
+	"Open requests":             "sidecar/internal/request.maxRequests",
 	"A page of":                 "internal/wire/api.MaxPage",
 	"Rows of":                   "cmd/delayer.maxRows",
 	"Runs in":                   "internal/wire/header.MaxRuns",

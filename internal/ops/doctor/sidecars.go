@@ -174,7 +174,7 @@ func (e *exam) checkPartitions(status *api.StatusReply) {
 		}
 	}
 	if len(unowned) > 0 {
-		e.findings.add(partitionsCheck, Fault, "no instance is at work on partitions %s, so their messages wait",
+		e.findings.add(partitionsCheck, Fault, "no instance is dispatching partitions %s, so their messages wait",
 			assignment.Ranges(unowned)).
 			fix("a takeover needs about 5 s; if this lasts longer, see the log of the instance that they are moving to").
 			command(e.commands.delayer("assign", "show"))

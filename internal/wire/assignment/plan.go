@@ -104,7 +104,7 @@ func (s Slot) Progress() string {
 	case s.Next != "" && !s.Warm:
 		return fmt.Sprintf("instance %s is warming up", s.Next)
 	case s.Owner != s.Next:
-		return fmt.Sprintf("instance %s is finishing what it has in hand", s.Owner)
+		return fmt.Sprintf("instance %s is finishing the messages that it has started", s.Owner)
 	default:
 		return fmt.Sprintf("instance %s is taking over", s.Next)
 	}

@@ -95,7 +95,7 @@ type requestHandler struct {
 func (h *requestHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !h.running.TryAcquire(1) {
 		refuse(w, http.StatusServiceUnavailable, "busy",
-			fmt.Sprintf("the dashboard has %d requests in hand, and changed nothing; try again", maxRequests))
+			fmt.Sprintf("the dashboard already has %d open requests, and changed nothing; try again", maxRequests))
 		return
 	}
 	defer h.running.Release(1)

@@ -90,7 +90,7 @@ func (inv *Inventory) Check(ctx context.Context) {
 
 func (inv *Inventory) checkStream(ctx context.Context, s deploymentStream) {
 	if _, err := inv.JetStream.Stream(ctx, s.name); errors.Is(err, natsjs.ErrStreamNotFound) {
-		inv.Damage.Report(fmt.Sprintf("stream %s was deleted, and %s with it; it is made again, empty", s.name, s.contents))
+		inv.Damage.Report(fmt.Sprintf("stream %s was deleted, and %s with it; an empty one is created", s.name, s.contents))
 		return
 	}
 	if s.permanentSubject == "" {

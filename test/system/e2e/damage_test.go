@@ -202,7 +202,7 @@ func TestAStoreOfTheFirstFormatsOpensWhole(t *testing.T) {
 	// The fixture has only the log, the body pages and the index pages, so the sidecar reports that
 	// it created the other streams again.
 	problems := slices.DeleteFunc(status.Problems, func(problem string) bool {
-		return strings.HasSuffix(problem, "it is made again, empty")
+		return strings.HasSuffix(problem, "an empty one is created")
 	})
 	rig.Equal(t, "pending, cancelled and problems",
 		[3]int{status.Pending, int(status.Ended["cancelled"]), len(problems)}, [3]int{4, 2, 0})

@@ -221,7 +221,7 @@ func TestDoctorFindsPartitionsWithNoOwnerAndAVacantIndex(t *testing.T) {
 	s := r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 2, InstanceCount: 2, InstanceIndexes: []int{0}})
 	r.Eventually("one partition is claimed", func() bool {
 		return slices.ContainsFunc(doctorInProcess(r, r.URL).Findings, func(f doctor.Finding) bool {
-			return strings.Contains(f.Text, "at work on partitions 1,")
+			return strings.Contains(f.Text, "dispatching partitions 1,")
 		})
 	})
 	doctorInProcess(r, r.URL).has("fault", "partitions", "partitions 1,", "delayer assign show")

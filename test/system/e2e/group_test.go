@@ -102,7 +102,7 @@ func TestAMoveWaitsForTheRunningHandlerAndPassesOnTheBacklog(t *testing.T) {
 	began := time.Now()
 	second := join(r, r.URL, assign.GroupConfig{})
 	r.Eventually("the move waits", func() bool {
-		return strings.Contains(r.CLI(0, "assign", "show", "--group", "WORKERS"), "finishing what it has in hand")
+		return strings.Contains(r.CLI(0, "assign", "show", "--group", "WORKERS"), "finishing the messages that it has started")
 	})
 	rig.Until(began.Add(5 * time.Second)) // longer than the server waits for an acknowledgement
 	rig.Equal(t, "the next owner's events", len(second.events), 0)

@@ -134,7 +134,7 @@ func TestARequestThatIsTooLargeOrTooSlowIsRefused(t *testing.T) {
 	rig.Equal(t, "health", fetch(t, s.url+"/healthz"), "200 ok")
 	busy := 0
 	for _, conn := range stalled {
-		busy += strings.Count(string(rig.Must(io.ReadAll(conn))(t)), "requests in hand")
+		busy += strings.Count(string(rig.Must(io.ReadAll(conn))(t)), "open requests")
 	}
 	if busy < 1 || busy > 8 {
 		t.Errorf("%d were refused as too many, want 8, or fewer if the first had timed out", busy)

@@ -133,7 +133,7 @@ func TestADeadLetterStreamThatIsDeletedIsNamedAndMadeAgain(t *testing.T) {
 		sidecar := c.remove(deadStream)
 		if c.how == "deleted" {
 			sidecar.AwaitLog("the dead letters with it")
-			awaitProblem(c.Rig, "DELAYER_DEAD was deleted", "made again")
+			awaitProblem(c.Rig, "DELAYER_DEAD was deleted", "an empty one is created")
 		}
 		c.Publish("a", "malformed")
 		c.Watch(deadStream).Expect("malformed")
