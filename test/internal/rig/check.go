@@ -39,25 +39,25 @@ func Contains(t *testing.T, text string, parts ...string) {
 }
 
 // Receive returns the next value from a channel. It ends the test if no value arrives within
-// Patience.
+// Timeout.
 func Receive[T any](t *testing.T, what string, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatalf("timed out waiting for %s", what)
 	}
 	return value
 }
 
 // Eventually polls a condition until it is true, and ends the test if that takes longer than
-// Patience. Use it only for a change that sends no signal to wait for. It uses only r.T, so a
+// Timeout. Use it only for a change that sends no signal to wait for. It uses only r.T, so a
 // test that has no embedded server can call it on &Rig{T: t}.
 func (r *Rig) Eventually(what string, condition func() bool) {
 	r.T.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for !condition() {
 		if time.Now().After(deadline) {
 			r.T.Fatalf("timed out waiting until %s", what)
@@ -66,7 +66,7 @@ func (r *Rig) Eventually(what string, condition func() bool) {
 	}
 }
 
-// Until sleeps until the given time. Use it only where a due time has to pass.
-func Until(when time.Time) {
+// SleepUntil sleeps until the given time. Use it only where a due time has to pass.
+func SleepUntil(when time.Time) {
 	<-time.After(time.Until(when))
 }

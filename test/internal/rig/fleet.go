@@ -25,10 +25,10 @@ func (r *Rig) Fleet(group string) Fleet {
 	return Fleet{Store: store, rig: r}
 }
 
-// AwaitShares waits until no partition is moving and each instance has the given number of
-// partitions, in order of instance index. For example, AwaitShares(3, 1) waits for two instances, of
+// AwaitPartitionCounts waits until no partition is moving and each instance has the given number of
+// partitions, in order of instance index. For example, AwaitPartitionCounts(3, 1) waits for two instances, of
 // which the first has three partitions.
-func (f Fleet) AwaitShares(shares ...int) assignment.Report {
+func (f Fleet) AwaitPartitionCounts(shares ...int) assignment.Report {
 	f.rig.T.Helper()
 	hasShare := func(instance assignment.InstanceReport, share int) bool {
 		return len(instance.Partitions) == share
@@ -48,8 +48,8 @@ func (f Fleet) Change(change assignment.Change) assignment.Outcome {
 	return Must(f.Apply(f.rig.Ctx(), change))(f.rig.T)
 }
 
-// AwaitShares calls Fleet.AwaitShares for the sidecars.
-func (r *Rig) AwaitShares(shares ...int) assignment.Report {
+// AwaitPartitionCounts calls Fleet.AwaitPartitionCounts for the sidecars.
+func (r *Rig) AwaitPartitionCounts(shares ...int) assignment.Report {
 	r.T.Helper()
-	return r.Fleet("").AwaitShares(shares...)
+	return r.Fleet("").AwaitPartitionCounts(shares...)
 }

@@ -35,7 +35,7 @@ func (r *Rig) Watch(stream string) *Inbox {
 // Next waits for the next message, and returns it.
 func (in *Inbox) Next() *nats.Msg {
 	in.t.Helper()
-	return Must(in.sub.NextMsg(Patience))(in.t)
+	return Must(in.sub.NextMsg(Timeout))(in.t)
 }
 
 // Expect requires that the next messages have the given bodies.

@@ -53,7 +53,7 @@ func (o *Output) String() string {
 // that were written before the call count too.
 func (o *Output) AwaitLog(text string) string {
 	o.t.Helper()
-	timeout := time.After(Patience)
+	timeout := time.After(Timeout)
 	for {
 		for line := range strings.Lines(o.String()) {
 			if strings.Contains(line, text) && strings.HasSuffix(line, "\n") {

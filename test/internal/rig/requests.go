@@ -58,7 +58,7 @@ func (r *Rig) Status() api.StatusReply {
 	)
 	for attempt := 1; ; attempt++ {
 		asked := time.Now()
-		status := Must(r.requestStatus(Patience))(r.T)
+		status := Must(r.requestStatus(Timeout))(r.T)
 		if time.Since(asked) < slowReply || attempt == maxAttempts {
 			return status
 		}

@@ -30,8 +30,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// Patience is the timeout of each wait. It is so long that only a failing test gets near it.
-const Patience = 90 * time.Second
+// Timeout is the timeout of each wait. It is so long that only a failing test gets near it.
+const Timeout = 90 * time.Second
 
 // Rig is an embedded nats-server and a user's connection to it. It belongs to the test's goroutine.
 // Create it with New, and then start a sidecar with Sidecar, Launch or Serve.
@@ -61,7 +61,7 @@ func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *R
 	options := embedded.OnLoopback(t.TempDir())
 	options.Port = FreePort(t)
 	// On a busy machine, a login can take longer than the server's default of 2 s.
-	options.AuthTimeout = Patience.Seconds()
+	options.AuthTimeout = Timeout.Seconds()
 	if configure != nil {
 		configure(options)
 	}
@@ -76,7 +76,7 @@ func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *R
 
 	r.URL = r.Server.ClientURL()
 	r.Conn = r.Connect(r.URL, login...)
-	r.JS = Must(natsjs.New(r.Conn, natsjs.WithDefaultTimeout(Patience)))(t)
+	r.JS = Must(natsjs.New(r.Conn, natsjs.WithDefaultTimeout(Timeout)))(t)
 	r.Client = Must(client.New(r.Conn))(t)
 	return r
 }
@@ -101,7 +101,7 @@ func (r *Rig) Connect(url string, options ...nats.Option) *nats.Conn {
 	defaults := []nats.Option{
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(20 * time.Millisecond),
-		nats.Timeout(Patience),
+		nats.Timeout(Timeout),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	}
 	conn := Must(nats.Connect(url, append(defaults, options...)...))(r.T)
@@ -109,9 +109,9 @@ func (r *Rig) Connect(url string, options ...nats.Option) *nats.Conn {
 	return conn
 }
 
-// Ctx returns a context for a single call. It times out after Patience.
+// Ctx returns a context for a single call. It times out after Timeout.
 func (r *Rig) Ctx() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	r.T.Cleanup(cancel)
 	return ctx
 }
@@ -144,16 +144,16 @@ func (r *Rig) PublishAll(count int, nth func(i int) *nats.Msg) {
 	r.T.Helper()
 	futures := make([]natsjs.PubAckFuture, count)
 	for i := range futures {
-		futures[i] = Must(r.JS.PublishMsgAsync(nth(i), natsjs.WithStallWait(Patience)))(r.T)
+		futures[i] = Must(r.JS.PublishMsgAsync(nth(i), natsjs.WithStallWait(Timeout)))(r.T)
 	}
-	timeout := time.After(Patience)
+	timeout := time.After(Timeout)
 	for _, future := range futures {
 		select {
 		case <-future.Ok():
 		case err := <-future.Err():
 			r.T.Fatal(err)
 		case <-timeout:
-			r.T.Fatalf("a publish was not acknowledged within %v", Patience)
+			r.T.Fatalf("a publish was not acknowledged within %v", Timeout)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Sidecar is a sidecar that runs in the test's process. Start it with Rig.Sidecar or Rig.Launch. It
-// stops when the test ends, unless the test has called Stop, Halt or Failure before.
+// stops when the test ends, unless the test has called Stop, StopIgnoringError or Failure before.
 type Sidecar struct {
 	*Output
 	cancel  context.CancelFunc
@@ -51,12 +51,12 @@ func (r *Rig) Sidecar(config sidecar.Config, login ...nats.Option) *Sidecar {
 // Stop drains the sidecar, and requires that it stops without an error.
 func (s *Sidecar) Stop() {
 	s.t.Helper()
-	s.Halt()
+	s.StopIgnoringError()
 	Must(0, s.err)(s.t)
 }
 
-// Halt is like Stop, but ignores the sidecar's error. Use it for a sidecar that may have failed.
-func (s *Sidecar) Halt() {
+// StopIgnoringError is like Stop, but ignores the sidecar's error. Use it for a sidecar that may have failed.
+func (s *Sidecar) StopIgnoringError() {
 	s.t.Helper()
 	s.cancel()
 	Receive(s.t, "the sidecar to stop", s.stopped)

@@ -67,7 +67,7 @@ func (r *Rig) Each(stream natsjs.Stream, visit func(natsjs.Msg)) {
 	consumer := Must(stream.CreateConsumer(r.Ctx(), natsjs.ConsumerConfig{
 		AckPolicy:         natsjs.AckNonePolicy,
 		MemoryStorage:     true,
-		InactiveThreshold: Patience,
+		InactiveThreshold: Timeout,
 	}))(r.T)
 	for remaining > 0 {
 		batch := Must(consumer.Fetch(min(remaining, maxFetch)))(r.T)
@@ -102,8 +102,8 @@ func (r *Rig) Overwrite(stream, subject string, offset int, value byte) {
 	Must(r.JS.Publish(r.Ctx(), subject, data))(r.T)
 }
 
-// AwaitCut waits until the log has been truncated so far that it holds no publisher's message.
-func (r *Rig) AwaitCut() {
+// AwaitTruncated waits until the log has been truncated so far that it holds no publisher's message.
+func (r *Rig) AwaitTruncated() {
 	r.T.Helper()
 	const fillerEntries = 40
 	fillAt := time.Now().Add(2 * time.Second)
@@ -112,15 +112,15 @@ func (r *Rig) AwaitCut() {
 		// So if the wait is long, append entries that have no effect.
 		if time.Now().After(fillAt) {
 			r.PublishAll(fillerEntries, func(int) *nats.Msg { return nats.NewMsg("_DELAYER.0.all") })
-			fillAt = time.Now().Add(Patience)
+			fillAt = time.Now().Add(Timeout)
 		}
 		return len(r.Subjects(Log, "_DELAYER.*.in.>")) == 0
 	})
 }
 
-// EndLeases deletes the lease of every sidecar. A test that has disconnected a sidecar calls it to
+// DeleteLeases deletes the lease of every sidecar. A test that has disconnected a sidecar calls it to
 // avoid waiting for that sidecar's lease to expire.
-func (r *Rig) EndLeases() {
+func (r *Rig) DeleteLeases() {
 	r.T.Helper()
 	const keyPrefix = "$KV." + controlBucket + "."
 	control := Must(r.JS.KeyValue(r.Ctx(), controlBucket))(r.T)

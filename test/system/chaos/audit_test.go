@@ -109,7 +109,7 @@ func (a *audit) checkDeliveries() {
 	lastSeq := a.cluster.lastSeq(targetStream)
 	rig.Equal(a.t, "whether the target stream has deliveries", lastSeq > 0, true)
 
-	ctx, stop := context.WithTimeout(a.t.Context(), 10*rig.Patience)
+	ctx, stop := context.WithTimeout(a.t.Context(), 10*rig.Timeout)
 	defer stop()
 	reader := follow.Reader{
 		JetStream: a.cluster.js,

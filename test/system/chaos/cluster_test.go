@@ -250,7 +250,7 @@ func (c *cluster) awaitStatus(what string, wanted func(*api.StatusReply) bool) {
 		if healthy && wanted(&status) {
 			return nil
 		}
-		rig.Until(time.Now().Add(200 * time.Millisecond))
+		rig.SleepUntil(time.Now().Add(200 * time.Millisecond))
 		return fmt.Errorf("the status is %+v", status)
 	})
 }

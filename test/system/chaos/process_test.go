@@ -85,7 +85,7 @@ func (p *process) stop(signal syscall.Signal) {
 	p.signal(signal)
 	select {
 	case <-p.exited:
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		p.t.Errorf("%s did not exit after the signal %q; its goroutines are in %s", p.name, signal, p.logPath)
 		p.signal(syscall.SIGQUIT)
 		<-p.exited

@@ -41,7 +41,7 @@ func TestSoak(t *testing.T) {
 	defer load.stop()
 	started := time.Now()
 	for sample := 1; sample <= periods*samplesPerPeriod; sample++ {
-		rig.Until(started.Add(time.Duration(sample) * period / samplesPerPeriod))
+		rig.SleepUntil(started.Add(time.Duration(sample) * period / samplesPerPeriod))
 		memory.add(c.sumMetric("process_resident_memory_bytes") / 1e6)
 		goroutines.add(c.sumMetric("go_goroutines"))
 		files.add(c.sumMetric("process_open_fds"))

@@ -115,7 +115,7 @@ func (u *user) run() {
 		if !continues {
 			return
 		}
-		rig.Until(u.chooseCallTime(due))
+		rig.SleepUntil(u.chooseCallTime(due))
 		switch choice := u.random.IntN(20); {
 		case choice < 9:
 			u.cancelByRequest()

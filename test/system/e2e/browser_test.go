@@ -35,12 +35,12 @@ func browse(r *rig.Rig, address string) browser {
 		chromedp.ExecPath(rig.Tool(t, "chromium", "chromium-browser", "google-chrome")),
 		chromedp.WindowSize(1360, 900),
 		chromedp.DisableGPU,
-		chromedp.StartTimeout(rig.Patience),
+		chromedp.StartTimeout(rig.Timeout),
 		chromedp.Env("TZ=Asia/Tokyo"),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	)
-	ctx, stopWaiting := context.WithTimeout(context.Background(), 3*rig.Patience)
+	ctx, stopWaiting := context.WithTimeout(context.Background(), 3*rig.Timeout)
 	ctx, quit := chromedp.NewExecAllocator(ctx, options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	var watchers sync.WaitGroup

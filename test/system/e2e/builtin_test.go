@@ -69,7 +69,7 @@ func TestADeferredMessageOutlivesARestartAndCanBeCancelledOrMoved(t *testing.T) 
 	r.Publish("a", "y", now, "Delayer-Id:y")
 	r.Publish("a", "urgent", now, "Delayer-Tags:urgent")
 	inbox.Expect("urgent")
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 
 	r.Sidecar(trimming)

@@ -71,7 +71,7 @@ func TestACancelStoredWhileTheSidecarIsDownWins(t *testing.T) {
 	if _, err := r.Client.Cancel(r.Ctx(), "a", "y"); !errors.Is(err, client.ErrUnconfirmed) {
 		t.Fatalf("with no sidecar, Cancel returned %v", err)
 	}
-	rig.Until(due)
+	rig.SleepUntil(due)
 	r.Sidecar(sidecar.Config{})
 	inbox.Expect("kept")
 	rig.Equal(t, "the cancel record", awaitRecord(r, "cancelled.x.a").Result, "cancelled")

@@ -66,7 +66,7 @@ func TestAStartAfterTruncationRestoresAllStateAndReadsNoBodies(t *testing.T) {
 	schedule(r, 0, 50, 5000)
 	r.Publish("b", "tagged", inHour, "Delayer-Tags:red")
 	rig.Equal(t, "cancel", r.Cancel("a", "49", client.Hold(time.Hour)), client.Cancelled)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	r.Server.Stop()
 	r.StartServer()
@@ -89,7 +89,7 @@ func TestDiskUseFallsOnceMessagesHaveEnded(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 4, TrimAfter: time.Millisecond, History: time.Second})
 	schedule(r, 0, 300, 5000)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	if stored := r.State(rig.Pages).Bytes; stored < 300*5000 {
 		t.Fatalf("the pages have %d bytes", stored)
 	}
@@ -112,7 +112,7 @@ func TestTheLargestMessageAndManyRowsFitOnPages(t *testing.T) {
 		return rig.Msg("delay.b", "", inHour, "Delayer-Id:"+hex.EncodeToString(id))
 	})
 	first := r.Sidecar(trimming)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	r.Sidecar(trimming)
 	deliverAndCheck(r, size, 0, 1, 2)
@@ -127,7 +127,7 @@ func TestAStandbyFollowsThroughTruncationsAndTakesOverWithTheBodies(t *testing.T
 	second.AwaitLog("standing by")
 	for round := range 3 {
 		schedule(r, 20*round, 20*round+20, 9000)
-		r.AwaitCut()
+		r.AwaitTruncated()
 	}
 	first.Stop()
 	second.AwaitLog("msg=dispatching")
@@ -145,12 +145,12 @@ func TestAnInstanceThatWasDisconnectedDuringATruncationMissesNothing(t *testing.
 	away := r.Launch(r.Connect(proxy.URL), trimming)
 	away.AwaitLog("standing by")
 	schedule(r, 0, 2, 10)
-	r.AwaitCut()
+	r.AwaitTruncated()
 
 	proxy.Sever()
 	r.Publish("a", "", "Delayer-Cancel:0")
 	schedule(r, 2, 3, 10)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	proxy.Release()
 	away.AwaitLog("msg=dispatching")
@@ -226,7 +226,7 @@ func crashAfter(t *testing.T, count int, kinds ...string) (step string) {
 	})
 	proxy.Sever()
 	crashing.Stop()
-	r.EndLeases()
+	r.DeleteLeases()
 
 	r.Sidecar(trimming)
 	status := r.Status()
@@ -251,7 +251,7 @@ func TestAnInstanceThatWasDisconnectedWhileRoomWasMadeMissesNothing(t *testing.T
 	noPurgeProxy.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
 	other := r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2})
 	neverPurges := r.Launch(r.Connect(noPurgeProxy.URL), sidecar.Config{InstanceIndexes: []int{1 - index}})
-	r.AwaitShares(1, 1)
+	r.AwaitPartitionCounts(1, 1)
 	r.Launch(r.Connect(proxy.URL), sidecar.Config{InstanceIndexes: []int{0, 1}})
 	r.Eventually("each instance has one consumer", func() bool { return r.State(rig.Log).Consumers == 3 })
 	schedule(r, 0, 2, 10)
@@ -281,7 +281,7 @@ func TestAnInstanceThatWasDisconnectedWhileRoomWasMadeMissesNothing(t *testing.T
 	noPurgeProxy.Sever()
 	neverPurges.Stop()
 	other.Stop()
-	r.EndLeases()
+	r.DeleteLeases()
 	r.AwaitState("a", "0", client.StateCancelled)
 	deliverAndCheck(r, 10, 1, 2)
 }
@@ -303,7 +303,7 @@ func TestACheckpointDuringManyCancelsLosesNoCancelRecord(t *testing.T) {
 	crashing := r.Launch(r.Connect(proxy.URL), sidecar.Config{})
 	rig.Receive(t, "the checkpoint", crashed)
 	crashing.Stop()
-	r.EndLeases()
+	r.DeleteLeases()
 	r.Sidecar(sidecar.Config{}).Stop()
 	rig.Equal(t, "cancel records", len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.cancelled.>")), count)
 }

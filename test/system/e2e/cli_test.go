@@ -177,7 +177,7 @@ func TestACommandWaitsItsTimeoutForASlowServersGreeting(t *testing.T) {
 	proxy := r.Proxy()
 	proxy.Hold()
 	command := rig.Spawn(t, rig.Command(t, nil, "status", "-s", proxy.URL, "--timeout", "1m"))
-	rig.Until(time.Now().Add(nats.DefaultTimeout + time.Second))
+	rig.SleepUntil(time.Now().Add(nats.DefaultTimeout + time.Second))
 	proxy.Release()
 	rig.Equal(t, "the exit status", command.Exit(), 0)
 }

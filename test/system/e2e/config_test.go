@@ -189,7 +189,7 @@ func TestADryRunShowsWhatWouldHappenAndChangesNothing(t *testing.T) {
 	for i, body := range []string{`{"env":"prod"}`, `{"env":"test"}`, "text", `{"env":"prod"}`} {
 		r.Publish([]string{"a", "b"}[i%2], body, fmt.Sprintf("Delayer-At:2099-01-01T2%d:00:00Z", i))
 	}
-	r.AwaitCut()
+	r.AwaitTruncated()
 	var reply api.TestReply
 	rig.Must(0, json.Unmarshal([]byte(r.CLI(0, "processors", "test", path, "--json")), &reply))(t)
 	var outcomes []string
@@ -209,7 +209,7 @@ func TestADryRunTakesBodiesThatWouldGrowInJSON(t *testing.T) {
 	for index := range 2 {
 		r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2})
 	}
-	r.AwaitShares(1, 1)
+	r.AwaitPartitionCounts(1, 1)
 	for i := range 8 {
 		r.Publish(fmt.Sprint("s", i), strings.Repeat("\x00", 300<<10), inHour)
 	}

@@ -36,7 +36,7 @@ func stoppedWithPages(t *testing.T) *rig.Rig {
 	r.Sidecar(sidecar.Config{Partitions: 1}).Stop()
 	schedule(r, 0, 6, halfPage)
 	first := r.Sidecar(trimming)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	r.Eventually("one checkpoint is left", func() bool { return r.State(rig.Index).Msgs == 5 && r.State(rig.Log).Msgs == 1 })
 	first.Stop()
 	return r
@@ -96,7 +96,7 @@ func TestTheLossOfAnIndexPageTheContentsOrAManifestLosesNoMessage(t *testing.T) 
 					awaitProblem(r, subject, finding)
 				}
 				deliverAndCheck(r, halfPage, 0, 1, 2)
-				r.AwaitCut()
+				r.AwaitTruncated()
 				second.Stop()
 				r.Sidecar(trimming)
 				rig.Equal(t, "problems after the next checkpoint", len(r.Status().Problems), 0)
@@ -118,7 +118,7 @@ func TestAnIncompleteCheckpointFallsBackToThePreviousOne(t *testing.T) {
 
 	third := r.Sidecar(trimming)
 	third.AwaitLog("starting from an earlier checkpoint")
-	r.AwaitCut()
+	r.AwaitTruncated()
 	third.Stop()
 	r.Sidecar(trimming)
 	rig.Equal(t, "the cancelled message", r.Get("a", "0").State, client.StateCancelled)
@@ -146,7 +146,7 @@ func TestACheckpointThatIsAheadOfTheLogFallsBackToThePreviousOne(t *testing.T) {
 	schedule(r, 10, 15, halfPage)
 
 	r.Sidecar(trimming).AwaitLog("ahead of the log")
-	r.AwaitCut()
+	r.AwaitTruncated()
 	rig.Equal(t, "pending", r.Status().Pending, 11)
 	deliverAndCheck(r, halfPage, 0, 5, 10, 11, 14)
 }
@@ -225,10 +225,10 @@ func storeFixture(t *testing.T) {
 	for i := range 5 {
 		publish(i)
 	}
-	r.AwaitCut()
+	r.AwaitTruncated()
 	r.Publish("a", "", "Delayer-Move:1", "Delayer-At:2111-01-01T00:00:00Z")
 	r.Cancel("a", "2", client.Hold(80*365*24*time.Hour))
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	r.Publish("a", "", "Delayer-Cancel:3")
 	publish(5)

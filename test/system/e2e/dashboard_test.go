@@ -25,7 +25,7 @@ func TestTheDashboardFindsMovesAndCancelsAMessageAndShowsMarkupAsText(t *testing
 	r := rig.New(t, nil)
 	s := serveSite(r, sidecar.Config{})
 	r.Sidecar(sidecar.Config{})
-	r.AwaitShares(8, 8)
+	r.AwaitPartitionCounts(8, 8)
 	r.PublishAll(60, func(i int) *nats.Msg {
 		return rig.Msg(fmt.Sprint("delay.mail.", i), "", inHour, fmt.Sprint("Delayer-Id:mail-", i), "Delayer-Tags:newsletter")
 	})

@@ -27,7 +27,7 @@ func doctorInProcess(r *rig.Rig, url string, login ...nats.Option) diagnosis {
 	r.T.Helper()
 	conn := r.Connect(url, login...)
 	defer conn.Close()
-	config := doctor.Config{Timeout: rig.Patience, Reach: []string{"--server=" + r.URL}}
+	config := doctor.Config{Timeout: rig.Timeout, Reach: []string{"--server=" + r.URL}}
 	config.Names = rig.Must(names.New("", ""))(r.T)
 	return retryIfStalled(func() diagnosis {
 		js := rig.Must(natsjs.New(conn))(r.T)

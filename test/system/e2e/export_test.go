@@ -106,7 +106,7 @@ func TestAnExportArrivesWholeInADeploymentWithOtherSettings(t *testing.T) {
 	for id, body := range bodies {
 		old.Publish("a", body, inHour, "Delayer-Id:"+id)
 	}
-	old.AwaitCut() // the messages above are now on pages; those below are only in the log
+	old.AwaitTruncated() // the messages above are now on pages; those below are only in the log
 	old.Publish("a", "", inHour, "Delayer-Id:all", "Delayer-Jitter:1h", "Delayer-Expires:90m",
 		"Delayer-Delivery:core", "Delayer-Tags:x,é",
 		"Two:2", "Two:1", "two:lower", "Raw:first", "Raw:\xff\xfe\x01", "Blank:", "Nats-Msg-Id:mine")
@@ -182,7 +182,7 @@ func TestAnExportHasEachMessageOnceThroughMovesReplacementsAndHandovers(t *testi
 	due := time.Now().Add(time.Hour)
 	loadTarget(r)
 	r.PublishAll(count, func(i int) *nats.Msg { return numbered(i, due.Add(time.Duration(i*7919%count)*time.Second)) })
-	r.AwaitCut()
+	r.AwaitTruncated()
 
 	output, exit := heldExport(r)
 	r.PublishAll(count, func(i int) *nats.Msg {
@@ -197,7 +197,7 @@ func TestAnExportHasEachMessageOnceThroughMovesReplacementsAndHandovers(t *testi
 		}[i%5]
 	})
 	r.Launch(r.Connect(r.URL), config)
-	r.AwaitShares(1, 1)
+	r.AwaitPartitionCounts(1, 1)
 	r.Eventually("a fifth of the messages are delivered", func() bool { return r.Status().Pending == count*4/5 })
 	r.Launch(r.Connect(r.URL), config)
 	first.Stop()

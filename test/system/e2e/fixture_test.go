@@ -57,7 +57,7 @@ func TestBucketsOfTheFirstFormatsOpenWhole(t *testing.T) {
 	rig.Equal(t, "the heartbeat's host", heartbeat.Host, "old-host")
 	decodeStrictly[assignment.Plan](t, values["$KV.DELAYER_CONTROL.assignment"])
 
-	r.EndLeases()
+	r.DeleteLeases()
 	r.Sidecar(sidecar.Config{Partitions: 2})
 	rig.Contains(t, r.CLI(0, "assign", "show"), "modulo")
 	inbox := r.Listen("a")

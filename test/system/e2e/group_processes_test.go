@@ -36,12 +36,12 @@ func runMember(url string) (exit int) {
 			panic(err)
 		}
 	}
-	conn, err := nats.Connect(url, nats.Timeout(rig.Patience))
+	conn, err := nats.Connect(url, nats.Timeout(rig.Timeout))
 	must(err)
 	js, err := natsjs.New(conn)
 	must(err)
 	tell := func(event string, partition int, detail string) {
-		_, err := conn.Request("probe", fmt.Appendf(nil, "%s %d %s", event, partition, detail), rig.Patience)
+		_, err := conn.Request("probe", fmt.Appendf(nil, "%s %d %s", event, partition, detail), rig.Timeout)
 		must(err)
 	}
 	group, err := assign.NewGroup(js, assign.GroupConfig{

@@ -104,7 +104,7 @@ func TestAMoveWaitsForTheRunningHandlerAndPassesOnTheBacklog(t *testing.T) {
 	r.Eventually("the move waits", func() bool {
 		return strings.Contains(r.CLI(0, "assign", "show", "--group", "WORKERS"), "finishing the messages that it has started")
 	})
-	rig.Until(began.Add(5 * time.Second)) // longer than the server waits for an acknowledgement
+	rig.SleepUntil(began.Add(5 * time.Second)) // longer than the server waits for an acknowledgement
 	rig.Equal(t, "the next owner's events", len(second.events), 0)
 	rig.Equal(t, "deliveries", rig.Must(r.JS.Consumer(r.Ctx(), "JOBS", "workers-1"))(t).CachedInfo().NumRedelivered, 0)
 	close(finish)
@@ -126,7 +126,7 @@ func TestAMemberThatIsDisconnectedStopsBeforeItsMessageIsRedelivered(t *testing.
 	disconnected := join(r, proxy.URL, assign.GroupConfig{Stream: "JOBS", InstanceIndexes: []int{1}, Handle: blockOnRunning})
 	disconnected.expect("assigned")
 	other := join(r, r.URL, assign.GroupConfig{})
-	r.Fleet("workers").AwaitShares(1, 1)
+	r.Fleet("workers").AwaitPartitionCounts(1, 1)
 	publishJob(r, "running")
 	publishJob(r, "behind")
 	disconnected.expect("running/1")
@@ -208,7 +208,7 @@ func TestAGroupScalesUpAndDownManyTimesAndOutlivesTheServer(t *testing.T) {
 			return nil
 		}})
 	}
-	r.Fleet("workers").AwaitShares(1, 1)
+	r.Fleet("workers").AwaitPartitionCounts(1, 1)
 	for i := range count {
 		rig.Equal(t, "the next job", rig.Receive(t, "a job", handled), strconv.Itoa(i))
 		if i%100 == 0 {

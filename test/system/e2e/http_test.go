@@ -109,7 +109,7 @@ func TestARequestThatIsTooLargeOrTooSlowIsRefused(t *testing.T) {
 	send := func(rest string) *bufio.Reader {
 		conn := rig.Must((&net.Dialer{}).DialContext(r.Ctx(), "tcp", strings.TrimPrefix(s.url, "http://")))(t)
 		t.Cleanup(func() { _ = conn.Close() })
-		rig.Must(0, conn.SetDeadline(time.Now().Add(rig.Patience)))(t)
+		rig.Must(0, conn.SetDeadline(time.Now().Add(rig.Timeout)))(t)
 		const start = "POST /ui/ask/search HTTP/1.1\r\nHost: localhost\r\n"
 		rig.Must(fmt.Fprintf(conn, start+"%s\r\nContent-Length: 1000000\r\n%s", asJSON, rest))(t)
 		return bufio.NewReader(conn)
@@ -180,7 +180,7 @@ func TestThePageGetsBodiesAndChartsFromEveryInstance(t *testing.T) {
 	r := bare(t)
 	s := serveSite(r, sidecar.Config{Partitions: 4})
 	r.Sidecar(sidecar.Config{})
-	r.AwaitShares(2, 2)
+	r.AwaitPartitionCounts(2, 2)
 	r.Stream(orders)
 	for i := range 16 {
 		r.Publish(fmt.Sprint("orders.", i), "", now)

@@ -64,7 +64,7 @@ func TestASecondImportUndoesNothingThatHappenedSinceTheFirst(t *testing.T) {
 	r.Cancel("a", "series")
 	r.Publish("a", "", "Delayer-Move:moved", "Delayer-At:2090-01-01T00:00:00Z")
 	r.Publish("a", "newer", "Delayer-Id:replaced", "Delayer-At:2091-01-01T00:00:00Z")
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	r.Sidecar(sidecar.Config{})
 
@@ -93,7 +93,7 @@ func TestAnImportIsRecognisedAfterItsMessagesAreForgotten(t *testing.T) {
 	r.AwaitEmpty()
 	r.Warp.Jump(300 * 24 * time.Hour)
 	r.Publish("other", "", inHour)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	r.Sidecar(trimming)
 	r.CLI(1, "get", loadSubject(0), "0")
@@ -143,7 +143,7 @@ func TestAMessageWithNoIDIsNeverTakenForAnotherWithTheSameSequence(t *testing.T)
 	inbox := old.Listen("a")
 	old.Publish("a", "", "Delayer-Move:"+ids[0], now)
 	inbox.Expect("old")
-	old.AwaitCut()
+	old.AwaitTruncated()
 	first.Stop()
 	old.Sidecar(trimming)
 	rig.Equal(t, "an import into the deployment that exported it", importCounts(old, export), [3]int{0, 1, 1})
@@ -155,7 +155,7 @@ func TestAnImportedEntryIsCheckedAgainWhenTheLogAppliesIt(t *testing.T) {
 	r.Publish("a", "", inHour, "Delayer-Id:cancelled")
 	r.Publish("a", "kept", inHour, "Delayer-Id:pending")
 	r.Cancel("a", "cancelled")
-	r.AwaitCut()
+	r.AwaitTruncated()
 	first.Stop()
 	// These entries are what a second import writes if both imports were told that the IDs are new.
 	r.Publish("a", "again", now, "Delayer-Id:cancelled", "Delayer-Import:0")
@@ -261,7 +261,7 @@ func TestAnInterruptedImportIsFinishedByRunningItAgain(t *testing.T) {
 	rig.Contains(t, process.String(), "stopped at line", "the same command does the rest")
 
 	r.Launch(r.Connect(r.URL), config)
-	r.AwaitShares(1, 1)
+	r.AwaitPartitionCounts(1, 1)
 	counts := importCounts(r, numberedLines(0, count, due))
 	rig.Equal(t, "all are accounted for", counts[0]+counts[1]+counts[2], count)
 	r.AwaitEmpty()
@@ -289,7 +289,7 @@ func TestExportAndImportKeepWithinASmallMaxPayload(t *testing.T) {
 	for range 2 {
 		r.Sidecar(sidecar.Config{Partitions: 2})
 	}
-	r.AwaitShares(1, 1)
+	r.AwaitPartitionCounts(1, 1)
 	var lines strings.Builder
 	for i := range 600 {
 		fmt.Fprintf(&lines, `{"subject":%q,"id":"%d%s","in":"1h"}`+"\n", loadSubject(i), i, strings.Repeat("<", 200))
@@ -318,7 +318,7 @@ func TestARequestToImportCannotCancelOrMove(t *testing.T) {
 	} {
 		message := codec.Import{Target: "a", Header: "Delayer-Import:0\nDelayer-In:0s\n" + more}
 		request := codec.EncodeImportBatch(&codec.ImportBatch{Messages: []codec.Import{message}})
-		reply := rig.Must(r.Conn.Request("delayer.api.import", request, rig.Patience))(t)
+		reply := rig.Must(r.Conn.Request("delayer.api.import", request, rig.Timeout))(t)
 		rig.Equal(t, more, reply.Header.Get("Nats-Service-Error-Code"), api.BadRequest)
 	}
 	rig.Equal(t, "state", r.Get("a", "x").State, client.StatePending)

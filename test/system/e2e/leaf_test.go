@@ -111,7 +111,7 @@ func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
 	_, err := leaf.Client.Schedule(leaf.Ctx(), "a", nil, client.In(0))
 	rig.Contains(t, fmt.Sprint(err), "no stream captures")
 	rig.Contains(t, leaf.CLI(1, "doctor", "--js-domain", "hub"), "that the leaf node is connected")
-	rig.Until(due)
+	rig.SleepUntil(due)
 	hub.StartServer()
 	awaitLink(hub, leaf)
 	leaf.Publish("a", "after it", now)
@@ -127,7 +127,7 @@ func TestALeafWithTheLogKeepsWorkingWithoutTheHub(t *testing.T) {
 	target := hub.Stream(natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, MaxMsgs: 1, Discard: natsjs.DiscardNew})
 	onLeaf := leaf.Sidecar(sidecar.Config{JSDomain: "edge", Partitions: 2})
 	onHub := hub.Sidecar(sidecar.Config{JSDomain: "edge"})
-	leaf.AwaitShares(1, 1)
+	leaf.AwaitPartitionCounts(1, 1)
 	doctorCommand(hub, "--js-domain", "edge").faults(0).has("ok", "sidecars", "2 running")
 	rig.Contains(t, hub.CLI(1, "doctor"), "its log is not in this JetStream")
 

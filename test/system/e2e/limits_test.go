@@ -146,7 +146,7 @@ func TestTheLogIsNotTruncatedWhileThePagesAreUnsafe(t *testing.T) {
 	awaitProblem(r, "DELAYER_PAGES", "max_age", "the log is not truncated")
 	rig.Equal(t, "subjects left in the log", len(r.Subjects(rig.Log, "_DELAYER.*.in.>")), 1)
 	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxAge = 0 })
-	r.AwaitCut()
+	r.AwaitTruncated()
 }
 
 func TestPastTheIndexLimitNewMessagesAndHoldsAreRefused(t *testing.T) {

@@ -81,7 +81,7 @@ func TestCancelsThatRaceTheirDueTimesAreAnsweredTruly(t *testing.T) {
 					return err
 				}
 				// Cancel within 5 ms of the due time, before or after it.
-				rig.Until(due.Add(time.Duration(i%101-50) * 100 * time.Microsecond))
+				rig.SleepUntil(due.Add(time.Duration(i%101-50) * 100 * time.Microsecond))
 				result, err := r.Client.Cancel(t.Context(), loadSubject(i), strconv.Itoa(i))
 				if err != nil {
 					return err
@@ -120,7 +120,7 @@ func TestASidecarThatIsFarBehindHonoursEveryCancelAndBlock(t *testing.T) {
 		rig.Must(r.Bucket().Put(r.Ctx(), fmt.Sprintf("block.id.%d.%s", i, loadSubject(i)), nil))(t)
 	}
 	rig.Must(r.Bucket().Put(r.Ctx(), "block.tag.t7", nil))(t)
-	rig.Until(due)
+	rig.SleepUntil(due)
 
 	r.Serve()
 	// This polls from the sidecar's first answer on, so a false lag of 0 would end the wait early

@@ -147,7 +147,7 @@ func TestLoginByMutualTLS(t *testing.T) {
 
 	r := rig.New(t, func(o *server.Options) {
 		o.TLSConfig = config
-		o.TLSTimeout = rig.Patience.Seconds()
+		o.TLSTimeout = rig.Timeout.Seconds()
 	}, nats.Secure(config.Clone()))
 	cert := tempFile(t, "cert.pem", savedOnWindows(certPEM))
 	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", tempFile(t, "key.pem", savedOnWindows(keyPEM)))

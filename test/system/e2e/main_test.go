@@ -57,7 +57,7 @@ func running(t *testing.T) (*rig.Rig, *rig.Sidecar) {
 func chainOf(t *testing.T, process swap.ProcessorFunc) *swap.Registry {
 	t.Helper()
 	registry := &swap.Registry{}
-	rig.Must(0, registry.Swap(swap.Step{Name: "test", Processor: process, Timeout: rig.Patience}))(t)
+	rig.Must(0, registry.Swap(swap.Step{Name: "test", Processor: process, Timeout: rig.Timeout}))(t)
 	return registry
 }
 

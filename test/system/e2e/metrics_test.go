@@ -148,7 +148,7 @@ func TestMetricsAddUpOverInstancesAndCountNothingTwice(t *testing.T) {
 	// The second instance replays the log of half the partitions, and must not count those messages
 	// again.
 	second := serveSite(r, sidecar.Config{})
-	r.AwaitShares(8, 8)
+	r.AwaitPartitionCounts(8, 8)
 	awaitMetrics(r, want, first, second)
 	awaitMetrics(r, map[string]float64{"delayer_partitions_owned": 8, "delayer_scheduled_total": 0, "delayer_instances": 2}, second)
 

@@ -66,7 +66,7 @@ func (c removalCase) remove(streams ...string) *rig.Sidecar {
 // checkpoint has them.
 func (c removalCase) scheduleAndTruncate() {
 	schedule(c.Rig, 0, 2, 20)
-	c.AwaitCut()
+	c.AwaitTruncated()
 }
 
 func TestALogThatIsLostWithMessagesPendingStopsWithItsCause(t *testing.T) {
@@ -123,7 +123,7 @@ func TestALostIndexStreamIsNamedWhileThereIsTimeToExport(t *testing.T) {
 		deliverAndCheck(c.Rig, 20, 0)
 		c.AwaitState("a", "0", client.StateDelivered)
 		// Wait long enough for the sidecar to attempt a checkpoint.
-		rig.Until(time.Now().Add(2 * frequentChecks.TrimAfter))
+		rig.SleepUntil(time.Now().Add(2 * frequentChecks.TrimAfter))
 		rig.Equal(t, "exported", exportedIDs(t, exportOf(c.Rig)), "1")
 	})
 }
@@ -152,7 +152,7 @@ func TestLostBlocksStopTheSidecarUntilTheyArePutAgain(t *testing.T) {
 		for _, key := range []string{"block.tag.red", "intact"} {
 			rig.Must(c.Bucket().Put(c.Ctx(), key, []byte("yes")))(t)
 		}
-		c.EndLeases()
+		c.DeleteLeases()
 		last := c.Sidecar(frequentChecks)
 		c.Publish("a", "flows", now)
 		inbox.Expect("flows")

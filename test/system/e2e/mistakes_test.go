@@ -154,7 +154,7 @@ func TestAServerRestoredFromABackupContinuesFromThere(t *testing.T) {
 			r.Stream(orders)
 			s := r.Sidecar(frequentChecks)
 			r.Publish("orders.a", "in the backup", inHour, "Delayer-Id:x")
-			r.AwaitCut()
+			r.AwaitTruncated()
 			whileStopped(r.Options.StoreDir, backup)
 			r.Publish("orders.a", "", now, "Delayer-Move:x")
 			r.Publish("orders.a", "since", inHour, "Delayer-Id:y")

@@ -42,7 +42,7 @@ func TestASecondInstanceOnAnIndexStandsByAndTakesOver(t *testing.T) {
 	rig.Contains(t, second.AwaitLog("standing by"), "instance "+holder, "holds index 0")
 	rig.Contains(t, fetch(t, urlIn(second, "health checks")), "503 standing by", "holds index 0")
 	rig.Contains(t, r.CLI(0, "status"), "stands by: instance "+holder)
-	r.AwaitShares(16, 0)
+	r.AwaitPartitionCounts(16, 0)
 	inbox := r.Listen("a")
 	r.Publish("a", "before", now)
 	inbox.Expect("before")

@@ -20,7 +20,7 @@ func TestNothingLeavesAfterAPauseThroughHandoversAndRestarts(t *testing.T) {
 	flags := []string{"--partitions", "4", "--trim-after", "200ms"}
 	first := r.Serve(flags...)
 	second := r.Serve(flags...)
-	r.AwaitShares(2, 2)
+	r.AwaitPartitionCounts(2, 2)
 	target := loadTarget(r)
 	other := r.Listen("other")
 	const count = 40_000

@@ -87,7 +87,7 @@ var recipes = map[string]struct {
 			e.publish("mail.send", strconv.Itoa(i), now)
 		}
 		for i := range 60 {
-			rig.Equal(e.t, "the next message", string(rig.Must(e.inbox.NextMsg(rig.Patience))(e.t).Data), strconv.Itoa(i))
+			rig.Equal(e.t, "the next message", string(rig.Must(e.inbox.NextMsg(rig.Timeout))(e.t).Data), strconv.Itoa(i))
 		}
 		e.Advance(0)
 		state := rig.Must(target.Info(e.t.Context()))(e.t).State

@@ -36,7 +36,7 @@ func TestAStartReadsLittleAfterMostOfManyAreCancelled(t *testing.T) {
 	target := loadTarget(r)
 	every := *many / 20
 	scheduleMany(r, time.Now().Add(time.Hour))
-	r.AwaitCut()
+	r.AwaitTruncated()
 	for kept := 0; kept < *many; kept += every {
 		r.PublishAll(every-1, func(i int) *nats.Msg {
 			return rig.Msg("delay."+loadSubject(kept+1+i), "", "Delayer-Cancel:"+strconv.Itoa(kept+1+i))
@@ -60,7 +60,7 @@ func TestStatusAndListAnswerForManyWithoutReadingAPage(t *testing.T) {
 	r := rig.New(t, nil)
 	r.Sidecar(sidecar.Config{Partitions: 2, TrimAfter: time.Second})
 	scheduleMany(r, time.Now().Add(time.Hour))
-	r.AwaitCut()
+	r.AwaitTruncated()
 
 	bodiesRead := r.Reads(rig.Pages)
 	list := func(request api.ListRequest) []api.Message {

@@ -30,9 +30,9 @@ func TestARestartDoesNotUndoAScaling(t *testing.T) {
 	flags := []string{"--partitions", "6", "--instance-count", "3", "--instance-index"}
 	both := r.Serve(append(flags, "0, 1")...)
 	last := r.Serve(append(flags, "2")...)
-	r.AwaitShares(4, 2)
+	r.AwaitPartitionCounts(4, 2)
 	rig.Contains(t, r.CLI(0, "assign", "scale", "2", "--dry-run"), "A dry run: 2 partitions would move")
-	rig.Equal(t, "the count after a dry run", r.AwaitShares(4, 2).Count, 3)
+	rig.Equal(t, "the count after a dry run", r.AwaitPartitionCounts(4, 2).Count, 3)
 	rig.Contains(t, r.CLI(0, "assign", "scale", "2"), "2 partitions moved", "index 2 is not below the stored count of 2")
 	terminate(t, both, last)
 	rig.Contains(t, r.CLI(0, "assign", "show"), "No instance is running")
@@ -41,11 +41,11 @@ func TestARestartDoesNotUndoAScaling(t *testing.T) {
 	// keep flowing.
 	last = r.Serve(append(flags, "2")...)
 	rig.Contains(t, last.AwaitLog("standing by"), "assign scale 3")
-	r.AwaitShares(6)
+	r.AwaitPartitionCounts(6)
 	r.Serve(append(flags, "0-1")...)
-	rig.Equal(t, "the count", r.AwaitShares(6, 0).Count, 2)
+	rig.Equal(t, "the count", r.AwaitPartitionCounts(6, 0).Count, 2)
 	r.CLI(0, "assign", "scale", " Auto ")
-	r.AwaitShares(4, 2)
+	r.AwaitPartitionCounts(4, 2)
 }
 
 func TestReconfigureAnswersWhenTheMoveIsDone(t *testing.T) {
@@ -54,7 +54,7 @@ func TestReconfigureAnswersWhenTheMoveIsDone(t *testing.T) {
 	flags := []string{"--partitions", "6", "--instance-count", "3", "--instance-index"}
 	p := r.Serve(append(flags, "0")...)
 	r.Serve(append(flags, "1,2")...)
-	before := r.AwaitShares(2, 4)
+	before := r.AwaitPartitionCounts(2, 4)
 	for index, says := range map[string]string{
 		"3":                `400 {"code":"out_of_range"`,
 		"-1":               "400 ",
@@ -72,7 +72,7 @@ func TestReconfigureAnswersWhenTheMoveIsDone(t *testing.T) {
 	rig.Contains(t, r.CLI(1, "assign", "set", "0", "1"), "holds index 1", "--swap")
 	rig.Contains(t, r.CLI(1, "assign", "set", "nobody", "1"), "names no running instance", before.Instances[0].ID)
 	rig.Contains(t, r.CLI(1, "assign", "scale", "7"), "use 1 to 6")
-	rig.Equal(t, "the version after refusals", r.AwaitShares(2, 4).Version, before.Version)
+	rig.Equal(t, "the version after refusals", r.AwaitPartitionCounts(2, 4).Version, before.Version)
 
 	owners := r.Status().Partitions
 	rig.Contains(t, reconfigure(t, p, "1?swap=true"), "200 ", `"given_up":[0,3],"gained":[1,4]`)
@@ -83,7 +83,7 @@ func TestReconfigureAnswersWhenTheMoveIsDone(t *testing.T) {
 		rig.Equal(t, "claims", status.Partitions[partition].Epoch-owners[partition].Epoch, claims)
 	}
 	r.CLI(0, "assign", "set", strings.ToUpper(id), "2", "--swap")
-	rig.Equal(t, "indexes", fmt.Sprint(r.AwaitShares(4, 2).Instances[0].Indexes), "[0 1]")
+	rig.Equal(t, "indexes", fmt.Sprint(r.AwaitPartitionCounts(4, 2).Instances[0].Indexes), "[0 1]")
 }
 
 func TestConcurrentChangesHaveOneOrderAndNoneIsLostSilently(t *testing.T) {

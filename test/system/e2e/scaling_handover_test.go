@@ -35,7 +35,7 @@ func TestTheNewOwnerOfAPartitionHandlesAllOfItsBacklog(t *testing.T) {
 	// Nobody listens yet, so every message stays overdue. Half are on pages, and half are only in
 	// the log.
 	for half := range 2 {
-		r.AwaitCut()
+		r.AwaitTruncated()
 		r.PublishAll(len(bodies)/2, func(i int) *nats.Msg {
 			i += half * len(bodies) / 2
 			bodies[i] = strconv.Itoa(i)
@@ -106,12 +106,12 @@ func TestThePartitionsOfAVacantOrDeadIndexAreAdoptedAndGivenBack(t *testing.T) {
 			"serve", "--http", "off", "--partitions", "12", "--instance-count", "3", "--mapping", "Modulo"))
 	}
 	pod("delayer-0")
-	rig.Equal(t, "adopted", len(r.AwaitShares(12).Instances[0].Adopted), 8)
+	rig.Equal(t, "adopted", len(r.AwaitPartitionCounts(12).Instances[0].Adopted), 8)
 	pod("delayer-1")
-	r.AwaitShares(6, 6)
+	r.AwaitPartitionCounts(6, 6)
 	rig.Contains(t, r.CLI(0, "assign", "show"), "Index 2 is vacant")
 	last := pod("delayer-2.delayer.default.svc")
-	rig.Equal(t, "given back", fmt.Sprint(r.AwaitShares(4, 4, 4).Instances[2].Partitions), "[2 5 8 11]")
+	rig.Equal(t, "given back", fmt.Sprint(r.AwaitPartitionCounts(4, 4, 4).Instances[2].Partitions), "[2 5 8 11]")
 
 	subject := subjectIn(5, 12)
 	inbox := r.Listen(subject)
@@ -122,9 +122,9 @@ func TestThePartitionsOfAVacantOrDeadIndexAreAdoptedAndGivenBack(t *testing.T) {
 	rig.Equal(t, "a request while nobody owns the partition", r.Get(subject, "x").State, client.StatePending)
 	rig.Equal(t, "a cancel", r.Cancel(subject, "x"), client.Cancelled)
 	inbox.Expect("adopted")
-	r.AwaitShares(6, 6)
+	r.AwaitPartitionCounts(6, 6)
 	pod("delayer-2")
-	rig.Equal(t, "given back again", fmt.Sprint(r.AwaitShares(4, 4, 4).Instances[2].Partitions), "[2 5 8 11]")
+	rig.Equal(t, "given back again", fmt.Sprint(r.AwaitPartitionCounts(4, 4, 4).Instances[2].Partitions), "[2 5 8 11]")
 
 	nameless := pod("laptop")
 	rig.Contains(t, nameless.AwaitLog("laptop"), "does not end in a dash and a number")
@@ -135,8 +135,8 @@ func TestAWorkingInstanceOutlivesAPartitionThatItCannotAdopt(t *testing.T) {
 	r.Sidecar(sidecar.Config{Partitions: 2})
 	other := r.Sidecar(sidecar.Config{})
 	rig.Must(r.JS.Publish(r.Ctx(), "_DELAYER.1.manifest", []byte("DLYM\x63 from the future")))(t)
-	other.Halt()
-	r.EndLeases()
+	other.StopIgnoringError()
+	r.DeleteLeases()
 	awaitProblem(r, "partition 1 cannot be taken over")
 	inbox := r.Listen(subjectIn(0, 2))
 	r.Publish(subjectIn(0, 2), "flows", now)

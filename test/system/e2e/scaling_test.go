@@ -32,12 +32,12 @@ func rescale(t *testing.T, r *rig.Rig, group string, start func() *rig.Process, 
 	instances := r.Fleet(group)
 	step := func(shares ...int) {
 		t.Helper()
-		instances.AwaitShares(shares...)
+		instances.AwaitPartitionCounts(shares...)
 		flow()
 	}
 	cli := func(args ...string) { r.CLI(0, append([]string{"assign", "--group", group}, args...)...) }
 	a := start()
-	instances.AwaitShares(12)
+	instances.AwaitPartitionCounts(12)
 	b := start()
 	step(6, 6)
 	c := start()

@@ -41,9 +41,9 @@ func crashConfigured(r *rig.Rig, config sidecar.Config, subject string, prepare 
 	prepare()
 	sent.Next()
 	forgotten := time.Now().Add(5 * shortWindow)
-	s.Halt()
-	r.EndLeases()
-	rig.Until(forgotten)
+	s.StopIgnoringError()
+	r.DeleteLeases()
+	rig.SleepUntil(forgotten)
 }
 
 func TestAMessageInDoubtIsStoredOnceAfterTheDuplicateWindow(t *testing.T) {

@@ -124,7 +124,7 @@ func TestASeriesThatCannotWorkIsRefused(t *testing.T) {
 	rig.Contains(t, r.CLI(0, "get", "a", "x"), "0 9 * * Mon-FRI Europe/Berlin", "Next ID", "skip", "Runs left")
 	rig.Contains(t, r.CLI(0, "ls"), "RECURS", "Europe/Berlin")
 	body := []byte(`{"id":"y","cron":"@hourly","count":4,"jitter":"1m"}`)
-	reply := rig.Must(r.Conn.Request("delayer.api.schedule.a", body, rig.Patience))(t)
+	reply := rig.Must(r.Conn.Request("delayer.api.schedule.a", body, rig.Timeout))(t)
 	rig.Contains(t, string(reply.Data), `"left":4`, `"next_id":"y@`)
 	runs := rig.Must(api.Call[api.CronReply](r.Ctx(), r.Conn, "delayer.api.cron-next", api.CronRequest{Cron: "@daily", Count: 3}))(t)
 	rig.Equal(t, "runs", len(runs.Runs), 3)

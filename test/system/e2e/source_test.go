@@ -65,7 +65,7 @@ func TestEachMessageOfASourceArrivesOnceThroughATruncationAndRestarts(t *testing
 	p := serve()
 	publish(1)
 	awaitStored(count / 2)
-	r.AwaitCut()
+	r.AwaitTruncated()
 	terminate(t, p)
 	r.Server.Stop()
 	r.StartServer()

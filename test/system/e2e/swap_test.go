@@ -214,7 +214,7 @@ func TestAnInstanceThatCannotBuildTheChainIsNamed(t *testing.T) {
 	// An instance that starts after the apply has no chain to run, and must not deliver anything
 	// unprocessed.
 	second.Stop()
-	r.AwaitShares(2)
+	r.AwaitPartitionCounts(2)
 	apply(r, "name: c, count: {}")
 	third := r.Launch(r.Connect(r.URL), sidecar.Config{InstanceIndexes: []int{1}, InstanceCount: 2})
 	r.Eventually("the status says why", func() bool {

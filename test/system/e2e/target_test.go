@@ -217,7 +217,7 @@ func TestAFullStreamWithManySubjectsIsNeverTakenForSubscribers(t *testing.T) {
 	fullStream(r)
 	const count = 600
 	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay.orders."+strconv.Itoa(i), "", now) })
-	rig.Until(time.Now().Add(3 * time.Second)) // about twenty attempts for each subject
+	rig.SleepUntil(time.Now().Add(3 * time.Second)) // about twenty attempts for each subject
 	rig.Equal(t, "delivered to a full stream", r.Status().Ended["delivered"], 0)
 	r.Edit("ORDERS", makeRoom)
 	r.AwaitEmpty()

@@ -213,7 +213,7 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	}
 	o.Eventually("the log is truncated", func() bool { return o.State(rig.Log).Bytes < count*size/2 })
 	second := o.start()
-	o.AwaitShares(1, 1)
+	o.AwaitPartitionCounts(1, 1)
 	saved := filepath.Join(o.T.TempDir(), "pending.jsonl")
 	o.cli("operator export", saved)
 	rig.Contains(o.T, o.cli("operator import", saved), "pending here already")
@@ -255,7 +255,7 @@ func (o *tour) inDoubt() {
 	o.Publish("orders.a", "in doubt", now, "Delayer-Id:doubt")
 	o.stored.Expect("in doubt")
 	proxy.SeverAfter(nil)
-	rig.Until(time.Now().Add(3 * shortWindow))
+	rig.SleepUntil(time.Now().Add(3 * shortWindow))
 	proxy.Release()
 	o.AwaitState("orders.a", "doubt", client.StateDelivered)
 	rig.Equal(o.T, "stored", o.State(orders.Name).Msgs, before+1)

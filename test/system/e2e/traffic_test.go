@@ -55,7 +55,7 @@ func (tr *traffic) getOrCancel(ctx context.Context, i int, due time.Time) (err e
 	if i%2 == 0 {
 		_, err = tr.r.Client.Get(ctx, loadSubject(i), strconv.Itoa(i))
 	} else {
-		rig.Until(due.Add(time.Duration(i%7-4) * 2 * time.Millisecond))
+		rig.SleepUntil(due.Add(time.Duration(i%7-4) * 2 * time.Millisecond))
 		var result client.Result
 		result, err = tr.r.Client.Cancel(ctx, loadSubject(i), strconv.Itoa(i))
 		tr.results.Store(i, result)

@@ -71,7 +71,7 @@ func (p *process) wait() bool {
 	select {
 	case <-p.done:
 		return true
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
 		<-p.done
 		return false
@@ -90,7 +90,7 @@ func (p *process) expectExit(want int) error {
 
 // await waits until the process has printed something that matches the pattern.
 func (p *process) await(pattern *regexp.Regexp) error {
-	deadline := time.Now().Add(rig.Patience)
+	deadline := time.Now().Add(rig.Timeout)
 	for {
 		// This is checked before the output is read, so that the last output is not missed.
 		isOver := p.hasEnded() || time.Now().After(deadline)
@@ -100,7 +100,7 @@ func (p *process) await(pattern *regexp.Regexp) error {
 		if isOver {
 			return p.fault("did not print " + pattern.String())
 		}
-		rig.Until(time.Now().Add(10 * time.Millisecond))
+		rig.SleepUntil(time.Now().Add(10 * time.Millisecond))
 	}
 }
 

@@ -143,9 +143,9 @@ func (r *reader) run(s step) error {
 		return err
 	}
 	p := r.start(s.text, script)
-	deadline := time.Now().Add(rig.Patience)
+	deadline := time.Now().Add(rig.Timeout)
 	for s.verb == "until" && p.expectExit(0) != nil && time.Now().Before(deadline) {
-		rig.Until(time.Now().Add(50 * time.Millisecond))
+		rig.SleepUntil(time.Now().Add(50 * time.Millisecond))
 		p = r.start(s.text, script)
 	}
 	p.background = s.background

@@ -105,7 +105,7 @@ func (l *load) generate(ctx context.Context) {
 // scheduleAndCancel schedules a message. Of every four messages it cancels two by request and one
 // by header, and leaves one alone.
 func (l *load) scheduleAndCancel(ctx context.Context, number int) message {
-	ctx, stop := context.WithTimeout(ctx, rig.Patience)
+	ctx, stop := context.WithTimeout(ctx, rig.Timeout)
 	defer stop()
 	delay := shortDelay
 	if rand.IntN(4) == 0 {
@@ -121,7 +121,7 @@ func (l *load) scheduleAndCancel(ctx context.Context, number int) message {
 		return m
 	}
 
-	rig.Until(m.due.Add(rand.N(2*raceWindow) - raceWindow))
+	rig.SleepUntil(m.due.Add(rand.N(2*raceWindow) - raceWindow))
 	m.cancelSent = time.Now()
 	if number%4 == 1 {
 		m.err = l.client.PublishCancel(ctx, m.subject, m.id)

@@ -154,7 +154,7 @@ func TestAStoreOfTheReleasedVersionOpens(t *testing.T) {
 	for _, c := range storeCases {
 		c.write(r)
 	}
-	r.AwaitCut()
+	r.AwaitTruncated()
 	rig.Equal(t, "whether there are pages of bodies", r.State(rig.Pages).Msgs > 0, true)
 	pending := listPending(r)
 	old.stop()
@@ -182,7 +182,7 @@ func TestADeliveryThatTheReleasedVersionLeftInDoubtIsSentAgain(t *testing.T) {
 	first := silent.Next()
 	old.process.Signal(os.Kill)
 	old.process.Exit()
-	r.EndLeases()
+	r.DeleteLeases()
 
 	silent = r.Listen("silent")
 	current.serve(r).awaitReady()
