@@ -27,7 +27,7 @@ func (s samples) terminalReport() string {
 // table returns every figure as Markdown. A cell has the median, the range, and delayer's ratio to it.
 func (s samples) table() string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "| Work | %s |\n%s|\n", strings.Join(allPeers, " | "), strings.Repeat("|---", 1+len(allPeers)))
+	fmt.Fprintf(&out, "| Measurement | %s |\n%s|\n", strings.Join(allPeers, " | "), strings.Repeat("|---", 1+len(allPeers)))
 	for _, m := range s.measured() {
 		fmt.Fprintf(&out, "| %s |", m)
 		for _, peer := range allPeers {
@@ -83,7 +83,7 @@ func (s samples) releasedTable() string {
 	if out.Len() == 0 {
 		return ""
 	}
-	return "\n| Work | delayer | released | Times better than released |\n|---|---|---|---|\n" + out.String()
+	return "\n| Measurement | delayer | released | Times better than released |\n|---|---|---|---|\n" + out.String()
 }
 
 // summaryTable returns the medians of the rows that the performance page leads with, as Markdown.
@@ -157,7 +157,7 @@ func (r results) writePage(page string) error {
 	chartPath := strings.TrimSuffix(page, ".md") + ".svg"
 	summary := fmt.Sprintf("\n%s\n![The ratios to the built-in scheduler](%s)\n\n",
 		s.summaryTable(), filepath.Base(chartPath))
-	table := fmt.Sprintf("\n%s\nRuns of each: %s, on %d cores, %s/%s, %s.\n\n",
+	table := fmt.Sprintf("\n%s\nRepetitions of each: %s, on %d cores, %s/%s, %s.\n\n",
 		s.table(), r.repeats(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 
 	text := string(content)

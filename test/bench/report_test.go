@@ -57,7 +57,7 @@ func TestThePerformancePageIsWrittenBetweenItsMarkers(t *testing.T) {
 	expectLines(t, string(after),
 		"| p99 lateness at 1,000/s | 3.0 ms | 30 ms |\n| Cancels by header | 50k/s | 60k/s |\n\n![",
 		"| 30k | against 60k: **×0.50** |",
-		"Runs of each: 3 (but 1 of `cancel`)",
+		"Repetitions of each: 3 (but 1 of `cancel`)",
 		"## Method",
 	)
 }
