@@ -227,6 +227,8 @@ func TestNoErrorShowsASecret(t *testing.T) {
 		{Flags{Server: "nats://" + hidden + "@" + host}, "refused the login"},
 		{Flags{Server: "nats://user:" + hidden + "%zz@" + host}, "percent-encode"},
 		{Flags{Server: "nats://user:" + hidden + ",x@" + host}, "percent-encode"},
+		// The start of this token is taken for the host, so it is the address of the test's server.
+		{Flags{Server: "nats://" + host + "/" + hidden + "@" + host}, "percent-encode"},
 		{Flags{Server: url, SocksProxy: "user:" + hidden + "%zz@" + host}, "--socks-proxy"},
 		{Flags{Server: url, Login: Login{Seed: accountSeed}}, "looks like a secret"},
 		{Flags{Server: url, Login: Login{Creds: credsContent}}, "looks like a secret"},
@@ -246,6 +248,16 @@ func TestNoErrorShowsASecret(t *testing.T) {
 	// An ordinary path is still named.
 	missing := filepath.Join(t.TempDir(), "missing.creds")
 	mustFail(t, Flags{Server: url, Login: Login{Creds: missing}}, missing)
+}
+
+// nats.go reads the seed only once a server greets it. After a start with no server, it passes the error
+// straight to the log.
+func TestAnErrorFromSigningShowsNoSeed(t *testing.T) {
+	accountSeed, _ := newSeed(t, nkeys.CreateAccount)
+	_, err := secretOrFile(accountSeed, seedPrefix).sign([]byte("nonce"))
+	if err == nil || strings.Contains(err.Error(), accountSeed) {
+		t.Errorf("got %v", err)
+	}
 }
 
 // lineWriter sends each line of a log to a channel.

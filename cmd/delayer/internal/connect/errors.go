@@ -42,16 +42,32 @@ func explainContext(name string, err error) error {
 // data: URI, or the content of a credentials file or a PEM file.
 var secretPattern = regexp.MustCompile(`^\W*(S[A-Z2-7]{20}|eyJ|data:)|---|\n`)
 
+var errSecretAsPath = errors.New("cannot open a key file or a certificate, whose name is hidden as it looks like a secret; " +
+	"give the path of a file, or give a user JWT (eyJ...) to --jwt and a user seed (SU...) to --seed")
+
+// hasMisreadLogin reports whether a URL in a list has a login with a /, ? or # in it. The start of such
+// a login is taken for the host, and errors about the host would quote it.
+func hasMisreadLogin(urls string) bool {
+	for _, address := range splitURLs(urls) {
+		if _, afterScheme, hasScheme := strings.Cut(address, "://"); hasScheme {
+			address = afterScheme
+		}
+		if at := strings.LastIndexByte(address, '@'); at >= 0 && strings.ContainsAny(address[:at], "/?#") {
+			return true
+		}
+	}
+	return false
+}
+
 // explain adds the fix to an error from connecting to urls. It replaces the errors that would
 // quote a secret.
 func explain(urls string, err error) error {
 	var badPath *fs.PathError
 	if errors.As(err, &badPath) && secretPattern.MatchString(badPath.Path) {
-		return errors.New("cannot open a key file or a certificate, whose name is hidden as it looks like a secret; " +
-			"give the path of a file, or give a user JWT (eyJ...) to --jwt and a user seed (SU...) to --seed")
+		return errSecretAsPath
 	}
 	var badURL *url.Error
-	if errors.As(err, &badURL) && strings.Contains(urls+badURL.URL, "@") {
+	if errors.As(err, &badURL) && strings.Contains(urls+badURL.URL, "@") || hasMisreadLogin(urls) {
 		return errors.New("the URL of the server or the proxy is not valid, and it has a login, so it is not shown; " +
 			"write it like nats://user:password@host:4222, and percent-encode special characters in the login")
 	}

@@ -50,6 +50,10 @@ func (s secret) read() ([]byte, error) {
 		return []byte(s.literal), nil
 	}
 	file, err := os.Open(s.path)
+	// The path is hidden here, because nats.go also logs this error from its background reconnects.
+	if err != nil && secretPattern.MatchString(s.path) {
+		return nil, errSecretAsPath
+	}
 	if err != nil {
 		return nil, err
 	}
