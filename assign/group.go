@@ -80,8 +80,9 @@ func (g *Group) Handler() http.Handler {
 // handlers, hands its partitions over, and returns nil.
 //
 // While the server is unreachable, Run waits for it. Run returns an error only if waiting cannot
-// help: the stream is missing, the configuration does not match the group, or the connection is
-// closed. Connect with nats.MaxReconnects(-1), so that a long outage does not close the connection.
+// help, for example if the stream or one of the group's consumers is missing or has unsafe settings,
+// if the configuration does not match the group, or if the connection is closed. Connect with
+// nats.MaxReconnects(-1), so that a long outage does not close the connection.
 func (g *Group) Run(ctx context.Context) error {
 	if !g.running.CompareAndSwap(false, true) {
 		return errors.New("the group is running already; call NewGroup again for a second instance")

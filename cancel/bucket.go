@@ -175,7 +175,7 @@ func isInPlace(msg follow.StoredMessage, brokerTime int64) bool {
 // cancel record if the context ends first.
 //
 // Once this cancel record is written, all the partition's cancel records up to logTime must be
-// written too. RecordedUpTo then returns logTime.
+// written too. RecordedUpTo may return logTime from then on.
 func (b *Bucket) QueueRecord(ctx context.Context, partition int, logTime int64, record Record) {
 	b.records.add(ctx, queuedRecord{record: record, partition: partition, logTime: logTime})
 }

@@ -48,7 +48,7 @@ func (l *Log) AppendNoAck(partition int, after uint64, record []byte) time.Durat
 // AppendWithAck publishes an encoded record, to follow the partition's record at the sequence after.
 // It retries until some record has taken that place, or until the context ends, and returns nil in
 // both cases. The caller learns from the log whether the record was its own or a rival's. onError is
-// called for each attempt that fails.
+// called when an attempt fails for any reason other than a rival's write or the end of the context.
 //
 // AppendWithAck returns an error only if the log no longer has the record at after. That error
 // matches follow.ErrChanged.

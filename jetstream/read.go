@@ -81,7 +81,7 @@ type subjectParser struct {
 	publishRoot   string // such as "delay."
 }
 
-// parse returns the partition that a subject belongs to, and sets the message's Target and Record.
+// parse returns the partition that a subject belongs to, and sets the message's Target and IsRecord.
 // It returns false if the subject belongs to no partition.
 func (p subjectParser) parse(subject string, message *streams.LogMessage) (partition int, ok bool) {
 	if target, untransformed := strings.CutPrefix(subject, p.publishRoot); untransformed {

@@ -125,7 +125,7 @@ func (in *instance) run(ctx context.Context) error {
 		inventory.Check(ctx)
 		err := in.runSession(ctx)
 		switch {
-		case ctx.Err() != nil:
+		case wait.Closed(ctx.Done()):
 			return nil
 		case errors.Is(err, provision.ErrUnusable):
 			in.storeStopCause(ctx, err)

@@ -102,8 +102,8 @@ func (m *Manager) keepInSync(ctx context.Context, store *VersionStore, stored wa
 
 // Sync builds the newest version beside the running chain, and swaps it in.
 //
-// It returns an error only if a request to the server fails. If the version cannot be decoded or
-// built, the running chain stays and Report says why.
+// It returns an error if it cannot learn which version is the newest. If that version cannot be
+// decoded or built, the running chain stays and Report says why.
 func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
 	m.syncMu.Lock()
 	defer m.syncMu.Unlock()

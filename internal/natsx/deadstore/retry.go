@@ -27,7 +27,8 @@ type Scheduler interface {
 	Schedule(ctx context.Context, msg *nats.Msg) error
 }
 
-// Retry schedules a dead letter again, and then removes it. After an error the letter is still there.
+// Retry schedules a dead letter again, and then removes it. The letter is never removed before its
+// message is scheduled, so after an error at least one of the two exists.
 func (s *Store) Retry(ctx context.Context, letter Letter, repair deadletter.Repair, scheduler Scheduler) error {
 	msg, err := prepare(ctx, letter, repair, scheduler)
 	if err != nil {
