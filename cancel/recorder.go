@@ -25,7 +25,7 @@ type recorder struct {
 	conn *nats.Conn
 	kv   provision.Bucket
 	// history is how long a cancel record is kept, counted from the time of its cancel.
-	history time.Duration
+	history func() time.Duration
 	logger  *slog.Logger
 }
 
@@ -68,7 +68,8 @@ func (r *recorder) recordMessages(batch []queuedRecord) []*nats.Msg {
 	for i := range batch {
 		record := batch[i].record
 		record.Format = recordFormat
-		ttl := min(r.history-time.Since(record.Time), r.history)
+		history := r.history()
+		ttl := min(history-time.Since(record.Time), history)
 		value, err := json.Marshal(record)
 		if err == nil && ttl > 0 {
 			messages = append(messages, r.kv.PutMsg(recordKey(record.Subject, record.ID), value, ttl))

@@ -26,18 +26,14 @@ var (
 	faultDisconnected = undeliverable("the connection to the server broke")
 	faultSilent       = undeliverable("no acknowledgement came")
 
-	faultOverPayload = &model.Fault{
-		Code: problem.TooLarge,
-		Text: "with its headers the delivery exceeds the server's max_payload; send a smaller message",
-	}
-	faultBadHeader = &model.Fault{
-		Code: problem.BadHeader,
-		Text: "a header's name cannot be published; use printable ASCII with no space or separator",
-	}
+	faultOverPayload = model.NewFault(problem.TooLarge,
+		"with its headers the delivery exceeds the server's max_payload; send a smaller message")
+	faultBadHeader = model.NewFault(problem.BadHeader,
+		"a header's name cannot be published; use printable ASCII with no space or separator")
 )
 
 func undeliverable(reason string) *model.Fault {
-	return &model.Fault{Code: problem.Undeliverable, Text: reason}
+	return model.NewFault(problem.Undeliverable, reason)
 }
 
 // classifyPublishError returns the outcome of a publish that nats.go failed. The message is
@@ -93,7 +89,7 @@ func classifyStreamError(stream string, err *natsjs.APIError) (model.Outcome, *m
 	switch {
 	case api.IsTooLarge(err):
 		text := reason + "; send a smaller message, or raise the stream's limit"
-		return model.Rejected, &model.Fault{Code: problem.TooLarge, Text: text}
+		return model.Rejected, model.NewFault(problem.TooLarge, text)
 	case api.IsFull(err), err.Code == http.StatusBadRequest, err.Code == http.StatusTooManyRequests:
 		return model.Refused, undeliverable(reason)
 	}

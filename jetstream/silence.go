@@ -130,5 +130,5 @@ func (s *Sender) warnOfUnexpectedRefusal(reply *nats.Msg) {
 	}
 	s.lastRefusalWarning = time.Now()
 	s.logger.Warn("a stream refused a message that may have counted as delivered; "+
-		"if it is in another domain, publish with Delayer-Delivery: stream", "refusal", fault.Text)
+		"if it is in another domain, publish with Delayer-Delivery: stream", "refusal", fault.Text())
 }

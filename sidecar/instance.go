@@ -85,7 +85,7 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		sources:          sourceUpdater{wanted: config.sources(), remove: config.RemoveSources, js: js, logger: logger},
 		blocksMarker:     marker.OfBlocks(js, deployment),
 	}
-	builtins := builtin.All(processing.Env{JetStream: js, Names: deployment, AllowTargets: config.AllowTargets})
+	builtins := builtin.All(processing.Env{JetStream: js, Names: deployment, AllowTargets: in.allowTargets})
 	in.processors = swap.NewManager(config.Processors, builtins, processing.ManagerConfig{
 		Prefix:     deployment.Prefix,
 		Logger:     logger,
@@ -112,6 +112,8 @@ func (in *instance) openConfigFile() (err error) {
 	})
 	return err
 }
+
+func (in *instance) allowTargets() []string { return in.config.AllowTargets }
 
 func (in *instance) close() { in.processors.Close() }
 

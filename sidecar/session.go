@@ -16,6 +16,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
@@ -121,7 +122,7 @@ func (s *session) openBuckets(ctx context.Context) (err error) {
 		Names:     in.names,
 		Replicas:  in.config.Replicas,
 		Instance:  in.id,
-		History:   in.config.History,
+		History:   func() time.Duration { return in.config.History },
 		Logger:    in.logger,
 		OnBarrier: s.setClock,
 	})
@@ -165,32 +166,36 @@ func (s *session) newService() *service.Service {
 		sources = append(sources, source.Whole())
 	}
 	return service.New(service.Config{
-		JetStream:  in.js,
-		Names:      in.names,
-		Log:        s.streams.Log,
-		Sources:    s.sources,
-		Fleet:      s.member,
-		Partition:  s.partitionForService,
-		Processors: in.processors,
-		Versions:   s.versions,
-		Problems:   in.ownProblems,
-		Meter:      &in.meter,
-		Instance:   in.id,
-		Now:        in.clock.Now,
-		Logger:     in.logger,
-		Settings: api.SettingsReply{
-			Name:         in.names.Name,
-			Prefix:       in.names.Prefix,
-			Subjects:     config.Subjects,
-			AllowTargets: config.AllowTargets,
-			Partitions:   s.streams.Log.Partitions(),
-			Version:      version.String(),
-			Sources:      sources,
-			Replicas:     config.Replicas,
-			IndexLimit:   config.IndexLimit,
-			History:      config.History.String(),
-			RetryFor:     config.RetryFor.String(),
-			TrimAfter:    config.TrimAfter.String(),
+		JetStream:    in.js,
+		Names:        in.names,
+		Log:          s.streams.Log,
+		Sources:      s.sources,
+		Fleet:        s.member,
+		Partition:    s.partitionForService,
+		Processors:   in.processors,
+		Versions:     s.versions,
+		Problems:     in.ownProblems,
+		Meter:        &in.meter,
+		Instance:     in.id,
+		Now:          in.clock.Now,
+		Logger:       in.logger,
+		Bucket:       s.bucket,
+		AllowTargets: in.allowTargets,
+		Settings: func() api.SettingsReply {
+			return api.SettingsReply{
+				Name:         in.names.Name,
+				Prefix:       in.names.Prefix,
+				Subjects:     config.Subjects,
+				AllowTargets: config.AllowTargets,
+				Partitions:   s.streams.Log.Partitions(),
+				Version:      version.String(),
+				Sources:      sources,
+				Replicas:     config.Replicas,
+				IndexLimit:   config.IndexLimit,
+				History:      config.History.String(),
+				RetryFor:     config.RetryFor.String(),
+				TrimAfter:    config.TrimAfter.String(),
+			}
 		},
 	})
 }
@@ -243,7 +248,7 @@ func (s *session) connectPartitions() {
 // state into the log, so that every replay goes by the same values.
 func (s *session) claim() model.Claim {
 	config := &s.instance.config
-	return model.Claim{Owner: s.instance.id, Settings: model.Settings{
+	return model.Claim{Level: level.Current, Owner: s.instance.id, Settings: model.Settings{
 		History:      int64(config.History),
 		HistoryLimit: historyBytes / int64(s.streams.Log.Partitions()),
 		IndexLimit:   config.IndexLimit,
@@ -260,7 +265,7 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 		Processors: in.config.Processors,
 		Preparer: &dispatch.Preparer{
 			Names:        in.names,
-			AllowTargets: in.config.AllowTargets,
+			AllowTargets: in.allowTargets,
 			Routes:       routes,
 			Searcher:     jetstream.NewSearcher(private.Key{}, in.js, routes),
 			Clock:        in.clock,

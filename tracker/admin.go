@@ -34,7 +34,9 @@ func (p *Partition) applyAdmin(command *model.AdminCommand, answer *openAnswer) 
 			p.actIfPending(seq, action{kind: move, answer: answer, due: due})
 		}
 	case model.SetSources:
-		p.sources = command.Sources
+		if !p.Level().Overrules(command.Level) {
+			p.sources = command.Sources
+		}
 	}
 }
 
@@ -58,10 +60,8 @@ func (p *Partition) pause(pattern string, answer *openAnswer) {
 		added := append(slices.Clone(pauses), model.Pause{Pattern: pattern, Since: p.now})
 		p.queues.SetPauses(added, p.now)
 	default:
-		answer.setRefusal(&model.Fault{
-			Code: problem.Conflict,
-			Text: "64 patterns are paused, which is the limit; pause a wider one in place of some",
-		})
+		answer.setRefusal(model.NewFault(problem.Conflict,
+			"64 patterns are paused, which is the limit; pause a wider one in place of some"))
 		return
 	}
 

@@ -59,7 +59,7 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 	}
 
 	if refusal != nil {
-		entry.Fault = &model.Fault{Code: refusal.Code, Text: refusal.Text}
+		entry.Fault = model.FaultOf(refusal)
 	} else if !command.Due.IsZero() {
 		entry.Move = command.Move
 		entry.Due = command.Due.UnixNano()

@@ -1,9 +1,11 @@
 package tracker
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker/internal/compact"
 	"github.com/nats-delayer/delayer/tracker/internal/history"
@@ -83,7 +85,7 @@ func newPartition(config model.TrackerConfig, hasher compact.Hasher) *Partition 
 	}
 	return &Partition{
 		config:         config,
-		claim:          model.Claim{Settings: settingsBeforeFirstClaim},
+		claim:          model.Claim{Level: cmp.Or(config.StartLevel, level.Current), Settings: settingsBeforeFirstClaim},
 		lookup:         rows.NewLookup(hasher),
 		queues:         queue.NewSet(),
 		inFlight:       map[uint64]*liveRow{},
@@ -108,6 +110,9 @@ func (p *Partition) LastRecord() uint64 { return p.lastRecord }
 func (p *Partition) Owner() (claim model.Claim, epoch uint64, since int64) {
 	return p.claim, p.epoch, p.claimedAt
 }
+
+// Level returns the format level in force, by which the next entry is read.
+func (p *Partition) Level() level.Level { return p.claim.Level }
 
 // Empty reports whether there is nothing left to send, to a target or to the dead-letter stream.
 func (p *Partition) Empty() bool { return p.table.Empty() }

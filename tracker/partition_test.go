@@ -65,7 +65,7 @@ func (s *script) round(at time.Duration, limit int, outcome model.Outcome) []mod
 	}
 	released := slices.Clone(s.record(at, release).Released)
 	for _, m := range released {
-		fault := &model.Fault{Text: "full"}
+		fault := model.NewFault("", "full")
 		settle.Settles = append(settle.Settles, model.Settle{Seq: m.Seq, Outcome: outcome, Fault: fault})
 	}
 	s.record(at, settle)
@@ -141,7 +141,7 @@ func TestEachMessageGetsItsWholeRetryTime(t *testing.T) {
 	s.round(70*time.Second, 100, model.Refused)
 	s.round(70*time.Second, 100, model.Refused)
 	for _, seq := range []uint64{first, second} {
-		if m := s.get("a", seq); m.State != model.Dead || !strings.Contains(m.Fault.Text, "full") {
+		if m := s.get("a", seq); m.State != model.Dead || !strings.Contains(m.Fault.Text(), "full") {
 			t.Errorf("#%d is %v with %+v, want it dead with the target's reason", seq, m.State, m.Fault)
 		}
 	}
@@ -241,7 +241,7 @@ func TestAProcessorsFaultIsRetriedWithBackoffForTheWholeRetryTime(t *testing.T) 
 	s := newScript(longLived)
 	seq, behind := s.schedule("a", time.Second), s.schedule("a", time.Second)
 	fail := func(at time.Duration) {
-		s.release(at, model.Release{Seq: seq, Verdict: model.Retry, Fault: &model.Fault{Text: "away"}})
+		s.release(at, model.Release{Seq: seq, Verdict: model.Retry, Fault: model.NewFault("", "away")})
 	}
 	const first = 48 * time.Hour // long after it came due
 	fail(first)

@@ -10,7 +10,7 @@ import (
 func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Record) *model.Effects {
 	p.beginApply(seq, timestamp)
 	p.lastRecord = seq
-	if record.Claim != nil && record.Epoch > p.epoch {
+	if p.isNewClaim(record) {
 		p.takeOver(record.Epoch, record.Claim)
 	}
 	if record.Epoch != p.epoch {
@@ -29,6 +29,15 @@ func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Recor
 		p.release(release, dueBy)
 	}
 	return p.finishApply()
+}
+
+// isNewClaim reports whether a record has a claim that takes effect. Once a partition has been claimed at
+// one format level, it never goes back to an earlier one.
+func (p *Partition) isNewClaim(record *model.Record) bool {
+	if record.Claim == nil || record.Epoch <= p.epoch {
+		return false
+	}
+	return p.epoch == 0 || !p.Level().Overrules(record.Claim.Level)
 }
 
 // takeOver starts a new epoch. The old owner may still be sending what it released, and can no longer

@@ -113,8 +113,8 @@ func (p *Partition) retryLater(row *liveRow, fault *model.Fault) {
 	failingFor := p.now - row.FailingSince
 	if failingFor >= p.claim.RetryFor {
 		text := fmt.Sprintf("%s; it failed for %s, so fix that, then retry the dead letter",
-			fault.Text, time.Duration(p.claim.RetryFor))
-		p.deadLetter(row, &model.Fault{Code: fault.Code, Text: text})
+			fault.Text(), time.Duration(p.claim.RetryFor))
+		p.deadLetter(row, model.NewFault(fault.Code, text))
 		return
 	}
 	delay := min(max(failingFor/4, minRetryDelay), maxRetryDelay)
@@ -157,5 +157,5 @@ func (p *Partition) outOfRetries(row *liveRow) bool {
 func (p *Partition) undeliverableFault(row *liveRow) *model.Fault {
 	text := fmt.Sprintf("target %s took no message for %s (%s); fix that, then retry the dead letter",
 		problem.Quote(row.Subject), time.Duration(p.claim.RetryFor), row.queue.Backoff().Reason)
-	return &model.Fault{Code: problem.Undeliverable, Text: text}
+	return model.NewFault(problem.Undeliverable, text)
 }

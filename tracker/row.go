@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
-	"github.com/nats-delayer/delayer/tracker/internal/compact"
 	"github.com/nats-delayer/delayer/tracker/internal/queue"
 	"github.com/nats-delayer/delayer/tracker/internal/rows"
 )
@@ -43,7 +42,7 @@ func (r *liveRow) view() model.Message {
 
 // estimateRowBytes estimates the memory of a row. Admission depends on it, so it must not change.
 func estimateRowBytes(row *model.Row) int64 {
-	bytes := 112 + len(row.ID) + compact.FaultBytes(row.Fault)
+	bytes := 112 + len(row.ID) + row.Fault.Bytes()
 	for _, tag := range row.Tags {
 		bytes += 32 + len(tag)
 	}
@@ -153,7 +152,7 @@ func (p *Partition) remove(row *liveRow) {
 
 // setFault sets or clears a row's fault, whose length counts toward the estimated memory.
 func (p *Partition) setFault(row *liveRow, fault *model.Fault) {
-	p.rowBytes += int64(compact.FaultBytes(fault) - compact.FaultBytes(row.Fault))
+	p.rowBytes += int64(fault.Bytes() - row.Fault.Bytes())
 	row.Fault = fault
 }
 

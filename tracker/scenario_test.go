@@ -237,7 +237,7 @@ func (s *scenario) record(c command) {
 			record.Releases = append(record.Releases, parseRelease(c, seq, words[2:]))
 		case "settle":
 			outcome := model.Outcome(c.choice(words[2], "accepted", "refused", "unsure", "rejected"))
-			fault := &model.Fault{Code: "from_target", Text: "the target's reason"}
+			fault := model.NewFault("from_target", "the target's reason")
 			record.Settles = append(record.Settles, model.Settle{Seq: seq, Outcome: outcome, Fault: fault})
 		case "resolve":
 			resolve := model.Resolve{Seq: seq, Entry: seq, Due: c.time(words[2])}
@@ -254,7 +254,7 @@ func parseRelease(c command, seq uint64, words []string) model.Release {
 	release := model.Release{
 		Seq:     seq,
 		Verdict: model.Verdict(verdict),
-		Fault:   &model.Fault{Code: "from_processor", Text: "the processor's reason"},
+		Fault:   model.NewFault("from_processor", "the processor's reason"),
 	}
 	if len(words) > 1 {
 		release.Until = c.time(words[1])
@@ -331,7 +331,7 @@ func (s *scenario) get(c command) {
 		}
 		s.printf("%s is %s, due %s", describe(&m), m.State, sinceOrigin(m.Due))
 		if m.Fault != nil {
-			s.printf("  %s", m.Fault.Text)
+			s.printf("  %s", m.Fault.Text())
 		}
 	}
 }

@@ -31,8 +31,17 @@ type Env struct {
 	// JetStream is nil in a dry run that has no server.
 	JetStream natsjs.JetStream
 	Names     names.Deployment
-	// AllowTargets has the patterns of --allow-targets.
-	AllowTargets []string
+	// AllowTargets returns the deployment's --allow-targets, which can change while the instance runs.
+	// Nil stands for the default.
+	AllowTargets func() []string
+}
+
+// CheckAllowed returns an error unless messages may be delivered to a target.
+func (e Env) CheckAllowed(target string) *problem.Error {
+	if e.AllowTargets == nil {
+		return e.Names.CheckAllowed(target, nil)
+	}
+	return e.Names.CheckAllowed(target, e.AllowTargets())
 }
 
 // DryRunOptions configures a dry run.

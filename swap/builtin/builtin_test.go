@@ -29,7 +29,7 @@ func buildFile(text string) (*swap.Chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	builtins := All(processing.Env{Names: deployment, AllowTargets: []string{"orders.>"}})
+	builtins := All(processing.Env{Names: deployment, AllowTargets: func() []string { return []string{"orders.>"} }})
 	config := processing.ManagerConfig{Prefix: deployment.Prefix, Logger: slog.Default()}
 	return swap.NewManager(&swap.Registry{}, builtins, config).Build(file)
 }

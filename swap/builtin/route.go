@@ -37,7 +37,7 @@ func newRoute(env processing.Env, settings conf.Value) (swap.Processor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if refusal := env.Names.CheckAllowed(to, env.AllowTargets); refusal != nil {
+	if refusal := env.CheckAllowed(to); refusal != nil {
 		return nil, &conf.Error{Line: fields["to"].Line, Text: refusal.Text}
 	}
 	return &routeProcessor{to: to}, nil

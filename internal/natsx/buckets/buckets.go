@@ -64,8 +64,8 @@ type CancelOptions struct {
 	Replicas int
 	// Instance is the ID of this instance, which becomes part of its barrier key.
 	Instance string
-	// History is how long a cancel record is kept.
-	History time.Duration
+	// History returns how long a cancel record is kept, which can change while the instance runs.
+	History func() time.Duration
 	Logger  *slog.Logger
 	// OnBarrier is called for each barrier that passes, and lets the caller compare the two clocks.
 	// It gets a local time from before the barrier was written, and the broker's time of the

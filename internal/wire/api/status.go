@@ -4,8 +4,10 @@ import "time"
 
 // StatusReply describes the whole deployment.
 type StatusReply struct {
-	Pending int `json:"pending"`
-	Overdue int `json:"overdue"`
+	// FormatLevel is the format level in force: the lowest of any partition.
+	FormatLevel int `json:"format_level"`
+	Pending     int `json:"pending"`
+	Overdue     int `json:"overdue"`
 	// OverduePaused is the part of Overdue that a pause holds back.
 	OverduePaused int `json:"overdue_paused"`
 	// OverdueSince is the earliest due time of the overdue messages that are not paused.

@@ -18,6 +18,8 @@ type Heartbeat struct {
 	// version, ProcessorError says why.
 	Processors     uint64 `json:"processors,omitempty"`
 	ProcessorError string `json:"processor_error,omitempty"`
+	// Config is the digest of the processors in a sidecar's config file, if it has any.
+	Config string `json:"config,omitempty"`
 }
 
 // NewID returns a random instance ID. An instance gets a new ID each time it starts.

@@ -1,12 +1,15 @@
 package codec
 
-import "github.com/nats-delayer/delayer/internal/wire/model"
+import (
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
 
-var adminCommandFormat = format{magic: "DLYO", version: 1}
+var adminCommandFormat = format{magic: "DLYO", version: currentVersion}
 
 // EncodeAdminCommand returns the body of the log entry that carries an admin command.
 func EncodeAdminCommand(command *model.AdminCommand) []byte {
-	w := newWriter(64 + 2*len(command.Seqs))
+	w := adminCommandFormat.writer(64 + 2*len(command.Seqs))
+	w.level(command.Level)
 	w.uint(uint64(command.Kind))
 	w.string(command.Pattern)
 	var seqs deltas[uint64]
@@ -25,6 +28,7 @@ func DecodeAdminCommand(data []byte) (*model.AdminCommand, error) {
 	}
 	var seqs deltas[uint64]
 	command := &model.AdminCommand{
+		Level:   r.level(),
 		Kind:    model.AdminKind(r.atMost(int(model.SetSources))),
 		Pattern: r.string(),
 		Seqs:    readList(r, func() uint64 { return seqs.read(r) }),

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -17,8 +18,11 @@ var writeFixtures = flag.Bool("write-fixtures", false, "store the fixtures that 
 
 // These values set every field, and are what the fixtures in testdata decode to.
 var (
-	fault = &model.Fault{Code: "c", Text: "é"}
-	claim = model.Claim{
+	fault = model.NewFault("c", "é")
+	// reasoned is a fault that only version 2 can store.
+	reasoned = &model.Fault{Code: "c", Reason: 7, Args: []string{"é", ""}}
+	claim    = model.Claim{
+		Level: level.One,
 		Owner: "one",
 		Settings: model.Settings{
 			History:      5,
@@ -80,6 +84,7 @@ var (
 		Releases:   []model.Release{{Seq: 8, Verdict: model.Wait, Until: 1 << 60}, {Seq: 7}},
 	}
 	adminCommand = &model.AdminCommand{
+		Level:   level.One,
 		Kind:    model.MoveEach,
 		Pattern: "a.>",
 		Seqs:    []uint64{3, 1 << 40},
@@ -87,8 +92,11 @@ var (
 		Jitter:  4,
 		Sources: sources,
 	}
-	manifest = Manifest{File: "7-abc-3", Position: 90, Timestamp: 1 << 60, LastRecord: 80, Break: 5, Empty: true}
-	head     = model.SnapshotHead{
+	manifest = Manifest{
+		File: "7-abc-3", Position: 90, Timestamp: 1 << 60, LastRecord: 80, Break: 5, Empty: true,
+		Level: level.One,
+	}
+	head = model.SnapshotHead{
 		Now:        1 << 60,
 		Applied:    90,
 		LastRecord: 80,
@@ -144,8 +152,25 @@ var (
 	}
 )
 
-// samples has one sample of each format, under the name of its fixture.
-var samples = map[string]sample{
+// edited returns a changed copy of a value.
+func edited[T any](value T, edit func(*T)) *T {
+	edit(&value)
+	return &value
+}
+
+// These are the values above, with what only version 2 can store.
+var (
+	record2 = edited(*record, func(r *model.Record) {
+		r.Claim = edited(claim, func(c *model.Claim) { c.Level = level.Current })
+		r.Settles = []model.Settle{{Seq: 2, Outcome: model.Rejected, Fault: reasoned}}
+	})
+	adminCommand2 = edited(*adminCommand, func(c *model.AdminCommand) { c.Level = level.Current })
+	manifest2     = *edited(manifest, func(m *Manifest) { m.Level = level.Current })
+	finalStates2  = append(slices.Clone(finalStates), model.FinalState{Seq: 4, ID: "y", State: model.Dead, Fault: reasoned})
+)
+
+// oldSamples has a sample of each version that is read and no longer written.
+var oldSamples = map[string]sample{
 	"record-1":   sampleOf(record, EncodeRecord, DecodeRecord),
 	"order-1":    sampleOf(adminCommand, EncodeAdminCommand, DecodeAdminCommand),
 	"manifest-1": sampleOf(manifest, encodeManifest, DecodeManifest),
@@ -154,6 +179,18 @@ var samples = map[string]sample{
 	"bodies-1":   sampleOf(bodies, encodeBodyPage, decodeBodyPage),
 	"endings-1":  sampleOf(finalStates, EncodeHistory, decodeHistory),
 	"holds-1":    sampleOf(holds, EncodeHolds, DecodeHolds),
+}
+
+// samples has one sample of each format as it is written now, under the name of its fixture.
+var samples = map[string]sample{
+	"record-2":   sampleOf(record2, EncodeRecord, DecodeRecord),
+	"order-2":    sampleOf(adminCommand2, EncodeAdminCommand, DecodeAdminCommand),
+	"manifest-2": sampleOf(manifest2, encodeManifest, DecodeManifest),
+	"contents-2": sampleOf(contents, EncodeContents, DecodeContents),
+	"index-2":    sampleOf(segmentRows, EncodeIndex, decodeIndex),
+	"bodies-2":   sampleOf(bodies, encodeBodyPage, decodeBodyPage),
+	"endings-2":  sampleOf(finalStates2, EncodeHistory, decodeHistory),
+	"holds-2":    sampleOf(holds, EncodeHolds, DecodeHolds),
 	"exported-1": sampleOf(exportPage, EncodeExportPage, DecodeExportPage),
 	"imports-1":  sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),
 }
@@ -219,6 +256,18 @@ func TestEachFormatComesBackWholeAsWrittenNowAndAsStored(t *testing.T) {
 			if same, err := s.decodesToValue(data); !same || err != nil {
 				t.Errorf("%s came back changed (%v)", name, err)
 			}
+		}
+	}
+}
+
+func TestEachEarlierVersionIsReadWhole(t *testing.T) {
+	for name, s := range oldSamples {
+		stored, err := os.ReadFile(filepath.Join("testdata", name+".bin"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if same, err := s.decodesToValue(stored); !same || err != nil {
+			t.Errorf("%s came back changed (%v)", name, err)
 		}
 	}
 }

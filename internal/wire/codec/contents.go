@@ -6,7 +6,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-var contentsFormat = format{magic: "DLYC", version: 1, compressed: true}
+var contentsFormat = format{magic: "DLYC", version: currentVersion, compressed: true}
 
 // Contents is a checkpoint's table of contents. It names the checkpoint's files, and says what has
 // changed in them since they were written. That lets a checkpoint share most of its files with the
@@ -53,7 +53,7 @@ type HistoryPage struct {
 
 // EncodeContents returns a checkpoint's contents in the form in which they are stored.
 func EncodeContents(contents *Contents) []byte {
-	w := newWriter(1024)
+	w := contentsFormat.writer(1024)
 	w.head(&contents.Head)
 	writeList(w, contents.Segments, w.segment)
 	writeList(w, contents.History, w.historyPage)

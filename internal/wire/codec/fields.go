@@ -4,10 +4,13 @@ import "encoding/binary"
 
 // This file has the kinds of field from which all the formats are built.
 
-// writer appends fields to a buffer. Write the fields, then pass the writer to format.frame.
-type writer struct{ bytes []byte }
-
-func newWriter(sizeHint int) *writer { return &writer{bytes: make([]byte, 0, sizeHint)} }
+// writer appends fields to a buffer. Get it from format.writer, write the fields, then pass it to
+// format.frame.
+type writer struct {
+	bytes []byte
+	// version is the version of the format that is being written.
+	version byte
+}
 
 func (w *writer) uint(n uint64) { w.bytes = binary.AppendUvarint(w.bytes, n) }
 
@@ -44,6 +47,8 @@ type reader struct {
 	// bytes is what has not been read yet.
 	bytes  []byte
 	failed bool
+	// version is the version of the format that is being read.
+	version byte
 }
 
 // fail marks the data as malformed, and drops the rest of it.

@@ -21,6 +21,13 @@ var (
 	ErrNewer = errors.New("has a newer format")
 )
 
+// The versions of the formats. A version 1 frame belongs to format level 1. Only a frame that goes to a
+// command of the first release is still written in version 1.
+const (
+	firstVersion   = 1
+	currentVersion = 2
+)
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // format describes the frame of one binary format. A frame is laid out like this:
@@ -37,12 +44,17 @@ type format struct {
 // headerSize returns the size of the magic and the version.
 func (f format) headerSize() int { return len(f.magic) + 1 }
 
+// writer returns a writer for this format's fields, with room for about sizeHint bytes.
+func (f format) writer(sizeHint int) *writer {
+	return &writer{bytes: make([]byte, 0, sizeHint), version: f.version}
+}
+
 // frame returns the fields that have been written to w, inside a frame.
 func (f format) frame(w *writer) []byte {
 	headerSize := f.headerSize()
 	data := make([]byte, 0, headerSize+s2.MaxEncodedLen(len(w.bytes))+crc32.Size)
 	data = append(data, f.magic...)
-	data = append(data, f.version)
+	data = append(data, w.version)
 	if f.compressed {
 		// The spare capacity of data is large enough, so s2 compresses straight into it.
 		compressed := s2.Encode(data[headerSize:cap(data)], w.bytes)
@@ -59,7 +71,8 @@ func (f format) open(data []byte) (*reader, error) {
 	if len(data) < headerSize || string(data[:len(f.magic)]) != f.magic {
 		return nil, ErrForeign
 	}
-	if version := data[headerSize-1]; version > f.version {
+	version := data[headerSize-1]
+	if version > f.version {
 		return nil, fmt.Errorf("%w, version %d, and this delayer reads up to %d; upgrade delayer",
 			ErrNewer, version, f.version)
 	}
@@ -74,11 +87,11 @@ func (f format) open(data []byte) (*reader, error) {
 
 	fields := data[headerSize:checksumAt]
 	if !f.compressed {
-		return &reader{bytes: fields}, nil
+		return &reader{bytes: fields, version: version}, nil
 	}
 	plain, err := decompress(fields)
 	if err != nil {
 		return nil, err
 	}
-	return &reader{bytes: plain}, nil
+	return &reader{bytes: plain, version: version}, nil
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-var historyFormat = format{magic: "DLYE", version: 1, compressed: true}
+var historyFormat = format{magic: "DLYE", version: currentVersion, compressed: true}
 
 // One field of a final state says what identifies its message, besides its sequence.
 const (
@@ -17,7 +17,7 @@ const (
 
 // EncodeHistory returns a history page. states must be in the order in which the messages ended.
 func EncodeHistory(states []model.FinalState) []byte {
-	w := newWriter(32 * len(states))
+	w := historyFormat.writer(32 * len(states))
 	var coder finalStateCoder
 	w.count(len(states))
 	for i := range states {

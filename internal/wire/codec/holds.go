@@ -2,11 +2,11 @@ package codec
 
 import "github.com/nats-delayer/delayer/internal/wire/model"
 
-var holdsFormat = format{magic: "DLYH", version: 1, compressed: true}
+var holdsFormat = format{magic: "DLYH", version: currentVersion, compressed: true}
 
 // EncodeHolds returns the page that stores all of a partition's holds.
 func EncodeHolds(holds []model.Hold) []byte {
-	w := newWriter(32 * len(holds))
+	w := holdsFormat.writer(32 * len(holds))
 	var subjects dictionary
 	var until deltas[int64]
 	writeList(w, holds, func(hold model.Hold) {

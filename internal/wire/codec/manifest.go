@@ -1,6 +1,8 @@
 package codec
 
-var manifestFormat = format{magic: "DLYM", version: 1}
+import "github.com/nats-delayer/delayer/internal/wire/level"
+
+var manifestFormat = format{magic: "DLYM", version: currentVersion}
 
 // Manifest is written last in a checkpoint, and a checkpoint counts only once its manifest is
 // stored. A manifest is small, so that the instance which truncates the log can read the manifests
@@ -22,17 +24,21 @@ type Manifest struct {
 	Break uint64
 	// Empty is true if the checkpoint has no message that still has to be sent.
 	Empty bool
+	// Level is the format level in force at Position. In the manifest for position 0, it says how to read
+	// the entries before the first claim.
+	Level level.Level
 }
 
 // EncodeManifest returns a manifest in the form in which it is stored.
 func EncodeManifest(manifest *Manifest) []byte {
-	w := newWriter(64)
+	w := manifestFormat.writer(64)
 	w.string(manifest.File)
 	w.uint(manifest.Position)
 	w.int(manifest.Timestamp)
 	w.uint(manifest.LastRecord)
 	w.uint(manifest.Break)
 	w.flag(manifest.Empty)
+	w.level(manifest.Level)
 	return manifestFormat.frame(w)
 }
 
@@ -49,6 +55,7 @@ func DecodeManifest(data []byte) (Manifest, error) {
 		LastRecord: r.uint(),
 		Break:      r.uint(),
 		Empty:      r.flag(),
+		Level:      r.level(),
 	}
 	return manifest, r.finish()
 }

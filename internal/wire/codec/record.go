@@ -1,12 +1,19 @@
 package codec
 
-import "github.com/nats-delayer/delayer/internal/wire/model"
+import (
+	"cmp"
+	"math"
 
-var recordFormat = format{magic: "DLYR", version: 1}
+	"github.com/nats-delayer/delayer/internal/wire/level"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+var recordFormat = format{magic: "DLYR", version: currentVersion}
 
 // EncodeRecord returns a record in the form in which the log stores it.
 func EncodeRecord(record *model.Record) []byte {
-	w := newWriter(32 + 4*(len(record.Settles)+len(record.Releases)))
+	w := recordFormat.writer(32 + 4*(len(record.Settles)+len(record.Releases)))
 	w.uint(record.Epoch)
 	w.flag(record.Claim != nil)
 	if record.Claim != nil {
@@ -79,6 +86,7 @@ func DecodeRecord(data []byte) (*model.Record, error) {
 }
 
 func (w *writer) claim(claim *model.Claim) {
+	w.level(claim.Level)
 	w.string(claim.Owner)
 	w.int(claim.History)
 	w.int(claim.HistoryLimit)
@@ -89,6 +97,7 @@ func (w *writer) claim(claim *model.Claim) {
 
 func (r *reader) claim() *model.Claim {
 	return &model.Claim{
+		Level: r.level(),
 		Owner: r.string(),
 		Settings: model.Settings{
 			History:      r.int(),
@@ -100,13 +109,34 @@ func (r *reader) claim() *model.Claim {
 	}
 }
 
+// level writes a format level. Zero stands for the current level.
+func (w *writer) level(l level.Level) { w.uint(uint64(cmp.Or(l, level.Current))) }
+
+// level reads a format level. Version 1 of the formats has no such field.
+func (r *reader) level() level.Level {
+	if r.version == firstVersion {
+		return level.One
+	}
+	l := level.Level(r.atMost(int(level.Current)))
+	if l < level.One {
+		r.fail()
+	}
+	return l
+}
+
 // fault writes a fault, which may be nil.
 func (w *writer) fault(fault *model.Fault) {
 	w.flag(fault != nil)
-	if fault != nil {
-		w.string(fault.Code)
-		w.string(fault.Text)
+	if fault == nil {
+		return
 	}
+	w.string(fault.Code)
+	if w.version == firstVersion {
+		w.string(fault.Text())
+		return
+	}
+	w.uint(uint64(fault.Reason))
+	writeList(w, fault.Args, w.string)
 }
 
 func (r *reader) fault() *model.Fault {
@@ -114,5 +144,13 @@ func (r *reader) fault() *model.Fault {
 	if !hasFault {
 		return nil
 	}
-	return &model.Fault{Code: r.string(), Text: r.string()}
+	code := r.string()
+	if r.version == firstVersion {
+		return model.NewFault(code, r.string())
+	}
+	return &model.Fault{
+		Code:   code,
+		Reason: problem.Reason(r.atMost(math.MaxUint16)),
+		Args:   readList(r, r.string),
+	}
 }

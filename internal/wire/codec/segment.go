@@ -10,8 +10,8 @@ import (
 // and several body pages, which have their headers and bodies.
 
 var (
-	indexFormat  = format{magic: "DLYI", version: 1, compressed: true}
-	bodiesFormat = format{magic: "DLYB", version: 1, compressed: true}
+	indexFormat  = format{magic: "DLYI", version: currentVersion, compressed: true}
+	bodiesFormat = format{magic: "DLYB", version: currentVersion, compressed: true}
 )
 
 // SegmentRow is a row, together with its place in a segment.
@@ -40,7 +40,7 @@ func (b *Body) LostPage() string { return b.Header }
 // EncodeIndex returns a segment's index page. rows must be all of the segment's rows, in the order
 // of their sequences. The ordinals are not stored, because they follow from that order.
 func EncodeIndex(rows []SegmentRow) []byte {
-	w := newWriter(40 * len(rows))
+	w := indexFormat.writer(40 * len(rows))
 	var coder rowCoder
 	w.count(len(rows))
 	for i := range rows {
@@ -78,7 +78,7 @@ func EncodeBodies(bodies []Body, rows []*SegmentRow) []byte {
 	for _, body := range bodies {
 		sizeHint += len(body.Header) + len(body.Data) + 48
 	}
-	w := newWriter(sizeHint)
+	w := bodiesFormat.writer(sizeHint)
 
 	var seqs deltas[uint64]
 	writeList(w, bodies, func(body Body) {

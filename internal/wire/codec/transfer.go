@@ -6,8 +6,8 @@ import "github.com/nats-delayer/delayer/internal/wire/model"
 // binary because the largest message that the log accepts would exceed the server's max_payload as
 // JSON.
 var (
-	exportPageFormat  = format{magic: "DLYX", version: 1}
-	importBatchFormat = format{magic: "DLYN", version: 1}
+	exportPageFormat  = format{magic: "DLYX", version: firstVersion}
+	importBatchFormat = format{magic: "DLYN", version: firstVersion}
 )
 
 // ExportPage is the reply to one export request: some of a partition's pending messages.
@@ -28,7 +28,7 @@ func EncodeExportPage(page *ExportPage) []byte {
 	for i := range page.Messages {
 		sizeHint += page.Messages[i].Size + 32
 	}
-	w := newWriter(sizeHint)
+	w := exportPageFormat.writer(sizeHint)
 	w.uint(page.Position)
 	w.uint(page.Next)
 	w.count(len(page.Messages))
@@ -78,7 +78,7 @@ type Import struct {
 
 // EncodeImportBatch returns the body of an import request.
 func EncodeImportBatch(batch *ImportBatch) []byte {
-	w := newWriter(256 * len(batch.Messages))
+	w := importBatchFormat.writer(256 * len(batch.Messages))
 	w.flag(batch.DryRun)
 	w.string(batch.Receipt)
 	writeList(w, batch.Messages, func(message Import) {

@@ -1,5 +1,7 @@
 package model
 
+import "github.com/nats-delayer/delayer/internal/wire/level"
+
 // RawEntry is an entry as the log stores it, before its headers have been read.
 type RawEntry struct {
 	Seq uint64
@@ -71,7 +73,9 @@ const (
 
 // AdminCommand is an operator's entry in a partition's log. It may concern any of its subjects.
 type AdminCommand struct {
-	Kind AdminKind
+	// Level is the format level of the command's writer. Zero means the current level.
+	Level level.Level
+	Kind  AdminKind
 	// Pattern is the subject pattern to pause or resume.
 	Pattern string
 	// Seqs are the messages to cancel or move.

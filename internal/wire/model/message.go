@@ -28,13 +28,6 @@ func (s State) String() string { return stateNames[s] }
 // StateCounts holds a number of messages for each State.
 type StateCounts = [Dead + 1]uint64
 
-// Fault says why a message was dead-lettered, or why it is failing.
-type Fault struct {
-	// Code is one of the error codes in package problem.
-	Code string
-	Text string
-}
-
 // Content is what the tracker keeps of a publisher's message. The headers and the body are kept in
 // the body store.
 type Content struct {

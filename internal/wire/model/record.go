@@ -1,5 +1,7 @@
 package model
 
+import "github.com/nats-delayer/delayer/internal/wire/level"
+
 // Record is what a partition's owner writes to the log. Everything that depends on a flag, a clock,
 // a bucket or a processor reaches the tracker through a record. The parts apply in this order: the
 // claim, the resolves, the settles, the releases.
@@ -20,6 +22,8 @@ type Record struct {
 
 // Claim takes a partition over. It counts only if its record has a higher epoch than the last claim.
 type Claim struct {
+	// Level is the format level by which the entries after the claim are read.
+	Level level.Level
 	Owner string
 	Settings
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
@@ -155,7 +156,7 @@ func (c *chooser) startOver(ctx context.Context, last listedManifest, newestSeq 
 	c.reader.onDamage("stream " + c.log.Name() + " was deleted, purged or restored to before a checkpoint " +
 		"that had nothing pending; what was published after that is lost")
 
-	start, err := c.reader.appendEmptyManifest(ctx, newestSeq)
+	start, err := c.reader.appendEmptyManifest(ctx, newestSeq, level.Current)
 	if err != nil {
 		return nil, err
 	}

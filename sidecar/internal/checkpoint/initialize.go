@@ -5,6 +5,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 )
 
 // Initialize gives each partition that has no manifest an empty one, for the start of the log. So
@@ -49,7 +50,7 @@ func isInitial(data []byte) bool {
 }
 
 func (s storage) initialize(ctx context.Context) error {
-	_, err := s.appendEmptyManifest(ctx, 0)
+	_, err := s.appendEmptyManifest(ctx, 0, level.Current)
 	if err == nil {
 		return nil
 	}
@@ -60,8 +61,8 @@ func (s storage) initialize(ctx context.Context) error {
 }
 
 // appendEmptyManifest stores a manifest for the start of the log, after the one at a sequence.
-func (s storage) appendEmptyManifest(ctx context.Context, after uint64) (base, error) {
-	manifest := codec.Manifest{File: filePrefix(after, false) + "0", Break: after, Empty: true}
+func (s storage) appendEmptyManifest(ctx context.Context, after uint64, startLevel level.Level) (base, error) {
+	manifest := codec.Manifest{File: filePrefix(after, false) + "0", Break: after, Empty: true, Level: startLevel}
 	seq, err := s.manifests.Append(ctx, after, codec.EncodeManifest(&manifest))
 	return base{Manifest: manifest, newestSeen: seq}, err
 }

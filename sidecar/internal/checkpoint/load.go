@@ -26,7 +26,6 @@ type StoreConfig struct {
 // history, so that a start is quick. Streams.Initialize must have been called.
 func Load(ctx context.Context, config StoreConfig) (*BodyStore, error) {
 	s := &BodyStore{
-		tracker:    tracker.NewPartition(config.Tracker),
 		reader:     reader{storage: config.Streams.storage(config.Tracker.Partition), onDamage: config.OnDamage},
 		sizes:      sizesFor(config.Streams.Log.Partitions()),
 		startFetch: config.StartFetch,
@@ -46,7 +45,10 @@ func (s *BodyStore) load(ctx context.Context, r reader, config StoreConfig) erro
 	s.appliedTime = chosen.base.Timestamp
 	contents := chosen.contents
 	if contents == nil {
-		return nil // The partition starts from the start of the log.
+		// The partition starts from the start of the log.
+		config.Tracker.StartLevel = chosen.base.Level
+		s.tracker = tracker.NewPartition(config.Tracker)
+		return nil
 	}
 	s.history = contents.History
 	s.holdsFile = contents.Holds

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -89,7 +90,7 @@ func (m *machine) Schedule(t *rapid.T) {
 			Content: &model.Content{ID: someID.Draw(t, "id"), Tags: someTags.Draw(t, "tags"), Expires: 20, Mode: 1},
 		}
 		if rarely(t, "refused") {
-			e.Fault = &model.Fault{Code: "bad", Text: "very"}
+			e.Fault = model.NewFault("bad", "very")
 		}
 		m.append(t, step{entry: e})
 	}
@@ -116,7 +117,7 @@ func (m *machine) Change(t *rapid.T) {
 func (m *machine) Claim(t *rapid.T) {
 	_, epoch, _ := m.whole.Owner()
 	settings := model.Settings{History: 80, HistoryLimit: rapid.Int64Range(200, 2000).Draw(t, "history"), IndexLimit: 1 << 20, RetryFor: 40}
-	m.append(t, step{record: &model.Record{Epoch: epoch + 1, Claim: &model.Claim{Owner: "next", Settings: settings}}})
+	m.append(t, step{record: &model.Record{Epoch: epoch + 1, Claim: &model.Claim{Level: level.Current, Owner: "next", Settings: settings}}})
 }
 
 func (m *machine) Round(t *rapid.T) {
@@ -130,12 +131,12 @@ func (m *machine) Round(t *rapid.T) {
 	for _, out := range head.InFlight {
 		if !rarely(t, "still in flight") {
 			outcome := rapid.SampledFrom([]model.Outcome{model.Accepted, model.Accepted, model.Refused, model.Unsure, model.Rejected}).Draw(t, "outcome")
-			r.Settles = append(r.Settles, model.Settle{Seq: out.Seq, Outcome: outcome, Fault: &model.Fault{Text: "no"}})
+			r.Settles = append(r.Settles, model.Settle{Seq: out.Seq, Outcome: outcome, Fault: model.NewFault("", "no")})
 		}
 	}
 	for row := range m.whole.Rows(0, head.Applied) {
 		verdict := rapid.SampledFrom([]model.Verdict{model.Send, model.Send, model.Send, model.Defer, model.Retry, model.Wait}).Draw(t, "verdict")
-		r.Releases = append(r.Releases, model.Release{Seq: row.Seq, Verdict: verdict, Until: m.clock + 9, Fault: &model.Fault{Text: "away"}})
+		r.Releases = append(r.Releases, model.Release{Seq: row.Seq, Verdict: verdict, Until: m.clock + 9, Fault: model.NewFault("", "away")})
 	}
 	m.append(t, step{record: r})
 }

@@ -81,6 +81,7 @@ func (p *PendingSnapshot) write(ctx context.Context, r reader, after uint64, isB
 		LastRecord: p.contents.Head.LastRecord,
 		Break:      p.base.Break,
 		Empty:      p.empty,
+		Level:      p.contents.Head.Claim.Level,
 	}
 	if isBreak {
 		// The checkpoints in between do not list the files that this one reuses, so pruning may have

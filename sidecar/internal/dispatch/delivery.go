@@ -67,7 +67,7 @@ func (d *deliveryBuilder) fill(i int, msg *nats.Msg) {
 }
 
 func (d *deliveryBuilder) fillDeadLetter(m *model.Message, body *codec.Body, msg *nats.Msg) {
-	letter := deadletter.Wrap(d.names, m.Subject, originalHeader(m, body), body.Data, problem.Error(*m.Fault))
+	letter := deadletter.Wrap(d.names, m.Subject, originalHeader(m, body), body.Data, problem.Error{Code: m.Fault.Code, Text: m.Fault.Text()})
 	letter.Header.Set(header.MsgID, msgID(d.names, m))
 	msg.Subject = letter.Subject
 	msg.Header = letter.Header

@@ -18,7 +18,7 @@ import (
 // Preparer makes the plans of a batch. It changes nothing but that batch, so any goroutine may use it.
 type Preparer struct {
 	Names        names.Deployment
-	AllowTargets []string
+	AllowTargets func() []string
 	Routes       *jetstream.RouteCache
 	Searcher     *jetstream.Searcher
 	Clock        *brokerclock.Clock
@@ -56,7 +56,7 @@ func (p *Preparer) planAtOnce(b *batch) remainingWork {
 	}
 	// --allow-targets may have been narrowed since the messages were scheduled.
 	if refusal := p.checkAllowed(b.subject); refusal != nil {
-		b.planAll(plan{verdict: model.DeadLetter, fault: faultOf(refusal)})
+		b.planAll(plan{verdict: model.DeadLetter, fault: model.FaultOf(refusal)})
 		return work
 	}
 	b.separateLostBodies()
@@ -85,7 +85,7 @@ func (p *Preparer) lookUp(ctx context.Context, b *batch) {
 }
 
 func (p *Preparer) checkAllowed(subject string) *problem.Error {
-	return p.Names.CheckAllowed(subject, p.AllowTargets)
+	return p.Names.CheckAllowed(subject, p.AllowTargets())
 }
 
 // deadLetterPlan returns the plan that sends a message to the stream of dead letters.
@@ -93,12 +93,8 @@ func deadLetterPlan(deployment names.Deployment) plan {
 	return plan{route: streams.Route{Acked: true, Stream: deployment.DeadStream()}}
 }
 
-func faultOf(refusal *problem.Error) *model.Fault {
-	return &model.Fault{Code: refusal.Code, Text: refusal.Text}
-}
-
 func undeliverable(cause error) *model.Fault {
-	return &model.Fault{Code: problem.Undeliverable, Text: cause.Error()}
+	return model.NewFault(problem.Undeliverable, cause.Error())
 }
 
 // needsRoute reports whether the publisher left it open if the target is a stream or a core subscriber.
@@ -121,10 +117,8 @@ func (b *batch) separateLostBodies() {
 func (b *batch) planLostBodies() {
 	for i := range b.plans {
 		page := b.bodies[i].LostPage()
-		b.plans[i] = plan{verdict: model.DeadLetter, fault: &model.Fault{
-			Code: problem.PageLost,
-			Text: "its headers and body were on " + page + ", which is missing or corrupt; publish it again",
-		}}
+		b.plans[i] = plan{verdict: model.DeadLetter, fault: model.NewFault(problem.PageLost,
+			"its headers and body were on "+page+", which is missing or corrupt; publish it again")}
 	}
 }
 

@@ -74,11 +74,11 @@ func planFor(outcome processing.Outcome, msg *swap.Message) plan {
 	case processing.Waiting:
 		return plan{verdict: model.Wait, until: clampUntil(msg.Now, outcome.Until, maxWait)}
 	case processing.Retrying:
-		return plan{verdict: model.Retry, fault: faultOf(outcome.Failure)}
+		return plan{verdict: model.Retry, fault: model.FaultOf(outcome.Failure)}
 	default:
-		fault := faultOf(outcome.Failure)
+		fault := model.FaultOf(outcome.Failure)
 		if fault.Code == problem.ProcessorFailed {
-			fault.Text += "; fix the processor or the message, then retry the dead letter"
+			fault = model.NewFault(fault.Code, fault.Text()+"; fix the processor or the message, then retry the dead letter")
 		}
 		return plan{verdict: model.DeadLetter, fault: fault}
 	}

@@ -28,7 +28,7 @@ type recordRoom int
 func (r *recordRoom) take(fault *model.Fault) bool {
 	*r -= itemBytes
 	if fault != nil {
-		*r -= recordRoom(len(fault.Code) + len(fault.Text))
+		*r -= recordRoom(fault.Bytes())
 	}
 	return *r >= 0
 }
@@ -131,10 +131,8 @@ func (d *Dispatcher) queueReleased(batches []*batch, releasedMessages []model.Me
 	}
 }
 
-var faultWindowPassed = &model.Fault{
-	Code: problem.Undeliverable,
-	Text: "the message may have been sent already, and the duplicate window has passed; the stream is searched for it first",
-}
+var faultWindowPassed = model.NewFault(problem.Undeliverable,
+	"the message may have been sent already, and the duplicate window has passed; the stream is searched for it first")
 
 // keepReleased removes from a batch the messages that were not released. It also removes, and settles at
 // once, those that must not be published. It returns the released messages that belong to later batches.

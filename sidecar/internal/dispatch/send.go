@@ -45,8 +45,8 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 			d.shared.Routes.Forget(target, b.plans[i].route)
 		}
 		if settle.Fault != nil && target != b.subject {
-			text := "routed to " + problem.Quote(target) + ": " + settle.Fault.Text
-			settle.Fault = &model.Fault{Code: settle.Fault.Code, Text: text}
+			text := "routed to " + problem.Quote(target) + ": " + settle.Fault.Text()
+			settle.Fault = model.NewFault(settle.Fault.Code, text)
 		}
 		d.addSettle(b.subject, settle)
 	}
@@ -63,7 +63,7 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 	m := &b.messages[i]
 	if m.State == model.Dead {
 		d.shared.Warnings.Warn("dead-lettered",
-			"subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text)
+			"subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text())
 	} else {
 		d.partition.Counts.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
 	}

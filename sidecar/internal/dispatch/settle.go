@@ -76,7 +76,7 @@ func (d *Dispatcher) noteFailure(subject string, settle *model.Settle) {
 	if subject == model.DeadLetterQueue {
 		subject = d.shared.Names.Dead(">")
 	}
-	d.shared.Warnings.Warn("a target refuses; trying again", "subject", subject, "reason", settle.Fault.Text)
+	d.shared.Warnings.Warn("a target refuses; trying again", "subject", subject, "reason", settle.Fault.Text())
 }
 
 // onSettlesWritten drops the oldest count settles, which the tracker has now applied.

@@ -28,7 +28,7 @@ func describe(m *model.Message) api.Message {
 		described.FirstDue = utc(m.DeferredFrom)
 	}
 	if m.Fault != nil {
-		described.Error = m.Fault.Text
+		described.Error = m.Fault.Text()
 	}
 	if m.Series != nil && !hasEnded(m) {
 		described.Series = &api.Series{

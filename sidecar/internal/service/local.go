@@ -244,6 +244,7 @@ func (l *localPartitions) statusStep(partition Partition, last uint64, report *p
 		report.Owner = claim.Owner
 		report.Epoch = epoch
 		report.ClaimedAt = claimedAt
+		report.Level = int(claim.Level)
 		report.Stats = describeStats(&scan.Stats)
 		report.Pauses = describePauses(t)
 		report.IndexUsage = float64(t.EstimatedBytes()) / float64(claim.IndexLimit)

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/ops/metrics"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -51,6 +52,7 @@ func (m *Monitor) Status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 
 	// The lists start empty and not nil, so that their JSON is [] and not null.
 	status := api.StatusReply{
+		FormatLevel:   int(level.Current),
 		Ended:         map[string]uint64{},
 		Refusals:      []api.Refusal{},
 		Problems:      []string{},
@@ -111,6 +113,7 @@ func (m *Monitor) addPartitions(status *api.StatusReply, reports []peer.Report, 
 // addToTotals adds one partition's counts, refusals and problems to those of the deployment.
 func (m *Monitor) addToTotals(status *api.StatusReply, report *peer.StatusReport) {
 	stats := &report.Stats
+	status.FormatLevel = min(status.FormatLevel, report.Level)
 	status.Lag = max(status.Lag, report.Lag)
 	status.Pending += stats.Pending
 	status.Overdue += stats.Overdue

@@ -25,13 +25,13 @@ const cursorFormat = "%d-%d"
 type Queries struct {
 	peers         *peer.Client
 	validate      *validator
-	settings      api.SettingsReply
+	settings      func() api.SettingsReply
 	maxReplyBytes func() int
 	now           func() time.Time
 }
 
 // Settings returns the settings that this instance was started with.
-func (q *Queries) Settings() api.SettingsReply { return q.settings }
+func (q *Queries) Settings() api.SettingsReply { return q.settings() }
 
 // Now returns the instance's best estimate of the broker's time.
 func (q *Queries) Now() time.Time { return q.now() }
@@ -40,7 +40,7 @@ func (q *Queries) Now() time.Time { return q.now() }
 func (q *Queries) CheckNotMistyped(pattern string) error { return q.validate.checkNotMistyped(pattern) }
 
 func (q *Queries) getSettings(context.Context, string, struct{}) (api.SettingsReply, error) {
-	return q.settings, nil
+	return q.settings(), nil
 }
 
 // CronNext returns the next runs of a cron expression.

@@ -28,6 +28,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -56,7 +57,11 @@ type Config struct {
 	Meter    *activity.Meter
 	// Instance is this instance's ID.
 	Instance string
-	Settings api.SettingsReply
+	// Settings returns the settings that the instance goes by. They can change while it runs.
+	Settings func() api.SettingsReply
+	// AllowTargets returns the AllowTargets of those settings.
+	AllowTargets func() []string
+	Bucket       *cancel.Bucket
 	// Now returns the instance's best estimate of the broker's time, in Unix nanoseconds.
 	Now    func() int64
 	Logger *slog.Logger
@@ -96,8 +101,8 @@ func New(c Config) *Service {
 	deadLetters := deadstore.Config{JetStream: c.JetStream, Names: c.Names}
 	validate := &validator{
 		names:        c.Names,
-		captured:     c.Settings.Subjects,
-		allowTargets: c.Settings.AllowTargets,
+		captured:     c.Settings().Subjects,
+		allowTargets: c.AllowTargets,
 		partitions:   c.Log.Partitions(),
 		now:          now,
 	}
@@ -196,7 +201,7 @@ func New(c Config) *Service {
 		names: c.Names,
 		microConfig: micro.Config{
 			Name:        "delayer",
-			Version:     c.Settings.Version,
+			Version:     c.Settings().Version,
 			Description: "Delayed messages that can be cancelled",
 			Metadata:    map[string]string{"name": c.Names.Name, "instance": c.Instance},
 		},
@@ -287,7 +292,7 @@ func (s *Service) Answer(from *model.Answer) {
 		Message: describe(&from.Message),
 	}
 	if from.Refusal != nil {
-		answer.Refusal = from.Refusal.Text
+		answer.Refusal = from.Refusal.Text()
 	}
 	s.answers.Send(answer)
 }

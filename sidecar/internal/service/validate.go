@@ -19,7 +19,7 @@ type validator struct {
 	names names.Deployment
 	// captured and allowTargets are the values of --subjects and --allow-targets.
 	captured     []string
-	allowTargets []string
+	allowTargets func() []string
 	partitions   int
 	now          func() time.Time
 }
@@ -38,7 +38,7 @@ func (v *validator) checkCaptured(target string) error {
 
 // checkAllowed refuses a target that this instance does not deliver to.
 func (v *validator) checkAllowed(target string) *problem.Error {
-	return v.names.CheckAllowed(target, v.allowTargets)
+	return v.names.CheckAllowed(target, v.allowTargets())
 }
 
 // checkTarget refuses a target that a message cannot be scheduled for.

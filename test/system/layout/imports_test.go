@@ -105,7 +105,8 @@ var pureImports = []string{
 	"slices", "sort", "strconv", "strings", "time", "unicode/utf8",
 	"github.com/google/btree",
 	"internal/private",
-	"internal/wire/cron", "internal/wire/header", "internal/wire/model", "internal/wire/names", "internal/wire/problem",
+	"internal/wire/cron", "internal/wire/header", "internal/wire/level", "internal/wire/model", "internal/wire/names",
+	"internal/wire/problem",
 }
 
 // impureNames are the parts of pureImports that do I/O or read a clock. Loading a time zone reads a file.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // Rows and final states are packed into byte slices, which the garbage collector does not have to
@@ -24,18 +25,15 @@ func AppendText(to []byte, text string) []byte {
 	return append(to, text...)
 }
 
-// AppendFault appends a fault's code and text.
+// AppendFault appends a fault's code, reason and arguments.
 func AppendFault(to []byte, fault *model.Fault) []byte {
 	to = AppendText(to, fault.Code)
-	return AppendText(to, fault.Text)
-}
-
-// FaultBytes returns the length of a fault's code and text, or zero if the fault is nil.
-func FaultBytes(fault *model.Fault) int {
-	if fault == nil {
-		return 0
+	to = binary.AppendUvarint(to, uint64(fault.Reason))
+	to = binary.AppendUvarint(to, uint64(len(fault.Args)))
+	for _, arg := range fault.Args {
+		to = AppendText(to, arg)
 	}
-	return len(fault.Code) + len(fault.Text)
+	return to
 }
 
 // Reader reads packed values in the order in which they were appended. It does not check its input,
@@ -76,6 +74,9 @@ func (r *Reader) Text() string { return string(r.Bytes()) }
 
 // Fault reads what AppendFault appended.
 func (r *Reader) Fault() *model.Fault {
-	code := r.Text()
-	return &model.Fault{Code: code, Text: r.Text()}
+	fault := &model.Fault{Code: r.Text(), Reason: problem.Reason(r.Uint())}
+	for range r.Uint() {
+		fault.Args = append(fault.Args, r.Text())
+	}
+	return fault
 }

@@ -42,7 +42,7 @@ func (h *History) Add(final *model.FinalState) {
 	if len(h.pages) == 0 || h.lastPage().len() == pageSize {
 		h.addPage(final.At)
 	}
-	textBytes := len(final.Subject) + len(final.ID) + compact.FaultBytes(final.Fault)
+	textBytes := len(final.Subject) + len(final.ID) + final.Fault.Bytes()
 	h.lastPage().add(final, textBytes)
 	h.next++
 	h.estimatedBytes += Bytes(textBytes)

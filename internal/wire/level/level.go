@@ -1,0 +1,33 @@
+// Package level numbers the rules by which the log is read, and lists what differs between them.
+//
+// Every instance must get the same state from the same log, whatever its version. So a claim names a
+// level, and each entry is read by the level that is in force at its place in the log. This version
+// reads levels 1 and 2, and writes only level 2.
+//
+// Each difference between the levels is a method in this file. Other code calls those methods, and does
+// not compare levels.
+package level
+
+// Level is a format level. Its numbers are stored.
+type Level uint8
+
+// The levels.
+const (
+	// One is the level of the first release.
+	One Level = 1
+	// Current is the level that this version writes.
+	Current Level = 2
+)
+
+// StoresRefusalTexts reports whether a refused entry keeps the text that the first release gave it. The
+// length of that text counts toward the limits of the index and of the history, so it cannot change.
+// Otherwise the entry keeps a reason and its arguments, and the text is made when it is shown.
+func (l Level) StoresRefusalTexts() bool { return l == One }
+
+// HasReplyDelivery reports whether Delayer-Delivery may be "reply".
+func (l Level) HasReplyDelivery() bool { return l != One }
+
+// Overrules reports whether this level ignores a claim, or a change of the sources' defaults, that was
+// written at another level. An instance of an older version may write those before it notices that it
+// has to stop.
+func (l Level) Overrules(written Level) bool { return written == One && l != One }
