@@ -25,7 +25,7 @@ import (
 func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders string) {
 	addSourceDefaults(raw.Header, p.sources)
 	now := time.Unix(0, max(p.now, raw.Time))
-	command, refusal := header.ParseWithZones(raw.Header, raw.BodySize > 0, now, p.config.LoadZone)
+	command, refusal := header.ParseAtLevel(p.Level(), raw.Header, raw.BodySize > 0, now, p.config.LoadZone)
 
 	entry = model.Entry{
 		Seq:        raw.Seq,

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
@@ -24,7 +25,13 @@ const (
 	Auto   Mode = iota // as Stream if a stream covers the subject, and otherwise as Core
 	Stream             // wait for a stream's acknowledgement
 	Core               // publish to core subscribers
+	Reply              // publish to core subscribers, again and again until one of them replies
 )
+
+var modeNames = []string{"auto", "stream", "core", "reply"}
+
+// String returns the mode as Delayer-Delivery spells it.
+func (m Mode) String() string { return modeNames[m] }
 
 // Command is what one message's headers ask for.
 type Command struct {
@@ -70,7 +77,14 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 
 // ParseWithZones is like Parse, but finds time zones with loadZone.
 func ParseWithZones(h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader) (Command, *problem.Error) {
-	p := parser{times: timeReader{now: now, loadZone: loadZone}}
+	return ParseAtLevel(level.Current, h, hasBody, now, loadZone)
+}
+
+// ParseAtLevel is like ParseWithZones, but goes by the grammar of the given format level.
+func ParseAtLevel(
+	inForce level.Level, h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader,
+) (Command, *problem.Error) {
+	p := parser{level: inForce, times: timeReader{now: now, loadZone: loadZone}}
 	p.collect(h)
 	c := p.command()
 	p.checkCombination(&c, hasBody)
@@ -90,7 +104,7 @@ func (p *parser) command() (c Command) {
 	}
 	c.Tags = p.tags()
 	c.Keep = p.choice(IfExists, "replace", "keep") == 1
-	c.Mode = Mode(p.choice(Delivery, "auto", "stream", "core"))
+	c.Mode = p.mode()
 	c.Expires = p.expires()
 	c.Jitter = p.duration(Jitter)
 	c.Imported = p.imported(c.ID)
@@ -136,6 +150,14 @@ func (p *parser) tags() []string {
 		p.fail(problem.BadTags, Tags, strings.Join(tags, ","), "more than 8 tags; use fewer")
 	}
 	return tags
+}
+
+func (p *parser) mode() Mode {
+	options := modeNames
+	if !p.level.HasReplyDelivery() {
+		options = modeNames[:Reply]
+	}
+	return Mode(p.choice(Delivery, options...))
 }
 
 func (p *parser) expires() time.Duration {

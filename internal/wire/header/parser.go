@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
@@ -18,6 +19,7 @@ type parser struct {
 	// given[:count] are the headers that the message has. There are few, so they are searched in turn.
 	given [maxParsedHeaders]givenHeader
 	count int
+	level level.Level
 	times timeReader
 	err   *problem.Error
 }
