@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/processing"
-	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
@@ -72,19 +72,18 @@ func NewManager(registry *Registry, builtins map[string]Builtin, config processi
 
 // Run calls Sync whenever a new version is stored, until the context ends.
 func (m *Manager) Run(ctx context.Context, store *VersionStore) error {
-	stored := wait.NewSignal()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return store.watch(ctx, m.logger, stored)
+		return store.watch(ctx, m.logger)
 	})
 	group.Go(func() error {
-		m.keepInSync(ctx, store, stored)
+		m.keepInSync(ctx, store)
 		return nil
 	})
 	return group.Wait()
 }
 
-func (m *Manager) keepInSync(ctx context.Context, store *VersionStore, stored wait.Signal) {
+func (m *Manager) keepInSync(ctx context.Context, store *VersionStore) {
 	for {
 		interval := pollInterval
 		err := m.Sync(ctx, store)
@@ -94,7 +93,7 @@ func (m *Manager) keepInSync(ctx context.Context, store *VersionStore, stored wa
 		select {
 		case <-ctx.Done():
 			return
-		case <-stored:
+		case <-store.changed:
 		case <-time.After(interval):
 		}
 	}
@@ -108,7 +107,7 @@ func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
 	m.syncMu.Lock()
 	defer m.syncMu.Unlock()
 
-	newest, err := store.Newest(ctx)
+	head, err := store.readHead(ctx)
 	if errors.Is(err, processing.ErrUnreadable) {
 		m.setStatus(err)
 		return nil
@@ -117,10 +116,14 @@ func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
 		return err
 	}
 
+	newest := head.newest
 	lost := false
-	if newest.Number > 0 {
+	switch {
+	case newest.Number > 0:
 		m.storeLossMarker(ctx)
-	} else {
+	case m.hadOnly(head.ignored):
+		// The loss marker, if it is set, was set for a version that does not count.
+	default:
 		newest, lost, err = m.checkForLoss(ctx, store)
 		if err != nil {
 			return err
@@ -129,6 +132,14 @@ func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
 	store.lost.Store(lost)
 	m.setStatus(m.install(&newest, lost))
 	return nil
+}
+
+// hadOnly reports whether there are ignored versions, and this instance runs one of them or none.
+func (m *Manager) hadOnly(ignored []processing.Version) bool {
+	running := m.registry.chain.Load()
+	return slices.ContainsFunc(ignored, func(version processing.Version) bool {
+		return running.Version() == 0 || running.version == version.Number && running.digest == version.Digest
+	})
 }
 
 // storeLossMarker notes, outside the bucket, that the bucket has held a version.
@@ -161,7 +172,7 @@ func (m *Manager) install(version *processing.Version, lost bool) error {
 	running := m.registry.Acquire(private.Key{})
 	defer running.Unref()
 
-	if version.Number == 0 && running.Version() > 0 {
+	if lost && running.Version() > 0 {
 		return fmt.Errorf("the stored versions are gone, so version %d keeps running only until this instance stops; "+
 			"apply the file again", running.Version())
 	}

@@ -21,7 +21,7 @@ import (
 
 const (
 	versionRoot   = "processors."
-	versionFormat = 1
+	versionFormat = 2
 	// keptDigests is how many digests of earlier versions each version lists.
 	keptDigests = 500
 )
@@ -37,12 +37,50 @@ type VersionStore struct {
 	// lost is set by the Manager while the bucket has lost its versions. Add then stores even a
 	// file with no processors, because that is how an operator says to go on without any.
 	lost atomic.Bool
+	// ignoreFrom is the first revision at which a version of format 1 is ignored, or 0 if none is.
+	ignoreFrom atomic.Uint64
+	// scanned is the result of the last scan, which holds until another version is written.
+	scanned atomic.Pointer[head]
+	// changed is raised when the newest version may have changed.
+	changed wait.Signal
+}
+
+// head describes the end of the list of versions.
+type head struct {
+	// newest is the newest version that is not ignored.
+	newest processing.Version
+	// ignored has the ignored versions that were written after it.
+	ignored []processing.Version
+	// ignoreFrom is the boundary by which they were told apart.
+	ignoreFrom uint64
+}
+
+// nextNumber returns the number for a new version. It passes over those of ignored versions.
+func (h *head) nextNumber() uint64 {
+	highest := h.newest.Number
+	for _, version := range h.ignored {
+		highest = max(highest, version.Number)
+	}
+	return highest + 1
 }
 
 // NewVersionStore returns the store in a control bucket, which must exist. It is for the sidecar
 // and is not part of the public API.
 func NewVersionStore(js natsjs.JetStream, bucket provision.Bucket) *VersionStore {
-	return &VersionStore{js: js, bucket: bucket}
+	return &VersionStore{js: js, bucket: bucket, changed: wait.NewSignal()}
+}
+
+// IgnoreFormat1After has the store ignore each version of format 1 at a higher revision of the
+// control bucket. A released binary that starts or thaws after the move to format level 2 can write
+// such a version before it stops. A running Manager goes back if it has loaded one.
+func (s *VersionStore) IgnoreFormat1After(revision uint64) {
+	if previous := s.ignoreFrom.Swap(revision + 1); previous != revision+1 {
+		s.changed.Raise()
+	}
+}
+
+func isIgnored(version *processing.Version, ignoreFrom uint64) bool {
+	return version.Format == 1 && ignoreFrom > 0 && version.Revision >= ignoreFrom
 }
 
 func versionKey(number uint64) string {
@@ -52,23 +90,90 @@ func versionKey(number uint64) string {
 // Newest returns the newest version, or the zero Version if there is none. It asks the stream's
 // leader, so the answer is never stale.
 func (s *VersionStore) Newest(ctx context.Context) (processing.Version, error) {
-	return s.readLast(ctx, versionRoot+"*")
+	head, err := s.readHead(ctx)
+	return head.newest, err
 }
 
 // Get returns the version with the given number, or the zero Version if it is not stored.
 func (s *VersionStore) Get(ctx context.Context, number uint64) (processing.Version, error) {
-	return s.readLast(ctx, versionKey(number))
+	version, err := s.readLast(ctx, versionKey(number))
+	if isIgnored(&version, s.ignoreFrom.Load()) {
+		return processing.Version{}, nil
+	}
+	return version, err
 }
 
-// readLast returns the version that was last written to a key that matches the pattern.
+// Before returns the version that came before the given number, or the zero Version if there was
+// none or it is no longer kept.
+func (s *VersionStore) Before(ctx context.Context, number uint64) (processing.Version, error) {
+	for ; number > 1; number-- {
+		version, err := s.readLast(ctx, versionKey(number-1))
+		if !isIgnored(&version, s.ignoreFrom.Load()) {
+			return version, err
+		}
+	}
+	return processing.Version{}, nil
+}
+
+func (s *VersionStore) readHead(ctx context.Context) (head, error) {
+	ignoreFrom := s.ignoreFrom.Load()
+	last, err := s.readLast(ctx, versionRoot+"*")
+	if !isIgnored(&last, ignoreFrom) {
+		return head{newest: last}, err
+	}
+	known := s.scanned.Load()
+	if known != nil && known.ignoreFrom == ignoreFrom && known.ignored[len(known.ignored)-1].Revision == last.Revision {
+		return *known, nil
+	}
+
+	found, err := s.scan(ctx, ignoreFrom)
+	if err == nil && len(found.ignored) > 0 {
+		s.scanned.Store(&found)
+	}
+	return found, err
+}
+
+// scan reads every version in the order of writing. The number of an ignored version does not lead
+// to the newest, because a binary that was frozen for long can reuse a number that has been pruned.
+func (s *VersionStore) scan(ctx context.Context, ignoreFrom uint64) (head, error) {
+	found := head{ignoreFrom: ignoreFrom}
+	query := follow.Query{Seq: 1, NextOn: s.bucket.Root + versionRoot + "*"}
+	// A damaged version matters only if it is the newest.
+	var damage error
+	for {
+		stored, err := follow.Get(ctx, s.js, s.bucket.Stream, query)
+		if err != nil {
+			return head{}, err
+		}
+		if stored.Seq == 0 {
+			return found, damage
+		}
+		query.Seq = stored.Seq + 1
+
+		version, err := s.decode(&stored)
+		if isIgnored(&version, ignoreFrom) {
+			found.ignored = append(found.ignored, version)
+			continue
+		}
+		found.newest = version
+		found.ignored = nil
+		damage = err
+	}
+}
+
+// readLast returns the version that was last written to a key that matches the pattern, even if it
+// is ignored.
 func (s *VersionStore) readLast(ctx context.Context, keyPattern string) (processing.Version, error) {
 	stored, err := follow.Get(ctx, s.js, s.bucket.Stream, follow.Query{LastOn: s.bucket.Root + keyPattern})
 	if stored.Seq == 0 {
 		return processing.Version{}, err
 	}
+	return s.decode(&stored)
+}
 
+func (s *VersionStore) decode(stored *follow.StoredMessage) (processing.Version, error) {
 	var version processing.Version
-	err = json.Unmarshal(stored.Data, &version)
+	err := json.Unmarshal(stored.Data, &version)
 	// The format is checked first, because a newer format may be the reason for a decoding error.
 	if version.Format > versionFormat {
 		return processing.Version{}, fmt.Errorf(
@@ -81,17 +186,18 @@ func (s *VersionStore) readLast(ctx context.Context, keyPattern string) (process
 			stored.Seq, s.bucket.Stream, processing.ErrUnreadable)
 	}
 	version.Time = stored.Time
+	version.Revision = stored.Seq
 	return version, nil
 }
 
-// watch raises the signal for each version that is stored, until the context ends.
-func (s *VersionStore) watch(ctx context.Context, logger *slog.Logger, stored wait.Signal) error {
+// watch raises the signal changed for each version that is stored, until the context ends.
+func (s *VersionStore) watch(ctx context.Context, logger *slog.Logger) error {
 	reader := follow.Reader{
 		JetStream:     s.js,
 		Log:           logger,
 		Stream:        s.bucket.Stream,
 		Filters:       []string{s.bucket.Root + versionRoot + "*"},
-		Handle:        func(follow.Message) { stored.Raise() },
+		Handle:        func(follow.Message) { s.changed.Raise() },
 		Restart:       func() {},
 		SlowHeartbeat: true,
 	}
@@ -109,10 +215,11 @@ func (s *VersionStore) Add(
 ) (before, after processing.Version, err error) {
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
 	for {
-		before, err = s.Newest(ctx)
+		head, err := s.readHead(ctx)
 		if err != nil {
 			return before, before, err
 		}
+		before = head.newest
 		if s.changesNothing(file, &before) {
 			return before, before, nil
 		}
@@ -123,9 +230,12 @@ func (s *VersionStore) Add(
 		}
 
 		after = nextVersion(&before, file, by)
+		after.Number = head.nextNumber()
 		err = s.create(ctx, &after)
 		if err == nil {
-			s.pruneBehind(ctx, after.Number)
+			for number := before.Number + 1; number <= after.Number; number++ {
+				s.pruneBehind(ctx, number)
+			}
 			return before, after, nil
 		}
 		if !provision.IsWriteConflict(err) || !backoff.Sleep(ctx) {
@@ -142,11 +252,11 @@ func (s *VersionStore) changesNothing(file *conf.File, newest *processing.Versio
 	return newest.Digest == file.Digest()
 }
 
-// nextVersion returns the version that holds the file and follows the previous version.
+// nextVersion returns the version that holds the file and follows the previous version. It has no
+// number yet.
 func nextVersion(previous *processing.Version, file *conf.File, by string) processing.Version {
 	next := processing.Version{
 		Format: versionFormat,
-		Number: previous.Number + 1,
 		By:     by,
 		Name:   file.Name,
 		Text:   file.Text,

@@ -32,6 +32,8 @@ type Version struct {
 
 	// Time is when the version was stored.
 	Time time.Time `json:"-"`
+	// Revision is the version's revision in the control bucket.
+	Revision uint64 `json:"-"`
 }
 
 // File parses the version's text.

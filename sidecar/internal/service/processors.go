@@ -62,11 +62,15 @@ func (a *ProcessorAdmin) Rollback(ctx context.Context, _ string, r api.RollbackR
 		if err != nil {
 			return api.Changes{}, err
 		}
-		if newest.Number <= 1 {
+		earlier, err := a.versions.Before(ctx, newest.Number)
+		if err != nil {
+			return api.Changes{}, err
+		}
+		if earlier.Number == 0 {
 			return api.Changes{}, request.Invalid(
 				`there is no earlier version to go back to; to remove all processors, run "delayer processors clear"`)
 		}
-		number = newest.Number - 1
+		number = earlier.Number
 		// The request meant the version before the newest, so the newest must not change meanwhile.
 		if ifVersion == nil {
 			ifVersion = &newest.Number
@@ -269,7 +273,7 @@ func (a *ProcessorAdmin) History(ctx context.Context, _ string, _ struct{}) (api
 	version, err := a.versions.Newest(ctx)
 	for err == nil && version.Number > 0 && len(reply.Versions) < processing.KeptVersions {
 		reply.Versions = append(reply.Versions, describeVersion(&version, fileOrEmpty(&version)))
-		version, err = a.versions.Get(ctx, version.Number-1)
+		version, err = a.versions.Before(ctx, version.Number)
 	}
 	return reply, err
 }
