@@ -109,6 +109,13 @@ func ViaCore() ScheduleOption {
 	return setHeader(header.Delivery, "core")
 }
 
+// ViaReply makes the message count as delivered only when a core subscriber has replied to it, as
+// with [nats.Msg.Respond]. Until then the message is sent again, with the same Nats-Msg-Id. A reply
+// with a Nats-Service-Error or Nats-Service-Error-Code header asks for another attempt.
+func ViaReply() ScheduleOption {
+	return setHeader(header.Delivery, "reply")
+}
+
 // Cancelling cancels the messages with these IDs on the same subject, and then schedules the new
 // message. Both happen in one atomic step.
 func Cancelling(ids ...string) ScheduleOption {

@@ -61,7 +61,7 @@ input. This works even while no sidecar is running.`,
 	flags.StringVar(&c.count, "count", "", "end the series after this `number` of runs")
 	addChoiceFlag(cmd, &c.recurrence.Missed, "missed", "what a series sends for missed runs", "once", "skip", "all")
 	addChoiceFlag(cmd, &c.ifExists, "if-exists", "what to do with a pending message that has this ID", "replace", "keep")
-	addChoiceFlag(cmd, &c.delivery, "delivery", "what counts as delivered", "auto", "stream", "core")
+	addChoiceFlag(cmd, &c.delivery, "delivery", "what counts as delivered", "auto", "stream", "core", "reply")
 	return cmd
 }
 
