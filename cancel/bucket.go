@@ -11,11 +11,13 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 )
 
 // putTimeout is how long the server may take to acknowledge a write, other than a barrier.
@@ -34,6 +36,7 @@ const putTimeout = 5 * time.Second
 type Bucket struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
+	store  blockstore.Store
 	logger *slog.Logger
 
 	mirror   *mirror
@@ -60,6 +63,7 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 	return &Bucket{
 		js:       js,
 		kv:       kv,
+		store:    blockstore.New(js, options.Names),
 		logger:   options.Logger,
 		mirror:   newMirror(),
 		barriers: newBarriers(js, kv, options),
@@ -169,6 +173,22 @@ func isInPlace(msg follow.StoredMessage, brokerTime int64) bool {
 	}
 	headers, _ := nats.DecodeHeadersMsg(msg.Headers) // Headers that cannot be decoded count as none.
 	return !provision.IsRemoval(headers) && expiryOf(headers, msg.Time.UnixNano()) > brokerTime
+}
+
+// ListBlocks returns one page of the blocks, as blockstore.Store.List does.
+func (b *Bucket) ListBlocks(
+	ctx context.Context, after uint64, limit int,
+) (blocks []blockstore.Block, next uint64, err error) {
+	return b.store.List(ctx, after, limit)
+}
+
+// PutBlock writes a key and a value that ListBlocks returned. With a ttl of zero, the block never
+// expires. If the key is there already and would stay for longer, it still does.
+func (b *Bucket) PutBlock(ctx context.Context, key string, value []byte, ttl time.Duration) error {
+	if err := blockkey.CheckStorable(key); err != nil {
+		return err
+	}
+	return b.store.Put(ctx, key, value, ttl)
 }
 
 // QueueRecord queues a cancel record to be written. It waits while the queue is full, and drops the

@@ -29,6 +29,7 @@ type Query struct {
 // StoredMessage is a message as the stream stores it, with its headers not yet decoded. A Seq of
 // zero means that there is no such message.
 type StoredMessage struct {
+	Subject string    `json:"subject"`
 	Seq     uint64    `json:"seq"`
 	Time    time.Time `json:"time"`
 	Headers []byte    `json:"hdrs"`
