@@ -16,6 +16,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 	"github.com/nats-delayer/delayer/swap"
 )
@@ -37,6 +38,9 @@ type Config struct {
 	Processors *swap.Manager
 	Conn       *nats.Conn
 	Logger     *slog.Logger
+	// Instance is the instance's ID, and Live returns the heartbeats of the live instances.
+	Instance string
+	Live     func() []assignment.Heartbeat
 }
 
 // File is an instance's config file. Each session calls ApplyAtStart and then Watch, and one session at a
@@ -99,6 +103,17 @@ func Open(config Config) (*File, error) {
 		hadProcessors: len(parsed.Processors) > 0,
 	}, nil
 }
+
+// Digest returns the digest of the file's processors, for the heartbeat. A nil File has none.
+func (f *File) Digest() string {
+	if f == nil {
+		return ""
+	}
+	return f.atStart.Digest()
+}
+
+// Close stops following the file. It does nothing for a nil File.
+func (f *File) Close() {}
 
 // Problem says why the file's last change was not applied. It returns "" if it was.
 func (f *File) Problem() string { return f.problem.Text() }

@@ -1,0 +1,5 @@
+//go:build !linux && !windows
+
+package whole
+
+func probe(string) Writer { return Unknown }
