@@ -17,6 +17,9 @@ func EncodeAdminCommand(command *model.AdminCommand) []byte {
 	w.int(command.Due)
 	w.int(command.Jitter)
 	writeList(w, command.Sources, w.sourceDefaults)
+	if command.Kind == model.AddHolds {
+		w.holds(command.Holds)
+	}
 	return adminCommandFormat.frame(w)
 }
 
@@ -26,15 +29,22 @@ func DecodeAdminCommand(data []byte) (*model.AdminCommand, error) {
 	if err != nil {
 		return nil, err
 	}
+	lastKind := model.AddHolds
+	if r.version == firstVersion {
+		lastKind = model.SetSources
+	}
 	var seqs deltas[uint64]
 	command := &model.AdminCommand{
 		Level:   r.level(),
-		Kind:    model.AdminKind(r.atMost(int(model.SetSources))),
+		Kind:    model.AdminKind(r.atMost(int(lastKind))),
 		Pattern: r.string(),
 		Seqs:    readList(r, func() uint64 { return seqs.read(r) }),
 		Due:     r.int(),
 		Jitter:  r.int(),
 		Sources: readList(r, r.sourceDefaults),
+	}
+	if command.Kind == model.AddHolds {
+		command.Holds = r.holds()
 	}
 	return command, r.finish()
 }

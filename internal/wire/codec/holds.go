@@ -7,14 +7,7 @@ var holdsFormat = format{magic: "DLYH", version: currentVersion, compressed: tru
 // EncodeHolds returns the page that stores all of a partition's holds.
 func EncodeHolds(holds []model.Hold) []byte {
 	w := holdsFormat.writer(32 * len(holds))
-	var subjects dictionary
-	var until deltas[int64]
-	writeList(w, holds, func(hold model.Hold) {
-		subjects.write(w, hold.Subject)
-		w.string(hold.Text)
-		w.flag(hold.IsTag)
-		until.write(w, hold.Until)
-	})
+	w.holds(holds)
 	return holdsFormat.frame(w)
 }
 
@@ -24,9 +17,25 @@ func DecodeHolds(data []byte) ([]model.Hold, error) {
 	if err != nil {
 		return nil, err
 	}
+	holds := r.holds()
+	return holds, r.finish()
+}
+
+func (w *writer) holds(holds []model.Hold) {
 	var subjects dictionary
 	var until deltas[int64]
-	holds := readList(r, func() model.Hold {
+	writeList(w, holds, func(hold model.Hold) {
+		subjects.write(w, hold.Subject)
+		w.string(hold.Text)
+		w.flag(hold.IsTag)
+		until.write(w, hold.Until)
+	})
+}
+
+func (r *reader) holds() []model.Hold {
+	var subjects dictionary
+	var until deltas[int64]
+	return readList(r, func() model.Hold {
 		return model.Hold{
 			Subject: subjects.read(r),
 			Text:    r.string(),
@@ -34,5 +43,4 @@ func DecodeHolds(data []byte) ([]model.Hold, error) {
 			Until:   until.read(r),
 		}
 	})
-	return holds, r.finish()
 }

@@ -27,6 +27,9 @@ func (l Level) StoresRefusalTexts() bool { return l == One }
 // HasReplyDelivery reports whether Delayer-Delivery may be "reply".
 func (l Level) HasReplyDelivery() bool { return l != One }
 
+// SparesImports reports whether Delayer-Import may say that no hold is to catch its message.
+func (l Level) SparesImports() bool { return l != One }
+
 // Overrules reports whether this level ignores a claim, or a change of the sources' defaults, that was
 // written at another level. An instance of an older version may write those before it notices that it
 // has to stop.

@@ -51,6 +51,8 @@ type Entry struct {
 	Imported bool
 	// Scheduled is when an imported message was stored in the deployment that it came from.
 	Scheduled int64
+	// Spared is set if an imported message was pending although a hold covered it. No hold catches it.
+	Spared bool
 
 	// Admin is set if the entry is an admin command.
 	Admin *AdminCommand
@@ -69,6 +71,7 @@ const (
 	CancelEach                      // cancel the messages in Seqs
 	MoveEach                        // move the messages in Seqs to Due
 	SetSources                      // replace the defaults of all sources with Sources
+	AddHolds                        // put Holds in force, without cancelling the messages that are pending
 )
 
 // AdminCommand is an operator's entry in a partition's log. It may concern any of its subjects.
@@ -84,6 +87,8 @@ type AdminCommand struct {
 	Due     int64
 	Jitter  int64
 	Sources []SourceDefaults
+	// Holds are the holds that an import brings.
+	Holds []Hold
 }
 
 // Pause stops deliveries to every subject that matches a pattern.
