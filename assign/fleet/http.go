@@ -4,10 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
-	"net/url"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/private"
@@ -18,9 +16,7 @@ import (
 const (
 	// moveTimeout is long enough for the next owner to load tens of millions of messages.
 	moveTimeout  = time.Minute
-	maxFormBytes = 1 << 10
-
-	formAdvice = "the request takes only swap=true and dry_run=true"
+	maxBodyBytes = 1 << 10
 )
 
 // reconfigured is the reply to a move that succeeded. Users' programs read its JSON.
@@ -51,8 +47,7 @@ func ReconfigureHandler(_ private.Key, currentMember func() *Member) http.Handle
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /reconfigure/{index}", func(w http.ResponseWriter, r *http.Request) {
 		deadline := time.Now().Add(moveTimeout + time.Second)
-		r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
-		formErr := r.ParseForm()
+		body, readErr := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 
 		// The server's own timeouts suit quick replies, and a move can take much longer. They are
 		// extended only now, so that they still apply to reading the body.
@@ -60,13 +55,13 @@ func ReconfigureHandler(_ private.Key, currentMember func() *Member) http.Handle
 		_ = controller.SetWriteDeadline(deadline)
 		_ = controller.SetReadDeadline(deadline)
 
-		if formErr != nil {
-			writeError(w, problem.New(problem.BadValue, "%v; %s", formErr, formAdvice))
+		if readErr != nil {
+			writeError(w, badOptions(readErr))
 			return
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), moveTimeout)
 		defer cancel()
-		reply, err := reconfigure(ctx, currentMember(), r)
+		reply, err := reconfigure(ctx, currentMember(), r, body)
 		if err != nil {
 			writeError(w, err)
 			return
@@ -76,13 +71,13 @@ func ReconfigureHandler(_ private.Key, currentMember func() *Member) http.Handle
 	return http.NewCrossOriginProtection().Handler(mux)
 }
 
-// reconfigure carries out a request whose form has been parsed. The member may be nil.
-func reconfigure(ctx context.Context, m *Member, r *http.Request) (reconfigured, error) {
+// reconfigure carries out a request whose body has been read. The member may be nil.
+func reconfigure(ctx context.Context, m *Member, r *http.Request, body []byte) (reconfigured, error) {
 	indexes, err := assignment.ParseIndexes(r.PathValue("index"))
 	if err != nil {
 		return reconfigured{}, err
 	}
-	options, err := parseMoveOptions(r.Form)
+	options, err := parseMoveOptions(r.URL.RawQuery, body)
 	if err != nil {
 		return reconfigured{}, err
 	}
@@ -93,9 +88,9 @@ func reconfigure(ctx context.Context, m *Member, r *http.Request) (reconfigured,
 		return reconfigured{}, errors.New("this instance is not connected to nats-server, and changed nothing; try again")
 	}
 
-	move := assignment.Move{Instance: m.id, Indexes: indexes, Swap: options.swap}
+	move := assignment.Move{Instance: m.id, Indexes: indexes, Swap: options[swapOption]}
 	var outcome assignment.Outcome
-	if options.dryRun {
+	if options[dryRunOption] {
 		outcome, err = m.store.Try(ctx, move)
 	} else {
 		outcome, err = m.store.Apply(ctx, move)
@@ -111,7 +106,7 @@ func reconfigure(ctx context.Context, m *Member, r *http.Request) (reconfigured,
 		Gained:     []int{},
 		Partitions: outcome.After.Share(m.id),
 		Version:    outcome.After.Version,
-		DryRun:     options.dryRun,
+		DryRun:     options[dryRunOption],
 	}
 	for _, transfer := range outcome.Transfers() {
 		switch m.id {
@@ -122,36 +117,6 @@ func reconfigure(ctx context.Context, m *Member, r *http.Request) (reconfigured,
 		}
 	}
 	return reply, nil
-}
-
-type moveOptions struct {
-	swap   bool
-	dryRun bool
-}
-
-// parseMoveOptions reads the request's parameters, in any letter case. A parameter without a value
-// is true. An unknown parameter is an error, so that a misspelled dry_run does not make a real move.
-func parseMoveOptions(form url.Values) (moveOptions, error) {
-	var options moveOptions
-	for given := range form {
-		name := strings.ReplaceAll(strings.ToLower(given), "-", "_")
-		value := strings.ToLower(form.Get(given))
-		enabled := true
-		var err error
-		if value != "" {
-			enabled, err = strconv.ParseBool(value)
-		}
-		switch {
-		case err == nil && name == "swap":
-			options.swap = enabled
-		case err == nil && name == "dry_run":
-			options.dryRun = enabled
-		default:
-			return moveOptions{}, problem.New(problem.BadValue, "%s is not understood; %s",
-				problem.Quote(given+"="+value), formAdvice)
-		}
-	}
-	return options, nil
 }
 
 func writeError(w http.ResponseWriter, err error) {
