@@ -30,6 +30,9 @@ func newDialer(flags Flags) (*dialer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if hasSplitLogin(cmp.Or(flags.Server, stored.ServerURL())) {
+		return nil, errSplitLogin
+	}
 	merged, err := natscontext.New("", false, mergeSettings(flags, stored)...)
 	if err != nil {
 		return nil, explain("", err)

@@ -59,6 +59,32 @@ func hasMisreadLogin(urls string) bool {
 	return false
 }
 
+var errSplitLogin = errors.New("the list of servers is not shown, because a login in it may have a comma or a space; " +
+	"write those as %2C and %20, or begin each URL that has a login with its scheme, such as nats://")
+
+// hasSplitLogin reports whether a list of URLs may have been split in the middle of a login, as
+// nats://sec,ret@host is. The start of that login would be printed, and looked up as a host.
+func hasSplitLogin(urls string) bool {
+	list := splitURLs(urls)
+	for i := 1; i < len(list); i++ {
+		login, _, hasLogin := strings.Cut(list[i], "@")
+		if !hasLogin || strings.Contains(login, "://") {
+			continue
+		}
+		// The URL has a login and no scheme. It is whole if the URL before it clearly is.
+		previous := list[i-1]
+		if _, afterScheme, hasScheme := strings.Cut(previous, "://"); hasScheme {
+			previous = afterScheme
+		}
+		if !strings.HasPrefix(previous, login+"@") && !endsWithLoginAndPort.MatchString(previous) {
+			return true
+		}
+	}
+	return false
+}
+
+var endsWithLoginAndPort = regexp.MustCompile(`@[^@]+:\d+$`)
+
 // explain adds the fix to an error from connecting to urls. It replaces the errors that would
 // quote a secret.
 func explain(urls string, err error) error {
