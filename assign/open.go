@@ -115,14 +115,20 @@ func completeSeed(seed *assignment.Seed, stream *natsjs.StreamConfig) error {
 	return nil
 }
 
-// openBucket opens the bucket that all groups share, or creates it with this number of replicas.
+// openBucket opens the bucket that all groups share, or creates it. replicas is the number that this
+// group's stream has. Other groups may need more, so on a cluster a new bucket gets at least three.
 func (g *Group) openBucket(ctx context.Context, replicas int) error {
-	bucket, err := provision.OpenBucket(ctx, g.js, natsjs.KeyValueConfig{
+	config := natsjs.KeyValueConfig{
 		Bucket:      g.bucket,
 		Description: "the instances and assignments of delayer's consumer groups",
 		History:     1,
-		Replicas:    replicas,
-	})
+		Replicas:    max(replicas, provision.ClusterReplicas),
+	}
+	bucket, err := provision.OpenBucket(ctx, g.js, config)
+	if provision.IsReplicaRefusal(err) && replicas < config.Replicas {
+		config.Replicas = replicas
+		bucket, err = provision.OpenBucket(ctx, g.js, config)
+	}
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -13,9 +12,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
-	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const (
@@ -54,7 +51,7 @@ func isOlderThan(version string, major, minor int) bool {
 
 // Deployment has the settings that decide what a deployment's streams look like. Give the same
 // values that the sidecars get. The zero value describes the streams that "delayer serve" creates
-// when it is given no flags.
+// on a single server when it is given no flags.
 type Deployment struct {
 	// Name is --name, which begins the name of each stream. The default is "DELAYER".
 	Name string
@@ -66,7 +63,8 @@ type Deployment struct {
 	// Partitions is --partitions, from 1 to 256. The default is 16. It cannot be changed once the
 	// streams exist.
 	Partitions int
-	// Replicas is --replicas, from 1 to 5. The default is 1.
+	// Replicas is --replicas, from 1 to 5. The default is 1, because StreamConfigs cannot see the
+	// servers. Give 3 on a cluster, which is what a sidecar would choose there.
 	Replicas int
 	// MaxPayload is the server's max_payload in bytes, as [nats.Conn.MaxPayload] returns it. The
 	// default is 1 MiB, which is also the server's. A sidecar refuses streams that were made for a
@@ -109,47 +107,15 @@ func (d Deployment) layout() (streams.Layout, error) {
 	if err != nil {
 		return streams.Layout{}, err
 	}
-	subjects, err := cleanSubjects(d.Subjects)
-	if err != nil {
-		return streams.Layout{}, err
-	}
-	if d.Partitions < 0 || d.Partitions > assignment.MaxPartitions {
-		return streams.Layout{}, fmt.Errorf("partitions is %d; use 1 to %d", d.Partitions, assignment.MaxPartitions)
-	}
-	if d.Replicas < 0 || d.Replicas > provision.MaxReplicas {
-		return streams.Layout{}, fmt.Errorf("replicas is %d; use 1 to %d", d.Replicas, provision.MaxReplicas)
-	}
-	return streams.Layout{
+	layout := streams.Layout{
 		Names:      deploymentNames,
-		Subjects:   subjects,
+		Subjects:   d.Subjects,
 		Partitions: d.Partitions,
 		Replicas:   cmp.Or(d.Replicas, 1),
-	}, nil
-}
-
-// cleanSubjects checks subject patterns. As the sidecar does, it trims white space, and drops empty
-// patterns and repeats.
-func cleanSubjects(given []string) ([]string, error) {
-	var subjects []string
-	for _, subject := range given {
-		subject = strings.TrimSpace(subject)
-		if subject == "" || slices.Contains(subjects, subject) {
-			continue
-		}
-		if !names.IsPattern(subject) {
-			return nil, fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>",
-				problem.Quote(subject))
-		}
-		for _, earlier := range subjects {
-			if names.Overlap(earlier, subject) {
-				return nil, fmt.Errorf("subjects: %s and %s overlap, which nats-server refuses; keep the wider one",
-					problem.Quote(earlier), problem.Quote(subject))
-			}
-		}
-		subjects = append(subjects, subject)
 	}
-	if len(subjects) == 0 {
-		return []string{">"}, nil
+	if err := layout.Clean(); err != nil {
+		return streams.Layout{}, err
 	}
-	return subjects, nil
+	layout.Subjects = layout.SubjectsOrAll()
+	return layout, nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,12 +11,8 @@ import (
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/connect"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/settings"
-	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/ops/doctor"
-	"github.com/nats-delayer/delayer/internal/wire/assignment"
-	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
@@ -95,28 +90,13 @@ func (c *doctorCommand) applyConfigFile(flags *pflag.FlagSet) error {
 
 // completeConfig checks the flags' values, and adds the global flags to the config.
 func (c *doctorCommand) completeConfig() error {
-	var patterns []string
-	for _, subject := range c.config.Subjects {
-		subject = header.Trim(subject)
-		if subject == "" || slices.Contains(patterns, subject) {
-			continue
-		}
-		if !names.IsPattern(subject) {
-			return fmt.Errorf("subjects: %s is not a subject pattern; write it like orders.>", problem.Quote(subject))
-		}
-		patterns = append(patterns, subject)
-	}
-	if c.config.Replicas < 0 || c.config.Replicas > provision.MaxReplicas {
-		return fmt.Errorf("replicas is %d; use 1 to %d", c.config.Replicas, provision.MaxReplicas)
-	}
-	if c.config.Partitions < 0 || c.config.Partitions > assignment.MaxPartitions {
-		return fmt.Errorf("partitions is %d; use 1 to %d", c.config.Partitions, assignment.MaxPartitions)
+	if err := c.config.Clean(); err != nil {
+		return err
 	}
 	deployment, err := names.New(c.globals.name, c.globals.prefix)
 	if err != nil {
 		return err
 	}
-	c.config.Subjects = patterns
 	c.config.Names = deployment
 	c.config.Timeout = c.globals.timeout
 	return nil

@@ -74,16 +74,16 @@ func checkBucket(got *natsjs.StreamConfig, subject string, minHistory int64) err
 	// raises it.
 	history := got.MaxMsgsPerSubject
 	historyTooShort := history > 0 && history < minHistory
-	if historyTooShort && !isHandMade(got) {
+	if historyTooShort && !IsHandMadeBucket(got) {
 		Require(&findings, "max_msgs_per_subject", history, minHistory, fmt.Sprint("--max-msgs-per-subject=", minHistory))
 	}
 	return findings.Err(got.Name)
 }
 
-// isHandMade reports whether a user created the bucket and no sidecar has opened it yet. Users do
-// that to put a block before the first start.
-func isHandMade(bucket *natsjs.StreamConfig) bool {
-	return !bucket.AllowMsgTTL
+// IsHandMadeBucket reports whether a stream is a bucket that a user created, and that no sidecar has
+// opened yet. Users do that to put a block before the first start.
+func IsHandMadeBucket(stream *natsjs.StreamConfig) bool {
+	return strings.HasPrefix(stream.Name, "KV_") && !stream.AllowMsgTTL
 }
 
 // OpenBucket opens a bucket, creating it if it is missing, and checks its settings. If a user
@@ -96,7 +96,7 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, config natsjs.KeyValue
 	}
 	existing := stream.CachedInfo().Config
 	bucket.Replicas = existing.Replicas
-	if !isHandMade(&existing) {
+	if !IsHandMadeBucket(&existing) {
 		return bucket, nil
 	}
 

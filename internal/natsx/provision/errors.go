@@ -24,9 +24,12 @@ func Reason(err error) string {
 // These are error codes of JetStream's API.
 const (
 	errCodeNoPeers         natsjs.ErrorCode = 10005
+	errCodeTooManyStreams  natsjs.ErrorCode = 10027
 	errCodeStorageExceeded natsjs.ErrorCode = 10047
+	errCodeInvalidConfig   natsjs.ErrorCode = 10052
 	errCodeSubjectOverlap  natsjs.ErrorCode = 10065
 	errCodeNotClustered    natsjs.ErrorCode = 10074
+	errCodeNoTier          natsjs.ErrorCode = 10120
 
 	// ErrCodeInFlight is how a cluster refuses a publish with an expected last subject sequence,
 	// while it has not yet decided on another such publish to the same subject.

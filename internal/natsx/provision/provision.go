@@ -18,9 +18,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// MaxReplicas is the highest number of replicas that JetStream allows.
-const MaxReplicas = 5
-
 // Spec describes a stream: how the sidecar creates it, and which settings it must have if it exists.
 type Spec struct {
 	Config natsjs.StreamConfig
@@ -62,22 +59,32 @@ func explainOpenError(err error, config *natsjs.StreamConfig) error {
 		return retryable
 	}
 
+	code := refusal.ErrorCode
+	overLimit := Unusable("stream %s: %s; change the account's limits, or create the stream yourself",
+		config.Name, refusal.Description)
 	switch {
-	case refusal.ErrorCode == natsjs.JSErrCodeStreamNameInUse:
+	case code == natsjs.JSErrCodeStreamNameInUse:
 		// Another instance is creating the stream at this moment.
 		return retryable
-	case refusal.ErrorCode == errCodeNoPeers:
-		// The cluster is still forming.
-		return retryable
-	case refusal.ErrorCode == errCodeSubjectOverlap:
+	case code == errCodeNoPeers:
+		// The cluster may still be forming.
+		return replicaRefusalError{code: code, error: fmt.Errorf(
+			"%w; it needs %d servers, so start more, or give a lower --replicas", retryable, config.Replicas)}
+	case code == errCodeNotClustered:
+		return replicaRefusalError{code: code, error: Unusable(
+			"stream %s: %d replicas need a cluster; use --replicas 1", config.Name, config.Replicas)}
+	case code == errCodeNoTier, code == errCodeStorageExceeded, code == errCodeTooManyStreams:
+		// An account can have separate limits for each number of replicas.
+		return replicaRefusalError{code: code, error: overLimit}
+	case code == errCodeSubjectOverlap:
 		return Unusable("stream %s: another stream already captures some of %s; "+
 			"narrow that stream's subjects, or change --prefix, --subjects or --name",
 			config.Name, strings.Join(config.Subjects, ", "))
-	case refusal.ErrorCode == errCodeNotClustered:
-		return Unusable("stream %s: %d replicas need a cluster; use --replicas 1", config.Name, config.Replicas)
-	case refusal.Code == http.StatusBadRequest, refusal.ErrorCode == errCodeStorageExceeded:
-		return Unusable("stream %s: %s; change the account's limits, or create the stream yourself",
+	case code == errCodeInvalidConfig:
+		return Unusable("stream %s: nats-server refuses its settings: %s; check --name, --prefix and --subjects",
 			config.Name, refusal.Description)
+	case refusal.Code == http.StatusBadRequest:
+		return overLimit
 	}
 	return retryable
 }

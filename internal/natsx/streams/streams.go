@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 var (
@@ -21,17 +19,6 @@ var (
 	// the messages that would have been removed.
 	ErrReaderBehind = errors.New("a sidecar is still reading that part of the log")
 )
-
-// Layout describes a deployment's streams.
-type Layout struct {
-	Names names.Deployment
-	// Subjects are the patterns of the targets whose messages the log captures.
-	Subjects []string
-	// Partitions is the number of partitions. Zero accepts the number that an existing log has, and
-	// gives a new log the default.
-	Partitions int
-	Replicas   int
-}
 
 // LogState is a summary of the state of the log's stream.
 type LogState struct {

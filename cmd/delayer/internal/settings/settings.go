@@ -3,6 +3,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -92,11 +93,9 @@ type Restart struct {
 // reports only the settings that at least one of the files mentions, since the sidecar may have
 // taken the others from flags.
 func Restarts(running *api.SettingsReply, wanted *sidecar.Config, files ...*conf.File) []Restart {
-	// A config with no number of partitions accepts whatever number the log has.
-	partitions := wanted.Partitions
-	if partitions == 0 {
-		partitions = running.Partitions
-	}
+	// A config with no number of partitions or replicas accepts whatever number the log has.
+	partitions := cmp.Or(wanted.Partitions, running.Partitions)
+	replicas := cmp.Or(wanted.Replicas, running.Replicas)
 	values := map[string]Restart{
 		"name":          {Running: running.Name, File: wanted.Name},
 		"prefix":        {Running: running.Prefix, File: wanted.Prefix},
@@ -104,7 +103,7 @@ func Restarts(running *api.SettingsReply, wanted *sidecar.Config, files ...*conf
 		"allow_targets": {Running: setText(running.AllowTargets), File: setText(wanted.AllowTargets)},
 		"sources":       {Running: setText(running.Sources), File: setText(sourceTexts(wanted.Sources))},
 		"partitions":    {Running: strconv.Itoa(running.Partitions), File: strconv.Itoa(partitions)},
-		"replicas":      {Running: strconv.Itoa(running.Replicas), File: strconv.Itoa(wanted.Replicas)},
+		"replicas":      {Running: strconv.Itoa(running.Replicas), File: strconv.Itoa(replicas)},
 		"history":       {Running: running.History, File: wanted.History.String()},
 		"retry_for":     {Running: running.RetryFor, File: wanted.RetryFor.String()},
 		"trim_after":    {Running: running.TrimAfter, File: wanted.TrimAfter.String()},
