@@ -9,10 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/swap"
 )
@@ -43,7 +42,8 @@ type Config struct {
 
 	// Partitions is fixed when the log is created. Zero means as many as the log has, or 16 for a new log.
 	Partitions int
-	// Replicas applies to the streams and buckets that the sidecar creates. The default is 1.
+	// Replicas applies to the streams and buckets that the sidecar creates. Zero means as many as the
+	// deployment has. A new deployment then gets 3 on a cluster, and 1 on a single server.
 	Replicas int
 	// InstanceIndexes are the indexes whose partitions this instance owns. With none it takes a free index.
 	InstanceIndexes []int
@@ -81,6 +81,10 @@ type Config struct {
 	// HTTPToken, if set, is required for every route but the health checks and the metrics. With no token,
 	// the other routes are served only on a loopback address.
 	HTTPToken string
+	// DashboardTokenFile is used if there is no HTTPToken and the connection to NATS has a login. The
+	// dashboard then requires the token in this file, which Run creates, for its own user only, if it is
+	// missing. With neither field, the dashboard of such a connection refuses every request.
+	DashboardTokenFile string
 
 	// TuneGC lets the sidecar tune Go's garbage collector while it runs, as "delayer serve" does. That
 	// affects the whole process. It does nothing if GOGC or GOMEMLIMIT is set.
@@ -106,6 +110,11 @@ func (c *Config) complete() (names.Deployment, error) {
 		return deployment, fmt.Errorf("both a JetStream domain, %q, and an API prefix, %q, are given; keep one",
 			c.JSDomain, c.JSAPIPrefix)
 	}
+	layout := streams.Layout{Names: deployment, Subjects: c.Subjects, Partitions: c.Partitions, Replicas: c.Replicas}
+	if err := layout.Clean(); err != nil {
+		return deployment, err
+	}
+	c.Subjects = layout.SubjectsOrAll()
 	if err := c.checkSubjects(deployment); err != nil {
 		return deployment, err
 	}
@@ -113,7 +122,6 @@ func (c *Config) complete() (names.Deployment, error) {
 }
 
 func (c *Config) fillDefaults() {
-	c.Replicas = cmp.Or(c.Replicas, 1)
 	c.History = cmp.Or(c.History, time.Hour)
 	c.RetryFor = cmp.Or(c.RetryFor, 24*time.Hour)
 	c.TrimAfter = cmp.Or(c.TrimAfter, 5*time.Minute)
@@ -121,10 +129,6 @@ func (c *Config) fillDefaults() {
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.Processors = cmp.Or(c.Processors, &swap.Registry{})
 	c.AllowTargets = cleanList(c.AllowTargets)
-	c.Subjects = cleanList(c.Subjects)
-	if len(c.Subjects) == 0 {
-		c.Subjects = []string{">"}
-	}
 }
 
 // cleanList trims each value, and drops those that are empty or repeated.
@@ -140,11 +144,6 @@ func cleanList(values []string) []string {
 }
 
 func (c *Config) checkSubjects(deployment names.Deployment) error {
-	for _, subject := range c.Subjects {
-		if !names.IsPattern(subject) {
-			return fmt.Errorf("subjects: %s is not a subject pattern; write one like orders.>", problem.Quote(subject))
-		}
-	}
 	for _, pattern := range c.AllowTargets {
 		if err := deployment.CheckAllowPattern(pattern); err != nil {
 			return fmt.Errorf("allow-targets: %w", err)
@@ -156,13 +155,10 @@ func (c *Config) checkSubjects(deployment names.Deployment) error {
 // checkRanges returns the error of the first field that is out of its range.
 func (c *Config) checkRanges() error {
 	return cmp.Or(
-		checkRange("partitions", cmp.Or(c.Partitions, 1), 1, assignment.MaxPartitions),
-		checkRange("replicas", c.Replicas, 1, provision.MaxReplicas),
 		checkRange("history", c.History, time.Second, maxSpan),
 		checkRange("retry-for", c.RetryFor, time.Millisecond, maxSpan),
 		checkRange("trim-after", c.TrimAfter, time.Nanosecond, maxSpan),
 		checkRange("index-limit, in bytes,", c.IndexLimit, 1000, 1e12),
-		checkRange("the number of subjects", len(c.Subjects), 1, maxPatterns),
 		checkRange("the number of allow-targets", len(c.AllowTargets), 0, maxPatterns),
 	)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/ops/httpguard"
@@ -17,16 +18,23 @@ import (
 
 // httpHandler returns the instance's HTTP routes. Only the health checks and the metrics are open to all.
 func (in *instance) httpHandler(listening net.Addr) http.Handler {
-	guarded := http.NewServeMux()
-	guarded.Handle("/reconfigure/", fleet.ReconfigureHandler(private.Key{}, in.currentMember))
-	guarded.Handle("/", dashboard.Handler(in.answerDashboard))
-
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", in.serveReady)
 	mux.Handle("GET /metrics", metrics.Handler(in.readMetrics))
-	mux.Handle("/", httpguard.Protect(guarded, listening, in.config.HTTPToken))
+	reconfigure := fleet.ReconfigureHandler(private.Key{}, in.currentMember)
+	mux.Handle("/reconfigure/", httpguard.Protect(reconfigure, listening, in.config.HTTPToken))
+	mux.Handle("/", in.protectDashboard(dashboard.Handler(in.answerDashboard), listening))
 	return mux
+}
+
+// protectDashboard makes sure that the dashboard, which shows bodies and cancels messages with the
+// sidecar's permissions, is no more open than NATS is.
+func (in *instance) protectDashboard(next http.Handler, listening net.Addr) http.Handler {
+	if strings.TrimSpace(in.config.HTTPToken) != "" {
+		return httpguard.Protect(next, listening, in.config.HTTPToken)
+	}
+	return httpguard.NewLoginGuard(in.conn, in.config.DashboardTokenFile, in.logger).Protect(next, listening)
 }
 
 func (in *instance) serveReady(w http.ResponseWriter, _ *http.Request) {

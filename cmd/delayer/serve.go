@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/serve"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/settings"
+	"github.com/nats-delayer/delayer/internal/ops/embedded"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
@@ -45,9 +48,12 @@ The first interrupt lets the deliveries in progress finish. A second interrupt e
 	flags.StringVar(&c.config.Store, "store", "delayer-data", "`directory` in which the embedded server stores messages")
 	flags.StringVar(&c.config.Listen, "listen", "127.0.0.1:4222",
 		"`address` of the embedded server; port 0 picks a free port")
+	flags.Var(syncFlag{&c.config.Sync}, "sync",
+		"how often the embedded server syncs to disk: always, which is before each acknowledgement, or a duration")
 	flags.StringVar(&c.config.HTTP, "http", defaultHTTP,
 		"`address` of the dashboard, /healthz, /readyz, /metrics and /reconfigure, or off")
-	flags.StringVar(&c.config.Sidecar.HTTPToken, "http-token", "", httpTokenHelp)
+	flags.StringVar(&c.config.Sidecar.HTTPToken, "http-token", "", httpTokenHelp+
+		"; if NATS has a login, the dashboard then needs a token from a file that the log names")
 	flags.StringVar(&c.config.Pprof, "pprof", "", "`address` on which to serve Go's profiles, with no authentication")
 	flags.StringVar(&c.config.Sidecar.ProcessorsFile, "config", "",
 		"`file` of processors and settings; its processors are applied whenever it changes, and on SIGHUP")
@@ -67,7 +73,9 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 			`can be repeated; "none" removes all sources`)
 	flags.IntVar(&config.Partitions, "partitions", 0,
 		"number of partitions in the log; cannot change once the log exists (default 16)")
-	flags.IntVar(&config.Replicas, "replicas", 1, "number of replicas for the streams and buckets that it creates")
+	flags.IntVar(&config.Replicas, "replicas", 0,
+		"number of replicas for the streams and buckets that it creates "+
+			"(default: as many as the deployment has; for a new one, 3 on a cluster and otherwise 1)")
 	registerInstance(flags, &config.InstanceIndexes, &config.InstanceCount, &config.Mapping)
 	flags.Var(newDurationFlag(&config.History, time.Hour), "history",
 		"how long to keep the final states of messages, and the cancel records")
@@ -79,6 +87,25 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 		"how long to keep the log and the unused pages after a checkpoint; must exceed the server's sync_interval")
 	flags.Var(newSizeFlag(&config.IndexLimit, 2<<30), "index-limit",
 		"memory for one partition's pending messages; above it, new messages become dead letters")
+}
+
+// syncFlag takes a duration above zero, or "always", which it stores as zero.
+type syncFlag struct{ interval *time.Duration }
+
+func (f syncFlag) Type() string   { return "always|duration" }
+func (f syncFlag) String() string { return embedded.FormatSync(*f.interval) }
+
+func (f syncFlag) Set(text string) error {
+	if strings.EqualFold(header.Trim(text), embedded.FormatSync(0)) {
+		*f.interval = 0
+		return nil
+	}
+	interval, err := header.ParseDuration(text)
+	if err != nil || interval < time.Millisecond {
+		return errors.New("use always, or a duration of at least 1ms, such as 2m")
+	}
+	*f.interval = interval
+	return nil
 }
 
 func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
@@ -103,6 +130,8 @@ func (c *serveCommand) checkServerFlags(flags *pflag.FlagSet) error {
 	switch {
 	case describesEmbedded && !c.config.Embedded:
 		return errors.New("--store and --listen describe the embedded server; add --embedded, or use --server")
+	case flags.Changed("sync") && !c.config.Embedded:
+		return errors.New("--sync describes the embedded server; add --embedded, or set sync_interval in your server's config")
 	case describesExternal && c.config.Embedded:
 		return errors.New("--embedded runs its own server; leave out --server and --context, or leave out --embedded")
 	}

@@ -1,5 +1,6 @@
 // Package httpguard protects delayer's HTTP server. [Protect] decides who may use the routes that
-// show messages or change anything, and [Serve] limits what any client can cost the server.
+// show messages or change anything, [LoginGuard] makes a token for them if NATS has a login, and
+// [Serve] limits what any client can cost the server.
 package httpguard
 
 import (
@@ -20,12 +21,17 @@ import (
 // With or without a token, Protect refuses a browser's cross-site request that would change anything,
 // because a browser adds a saved password to such a request by itself.
 func Protect(next http.Handler, listening net.Addr, token string) http.Handler {
+	return protect(next, listening, token, "the --http-token")
+}
+
+// protect is [Protect] for a token that a refusal calls tokenName.
+func protect(next http.Handler, listening net.Addr, token, tokenName string) http.Handler {
 	token = strings.TrimSpace(token)
 	authorize := func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case token != "" && !hasToken(r, token):
 			w.Header().Set("WWW-Authenticate", `Basic realm="delayer"`)
-			http.Error(w, `send the --http-token as "Authorization: Bearer TOKEN", or as the password`,
+			http.Error(w, "send "+tokenName+` as "Authorization: Bearer TOKEN", or as the password`,
 				http.StatusUnauthorized)
 		case RefusesAll(listening, token):
 			http.Error(w, "this address is not loopback, so the route needs a token; start with --http-token",

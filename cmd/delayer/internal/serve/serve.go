@@ -3,6 +3,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -24,8 +26,8 @@ import (
 
 // Config holds the flags of "delayer serve".
 type Config struct {
-	// Sidecar holds the sidecar's settings. Run fills in the logger, the HTTP listener, the reload
-	// signal, and the JetStream domain and API prefix.
+	// Sidecar holds the sidecar's settings. Run fills in the logger, the HTTP listener, the
+	// token's file, the reload signal, and the JetStream domain and API prefix.
 	Sidecar    sidecar.Config
 	Connection connect.Flags
 
@@ -38,6 +40,8 @@ type Config struct {
 	Embedded bool
 	Listen   string
 	Store    string
+	// Sync is how often the embedded server syncs to disk. Zero means before each acknowledgement.
+	Sync time.Duration
 }
 
 // Run runs the sidecar until ctx ends or the sidecar fails.
@@ -56,6 +60,7 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 	if listener != nil {
 		defer func() { _ = listener.Close() }()
 		settings.HTTP = listener
+		settings.DashboardTokenFile = tokenFile(config)
 		logURLs(logger, listener.Addr(), settings.HTTPToken)
 	}
 
@@ -115,7 +120,8 @@ func logURLs(logger *slog.Logger, address net.Addr, token string) {
 	url := "http://" + address.String()
 	logger.Info("health checks", "url", url+"/readyz")
 	if httpguard.RefusesAll(address, token) {
-		logger.Warn("--http is not loopback, so the dashboard and /reconfigure are off until you give --http-token")
+		logger.Warn("--http is not loopback, so /reconfigure is off until you give --http-token, " +
+			"and so is the dashboard unless NATS has a login")
 		return
 	}
 	logger.Info("dashboard", "url", url)
@@ -143,12 +149,29 @@ func startServer(config Config, logger *slog.Logger) (*embedded.Server, error) {
 	if port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
+	embedded.SetSync(options, config.Sync)
 	natsServer, err := embedded.Start(options, logger)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check --listen and --store", err)
 	}
-	logger.Info("embedded nats-server", "url", natsServer.ClientURL(), "store", config.Store)
+	logger.Info("embedded nats-server", "url", natsServer.ClientURL(), "store", config.Store,
+		"sync", embedded.FormatSync(config.Sync))
+	warnOfWeakSettings(config, logger)
 	return natsServer, nil
+}
+
+// warnOfWeakSettings logs the flags that make the embedded server less safe than they suggest.
+func warnOfWeakSettings(config Config, logger *slog.Logger) {
+	if config.Sync > 0 && config.Sync >= config.Sidecar.TrimAfter {
+		logger.Warn("--sync is not shorter than --trim-after, so a power loss can also lose older messages; " +
+			"lower --sync, or raise --trim-after")
+	}
+	login := config.Connection.Login
+	user, _, token := login.UserOrToken()
+	otherLogin := cmp.Or(login.Password, login.Creds, login.NKey, login.JWT, login.Seed, config.Connection.TLS.Cert)
+	if user == "" && token == "" && otherLogin != "" {
+		logger.Warn("the embedded server requires no login, because it takes only --token, or --user and --password")
+	}
 }
 
 // flagsForEmbedded points the flags at the embedded server, and drops those that do not apply to it.
