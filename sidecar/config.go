@@ -65,6 +65,11 @@ type Config struct {
 	// new ones are dead-lettered. The default is 2 GiB, which is about 17 million messages.
 	IndexLimit int64
 
+	// CoreRate and CoreByteRate are the most messages, and the most bytes, that the whole deployment sends
+	// to core subscribers in a second. The defaults are 10,000 messages and 8 MiB. A negative value means
+	// no limit. Deliveries to streams are never paced.
+	CoreRate, CoreByteRate int64
+
 	// JSDomain or JSAPIPrefix selects a JetStream other than the connection's own. Set at most one.
 	JSDomain, JSAPIPrefix string
 
@@ -126,6 +131,8 @@ func (c *Config) fillDefaults() {
 	c.RetryFor = cmp.Or(c.RetryFor, 24*time.Hour)
 	c.TrimAfter = cmp.Or(c.TrimAfter, 5*time.Minute)
 	c.IndexLimit = cmp.Or(c.IndexLimit, 2<<30)
+	c.CoreRate = cmp.Or(c.CoreRate, 10_000)
+	c.CoreByteRate = cmp.Or(c.CoreByteRate, 8<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.Processors = cmp.Or(c.Processors, &swap.Registry{})
 	c.AllowTargets = cleanList(c.AllowTargets)

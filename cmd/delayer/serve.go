@@ -87,6 +87,7 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 		"how long to keep the log and the unused pages after a checkpoint; must exceed the server's sync_interval")
 	flags.Var(newSizeFlag(&config.IndexLimit, 2<<30), "index-limit",
 		"memory for one partition's pending messages; above it, new messages become dead letters")
+	registerPace(flags, &config.CoreRate, &config.CoreByteRate)
 }
 
 // syncFlag takes a duration above zero, or "always", which it stores as zero.

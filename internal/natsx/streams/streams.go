@@ -89,6 +89,8 @@ type Route struct {
 	// Acked is true if a stream must acknowledge the message. Otherwise it is enough that the
 	// subject has a subscriber.
 	Acked bool
+	// Replied is true if a core subscriber must reply to the message. Acked is then false.
+	Replied bool
 	// Stream is the name of the stream that captures the subject, or "" if none is known.
 	Stream string
 	// DuplicateWindow is that stream's duplicate window, if a lookup found the stream.
@@ -100,6 +102,10 @@ type Outgoing struct {
 	// Seq is the message's sequence in the log.
 	Seq   uint64
 	Route Route
+	// OnLateReply is set if the route is Replied. It is called for a reply that comes after the message
+	// has got the outcome Unsure, with how long the reply took, and whether it was free of error headers.
+	// It may be called on any goroutine, and must not block.
+	OnLateReply func(took time.Duration, succeeded bool)
 }
 
 // SearchResult says which of some possibly sent messages a target stream has already stored.
