@@ -12,6 +12,8 @@ import (
 
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/serve"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/settings"
+	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/config/whole"
 	"github.com/nats-delayer/delayer/internal/ops/embedded"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/sidecar"
@@ -113,7 +115,7 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 	if err := c.checkServerFlags(cmd.Flags()); err != nil {
 		return err
 	}
-	if err := c.applyConfigFile(cmd.Flags()); err != nil {
+	if err := c.applyConfigFile(cmd); err != nil {
 		return err
 	}
 	c.config.Connection = c.globals.connection
@@ -140,7 +142,7 @@ func (c *serveCommand) checkServerFlags(flags *pflag.FlagSet) error {
 }
 
 // applyConfigFile sets the flags from --config. The command line and the environment take precedence.
-func (c *serveCommand) applyConfigFile(flags *pflag.FlagSet) error {
+func (c *serveCommand) applyConfigFile(cmd *cobra.Command) error {
 	path := c.config.Sidecar.ProcessorsFile
 	if path == "" {
 		return nil
@@ -148,11 +150,17 @@ func (c *serveCommand) applyConfigFile(flags *pflag.FlagSet) error {
 	if path == "-" {
 		return errors.New("--config needs a file that can be watched for changes, not standard input")
 	}
-	file, err := settings.ReadFile(path)
+	text, err := whole.Read(cmd.Context(), path, func() {
+		c.newLogger(cmd.ErrOrStderr()).Warn("waiting to start", "cause", "a process is writing the config file", "file", path)
+	})
 	if err != nil {
 		return err
 	}
-	return settings.Apply(file, flags, isGiven)
+	file, err := conf.Parse(path, text)
+	if err != nil {
+		return err
+	}
+	return settings.Apply(file, cmd.Flags(), isGiven)
 }
 
 func (c *serveCommand) newLogger(out io.Writer) *slog.Logger {

@@ -4,21 +4,33 @@ package settings
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/config/whole"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
-// ReadFile reads and parses a config file. The path "-" is standard input.
+// writerTimeout is how long ReadFile waits for a process that is writing the file.
+const writerTimeout = 10 * time.Second
+
+// ReadFile reads and parses a config file, once its writer is done. The path "-" is standard input.
 func ReadFile(path string) (*conf.File, error) {
-	text, err := conf.Read(path)
+	ctx, stop := context.WithTimeout(context.Background(), writerTimeout)
+	defer stop()
+	text, err := whole.Read(ctx, path, func() {})
+	if errors.Is(err, whole.ErrOpen) {
+		return nil, fmt.Errorf("%w; try again when that is done, or give - and pass the file on standard input", err)
+	}
 	if err != nil {
 		return nil, err
 	}
