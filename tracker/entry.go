@@ -84,7 +84,7 @@ func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
 		row.Due = p.now
 		row.UnresolvedBy = 0
 		p.endOnArrival(row, older, model.Dead)
-	case p.holds.cover(&row.Message):
+	case !entry.Spared && p.holds.cover(&row.Message):
 		p.cancelByHold(row, older)
 		return
 	case entry.Keep && older != nil && p.staysPending(older):
