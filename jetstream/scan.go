@@ -95,13 +95,19 @@ func (s *scanner) scan(firstSeq uint64, from, to time.Time) error {
 // seqAt does a binary search between low and high. It returns the first sequence from which on no
 // matching message is older than the given time, or high if there is no such sequence.
 func (s *scanner) seqAt(at time.Time, low, high uint64) (uint64, error) {
-	for low < high && len(s.missing) > 0 {
+	return s.seqAfter(func(msg follow.StoredMessage) bool { return msg.Time.Before(at) }, low, high)
+}
+
+// seqAfter does a binary search between low and high, for the sequence after the last matching message
+// that meets a condition. It returns low if it finds no such message.
+func (s *scanner) seqAfter(condition func(follow.StoredMessage) bool, low, high uint64) (uint64, error) {
+	for low < high && !s.foundAll() {
 		middle := low + (high-low)/2
 		msg, err := s.read(follow.Query{NextOn: s.filter, Seq: middle})
 		if err != nil {
 			return 0, err
 		}
-		if msg.Seq != 0 && msg.Time.Before(at) {
+		if msg.Seq != 0 && condition(msg) {
 			low = min(msg.Seq+1, high)
 		} else {
 			high = middle
@@ -109,6 +115,9 @@ func (s *scanner) seqAt(at time.Time, low, high uint64) (uint64, error) {
 	}
 	return low, nil
 }
+
+// foundAll reports whether IDs were sought, and none is missing any more.
+func (s *scanner) foundAll() bool { return len(s.found) > 0 && len(s.missing) == 0 }
 
 // readRange reads the matching messages from the sequence next up to, but not including, end. It
 // returns the first sequence that it has not covered, which can be beyond end.
@@ -131,17 +140,23 @@ func (s *scanner) read(query follow.Query) (follow.StoredMessage, error) {
 	msg, err := s.get(query)
 	s.messagesRead++
 	s.bytesRead += len(msg.Headers) + len(msg.Data)
-	if id := msgIDOf(msg.Headers); s.missing[id] {
+	if id := headerOf(msg.Headers, natsjs.MsgIDHeader); s.missing[id] {
 		s.found[id] = true
 		delete(s.missing, id)
 	}
 	return msg, err
 }
 
-// msgIDOf returns the Nats-Msg-Id in stored headers, or "". It works even if other headers are
+// uncount takes a message that was read off the limits.
+func (s *scanner) uncount(msg follow.StoredMessage) {
+	s.messagesRead--
+	s.bytesRead -= len(msg.Headers) + len(msg.Data)
+}
+
+// headerOf returns the value of a header in stored headers, or "". It works even if other headers are
 // malformed.
-func msgIDOf(headers []byte) string {
-	_, rest, _ := bytes.Cut(headers, []byte("\r\n"+natsjs.MsgIDHeader+":"))
-	id, _, _ := bytes.Cut(rest, []byte("\r\n"))
-	return string(bytes.TrimSpace(id))
+func headerOf(headers []byte, name string) string {
+	_, rest, _ := bytes.Cut(headers, []byte("\r\n"+name+":"))
+	value, _, _ := bytes.Cut(rest, []byte("\r\n"))
+	return string(bytes.TrimSpace(value))
 }

@@ -36,6 +36,9 @@ const (
 	maxFailures = 1 << 16
 )
 
+// errNoAnswer begins the error of a request that timed out.
+var errNoAnswer = errors.New("no answer came")
+
 // Searcher looks in a target stream for messages that may have been sent to it before.
 //
 // A message that is possibly sent is sent again with the same Nats-Msg-Id, and the target's
@@ -71,13 +74,30 @@ func NewSearcher(_ private.Key, js natsjs.JetStream, routes *RouteCache) *Search
 	}
 }
 
-// Search looks for deliveries to a subject by their Nats-Msg-Id. None of them may have been sent
-// more than age ago. Search reads only the part of the stream that the duplicate window no longer
-// covers, so it usually reads nothing.
+// Search looks for deliveries to a subject by their Nats-Msg-Id, before they are sent again. None of
+// them may have been sent more than age ago. Search reads only the part of the stream that the duplicate
+// window no longer covers, so it usually reads nothing.
 //
 // An error means that the answer is unknown. It does not mean that the deliveries are absent.
 func (s *Searcher) Search(
 	ctx context.Context, subject string, ids []string, age time.Duration,
+) (streams.SearchResult, error) {
+	return s.search(ctx, subject, ids, age, trustedPart)
+}
+
+// SearchAll is like Search, but reads up to the stream's end. It is for deliveries that will not be sent
+// again, so that the duplicate window has nothing to catch.
+func (s *Searcher) SearchAll(
+	ctx context.Context, subject string, ids []string, age time.Duration,
+) (streams.SearchResult, error) {
+	return s.search(ctx, subject, ids, age, func(time.Duration) time.Duration { return 0 })
+}
+
+// trust returns how much of a duplicate window a search relies on.
+type trust func(window time.Duration) time.Duration
+
+func (s *Searcher) search(
+	ctx context.Context, subject string, ids []string, age time.Duration, trusted trust,
 ) (streams.SearchResult, error) {
 	earliestSend := time.Now().Add(-age - maxClockSkew)
 	route, err := s.routes.Lookup(ctx, subject)
@@ -86,21 +106,28 @@ func (s *Searcher) Search(
 	}
 
 	if route.Stream == "" {
-		if age < trustedPart(defaultDuplicateWindow) {
+		if age < trusted(defaultDuplicateWindow) {
 			return streams.SearchResult{}, nil
 		}
 		return streams.SearchResult{Doubt: "its stream is in another domain or account, and cannot be searched"}, nil
 	}
-	if trusted := trustedPart(route.DuplicateWindow); age+maxClockSkew < trusted {
-		return streams.SearchResult{SendWithin: trusted}, nil
+	if within := trusted(route.DuplicateWindow); age+maxClockSkew < within {
+		return streams.SearchResult{SendWithin: within}, nil
 	}
 
-	result, err := s.searchStream(ctx, route.Stream, subject, ids, earliestSend)
+	result, err := s.searchStream(ctx, route.Stream, subject, ids, earliestSend, trusted)
 	if err != nil {
-		return streams.SearchResult{}, fmt.Errorf(
-			"a message may be in stream %s already, and the search for it failed: %w", route.Stream, err)
+		return streams.SearchResult{}, searchFailed(route.Stream, err)
 	}
 	return result, nil
+}
+
+func searchFailed(stream string, cause error) error {
+	return fmt.Errorf("a message may be in stream %s already, and the search for it failed: %w", stream, cause)
+}
+
+func tooMuchToRead(stream string) string {
+	return fmt.Sprintf("stream %s has more on the subject since then than a search reads", stream)
 }
 
 // trustedPart returns how much of a duplicate window is relied on. That is its first half, which
@@ -116,43 +143,60 @@ func trustedPart(window time.Duration) time.Duration {
 // searchStream scans a stream for ids. It reads from the time since, which is by the local clock,
 // up to where the trusted part of the duplicate window begins.
 func (s *Searcher) searchStream(
-	ctx context.Context, stream, subject string, ids []string, since time.Time,
+	ctx context.Context, stream, subject string, ids []string, since time.Time, trusted trust,
 ) (streams.SearchResult, error) {
 	info, err := s.streamInfo(ctx, stream)
 	if err != nil {
 		return streams.SearchResult{}, err
 	}
-	get := func(query follow.Query) (follow.StoredMessage, error) { return s.getMessage(ctx, stream, query) }
-	scanner := newScanner(storedAs(subject, info.Config.SubjectTransform), ids, get)
+	scanner := newScanner(storedAs(subject, info.Config.SubjectTransform), ids, s.getter(ctx, stream))
+	result := streams.SearchResult{Stored: scanner.found, SendWithin: trusted(info.Config.Duplicates)}
 
 	// The two times are by the clock of the stream's server, which gave info.TimeStamp.
-	trusted := trustedPart(info.Config.Duplicates)
 	from := info.TimeStamp.Add(-time.Since(since))
-	to := info.TimeStamp.Add(-trusted)
+	to := info.TimeStamp.Add(-result.SendWithin)
 
 	err = scanner.scan(info.State.FirstSeq, from, to)
 	if errors.Is(err, errScanTooLong) {
 		// This is not returned as an error, because neither waiting nor searching again would help.
-		doubt := fmt.Sprintf("stream %s has more on the subject since then than a search reads", stream)
-		return streams.SearchResult{Stored: scanner.found, Doubt: doubt}, nil
+		return streams.SearchResult{Stored: scanner.found, Doubt: tooMuchToRead(stream)}, nil
 	}
-	return streams.SearchResult{Stored: scanner.found, SendWithin: trusted}, err
+	if err != nil || scanner.foundAll() {
+		return result, err
+	}
+
+	// The state is read again, because a consumer may have taken a message during the scan.
+	info, err = s.streamInfo(ctx, stream)
+	if err == nil && mayHaveDropped(info.State, from) {
+		result.Doubt = fmt.Sprintf("stream %s no longer has all that it stored since then, "+
+			"as when messages are consumed from a work queue, purged or aged out", stream)
+	}
+	return result, err
 }
 
+// mayHaveDropped reports whether a stream may have removed a message that it stored since a time.
+func mayHaveDropped(state natsjs.StreamState, since time.Time) bool {
+	if state.LastSeq == 0 || state.LastTime.Before(since) && !state.LastTime.IsZero() {
+		return false
+	}
+	lostItsFront := state.Msgs == 0 || state.FirstSeq > 1 && !state.FirstTime.Before(since)
+	return lostItsFront || state.NumDeleted > 0
+}
+
+// streamInfo fails unless the stream's leader answers.
 func (s *Searcher) streamInfo(ctx context.Context, stream string) (*natsjs.StreamInfo, error) {
-	handle, err := searchRequest(ctx, s, stream, "STREAM.INFO.", func(ctx context.Context) (natsjs.Stream, error) {
-		return s.js.Stream(ctx, stream)
+	return searchRequest(ctx, s, stream, "STREAM.INFO.", func(ctx context.Context) (*natsjs.StreamInfo, error) {
+		return follow.Info(ctx, s.js, stream)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return handle.CachedInfo(), nil
 }
 
-func (s *Searcher) getMessage(ctx context.Context, stream string, query follow.Query) (follow.StoredMessage, error) {
-	return searchRequest(ctx, s, stream, "STREAM.MSG.GET.", func(ctx context.Context) (follow.StoredMessage, error) {
-		return follow.Get(ctx, s.js, stream, query)
-	})
+// getter returns the function with which a scanner reads a stream.
+func (s *Searcher) getter(ctx context.Context, stream string) func(follow.Query) (follow.StoredMessage, error) {
+	return func(query follow.Query) (follow.StoredMessage, error) {
+		return searchRequest(ctx, s, stream, "STREAM.MSG.GET.", func(ctx context.Context) (follow.StoredMessage, error) {
+			return follow.Get(ctx, s.js, stream, query)
+		})
+	}
 }
 
 // searchRequest makes one request of a search, within the limits on concurrency and time. endpoint
@@ -179,8 +223,8 @@ func searchRequest[T any](
 		// The server does not answer a request that permissions deny. It only reports an error on
 		// the connection, so a timeout can mean either.
 		subject := provision.APIPrefix(s.js) + endpoint + stream
-		err = fmt.Errorf("no answer came on %s; see that the stream is up, and that the sidecar may publish there",
-			subject)
+		err = fmt.Errorf("%w on %s; see that the stream is up, and that the sidecar may publish there",
+			errNoAnswer, subject)
 	}
 	s.rememberFailure(stream, err)
 	return none, err

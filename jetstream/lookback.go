@@ -1,0 +1,292 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+)
+
+const (
+	// maxRemembered bounds the subjects and the deliveries that a Lookback remembers, together.
+	maxRemembered = 250_000
+	// unsearchableTTL is how long a Lookback leaves a stream alone after a request got no answer. That is
+	// how a missing permission shows, and each further request would only wait for its timeout.
+	unsearchableTTL = time.Minute
+)
+
+// Lookback finds the deliveries that target streams stored during an outage. If the log has lost its end,
+// as in a power loss, it no longer knows of them.
+//
+// It is made for a large backlog of which little or nothing was sent. A stream that has stored nothing
+// since the messages came due costs a few requests, and a subject of any other stream usually costs one.
+// What it reads is remembered, so the backlog's later batches cost none. It is safe for concurrent use.
+//
+// It is for the sidecar, and is not part of the public API.
+type Lookback struct {
+	searcher *Searcher
+	outage   streams.Outage
+	// surveys lets the subjects of a stream share the requests about that stream.
+	surveys singleflight.Group
+
+	mu sync.RWMutex
+	// The values of these maps are never modified.
+	streams  map[string]*survey
+	subjects map[string]*findings
+	// remembered counts what has been put in subjects.
+	remembered int
+	// silentSince has the streams that did not answer, and under "" a lookup that failed.
+	silentSince map[string]time.Time
+}
+
+// survey is what a Lookback knows about a whole stream.
+type survey struct {
+	info *natsjs.StreamInfo
+	// offset converts the times of the stream's server to those of the log.
+	offset int64
+	// end is the first sequence that was stored after the outage.
+	end uint64
+	// quietSince is a log time from which the stream stored nothing until the outage ended.
+	quietSince int64
+}
+
+// findings are the deliveries that were found on one subject.
+type findings struct {
+	stored map[string]bool
+	// Every delivery that sorts after floor is in stored. The messages before the sequence unread were not read.
+	floor  streams.SortKey
+	unread uint64
+	doubt  string
+}
+
+// Lookback returns a Lookback for one outage.
+func (s *Searcher) Lookback(outage streams.Outage) *Lookback {
+	return &Lookback{
+		searcher:    s,
+		outage:      outage,
+		streams:     map[string]*survey{},
+		subjects:    map[string]*findings{},
+		silentSince: map[string]time.Time{},
+	}
+}
+
+// Needless reports whether messages can be sent by a route without a call of Find, because the stream has
+// none of them or would drop them as duplicates. first is the lowest of their sort keys. It never waits.
+func (l *Lookback) Needless(route streams.Route, subject string, first streams.SortKey) bool {
+	age := time.Duration(l.outage.Now() - first.Ready)
+	if route.Stream == "" || age+maxClockSkew < trustedPart(route.DuplicateWindow) {
+		return true
+	}
+	result, known := l.recall(route.Stream, subject, first)
+	return known && len(result.Stored) == 0
+}
+
+// Find returns the deliveries to a subject that were stored during the outage. They include all whose sort
+// key is first or higher, unless the result has a Doubt. The caller must not modify the result.
+//
+// It fails only if the stream says that it cannot answer now, and so could not take a message either.
+func (l *Lookback) Find(ctx context.Context, subject string, first streams.SortKey) (streams.SearchResult, error) {
+	route, cached := l.searcher.routes.Cached(subject)
+	if !cached && !l.isSilent("") {
+		var err error
+		route, err = l.searcher.routes.Lookup(ctx, subject)
+		if err != nil {
+			return l.giveUp("", err), nil
+		}
+	}
+	if route.Stream == "" {
+		return streams.SearchResult{}, nil
+	}
+	if result, known := l.recall(route.Stream, subject, first); known {
+		return result, nil
+	}
+
+	result, err := l.read(ctx, route.Stream, subject, first)
+	if errors.Is(err, errNoAnswer) {
+		return l.giveUp(route.Stream, err), nil
+	}
+	if err != nil {
+		return result, searchFailed(route.Stream, err)
+	}
+	return result, nil
+}
+
+// recall answers from what has been read already, if that is enough.
+func (l *Lookback) recall(stream, subject string, first streams.SortKey) (_ streams.SearchResult, known bool) {
+	if l.isSilent(stream) {
+		return streams.SearchResult{}, true
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if s := l.streams[stream]; s != nil && s.quietSince+int64(maxClockSkew) < first.Ready {
+		return streams.SearchResult{}, true
+	}
+	if f := l.subjects[subject]; f != nil && f.floor.Before(first) {
+		return streams.SearchResult{Stored: f.stored}, true
+	}
+	return streams.SearchResult{}, false
+}
+
+func (l *Lookback) isSilent(stream string) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return time.Since(l.silentSince[stream]) < unsearchableTTL
+}
+
+func (l *Lookback) giveUp(stream string, cause error) streams.SearchResult {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.silentSince[stream] = time.Now()
+	return streams.SearchResult{Doubt: cause.Error()}
+}
+
+// read reads as much more of a subject as the sort key first calls for.
+func (l *Lookback) read(ctx context.Context, stream, subject string, first streams.SortKey) (streams.SearchResult, error) {
+	s, err := l.surveyOnce(ctx, stream)
+	if err != nil {
+		return streams.SearchResult{}, err
+	}
+	if result, known := l.recall(stream, subject, first); known {
+		return result, nil
+	}
+
+	f := &findings{stored: map[string]bool{}, unread: s.end}
+	l.mu.RLock()
+	if earlier := l.subjects[subject]; earlier != nil {
+		f.stored = maps.Clone(earlier.stored)
+		f.unread = earlier.unread
+	}
+	l.mu.RUnlock()
+
+	scanner := newScanner(storedAs(subject, s.info.Config.SubjectTransform), nil, l.searcher.getter(ctx, stream))
+	err = l.scan(scanner, s, first, f)
+	if errors.Is(err, errScanTooLong) {
+		f.doubt = tooMuchToRead(stream)
+		f.floor = streams.SortKey{}
+	} else if err != nil {
+		return streams.SearchResult{}, err
+	}
+	l.remember(subject, f)
+	return streams.SearchResult{Stored: f.stored, Doubt: f.doubt}, nil
+}
+
+// scan adds the deliveries that sort at first or later to the findings.
+func (l *Lookback) scan(scanner *scanner, s *survey, first streams.SortKey, f *findings) error {
+	precedes := func(msg follow.StoredMessage) bool {
+		floor := l.floorAt(msg, s)
+		if !floor.Before(first) {
+			return false
+		}
+		f.floor = floor
+		return true
+	}
+	last, err := scanner.read(follow.Query{LastOn: scanner.filter})
+	if err != nil || last.Seq == 0 {
+		return err
+	}
+	if precedes(last) {
+		f.unread = min(f.unread, last.Seq+1)
+		return nil
+	}
+	end := min(f.unread, last.Seq+1)
+	f.unread, err = scanner.seqAfter(precedes, max(s.info.State.FirstSeq, 1), end)
+
+	for next := f.unread; err == nil && next < end; {
+		var msg follow.StoredMessage
+		msg, err = scanner.read(follow.Query{NextOn: scanner.filter, Seq: next})
+		if msg.Seq == 0 {
+			break
+		}
+		next = msg.Seq + 1
+		id := headerOf(msg.Headers, natsjs.MsgIDHeader)
+		if _, ours := l.outage.KeyOf(id, ""); ours && len(f.stored) < maxRemembered {
+			f.stored[id] = true
+			// Only other publishers' messages are read in vain, so only they count toward the limits.
+			scanner.uncount(msg)
+		}
+	}
+	return err
+}
+
+// floorAt returns a sort key such that no delivery which sorts after it can precede a stored message.
+func (l *Lookback) floorAt(msg follow.StoredMessage, s *survey) streams.SortKey {
+	storedAt := msg.Time.UnixNano() + s.offset
+	// A subject's messages leave in the order of their keys. Retries and processors make exceptions, so
+	// the order is relied on only up to the last record, where the log knows what was sent.
+	if storedAt <= l.outage.LastRecord {
+		id, due := headerOf(msg.Headers, natsjs.MsgIDHeader), headerOf(msg.Headers, header.Due)
+		if key, ours := l.outage.KeyOf(id, due); ours {
+			return key
+		}
+	}
+	return streams.SortKey{Ready: storedAt + int64(maxClockSkew)}
+}
+
+func (l *Lookback) remember(subject string, f *findings) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.remembered >= maxRemembered {
+		clear(l.subjects)
+		l.remembered = 0
+	}
+	l.subjects[subject] = f
+	l.remembered += 1 + len(f.stored)
+}
+
+// surveyOnce returns a stream's survey, which it makes if there is none yet.
+func (l *Lookback) surveyOnce(ctx context.Context, stream string) (*survey, error) {
+	result, err, _ := l.surveys.Do(stream, func() (any, error) {
+		l.mu.RLock()
+		s := l.streams[stream]
+		l.mu.RUnlock()
+		if s != nil {
+			return s, nil
+		}
+		s, err := l.survey(ctx, stream)
+		if err == nil {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.streams[stream] = s
+		}
+		return s, err
+	})
+	s, _ := result.(*survey)
+	return s, err
+}
+
+func (l *Lookback) survey(ctx context.Context, stream string) (*survey, error) {
+	info, err := l.searcher.streamInfo(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	s := &survey{info: info, offset: l.outage.Now() - info.TimeStamp.UnixNano(), end: info.State.LastSeq + 1}
+	if info.State.Msgs == 0 {
+		return s, nil
+	}
+	inOutage := func(stored time.Time) bool {
+		storedAt := stored.UnixNano() + s.offset
+		if storedAt >= l.outage.End {
+			return false
+		}
+		s.quietSince = max(s.quietSince, storedAt)
+		return true
+	}
+	if inOutage(info.State.LastTime) {
+		return s, nil
+	}
+	scanner := newScanner(">", nil, l.searcher.getter(ctx, stream))
+	s.end, err = scanner.seqAfter(func(msg follow.StoredMessage) bool { return inOutage(msg.Time) }, info.State.FirstSeq, s.end)
+	if err != nil {
+		return nil, fmt.Errorf("finding the end of the outage: %w", err)
+	}
+	return s, nil
+}
