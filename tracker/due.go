@@ -35,17 +35,16 @@ func (p *Partition) eligibleQueues(filter model.QueueFilter) iter.Seq2[*queue.Qu
 				}
 				continue
 			}
-			if q.InFlight() >= q.Window() {
-				continue
-			}
-			if filter.Busy != nil && filter.Busy(q.Subject()) {
-				continue
-			}
-			if !yield(q, readyAt) {
+			if isEligible(q, filter) && !yield(q, readyAt) {
 				return
 			}
 		}
 	}
+}
+
+// isEligible reports whether a queue has room in its window, and is not busy.
+func isEligible(q *queue.Queue, filter model.QueueFilter) bool {
+	return q.InFlight() < q.Window() && (filter.Busy == nil || !filter.Busy(q.Subject()))
 }
 
 // DueBatches proposes messages that are due at now, shared fairly among the subjects that are ready.
@@ -59,7 +58,11 @@ func (p *Partition) DueBatches(now int64, limit, maxBytes int, filter model.Queu
 		}
 		ready = append(ready, q)
 	}
+	return p.shareAmong(ready, now, limit, maxBytes)
+}
 
+// shareAmong returns a batch for each of the ready queues, as far as the limits go.
+func (p *Partition) shareAmong(ready []*queue.Queue, now int64, limit, maxBytes int) []model.SubjectBatch {
 	batches := make([]model.SubjectBatch, 0, len(ready))
 	for i, q := range ready {
 		if maxBytes <= 0 {

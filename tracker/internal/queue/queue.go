@@ -1,6 +1,10 @@
 package queue
 
-import "github.com/nats-delayer/delayer/internal/wire/model"
+import (
+	"container/list"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
 
 const (
 	// maxWindow is the most messages of one queue that may be in flight at once.
@@ -28,6 +32,9 @@ type Queue struct {
 	notBefore int64
 	// refusals is nil unless the target refuses messages.
 	refusals *refusals
+	// line and inLine are nil unless the queue is parked.
+	line   *line
+	inLine *list.Element
 
 	// readyKey is the queue's key in Set.ready. It is the zero Key if the queue is not there.
 	readyKey Key

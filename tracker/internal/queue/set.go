@@ -22,8 +22,10 @@ const manyIDs = 512
 // For each entry or record, make any number of changes, and then call Reorder once. Ready is
 // correct only after that call.
 type Set struct {
-	// ready orders the queues that have a waiting message and are not paused.
+	// ready orders the queues that have a waiting message, and are neither paused nor parked.
 	ready *btree.BTreeG[readyQueue]
+	// lines has the parked queues, by the reason for which they wait.
+	lines map[string]*line
 	// changed lists the queues that have changed since the last Reorder.
 	changed []*Queue
 
@@ -53,6 +55,7 @@ func (a readyQueue) less(b readyQueue) bool { return a.key.Less(b.key) }
 func NewSet() *Set {
 	return &Set{
 		ready:     btree.NewG(btreeDegree, readyQueue.less),
+		lines:     map[string]*line{},
 		byID:      make([]*Queue, 1),
 		freeNodes: btree.NewFreeListG[Key](btree.DefaultFreeListSize),
 	}
@@ -106,6 +109,7 @@ func (s *Set) takeID() ID {
 }
 
 func (s *Set) close(q *Queue) {
+	s.leaveLine(q)
 	s.bySubject.Delete(q.subject)
 	s.refusing.Delete(q.id)
 	s.byID[q.id] = nil
@@ -169,28 +173,39 @@ func (s *Set) Reorder(now int64) {
 			// There is no way to tell whether the target still refuses.
 			s.Recover(q, now)
 		}
-		isListed := q.readyKey.Seq != 0
-		if isListed && (q.paused || q.readyKey != q.currentReadyKey()) {
-			s.ready.Delete(readyQueue{key: q.readyKey})
-			q.readyKey = Key{}
+		if q.paused || q.readyKey != q.currentReadyKey() {
+			s.unlist(q)
 		}
 	}
 	for _, q := range s.changed {
 		q.changed = false
-		isListed := q.readyKey.Seq != 0
-		switch {
-		case q.Len() == 0:
+		if q.Len() == 0 {
 			s.close(q)
-		case q.waiting.count > 0 && !q.paused && !isListed:
-			q.readyKey = q.currentReadyKey()
-			s.ready.ReplaceOrInsert(readyQueue{key: q.readyKey, id: q.id})
+		} else {
+			s.list(q)
 		}
 	}
 	s.changed = compact.Reuse(s.changed)
 }
 
-// Ready yields each queue that has a waiting message and is not paused, with its ready time. The
-// earliest comes first.
+// list adds a queue to the ready queues, if it belongs there and is not there yet.
+func (s *Set) list(q *Queue) {
+	if q.readyKey.Seq == 0 && q.waiting.count > 0 && !q.paused && q.line == nil {
+		q.readyKey = q.currentReadyKey()
+		s.ready.ReplaceOrInsert(readyQueue{key: q.readyKey, id: q.id})
+	}
+}
+
+// unlist removes a queue from the ready queues, if it is there.
+func (s *Set) unlist(q *Queue) {
+	if q.readyKey.Seq != 0 {
+		s.ready.Delete(readyQueue{key: q.readyKey})
+		q.readyKey = Key{}
+	}
+}
+
+// Ready yields each queue that has a waiting message and is neither paused nor parked, with its ready
+// time. The earliest comes first.
 func (s *Set) Ready(yield func(q *Queue, readyAt int64) bool) {
 	s.ready.Ascend(func(next readyQueue) bool { return yield(s.byID[next.id], next.key.Due) })
 }
