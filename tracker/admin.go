@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -60,8 +61,8 @@ func (p *Partition) pause(pattern string, answer *openAnswer) {
 		added := append(slices.Clone(pauses), model.Pause{Pattern: pattern, Since: p.now})
 		p.queues.SetPauses(added, p.now)
 	default:
-		answer.setRefusal(model.NewFault(problem.Conflict,
-			"64 patterns are paused, which is the limit; pause a wider one in place of some"))
+		refusal := problem.Refuse(problem.Conflict, problem.TooManyPauses, strconv.Itoa(maxPauses))
+		answer.setRefusal(model.FaultAt(p.Level(), refusal))
 		return
 	}
 

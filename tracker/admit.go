@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,9 +13,6 @@ import (
 )
 
 // This file is admission: it reads an entry's headers, and decides whether its message is refused.
-//
-// The text of a refusal is kept with the dead letter, and its length counts toward the index limit.
-// Instances whose texts differ would therefore admit different messages. Do not reword them.
 
 // Admit reads the next entry of the log, and returns what it asks for. Pass the result to Apply
 // before anything else is applied. If the entry is itself a message, packedHeaders holds the
@@ -59,7 +57,7 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 	}
 
 	if refusal != nil {
-		entry.Fault = model.FaultOf(refusal)
+		entry.Fault = model.FaultAt(p.Level(), refusal)
 	} else if !command.Due.IsZero() {
 		entry.Move = command.Move
 		entry.Due = command.Due.UnixNano()
@@ -135,10 +133,8 @@ func (p *Partition) hasRoomFor(subject string, command *header.Command) bool {
 func (p *Partition) isFull() bool { return p.EstimatedBytes() >= p.claim.IndexLimit }
 
 func (p *Partition) indexLimitRefusal() *problem.Error {
-	return problem.New(problem.TooManyPending,
-		"partition %d has reached its --index-limit of %d bytes, and takes no new message or hold; "+
-			"raise that, then retry the dead letter",
-		p.config.Partition, p.claim.IndexLimit)
+	return problem.Refuse(problem.TooManyPending, problem.IndexFull,
+		strconv.Itoa(p.config.Partition), strconv.FormatInt(p.claim.IndexLimit, 10))
 }
 
 // addSourceDefaults gives a message that came from a source the headers that its publisher left out.

@@ -158,9 +158,8 @@ func (p *Partition) actOnRun(subject, seriesID string, tick int64, a action) {
 	if a.kind == skipRun && run.State == model.Pending {
 		// The run lies further ahead than the series' next run, so a hold has to catch it.
 		if !p.holdRun(subject, run.ID, tick) {
-			a.answer.setRefusal(model.NewFault(problem.TooManyPending,
-				"the run was not skipped, because its partition has reached its --index-limit; "+
-					"raise that, and ask again"))
+			refusal := problem.Refuse(problem.TooManyPending, problem.RunNotSkipped)
+			a.answer.setRefusal(model.FaultAt(p.Level(), refusal))
 			return
 		}
 		run.State = model.Cancelled

@@ -1,15 +1,11 @@
 package tracker
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
-
-// The texts of the faults in this file are kept with dead letters, and their lengths count toward the
-// index limit. Every instance must have the same texts, so do not reword them.
 
 // The bounds on how long a message waits after a processor has failed on it.
 const (
@@ -112,9 +108,7 @@ func (p *Partition) retryLater(row *liveRow, fault *model.Fault) {
 	}
 	failingFor := p.now - row.FailingSince
 	if failingFor >= p.claim.RetryFor {
-		text := fmt.Sprintf("%s; it failed for %s, so fix that, then retry the dead letter",
-			fault.Text(), time.Duration(p.claim.RetryFor))
-		p.deadLetter(row, model.NewFault(fault.Code, text))
+		p.deadLetter(row, p.keptFailingFault(row, fault))
 		return
 	}
 	delay := min(max(failingFor/4, minRetryDelay), maxRetryDelay)
@@ -153,9 +147,23 @@ func (p *Partition) outOfRetries(row *liveRow) bool {
 	return backoff.Last >= waitingSince+p.claim.RetryFor
 }
 
+// keptFailingFault explains why a message is dead-lettered after a processor has failed on it for RetryFor.
+func (p *Partition) keptFailingFault(row *liveRow, last *model.Fault) *model.Fault {
+	reason := problem.ProcessorKeptFailing
+	if row.MaybeSent {
+		reason = problem.ProcessorFailedInDoubt
+	}
+	refusal := problem.Refuse(last.Code, reason, time.Duration(p.claim.RetryFor).String(), last.Recorded())
+	return model.FaultAt(p.Level(), refusal)
+}
+
 // undeliverableFault explains why a message that is out of retries is dead-lettered.
 func (p *Partition) undeliverableFault(row *liveRow) *model.Fault {
-	text := fmt.Sprintf("target %s took no message for %s (%s); fix that, then retry the dead letter",
-		problem.Quote(row.Subject), time.Duration(p.claim.RetryFor), row.queue.Backoff().Reason)
-	return model.NewFault(problem.Undeliverable, text)
+	reason := problem.TargetKeptRefusing
+	if row.MaybeSent {
+		reason = problem.TargetRefusedInDoubt
+	}
+	refusal := problem.Refuse(problem.Undeliverable, reason,
+		row.Subject, time.Duration(p.claim.RetryFor).String(), row.queue.Backoff().Reason)
+	return model.FaultAt(p.Level(), refusal)
 }

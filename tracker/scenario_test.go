@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker/internal/compact"
 )
@@ -38,9 +39,11 @@ import (
 //	deliver                    release what is due, and settle it as accepted, until nothing is due
 //	due [limit=N]              show what the owner would choose for its next round
 //	get SUBJECT ID...          show messages
+//	weigh                      show the estimated bytes that count toward the index limit
 //	restart                    continue with a tracker that is restored from a snapshot
 //
-// SETTINGS are history=D, history-limit=N, index-limit=N, retry-for=D and allow-targets=(PATTERN, ...).
+// SETTINGS are level=N, history=D, history-limit=N, index-limit=N, retry-for=D and
+// allow-targets=(PATTERN, ...).
 //
 // Write a new case's output from the manual, and then see whether the tracker agrees. The flag -rewrite
 // records whatever the tracker does, right or wrong.
@@ -143,6 +146,8 @@ func (s *scenario) run(c command) string {
 		s.due(c)
 	case "get":
 		s.get(c)
+	case "weigh":
+		s.printf("%d bytes", s.tracker.EstimatedBytes())
 	case "restart":
 		s.tracker = restored(c.t, s.tracker, compact.NewHasher())
 	default:
@@ -212,7 +217,8 @@ func (s *scenario) claim(c command) {
 		RetryFor:     c.duration(c.value("retry-for", "1h")),
 		AllowTargets: c.values("allow-targets"),
 	}
-	s.showRecord(&model.Record{Epoch: c.number(c.value("epoch", "1")), Claim: &model.Claim{Settings: settings}})
+	claim := &model.Claim{Level: level.Level(c.number(c.value("level", fmt.Sprint(level.Current)))), Settings: settings}
+	s.showRecord(&model.Record{Epoch: c.number(c.value("epoch", "1")), Claim: claim})
 }
 
 // newRecord returns an empty record of the current owner, who has checked the blocks just now.

@@ -40,7 +40,7 @@ func TestAHugeHeaderIsRefusedInLittleMemory(t *testing.T) {
 		header.Cancel:   "256 bytes",
 		header.Cron:     "256 bytes",
 		header.Count:    "whole number",
-		header.Missed:   "use one of",
+		header.Missed:   "use once, skip or all",
 		header.Import:   "remove it",
 	} {
 		headers := map[string][]string{header.Cron: {"@daily"}, header.ID: {"a"}}
@@ -51,7 +51,7 @@ func TestAHugeHeaderIsRefusedInLittleMemory(t *testing.T) {
 	manyTags := fuzzing.Numbered("%d,", 200_000)
 	wantRefusal("a name", "unknown header", map[string][]string{"Delayer-" + huge: {""}})
 	wantRefusal("many tags", "more than 8", map[string][]string{header.In: {"1s"}, header.Tags: {manyTags}})
-	wantRefusal("many spellings", "given again", caseVariants(header.TimeZone, 4000))
+	wantRefusal("many spellings", "is repeated", caseVariants(header.TimeZone, 4000))
 }
 
 func TestAHugeTargetOrSourceIsRefusedInLittleMemory(t *testing.T) {

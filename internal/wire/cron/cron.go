@@ -2,20 +2,20 @@
 //
 // The library go-cron matches an expression against a wall-clock time, which is a date and a time of
 // day with no zone. This package decides what happens when a zone's clocks change.
-//
-// An error from Parse becomes the reason of a refused message, and every instance must give the same
-// one. Do not reword the errors.
 package cron
 
 import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	gocron "github.com/netresearch/go-cron"
+
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const (
@@ -71,7 +71,7 @@ type Schedule struct {
 func Every(interval time.Duration) *Schedule { return &Schedule{interval: interval} }
 
 // Parse reads an expression of 5 fields, or of 6 fields with the second first, or a shorthand such as
-// @daily. The schedule follows the clocks of the given zone.
+// @daily. The schedule follows the clocks of the given zone. An error is a [problem.Cause].
 func Parse(expression string, zone *time.Location) (*Schedule, error) {
 	if expanded, isShorthand := shorthands[strings.ToLower(expression)]; isShorthand {
 		expression = expanded
@@ -79,21 +79,19 @@ func Parse(expression string, zone *time.Location) (*Schedule, error) {
 	fields := strings.Fields(expression)
 	switch {
 	case strings.HasPrefix(expression, "@"):
-		return nil, errors.New("use @hourly, @daily, @weekly, @monthly, @yearly, or @every and a duration")
+		return nil, problem.Because(problem.CronShorthand)
 	case strings.Contains(expression, "="):
-		return nil, errors.New("give the zone apart from the expression, with Delayer-Time-Zone or --zone")
+		return nil, problem.Because(problem.CronHasZone)
 	case len(fields) != 5 && len(fields) != 6:
-		return nil, fmt.Errorf("it has %d fields; write minute, hour, day, month and weekday, "+
-			"as in 0 9 * * mon-fri, with seconds in front if wanted", len(fields))
+		return nil, problem.Because(problem.CronFieldCount, strconv.Itoa(len(fields)))
 	}
 
 	wallClock, err := parseFields(expression)
 	if err != nil {
-		return nil, fmt.Errorf("%w; write minute, hour, day, month and weekday, "+
-			"as in 0 9 * * mon-fri, or use @every", err)
+		return nil, blameField(fields, err)
 	}
 	if wallClock.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
-		return nil, errors.New("it can never run, since those months have no such day; check the day and the month")
+		return nil, problem.Because(problem.CronNeverRuns)
 	}
 	hour := fields[len(fields)-4]
 	return &Schedule{wallClock: wallClock, zone: zone, wildcardHour: hour[0] == '*' || hour[0] == '?'}, nil
@@ -103,12 +101,48 @@ func Parse(expression string, zone *time.Location) (*Schedule, error) {
 func parseFields(expression string) (gocron.Schedule, error) {
 	expression = plainDashes.Replace(expression)
 	expression = longName.ReplaceAllString(expression, "$1$2")
-	wallClock, err := parser.Parse("TZ=UTC " + expression)
+	return parser.Parse("TZ=UTC " + expression)
+}
+
+// step matches the step of a range.
+var step = regexp.MustCompile(`/[^,]*`)
+
+// blameField explains why go-cron refused an expression. It finds the first bad field by trying each
+// one alone, so that the result does not depend on the library's wording.
+func blameField(fields []string, err error) *problem.Cause {
+	if len(fields) == 5 {
+		fields = slices.Concat([]string{"0"}, fields)
+	}
+	position := 0
+	for position < len(fields)-1 && isValidField(position, fields[position]) {
+		position++
+	}
+	field := fields[position]
+	reason := problem.CronField
+	if isValidField(position, step.ReplaceAllString(field, "")) {
+		reason = problem.CronStep
+	}
+	cause := problem.Because(reason, strconv.Itoa(position), field)
+	cause.LibraryText = libraryText(err)
+	return cause
+}
+
+// isValidField reports whether go-cron accepts a field at a position, counted from 0 for the second.
+func isValidField(position int, field string) bool {
+	fields := []string{"*", "*", "*", "*", "*", "*"}
+	fields[position] = field
+	_, err := parseFields(strings.Join(fields, " "))
+	return field != "" && err == nil
+}
+
+// libraryText returns go-cron's error as the first release quoted it. Format level 1 stores this text,
+// so if a new go-cron words an error differently, this function must put the old words back.
+func libraryText(err error) string {
 	var notNumber *strconv.NumError
 	if errors.As(err, &notNumber) {
-		return nil, fmt.Errorf("%q is no number or name that its field takes", notNumber.Num)
+		return fmt.Sprintf("%q is no number or name that its field takes", notNumber.Num)
 	}
-	return wallClock, err
+	return err.Error()
 }
 
 // Interval returns the interval of a schedule made by Every, and zero for any other schedule.

@@ -97,16 +97,19 @@ func TestAnExpressionThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 	for expression, says := range map[string]string{
 		"0 0 30 2 *":            "can never run",
 		"0 0 31 apr,jun *":      "can never run",
-		"* * * *":               "it has 4 fields",
-		"60 * * * *":            "minute, hour",
-		"* * * * 8":             "minute, hour",
-		"0 0 0 * * ? 2027":      "it has 7 fields",
+		"* * * *":               "but has 4",
+		"60 * * * *":            `"60" is not a valid minute; use 0 to 59`,
+		"60 * * * * *":          `"60" is not a valid second`,
+		"0 24/2 * * *":          `"24/2" is not a valid hour`,
+		"0 0 32 13 *":           `"32" is not a valid day of the month`,
+		"* * * * 8":             `"8" is not a valid weekday`,
+		"0 0 0 * * ? 2027":      "but has 7",
 		"@reboot":               "@daily",
 		"CRON_TZ=UTC 0 9 * * *": "--zone",
-		"*/0 * * * *":           "minute, hour",
-		"":                      "0 fields",
+		"*/0 * * * *":           `the step in the minute field "*/0"`,
+		"":                      "but has 0",
 		"*/90 * * * *":          "@every",
-		"* * * * 5L":            `"5L" is no number`,
+		"* * * * 5L":            `"5L" is not a valid weekday`,
 	} {
 		if _, err := Parse(expression, time.UTC); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%q: got %v, want %q", expression, err, says)

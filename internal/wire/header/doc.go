@@ -8,7 +8,7 @@
 // # Where a new header goes
 //
 //  1. In names.go, add a constant for its name, and list it in publisherHeaders. A Delayer- header
-//     that is not listed is refused as unknown.
+//     that is not listed is refused as unknown. Level 1 must go on refusing it.
 //  2. In parse.go, add a field to [Command], and read the header in parser.command. Rules about which
 //     headers go together are in parser.checkCombination.
 //  3. In the tracker's admit.go, copy the field into the entry that the tracker applies.
@@ -28,9 +28,7 @@
 //
 // # Every instance must agree
 //
-// Each instance parses the same log, and must reach the same state. So during a rolling upgrade, a
-// header that only some instances know is unsafe: the others dead-letter its message.
-//
-// The same goes for the texts of refusals. A text is kept with the dead letter, and its length counts
-// toward the partition's index limit. Do not reword the errors in this package.
+// Each instance parses the same log, and must reach the same state, whatever its version. So a change of
+// the grammar must depend on the format level, and a refusal is a [problem.Reason] with arguments, not a
+// text. "Adding a header" in CONTRIBUTING.md has the steps.
 package header

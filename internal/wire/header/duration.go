@@ -1,12 +1,12 @@
 package header
 
 import (
-	"errors"
-	"fmt"
 	"math/big"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const (
@@ -50,9 +50,9 @@ var (
 	bareNumber   = regexp.MustCompile(`^[\d.,]+$`)
 	calendarUnit = regexp.MustCompile(`^p[\d.,y]*[ym]|\d ?(y|yrs?|years?|mos?|mon|months?)\b`)
 
-	errNotDuration = errors.New("not a duration; write one like 90s, 1h30m, 2d or PT15M")
-	errValueSize   = errors.New("longer than 128 bytes; write it in fewer")
-	errTooLong     = errors.New("longer than 100 years; use a shorter duration")
+	errNotDuration = problem.Because(problem.NotDuration)
+	errValueSize   = problem.Because(problem.ValueTooLong)
+	errTooLong     = problem.Because(problem.DurationTooLong)
 )
 
 // ParseDuration reads a duration in Go's, ISO 8601's or plain English spelling. A day is 24 hours.
@@ -66,11 +66,11 @@ func ParseDuration(value string) (time.Duration, error) {
 	text := strings.TrimPrefix(strings.ToLower(collapseSpace(value)), "+")
 	switch {
 	case strings.HasPrefix(text, "-"), strings.HasPrefix(text, "pt-"):
-		return 0, errors.New("negative; use 0s for now, or a positive duration")
+		return 0, problem.Because(problem.NegativeDuration)
 	case bareNumber.MatchString(text):
-		return 0, fmt.Errorf("a number has no unit; add one, as in %[1]ss or %[1]sms", text)
+		return 0, problem.Because(problem.NoUnit, text)
 	case calendarUnit.MatchString(text):
-		return 0, errors.New("months and years have no fixed length; use days, as in 30d, or a due time")
+		return 0, problem.Because(problem.CalendarUnit)
 	}
 	if iso := isoDuration.FindStringSubmatch(text); iso != nil {
 		text = strings.ReplaceAll(iso[1]+iso[2], ",", ".")

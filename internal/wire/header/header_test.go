@@ -91,7 +91,7 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 		says    string
 	}{
 		{nil, problem.NoSchedule, "add Delayer-In"},
-		{[]string{In + ":900"}, problem.BadDuration, `Delayer-In "900": a number has no unit; add one, as in 900s`},
+		{[]string{In + ":900"}, problem.BadDuration, `Delayer-In "900": the number has no unit; add one, as in 900s`},
 		{[]string{In + ":0"}, problem.BadDuration, "no unit"},
 		{[]string{In + ":"}, problem.BadDuration, "write one like 90s"},
 		{[]string{In + ":1h30"}, problem.BadDuration, "write one like"},
@@ -134,7 +134,7 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 		{
 			[]string{"Delayer-Expire:1s", In + ":1s"},
 			problem.UnknownHeader,
-			`"Delayer-Expire": remove it, or use the nearest known one, Delayer-Expires`,
+			`"Delayer-Expire": correct its name or remove it; the nearest known header is Delayer-Expires`,
 		},
 		{[]string{"Delayer-Delay:1s"}, problem.UnknownHeader, "Delayer-In"},
 		{[]string{In + ":1s", "a b:c"}, problem.BadHeader, `"a b"`},
@@ -143,9 +143,9 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 		{[]string{In + ":1s", ID + ":a\nb"}, problem.BadID, `"a\nb"`},
 		{[]string{In + ":1s", Tags + ":1,2,3,4,5,6,7,8,9"}, problem.BadTags, "more than 8"},
 		{[]string{CancelTag + ": ,"}, problem.BadTags, "empty"},
-		{[]string{In + ":1s", IfExists + ":skip"}, problem.BadValue, "replace, keep"},
+		{[]string{In + ":1s", IfExists + ":skip"}, problem.BadValue, "replace or keep"},
 		{[]string{In + ":1s", Delivery + ":fast"}, problem.BadValue, "auto, stream, core"},
-		{[]string{In + ":1s", Expires + ":0s"}, problem.BadDuration, "every message would expire"},
+		{[]string{In + ":1s", Expires + ":0s"}, problem.BadDuration, "would expire as soon as"},
 	} {
 		if _, err := parse(c.headers...); err == nil || err.Code != c.code || !strings.Contains(err.Text, c.says) {
 			t.Errorf("%q gives %+v, want %s with %q", c.headers, err, c.code, c.says)

@@ -42,7 +42,7 @@ func (p *parser) imported(id string) *Imported {
 		valid = valid && validRun && p.has(Cron) && p.has(At)
 	}
 	if !valid {
-		p.fail(problem.BadValue, Import, value, `only "delayer import" sets it; remove it`)
+		p.fail(problem.BadValue, Import, value, problem.OnlyForImport)
 		return nil
 	}
 	return &Imported{Scheduled: int64(scheduled), Run: int64(run)}

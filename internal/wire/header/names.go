@@ -26,8 +26,7 @@ const (
 	Count     = "Delayer-Count"
 )
 
-// publisherHeaders lists the headers above. The refusal of an unknown header suggests the nearest of
-// them, and the earlier one if two are equally near.
+// publisherHeaders lists the headers above.
 var publisherHeaders = [...]string{
 	In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter,
 	Cron, Missed, Until, Count,

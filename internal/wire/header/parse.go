@@ -103,7 +103,7 @@ func (p *parser) command() (c Command) {
 		c.Move = p.checkName(Move, p.single(Move), problem.BadID)
 	}
 	c.Tags = p.tags()
-	c.Keep = p.choice(IfExists, "replace", "keep") == 1
+	c.Keep = p.choice(IfExists, problem.NotIfExists, "replace", "keep") == 1
 	c.Mode = p.mode()
 	c.Expires = p.expires()
 	c.Jitter = p.duration(Jitter)
@@ -129,7 +129,7 @@ func (p *parser) cancelIDs() []string {
 func (p *parser) cancelTags() []string {
 	tags := p.tagList(CancelTag, math.MaxInt)
 	if p.has(CancelTag) && len(tags) == 0 {
-		p.fail(problem.BadTags, CancelTag, "", "empty; name the tag to cancel")
+		p.fail(problem.BadTags, CancelTag, "", problem.EmptyTag)
 	}
 	return tags
 }
@@ -147,7 +147,7 @@ func (p *parser) id() string {
 func (p *parser) tags() []string {
 	tags := p.tagList(Tags, MaxTags)
 	if len(tags) > MaxTags {
-		p.fail(problem.BadTags, Tags, strings.Join(tags, ","), "more than 8 tags; use fewer")
+		p.fail(problem.BadTags, Tags, strings.Join(tags, ","), problem.TooManyTags)
 	}
 	return tags
 }
@@ -157,14 +157,13 @@ func (p *parser) mode() Mode {
 	if !p.level.HasReplyDelivery() {
 		options = modeNames[:Reply]
 	}
-	return Mode(p.choice(Delivery, options...))
+	return Mode(p.choice(Delivery, problem.NotDelivery, options...))
 }
 
 func (p *parser) expires() time.Duration {
 	expires := p.duration(Expires)
 	if p.has(Expires) && expires == 0 {
-		p.fail(problem.BadDuration, Expires, p.single(Expires),
-			"every message would expire; use a longer duration, or leave the header out")
+		p.fail(problem.BadDuration, Expires, p.single(Expires), problem.ExpiresAtOnce)
 	}
 	return expires
 }
@@ -177,7 +176,7 @@ func (p *parser) zone() *time.Location {
 	name := p.single(TimeZone)
 	zone, err := p.times.loadZone(name)
 	if err != nil {
-		p.fail(problem.BadZone, TimeZone, name, err.Error())
+		p.failWith(problem.BadZone, TimeZone, name, err)
 	}
 	return zone
 }
@@ -187,7 +186,7 @@ func (p *parser) zone() *time.Location {
 func (p *parser) due() (due time.Time, zoned bool) {
 	switch {
 	case p.has(In) && p.has(At):
-		p.fail(problem.Conflict, In, p.single(In), "given with "+At+" "+problem.Quote(p.single(At))+"; keep one of them")
+		p.fail(problem.Conflict, In, p.single(In), problem.InWithAt, p.single(At))
 	case p.has(In):
 		return p.times.now.Add(p.duration(In)), false
 	case p.has(At):
@@ -196,7 +195,7 @@ func (p *parser) due() (due time.Time, zoned bool) {
 		if err == nil {
 			return at, zoned
 		}
-		p.fail(problem.BadTime, At, value, err.Error())
+		p.failWith(problem.BadTime, At, value, err)
 	}
 	return time.Time{}, false
 }
@@ -205,12 +204,11 @@ func (p *parser) due() (due time.Time, zoned bool) {
 func (p *parser) checkCombination(c *Command, hasBody bool) {
 	cancels := p.has(Cancel) || p.has(CancelTag)
 	if p.has(Hold) && !cancels {
-		p.fail(problem.Conflict, Hold, p.single(Hold),
-			"it only goes with a cancel; add "+Cancel+" or "+CancelTag+", or remove it")
+		p.fail(problem.Conflict, Hold, p.single(Hold), problem.NeedsCancel)
 	}
 	for _, name := range [...]string{Missed, Until, Count} {
 		if p.has(name) && !p.has(Cron) {
-			p.fail(problem.Conflict, name, p.single(name), "it only goes with a recurrence; add "+Cron+", or remove it")
+			p.fail(problem.Conflict, name, p.single(name), problem.NeedsCron)
 		}
 	}
 
@@ -220,13 +218,11 @@ func (p *parser) checkCombination(c *Command, hasBody bool) {
 	onlyCancels := cancels && (!hasBody || describing == "")
 	switch {
 	case p.has(Move) && !timed:
-		p.fail(problem.NoSchedule, Move, c.Move, "no new due time; add "+In+" or "+At)
+		p.fail(problem.NoSchedule, Move, c.Move, problem.MoveNeedsTime)
 	case p.has(Move) && describing != "":
-		p.fail(problem.Conflict, describing, p.all(describing)[0],
-			"a move changes only the due time; remove this header, or publish the ID again without "+Move)
+		p.fail(problem.Conflict, describing, p.all(describing)[0], problem.NotWithMove)
 	case !timed && !onlyCancels && p.err == nil:
-		p.err = problem.New(problem.NoSchedule,
-			"no schedule header: add %s, such as 15m, or %s, such as 2027-03-04T15:00:00Z", In, At)
+		p.err = problem.Refuse(problem.NoSchedule, problem.NoDueTime)
 	}
 }
 

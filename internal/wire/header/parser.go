@@ -59,9 +59,9 @@ func (p *parser) collect(h map[string][]string) {
 	}
 
 	if unknown != "" {
-		p.err = unknownHeader(unknown)
+		p.err = problem.Refuse(problem.UnknownHeader, problem.HeaderUnknown, unknown)
 	} else if !allPublishable {
-		p.fail(problem.BadHeader, "header name", unpublishable, "it cannot be passed on; use letters, digits, - and _")
+		p.err = problem.Refuse(problem.BadHeader, problem.HeaderName, unpublishable)
 	}
 }
 
@@ -90,9 +90,14 @@ func (p *parser) find(name string) *givenHeader {
 }
 
 // fail refuses the message because of a header's value, unless it has been refused already.
-func (p *parser) fail(code, name, value, why string) {
+func (p *parser) fail(code, name, value string, reason problem.Reason, details ...string) {
+	p.failWith(code, name, value, problem.Because(reason, details...))
+}
+
+// failWith is like fail, for the error of the function that read the value.
+func (p *parser) failWith(code, name, value string, cause error) {
 	if p.err == nil {
-		p.err = problem.New(code, "%s %s: %s", name, problem.Quote(value), why)
+		p.err = problem.RefuseValue(code, name, value, cause)
 	}
 }
 
@@ -116,7 +121,7 @@ func (p *parser) single(name string) string {
 	first := Trim(values[0])
 	for _, other := range values[1:] {
 		if Trim(other) != first {
-			p.fail(problem.Conflict, name, first, "given again as "+problem.Quote(other)+"; give it once")
+			p.fail(problem.Conflict, name, first, problem.GivenTwice, other)
 			break
 		}
 	}
@@ -129,11 +134,11 @@ func (p *parser) checkName(header, value, code string) string {
 	value = Trim(value)
 	switch {
 	case value == "":
-		p.fail(code, header, value, "empty; give an ID")
+		p.fail(code, header, value, problem.EmptyID)
 	case len(value) > MaxNameBytes:
-		p.fail(code, header, value, "longer than 256 bytes; use a shorter one, or a hash of it")
+		p.fail(code, header, value, problem.NameTooLong)
 	case !utf8.ValidString(value) || strings.ContainsAny(value, "\r\n"):
-		p.fail(code, header, value, "use UTF-8 text on one line")
+		p.fail(code, header, value, problem.NameNotText)
 	default:
 		return value
 	}
@@ -175,52 +180,22 @@ func (p *parser) duration(name string) time.Duration {
 	value := p.single(name)
 	d, err := ParseDuration(value)
 	if err != nil {
-		p.fail(problem.BadDuration, name, value, err.Error())
+		p.failWith(problem.BadDuration, name, value, err)
 	}
 	return d
 }
 
 // choice returns the position of a header's value among the options. The first option is the default.
-func (p *parser) choice(name string, options ...string) int {
+// Any other value is refused for the given reason.
+func (p *parser) choice(name string, reason problem.Reason, options ...string) int {
 	if !p.has(name) {
 		return 0
 	}
 	value := p.single(name)
 	i := indexFold(options, value)
 	if i < 0 {
-		p.fail(problem.BadValue, name, value, "use one of "+strings.Join(options, ", "))
+		p.fail(problem.BadValue, name, value, reason)
 		return 0
 	}
 	return i
 }
-
-// synonyms maps the names that people guess to the real header, where the spelling is no guide.
-var synonyms = map[string]string{
-	"delay":  In,
-	"after":  In,
-	"time":   At,
-	"when":   At,
-	"ttl":    Expires,
-	"tz":     TimeZone,
-	"zone":   TimeZone,
-	"every":  Cron,
-	"repeat": Cron,
-}
-
-// unknownHeader returns the refusal of an unknown Delayer- header, which suggests a known one.
-func unknownHeader(name string) *problem.Error {
-	word := bareWord(problem.Clip(name, 64))
-	nearest, isSynonym := synonyms[word]
-	if !isSynonym {
-		var words []string
-		for _, known := range publisherHeaders {
-			words = append(words, bareWord(known))
-		}
-		nearest = publisherHeaders[slices.Index(words, problem.Nearest(word, words))]
-	}
-	return problem.New(problem.UnknownHeader,
-		"unknown header %s: remove it, or use the nearest known one, %s", problem.Quote(name), nearest)
-}
-
-// bareWord returns what follows "Delayer-" in a header's name, in lower case.
-func bareWord(name string) string { return strings.ToLower(name[len(ownPrefix):]) }

@@ -1,7 +1,6 @@
 package header
 
 import (
-	"errors"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +16,6 @@ const (
 	maxCronBytes = 256
 	// maxSeriesIDBytes leaves room for the @ and the time that a run's ID adds.
 	maxSeriesIDBytes = MaxNameBytes - 32
-	// maxCronErrorBytes is how much of a cron error, which may quote the expression, goes into a refusal.
-	maxCronErrorBytes = 300
 )
 
 // MissedPolicy is the value of Delayer-Missed. It says what becomes of the runs that could not leave
@@ -52,7 +49,7 @@ type Recurrence struct {
 // ParseCron reads a cron expression, or @every and a duration. A nil zone means UTC.
 func ParseCron(value string, zone *time.Location) (*cron.Schedule, error) {
 	if len(value) > maxCronBytes {
-		return nil, errors.New("longer than 256 bytes; use ranges and steps")
+		return nil, problem.Because(problem.CronTooLong)
 	}
 	if zone == nil {
 		zone = time.UTC
@@ -67,7 +64,7 @@ func ParseCron(value string, zone *time.Location) (*cron.Schedule, error) {
 		return nil, err
 	}
 	if interval < minInterval {
-		return nil, errors.New("use an interval of 10ms or more")
+		return nil, problem.Because(problem.IntervalTooShort)
 	}
 	return cron.Every(interval), nil
 }
@@ -82,19 +79,19 @@ func normalizeCron(value string) string {
 // changes its Due to the time of the first run.
 func (p *parser) readSeries(c *Command) {
 	value := p.single(Cron)
-	missed := MissedPolicy(p.choice(Missed, missedNames...))
+	missed := MissedPolicy(p.choice(Missed, problem.NotMissed, missedNames...))
 	zone := p.times.zone
 	schedule, err := ParseCron(value, zone)
 	switch {
 	case err != nil:
-		p.fail(problem.BadCron, Cron, value, problem.Line(err.Error(), maxCronErrorBytes))
+		p.failWith(problem.BadCron, Cron, value, err)
 		return
 	case p.has(Move):
 		return // checkCombination refuses this
 	case c.ID == "":
-		p.fail(problem.BadID, Cron, value, "a series needs a name by which to replace and cancel it; add "+ID)
+		p.fail(problem.BadID, Cron, value, problem.SeriesNeedsID)
 	case len(c.ID) > maxSeriesIDBytes:
-		p.fail(problem.BadID, ID, c.ID, "longer than 224 bytes, which leaves no room for a run's time; use a shorter one")
+		p.fail(problem.BadID, ID, c.ID, problem.SeriesIDTooLong)
 	}
 
 	c.Recurrence = &Recurrence{Cron: normalizeCron(value), Missed: missed}
@@ -108,16 +105,15 @@ func (p *parser) readSeries(c *Command) {
 
 	if c.Imported != nil && c.Imported.Run != 0 {
 		// An imported series continues at the run that it had reached, even if that is overdue.
-		p.checkUntil(c.Recurrence.Until, "next", time.Unix(0, c.Imported.Run))
+		p.checkUntil(c.Recurrence.Until, problem.EndsBeforeNext, time.Unix(0, c.Imported.Run))
 		return
 	}
 	c.Due = firstRun(schedule, c.Due, p.times.now)
 	if c.Due.IsZero() {
-		p.fail(problem.BadCron, Cron, value,
-			"it has no run left; check it against the zone's clock changes, and its start")
+		p.fail(problem.BadCron, Cron, value, problem.NoRunLeft)
 		return
 	}
-	p.checkUntil(c.Recurrence.Until, "first", c.Due)
+	p.checkUntil(c.Recurrence.Until, problem.EndsBeforeFirst, c.Due)
 }
 
 // runCount reads Delayer-Count. It returns zero if the header is missing.
@@ -128,7 +124,7 @@ func (p *parser) runCount() uint64 {
 	value := p.single(Count)
 	count, err := parseWhole(strings.TrimPrefix(value, "+"))
 	if err != nil || count == 0 {
-		p.fail(problem.BadValue, Count, value, "use a whole number from 1, in digits alone")
+		p.fail(problem.BadValue, Count, value, problem.NotCount)
 	}
 	return count
 }
@@ -141,16 +137,15 @@ func (p *parser) until() time.Time {
 	value := p.single(Until)
 	until, _, err := p.times.parse(value)
 	if err != nil {
-		p.fail(problem.BadTime, Until, value, err.Error())
+		p.failWith(problem.BadTime, Until, value, err)
 	}
 	return until
 }
 
-// checkUntil refuses a series that would end before its first or next run. which says which run it is.
-func (p *parser) checkUntil(until time.Time, which string, run time.Time) {
+// checkUntil refuses a series that would end before its first or next run. reason says which run it is.
+func (p *parser) checkUntil(until time.Time, reason problem.Reason, run time.Time) {
 	if !until.IsZero() && run.After(until) {
-		p.fail(problem.BadTime, Until, p.single(Until),
-			"it is before the "+which+" run, at "+run.UTC().Format(time.RFC3339)+"; use a later time")
+		p.fail(problem.BadTime, Until, p.single(Until), reason, run.UTC().Format(time.RFC3339))
 	}
 }
 
@@ -194,8 +189,7 @@ func NextRuns(expression, zoneName string, after time.Time, count int) ([]time.T
 	}
 	schedule, err := ParseCron(expression, zone)
 	if err != nil {
-		return nil, problem.New(problem.BadCron,
-			"cron %s: %s", problem.Quote(expression), problem.Line(err.Error(), maxCronErrorBytes))
+		return nil, problem.RefuseValue(problem.BadCron, "cron", expression, err)
 	}
 	if count < 1 || count > MaxRuns {
 		return nil, problem.New(problem.BadValue, "a count of %d runs is out of range; use 1 to %d", count, MaxRuns)

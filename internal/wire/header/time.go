@@ -1,7 +1,6 @@
 package header
 
 import (
-	"errors"
 	"regexp"
 	"strconv"
 	"strings"
@@ -32,16 +31,13 @@ var (
 var earliestTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
 var (
-	errNotTime    = errors.New("not a time; write one like 2027-03-04T15:00:00Z, or Unix seconds")
-	errNoSuchTime = errors.New("no such date or time; check each field, in the order year, month, day")
-	errLocalDate  = errors.New("the order of day and month is unknown; " +
-		"write the year first, as in 2027-03-04T15:00:00Z")
-	errAbbreviation = errors.New("a zone's abbreviation can mean several offsets; " +
-		"write one like +01:00, or name an IANA zone")
-	errNoOffset = errors.New("it has no offset; add Z or one like +01:00, or name a zone with " + TimeZone + " or --zone")
-	errTooEarly = errors.New("before the year 2000, so probably a time that was never set; for now, use " + In + ": 0s")
-	errTooFar   = errors.New("more than 100 years ahead; " +
-		"check the year, and that a Unix time is in seconds or milliseconds")
+	errNotTime      = problem.Because(problem.NotTime)
+	errNoSuchTime   = problem.Because(problem.NoSuchTime)
+	errLocalDate    = problem.Because(problem.AmbiguousDate)
+	errAbbreviation = problem.Because(problem.ZoneAbbreviation)
+	errNoOffset     = problem.Because(problem.NoOffset)
+	errTooEarly     = problem.Because(problem.TimeTooEarly)
+	errTooFar       = problem.Because(problem.TimeTooFar)
 )
 
 // namedMonthLayouts are the accepted layouts that spell out the month. They allow only an offset, GMT
@@ -238,7 +234,7 @@ func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *probl
 	}
 	moment, _, err := reader.parse(Trim(value))
 	if err != nil {
-		return now, problem.New(problem.BadTime, "%s %s: %v", what, problem.Quote(value), err)
+		return now, problem.RefuseValue(problem.BadTime, what, value, err)
 	}
 	return moment, nil
 }

@@ -1,8 +1,6 @@
 package header
 
 import (
-	"errors"
-	"fmt"
 	"regexp"
 	"strings"
 	"sync"
@@ -11,8 +9,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// ZoneLoader finds a time zone by the name that a publisher wrote. Its error becomes the reason why the
-// message is refused.
+// ZoneLoader finds a time zone by the name that a publisher wrote. Its error, which should be a
+// [problem.Cause], becomes the reason why the message is refused.
 type ZoneLoader func(name string) (*time.Location, error)
 
 var (
@@ -31,9 +29,8 @@ var (
 		"comodrivadavia": "ComodRivadavia", "easterisland": "EasterIsland",
 	}
 
-	errNotZone      = errors.New("unknown time zone; use an IANA name, such as Europe/Paris or UTC")
-	errNoSummerTime = errors.New("an abbreviation leaves summer time open; " +
-		"name the place, such as America/New_York or America/Denver")
+	errNotZone      = problem.Because(problem.UnknownZone)
+	errNoSummerTime = problem.Because(problem.NoSummerTime)
 )
 
 // NoZones is a ZoneLoader that knows no time zone.
@@ -90,7 +87,7 @@ func loadZoneArgument(name string) (*time.Location, *problem.Error) {
 	name = Trim(name)
 	zone, err := LoadZone(name)
 	if err != nil {
-		return nil, problem.New(problem.BadZone, "zone %s: %v", problem.Quote(name), err)
+		return nil, problem.RefuseValue(problem.BadZone, "zone", name, err)
 	}
 	return zone, nil
 }
@@ -103,14 +100,13 @@ func inZone(wall time.Time, zone *time.Location) (time.Time, error) {
 	after, fitsAfter := withOffsetAt(wall, zone, wall.Add(day))
 	switch {
 	case fitsBefore && fitsAfter && !before.Equal(after):
-		return wall, fmt.Errorf("the clocks of %s show that time twice; add the offset, %s or %s",
-			zone, before.Format("-07:00"), after.Format("-07:00"))
+		return wall, problem.Because(problem.TimeRepeats, zone.String(), before.Format("-07:00"), after.Format("-07:00"))
 	case fitsBefore:
 		return before, nil
 	case fitsAfter:
 		return after, nil
 	}
-	return wall, fmt.Errorf("the clocks of %s skip that time; choose another, or add an offset", zone)
+	return wall, problem.Because(problem.TimeSkipped, zone.String())
 }
 
 // withOffsetAt converts wall to an instant, with the offset that a zone has at another time. fits is set

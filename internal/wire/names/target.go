@@ -2,6 +2,7 @@ package names
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -19,10 +20,9 @@ const kvRoot = "$KV."
 func CheckSubject(target string) *problem.Error {
 	switch {
 	case len(target) > MaxTargetBytes:
-		return badTarget(target, "it has %d bytes; use at most %d", len(target), MaxTargetBytes)
+		return problem.Refuse(problem.BadTarget, problem.TargetTooLong, target, strconv.Itoa(len(target)))
 	case !IsLiteral(target) || !utf8.ValidString(target):
-		return badTarget(target,
-			"use one subject in UTF-8, with no wildcard, space or empty token, such as orders.timeout")
+		return problem.Refuse(problem.BadTarget, problem.TargetNotLiteral, target)
 	}
 	return nil
 }
@@ -34,12 +34,11 @@ func (d Deployment) CheckTarget(target string) *problem.Error {
 	}
 	switch {
 	case isUnder(target, d.Prefix):
-		return badTarget(target,
-			"it begins with the prefix %q; name the subject that the message should reach", d.Prefix)
+		return problem.Refuse(problem.BadTarget, problem.TargetHasPrefix, target, d.Prefix)
 	case isUnder(target, d.apiRoot), isUnder(target, d.deadRoot), d.isOwnKey(target):
-		return badTarget(target, "it is one of delayer's own subjects; choose another")
+		return problem.Refuse(problem.BadTarget, problem.TargetIsOwn, target)
 	case isSystem(target) && !strings.HasPrefix(target, kvRoot):
-		return badTarget(target, "subjects that begin with $ or _ are reserved; choose another")
+		return problem.Refuse(problem.BadTarget, problem.TargetReserved, target)
 	}
 	return nil
 }
@@ -59,7 +58,7 @@ func (d Deployment) CheckAllowed(target string, allow []string) *problem.Error {
 			return nil
 		}
 	}
-	return badTarget(target, "--allow-targets leaves it out; add a pattern for it there, or choose another subject")
+	return problem.Refuse(problem.BadTarget, problem.TargetNotAllowed, target)
 }
 
 // CheckAllowPattern checks one value of --allow-targets.
@@ -84,10 +83,4 @@ func (d Deployment) CheckAllowPattern(pattern string) error {
 func (d Deployment) isOwnKey(subject string) bool {
 	key, isKV := strings.CutPrefix(subject, kvRoot)
 	return isKV && (isUnder(key, d.CancelBucket()) || isUnder(key, d.ControlBucket()) || isUnder(key, d.GroupsBucket()))
-}
-
-// badTarget builds a refusal. These texts can become the reason of a dead letter, and their length
-// counts toward admission. So every instance must have the same texts, byte for byte.
-func badTarget(target, format string, args ...any) *problem.Error {
-	return problem.New(problem.BadTarget, "target %s: %s", problem.Quote(target), fmt.Sprintf(format, args...))
 }

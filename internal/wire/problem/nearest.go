@@ -23,9 +23,8 @@ func Nearest(word string, options []string) string {
 
 // oneRunePerByte makes the library, which counts edits of runes, count edits of bytes.
 //
-// The nearest name is part of the reason for a refused message, and the length of that reason counts
-// toward admission. Instances of every version must therefore choose the same name, also for a word
-// that is not ASCII.
+// At format level 1, the nearest header is part of the stored text of a refusal. So the choice must stay
+// that of the first release, also for a word that is not ASCII.
 func oneRunePerByte(text string) string {
 	runes := make([]rune, len(text))
 	for i := range len(text) {

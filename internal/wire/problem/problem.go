@@ -41,13 +41,17 @@ type Error struct {
 	Code string
 	// Text names the offending value and gives the fix.
 	Text string
+
+	// grounds is set by Refuse.
+	grounds *grounds
 }
 
 func (e *Error) Error() string {
 	return e.Text
 }
 
-// New returns an Error whose text is formatted as by fmt.Sprintf.
+// New returns an Error whose text is formatted as by fmt.Sprintf. An error that the tracker may store
+// needs [Refuse] instead.
 func New(code, format string, args ...any) *Error {
 	return &Error{Code: code, Text: fmt.Sprintf(format, args...)}
 }
@@ -55,7 +59,7 @@ func New(code, format string, args ...any) *Error {
 // Quote returns a user's value in quotes, shortened and escaped so that it is safe in a header, a
 // log or a terminal.
 func Quote(value string) string {
-	return strconv.Quote(Clip(value, 80))
+	return strconv.Quote(Clip(value, maxValueBytes))
 }
 
 // Line returns text from elsewhere, such as another program's error, as one printable line of about
@@ -74,7 +78,8 @@ func printable(r rune) rune {
 	return r
 }
 
-// Clip shortens text that has more than limit bytes, and adds "..." to show that it did.
+// Clip shortens text that has more than limit bytes, and adds "..." to show that it did. What a
+// refusal weighs depends on its result, so that must not change.
 func Clip(text string, limit int) string {
 	if len(text) <= limit {
 		return text

@@ -27,7 +27,7 @@ func TestARefusedMessageIsDeadLetteredWholeAndOnce(t *testing.T) {
 	for name, want := range map[string]string{
 		"Delayer-In": "900", "Delayer-Id": "x", "Mine": "1", "Delayer-Error-Original-Nats-Expected-Stream": "DELAYER_LOG",
 		"Delayer-Error-Code": "bad_duration",
-		"Delayer-Error":      `Delayer-In "900": a number has no unit; add one, as in 900s or 900ms`,
+		"Delayer-Error":      `Delayer-In "900": the number has no unit; add one, as in 900s or 900ms`,
 	} {
 		rig.Equal(t, name, letter.Header.Get(name), want)
 	}

@@ -106,15 +106,15 @@ func TestASeriesThatCannotWorkIsRefused(t *testing.T) {
 	r, _ := running(t)
 	dead := r.Watch("DELAYER_DEAD")
 	for says, headers := range map[string][]string{
-		"add Delayer-Id":              {"Delayer-Cron:@daily"},
-		"can never run":               {"Delayer-Cron:0 0 31 2 *", "Delayer-Id:x"},
-		"10ms or more":                {"Delayer-Cron:@every 0s", "Delayer-Id:x"},
-		"only goes with a recurrence": {now, "Delayer-Count:3"},
-		"whole number from 1":         {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Count:0"},
-		"before the first run":        {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Until:2001-01-01T00:00:00Z"},
-		"once, skip, all":             {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Missed:some"},
-		"changes only the due":        {"Delayer-Cron:@daily", "Delayer-Move:x"},
-		"longer than 224 bytes":       {"Delayer-Cron:@daily", "Delayer-Id:" + strings.Repeat("x", 225)},
+		"add Delayer-Id":       {"Delayer-Cron:@daily"},
+		"can never run":        {"Delayer-Cron:0 0 31 2 *", "Delayer-Id:x"},
+		"10ms or more":         {"Delayer-Cron:@every 0s", "Delayer-Id:x"},
+		"only to a series":     {now, "Delayer-Count:3"},
+		"whole number of 1":    {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Count:0"},
+		"before the first run": {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Until:2001-01-01T00:00:00Z"},
+		"once, skip or all":    {"Delayer-Cron:@daily", "Delayer-Id:x", "Delayer-Missed:some"},
+		"changes only the due": {"Delayer-Cron:@daily", "Delayer-Move:x"},
+		"at most 224 bytes":    {"Delayer-Cron:@daily", "Delayer-Id:" + strings.Repeat("x", 225)},
 	} {
 		r.Publish("a", "", headers...)
 		rig.Contains(t, dead.Next().Header.Get("Delayer-Error"), says)

@@ -21,7 +21,7 @@ func (s *Set) BackOff(q *Queue, now int64, fault *model.Fault) {
 	}
 	q.refusals.last = now
 	if fault != nil {
-		q.refusals.reason = fault.Text()
+		q.refusals.reason = fault.Recorded()
 	}
 	q.window = 1
 

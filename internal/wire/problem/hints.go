@@ -1,0 +1,65 @@
+package problem
+
+import (
+	"slices"
+	"strings"
+)
+
+// hints returns the advice that a text shows after the stored arguments. It is worked out when the text
+// is shown, so it can improve without changing what a refusal weighs.
+func (r Reason) hints(args []string) []string {
+	switch {
+	case r == HeaderUnknown && len(args) == 1:
+		return []string{suggestions.nearest(args[0])}
+	case (r == CronField || r == CronStep) && len(args) == 4:
+		return cronFieldHints[args[2]]
+	}
+	return nil
+}
+
+// cronFieldHints has the name and the values of each field of a cron expression, by its position.
+var cronFieldHints = map[string][]string{
+	"0": {"second", "0 to 59, a list or range of those, a step such as */5, or *"},
+	"1": {"minute", "0 to 59, a list or range of those, a step such as */5, or *"},
+	"2": {"hour", "0 to 23, a list or range of those, a step such as */2, or *"},
+	"3": {"day of the month", "1 to 31, a list or range of those, a step such as */2, L for the last day, or *"},
+	"4": {"month", "1 to 12 or jan to dec, a list or range of those, a step such as */3, or *"},
+	"5": {"weekday", "0 to 7 or sun to sat, a list or range of those, mon#2 for the second Monday, " +
+		"fri#L for the last Friday, or *"},
+}
+
+const headerPrefix = "Delayer-"
+
+// headerSuggestions says which header to suggest in place of an unknown one. Its names lack the prefix.
+type headerSuggestions struct {
+	// known lists the headers that a publisher sets. If two are equally near, the earlier one wins.
+	known []string
+	// synonyms maps the names that people guess to the real header, where the spelling is no guide.
+	synonyms map[string]string
+}
+
+var suggestions = headerSuggestions{
+	known: []string{
+		"In", "At", "Time-Zone", "Id", "If-Exists", "Tags", "Cancel", "Cancel-Tag", "Hold", "Move", "Expires",
+		"Delivery", "Jitter", "Cron", "Missed", "Until", "Count",
+	},
+	synonyms: map[string]string{
+		"delay": "In", "after": "In", "time": "At", "when": "At", "ttl": "Expires",
+		"tz": "Time-Zone", "zone": "Time-Zone", "timezone": "Time-Zone",
+		"every": "Cron", "repeat": "Cron", "schedule": "Cron",
+	},
+}
+
+// nearest returns the header to suggest for an unknown name, which begins with the prefix.
+func (s headerSuggestions) nearest(name string) string {
+	name = Clip(name, maxWordBytes)
+	word := strings.ToLower(name[min(len(headerPrefix), len(name)):])
+	if known, isSynonym := s.synonyms[word]; isSynonym {
+		return headerPrefix + known
+	}
+	words := make([]string, len(s.known))
+	for i, known := range s.known {
+		words[i] = strings.ToLower(known)
+	}
+	return headerPrefix + s.known[slices.Index(words, Nearest(word, words))]
+}
