@@ -47,6 +47,8 @@ type batch struct {
 
 	// chain is the version of the processors that the whole round uses.
 	chain *swap.Chain
+	// outage says which messages may have been sent although the log does not show it.
+	outage *outage
 	// barrierTime is the broker's time up to which the blocks were checked.
 	barrierTime int64
 	// reservation is the whole round's, and credits is this batch's part of it.

@@ -49,7 +49,8 @@ type RecordWriter interface {
 // Config is what a dispatcher uses of its own partition.
 type Config struct {
 	// Epoch is that of the claim by which this instance owns the partition.
-	Epoch uint64
+	Epoch    uint64
+	Takeover Takeover
 
 	// These belong to the partition's goroutine. The dispatcher only reads the tracker.
 	Tracker *tracker.Partition
@@ -77,6 +78,7 @@ type Dispatcher struct {
 	ctx  context.Context
 	stop context.CancelFunc
 
+	outage  *outage
 	batches pipeline
 	// busy has the subjects with a batch that has not been read back yet. Each has at most one.
 	busy     map[string]bool
@@ -103,6 +105,7 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 		partition: partition,
 		ctx:       ctx,
 		stop:      stop,
+		outage:    newOutage(shared, partition.Takeover),
 		busy:      map[string]bool{},
 		share:     windowShare{window: shared.Window, wake: partition.Wake},
 		prefetch:  newPrefetcher(partition.Tracker, partition.Bodies),

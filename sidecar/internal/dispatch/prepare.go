@@ -39,10 +39,9 @@ const (
 // planAtOnce makes a batch's plans as far as it can without waiting, and says what is left to do.
 // A plan starts as the zero value, whose verdict is Send.
 func (p *Preparer) planAtOnce(b *batch) remainingWork {
-	// Even a message that will not be sent may need a search: a series' run that died may be in the
-	// dead letters already.
+	// Even a message that will not be sent may need a search. If it has arrived, it must end as delivered.
 	work := nothingLeft
-	if slices.ContainsFunc(b.messages, mayBeStored) {
+	if slices.ContainsFunc(b.messages, b.outage.mayHaveStored) {
 		work = lookUpOnly
 	}
 
@@ -69,7 +68,8 @@ func (p *Preparer) planAtOnce(b *batch) remainingWork {
 		return processAndLookUp
 	}
 	route, cached := p.Routes.Cached(b.subject)
-	if work == lookUpOnly || !cached && slices.ContainsFunc(b.messages, needsRoute) {
+	needsSearch := work == lookUpOnly && (!cached || b.outage.needsSearch(b.messages, route))
+	if needsSearch || !cached && slices.ContainsFunc(b.messages, needsRoute) {
 		return lookUpOnly
 	}
 	b.planRoutes(func(string) (streams.Route, error) { return route, nil })

@@ -86,6 +86,7 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation) {
 			bodies:      bodies,
 			plans:       make([]plan, len(bodies)),
 			chain:       chain,
+			outage:      d.outage,
 			reservation: r,
 		}
 		b.credits = creditsFor(b.messages)
