@@ -44,6 +44,10 @@ func (r *recorder) run(ctx context.Context, queue *recordQueue) error {
 	for {
 		batch, flushing := queue.next(ctx)
 		r.putAll(ctx, js, r.recordMessages(batch))
+		// The batch may not be stored. A progress key would make a replay of the log skip it for good.
+		if ctx.Err() != nil {
+			return nil
+		}
 		for i := range batch {
 			progress[batch[i].partition] = batch[i].logTime
 		}
