@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 )
 
 func TestExpiredBlocksAreRemoved(t *testing.T) {
@@ -12,16 +14,17 @@ func TestExpiredBlocksAreRemoved(t *testing.T) {
 		ttl    = int64(5 * time.Minute)
 	)
 	blocks := newBlockSet()
-	blocks.put("lasting", neverExpires, 0)
+	blocks.put("block.tag.lasting", heldKey{until: blockstore.Never})
 	for now := second; now <= int64(time.Hour); now += second {
-		blocks.put(strconv.FormatInt(now, 10), now+ttl, now)
+		blocks.sweep(now)
+		blocks.put("block.tag."+strconv.FormatInt(now, 10), heldKey{until: now + ttl})
 	}
 
-	held := int64(len(blocks.expiry))
+	held := int64(len(blocks.held))
 	if held <= ttl/second || held > (ttl+sweepInterval)/second+2 {
 		t.Errorf("after an hour of one block a second, each with a TTL of five minutes, the set holds %d", held)
 	}
-	if blocks.expiry["lasting"] == 0 {
+	if blocks.held["block.tag.lasting"].until == 0 {
 		t.Error("the block that has no TTL was removed")
 	}
 }

@@ -2,12 +2,13 @@ package cancel
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -16,8 +17,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 // putTimeout is how long the server may take to acknowledge a write, other than a barrier.
@@ -28,8 +29,8 @@ const putTimeout = 5 * time.Second
 // Call OpenBucket, then Guard, then Run. While Run is running, any goroutine may call the other
 // methods:
 //
-//   - To check messages against the blocks, call Barrier. Once the barrier has passed, call Blocked
-//     for each message, and ConfirmBlock for each key that Blocked is unsure of.
+//   - To check messages against the blocks, call Barrier. Once the barrier has passed, call MayBlock
+//     for each message, and then ConfirmBlocks with all that it returned.
 //   - To store what came of a cancel, call QueueRecord. FlushRecords waits until it is stored.
 //
 // It is for the sidecar, and is not part of the public API.
@@ -40,11 +41,16 @@ type Bucket struct {
 	logger *slog.Logger
 
 	mirror   *mirror
+	finder   *finder
+	mistakes *mistakeWatch
 	barriers *barriers
 	records  *recordQueue
 	recorder *recorder
 	// loss is nil unless Guard has been called.
 	loss *lossGuard
+
+	// clockOffset is how far the broker's clock was ahead of this host's at the last barrier.
+	clockOffset atomic.Int64
 
 	// sawBarrier is true from when the barrier in flight is read until it passes. Only onMessage
 	// uses it.
@@ -60,12 +66,20 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 	if err != nil {
 		return nil, err
 	}
+	info, err := follow.Info(ctx, js, kv.Stream)
+	if err != nil {
+		return nil, fmt.Errorf("reading the settings of bucket %s: %w", kv.Name, err)
+	}
+	store := blockstore.New(js, options.Names)
+	blocks := newMirror(!info.Config.DenyDelete)
 	return &Bucket{
 		js:       js,
 		kv:       kv,
-		store:    blockstore.New(js, options.Names),
+		store:    store,
 		logger:   options.Logger,
-		mirror:   newMirror(),
+		mirror:   blocks,
+		finder:   &finder{js: js, kv: kv, store: store, mirror: blocks},
+		mistakes: &mistakeWatch{js: js, kv: kv, store: store, mirror: blocks, logger: options.Logger},
 		barriers: newBarriers(js, kv, options),
 		records:  newRecordQueue(),
 		recorder: &recorder{conn: js.Conn(), kv: kv, history: options.History, logger: options.Logger},
@@ -90,9 +104,12 @@ func (b *Bucket) Run(ctx context.Context) error {
 		JetStream: b.js,
 		Log:       b.logger,
 		Stream:    b.kv.Stream,
-		Filters:   []string{b.kv.Root + blockPrefix + ">", b.kv.Root + b.barriers.key},
+		Filters:   []string{b.kv.Root + blockkey.Prefix + ">", b.kv.Root + b.barriers.key},
 		Handle:    b.onMessage,
 		Restart:   b.mirror.startLoading,
+		// An earlier revision of a key comes back into force when a later one expires.
+		AllRevisions: true,
+		MustRecreate: func(time.Time) bool { return b.mirror.hasOnlyUnnamedMistakes() },
 	}
 	if b.loss != nil {
 		reader.Verify = func(ctx context.Context, _ uint64) error { return b.loss.check(ctx) }
@@ -102,6 +119,10 @@ func (b *Bucket) Run(ctx context.Context) error {
 	group.Go(func() error { return reader.Run(ctx) })
 	group.Go(func() error {
 		b.barriers.retryOverdue(ctx)
+		return nil
+	})
+	group.Go(func() error {
+		b.mistakes.run(ctx)
 		return nil
 	})
 	group.Go(func() error { return b.recorder.run(ctx, b.records) })
@@ -125,6 +146,7 @@ func (b *Bucket) onMessage(msg follow.Message) {
 	// the barrier.
 	if b.sawBarrier && msg.Pending == 0 {
 		b.sawBarrier = false
+		b.clockOffset.Store(msg.Time - time.Now().UnixNano())
 		b.barriers.pass(msg.Time)
 	}
 }
@@ -141,38 +163,65 @@ func (b *Bucket) BarrierProblem() string {
 	return b.barriers.currentProblem()
 }
 
-// Blocked reports whether a block matches a message's ID, its default ID or one of its tags. Call it
-// after a barrier has passed. id is empty for a message that has only its default ID.
-//
-// If the bucket has more blocks than the mirror can hold, Blocked may also return keys that it is
-// unsure of. Pass each of those to ConfirmBlock.
+// MayBlock returns those of a message's targets that the mirror cannot rule out. Call it after a
+// barrier has passed, and pass the result to ConfirmBlocks.
+func (b *Bucket) MayBlock(m *model.Message) []blockkey.Target {
+	return b.mirror.mayBlock(m)
+}
+
+// ConfirmBlocks asks the bucket's leader which of the targets have a block that is in place at a
+// barrier's time. It retries until the context ends.
+func (b *Bucket) ConfirmBlocks(
+	ctx context.Context, targets []blockkey.Target, brokerTime int64,
+) (blocked map[blockkey.Target]bool, _ error) {
+	return b.finder.confirm(ctx, targets, time.Unix(0, brokerTime))
+}
+
+// BlockedBy returns the key of a block that will still be in place after a delay, and that matches
+// a message. It returns "" if there is none. It needs no barrier.
+func (b *Bucket) BlockedBy(ctx context.Context, m *model.Message, delay time.Duration) (string, error) {
+	at := time.Now().Add(time.Duration(b.clockOffset.Load())).Add(delay)
+	return b.finder.blockedBy(ctx, targetsOf(m), at)
+}
+
+// Spellings is a blockstore.Speller that waits for a barrier and then uses the mirror, so that it
+// seldom needs a scan.
+func (b *Bucket) Spellings(ctx context.Context, target blockkey.Target) ([]string, error) {
+	passed := make(chan struct{})
+	b.Barrier(func(int64) { close(passed) })
+	select {
+	case <-passed:
+	case <-ctx.Done():
+		return nil, fmt.Errorf("waiting to read bucket %s: %w", b.kv.Name, ctx.Err())
+	}
+	keys, needsScan := b.mirror.candidates(target)
+	if needsScan {
+		return b.store.Spellings(ctx, target)
+	}
+	spellings := target.UsualKeys()
+	for _, candidate := range keys {
+		spellings = append(spellings, candidate.key)
+	}
+	return spellings, nil
+}
+
+// KeyProblems names the keys under "block." that can match no message, each with its fix.
+func (b *Bucket) KeyProblems() []string {
+	return b.mistakes.problems()
+}
+
+// Blocked is MayBlock for a caller that has no model.Message. blocked is always false.
 func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
-	return b.mirror.check(subject, id, seq, tags)
+	for _, target := range b.MayBlock(&model.Message{Subject: subject, Seq: seq, Content: model.Content{ID: id, Tags: tags}}) {
+		unsure = append(unsure, target.Key())
+	}
+	return false, unsure
 }
 
-// ConfirmBlock asks the bucket's leader whether a key that Blocked was unsure of is a block which
-// is in place at a barrier's time. It retries until the context ends.
+// ConfirmBlock is ConfirmBlocks for one key that Blocked returned.
 func (b *Bucket) ConfirmBlock(ctx context.Context, key string, brokerTime int64) (bool, error) {
-	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	for {
-		msg, err := follow.Get(ctx, b.js, b.kv.Stream, follow.Query{LastOn: b.kv.Root + blockPrefix + key})
-		if err == nil {
-			return isInPlace(msg, brokerTime), nil
-		}
-		if !backoff.Sleep(ctx) {
-			return false, err
-		}
-	}
-}
-
-// isInPlace reports whether the last message of a block's key is a block that has not expired at a
-// time.
-func isInPlace(msg follow.StoredMessage, brokerTime int64) bool {
-	if msg.Seq == 0 {
-		return false
-	}
-	headers, _ := nats.DecodeHeadersMsg(msg.Headers) // Headers that cannot be decoded count as none.
-	return !provision.IsRemoval(headers) && expiryOf(headers, msg.Time.UnixNano()) > brokerTime
+	blocked, err := b.ConfirmBlocks(ctx, blockkey.Readings(key, []byte(blockkey.ExactValue)), brokerTime)
+	return len(blocked) > 0, err
 }
 
 // ListBlocks returns one page of the blocks, as blockstore.Store.List does.

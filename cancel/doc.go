@@ -12,9 +12,9 @@
 // The sidecar writes a cancel record, which says what came of a cancel. [RecordKey] returns its key,
 // and [DecodeRecord] reads its value.
 //
-// IDs, tags and subjects must be escaped inside a key, and these functions do that. They do no I/O,
-// so use them with any KV client. They and [Record] are the package's public API. To cancel a
-// message and get an answer, use the package client.
+// These functions escape IDs, tags and subjects, so that any KV client takes the key. They do no I/O.
+// They and [Record] are the package's public API. To block or to cancel a message without a KV
+// client, use the package client.
 //
 // # The sidecar's part
 //

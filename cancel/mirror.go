@@ -1,43 +1,54 @@
 package cancel
 
 import (
-	"math"
-	"strconv"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
-	"time"
 
-	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
-	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/blockkey"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// neverExpires is the expiry time of a block that has no TTL.
-const neverExpires = math.MaxInt64
-
-// mirror is this instance's copy of the bucket's blocks. It holds their keys without blockPrefix.
+// mirror knows which blocks may be in the bucket.
+//
+// It can rule a block out, but cannot vouch for one. The server tells a consumer of each revision that
+// it stores, but not of those that it removes, by a TTL, a purge of the stream or its limit on a key's
+// history. So the mirror keeps a key for as long as any of its puts may be left, and a finder asks the
+// bucket about each key that matches a message.
 //
 // The bucket's reader calls startLoading each time that it starts to read, and then apply for each
-// message. Any goroutine may call check.
+// message. Any goroutine may call the other methods.
 type mirror struct {
 	// sawBlock is raised for each block that is read.
 	sawBlock wait.Signal
+	// sawMistake is raised when the mirror has a new put of a key that can match nothing.
+	sawMistake wait.Signal
+	// allowsDeletes is true if single messages can be deleted from the bucket's stream.
+	allowsDeletes bool
 
 	mu     sync.RWMutex
 	blocks *blockSet
 	// loading is not nil while the bucket is being read from the start. It replaces blocks only
-	// once it is complete, so that check never sees half of the bucket.
+	// once it is complete, so that nobody sees half of the bucket.
 	loading *blockSet
 	// completeAt is the broker's time up to which blocks is complete.
 	completeAt int64
+	// hasNewMistake is true from when a mistake is read until sawMistake is raised for it.
+	hasNewMistake bool
 }
 
-func newMirror() *mirror {
-	return &mirror{blocks: newBlockSet(), sawBlock: wait.NewSignal()}
+func newMirror(allowsDeletes bool) *mirror {
+	return &mirror{
+		blocks:        newBlockSet(),
+		sawBlock:      wait.NewSignal(),
+		sawMistake:    wait.NewSignal(),
+		allowsDeletes: allowsDeletes,
+	}
 }
 
 // startLoading begins a new copy of the blocks. The old copy stays in use until the new one is
@@ -58,64 +69,97 @@ func (m *mirror) apply(key string, msg follow.Message) {
 		blocks = m.loading
 	}
 
-	if block, isBlock := strings.CutPrefix(key, blockPrefix); isBlock {
-		if provision.IsRemoval(msg.Header) {
-			blocks.remove(block)
-		} else {
-			// The clone keeps the rest of the subject from staying in memory.
-			blocks.put(strings.Clone(block), expiryOf(msg.Header, msg.Time), msg.Time)
-			m.sawBlock.Raise()
-		}
+	blocks.sweep(msg.Time)
+	if strings.HasPrefix(key, blockkey.Prefix) {
+		m.applyRevision(blocks, key, msg)
 	}
-
-	if msg.Pending == 0 {
-		m.blocks = blocks
-		m.loading = nil
-		m.completeAt = msg.Time
+	if msg.Pending > 0 {
+		return
+	}
+	m.blocks = blocks
+	m.loading = nil
+	m.completeAt = msg.Time
+	if m.hasNewMistake {
+		m.hasNewMistake = false
+		m.sawMistake.Raise()
 	}
 }
 
-// check does the work of Bucket.Blocked.
-func (m *mirror) check(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
+// applyRevision notes one revision of a block's key. The caller holds m.mu.
+func (m *mirror) applyRevision(blocks *blockSet, key string, msg follow.Message) {
+	expiry := blockstore.ExpiryOf(msg.Header, msg.Time)
+	isRemoval := provision.IsRemoval(msg.Header)
+	// A delete marker that can itself be removed only hides the earlier revisions.
+	isLastingRemoval := isRemoval && expiry == blockstore.Never && !m.allowsDeletes
+	if isLastingRemoval || blockstore.IsRollup(msg.Header) {
+		blocks.remove(key)
+	}
+	if isRemoval {
+		delete(blocks.mistakes, key)
+		return
+	}
+	// The clone keeps the rest of the subject from staying in memory.
+	if blocks.put(strings.Clone(key), heldKey{until: expiry, seq: msg.Seq}) {
+		m.hasNewMistake = true
+	}
+	m.sawBlock.Raise()
+}
+
+// targetsOf returns everything by which a message can be blocked.
+func targetsOf(m *model.Message) []blockkey.Target {
+	targets := make([]blockkey.Target, 0, len(m.Tags)+3)
+	if m.ID != "" {
+		targets = append(targets, blockkey.Target{Subject: m.Subject, ID: m.ID})
+	}
+	if m.Series != nil {
+		targets = append(targets, blockkey.Target{Subject: m.Subject, ID: m.RunID()})
+	}
+	for _, tag := range m.Tags {
+		targets = append(targets, blockkey.Target{Tag: tag})
+	}
+	return append(targets, blockkey.Target{Subject: m.Subject, ID: model.DefaultID(m.Seq)})
+}
+
+// mayBlock does the work of Bucket.MayBlock.
+func (m *mirror) mayBlock(message *model.Message) []blockkey.Target {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.blocks.isEmpty() {
-		return false, nil
+		return nil
 	}
-
-	// The capacity is a constant so that the slice stays on the stack.
-	keys := make([]string, 0, header.MaxTags+2)
-	for _, tag := range tags {
-		keys = append(keys, tagBlock(tag))
-	}
-	keys = append(keys, idBlock(subject, defaultID(seq)))
-	if id != "" {
-		keys = append(keys, idBlock(subject, id))
-	}
-
-	for _, key := range keys {
-		expiry, held := m.blocks.expiry[key]
-		switch {
-		case held && expiry > m.completeAt:
-			blocked = true
-		case !held && m.blocks.mayHaveOverflowed(key):
-			unsure = append(unsure, key)
-		}
-	}
-	return blocked, unsure
+	return slices.DeleteFunc(targetsOf(message), func(target blockkey.Target) bool {
+		keys, needsScan := m.blocks.candidates(target, m.completeAt)
+		return len(keys) == 0 && !needsScan
+	})
 }
 
-// expiryOf returns when a key expires, given its headers and the time when it was stored. The
-// mirror has to work that out, because the server tells no consumer when it removes an expired key.
-func expiryOf(headers nats.Header, stored int64) int64 {
-	text := headers.Get(natsjs.MsgTTLHeader)
-	// The server takes a bare number to be seconds.
-	if _, err := strconv.Atoi(text); err == nil {
-		text += "s"
+// candidates is as blockSet.candidates, for the time up to which the mirror is complete.
+func (m *mirror) candidates(target blockkey.Target) (keys []candidate, needsScan bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.blocks.candidates(target, m.completeAt)
+}
+
+// forget removes a key that has left the bucket, unless it has been put again since seq.
+func (m *mirror) forget(key string, seq uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.blocks.held[key].seq == seq || m.blocks.mistakes[key].seq == seq {
+		m.blocks.remove(key)
 	}
-	ttl, err := time.ParseDuration(text)
-	if err != nil || ttl <= 0 || int64(ttl) >= neverExpires-stored {
-		return neverExpires
-	}
-	return stored + int64(ttl)
+}
+
+// mistakes returns the keys that can match nothing, and whether there may be more of them.
+func (m *mirror) mistakes() (keys map[string]heldKey, hasMore bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return maps.Clone(m.blocks.mistakes), m.blocks.droppedMistakes
+}
+
+// hasOnlyUnnamedMistakes reports whether the bucket must be read again to name its mistakes, because
+// all that the mirror had room for are gone.
+func (m *mirror) hasOnlyUnnamedMistakes() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.loading == nil && m.blocks.droppedMistakes && len(m.blocks.mistakes) == 0
 }

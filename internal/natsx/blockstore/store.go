@@ -99,17 +99,17 @@ func ExpiryOf(headers nats.Header, stored int64) int64 {
 }
 
 // Get looks a key up as "nats kv get" does. If the key was deleted, found is false, and the block
-// has only the Seq of the delete marker.
+// has only the Seq and the Value of the delete marker.
 func (s Store) Get(ctx context.Context, key string) (_ Block, found bool, _ error) {
 	revisions, err := s.decidingRevisions(ctx, key)
 	if err != nil || len(revisions) == 0 {
 		return Block{}, false, err
 	}
 	last := revisions[len(revisions)-1]
-	if last.isRemoval {
-		return Block{Seq: last.Seq}, false, nil
-	}
 	value := slices.Clone(last.Data[:min(len(last.Data), MaxValueBytes)])
+	if last.isRemoval {
+		return Block{Seq: last.Seq, Value: value}, false, nil
+	}
 	block := Block{Key: key, Value: value, Seq: last.Seq, Since: last.Time.UTC()}
 	if end := endOf(revisions); end != Never {
 		block.Expires = time.Unix(0, end).UTC()

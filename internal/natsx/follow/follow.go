@@ -66,6 +66,8 @@ type Reader struct {
 	// last message of each subject, and Restart is called first. Otherwise a new consumer continues
 	// where the previous consumer stopped.
 	Restart func()
+	// AllRevisions makes a Reader with Restart start from the first message of each subject instead.
+	AllRevisions bool
 
 	// Verify is optional. It is called for each new consumer, before the consumer's first message
 	// is handled, with the sequence that was read last. An error that matches ErrChanged ends Run.
@@ -197,7 +199,9 @@ func (r *Reader) chooseStart(ctx context.Context, config *natsjs.ConsumerConfig)
 	if r.Restart != nil {
 		r.Restart()
 		r.LastSeq = 0
-		config.DeliverPolicy = natsjs.DeliverLastPerSubjectPolicy
+		if !r.AllRevisions {
+			config.DeliverPolicy = natsjs.DeliverLastPerSubjectPolicy
+		}
 		return nil
 	}
 	if r.LastSeq == 0 {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -24,6 +25,7 @@ const cursorFormat = "%d-%d"
 // combines their reports. It has no state of its own, and each request calls it on its own goroutine.
 type Queries struct {
 	peers         *peer.Client
+	bucket        *cancel.Bucket
 	validate      *validator
 	settings      func() api.SettingsReply
 	maxReplyBytes func() int

@@ -1,0 +1,59 @@
+package service
+
+import (
+	"context"
+
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+)
+
+// blocks handles the requests about blocks. They concern only the bucket, and no partition. It has no
+// state of its own, and each request calls it on its own goroutine.
+type blocks struct {
+	names         names.Deployment
+	store         blockstore.Store
+	bucket        *cancel.Bucket
+	validate      *validator
+	maxReplyBytes func() int
+}
+
+func newBlocks(c Config, validate *validator, maxReplyBytes func() int) *blocks {
+	return &blocks{
+		names:         c.Names,
+		store:         blockstore.New(c.JetStream, c.Names),
+		bucket:        c.Bucket,
+		validate:      validate,
+		maxReplyBytes: maxReplyBytes,
+	}
+}
+
+func (b *blocks) block(ctx context.Context, target string, r api.BlockRequest) (api.BlockReply, error) {
+	change, err := blockstore.ParseBlock(b.names, target, r)
+	if err != nil {
+		return api.BlockReply{}, err
+	}
+	if target != "" {
+		if err := b.validate.checkCaptured(target); err != nil {
+			return api.BlockReply{}, err
+		}
+	}
+	return b.store.Block(ctx, change, b.bucket.Spellings)
+}
+
+func (b *blocks) unblock(ctx context.Context, target string, r api.UnblockRequest) (api.UnblockReply, error) {
+	change, err := blockstore.ParseUnblock(b.names, target, r)
+	if err != nil {
+		return api.UnblockReply{}, err
+	}
+	return b.store.Unblock(ctx, change, b.bucket.Spellings)
+}
+
+func (b *blocks) list(ctx context.Context, _ string, r api.ListBlocksRequest) (api.ListBlocksReply, error) {
+	query, err := blockstore.ParseList(r)
+	if err != nil {
+		return api.ListBlocksReply{}, err
+	}
+	return b.store.Page(ctx, query, b.maxReplyBytes())
+}
