@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,10 +21,12 @@ import (
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
 	"github.com/nats-delayer/delayer/sidecar/internal/configfile"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
+	"github.com/nats-delayer/delayer/sidecar/internal/settings"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/swap/builtin"
@@ -41,12 +44,15 @@ type instance struct {
 	clock      *brokerclock.Clock
 	warp       *timewarp.Warp
 	processors *swap.Manager
+	settings   *settings.Keeper
 	damage     *health.Damage
 	meter      activity.Meter
 	// configFile is nil if there is none.
 	configFile *configfile.File
 	// session is nil while the instance is starting or stopping.
 	session atomic.Pointer[session]
+	// waiting says which instances of an older version the instance waits for, while it does.
+	waiting health.Problem
 	// wasReady is set once the instance has dispatched.
 	wasReady atomic.Bool
 
@@ -85,7 +91,19 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		sources:          sourceUpdater{wanted: config.sources(), remove: config.RemoveSources, js: js, logger: logger},
 		blocksMarker:     marker.OfBlocks(js, deployment),
 	}
-	builtins := builtin.All(processing.Env{JetStream: js, Names: deployment, AllowTargets: in.allowTargets})
+	in.settings = settings.NewKeeper(settings.Config{
+		JetStream: js,
+		Bucket:    provision.BucketNamed(js, deployment.ControlBucket()),
+		Own: settings.Values{
+			AllowTargets: config.AllowTargets,
+			RetryFor:     config.RetryFor,
+			History:      config.History,
+			IndexLimit:   config.IndexLimit,
+		},
+		OnChange: in.wakePartitions,
+		Logger:   logger,
+	})
+	builtins := builtin.All(processing.Env{JetStream: js, Names: deployment, AllowTargets: in.routableTargets})
 	in.processors = swap.NewManager(config.Processors, builtins, processing.ManagerConfig{
 		Prefix:     deployment.Prefix,
 		Logger:     logger,
@@ -109,13 +127,38 @@ func (in *instance) openConfigFile() (err error) {
 		Processors: in.processors,
 		Conn:       in.conn,
 		Logger:     in.logger,
+		Instance:   in.id,
+		Live:       in.liveHeartbeats,
 	})
 	return err
 }
 
-func (in *instance) allowTargets() []string { return in.config.AllowTargets }
+// liveHeartbeats returns the heartbeats of the live instances, or none between two sessions.
+func (in *instance) liveHeartbeats() []assignment.Heartbeat {
+	if s := in.session.Load(); s != nil {
+		return s.member.Live()
+	}
+	return nil
+}
 
-func (in *instance) close() { in.processors.Close() }
+func (in *instance) allowTargets() []string { return in.settings.InForce().AllowTargets }
+
+// routableTargets returns the targets that a "route" processor may name. While --allow-targets is being
+// changed, an instance must be able to build the processors that go with either value. Each delivery is
+// still checked against the value in force.
+func (in *instance) routableTargets() []string {
+	own, inForce := in.config.AllowTargets, in.allowTargets()
+	targets := slices.Concat(own, inForce)
+	if len(own) == 0 || len(inForce) == 0 {
+		targets = append(targets, ">")
+	}
+	return targets
+}
+
+func (in *instance) close() {
+	in.configFile.Close()
+	in.processors.Close()
+}
 
 // run starts a new session each time one fails, until the context ends or no session could succeed.
 func (in *instance) run(ctx context.Context) error {
@@ -153,21 +196,28 @@ func (in *instance) runSession(ctx context.Context) error {
 	if !in.conn.IsConnected() {
 		return errors.New("nats-server is not reachable")
 	}
-	s, err := openSession(ctx, in)
-	if isNoJetStream(err) {
-		return errors.New("JetStream does not answer; start nats-server with -js, enable it for the account, or check --js-domain")
+	u := upgrade{instance: in}
+	defer u.finish()
+	if err := u.wait(ctx); err != nil {
+		return explainNoJetStream(err)
 	}
+	s, err := openSession(ctx, in)
 	if err != nil {
-		return err
+		return explainNoJetStream(err)
 	}
 	defer s.sender.Close()
-	return s.run(ctx)
+	return s.run(ctx, u.requests)
 }
 
-func isNoJetStream(err error) bool {
-	return errors.Is(err, natsjs.ErrJetStreamNotEnabled) ||
+// explainNoJetStream replaces an error that means that JetStream is missing with one that gives the fix.
+func explainNoJetStream(err error) error {
+	isMissing := errors.Is(err, natsjs.ErrJetStreamNotEnabled) ||
 		errors.Is(err, natsjs.ErrJetStreamNotEnabledForAccount) ||
 		errors.Is(err, nats.ErrNoResponders)
+	if !isMissing {
+		return err
+	}
+	return errors.New("JetStream does not answer; start nats-server with -js, enable it for the account, or check --js-domain")
 }
 
 // storeStopCause stores why the instance gives up. "status" and "doctor" will have no sidecar to ask.
@@ -191,7 +241,10 @@ func (in *instance) heartbeat() assignment.Heartbeat {
 		ID:             in.id,
 		Host:           assignment.Hostname(),
 		Version:        version.String(),
+		Level:          level.Current,
+		Settings:       in.settings.Digest(),
 		Processors:     processors.Version,
 		ProcessorError: processors.Error,
+		Config:         in.configFile.Digest(),
 	}
 }

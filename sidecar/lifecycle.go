@@ -11,6 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar/internal/partition"
+	"github.com/nats-delayer/delayer/sidecar/internal/service"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 )
 
@@ -25,7 +26,8 @@ const (
 )
 
 // run works until stopping ends, and then shuts down in good order. It also returns if a part fails.
-func (s *session) run(stopping context.Context) error {
+// held has the requests that arrived while the session opened, or is nil.
+func (s *session) run(stopping context.Context, held *service.HeldRequests) error {
 	in := s.instance
 	if err := s.bucket.Guard(stopping, in.blocksMarker); err != nil {
 		return err
@@ -41,6 +43,7 @@ func (s *session) run(stopping context.Context) error {
 	in.session.Store(s)
 	in.warp.Attach(s.partitions.Quiesce)
 	s.startParts(ctx, parts)
+	held.Forward(ctx, s.service)
 
 	select {
 	case <-stopping.Done():

@@ -42,6 +42,8 @@ const (
 // This file connects its parts, and lifecycle.go runs them. No field changes after openSession.
 type session struct {
 	instance *instance
+	// layout has the number of replicas for a stream or bucket that has to be created.
+	layout streams.Layout
 
 	streams  checkpoint.Streams
 	sources  *jetstream.Sources
@@ -60,30 +62,24 @@ type session struct {
 
 // openSession creates or checks the streams and buckets, and connects the parts. It starts none of them.
 func openSession(ctx context.Context, in *instance) (*session, error) {
+	s := &session{instance: in}
+	if err := s.openStreams(ctx); err != nil {
+		return nil, err
+	}
 	ctx, stop := context.WithTimeout(ctx, openTimeout)
 	defer stop()
-	if err := jetstream.CheckServer(in.conn.ConnectedServerVersion()); err != nil {
-		return nil, err
-	}
-	s := &session{instance: in}
-	layout := streams.Layout{
-		Names:      in.names,
-		Subjects:   in.config.Subjects,
-		Partitions: in.config.Partitions,
-		Replicas:   in.config.Replicas,
-	}
-	if err := s.openStreams(ctx, layout); err != nil {
-		return nil, err
-	}
 	if err := s.openBuckets(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.initialize(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.loadProcessors(ctx); err != nil {
 		return nil, err
 	}
-	if weaker := jetstream.LessDurable(ctx, in.js, layout); weaker != nil {
+	if weaker := jetstream.LessDurable(ctx, in.js, s.layout); weaker != nil {
 		in.logger.Warn(`some streams are less durable than asked for; change each with "nats stream edit"`,
-			"streams", weaker, "replicas", in.config.Replicas)
+			"streams", weaker, "replicas", s.layout.Replicas)
 	}
 
 	s.service = s.newService()
@@ -97,9 +93,28 @@ func openSession(ctx context.Context, in *instance) (*session, error) {
 	return s, nil
 }
 
-func (s *session) openStreams(ctx context.Context, layout streams.Layout) error {
+// openStreams creates or checks the streams, and writes nothing to them.
+func (s *session) openStreams(ctx context.Context) error {
 	in := s.instance
-	log, pages, sources, err := jetstream.OpenStreams(ctx, in.js, layout, in.logger)
+	if err := jetstream.CheckServer(in.conn.ConnectedServerVersion()); err != nil {
+		return err
+	}
+	s.layout = streams.Layout{
+		Names:      in.names,
+		Subjects:   in.config.Subjects,
+		Partitions: in.config.Partitions,
+		Replicas:   in.config.Replicas,
+	}
+	// This may wait for a cluster to form, so it comes before the timeout.
+	replicas, err := jetstream.ChooseReplicas(ctx, in.js, s.layout, in.logger)
+	if err != nil {
+		return err
+	}
+	s.layout.Replicas = replicas
+
+	ctx, stop := context.WithTimeout(ctx, openTimeout)
+	defer stop()
+	log, pages, sources, err := jetstream.OpenStreams(ctx, in.js, s.layout, in.logger)
 	if err != nil {
 		return err
 	}
@@ -110,26 +125,40 @@ func (s *session) openStreams(ctx context.Context, layout streams.Layout) error 
 	if err != nil {
 		return provision.Unusable("%w", err)
 	}
+	return nil
+}
+
+// initialize stores what every deployment must have, and reads the deployment's settings.
+func (s *session) initialize(ctx context.Context) error {
+	in := s.instance
+	levelRevision, err := in.markLevel(ctx)
+	if err != nil {
+		return err
+	}
+	s.versions.IgnoreFormat1After(levelRevision)
+	if err := in.settings.Load(ctx); err != nil {
+		return err
+	}
 	if err := s.streams.Initialize(ctx, in.damage.Report); err != nil {
 		return err
 	}
-	return in.sources.apply(ctx, log, sources)
+	return in.sources.apply(ctx, s.streams.Log, s.sources)
 }
 
 func (s *session) openBuckets(ctx context.Context) (err error) {
 	in := s.instance
 	s.bucket, err = cancel.OpenBucket(ctx, in.js, buckets.CancelOptions{
 		Names:     in.names,
-		Replicas:  in.config.Replicas,
+		Replicas:  s.layout.Replicas,
 		Instance:  in.id,
-		History:   func() time.Duration { return in.config.History },
+		History:   func() time.Duration { return in.settings.InForce().History },
 		Logger:    in.logger,
 		OnBarrier: s.setClock,
 	})
 	if err != nil {
 		return err
 	}
-	control, err := provision.OpenBucket(ctx, in.js, buckets.ControlConfig(in.names, in.config.Replicas))
+	control, err := provision.OpenBucket(ctx, in.js, buckets.ControlConfig(in.names, s.layout.Replicas))
 	if err != nil {
 		return err
 	}
@@ -145,6 +174,7 @@ func (s *session) openBuckets(ctx context.Context) (err error) {
 		Logger:           in.logger,
 		Heartbeat:        in.heartbeat,
 		OnSteady:         s.onSteady,
+		OnLive:           in.settings.Reconcile,
 	}, s.runPartition)
 	return nil
 }
@@ -160,11 +190,7 @@ func (s *session) loadProcessors(ctx context.Context) error {
 }
 
 func (s *session) newService() *service.Service {
-	in, config := s.instance, &s.instance.config
-	var sources []string
-	for _, source := range config.sources() {
-		sources = append(sources, source.Whole())
-	}
+	in := s.instance
 	return service.New(service.Config{
 		JetStream:    in.js,
 		Names:        in.names,
@@ -181,23 +207,32 @@ func (s *session) newService() *service.Service {
 		Logger:       in.logger,
 		Bucket:       s.bucket,
 		AllowTargets: in.allowTargets,
-		Settings: func() api.SettingsReply {
-			return api.SettingsReply{
-				Name:         in.names.Name,
-				Prefix:       in.names.Prefix,
-				Subjects:     config.Subjects,
-				AllowTargets: config.AllowTargets,
-				Partitions:   s.streams.Log.Partitions(),
-				Version:      version.String(),
-				Sources:      sources,
-				Replicas:     config.Replicas,
-				IndexLimit:   config.IndexLimit,
-				History:      config.History.String(),
-				RetryFor:     config.RetryFor.String(),
-				TrimAfter:    config.TrimAfter.String(),
-			}
-		},
+		Settings:     s.describeSettings,
 	})
+}
+
+// describeSettings returns the settings that the instance goes by.
+func (s *session) describeSettings() api.SettingsReply {
+	in, config := s.instance, &s.instance.config
+	var sources []string
+	for _, source := range config.sources() {
+		sources = append(sources, source.Whole())
+	}
+	inForce := in.settings.InForce()
+	return api.SettingsReply{
+		Name:         in.names.Name,
+		Prefix:       in.names.Prefix,
+		Subjects:     config.Subjects,
+		AllowTargets: inForce.AllowTargets,
+		Partitions:   s.streams.Log.Partitions(),
+		Version:      version.String(),
+		Sources:      sources,
+		Replicas:     s.layout.Replicas,
+		IndexLimit:   inForce.IndexLimit,
+		History:      inForce.History.String(),
+		RetryFor:     inForce.RetryFor.String(),
+		TrimAfter:    config.TrimAfter.String(),
+	}
 }
 
 // connectPartitions builds the empty set of partitions, what they share, and the parts that serve them.
@@ -206,7 +241,7 @@ func (s *session) connectPartitions() {
 	warnings := health.NewWarnings(in.logger)
 	s.shared = &partition.Shared{
 		Names:           in.names,
-		Claim:           s.claim(),
+		Claim:           s.claim,
 		Streams:         s.streams,
 		Dispatch:        s.sharedForDispatch(warnings),
 		Checkpoints:     s.sharedForCheckpoints(warnings),
@@ -244,16 +279,16 @@ func (s *session) connectPartitions() {
 	})
 }
 
-// claim returns the claim with which this instance takes a partition. It puts the flags that shape the
-// state into the log, so that every replay goes by the same values.
+// claim returns the claim with which this instance takes a partition. It puts the settings that shape
+// the state into the log, so that every replay goes by the same values.
 func (s *session) claim() model.Claim {
-	config := &s.instance.config
+	inForce := s.instance.settings.InForce()
 	return model.Claim{Level: level.Current, Owner: s.instance.id, Settings: model.Settings{
-		History:      int64(config.History),
+		History:      int64(inForce.History),
 		HistoryLimit: historyBytes / int64(s.streams.Log.Partitions()),
-		IndexLimit:   config.IndexLimit,
-		RetryFor:     int64(config.RetryFor),
-		AllowTargets: config.AllowTargets,
+		IndexLimit:   inForce.IndexLimit,
+		RetryFor:     int64(inForce.RetryFor),
+		AllowTargets: inForce.AllowTargets,
 	}}
 }
 

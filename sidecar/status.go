@@ -24,6 +24,7 @@ func (in *instance) ownProblems() []string {
 	if problem := cmp.Or(in.processors.WhyNotReady(), in.processors.Report().Error); problem != "" {
 		problems = append(problems, problem)
 	}
+	problems = append(problems, health.NonEmpty(in.waiting.Text(), in.settings.Problem())...)
 	if in.configFile != nil {
 		problems = append(problems, health.NonEmpty(in.configFile.Problem())...)
 	}
@@ -38,11 +39,15 @@ func (in *instance) ownProblems() []string {
 	return problems
 }
 
-// whyNotReady says why the instance is not dispatching. It returns "" if it is.
+// whyNotReady says why the instance is not dispatching. It returns "" if it is, and also if it only waits for
+// older instances to stop: a rolling upgrade must go on to stop those.
 func (in *instance) whyNotReady() string {
 	s := in.session.Load()
 	if !in.conn.IsConnected() || s != nil && !s.sender.Connected() {
 		return "not connected to nats-server"
+	}
+	if in.waiting.Text() != "" {
+		return in.processors.WhyNotReady()
 	}
 	if s == nil {
 		return "starting or stopping"

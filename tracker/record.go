@@ -16,6 +16,10 @@ func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Recor
 	if record.Epoch != p.epoch {
 		return p.finishApply()
 	}
+	if claim := record.Claim; claim != nil && claim.Level.AmendsClaims() && claim.Owner == p.claim.Owner {
+		// The owner stays, so its messages in flight are in no doubt.
+		p.claim.Settings = claim.Settings
+	}
 
 	for _, resolve := range record.Resolves {
 		p.resolve(resolve)

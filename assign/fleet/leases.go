@@ -168,6 +168,7 @@ func (l *leases) observe(msg follow.Message) {
 		seen := peer{storedAt: msg.Time, left: deleted}
 		_ = json.Unmarshal(msg.Data, &seen.heartbeat) // Even an unreadable heartbeat renews a lease.
 		seen.heartbeat.ID = id
+		seen.heartbeat.StoredAt = msg.Time
 		l.peers[id] = seen
 	}
 	// The clock advances only when nothing is left to read. The bucket keeps one value for each key,

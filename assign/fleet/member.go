@@ -22,6 +22,10 @@ const (
 	updateTimeout = 2 * time.Second
 )
 
+// errOutdatedPlan ends a member whose plan was created by a sidecar of format level 1. That can happen only
+// if the two found no plan at the same moment.
+var errOutdatedPlan = errors.New("an instance of an older version has created the assignment")
+
 // Member is one running instance of a fleet.
 //
 // Create it with [Store.NewMember], and call Run. To stop in an orderly way, call HandOver, then
@@ -119,7 +123,7 @@ func (m *Member) HandOver(ctx context.Context) error {
 // not wait for its lease to run out. Call it after Run has returned.
 func (m *Member) Leave(ctx context.Context) error {
 	_, _, planErr := m.store.update(ctx, func(plan *assignment.Plan) (*assignment.Plan, error) {
-		if plan != nil {
+		if plan != nil && !m.store.isOutdated(plan) {
 			plan.Members = slices.DeleteFunc(plan.Members, func(member assignment.Member) bool { return member.ID == m.id })
 			rebalance(plan)
 		}
@@ -143,7 +147,7 @@ func (m *Member) Plan() *assignment.Plan {
 
 // Live returns the latest heartbeat of each member that holds a lease, in the order of their IDs.
 func (m *Member) Live() []assignment.Heartbeat {
-	return m.leases.live()
+	return slices.DeleteFunc(m.leases.live(), func(h assignment.Heartbeat) bool { return !m.store.counts(h) })
 }
 
 // Gone reports whether the member with this ID has left or has let its lease run out. aliveAt is a
@@ -167,7 +171,7 @@ func (m *Member) loop(ctx context.Context, workers *errgroup.Group) error {
 		case <-m.wake:
 		}
 		err := m.reconcile(ctx, workers)
-		if errors.Is(err, provision.ErrUnusable) {
+		if errors.Is(err, provision.ErrUnusable) || errors.Is(err, errOutdatedPlan) {
 			return err
 		}
 		if err != nil && ctx.Err() == nil && m.store.connected() {
@@ -203,6 +207,15 @@ func (m *Member) reconcile(ctx context.Context, workers *errgroup.Group) error {
 		}
 		m.recheck.Store(!leaseHeld || slices.ContainsFunc(plan.Slots, assignment.Slot.Moving))
 	}
+	if leaseHeld && m.config.OnLive != nil {
+		again, err := m.config.OnLive(updateCtx, m.Live())
+		if again || err != nil {
+			m.recheck.Store(true)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	m.followPlan(ctx, workers, plan)
 	if leaseHeld {
 		m.log.observe(plan)
@@ -227,6 +240,9 @@ func (m *Member) editPlan(plan *assignment.Plan) (*assignment.Plan, error) {
 	brokerNow, leaseHeld := m.leases.heldAt()
 	if !leaseHeld {
 		return plan, nil
+	}
+	if plan != nil && m.store.isOutdated(plan) {
+		return nil, errOutdatedPlan
 	}
 	plan, err := planForSeed(plan, m.config.Seed)
 	if err != nil {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,10 +17,15 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 )
 
-// planFormat is the format of the plans that this version writes, and the newest that it reads.
-const planFormat = 1
+// These are the formats of the plans that this version creates, and the newest that it reads. The format of
+// the sidecars' plan is their format level. Consumer groups have no levels.
+const (
+	sidecarPlanFormat = int(level.Current)
+	groupPlanFormat   = 1
+)
 
 // Store is the part of a KV bucket that holds one fleet's plan and heartbeats. It has no state of
 // its own, so any goroutine may use it. An instance joins the fleet with NewMember. An operator's
@@ -31,17 +37,27 @@ type Store struct {
 	bucket provision.Bucket
 	// keyPrefix comes before each key, because all consumer groups share one bucket.
 	keyPrefix string
+	// format is sidecarPlanFormat or groupPlanFormat.
+	format int
 }
 
 // NewStore returns the store of a consumer group, or of the sidecars if group is "". It does no I/O.
 //
 // NewStore is for the sidecar, and is not part of the public API.
 func NewStore(js natsjs.JetStream, bucket provision.Bucket, group string) Store {
-	store := Store{js: js, bucket: bucket}
-	if group != "" {
-		store.keyPrefix = group + "."
+	if group == "" {
+		return Store{js: js, bucket: bucket, format: sidecarPlanFormat}
 	}
-	return store
+	return Store{js: js, bucket: bucket, keyPrefix: group + ".", format: groupPlanFormat}
+}
+
+// isOutdated reports whether a plan belongs to sidecars of an earlier format level.
+func (s Store) isOutdated(plan *assignment.Plan) bool { return plan.Format < s.format }
+
+// counts reports whether the sender of a heartbeat can be a member. A sidecar of an earlier format level
+// cannot, although it renews its lease until it notices that it has to stop.
+func (s Store) counts(heartbeat assignment.Heartbeat) bool {
+	return s.format != sidecarPlanFormat || heartbeat.Level >= level.Current
 }
 
 // subject returns the subject under which the bucket stores one of the fleet's keys.
@@ -91,10 +107,10 @@ func (s Store) readRevision(ctx context.Context) (*assignment.Plan, uint64, erro
 	plan := &assignment.Plan{}
 	err = json.Unmarshal(stored.Data, plan)
 	// The format comes first: a newer plan may well fail to decode, and must not be deleted.
-	if plan.Format > planFormat {
+	if plan.Format > s.format {
 		return nil, 0, provision.Unusable(
 			"the assignment at %s has format %d, and this delayer reads up to %d; upgrade delayer",
-			s.subject(assignment.PlanKey), plan.Format, planFormat)
+			s.subject(assignment.PlanKey), plan.Format, s.format)
 	}
 	if err != nil || plan.Format < 1 || !plan.Valid() {
 		return nil, 0, provision.Unusable(
@@ -118,7 +134,7 @@ func (s Store) update(ctx context.Context, edit editFunc) (assignment.Outcome, u
 		if err != nil {
 			return assignment.Outcome{}, 0, err
 		}
-		after, err := nextVersion(before, edit)
+		after, err := s.nextVersion(before, edit)
 		if err != nil {
 			return assignment.Outcome{}, 0, err
 		}
@@ -140,8 +156,9 @@ func (s Store) update(ctx context.Context, edit editFunc) (assignment.Outcome, u
 	}
 }
 
-// nextVersion edits a copy of a plan, which may be nil, and sets the result's format and version.
-func nextVersion(before *assignment.Plan, edit editFunc) (*assignment.Plan, error) {
+// nextVersion edits a copy of a plan, which may be nil, and sets the result's version. A new plan gets
+// the current format. A stored plan keeps its format unless the edit changes that.
+func (s Store) nextVersion(before *assignment.Plan, edit editFunc) (*assignment.Plan, error) {
 	var clone *assignment.Plan
 	if before != nil {
 		clone = before.Clone()
@@ -150,7 +167,7 @@ func nextVersion(before *assignment.Plan, edit editFunc) (*assignment.Plan, erro
 	if err != nil || after == nil {
 		return nil, err
 	}
-	after.Format = planFormat
+	after.Format = cmp.Or(after.Format, s.format)
 	if before == nil || !sameAssignment(before, after) {
 		after.Version++
 	}

@@ -2,7 +2,8 @@
 //
 // A loss marker ([Loss]) outlives a KV bucket, and shows that the bucket once held something that
 // matters. A stop note ([NoteStop]) outlives a sidecar, and tells people why the sidecar gave up.
-// The package only stores and reads these facts. Its callers decide what to do about them.
+// The level marker ([MarkLevel]) shows from which revision of the control bucket on the deployment has
+// been at format level 2. The package only stores and reads these facts. Its callers decide what to do about them.
 package marker
 
 import (

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -26,6 +27,8 @@ type stop struct {
 	Format int    `json:"format"`
 	Host   string `json:"host"`
 	Cause  string `json:"cause"`
+	// Level is the format level of the sidecar that stopped. It is zero for level 1.
+	Level level.Level `json:"level,omitempty"`
 }
 
 // NoteStop stores a stop note, which says why the sidecar on host gave up. It writes nothing, and
@@ -40,7 +43,7 @@ func NoteStop(ctx context.Context, js natsjs.JetStream, d names.Deployment, host
 		return err
 	}
 
-	note := stop{Format: format, Host: host, Cause: provision.Reason(cause)}
+	note := stop{Format: format, Host: host, Cause: provision.Reason(cause), Level: level.Current}
 	value, _ := json.Marshal(note) // Strings and numbers always encode.
 	_, err = js.PublishMsg(ctx, bucket.PutMsg(stopKey, value, 0), natsjs.WithRetryAttempts(0))
 	return err
@@ -57,6 +60,13 @@ func LastStop(ctx context.Context, js natsjs.JetStream, d names.Deployment) (str
 
 	var note stop
 	decodeErr := json.Unmarshal(msg.Data, &note)
+	if decodeErr == nil && note.Format == format && note.Level == 0 {
+		// Once the deployment has left level 1, a sidecar of that level has to stop, and that is no fault.
+		revision, err := levelRevision(ctx, js, d)
+		if revision > 0 {
+			return "", err
+		}
+	}
 	cause := note.Cause
 	switch {
 	case note.Format > format:

@@ -1,11 +1,14 @@
 package assignment
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
+
+	"github.com/nats-delayer/delayer/internal/wire/level"
 )
 
 // Heartbeat is the value that an instance writes to its own key twice a second, to renew its lease.
@@ -14,12 +17,27 @@ type Heartbeat struct {
 	ID      string `json:"id"`
 	Host    string `json:"host"`
 	Version string `json:"version"`
+	// Level is the format level that a sidecar writes. It is zero for level 1, and in a consumer group.
+	Level level.Level `json:"level,omitempty"`
+	// Settings is the digest of those of a sidecar's flags that decide outcomes.
+	Settings string `json:"settings,omitempty"`
 	// Processors is the version of the processors that a sidecar runs. If that is not the newest
 	// version, ProcessorError says why.
 	Processors     uint64 `json:"processors,omitempty"`
 	ProcessorError string `json:"processor_error,omitempty"`
 	// Config is the digest of the processors in a sidecar's config file, if it has any.
 	Config string `json:"config,omitempty"`
+
+	// StoredAt is the broker's time of a heartbeat that was read from the bucket, in nanoseconds.
+	StoredAt int64 `json:"-"`
+}
+
+// Wait says why a sidecar does not join the others yet.
+type Wait struct {
+	// For lists the live instances of format level 1.
+	For []Heartbeat
+	// AllLeaving is set if all of those are stopping, and so take no more requests.
+	AllLeaving bool
 }
 
 // NewID returns a random instance ID. An instance gets a new ID each time it starts.
@@ -76,6 +94,10 @@ type MemberConfig struct {
 	// OnSteady is called each time the instance has come to work on all of its share of the
 	// partitions, and on no others.
 	OnSteady func(partitions []int)
+	// OnLive, if set, is called with the live members whenever they may have changed. It is called before
+	// the instance is granted any partition as a result. If it reports again, it is called at the next
+	// heartbeat even if nothing has changed. No partition is granted while it fails.
+	OnLive func(ctx context.Context, live []Heartbeat) (again bool, _ error)
 
 	// Unfenced says that only the lease keeps two instances from working on one partition. The
 	// work is then stopped as soon as the lease may have run out. Consumer groups set it. The

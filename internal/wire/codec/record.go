@@ -77,7 +77,7 @@ func DecodeRecord(data []byte) (*model.Record, error) {
 	record.Releases = readList(r, func() model.Release {
 		return model.Release{
 			Seq:     seqs.read(r),
-			Verdict: model.Verdict(r.atMost(int(model.Wait))),
+			Verdict: model.Verdict(r.atMost(int(model.Found))),
 			Fault:   r.fault(),
 			Until:   r.int(),
 		}

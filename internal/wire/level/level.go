@@ -30,6 +30,9 @@ func (l Level) HasReplyDelivery() bool { return l != One }
 // SparesImports reports whether Delayer-Import may say that no hold is to catch its message.
 func (l Level) SparesImports() bool { return l != One }
 
+// AmendsClaims reports whether an owner can change its settings by repeating its claim in the same epoch.
+func (l Level) AmendsClaims() bool { return l != One }
+
 // Overrules reports whether this level ignores a claim, or a change of the sources' defaults, that was
 // written at another level. An instance of an older version may write those before it notices that it
 // has to stop.

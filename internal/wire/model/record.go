@@ -1,6 +1,10 @@
 package model
 
-import "github.com/nats-delayer/delayer/internal/wire/level"
+import (
+	"slices"
+
+	"github.com/nats-delayer/delayer/internal/wire/level"
+)
 
 // Record is what a partition's owner writes to the log. Everything that depends on a flag, a clock,
 // a bucket or a processor reaches the tracker through a record. The parts apply in this order: the
@@ -20,7 +24,8 @@ type Record struct {
 	Releases   []Release
 }
 
-// Claim takes a partition over. It counts only if its record has a higher epoch than the last claim.
+// Claim takes a partition over. It does so only if its record has a higher epoch than the last claim.
+// The owner repeats its claim in the same epoch to change the settings.
 type Claim struct {
 	// Level is the format level by which the entries after the claim are read.
 	Level level.Level
@@ -28,8 +33,8 @@ type Claim struct {
 	Settings
 }
 
-// Settings are the owner's flags that affect the tracker's state. They are part of the claim so that
-// every instance uses the same values.
+// Settings are the deployment's settings that affect the tracker's state. They are part of the claim so
+// that every replay changes to new values at the same place in the log.
 type Settings struct {
 	// History is how long final states are remembered.
 	History int64
@@ -40,6 +45,13 @@ type Settings struct {
 	// RetryFor is how long a message may keep failing before it is dead-lettered.
 	RetryFor     int64
 	AllowTargets []string
+}
+
+// Equal reports whether two sets of settings are the same.
+func (s *Settings) Equal(other *Settings) bool {
+	sameHistory := s.History == other.History && s.HistoryLimit == other.HistoryLimit
+	return sameHistory && s.IndexLimit == other.IndexLimit && s.RetryFor == other.RetryFor &&
+		slices.Equal(s.AllowTargets, other.AllowTargets)
 }
 
 // Resolve confirms a due time that came from a time zone. Instances may have different time zone
@@ -67,6 +79,7 @@ const (
 	Defer                     // put it off until Until
 	Retry                     // put it off because of Fault, or dead-letter it after RetryFor
 	Wait                      // leave it in place, and make its whole subject queue wait until Until
+	Found                     // end it as delivered, because its target has it; Until is its due time
 )
 
 // Release proposes a verdict on a message. It takes effect only if, at the record's place in the

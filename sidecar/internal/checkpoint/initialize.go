@@ -18,8 +18,7 @@ func (s Streams) Initialize(ctx context.Context, onDamage func(finding string)) 
 	}
 	anyCheckpoint := false
 	for partition := range s.Log.Partitions() {
-		storage := s.storage(partition)
-		stored, err := storage.manifests.Newest(ctx)
+		stored, err := s.storage(partition).manifests.Newest(ctx)
 		if err != nil {
 			return err
 		}
@@ -31,7 +30,7 @@ func (s Streams) Initialize(ctx context.Context, onDamage func(finding string)) 
 				"restore the streams from one backup or, to give up what is pending, delete %s",
 				s.Log.Name(), partition, s.Log.StreamNames())
 		default:
-			if err := storage.initialize(ctx); err != nil {
+			if err := s.initializePartition(ctx, partition); err != nil {
 				return err
 			}
 		}
@@ -49,12 +48,24 @@ func isInitial(data []byte) bool {
 	return err == nil && m.Position == 0 && m.Break == 0
 }
 
-func (s storage) initialize(ctx context.Context) error {
-	_, err := s.appendEmptyManifest(ctx, 0, level.Current)
+func (s Streams) initializePartition(ctx context.Context, partition int) error {
+	// If the partition has been claimed, its manifests were lost. The entries before the first claim must be
+	// read as they were then.
+	first, err := s.Log.FirstRecord(ctx, partition)
+	if err != nil {
+		return err
+	}
+	startLevel := level.Current
+	if record, err := codec.DecodeRecord(first); err == nil && record.Claim != nil {
+		startLevel = record.Claim.Level
+	}
+
+	storage := s.storage(partition)
+	_, err = storage.appendEmptyManifest(ctx, 0, startLevel)
 	if err == nil {
 		return nil
 	}
-	if stored, _ := s.manifests.Newest(ctx); stored.Seq > 0 {
+	if stored, _ := storage.manifests.Newest(ctx); stored.Seq > 0 {
 		return nil // Another instance was first.
 	}
 	return err

@@ -63,15 +63,26 @@ func (p *Partition) claimIfGranted() {
 	}
 	_, epoch, _ := p.tracker.Owner()
 	p.claimedEpoch = epoch + 1
-	claim := p.shared.Claim
+	claim := p.shared.Claim()
 	p.records.Write(&model.Record{Epoch: p.claimedEpoch, Claim: &claim})
+}
+
+// amendClaim has the owner's next record repeat its claim, if the settings have changed since it claimed.
+func (p *Partition) amendClaim() {
+	inForce, _, _ := p.tracker.Owner()
+	wanted := p.shared.Claim()
+	p.records.amendment = nil
+	if !wanted.Equal(&inForce.Settings) {
+		p.records.amendment = new(wanted)
+		p.dispatcher.RequestRecord()
+	}
 }
 
 // onRecord acts on a record that the tracker has just applied, and the messages that it released.
 func (p *Partition) onRecord(record *model.Record, released []model.Message) {
 	p.records.onRecordRead()
 	claim, epoch, _ := p.tracker.Owner()
-	claimIsOurs := claim.Owner == p.shared.Claim.Owner
+	claimIsOurs := claim.Owner == p.shared.Claim().Owner
 
 	switch current := p.state.load(); {
 	case current.owns() && epoch == p.dispatcher.Epoch():
@@ -126,7 +137,7 @@ func (p *Partition) startDraining() {
 func (p *Partition) stopOwning() {
 	if p.Owns() {
 		claim, _, _ := p.tracker.Owner()
-		self := p.shared.Claim.Owner
+		self := p.shared.Claim().Owner
 		if claim.Owner != self || p.shared.AssignedOwner(p.number) != self {
 			p.shared.Warnings.Warn("the partition is lost to another instance; stopping at once", "partition", p.number)
 		}

@@ -182,6 +182,7 @@ func (p *Partition) Step() (wake int64) {
 
 	wake = p.stepCheckpointer()
 	if p.Owns() {
+		p.amendClaim()
 		wake = min(wake, p.dispatcher.Step())
 	} else {
 		p.claimIfGranted()

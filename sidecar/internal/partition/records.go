@@ -30,6 +30,8 @@ type recordWriter struct {
 	goroutines Goroutines
 	events     *wait.Queue[event]
 
+	// amendment, if set, is a claim with new settings, which goes into every record until it is in force.
+	amendment *model.Claim
 	// pending is nil unless a record is on its way.
 	pending *pendingRecord
 	// logFull is set while the log refuses that record for lack of room.
@@ -48,10 +50,18 @@ type pendingRecord struct {
 }
 
 // MaxBytes implements dispatch.RecordWriter.
-func (w *recordWriter) MaxBytes() int { return w.log.MaxRecordBytes() }
+func (w *recordWriter) MaxBytes() int {
+	if w.amendment == nil {
+		return w.log.MaxRecordBytes()
+	}
+	return w.log.MaxRecordBytes() - len(codec.EncodeRecord(&model.Record{Claim: w.amendment}))
+}
 
 // Write starts to write a record. Do not call it while the writer is busy.
 func (w *recordWriter) Write(record *model.Record) {
+	if w.amendment != nil {
+		record.Claim = w.amendment
+	}
 	r := &pendingRecord{after: w.lastRecord(), encoded: codec.EncodeRecord(record)}
 	now := w.clock.Now()
 	timeout := w.log.AppendNoAck(w.partition, r.after, r.encoded)

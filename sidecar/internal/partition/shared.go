@@ -19,8 +19,9 @@ import (
 // Shared is what all of an instance's partitions use. Every field is safe for concurrent use.
 type Shared struct {
 	Names names.Deployment
-	// Claim is what this instance writes to the log to take a partition: its ID and its settings.
-	Claim   model.Claim
+	// Claim returns what this instance writes to the log to take a partition: its ID, and the settings in
+	// force. Wake every partition when those change.
+	Claim   func() model.Claim
 	Streams checkpoint.Streams
 
 	// These are passed on to each partition's parts.
