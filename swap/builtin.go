@@ -38,6 +38,12 @@ type checker interface {
 	Check(ctx context.Context) error
 }
 
+// router is a built-in processor that sets the subject.
+type router interface {
+	// Computes reports whether the subject comes from an expression.
+	Computes() bool
+}
+
 // concurrencyLimited is a built-in processor that allows only so many calls at once. Its step takes
 // one slot for each call.
 type concurrencyLimited interface {

@@ -76,17 +76,24 @@ func (c *Chain) AppliesTo(subject string) bool {
 // Process passes a message through the steps in order. It stops at the first step that does not
 // keep the message.
 func (c *Chain) Process(ctx context.Context, msg *Message, rules processing.Rules) processing.Outcome {
+	shown := redactor{chain: c, scheduledBody: msg.Body}
 	for _, s := range c.steps {
 		if !s.appliesTo(msg.Subject) {
 			continue
 		}
-		outcome := s.process(ctx, msg, rules)
+		outcome := s.process(ctx, msg, rules, shown)
 		if outcome.Verdict != processing.Kept {
 			outcome.Step = s.name
 			return outcome
 		}
 	}
 	return processing.Outcome{Verdict: processing.Kept}
+}
+
+// ShownTarget returns the subject of a processed message for a log or an error, without the parts that
+// may come from a body. scheduledBody is the body before any processor changed it.
+func (c *Chain) ShownTarget(msg *Message, scheduledBody []byte) string {
+	return redactor{chain: c, scheduledBody: scheduledBody}.target(msg)
 }
 
 // Ref adds a reference to the chain. The caller must already hold a reference.

@@ -38,6 +38,9 @@ type Processor interface {
 	// Process returns true to pass the message on, or false to end it as filtered. After an error,
 	// a panic or a timeout, the changes to the message are undone and the step's OnError decides
 	// what happens next.
+	//
+	// The text of an error or a panic is logged and stored, so it should not quote the body. Each of
+	// its words that the body also has is replaced with *, except in a dry run.
 	Process(ctx context.Context, msg *Message) (keep bool, err error)
 }
 

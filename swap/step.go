@@ -93,12 +93,12 @@ func (s *step) unref() {
 }
 
 // process calls the processor, counts the result, and returns what should happen to the message.
-func (s *step) process(ctx context.Context, msg *Message, rules processing.Rules) processing.Outcome {
+func (s *step) process(ctx context.Context, msg *Message, rules processing.Rules, shown redactor) processing.Outcome {
 	s.seen.Add(1)
 	subject := msg.Subject
 	keep, err := s.call(ctx, msg)
 	if err != nil {
-		return s.outcomeOfError(err, rules)
+		return s.outcomeOfError(err, msg, rules, shown)
 	}
 	if !keep && !rules.Committed {
 		s.filtered.Add(1)
@@ -107,7 +107,7 @@ func (s *step) process(ctx context.Context, msg *Message, rules processing.Rules
 	if msg.Subject != subject {
 		if refusal := rules.Allowed(msg.Subject); refusal != nil {
 			s.failed.Add(1)
-			failure := problem.New(refusal.Code, "processor %q: %s", s.name, refusal.Text)
+			failure := problem.New(refusal.Code, "processor %q: %s", s.name, shown.refusal(msg, refusal))
 			return processing.Outcome{Verdict: processing.Dead, Failure: failure}
 		}
 	}
@@ -116,7 +116,7 @@ func (s *step) process(ctx context.Context, msg *Message, rules processing.Rules
 
 // outcomeOfError handles an error from the processor, which is a failure unless it came from Defer
 // or Wait.
-func (s *step) outcomeOfError(err error, rules processing.Rules) processing.Outcome {
+func (s *step) outcomeOfError(err error, msg *Message, rules processing.Rules, shown redactor) processing.Outcome {
 	if postponed, ok := errors.AsType[*postponedError](err); ok {
 		if rules.Committed {
 			return processing.Outcome{Verdict: processing.Kept}
@@ -129,16 +129,14 @@ func (s *step) outcomeOfError(err error, rules processing.Rules) processing.Outc
 	}
 
 	s.failed.Add(1)
-	text := problem.Line(err.Error(), maxFailureBytes)
-	failure := problem.New(problem.ProcessorFailed, "processor %q: %s", s.name, text)
-	switch s.onError {
-	case Pass:
+	if s.onError == Pass {
 		return processing.Outcome{Verdict: processing.Kept}
-	case Retry:
-		return processing.Outcome{Verdict: processing.Retrying, Failure: failure}
-	default:
-		return processing.Outcome{Verdict: processing.Dead, Failure: failure}
 	}
+	failure := problem.New(problem.ProcessorFailed, "processor %q: %s", s.name, shown.failure(msg, err))
+	if s.onError == Retry {
+		return processing.Outcome{Verdict: processing.Retrying, Failure: failure}
+	}
+	return processing.Outcome{Verdict: processing.Dead, Failure: failure}
 }
 
 // call calls the processor with the protection that its origin needs.
@@ -173,10 +171,14 @@ func (s *step) call(ctx context.Context, msg *Message) (keep bool, err error) {
 func (s *step) callAndRecover(ctx context.Context, msg *Message) (keep bool, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
+			err = fmt.Errorf("panic: %w", &processing.ForeignError{Err: fmt.Errorf("%v", cause)})
 		}
 	}()
-	return s.processor.Process(ctx, msg)
+	keep, err = s.processor.Process(ctx, msg)
+	if err != nil && s.origin == userCode {
+		err = &processing.ForeignError{Err: err}
+	}
+	return keep, err
 }
 
 // callOnCopy calls the processor with a copy of the message, on a goroutine of its own. The changes

@@ -3,6 +3,7 @@
 //
 // The chain does not copy a message for a built-in processor. So each processor changes a message
 // only once nothing more can fail, and never writes into the slices of its body or header values.
+// Its errors never quote a value that was computed from a message.
 package builtin
 
 import (
@@ -11,6 +12,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
@@ -56,6 +58,15 @@ func compileOptional(v conf.Value, kind expression.Kind) (*expression.Program, e
 		return nil, nil
 	}
 	return compile(v, kind)
+}
+
+// inDryRun returns a value in brackets for the error of a dry run, and otherwise "". Any other error is
+// logged and stored, and the value may come from a body.
+func inDryRun(msg *swap.Message, value string) string {
+	if !msg.DryRun {
+		return ""
+	}
+	return " (" + problem.Quote(value) + ")"
 }
 
 // textOr evaluates an optional expression. It returns the fallback if there is no expression.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/wire/header"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
@@ -83,7 +82,8 @@ func (p *deferProcessor) zoneFor(msg *swap.Message) (*time.Location, error) {
 	}
 	zone, err := header.LoadZone(name)
 	if err != nil {
-		return nil, fmt.Errorf("zone_from gave %s: %w", problem.Quote(name), err)
+		return nil, fmt.Errorf("zone_from gave text%s that is not a time zone; use an IANA name, such as Europe/Paris",
+			inDryRun(msg, name))
 	}
 	return zone, nil
 }

@@ -148,7 +148,7 @@ func checkHeaderName(name string) error {
 
 func checkHeaderValue(name, value string) error {
 	if strings.ContainsAny(value, "\r\n") {
-		return fmt.Errorf("the value %s for header %s has a line break", problem.Quote(value), name)
+		return fmt.Errorf("the value for header %s has a line break", name)
 	}
 	return nil
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/processing"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
@@ -91,8 +90,8 @@ func (p *kvProcessor) Process(ctx context.Context, msg *swap.Message) (bool, err
 		return false, err
 	}
 	if len(key) > maxKeyBytes || !validKey.MatchString(key) {
-		return false, fmt.Errorf("%s is not a valid key; use up to %d letters, digits, dots, -, /, _ and =",
-			problem.Quote(key), maxKeyBytes)
+		return false, fmt.Errorf("key gave text%s that is not a valid key; use up to %d letters, digits, dots, -, /, _ and =",
+			inDryRun(msg, key), maxKeyBytes)
 	}
 	result, err := p.lookUp(ctx, key)
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
@@ -61,8 +60,7 @@ func (p *partitionProcessor) Process(_ context.Context, msg *swap.Message) (bool
 		insertAt = p.position - 1
 	}
 	if insertAt > len(tokens) {
-		return false, fmt.Errorf("position is %d, but subject %s has room only up to %d",
-			p.position, problem.Quote(msg.Subject), len(tokens)+1)
+		return false, fmt.Errorf("position is %d, but the subject has room only up to %d", p.position, len(tokens)+1)
 	}
 	partition := strconv.Itoa(names.PartitionOf(key, p.count))
 	msg.Subject = strings.Join(slices.Insert(tokens, insertAt, partition), ".")

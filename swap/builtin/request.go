@@ -74,13 +74,13 @@ func (p *requestProcessor) Process(ctx context.Context, msg *swap.Message) (bool
 	case "drop":
 		return false, nil
 	case "defer":
-		until, err := deferralTime(reply, msg.Now)
+		until, err := deferralTime(reply, msg)
 		if err != nil {
 			return false, err
 		}
 		return false, swap.Defer(until)
 	default:
-		return false, fmt.Errorf(`the reply's "action" is %s; use keep, drop or defer`, problem.Quote(reply.Action))
+		return false, fmt.Errorf(`the reply's "action" is %w; use keep, drop or defer`, foreign(problem.Quote(reply.Action)))
 	}
 }
 
@@ -104,6 +104,9 @@ func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.Pro
 	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, fmt.Errorf(`the reply on %s is not JSON; send one like {"action":"keep"}`, p.subject)
 	}
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		err = &processing.ForeignError{Err: refusal}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("asking %s: %w", p.subject, err)
 	}
@@ -114,19 +117,25 @@ func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.Pro
 	var reply api.ProcessReply
 	if err := decoder.Decode(&reply); err != nil {
 		cause := strings.TrimPrefix(err.Error(), "json: ")
-		return nil, fmt.Errorf(`the reply on %s: %s; send one like {"action":"keep"}`, p.subject, cause)
+		return nil, fmt.Errorf(`the reply on %s: %w; send one like {"action":"keep"}`, p.subject, foreign(cause))
 	}
 	return &reply, nil
 }
 
+// foreign marks text that has a part of the service's reply, which may repeat the body.
+func foreign(text string) error {
+	return &processing.ForeignError{Err: errors.New(text)}
+}
+
 // deferralTime returns the time that a reply defers its message to. The reply's fields are read as
 // the headers of the same names would be.
-func deferralTime(reply *api.ProcessReply, now time.Time) (time.Time, error) {
+func deferralTime(reply *api.ProcessReply, msg *swap.Message) (time.Time, error) {
 	headers := nats.Header{}
 	reply.AddTo(headers)
-	command, refusal := header.Parse(headers, false, now)
+	command, refusal := header.Parse(headers, false, msg.Now)
 	if refusal != nil {
-		return time.Time{}, fmt.Errorf(`the reply's "in" or "at": %w`, refusal)
+		return time.Time{}, fmt.Errorf(`the reply's "in", "at" or "time_zone" is missing or wrong (%s)%s; `+
+			`send one like {"action":"defer","in":"10m"}`, refusal.Code, inDryRun(msg, reply.In+reply.At))
 	}
 	return command.Due, nil
 }
@@ -162,13 +171,13 @@ func applyChanges(reply *api.ProcessReply, msg *swap.Message) error {
 func checkChanges(reply *api.ProcessReply) error {
 	for name, value := range reply.Headers {
 		if err := checkHeaderName(name); err != nil {
-			return err
+			return foreign(err.Error())
 		}
 		if value == nil {
 			continue
 		}
 		if err := checkHeaderValue(name, *value); err != nil {
-			return err
+			return foreign(err.Error())
 		}
 	}
 	if reply.Body != nil && reply.BodyBase64 != nil {

@@ -43,6 +43,9 @@ func newRoute(env processing.Env, settings conf.Value) (swap.Processor, error) {
 	return &routeProcessor{to: to}, nil
 }
 
+// Computes tells the chain that errors must not show the subject, which may be made from a body.
+func (p *routeProcessor) Computes() bool { return p.compute != nil }
+
 func (p *routeProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
 	subject, err := textOr(p.compute, msg, p.to)
 	if err != nil {

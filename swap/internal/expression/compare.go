@@ -1,7 +1,6 @@
 package expression
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/expr-lang/expr/ast"
@@ -70,7 +69,7 @@ func (e *evaluation) equal(arguments []any) (any, error) {
 	a, b := arguments[0], arguments[1]
 	want, _ := arguments[2].(bool)
 	if !canCompare(typeOfValue(a), typeOfValue(b)) {
-		return nil, fmt.Errorf("it compares %s with %s; %s", describe(a), describe(b), convertAdvice)
+		return nil, failuref("it compares %s with %s; %s", describe(a), describe(b), convertAdvice)
 	}
 	return runtime.Equal(a, b) == want, nil
 }
@@ -79,7 +78,7 @@ func (e *evaluation) equal(arguments []any) (any, error) {
 func (e *evaluation) in(arguments []any) (any, error) {
 	value, collection := arguments[0], arguments[1]
 	if !canContain(collection, typeOfValue(value)) {
-		return nil, fmt.Errorf("it looks for %s among values of another type; %s", describe(value), convertAdvice)
+		return nil, failuref("it looks for %s among values of another type; %s", describe(value), convertAdvice)
 	}
 	return runtime.In(value, collection), nil
 }

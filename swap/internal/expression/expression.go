@@ -6,9 +6,10 @@
 //   - An evaluation is limited in memory and in time (limits.go).
 //   - A missing field is an error, not nil (lookup.go).
 //   - Comparing values of different types is an error, not false (compare.go).
+//   - An error never has a value in it, since that may come from a body (failure.go).
 //
-// To get the last three, the syntax tree is rewritten before it is compiled, so that it calls the
-// methods of an evaluation (rewrite.go).
+// For the limits, the lookups and the comparisons, the syntax tree is rewritten before it is compiled, so that
+// it calls the methods of an evaluation (rewrite.go).
 package expression
 
 import (
@@ -32,6 +33,7 @@ import (
 // Kind. It is safe for concurrent use.
 type Program struct {
 	compiled *vm.Program
+	source   string
 }
 
 // Kind says what an expression must return, and which names it may use.
@@ -96,7 +98,7 @@ func Compile(source string, kind Kind) (*Program, error) {
 	if err := checkResultType(compiled, kind); err != nil {
 		return nil, err
 	}
-	return &Program{compiled: compiled}, nil
+	return &Program{compiled: compiled, source: source}, nil
 }
 
 // checkResultType refuses a program whose result is known to have the wrong type.
@@ -196,8 +198,7 @@ func (p *Program) evaluate(msg *swap.Message, kv KVResult) (any, error) {
 
 	value, err := e.machine.Run(p.compiled, &e.variables)
 	if located, ok := errors.AsType[*file.Error](err); ok {
-		// Leave out the lines in which Expr quotes the source.
-		return nil, errors.New(located.Message)
+		return nil, p.explainRunError(located, msg.DryRun)
 	}
 	return value, err
 }
@@ -214,22 +215,5 @@ func toText(value any) (string, error) {
 	case int, int64, bool, time.Duration:
 		return fmt.Sprint(v), nil
 	}
-	return "", fmt.Errorf("%s is not text", describe(value))
-}
-
-// describe returns the words for a value in an error.
-func describe(value any) string {
-	switch v := value.(type) {
-	case nil:
-		return "null"
-	case string:
-		return "the text " + problem.Quote(v)
-	case map[string]any:
-		return "an object"
-	case []any, []string:
-		return "a list"
-	case int, float64, bool:
-		return fmt.Sprint(v)
-	}
-	return fmt.Sprintf("a %T", value)
+	return "", failuref("%s is not text", describe(value))
 }

@@ -99,7 +99,7 @@ func TestAnErrorNamesTheMistakeAndItsFix(t *testing.T) {
 		{`body.env == test`, "text needs quotes"},
 		{`body.env = "a"`, "column"},
 		{`subject`, "true or false"},
-		{`body.env`, `the text "prod", not true or false`},
+		{`body.env`, `gave text, not true or false`},
 		{`len(headers) > 0`, "needs a name"},
 		{`value == "a"`, "only for a kv"},
 		{`let a = 1; a == 1`, "not supported"},

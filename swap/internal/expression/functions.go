@@ -2,7 +2,6 @@ package expression
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -81,11 +80,11 @@ func functionOptions() []expr.Option {
 
 func (f textFunction) convertAndCall(name string, arguments []any) (any, error) {
 	if len(arguments) != f.argumentCount {
-		return nil, fmt.Errorf("%s: it takes %d arguments", name, f.argumentCount)
+		return nil, failuref("%s: it takes %d arguments", name, f.argumentCount)
 	}
 	texts, err := toTexts(arguments)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, failuref("%s: %v", name, err)
 	}
 	return f.call(texts)
 }
@@ -123,12 +122,12 @@ func replace(arguments []string) (any, error) {
 // join implements join(list, separator).
 func join(arguments ...any) (any, error) {
 	if len(arguments) != 2 {
-		return nil, errors.New("join takes a list and a separator")
+		return nil, failuref("join takes a list and a separator")
 	}
 	texts, listErr := listToTexts(arguments[0])
 	separator, separatorErr := toText(arguments[1])
 	if err := errors.Join(listErr, separatorErr); err != nil {
-		return nil, fmt.Errorf("join: %w", err)
+		return nil, failuref("join: %v", err)
 	}
 
 	size := 0
@@ -148,5 +147,5 @@ func listToTexts(value any) ([]string, error) {
 	case []any:
 		return toTexts(list)
 	}
-	return nil, fmt.Errorf("%s is not a list", describe(value))
+	return nil, failuref("%s is not a list", describe(value))
 }

@@ -1,7 +1,6 @@
 package expression
 
 import (
-	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -24,8 +23,8 @@ const (
 )
 
 var (
-	errTooLarge = fmt.Errorf("the expression made over %d MiB of text and lists", maxBytes>>20)
-	errTooSlow  = fmt.Errorf("the expression ran for over %s", maxTime)
+	errTooLarge = failuref("the expression made over %d MiB of text and lists", maxBytes>>20)
+	errTooSlow  = failuref("the expression ran for over %s", maxTime)
 )
 
 // meterResult implements $meterResult(value), which wraps every function call and every +. It

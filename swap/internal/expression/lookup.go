@@ -3,13 +3,12 @@ package expression
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // decodedBody implements $body(), which returns the message's body as JSON.
@@ -29,14 +28,26 @@ func (e *evaluation) decodedBody([]any) (any, error) {
 // decodeJSON decodes data that holds exactly one JSON value. The error calls the data by the given
 // name.
 func decodeJSON(data []byte, name string) (any, error) {
+	data = bytes.TrimRightFunc(data, unicode.IsSpace)
+	size := len(data)
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	skipped := int64(size - len(data))
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	var value any
 	err := decoder.Decode(&value)
-	if err != nil || decoder.InputOffset() != int64(len(data)) {
-		start := data[:min(len(data), 40)]
-		return nil, fmt.Errorf("%s is not JSON: %s", name, problem.Quote(string(start)))
+	// The decoder's own errors quote a character.
+	mistake, isMistake := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case len(data) == 0:
+		return nil, failuref("%s is not JSON: it is empty", name)
+	case isMistake:
+		return nil, failuref("%s is not JSON: it has a mistake at byte %d", name, skipped+mistake.Offset)
+	case err != nil:
+		return nil, failuref("%s is not JSON: it ends too early, at byte %d", name, size)
+	case decoder.InputOffset() != int64(len(data)):
+		return nil, failuref("%s is not JSON: it goes on after the value that ends at byte %d",
+			name, skipped+decoder.InputOffset())
 	}
 	return convertNumbers(value), nil
 }
@@ -66,11 +77,11 @@ func convertNumbers(value any) any {
 	return value
 }
 
-// field implements $field(container, key, optional, path), which looks up a field of an object or an
-// item of a list. A missing field is nil if it is optional, and otherwise an error. The path is the
-// container as the expression wrote it, for that error.
+// field implements $field(container, key, optional, missing), which looks up a field of an object or an
+// item of a list. A missing field is nil if it is optional, and otherwise an error. The last
+// argument names the field for that error, as the expression wrote it.
 func (e *evaluation) field(arguments []any) (any, error) {
-	container, key, path := arguments[0], arguments[1], arguments[3]
+	container, key, missing := arguments[0], arguments[1], arguments[3]
 	optional, _ := arguments[2].(bool)
 	if value, found := lookUp(container, key); found {
 		return value, nil
@@ -78,8 +89,7 @@ func (e *evaluation) field(arguments []any) (any, error) {
 	if optional {
 		return nil, nil
 	}
-	name, _ := toText(key)
-	return nil, fmt.Errorf("%s has no %s; if it may be missing, add ?? and a default after it", path, problem.Quote(name))
+	return nil, failuref("%s; if it may be missing, add ?? and a default after it", missing)
 }
 
 func lookUp(container, key any) (value any, found bool) {

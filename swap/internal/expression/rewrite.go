@@ -17,9 +17,10 @@ import (
 //
 // becomes this, where each call also takes $evaluation as its first argument:
 //
-//	$field($field($body(), "user", true, "body"), "tz", true, "body.user") ?? "UTC"
+//	$field($field($body(), "user", true, `body has no "user"`), "tz", true, `body.user has no "tz"`) ?? "UTC"
 
-// fieldPaths has, for each field lookup, the source text of the value that the field is looked up in.
+// fieldPaths has, for each field lookup, the words that say that the field is missing. They are
+// made from the source, because a key that is computed may come from a body.
 type fieldPaths map[*ast.MemberNode]string
 
 // fieldMarker is the first walk. It marks as optional the fields that may be missing, which are
@@ -35,12 +36,22 @@ func (m fieldMarker) Visit(node *ast.Node) {
 		if inner, ok := n.Node.(*ast.MemberNode); ok && inner.Optional {
 			n.Optional = true
 		}
-		m.paths[n] = n.Node.String()
+		m.paths[n] = n.Node.String() + " has no " + describeKey(n.Property)
 	case *ast.BinaryNode:
 		if n.Operator == "??" {
 			markOptional(n.Left)
 		}
 	}
+}
+
+func describeKey(key ast.Node) string {
+	switch k := key.(type) {
+	case *ast.StringNode:
+		return problem.Quote(k.Value)
+	case *ast.IntegerNode, *ast.UnaryNode:
+		return "item " + k.String()
+	}
+	return "field or item at " + key.String()
 }
 
 // markOptional marks every field of the lookup that stands just before a ??.
