@@ -54,6 +54,10 @@ type Manager struct {
 	failure string
 	// ready is set once the registry has had the newest version, and then stays set.
 	ready bool
+	// newest is the newest version at the last Sync.
+	newest processing.Version
+	// hold and notice are the texts that were last given to Hold and SetNotice.
+	hold, notice string
 }
 
 // NewManager returns a manager for the registry. The keys of builtins are the names of the kinds in
@@ -131,7 +135,33 @@ func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
 	}
 	store.lost.Store(lost)
 	m.setStatus(m.install(&newest, lost))
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.newest = newest
 	return nil
+}
+
+// Newest returns the newest version that Sync has read, even if it could not be built.
+func (m *Manager) Newest() processing.Version {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.newest
+}
+
+// Hold makes WhyNotReady return a reason, until Hold is called with "".
+func (m *Manager) Hold(reason string) {
+	m.mu.Lock()
+	m.hold = reason
+	m.mu.Unlock()
+	m.onChange()
+}
+
+// SetNotice sets the Notice of each Report.
+func (m *Manager) SetNotice(notice string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.notice = notice
 }
 
 // hadOnly reports whether there are ignored versions, and this instance runs one of them or none.
@@ -230,8 +260,8 @@ func (m *Manager) setStatus(err error) {
 func (m *Manager) WhyNotReady() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.ready {
-		return ""
+	if m.ready || m.hold != "" {
+		return m.hold
 	}
 	return "deliveries are paused until the processors can be built: " + m.failure
 }
@@ -242,7 +272,7 @@ func (m *Manager) Report() api.ProcessorReport {
 	running := m.registry.chain.Load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return api.ProcessorReport{Version: running.Version(), Error: m.failure, Counts: running.counts()}
+	return api.ProcessorReport{Version: running.Version(), Error: m.failure, Notice: m.notice, Counts: running.counts()}
 }
 
 // Close takes the stored version's processors out of the registry, and waits up to closeTimeout

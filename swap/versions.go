@@ -185,6 +185,10 @@ func (s *VersionStore) decode(stored *follow.StoredMessage) (processing.Version,
 			"the version of the processors at sequence %d of stream %s %w; purge its subject from the stream",
 			stored.Seq, s.bucket.Stream, processing.ErrUnreadable)
 	}
+	if version.Format == 1 {
+		// This format names the version only in By. For any other By, the number stays 0.
+		_, _ = fmt.Sscanf(version.By, processing.ByRollback, &version.RolledBackTo)
+	}
 	version.Time = stored.Time
 	version.Revision = stored.Seq
 	return version, nil
@@ -213,6 +217,14 @@ func (s *VersionStore) watch(ctx context.Context, logger *slog.Logger) error {
 func (s *VersionStore) Add(
 	ctx context.Context, file *conf.File, by string, precondition func(newest *processing.Version) error,
 ) (before, after processing.Version, err error) {
+	return s.RollBack(ctx, file, by, 0, precondition)
+}
+
+// RollBack is like Add, for a file that has the processors of an earlier version. It stores that
+// version's number as [processing.Version.RolledBackTo].
+func (s *VersionStore) RollBack(
+	ctx context.Context, file *conf.File, by string, to uint64, precondition func(newest *processing.Version) error,
+) (before, after processing.Version, err error) {
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
 	for {
 		head, err := s.readHead(ctx)
@@ -231,6 +243,7 @@ func (s *VersionStore) Add(
 
 		after = nextVersion(&before, file, by)
 		after.Number = head.nextNumber()
+		after.RolledBackTo = to
 		err = s.create(ctx, &after)
 		if err == nil {
 			for number := before.Number + 1; number <= after.Number; number++ {

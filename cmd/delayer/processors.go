@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
@@ -101,7 +102,11 @@ func runProcessorsHistory(ctx context.Context, d *remote.Deployment, p printer, 
 		}
 		t.row("VERSION", "STORED", "BY", "FILE", "PROCESSORS")
 		for _, v := range history.Versions {
-			t.row(strconv.FormatUint(v.Version, 10), display.Time(v.Time), v.By, v.File, strings.Join(v.Processors, ", "))
+			by := v.By
+			if by == processing.ByConfig && v.RolledBackTo > 0 {
+				by += fmt.Sprint(", back to ", v.RolledBackTo)
+			}
+			t.row(strconv.FormatUint(v.Version, 10), display.Time(v.Time), by, v.File, strings.Join(v.Processors, ", "))
 		}
 	})
 }

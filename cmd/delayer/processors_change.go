@@ -70,8 +70,11 @@ func newProcessorsRollback(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "rollback [VERSION]",
 		Short: "Apply an earlier version again, by default the previous version",
-		Args:  argCount(0, 1),
-		RunE:  g.connected(runProcessorsRollback),
+		Long: `Apply an earlier version again, as a new version.
+
+With no VERSION, it goes back one step. Each further rollback goes back one more.`,
+		Args: argCount(0, 1),
+		RunE: g.connected(runProcessorsRollback),
 	}
 }
 
@@ -111,6 +114,9 @@ func showApplied(p printer, changes api.Changes, restarts []settings.Restart) er
 			t.linef("no change: version %d has the same processors, and runs on %s", changes.Version, instances)
 		} else {
 			printChanges(t, &changes)
+			if changes.RolledBackTo > 0 {
+				t.linef("rolled back to version %d, which is stored again as version %d", changes.RolledBackTo, changes.Version)
+			}
 			t.linef("version %d runs on %s", changes.Version, instances)
 		}
 		printRestarts(t, restarts)

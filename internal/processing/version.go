@@ -2,6 +2,7 @@ package processing
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
@@ -11,6 +12,12 @@ import (
 
 // KeptVersions is how many versions stay in the control bucket.
 const KeptVersions = 50
+
+// These are values of Version.By. ByRollback is a format, for the number of a version.
+const (
+	ByConfig   = "config"
+	ByRollback = "rollback to %d"
+)
 
 // ErrUnreadable means that a stored version is damaged, or has a newer format than this delayer reads.
 var ErrUnreadable = errors.New("cannot be read")
@@ -29,6 +36,8 @@ type Version struct {
 	Digest string `json:"digest"`
 	// Earlier has the digests of earlier versions, oldest first.
 	Earlier []string `json:"earlier"`
+	// RolledBackTo is the number of the version that this version went back to, or 0.
+	RolledBackTo uint64 `json:"rolled_back_to,omitempty"`
 
 	// Time is when the version was stored.
 	Time time.Time `json:"-"`
@@ -39,6 +48,11 @@ type Version struct {
 // File parses the version's text.
 func (v *Version) File() (*conf.File, error) {
 	return conf.ParseStored(v.Name, v.Text)
+}
+
+// Knows reports whether this version or an earlier version has the digest.
+func (v *Version) Knows(digest string) bool {
+	return v.Digest == digest || slices.Contains(v.Earlier, digest)
 }
 
 // ParseFile parses a file that was sent in a request, and refuses it if it has no processors. Its

@@ -17,6 +17,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
@@ -126,7 +128,17 @@ func (r *Reader) writer() Writer {
 	if probed := probe(r.path); probed != Unknown {
 		return probed
 	}
+	if seen == Unknown && isProjected(r.path) {
+		return Closed
+	}
 	return seen
+}
+
+// isProjected reports whether Kubernetes provides the file, as it does for a ConfigMap. It writes
+// each version into a new folder, such as ..2027_03_04_15_00_00.1, and links to it only afterwards.
+func isProjected(path string) bool {
+	target, err := filepath.EvalSymlinks(path)
+	return err == nil && strings.Contains(filepath.ToSlash(target), "/..2")
 }
 
 func sameState(a, b fs.FileInfo) bool {

@@ -39,7 +39,8 @@ type Condition struct {
 }
 
 // RollbackRequest makes a copy of an earlier version the next version. Here the version zero stands
-// for the version before the newest. The reply is a Changes.
+// for the version before the newest or, if the newest is a rollback, before the version that it went back to.
+// The reply is a Changes.
 type RollbackRequest struct {
 	VersionRequest
 	Condition
@@ -90,6 +91,8 @@ type Changes struct {
 	Processors []Change `json:"processors"`
 	// Instances has the IDs of the instances that run the new version.
 	Instances []string `json:"instances,omitempty"`
+	// RolledBackTo is the version whose processors a rollback went back to.
+	RolledBackTo uint64 `json:"rolled_back_to,omitempty"`
 }
 
 // Change says what happens to one processor.
@@ -106,6 +109,8 @@ type Version struct {
 	File       string    `json:"file,omitempty"`
 	Processors []string  `json:"processors"`
 	Text       string    `json:"text,omitempty"`
+	// RolledBackTo is the version that this version went back to, by a rollback or by a config file.
+	RolledBackTo uint64 `json:"rolled_back_to,omitempty"`
 }
 
 // HistoryReply lists the stored versions, newest first.
@@ -118,6 +123,8 @@ type ProcessorReport struct {
 	Version uint64            `json:"version"`
 	Error   string            `json:"error,omitempty"`
 	Counts  []ProcessorCounts `json:"counts,omitempty"`
+	// Notice says that the instance's config file is not what runs, because an operator chose otherwise.
+	Notice string `json:"notice,omitempty"`
 }
 
 // ProcessorCounts counts the calls of one processor. A message that is deferred or retried counts

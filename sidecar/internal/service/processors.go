@@ -45,12 +45,12 @@ func (a *ProcessorAdmin) apply(ctx context.Context, _ string, r api.ApplyRequest
 	if err != nil {
 		return api.Changes{}, err
 	}
-	return a.addVersion(ctx, file, "apply", r.IfVersion)
+	return a.addVersion(ctx, file, "apply", 0, r.IfVersion)
 }
 
 // clear adds a version that has no processors.
 func (a *ProcessorAdmin) clear(ctx context.Context, _ string, r api.Condition) (api.Changes, error) {
-	return a.addVersion(ctx, &conf.File{}, "clear", r.IfVersion)
+	return a.addVersion(ctx, &conf.File{}, "clear", 0, r.IfVersion)
 }
 
 // Rollback adds a copy of an earlier version as the next version.
@@ -62,13 +62,14 @@ func (a *ProcessorAdmin) Rollback(ctx context.Context, _ string, r api.RollbackR
 		if err != nil {
 			return api.Changes{}, err
 		}
-		earlier, err := a.versions.Before(ctx, newest.Number)
+		earlier, err := a.versions.RollbackTarget(ctx, &newest)
 		if err != nil {
 			return api.Changes{}, err
 		}
 		if earlier.Number == 0 {
 			return api.Changes{}, request.Invalid(
-				`there is no earlier version to go back to; to remove all processors, run "delayer processors clear"`)
+				`there is no earlier version to go back to; name one from "delayer processors history", ` +
+					`or remove all processors with "delayer processors clear"`)
 		}
 		number = earlier.Number
 		// The request meant the version before the newest, so the newest must not change meanwhile.
@@ -84,14 +85,15 @@ func (a *ProcessorAdmin) Rollback(ctx context.Context, _ string, r api.RollbackR
 	if err != nil {
 		return api.Changes{}, err
 	}
-	return a.addVersion(ctx, file, fmt.Sprintf("rollback to %d", number), ifVersion)
+	return a.addVersion(ctx, file, fmt.Sprintf(processing.ByRollback, number), number, ifVersion)
 }
 
 // addVersion stores a file as the next version, but only after every live instance has built it.
 // It returns once all instances run that version. The argument by describes the change for the
-// list of versions. If ifVersion is not nil, it must be the number of the newest version.
+// list of versions, and rolledBackTo is 0 unless it is a rollback. If ifVersion is not nil,
+// it must be the number of the newest version.
 func (a *ProcessorAdmin) addVersion(
-	ctx context.Context, file *conf.File, by string, ifVersion *uint64,
+	ctx context.Context, file *conf.File, by string, rolledBackTo uint64, ifVersion *uint64,
 ) (api.Changes, error) {
 	if err := a.checkOnAllInstances(ctx, file); err != nil {
 		return api.Changes{}, err
@@ -104,12 +106,13 @@ func (a *ProcessorAdmin) addVersion(
 			"the newest version is %d, not %d, so nothing was changed; see what it has, and try again",
 			newest.Number, *ifVersion)
 	}
-	before, after, err := a.versions.Add(ctx, file, by, checkNewest)
+	before, after, err := a.versions.RollBack(ctx, file, by, rolledBackTo, checkNewest)
 	if err != nil {
 		return api.Changes{}, err
 	}
 	changes := changesFrom(&before, file)
 	changes.Version = after.Number
+	changes.RolledBackTo = rolledBackTo
 	// Equal files do not always mean that nothing changed. If the stored versions were lost, a clear
 	// still stores a new version, which stops the processors that kept running.
 	changes.Same = after.Number == before.Number
@@ -280,11 +283,12 @@ func (a *ProcessorAdmin) History(ctx context.Context, _ string, _ struct{}) (api
 
 func describeVersion(version *processing.Version, file *conf.File) api.Version {
 	described := api.Version{
-		Version:    version.Number,
-		Time:       version.Time,
-		By:         version.By,
-		File:       version.Name,
-		Processors: []string{},
+		Version:      version.Number,
+		Time:         version.Time,
+		By:           version.By,
+		File:         version.Name,
+		Processors:   []string{},
+		RolledBackTo: version.RolledBackTo,
 	}
 	for _, entry := range file.Processors {
 		described.Processors = append(described.Processors, entry.Name)

@@ -25,7 +25,7 @@ func (d *Deployment) ApplyProcessors(ctx context.Context, file api.File, ifVersi
 	})
 }
 
-// RollbackProcessors applies a stored version again. Version zero is the version before the newest.
+// RollbackProcessors applies a stored version again. Version zero goes back one step.
 func (d *Deployment) RollbackProcessors(ctx context.Context, version uint64) (api.Changes, error) {
 	// After someone else's change, "the version before the newest" is not what the user meant.
 	retryOnConflict := version > 0
