@@ -38,6 +38,8 @@ func (p *Partition) applyAdmin(command *model.AdminCommand, answer *openAnswer) 
 		if !p.Level().Overrules(command.Level) {
 			p.sources = command.Sources
 		}
+	case model.AddHolds:
+		p.addHolds(command.Holds, answer)
 	}
 }
 

@@ -90,6 +90,7 @@ func setContent(entry *model.Entry, command *header.Command) {
 	if command.Imported != nil {
 		entry.Imported = true
 		entry.Scheduled = command.Imported.Scheduled
+		entry.Spared = command.Imported.Spared
 	}
 
 	recurrence := command.Recurrence

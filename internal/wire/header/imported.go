@@ -15,14 +15,22 @@ type Imported struct {
 	// Run, if set, is the time that names the next run of a series. Delayer-At is then exactly when that
 	// run is due.
 	Run int64
+	// Spared is set if the message was pending although a hold covered it. No hold is to catch it.
+	Spared bool
 }
 
-// String returns the header's value: Scheduled, and then a space and Run if that is set.
+const sparedSuffix = " spared"
+
+// String returns the header's value: Scheduled, and then Run and the word "spared" if those are set.
 func (i Imported) String() string {
-	if i.Run == 0 {
-		return strconv.FormatInt(i.Scheduled, 10)
+	value := strconv.FormatInt(i.Scheduled, 10)
+	if i.Run != 0 {
+		value += " " + strconv.FormatInt(i.Run, 10)
 	}
-	return strconv.FormatInt(i.Scheduled, 10) + " " + strconv.FormatInt(i.Run, 10)
+	if i.Spared {
+		value += sparedSuffix
+	}
+	return value
 }
 
 // imported reads Delayer-Import, for a message with the given ID. It returns nil if the header is
@@ -32,7 +40,11 @@ func (p *parser) imported(id string) *Imported {
 		return nil
 	}
 	value := p.single(Import)
-	scheduledText, runText, hasRun := strings.Cut(value, " ")
+	times, spared := value, false
+	if p.level.SparesImports() {
+		times, spared = strings.CutSuffix(value, sparedSuffix)
+	}
+	scheduledText, runText, hasRun := strings.Cut(times, " ")
 	scheduled, scheduledErr := parseWhole(scheduledText)
 	run, runErr := parseWhole(runText)
 
@@ -45,5 +57,5 @@ func (p *parser) imported(id string) *Imported {
 		p.fail(problem.BadValue, Import, value, problem.OnlyForImport)
 		return nil
 	}
-	return &Imported{Scheduled: int64(scheduled), Run: int64(run)}
+	return &Imported{Scheduled: int64(scheduled), Run: int64(run), Spared: spared}
 }
