@@ -170,7 +170,7 @@ type StatusReport struct {
 	Owner     string   `json:"owner"`
 	Epoch     uint64   `json:"epoch"`
 	ClaimedAt int64    `json:"claimed_at"`
-	Level     int      `json:"level"`
+	Level     int      `json:"level,omitempty"`
 	Stats     Stats    `json:"stats"`
 	Pauses    []Pause  `json:"pauses"`
 	Problems  []string `json:"problems"`
