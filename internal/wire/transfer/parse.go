@@ -28,7 +28,6 @@ const maxUnnamed = 2_000_000
 
 // headersToFields rewrites an error about headers so that it names the line's fields.
 var headersToFields = strings.NewReplacer(
-	"no schedule header", "no due time",
 	" or --zone", "",
 	header.In, "in",
 	header.At, "at",
@@ -105,7 +104,7 @@ func (p *parser) parse(parsed *parsedLine) error {
 		headers.Set(header.Import, origin.String())
 	}
 	if _, refusal := header.Parse(headers, true, time.Now()); refusal != nil {
-		return errors.New(headersToFields.Replace(refusal.Text))
+		return errors.New(refusal.TextWith(headersToFields))
 	}
 
 	parsed.id = id

@@ -199,7 +199,7 @@ func TestBadLinesAreNamedAndTheOthersImportedOnce(t *testing.T) {
 	}
 	result := cliWithInput(r, 1, strings.Join(lines, "\n"), "import")
 	rig.Contains(t, result.Out,
-		`line 3: in "soon": not a duration`,
+		`line 3: in "soon": this is not a duration`,
 		`line 4: target "b": --allow-targets`,
 		`line 5: target "c": this deployment captures only`,
 		"line 6: it is too large", "line 7: it is too large", "imported 3 messages", "left out 5 bad lines")
