@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -43,26 +41,31 @@ type TagResult struct {
 // cancel races with the delivery: after [Cancelled] the message is never delivered, and after
 // [TooLate] it has been sent or is on its way. Calling Cancel again gives the same result.
 //
-// If no sidecar is running, Cancel still stores the cancel, and returns [ErrUnconfirmed].
+// Cancel stores the cancel in the log first, and then asks a sidecar for the result. If none answers,
+// it returns [ErrUnconfirmed], and the cancel still applies. The text of any other error says whether
+// the cancel may have been stored.
 func (c *Client) Cancel(ctx context.Context, subject, id string, options ...CancelOption) (Result, error) {
 	h := cancelHeader(header.Cancel, id, options)
-	request := api.CancelRequest{ID: id, Hold: h.Get(header.Hold)}
-	reply, err := callOrPublish[api.Reply](ctx, c, api.Cancel, subject, request, h)
-	return Result(reply.Result), err
+	reply, err := makeChange(ctx, c, api.Cancel, subject, h, func(attempt api.Attempt) api.CancelRequest {
+		return api.CancelRequest{ID: id, Hold: h.Get(header.Hold), Attempt: attempt}
+	})
+	return reply.Result, err
 }
 
 // CancelTag cancels the messages on a subject that have the tag. Like [Client.Cancel], it stores the
-// cancel even if no sidecar is running.
+// cancel even if no sidecar answers.
 //
 // If subject is "", CancelTag cancels the messages with the tag on all subjects. That does need a
 // running sidecar.
 func (c *Client) CancelTag(ctx context.Context, subject, tag string, options ...CancelOption) (TagResult, error) {
 	h := cancelHeader(header.CancelTag, tag, options)
-	request := api.CancelRequest{Tag: tag, Hold: h.Get(header.Hold)}
-	if subject == "" {
-		return call[TagResult](ctx, c, api.Cancel, "", request)
+	requestFor := func(attempt api.Attempt) api.CancelRequest {
+		return api.CancelRequest{Tag: tag, Hold: h.Get(header.Hold), Attempt: attempt}
 	}
-	return callOrPublish[TagResult](ctx, c, api.Cancel, subject, request, h)
+	if subject == "" {
+		return call[TagResult](ctx, c, api.Cancel, "", requestFor(api.Attempt{}))
+	}
+	return makeChange(ctx, c, api.Cancel, subject, h, requestFor)
 }
 
 // PublishCancel stores a cancel without asking for its result. It waits only for the broker, so no
@@ -79,13 +82,14 @@ func (c *Client) PublishCancel(ctx context.Context, subject, id string, options 
 // Move gives a pending message a new due time. To send the message now, move it to In(0). The
 // result is [Moved], [TooLate] or [NotFound].
 //
-// If no sidecar is running, Move still stores the move, and returns [ErrUnconfirmed].
+// Like [Client.Cancel], Move stores the move even if no sidecar answers, and then returns [ErrUnconfirmed].
 func (c *Client) Move(ctx context.Context, subject, id string, to When) (Result, error) {
 	h := nats.Header{header.Move: {id}}
 	to.setSchedule(h)
-	request := api.MoveRequest{ID: id, When: to.toAPI()}
-	reply, err := callOrPublish[api.Reply](ctx, c, api.Move, subject, request, h)
-	return Result(reply.Result), err
+	reply, err := makeChange(ctx, c, api.Move, subject, h, func(attempt api.Attempt) api.MoveRequest {
+		return api.MoveRequest{ID: id, When: to.toAPI(), Attempt: attempt}
+	})
+	return reply.Result, err
 }
 
 // cancelHeader returns the headers of a cancel. name is header.Cancel or header.CancelTag.
@@ -107,26 +111,4 @@ func (c *Client) changeEntry(subject string, h nats.Header) (*nats.Msg, error) {
 		return nil, invalid(refusal)
 	}
 	return &nats.Msg{Subject: c.names.Publish(subject), Header: h}, nil
-}
-
-// callOrPublish asks a sidecar to make a cancel or a move. If no sidecar is running, it stores the
-// same change in the log itself, using the headers h. The change must not wait for a sidecar,
-// because a cancel wins by being stored before the due time.
-func callOrPublish[Reply, Request any](
-	ctx context.Context, c *Client, verb, subject string, request Request, h nats.Header,
-) (Reply, error) {
-	var none Reply
-	entry, err := c.changeEntry(subject, h)
-	if err != nil {
-		return none, err
-	}
-	reply, err := call[Reply](ctx, c, verb, subject, request)
-	if !errors.Is(err, nats.ErrNoResponders) {
-		return reply, err
-	}
-	if _, err := c.publish(ctx, entry); err != nil {
-		return none, err
-	}
-	return none, fmt.Errorf("%w: the %s will be applied, but no sidecar answers on %s to report its result",
-		ErrUnconfirmed, verb, c.names.API(verb, subject))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,7 +24,7 @@ var (
 	// ErrUnavailable means that no sidecar answered, or that the log is missing or full.
 	ErrUnavailable = errors.New("delayer is unavailable")
 	// ErrUnconfirmed means that a cancel or a move is stored and will be applied, but that no sidecar
-	// has reported its result. Make the same call again to learn the result.
+	// has reported its result. [Client.Get] shows the result later.
 	ErrUnconfirmed = errors.New("stored, but not confirmed")
 )
 
@@ -44,6 +45,12 @@ type Client struct {
 	// expectLog makes the broker refuse a publish that would land in another deployment's log,
 	// which happens if the client has the right name but the wrong prefix.
 	expectLog natsjs.PublishOpt
+
+	gap gap
+	// takesTokens is set once a sidecar has accepted an api.Attempt.
+	takesTokens atomic.Bool
+	// logDeniedAt is when the server last denied a change's publish to the log, or nil.
+	logDeniedAt atomic.Pointer[time.Time]
 }
 
 // Option configures a [Client]. A sidecar that runs with its default name and prefix needs none.
@@ -118,16 +125,43 @@ func call[Reply, Request any](ctx context.Context, c *Client, verb, target strin
 	ctx, cancel := withDefaultTimeout(ctx)
 	defer cancel()
 	subject := c.names.API(verb, target)
-	reply, err := api.Call[Reply](ctx, c.conn, subject, request)
+	for {
+		reply, err := api.Call[Reply](ctx, c.conn, subject, request)
+		if !wasTurnedAway(err) {
+			c.gap.end()
+			return reply, callError(subject, err)
+		}
+		if !c.gap.pause(ctx) {
+			return reply, callError(subject, err)
+		}
+	}
+}
+
+// wasTurnedAway reports whether a request failed before any sidecar worked on it.
+func wasTurnedAway(err error) bool {
+	return errors.Is(err, nats.ErrNoResponders) || codeOf(err) == api.Busy
+}
+
+// codeOf returns the code of a sidecar's error, or "" for any other error.
+func codeOf(err error) string {
+	var failure *api.Error
+	if errors.As(err, &failure) {
+		return failure.Code
+	}
+	return ""
+}
+
+// callError wraps the failure of a request in the matching exported error.
+func callError(subject string, err error) error {
 	if errors.Is(err, nats.ErrNoResponders) {
-		return reply, fmt.Errorf(`%w: no sidecar answers on %s; start "delayer serve", or check the name (%w)`,
+		return fmt.Errorf(`%w: no sidecar answers on %s; start "delayer serve", or check the name (%w)`,
 			ErrUnavailable, subject, err)
 	}
 	var failure *api.Error
 	if errors.As(err, &failure) {
-		return reply, fmt.Errorf("%w: %w", errorForStatus(failure.Status), err)
+		return fmt.Errorf("%w: %w", errorForStatus(failure.Status), err)
 	}
-	return reply, err
+	return err
 }
 
 // errorForStatus returns the exported error for the status of a failed request.
@@ -162,19 +196,18 @@ const errCodeWrongStream natsjs.ErrorCode = 10060
 func (c *Client) publishError(entry *nats.Msg, err error) error {
 	var refusal *natsjs.APIError
 	isRefusal := errors.As(err, &refusal)
+	tooLarge := api.TooLargeText(err, c.names.LogStream(), entry, c.conn.MaxPayload())
 	switch {
 	case errors.Is(err, natsjs.ErrNoStreamResponse):
 		return fmt.Errorf(`%w: no stream captures %s; run "delayer serve" once to create the log, or check the prefix; `+
 			"if the log is electing a leader, try again (%w)", ErrUnavailable, entry.Subject, err)
-	case errors.Is(err, nats.ErrMaxPayload), api.IsTooLarge(err):
-		return invalid(fmt.Errorf("a body of %d bytes is too large with its headers; "+
-			"keep a message 8 KiB under the server's max_payload of %d, and its headers under 64 KiB (%w)",
-			len(entry.Data), c.conn.MaxPayload(), err))
+	case tooLarge != "":
+		return invalid(fmt.Errorf("%s (%w)", tooLarge, err))
 	case isRefusal && refusal.ErrorCode == errCodeWrongStream:
 		return invalid(fmt.Errorf("%s goes to another stream, not %s, so nothing was stored; "+
 			"check the name and the prefix (%w)", entry.Subject, c.names.LogStream(), err))
 	case isRefusal && api.IsFull(err):
-		return fmt.Errorf("%w: %s", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description))
+		return fmt.Errorf("%w: %s (%w)", ErrUnavailable, api.LogFullText(c.names.LogStream(), refusal.Description), err)
 	default:
 		return fmt.Errorf("publishing to %s: %w", entry.Subject, err)
 	}

@@ -24,9 +24,10 @@
 // # What needs a running sidecar
 //
 // Scheduling and [Client.PublishCancel] need only the log, which the sidecar creates when it first
-// starts. Without a sidecar, [Client.Cancel] and [Client.Move] still store the change, and return
+// starts. If no sidecar answers, [Client.Cancel] and [Client.Move] still store the change, and return
 // [ErrUnconfirmed] because its result is not known yet. The calls that look messages up, change them
-// in bulk, pause them or set processors need a running sidecar.
+// in bulk, pause them or set processors need a running sidecar. They wait up to 2 seconds for one to
+// appear, which covers a restart.
 //
 // # Errors and timeouts
 //

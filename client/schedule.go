@@ -2,7 +2,10 @@ package client
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -117,8 +120,23 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 		return nil, Receipt{}, invalid(problem.New(problem.NoSchedule,
 			"this is a cancel or a move, not a message to schedule; add In or At, or call Cancel or Move"))
 	}
+	separateMsgID(h, &command)
 	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
 	return entry, Receipt{Subject: msg.Subject, ID: command.ID}, nil
+}
+
+// separateMsgID adds a digest of a message's cancels to its Nats-Msg-Id. Otherwise the log would drop
+// the cancels if the message that they name had the same Nats-Msg-Id. The same call still gives the
+// same value, so it is still safe to repeat.
+func separateMsgID(h nats.Header, command *header.Command) {
+	msgID := h.Get(header.MsgID)
+	if msgID == "" || len(command.CancelIDs)+len(command.CancelTags) == 0 {
+		return
+	}
+	ids := slices.Sorted(slices.Values(command.CancelIDs))
+	tags := slices.Sorted(slices.Values(command.CancelTags))
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q", ids, tags))
+	h.Set(header.MsgID, fmt.Sprintf("%s+cancel-%x", msgID, digest[:8]))
 }
 
 // Future is the result of [Client.ScheduleAsync], which is known once the broker has answered.

@@ -27,7 +27,7 @@ func newCancel(g *globals) *cobra.Command {
 		Use:   "cancel (SUBJECT ID | --tag TAG [SUBJECT] | PATTERN)",
 		Short: "Cancel one message, or many",
 		Long: `Cancel a message, or all messages that have a tag. The answer "cancelled" means that the
-message will never be delivered.
+message will never be delivered. A cancel on one subject is stored even if no sidecar answers.
 
 The ID of a series ends the series, and ID@TIME skips one run. With a pattern or a range of due
 times, the command counts the messages and asks before it cancels them.` + exitStatusHelp,
@@ -56,6 +56,7 @@ func (c *cancelCommand) run(ctx context.Context, d *remote.Deployment, p printer
 		if err != nil {
 			return err
 		}
+		d.LeaveDenialsToClient()
 	}
 	var options []client.CancelOption
 	if c.hold > 0 {

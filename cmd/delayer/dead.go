@@ -277,7 +277,7 @@ func (c *deadRetryCommand) retryMatching(
 		Subject: pattern,
 		Code:    c.code,
 		When:    c.due.When,
-		Headers: headers,
+		Headers: api.Headers(headers),
 		To:      c.subject,
 	}
 	job := bulkJob{

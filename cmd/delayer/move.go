@@ -53,6 +53,7 @@ func (c *moveCommand) run(ctx context.Context, d *remote.Deployment, p printer, 
 	if c.jitter != "" {
 		return errors.New("--jitter spreads out many messages; leave it out when you move a single message")
 	}
+	d.LeaveDenialsToClient()
 	ctx, stop := d.WithTimeout(ctx)
 	defer stop()
 	result, err := d.Client.Move(ctx, target, args[1], due)

@@ -32,8 +32,8 @@ type RetryDeadRequest struct {
 	Subject string `json:"subject,omitempty"` // a pattern
 	Code    string `json:"code,omitempty"`
 	When
-	Headers map[string][]string `json:"headers,omitempty"`
-	To      string              `json:"to,omitempty"`
+	Headers Headers `json:"headers,omitempty"`
+	To      string  `json:"to,omitempty"`
 	Batch
 }
 

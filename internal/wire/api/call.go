@@ -25,6 +25,14 @@ const (
 	Unconfirmed = "504"
 )
 
+// Codes of errors that callers act on.
+const (
+	// Malformed means that the request's body is wrong.
+	Malformed = "bad_request"
+	// Busy means that the instance refused the request before it did any work on it.
+	Busy = "busy"
+)
+
 // Error is the reply to a request that failed. Status and Text travel in the reply's error headers,
 // and Code and Text in its body.
 type Error struct {

@@ -88,9 +88,11 @@ type ScheduleRequest struct {
 	Expires  string   `json:"expires,omitempty"`
 	Delivery string   `json:"delivery,omitempty"`
 	Recurrence
-	Headers    map[string]string `json:"headers,omitempty"`
-	Body       string            `json:"body,omitempty"`
-	BodyBase64 []byte            `json:"body_base64,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
+	// HeaderLists has those of the "headers" that a decoded request gives no value, or several.
+	HeaderLists Headers `json:"-"`
+	Body        string  `json:"body,omitempty"`
+	BodyBase64  []byte  `json:"body_base64,omitempty"`
 }
 
 // CancelRequest cancels by ID or by tag. The reply is a Reply for an ID, and a TagReply for a tag.
@@ -98,12 +100,14 @@ type CancelRequest struct {
 	ID   string `json:"id,omitempty"`
 	Tag  string `json:"tag,omitempty"`
 	Hold string `json:"hold,omitempty"`
+	Attempt
 }
 
 // MoveRequest gives a message a new due time. The reply is a Reply.
 type MoveRequest struct {
 	When
 	ID string `json:"id"`
+	Attempt
 }
 
 // Reply is the result of a cancel or a move.
@@ -140,6 +144,9 @@ type Message struct {
 	Error    string    `json:"error,omitempty"`
 	// Series is set for a series that has not ended. Due is then the time of its next run.
 	Series *Series `json:"series,omitempty"`
+	// Duplicate is set in the reply to a schedule request whose Nats-Msg-Id the log had seen. The
+	// reply then describes the earlier message.
+	Duplicate bool `json:"duplicate,omitempty"`
 }
 
 // Series describes how a message recurs. Left is the number of remaining runs, or zero if there is

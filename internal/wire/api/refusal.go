@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 )
 
@@ -59,6 +60,24 @@ func IsTooLarge(err error) bool {
 	default:
 		return false
 	}
+}
+
+// TooLargeText says which limit a message exceeded, given the error of its publish. It returns "" if
+// the error is not about the size.
+func TooLargeText(err error, stream string, msg *nats.Msg, maxPayload int64) string {
+	var refusal *natsjs.APIError
+	switch {
+	case errors.Is(err, nats.ErrMaxPayload):
+		return fmt.Sprintf("a body of %d bytes is too large with its headers; keep a message under the "+
+			"max_msg_size of stream %s, which is at least 8 KiB under the server's max_payload of %d",
+			len(msg.Data), stream, maxPayload)
+	case errors.As(err, &refusal) && refusal.ErrorCode == errCodeHeadersTooLarge:
+		return "the message's headers are too large; keep them under 64 KiB"
+	case IsTooLarge(err):
+		return fmt.Sprintf("a body of %d bytes is too large with its headers; keep a message under the "+
+			`max_msg_size of stream %s, which "nats stream info %[2]s" shows`, len(msg.Data), stream)
+	}
+	return ""
 }
 
 // LogFullText returns the text of a LogFull error, given the server's description of the refusal.

@@ -93,7 +93,7 @@ func Encode[Reply any](reply Reply) ([]byte, error) {
 
 // Invalid returns an error with the code bad_request.
 func Invalid(format string, args ...any) error {
-	return problem.New("bad_request", format, args...)
+	return problem.New(api.Malformed, format, args...)
 }
 
 // NotFound returns an error with the status 404 and the code not_found.

@@ -28,7 +28,7 @@ const (
 // ErrBusy means that a request was refused before any work was done on it.
 var ErrBusy = &api.Error{
 	Status: api.Unavailable,
-	Code:   "busy",
+	Code:   api.Busy,
 	Text:   "this instance is stopping or has too many requests, and changed nothing; try again",
 }
 
@@ -54,15 +54,33 @@ func NewRunner(conn *nats.Conn, logger *slog.Logger) *Runner {
 // Serve runs a request on a new goroutine and sends the reply, or refuses the request at once. It
 // never blocks, so a subscription's callback may call it.
 func (r *Runner) Serve(ctx context.Context, replyTo, target string, body []byte, handle Handler) {
+	r.Go(ctx, target, body, handle, func(reply []byte, err error) { r.Respond(replyTo, reply, err) })
+}
+
+// Go is like Serve, but leaves the reply to respond, which it calls once.
+func (r *Runner) Go(ctx context.Context, target string, body []byte, handle Handler, respond func([]byte, error)) {
 	if !r.Admit() {
-		r.Respond(replyTo, nil, ErrBusy)
+		respond(nil, ErrBusy)
 		return
 	}
 	go func() {
 		defer r.Finish()
-		reply, err := run(ctx, target, body, handle)
-		r.Respond(replyTo, reply, err)
+		respond(run(ctx, target, body, handle))
 	}()
+}
+
+// headerKey is the key of a request's NATS headers in its context.
+type headerKey struct{}
+
+// WithHeader returns a context that carries the NATS headers of a request to its handler.
+func WithHeader(ctx context.Context, h nats.Header) context.Context {
+	return context.WithValue(ctx, headerKey{}, h)
+}
+
+// HeaderOf returns the headers that WithHeader put in a context, or nil.
+func HeaderOf(ctx context.Context) nats.Header {
+	h, _ := ctx.Value(headerKey{}).(nats.Header)
+	return h
 }
 
 // Call runs a request on the caller's goroutine, and returns the reply.
@@ -106,8 +124,7 @@ func (r *Runner) Finish() {
 	r.finished.Done()
 }
 
-// Respond sends the error if there is one, and otherwise the reply. It publishes directly, because
-// micro's own Respond is not safe to call after micro's handler has returned.
+// Respond sends the error if there is one, and otherwise the reply.
 func (r *Runner) Respond(replyTo string, reply []byte, err error) {
 	if replyTo == "" {
 		return

@@ -29,11 +29,18 @@ func (c *Commands) Cancel(ctx context.Context, target string, body []byte) ([]by
 	}
 	h := cancelHeaders(r)
 	if target != "" {
-		answer, err := c.writeForTarget(ctx, target, h, nil)
+		answer, err := c.change(ctx, target, h, r.Attempt)
+		if err == nil && r.Step == api.StepCheck {
+			return request.Encode(api.Reply{Result: api.Checked})
+		}
 		return cancelReply(r, answer, err)
 	}
 	if r.ID != "" {
 		return nil, request.Invalid("an ID is a name within one subject; send the request to %s",
+			c.names.API(api.Cancel, "<subject>"))
+	}
+	if r.Attempt != (api.Attempt{}) {
+		return nil, request.Invalid(`"token" and "step" work on one subject; leave them out, or send the request to %s`,
 			c.names.API(api.Cancel, "<subject>"))
 	}
 	answer, err := c.writer.inEachPartition(func(partition int) (peer.Answer, error) {
@@ -131,7 +138,7 @@ type fastCancel struct {
 	// ctx is the service's context, which limits a retry.
 	ctx       context.Context
 	request   api.CancelRequest
-	replyTo   string
+	caller    caller
 	entry     *nats.Msg
 	ask       string
 	published time.Time
@@ -139,13 +146,13 @@ type fastCancel struct {
 
 // try publishes a cancel on the fast path, and reports whether it did. If it did not, the caller
 // must pass the request to Commands.Cancel, which also explains any mistake in it.
-func (f *fastCancels) try(ctx context.Context, replyTo, target string, body []byte) bool {
+func (f *fastCancels) try(ctx context.Context, from caller, target string, body []byte) bool {
 	// A retry is safe only if the log drops duplicates.
 	if !f.log.Deduplicates() || names.CheckSubject(target) != nil || !f.validate.isCaptured(target) {
 		return false
 	}
 	r, err := parseCancel(body)
-	if err != nil {
+	if err != nil || r.Attempt != (api.Attempt{}) {
 		return false
 	}
 	h := cancelHeaders(r)
@@ -159,7 +166,7 @@ func (f *fastCancels) try(ctx context.Context, replyTo, target string, body []by
 	c := &fastCancel{
 		ctx:     ctx,
 		request: r,
-		replyTo: replyTo,
+		caller:  from,
 		entry:   &nats.Msg{Subject: f.names.Publish(target), Header: h},
 	}
 	c.ask = f.answers.Expect(c.entry, func(answer peer.Answer) { f.finish(c, answer, nil) })
@@ -179,8 +186,7 @@ func (f *fastCancels) try(ctx context.Context, replyTo, target string, body []by
 // finish replies to a cancel. It is called once, either with the answer or at the end of the retry.
 func (f *fastCancels) finish(c *fastCancel, answer peer.Answer, err error) {
 	defer f.runner.Finish()
-	reply, err := cancelReply(c.request, answer, err)
-	f.runner.Respond(c.replyTo, reply, err)
+	c.caller.respond(cancelReply(c.request, answer, err))
 }
 
 // retryUnanswered drops the cancels that are older than fastCancelTimeout from the list, and starts

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,11 +24,13 @@ import (
 // log. The tracker decides what an entry does, and Commands turns the tracker's answer into the
 // reply. It has no state of its own, and each request calls it on its own goroutine.
 //
-// Cancels are in cancel.go, and changes to many messages at once are in bulk.go.
+// Schedules are in schedule.go, cancels in cancel.go, and changes to many messages at once in bulk.go.
 type Commands struct {
 	names       names.Deployment
 	log         *jetstream.Log
 	writer      *logWriter
+	tokens      *tokenAnswers
+	queries     *Queries
 	peers       *peer.Client
 	validate    *validator
 	deadLetters deadstore.Config
@@ -37,50 +38,17 @@ type Commands struct {
 	now         func() time.Time
 }
 
-// schedule stores a message for later delivery, and describes it.
-func (c *Commands) schedule(ctx context.Context, target string, r api.ScheduleRequest) (api.Message, error) {
-	if r.Body != "" && r.BodyBase64 != nil {
-		return api.Message{}, request.Invalid(`both "body" and "body_base64" are given; keep one`)
-	}
-	if refusal := c.validate.checkAllowed(target); refusal != nil {
-		return api.Message{}, refusal
-	}
-	h, err := scheduleHeaders(&r)
-	if err != nil {
-		return api.Message{}, err
-	}
-	answer, err := c.writeForTarget(ctx, target, h, append(r.BodyBase64, r.Body...))
-	return answer.Message, err
-}
-
-// scheduleHeaders returns the headers that a publisher would send for the same request.
-func scheduleHeaders(r *api.ScheduleRequest) (nats.Header, error) {
-	h := nats.Header{}
-	r.When.AddTo(h)
-	r.Recurrence.AddTo(h)
-	for name, value := range r.Headers {
-		// Otherwise permission to schedule would also allow cancelling and moving messages.
-		if header.IsOwn(name) {
-			return nil, request.Invalid(`header %s: use the request's own fields, not "headers"`, problem.Quote(name))
-		}
-		h.Set(name, value)
-	}
-	header.AddGiven(h, header.ID, r.ID)
-	header.AddGiven(h, header.Tags, strings.Join(r.Tags, ","))
-	header.AddGiven(h, header.IfExists, r.IfExists)
-	header.AddGiven(h, header.Expires, r.Expires)
-	header.AddGiven(h, header.Delivery, r.Delivery)
-	return h, nil
-}
-
 // Move gives a pending message a new due time.
 func (c *Commands) Move(ctx context.Context, target string, r api.MoveRequest) (api.Reply, error) {
 	h := nats.Header{}
 	r.AddTo(h)
 	h.Set(header.Move, r.ID)
-	answer, err := c.writeForTarget(ctx, target, h, nil)
+	answer, err := c.change(ctx, target, h, r.Attempt)
 	if err != nil {
 		return api.Reply{}, err
+	}
+	if r.Step == api.StepCheck {
+		return api.Reply{Result: api.Checked}, nil
 	}
 	reply := replyFor(answer, api.Moved)
 	if reply.Result == api.Moved {
@@ -89,12 +57,34 @@ func (c *Commands) Move(ctx context.Context, target string, r api.MoveRequest) (
 	return reply, nil
 }
 
-// writeForTarget writes an entry for a target, if this deployment captures the target.
-func (c *Commands) writeForTarget(ctx context.Context, target string, h nats.Header, body []byte) (peer.Answer, error) {
+// change does one step of a cancel or a move on a target. After a check, the answer is empty.
+func (c *Commands) change(ctx context.Context, target string, h nats.Header, attempt api.Attempt) (peer.Answer, error) {
 	if err := c.validate.checkCaptured(target); err != nil {
 		return peer.Answer{}, err
 	}
-	return c.writer.writeForTarget(ctx, target, h, body)
+	if attempt == (api.Attempt{}) {
+		return c.writer.writeForTarget(ctx, target, h, nil)
+	}
+	if !api.IsToken(attempt.Token) {
+		return peer.Answer{}, request.Invalid("token %s: use 16 to 64 random letters, digits, - and _",
+			problem.Quote(attempt.Token))
+	}
+	if _, refusal := header.Parse(h, false, c.now()); refusal != nil {
+		return peer.Answer{}, refusal
+	}
+	switch attempt.Step {
+	case "":
+		if err := c.writer.storeWithToken(ctx, target, h, attempt.Token); err != nil {
+			return peer.Answer{}, err
+		}
+		return c.tokens.await(ctx, attempt.Token)
+	case api.StepResult:
+		return c.tokens.await(ctx, attempt.Token)
+	case api.StepCheck:
+		return peer.Answer{}, nil
+	}
+	return peer.Answer{}, request.Invalid("step %s: use %s or %s, or leave it out",
+		problem.Quote(attempt.Step), api.StepCheck, api.StepResult)
 }
 
 // replyFor converts a tracker's answer to a result. The argument success is the result to give if

@@ -34,6 +34,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
@@ -84,12 +85,16 @@ type Service struct {
 	importer    *importer
 	fastCancels *fastCancels
 	answers     *peer.Answers
+	tokens      *tokenAnswers
 	listener    *peer.Listener
 
-	conn        *nats.Conn
-	names       names.Deployment
-	microConfig micro.Config
-	micro       micro.Service
+	conn      *nats.Conn
+	names     names.Deployment
+	discovery *discovery
+	routes    []route
+	// subscriptions are those that take users' requests.
+	subscriptions []*nats.Subscription
+	tokenListener *nats.Subscription
 }
 
 // New builds a service. It can pass on answers at once, but takes no requests before Start.
@@ -98,6 +103,7 @@ func New(c Config) *Service {
 	now := func() time.Time { return time.Unix(0, c.Now()) }
 	runner := request.NewRunner(conn, c.Logger)
 	answers := peer.NewAnswers(conn, c.Names, c.Instance, c.Logger)
+	tokens := newTokenAnswers(conn, c.Names, answers)
 	deadLetters := deadstore.Config{JetStream: c.JetStream, Names: c.Names}
 	validate := &validator{
 		names:        c.Names,
@@ -134,6 +140,8 @@ func New(c Config) *Service {
 			names:       c.Names,
 			log:         c.Log,
 			writer:      writer,
+			tokens:      tokens,
+			queries:     queries,
 			peers:       peers,
 			validate:    validate,
 			deadLetters: deadLetters,
@@ -187,6 +195,7 @@ func New(c Config) *Service {
 			now:      now,
 		},
 		answers: answers,
+		tokens:  tokens,
 		listener: &peer.Listener{
 			Conn:       conn,
 			Names:      c.Names,
@@ -197,14 +206,9 @@ func New(c Config) *Service {
 			Instance:   &localInstance{manager: c.Processors, versions: c.Versions, meter: c.Meter, problems: c.Problems},
 		},
 
-		conn:  conn,
-		names: c.Names,
-		microConfig: micro.Config{
-			Name:        "delayer",
-			Version:     c.Settings().Version,
-			Description: "Delayed messages that can be cancelled",
-			Metadata:    map[string]string{"name": c.Names.Name, "instance": c.Instance},
-		},
+		conn:      conn,
+		names:     c.Names,
+		discovery: newDiscovery(c.Settings().Version, c.Names.Name, c.Instance),
 	}
 }
 
@@ -254,7 +258,7 @@ func (s *Service) Start(ctx context.Context) error {
 		return err
 	}
 	var err error
-	s.micro, err = micro.AddService(s.conn, s.microConfig)
+	s.tokenListener, err = s.tokens.listen()
 	if err != nil {
 		return err
 	}
@@ -263,23 +267,62 @@ func (s *Service) Start(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	subscriptions, err := s.discovery.listen(s.conn)
+	s.subscriptions = append(s.subscriptions, subscriptions...)
+	return err
 }
 
 func (s *Service) addEndpoint(ctx context.Context, e endpoint) error {
-	root := s.names.API(e.verb, "")
-	handler := micro.HandlerFunc(func(r micro.Request) {
-		target := strings.TrimPrefix(r.Subject()[len(root):], ".")
-		if e.verb == api.Cancel && s.fastCancels.try(ctx, r.Reply(), target, r.Data()) {
+	subject := s.names.API(e.verb, e.target)
+	r := route{endpoint: e, root: s.names.API(e.verb, ""), subject: subject, stats: s.discovery.add(e.name, subject)}
+	s.routes = append(s.routes, r)
+	subscription, err := s.conn.QueueSubscribe(subject, micro.DefaultQueueGroup, func(msg *nats.Msg) {
+		s.serve(ctx, &r, msg)
+	})
+	if err != nil {
+		return err
+	}
+	s.subscriptions = append(s.subscriptions, subscription)
+	// At a pending limit, requests would be dropped with no reply. So there is no such limit. The
+	// callback never blocks, and the runner limits the number of requests.
+	return subscription.SetPendingLimits(-1, -1)
+}
+
+// route is an endpoint that takes requests.
+type route struct {
+	endpoint
+	// root is the endpoint's subject without the target.
+	root    string
+	subject string
+	stats   *endpointStats
+}
+
+// serve starts the work on a user's request. It never blocks.
+func (s *Service) serve(ctx context.Context, r *route, msg *nats.Msg) {
+	from := caller{runner: s.Runner, stats: r.stats, replyTo: msg.Reply, received: time.Now()}
+	target := strings.TrimPrefix(msg.Subject[len(r.root):], ".")
+	if r.verb == api.Cancel && s.fastCancels.try(ctx, from, target, msg.Data) {
+		return
+	}
+	s.Runner.Go(request.WithHeader(ctx, msg.Header), target, msg.Data, r.handle, from.respond)
+}
+
+// ServeHeld serves a request that arrived on another subscription, as its endpoint would. Call it
+// only after Start has returned. It never blocks.
+func (s *Service) ServeHeld(ctx context.Context, msg *nats.Msg) {
+	for i := range s.routes {
+		r := &s.routes[i]
+		matches := msg.Subject == r.root
+		if r.target != "" {
+			matches = strings.HasPrefix(msg.Subject, r.root+".")
+		}
+		if matches {
+			s.serve(ctx, r, msg)
 			return
 		}
-		s.Runner.Serve(ctx, r.Reply(), target, r.Data(), e.handle)
-	})
-	// If one endpoint reached its pending limit, micro would stop the whole service. So there is no
-	// such limit. The handler never blocks, and the runner limits the number of requests.
-	return s.micro.AddEndpoint(e.name, handler,
-		micro.WithEndpointSubject(s.names.API(e.verb, e.target)),
-		micro.WithEndpointPendingLimits(-1, -1))
+	}
+	s.Runner.Respond(msg.Reply, nil, request.Invalid(`%s is not a subject of the API; "nats micro info delayer" lists them`,
+		problem.Quote(msg.Subject)))
 }
 
 // Answer sends a tracker's answer to the instance that waits for it. It does not wait for a reply,
@@ -294,15 +337,20 @@ func (s *Service) Answer(from *model.Answer) {
 	if from.Refusal != nil {
 		answer.Refusal = from.Refusal.Text()
 	}
+	if token, hasToken := api.TokenOf(from.Ask); hasToken {
+		s.tokens.put(token, answer)
+		return
+	}
 	s.answers.Send(answer)
 }
 
 // StopAccepting makes the server send users' requests to other instances. The service still
 // handles the requests that are already on their way to it, and those from other instances.
 func (s *Service) StopAccepting() {
-	if s.micro != nil {
-		_ = s.micro.Stop() // This fails only on a closed connection.
+	for _, subscription := range s.subscriptions {
+		_ = subscription.Drain() // This fails only on a closed connection.
 	}
+	s.subscriptions = nil
 	if s.conn.IsConnected() {
 		// The round trip brings in the requests that the server has already routed here.
 		_ = s.conn.FlushTimeout(time.Second)
@@ -315,4 +363,7 @@ func (s *Service) Stop() {
 	s.Runner.Close()
 	// The running requests needed their answers from other instances until now.
 	s.listener.Stop()
+	if s.tokenListener != nil {
+		_ = s.tokenListener.Unsubscribe() // This fails only on a closed connection.
+	}
 }

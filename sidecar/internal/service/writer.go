@@ -29,6 +29,16 @@ var errUnconfirmed = &api.Error{
 	Text:   "the request is stored and will apply, but its result is not known yet; ask again, or see the status",
 }
 
+// duplicateError means that the log dropped an entry, because the entry at seq had the same Nats-Msg-Id.
+type duplicateError struct {
+	msgID string
+	seq   uint64
+}
+
+func (e *duplicateError) Error() string {
+	return fmt.Sprintf("the log's entry #%d had the %s %s too", e.seq, header.MsgID, problem.Quote(e.msgID))
+}
+
 // logWriter appends entries to the log, and waits for the answer of the tracker that applies each
 // entry. It is safe for concurrent use.
 type logWriter struct {
@@ -42,6 +52,18 @@ type logWriter struct {
 // writeForTarget writes an entry on the subject that a publisher would use for the target.
 func (w *logWriter) writeForTarget(ctx context.Context, target string, h nats.Header, body []byte) (peer.Answer, error) {
 	return w.checkAndWrite(ctx, &nats.Msg{Subject: w.names.Publish(target), Header: h, Data: body})
+}
+
+// storeWithToken stores a cancel or a move, unless the log already has the entry with this token. It
+// waits only for the acknowledgement.
+func (w *logWriter) storeWithToken(ctx context.Context, target string, h nats.Header, token string) error {
+	h.Set(header.Ask, api.AskFor(token))
+	h.Set(header.MsgID, api.AskFor(token))
+	entry := &nats.Msg{Subject: w.names.Publish(target), Header: h}
+	if _, err := w.js.PublishMsg(ctx, entry); err != nil {
+		return w.explainPublishError(entry, err)
+	}
+	return nil
 }
 
 // writeToPartition writes an entry that applies to all subjects of a partition, such as a cancel by tag.
@@ -92,9 +114,7 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 	// A fast cancel uses its ask as its Nats-Msg-Id. If that is a duplicate, the first attempt was
 	// stored, and its answer will come.
 	if msgID := entry.Header.Get(header.MsgID); ack.Duplicate && msgID != ask {
-		return peer.Answer{}, problem.New(problem.Conflict,
-			"%s %s: a recent message, #%d, had the same ID, so this one was dropped; use a new ID to schedule again",
-			header.MsgID, problem.Quote(msgID), ack.Sequence)
+		return peer.Answer{}, &duplicateError{msgID: msgID, seq: ack.Sequence}
 	}
 	select {
 	case answer := <-arrived:
@@ -106,6 +126,9 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 
 func (w *logWriter) explainPublishError(entry *nats.Msg, err error) error {
 	stream := w.names.LogStream()
+	if text := api.TooLargeText(err, stream, entry, w.js.Conn().MaxPayload()); text != "" {
+		return problem.New(problem.TooLarge, "%s", text)
+	}
 	var refusal *natsjs.APIError
 	switch {
 	case !errors.As(err, &refusal):
@@ -119,10 +142,10 @@ func (w *logWriter) explainPublishError(entry *nats.Msg, err error) error {
 	return fmt.Errorf("stream %s refused the request: %s", stream, refusal.Description)
 }
 
-// hasBrokerHeader reports whether one of the headers is an instruction to the server.
+// hasBrokerHeader reports whether one of the headers is an instruction that the server may refuse.
 func hasBrokerHeader(h nats.Header) bool {
 	for name := range h {
-		if header.IsBrokers(name) {
+		if header.IsBrokers(name) && name != header.MsgID {
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -30,13 +31,15 @@ type Config struct {
 }
 
 // Deployment is a connection to one deployment. Use creates it, and it is valid until the function
-// given to Use returns. Its fields do not change, so any goroutine may use it.
+// given to Use returns. Any goroutine may use it.
 type Deployment struct {
 	Conn   *connect.Conn
 	Client *client.Client
 	Names  names.Deployment
 
 	timeout time.Duration
+	// clientHandlesDenials is set by LeaveDenialsToClient.
+	clientHandlesDenials atomic.Bool
 }
 
 // Use connects to a deployment, calls run, and closes the connection.
@@ -47,17 +50,18 @@ func Use(ctx context.Context, config Config, run func(context.Context, *Deployme
 	}
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	conn, err := connect.Once(config.Connection, config.Timeout, abortOnServerError(deploymentNames, abort))
+	d := &Deployment{Names: deploymentNames, timeout: config.Timeout}
+	d.Conn, err = connect.Once(config.Connection, config.Timeout, d.abortOnServerError(abort))
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	delayer, err := client.New(conn.Conn, client.WithName(config.Name), client.WithPrefix(config.Prefix))
+	defer d.Conn.Close()
+	d.Client, err = client.New(d.Conn.Conn, client.WithName(config.Name), client.WithPrefix(config.Prefix))
 	if err != nil {
 		return err
 	}
 
-	err = run(ctx, &Deployment{Conn: conn, Client: delayer, Names: deploymentNames, timeout: config.Timeout})
+	err = run(ctx, d)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf(`no answer within %s (%w); see "delayer status", or raise --timeout`,
 			display.Duration(config.Timeout), err)
@@ -67,11 +71,14 @@ func Use(ctx context.Context, config Config, run func(context.Context, *Deployme
 
 // abortOnServerError ends the command when the server reports an error. A request that the server
 // denies gets no reply, only an asynchronous error, so the command would otherwise time out.
-func abortOnServerError(deployment names.Deployment, abort context.CancelCauseFunc) nats.Option {
-	settingsSubject := strconv.Quote(deployment.API(api.Settings, ""))
+func (d *Deployment) abortOnServerError(abort context.CancelCauseFunc) nats.Option {
+	settingsSubject := strconv.Quote(d.Names.API(api.Settings, ""))
 	return nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		// A publisher may not be allowed to read the settings, and "delayer pub" works without them.
 		if strings.Contains(err.Error(), settingsSubject) {
+			return
+		}
+		if d.clientHandlesDenials.Load() && strings.Contains(err.Error(), "Permissions Violation for Publish") {
 			return
 		}
 		if errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), `Subscription to "_INBOX`) {
@@ -81,7 +88,12 @@ func abortOnServerError(deployment names.Deployment, abort context.CancelCauseFu
 	})
 }
 
-var errInterrupted = errors.New("interrupted")
+// LeaveDenialsToClient keeps a denied publish from ending the command. Call it before a cancel or a move
+// on one subject, for which the client notices a denial itself, and tries another way.
+func (d *Deployment) LeaveDenialsToClient() { d.clientHandlesDenials.Store(true) }
+
+// ErrInterrupted means that the user has interrupted the command.
+var ErrInterrupted = errors.New("interrupted")
 
 // ExplainCancellation replaces the words "context canceled" in an error with the reason that ctx
 // ended. If no reason was given, the user has interrupted the command.
@@ -92,7 +104,7 @@ func ExplainCancellation(ctx context.Context, err error) error {
 	}
 	before, after, _ := strings.Cut(err.Error(), context.Canceled.Error())
 	if errors.Is(cause, context.Canceled) {
-		cause = errInterrupted
+		cause = ErrInterrupted
 		// An error with words of its own has already said how far the command got.
 		if before == "" {
 			after += "; a change that was sent may still apply"
