@@ -210,4 +210,8 @@ type SettingsReply struct {
 	RetryFor   string `json:"retry_for"`
 	TrimAfter  string `json:"trim_after"`
 	IndexLimit int64  `json:"index_limit"`
+
+	// CoreRate and CoreByteRate are negative if they are turned off.
+	CoreRate     int64 `json:"core_rate"`
+	CoreByteRate int64 `json:"core_byte_rate"`
 }
