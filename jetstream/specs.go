@@ -110,7 +110,8 @@ func checkLog(got *natsjs.StreamConfig, layout streams.Layout, maxPayload int64)
 	partitions := partitionsOf(got)
 	if partitions > 0 && layout.Partitions > 0 && partitions != layout.Partitions {
 		return provision.Unusable("stream %s has %d partitions, not %d, and that is fixed once it is created; "+
-			"use --partitions %[2]d, or another --name", got.Name, partitions, layout.Partitions)
+			`use --partitions %[2]d; to change the number, run "delayer export" there and "delayer import" in a new `+
+			`deployment, as in "Changing the number of partitions" in docs/guides/export.md`, got.Name, partitions, layout.Partitions)
 	}
 	if partitions != 0 {
 		layout.Partitions = partitions

@@ -74,7 +74,7 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 		"schedule the messages of a stream, as 'STREAM:FILTER=TARGET [delay=15m] [id-header=NAME] [start=first]'; "+
 			`can be repeated; "none" removes all sources`)
 	flags.IntVar(&config.Partitions, "partitions", 0,
-		"number of partitions in the log; cannot change once the log exists (default 16)")
+		"number of partitions in the log; to change it later, export and import (default 16)")
 	flags.IntVar(&config.Replicas, "replicas", 0,
 		"number of replicas for the streams and buckets that it creates "+
 			"(default: as many as the deployment has; for a new one, 3 on a cluster and otherwise 1)")
