@@ -3,12 +3,20 @@
 groups:
   - name: delayer
     rules:
+      # A deployment counts as absent if it was seen in the last day, and then for as long as its job has
+      # a target. A sidecar reports delayer_partitions only while it has its streams open.
       - alert: DelayerAbsent
-        expr: absent(delayer_ready)
+        expr: >-
+          (
+            group by (job) (max_over_time(delayer_ready[1d]))
+            or group by (job) (ALERTS{alertname="DelayerAbsent"} and on (job) up)
+          )
+          unless on (job) (delayer_ready == 1 or delayer_partitions)
+          or on () absent(delayer_ready)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: 'No sidecar is being scraped, so nothing may be leaving.'
+          summary: 'No working sidecar is being scraped{{ with $labels.job }} in job {{ . }}{{ end }}, so nothing may be leaving.'
       - alert: DelayerInstanceDown
         expr: up == 0 and on (job, instance) max_over_time(delayer_info[1h])
         for: 2m

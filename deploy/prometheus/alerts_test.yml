@@ -75,3 +75,39 @@ tests:
           - {labels: '{alertname="DelayerProcessorVersionsDiffer"}', value: 1}
           - {labels: '{alertname="DelayerIndexVacant"}', value: 1}
           - {labels: '{alertname="DelayerLongPause"}', value: 1}
+  - name: absence is judged for each deployment
+    interval: 1m
+    input_series:
+      - {series: 'delayer_ready{job="alive",instance="a"}', values: 1x1600}
+      - {series: 'delayer_ready{job="alive",instance="b"}', values: 1x10 stale}
+      - {series: 'delayer_ready{job="down",instance="c"}', values: 1x10 stale}
+      - {series: 'up{job="down",instance="c"}', values: 1x10 0x1590}
+      - {series: 'delayer_ready{job="removed",instance="d"}', values: 1x10 stale}
+      - {series: 'delayer_ready{job="back",instance="e"}', values: 1x10 stale _x10 1x1600}
+      - {series: 'up{job="back",instance="e"}', values: 1x1600}
+      - {series: 'delayer_ready{job="starting",instance="f"}', values: 0x25 1x1600}
+      - {series: 'delayer_ready{job="loading",instance="g"}', values: 0x1600}
+      - {series: 'delayer_partitions{job="loading",instance="g"}', values: 16x1600}
+      - {series: 'up{job="other",instance="h"}', values: 0x1600}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DelayerAbsent",alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="down"}', value: 1}
+          - {labels: '{job="removed"}', value: 1}
+          - {labels: '{job="back"}', value: 1}
+          - {labels: '{job="starting"}', value: 1}
+      - expr: count by (job) (ALERTS{alertname="DelayerAbsent",alertstate="firing"})
+        eval_time: 26h
+        exp_samples:
+          - {labels: '{job="down"}', value: 1}
+  - name: with no sidecar ever scraped, absence has no job
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other",instance="a"}', values: 1x10}
+    alert_rule_test:
+      - alertname: DelayerAbsent
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: 'No working sidecar is being scraped, so nothing may be leaving.'}

@@ -187,7 +187,7 @@ func promtool(t *testing.T, input string, args ...string) {
 var (
 	// Once the matches of notMetrics are removed from a query, only its metrics, functions and
 	// operators are left.
-	notMetrics  = regexp.MustCompile(`\{[^}]*\}|\[[^]]*\]|\b(by|on) \([^)]*\)|\b(and|up)\b`)
+	notMetrics  = regexp.MustCompile(`\{[^}]*\}|\[[^]]*\]|\b(by|on) \([^)]*\)|\b(and|or|unless|up|ALERTS)\b`)
 	metricNames = regexp.MustCompile(`\b[a-zA-Z_]\w*( *\()?`)
 )
 
@@ -219,7 +219,7 @@ func TestAlertsAndGrafanaQueryOnlyRealMetrics(t *testing.T) {
 	rig.Must(0, os.WriteFile(rules, []byte(asRules), 0o600))(t)
 	promtool(t, "", "check", "rules", rules)
 
-	alertRule := regexp.MustCompile(`alert: (\w+)\n *expr: (.*)`)
+	alertRule := regexp.MustCompile(`(?s)alert: (\w+)\n *expr: (.*?)\n *(?:for|labels):`)
 	for _, alert := range alertRule.FindAllStringSubmatch(read("deploy/prometheus/alerts.yml"), -1) {
 		queries = append(queries, alert[2])
 		rig.Contains(t, read("deploy/prometheus/alerts_test.yml"), `"`+alert[1]+`"`)
