@@ -1,4 +1,5 @@
 # Sidecars for a nats-server that you run. docs/guides/install.md has the commands.
+# That server needs a persistent volume, and "sync_interval: always" in its jetstream block.
 apiVersion: v1
 kind: Service
 metadata:
@@ -32,6 +33,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: delayer
+      # The alerts tell deployments apart by their Prometheus job, so give each deployment its own.
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "7420"
@@ -59,9 +61,6 @@ spec:
           env:
             - name: NATS_URL
               value: nats://nats:4222
-            # Use 3 on a cluster. This setting applies only when the streams are first created.
-            - name: DELAYER_REPLICAS
-              value: "1"
             - name: DELAYER_HTTP_TOKEN
               valueFrom:
                 secretKeyRef:

@@ -9,8 +9,8 @@
 // deploy/. Each command must exit with 0, and curl is set up to fail on an HTTP error. An export or
 // a cd lasts for the rest of the page.
 //
-//   - Each page gets an embedded nats-server. The command "nats-server -js" stands for that server,
-//     and "delayer serve --embedded" replaces it.
+//   - Each page gets an embedded nats-server. The command "nats-server -c deploy/nats-server.conf"
+//     stands for that server, and "delayer serve --embedded" replaces it.
 //   - Each page also gets a "delayer serve", unless the page starts a sidecar itself first.
 //   - Every loopback address is replaced by a free one, whether it is written on the page or is a
 //     flag's default. A command may not name any other host.

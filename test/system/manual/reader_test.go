@@ -117,7 +117,7 @@ func (r *reader) take(s step) error {
 			}
 		}
 		return fmt.Errorf("no command with %q has run", s.text)
-	case s.text == "nats-server -js":
+	case s.text == "nats-server -js", s.text == "nats-server -c deploy/nats-server.conf":
 		return r.needServer()
 	case s.lasting:
 		r.preamble += s.text + "\n"

@@ -51,17 +51,38 @@ func TestTheCommandsOfTheContainerFilesWork(t *testing.T) {
 	t.Run("StatefulSet", func(t *testing.T) { runStatefulSet(t, built) })
 }
 
+// durableServer returns the options that a command line gives nats-server. It requires that they
+// survive a reboot and a power loss.
+func durableServer(t *testing.T, args ...string) *server.Options {
+	t.Helper()
+	flags := flag.NewFlagSet("nats-server", flag.ContinueOnError)
+	options := rig.Must(server.ConfigureOptions(flags, args, nil, nil, nil))(t)
+	rig.Equal(t, "whether JetStream is on", options.JetStream, true)
+	rig.Equal(t, "whether the server syncs before it acknowledges", options.SyncAlways, true)
+	rig.Equal(t, "whether the server has a store_dir", options.StoreDir != "", true)
+	return options
+}
+
+func TestTheShippedServerConfigSurvivesARebootAndAPowerLoss(t *testing.T) {
+	t.Parallel()
+	durableServer(t, "-c", checkout+"/deploy/nats-server.conf")
+}
+
 func runCompose(t *testing.T, built image) {
 	var file struct {
 		Services map[string]struct {
-			Command, Ports []string
-			Environment    map[string]string
-			Healthcheck    struct{ Test []string }
+			Command, Ports, Volumes []string
+			Environment             map[string]string
+			Healthcheck             struct{ Test []string }
 		}
 	}
 	rig.Must(0, yaml.Unmarshal(rig.Must(os.ReadFile(checkout+"/deploy/compose.yaml"))(t), &file))(t)
-	serverFlags := flag.NewFlagSet("nats-server", flag.ContinueOnError)
-	given := rig.Must(server.ConfigureOptions(serverFlags, file.Services["nats"].Command, nil, nil, nil))(t)
+	nats := file.Services["nats"]
+	onHost, mounted, _ := strings.Cut(nats.Volumes[1], ":")
+	inContainer, _, _ := strings.Cut(mounted, ":")
+	nats.Command[slices.Index(nats.Command, inContainer)] = checkout + "/deploy/" + onHost
+	given := durableServer(t, nats.Command...)
+	rig.Equal(t, "the volume of the store", nats.Volumes[0], "jetstream:"+given.StoreDir)
 	r := rig.New(t, func(options *server.Options) { options.JetStream = given.JetStream })
 
 	service := file.Services["delayer"]
