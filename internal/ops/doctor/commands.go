@@ -41,7 +41,7 @@ func (c commands) serve(subjects []string, partitions, replicas int) string {
 	if partitions > 0 {
 		arguments = append(arguments, fmt.Sprint("--partitions=", partitions))
 	}
-	if replicas > 1 {
+	if replicas > 0 {
 		arguments = append(arguments, fmt.Sprint("--replicas=", replicas))
 	}
 	return c.delayer(arguments...)

@@ -39,6 +39,10 @@ type exam struct {
 	commands commands
 	findings findings
 
+	// account is nil if JetStream did not describe the account.
+	account *natsjs.AccountInfo
+	// serverMetadata is the connected server's, if it gave any.
+	serverMetadata map[string]string
 	// streams has the deployment's streams and buckets, in the order of specs.
 	streams []stream
 	// clocks has a reading for each answer that carried a server's time.
@@ -59,7 +63,15 @@ func Run(ctx context.Context, js natsjs.JetStream, config Config) Report {
 		commands: commands{names: config.Names, connectFlags: config.Reach},
 	}
 	login, loginErr := e.readPermissions(ctx)
+	if e.conn.IsSystemAccount() {
+		// No deployment can be in this account, but only this account sees the servers' stores.
+		e.checkServer(nil)
+		e.checkStorage(ctx)
+		e.findings.skipOthers("this login is the system account's; run the doctor with the sidecar's login too")
+		return e.findings.report()
+	}
 	account, accountErr := askJetStream(ctx, e.asker, js.AccountInfo)
+	e.account = account
 	e.checkServer(account)
 	e.checkJetStream(account, accountErr)
 	e.readStreams(ctx)
@@ -72,7 +84,8 @@ func Run(ctx context.Context, js natsjs.JetStream, config Config) Report {
 	}
 	e.checkStreams()
 	e.checkLimits(account, accountErr)
-	e.checkReplicas(account)
+	e.checkStorage(ctx)
+	e.checkReplicas()
 	e.checkClocks()
 	e.checkSidecars(ctx, sidecarErr)
 	e.checkInbox()
@@ -84,10 +97,6 @@ func Run(ctx context.Context, js natsjs.JetStream, config Config) Report {
 func Unreachable(cause error) Report {
 	var found findings
 	found.addError(serverCheck, cause.Error(), "check the connection flags")
-	for _, check := range allChecks {
-		if check != serverCheck {
-			found.add(check, Skipped, "there is no connection")
-		}
-	}
+	found.skipOthers("there is no connection")
 	return found.report()
 }

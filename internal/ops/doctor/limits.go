@@ -15,7 +15,7 @@ func (e *exam) checkLimits(account *natsjs.AccountInfo, err error) {
 	var tier natsjs.Tier
 	if account == nil {
 		e.findings.add(limitsCheck, Skipped, "the account's limits are unknown: %v", err)
-	} else if found, exists := e.accountTier(account); exists {
+	} else if found, exists := tierOf(account, e.wantedReplicas()); exists {
 		tier = found
 		e.checkAccount(&tier)
 	} else {
@@ -34,16 +34,6 @@ func (e *exam) checkLimits(account *natsjs.AccountInfo, err error) {
 		e.findings.pass(limitsCheck,
 			"the account uses %s, and has no limit but the server's disk and max_file_store", used)
 	}
-}
-
-// accountTier returns the account's usage and limits that apply to the deployment. A JWT can set
-// separate limits, called tiers, for each number of replicas, and may have none for ours.
-func (e *exam) accountTier(account *natsjs.AccountInfo) (tier natsjs.Tier, exists bool) {
-	if len(account.Tiers) == 0 {
-		return account.Tier, true
-	}
-	tier, exists = account.Tiers[fmt.Sprint("R", e.wantedReplicas())]
-	return tier, exists
 }
 
 // raiseAccountLimit returns the advice to raise one of the account's limits.
@@ -178,55 +168,4 @@ func (e *exam) checkConsumerRoom(s stream, perInstance, accountLimit int) {
 		finding.fix("raise the limit").
 			command(e.commands.nats("stream", "edit", s.name, fmt.Sprint("--max-consumers=", 2*needed)))
 	}
-}
-
-// wantedReplicas returns the configured number of replicas, or the log's if that is higher.
-func (e *exam) wantedReplicas() int {
-	if log := e.logStream().info; log != nil {
-		return max(log.Config.Replicas, e.config.Replicas)
-	}
-	return max(e.config.Replicas, 1)
-}
-
-// checkReplicas checks that the wanted number of replicas can be had. account may be nil.
-func (e *exam) checkReplicas(account *natsjs.AccountInfo) {
-	wanted := e.wantedReplicas()
-	log := e.logStream()
-	isLogUnreadable := log.info == nil && !log.isMissing()
-	hasTier := true
-	if account != nil {
-		_, hasTier = e.accountTier(account)
-	}
-	knownServers := len(e.conn.Servers())
-
-	switch {
-	case !hasTier:
-		e.findings.add(replicasCheck, Fault, "the account has no storage for streams with %d replicas", wanted).
-			fix(fmt.Sprintf("give the account's JWT limits for the tier R%d, or change --replicas", wanted))
-	case log.info != nil && log.info.Config.Replicas == wanted:
-		e.findings.add(replicasCheck, OK, "the log has %s", replicaCount(wanted))
-	case isLogUnreadable && e.config.Replicas <= 1:
-		e.findings.add(replicasCheck, Skipped, "the log's replicas are unknown: %v", log.err)
-	case wanted == 1:
-		e.findings.add(replicasCheck, OK, "1 replica is asked for, which needs no cluster")
-	case !e.isJetStreamLocal():
-		e.findings.add(replicasCheck, Skipped, "the servers of another JetStream cannot be counted from here")
-	case e.conn.ConnectedClusterName() == "":
-		e.findings.add(replicasCheck, Fault, "%d replicas need a cluster, and this server is not in one", wanted).
-			fix("use --replicas 1, or run a cluster")
-	case knownServers < wanted:
-		// This is only a warning, because a cluster need not advertise all of its servers.
-		e.findings.add(replicasCheck, Warning, "%d replicas are asked for, and the cluster shows %d servers",
-			wanted, knownServers).
-			fix("lower --replicas, or add servers")
-	default:
-		e.findings.add(replicasCheck, OK, "the cluster has enough servers for %d replicas", wanted)
-	}
-}
-
-func replicaCount(count int) string {
-	if count == 1 {
-		return "1 replica"
-	}
-	return fmt.Sprintf("%d replicas", count)
 }

@@ -19,8 +19,9 @@ const userInfoSubject = "$SYS.REQ.USER.INFO"
 // userInfo is the part of the server's answer that the doctor uses.
 type userInfo struct {
 	Server struct {
-		ID   string
-		Time time.Time
+		ID       string
+		Time     time.Time
+		Metadata map[string]string
 	}
 	Data *struct {
 		// Permissions is nil if the login may do anything.
@@ -62,8 +63,8 @@ func (r subjectRules) satisfy(n need) bool {
 	})
 }
 
-// readPermissions asks the server for the login's permissions, and takes a reading of the server's
-// clock. It returns nil if the login may do anything. Any error is a skipReason.
+// readPermissions asks the server for the login's permissions, and notes the server's clock and
+// metadata. It returns nil if the login may do anything. Any error is a skipReason.
 func (e *exam) readPermissions(ctx context.Context) (*permissions, error) {
 	sent := time.Now()
 	info, err := ask(ctx, e.asker, e.requestUserInfo)
@@ -74,6 +75,7 @@ func (e *exam) readPermissions(ctx context.Context) (*permissions, error) {
 		return nil, skipReason("the login's permissions are unknown: the server does not tell them on " + userInfoSubject)
 	}
 	e.addClockReading("the server at "+e.conn.ConnectedAddr(), sent, info.Server.Time)
+	e.serverMetadata = info.Server.Metadata
 	return info.Data.Permissions, nil
 }
 

@@ -27,6 +27,7 @@ const (
 	permissionsCheck = "permissions"
 	jetStreamCheck   = "jetstream"
 	limitsCheck      = "limits"
+	storageCheck     = "storage"
 	replicasCheck    = "replicas"
 	subjectsCheck    = "subjects"
 	streamsCheck     = "streams"
@@ -38,7 +39,7 @@ const (
 
 // allChecks gives the order of the checks in a report.
 var allChecks = []string{
-	serverCheck, permissionsCheck, jetStreamCheck, limitsCheck, replicasCheck, subjectsCheck,
+	serverCheck, permissionsCheck, jetStreamCheck, limitsCheck, storageCheck, replicasCheck, subjectsCheck,
 	streamsCheck, clocksCheck, sidecarsCheck, partitionsCheck, targetsCheck,
 }
 
@@ -99,10 +100,22 @@ func (f *findings) addError(check, text, defaultFix string) {
 
 // pass adds an OK finding, unless the check already has a finding.
 func (f *findings) pass(check, format string, args ...any) {
-	hasFinding := slices.ContainsFunc(f.list, func(finding *Finding) bool { return finding.Check == check })
-	if !hasFinding {
+	if !f.has(check) {
 		f.add(check, OK, format, args...)
 	}
+}
+
+// skipOthers reports each check that has no finding as skipped.
+func (f *findings) skipOthers(reason string) {
+	for _, check := range allChecks {
+		if !f.has(check) {
+			f.add(check, Skipped, "%s", reason)
+		}
+	}
+}
+
+func (f *findings) has(check string) bool {
+	return slices.ContainsFunc(f.list, func(finding *Finding) bool { return finding.Check == check })
 }
 
 // report sorts the findings by check, drops repeats, and counts them.

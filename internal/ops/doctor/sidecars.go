@@ -15,6 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 )
 
 // A sidecar's status describes problems and refusals in words, without codes, so the doctor
@@ -83,6 +84,7 @@ func (e *exam) checkSidecars(ctx context.Context, settingsErr error) {
 		e.reportNoStatus(ctx, err)
 	default:
 		e.checkProblems(&status)
+		e.checkFormatLevel(&status)
 		e.checkPartitions(&status)
 		e.checkTargets(&status)
 	}
@@ -97,7 +99,7 @@ func (e *exam) reportNoStatus(ctx context.Context, err error) {
 	}
 
 	name := e.config.Names.Name
-	serve := e.commands.serve(e.config.Subjects, e.config.Partitions, e.wantedReplicas())
+	serve := e.commands.serve(e.config.Subjects, e.config.Partitions, e.config.Replicas)
 	switch {
 	case !errors.Is(err, nats.ErrNoResponders):
 		e.findings.add(sidecarsCheck, Fault, "a sidecar listens, but gives no answer: %v", err).
@@ -163,6 +165,17 @@ func (e *exam) checkProblems(status *api.StatusReply) {
 	}
 	e.findings.pass(sidecarsCheck, "%d running, with %d pending and %d overdue",
 		len(status.Instances), status.Pending, status.Overdue)
+}
+
+// checkFormatLevel warns of an upgrade that is not finished. The first release's status has no level.
+func (e *exam) checkFormatLevel(status *api.StatusReply) {
+	inForce := max(status.FormatLevel, 1)
+	if inForce < int(level.Current) {
+		e.findings.add(sidecarsCheck, Warning,
+			"the deployment is at format level %d and this delayer at %d, so upgraded instances wait and own nothing",
+			inForce, level.Current).
+			fix("upgrade the remaining instances; the level rises by itself once the last of them has stopped")
+	}
 }
 
 // checkPartitions looks for partitions with no owner, and for vacant instance indexes.

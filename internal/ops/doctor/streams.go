@@ -31,10 +31,11 @@ func (s stream) isMissing() bool {
 // The log comes first, and the control bucket last.
 func (e *exam) specs() []provision.Spec {
 	layout := e.config.Layout
-	layout.Replicas = max(layout.Replicas, 1)
-	if layout.Subjects == nil {
-		layout.Subjects = []string{">"}
+	layout.Replicas = 1
+	if e.streams != nil {
+		layout.Replicas = e.wantedReplicas()
 	}
+	layout.Subjects = layout.SubjectsOrAll()
 	return append(jetstream.Specs(layout, e.conn.MaxPayload()),
 		buckets.CancelSpec(layout.Names, layout.Replicas),
 		buckets.ControlSpec(layout.Names, layout.Replicas),
@@ -189,11 +190,11 @@ func (e *exam) checkStream(got *natsjs.StreamConfig, spec provision.Spec) {
 	case got.Storage != natsjs.FileStorage:
 		e.findings.add(streamsCheck, Warning, "stream %s is in memory, and is lost when its server stops", got.Name).
 			fix(e.howToRecreate(got.Name))
-	case got.Replicas < e.config.Replicas:
+	case got.Replicas < e.wantedReplicas():
 		e.findings.add(streamsCheck, Warning, "stream %s has %s, not %d",
-			got.Name, replicaCount(got.Replicas), e.config.Replicas).
+			got.Name, replicaCount(got.Replicas), e.wantedReplicas()).
 			fix("edit the stream").
-			command(e.commands.nats("stream", "edit", got.Name, fmt.Sprint("--replicas=", e.config.Replicas)))
+			command(e.commands.nats("stream", "edit", got.Name, fmt.Sprint("--replicas=", e.wantedReplicas())))
 	}
 }
 

@@ -65,11 +65,14 @@ func retryIfStalled(run func() diagnosis) diagnosis {
 }
 
 // requireHealthy runs "delayer doctor", and requires that every check is made and finds nothing wrong.
+// The exception is the server's storage, which only the system account can see.
 func requireHealthy(r *rig.Rig, args ...string) diagnosis {
 	r.T.Helper()
 	d := doctorCommand(r, args...)
 	for _, finding := range d.Findings {
-		rig.Equal(r.T, finding.Text, finding.Status, doctor.OK)
+		if finding.Check != "storage" || finding.Status != doctor.Skipped {
+			rig.Equal(r.T, finding.Text, finding.Status, doctor.OK)
+		}
 	}
 	return d
 }

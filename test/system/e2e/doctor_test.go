@@ -29,7 +29,7 @@ func TestDoctorFindsNoFaultOnAHealthyServerAndChangesNothing(t *testing.T) {
 	s := r.Sidecar(sidecar.Config{Subjects: []string{"orders.>"}, Partitions: 4})
 	r.Publish("orders.a", "", inHour)
 	d := requireHealthy(r, "-s", proxy.URL)
-	rig.Equal(t, "checks", len(d.Findings), 11)
+	rig.Equal(t, "checks", len(d.Findings), 12)
 	d.has("ok", "sidecars", "1 running, with 1 pending")
 	config := tempFile(t, "delayer.yaml", savedOnWindows([]byte("partitions: 8\nhistory: 2h")))
 	doctorCommand(r, "--config", config).faults(1).has("fault", "streams", "use --partitions 4")
@@ -61,7 +61,7 @@ func TestDoctorSkipsWhatALoginMayNotCheck(t *testing.T) {
 
 	noInbox := doctorCommand(r, "--user", "operator", "--password", "p").faults(1)
 	noInbox.has("fault", "permissions", "--inbox-prefix")
-	rig.Equal(t, "checks skipped", noInbox.Skipped, 9)
+	rig.Equal(t, "checks skipped", noInbox.Skipped, 10)
 
 	refused := doctorCommand(r, "-s", strings.Replace(r.URL, "//", "//shop:hunter2@", 1)).faults(1)
 	finding := refused.has("fault", "server", "refused the login")
