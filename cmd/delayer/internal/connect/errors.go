@@ -60,7 +60,7 @@ func hasMisreadLogin(urls string) bool {
 }
 
 var errSplitLogin = errors.New("the list of servers is not shown, because a login in it may have a comma or a space; " +
-	"write those as %2C and %20, or begin each URL that has a login with its scheme, such as nats://")
+	"percent-encode those as %2C and %20, or begin each URL that has a login with its scheme, such as nats://")
 
 // hasSplitLogin reports whether a list of URLs may have been split in the middle of a login, as
 // nats://sec,ret@host is. The start of that login would be printed, and looked up as a host.
