@@ -123,6 +123,7 @@ func (g *Group) openBucket(ctx context.Context, replicas int) error {
 		Description: "the instances and assignments of delayer's consumer groups",
 		History:     1,
 		Replicas:    max(replicas, provision.ClusterReplicas),
+		Metadata:    provision.GroupsMetadata(),
 	}
 	bucket, err := provision.OpenBucket(ctx, g.js, config)
 	if provision.IsReplicaRefusal(err) && replicas < config.Replicas {

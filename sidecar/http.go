@@ -42,6 +42,10 @@ func (in *instance) serveReady(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, reason, http.StatusServiceUnavailable)
 		return
 	}
+	if reason := in.waiting.Text(); reason != "" {
+		_, _ = fmt.Fprintln(w, "ready, but", reason)
+		return
+	}
 	_, _ = fmt.Fprintln(w, "ready")
 }
 
@@ -56,6 +60,9 @@ func (in *instance) currentMember() *fleet.Member {
 func (in *instance) answerDashboard(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error) {
 	s := in.session.Load()
 	if s == nil || !in.conn.IsConnected() {
+		if reason := in.waiting.Text(); reason != "" {
+			return nil, &api.Error{Status: api.Unavailable, Code: "unavailable", Text: reason}
+		}
 		reason := cmp.Or(in.whyNotReady(), "starting")
 		return nil, &api.Error{Status: api.Unavailable, Code: "unavailable", Text: "this instance is " + reason}
 	}

@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -54,7 +55,12 @@ func BucketSpec(config natsjs.KeyValueConfig) Spec {
 		AllowMsgTTL:       true,
 		Metadata:          FormatMetadata(),
 	}
+	// A bucket has the format of the sidecar's streams, unless its config names one.
+	maps.Copy(want.Metadata, config.Metadata)
 	check := func(got *natsjs.StreamConfig) error {
+		if err := checkFormat(got, formatOf(&want)); err != nil {
+			return err
+		}
 		return checkBucket(got, want.Subjects[0], want.MaxMsgsPerSubject)
 	}
 	return Spec{Config: want, Check: check}
@@ -63,9 +69,6 @@ func BucketSpec(config natsjs.KeyValueConfig) Spec {
 // checkBucket checks that a bucket's stream captures subject, and keeps at least minHistory
 // revisions of each key.
 func checkBucket(got *natsjs.StreamConfig, subject string, minHistory int64) error {
-	if err := CheckFormat(got); err != nil {
-		return err
-	}
 	var findings Findings
 	findings.RequireNoLoss(got)
 	Require(&findings, "subjects", strings.Join(got.Subjects, ","), subject, "--subjects="+subject)
