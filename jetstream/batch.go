@@ -97,6 +97,7 @@ func (s *Sender) complete(b *batch, i int, outcome model.Outcome, fault *model.F
 	} else {
 		s.bySubject[b.subject] = others
 	}
+	s.late.remember(b)
 	b.done(b.settles)
 }
 
@@ -122,8 +123,15 @@ func (s *Sender) onReply(reply *nats.Msg) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := s.batches[batchID]
+	if b == nil && err == nil && s.late.onReply(batchID, i, reply) {
+		return
+	}
 	if b == nil || err != nil || i >= len(b.messages) {
 		s.warnOfUnexpectedRefusal(reply)
+		return
+	}
+	if b.messages[i].Route.Replied {
+		s.onSubscriberReply(b, i, reply)
 		return
 	}
 	route := b.messages[i].Route
@@ -156,6 +164,12 @@ func (s *Sender) expireSilent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.batches {
+		if b.wantsReplies() {
+			if time.Since(b.lastHeard) > replyTimeout {
+				s.completeAll(b, model.Unsure, streams.NoReply)
+			}
+			continue
+		}
 		// A stream that is still answering earlier batches is only slow, and has not got to this
 		// batch yet.
 		last := s.lastAnswers[b.messages[0].Route.Stream]

@@ -26,6 +26,7 @@ const replyBase = 36
 //   - A stream acknowledges or refuses it, or the server says that nobody listens (onReply).
 //   - It is for core subscribers, and nothing objects before its batch's sentinel is back
 //     (onSentinel).
+//   - It needs a subscriber's reply, and gets one (onSubscriberReply).
 //   - The sidecar's permissions deny the publish (onAsyncError).
 //   - The connection breaks (onDisconnect), or no answer comes in time (expireSilent).
 //
@@ -49,6 +50,7 @@ type Sender struct {
 	// first.
 	batches   map[uint64]*batch
 	bySubject map[string][]*batch
+	late      lateBatches
 
 	// lastAnswers has each stream's latest answer since expireSilent last ran.
 	lastAnswers map[string]answer
@@ -74,6 +76,7 @@ func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender
 		closed:      make(chan struct{}),
 		batches:     map[uint64]*batch{},
 		bySubject:   map[string][]*batch{},
+		late:        lateBatches{byID: map[uint64]lateBatch{}},
 		lastAnswers: map[string]answer{},
 	}
 	// The timer starts out stopped. The first batch arms it.
@@ -166,7 +169,7 @@ func (s *Sender) Send(
 	for i, message := range messages {
 		fill(i, &msg)
 		msg.Reply = string(strconv.AppendInt(replyPrefix, int64(i), replyBase))
-		if !message.Route.Acked {
+		if !message.Route.Acked && !message.Route.Replied {
 			needsSentinel = true
 		}
 

@@ -54,7 +54,7 @@ func (s *Sender) acceptUnanswered(lastErr error) {
 			continue
 		}
 		for i, message := range b.messages {
-			if !message.Route.Acked {
+			if !message.Route.Acked && !message.Route.Replied {
 				s.complete(b, i, model.Accepted, nil)
 			}
 		}

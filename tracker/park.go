@@ -53,8 +53,10 @@ func (p *Partition) ParkedBatches(
 func (p *Partition) firstParked(reason string, now int64, limit int, filter model.QueueFilter) []*queue.Queue {
 	var ready []*queue.Queue
 	p.queues.Parked(reason, func(q *queue.Queue) bool {
+		// The log's clock can be a little ahead of now, and serving a queue delays it until the log's time.
+		isDelayed := q.NotBefore() > max(now, p.now)
 		switch {
-		case q.Len() == q.InFlight() || q.Paused() || q.ReadyAt() > now:
+		case q.Len() == q.InFlight() || q.First().Due > now || q.Paused() || isDelayed:
 			p.queues.Park(q, "")
 		case isEligible(q, filter):
 			ready = append(ready, q)

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
@@ -54,6 +55,13 @@ type batch struct {
 	// reservation is the whole round's, and credits is this batch's part of it.
 	reservation *reservation
 	credits     int
+
+	// parkedFor is the reason for which the subject was parked when the batch was selected, or "".
+	parkedFor string
+	// paid is what the pace has been charged for the batch.
+	paid payment
+	// attempt is set if a subscriber must reply to the messages.
+	attempt *replyAttempt
 }
 
 // plan says what to do with one message, if the tracker still has it when the record is applied.
@@ -94,6 +102,15 @@ func (b *batch) shorten(count int) {
 	b.plans = b.plans[:count]
 }
 
+// sendingCredits returns what the batch counts toward maxSendingCredits. That limit is for streams, so
+// subscribers that do not reply cannot use it up.
+func (b *batch) sendingCredits() int {
+	if b.attempt != nil {
+		return 0
+	}
+	return creditsFor(b.messages)
+}
+
 // splitAtNextTarget leaves the batch its first messages that share a target. It returns the rest as a
 // new batch, or nil if all messages have the same target.
 func (b *batch) splitAtNextTarget() *batch {
@@ -108,6 +125,8 @@ func (b *batch) splitAtNextTarget() *batch {
 		b.shorten(i)
 		b.credits = creditsFor(b.messages)
 		rest.credits -= b.credits
+		b.paid.cost = b.paid.cost / time.Duration(i+len(rest.messages)) * time.Duration(i)
+		rest.paid.cost -= b.paid.cost
 		return &rest
 	}
 	return nil

@@ -31,7 +31,15 @@ type Shared struct {
 	Clock      *brokerclock.Clock
 	Warnings   *health.Warnings
 	Damage     *health.Damage
+	Pace       Pace
+
+	pacer       pacer
+	replyGroups replyGroups
 }
+
+// LiftPace lets messages leave for core subscribers at full speed, until restore is called. It is for
+// the test clock, in whose jumps no real time passes.
+func (s *Shared) LiftPace() (restore func()) { return s.pacer.lift() }
 
 // Sender publishes to targets. It is a *jetstream.Sender, except in the simulation.
 type Sender interface {
@@ -52,7 +60,7 @@ type Config struct {
 	Epoch    uint64
 	Takeover Takeover
 
-	// These belong to the partition's goroutine. The dispatcher only reads the tracker.
+	// These belong to the partition's goroutine. The dispatcher changes no message in the tracker.
 	Tracker *tracker.Partition
 	Bodies  *checkpoint.BodyStore
 	Records RecordWriter
@@ -86,6 +94,8 @@ type Dispatcher struct {
 	prefetch prefetcher
 	subjects subjectStates
 	settles  settleQueue
+	pace     paceState
+	replies  replyWaits
 	// proposal is nil unless a record is on its way.
 	proposal *proposal
 	// sendingCredits counts the batches from their release until their target has answered.
@@ -100,6 +110,7 @@ type Dispatcher struct {
 // New returns a dispatcher with nothing in flight.
 func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 	ctx, stop := context.WithCancel(ctx)
+	shared.pacer.join(shared.Pace)
 	return &Dispatcher{
 		shared:    shared,
 		partition: partition,
@@ -110,6 +121,7 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 		share:     windowShare{window: shared.Window, wake: partition.Wake},
 		prefetch:  newPrefetcher(partition.Tracker, partition.Bodies),
 		subjects:  subjectStates{},
+		replies:   newReplyWaits(partition.Tracker, &shared.replyGroups, shared.Clock),
 	}
 }
 
@@ -132,16 +144,23 @@ func (d *Dispatcher) Drain() { d.draining = true }
 // Call HurrySettles too, or the last settles will wait for a while.
 func (d *Dispatcher) Drained() bool {
 	aboutToRelease := d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 || d.proposal != nil
-	return !aboutToRelease && d.sendingCredits == 0 && d.settles.empty()
+	inFlight := d.batches.count(released) > 0 || d.batches.count(sending) > 0
+	return !aboutToRelease && !inFlight && d.settles.empty()
 }
 
-// Idle reports whether the dispatcher is drained, and nothing else is due or being prepared.
+// Idle reports whether the dispatcher is drained, and nothing else is due or being prepared. A
+// subject that waits for a late reply is like one whose target refuses: it is due only at its next attempt.
 func (d *Dispatcher) Idle() bool {
-	return d.Drained() && len(d.busy) == 0 && d.partition.Tracker.NextReady(model.QueueFilter{}) > d.shared.Clock.Now()
+	d.replies.expire()
+	t, now := d.partition.Tracker, d.shared.Clock.Now()
+	anyParked := t.AnyParked(waitsForPace, now, model.QueueFilter{}) || len(d.replies.fullGroups) > 0
+	return d.Drained() && len(d.busy) == 0 && !anyParked && t.NextReady(model.QueueFilter{}) > now
 }
 
 // Close stops the rounds at once, whatever is in flight. The next owner sends that again.
 func (d *Dispatcher) Close() {
 	d.stop()
 	d.share.close()
+	d.replies.close()
+	d.shared.pacer.leave(d.partition.Wake)
 }

@@ -7,6 +7,7 @@
 //     partitions have in flight, and prefetch.go has the bodies in memory by then.
 //  2. Prepare (prepare.go). Run the processors (process.go), find each target's stream, and look there
 //     for messages that may have been sent already (search.go). The result is a plan for each message.
+//     admit.go then holds back what core subscribers may not be sent yet (pacer.go, reply.go).
 //  3. Barrier (barrier.go). Wait until the mirror of the cancellation bucket is up to date, and check
 //     each message against the blocks.
 //  4. Release (release.go). Write the plans to the log as a record, and wait until it is read back. The

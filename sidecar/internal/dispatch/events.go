@@ -18,23 +18,32 @@ type (
 		batch   *batch
 		settles []model.Settle
 	}
+	// replyCameLate says that a subscriber has replied to a message that was settled as Unsure.
+	replyCameLate struct {
+		subject string
+		key     runKey
+	}
 )
 
 func (batchPrepared) isEvent()   {}
 func (barrierPassed) isEvent()   {}
 func (blocksConfirmed) isEvent() {}
 func (batchSent) isEvent()       {}
+func (replyCameLate) isEvent()   {}
 
 // Handle acts on an event. Call Step afterwards.
 func (d *Dispatcher) Handle(event Event) {
 	switch e := event.(type) {
 	case batchPrepared:
-		d.batches.move(e.batch, prepared)
+		d.batches.remove(e.batch)
+		d.admit(e.batch)
 	case barrierPassed:
 		d.checkBlocks(e.brokerTime)
 	case blocksConfirmed:
 		d.batches.moveAll(atBarrier, checked)
 	case batchSent:
 		d.onSent(e.batch, e.settles)
+	case replyCameLate:
+		d.replies.onLateReply(e.subject, e.key)
 	}
 }

@@ -134,8 +134,8 @@ func (b *batch) planRoutes(find func(target string) (streams.Route, error)) {
 		if p.verdict != model.Send || mode == header.Core {
 			continue
 		}
-		if mode == header.Stream {
-			p.route = streams.Route{Acked: true}
+		if mode == header.Stream || mode == header.Reply {
+			p.route = streams.Route{Acked: mode == header.Stream, Replied: mode == header.Reply}
 			continue
 		}
 

@@ -106,6 +106,9 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 	batches := d.batches.takeAll(proposed)
 	for _, b := range batches {
 		delete(d.busy, b.subject)
+		if b.parkedFor == waitsForPace {
+			d.pace.unreleased--
+		}
 		// By the log's clock the batch was not due yet. Proposing it again at once would only spin.
 		if early := b.messages[0].Due - d.partition.Tracker.Now(); early > 0 {
 			d.notBefore = d.shared.Clock.Now() + min(early, int64(time.Second))
@@ -119,16 +122,27 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 func (d *Dispatcher) queueReleased(batches []*batch, releasedMessages []model.Message) {
 	for _, b := range batches {
 		releasedMessages = d.keepReleased(b, releasedMessages)
-		if len(b.messages) == 0 {
-			d.share.free(b)
-			continue
-		}
-		d.sendingCredits += creditsFor(b.messages)
-		for part := b; part != nil; part = part.splitAtNextTarget() {
-			d.subjects.of(part.subject).batches++
-			d.batches.add(part, released)
+		parts := d.queueParts(b)
+		if b.attempt != nil {
+			d.replies.onReleased(b.attempt, parts)
 		}
 	}
+}
+
+// queueParts queues a released batch as one part for each target, and returns the number of parts.
+func (d *Dispatcher) queueParts(b *batch) (parts int) {
+	if len(b.messages) == 0 {
+		d.recharge(b, nil)
+		d.share.free(b)
+		return 0
+	}
+	d.sendingCredits += b.sendingCredits()
+	for part := b; part != nil; part = part.splitAtNextTarget() {
+		d.subjects.of(part.subject).batches++
+		d.batches.add(part, released)
+		parts++
+	}
+	return parts
 }
 
 var faultWindowPassed = model.NewFault(problem.Undeliverable,

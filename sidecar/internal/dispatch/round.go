@@ -18,7 +18,9 @@ const (
 // Step moves every batch as far as it can go without waiting. It returns the time at which it must be
 // called again, even if no event comes, or model.Never.
 func (d *Dispatcher) Step() (wake int64) {
-	wake = d.selectDue()
+	wake = d.replies.expire()
+	wake = min(wake, d.selectPaced(), d.selectWithRoom())
+	wake = min(wake, d.selectDue())
 	d.startBarrier()
 	wake = min(wake, d.writeRecord())
 	// Sending comes last, so that the next round is under way while this one is published.
@@ -45,9 +47,7 @@ func (d *Dispatcher) selectDue() (wake int64) {
 
 	tracker := d.partition.Tracker
 	now, started := d.shared.Clock.Now(), time.Now()
-	filter := model.QueueFilter{Busy: func(subject string) bool {
-		return d.busy[subject] || d.prefetch.waiting[subject] || d.subjects.heldUp(subject, started)
-	}}
+	filter := d.selectable(started)
 	if next := max(tracker.NextReady(filter), d.notBefore); next > now {
 		return next
 	}
@@ -58,11 +58,18 @@ func (d *Dispatcher) selectDue() (wake int64) {
 	filter.SkipBacklogged = express
 
 	due := tracker.DueBatches(now, limit, roundBytes*limit/RoundMessages, filter)
-	d.startRound(due, &reservation{made: started, express: express})
+	d.startRound(due, &reservation{made: started, express: express}, "")
 	if d.batches.count(prepared) > 0 {
 		return model.Never // Step is called again when their barrier has passed.
 	}
 	return tracker.NextReady(filter)
+}
+
+// selectable returns the filter that leaves out the subjects which cannot start a batch now.
+func (d *Dispatcher) selectable(now time.Time) model.QueueFilter {
+	return model.QueueFilter{Busy: func(subject string) bool {
+		return d.busy[subject] || d.prefetch.waiting[subject] || d.subjects.heldUp(subject, now)
+	}}
 }
 
 func (d *Dispatcher) canSelect() bool {
@@ -71,10 +78,13 @@ func (d *Dispatcher) canSelect() bool {
 }
 
 // startRound makes a batch of each subject's messages whose bodies are in memory, and prepares it.
-func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation) {
+// parkedFor is the reason for which the subjects are parked, or "".
+func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation, parkedFor string) {
 	chain := d.shared.Processors.Acquire(private.Key{})
 	defer chain.Unref()
 	for _, selected := range due {
+		var replied bool
+		selected.Messages, replied = d.replies.trim(selected)
 		bodies := d.prefetch.bodiesOf(selected)
 		if len(bodies) == 0 {
 			continue
@@ -88,10 +98,20 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation) {
 			chain:       chain,
 			outage:      d.outage,
 			reservation: r,
+			parkedFor:   parkedFor,
 		}
 		b.credits = creditsFor(b.messages)
 		r.credits += b.credits
 		d.busy[b.subject] = true
+		if replied {
+			b.planAll(plan{alreadyStored: true})
+			d.admit(b)
+			continue
+		}
+		if parkedFor == waitsForPace {
+			// Preparing may take a while, and the next partition's turn must not come early meanwhile.
+			d.recharge(b, b.pacedSizes())
+		}
 		d.prepare(b)
 	}
 	d.share.reserve(r)
@@ -103,7 +123,7 @@ func (d *Dispatcher) prepare(b *batch) {
 	preparer := d.shared.Preparer
 	work := preparer.planAtOnce(b)
 	if work == nothingLeft {
-		d.batches.add(b, prepared)
+		d.admit(b)
 		return
 	}
 

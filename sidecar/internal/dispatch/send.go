@@ -18,6 +18,9 @@ func (d *Dispatcher) sendReleased() {
 		outgoing := make([]streams.Outgoing, len(b.messages))
 		for i := range outgoing {
 			outgoing[i] = streams.Outgoing{Seq: b.messages[i].Seq, Route: b.plans[i].route}
+			if outgoing[i].Route.Replied {
+				outgoing[i].OnLateReply = d.lateReplyHandler(b, i)
+			}
 		}
 		builder := newDeliveryBuilder(d.shared.Names, b)
 		d.shared.Sender.Send(b.target(0), outgoing, builder.fill, func(settles []model.Settle) {
@@ -29,8 +32,12 @@ func (d *Dispatcher) sendReleased() {
 // onSent takes what the target did with each of a batch's messages, and queues that for the next record.
 func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 	d.batches.remove(b)
-	d.sendingCredits -= creditsFor(b.messages)
+	d.sendingCredits -= b.sendingCredits()
 	d.share.free(b)
+	d.refundRefused(b, settles)
+	if b.attempt != nil {
+		d.replies.onSent(b, settles)
+	}
 	state := d.subjects.of(b.subject)
 	state.batches--
 	state.lastAnswer = time.Now()

@@ -19,10 +19,6 @@ func (q *Queue) ParkedFor() string {
 	return q.line.reason
 }
 
-// ReadyAt returns the time from which the queue's first message may leave. The queue must have a
-// waiting message.
-func (q *Queue) ReadyAt() int64 { return q.currentReadyKey().Due }
-
 // Park puts a queue at the end of the line for a reason. With the reason "", the queue is no longer
 // parked. Park takes effect at once, without Reorder.
 func (s *Set) Park(q *Queue, reason string) {

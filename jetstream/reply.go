@@ -1,0 +1,134 @@
+package jetstream
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// This file handles the messages that a core subscriber must reply to.
+
+const (
+	// replyTimeout is how long such a message stays in flight. It is short, because a cancel of the message
+	// and a handover of its partition wait for the outcome. A later reply goes to OnLateReply.
+	replyTimeout = 2 * time.Second
+	// maxLateBatches is how many batches can still get a late reply. Past it, the oldest is forgotten.
+	maxLateBatches = 1 << 16
+)
+
+// wantsReplies reports whether any of the batch's messages needs a subscriber's reply.
+func (b *batch) wantsReplies() bool {
+	return slices.ContainsFunc(b.messages, func(m streams.Outgoing) bool { return m.Route.Replied })
+}
+
+// onSubscriberReply handles a reply to the message at position i of a batch in flight. The caller holds s.mu.
+func (s *Sender) onSubscriberReply(b *batch, i int, reply *nats.Msg) {
+	if isNoResponders(reply) {
+		s.complete(b, i, model.Refused, faultNoResponders)
+		return
+	}
+	failure, isAnswer := classifySubscriberReply(reply)
+	switch {
+	case !isAnswer:
+	case failure != nil:
+		// The subscriber has seen the message, so a cancel must not be told that it never arrived.
+		s.complete(b, i, model.Unsure, failure)
+	case b.settles[i].Outcome == model.Unsure:
+		// One subscriber has failed, but another has succeeded.
+		b.settles[i].Outcome = model.Accepted
+		b.settles[i].Fault = nil
+	default:
+		s.complete(b, i, model.Accepted, nil)
+	}
+}
+
+// classifySubscriberReply returns the failure that a subscriber's reply reports, or nil if it reports
+// success. isAnswer is false for a stream's acknowledgement, and for a note that work is in progress.
+func classifySubscriberReply(reply *nats.Msg) (failure *model.Fault, isAnswer bool) {
+	if isFromStream(reply.Data) || string(reply.Data) == "+WPI" {
+		return nil, false
+	}
+	code, hasCode := findHeader(reply.Header, micro.ErrorCodeHeader)
+	_, hasError := findHeader(reply.Header, micro.ErrorHeader)
+	isUnavailable := len(reply.Data) == 0 && reply.Header.Get("Status") == "503"
+	if !hasCode && !hasError && !isUnavailable && !bytes.HasPrefix(reply.Data, []byte("-NAK")) {
+		return nil, true
+	}
+	// The error's text may quote the body, so the reason has only a numeric code.
+	if number, err := strconv.ParseUint(strings.TrimSpace(code), 10, 16); err == nil {
+		return undeliverable("a subscriber replied with the error code " + strconv.FormatUint(number, 10)), true
+	}
+	return undeliverable("a subscriber replied with an error"), true
+}
+
+// findHeader returns a header's first value, whatever the letter case of its name.
+func findHeader(h nats.Header, name string) (value string, found bool) {
+	for key := range h {
+		if strings.EqualFold(key, name) {
+			return h.Get(key), true
+		}
+	}
+	return "", false
+}
+
+// isFromStream reports whether a reply is a stream's acknowledgement or refusal. It goes by the form
+// alone, because no lookup finds a stream in another account or domain.
+func isFromStream(data []byte) bool {
+	if !bytes.HasPrefix(data, []byte(`{"stream":"`)) && !bytes.HasPrefix(data, []byte(`{"error":{`)) {
+		return false
+	}
+	var ack struct {
+		Stream string  `json:"stream"`
+		Seq    *uint64 `json:"seq"`
+	}
+	return json.Unmarshal(data, &ack) == nil && ack.Stream != "" && ack.Seq != nil
+}
+
+// lateBatches remembers the batches that ended with a message Unsure, so that a slow subscriber's reply
+// still counts. Sender.mu guards it.
+type lateBatches struct {
+	byID map[uint64]lateBatch
+	// order has the keys of byID, oldest first.
+	order []uint64
+}
+
+// lateBatch is what a late reply needs. It does not keep the bodies in memory.
+type lateBatch struct {
+	sent     time.Time
+	messages []streams.Outgoing
+}
+
+// remember adds a batch that has just ended, if a reply to it may still matter.
+func (l *lateBatches) remember(b *batch) {
+	isUnsure := func(settle model.Settle) bool { return settle.Outcome == model.Unsure }
+	if !slices.ContainsFunc(b.settles, isUnsure) || !b.wantsReplies() {
+		return
+	}
+	if len(l.order) == maxLateBatches {
+		delete(l.byID, l.order[0])
+		l.order = l.order[1:]
+	}
+	l.byID[b.id] = lateBatch{sent: b.lastHeard, messages: b.messages}
+	l.order = append(l.order, b.id)
+}
+
+// onReply passes on a reply to the message at position i, and reports whether the batch is known.
+func (l *lateBatches) onReply(batchID uint64, i int, reply *nats.Msg) (known bool) {
+	b, known := l.byID[batchID]
+	if !known || i >= len(b.messages) || !b.messages[i].Route.Replied || isNoResponders(reply) {
+		return known
+	}
+	if failure, isAnswer := classifySubscriberReply(reply); isAnswer {
+		b.messages[i].OnLateReply(time.Since(b.sent), failure == nil)
+	}
+	return true
+}
