@@ -27,6 +27,13 @@ func (p *Partition) release(release model.Release, dueBy int64) {
 	// The queue has been served, so it goes behind the queues that have waited longer.
 	p.queues.Delay(row.queue, p.now)
 
+	if release.Verdict == model.Found {
+		// The due time tells the run that was found from a later run of its series.
+		if row.Due == release.Until {
+			p.settleAccepted(row)
+		}
+		return
+	}
 	if row.State == model.Dead {
 		p.send(row) // a dead letter leaves whatever the verdict is
 		return
