@@ -91,6 +91,8 @@ const (
 	// These two take the place of the two above, with the same arguments, if the message may have been sent.
 	ProcessorFailedInDoubt Reason = 62
 	TargetRefusedInDoubt   Reason = 63
+
+	HoldNotImported Reason = 64
 )
 
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it

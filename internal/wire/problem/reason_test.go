@@ -19,7 +19,7 @@ var reasonsInOrder = []Reason{
 	IntervalTooShort, SeriesNeedsID, SeriesIDTooLong, NoRunLeft, EndsBeforeFirst, EndsBeforeNext, NoDueTime,
 	HeaderUnknown, HeaderName, TargetTooLong, TargetNotLiteral, TargetHasPrefix, TargetIsOwn, TargetReserved,
 	TargetNotAllowed, IndexFull, RunNotSkipped, TooManyPauses, ProcessorKeptFailing, TargetKeptRefusing,
-	ProcessorFailedInDoubt, TargetRefusedInDoubt,
+	ProcessorFailedInDoubt, TargetRefusedInDoubt, HoldNotImported,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

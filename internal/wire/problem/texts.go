@@ -98,6 +98,8 @@ var texts = map[Reason]string{
 		"raise the limit, then retry the dead letter",
 	RunNotSkipped: "the run was not skipped, because its partition has reached its --index-limit; " +
 		"raise the limit, then cancel the run again",
+	HoldNotImported: "a hold was not imported, because its partition has reached its --index-limit; " +
+		"raise the limit, then import again",
 	TooManyPauses: "%[1]s patterns are paused already, which is the limit; " +
 		"resume some of them, and pause one wider pattern instead",
 
