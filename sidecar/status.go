@@ -15,7 +15,8 @@ import (
 
 // sharedProblems returns the problems that each of the instance's partitions reports as its own.
 func (s *session) sharedProblems() []string {
-	return append(s.instance.damage.Findings(), health.NonEmpty(s.watcher.Problem(), s.bucket.BarrierProblem())...)
+	problems := append(s.instance.damage.Findings(), health.NonEmpty(s.watcher.Problem(), s.bucket.BarrierProblem())...)
+	return append(problems, s.bucket.KeyProblems()...)
 }
 
 // ownProblems returns the instance's problems that no partition reports.

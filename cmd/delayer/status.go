@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 )
 
 func newStatus(g *globals) *cobra.Command {
@@ -29,6 +30,8 @@ func runStatus(ctx context.Context, d *remote.Deployment, p printer, _ []string)
 	if err != nil {
 		return err
 	}
+	// A sidecar of level 1 does not say so.
+	status.FormatLevel = max(status.FormatLevel, int(level.One))
 	return show(p, status, func(t *table) {
 		printTotals(t, &status)
 		printInstances(t, &status)
@@ -58,6 +61,7 @@ func printTotals(t *table, status *api.StatusReply) {
 		}
 	}
 	t.field("Ended", strings.Join(ended, ", "))
+	t.field("Format level", strconv.Itoa(status.FormatLevel))
 }
 
 func printInstances(t *table, status *api.StatusReply) {
@@ -73,6 +77,9 @@ func printInstances(t *table, status *api.StatusReply) {
 	}
 	for _, instance := range status.Instances {
 		printStandby(t, instance.ID, instance.Waiting)
+		if instance.ConfigNotice != "" {
+			t.linef("instance %s: %s", instance.ID, instance.ConfigNotice)
+		}
 	}
 	printVacant(t, status.Vacant)
 }

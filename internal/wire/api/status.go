@@ -78,7 +78,9 @@ type Instance struct {
 	Waiting string `json:"waiting,omitempty"`
 	// Processors is the version of the processors that the instance runs.
 	Processors uint64 `json:"processors"`
-	Partitions []int  `json:"partitions"`
+	// ConfigNotice says that the instance's config file is not what runs, because an operator stored a later version.
+	ConfigNotice string `json:"config_notice,omitempty"`
+	Partitions   []int  `json:"partitions"`
 }
 
 // PartitionStatus describes one partition. Owner is empty while no live instance owns it.

@@ -180,13 +180,14 @@ func addInstance(status *api.StatusReply, result *peer.InstanceResult, partition
 		processors = api.ProcessorReport{Version: heartbeat.Processors, Error: heartbeat.ProcessorError}
 	}
 	status.Instances = append(status.Instances, api.Instance{
-		ID:         heartbeat.ID,
-		Host:       heartbeat.Host,
-		Version:    heartbeat.Version,
-		Indexes:    result.Indexes,
-		Waiting:    waiting,
-		Processors: processors.Version,
-		Partitions: append([]int{}, partitions...),
+		ID:           heartbeat.ID,
+		Host:         heartbeat.Host,
+		Version:      heartbeat.Version,
+		Indexes:      result.Indexes,
+		Waiting:      waiting,
+		Processors:   processors.Version,
+		ConfigNotice: processors.Notice,
+		Partitions:   append([]int{}, partitions...),
 	})
 
 	problems := result.Report.Problems

@@ -7,6 +7,7 @@ package upgrade
 
 import (
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -59,6 +60,13 @@ func (v version) run(r *rig.Rig, args ...string) string {
 		r.T.Fatalf("the %s delayer %q failed: %+v", v, args, result)
 	}
 	return result.Out
+}
+
+// writeFile writes a config file, and returns its path.
+func writeFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "rules.yaml")
+	rig.Must(0, os.WriteFile(path, []byte(text), 0o600))(t)
+	return path
 }
 
 // instance is a running "delayer serve".

@@ -2,15 +2,10 @@ package upgrade
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -26,18 +21,8 @@ const (
 	minRaces = 25
 )
 
-// peerSubjects are the subjects on which a released instance sends to another instance. Each is
-// followed by the ID of the receiver.
-var peerSubjects = []string{
-	"_DELAYER.answer.to.",
-	"_DELAYER.errand.for.",
-	"_DELAYER.export.for.",
-	"_DELAYER.query.for.",
-}
-
 // TestARollingUpgradeKeepsThePromises follows "Upgrade" in docs/operations/operating.md, with three
-// instances under load. In the two mixed phases, one instance is alone with its version, so every
-// message that it gets from a peer comes from the other version.
+// instances under load. Afterwards an instance of the released version starts, with the load still on.
 func TestARollingUpgradeKeepsThePromises(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, nil)
@@ -55,15 +40,20 @@ func TestARollingUpgradeKeepsThePromises(t *testing.T) {
 		fleet[index] = serveAt(r, current, index)
 		fleet[index].awaitReady()
 		upgraded := index + 1
-		ids := awaitFleet(r, upgraded)
-		switch upgraded {
-		case 1:
-			usePeerRequests(r, current, ids[0])
-		case instanceCount - 1:
-			usePeerRequests(r, released, ids[instanceCount-1])
-		}
+		awaitFleet(r, upgraded)
+		useCommands(r, released, upgraded)
+		useCommands(r, current, upgraded)
 		awaitWork(r, users, fmt.Sprintf("with %d of %d instances upgraded", upgraded, instanceCount))
+		if upgraded < instanceCount {
+			requireLevelOne(r)
+			rig.Contains(t, current.run(r, "status", "--json"), `"format_level":1`, "instances of an older version")
+		}
 	}
+	rig.Equal(t, "the format level", r.Status().FormatLevel, 2)
+
+	requireStopsByName(serveAt(r, released, 0))
+	awaitWork(r, users, "after a late start of the released version")
+	awaitFleet(r, instanceCount)
 
 	messages := users.stop()
 	r.AwaitEmpty()
@@ -86,28 +76,35 @@ func serveAt(r *rig.Rig, v version, index int) instance {
 	return v.serve(r, "--instance-index", strconv.Itoa(index), "--instance-count", strconv.Itoa(instanceCount))
 }
 
-// awaitFleet waits until the first so many instances run the current version, the rest run the
-// released one, and each owns its share of the partitions. It returns their IDs by instance index.
-func awaitFleet(r *rig.Rig, upgraded int) (ids [instanceCount]string) {
+// awaitFleet waits until so many instances run the current version, and the rest run the released one. The
+// released instances must own every partition while there are any. After that, each instance owns its share.
+func awaitFleet(r *rig.Rig, upgraded int) {
 	r.T.Helper()
-	what := fmt.Sprintf("%d upgraded and %d released instances share the partitions", upgraded, instanceCount-upgraded)
+	mixed := upgraded > 0 && upgraded < instanceCount
+	waiting := 0
+	if mixed {
+		waiting = upgraded
+	}
+	what := fmt.Sprintf("%d upgraded and %d released instances run", upgraded, instanceCount-upgraded)
 	r.AwaitStatus(what, func(status api.StatusReply) bool {
 		share := len(status.Partitions) / instanceCount
+		var seen, owned int
 		for _, in := range status.Instances {
-			if len(in.Indexes) != 1 || len(in.Partitions) < share {
-				return false
-			}
-			index := in.Indexes[0]
 			isUpgraded := in.Version != releasedStamp
-			if isUpgraded != (index < upgraded) {
+			if isUpgraded {
+				seen++
+			}
+			if isUpgraded && mixed {
+				rig.Equal(r.T, "the number of partitions of a waiting instance", len(in.Partitions), 0)
+			} else if len(in.Partitions) < share {
 				return false
 			}
-			ids[index] = in.ID
+			owned += len(in.Partitions)
 		}
-		unowned := slices.ContainsFunc(status.Partitions, func(p api.PartitionStatus) bool { return p.Owner == "" })
-		return len(status.Instances) == instanceCount && !unowned && len(status.Problems) == 0
+		// Each waiting instance says why it owns nothing.
+		allAnswer := len(status.Instances) == instanceCount && len(status.Problems) == waiting
+		return allAnswer && seen == upgraded && owned == len(status.Partitions)
 	})
-	return ids
 }
 
 // awaitWork waits until enough messages have come due since the call, and cancels have both won
@@ -135,41 +132,17 @@ func awaitWork(r *rig.Rig, users *load, phase string) {
 	})
 }
 
-// usePeerRequests runs commands that make the instances ask each other, until the instance with the
-// given ID has received a message on each of the peerSubjects. Any instance
-// may take a command, so this can need several tries. The commands come from the given version.
-func usePeerRequests(r *rig.Rig, v version, id string) {
+// useCommands runs one version's commands that need every instance, or every partition.
+func useCommands(r *rig.Rig, v version, upgraded int) {
 	t := r.T
 	t.Helper()
-	before := peerMessageCounts(r, id)
-	// This message is due after the test has ended, so the commands below must always find it.
+	// This message is due after the test has ended, so the commands below must find it.
 	r.Publish("orders.marker", "", "Delayer-In:1h", "Delayer-Id:marker", "Delayer-Tags:marker")
-	file := filepath.Join(t.TempDir(), "rules.yaml")
-	tries := 0
-	defer func() { t.Logf("messages from peers to %s: first %v, then %v", id, before, peerMessageCounts(r, id)) }()
-	r.Eventually("instance "+id+" has had every kind of message from its peers", func() bool {
-		tries++
-		rig.Contains(t, v.run(r, "ls", "--tag", "marker"), "orders.marker")
-		rig.Contains(t, v.run(r, "export"), `"orders.marker"`)
-		// An apply succeeds only if every instance builds the file and then confirms that it runs it.
-		rules := fmt.Sprintf(`processors: [{name: keep, filter: 'subject != "%s-%d"'}]`, v, tries)
-		rig.Must(0, os.WriteFile(file, []byte(rules), 0o600))(t)
-		v.run(r, "processors", "apply", file)
+	rig.Contains(t, v.run(r, "ls", "--tag", "marker"), "orders.marker")
+	rig.Contains(t, v.run(r, "export"), `"orders.marker"`)
+	rig.Contains(t, v.run(r, "cancel", "orders.marker", "marker"), "cancelled")
 
-		now := peerMessageCounts(r, id)
-		return !slices.ContainsFunc(peerSubjects, func(subject string) bool { return now[subject] == before[subject] })
-	})
-	rig.Equal(t, "the marker's cancel", r.Cancel("orders.marker", "marker"), client.Cancelled)
-}
-
-// peerMessageCounts asks the server how many messages an instance has received on each of the
-// peerSubjects. It is keyed by their prefixes.
-func peerMessageCounts(r *rig.Rig, id string) map[string]int64 {
-	counts := map[string]int64{}
-	for _, sub := range rig.Must(r.Server.Subsz(&server.SubszOptions{Subscriptions: true}))(r.T).Subs {
-		if prefix, isItsOwn := strings.CutSuffix(sub.Subject, id); isItsOwn {
-			counts[prefix] += sub.Msgs
-		}
-	}
-	return counts
+	// An apply succeeds only if every instance builds the file and then confirms that it runs it.
+	rules := fmt.Sprintf(`processors: [{name: keep, filter: 'subject != "%s-%d"'}]`, v, upgraded)
+	rig.Contains(t, v.run(r, "processors", "apply", writeFile(t, rules), "--json"), `"instances":3`)
 }
