@@ -129,6 +129,7 @@ func (m *comparison) Schedule(t *rapid.T) {
 		e.CancelIDs = []string{m.someName(t)}
 		e.Hold = tick
 	}
+	e.Spared = rarely(t, "spared")
 	m.entry(t, e)
 }
 
@@ -145,6 +146,14 @@ func (m *comparison) Cancel(t *rapid.T) {
 		e.Hold = 6 * tick
 	}
 	m.entry(t, e)
+}
+
+func (m *comparison) ImportHold(t *rapid.T) {
+	hold := model.Hold{Subject: someSubject.Draw(t, "subject"), Text: someID.Draw(t, "id"), Until: m.someDue(t)}
+	if rapid.Bool().Draw(t, "by tag") {
+		hold = model.Hold{Text: "red", IsTag: true, Until: hold.Until}
+	}
+	m.entry(t, model.Entry{Admin: &model.AdminCommand{Kind: model.AddHolds, Holds: []model.Hold{hold}}})
 }
 
 func (m *comparison) Move(t *rapid.T) {

@@ -68,6 +68,15 @@ func (n *naive) apply(e *model.Entry) {
 	if e.Content != nil {
 		n.schedule(e)
 	}
+	if e.Admin != nil {
+		for _, hold := range e.Admin.Holds {
+			imported := naiveHold{subject: hold.Subject, id: hold.Text, until: hold.Until}
+			if hold.IsTag {
+				imported = naiveHold{subject: hold.Subject, tag: hold.Text, until: hold.Until}
+			}
+			n.holds = append(n.holds, imported)
+		}
+	}
 	if e.Hold > 0 {
 		for _, id := range e.CancelIDs {
 			n.holds = append(n.holds, naiveHold{subject: e.Subject, id: id, until: n.now + e.Hold})
@@ -94,7 +103,7 @@ func (n *naive) schedule(e *model.Entry) {
 	case e.Fault != nil:
 		m.deadLetter()
 		m.Due = n.now
-	case held:
+	case held && !e.Spared:
 		m.State = model.Cancelled
 	case e.Keep && older != nil && !older.inFlight && !older.MaybeSent:
 		m.State = model.Replaced

@@ -169,6 +169,20 @@ func (s *seriesTrial) Skip(t *rapid.T) {
 	s.entry(t, model.Entry{CancelIDs: []string{id}, Ask: s.ask(request{id: id, isRun: true})})
 }
 
+// ImportRunHold imports the hold which says that a run was skipped, or sent early, in another deployment.
+func (s *seriesTrial) ImportRunHold(t *rapid.T) {
+	tick := s.wholeSecond(rapid.Int64Range(-2, 2).Draw(t, "run"))
+	id := model.RunID("x", tick)
+	if s.maybeArrived[id] || len(s.inFlight) > 0 {
+		t.Skip("it may be too late to stop the run")
+	}
+	prefix := rapid.SampledFrom([]string{"", leftEarlyPrefix}).Draw(t, "prefix")
+	hold := model.Hold{Subject: "a", Text: prefix + id, Until: tick + maxLookBack}
+	s.skipped[id] = true
+	s.maybeArrived[id] = prefix == leftEarlyPrefix
+	s.entry(t, model.Entry{Admin: &model.AdminCommand{Kind: model.AddHolds, Holds: []model.Hold{hold}}})
+}
+
 func (s *seriesTrial) PauseOrResume(t *rapid.T) {
 	s.paused = !s.paused
 	entry := model.Entry{Admin: &model.AdminCommand{Kind: model.ResumeSubjects, Pattern: "*"}}
