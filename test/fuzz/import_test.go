@@ -39,7 +39,11 @@ func FuzzImportLines(f *testing.F) {
 			`"run":"2027-03-05T00:00:00Z","at":"2027-03-05T00:00:00Z"}`,
 		`{"subject":"a","in":"1s","body_base64":"AP8=","headers_base64":{"A":["/w=="]}}`,
 		`{"subjcet":"a"}`,
-		`{"delayer_export":2}`,
+		`{"delayer_export":3}`,
+		`{"delayer_export":2}`+"\n"+`{"processors":{"text":"processors: []"}}`+"\n"+`{"pause":{"subject":">"}}`+"\n"+
+			`{"block":{"key":"block.tag.a","until":"2127-03-04 15:00:00Z"}}`+"\n"+
+			`{"hold":{"tag":7,"until":"2127-03-04T15:00:00Z"}}`+"\n"+
+			`{"sent_run":{"subject":"a","id":"s@2127-03-04T15:00:00+01:00","until":"2127-04-04T15:00:00Z"}}`,
 		"\xff\xfe{\x00}\x00",
 		"\x1f\x8b",
 	)
@@ -61,6 +65,11 @@ func FuzzImportLines(f *testing.F) {
 			}
 			for _, bad := range batch.Bad {
 				fuzzing.OneLine(t, bad.Error)
+			}
+			for _, control := range batch.Controls {
+				if err := transfer.CheckControl(&control); err != nil || len(batch.Messages) > 0 {
+					t.Fatalf("the reader accepts %+v, which the sidecar would not take (%v)", control, err)
+				}
 			}
 			for _, message := range batch.Messages {
 				command, refusal := header.Parse(unpackHeaders(message.Header), true, time.Now())
@@ -123,11 +132,12 @@ func FuzzExportThenImport(f *testing.F) {
 // exportOne returns an export file that holds one message.
 func exportOne(t *testing.T, message *model.Message, body *codec.Body) io.Reader {
 	var file bytes.Buffer
-	writer, err := transfer.NewWriter(&file, "DELAYER", now)
+	writer, err := transfer.NewWriter(&file, transfer.CurrentFormat, "DELAYER", now)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := writer.Write(message, body); err != nil {
+	page := &codec.ExportPage{Messages: []model.Message{*message}, Bodies: []codec.Body{*body}}
+	if err := writer.WritePage(page); err != nil {
 		t.Fatal(err)
 	}
 	if err := writer.End(); err != nil {

@@ -6,7 +6,7 @@ import "github.com/nats-delayer/delayer/internal/wire/model"
 // binary because the largest message that the log accepts would exceed the server's max_payload as
 // JSON.
 var (
-	exportPageFormat  = format{magic: "DLYX", version: firstVersion}
+	exportPageFormat  = format{magic: "DLYX", version: currentVersion}
 	importBatchFormat = format{magic: "DLYN", version: firstVersion}
 )
 
@@ -20,6 +20,10 @@ type ExportPage struct {
 	Position uint64
 	// Next is the sequence from which the next request continues. It is zero on the last page.
 	Next uint64
+	// IsFirstVersion is set on a page for or from the first release. Such a page has no Spared.
+	IsFirstVersion bool
+	// Spared has the sequences of the messages that are pending although a hold covers them, in order.
+	Spared []uint64
 }
 
 // EncodeExportPage returns the body of the reply to an export request.
@@ -29,6 +33,9 @@ func EncodeExportPage(page *ExportPage) []byte {
 		sizeHint += page.Messages[i].Size + 32
 	}
 	w := exportPageFormat.writer(sizeHint)
+	if page.IsFirstVersion {
+		w.version = firstVersion
+	}
 	w.uint(page.Position)
 	w.uint(page.Next)
 	w.count(len(page.Messages))
@@ -36,6 +43,9 @@ func EncodeExportPage(page *ExportPage) []byte {
 	for i := range page.Bodies {
 		coder.write(w, &model.Row{Message: page.Messages[i]})
 		w.body(&page.Bodies[i])
+	}
+	if !page.IsFirstVersion {
+		writeList(w, page.Spared, w.uint)
 	}
 	return exportPageFormat.frame(w)
 }
@@ -47,7 +57,7 @@ func DecodeExportPage(data []byte) (*ExportPage, error) {
 	if err != nil {
 		return nil, err
 	}
-	page := &ExportPage{Position: r.uint(), Next: r.uint()}
+	page := &ExportPage{Position: r.uint(), Next: r.uint(), IsFirstVersion: r.version == firstVersion}
 	var coder rowCoder
 	n := r.length()
 	for len(page.Messages) < n && !r.failed {
@@ -55,6 +65,9 @@ func DecodeExportPage(data []byte) (*ExportPage, error) {
 		body := r.body(message.Seq)
 		page.Messages = append(page.Messages, message)
 		page.Bodies = append(page.Bodies, body)
+	}
+	if !page.IsFirstVersion {
+		page.Spared = readList(r, r.uint)
 	}
 	return page, r.finish()
 }

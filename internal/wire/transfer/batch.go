@@ -17,6 +17,8 @@ const (
 	messageOverhead = 64
 	// averageBatchLines is the average number of lines in a batch that no limit ends early.
 	averageBatchLines = 1024
+	// maxBatchControls is small, because each block is a write of its own, which may wait for the disk.
+	maxBatchControls = 512
 	// maxBadPerBatch ends a batch of bad lines, so that the caller gets a chance to give up.
 	maxBadPerBatch = 1024
 )
@@ -31,13 +33,16 @@ type Bad struct {
 	Error string `json:"error"`
 }
 
-// Batch is the messages for one import request, with the bad lines that were found among them.
+// Batch is the messages or the controls for one request, with the bad lines that were found among them.
 type Batch struct {
 	Messages []codec.Import
-	// Lines has the line number of each message.
+	// Controls is empty if there are messages. The processors, or a pause, are a batch of their own.
+	Controls []api.Control
+	// Lines has the line number of each message or control.
 	Lines []int
-	// Receipt is a digest of the messages' lines. The deployment remembers it, and so recognizes
-	// the batch even after it has forgotten the messages. It is empty if Rules.Again is set.
+	// Receipt is a digest of the lines. The deployment remembers it, and so recognizes the batch even
+	// after it has forgotten the messages. It is empty if Rules.Again is set, and for controls that are
+	// not in an export.
 	Receipt string
 	Bad     []Bad
 	// LastLine is the number of the last line that this batch or an earlier batch covers.
@@ -46,9 +51,9 @@ type Batch struct {
 	Err error
 }
 
-// Batches reads the input, and splits its messages into batches.
+// Batches reads the input, and splits it into batches.
 //
-// Batches end at lines that are chosen by a hash of the subject and the ID, and not after a fixed
+// Batches of messages end at lines that are chosen by a hash of the subject and the ID, and not after a fixed
 // number of lines. So the same file gives the same batches and receipts every time, and adding or
 // removing a line leaves the later batches as they were.
 func (r *Reader) Batches() iter.Seq[*Batch] {
@@ -82,6 +87,8 @@ type batchBuilder struct {
 	batch  *Batch
 	bytes  int
 	digest hash.Hash
+	// hasLooseControl is set if the batch has a control that is not in an export.
+	hasLooseControl bool
 }
 
 func newBatchBuilder(rules Rules) *batchBuilder {
@@ -95,10 +102,20 @@ func newBatchBuilder(rules Rules) *batchBuilder {
 }
 
 // hasRoomFor reports whether a line fits in the current batch. A bad line takes no room, and the
-// first message always fits.
+// first good line always fits.
 func (b *batchBuilder) hasRoomFor(parsed *parsedLine) bool {
-	return parsed.problem != nil || b.bytes == 0 || b.bytes+parsed.requestBytes() <= b.maxBytes
+	if parsed.problem != nil || b.bytes == 0 {
+		return true
+	}
+	isControl := parsed.control != nil
+	if isControl != (len(b.batch.Controls) > 0) || (isControl && hasOwnVerb(parsed.control)) {
+		return false
+	}
+	return b.bytes+parsed.requestBytes() <= b.maxBytes
 }
+
+// hasOwnVerb reports whether a control is imported by another verb than api.ImportControls.
+func hasOwnVerb(control *api.Control) bool { return control.Processors != nil || control.Pause != nil }
 
 // add adds a line to the current batch, and reports whether the batch ends with that line.
 func (b *batchBuilder) add(parsed *parsedLine) bool {
@@ -109,10 +126,18 @@ func (b *batchBuilder) add(parsed *parsedLine) bool {
 		return len(batch.Bad) == maxBadPerBatch
 	}
 
-	batch.Messages = append(batch.Messages, parsed.message)
 	batch.Lines = append(batch.Lines, parsed.number)
 	b.bytes += parsed.requestBytes()
 	b.digest.Write(parsed.raw)
+	if parsed.control != nil {
+		batch.Controls = append(batch.Controls, *parsed.control)
+		// The same blocks in another export come with other messages, which they have yet to stop.
+		b.digest.Write([]byte(parsed.export))
+		b.hasLooseControl = b.hasLooseControl || parsed.export == ""
+		return hasOwnVerb(parsed.control) || len(batch.Controls) == maxBatchControls
+	}
+
+	batch.Messages = append(batch.Messages, parsed.message)
 	b.digest.Write([]byte(parsed.id + "\n"))
 
 	isBoundary := crc32.ChecksumIEEE([]byte(parsed.message.Target+parsed.id))%averageBatchLines == 0
@@ -122,11 +147,12 @@ func (b *batchBuilder) add(parsed *parsedLine) bool {
 // finish returns the current batch, and begins the next.
 func (b *batchBuilder) finish() *Batch {
 	finished := b.batch
-	if b.withReceipt {
+	if b.withReceipt && !b.hasLooseControl {
 		finished.Receipt = hex.EncodeToString(b.digest.Sum(nil)[:16])
 	}
 	b.batch = &Batch{LastLine: finished.LastLine}
 	b.bytes = 0
+	b.hasLooseControl = false
 	b.digest.Reset()
 	return finished
 }

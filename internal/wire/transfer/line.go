@@ -1,8 +1,9 @@
-// Package transfer writes and reads pending messages as JSON Lines, the format of "delayer export"
-// and "delayer import". It does not talk to a server. docs/guides/export.md describes the format.
+// Package transfer writes and reads pending messages and their controls as JSON Lines, the format of
+// "delayer export" and "delayer import". It does not talk to a server. docs/guides/export.md describes
+// the format.
 //
-// To export, pass each page through a SeenIDs and write its messages with a Writer. To import, range
-// over the batches of a Reader.
+// To export, give a Writer the controls that a ControlFilter keeps, and then each page of messages after
+// passing it through a SeenIDs. To import, range over the batches of a Reader.
 package transfer
 
 import (
@@ -10,16 +11,23 @@ import (
 	"encoding/json"
 )
 
-// formatVersion is the version that a Writer writes, and the newest that a Reader accepts.
-const formatVersion = 1
+// The versions of the format.
+const (
+	// FirstFormat is what the first release reads. It has only messages.
+	FirstFormat = 1
+	// CurrentFormat is the newest version that a Reader accepts. It has the controls before the messages.
+	CurrentFormat = 2
+)
 
 // frame is the first or the last line of an export. The first line has Format, Name and Time. The
-// last line has Count, the number of messages, so that a reader can tell if any are missing.
+// last line has Count, the number of messages, and Controls, so that a reader can tell if any lines are
+// missing.
 type frame struct {
-	Format *int   `json:"delayer_export,omitempty"`
-	Name   string `json:"name,omitempty"`
-	Time   string `json:"time,omitempty"`
-	Count  *int   `json:"delayer_export_end,omitempty"`
+	Format   *int   `json:"delayer_export,omitempty"`
+	Name     string `json:"name,omitempty"`
+	Time     string `json:"time,omitempty"`
+	Count    *int   `json:"delayer_export_end,omitempty"`
+	Controls int    `json:"controls,omitempty"`
 }
 
 // frameMark occurs in both kinds of frame. A line without it need not be decoded as a frame.
@@ -52,6 +60,8 @@ type line struct {
 	Scheduled text `json:"scheduled,omitempty"`
 	Releasing bool `json:"releasing,omitempty"`
 	Lost      bool `json:"lost,omitempty"`
+	// Spared is set if the message was pending although a hold covered it.
+	Spared bool `json:"spared,omitempty"`
 
 	Headers       map[string]texts    `json:"headers,omitempty"`
 	HeadersBase64 map[string][][]byte `json:"headers_base64,omitempty"`

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -43,19 +44,29 @@ var headersToFields = strings.NewReplacer(
 	header.Count, "count",
 )
 
-// parsedLine is a line that is meant to be a message.
+var errTextAfterObject = errors.New("more text follows the object; write one object on each line, with no comma")
+
+// parsedLine is a control, or a line that is meant to be a message.
 type parsedLine struct {
 	number int
 	// raw is the line as it was written. It is valid until the next line is read.
 	raw     []byte
 	id      string
 	message codec.Import
+	// control is set if the line is a control. Then export is the first line of the export that it is in,
+	// if it is in one.
+	control *api.Control
+	export  string
 	// problem is the reason that the line cannot be imported, or nil.
 	problem error
 }
 
-// requestBytes returns the room that the message takes in an import request.
+// requestBytes returns the room that the line takes in an import request.
 func (p *parsedLine) requestBytes() int {
+	if p.control != nil {
+		encoded, _ := json.Marshal(p.control) // This cannot fail, since the control came from JSON.
+		return len(encoded) + messageOverhead
+	}
 	return len(p.message.Target) + len(p.message.Header) + len(p.message.Data) + messageOverhead
 }
 
@@ -76,6 +87,7 @@ func (p *parser) parse(parsed *parsedLine) error {
 	if err := l.checkFields(); err != nil {
 		return err
 	}
+	l.takeDeliveryHeader()
 	target := l.target()
 	if refusal := p.rules.Allowed(target); refusal != nil {
 		return refusal
@@ -161,7 +173,7 @@ func decodeLine(data []byte) (*line, error) {
 		return nil, explainJSON(err)
 	}
 	if decoder.InputOffset() != int64(len(data)) {
-		return nil, errors.New("more text follows the object; write one object on each line, with no comma")
+		return nil, errTextAfterObject
 	}
 	return &l, nil
 }
@@ -213,6 +225,16 @@ func (l *line) checkFields() error {
 		return errors.New(`"run" names the next run of a series; give "cron" and "due" with it, or remove it`)
 	}
 	return nil
+}
+
+// takeDeliveryHeader moves Delayer-Delivery from the headers to its own field. The first release's export
+// has it among the headers if it is a mode which that release does not know.
+func (l *line) takeDeliveryHeader() {
+	values := l.Headers[header.Delivery]
+	if l.Scheduled != "" && l.Delivery == "" && len(values) == 1 {
+		l.Delivery = values[0]
+		delete(l.Headers, header.Delivery)
+	}
 }
 
 // target returns the subject to deliver to. A subject that was written by hand is trimmed. An
@@ -290,7 +312,7 @@ func (l *line) userHeaders() (nats.Header, error) {
 	return headers, nil
 }
 
-// origin reads the two times that only an export writes.
+// origin reads the fields that only an export writes.
 func (l *line) origin() (header.Imported, error) {
 	run, err := parseExportedTime("run", l.Run)
 	if err != nil {
@@ -300,7 +322,7 @@ func (l *line) origin() (header.Imported, error) {
 	if err != nil {
 		return header.Imported{}, err
 	}
-	return header.Imported{Scheduled: scheduled, Run: run}, nil
+	return header.Imported{Scheduled: scheduled, Run: run, Spared: l.Spared}, nil
 }
 
 // parseExportedTime returns a time in Unix nanoseconds, or zero if the field is empty.

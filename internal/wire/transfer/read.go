@@ -19,6 +19,8 @@ const (
 	// lineFactor times the server's max_payload is the limit on a line's length. JSON can take six
 	// bytes to write one.
 	lineFactor = 8
+	// keptOfLongLine is enough of a line to tell a control from a message, and too little for a frame.
+	keptOfLongLine = 18
 	// maxFlaws limits the length of Reader.Flaws.
 	maxFlaws = 10
 
@@ -52,10 +54,19 @@ type Reader struct {
 	lineNumber int
 	hasContent bool
 
-	// exportStart is the number of the current export's first line, or zero outside an export.
-	exportStart int
-	// exportCount is the number of messages since that line, including the bad lines.
-	exportCount int
+	// export is the export that is being read. It is zero outside an export.
+	export openExport
+}
+
+// openExport describes an export whose first line has been read.
+type openExport struct {
+	// start is the number of that line, and firstLine is its text.
+	start     int
+	firstLine string
+	format    int
+	// messages and controls count the lines since then. The bad lines count as messages.
+	messages int
+	controls int
 }
 
 // NewReader returns a Reader of UTF-8, or of UTF-16 that begins with a byte order mark.
@@ -68,7 +79,7 @@ func NewReader(from io.Reader, rules Rules) *Reader {
 	}
 }
 
-// next returns the next line that is meant to be a message, whether or not it is valid. It returns
+// next returns the next control, or the next line that is meant to be a message. It returns
 // io.EOF at the end of the input. After any other error, the rest cannot be read.
 func (r *Reader) next() (parsedLine, error) {
 	for {
@@ -94,32 +105,61 @@ func (r *Reader) next() (parsedLine, error) {
 			continue
 		}
 
-		r.exportCount++
-		parsed := parsedLine{number: r.lineNumber, raw: data}
-		if tooLong {
-			parsed.problem = fmt.Errorf(
-				"it is longer than %d bytes, which is %d times the server's max_payload; write one message on each line",
-				r.maxLineBytes(), lineFactor)
-		} else {
-			parsed.problem = r.parser.parse(&parsed)
-		}
-		return parsed, nil
+		return r.parseLine(data, tooLong)
 	}
+}
+
+// parseLine parses a line that is not a frame. A bad message is left out, and has only a problem. A bad
+// control is an error, because the messages after it could be delivered although it would stop them.
+func (r *Reader) parseLine(data []byte, tooLong bool) (parsedLine, error) {
+	parsed := parsedLine{number: r.lineNumber, raw: data, export: r.export.firstLine}
+	isControl := r.export.format != FirstFormat && controlStart.Match(data)
+	switch {
+	case tooLong:
+		parsed.problem = fmt.Errorf(
+			"it is longer than %d bytes, which is %d times the server's max_payload; write one message on each line",
+			r.maxLineBytes(), lineFactor)
+	case isControl:
+		parsed.control, parsed.problem = parseControl(data)
+	default:
+		parsed.problem = r.parser.parse(&parsed)
+	}
+
+	amongControls := r.export.format == CurrentFormat && r.export.messages == 0
+	if parsed.problem != nil && (isControl || (amongControls && !looksLikeMessage(data))) {
+		return parsedLine{}, fmt.Errorf("line %d: %w; nothing after it was imported, "+
+			"because the line may be meant to stop some of those messages", r.lineNumber, parsed.problem)
+	}
+	if isControl {
+		r.export.controls++
+	} else {
+		r.export.messages++
+	}
+	return parsed, nil
+}
+
+// looksLikeMessage reports whether a bad line has a subject of its own, which no control has.
+func looksLikeMessage(data []byte) bool {
+	var fields struct {
+		Subject json.RawMessage `json:"subject"`
+	}
+	return bytes.HasPrefix(data, []byte(`{"subject"`)) || (json.Unmarshal(data, &fields) == nil && fields.Subject != nil)
 }
 
 func (r *Reader) maxLineBytes() int { return lineFactor * r.rules.MaxPayload }
 
 // readLine returns the next line without the white space around it. The data is valid until the
-// next call. A line that is too long is read to its end and discarded.
+// next call. A line that is too long is read to its end, and only its beginning is returned.
 func (r *Reader) readLine() (data []byte, tooLong bool, err error) {
 	r.buffer = r.buffer[:0]
 	for {
 		part, err := r.in.ReadSlice('\n')
-		if tooLong || len(r.buffer)+len(part) > r.maxLineBytes() {
-			tooLong = true
-			r.buffer = r.buffer[:0]
-		} else {
+		if !tooLong {
 			r.buffer = append(r.buffer, part...)
+		}
+		if len(r.buffer) > r.maxLineBytes() {
+			tooLong = true
+			r.buffer = r.buffer[:min(keptOfLongLine, r.maxLineBytes())]
 		}
 		if errors.Is(err, bufio.ErrBufferFull) {
 			continue
@@ -143,43 +183,45 @@ func (r *Reader) handleFrame(data []byte) (isFrame bool, err error) {
 	var f frame
 	decodeErr := json.Unmarshal(data, &f)
 	// The version is checked first, because the other fields of a newer format may not decode.
-	if f.Format != nil && *f.Format > formatVersion {
+	if f.Format != nil && *f.Format > CurrentFormat {
 		return true, fmt.Errorf("line %d begins an export of format %d, and this delayer reads up to %d; upgrade delayer",
-			r.lineNumber, *f.Format, formatVersion)
+			r.lineNumber, *f.Format, CurrentFormat)
 	}
 	switch {
 	case decodeErr == nil && f.Format != nil:
 		r.checkNoOpenExport()
-		r.exportStart = r.lineNumber
-		r.exportCount = 0
+		r.export = openExport{start: r.lineNumber, firstLine: string(data), format: *f.Format}
 		return true, nil
 	case decodeErr == nil && f.Count != nil:
-		r.closeExport(*f.Count)
+		r.closeExport(*f.Count, f.Controls)
 		return true, nil
 	}
 	return false, nil
 }
 
-// closeExport handles an export's last line, which says how many messages were written.
-func (r *Reader) closeExport(written int) {
+// closeExport handles an export's last line, which says how many messages and controls were written.
+func (r *Reader) closeExport(messages, controls int) {
 	switch {
-	case r.exportStart == 0:
+	case r.export.start == 0:
 		r.addFlaw("line %d ends an export whose first line is missing; "+
 			"if you meant to import only a part, remove that line too", r.lineNumber)
-	case r.exportCount != written:
+	case r.export.messages != messages:
 		r.addFlaw("line %d says that the export had %d messages, and it has %d; "+
-			"if you changed the export on purpose, correct that number", r.lineNumber, written, r.exportCount)
+			"if you changed the export on purpose, correct that number", r.lineNumber, messages, r.export.messages)
+	case r.export.controls != controls:
+		r.addFlaw("line %d says that the export had %d controls, such as blocks and holds, and it has %d; "+
+			"if you changed the export on purpose, correct that number", r.lineNumber, controls, r.export.controls)
 	}
-	r.exportStart = 0
+	r.export = openExport{}
 }
 
 // checkNoOpenExport adds a flaw if the current export has not had its last line.
 func (r *Reader) checkNoOpenExport() {
-	if r.exportStart != 0 {
+	if r.export.start != 0 {
 		r.addFlaw("the export that begins on line %d is cut short: it has no last line; "+
-			"export again or, if you meant to import only a part, remove line %[1]d", r.exportStart)
+			"export again or, if you meant to import only a part, remove line %[1]d", r.export.start)
 	}
-	r.exportStart = 0
+	r.export = openExport{}
 }
 
 func (r *Reader) checkEndOfInput() {

@@ -88,10 +88,11 @@ func TestABadLineIsNamedWithItsCauseAndTheNextIsRead(t *testing.T) {
 func exportOfTwo(t *testing.T) string {
 	t.Helper()
 	var out bytes.Buffer
-	w, err := NewWriter(&out, "DELAYER", time.Now())
+	w, err := NewWriter(&out, CurrentFormat, "DELAYER", time.Now())
 	for seq := range uint64(2) {
-		m := &model.Message{Subject: "a", Seq: 1 + seq, Stored: time.Now().UnixNano(), Due: time.Now().UnixNano()}
-		err = errors.Join(err, w.Write(m, &codec.Body{Header: header.Pack(map[string][]string{"delayer_export": {"2"}})}))
+		m := model.Message{Subject: "a", Seq: 1 + seq, Stored: time.Now().UnixNano(), Due: time.Now().UnixNano()}
+		body := codec.Body{Header: header.Pack(map[string][]string{"delayer_export": {"2"}})}
+		err = errors.Join(err, w.WritePage(&codec.ExportPage{Messages: []model.Message{m}, Bodies: []codec.Body{body}}))
 	}
 	if err := errors.Join(err, w.End()); err != nil {
 		t.Fatal(err)
@@ -114,7 +115,7 @@ func TestAnIncompleteExportIsReported(t *testing.T) {
 		lines[0] + lines[2] + lines[3]:                   "had 2 messages, and it has 1",
 		lines[2] + lines[3]:                              "first line is missing",
 		lines[0] + lines[1] + export:                     "begins on line 1 is cut short",
-		`{"delayer_export":2,"name":[]}` + "\n" + export: "format 2, and this delayer reads up to 1",
+		`{"delayer_export":3,"name":[]}` + "\n" + export: "format 3, and this delayer reads up to 2",
 	} {
 		if _, wrong := readAll(input); !strings.Contains(wrong, want) {
 			t.Errorf("want %q, got %q", want, wrong)

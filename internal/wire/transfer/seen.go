@@ -37,7 +37,7 @@ func (s *SeenIDs) DropRepeats(page *codec.ExportPage) error {
 	}
 	kept := 0
 	for i, message := range page.Messages {
-		hash := maphash.Comparable(hashSeed, [2]string{message.Subject, message.PortableID()})
+		hash := hashOfName(message.Subject, message.PortableID())
 		if message.Seq <= s.start {
 			s.early = append(s.early, hash)
 		} else {

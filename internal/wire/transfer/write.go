@@ -10,45 +10,79 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// deliveryNames has the value of "delivery" for each mode. The default mode is left out of a line.
-var deliveryNames = [...]text{header.Stream: "stream", header.Core: "core"}
-
-// Writer writes one export. One goroutine calls NewWriter, then Write for each message, and then
-// End. Without End, a Reader reports the export as incomplete.
+// Writer writes one export. One goroutine calls NewWriter, WriteControl for each control, WritePage for
+// each page of messages, and then End. Without End, a Reader reports the export as incomplete.
 type Writer struct {
-	out     *bufio.Writer
-	encoder *json.Encoder
-	count   int
+	out      *bufio.Writer
+	encoder  *json.Encoder
+	format   int
+	messages int
+	controls int
 }
 
 // NewWriter writes the first line of an export of the named deployment.
-func NewWriter(to io.Writer, name string, now time.Time) (*Writer, error) {
+func NewWriter(to io.Writer, format int, name string, now time.Time) (*Writer, error) {
 	out := bufio.NewWriterSize(to, 64<<10)
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
-	first := frame{Format: new(formatVersion), Name: name, Time: now.UTC().Format(time.RFC3339)}
+	first := frame{Format: &format, Name: name, Time: now.UTC().Format(time.RFC3339)}
 	if err := encoder.Encode(first); err != nil {
 		return nil, err
 	}
-	return &Writer{out: out, encoder: encoder}, nil
+	return &Writer{out: out, encoder: encoder, format: format}, nil
 }
 
-// Write writes a message as one line.
-func (w *Writer) Write(message *model.Message, content *codec.Body) error {
+// WriteControl writes a control as one line. FirstFormat has no such lines.
+func (w *Writer) WriteControl(control *api.Control) error {
+	w.controls++
+	return w.encoder.Encode(control)
+}
+
+// WritePage writes each message of a page as one line.
+func (w *Writer) WritePage(page *codec.ExportPage) error {
+	for i := range page.Messages {
+		message := &page.Messages[i]
+		l := lineOf(message, &page.Bodies[i])
+		if w.format != FirstFormat {
+			_, l.Spared = slices.BinarySearch(page.Spared, message.Seq)
+		} else if header.Mode(message.Mode) == header.Reply {
+			// This is the nearest mode that the first release has.
+			l.Delivery = text(header.Core.String())
+		}
+		w.messages++
+		if err := w.encoder.Encode(&l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// End writes the last line, and flushes the output.
+func (w *Writer) End() error {
+	if err := w.encoder.Encode(frame{Count: &w.messages, Controls: w.controls}); err != nil {
+		return err
+	}
+	return w.out.Flush()
+}
+
+func lineOf(message *model.Message, content *codec.Body) line {
 	l := line{
 		Subject:   text(message.Subject),
 		ID:        text(message.PortableID()),
 		Due:       timeText(message.FirstDue()),
 		Expires:   durationText(message.Expires),
-		Delivery:  deliveryNames[message.Mode],
 		Scheduled: timeText(message.Stored),
 		Releasing: message.State == model.Releasing,
 		Lost:      content.Lost,
+	}
+	if mode := header.Mode(message.Mode); mode != header.Auto {
+		l.Delivery = text(mode.String())
 	}
 	for _, tag := range message.Tags {
 		l.Tags = append(l.Tags, text(tag))
@@ -62,16 +96,7 @@ func (w *Writer) Write(message *model.Message, content *codec.Body) error {
 	} else {
 		l.BodyBase64 = content.Data
 	}
-	w.count++
-	return w.encoder.Encode(&l)
-}
-
-// End writes the last line, and flushes the output.
-func (w *Writer) End() error {
-	if err := w.encoder.Encode(frame{Count: &w.count}); err != nil {
-		return err
-	}
-	return w.out.Flush()
+	return l
 }
 
 func (l *line) setSeries(series *model.Series) {

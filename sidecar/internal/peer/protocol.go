@@ -54,6 +54,10 @@ type Query struct {
 	Pauses   bool           `json:"pauses,omitempty"`
 	Status   bool           `json:"status,omitempty"`
 	Forecast *ForecastQuery `json:"forecast,omitempty"`
+	// HasHolds asks which holds of an import are in force already.
+	HasHolds []api.Control `json:"has_holds,omitempty"`
+	// ExportedIDs names messages by their default IDs, and asks for the IDs that they have in an export.
+	ExportedIDs []GetQuery `json:"exported_ids,omitempty"`
 }
 
 // Report is a partition's reply to a Query. Only the fields that belong to that query are set.
@@ -68,7 +72,10 @@ type Report struct {
 	Pauses []Pause       `json:"pauses,omitempty"`
 	Status *StatusReport `json:"status,omitempty"`
 	// Forecast has the number of messages that come due in each step.
-	Forecast []int `json:"forecast,omitempty"`
+	Forecast []int  `json:"forecast,omitempty"`
+	HasHolds []bool `json:"has_holds,omitempty"`
+	// ExportedIDs has "" for a message that is not pending.
+	ExportedIDs []string `json:"exported_ids,omitempty"`
 }
 
 // GetQuery asks for one message, which may be pending or in the history.

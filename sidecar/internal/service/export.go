@@ -6,11 +6,15 @@ import (
 	"math"
 	"strings"
 
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/transfer"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/sidecar/internal/request"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // One reply of an export has at most about this many messages and bytes. Replies are kept small,
@@ -23,38 +27,92 @@ const (
 // exporter handles export requests. Each request calls it on its own goroutine.
 //
 // A request asks for the next page of one partition's pending messages. Pages go by sequence,
-// because a message's sequence is the same on every instance, and a move does not change it.
+// because a message's sequence is the same on every instance, and a move does not change it. A
+// request can also ask for a page of controls, which are in export_controls.go.
 type exporter struct {
 	peers    *peer.Client
 	validate *validator
+	controls *controlExporter
 }
 
-// export checks a request, and passes it to an instance that follows the partition.
+func newExporter(c Config, peers *peer.Client, validate *validator, maxReplyBytes func() int) *exporter {
+	controls := &controlExporter{peers: peers, bucket: c.Bucket, versions: c.Versions, maxReplyBytes: maxReplyBytes}
+	return &exporter{peers: peers, validate: validate, controls: controls}
+}
+
+// export checks a request, and passes it to an instance that follows the partition if it concerns one.
 func (e *exporter) export(ctx context.Context, _ string, body []byte) ([]byte, error) {
-	r, err := e.validate.parseExport(body)
+	r, err := parseExport(e.validate, body)
 	if err != nil {
 		return nil, err
 	}
-	return e.peers.Export(ctx, r.partition, body)
+	if r.Part == "" || r.Part == api.HoldsPart {
+		return e.peers.Export(ctx, r.Partition, body)
+	}
+	page, err := e.controls.page(ctx, r.Part, r.After)
+	if err != nil {
+		return nil, err
+	}
+	return request.Encode(page)
+}
+
+// checkedExport is an export request that has been checked.
+type checkedExport struct {
+	api.ExportRequest
+	selection peer.Selection
+}
+
+// parseExport decodes and checks the body of an export request.
+func parseExport(v *validator, body []byte) (checkedExport, error) {
+	r, err := request.Decode[api.ExportRequest](body)
+	if err != nil {
+		return checkedExport{}, err
+	}
+	if r.Partition < 0 || r.Partition >= v.partitions {
+		return checkedExport{}, request.Invalid("partition %d: use 0 to %d", r.Partition, v.partitions-1)
+	}
+	selection, err := v.parseSelection(r.Selection, "")
+	if err != nil {
+		return checkedExport{}, err
+	}
+	return checkedExport{ExportRequest: r, selection: selection}, v.checkNotMistyped(r.Subject)
 }
 
 // Export reads one page of an export from a partition that this instance follows.
 func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, error) {
-	r, err := l.validate.parseExport(body)
+	r, err := parseExport(l.validate, body)
 	if err != nil {
 		return nil, err
 	}
-	partition, _ := l.lookup(r.partition)
+	partition, _ := l.lookup(r.Partition)
 	if partition == nil {
 		return nil, ErrMoved
 	}
-	last, err := l.log.Last(ctx, r.partition, "")
+	if r.Part == api.HoldsPart {
+		return l.exportHolds(ctx, r.Partition, partition, r.After)
+	}
+	page, err := l.exportMessages(ctx, partition, &r)
+	if err != nil {
+		return nil, err
+	}
+	if r.Format < transfer.CurrentFormat {
+		suitFirstRelease(page)
+	} else if err := partition.Inspect(ctx, 0, sparedStep(page)); err != nil {
+		return nil, err
+	}
+	return codec.EncodeExportPage(page), nil
+}
+
+func (l *localPartitions) exportMessages(
+	ctx context.Context, partition Partition, r *checkedExport,
+) (*codec.ExportPage, error) {
+	last, err := l.log.Last(ctx, r.Partition, "")
 	if err != nil {
 		return nil, err
 	}
 	sweep := &model.Sweep{
 		Selector: selectorFor(r.selection),
-		Next:     r.from,
+		Next:     r.From,
 		UpTo:     math.MaxUint64,
 		Limit:    exportPageMessages,
 	}
@@ -80,7 +138,34 @@ func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, erro
 			body.Header = userHeaders(body.Header)
 		}
 	}
-	return codec.EncodeExportPage(&extract.ExportPage), nil
+	return &extract.ExportPage, nil
+}
+
+// sparedStep lists the messages of a page that a hold covers. The export has that hold too, and without
+// the mark the hold would cancel them when they are imported.
+func sparedStep(page *codec.ExportPage) step {
+	return func(t *tracker.Partition) bool {
+		for i := range page.Messages {
+			if message := &page.Messages[i]; t.IsSpared(message) {
+				page.Spared = append(page.Spared, message.Seq)
+			}
+		}
+		return true
+	}
+}
+
+// suitFirstRelease makes a page readable by the first release's export, which would crash on a mode that
+// it does not know. That mode becomes a header of the message. This version's import takes the header
+// for the mode, and the first release's import refuses the line by the header's name.
+func suitFirstRelease(page *codec.ExportPage) {
+	page.IsFirstVersion = true
+	for i := range page.Messages {
+		message := &page.Messages[i]
+		if mode := header.Mode(message.Mode); mode > header.Core {
+			page.Bodies[i].Header += header.Pack(map[string][]string{header.Delivery: {mode.String()}})
+			message.Mode = uint8(header.Auto)
+		}
+	}
 }
 
 // userHeaders filters packed headers, and keeps the publisher's own, which a delivery would carry.

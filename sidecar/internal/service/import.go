@@ -330,9 +330,18 @@ func (im *importer) writeReceipt(ctx context.Context, items []importItem, receip
 	latest := slices.MaxFunc(items, func(a, b importItem) int { return a.due.Compare(b.due) })
 	untilDue := max(latest.due.Sub(im.now()), 0)
 	lifetime := min(untilDue+receiptLifetime, maxReceiptLifetime)
-	_, err := im.writer.writeToPartition(ctx, items[0].partition, nats.Header{
+	return writeReceipt(ctx, im.writer, items[0].partition, receipt, lifetime)
+}
+
+func writeReceipt(ctx context.Context, writer *logWriter, partition int, receipt string, lifetime time.Duration) error {
+	_, err := writer.writeToPartition(ctx, partition, nats.Header{
 		header.CancelTag: {receiptTagPrefix + receipt},
 		header.Hold:      {lifetime.String()},
 	})
 	return err
+}
+
+// isReceipt reports whether a hold is a receipt. A receipt is part of the history, and is not exported.
+func isReceipt(hold model.Hold) bool {
+	return hold.IsTag && hold.Subject == "" && strings.HasPrefix(hold.Text, receiptTagPrefix)
 }

@@ -94,6 +94,10 @@ func (l *localPartitions) Query(ctx context.Context, q peer.Query) (peer.Report,
 		err = l.inspect(ctx, q.Partition, partition, "", forecastStep(q.Forecast, &report))
 	case q.Known != nil:
 		err = l.inspect(ctx, q.Partition, partition, "", knownStep(q.Known, &report))
+	case q.HasHolds != nil:
+		err = l.inspect(ctx, q.Partition, partition, "", hasHoldsStep(q.HasHolds, &report))
+	case q.ExportedIDs != nil:
+		err = l.inspect(ctx, q.Partition, partition, "", exportedIDsStep(q.ExportedIDs, &report))
 	case q.Pauses:
 		err = l.inspect(ctx, q.Partition, partition, "", pausesStep(&report))
 	default:

@@ -74,7 +74,7 @@ func (e *Exporter) Estimate(ctx context.Context) int64 {
 // Run writes the export, one partition after another, and calls onProgress with the number of
 // messages in each page. After an error, the result counts what was written until then.
 func (e *Exporter) Run(ctx context.Context, to io.Writer, onProgress func(messages int)) (ExportResult, error) {
-	out, err := transfer.NewWriter(to, e.settings.Name, time.Now())
+	out, err := transfer.NewWriter(to, transfer.FirstFormat, e.settings.Name, time.Now())
 	if err != nil {
 		return e.result, err
 	}
@@ -97,12 +97,11 @@ func (e *Exporter) writePartition(ctx context.Context, out *transfer.Writer, par
 		if err := seen.DropRepeats(page); err != nil {
 			return err
 		}
+		if err := out.WritePage(page); err != nil {
+			return err
+		}
 		for i := range page.Messages {
-			message, body := &page.Messages[i], &page.Bodies[i]
-			if err := out.Write(message, body); err != nil {
-				return err
-			}
-			e.result.count(message, body)
+			e.result.count(&page.Messages[i], &page.Bodies[i])
 		}
 		onProgress(len(page.Messages))
 		if page.Next == 0 {
