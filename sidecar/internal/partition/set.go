@@ -211,6 +211,8 @@ func (s *Set) Checkpoint(ctx context.Context) {
 // Quiesce waits until every message that is due has been tried and settled, and returns the next due
 // time. delayertest calls it before it moves the clock.
 func (s *Set) Quiesce(ctx context.Context) (nextDue int64, _ error) {
+	restorePace := s.shared.Dispatch.LiftPace()
+	defer restorePace()
 	nextDue = model.Never
 	for _, p := range s.all() {
 		next, err := p.quiesce(ctx)

@@ -88,7 +88,7 @@ func HoldRequests(conn *nats.Conn, deployment names.Deployment, logger *slog.Log
 // Forward leaves the queue group, and passes the requests to a service that has been started.
 func (h *HeldRequests) Forward(ctx context.Context, to *Service) {
 	if h != nil {
-		h.letGo(h.refuse)
+		h.letGo(func(msg *nats.Msg) { to.ServeHeld(ctx, msg) })
 	}
 }
 
