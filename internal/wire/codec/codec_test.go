@@ -164,10 +164,13 @@ var (
 		r.Claim = edited(claim, func(c *model.Claim) { c.Level = level.Current })
 		r.Settles = []model.Settle{{Seq: 2, Outcome: model.Rejected, Fault: reasoned}}
 	})
+	exportPage2   = edited(*exportPage, func(p *ExportPage) { p.Spared = []uint64{3} })
 	adminCommand2 = edited(*adminCommand, func(c *model.AdminCommand) { c.Level = level.Current })
 	manifest2     = *edited(manifest, func(m *Manifest) { m.Level = level.Current })
 	finalStates2  = append(slices.Clone(finalStates), model.FinalState{Seq: 4, ID: "y", State: model.Dead, Fault: reasoned})
 )
+
+var exportPage1 = edited(*exportPage, func(p *ExportPage) { p.IsFirstVersion = true })
 
 // oldSamples has a sample of each version that is read and no longer written.
 var oldSamples = map[string]sample{
@@ -178,6 +181,7 @@ var oldSamples = map[string]sample{
 	"index-1":    sampleOf(segmentRows, EncodeIndex, decodeIndex),
 	"bodies-1":   sampleOf(bodies, encodeBodyPage, decodeBodyPage),
 	"endings-1":  sampleOf(finalStates, EncodeHistory, decodeHistory),
+	"exported-1": sampleOf(exportPage1, EncodeExportPage, DecodeExportPage),
 	"holds-1":    sampleOf(holds, EncodeHolds, DecodeHolds),
 }
 
@@ -191,7 +195,7 @@ var samples = map[string]sample{
 	"bodies-2":   sampleOf(bodies, encodeBodyPage, decodeBodyPage),
 	"endings-2":  sampleOf(finalStates2, EncodeHistory, decodeHistory),
 	"holds-2":    sampleOf(holds, EncodeHolds, DecodeHolds),
-	"exported-1": sampleOf(exportPage, EncodeExportPage, DecodeExportPage),
+	"exported-2": sampleOf(exportPage2, EncodeExportPage, DecodeExportPage),
 	"imports-1":  sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),
 }
 
