@@ -71,9 +71,13 @@ func (s *Sender) onAsyncError(err error) {
 	if errors.Is(err, nats.ErrPermissionViolation) {
 		s.lastDenial = err
 	}
-	if isDenial && len(s.bySubject[subject]) > 0 {
+	switch {
+	case isDenial && len(s.bySubject[subject]) > 0:
 		s.countDenial(subject)
-	} else {
+	case isDenial:
+		// The error names the subject, which a processor may have made from a body.
+		s.logger.Warn("the server denied a delivery that was no longer waited for; check the sidecar's permissions")
+	default:
 		s.logger.Warn("the connection for deliveries reported an error", "error", err)
 	}
 	if len(s.sentinelBack) > 0 {

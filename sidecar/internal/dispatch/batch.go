@@ -95,6 +95,14 @@ func (b *batch) target(i int) string {
 	return b.subject
 }
 
+// shownTarget is target for a log or a reason. It leaves out what a processor may have taken from the body.
+func (b *batch) shownTarget(i int) string {
+	if b.target(i) == b.subject {
+		return b.subject
+	}
+	return b.chain.ShownTarget(b.plans[i].processed, b.bodies[i].Data)
+}
+
 // shorten keeps only the first count messages. The rest stay pending, for a later round.
 func (b *batch) shorten(count int) {
 	b.messages = b.messages[:count]

@@ -62,7 +62,7 @@ func (b *batch) wantsReplies() bool {
 
 // replyGroup returns the group of the target of a batch that wants replies.
 func (b *batch) replyGroup() string {
-	return groupOf(b.target(slices.IndexFunc(b.plans, func(p plan) bool { return p.route.Replied })))
+	return groupOf(b.shownTarget(slices.IndexFunc(b.plans, func(p plan) bool { return p.route.Replied })))
 }
 
 // runKey identifies a message, or one run of a series.

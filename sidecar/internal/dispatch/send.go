@@ -52,7 +52,7 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 			d.shared.Routes.Forget(target, b.plans[i].route)
 		}
 		if settle.Fault != nil && target != b.subject {
-			text := "routed to " + problem.Quote(target) + ": " + settle.Fault.Text()
+			text := "routed to " + problem.Quote(b.shownTarget(i)) + ": " + settle.Fault.Text()
 			settle.Fault = model.NewFault(settle.Fault.Code, text)
 		}
 		d.addSettle(b.subject, settle)
@@ -78,9 +78,9 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 	// Neither the duplicate window nor a search has shown that this was the only copy.
 	if doubt := b.plans[i].doubt; doubt != "" {
 		d.shared.Warnings.Warn("sent again, and perhaps stored twice",
-			"subject", b.target(i), "id", m.RunID(), "msg_id", msgID(d.shared.Names, m), "because", doubt)
+			"subject", b.shownTarget(i), "id", m.RunID(), "msg_id", msgID(d.shared.Names, m), "because", doubt)
 		d.shared.Damage.Add(fmt.Sprintf("messages for %s were sent again after a long wait, and may be stored twice: %s; "+
-			"look there for a repeated Nats-Msg-Id", problem.Quote(b.target(i)), doubt))
+			"look there for a repeated Nats-Msg-Id", problem.Quote(b.shownTarget(i)), doubt))
 	}
 }
 
