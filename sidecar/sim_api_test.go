@@ -107,7 +107,9 @@ func (s *modelStream) get(query follow.Query) apiReply {
 	if m.seq == 0 || query.LastOn+query.NextOn == "" && m.seq != query.Seq {
 		return notFound(natsjs.JSErrCodeMessageNotFound)
 	}
-	return apiReply{Message: &follow.StoredMessage{Seq: m.seq, Time: m.at, Headers: encodeHeaders("", m.Header), Data: m.Data}}
+	return apiReply{Message: &follow.StoredMessage{
+		Subject: m.Subject, Seq: m.seq, Time: m.at, Headers: encodeHeaders("", m.Header), Data: m.Data,
+	}}
 }
 
 func (s *modelStream) getDirect(r request, subject string) {
@@ -136,7 +138,7 @@ func (b *broker) consume(r request, s *modelStream, config natsjs.ConsumerConfig
 		r.conn.deliver(r.Reply, "", &nats.Msg{Subject: r.Reply, Data: reply})
 		c := &consumer{request: r, stream: s, config: config}
 		for _, m := range s.kept {
-			if matchesAny(config.FilterSubjects, m.Subject) && s.lastOn(m.Subject) == m {
+			if matchesAny(config.FilterSubjects, m.Subject) {
 				c.enqueue(s, m)
 			}
 		}

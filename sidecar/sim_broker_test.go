@@ -211,7 +211,7 @@ func (b *broker) receiveDelivery(r request) {
 	b.users.onOutcome(m, r.Msg, accepted)
 }
 
-// consumer pushes a bucket's keys to a mirror: first the last value of each, and then every new one.
+// consumer pushes a bucket's keys to a mirror: first the revisions that are stored, and then every new one.
 type consumer struct {
 	request
 	stream  *modelStream

@@ -2,8 +2,10 @@ package dispatch
 
 import (
 	"context"
+	"slices"
 
 	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -27,7 +29,7 @@ func (d *Dispatcher) checkBlocks(brokerTime int64) {
 	var unconfirmed []possibleBlock
 	for _, b := range d.batches.at(atBarrier) {
 		b.barrierTime = d.shared.Clock.Shift(brokerTime)
-		unconfirmed = append(unconfirmed, planBlocks(bucket, b)...)
+		unconfirmed = append(unconfirmed, possibleBlocks(bucket, b)...)
 	}
 	if len(unconfirmed) == 0 {
 		d.batches.moveAll(atBarrier, checked)
@@ -43,54 +45,41 @@ func (d *Dispatcher) checkBlocks(brokerTime int64) {
 	})
 }
 
-// possibleBlock is a message that one of these keys may block. The mirror had no room to hold them, so
-// the server has to be asked.
+// possibleBlock is a message for which the mirror cannot rule out a block of one of these targets.
 type possibleBlock struct {
-	plan *plan
-	keys []string
+	plan    *plan
+	targets []blockkey.Target
 }
 
-// planBlocks changes the plan of each message that the mirror has a block for. It returns the messages
-// that the mirror is unsure of.
-func planBlocks(bucket *cancel.Bucket, b *batch) []possibleBlock {
-	var unconfirmed []possibleBlock
+// possibleBlocks returns the messages of a batch that the bucket has to be asked about.
+func possibleBlocks(bucket *cancel.Bucket, b *batch) []possibleBlock {
+	var possible []possibleBlock
 	for i := range b.messages {
 		m := &b.messages[i]
 		// A message that may have been sent cannot be stopped any more.
-		if m.State != model.Pending || m.MaybeSent {
+		if m.State != model.Pending || m.MaybeSent || b.plans[i].verdict == model.Found {
 			continue
 		}
-		blocked, unsure := bucket.Blocked(m.Subject, m.ID, m.Seq, m.Tags)
-		if m.Series != nil && !blocked {
-			runBlocked, runUnsure := bucket.Blocked(m.Subject, m.RunID(), m.Seq, nil)
-			blocked = runBlocked
-			unsure = append(unsure, runUnsure...)
-		}
-
-		if blocked {
-			b.plans[i] = plan{verdict: model.Block}
-		} else if unsure != nil {
-			unconfirmed = append(unconfirmed, possibleBlock{plan: &b.plans[i], keys: unsure})
+		if targets := bucket.MayBlock(m); len(targets) > 0 {
+			possible = append(possible, possibleBlock{plan: &b.plans[i], targets: targets})
 		}
 	}
-	return unconfirmed
+	return possible
 }
 
-// confirmBlocks asks the server once about each key, and changes the plans of the blocked messages.
+// confirmBlocks asks the bucket, and changes the plans of the messages that are blocked.
 func confirmBlocks(ctx context.Context, bucket *cancel.Bucket, possible []possibleBlock, brokerTime int64) error {
-	answers := map[string]bool{}
+	var targets []blockkey.Target
 	for _, p := range possible {
-		for _, key := range p.keys {
-			if _, asked := answers[key]; !asked {
-				inPlace, err := bucket.ConfirmBlock(ctx, key, brokerTime)
-				if err != nil {
-					return err
-				}
-				answers[key] = inPlace
-			}
-			if answers[key] {
-				*p.plan = plan{verdict: model.Block}
-			}
+		targets = append(targets, p.targets...)
+	}
+	blocked, err := bucket.ConfirmBlocks(ctx, targets, brokerTime)
+	if err != nil {
+		return err
+	}
+	for _, p := range possible {
+		if slices.ContainsFunc(p.targets, func(target blockkey.Target) bool { return blocked[target] }) {
+			*p.plan = plan{verdict: model.Block}
 		}
 	}
 	return nil
