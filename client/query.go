@@ -47,6 +47,9 @@ type Message struct {
 	Tags []string `json:"tags,omitempty"`
 	// Error says why the message is dead, or why its target has not taken it yet.
 	Error string `json:"error,omitempty"`
+	// BlockedBy is the key of a block that will cancel the message, or the next run of a series, at Due.
+	// Only [Client.Get] sets it.
+	BlockedBy string `json:"blocked_by,omitempty"`
 	// Series is set if the message is a series that has not ended.
 	Series *Series `json:"series,omitempty"`
 }

@@ -142,6 +142,8 @@ type Message struct {
 	FirstDue time.Time `json:"first_due,omitzero"`
 	Tags     []string  `json:"tags,omitempty"`
 	Error    string    `json:"error,omitempty"`
+	// BlockedBy is the key of a block that will cancel the message at Due. Only Get sets it.
+	BlockedBy string `json:"blocked_by,omitempty"`
 	// Series is set for a series that has not ended. Due is then the time of its next run.
 	Series *Series `json:"series,omitempty"`
 	// Duplicate is set in the reply to a schedule request whose Nats-Msg-Id the log had seen. The

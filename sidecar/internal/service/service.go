@@ -10,6 +10,7 @@
 //	Queries         get, list, settings, the preview of a cron expression
 //	Monitor         status, and the backlog for the metrics
 //	ProcessorAdmin  the versions of the processors, and dry runs
+//	blocks          block, unblock, the list of blocks
 //	exporter        export
 //	importer        import
 //
@@ -81,6 +82,7 @@ type Service struct {
 	// DeadLetters says where the dead letters are.
 	DeadLetters deadstore.Config
 
+	blocks      *blocks
 	exporter    *exporter
 	importer    *importer
 	fastCancels *fastCancels
@@ -129,6 +131,7 @@ func New(c Config) *Service {
 		Local:          local,
 	}
 	queries := &Queries{
+		bucket:        c.Bucket,
 		peers:         peers,
 		validate:      validate,
 		settings:      c.Settings,
@@ -173,6 +176,7 @@ func New(c Config) *Service {
 		Runner:      runner,
 		DeadLetters: deadLetters,
 
+		blocks:   newBlocks(c, validate, runner.MaxReplyBytes),
 		exporter: &exporter{peers: peers, validate: validate},
 		importer: &importer{
 			conn:     conn,
@@ -231,6 +235,11 @@ func (s *Service) endpoints() []endpoint {
 		{"get", api.Get, ">", request.Typed(s.Queries.Get)},
 		{"list", api.List, ">", request.Typed(s.Queries.list)},
 		{"list-everywhere", api.List, "", request.Typed(s.Queries.list)},
+		{"block", api.Block, ">", request.Typed(s.blocks.block)},
+		{"block-everywhere", api.Block, "", request.Typed(s.blocks.block)},
+		{"unblock", api.Unblock, ">", request.Typed(s.blocks.unblock)},
+		{"unblock-everywhere", api.Unblock, "", request.Typed(s.blocks.unblock)},
+		{api.ListBlocks, api.ListBlocks, "", request.Typed(s.blocks.list)},
 		{api.CancelMatching, api.CancelMatching, "", request.Typed(s.Commands.CancelMatching)},
 		{api.MoveMatching, api.MoveMatching, "", request.Typed(s.Commands.MoveMatching)},
 		{api.RetryDead, api.RetryDead, "", request.Typed(s.Commands.RetryDead)},
