@@ -193,8 +193,9 @@ func newDeadRetry(g *globals) *cobra.Command {
 		Long: `Schedule dead letters again, and remove them from the dead-letter stream.
 
 A message that failed during delivery is due at once. A message that was refused when it was
-published keeps its own due time; use the flags to correct what was wrong with it. Any cancels in
-its headers have already been applied, and are not repeated.
+published keeps its own due time: a delay counts from that publish, not from the retry. Use the
+flags to correct what was wrong with it, or to give a new due time to a message that has expired.
+Any cancels in its headers have already been applied, and are not repeated.
 
 With a pattern or a code, the command counts the dead letters and asks before it retries them. That
 needs a running sidecar.`,

@@ -41,7 +41,7 @@ func (s *Store) Retry(ctx context.Context, letter Letter, repair deadletter.Repa
 }
 
 // prepare builds the message that retries a letter. It returns an error if the message would only
-// become a dead letter again, or if a message with the same ID is pending.
+// become a dead letter again or expire, or if a message with the same ID is pending.
 func prepare(ctx context.Context, letter Letter, repair deadletter.Repair, scheduler Scheduler) (*nats.Msg, error) {
 	msg, err := letter.RetryMsg(repair, letter.Seq, letter.Time)
 	if err != nil {
@@ -49,6 +49,9 @@ func prepare(ctx context.Context, letter Letter, repair deadletter.Repair, sched
 	}
 	id, err := scheduler.Check(ctx, msg)
 	if err != nil {
+		return nil, err
+	}
+	if err := deadletter.CheckNotExpired(msg.Header, time.Now()); err != nil {
 		return nil, err
 	}
 	pendingDue := func() (time.Time, error) { return scheduler.PendingDue(ctx, msg.Subject, id) }

@@ -6,6 +6,7 @@ package deadletter
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -33,6 +34,8 @@ type Letter struct {
 	Body   []byte
 	Code   string
 	Error  string
+	// Published is when the log stored the message. It is zero if that is not known.
+	Published time.Time
 }
 
 // Wrap builds the message that stores a dead letter. The argument packed holds the original
@@ -76,6 +79,21 @@ func storableHeaders(packed string) (nats.Header, bool) {
 	return headers, growth <= maxHeaderGrowth && len(packed) <= maxHeaderBytes
 }
 
+// publishedAt reads the time at which the log stored a message from the Nats-Msg-Id of its dead letter,
+// which begins <name>-<sequence>-<Unix nanoseconds in base 36>. It returns zero for any other text.
+func publishedAt(d names.Deployment, msgID string) time.Time {
+	rest, hasName := strings.CutPrefix(msgID, d.Name+"-")
+	parts := strings.Split(rest, "-")
+	if !hasName || len(parts) < 2 {
+		return time.Time{}
+	}
+	nanos, err := strconv.ParseInt(parts[1], 36, 64)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.Unix(0, nanos)
+}
+
 // Unwrap recovers the letter from a message that Wrap built.
 func Unwrap(d names.Deployment, subject string, h nats.Header, data []byte) Letter {
 	letter := Letter{
@@ -84,6 +102,8 @@ func Unwrap(d names.Deployment, subject string, h nats.Header, data []byte) Lett
 		Body:   data,
 		Code:   h.Get(header.ErrorCode),
 		Error:  h.Get(header.Error),
+
+		Published: publishedAt(d, h.Get(header.MsgID)),
 	}
 	if target := h.Get(header.Target); target != "" {
 		letter.Target = target

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -34,8 +35,9 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 	// Any cancels that the message carried have been applied already, and must not be repeated.
 	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask, header.Due)
 
+	hasNewDue := header.Get(repair.Headers, header.In) != "" || header.Get(repair.Headers, header.At) != ""
 	switch {
-	case header.Has(repair.Headers, header.In) || header.Has(repair.Headers, header.At):
+	case hasNewDue:
 		header.Remove(h, header.In, header.At)
 	case l.wasDue():
 		header.Remove(h, header.In, header.At, header.Jitter)
@@ -47,12 +49,46 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 			h[name] = values
 		}
 	}
+	if !hasNewDue && !l.wasDue() {
+		fixDelay(h, cmp.Or(l.Published, stored))
+	}
 	// If the letter is not removed and is retried a second time, the log drops the duplicate.
 	header.Remove(h, header.MsgID)
 	h.Set(header.MsgID, fmt.Sprintf("retry-%d-%d", seq, stored.UnixNano()))
 
 	target := cmp.Or(header.Trim(repair.Target), l.Target)
 	return &nats.Msg{Subject: target, Header: h, Data: l.Body}, nil
+}
+
+// fixDelay replaces Delayer-In with the time that it meant when the message was published. Otherwise the
+// delay would begin again. A delay that is wrong stays, so that the retry is refused for it.
+func fixDelay(h nats.Header, published time.Time) {
+	var values []string
+	for name, given := range h {
+		if strings.EqualFold(name, header.In) {
+			values = append(values, given...)
+		}
+	}
+	command, refusal := header.Parse(nats.Header{header.In: values}, true, published)
+	if refusal != nil || header.Has(h, header.At) {
+		return
+	}
+	header.Remove(h, header.In)
+	h.Set(header.At, command.Due.UTC().Format(time.RFC3339Nano))
+}
+
+// CheckNotExpired returns an error if the message of a retry would expire as soon as it is scheduled.
+// The letter would then be gone, and nothing delivered.
+func CheckNotExpired(h nats.Header, now time.Time) error {
+	// Other mistakes in the headers are reported when the message is scheduled.
+	command, _ := header.Parse(h, true, now)
+	if command.Expires == 0 || command.Due.IsZero() || now.Before(command.Due.Add(command.Expires)) {
+		return nil
+	}
+	return problem.New(problem.Conflict,
+		"it was due at %s, and its %s of %s has run out, so it would expire at once; "+
+			"give it a new due time, such as --in 0s, or purge it",
+		command.Due.UTC().Format(time.RFC3339), header.Expires, command.Expires)
 }
 
 // wasDue reports whether the letter has a code that a message gets during its delivery. The retry
