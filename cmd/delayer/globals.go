@@ -58,7 +58,8 @@ func registerConnection(flags *pflag.FlagSet, c *connect.Flags) {
 }
 
 func (g *globals) printer(cmd *cobra.Command) printer {
-	return printer{out: cmd.OutOrStdout(), asJSON: g.json}
+	out := notingWriter{Writer: cmd.OutOrStdout(), written: &soFar.printed}
+	return printer{out: out, asJSON: g.json}
 }
 
 func (g *globals) remoteConfig() remote.Config {

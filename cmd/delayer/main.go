@@ -14,7 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/help"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/ops/version"
@@ -38,13 +37,14 @@ func main() { os.Exit(run()) }
 func run() int {
 	ctx, stop := handleSignals()
 	defer stop()
-	err := newRoot().ExecuteContext(ctx)
+	root := newRoot()
+	err := root.ExecuteContext(ctx)
 	err = remote.ExplainCancellation(ctx, err)
 	switch {
 	case errors.Is(err, errNotDone):
 		return exitNotDone
 	case err != nil:
-		fmt.Fprintln(os.Stderr, "delayer:", display.EscapeLines(err.Error()))
+		reportFailure(root, err)
 		return exitFailure
 	}
 	return 0
@@ -74,10 +74,14 @@ func newRoot() *cobra.Command {
 
 Run "delayer serve" next to nats-server. Then publish to delay.<subject> with the header Delayer-In
 or Delayer-At, from any NATS client or with "delayer pub".`,
-		Version:           version.String(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd) },
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := readEnvironment(cmd)
+			soFar.started = err == nil
+			return err
+		},
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf(`%w; see "%s --help"`, err, cmd.CommandPath())
