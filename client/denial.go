@@ -21,6 +21,15 @@ const denialPoll = 20 * time.Millisecond
 func unlessDenied(
 	ctx context.Context, conn *nats.Conn, subject string, limit time.Duration, request func(context.Context) error,
 ) error {
+	isOwn := func(err error) bool { return isDenialOf(err, subject) }
+	return unlessDeniedAs(ctx, conn, isOwn, limit, request)
+}
+
+// unlessDeniedAs is like unlessDenied, for a request that publishes to several subjects. isOwn reports
+// whether an error, which may be nil, is the denial of one of them.
+func unlessDeniedAs(
+	ctx context.Context, conn *nats.Conn, isOwn func(error) bool, limit time.Duration, request func(context.Context) error,
+) error {
 	ctx, stop := context.WithTimeout(ctx, limit)
 	defer stop()
 	ctx, deny := context.WithCancelCause(ctx)
@@ -31,7 +40,7 @@ func unlessDenied(
 		ticker := time.NewTicker(denialPoll)
 		defer ticker.Stop()
 		for ctx.Err() == nil {
-			if last := conn.LastError(); isDenialOf(last, subject) && !errors.Is(last, before) {
+			if last := conn.LastError(); isOwn(last) && !errors.Is(last, before) {
 				deny(last)
 			}
 			select {
@@ -43,7 +52,7 @@ func unlessDenied(
 	defer watcher.Stop()
 
 	err := request(ctx)
-	if cause := context.Cause(ctx); err != nil && isDenialOf(cause, subject) {
+	if cause := context.Cause(ctx); err != nil && isOwn(cause) {
 		return cause
 	}
 	return err

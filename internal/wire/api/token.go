@@ -12,9 +12,9 @@ import (
 // on that.
 type Attempt struct {
 	// Token is a random text that all the tries share. The log stores only the first of them.
-	Token string `json:"token,omitempty"`
+	Token string `json:"token,omitempty" suggest:"no"`
 	// Step is StepCheck or StepResult. If it is empty, the sidecar stores the change.
-	Step string `json:"step,omitempty"`
+	Step string `json:"step,omitempty" suggest:"no"`
 }
 
 // The steps of an Attempt. Neither stores anything.

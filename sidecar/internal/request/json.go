@@ -68,12 +68,12 @@ func explainJSONError(err error) string {
 		problem.Quote(field), problem.Clip(wrongType.Value, 40), wrongType.Type)
 }
 
-// fieldNames lists the JSON fields of a request.
+// fieldNames lists the JSON fields of a request, except those that people have no use for.
 func fieldNames[Request any]() []string {
 	var names []string
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[Request]()) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name != "" {
+		if name != "" && name != "-" && field.Tag.Get("suggest") != "no" {
 			names = append(names, name)
 		}
 	}
