@@ -106,20 +106,25 @@ func (p Pages) getPart(ctx context.Context, subject string) ([]byte, nats.Header
 // List returns the set of stored pages. It can miss a page if another instance writes or deletes
 // pages at the same time.
 func (p Pages) List(ctx context.Context) (map[streams.PageID]bool, error) {
-	return p.list(ctx, "*")
+	return p.list(ctx, "*", "*")
 }
 
 // ListFirst is like List, but returns only the first page of each file, which costs far less.
 func (p Pages) ListFirst(ctx context.Context) (map[streams.PageID]bool, error) {
-	return p.list(ctx, "0")
+	return p.list(ctx, "*", "0")
 }
 
-// list returns the pages whose number matches a subject token.
-func (p Pages) list(ctx context.Context, numberToken string) (map[streams.PageID]bool, error) {
+// ListFile is like List, but returns only the pages of one file.
+func (p Pages) ListFile(ctx context.Context, file string) (map[streams.PageID]bool, error) {
+	return p.list(ctx, file, "*")
+}
+
+// list returns the pages whose file and number match two subject tokens.
+func (p Pages) list(ctx context.Context, fileToken, numberToken string) (map[streams.PageID]bool, error) {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
 	const firstPart = ".0"
-	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+"*."+numberToken+firstPart))
+	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+fileToken+"."+numberToken+firstPart))
 	if err == nil {
 		err = follow.RequireLeader(info)
 	}

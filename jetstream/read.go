@@ -60,6 +60,31 @@ func (l *Log) Read(ctx context.Context, options streams.ReadOptions) error {
 	return reader.Run(ctx)
 }
 
+// Start returns the sequence of the log's first message.
+func (l *Log) Start(ctx context.Context) (uint64, error) {
+	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	defer stop()
+	info, err := follow.Info(ctx, l.js, l.Name())
+	if err != nil {
+		return 0, err
+	}
+	return info.State.FirstSeq, nil
+}
+
+// Message returns the sequence, the time, the headers and the data of one message. Its Seq is zero if
+// the log does not have that message.
+func (l *Log) Message(ctx context.Context, seq uint64) (streams.LogMessage, error) {
+	msg, err := follow.Get(ctx, l.js, l.Name(), follow.Query{Seq: seq})
+	if msg.Seq == 0 {
+		return streams.LogMessage{}, err
+	}
+	header, err := nats.DecodeHeadersMsg(msg.Headers)
+	if err != nil {
+		header = parseHeadersLeniently(msg.Headers)
+	}
+	return streams.LogMessage{Seq: msg.Seq, Time: msg.Time.UnixNano(), Header: header, Data: msg.Data}, nil
+}
+
 // filters returns the consumer filters for some partitions. No filter is needed to read all of them.
 func (l *Log) filters(partitions []int) []string {
 	if len(partitions) >= l.Partitions() {

@@ -39,13 +39,26 @@ type page struct {
 	// fetching is set while the page is being fetched, or is waiting to be fetched again.
 	fetching bool
 
-	// These are set while the page is in the cache. A page that is lost is cached with no bodies.
+	// These are set while the page is in the cache. A page that is lost is cached with the bodies
+	// that the log has.
 	element *list.Element
 	bodies  []codec.Body
 	bytes   int
 }
 
 func (p *page) id() streams.PageID { return streams.PageID{File: p.segment.File, Number: p.number} }
+
+// seqs returns the sequences of all rows whose bodies were written to the page, in order. Any goroutine
+// may call it.
+func (p *page) seqs() []uint64 {
+	var seqs []uint64
+	for ordinal, number := range p.segment.pageOf {
+		if int(number) == p.number {
+			seqs = append(seqs, p.segment.seqs[ordinal])
+		}
+	}
+	return seqs
+}
 
 func (p *page) cached() bool { return p.element != nil }
 

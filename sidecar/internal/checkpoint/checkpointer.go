@@ -151,6 +151,7 @@ func (c *Checkpointer) Tick(now int64) (wantsRecord bool) {
 		return false
 	}
 	c.nextTick = now + c.interval
+	c.store.markDamaged(c.shared.Truncator.missing.take(c.partition)...)
 	if !c.checkpointDue {
 		c.checkpointDue = true
 		c.dueSince = now
@@ -231,6 +232,7 @@ func (c *Checkpointer) status(now int64, situation Situation) status {
 		memoryHigh:        c.store.needsCheckpoint(),
 		memoryFull:        c.store.Full(),
 		pagesMissing:      c.store.hasMissingPages(),
+		repairDue:         situation.InCharge && c.store.needsRepair(),
 		fellBack:          c.store.base.fellBack,
 		checkpointDue:     c.checkpointDue,
 		checkpointDelayed: c.checkpointDelayed(now, situation),

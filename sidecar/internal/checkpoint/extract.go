@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
 
@@ -22,8 +21,8 @@ type Extract struct {
 	codec.ExportPage
 	storage    storage
 	newestSeen uint64
-	// pages has the page of each message's body. It has no file name if the body need not be read.
-	pages []streams.PageID
+	// pages has the page of each message's body. It is nil if the body need not be read.
+	pages []*page
 }
 
 // Extract copies the pending messages among seqs, up to a budget in bytes. next is the sequence at
@@ -46,15 +45,15 @@ func (s *BodyStore) Extract(seqs []uint64, next uint64, budget int) *Extract {
 		}
 
 		body := codec.Body{Seq: seq, Lost: true}
-		var id streams.PageID
+		var onPage *page
 		if recent := findBody(s.recent, seq); recent != nil {
 			body = *recent
-		} else if p := s.pageOf(seq); p != nil {
-			id = p.id()
+		} else {
+			onPage = s.pageOf(seq)
 		}
 		e.Messages = append(e.Messages, m)
 		e.Bodies = append(e.Bodies, body)
-		e.pages = append(e.pages, id)
+		e.pages = append(e.pages, onPage)
 	}
 	return e
 }
@@ -70,15 +69,15 @@ type ExtractReader struct {
 	pages map[int][]codec.Body
 }
 
-// Fill reads an extract's bodies. A body on a damaged page stays marked as Lost.
+// Fill reads an extract's bodies. A body that neither its page nor the log has stays marked as Lost.
 func (r *ExtractReader) Fill(ctx context.Context, e *Extract) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i, id := range e.pages {
-		if id.File == "" {
+	for i, p := range e.pages {
+		if p == nil {
 			continue
 		}
-		bodies, err := r.page(ctx, e, id)
+		bodies, err := r.page(ctx, e, p)
 		if err != nil {
 			return err
 		}
@@ -93,7 +92,8 @@ func (r *ExtractReader) Fill(ctx context.Context, e *Extract) error {
 	return nil
 }
 
-func (r *ExtractReader) page(ctx context.Context, e *Extract, id streams.PageID) ([]codec.Body, error) {
+func (r *ExtractReader) page(ctx context.Context, e *Extract, p *page) ([]codec.Body, error) {
+	id := p.id()
 	if id.File != r.file {
 		r.file = id.File
 		r.pages = map[int][]codec.Body{}
@@ -101,11 +101,11 @@ func (r *ExtractReader) page(ctx context.Context, e *Extract, id streams.PageID)
 	if bodies, known := r.pages[id.Number]; known {
 		return bodies, nil
 	}
-	result := fetchBodies(ctx, e.storage, id)
+	result := fetchBodies(ctx, e.storage, p)
 	if result.err != nil {
 		return nil, result.err
 	}
-	if result.mayBePruned(e.newestSeen) {
+	if result.partial && result.mayBePruned(e.newestSeen) {
 		return nil, ErrStale
 	}
 	r.pages[id.Number] = result.bodies

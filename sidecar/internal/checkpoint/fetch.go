@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
@@ -84,7 +83,7 @@ func (s *BodyStore) pageOf(seq uint64) *page {
 	if seg == nil {
 		return nil
 	}
-	return &seg.pages[seg.pageOf[ordinal]]
+	return seg.bodyPage(ordinal)
 }
 
 // HasPages reports whether any body is on a page.
@@ -139,7 +138,7 @@ type PageFetch struct {
 
 // Run fetches the page, on any goroutine. Give the result to the store's OnFetched.
 func (f PageFetch) Run(ctx context.Context) FetchedPage {
-	return FetchedPage{page: f.page, result: fetchBodies(ctx, f.storage, f.page.id())}
+	return FetchedPage{page: f.page, result: fetchBodies(ctx, f.storage, f.page)}
 }
 
 // FetchedPage is the result of a PageFetch.
@@ -158,15 +157,16 @@ func (s *BodyStore) OnFetched(fetched FetchedPage) error {
 	switch {
 	case p.liveRows == 0:
 		// Its messages have all gone in the meantime.
-	case result.mayBePruned(s.base.newestSeen):
+	case result.partial && result.mayBePruned(s.base.newestSeen):
 		p.fetching = true
 		s.fetches.missing = append(s.fetches.missing, p)
 	case result.err != nil:
 		return result.err
 	default:
 		s.cache.insert(p, result.bodies)
-		if result.damage != "" {
+		if result.damage != "" && !result.mayBePruned(s.base.newestSeen) {
 			s.reader.onDamage(result.damage)
+			s.markDamaged(p.segment.File)
 		}
 	}
 	return nil
@@ -176,7 +176,7 @@ func (s *BodyStore) OnFetched(fetched FetchedPage) error {
 func (s *BodyStore) hasMissingPages() bool { return len(s.fetches.missing) > 0 }
 
 type fetchResult struct {
-	bodies []codec.Body
+	pageContents
 	// damage is set if the page is missing or corrupt.
 	damage string
 	// newestManifest is the sequence of the newest manifest just after the damage was found.
@@ -190,21 +190,21 @@ func (r fetchResult) mayBePruned(newestSeen uint64) bool {
 }
 
 // fetchBodies reads a page of bodies. It tries again until it has an answer or the context ends.
-func fetchBodies(ctx context.Context, from storage, id streams.PageID) fetchResult {
+func fetchBodies(ctx context.Context, from storage, p *page) fetchResult {
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for {
-		result := tryFetchBodies(ctx, from, id)
+		result := tryFetchBodies(ctx, from, p)
 		if result.err == nil || errors.Is(result.err, provision.ErrUnusable) || !backoff.Sleep(ctx) {
 			return result
 		}
 	}
 }
 
-func tryFetchBodies(ctx context.Context, from storage, id streams.PageID) fetchResult {
+func tryFetchBodies(ctx context.Context, from storage, p *page) fetchResult {
 	var result fetchResult
 	r := reader{storage: from, onDamage: func(finding string) { result.damage = finding }}
-	result.bodies, _, result.err = readPage(ctx, r, from.bodies, id, codec.DecodeBodies, bodiesLost)
-	if result.damage != "" {
+	result.pageContents, result.err = r.readBodies(ctx, p)
+	if result.damage != "" && result.err == nil {
 		newest, err := from.manifests.Newest(ctx)
 		result.newestManifest = newest.Seq
 		result.err = err

@@ -29,6 +29,8 @@ type JobResult struct {
 	checkpoint *Checkpoint
 	// firstTooNew is the result of a pruneJob.
 	firstTooNew int64
+	// missing has the files whose missing pages kept a makeRoomJob from truncating the log.
+	missing []string
 }
 
 func (c *Checkpointer) start(j Job) {
@@ -57,6 +59,7 @@ func (c *Checkpointer) OnJobDone(ctx context.Context, result JobResult, logFull 
 	case pruneJob:
 		c.onPruned(result.firstTooNew, result.err)
 	case makeRoomJob:
+		c.store.markDamaged(result.missing...)
 		c.onRoomMade(j, result.err, logFull)
 	}
 	if result.err != nil {
@@ -195,7 +198,8 @@ func (j makeRoomJob) Run(ctx context.Context) JobResult {
 	if _, err := j.streams.prune(ctx, j.partition, j.pagesFull, anyAge); err != nil {
 		return JobResult{job: j, err: err}
 	}
-	return JobResult{job: j, err: errors.Join(reclaimErr, j.streams.truncatePartition(ctx, j.partition))}
+	missing, err := j.streams.truncatePartition(ctx, j.partition, j.emptyFiles)
+	return JobResult{job: j, missing: missing, err: errors.Join(reclaimErr, err)}
 }
 
 func (c *Checkpointer) onRoomMade(j makeRoomJob, err error, logFull bool) {

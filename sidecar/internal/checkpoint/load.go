@@ -30,6 +30,7 @@ func Load(ctx context.Context, config StoreConfig) (*BodyStore, error) {
 		sizes:      sizesFor(config.Streams.Log.Partitions()),
 		startFetch: config.StartFetch,
 		changed:    map[uint64]uint64{},
+		damaged:    map[*segment]bool{},
 		cache:      cache{budget: config.Budget},
 	}
 	return s, s.reader.reportingOnSuccess(func(r reader) error { return s.load(ctx, r, config) })

@@ -13,7 +13,7 @@ type group struct {
 }
 
 // planSegments groups the segments that still have a live row, oldest first. The last group has the
-// bodies that are in memory. If merge is false, that group is the only one to be written.
+// bodies that are in memory. If merge is false, only that group and damaged segments are written.
 func (s *BodyStore) planSegments(merge bool) []group {
 	changes := map[*segment]int{}
 	for seq := range s.changed {
@@ -28,9 +28,14 @@ func (s *BodyStore) planSegments(merge bool) []group {
 
 	// The plan is made from the newest segment to the oldest, because new segments are the small ones.
 	groups := []group{p.grow(group{withRecent: true, rewrite: true}, s.recentSize())}
+	repairBudget := s.sizes.mergeBudget
 	for len(p.left) > 0 {
 		seg := p.pop()
 		g := group{segments: []*segment{seg}, rewrite: p.budget > 0 && seg.worthRewriting(changes[seg])}
+		if s.damaged[seg] && repairBudget > 0 {
+			g.rewrite = true
+			repairBudget -= seg.liveSize()
+		}
 		groups = append(groups, p.grow(g, seg.liveSize()))
 	}
 	slices.Reverse(groups)

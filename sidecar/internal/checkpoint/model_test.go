@@ -222,7 +222,7 @@ func (m *machine) Prune(t *rapid.T) {
 	left := rapid.IntRange(1, 4).Draw(t, "old enough")
 	_, err := m.streams.prune(m.ctx, 0, false, func(int64) bool { left--; return left >= 0 })
 	must(t, err)
-	must(t, m.streams.truncate(m.ctx))
+	must(t, m.streams.truncate(m.ctx, nil))
 }
 
 // Compare also fetches every body.

@@ -43,6 +43,8 @@ type status struct {
 	memoryFull bool
 	// pagesMissing is set if a fetch did not find its page.
 	pagesMissing bool
+	// repairDue is set if this instance is to write a segment again that has lost a page.
+	repairDue bool
 	// fellBack is set if the store is based on an earlier checkpoint than the newest.
 	fellBack bool
 
@@ -65,7 +67,8 @@ type status struct {
 
 // idle reports whether nothing calls for a job. Even the history is left unread then.
 func (s status) idle() bool {
-	return !s.checkpointDue && !s.pruneDue && !s.storageLow && !s.historyWanted && !s.memoryHigh && !s.pagesMissing
+	return !s.checkpointDue && !s.pruneDue && !s.storageLow && !s.historyWanted && !s.memoryHigh &&
+		!s.pagesMissing && !s.repairDue
 }
 
 // nextJob is the checkpoint policy. The cases are in order of priority.
@@ -88,7 +91,7 @@ func nextJob(s status) jobKind {
 	case s.syncPaused:
 		return jobNone
 	// Even a standby writes when its memory is full. That keeps it in its bounds before it can claim.
-	case s.memoryFull, s.inCharge && s.fellBack:
+	case s.memoryFull, s.inCharge && s.fellBack, s.repairDue:
 		return jobWriteUrgently
 	case !s.inCharge:
 		return jobFollowOwner

@@ -32,6 +32,7 @@ func TestPolicy(t *testing.T) {
 			"memory-high":        &s.memoryHigh,
 			"memory-full":        &s.memoryFull,
 			"pages-missing":      &s.pagesMissing,
+			"repair-due":         &s.repairDue,
 			"fell-back":          &s.fellBack,
 			"checkpoint-due":     &s.checkpointDue,
 			"checkpoint-delayed": &s.checkpointDelayed,

@@ -15,7 +15,7 @@ import (
 
 // These tell the operator what follows from the loss of each kind of page.
 const (
-	bodiesLost  = "its messages go to the dead letters, without their bodies, as they come due"
+	bodiesLost  = "its bodies are read from the log, and a message that the log no longer has is dead-lettered when it is due"
 	indexLost   = "it is made again from the pages of bodies"
 	rowsLost    = "its index page is lost too, so the messages on it are lost"
 	historyLost = "the history up to that page is forgotten"
@@ -32,8 +32,9 @@ type Streams struct {
 	Pages *jetstream.PageStore
 }
 
-// storage is one partition's part of the page store.
+// storage is one partition's part of the page store, and the log.
 type storage struct {
+	log       *jetstream.Log
 	bodies    jetstream.Pages
 	index     jetstream.Pages
 	manifests jetstream.Manifests
@@ -41,6 +42,7 @@ type storage struct {
 
 func (s Streams) storage(partition int) storage {
 	return storage{
+		log:       s.Log,
 		bodies:    s.Pages.Bodies(partition),
 		index:     s.Pages.Index(partition),
 		manifests: s.Pages.Manifests(partition),

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -116,9 +115,7 @@ func (seg *segment) bytesPerCachedPage() int {
 }
 
 // bodyPage returns the page that has a row's body.
-func (seg *segment) bodyPage(ordinal int) streams.PageID {
-	return streams.PageID{File: seg.File, Number: int(seg.pageOf[ordinal])}
-}
+func (seg *segment) bodyPage(ordinal int) *page { return &seg.pages[seg.pageOf[ordinal]] }
 
 // locate returns the segment that lists a sequence, and the row's ordinal there. It returns nil if
 // no segment does.

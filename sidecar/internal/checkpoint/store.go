@@ -73,6 +73,9 @@ type BodyStore struct {
 	// of its last change.
 	changed map[uint64]uint64
 
+	// damaged has the segments of which a page of bodies is missing or corrupt.
+	damaged map[*segment]bool
+
 	cache   cache
 	fetches fetches
 }
@@ -200,6 +203,7 @@ func (s *BodyStore) replaceSegments(c *Checkpoint) {
 	}
 	for _, dropped := range old {
 		s.cache.evictSegment(dropped)
+		delete(s.damaged, dropped)
 	}
 }
 

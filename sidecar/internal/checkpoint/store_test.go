@@ -137,7 +137,7 @@ func TestTruncationWaitsForACheckpointToAgeAndForEveryReader(t *testing.T) {
 	s.schedule(5, 1)
 	s.checkpoint()
 	left := func(wantErr error) uint64 {
-		if err := s.streams.truncate(s.ctx); !errors.Is(err, wantErr) {
+		if err := s.streams.truncate(s.ctx, nil); !errors.Is(err, wantErr) {
 			t.Fatalf("got %v, want %v", err, wantErr)
 		}
 		return s.stream(s.log.Name()).Msgs
@@ -203,7 +203,9 @@ func TestNoTruncationTakesTheRecordThatTheFenceNeeds(t *testing.T) {
 	s := newScript(t)
 	requireLast := func(record uint64) {
 		s.pruneAll()
-		must(t, errors.Join(s.streams.truncate(s.ctx), s.streams.truncatePartition(s.ctx, 0)))
+		must(t, s.streams.truncate(s.ctx, nil))
+		_, err := s.streams.truncatePartition(s.ctx, 0, nil)
+		must(t, err)
 		if stored, err := follow.Get(s.ctx, s.js, s.log.Name(), follow.Query{Seq: record}); stored.Seq != record {
 			t.Fatalf("the record at %d is gone (%v)", record, err)
 		}
@@ -228,6 +230,7 @@ func TestAPageThatAnotherInstanceHasPrunedIsNotTakenForLost(t *testing.T) {
 	s.schedule(3, 10)
 	s.checkpoint()
 	s.pruneAll()
+	must(t, s.streams.truncate(s.ctx, nil))
 
 	bodies := other.Bodies([]model.Message{{Seq: 1}})
 	other.held.runNext(t, other.BodyStore)

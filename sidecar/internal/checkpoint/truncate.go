@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -19,6 +20,7 @@ type Truncator struct {
 	interval  time.Duration
 	logger    *slog.Logger
 	requested wait.Signal
+	missing   missingByPartition
 }
 
 // NewTruncator returns a truncator that works at most once in each interval.
@@ -37,7 +39,7 @@ func (t *Truncator) Run(ctx context.Context) {
 			return
 		case <-t.requested:
 		}
-		if err := t.streams.truncate(ctx); err != nil {
+		if err := t.streams.truncate(ctx, t.missing.put); err != nil {
 			t.logger.Debug("the log was not truncated; trying again", "error", err)
 			t.request()
 		}
@@ -60,7 +62,9 @@ func (s Streams) lowWatermark(ctx context.Context, partition int) (codec.Manifes
 
 // truncate removes the front of the log, up to the first message that some partition needs. Each
 // partition keeps the last record before its low watermark, because the fence compares with it.
-func (s Streams) truncate(ctx context.Context) error {
+//
+// If the log may have the only copy of some bodies, truncate removes nothing, and calls onMissing.
+func (s Streams) truncate(ctx context.Context, onMissing func(partition int, files []string)) error {
 	firstNeeded := uint64(math.MaxUint64)
 	for partition := range s.Log.Partitions() {
 		m, err := s.lowWatermark(ctx, partition)
@@ -72,16 +76,50 @@ func (s Streams) truncate(ctx context.Context) error {
 			firstNeeded = min(firstNeeded, m.LastRecord)
 		}
 	}
+	logStart, err := s.Log.Start(ctx)
+	if err != nil || logStart >= firstNeeded {
+		return err
+	}
+
+	var refusal error
+	for partition := range s.Log.Partitions() {
+		files, err := s.missingFiles(ctx, partition, logStart)
+		if err != nil {
+			return err
+		}
+		if len(files) > 0 {
+			onMissing(partition, files)
+			refusal = errPagesMissing
+		}
+	}
+	if refusal != nil {
+		return refusal
+	}
 	return s.Log.Truncate(ctx, firstNeeded)
 }
 
 // truncatePartition removes the messages that one partition no longer needs, wherever in the log they are.
-func (s Streams) truncatePartition(ctx context.Context, partition int) error {
+//
+// If the log may have the only copy of some bodies, it removes nothing, and returns the files that lack
+// them. Nobody needs the bodies of emptyFiles.
+func (s Streams) truncatePartition(ctx context.Context, partition int, emptyFiles []string) (missing []string, _ error) {
 	m, err := s.lowWatermark(ctx, partition)
 	if m.Position == 0 {
-		return err
+		return nil, err
 	}
-	return s.Log.TruncatePartition(ctx, partition, m.Position, m.LastRecord)
+	logStart, err := s.Log.Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	missing, err = s.missingFiles(ctx, partition, logStart)
+	if err != nil {
+		return nil, err
+	}
+	missing = slices.DeleteFunc(missing, func(file string) bool { return slices.Contains(emptyFiles, file) })
+	if len(missing) > 0 {
+		return missing, errPagesMissing
+	}
+	return nil, s.Log.TruncatePartition(ctx, partition, m.Position, m.LastRecord)
 }
 
 // ErrTruncated means that the log may have lost messages that a partition has not read. It matches

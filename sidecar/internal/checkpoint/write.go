@@ -130,7 +130,7 @@ func (w *writer) gatherBodies(ctx context.Context, p *part) ([]codec.Body, error
 	bodies := make([]codec.Body, len(p.rows))
 	// Rows are in order of sequence, so only one segment's pages are needed at a time.
 	var current *segment
-	var pages map[streams.PageID][]codec.Body
+	var pages map[*page][]codec.Body
 	for i := range p.rows {
 		seq := p.rows[i].Seq
 		if body := findBody(p.recent, seq); body != nil {
@@ -144,20 +144,20 @@ func (w *writer) gatherBodies(ctx context.Context, p *part) ([]codec.Body, error
 		}
 		if seg != current {
 			current = seg
-			pages = map[streams.PageID][]codec.Body{}
+			pages = map[*page][]codec.Body{}
 		}
 
-		id := seg.bodyPage(ordinal)
-		if _, wasRead := pages[id]; !wasRead {
-			onPage, _, err := readPage(ctx, w.reader, w.storage.bodies, id, codec.DecodeBodies, bodiesLost)
+		onPage := seg.bodyPage(ordinal)
+		if _, wasRead := pages[onPage]; !wasRead {
+			contents, err := w.reader.readBodies(ctx, onPage)
 			if err != nil {
 				return nil, err
 			}
-			pages[id] = onPage
+			pages[onPage] = contents.bodies
 		}
-		body := findBody(pages[id], seq)
+		body := findBody(pages[onPage], seq)
 		if body == nil {
-			bodies[i] = lostBody(seq, w.storage.bodies.Describe(id))
+			bodies[i] = lostBody(seq, w.storage.bodies.Describe(onPage.id()))
 			continue
 		}
 		bodies[i] = *body

@@ -118,9 +118,12 @@ func (w *Watcher) checkOthers(ctx context.Context) (finding string, _ error) {
 	for _, expected := range deploymentStreams(w.config.JetStream, w.config.Names) {
 		stream, err := w.config.JetStream.Stream(ctx, expected.name)
 		missing := errors.Is(err, natsjs.ErrStreamNotFound)
-		empty := err == nil && stream.CachedInfo().State.Msgs == 0
+		isIndex := expected.name == w.config.Names.IndexStream()
 		switch {
-		case expected.name == w.config.Names.IndexStream() && (missing || empty):
+		case isIndex && (missing || err == nil && w.manifestsAreGone(ctx)):
+			if log, err := w.config.Streams.Log.State(ctx); err == nil && log.NothingRemoved {
+				return "", changed(expected.name) // A new session gets everything back from the log.
+			}
 			// Memory may hold the only list of pending messages that is left, so this session must go on.
 			findings = append(findings, fmt.Sprintf("stream %s was deleted or purged, and %s with it; "+
 				`save what is pending with "delayer export" before any sidecar stops`, expected.name, expected.contents))
@@ -135,6 +138,12 @@ func (w *Watcher) checkOthers(ctx context.Context) (finding string, _ error) {
 		}
 	}
 	return strings.Join(findings, "; "), w.checkNotPurged(ctx)
+}
+
+// manifestsAreGone reports whether the index stream was purged. Every partition always has a manifest.
+func (w *Watcher) manifestsAreGone(ctx context.Context) bool {
+	newest, err := w.config.Streams.Pages.Manifests(0).Newest(ctx)
+	return err == nil && newest.Seq == 0
 }
 
 // settingsChecks returns, by the name of each stream, the function that checks its settings.
