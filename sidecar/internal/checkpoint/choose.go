@@ -90,14 +90,11 @@ func (c *chooser) chooseAfterDamage(ctx context.Context, newestSeq uint64) (*can
 
 // fallBack takes all manifests, oldest first, and returns the best of them. It returns nil if none is usable.
 func (c *chooser) fallBack(ctx context.Context, all []listedManifest) (*candidate, error) {
-	state, err := c.log.State(ctx)
+	newest := all[len(all)-1]
+	canReplay, err := c.canReplay(ctx, newest.Manifest)
 	if err != nil {
 		return nil, err
 	}
-	newest := all[len(all)-1]
-	// A replay from the start can replace a checkpoint only if this log is whole, and is the one that
-	// the checkpoint was made from.
-	canReplay := state.NothingRemoved && state.Created.UnixNano() <= newest.Timestamp
 
 	var newestIncomplete *candidate
 	for _, m := range slices.Backward(all) {
@@ -130,6 +127,25 @@ func (c *chooser) fallBack(ctx context.Context, all []listedManifest) (*candidat
 		}
 	}
 	return newestIncomplete, nil
+}
+
+// canReplay reports whether a replay from the log's start can replace the newest checkpoint. This log must be
+// the one that the checkpoint was made from, and must have lost nothing but its end.
+func (c *chooser) canReplay(ctx context.Context, newest codec.Manifest) (bool, error) {
+	state, err := c.log.State(ctx)
+	if err != nil || state.Created.UnixNano() > newest.Timestamp {
+		return false, err
+	}
+	if state.NothingRemoved {
+		return true, nil
+	}
+	// A server that finds the end of its files missing may skip the lost sequences, as if they were removed.
+	start, err := c.log.Start(ctx)
+	if err != nil || start > 1 {
+		return false, err
+	}
+	hasEnd, err := c.log.Has(ctx, newest.Position, newest.Timestamp)
+	return !hasEnd, err
 }
 
 func (c *chooser) reportFallBack(newest listedManifest, incomplete *candidate) {

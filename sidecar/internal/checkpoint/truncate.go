@@ -60,6 +60,19 @@ func (s Streams) lowWatermark(ctx context.Context, partition int) (codec.Manifes
 	return oldest.Manifest, nil
 }
 
+// CoveredUpTo returns the timestamp up to which a partition's newest checkpoint covers this log. It returns
+// zero if that checkpoint is unreadable, or ahead of the log.
+func (s Streams) CoveredUpTo(ctx context.Context, partition int) (timestamp int64, _ error) {
+	newest, _, err := s.quietReader(partition).newestManifest(ctx)
+	if newest == nil || newest.Position == 0 {
+		return 0, err
+	}
+	if inLog, err := s.Log.Has(ctx, newest.Position, newest.Timestamp); !inLog {
+		return 0, err
+	}
+	return newest.Timestamp, nil
+}
+
 // truncate removes the front of the log, up to the first message that some partition needs. Each
 // partition keeps the last record before its low watermark, because the fence compares with it.
 //

@@ -1,7 +1,7 @@
 // Package streamwatch notices when someone deletes, purges or edits the deployment's own streams.
 //
 // [Inventory] looks before each session, while it can still be seen what is missing. [Watcher] keeps
-// looking while a session runs.
+// looking while a session runs. [LostCancels] notices that the log has lost its end.
 package streamwatch
 
 import (

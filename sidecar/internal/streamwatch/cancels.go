@@ -1,0 +1,126 @@
+package streamwatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
+	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
+)
+
+// maxClockSkew is how far the clocks of the log's server and the bucket's server may differ.
+const maxClockSkew = 2 * time.Second
+
+// LostCancels puts back the cancels that the log has lost with its end, as in a power loss, as far as the
+// bucket has their cancel records.
+//
+// Call Restore before a session starts its partitions. The cancels are then ahead of every claim in the log.
+// Several instances may do that at once, because a cancel that is repeated changes nothing.
+type LostCancels struct {
+	JetStream natsjs.JetStream
+	Names     names.Deployment
+	Streams   checkpoint.Streams
+	Bucket    *cancel.Bucket
+	Clock     *brokerclock.Clock
+	Damage    *health.Damage
+}
+
+// hole is a part of the log that is lost.
+type hole struct {
+	// before is the last message ahead of the hole. after is the first one behind it, or the zero value.
+	before, after follow.StoredMessage
+}
+
+// Restore reports the loss and appends the cancels again, if the log lacks the bucket's newest cancel.
+func (l *LostCancels) Restore(ctx context.Context) error {
+	h, err := l.findHole(ctx)
+	if h == nil {
+		return err
+	}
+	outcome, err := l.restoreAll(ctx, h)
+	if err != nil {
+		return err
+	}
+	l.Damage.Report(fmt.Sprintf("stream %s has lost what it stored after %s, as in a power loss; %s; "+
+		"publish again what was scheduled or moved since then, and set sync_interval: always in the server's config",
+		l.Names.LogStream(), h.before.Time.UTC().Format(time.RFC3339Nano), outcome))
+	return nil
+}
+
+// findHole returns nil if the log has the bucket's newest cancel, or had it until it was truncated.
+func (l *LostCancels) findHole(ctx context.Context) (*hole, error) {
+	logTime, partition, err := l.Bucket.NewestCancel(ctx, l.partitionOf)
+	if logTime == 0 || partition < 0 || partition >= l.Streams.Log.Partitions() {
+		return nil, err
+	}
+	covered, err := l.Streams.CoveredUpTo(ctx, partition)
+	if err != nil || l.Clock.Shift(covered) >= logTime {
+		return nil, err
+	}
+
+	isEarlier := func(stored time.Time) bool { return l.logTime(stored) < logTime }
+	before, after, err := follow.Around(ctx, l.JetStream, l.Names.LogStream(), ">", isEarlier)
+	hasCancel := after.Seq != 0 && l.logTime(after.Time) == logTime
+	if err != nil || hasCancel || before.Seq == 0 {
+		return nil, err
+	}
+	return &hole{before: before, after: after}, nil
+}
+
+func (l *LostCancels) partitionOf(subject string) int {
+	return l.Names.Partition(subject, l.Streams.Log.Partitions())
+}
+
+func (l *LostCancels) logTime(stored time.Time) int64 { return l.Clock.Shift(stored.UnixNano()) }
+
+// restoreAll appends the cancels that were in the hole, and says what came of that.
+func (l *LostCancels) restoreAll(ctx context.Context, h *hole) (outcome string, _ error) {
+	restored := 0
+	for record, err := range l.Bucket.RecordsSince(ctx, h.before.Time.Add(-maxClockSkew)) {
+		if err != nil {
+			return "", err
+		}
+		at := record.Time.UnixNano()
+		inHole := at > l.logTime(h.before.Time) && (h.after.Seq == 0 || at < l.logTime(h.after.Time))
+		// A message that was scheduled in the hole is gone, and a new message may have its sequence.
+		messageSurvived := record.Seq != 0 && record.Seq <= h.before.Seq
+		if !inHole || !messageSurvived || record.Result != api.Cancelled {
+			continue
+		}
+
+		err := l.restore(ctx, record)
+		// A full log can only be emptied by the partitions, so they must not wait for this.
+		if refusal, refused := errors.AsType[*natsjs.APIError](err); refused {
+			return fmt.Sprintf("it refuses the cancels that the bucket still has (%s), so cancel again", refusal.Description), nil
+		}
+		if err != nil {
+			return "", err
+		}
+		restored++
+	}
+	return fmt.Sprintf("the cancels that the bucket still had (%d) apply again, and any others are lost", restored), nil
+}
+
+// restore appends one cancel. It names the message by its sequence, so that the cancel cannot meet a message
+// that was scheduled under the same ID after the loss.
+func (l *LostCancels) restore(ctx context.Context, record cancel.Record) error {
+	id := model.DefaultID(record.Seq)
+	if _, _, isRun := model.ParseRunID(record.ID); isRun {
+		id = record.ID // The sequence would name the whole series.
+	}
+	entry := &nats.Msg{Subject: l.Names.Publish(record.Subject), Header: nats.Header{header.Cancel: {id}}}
+	_, err := l.JetStream.PublishMsg(ctx, entry)
+	return err
+}
