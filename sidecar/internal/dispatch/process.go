@@ -62,7 +62,8 @@ func processorInput(m *model.Message, body *codec.Body, now int64) swap.Message 
 	}
 }
 
-// planFor turns what the processors decided about a message into its plan.
+// planFor turns what the processors decided about a message into its plan. After a failure the plan still
+// has the message as far as it was processed, because a search needs to know where it was routed.
 func planFor(outcome processing.Outcome, msg *swap.Message) plan {
 	switch outcome.Verdict {
 	case processing.Kept:
@@ -74,13 +75,13 @@ func planFor(outcome processing.Outcome, msg *swap.Message) plan {
 	case processing.Waiting:
 		return plan{verdict: model.Wait, until: clampUntil(msg.Now, outcome.Until, maxWait)}
 	case processing.Retrying:
-		return plan{verdict: model.Retry, fault: model.FaultOf(outcome.Failure)}
+		return plan{verdict: model.Retry, processed: msg, fault: model.FaultOf(outcome.Failure)}
 	default:
 		fault := model.FaultOf(outcome.Failure)
 		if fault.Code == problem.ProcessorFailed {
 			fault = model.NewFault(fault.Code, fault.Text()+"; fix the processor or the message, then retry the dead letter")
 		}
-		return plan{verdict: model.DeadLetter, fault: fault}
+		return plan{verdict: model.DeadLetter, processed: msg, fault: fault}
 	}
 }
 

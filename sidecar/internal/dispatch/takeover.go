@@ -11,6 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
 
 // A power loss can cut the end off the log, with the releases of messages that their targets have stored.
@@ -35,6 +36,7 @@ type Takeover struct {
 type outage struct {
 	end      int64
 	lookback *jetstream.Lookback
+	damage   *health.Damage
 }
 
 func newOutage(shared *Shared, t Takeover) *outage {
@@ -43,7 +45,7 @@ func newOutage(shared *Shared, t Takeover) *outage {
 		// This is a handover. All that is left to look for is what the previous owner has not got to.
 		end = t.PreviousClaim - shortestOutage
 	}
-	return &outage{end: end, lookback: shared.Preparer.Searcher.Lookback(streams.Outage{
+	return &outage{end: end, damage: shared.Damage, lookback: shared.Preparer.Searcher.Lookback(streams.Outage{
 		LastRecord: lastRecord,
 		End:        end,
 		Now:        shared.Clock.Now,
