@@ -19,8 +19,8 @@ import (
 const (
 	// maxRemembered bounds the subjects and the deliveries that a Lookback remembers, together.
 	maxRemembered = 250_000
-	// unsearchableTTL is how long a Lookback leaves a stream alone after a request got no answer. That is
-	// how a missing permission shows, and each further request would only wait for its timeout.
+	// unsearchableTTL is how long a Lookback leaves a stream alone after its requests were denied or
+	// got no answer. Each further request would only hold up a batch.
 	unsearchableTTL = time.Minute
 )
 
@@ -33,8 +33,9 @@ const (
 //
 // It is for the sidecar, and is not part of the public API.
 type Lookback struct {
-	searcher *Searcher
-	outage   streams.Outage
+	search search
+	routes *RouteCache
+	outage streams.Outage
 	// surveys lets the subjects of a stream share the requests about that stream.
 	surveys singleflight.Group
 
@@ -71,7 +72,8 @@ type findings struct {
 // Lookback returns a Lookback for one outage.
 func (s *Searcher) Lookback(outage streams.Outage) *Lookback {
 	return &Lookback{
-		searcher:    s,
+		search:      s.thorough(),
+		routes:      s.routes,
 		outage:      outage,
 		streams:     map[string]*survey{},
 		subjects:    map[string]*findings{},
@@ -95,10 +97,10 @@ func (l *Lookback) Needless(route streams.Route, subject string, first streams.S
 //
 // It fails only if the stream says that it cannot answer now, and so could not take a message either.
 func (l *Lookback) Find(ctx context.Context, subject string, first streams.SortKey) (streams.SearchResult, error) {
-	route, cached := l.searcher.routes.Cached(subject)
+	route, cached := l.routes.Cached(subject)
 	if !cached && !l.isSilent("") {
 		var err error
-		route, err = l.searcher.routes.Lookup(ctx, subject)
+		route, err = l.search.lookup(ctx, subject)
 		if err != nil {
 			return l.giveUp("", err), nil
 		}
@@ -167,7 +169,7 @@ func (l *Lookback) read(ctx context.Context, stream, subject string, first strea
 	}
 	l.mu.RUnlock()
 
-	scanner := newScanner(storedAs(subject, s.info.Config.SubjectTransform), nil, l.searcher.getter(ctx, stream))
+	scanner := newScanner(storedAs(subject, s.info.Config.SubjectTransform), nil, l.search.getter(ctx, stream))
 	err = l.scan(scanner, s, first, f)
 	if errors.Is(err, errScanTooLong) {
 		f.doubt = tooMuchToRead(stream)
@@ -264,11 +266,14 @@ func (l *Lookback) surveyOnce(ctx context.Context, stream string) (*survey, erro
 }
 
 func (l *Lookback) survey(ctx context.Context, stream string) (*survey, error) {
-	info, err := l.searcher.streamInfo(ctx, stream)
+	askedAt := l.outage.Now()
+	info, err := l.search.streamInfo(ctx, stream)
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{info: info, offset: l.outage.Now() - info.TimeStamp.UnixNano(), end: info.State.LastSeq + 1}
+	// The answer was made at some time during the request. Taking an early time can only widen the outage.
+	answeredAt := max(askedAt, l.outage.Now()-int64(searchRequestTimeout))
+	s := &survey{info: info, offset: answeredAt - info.TimeStamp.UnixNano(), end: info.State.LastSeq + 1}
 	if info.State.Msgs == 0 {
 		return s, nil
 	}
@@ -283,7 +288,7 @@ func (l *Lookback) survey(ctx context.Context, stream string) (*survey, error) {
 	if inOutage(info.State.LastTime) {
 		return s, nil
 	}
-	scanner := newScanner(">", nil, l.searcher.getter(ctx, stream))
+	scanner := newScanner(">", nil, l.search.getter(ctx, stream))
 	s.end, err = scanner.seqAfter(func(msg follow.StoredMessage) bool { return inOutage(msg.Time) }, info.State.FirstSeq, s.end)
 	if err != nil {
 		return nil, fmt.Errorf("finding the end of the outage: %w", err)

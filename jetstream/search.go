@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
@@ -14,6 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 const (
@@ -28,6 +32,10 @@ const (
 	// maxSearchRequests is how many requests all searches together may have in flight.
 	maxSearchRequests    = 16
 	searchRequestTimeout = 2 * time.Second
+
+	// searchPatience is how long a search that has no second chance repeats a request that gets no answer.
+	// A server is often slow just after it has started.
+	searchPatience = 30 * time.Second
 
 	// failureTTL is how long requests to a stream fail at once, after one of them has failed.
 	// Without it, each of the stream's subjects would wait for its own timeout.
@@ -82,7 +90,7 @@ func NewSearcher(_ private.Key, js natsjs.JetStream, routes *RouteCache) *Search
 func (s *Searcher) Search(
 	ctx context.Context, subject string, ids []string, age time.Duration,
 ) (streams.SearchResult, error) {
-	return s.search(ctx, subject, ids, age, trustedPart)
+	return search{searcher: s, trusted: trustedPart}.run(ctx, subject, ids, age)
 }
 
 // SearchAll is like Search, but reads up to the stream's end. It is for deliveries that will not be sent
@@ -90,32 +98,41 @@ func (s *Searcher) Search(
 func (s *Searcher) SearchAll(
 	ctx context.Context, subject string, ids []string, age time.Duration,
 ) (streams.SearchResult, error) {
-	return s.search(ctx, subject, ids, age, func(time.Duration) time.Duration { return 0 })
+	return s.thorough().run(ctx, subject, ids, age)
 }
 
-// trust returns how much of a duplicate window a search relies on.
-type trust func(window time.Duration) time.Duration
+// search is one way to search.
+type search struct {
+	searcher *Searcher
+	// trusted returns how much of a duplicate window is relied on.
+	trusted func(window time.Duration) time.Duration
+	// patience is how long a request is repeated if it gets no answer.
+	patience time.Duration
+}
 
-func (s *Searcher) search(
-	ctx context.Context, subject string, ids []string, age time.Duration, trusted trust,
-) (streams.SearchResult, error) {
+// thorough returns the way to search for a caller that goes on whatever the result is.
+func (s *Searcher) thorough() search {
+	return search{searcher: s, trusted: func(time.Duration) time.Duration { return 0 }, patience: searchPatience}
+}
+
+func (s search) run(ctx context.Context, subject string, ids []string, age time.Duration) (streams.SearchResult, error) {
 	earliestSend := time.Now().Add(-age - maxClockSkew)
-	route, err := s.routes.Lookup(ctx, subject)
+	route, err := s.lookup(ctx, subject)
 	if err != nil {
 		return streams.SearchResult{}, err
 	}
 
 	if route.Stream == "" {
-		if age < trusted(defaultDuplicateWindow) {
+		if age < s.trusted(defaultDuplicateWindow) {
 			return streams.SearchResult{}, nil
 		}
 		return streams.SearchResult{Doubt: "its stream is in another domain or account, and cannot be searched"}, nil
 	}
-	if within := trusted(route.DuplicateWindow); age+maxClockSkew < within {
+	if within := s.trusted(route.DuplicateWindow); age+maxClockSkew < within {
 		return streams.SearchResult{SendWithin: within}, nil
 	}
 
-	result, err := s.searchStream(ctx, route.Stream, subject, ids, earliestSend, trusted)
+	result, err := s.searchStream(ctx, route.Stream, subject, ids, earliestSend)
 	if err != nil {
 		return streams.SearchResult{}, searchFailed(route.Stream, err)
 	}
@@ -142,15 +159,15 @@ func trustedPart(window time.Duration) time.Duration {
 
 // searchStream scans a stream for ids. It reads from the time since, which is by the local clock,
 // up to where the trusted part of the duplicate window begins.
-func (s *Searcher) searchStream(
-	ctx context.Context, stream, subject string, ids []string, since time.Time, trusted trust,
+func (s search) searchStream(
+	ctx context.Context, stream, subject string, ids []string, since time.Time,
 ) (streams.SearchResult, error) {
 	info, err := s.streamInfo(ctx, stream)
 	if err != nil {
 		return streams.SearchResult{}, err
 	}
 	scanner := newScanner(storedAs(subject, info.Config.SubjectTransform), ids, s.getter(ctx, stream))
-	result := streams.SearchResult{Stored: scanner.found, SendWithin: trusted(info.Config.Duplicates)}
+	result := streams.SearchResult{Stored: scanner.found, SendWithin: s.trusted(info.Config.Duplicates)}
 
 	// The two times are by the clock of the stream's server, which gave info.TimeStamp.
 	from := info.TimeStamp.Add(-time.Since(since))
@@ -183,20 +200,55 @@ func mayHaveDropped(state natsjs.StreamState, since time.Time) bool {
 	return lostItsFront || state.NumDeleted > 0
 }
 
+func (s search) lookup(ctx context.Context, subject string) (streams.Route, error) {
+	return patiently(ctx, s, []string{"STREAM.NAMES", "STREAM.INFO."}, func() (streams.Route, error) {
+		return s.searcher.routes.Lookup(ctx, subject)
+	})
+}
+
 // streamInfo fails unless the stream's leader answers.
-func (s *Searcher) streamInfo(ctx context.Context, stream string) (*natsjs.StreamInfo, error) {
-	return searchRequest(ctx, s, stream, "STREAM.INFO.", func(ctx context.Context) (*natsjs.StreamInfo, error) {
-		return follow.Info(ctx, s.js, stream)
+func (s search) streamInfo(ctx context.Context, stream string) (*natsjs.StreamInfo, error) {
+	const endpoint = "STREAM.INFO."
+	request := func(ctx context.Context) (*natsjs.StreamInfo, error) { return follow.Info(ctx, s.searcher.js, stream) }
+	return patiently(ctx, s, []string{endpoint + stream}, func() (*natsjs.StreamInfo, error) {
+		return searchRequest(ctx, s.searcher, stream, endpoint, request)
 	})
 }
 
 // getter returns the function with which a scanner reads a stream.
-func (s *Searcher) getter(ctx context.Context, stream string) func(follow.Query) (follow.StoredMessage, error) {
+func (s search) getter(ctx context.Context, stream string) func(follow.Query) (follow.StoredMessage, error) {
+	const endpoint = "STREAM.MSG.GET."
 	return func(query follow.Query) (follow.StoredMessage, error) {
-		return searchRequest(ctx, s, stream, "STREAM.MSG.GET.", func(ctx context.Context) (follow.StoredMessage, error) {
-			return follow.Get(ctx, s.js, stream, query)
+		request := func(ctx context.Context) (follow.StoredMessage, error) {
+			return follow.Get(ctx, s.searcher.js, stream, query)
+		}
+		return patiently(ctx, s, []string{endpoint + stream}, func() (follow.StoredMessage, error) {
+			return searchRequest(ctx, s.searcher, stream, endpoint, request)
 		})
 	}
+}
+
+// patiently repeats a request that gets no answer, until the search's patience is used up, or the server
+// has denied one of the endpoints that the request uses.
+func patiently[T any](ctx context.Context, s search, endpoints []string, request func() (T, error)) (T, error) {
+	started := time.Now()
+	for {
+		result, err := request()
+		timedOut := errors.Is(err, errNoAnswer) || errors.Is(err, context.DeadlineExceeded)
+		if !timedOut || time.Since(started) >= s.patience || slices.ContainsFunc(endpoints, s.searcher.wasDenied) {
+			return result, err
+		}
+		wait.Sleep(ctx, failureTTL)
+		if ctx.Err() != nil {
+			return result, err
+		}
+	}
+}
+
+// wasDenied reports whether the last error that the server sent is about permission for an endpoint.
+func (s *Searcher) wasDenied(endpoint string) bool {
+	err := s.js.Conn().LastError()
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), endpoint)
 }
 
 // searchRequest makes one request of a search, within the limits on concurrency and time. endpoint

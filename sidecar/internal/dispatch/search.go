@@ -119,7 +119,7 @@ func (p *Preparer) searchInDoubt(ctx context.Context, b *batch, group searchGrou
 	}
 	if len(result.Stored) > 0 {
 		p.Warnings.Warn("messages that were in doubt are in their stream, and are not sent again",
-			"subject", group.target, "count", len(result.Stored))
+			"subject", b.messages[0].Subject, "count", len(result.Stored))
 	}
 }
 
@@ -135,7 +135,7 @@ func (p *Preparer) searchOverdue(ctx context.Context, b *batch, target string, p
 	result, err := b.outage.lookback.Find(ctx, target, first)
 	if result.Doubt != "" {
 		p.Warnings.Warn("overdue messages are sent without a full search; if the log has lost its end, "+
-			"some may be stored twice", "subject", target, "because", result.Doubt)
+			"some may be stored twice", "subject", b.messages[0].Subject, "because", result.Doubt)
 	}
 	found := 0
 	for _, i := range positions {
@@ -148,7 +148,8 @@ func (p *Preparer) searchOverdue(ctx context.Context, b *batch, target string, p
 		}
 	}
 	if found > 0 {
-		p.Warnings.Warn("overdue messages are in their stream, and are not sent again", "subject", target, "count", found)
+		p.Warnings.Warn("overdue messages are in their stream, and are not sent again",
+			"subject", b.messages[0].Subject, "count", found)
 		b.outage.damage.Report(fmt.Sprintf("stream %s has lost its end, as in a power loss: targets have deliveries "+
 			"that it has no record of, and those that are found are not sent again; publish again what was scheduled, "+
 			"moved or cancelled just before, and set sync_interval: always in the server's config", p.Names.LogStream()))

@@ -32,6 +32,15 @@ type Takeover struct {
 	Claim          int64
 }
 
+// outageEnd returns the time before which a message may have been sent without a record.
+func (t Takeover) outageEnd() int64 {
+	if t.Claim-t.PreviousRecord < shortestOutage {
+		// This is a handover. All that is left to look for is what the previous owner has not got to.
+		return t.PreviousClaim - shortestOutage
+	}
+	return t.Claim - shortestOutage
+}
+
 // outage is the last outage before this instance's claim. It is safe for concurrent use.
 type outage struct {
 	end      int64
@@ -40,13 +49,9 @@ type outage struct {
 }
 
 func newOutage(shared *Shared, t Takeover) *outage {
-	lastRecord, end := t.PreviousRecord, t.Claim-shortestOutage
-	if end < lastRecord {
-		// This is a handover. All that is left to look for is what the previous owner has not got to.
-		end = t.PreviousClaim - shortestOutage
-	}
+	end := t.outageEnd()
 	return &outage{end: end, damage: shared.Damage, lookback: shared.Preparer.Searcher.Lookback(streams.Outage{
-		LastRecord: lastRecord,
+		LastRecord: t.PreviousRecord,
 		End:        end,
 		Now:        shared.Clock.Now,
 		KeyOf:      func(id, due string) (streams.SortKey, bool) { return deliveryKey(shared.Names, id, due) },

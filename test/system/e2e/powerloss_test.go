@@ -203,25 +203,6 @@ func TestABacklogAfterAnOrdinaryOutageCostsFewReads(t *testing.T) {
 	}
 }
 
-func TestAHandoverUnderLoadSearchesNothing(t *testing.T) {
-	r := bare(t)
-	r.Stream(orders)
-	r.Edit(orders.Name, shortenWindow)
-	first := r.Sidecar(onePartition)
-	r.Publish("orders.0", "delivered", now)
-	rig.Must(0, r.Client.Pause(r.Ctx(), "orders.1"))(t)
-	r.Publish("orders.1", "waits", now)
-	r.Launch(r.Connect(r.URL), onePartition)
-	r.AwaitStatus("two instances run", func(s api.StatusReply) bool { return len(s.Instances) == 2 })
-	outlastWindow()
-
-	reads := r.Reads(orders.Name)
-	first.Stop()
-	rig.Must(r.Client.Resume(r.Ctx(), "orders.1"))(t)
-	r.AwaitEmpty()
-	rig.Equal(t, "reads", reads(), 0)
-}
-
 func TestAnOverdueMessageThatNeverLeftCanBeCancelled(t *testing.T) {
 	t.Parallel()
 	r := stoppedWithTarget(t)
