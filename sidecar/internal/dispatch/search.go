@@ -158,9 +158,9 @@ func (p *Preparer) searchOverdue(ctx context.Context, b *batch, target string, p
 
 // nameDoubt adds to the fault of a message that is given up that it may have arrived after all. Even a
 // search that found nothing does not rule that out: an attempt can still be on its way, and a processor may
-// have routed it elsewhere.
+// have routed it elsewhere. The tracker does the same for a message that runs out of retries.
 func (p *Preparer) nameDoubt(plan *plan, m *model.Message) {
-	if !m.MaybeSent || plan.fault == nil || isDeadLetter(m) {
+	if !m.MaybeSent || plan.verdict != model.DeadLetter {
 		return
 	}
 	plan.fault = model.NewFault(plan.fault.Code, fmt.Sprintf(
