@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -46,7 +47,7 @@ func TestARollingUpgradeKeepsThePromises(t *testing.T) {
 		awaitWork(r, users, fmt.Sprintf("with %d of %d instances upgraded", upgraded, instanceCount))
 		if upgraded < instanceCount {
 			requireLevelOne(r)
-			rig.Contains(t, current.run(r, "status", "--json"), `"format_level":1`, "instances of an older version")
+			rig.Contains(t, current.run(r, "status", "--json"), `"format_level": 1`, "instances of an older version")
 		}
 	}
 	rig.Equal(t, "the format level", r.Status().FormatLevel, 2)
@@ -144,5 +145,7 @@ func useCommands(r *rig.Rig, v version, upgraded int) {
 
 	// An apply succeeds only if every instance builds the file and then confirms that it runs it.
 	rules := fmt.Sprintf(`processors: [{name: keep, filter: 'subject != "%s-%d"'}]`, v, upgraded)
-	rig.Contains(t, v.run(r, "processors", "apply", writeFile(t, rules), "--json"), `"instances":3`)
+	var applied struct{ Instances []string }
+	rig.Must(0, json.Unmarshal([]byte(v.run(r, "processors", "apply", writeFile(t, rules), "--json")), &applied))(t)
+	rig.Equal(t, "the number of instances that run the new processors", len(applied.Instances), instanceCount)
 }

@@ -49,7 +49,7 @@ func requireStreamFormat(r *rig.Rig, want string) {
 	}
 }
 
-var newerFormat = regexp.MustCompile(`(format|version) 2, and this delayer reads up to 1; upgrade delayer`)
+var newerFormat = regexp.MustCompile(`(format|version) 2, and this delayer reads up to 1; upgrade`)
 
 // requireStopsByName requires that an instance of the released version exits, and names the newer format.
 func requireStopsByName(in instance) {
@@ -142,6 +142,7 @@ func TestALogWhoseCheckpointsAreLostIsReplayedAtItsFirstLevel(t *testing.T) {
 	r.Stream(config)
 	r.Publish("a", "", inHour, "Delayer-Id:first", "Delayer-Delivery:reply")
 	old = released.serve(r, "--trim-after", "1h")
+	old.awaitReady()
 	r.AwaitState("a", "first", client.StateDead)
 	old.stop()
 
@@ -229,7 +230,7 @@ func TestWhatAReleasedInstanceWritesBeforeItStopsIsIgnored(t *testing.T) {
 	// A running sidecar clears any note on why one stopped, so this note is left while none runs.
 	upgraded.stop()
 	requireStopsByName(released.serve(r))
-	rig.Contains(t, string(r.Last(controlStream, controlRoot+"stopped").Data), "upgrade delayer")
+	rig.Contains(t, string(r.Last(controlStream, controlRoot+"stopped").Data), "reads up to 1; upgrade")
 	status := rig.Run(t, current.command(r, "status"))
 	if status.Exit != 1 || newerFormat.MatchString(status.Err) {
 		t.Fatalf("status gives the released instance's note as the reason: %+v", status)
@@ -276,7 +277,7 @@ func TestReleasedCommandsWorkAtLevelTwo(t *testing.T) {
 	}
 	for _, command := range [][]string{{"assign", "show"}, {"doctor"}} {
 		result := rig.Run(t, released.command(r, command...))
-		rig.Contains(t, result.Out+result.Err, "upgrade delayer")
+		rig.Contains(t, result.Out+result.Err, "reads up to 1; upgrade")
 	}
 }
 
