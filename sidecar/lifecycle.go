@@ -32,6 +32,12 @@ func (s *session) run(stopping context.Context, held *service.HeldRequests) erro
 	if err := s.bucket.Guard(stopping, in.blocksMarker); err != nil {
 		return err
 	}
+	lost := streamwatch.LostCancels{
+		JetStream: in.js, Names: in.names, Streams: s.streams, Bucket: s.bucket, Clock: in.clock, Damage: in.damage,
+	}
+	if err := lost.Restore(stopping); err != nil {
+		return err
+	}
 	// The parts must keep running during the shutdown, so their context does not end with stopping.
 	ctx, stopParts := context.WithCancel(context.WithoutCancel(stopping))
 	defer stopParts()

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
 )
 
 // maxAnswerAge is how old an entry can be for someone still to be waiting for its answer.
@@ -92,7 +93,14 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 		}
 	}
 
-	effects := p.tracker.ApplyRecord(m.Seq, p.shared.Clock.Shift(m.Time), record)
+	storedAt := p.shared.Clock.Shift(m.Time)
+	if record.Claim != nil {
+		_, _, claimedAt := p.tracker.Owner()
+		p.takeover = dispatch.Takeover{PreviousClaim: claimedAt, PreviousRecord: p.lastRecordAt, Claim: storedAt}
+	}
+	p.lastRecordAt = storedAt
+
+	effects := p.tracker.ApplyRecord(m.Seq, storedAt, record)
 	p.bodies.ApplyEffects(m.Time, effects)
 	p.onRecord(record, effects.Released)
 	p.publishResults(effects)

@@ -104,14 +104,15 @@ func (p *Partition) becomeOwner(epoch uint64) {
 	// What has happened so far was a replay, which must not count as this owner's work.
 	p.reportCounts()
 	p.dispatcher = dispatch.New(p.ctx, p.shared.Dispatch, dispatch.Config{
-		Epoch:   epoch,
-		Tracker: p.tracker,
-		Bodies:  p.bodies,
-		Records: p.records,
-		Counts:  &p.counter.unreported,
-		Go:      p.goroutines.Go,
-		Post:    p.postDispatchEvent,
-		Wake:    p.events.Ready,
+		Epoch:    epoch,
+		Takeover: p.takeover,
+		Tracker:  p.tracker,
+		Bodies:   p.bodies,
+		Records:  p.records,
+		Counts:   &p.counter.unreported,
+		Go:       p.goroutines.Go,
+		Post:     p.postDispatchEvent,
+		Wake:     p.events.Ready,
 	})
 	wasWithdrawn := p.state.load() == withdrawn
 	p.state.store(owner)

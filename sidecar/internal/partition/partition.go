@@ -55,6 +55,9 @@ type Partition struct {
 	dispatcher *dispatch.Dispatcher
 	// claimedEpoch is the epoch of the last claim that this instance wrote.
 	claimedEpoch uint64
+	// lastRecordAt is the log time of the last record, and takeover describes the last claim that was applied.
+	lastRecordAt int64
+	takeover     dispatch.Takeover
 	// cancelsRecordedUpTo is the log time up to which the bucket had cancel records at the time of loading.
 	cancelsRecordedUpTo int64
 	counter             counter
@@ -119,6 +122,13 @@ func (p *Partition) load() (err error) {
 		Stop:      p.stop,
 		Stopped:   p.ctx.Done(),
 	})
+	if last := p.tracker.LastRecord(); last > 0 {
+		record, err := shared.Streams.Log.Message(p.ctx, last)
+		if err != nil {
+			return err
+		}
+		p.lastRecordAt = shared.Clock.Shift(record.Time)
+	}
 	p.loadedLogEnd, err = shared.Streams.Log.Last(p.ctx, p.number, "")
 	return err
 }
