@@ -277,7 +277,7 @@ func TestReleasedCommandsWorkAtLevelTwo(t *testing.T) {
 	}
 	for _, command := range [][]string{{"assign", "show"}, {"doctor"}} {
 		result := rig.Run(t, released.command(r, command...))
-		rig.Contains(t, result.Out+result.Err, "reads up to 1; upgrade")
+		rig.Contains(t, result.Out+result.Err, "has format 2, and this delayer reads up to 1", "upgrade")
 	}
 }
 
