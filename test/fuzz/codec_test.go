@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
@@ -23,11 +24,15 @@ import (
 // four magic bytes and a version byte in front, and a checksum behind.
 type storedFormat struct {
 	// fixture is how the format's file in the codec's testdata begins.
-	fixture    string
-	magic      string
+	fixture string
+	magic   string
+	// version is the version to put in a frame. It is 1 unless withVersion has set another.
+	version    byte
 	compressed bool
 	decode     func(data []byte) error
 }
+
+const fixtureDir = "../../internal/wire/codec/testdata/"
 
 const (
 	uncompressed = false
@@ -51,6 +56,7 @@ func newFormat[T any](fixture, magic string, compressed bool, decode func([]byte
 	return storedFormat{
 		fixture:    fixture,
 		magic:      magic,
+		version:    1,
 		compressed: compressed,
 		decode: func(data []byte) error {
 			_, err := decode(data)
@@ -59,10 +65,24 @@ func newFormat[T any](fixture, magic string, compressed bool, decode func([]byte
 	}
 }
 
+func (f storedFormat) withVersion(version byte) storedFormat {
+	f.version = version
+	return f
+}
+
+// versions returns the format in each version that has a fixture.
+func (f storedFormat) versions() []storedFormat {
+	fixtures, _ := filepath.Glob(fixtureDir + f.fixture + "-*.bin") // The pattern is well formed.
+	all := []storedFormat{f}
+	for len(all) < len(fixtures) {
+		all = append(all, f.withVersion(byte(len(all)+1)))
+	}
+	return all
+}
+
 // frame puts a valid frame around the bytes as they are, so that the decoder gets past the checksum.
 func (f storedFormat) frame(stored []byte) []byte {
-	const version = 1
-	data := slices.Concat([]byte(f.magic), []byte{version}, stored)
+	data := slices.Concat([]byte(f.magic), []byte{f.version}, stored)
 	checksum := crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
 	return binary.LittleEndian.AppendUint32(data, checksum)
 }
@@ -82,7 +102,7 @@ func (f storedFormat) compressAndFrame(payload []byte) []byte {
 
 // fixturePayload returns the payload of the format's fixture, decompressed.
 func (f storedFormat) fixturePayload(t testing.TB) []byte {
-	data, err := os.ReadFile("../../internal/wire/codec/testdata/" + f.fixture + "-1.bin")
+	data, err := os.ReadFile(fmt.Sprintf("%s%s-%d.bin", fixtureDir, f.fixture, f.version))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -102,12 +122,15 @@ func (f storedFormat) fixturePayload(t testing.TB) []byte {
 // fuzzFormat fuzzes a format's payload. The decoder must either report it as corrupt, or return a
 // value that stays the same when it is encoded and decoded again.
 func fuzzFormat[T any](f *testing.F, format storedFormat, decode func([]byte) (T, error), encode func(T) []byte) {
-	fixture := format.fixturePayload(f)
-	f.Add(fixture)
-	f.Add(fixture[:len(fixture)/2])
-	f.Add(make([]byte, 24))
-	f.Fuzz(func(t *testing.T, payload []byte) {
-		data := format.compressAndFrame(payload)
+	versions := format.versions()
+	for i, version := range versions {
+		fixture := version.fixturePayload(f)
+		f.Add(uint8(i), fixture)
+		f.Add(uint8(i), fixture[:len(fixture)/2])
+		f.Add(uint8(i), make([]byte, 24))
+	}
+	f.Fuzz(func(t *testing.T, choice uint8, payload []byte) {
+		data := versions[int(choice)%len(versions)].compressAndFrame(payload)
 		var value T
 		var err error
 		fuzzing.Within(t, 200*len(payload), func() { value, err = decode(data) })
