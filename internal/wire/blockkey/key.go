@@ -37,7 +37,7 @@ const ExactValue = "exact"
 
 // maxKeyBytes is more than the longest ID and the longest subject take when all of them is escaped,
 // and is within the server's max_control_line.
-const maxKeyBytes = 3000
+const maxKeyBytes = 3800
 
 // Target is what a block applies to: a tag on every subject, or else an ID on one subject.
 type Target struct {
