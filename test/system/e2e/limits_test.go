@@ -12,6 +12,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -67,7 +68,7 @@ func TestACancelThatTheLogHasNoRoomForSaysSo(t *testing.T) {
 	rig.Contains(t, fmt.Sprint(err), "stream DELAYER_LOG is full")
 }
 
-// The client publishes the cancel again while it waits for the answer. By then the ID names another
+// The sidecar publishes the cancel again while it waits for the answer. By then the ID names another
 // message, which must not be cancelled.
 func TestACancelThatIsSlowToBeAnsweredAppliesOnce(t *testing.T) {
 	r := bare(t)
@@ -78,8 +79,8 @@ func TestACancelThatIsSlowToBeAnsweredAppliesOnce(t *testing.T) {
 	attempt := silent.Next()
 	answered := make(chan client.Result)
 	go func() {
-		result, _ := r.Client.Cancel(t.Context(), "a", "x")
-		answered <- result
+		reply, _ := api.Call[api.Reply](t.Context(), r.Conn, "delayer.api.cancel.a", api.CancelRequest{ID: "x"})
+		answered <- client.Result(reply.Result)
 	}()
 	entries.Expect("first", "")
 	r.Publish("a", "second", inHour, "Delayer-Id:x")
