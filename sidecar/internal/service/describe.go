@@ -3,6 +3,7 @@ package service
 import (
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
@@ -62,9 +63,13 @@ func describeWithReason(t *tracker.Partition, m *model.Message) api.Message {
 	if !isOverdue || described.Error != "" {
 		return described
 	}
-	if t.RateLimited(m.Subject) {
+	parkedFor := t.ParkedFor(private.Key{}, m.Subject)
+	switch {
+	case t.RateLimited(m.Subject):
 		described.Error = "a processor's rate limit holds its subject back"
-	} else {
+	case parkedFor != "":
+		described.Error = parkedFor
+	default:
 		described.Error, _ = t.Refusal(m.Subject)
 	}
 	return described
