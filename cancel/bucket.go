@@ -72,18 +72,19 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 	}
 	store := blockstore.New(js, options.Names)
 	blocks := newMirror(!info.Config.DenyDelete)
-	return &Bucket{
+	b := &Bucket{
 		js:       js,
 		kv:       kv,
 		store:    store,
 		logger:   options.Logger,
 		mirror:   blocks,
-		finder:   &finder{js: js, kv: kv, store: store, mirror: blocks},
 		mistakes: &mistakeWatch{js: js, kv: kv, store: store, mirror: blocks, logger: options.Logger},
 		barriers: newBarriers(js, kv, options),
 		records:  newRecordQueue(),
 		recorder: &recorder{conn: js.Conn(), kv: kv, history: options.History, logger: options.Logger},
-	}, nil
+	}
+	b.finder = &finder{js: js, kv: kv, store: store, mirror: blocks, checkIntact: b.checkIntact}
+	return b, nil
 }
 
 // Guard returns an error if the bucket was deleted or purged after it had held a block, which is
@@ -95,6 +96,14 @@ func (b *Bucket) Guard(ctx context.Context, lossMarker *marker.Loss) error {
 	}
 	b.loss = &lossGuard{js: b.js, kv: b.kv, marker: lossMarker}
 	return b.loss.start(ctx)
+}
+
+// checkIntact returns follow.ErrChanged if Guard has been called, and the bucket was purged.
+func (b *Bucket) checkIntact(ctx context.Context) error {
+	if b.loss == nil {
+		return nil
+	}
+	return b.loss.check(ctx)
 }
 
 // Run keeps the mirror up to date, and writes barriers and cancel records, until the context ends.
@@ -109,10 +118,8 @@ func (b *Bucket) Run(ctx context.Context) error {
 		Restart:   b.mirror.startLoading,
 		// An earlier revision of a key comes back into force when a later one expires.
 		AllRevisions: true,
+		Verify:       func(ctx context.Context, _ uint64) error { return b.checkIntact(ctx) },
 		MustRecreate: func(time.Time) bool { return b.mirror.hasOnlyUnnamedMistakes() },
-	}
-	if b.loss != nil {
-		reader.Verify = func(ctx context.Context, _ uint64) error { return b.loss.check(ctx) }
 	}
 
 	group, ctx := errgroup.WithContext(ctx)

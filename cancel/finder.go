@@ -27,6 +27,9 @@ type finder struct {
 	kv     provision.Bucket
 	store  blockstore.Store
 	mirror *mirror
+	// checkIntact returns an error if the whole bucket was purged. That loses blocks, and does not lift
+	// them.
+	checkIntact func(context.Context) error
 }
 
 // lookup is the search for one target's block.
@@ -60,6 +63,9 @@ func (f *finder) confirm(ctx context.Context, targets []blockkey.Target, at time
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for {
 		err := f.run(ctx, lookups, at)
+		if err == nil && slices.ContainsFunc(lookups, func(l *lookup) bool { return l.blockedBy == "" }) {
+			err = f.checkIntact(ctx)
+		}
 		if err == nil {
 			break
 		}
@@ -69,6 +75,7 @@ func (f *finder) confirm(ctx context.Context, targets []blockkey.Target, at time
 		// The mirror may have read the bucket again meanwhile, as it does after a restore.
 		for _, l := range lookups {
 			l.candidates, l.needsScan = f.mirror.candidates(l.target)
+			l.done = l.blockedBy != ""
 		}
 	}
 	blocked := map[blockkey.Target]bool{}
@@ -191,8 +198,12 @@ func (f *finder) get(ctx context.Context, c candidate) (_ blockstore.Block, foun
 		return block, false, fmt.Errorf("stream %s is behind what was read from it", f.kv.Stream)
 	}
 	block, found, err = f.store.Get(ctx, c.key)
-	if err == nil && block.Seq == 0 {
-		f.mirror.forget(c.key, c.seq)
+	if err != nil || block.Seq != 0 {
+		return block, found, err
 	}
-	return block, found, err
+	if err := f.checkIntact(ctx); err != nil {
+		return block, false, err
+	}
+	f.mirror.forget(c.key, c.seq)
+	return block, false, nil
 }
