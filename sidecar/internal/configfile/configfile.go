@@ -1,5 +1,5 @@
 // Package configfile stores the processors of an instance's config file as a new version: at the start,
-// and whenever the file changes.
+// whenever the file changes, and when no live instance has the file that the newest version came from.
 package configfile
 
 import (
@@ -8,12 +8,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/config/whole"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
@@ -24,10 +25,10 @@ import (
 const (
 	// The file is polled by its path, which follows a rename or a changed link on any file system.
 	pollInterval = 250 * time.Millisecond
-	retryDelay   = 4 * pollInterval
-	applyTimeout = 10 * time.Second
-	// author is what a stored version says that it came from.
-	author = "config"
+	// heldPollInterval replaces pollInterval while deliveries wait for a decision.
+	heldPollInterval = 20 * time.Millisecond
+	retryDelay       = 4 * pollInterval
+	applyTimeout     = 10 * time.Second
 )
 
 // Config says which file to follow.
@@ -44,89 +45,153 @@ type Config struct {
 }
 
 // File is an instance's config file. Each session calls ApplyAtStart and then Watch, and one session at a
-// time uses it. Any goroutine may call Problem.
+// time uses it. Close comes last. Any goroutine may call Digest and Problem.
 type File struct {
 	config Config
+	reader *whole.Reader
 
-	// atStart is the file as Open found it, and modified its time of modification then.
-	atStart        *conf.File
-	modified       time.Time
-	appliedAtStart bool
+	// atStart is the file as the instance started with it, and first is its reading. It is nil until the
+	// file's writer is done.
+	atStart *conf.File
+	first   whole.Reading
+	started bool
 
-	// handled is what the file held when it was last applied or refused.
-	handled reading
-	// digest is that of the processors that were last taken from the file.
-	digest string
-	// hadProcessors tells a file that was cut short from one that only ever had settings.
-	hadProcessors bool
+	// taken is the last contents that counted as whole and had no mistake.
+	taken *conf.File
+	// digest is that of the processors which the instance asks for.
+	digest atomic.Pointer[string]
 
-	problem health.Problem
+	changes  changes
+	fallback fallback
+
+	// refusal says why the file's last change was not applied, and mismatch why other processors run.
+	refusal, mismatch health.Problem
 }
 
-// reading is the result of reading the file once. Two readings can be compared.
-type reading struct {
-	text    string
-	failure string
-}
-
-// Open reads the file. It fails on every mistake that can be found without a server.
+// Open reads the file. It fails on every mistake that can be found without a server. If the file is being
+// written, that is left to ApplyAtStart.
 func Open(config Config) (*File, error) {
-	info, err := os.Stat(config.Path)
-	if err != nil {
+	if _, err := os.Stat(config.Path); err != nil {
 		return nil, err
 	}
-	text, err := conf.Read(config.Path)
-	if err != nil {
+	f := &File{config: config, reader: whole.NewReader(config.Path)}
+	if err := f.load(); err != nil && !errors.Is(err, errBeingWritten) {
+		f.Close()
 		return nil, err
 	}
-	parsed, err := conf.Parse(config.Path, text)
-	if err != nil {
-		return nil, err
+	return f, nil
+}
+
+var errBeingWritten = errors.New("a process is writing the config file")
+
+// load reads and checks the file that the instance starts with.
+func (f *File) load() error {
+	reading := f.reader.Read()
+	if !reading.Ready() {
+		return errBeingWritten
 	}
-	if len(parsed.Settings) == 0 {
-		if err := parsed.RequireProcessors(); err != nil {
-			return nil, err
+	if reading.Err != nil {
+		return reading.Err
+	}
+	file, err := conf.Parse(f.config.Path, reading.Text)
+	if err != nil {
+		return err
+	}
+	if len(file.Settings) == 0 {
+		if err := file.RequireProcessors(); err != nil {
+			return err
 		}
 	}
-	chain, err := config.Processors.Build(parsed)
+	chain, err := f.config.Processors.Build(file)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	chain.Unref()
 
-	return &File{
-		config:        config,
-		atStart:       parsed,
-		modified:      info.ModTime(),
-		handled:       reading{text: text},
-		digest:        parsed.Digest(),
-		hadProcessors: len(parsed.Processors) > 0,
-	}, nil
+	f.atStart = file
+	f.first = reading
+	f.changes.handled = contentsOf(&reading)
+	f.take(file)
+	return nil
 }
 
-// Digest returns the digest of the file's processors, for the heartbeat. A nil File has none.
+// take makes a file the one that the instance asks for.
+func (f *File) take(file *conf.File) {
+	f.taken = file
+	f.fallback.wanted = nil
+	f.digest.Store(new(file.Digest()))
+}
+
+// Digest returns the digest of the processors that the instance asks for. A nil File has none.
 func (f *File) Digest() string {
-	if f == nil {
+	if f == nil || f.digest.Load() == nil {
 		return ""
 	}
-	return f.atStart.Digest()
+	return *f.digest.Load()
 }
 
 // Close stops following the file. It does nothing for a nil File.
-func (f *File) Close() {}
+func (f *File) Close() {
+	if f != nil {
+		f.reader.Close()
+	}
+}
 
-// Problem says why the file's last change was not applied. It returns "" if it was.
-func (f *File) Problem() string { return f.problem.Text() }
+// Problem says why the file is not what runs. It returns "" if it is, or if an operator chose otherwise.
+func (f *File) Problem() string {
+	if refusal := f.refusal.Text(); refusal != "" {
+		return refusal
+	}
+	return f.mismatch.Text()
+}
 
-var errOutdated = errors.New("the file is older than the stored version")
-
-// ApplyAtStart stores the processors that Open found, unless that would undo a later version. Once it has
-// succeeded, it does nothing.
+// ApplyAtStart stores the file's processors if they are new. If they are older than a version that came
+// from another config file, it holds back deliveries, and Watch decides. Once it has succeeded, it does
+// nothing.
 func (f *File) ApplyAtStart(ctx context.Context, versions *swap.VersionStore) error {
-	if !f.hadProcessors || f.appliedAtStart {
+	if f.started {
 		return nil
 	}
-	newest, _, err := versions.Add(ctx, f.atStart, author, func(newest *processing.Version) error {
+	if f.atStart == nil {
+		err := f.load()
+		if errors.Is(err, errBeingWritten) {
+			return err
+		}
+		if err != nil {
+			return provision.Unusable("%w", err)
+		}
+	}
+
+	err := f.start(ctx, versions)
+	switch {
+	case errors.Is(err, processing.ErrUnreadable):
+		// A file with only settings stores nothing, and the manager reports the version.
+		if len(f.atStart.Processors) > 0 {
+			return provision.Unusable("%w", err)
+		}
+	case err != nil:
+		return err
+	}
+	f.started = true
+	return nil
+}
+
+var (
+	errOutdated = errors.New("the file is older than the stored version")
+	errDoubtful = errors.New("the file may be cut short")
+)
+
+func (f *File) start(ctx context.Context, versions *swap.VersionStore) error {
+	if len(f.atStart.Processors) == 0 {
+		return f.startWithSettingsOnly(ctx, versions)
+	}
+	newest, _, err := versions.Add(ctx, f.atStart, processing.ByConfig, func(newest *processing.Version) error {
+		if wasStored(ctx, versions, newest, f.atStart) {
+			return errOutdated
+		}
+		if err := f.checkWhole(newest); err != nil {
+			return err
+		}
 		if f.olderThan(newest) {
 			return errOutdated
 		}
@@ -137,122 +202,148 @@ func (f *File) ApplyAtStart(ctx context.Context, versions *swap.VersionStore) er
 		return err
 	})
 	switch {
+	case errors.Is(err, errBeingWritten):
+		f.atStart = nil
+		return err
+	case errors.Is(err, errDoubtful):
+		// The stored version stands in for the file, which Watch then judges as a change to it.
+		f.take(fileOf(&newest))
+		f.changes = changes{doubted: f.changes.handled}
+	case errors.Is(err, errOutdated) && newest.By == processing.ByConfig:
+		f.holdDeliveries()
 	case errors.Is(err, errOutdated):
-		f.config.Logger.Warn("the config file's processors were not applied, because a later version is stored; "+
-			`to apply them, send SIGHUP or run "delayer processors apply"`,
+		f.config.Logger.Warn("the config file's processors were not applied, because a later version is stored; "+applyAdvice,
 			"file", f.atStart.Name, "version", newest.Number, "by", newest.By, "at", newest.Time)
-	case errors.Is(err, processing.ErrUnreadable):
-		return provision.Unusable("%w", err)
-	case err != nil:
+	default:
 		return err
 	}
-	f.appliedAtStart = true
+	return nil
+}
+
+const applyAdvice = `to apply them, send SIGHUP or run "delayer processors apply"`
+
+// startWithSettingsOnly notes a file that has no processors. If it was noted before, the deployment may
+// have gone back to it.
+func (f *File) startWithSettingsOnly(ctx context.Context, versions *swap.VersionStore) error {
+	newest, err := versions.Newest(ctx)
+	if err != nil {
+		return err
+	}
+	version, known, err := versions.ForSettingsOnly(ctx, settingsDigest(f.atStart))
+	switch {
+	case err != nil:
+		return err
+	case !known:
+		if err := versions.NoteSettingsOnly(ctx, settingsDigest(f.atStart), newest.Number); err != nil {
+			f.config.Logger.Warn("the config file was not noted, so going back to it will not change the processors",
+				"error", err)
+		}
+	case version.Number != newest.Number:
+		f.holdDeliveries()
+	}
 	return nil
 }
 
 func (f *File) olderThan(stored *processing.Version) bool {
-	wasReplaced := slices.Contains(stored.Earlier, f.atStart.Digest())
 	// Container images are often built with every file's time set to 1970 or 1980.
-	hasRealTime := f.modified.Year() > 2000
-	return wasReplaced || hasRealTime && f.modified.Before(stored.Time)
+	hasRealTime := f.first.Modified.Year() > 2000
+	return stored.Knows(f.atStart.Digest()) || hasRealTime && f.first.Modified.Before(stored.Time)
 }
 
-// Watch applies the file whenever it changes, and at each signal of Reload, until the context ends.
+// checkWhole returns errBeingWritten if the start should wait for a moment, and errDoubtful if the stored
+// version should run for now.
+func (f *File) checkWhole(stored *processing.Version) error {
+	if stored.By != processing.ByConfig {
+		return nil
+	}
+	switch verdict := judgeAtStart(fileOf(stored), f.atStart, &f.first); {
+	case verdict.doubt != "":
+		return errDoubtful
+	case verdict.temporary:
+		return errBeingWritten
+	}
+	return nil
+}
+
+// wasStored reports whether an earlier version came from a file like this one. A file that lacks that
+// version's end mark is not like it, and may be half of a longer file.
+func wasStored(ctx context.Context, versions *swap.VersionStore, newest *processing.Version, file *conf.File) bool {
+	if !newest.Knows(file.Digest()) {
+		return false
+	}
+	earlier := find(ctx, versions, file)
+	return hasEndMark(file) || !hasEndMark(fileOf(&earlier))
+}
+
+// find returns the latest version with a file's processors. It returns the zero Version if none is kept, or
+// if the versions cannot be read.
+func find(ctx context.Context, versions *swap.VersionStore, file *conf.File) processing.Version {
+	digest := file.Digest()
+	version, _ := versions.Find(ctx, func(version *processing.Version) bool { return version.Digest == digest })
+	return version
+}
+
+// fileOf parses a stored version. A version that cannot be parsed counts as a file with no processors.
+func fileOf(version *processing.Version) *conf.File {
+	file, err := version.File()
+	if err != nil {
+		return &conf.File{}
+	}
+	return file
+}
+
+// Watch applies the file whenever it changes, at each signal of Reload, and when the newest version's file
+// is gone from the fleet. It returns when the context ends.
 func (f *File) Watch(ctx context.Context, versions *swap.VersionStore) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
-	previous := f.handled
-	var retryAt time.Time
+	f.fallback.unheldSince = 0
 	for {
-		forced := false
+		interval := pollInterval
+		if f.fallback.holding {
+			interval = heldPollInterval
+		}
+		reload := false
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(interval):
 		case <-f.config.Reload:
-			forced = true
+			reload = true
 		}
-
-		text, err := conf.Read(f.config.Path)
-		current := reading{text: text}
-		if err != nil {
-			current = reading{failure: err.Error()}
-		}
-		// A change counts once it has stayed the same for one poll, so that a save is not seen half done.
-		stable := current == previous
-		previous = current
-		retryDue := !retryAt.IsZero() && time.Now().After(retryAt)
-		wanted := stable && (current != f.handled || retryDue)
-		if !wanted && !forced {
-			continue
-		}
-
-		f.handled = current
-		retry := false
-		if err == nil {
-			retry, err = f.apply(ctx, versions, text, forced)
-		}
-		retryAt = time.Time{}
-		if retry {
-			retryAt = time.Now().Add(retryDelay)
-		}
-		f.report(err)
+		stepCtx, stop := context.WithTimeout(ctx, applyTimeout)
+		f.followChanges(stepCtx, versions, reload)
+		f.followFleet(stepCtx, versions)
+		stop()
 	}
 }
 
-// apply stores the processors in a text as a new version. If it fails, retry says whether trying
-// the same text again could help.
-func (f *File) apply(ctx context.Context, versions *swap.VersionStore, text string, forced bool) (retry bool, _ error) {
-	ctx, stop := context.WithTimeout(ctx, applyTimeout)
-	defer stop()
-	file, err := conf.Parse(f.config.Path, text)
-	if err != nil {
-		return false, err
-	}
-	if changed := f.changedSettings(file); len(changed) > 0 {
-		f.config.Logger.Warn("settings in the config file have changed, and need a restart", "settings", changed)
-	}
-
-	// An edit of a comment or a setting must not undo a version that was stored later.
-	onlySettings := len(file.Processors) == 0 && !f.hadProcessors
-	sameProcessors := file.Digest() == f.digest
-	if onlySettings || sameProcessors && !forced {
-		return false, nil
-	}
-	if err := file.RequireProcessors(); err != nil {
-		return false, err
-	}
+// store checks a file and makes it the newest version. If that fails, retry says whether trying the same
+// file again could help.
+func (f *File) store(
+	ctx context.Context, versions *swap.VersionStore, file *conf.File, precondition func(*processing.Version) error,
+) (retry bool, _ error) {
 	if err := f.config.Processors.Check(ctx, file); err != nil {
-		return !f.config.Conn.IsConnected(), err
+		return ctx.Err() != nil || !f.config.Conn.IsConnected(), err
 	}
-
-	f.hadProcessors = true
-	if _, _, err := versions.Add(ctx, file, author, nil); err != nil {
+	var earlier processing.Version
+	if newest := f.config.Processors.Newest(); newest.Knows(file.Digest()) {
+		earlier = find(ctx, versions, file)
+	}
+	if _, _, err := versions.RollBack(ctx, file, processing.ByConfig, earlier.Number, precondition); err != nil {
 		return true, err
 	}
-	f.digest = file.Digest()
+	_ = f.config.Processors.Sync(ctx, versions) // If this fails, the manager tries again by itself.
 	return false, nil
 }
 
-// changedSettings returns the settings that differ from those at the start, and that a restart would apply.
-func (f *File) changedSettings(file *conf.File) []string {
-	var changed []string
-	for _, key := range conf.SettingKeys {
-		if !conf.IsSeed(key) && file.Settings[key].Canonical() != f.atStart.Settings[key].Canonical() {
-			changed = append(changed, key)
-		}
-	}
-	return changed
-}
-
-func (f *File) report(err error) {
+// report sets or clears a problem, and logs it if it is new.
+func (f *File) report(problem *health.Problem, err error) {
 	if err == nil {
-		f.problem.Clear()
+		problem.Clear()
 		return
 	}
 	const what = "the config file was not applied, and the current processors keep running"
 	text := fmt.Sprintf("%s: %v", what, err)
-	if previous := f.problem.Set(text); previous != text {
+	if previous := problem.Set(text); previous != text {
 		f.config.Logger.Error(what, "error", err)
 	}
 }
