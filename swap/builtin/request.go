@@ -74,7 +74,7 @@ func (p *requestProcessor) Process(ctx context.Context, msg *swap.Message) (bool
 	case "drop":
 		return false, nil
 	case "defer":
-		until, err := deferralTime(reply, msg)
+		until, err := deferralTime(reply, msg.Now)
 		if err != nil {
 			return false, err
 		}
@@ -129,13 +129,12 @@ func foreign(text string) error {
 
 // deferralTime returns the time that a reply defers its message to. The reply's fields are read as
 // the headers of the same names would be.
-func deferralTime(reply *api.ProcessReply, msg *swap.Message) (time.Time, error) {
+func deferralTime(reply *api.ProcessReply, now time.Time) (time.Time, error) {
 	headers := nats.Header{}
 	reply.AddTo(headers)
-	command, refusal := header.Parse(headers, false, msg.Now)
+	command, refusal := header.Parse(headers, false, now)
 	if refusal != nil {
-		return time.Time{}, fmt.Errorf(`the reply's "in", "at" or "time_zone" is missing or wrong (%s)%s; `+
-			`send one like {"action":"defer","in":"10m"}`, refusal.Code, inDryRun(msg, reply.In+reply.At))
+		return time.Time{}, fmt.Errorf(`the reply's "in" or "at": %w`, foreign(refusal.Text))
 	}
 	return command.Due, nil
 }
