@@ -76,7 +76,8 @@ type Config struct {
 	// Processors has the program's own processors and kinds of processor. One Run at a time may use it.
 	Processors *swap.Registry
 	// ProcessorsFile, if set, is a config file whose processors are applied at the start, unless a later
-	// version is stored. They are applied again whenever the file changes, and at each signal of Reload.
+	// version came from an operator or from the file of a live instance. They are applied again whenever the
+	// file changes, and at each signal of Reload. Nothing is applied while a process has it open for writing.
 	// The file's other settings are only for "delayer serve".
 	ProcessorsFile string
 	Reload         <-chan struct{}

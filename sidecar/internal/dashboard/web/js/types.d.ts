@@ -37,6 +37,7 @@ type Instance = {
   version: string;
   indexes: number[] | null;
   waiting?: string;
+  config_notice?: string;
   processors: number;
   partitions: number[];
 };
@@ -70,7 +71,15 @@ type Step = {
   median: number;
   p99: number;
 };
-type Version = { version: number; time?: string; by?: string; file?: string; processors: string[]; text?: string };
+type Version = {
+  version: number;
+  time?: string;
+  by?: string;
+  file?: string;
+  processors: string[];
+  text?: string;
+  rolled_back_to?: number;
+};
 
 // The parts of requests, and the replies to changes.
 

@@ -57,10 +57,11 @@ function instanceCard(instance, color, status) {
   const summary = instance.waiting
     ? escapeInvisible(instance.waiting)
     : `${plural(owned.length, "partition")}, with ${count(pending)} pending`;
+  const notice = instance.config_notice && h("p.muted", {}, escapeInvisible(instance.config_notice));
   return h(
     "div",
     { key: instance.id, style: { "--mark": `var(--${color})` } },
-    card(title, identity, h("p.summary", {}, summary), owned.length > 0 && partitionGrid(owned, status)),
+    card(title, identity, h("p.summary", {}, summary), notice, owned.length > 0 && partitionGrid(owned, status)),
   );
 }
 

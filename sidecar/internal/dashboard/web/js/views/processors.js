@@ -15,11 +15,11 @@ function rollBack(version, newest) {
   confirm({
     title: `Roll back to version ${version}?`,
     verb: "Roll back",
-    body: h("p", {}, `Its processors become version ${newest + 1} on every instance, with no pause.`),
+    body: h("p", {}, "Its processors become a new version on every instance, with no pause."),
     async change() {
       const changes = await ask("processors-rollback", { version, if_version: newest });
       navigate(linkWith({ version: "" }));
-      return { text: `Every instance runs version ${changes.version}.`, tone: "good" };
+      return { text: `Rolled back to version ${version}. Every instance runs version ${changes.version}.`, tone: "good" };
     },
   });
 }
@@ -37,7 +37,7 @@ function versionTable(versions, instances) {
   return table(versions, { key: (v) => v.version, href: (v) => linkWith({ version: v.version }) }, [
     ["Version", (v) => `v${v.version}`, "short"],
     ["Applied", (v) => v.time && relativeTime(v.time), "short"],
-    ["From", (v) => userText(v.file || v.by || "")],
+    ["From", (v) => (v.rolled_back_to ? `back to v${v.rolled_back_to}` : userText(v.file || v.by || ""))],
     ["Runs on", runsOn, "short"],
   ]);
 }
