@@ -61,7 +61,7 @@ func (in *instance) answerDashboard(ctx context.Context, verb, target string, bo
 	s := in.session.Load()
 	if s == nil || !in.conn.IsConnected() {
 		if reason := in.waiting.Text(); reason != "" {
-			return nil, &api.Error{Status: api.Unavailable, Code: "unavailable", Text: reason}
+			return nil, &api.Error{Status: api.Unavailable, Code: "unavailable", Text: "this instance is ready, but " + reason}
 		}
 		reason := cmp.Or(in.whyNotReady(), "starting")
 		return nil, &api.Error{Status: api.Unavailable, Code: "unavailable", Text: "this instance is " + reason}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -89,4 +90,14 @@ func TestTheVersionCommandPrintsWhatTheFlagDoes(t *testing.T) {
 	rig.Equal(t, "the result", printed, rig.Run(t, rig.Command(t, nil, "--version")))
 	version := strings.TrimSpace(strings.TrimPrefix(printed.Out, "delayer version "))
 	rig.Contains(t, rig.Run(t, rig.Command(t, nil, "version", "--json")).Out, `"version"`, `"`+version+`"`)
+}
+
+// A proxy rewrites the status into that of the first release, which has no level.
+func TestDoctorWarnsOfAnUpgradeThatIsNotFinished(t *testing.T) {
+	r, _ := running(t)
+	proxy := r.Proxy()
+	proxy.Rewrite(func(line []byte) []byte {
+		return bytes.ReplaceAll(line, []byte(`"format_level"`), []byte(`"unknown_name"`))
+	})
+	doctorInProcess(r, proxy.URL).faults(0).has(doctor.Warning, "sidecars", "format level 1", "upgrade the remaining")
 }
