@@ -65,6 +65,7 @@ func (o *tour) start() *rig.Sidecar {
 	listener := rig.Must((&net.ListenConfig{}).Listen(o.Ctx(), "tcp", "127.0.0.1:0"))(o.T)
 	config := sidecar.Config{
 		HTTP:         listener,
+		HTTPToken:    "s3",
 		Partitions:   2,
 		TrimAfter:    time.Millisecond,
 		JSDomain:     o.domain,
@@ -75,7 +76,7 @@ func (o *tour) start() *rig.Sidecar {
 	}
 	s := o.Launch(o.as("sidecar"), config)
 	s.AwaitLog("msg=dispatching")
-	o.site = site{s, o.T, "http://" + listener.Addr().String()}
+	o.site = site{s, o.T, "http://:s3@" + listener.Addr().String()}
 	return s
 }
 

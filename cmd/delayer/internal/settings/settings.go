@@ -109,17 +109,19 @@ func Restarts(running *api.SettingsReply, wanted *sidecar.Config, files ...*conf
 	partitions := cmp.Or(wanted.Partitions, running.Partitions)
 	replicas := cmp.Or(wanted.Replicas, running.Replicas)
 	values := map[string]Restart{
-		"name":          {Running: running.Name, File: wanted.Name},
-		"prefix":        {Running: running.Prefix, File: wanted.Prefix},
-		"subjects":      {Running: setText(running.Subjects), File: setText(wanted.Subjects)},
-		"allow_targets": {Running: setText(running.AllowTargets), File: setText(wanted.AllowTargets)},
-		"sources":       {Running: setText(running.Sources), File: setText(sourceTexts(wanted.Sources))},
-		"partitions":    {Running: strconv.Itoa(running.Partitions), File: strconv.Itoa(partitions)},
-		"replicas":      {Running: strconv.Itoa(running.Replicas), File: strconv.Itoa(replicas)},
-		"history":       {Running: running.History, File: wanted.History.String()},
-		"retry_for":     {Running: running.RetryFor, File: wanted.RetryFor.String()},
-		"trim_after":    {Running: running.TrimAfter, File: wanted.TrimAfter.String()},
-		"index_limit":   {Running: fmt.Sprint(running.IndexLimit), File: fmt.Sprint(wanted.IndexLimit)},
+		"name":           {Running: running.Name, File: wanted.Name},
+		"prefix":         {Running: running.Prefix, File: wanted.Prefix},
+		"subjects":       {Running: setText(running.Subjects), File: setText(wanted.Subjects)},
+		"allow_targets":  {Running: setText(running.AllowTargets), File: setText(wanted.AllowTargets)},
+		"sources":        {Running: setText(running.Sources), File: setText(sourceTexts(wanted.Sources))},
+		"partitions":     {Running: strconv.Itoa(running.Partitions), File: strconv.Itoa(partitions)},
+		"replicas":       {Running: strconv.Itoa(running.Replicas), File: strconv.Itoa(replicas)},
+		"history":        {Running: running.History, File: wanted.History.String()},
+		"retry_for":      {Running: running.RetryFor, File: wanted.RetryFor.String()},
+		"trim_after":     {Running: running.TrimAfter, File: wanted.TrimAfter.String()},
+		"index_limit":    {Running: fmt.Sprint(running.IndexLimit), File: fmt.Sprint(wanted.IndexLimit)},
+		"core_rate":      {Running: rateText(running.CoreRate), File: rateText(wanted.CoreRate)},
+		"core_byte_rate": {Running: rateText(running.CoreByteRate), File: rateText(wanted.CoreByteRate)},
 	}
 
 	restarts := []Restart{}
@@ -132,6 +134,14 @@ func Restarts(running *api.SettingsReply, wanted *sidecar.Config, files ...*conf
 		}
 	}
 	return restarts
+}
+
+// rateText returns a rate as its flag takes it. A sidecar that is too old to have the rate reports zero.
+func rateText(rate int64) string {
+	if rate <= 0 {
+		return "off"
+	}
+	return strconv.FormatInt(rate, 10)
 }
 
 // setText joins values so that their order and their repeats make no difference.
