@@ -23,6 +23,9 @@ const (
 
 // Config says how a sidecar runs. Its zero value is the default deployment, whose instances share the
 // partitions as they come and go.
+//
+// AllowTargets, History, RetryFor and IndexLimit belong to the deployment. Every instance goes by the
+// stored values, and an instance's own replace those once no live instance has others.
 type Config struct {
 	// Name is the start of the names of the streams and buckets, and of the API and dead-letter subjects.
 	// The default is "DELAYER".

@@ -39,6 +39,9 @@ func newServe(g *globals) *cobra.Command {
 		Long: `Run the sidecar. It creates its streams and buckets, waits for the server if that is not
 up yet, and reconnects for as long as it runs.
 
+--allow-targets, --retry-for, --history and --index-limit belong to the deployment. A new value
+takes effect once no running instance has another.
+
 The first interrupt lets the deliveries in progress finish. A second interrupt exits at once.`,
 		Example: `  delayer serve -s nats://localhost:4222
   delayer serve --embedded --store ./data`,
