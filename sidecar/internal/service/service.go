@@ -13,6 +13,7 @@
 //	blocks          block, unblock, the list of blocks
 //	exporter        export
 //	importer        import
+//	controlImporter the blocks and holds of an import
 //
 // They write to the log through logWriter, and reach partitions through package peer. On the
 // instance that a peer request reaches, localPartitions or localInstance answers it.
@@ -85,6 +86,7 @@ type Service struct {
 	blocks      *blocks
 	exporter    *exporter
 	importer    *importer
+	controls    *controlImporter
 	fastCancels *fastCancels
 	answers     *peer.Answers
 	tokens      *tokenAnswers
@@ -177,7 +179,8 @@ func New(c Config) *Service {
 		DeadLetters: deadLetters,
 
 		blocks:   newBlocks(c, validate, runner.MaxReplyBytes),
-		exporter: &exporter{peers: peers, validate: validate},
+		exporter: newExporter(c, peers, validate, runner.MaxReplyBytes),
+		controls: newControlImporter(c, peers, writer),
 		importer: &importer{
 			conn:     conn,
 			names:    c.Names,
@@ -245,6 +248,7 @@ func (s *Service) endpoints() []endpoint {
 		{api.RetryDead, api.RetryDead, "", request.Typed(s.Commands.RetryDead)},
 		{api.Export, api.Export, "", s.exporter.export},
 		{api.Import, api.Import, "", s.importer.importBatch},
+		{api.ImportControls, api.ImportControls, "", request.Typed(s.controls.importControls)},
 		{api.Pause, api.Pause, "", request.Typed(s.Commands.Pause)},
 		{api.Resume, api.Resume, "", request.Typed(s.Commands.Resume)},
 		{api.CronNext, api.CronNext, "", request.Typed(s.Queries.CronNext)},

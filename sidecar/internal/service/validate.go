@@ -111,29 +111,3 @@ func (v *validator) parseBound(field, value, zone string) (int64, error) {
 	}
 	return moment.UnixNano(), nil
 }
-
-// exportRequest is an api.ExportRequest that has been checked.
-type exportRequest struct {
-	partition int
-	from      uint64
-	selection peer.Selection
-}
-
-// parseExport decodes and checks the body of an export request.
-func (v *validator) parseExport(body []byte) (exportRequest, error) {
-	r, err := request.Decode[api.ExportRequest](body)
-	if err != nil {
-		return exportRequest{}, err
-	}
-	if r.Partition < 0 || r.Partition >= v.partitions {
-		return exportRequest{}, request.Invalid("partition %d: use 0 to %d", r.Partition, v.partitions-1)
-	}
-	selection, err := v.parseSelection(r.Selection, "")
-	if err != nil {
-		return exportRequest{}, err
-	}
-	if err := v.checkNotMistyped(r.Subject); err != nil {
-		return exportRequest{}, err
-	}
-	return exportRequest{partition: r.Partition, from: r.From, selection: selection}, nil
-}
