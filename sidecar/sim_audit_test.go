@@ -13,6 +13,9 @@ import (
 // maxTrialLateness is how late a message may be while only other subjects' targets fail.
 const maxTrialLateness = 250 * time.Millisecond
 
+// maxPacedInTrial is how many messages the pace allows during the trial, with what it has saved up before.
+const maxPacedInTrial = simCoreRate * int((trialEnds-trialStarts)/time.Second+2)
+
 // promiseCheck names the cases that one check judges. A check with no such case passes without having run,
 // so the audit counts them, and the test requires some of each.
 type promiseCheck string
@@ -27,11 +30,13 @@ const (
 	checkStoredOnce promiseCheck = "P5: messages sent more than once to a stream that stored them"
 	checkOrder      promiseCheck = "P6: pairs of arrivals whose order is promised"
 	checkIsolation  promiseCheck = "P7: messages timed while other targets failed"
+	checkReplied    promiseCheck = "P1: deliveries compared with a subscriber's replies"
+	checkPace       promiseCheck = "P1: arrivals from a backlog compared with the pace"
 )
 
 var promiseChecks = []promiseCheck{
 	checkFinalState, checkNotEarly, checkCancelWins, checkBlockWins, checkTooLate, checkInTime,
-	checkStoredOnce, checkOrder, checkIsolation,
+	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace,
 }
 
 func (u *users) ran(check promiseCheck) { u.counts[string(check)]++ }
@@ -53,6 +58,7 @@ func (u *users) audit() {
 	}
 	u.auditOrder()
 	u.auditIsolation()
+	u.auditPace()
 }
 
 func (m *sentMessage) String() string {
@@ -86,6 +92,13 @@ func (u *users) auditFinalState(m *sentMessage) {
 	final, _ := owner.partition.Tracker().Get(m.subject, "#"+strconv.FormatUint(m.seq, 10))
 	u.counts[final.State.String()]++
 	u.ran(checkFinalState)
+
+	if m.subject == replySubject && final.State == model.Delivered {
+		u.ran(checkReplied)
+		if !m.replied {
+			u.fail("P1: %v counts as delivered, though its subscriber never replied", m)
+		}
+	}
 
 	cancelSucceeded := slices.ContainsFunc(m.requests, func(r *userRequest) bool { return !r.isMove() && r.answer.Done > 0 })
 	hasCause := map[model.State]bool{
@@ -171,7 +184,7 @@ func (u *users) auditAnswer(m *sentMessage, r *userRequest) {
 }
 
 func (u *users) auditStoredOnce(m *sentMessage) {
-	toStream := m.subject != coreSubject
+	toStream := hasStream(m.subject)
 	if toStream && m.arrived() && m.attempts > 1 {
 		u.ran(checkStoredOnce)
 	}
@@ -226,5 +239,19 @@ func (u *users) auditIsolation() {
 		if late := m.arrivals[0].at.Sub(due); late > maxTrialLateness {
 			u.fail("P7: %v was %v late while only other subjects' targets failed", m, late)
 		}
+	}
+}
+
+// auditPace counts what arrived on pacedSubject during the trial, when it had a backlog.
+func (u *users) auditPace() {
+	count := 0
+	for _, m := range u.sent {
+		if m.subject == pacedSubject && m.arrived() && m.arrivals[0].inTrial {
+			u.ran(checkPace)
+			count++
+		}
+	}
+	if count > maxPacedInTrial {
+		u.fail("P1: a core subscriber got %d messages, though the pace allows %d", count, maxPacedInTrial)
 	}
 }

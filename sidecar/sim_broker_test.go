@@ -44,7 +44,7 @@ type storedMsg struct {
 func newBroker(w *world) broker {
 	b := broker{world: w}
 	for _, subject := range simSubjects {
-		if subject != coreSubject {
+		if hasStream(subject) {
 			b.create(natsjs.StreamConfig{Name: strings.ToUpper(subject), Subjects: []string{subject}})
 		}
 	}
@@ -195,6 +195,9 @@ func (b *broker) receiveDelivery(r request) {
 	case s == nil:
 		b.note("a subscriber gets %s", r.Data)
 		accepted = true
+		if r.Subject == replySubject {
+			b.reply(r, m, behaviour)
+		}
 	case behaviour == dropping || r.host.loses("a delivery"):
 	case m.oversized && r.Subject == m.subject:
 		respondJSON(r, fromTargets, s.refuse(400, 10054, "message size exceeds maximum allowed"))
@@ -209,6 +212,27 @@ func (b *broker) receiveDelivery(r request) {
 		accepted = ack.Error == nil
 	}
 	b.users.onOutcome(m, r.Msg, accepted)
+}
+
+// reply answers a delivery as the subscriber of replySubject. While it has a fault, it is silent or slow,
+// or replies with an error.
+func (b *broker) reply(r request, m *sentMessage, behaviour targetBehaviour) {
+	delay := r.host.latency()
+	switch {
+	case behaviour == dropping:
+		return
+	case behaviour == storingSilently && b.oneIn(2):
+		r.respond(fromTargets, "", nats.Header{"Nats-Service-Error-Code": {"500"}}, nil)
+		return
+	case behaviour == storingSilently || b.faultsActive() && b.oneIn(20):
+		b.counts["slow replies"]++
+		delay = b.upTo(7 * time.Second)
+	}
+	b.after(delay, func() {
+		b.note("the subscriber replies to %d", m.number)
+		m.replied = true
+		r.respond(fromTargets, "", nil, nil)
+	})
 }
 
 // consumer pushes a bucket's keys to a mirror: first the revisions that are stored, and then every new one.

@@ -63,6 +63,7 @@ func (w *world) startHost() {
 		Replicas:   w.conditions.replicas,
 		TrimAfter:  w.conditions.trimAfter,
 		RetryFor:   w.conditions.retryFor,
+		CoreRate:   simCoreRate,
 		Logger:     slog.New(slog.DiscardHandler),
 		Processors: &swap.Registry{},
 	}

@@ -97,7 +97,8 @@ func simulate(t *testing.T, seed uint64) *world {
 }
 
 // A run has four phases. Faults come until faultsEnd. Then everything has time to recover. Then comes the
-// trial of P7, in which only some targets fail. After that all is well, until nothing is pending.
+// trial of P7, in which only some targets fail, and one has a backlog that waits for the pace. After that
+// all is well, until nothing is pending.
 const (
 	faultsEnd   = 8 * time.Second
 	trialStarts = 24 * time.Second
@@ -144,6 +145,9 @@ func (w *world) runFaults() {
 
 func (w *world) runTrial() {
 	w.breakTwoTargets()
+	for range maxPacedInTrial + 20 {
+		w.users.schedule(pacedSubject, "", time.Now())
+	}
 	w.repeat(40*time.Millisecond, trialEnds-time.Second, func() {
 		subject := pick(w, simSubjects[:]...)
 		w.users.schedule(subject, "", time.Now().Add(w.upTo(100*time.Millisecond)))

@@ -20,10 +20,17 @@ import (
 const (
 	coreSubject      = "core"
 	processedSubject = "slow"
+	// pacedSubject is a core subject that gets bursts, and replySubject has a subscriber that must reply.
+	pacedSubject = "paced"
+	replySubject = "reply"
 )
 
-// Every subject but coreSubject has a stream of its own.
-var simSubjects = [...]string{"a", "b", "c", "d", coreSubject, processedSubject}
+var simSubjects = [...]string{"a", "b", "c", "d", pacedSubject, replySubject, coreSubject, processedSubject}
+
+// hasStream reports whether a subject has a stream of its own. The others have a core subscriber.
+func hasStream(subject string) bool {
+	return subject != coreSubject && subject != pacedSubject && subject != replySubject
+}
 
 // users publish messages, and remember all that they did and saw. They know nothing of the tracker.
 type users struct {
@@ -47,15 +54,18 @@ type sentMessage struct {
 	block                                 *userBlock
 
 	// failed is set once an attempt was refused or lost.
-	failed      bool
+	failed bool
+	// replied is set once a subscriber has replied with no error.
+	replied     bool
 	attempts    int
 	arrivals    []arrival
 	deadLetters int
 }
 
 type arrival struct {
-	at  time.Time
-	due string
+	at      time.Time
+	due     string
+	inTrial bool
 }
 
 // userRequest is a cancel or a move.
@@ -111,7 +121,7 @@ func (u *users) dueSoon() time.Time {
 }
 
 func (u *users) burst() {
-	subject, due := pick(u.world, simSubjects[:4]...), u.dueSoon()
+	subject, due := pick(u.world, simSubjects[:6]...), u.dueSoon()
 	for range pick(u.world, 10, 10, 40, 40, dispatch.RoundMessages+50) {
 		u.schedule(subject, "", due)
 	}
@@ -137,7 +147,10 @@ func (u *users) schedule(subject, id string, due time.Time) {
 	}
 	h := nats.Header{header.At: {timeText(due)}, header.ID: {m.id}, header.Tags: {m.tag}}
 	m.expires = u.oneIn(15)
-	m.oversized = subject != coreSubject && u.oneIn(40)
+	m.oversized = hasStream(subject) && u.oneIn(40)
+	if subject == replySubject {
+		h.Set(header.Delivery, "reply")
+	}
 	if m.expires {
 		h.Set(header.Expires, "300ms")
 	}
@@ -237,7 +250,8 @@ func (u *users) onOutcome(m *sentMessage, delivery *nats.Msg, accepted bool) {
 	case delivery.Subject != m.subject:
 		m.deadLetters++
 	default:
-		m.arrivals = append(m.arrivals, arrival{time.Now(), delivery.Header.Get(header.Due)})
+		inTrial := u.now() > trialStarts && u.now() < trialEnds
+		m.arrivals = append(m.arrivals, arrival{time.Now(), delivery.Header.Get(header.Due), inTrial})
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 
 const (
 	simPartitions = 2
+	// simCoreRate is the pace for core subscribers. It is low, so that a small burst has to wait for it.
+	simCoreRate = 60
 	// maxIdleStep is the longest that the world takes to notice what a sidecar's own timer has done.
 	maxIdleStep = 20 * time.Millisecond
 )

@@ -22,8 +22,8 @@ import (
 // while the replies are quick. So the subscriber sets the pace.
 //
 // The sender soon gives up on a reply, and the message is settled as Unsure. But the subject stays parked
-// for longer, because the subscriber may only be slow. If the reply then comes, the message is released once
-// more, and is settled as accepted without being sent.
+// for longer, because the subscriber may only be slow. If the reply then comes, the message's next release
+// ends it as delivered, without sending it.
 
 const (
 	// waitsForReply is the reason for which a subject is parked during an attempt.
@@ -144,12 +144,15 @@ func newReplyWaits(t *tracker.Partition, groups *replyGroups, clock *brokerclock
 // reply, one attempt, or messages whose late reply has come. It reports whether they are the last kind.
 func (w *replyWaits) trim(due model.SubjectBatch) (messages []model.Message, replied bool) {
 	messages = due.Messages
-	if due.Expired || !slices.ContainsFunc(messages, needsReply) {
+	if !slices.ContainsFunc(messages, needsReply) {
 		return messages, false
 	}
 	state := cmp.Or(w.subjects[due.Subject], &replySubject{limit: 1})
 	isAttempt := needsReply(messages[0])
 	replied = isAttempt && state.unsure[runKeyOf(&messages[0])]
+	if due.Expired && !replied {
+		return messages, false
+	}
 	for i, m := range messages {
 		isFull := isAttempt && !replied && i == state.limit
 		if isFull || needsReply(m) != isAttempt || isAttempt && state.unsure[runKeyOf(&m)] != replied {
@@ -157,6 +160,13 @@ func (w *replyWaits) trim(due model.SubjectBatch) (messages []model.Message, rep
 		}
 	}
 	return messages, replied
+}
+
+// planReplied plans a batch whose messages have all had a late reply.
+func (b *batch) planReplied() {
+	for i := range b.plans {
+		b.plans[i] = plan{verdict: model.Found, until: b.messages[i].Due}
+	}
 }
 
 // whyNoRoom returns the reason to park a batch's subject if its group is full, and otherwise "". A repeat

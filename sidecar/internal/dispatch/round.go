@@ -104,7 +104,7 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation, parked
 		r.credits += b.credits
 		d.busy[b.subject] = true
 		if replied {
-			b.planAll(plan{alreadyStored: true})
+			b.planReplied()
 			d.admit(b)
 			continue
 		}
