@@ -103,7 +103,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 	cancelSucceeded := slices.ContainsFunc(m.requests, func(r *userRequest) bool { return !r.isMove() && r.answer.Done > 0 })
 	hasCause := map[model.State]bool{
 		model.Delivered: m.arrived(),
-		model.Cancelled: m.block != nil || cancelSucceeded,
+		model.Cancelled: m.block != nil || m.held || cancelSucceeded,
 		model.Replaced:  m.replaced,
 		model.Expired:   m.expires,
 		model.Filtered:  m.subject == processedSubject && isFiltered(m.number),
@@ -113,7 +113,8 @@ func (u *users) auditFinalState(m *sentMessage) {
 	mayArrive := final.State == model.Delivered || final.State == model.Dead && final.MaybeSent
 	strayArrival := m.arrived() && !mayArrive
 	strayDeadLetter := m.deadLetters > 0 && final.State != model.Dead
-	if !hasCause[final.State] || strayArrival || strayDeadLetter {
+	passedHold := m.held && final.State != model.Cancelled
+	if !hasCause[final.State] || passedHold || strayArrival || strayDeadLetter {
 		u.fail("P1: %v is %q, with %d arrivals and %d dead letters", m, final.State, len(m.arrivals), m.deadLetters)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
 	"github.com/nats-delayer/delayer/swap"
 )
@@ -52,6 +53,9 @@ type sentMessage struct {
 	expires, oversized, replaced, inTrial bool
 	requests                              []*userRequest
 	block                                 *userBlock
+
+	// held is set if an imported hold covers the message, and does not spare it.
+	held bool
 
 	// failed is set once an attempt was refused or lost.
 	failed bool
@@ -101,6 +105,10 @@ func processSlowly(ctx context.Context, m *swap.Message) (keep bool, _ error) {
 
 // act schedules a new message, or changes a recent one.
 func (u *users) act() {
+	if u.oneIn(25) {
+		u.importWithHold()
+		return
+	}
 	if len(u.sent) == 0 || u.oneIn(2) {
 		u.schedule(pick(u.world, simSubjects[:]...), "", u.dueSoon())
 		return
@@ -129,6 +137,26 @@ func (u *users) burst() {
 
 // schedule publishes a message. With an ID, it replaces the latest message of that ID.
 func (u *users) schedule(subject, id string, due time.Time) {
+	u.scheduleWith(subject, id, due, nats.Header{})
+}
+
+// importWithHold imports a hold on a tag, and then a message with that tag, which may be spared. The hold
+// must not cancel the spared messages that are pending from before.
+func (u *users) importWithHold() {
+	subject := pick(u.world, simSubjects[:]...)
+	hold := model.Hold{Text: "held", IsTag: true, Until: time.Now().Add(24 * time.Hour).UnixNano()}
+	u.broker.store(u.broker.named(u.names.LogStream()), &nats.Msg{
+		Subject: u.names.InPartition(u.names.Partition(subject, simPartitions), "all"),
+		Data:    codec.EncodeAdminCommand(&model.AdminCommand{Kind: model.AddHolds, Holds: []model.Hold{hold}}),
+	}, false)
+
+	origin := header.Imported{Spared: u.oneIn(2)}
+	u.scheduleWith(subject, "", u.dueSoon(), nats.Header{header.Import: {origin.String()}, header.Tags: {hold.Text}})
+	u.sent[len(u.sent)-1].held = !origin.Spared
+}
+
+// scheduleWith is like schedule, and adds the message's own headers to h.
+func (u *users) scheduleWith(subject, id string, due time.Time, h nats.Header) {
 	m := &sentMessage{
 		number:  len(u.sent),
 		subject: subject,
@@ -145,7 +173,9 @@ func (u *users) schedule(subject, id string, due time.Time) {
 		old.replaced = true
 		m.block = old.block
 	}
-	h := nats.Header{header.At: {timeText(due)}, header.ID: {m.id}, header.Tags: {m.tag}}
+	h.Set(header.At, timeText(due))
+	h.Set(header.ID, m.id)
+	h.Add(header.Tags, m.tag)
 	m.expires = u.oneIn(15)
 	m.oversized = hasStream(subject) && u.oneIn(40)
 	if subject == replySubject {
@@ -278,6 +308,9 @@ func (w *world) observe(m *storedMsg) string {
 		case strings.HasPrefix(rest, "in."):
 			w.users.logEnds[number] = m.seq
 			return fmt.Sprintf("%s %v", m.Data, m.Header)
+		case rest == "all":
+			w.users.logEnds[number] = m.seq
+			return "an imported hold"
 		case rest == "manifest":
 			w.counts["manifests"]++
 		}
