@@ -140,7 +140,7 @@ func (d *Dispatcher) endTurn() {
 
 // isForCore reports whether the plan publishes its message with no stream to acknowledge it.
 func (p plan) isForCore() bool {
-	return p.verdict == model.Send && !p.route.Acked && p.unsendable == nil && !p.alreadyStored
+	return p.verdict == model.Send && !p.route.Acked && p.unsendable == nil
 }
 
 // pacedSizes returns the size of each message as core subscribers will get it, or unpaced.

@@ -79,8 +79,6 @@ type plan struct {
 
 	// The rest is set by the search for a message that may have been sent before.
 
-	// alreadyStored is set if the target's stream has the message.
-	alreadyStored bool
 	// sendBy is the time at which the stream's duplicate window stops covering the message.
 	sendBy int64
 	// doubt says why the message may be stored twice.

@@ -167,19 +167,15 @@ func (d *Dispatcher) keepReleased(b *batch, releasedMessages []model.Message) (r
 		if p.sendBy != 0 && d.shared.Clock.Now() > p.sendBy {
 			p.unsendable = faultWindowPassed
 		}
-		switch {
-		case p.alreadyStored:
-			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Accepted})
-			d.settles.hurry()
 		// After a failure, this message would overtake the one that has to be sent again.
-		case p.unsendable != nil || d.subjects.hasFailed(b.subject):
+		if p.unsendable != nil || d.subjects.hasFailed(b.subject) {
 			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Refused, Fault: p.unsendable})
-		default:
-			b.messages[kept] = m
-			b.bodies[kept] = b.bodies[i]
-			b.plans[kept] = p
-			kept++
+			continue
 		}
+		b.messages[kept] = m
+		b.bodies[kept] = b.bodies[i]
+		b.plans[kept] = p
+		kept++
 	}
 	b.shorten(kept)
 	return releasedMessages
