@@ -61,7 +61,7 @@ func printTotals(t *table, status *api.StatusReply) {
 		}
 	}
 	t.field("Ended", strings.Join(ended, ", "))
-	t.field("Format level", strconv.Itoa(status.FormatLevel))
+	t.field("Format", "level "+strconv.Itoa(status.FormatLevel))
 }
 
 func printInstances(t *table, status *api.StatusReply) {
