@@ -20,7 +20,9 @@ func (p *Partition) HoldsAfter(last model.Hold) iter.Seq[model.Hold] {
 }
 
 // HasHold reports whether the same hold is in force, and lasts at least as long.
-func (p *Partition) HasHold(hold model.Hold) bool { return p.holds.until.Get(keyOfHold(hold)) >= hold.Until }
+func (p *Partition) HasHold(hold model.Hold) bool {
+	return p.holds.until.Get(keyOfHold(hold)) >= hold.Until
+}
 
 // IsSpared reports whether a pending message would be cancelled by a hold if it arrived now. That is so
 // if the message was published together with the hold, or was already leaving when the hold came.
@@ -33,8 +35,8 @@ func (p *Partition) addHolds(holds []model.Hold, answer *openAnswer) {
 			continue
 		}
 		if p.isFull() {
-			answer.setRefusal(model.NewFault(problem.TooManyPending,
-				"a partition has reached its --index-limit, and takes no more holds; raise that"))
+			refusal := problem.Refuse(problem.TooManyPending, problem.HoldNotImported)
+			answer.setRefusal(model.FaultAt(p.Level(), refusal))
 			return
 		}
 		p.holds.lastAdded = p.applied
