@@ -64,6 +64,8 @@ func (r *Reader) Batches() iter.Seq[*Batch] {
 			if err != nil {
 				last := builder.finish()
 				last.Err = err
+				// The error may be about a line that follows a frame or a blank line.
+				last.LastLine = max(last.LastLine, r.lineNumber-1)
 				yield(last)
 				return
 			}

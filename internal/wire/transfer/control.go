@@ -122,8 +122,7 @@ func parseUntil(value text) (time.Time, error) {
 	if value == "" {
 		return time.Time{}, nil
 	}
-	usual := strings.ToUpper(strings.Replace(header.Trim(string(value)), " ", "T", 1))
-	until, err := time.Parse(time.RFC3339, usual)
+	until, err := parseTimestamp(value)
 	if err != nil || until.Year() < 2000 {
 		return time.Time{}, fmt.Errorf("until %s: write a time like 2027-03-04T15:00:00Z", problem.Quote(string(value)))
 	}

@@ -18,8 +18,8 @@ const (
 
 func TestAControlIsReadAsPeopleWriteIt(t *testing.T) {
 	for line, want := range map[string]string{
-		`{ "Hold" : {"Subject":" a ","ID":42,"until":"2110-01-01 01:00:00+01:00"}}`: `{"hold":{"subject":"a","id":"42",` + someEnd,
-		`{"block":{"key":" block.tag.a ","value":7,"until":null}}`:                  `{"block":{"key":"block.tag.a","value":"7"}}`,
+		`{ "Hold" : {"Subject":" a ","ID":42,"until":"2110-01-01 01:00:00+0100"}}`: `{"hold":{"subject":"a","id":"42",` + someEnd,
+		`{"block":{"key":" block.tag.a ","value":7,"until":null}}`:                 `{"block":{"key":"block.tag.a","value":"7"}}`,
 		`{"skipped_run":{"subject":"a","id":"s@2109-01-01 01:00:00+01:00",` + someEnd: `{"skipped_run":{"subject":"a",` +
 			`"id":"s@2109-01-01T00:00:00Z",` + someEnd,
 	} {
@@ -56,9 +56,9 @@ func TestNoMessageIsReadAfterABadControl(t *testing.T) {
 		`lock":{"key":"block.tag.a"}}`:                        "not a JSON object",
 		`{"processors":{"text":"` + strings.Repeat("x", 9000): "longer than",
 	} {
-		parsed, wrong := readAll(secondFormat + line + "\n" + someMessage)
-		if len(parsed) > 0 || !strings.Contains(wrong, want) || !strings.HasPrefix(wrong, "line 2: ") {
-			t.Errorf("%.80s: got %d lines and %s", line, len(parsed), wrong)
+		batch := batchesOf(secondFormat + line + "\n" + someMessage)[0]
+		if len(batch.Lines) > 0 || batch.LastLine != 1 || !strings.Contains(fmt.Sprint(batch.Err), want) {
+			t.Errorf("%.80s: got the lines %v, and %v after line %d", line, batch.Lines, batch.Err, batch.LastLine)
 		}
 	}
 }
@@ -87,7 +87,7 @@ func TestAMissingControlIsReported(t *testing.T) {
 }
 
 func batchesOf(input string) (batches []*Batch) {
-	for batch := range NewReader(strings.NewReader(input), Rules{MaxPayload: 1 << 20, Allowed: names.CheckSubject}).Batches() {
+	for batch := range NewReader(strings.NewReader(input), Rules{MaxPayload: 1024, Allowed: names.CheckSubject}).Batches() {
 		batches = append(batches, batch)
 	}
 	return batches

@@ -127,8 +127,8 @@ func (r *Reader) parseLine(data []byte, tooLong bool) (parsedLine, error) {
 
 	amongControls := r.export.format == CurrentFormat && r.export.messages == 0
 	if parsed.problem != nil && (isControl || (amongControls && !looksLikeMessage(data))) {
-		return parsedLine{}, fmt.Errorf("line %d: %w; nothing after it was imported, "+
-			"because the line may be meant to stop some of those messages", r.lineNumber, parsed.problem)
+		return parsedLine{}, fmt.Errorf("%w; nothing after this line was imported, "+
+			"because it may be meant to stop some of those messages", parsed.problem)
 	}
 	if isControl {
 		r.export.controls++
