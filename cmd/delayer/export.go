@@ -3,9 +3,11 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,23 +17,28 @@ import (
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/internal/wire/transfer"
 )
 
 type exportCommand struct {
 	selection selectionFlags
 	pattern   string
 	zone      string
+	format    string
 }
 
 func newExport(g *globals) *cobra.Command {
-	c := &exportCommand{}
+	c := &exportCommand{format: strconv.Itoa(transfer.CurrentFormat)}
 	cmd := &cobra.Command{
 		Use:   "export [FILE]",
 		Short: "Write the pending messages and series as JSON Lines",
 		Long: `Write the pending messages and series to FILE as JSON Lines. With no FILE, or with -,
 write them to standard output. An export changes nothing, and deliveries continue meanwhile.
 
-Holds, skipped runs, blocks, dead letters, pauses and processors are not exported.`,
+The processors, pauses, blocks, holds and skipped runs that concern those messages come first in
+the file. Dead letters and the history are not exported.
+
+For delayer's first release, use --format 1. That has only the messages, and names what it leaves out.`,
 		Example: `  delayer export pending.jsonl
   delayer export --subject 'orders.>' --due-before 2d | gzip > orders.jsonl.gz`,
 		Args:              argCount(0, 1),
@@ -42,6 +49,7 @@ Holds, skipped runs, blocks, dead letters, pauses and processors are not exporte
 	flags.Var(selectorFlag{&c.pattern}, "subject", "only messages whose subject matches this `pattern`")
 	c.selection.register(flags, "only messages with this tag")
 	flags.StringVar(&c.zone, "zone", "", zoneHelp)
+	addChoiceFlag(cmd, &c.format, "format", "version of the file's format", "1", "2")
 	return cmd
 }
 
@@ -63,7 +71,7 @@ func (c *exportCommand) run(ctx context.Context, d *remote.Deployment, p printer
 
 	var result migrate.ExportResult
 	write := func(to io.Writer) (err error) {
-		result, err = export(ctx, d, selection, to, withProgress)
+		result, err = c.export(ctx, d, selection, to, withProgress)
 		return err
 	}
 	// The summary goes to standard output only if the lines cannot be there.
@@ -86,6 +94,10 @@ func (c *exportCommand) run(ctx context.Context, d *remote.Deployment, p printer
 	if err := show(summary, result, func(t *table) { printExport(t, result) }); err != nil {
 		return err
 	}
+	warnings := printer{out: os.Stderr}
+	if err := show(warnings, result, func(t *table) { printExportWarnings(t, result) }); err != nil {
+		return err
+	}
 	if result.Lost > 0 {
 		return fmt.Errorf(`the headers and bodies of %s were on damaged pages; `+
 			`their lines have "lost":true, and cannot be imported`, display.Count(result.Lost, "message"))
@@ -93,10 +105,11 @@ func (c *exportCommand) run(ctx context.Context, d *remote.Deployment, p printer
 	return nil
 }
 
-func export(
+func (c *exportCommand) export(
 	ctx context.Context, d *remote.Deployment, selection api.Selection, to io.Writer, withProgress bool,
 ) (migrate.ExportResult, error) {
-	exporter, err := migrate.NewExporter(ctx, d, selection)
+	format, _ := strconv.Atoi(c.format) // The flag takes only numbers.
+	exporter, err := migrate.NewExporter(ctx, d, selection, format)
 	if err != nil {
 		return migrate.ExportResult{}, err
 	}
@@ -114,7 +127,67 @@ func printExport(t *table, result migrate.ExportResult) {
 		what += fmt.Sprintf(", counting %d series,", result.Series)
 	}
 	t.linef("exported %s to %s", what, cmp.Or(result.File, "the output"))
+	if result.Controls.Total() > 0 {
+		t.linef("with %s", describeControls(result.Controls))
+	}
 	if result.Releasing > 0 {
 		t.linef("%d of them may have been delivered already, and an import would deliver them again", result.Releasing)
 	}
+}
+
+// printExportWarnings says what the deployment has and the file lacks.
+func printExportWarnings(t *table, result migrate.ExportResult) {
+	if result.ControlsUnknown {
+		t.linef("warning: the sidecar is of the first release, so the file has format 1, without any processors, " +
+			"pauses, blocks, holds or skipped runs; upgrade the sidecar to export those too")
+	}
+	if result.ReplyAsCore > 0 {
+		t.linef(`warning: format 1 has no delivery by reply, so the file has "delivery":"core" for %s`,
+			display.Count(result.ReplyAsCore, "message"))
+	}
+	if result.LeftOut.Total() == 0 {
+		return
+	}
+	t.linef("warning: format 1 leaves out %s, so an import delivers what they would stop:",
+		describeControls(result.LeftOut))
+	for _, control := range result.FirstLeftOut {
+		t.linef("  %s", describeLeftOut(control))
+	}
+	if more := result.LeftOut.Total() - len(result.FirstLeftOut); more > 0 {
+		t.linef("  and %d more, which an export of format 2 lists", more)
+	}
+}
+
+func describeLeftOut(control api.Control) string {
+	if control.Processors != nil {
+		return `the processors, which "delayer processors show" prints`
+	}
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(control) // This cannot fail, since the control came from JSON.
+	return strings.TrimSpace(line.String())
+}
+
+// describeControls returns a text such as "the processors, 2 blocks, 1 hold".
+func describeControls(counts transfer.ControlCounts) string {
+	var parts []string
+	if counts.Processors > 0 {
+		parts = append(parts, "the processors")
+	}
+	for _, kind := range []struct {
+		count int
+		noun  string
+	}{
+		{counts.Pauses, "pause"},
+		{counts.Blocks, "block"},
+		{counts.Holds, "hold"},
+		{counts.SkippedRuns, "skipped run"},
+		{counts.SentRuns, "sent run"},
+	} {
+		if kind.count > 0 {
+			parts = append(parts, display.Count(kind.count, kind.noun))
+		}
+	}
+	return strings.Join(parts, ", ")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -20,7 +21,7 @@ type importCommand struct {
 }
 
 func newImport(g *globals) *cobra.Command {
-	c := &importCommand{}
+	c := &importCommand{options: migrate.ImportOptions{Processors: migrate.AddProcessors}}
 	cmd := &cobra.Command{
 		Use:   "import [FILE]",
 		Short: "Schedule the messages in an export, or in your own JSON Lines",
@@ -32,7 +33,11 @@ Each line is a JSON object:
 A line needs a "subject", and a due time as "in" or "at". It can also have an "id", a list of "tags"
 such as ["eu"], and an object of "headers" such as {"Region":"eu"}.
 
-An import never changes a pending message, and importing the same lines twice adds nothing. So run
+An export's processors, blocks, holds and skipped runs are put in force before its messages. Its
+pauses are applied only with --pauses. If this deployment runs other processors, the import stops
+unless --processors says which are to run.
+
+An import never replaces a pending message, and importing the same lines twice adds nothing. So run
 it again after an interruption, or after you have fixed a bad line.`,
 		Example: `  delayer import pending.jsonl --dry-run
   delayer export -s nats://old:4222 | delayer import -s nats://new:4222`,
@@ -44,6 +49,10 @@ it again after an interruption, or after you have fixed a bad line.`,
 	flags.BoolVar(&c.options.DryRun, "dry-run", false, "check and count the lines, and change nothing")
 	flags.BoolVar(&c.options.Again, "again", false,
 		"also import the messages that this deployment has already delivered or cancelled")
+	flags.BoolVar(&c.options.Pauses, "pauses", false, "also pause what was paused in the export's deployment")
+	addChoiceFlag(cmd, &c.options.Processors, "processors",
+		"add the export's processors if none run here, keep what runs here, or replace it",
+		migrate.AddProcessors, migrate.KeepProcessors, migrate.ReplaceProcessors)
 	return cmd
 }
 
@@ -98,6 +107,7 @@ func (c *importCommand) printResult(t *table, result *migrate.ImportResult) {
 	} else {
 		t.linef("imported %s", display.Count(result.Imported, "message"))
 	}
+	printControls(t, result)
 	if result.Pending > 0 {
 		t.linef("left out %d whose ID is pending here already: %s", result.Pending, result.PendingLines)
 	}
@@ -111,6 +121,36 @@ func (c *importCommand) printResult(t *table, result *migrate.ImportResult) {
 	if result.StoppedAt > 0 {
 		t.linef("stopped at line %d; once the cause is fixed, the same command does the rest and %s",
 			result.StoppedAt, c.effectOfRepeat())
+	}
+}
+
+func printControls(t *table, result *migrate.ImportResult) {
+	verb := "put"
+	if result.DryRun {
+		verb = "would put"
+	}
+	if result.Controls.Total() > 0 {
+		t.linef("%s in force: %s", verb, describeControls(result.Controls))
+	}
+	if result.Processors == migrate.ProcessorsReplaced {
+		t.linef(`the export's processors take the place of this deployment's; "delayer processors rollback" undoes that`)
+	}
+	if len(result.Paused) > 0 {
+		t.linef(`paused until "delayer resume": %s`, strings.Join(result.Paused, " "))
+	}
+	if result.ControlsInForce.Total() > 0 {
+		t.linef("in force here already: %s", describeControls(result.ControlsInForce))
+	}
+	if result.ControlsEnded.Total() > 0 {
+		t.linef("left out, as expired or as removed here since an earlier import: %s",
+			describeControls(result.ControlsEnded))
+	}
+	if result.Processors == migrate.ProcessorsLeftOut {
+		t.linef("left out the export's processors, because of --processors %s", migrate.KeepProcessors)
+	}
+	if len(result.PausesLeftOut) > 0 {
+		t.linef("left out %s, which --pauses would apply: %s",
+			display.Count(len(result.PausesLeftOut), "pause"), strings.Join(result.PausesLeftOut, " "))
 	}
 }
 

@@ -1,22 +1,29 @@
-// Package migrate copies pending messages out of a deployment and into a deployment, for
-// "delayer export" and "delayer import". The file format is in internal/wire/transfer.
+// Package migrate copies pending messages and their controls out of a deployment and into a
+// deployment, for "delayer export" and "delayer import". The file format is in internal/wire/transfer.
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/transfer"
 )
 
-// ExportResult counts what an export has written. Exported includes the other counts.
+// maxNamed is how many of the controls that an export leaves out are listed.
+const maxNamed = 20
+
+// ExportResult counts what an export has written. Exported includes the other counts of messages.
 type ExportResult struct {
 	Exported int `json:"exported"`
 	Series   int `json:"series"`
@@ -26,6 +33,17 @@ type ExportResult struct {
 	Lost int `json:"lost"`
 	// File is the path that was written, if it is a regular file. The caller sets it.
 	File string `json:"file,omitempty"`
+
+	Format int `json:"format"`
+	// Controls counts the controls in the file.
+	Controls transfer.ControlCounts `json:"controls"`
+	// ControlsUnknown is set if the sidecar is of the first release, which does not export its controls.
+	ControlsUnknown bool `json:"controls_unknown,omitempty"`
+	// LeftOut counts the controls that the first format has no lines for, and FirstLeftOut lists some.
+	LeftOut      transfer.ControlCounts `json:"left_out,omitzero"`
+	FirstLeftOut []api.Control          `json:"first_left_out,omitempty"`
+	// ReplyAsCore counts the messages that have the delivery "core" in the first format, in place of "reply".
+	ReplyAsCore int `json:"reply_as_core,omitempty"`
 }
 
 func (r *ExportResult) count(message *model.Message, body *codec.Body) {
@@ -39,6 +57,9 @@ func (r *ExportResult) count(message *model.Message, body *codec.Body) {
 	if body.Lost {
 		r.Lost++
 	}
+	if r.Format == transfer.FirstFormat && header.Mode(message.Mode) == header.Reply {
+		r.ReplyAsCore++
+	}
 }
 
 // Exporter reads a selection of a deployment's pending messages. One goroutine calls NewExporter,
@@ -48,15 +69,30 @@ type Exporter struct {
 	selection  api.Selection
 	settings   api.SettingsReply
 	result     ExportResult
+	// askedFormat is the Format of the requests. It is zero for a sidecar of the first release.
+	askedFormat int
 }
 
-// NewExporter asks a running sidecar for the deployment's name and number of partitions.
-func NewExporter(ctx context.Context, deployment *remote.Deployment, selection api.Selection) (*Exporter, error) {
+// NewExporter asks a running sidecar for the deployment's name and number of partitions, and whether it
+// exports controls. If it does not, the export has the first format, whichever format is given.
+func NewExporter(
+	ctx context.Context, deployment *remote.Deployment, selection api.Selection, format int,
+) (*Exporter, error) {
 	settings, err := deployment.Settings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &Exporter{deployment: deployment, selection: selection, settings: settings}, nil
+	e := &Exporter{deployment: deployment, selection: selection, settings: settings, askedFormat: transfer.CurrentFormat}
+	e.result.Format = format
+
+	_, err = e.fetchControls(ctx, api.ExportRequest{Part: api.ProcessorsPart})
+	if failure, ok := errors.AsType[*api.Error](err); ok && strings.Contains(failure.Text, `unknown field "format"`) {
+		e.askedFormat = 0
+		e.result.Format = transfer.FirstFormat
+		e.result.ControlsUnknown = true
+		return e, nil
+	}
+	return e, err
 }
 
 // Estimate returns about how many messages the export will have, or -1 if that is not known.
@@ -71,54 +107,117 @@ func (e *Exporter) Estimate(ctx context.Context) int64 {
 	return int64(status.Pending)
 }
 
-// Run writes the export, one partition after another, and calls onProgress with the number of
-// messages in each page. After an error, the result counts what was written until then.
+// Run writes the controls, and then the messages of one partition after another. It calls onProgress
+// with the number of messages in each page. After an error, the result counts what was written until then.
 func (e *Exporter) Run(ctx context.Context, to io.Writer, onProgress func(messages int)) (ExportResult, error) {
-	out, err := transfer.NewWriter(to, transfer.FirstFormat, e.settings.Name, time.Now())
+	out, err := transfer.NewWriter(to, e.result.Format, e.settings.Name, time.Now())
 	if err != nil {
 		return e.result, err
 	}
-	for partition := range e.settings.Partitions {
-		if err := e.writePartition(ctx, out, partition, onProgress); err != nil {
-			return e.result, err
-		}
+	filter := &transfer.ControlFilter{
+		Pattern: cmp.Or(header.Trim(e.selection.Subject), ">"),
+		Tag:     header.Trim(e.selection.Tag),
+	}
+	if filter.Tag != "" && !e.result.ControlsUnknown {
+		err = e.writeSpooled(ctx, out, filter, onProgress)
+	} else {
+		err = e.writeDirectly(ctx, out, filter, onProgress)
+	}
+	if err != nil {
+		return e.result, err
 	}
 	return e.result, out.End()
 }
 
-func (e *Exporter) writePartition(ctx context.Context, out *transfer.Writer, partition int, onProgress func(int)) error {
+func (e *Exporter) writeDirectly(
+	ctx context.Context, out *transfer.Writer, filter *transfer.ControlFilter, onProgress func(int),
+) error {
+	if err := e.writeControls(ctx, out, filter); err != nil {
+		return err
+	}
+	return e.eachPage(ctx, func(page *codec.ExportPage) error {
+		onProgress(len(page.Messages))
+		return e.writePage(out, page)
+	})
+}
+
+// writeSpooled is for a filter that has to see the messages, although the controls come first in the
+// file. The messages wait in a temporary file.
+func (e *Exporter) writeSpooled(
+	ctx context.Context, out *transfer.Writer, filter *transfer.ControlFilter, onProgress func(int),
+) error {
+	waiting, err := newSpool()
+	if err != nil {
+		return err
+	}
+	defer waiting.remove()
+	err = e.eachPage(ctx, func(page *codec.ExportPage) error {
+		onProgress(len(page.Messages))
+		for i := range page.Messages {
+			filter.Note(&page.Messages[i])
+		}
+		return waiting.add(page)
+	})
+	if err != nil {
+		return err
+	}
+	if err := e.writeControls(ctx, out, filter); err != nil {
+		return err
+	}
+	return waiting.eachPage(func(page *codec.ExportPage) error { return e.writePage(out, page) })
+}
+
+func (e *Exporter) writePage(out *transfer.Writer, page *codec.ExportPage) error {
+	if err := out.WritePage(page); err != nil {
+		return err
+	}
+	for i := range page.Messages {
+		e.result.count(&page.Messages[i], &page.Bodies[i])
+	}
+	return nil
+}
+
+// eachPage visits the selected messages of every partition.
+func (e *Exporter) eachPage(ctx context.Context, visit func(*codec.ExportPage) error) error {
+	for partition := range e.settings.Partitions {
+		if err := e.eachPageOf(ctx, partition, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Exporter) eachPageOf(ctx context.Context, partition int, visit func(*codec.ExportPage) error) error {
 	var seen transfer.SeenIDs
-	request := api.ExportRequest{Selection: e.selection, Partition: partition}
+	request := api.ExportRequest{Partition: partition}
 	for {
-		page, err := e.fetchPage(ctx, request)
+		page, err := fetch(ctx, e, request, codec.DecodeExportPage)
 		if err != nil {
 			return err
 		}
 		if err := seen.DropRepeats(page); err != nil {
 			return err
 		}
-		if err := out.WritePage(page); err != nil {
+		if err := visit(page); err != nil || page.Next == 0 {
 			return err
-		}
-		for i := range page.Messages {
-			e.result.count(&page.Messages[i], &page.Bodies[i])
-		}
-		onProgress(len(page.Messages))
-		if page.Next == 0 {
-			return nil
 		}
 		request.From = page.Next
 	}
 }
 
-func (e *Exporter) fetchPage(ctx context.Context, request api.ExportRequest) (*codec.ExportPage, error) {
+// fetch adds the selection and the format to a request, sends it, and decodes the reply.
+func fetch[Page any](
+	ctx context.Context, e *Exporter, request api.ExportRequest, decode func([]byte) (*Page, error),
+) (*Page, error) {
+	request.Selection = e.selection
+	request.Format = e.askedFormat
 	encoded, err := json.Marshal(request)
 	if err != nil {
 		return nil, err
 	}
-	var page *codec.ExportPage
+	var page *Page
 	err = e.deployment.AskWithRetries(ctx, api.Export, encoded, func(reply []byte) error {
-		decoded, err := codec.DecodeExportPage(reply)
+		decoded, err := decode(reply)
 		if err != nil {
 			return fmt.Errorf("the sidecar's reply %w", err)
 		}

@@ -27,13 +27,20 @@ type ImportOptions struct {
 	DryRun bool
 	// Again also imports the messages that have already ended in this deployment.
 	Again bool
+	// Pauses applies the pauses in the input, which are otherwise left out.
+	Pauses bool
+	// Processors says what to do with the processors in the input: AddProcessors, KeepProcessors or
+	// ReplaceProcessors.
+	Processors string
 }
 
 // Importer schedules the lines of a file in a deployment. Call NewImporter, and then Run.
 type Importer struct {
 	deployment *remote.Deployment
 	rules      transfer.Rules
-	dryRun     bool
+	options    ImportOptions
+	// takesControls is set once the sidecar is known to import controls.
+	takesControls bool
 }
 
 // NewImporter asks a running sidecar which targets the deployment accepts.
@@ -53,7 +60,7 @@ func NewImporter(ctx context.Context, deployment *remote.Deployment, options Imp
 	if options.Again {
 		rules.Again = time.Now()
 	}
-	return &Importer{deployment: deployment, rules: rules, dryRun: options.DryRun}, nil
+	return &Importer{deployment: deployment, rules: rules, options: options}, nil
 }
 
 // checkTarget refuses a target that the deployment does not allow or does not capture.
@@ -70,7 +77,8 @@ func checkTarget(deployment names.Deployment, settings *api.SettingsReply, targe
 }
 
 // Run imports the lines. It sends one batch at a time, which keeps the messages in the order of
-// their lines, and reads the next batch meanwhile. After an error, the result says where it stopped.
+// their lines, and puts each control in force before any later message arrives. It reads the next batch
+// meanwhile. After an error, the result says where it stopped.
 func (im *Importer) Run(ctx context.Context, from io.Reader) (ImportResult, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -79,7 +87,7 @@ func (im *Importer) Run(ctx context.Context, from io.Reader) (ImportResult, erro
 	// Run does not wait for this goroutine, which may be blocked in a read from standard input.
 	go readBatches(ctx, reader, batches)
 
-	result := ImportResult{DryRun: im.dryRun, Bad: []transfer.Bad{}}
+	result := ImportResult{DryRun: im.options.DryRun, Bad: []transfer.Bad{}}
 	nextLine := 1
 	for {
 		var batch *transfer.Batch
@@ -89,8 +97,7 @@ func (im *Importer) Run(ctx context.Context, from io.Reader) (ImportResult, erro
 			result.stopAt(nextLine)
 			return result, ctx.Err()
 		}
-		outcomes, err := im.send(ctx, batch)
-		result.add(batch, outcomes)
+		err := im.importBatch(ctx, batch, &result)
 		nextLine = batch.LastLine + 1
 
 		switch {
@@ -121,18 +128,41 @@ func readBatches(ctx context.Context, reader *transfer.Reader, batches chan<- *t
 	}
 }
 
-// send imports a batch. It returns what is known about each message, even after an error.
-func (im *Importer) send(ctx context.Context, batch *transfer.Batch) ([]api.Outcome, error) {
+// importBatch imports a batch, and adds what is known about each line to the result, even after an error.
+func (im *Importer) importBatch(ctx context.Context, batch *transfer.Batch, result *ImportResult) error {
+	var outcomes []api.Outcome
+	var err error
+	switch {
+	case len(batch.Controls) == 0:
+		outcomes, err = im.sendMessages(ctx, batch)
+	case batch.Controls[0].Processors != nil:
+		outcomes, err = outcomeOrUnknown(im.importProcessors(ctx, *batch.Controls[0].Processors, result))
+	case batch.Controls[0].Pause != nil:
+		outcomes, err = outcomeOrUnknown(im.importPause(ctx, *batch.Controls[0].Pause, result))
+	default:
+		outcomes, err = im.sendControls(ctx, batch)
+	}
+	result.add(batch, outcomes)
+	return err
+}
+
+// sendMessages returns what is known about each message, even after an error.
+func (im *Importer) sendMessages(ctx context.Context, batch *transfer.Batch) ([]api.Outcome, error) {
 	if len(batch.Messages) == 0 {
 		return nil, nil
 	}
 	request := codec.EncodeImportBatch(&codec.ImportBatch{
-		DryRun:   im.dryRun,
+		DryRun:   im.options.DryRun,
 		Receipt:  batch.Receipt,
 		Messages: batch.Messages,
 	})
-	outcomes := slices.Repeat([]api.Outcome{api.Unknown}, len(batch.Messages))
-	err := im.deployment.AskWithRetries(ctx, api.Import, request, func(reply []byte) error {
+	return im.send(ctx, api.Import, request, len(batch.Messages))
+}
+
+// send sends a request that imports a number of lines, and returns their outcomes.
+func (im *Importer) send(ctx context.Context, verb string, request []byte, lines int) ([]api.Outcome, error) {
+	outcomes := slices.Repeat([]api.Outcome{api.Unknown}, lines)
+	err := im.deployment.AskWithRetries(ctx, verb, request, func(reply []byte) error {
 		return mergeOutcomes(outcomes, reply)
 	})
 	return outcomes, err
@@ -151,8 +181,12 @@ func mergeOutcomes(outcomes []api.Outcome, encodedReply []byte) error {
 			outcomes[i] = api.Outcome(reply.Outcomes[i])
 		}
 	}
-	if reply.Failure != nil {
-		return reply.Failure
+	if reply.Failure == nil {
+		return nil
 	}
-	return nil
+	// The status is not in the JSON. This one stops the retries, which would not make room.
+	if reply.Failure.Code == problem.TooManyPending {
+		reply.Failure.Status = api.BadRequest
+	}
+	return reply.Failure
 }

@@ -9,6 +9,17 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/transfer"
 )
 
+// What an import did with the processors in its input.
+const (
+	ProcessorsAdded    = "added"
+	ProcessorsReplaced = "replaced"
+	ProcessorsSame     = "same"
+	ProcessorsLeftOut  = "left_out"
+)
+
+// leftOut is the outcome of a control that the flags of the import did not ask for.
+const leftOut api.Outcome = '-'
+
 // ImportResult says what happened to the lines of an import.
 type ImportResult struct {
 	Imported int `json:"imported"`
@@ -22,15 +33,30 @@ type ImportResult struct {
 	StoppedAt int  `json:"stopped_at,omitempty"`
 	DryRun    bool `json:"dry_run,omitempty"`
 
+	// Controls counts the controls that the import put in force. The next two count those that it left out
+	// because they were in force already, or had ended.
+	Controls        transfer.ControlCounts `json:"controls"`
+	ControlsInForce transfer.ControlCounts `json:"controls_in_force"`
+	ControlsEnded   transfer.ControlCounts `json:"controls_ended"`
+	// Processors is empty if the input has no processors, and otherwise one of the constants above.
+	Processors string `json:"processors,omitempty"`
+	// Paused and PausesLeftOut have the patterns of the input's pauses.
+	Paused        []string `json:"paused,omitempty"`
+	PausesLeftOut []string `json:"pauses_left_out,omitempty"`
+
 	PendingLines LineRanges `json:"-"`
 	EndedLines   LineRanges `json:"-"`
 }
 
-// add counts the outcomes of a batch's messages, and the batch's bad lines.
+// add counts the outcomes of a batch's messages or controls, and the batch's bad lines.
 func (r *ImportResult) add(batch *transfer.Batch, outcomes []api.Outcome) {
 	bad := batch.Bad
 	for i, outcome := range outcomes {
 		line := batch.Lines[i]
+		if len(batch.Controls) > 0 {
+			r.addControl(line, &batch.Controls[i], outcome)
+			continue
+		}
 		switch outcome {
 		case api.Imported:
 			r.Imported++
@@ -48,6 +74,20 @@ func (r *ImportResult) add(batch *transfer.Batch, outcomes []api.Outcome) {
 	}
 	slices.SortFunc(bad, func(a, b transfer.Bad) int { return a.Line - b.Line })
 	r.Bad = append(r.Bad, bad...)
+}
+
+func (r *ImportResult) addControl(line int, control *api.Control, outcome api.Outcome) {
+	switch outcome {
+	case api.Imported:
+		r.Controls.Add(control)
+	case api.StillPending:
+		r.ControlsInForce.Add(control)
+	case api.HasEnded:
+		r.ControlsEnded.Add(control)
+	case leftOut:
+	default:
+		r.stopAt(line)
+	}
 }
 
 // stopAt sets StoppedAt, unless an earlier line's outcome is already unknown.
