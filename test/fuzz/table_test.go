@@ -60,6 +60,8 @@ var stated = map[string]string{
 	"Connections":               "internal/ops/httpguard.maxConnections",
 	"A line":                    "internal/wire/transfer.lineFactor",
 	"Lines with no":             "internal/wire/transfer.maxUnnamed",
+	"Blocks in an export":       "cmd/delayer/internal/migrate.maxControls",
+	"Different pauses":          "cmd/delayer/internal/migrate.maxPauses",
 	"Bad lines":                 "cmd/delayer/internal/migrate.maxBadLines",
 	"Messages that come":        "internal/wire/transfer.maxLate",
 }
