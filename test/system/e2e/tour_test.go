@@ -225,7 +225,8 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.cli("operator assign scale 2")
 	rig.Contains(o.T, o.cli("operator assign show"), "active")
 	o.Eventually("the status counts every message", func() bool {
-		return strings.Contains(o.cli("operator status"), fmt.Sprint("Pending   ", count))
+		words := strings.Join(strings.Fields(o.cli("operator status")), " ")
+		return strings.Contains(words, fmt.Sprint("Pending ", count))
 	})
 	deliver(0)
 	first.Stop()
