@@ -42,8 +42,8 @@ type TagResult struct {
 // [TooLate] it has been sent or is on its way. Calling Cancel again gives the same result.
 //
 // Cancel stores the cancel in the log first, and then asks a sidecar for the result. If none answers,
-// it returns [ErrUnconfirmed], and the cancel still applies. The text of any other error says whether
-// the cancel may have been stored.
+// it returns [ErrUnconfirmed], and the cancel still applies. After [context.Canceled] it may have been
+// stored, and the text of any other error says whether it was.
 func (c *Client) Cancel(ctx context.Context, subject, id string, options ...CancelOption) (Result, error) {
 	h := cancelHeader(header.Cancel, id, options)
 	reply, err := makeChange(ctx, c, api.Cancel, subject, h, func(attempt api.Attempt) api.CancelRequest {

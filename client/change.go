@@ -218,6 +218,9 @@ func (ch *change[Request]) unconfirmed(cause error) error {
 
 // failure returns the error for a change that no try is known to have stored.
 func (ch *change[Request]) failure(cause error) error {
+	if errors.Is(cause, context.Canceled) {
+		return context.Canceled // The caller has given up, and gets the same error as from any other call.
+	}
 	if ch.inDoubt {
 		return fmt.Errorf("it is not known whether the %s was stored; if it was, it will be applied: %w", ch.verb, cause)
 	}

@@ -140,20 +140,20 @@ func TestAnInterruptedCommandSaysHowFarItCame(t *testing.T) {
 	lines := save(t, filepath.Join(t.TempDir(), "lines.jsonl"), `{"subject":"a","in":"1h"}`)
 	for _, c := range []struct {
 		args []string
-		// The nth request with this verb is dropped, so it is never answered.
-		verb string
-		nth  int
-		says string
+		// The nth request on this subject is dropped, so it is never answered.
+		subject string
+		nth     int
+		says    string
 	}{
-		{[]string{"export"}, "export", 1, "has to be run again; it stopped after 0 messages: interrupted"},
-		{[]string{"import", lines}, "import", 1, "the import stopped at line 1: interrupted"},
-		{[]string{"cancel", ">", "--yes"}, "cancel-matching", 2, "the same command does the rest: interrupted"},
-		{[]string{"cancel", "a", "x"}, "cancel.a", 1, "interrupted; a change that was sent may still apply"},
+		{[]string{"export"}, "delayer.api.export", 1, "has to be run again; it stopped after 0 messages: interrupted"},
+		{[]string{"import", lines}, "delayer.api.import", 1, "the import stopped at line 1: interrupted"},
+		{[]string{"cancel", ">", "--yes"}, "delayer.api.cancel-matching", 2, "the same command does the rest: interrupted"},
+		{[]string{"cancel", "a", "x"}, "delay.a", 1, "interrupted; a change that was sent may still apply"},
 	} {
 		proxy := r.Proxy()
 		lost := make(chan struct{}, 1)
 		proxy.Drop(func(subject string) bool {
-			if subject != "delayer.api."+c.verb {
+			if subject != c.subject {
 				return false
 			}
 			c.nth--
