@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -170,8 +169,12 @@ func (v verdict) err(file *conf.File) error {
 	if v.doubt == "" {
 		return nil
 	}
-	return errors.New(file.Name + " may be cut short, because " + v.doubt + `; if it is whole, end it with the line "...", ` +
-		`send SIGHUP or run "delayer processors apply"`)
+	when := "to apply it"
+	if v.temporary {
+		when = "it is applied soon if it stays the same; to apply it now"
+	}
+	return fmt.Errorf(`%s may be cut short, because %s; %s, end it with the line "...", send SIGHUP or run "delayer processors apply"`,
+		file.Name, v.doubt, when)
 }
 
 // changedSettings returns the settings that differ from those at the start, and that a restart would apply.

@@ -18,6 +18,9 @@ import (
 const (
 	// doubtTime is how long a change waits if it is probably whole, but a writer could come back to it.
 	doubtTime = 5 * time.Second
+	// cutTime is how long a file waits if it looks cut short. It cannot wait for ever, because an editor leaves
+	// the same file when a person removes the last processor.
+	cutTime = 10 * time.Second
 	// startDoubtTime is how old a file that looks cut must be at a start, if its writer is unknown.
 	startDoubtTime = time.Minute
 )
@@ -56,12 +59,16 @@ func (c change) judge() verdict {
 	if !c.reading.InPlace || closed && lost == "" {
 		return verdict{}
 	}
-	// A writer that has finished may well have replaced the last processor, or gone back to an earlier file.
-	isPlausible := closed && !c.stalled && (c.wasStored || !isShorter(c.before, c.file))
-	if lost != "" && !isPlausible {
-		return verdict{doubt: "it was rewritten in place and " + lost}
+	if lost != "" && c.stalled {
+		return verdict{doubt: "its writer paused and wrote no more, and it " + lost}
 	}
-	return verdict{temporary: c.reading.Unchanged < doubtTime}
+	if lost == "" || closed && !isShorter(c.before, c.file) {
+		return verdict{temporary: c.reading.Unchanged < doubtTime}
+	}
+	if c.reading.Unchanged >= cutTime {
+		return verdict{}
+	}
+	return verdict{doubt: "it was rewritten in place and " + lost, temporary: true}
 }
 
 // judgeAtStart judges a file with new processors, against the file of the newest version. Nothing shows
@@ -78,7 +85,7 @@ func judgeAtStart(before, file *conf.File, reading *whole.Reading) verdict {
 		return verdict{}
 	}
 	if reading.Writer == whole.Closed {
-		return verdict{temporary: isShorter(before, file) && reading.Age() < doubtTime}
+		return verdict{temporary: isShorter(before, file) && reading.Age() < cutTime}
 	}
 	return verdict{doubt: "it is less than a minute old and " + lost, temporary: true}
 }

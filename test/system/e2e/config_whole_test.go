@@ -97,11 +97,35 @@ func TestAConfigFileThatHasLostItsEndWaitsForTheRestOrForAWord(t *testing.T) {
 	rig.Must(0, file.Close())(t)
 	awaitStamp(r, "appended")
 
+	// An editor leaves the same file. It need not wait if it is confirmed.
 	save(t, path, processorsFile(stamping("meant")))
 	awaitProblem(r, "may be cut short")
 	reload <- struct{}{}
 	awaitStamp(r, "meant")
 	rig.Equal(t, "the versions", storedProcessors(r), "stamp stamp+last stamp+last")
+}
+
+func TestWhatAWriterLeavesAsItDiesIsNotApplied(t *testing.T) {
+	r := bare(t)
+	path := saveRules(t, processorsFile(stamping("old"))+lastRule)
+	r.Sidecar(sidecar.Config{ProcessorsFile: path})
+
+	finish := beginWriting(t, path, "half")
+	awaitProblem(r, "still has it open")
+	finish("")
+	awaitProblem(r, "its writer paused and wrote no more")
+	rig.Equal(t, "the stamp", stamp(r), "old")
+}
+
+func TestRemovingTheLastProcessorInPlaceAppliesByItself(t *testing.T) {
+	r := bare(t)
+	path := saveRules(t, processorsFile(stamping("old"))+lastRule)
+	s := r.Sidecar(sidecar.Config{ProcessorsFile: path})
+
+	save(t, path, processorsFile(stamping("new")))
+	s.AwaitLog("it is applied soon if it stays the same")
+	s.AwaitLog("version=2")
+	awaitStamp(r, "new")
 }
 
 func TestAFileWithoutItsEndMarkIsNotAppliedEvenByARestart(t *testing.T) {
