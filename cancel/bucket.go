@@ -217,20 +217,6 @@ func (b *Bucket) KeyProblems() []string {
 	return b.mistakes.problems()
 }
 
-// Blocked is MayBlock for a caller that has no model.Message. blocked is always false.
-func (b *Bucket) Blocked(subject, id string, seq uint64, tags []string) (blocked bool, unsure []string) {
-	for _, target := range b.MayBlock(&model.Message{Subject: subject, Seq: seq, Content: model.Content{ID: id, Tags: tags}}) {
-		unsure = append(unsure, target.Key())
-	}
-	return false, unsure
-}
-
-// ConfirmBlock is ConfirmBlocks for one key that Blocked returned.
-func (b *Bucket) ConfirmBlock(ctx context.Context, key string, brokerTime int64) (bool, error) {
-	blocked, err := b.ConfirmBlocks(ctx, blockkey.Readings(key, []byte(blockkey.ExactValue)), brokerTime)
-	return len(blocked) > 0, err
-}
-
 // ListBlocks returns one page of the blocks, as blockstore.Store.List does.
 func (b *Bucket) ListBlocks(
 	ctx context.Context, after uint64, limit int,

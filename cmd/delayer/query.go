@@ -17,7 +17,7 @@ import (
 func newGet(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:     "get SUBJECT ID",
-		Short:   "Show a message's state and due time",
+		Short:   "Show a message's state, its due time and what blocks it",
 		Example: "  delayer get orders.timeout order-42",
 		Args:    argCount(2, 2),
 		RunE:    g.connected(runGet),
@@ -42,6 +42,7 @@ func printMessage(t *table, message *client.Message) {
 	t.field("Subject", message.Subject)
 	t.field("ID", message.ID)
 	t.field("State", string(message.State))
+	t.field("Blocked by", message.BlockedBy)
 	t.field("Due", display.Time(message.Due))
 	if !message.FirstDue.IsZero() {
 		t.field("First due", display.Time(message.FirstDue))

@@ -43,19 +43,19 @@ func TestAKeyBlocksEachOfItsReadings(t *testing.T) {
 
 func TestAKeyThatCanMatchNothingIsExplained(t *testing.T) {
 	for key, fix := range map[string]string{
-		"block.tags.x":                         `write "block.tag.x"`,
-		"block.Tag.User":                       `write "block.tag.User"`,
-		"block.IDs.x.a":                        `write "block.id.x.a"`,
-		"block.user7":                          "block.tag.<tag> or block.id.<id>.<subject>",
-		"block.orders.timeout.x":               "block.tag.<tag> or block.id.<id>.<subject>",
-		"block.tag":                            "block.tag.<tag>",
-		"block.id":                             "block.id.<id>.<subject>",
-		"block.id.x":                           `no subject; write "block.id.x.<subject>"`,
-		"block.id.x.orders.*":                  "wildcard",
-		"block.tag.>":                          "wildcard",
-		"block.tag.a,b":                        "one key for each tag",
-		"block.tag.\u00a0a":                    "white space",
-		"block.id.#x.a":                        "such as #12",
+		"block.tags.x":                          `write "block.tag.x"`,
+		"block.Tag.User":                        `write "block.tag.User"`,
+		"block.IDs.x.a":                         `write "block.id.x.a"`,
+		"block.user7":                           "block.tag.<tag> or block.id.<id>.<subject>",
+		"block.orders.timeout.x":                "block.tag.<tag> or block.id.<id>.<subject>",
+		"block.tag":                             "block.tag.<tag>",
+		"block.id":                              "block.id.<id>.<subject>",
+		"block.id.x":                            `no subject; write "block.id.x.<subject>"`,
+		"block.id.x.orders.*":                   "wildcard",
+		"block.tag.>":                           "wildcard",
+		"block.tag.a,b":                         "one key for each tag",
+		"block.tag.\u00a0a":                     "white space",
+		"block.id.#x.a":                         "such as #12",
 		"block.tag." + strings.Repeat("x", 257): "at most 256",
 	} {
 		if got := Mistake(key); !strings.Contains(got, fix) || Readings(key, nil) != nil {

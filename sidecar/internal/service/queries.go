@@ -65,10 +65,13 @@ func (q *Queries) Get(ctx context.Context, target string, r api.GetRequest) (api
 			"no message %s on %s: it was never scheduled there, or it ended longer ago than the history holds",
 			problem.Quote(id), problem.Quote(target))
 	}
+	if err := q.addBlock(ctx, m); err != nil {
+		return api.Message{}, err
+	}
 	return *m, nil
 }
 
-// Find is like Get, but returns nil if there is no such message.
+// Find is like Get, but returns nil if there is no such message, and does not look for blocks.
 func (q *Queries) Find(ctx context.Context, target, id string) (*api.Message, error) {
 	get := &peer.GetQuery{Target: target, ID: id}
 	report, err := q.peers.Query(ctx, q.peers.PartitionOf(target), peer.Query{Get: get})
