@@ -11,14 +11,11 @@ const (
 	// maxBlockBytes bounds the estimated memory of a blockSet's keys. It is enough for about
 	// 190,000 keys of the usual length.
 	maxBlockBytes = 16 << 20
-	// unusualReserveBytes is further memory that only unusual spellings may use, because finding one
-	// that has overflowed takes a scan of the bucket.
-	unusualReserveBytes = 4 << 20
 	// blockOverheadBytes is the estimated memory of one entry of a map, not counting its key.
 	blockOverheadBytes = 56
 
 	// maxMistakes is how many keys that can match nothing are held, so that they can be named.
-	maxMistakes = 100
+	maxMistakes = 1000
 
 	// sweepInterval is how often expired blocks are removed, by the broker's clock.
 	sweepInterval = int64(time.Minute)
@@ -36,6 +33,7 @@ type blockSet struct {
 	unusual map[string][]string
 	// bytes is the estimated memory of held and unusual.
 	bytes     int
+	maxBytes  int
 	lastSweep int64
 
 	// overflow has the usual spellings that did not fit. unusualOverflow has what blockkey.Unusual
@@ -43,9 +41,8 @@ type blockSet struct {
 	overflow        bloomFilter
 	unusualOverflow bloomFilter
 
-	// mistakes has the keys that can match nothing. droppedMistakes is true if some did not fit.
-	mistakes        map[string]heldKey
-	droppedMistakes bool
+	// mistakes has the keys that can match nothing.
+	mistakes map[string]heldKey
 }
 
 // heldKey is what is known of a key's revisions.
@@ -62,11 +59,12 @@ type candidate struct {
 	seq uint64
 }
 
-func newBlockSet() *blockSet {
+func newBlockSet(maxBytes int) *blockSet {
 	return &blockSet{
 		held:     map[string]heldKey{},
 		unusual:  map[string][]string{},
 		mistakes: map[string]heldKey{},
+		maxBytes: maxBytes,
 	}
 }
 
@@ -83,8 +81,9 @@ func (s *blockSet) put(key string, put heldKey) (isMistake bool) {
 	}
 
 	unescaped, isUnusual := blockkey.Unusual(key)
+	// Unusual spellings may use a quarter more, because finding one that has overflowed takes a scan.
 	switch {
-	case isUnusual && s.bytes < maxBlockBytes+unusualReserveBytes:
+	case isUnusual && s.bytes < s.maxBytes+s.maxBytes/4:
 		s.unusual[unescaped] = append(s.unusual[unescaped], key)
 		s.held[key] = put
 		s.bytes += 2 * entryBytes(key)
@@ -92,7 +91,7 @@ func (s *blockSet) put(key string, put heldKey) (isMistake bool) {
 		s.unusualOverflow.add(unescaped, put.until)
 		// Read as it was typed, the key is a usual spelling.
 		s.overflow.add(key, put.until)
-	case s.bytes < maxBlockBytes:
+	case s.bytes < s.maxBytes:
 		s.held[key] = put
 		s.bytes += entryBytes(key)
 	default:
@@ -106,7 +105,6 @@ func entryBytes(key string) int { return blockOverheadBytes + len(key) }
 func (s *blockSet) putMistake(key string, put heldKey) {
 	earlier, isHeld := s.mistakes[key]
 	if !isHeld && len(s.mistakes) >= maxMistakes {
-		s.droppedMistakes = true
 		return
 	}
 	s.mistakes[key] = heldKey{until: max(earlier.until, put.until), seq: put.seq}

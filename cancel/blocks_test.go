@@ -13,7 +13,7 @@ func TestExpiredBlocksAreRemoved(t *testing.T) {
 		second = int64(time.Second)
 		ttl    = int64(5 * time.Minute)
 	)
-	blocks := newBlockSet()
+	blocks := newBlockSet(maxBlockBytes)
 	blocks.put("block.tag.lasting", heldKey{until: blockstore.Never})
 	for now := second; now <= int64(time.Hour); now += second {
 		blocks.sweep(now)

@@ -119,7 +119,6 @@ func (b *Bucket) Run(ctx context.Context) error {
 		// An earlier revision of a key comes back into force when a later one expires.
 		AllRevisions: true,
 		Verify:       func(ctx context.Context, _ uint64) error { return b.checkIntact(ctx) },
-		MustRecreate: func(time.Time) bool { return b.mirror.hasOnlyUnnamedMistakes() },
 	}
 
 	group, ctx := errgroup.WithContext(ctx)

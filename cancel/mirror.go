@@ -44,7 +44,7 @@ type mirror struct {
 
 func newMirror(allowsDeletes bool) *mirror {
 	return &mirror{
-		blocks:        newBlockSet(),
+		blocks:        newBlockSet(maxBlockBytes),
 		sawBlock:      wait.NewSignal(),
 		sawMistake:    wait.NewSignal(),
 		allowsDeletes: allowsDeletes,
@@ -56,7 +56,7 @@ func newMirror(allowsDeletes bool) *mirror {
 func (m *mirror) startLoading() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.loading = newBlockSet()
+	m.loading = newBlockSet(m.blocks.maxBytes)
 }
 
 // apply updates the mirror with a message from the bucket's stream. A message that is not about a
@@ -149,17 +149,9 @@ func (m *mirror) forget(key string, seq uint64) {
 	}
 }
 
-// mistakes returns the keys that can match nothing, and whether there may be more of them.
-func (m *mirror) mistakes() (keys map[string]heldKey, hasMore bool) {
+// mistakes returns the keys that can match nothing.
+func (m *mirror) mistakes() map[string]heldKey {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return maps.Clone(m.blocks.mistakes), m.blocks.droppedMistakes
-}
-
-// hasOnlyUnnamedMistakes reports whether the bucket must be read again to name its mistakes, because
-// all that the mirror had room for are gone.
-func (m *mirror) hasOnlyUnnamedMistakes() bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.loading == nil && m.blocks.droppedMistakes && len(m.blocks.mistakes) == 0
+	return maps.Clone(m.blocks.mistakes)
 }

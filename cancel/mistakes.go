@@ -40,7 +40,7 @@ type mistakeWatch struct {
 func (w *mistakeWatch) run(ctx context.Context) {
 	var logged map[string]heldKey
 	for {
-		mistakes, _ := w.mirror.mistakes()
+		mistakes := w.mirror.mistakes()
 		keys := slices.Sorted(maps.Keys(mistakes))
 		for _, key := range keys {
 			if _, isLogged := logged[key]; !isLogged {
@@ -93,15 +93,14 @@ func (w *mistakeWatch) exists(ctx context.Context, key string, seq uint64) (bool
 }
 
 func (w *mistakeWatch) problems() []string {
-	mistakes, hasMore := w.mirror.mistakes()
-	keys := slices.Sorted(maps.Keys(mistakes))
+	keys := slices.Sorted(maps.Keys(w.mirror.mistakes()))
 	var problems []string
 	for _, key := range keys[:min(len(keys), maxNamedMistakes)] {
 		problems = append(problems, fmt.Sprintf(
 			`key %s in bucket %s blocks nothing: %s; remove this key with "delayer unblock --key"`,
 			strconv.Quote(problem.Clip(key, 256)), w.kv.Name, blockkey.Mistake(key)))
 	}
-	if hasMore || len(keys) > maxNamedMistakes {
+	if len(keys) > maxNamedMistakes {
 		problems = append(problems, fmt.Sprintf(`more keys in bucket %s block nothing; see "delayer block ls"`, w.kv.Name))
 	}
 	return problems

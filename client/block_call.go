@@ -88,10 +88,15 @@ func (b *blockCall[Request, Reply]) ask(
 func (b *blockCall[Request, Reply]) useBucket(ctx context.Context, limit time.Duration) (reply Reply, _ error) {
 	c := b.client
 	isOwn := func(err error) bool { return isDenial(err) && strings.Contains(err.Error(), c.names.CancelBucket()) }
-	err := unlessDeniedAs(ctx, c.conn, isOwn, limit, func(ctx context.Context) (err error) {
-		reply, err = b.direct(ctx, blockstore.New(c.js, c.names))
-		return err
+	var storeErr error
+	err := unlessDeniedAs(ctx, c.conn, isOwn, limit, func(ctx context.Context) error {
+		reply, storeErr = b.direct(ctx, blockstore.New(c.js, c.names))
+		return storeErr
 	})
+	// A denial must not hide that a block was stored before it.
+	if statusOf(storeErr) == api.Unconfirmed {
+		return reply, storeErr
+	}
 	return reply, err
 }
 

@@ -1,6 +1,7 @@
 package blockstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,8 +49,9 @@ func (s Store) Block(ctx context.Context, c Change, spellings Speller) (api.Bloc
 	reply.Expires = time.Now().Add(c.For).UTC()
 	reply.Lifted, err = s.liftEarlier(ctx, c, spellings)
 	if err != nil {
+		cause := cmp.Or(context.Cause(ctx), err)
 		return api.BlockReply{}, &api.Error{Status: api.Unconfirmed, Code: "unconfirmed", Text: fmt.Sprintf(
-			"the block %s is stored, but an earlier block of the %s may outlast it; try again: %v", key, c.Target, err)}
+			"the block %s is stored, but an earlier block of the %s may outlast it; try again: %v", key, c.Target, cause)}
 	}
 	return reply, nil
 }
