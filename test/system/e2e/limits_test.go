@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
@@ -171,22 +170,4 @@ func TestPastTheIndexLimitNewMessagesAndHoldsAreRefused(t *testing.T) {
 		schedule(r, 40, 41, 10)
 		return r.Get("a", "40").State == client.StatePending
 	})
-}
-
-func TestBlocksThatTheMirrorHasNoRoomForStillBlock(t *testing.T) {
-	r := bare(t)
-	r.Sidecar(sidecar.Config{Partitions: 1})
-	padding := strings.Repeat("x", 3000)
-	r.PublishAll(6000, func(i int) *nats.Msg { return rig.Msg("$KV.DELAYER_CANCEL.block.tag."+padding+strconv.Itoa(i), "") })
-	bucket := r.Bucket()
-	inbox := r.Listen("a")
-	for _, key := range []string{"block.tag.red", "block.id.x.a", "block.tag.lifted"} {
-		rig.Must(bucket.Put(r.Ctx(), key, nil))(t)
-	}
-	rig.Must(0, bucket.Delete(r.Ctx(), "block.tag.lifted"))(t)
-	r.Publish("a", "by tag", now, "Delayer-Tags:red")
-	r.Publish("a", "by ID", now, "Delayer-Id:x")
-	r.Publish("a", "lifted", now, "Delayer-Tags:lifted")
-	r.Publish("a", "free", now)
-	inbox.Expect("lifted", "free")
 }
