@@ -91,7 +91,8 @@ or Delayer-At, from any NATS client or with "delayer pub".`,
 	g := &globals{}
 	g.register(root.PersistentFlags())
 	addGroup(root, "Sidecar", newServe(g), newDemo(g), newVersion(g))
-	addGroup(root, "Message", newPub(g), newCancel(g), newMove(g), newGet(g), newLs(g), newCron(g))
+	addGroup(root, "Message",
+		newPub(g), newCancel(g), newMove(g), newGet(g), newLs(g), newBlock(g), newUnblock(g), newCron(g))
 	addGroup(root, "Operator",
 		newStatus(g), newDoctor(g), newPause(g), newResume(g), newDead(g), newProcessors(g), newExport(g), newImport(g))
 	addGroup(root, "Partition", newAssign(g), newConsume(g))
