@@ -12,7 +12,8 @@
 //   - One page holds the holds.
 //   - The contents list all of the above, and have the rest of the tracker's state.
 //
-// The manifest names the contents. Storing it commits the checkpoint.
+// The manifest names the contents. Storing it commits the checkpoint. If a page of bodies is lost,
+// recover.go gets its bodies back from the log.
 //
 // Start reading at these types:
 //

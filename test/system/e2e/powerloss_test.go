@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -102,7 +103,8 @@ func TestDeliveriesThatTheLogHasLostAreNotStoredTwice(t *testing.T) {
 		cases.run(name, func(t *testing.T) {
 			r := stoppedWithTarget(t)
 			scheduleOrders(r, 0, 300)
-			r.Publish("orders.0", "", now, "Delayer-Id:expires", "Delayer-Expires:1h", "Delayer-Tags:red")
+			r.Publish("orders.0", "will have expired", now, "Delayer-Expires:1h")
+			r.Publish("orders.0", "will be blocked", now, "Delayer-Tags:red")
 			r.Publish("orders.0", "malformed")
 			r.Edit(deadStream, shortenWindow)
 			synced := markSynced(r, c.cut...)
@@ -115,10 +117,12 @@ func TestDeliveriesThatTheLogHasLostAreNotStoredTwice(t *testing.T) {
 			r.PublishAll(20, func(int) *nats.Msg { return rig.Msg("orders.1", "another publisher's") })
 			scheduleOrders(r, 300, 330)
 			rig.Must(r.Bucket().Put(r.Ctx(), "block.tag.red", nil))(t)
+			r.Warp = &timewarp.Warp{}
+			r.Warp.Jump(2 * time.Hour)
 			r.Sidecar(onePartition)
 			status := awaitNothingPending(r)
-			rig.Equal(t, "stored", r.State(orders.Name).Msgs, 351)
-			rig.Equal(t, "delivered", status.Ended["delivered"], 331)
+			rig.Equal(t, "stored", r.State(orders.Name).Msgs, 352)
+			rig.Equal(t, "delivered", status.Ended["delivered"], 332)
 			awaitProblem(r, "DELAYER_LOG has lost its end", "sync_interval")
 			r.Publish("orders.0", "last")
 			r.Watch(deadStream).Expect("malformed", "last")
@@ -186,7 +190,7 @@ func TestCancelsThatTheLogHasLostApplyAgainFromTheBucket(t *testing.T) {
 func TestABacklogAfterAnOrdinaryOutageCostsFewReads(t *testing.T) {
 	t.Parallel()
 	r := stoppedWithTarget(t)
-	// These were delivered after the backlog came due, as when a sidecar is stopped in the middle of a burst.
+	// These are delivered so shortly before the backlog is due that their times alone do not rule them out.
 	first := r.Sidecar(onePartition)
 	scheduleOrders(r, 0, 600)
 	r.AwaitEmpty()
@@ -198,9 +202,9 @@ func TestABacklogAfterAnOrdinaryOutageCostsFewReads(t *testing.T) {
 	r.Sidecar(onePartition)
 	r.AwaitEmpty()
 	rig.Equal(t, "stored", r.State(orders.Name).Msgs, 3600)
-	if count := reads(); count > 60 {
-		t.Fatalf("the target was read %d times", count)
-	}
+	count := reads()
+	t.Logf("the target was read %d times", count)
+	rig.Equal(t, "at most 60 reads", count <= 60, true)
 }
 
 func TestAnOverdueMessageThatNeverLeftCanBeCancelled(t *testing.T) {
