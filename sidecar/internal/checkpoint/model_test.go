@@ -135,8 +135,13 @@ func (m *machine) Round(t *rapid.T) {
 		}
 	}
 	for row := range m.whole.Rows(0, head.Applied) {
-		verdict := rapid.SampledFrom([]model.Verdict{model.Send, model.Send, model.Send, model.Defer, model.Retry, model.Wait}).Draw(t, "verdict")
-		r.Releases = append(r.Releases, model.Release{Seq: row.Seq, Verdict: verdict, Until: m.clock + 9, Fault: model.NewFault("", "away")})
+		verdicts := []model.Verdict{model.Send, model.Send, model.Send, model.Defer, model.Retry, model.Wait, model.Found}
+		verdict := rapid.SampledFrom(verdicts).Draw(t, "verdict")
+		until := m.clock + 9
+		if verdict == model.Found {
+			until = row.Due
+		}
+		r.Releases = append(r.Releases, model.Release{Seq: row.Seq, Verdict: verdict, Until: until, Fault: model.NewFault("", "away")})
 	}
 	m.append(t, step{record: r})
 }

@@ -187,6 +187,24 @@ func TestCancelsThatTheLogHasLostApplyAgainFromTheBucket(t *testing.T) {
 	}
 }
 
+func TestALogThatIsCutToBeforeItsFirstCheckpointIsReplayed(t *testing.T) {
+	r := bare(t)
+	first := r.Sidecar(onePartition)
+	schedule(r, 0, 2, 20)
+	synced := markSynced(r, rig.Log)
+	schedule(r, 2, 4, 20)
+	r.Get("a", "3")
+	first.Stop()
+	synced.losePower(true)
+	state := r.State(rig.Log)
+	rig.Equal(t, "the server has skipped sequences", state.LastSeq > state.Msgs, true)
+
+	r.Sidecar(onePartition)
+	awaitProblem(r, "ahead of the log")
+	rig.Equal(t, "pending", r.Status().Pending, 2)
+	deliverAndCheck(r, 20, 0, 1)
+}
+
 func TestABacklogAfterAnOrdinaryOutageCostsFewReads(t *testing.T) {
 	t.Parallel()
 	r := stoppedWithTarget(t)
