@@ -81,7 +81,9 @@ func (p *Preparer) groupOf(b *batch, i int) (_ searchGroup, needed bool) {
 		return group, false // It comes up again.
 	case !m.MaybeSent:
 		group.kind = afterOutage
-	case !sends:
+	case sends:
+		group.kind = beforeResend
+	default:
 		group.kind = beforeGivingUp
 	}
 	return group, true
