@@ -119,6 +119,8 @@ func (o *tour) publishing() {
 	rig.Must(rig.Must(js.KeyValue(o.Ctx(), "DELAYER_CANCEL"))(o.T).Put(o.Ctx(), "block.tag.red", nil))(o.T)
 	o.schedule("b", "blocked", client.In(0), client.Tags("red"))
 	rig.Equal(o.T, "the cancel record", awaitRecord(o.Rig, "cancelled.b.orders.a").By, "block")
+	o.cli("shop block orders.a later --for 1h")
+	o.cli("shop unblock orders.a later")
 
 	if hasSources {
 		rig.Must(o.JS.Publish(o.Ctx(), "later.a", []byte("sourced")))(o.T)
@@ -245,6 +247,7 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.Eventually("the pages are freed", func() bool { return o.State(rig.Pages).Msgs == 0 })
 	o.inDoubt()
 	last.Stop()
+	o.cli("operator unblock --tag red")
 }
 
 // inDoubt loses the acknowledgement of a stream whose duplicate window is too short to rely on, so

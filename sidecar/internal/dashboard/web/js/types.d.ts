@@ -8,6 +8,7 @@ type Message = {
   state: string;
   due: string;
   first_due?: string;
+  blocked_by?: string;
   tags?: string[];
   error?: string;
   content?: Excerpt;

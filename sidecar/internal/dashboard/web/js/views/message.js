@@ -68,6 +68,7 @@ function details(m) {
     facts([
       ["Subject", h("a", { href: link("messages", { subject: param("on") }) }, userText(m.subject))],
       [m.series ? "Next run" : "Due", fullTime(m.due)],
+      ["Blocked by", m.blocked_by && userText(m.blocked_by)],
       ["First due", m.first_due && fullTime(m.first_due)],
       ...seriesFacts(m),
       ["Tags", tagLinks(m)],
