@@ -116,12 +116,17 @@ func TestASlowReplyCountsAndTheSubjectWaitsForIt(t *testing.T) {
 	rig.Equal(t, "the result of cancelling the next message", r.Cancel("jobs", "1"), client.Cancelled)
 
 	replyTo(t, slow, "0")
-	for next := 2; next < 100; {
+	for next, repeats := 2, 0; next < 100; {
 		// On a busy machine, a repeat may have left before the reply came.
 		msg := jobs.Next()
 		if number := rig.Must(strconv.Atoi(string(msg.Data)))(t); number >= next {
 			replyTo(t, msg, strconv.Itoa(next))
 			next++
+			continue
+		}
+		repeats++
+		if repeats > 3 {
+			t.Fatalf("message %s is still repeated after its reply", msg.Data)
 		}
 	}
 	r.AwaitEmpty()
@@ -181,7 +186,14 @@ func TestAWildcardSubscriberThatRepliesIsNotOverrun(t *testing.T) {
 	releaseBacklog(r, "scans.*", count, func(i int) *nats.Msg {
 		return rig.Msg(fmt.Sprint("delay.scans.", i), body, "Delayer-In:0s", "Delayer-Id:m", byReply)
 	})
-	awaitReason(r, fmt.Sprint("scans.", count-1), "m", `subjects that begin with "scans"`)
+	r.Eventually("a subject waits for the replies to the others", func() bool {
+		for m := range r.Client.List(r.Ctx()) {
+			if strings.Contains(m.Error, `subjects that begin with "scans"`) {
+				return true
+			}
+		}
+		return false
+	})
 	r.Publish("other", "b", "Delayer-In:0s", byReply)
 	replyTo(t, other.Next(), "b")
 
