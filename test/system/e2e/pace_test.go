@@ -16,6 +16,9 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
+// toCore saves the sidecar a lookup for each of many subjects.
+const toCore = "Delayer-Delivery:core"
+
 // releaseBacklog schedules messages while their subjects are paused, and then resumes them. It returns a
 // time at which none of the messages had left.
 func releaseBacklog(r *rig.Rig, pattern string, count int, nth func(i int) *nats.Msg) (resumed time.Time) {
@@ -57,7 +60,7 @@ func TestASlowCoreSubscriberGetsAllOfALargeBacklog(t *testing.T) {
 // A busy machine can only make a backlog slower, so the bounds in this test always hold.
 func TestThePaceCoversAllSubjectsPartitionsAndInstances(t *testing.T) {
 	t.Parallel()
-	const count, perSecond = 900, 200
+	const count, perSecond = 450, 100
 	for name, c := range map[string]struct {
 		config   sidecar.Config
 		subjects int
@@ -76,7 +79,7 @@ func TestThePaceCoversAllSubjectsPartitionsAndInstances(t *testing.T) {
 			inbox := r.Listen("user.*")
 
 			resumed := releaseBacklog(r, "user.*", count, func(i int) *nats.Msg {
-				return rig.Msg(fmt.Sprint("delay.user.", i%c.subjects), c.body, "Delayer-In:0s")
+				return rig.Msg(fmt.Sprint("delay.user.", i%c.subjects), c.body, "Delayer-In:0s", toCore)
 			})
 			// One second of the pace is saved up, light traffic has half a second more, and a turn is a quarter.
 			const head = 2 * time.Second
@@ -96,31 +99,33 @@ func TestThePaceCoversAllSubjectsPartitionsAndInstances(t *testing.T) {
 func TestABacklogThatWaitsForThePaceHoldsUpNothingElse(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, nil)
-	r.Sidecar(sidecar.Config{Partitions: 1, CoreRate: 4, RetryFor: time.Millisecond})
+	r.Sidecar(sidecar.Config{Partitions: 1, CoreRate: 3, RetryFor: time.Millisecond})
 	r.Stream(natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}})
 	bulk, light, orders := r.Listen("bulk.*"), r.Listen("light"), r.Watch("ORDERS")
 
 	// At this pace, one turn for each of the subjects takes longer than any wait of the test.
-	const count = 1000
+	const count = 400
 	releaseBacklog(r, "bulk.*", count, func(i int) *nats.Msg {
-		return rig.Msg(fmt.Sprint("delay.bulk.", i), "", "Delayer-In:0s", "Delayer-Id:m")
+		return rig.Msg(fmt.Sprint("delay.bulk.", i), "", "Delayer-In:0s", "Delayer-Id:m", toCore)
 	})
-	awaitReason(r, "bulk.999", "m", "waits for the pace")
+	awaitReason(r, "bulk.399", "m", "waits for the pace")
 
-	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.orders", "stored", "Delayer-In:0s") })
+	r.PublishAll(count, func(int) *nats.Msg {
+		return rig.Msg("delay.orders", "stored", "Delayer-In:0s", "Delayer-Delivery:stream")
+	})
 	for range count {
 		orders.Expect("stored")
 	}
-	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.bulk.999", "no due time") })
+	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.bulk.399", "no due time") })
 	r.Eventually("the dead letters are stored", func() bool { return r.State("DELAYER_DEAD").Msgs >= count })
 	// The start of the backlog took what light traffic had saved up. That is back after a few turns.
-	for range 12 {
+	for range 10 {
 		bulk.Next()
 	}
-	r.Publish("light", "ahead", "Delayer-In:0s")
+	r.Publish("light", "ahead", "Delayer-In:0s", toCore)
 	light.Expect("ahead")
 
-	rig.Equal(t, "the result of a cancel", r.Cancel("bulk.999", "m"), client.Cancelled)
+	rig.Equal(t, "the result of a cancel", r.Cancel("bulk.399", "m"), client.Cancelled)
 	rig.Equal(t, "refusing targets", r.Status().Refusing, 0)
 	rig.Equal(t, "dead letters", r.State("DELAYER_DEAD").Msgs, count)
 }
@@ -128,10 +133,11 @@ func TestABacklogThatWaitsForThePaceHoldsUpNothingElse(t *testing.T) {
 func TestSubjectsWithNoSubscriberDoNotUseUpThePace(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, nil)
-	r.Sidecar(sidecar.Config{Partitions: 1, CoreRate: 2})
-	const count = 300
+	r.Sidecar(sidecar.Config{Partitions: 1, CoreByteRate: 10})
+	// Each message takes minutes of that pace.
+	const count = 5
 	r.PublishAll(count, func(i int) *nats.Msg {
-		return rig.Msg(fmt.Sprint("delay.gone.", i), "", "Delayer-In:0s")
+		return rig.Msg(fmt.Sprint("delay.gone.", i), strings.Repeat("x", 2000), "Delayer-In:0s", toCore)
 	})
 	r.Eventually("every subject has been tried", func() bool { return r.Status().Refusing == count })
 }
