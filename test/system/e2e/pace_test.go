@@ -11,6 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/delayertest"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -27,6 +28,7 @@ func releaseBacklog(r *rig.Rig, pattern string, count int, nth func(i int) *nats
 	for i := 0; i < count; i += 20 {
 		r.PublishAll(min(20, count-i), func(n int) *nats.Msg { return nth(i + n) })
 	}
+	r.AwaitStatus("the sidecars have read the backlog", func(s api.StatusReply) bool { return s.Pending == count })
 	resumed = time.Now()
 	rig.Must(r.Client.Resume(r.Ctx(), pattern))(r.T)
 	return resumed
