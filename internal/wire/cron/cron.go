@@ -71,7 +71,7 @@ type Schedule struct {
 func Every(interval time.Duration) *Schedule { return &Schedule{interval: interval} }
 
 // Parse reads an expression of 5 fields, or of 6 fields with the second first, or a shorthand such as
-// @daily. The schedule follows the clocks of the given zone. An error is a [problem.Cause].
+// @daily. The schedule follows the clocks of the given zone. An error is a [problem.ValueError].
 func Parse(expression string, zone *time.Location) (*Schedule, error) {
 	if expanded, isShorthand := shorthands[strings.ToLower(expression)]; isShorthand {
 		expression = expanded
@@ -109,7 +109,7 @@ var step = regexp.MustCompile(`/[^,]*`)
 
 // blameField explains why go-cron refused an expression. It finds the first bad field by trying each
 // one alone, so that the result does not depend on the library's wording.
-func blameField(fields []string, err error) *problem.Cause {
+func blameField(fields []string, err error) *problem.ValueError {
 	if len(fields) == 5 {
 		fields = slices.Concat([]string{"0"}, fields)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // ZoneLoader finds a time zone by the name that a publisher wrote. Its error, which should be a
-// [problem.Cause], becomes the reason why the message is refused.
+// [problem.ValueError], becomes the reason why the message is refused.
 type ZoneLoader func(name string) (*time.Location, error)
 
 var (

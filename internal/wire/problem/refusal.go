@@ -15,7 +15,7 @@ func Refuse(code string, reason Reason, args ...string) *Error {
 type grounds struct {
 	reason Reason
 	args   []string
-	// libraryText is the Cause's field of the same name.
+	// libraryText is the ValueError's field of the same name.
 	libraryText string
 }
 
@@ -39,9 +39,9 @@ func (e *Error) TextWith(names *strings.Replacer) string {
 	return reason.explainWith(names.Replace(format), args)
 }
 
-// Cause is the error of a function that reads a value, and does not know where the value came from. Its
+// ValueError is the error of a function that reads a value, and does not know where the value came from. Its
 // text leaves it to the caller to name the value, which [RefuseValue] does.
-type Cause struct {
+type ValueError struct {
 	// Reason is one of the reasons that are about one value.
 	Reason Reason
 	// Details are the arguments after the name and the value.
@@ -50,24 +50,24 @@ type Cause struct {
 	LibraryText string
 }
 
-// Because returns a Cause.
-func Because(reason Reason, details ...string) *Cause {
-	return &Cause{Reason: reason, Details: details}
+// Because returns a ValueError.
+func Because(reason Reason, details ...string) *ValueError {
+	return &ValueError{Reason: reason, Details: details}
 }
 
-func (c *Cause) Error() string {
-	args := c.Reason.Keep(c.argsFor("", ""))
-	return c.Reason.explainWith(strings.TrimPrefix(texts[c.Reason], ofValue), args)
+func (e *ValueError) Error() string {
+	args := e.Reason.Keep(e.argsFor("", ""))
+	return e.Reason.explainWith(strings.TrimPrefix(texts[e.Reason], ofValue), args)
 }
 
-func (c *Cause) argsFor(name, value string) []string {
-	return slices.Concat([]string{name, value}, c.Details)
+func (e *ValueError) argsFor(name, value string) []string {
+	return slices.Concat([]string{name, value}, e.Details)
 }
 
 // RefuseValue returns the Error for the value of a header, a flag or a field. The result has a reason if
-// err is a [Cause].
+// err is a [ValueError].
 func RefuseValue(code, name, value string, err error) *Error {
-	var cause *Cause
+	var cause *ValueError
 	if !errors.As(err, &cause) {
 		return New(code, "%s %s: %v", name, Quote(value), err)
 	}
