@@ -32,11 +32,12 @@ const (
 	checkIsolation  promiseCheck = "P7: messages timed while other targets failed"
 	checkReplied    promiseCheck = "P1: deliveries compared with a subscriber's replies"
 	checkPace       promiseCheck = "P1: arrivals from a backlog compared with the pace"
+	checkLevel      promiseCheck = "P1: messages stored at format level 1"
 )
 
 var promiseChecks = []promiseCheck{
 	checkFinalState, checkNotEarly, checkCancelWins, checkBlockWins, checkTooLate, checkInTime,
-	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace,
+	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace, checkLevel,
 }
 
 func (u *users) ran(check promiseCheck) { u.counts[string(check)]++ }
@@ -92,6 +93,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 	final, _ := owner.partition.Tracker().Get(m.subject, "#"+strconv.FormatUint(m.seq, 10))
 	u.counts[final.State.String()]++
 	u.ran(checkFinalState)
+	u.auditLevel(m, final)
 
 	if m.subject == replySubject && final.State == model.Delivered {
 		u.ran(checkReplied)
@@ -107,7 +109,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 		model.Replaced:  m.replaced,
 		model.Expired:   m.expires,
 		model.Filtered:  m.subject == processedSubject && isFiltered(m.number),
-		model.Dead:      m.deadLetters > 0 && (m.oversized || u.conditions.retryFor < giveUpAt),
+		model.Dead:      m.deadLetters > 0 && (m.oversized || m.isRefused() || u.conditions.retryFor < giveUpAt),
 	}
 	// A message whose acknowledgement was lost has arrived, but is dead-lettered once its retries run out.
 	mayArrive := final.State == model.Delivered || final.State == model.Dead && final.MaybeSent

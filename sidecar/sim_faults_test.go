@@ -66,7 +66,7 @@ func (w *world) chooseConditions() {
 }
 
 // faultsActive reports whether the network misbehaves now. It behaves while the first sidecars start.
-func (w *world) faultsActive() bool { return w.now() <= faultsEnd && len(w.users.sent) > 0 }
+func (w *world) faultsActive() bool { return startsEnd < w.now() && w.now() <= faultsEnd }
 
 // latency returns a random delay for one message or one step of a goroutine.
 func (w *world) latency() time.Duration {
@@ -103,7 +103,7 @@ func (w *world) injectFault() {
 	}
 
 	kind := pick(w, "crashes", "freezes", "stalls", "stalls", "handovers", "rivals",
-		"target faults", "target faults", "clock steps")
+		"target faults", "target faults", "clock steps", "changes of settings")
 	w.counts[kind]++
 	switch kind {
 	case "crashes":
@@ -132,6 +132,8 @@ func (w *world) injectFault() {
 		w.conditions.targetFaults[subject] = targetFault{behaviour: behaviour, until: until}
 	case "clock steps":
 		w.stepClocks(h)
+	case "changes of settings":
+		w.changeSettings(h)
 	}
 }
 

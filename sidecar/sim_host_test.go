@@ -37,6 +37,8 @@ type host struct {
 	opened     atomic.Pointer[session]
 	session    *session
 	placements [simPartitions]*placement
+	// extraHistory is added to --history in the host's claims. Any goroutine may read it.
+	extraHistory atomic.Int64
 
 	links       [trafficKinds]link
 	frozenSince time.Duration
@@ -106,6 +108,11 @@ func (h *host) runSession(s *session) {
 	s.shared.Dispatch.Sender = &orderedSender{sender: s.sender, host: h}
 	s.shared.NewGoroutines = func() partition.Goroutines { return &orderedGoroutines{host: h} }
 	s.shared.CancelRecords = noCancelRecords{s.bucket}
+	s.shared.Claim = func() model.Claim {
+		claim := s.claim()
+		claim.History += h.extraHistory.Load()
+		return claim
+	}
 	h.opened.Store(s)
 	_ = s.bucket.Run(h.ctx) // If it fails, nothing is delivered, and the audit says so.
 }

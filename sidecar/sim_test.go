@@ -7,6 +7,7 @@ package sidecar
 //	sim_world_test.go      the event loop and the random choices
 //	sim_faults_test.go     what goes wrong
 //	sim_users_test.go      what users do, and what they see
+//	sim_level_test.go      the move between format levels, and changes of the settings
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process
@@ -100,6 +101,7 @@ func simulate(t *testing.T, seed uint64) *world {
 // trial of P7, in which only some targets fail, and one has a backlog that waits for the pace. After that
 // all is well, until nothing is pending.
 const (
+	startsEnd   = 200 * time.Millisecond
 	faultsEnd   = 8 * time.Second
 	trialStarts = 24 * time.Second
 	trialEnds   = 27 * time.Second
@@ -108,6 +110,9 @@ const (
 
 func (w *world) play() {
 	w.chooseConditions()
+	if w.oneIn(2) {
+		w.startAtLevelOne()
+	}
 	w.startSidecars()
 	w.runFaults()
 	w.runTrial()
@@ -130,7 +135,7 @@ func (w *world) startSidecars() {
 		w.after(w.upTo(50*time.Millisecond), w.startHost)
 	}
 	w.repeat(50*time.Millisecond, giveUpAt, w.assign)
-	w.runUntil(200 * time.Millisecond)
+	w.runUntil(startsEnd)
 	if w.owners[0].Load() == nil {
 		w.fail("model: no sidecar starts against the model; see -sim.log")
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
 	"github.com/nats-delayer/delayer/swap"
@@ -42,6 +43,9 @@ type users struct {
 	latest map[[2]string]*sentMessage
 	// logEnds has the last sequence of each partition.
 	logEnds [simPartitions]uint64
+	// epochs and levels are those of each partition's last claim.
+	epochs [simPartitions]uint64
+	levels [simPartitions]level.Level
 }
 
 type sentMessage struct {
@@ -56,6 +60,8 @@ type sentMessage struct {
 
 	// held is set if an imported hold covers the message, and does not spare it.
 	held bool
+	// atLevelOne is set if the message was stored while format level 1 was in force.
+	atLevelOne bool
 
 	// failed is set once an attempt was refused or lost.
 	failed bool
@@ -105,7 +111,7 @@ func processSlowly(ctx context.Context, m *swap.Message) (keep bool, _ error) {
 
 // act schedules a new message, or changes a recent one.
 func (u *users) act() {
-	if u.oneIn(25) {
+	if u.oneIn(25) && !u.anyAtLevelOne() {
 		u.importWithHold()
 		return
 	}
@@ -186,6 +192,7 @@ func (u *users) scheduleWith(subject, id string, due time.Time, h nats.Header) {
 	}
 	u.sent = append(u.sent, m)
 	u.latest[[2]string{subject, m.id}] = m
+	m.atLevelOne = u.levels[u.names.Partition(subject, simPartitions)] == level.One
 	m.seq = u.publish(subject, h, strconv.Itoa(m.number))
 }
 
@@ -293,11 +300,10 @@ func (w *world) observe(m *storedMsg) string {
 			w.users.logEnds[number] = m.seq
 			record, err := codec.DecodeRecord(m.Data)
 			must(err)
-			if record.Claim != nil {
-				w.counts["claims"]++
-				return fmt.Sprintf("epoch %d claimed", record.Epoch)
-			}
 			text := fmt.Sprintf("epoch %d", record.Epoch)
+			if record.Claim != nil {
+				text = w.observeClaim(number, record) + " " + text
+			}
 			for _, s := range record.Settles {
 				text += fmt.Sprintf(" settle #%d:%d", s.Seq, s.Outcome)
 			}

@@ -102,7 +102,7 @@ func TestTheClientAddsLittleToAProgram(t *testing.T) {
 // and reads no clock, or list the functions that do in impureNames.
 var pureImports = []string{
 	"bytes", "cmp", "encoding/binary", "errors", "fmt", "hash/maphash", "iter", "maps", "math", "math/bits",
-	"slices", "sort", "strconv", "strings", "time", "unicode/utf8",
+	"container/list", "slices", "sort", "strconv", "strings", "time", "unicode/utf8",
 	"github.com/google/btree",
 	"internal/private",
 	"internal/wire/cron", "internal/wire/header", "internal/wire/level", "internal/wire/model", "internal/wire/names",
