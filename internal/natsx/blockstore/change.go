@@ -83,7 +83,7 @@ func (s Store) Unblock(ctx context.Context, c Change, spellings Speller) (api.Un
 		if err != nil {
 			return api.UnblockReply{}, err
 		}
-		keys = append(others, c.Target.Key())
+		keys = append([]string{c.Target.Key()}, others...)
 	}
 	lifted, err := s.lift(ctx, c, keys)
 	if err != nil {

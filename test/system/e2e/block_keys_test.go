@@ -216,7 +216,7 @@ func TestOneFalseAnswerFromTheServerDoesNotLiftABlock(t *testing.T) {
 	lie <- struct{}{}
 	r.Listen("a")
 	r.Publish("a", "", now, "Delayer-Id:x", "Delayer-Tags:red")
-	rig.Equal(t, "what cancelled it", awaitRecord(r, "cancelled.x.a").By, "block")
+	r.AwaitState("a", "x", client.StateCancelled)
 	rig.Equal(t, "false answers left", len(lie), 0)
 }
 
