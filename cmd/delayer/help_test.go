@@ -42,8 +42,8 @@ func TestTheHelpListsTheCommandsInGroups(t *testing.T) {
 		got = append(got, title)
 	}
 	want := []string{
-		"Sidecar Commands: serve demo",
-		"Message Commands: pub cancel move get ls cron",
+		"Sidecar Commands: serve demo version",
+		"Message Commands: pub cancel move get ls block unblock cron",
 		"Operator Commands: status doctor pause resume dead processors export import",
 		"Partition Commands: assign consume",
 		"Additional Commands: help completion",

@@ -28,13 +28,16 @@ func TestOnlyAnUnpaidOrderTimesOut(t *testing.T) {
 	check(t, err)
 	expectTimeouts := func(want ...string) {
 		t.Helper()
-		batch, err := timeouts.FetchNoWait(10)
+		// Once Advance has returned, the stream has the timeouts. A consumer hears of them a moment later.
+		stream, err := env.JetStream.Stream(ctx, timeoutStream)
 		check(t, err)
 		var got []string
-		for msg := range batch.Messages() {
+		for range stream.CachedInfo().State.Msgs {
+			msg, err := timeouts.Next()
+			check(t, err)
+			check(t, msg.DoubleAck(ctx))
 			got = append(got, string(msg.Data()))
 		}
-		check(t, batch.Error())
 		if !slices.Equal(got, want) {
 			t.Fatalf("timed out: %q, want %q", got, want)
 		}
