@@ -71,7 +71,7 @@ earlier block. No sidecar needs to be running, if the login may write to the buc
 		RunE: g.connected(c.run),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&c.tag, "tag", "", "block the messages with this tag, on every subject")
+	flags.Var(selectorFlag{&c.tag}, "tag", "block the messages with this tag, on every subject")
 	flags.Var(newDurationFlag(&c.lifetime, 0), "for", "lift the block after this long")
 	cmd.AddCommand(newBlockLs(g))
 	return cmd
@@ -126,8 +126,8 @@ The exit status is 3 if there was no such block.`,
 		RunE: g.connected(c.run),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&c.tag, "tag", "", "lift the block of this tag")
-	flags.StringVar(&c.key, "key", "", `delete this one key, as "delayer block ls" spells it`)
+	flags.Var(selectorFlag{&c.tag}, "tag", "lift the block of this tag")
+	flags.Var(selectorFlag{&c.key}, "key", `delete this one key, as "delayer block ls" spells it`)
 	return cmd
 }
 

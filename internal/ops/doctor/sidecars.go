@@ -25,6 +25,7 @@ const (
 	// In a problem:
 	awaitingClaimSuffix = "for an instance to claim them"
 	noInstanceWords     = "has no instance to answer for it"
+	olderVersionWords   = "while instances of an older version run"
 
 	// In the reason for a refusal:
 	streamRefusalPrefix = "stream " // followed by the stream's name and ": "
@@ -159,7 +160,9 @@ func (e *exam) checkProblems(status *api.StatusReply) {
 		isAboutStream := slices.ContainsFunc(e.reportedReasons, func(reason string) bool {
 			return strings.HasPrefix(problem, reason)
 		})
-		if !isAboutOwners && !isAboutStream {
+		// checkFormatLevel warns of an unfinished upgrade.
+		isAboutUpgrade := strings.Contains(problem, olderVersionWords)
+		if !isAboutOwners && !isAboutStream && !isAboutUpgrade {
 			e.findings.addError(sidecarsCheck, problem, "see the sidecar's log")
 		}
 	}

@@ -50,6 +50,7 @@ func TestTheCommandBlocksListsAndUnblocks(t *testing.T) {
 		"prefix":               {"block", "delay.orders.late", "x"},
 		"one key for each tag": {"block", "--tag", "a,b"},
 		"above zero":           {"block", "--tag", "red", "--for", "0s"},
+		"only one value":       {"block", "--tag", "a", "--tag", "b"},
 		"begins with":          {"unblock", "--key", "intact"},
 	} {
 		rig.Contains(t, r.CLI(1, args...), fix)

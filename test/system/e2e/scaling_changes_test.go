@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -102,12 +103,16 @@ func TestConcurrentChangesHaveOneOrderAndNoneIsLostSilently(t *testing.T) {
 	for i := range changes {
 		cmd := rig.Command(t, []string{"NATS_URL=" + r.URL}, "assign", "scale", strconv.Itoa(3+i), "--json")
 		operators.Go(func() error {
-			out, err := cmd.CombinedOutput()
+			out, err := cmd.Output()
 			if err == nil {
 				return json.Unmarshal(out, &changes[i])
 			}
 			changes[i] = change{Count: 3 + i, replaced: true}
-			_, err = fmt.Sscanf(string(out), "delayer: the change was stored as version %d, but version", &changes[i].Version)
+			var failure api.Error
+			if err := json.Unmarshal(out, &failure); err != nil {
+				return err
+			}
+			_, err = fmt.Sscanf(failure.Text, "the change was stored as version %d, but version", &changes[i].Version)
 			return err
 		})
 	}
@@ -144,7 +149,7 @@ func TestAnAssignmentOfANewerFormatIsRefusedByNameAndLeftUntouched(t *testing.T)
 	first.Stop()
 	const key = "$KV.DELAYER_CONTROL.assignment"
 	for value, says := range map[string]string{
-		`{"format":2,"count":"new"}`: "has format 2",
+		`{"format":3,"count":"new"}`: "has format 3",
 		`{"format":1,"count":3}`:     "cannot be read",
 	} {
 		stored := rig.Must(r.JS.Publish(r.Ctx(), key, []byte(value)))(t)

@@ -90,6 +90,7 @@ func TestAWaitingInstanceChangesNothingButItsLease(t *testing.T) {
 		"--config", writeFile(t, "processors: [{name: none, filter: 'false'}]"))
 	waiting.awaitReady()
 	waiting.process.AwaitLog("waiting for the older instances to stop")
+	rig.Contains(t, current.run(r, "doctor"), "upgraded instances wait", "0 faults")
 	// An operator's command leaves the assignment to the released instances too.
 	current.run(r, "assign", "scale", "2")
 	requireLevelOne(r)
