@@ -152,8 +152,13 @@ func (ch *change[Request]) store(ctx context.Context) (stream string, _ error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
+	// Once a sidecar of the client's name has answered, no other deployment's log may take the change.
+	expectLog := c.expectLog
+	if c.takesTokens.Load() {
+		expectLog = natsjs.WithExpectStream(c.names.LogStream())
+	}
 	err := unlessDenied(ctx, c.conn, ch.entry.Subject, tryTimeout, func(ctx context.Context) error {
-		ack, err := c.js.PublishMsg(ctx, ch.entry, c.expectLog, natsjs.WithRetryAttempts(0))
+		ack, err := c.js.PublishMsg(ctx, ch.entry, expectLog, natsjs.WithRetryAttempts(0))
 		if err == nil {
 			stream = ack.Stream
 		}
