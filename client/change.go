@@ -20,7 +20,7 @@ const (
 	// checkTimeout is how long a sidecar may take to answer the check before the first try, beyond a
 	// round trip to the server.
 	checkTimeout = 250 * time.Millisecond
-	// tryTimeout is how long a try waits for its reply, if it is safe to try again.
+	// tryTimeout is how long the first try waits for its reply, if it is safe to try again.
 	tryTimeout = time.Second
 	// retryWindow is how long tries that get no reply are repeated. It is well within the two minutes
 	// for which the log drops duplicates.
@@ -60,6 +60,8 @@ type change[Request any] struct {
 	token      string
 	entry      *nats.Msg
 
+	// tryLimit is how long a try waits. It grows after a timeout, so that a slow link gets its reply.
+	tryLimit time.Duration
 	// inDoubt is set once a try has failed in such a way that the change may be stored.
 	inDoubt bool
 	// checkErr is the error of the last check.
@@ -82,6 +84,7 @@ func makeChange[Request any](
 		requestFor: requestFor,
 		token:      rand.Text(),
 		entry:      entry,
+		tryLimit:   tryTimeout,
 	}
 	h.Set(header.Ask, api.AskFor(ch.token))
 	h.Set(header.MsgID, api.AskFor(ch.token))
@@ -120,7 +123,10 @@ func (ch *change[Request]) storeWithRetries(ctx context.Context) (TagResult, err
 			return TagResult{}, ch.failure(err)
 		}
 
-		sidecar := ch.check(ctx, tryTimeout)
+		if errors.Is(err, context.DeadlineExceeded) {
+			ch.waitLonger()
+		}
+		sidecar := ch.check(ctx, ch.tryLimit)
 		if statusOf(ch.checkErr) == api.BadRequest && !ch.inDoubt {
 			return TagResult{}, callError(ch.apiSubject, ch.checkErr)
 		}
@@ -146,6 +152,8 @@ func (ch *change[Request]) storeWithRetries(ctx context.Context) (TagResult, err
 	}
 }
 
+func (ch *change[Request]) waitLonger() { ch.tryLimit = min(2*ch.tryLimit, defaultTimeout) }
+
 // store publishes the entry once, and returns the name of the stream that has it.
 func (ch *change[Request]) store(ctx context.Context) (stream string, _ error) {
 	c := ch.client
@@ -157,7 +165,7 @@ func (ch *change[Request]) store(ctx context.Context) (stream string, _ error) {
 	if c.takesTokens.Load() {
 		expectLog = natsjs.WithExpectStream(c.names.LogStream())
 	}
-	err := unlessDenied(ctx, c.conn, ch.entry.Subject, tryTimeout, func(ctx context.Context) error {
+	err := unlessDenied(ctx, c.conn, ch.entry.Subject, ch.tryLimit, func(ctx context.Context) error {
 		ack, err := c.js.PublishMsg(ctx, ch.entry, expectLog, natsjs.WithRetryAttempts(0))
 		if err == nil {
 			stream = ack.Stream
@@ -189,15 +197,15 @@ func (ch *change[Request]) awaitResult(ctx context.Context, stream string) (TagR
 	ctx, stop := context.WithTimeout(ctx, defaultTimeout)
 	defer stop()
 	// After a timeout the request is sent again, because another instance may get it and answer.
-	for limit := tryTimeout; ; {
-		result, err := ch.request(ctx, limit, api.Attempt{Token: ch.token, Step: api.StepResult})
+	for {
+		result, err := ch.request(ctx, ch.tryLimit, api.Attempt{Token: ch.token, Step: api.StepResult})
 		switch {
 		case err == nil || codeOf(err) == problem.TooManyPending:
 			c.takesTokens.Store(true)
 			c.gap.end()
 			return result, callError(ch.apiSubject, err)
 		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
-			limit *= 2
+			ch.waitLonger()
 		case wasTurnedAway(err) && c.gap.pause(ctx):
 		default:
 			return TagResult{}, ch.unconfirmed(err)
@@ -275,7 +283,7 @@ func (ch *change[Request]) delegate(ctx context.Context, sidecar sidecarKind) (T
 	if sidecar == takesTokens {
 		attempt.Token = ch.token
 		if !ch.client.isLogDenied() {
-			limit = min(limit, tryTimeout)
+			limit = min(limit, ch.tryLimit)
 		}
 	}
 
