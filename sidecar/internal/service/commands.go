@@ -77,9 +77,9 @@ func (c *Commands) change(ctx context.Context, target string, h nats.Header, att
 		if err := c.writer.storeWithToken(ctx, target, h, attempt.Token); err != nil {
 			return peer.Answer{}, err
 		}
-		return c.tokens.await(ctx, attempt.Token)
+		return c.tokens.await(ctx, target, attempt.Token)
 	case api.StepResult:
-		return c.tokens.await(ctx, attempt.Token)
+		return c.tokens.await(ctx, target, attempt.Token)
 	case api.StepCheck:
 		return peer.Answer{}, nil
 	}

@@ -67,8 +67,8 @@ func (t *tokenAnswers) listen() (*nats.Subscription, error) {
 	})
 }
 
-// await returns a token's answer, or errUnconfirmed if the context ends first.
-func (t *tokenAnswers) await(ctx context.Context, token string) (peer.Answer, error) {
+// await returns what a token's entry did on a target, or errUnconfirmed if the context ends first.
+func (t *tokenAnswers) await(ctx context.Context, target, token string) (peer.Answer, error) {
 	arrived := make(chan peer.Answer, 1)
 	ask := t.answers.Expect(nats.NewMsg(""), func(answer peer.Answer) { arrived <- answer })
 	defer t.answers.Forget(ask)
@@ -81,6 +81,10 @@ func (t *tokenAnswers) await(ctx context.Context, token string) (peer.Answer, er
 	}
 	select {
 	case answer := <-arrived:
+		// Permission to ask is given by subject, and an entry for another subject did nothing on this one.
+		if subject := answer.Message.Subject; subject != "" && subject != target {
+			return peer.Answer{}, nil
+		}
 		return answer, nil
 	case <-ctx.Done():
 		return peer.Answer{}, errUnconfirmed
@@ -104,7 +108,7 @@ func (t *tokenAnswers) want(wanted wantedAnswer) {
 // put keeps a token's first answer, and sends it to the requests that wait. It does not block.
 func (t *tokenAnswers) put(token string, answer peer.Answer) {
 	// The reply to a cancel or a move needs no more of the message than this.
-	answer.Message = api.Message{State: answer.Message.State, Due: answer.Message.Due}
+	answer.Message = api.Message{Subject: answer.Message.Subject, State: answer.Message.State, Due: answer.Message.Due}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	state := t.stateOf(token)
