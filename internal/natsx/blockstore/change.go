@@ -32,7 +32,20 @@ type Speller func(ctx context.Context, target blockkey.Target) ([]string, error)
 
 // Block makes a change that ParseBlock returned. The new block takes the place of whatever blocked
 // the target before, so it ends after its own time, or never.
-func (s Store) Block(ctx context.Context, c Change, spellings Speller) (api.BlockReply, error) {
+func (s Store) Block(ctx context.Context, c Change, spellings Speller) (reply api.BlockReply, err error) {
+	var lifted []string
+	for _, c.Target = range c.Target.Meanings() {
+		reply, err = s.blockTarget(ctx, c, spellings)
+		if err != nil {
+			return api.BlockReply{}, err
+		}
+		lifted = append(lifted, reply.Lifted...)
+	}
+	reply.Lifted = lifted
+	return reply, nil
+}
+
+func (s Store) blockTarget(ctx context.Context, c Change, spellings Speller) (api.BlockReply, error) {
 	key := c.Target.Key()
 	reply := api.BlockReply{Result: api.Blocked, Key: key}
 	err := s.publishOnce(ctx, s.kv.PutMsg(key, []byte(blockkey.ExactValue), c.For), c, "put")
@@ -77,22 +90,29 @@ func (s Store) liftEarlier(ctx context.Context, c Change, spellings Speller) ([]
 
 // Unblock makes a change that ParseUnblock returned.
 func (s Store) Unblock(ctx context.Context, c Change, spellings Speller) (api.UnblockReply, error) {
-	keys := []string{c.Key}
-	if c.Key == "" {
-		others, err := spellings(ctx, c.Target)
+	var lifted []string
+	for _, c.Target = range c.Target.Meanings() {
+		keys, err := s.unblockTarget(ctx, c, spellings)
 		if err != nil {
 			return api.UnblockReply{}, err
 		}
-		keys = append([]string{c.Target.Key()}, others...)
-	}
-	lifted, err := s.lift(ctx, c, keys)
-	if err != nil {
-		return api.UnblockReply{}, err
+		lifted = append(lifted, keys...)
 	}
 	if len(lifted) == 0 {
 		return api.UnblockReply{Result: api.NotFound}, nil
 	}
 	return api.UnblockReply{Result: api.Unblocked, Lifted: lifted}, nil
+}
+
+func (s Store) unblockTarget(ctx context.Context, c Change, spellings Speller) (lifted []string, _ error) {
+	if c.Key != "" {
+		return s.lift(ctx, c, []string{c.Key})
+	}
+	keys, err := spellings(ctx, c.Target)
+	if err != nil {
+		return nil, err
+	}
+	return s.lift(ctx, c, append(keys, c.Target.Key()))
 }
 
 // lift purges those of the keys that the change is about, and returns the ones that were in the

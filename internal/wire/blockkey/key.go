@@ -124,6 +124,16 @@ func (t Target) check() error {
 	return err
 }
 
+// Meanings returns the targets that a person may mean by this one. An ID that names a run in another
+// spelling than delayer's means that run too, but it may also be the ID of an ordinary message.
+func (t Target) Meanings() []Target {
+	seriesID, tick, isRun := model.ParseRunID(t.ID)
+	if !isRun || t.ID == model.RunID(seriesID, tick) {
+		return []Target{t}
+	}
+	return []Target{t, {Subject: t.Subject, ID: model.RunID(seriesID, tick)}}
+}
+
 // Key returns the key that delayer writes for the target, in which everything is escaped.
 func (t Target) Key() string {
 	if t.Tag != "" {
