@@ -216,22 +216,6 @@ func (b *Bucket) KeyProblems() []string {
 	return b.mistakes.problems()
 }
 
-// ListBlocks returns one page of the blocks, as blockstore.Store.List does.
-func (b *Bucket) ListBlocks(
-	ctx context.Context, after uint64, limit int,
-) (blocks []blockstore.Block, next uint64, err error) {
-	return b.store.List(ctx, after, limit)
-}
-
-// PutBlock writes a key and a value that ListBlocks returned. With a ttl of zero, the block never
-// expires. If the key is there already and would stay for longer, it still does.
-func (b *Bucket) PutBlock(ctx context.Context, key string, value []byte, ttl time.Duration) error {
-	if err := blockkey.CheckStorable(key); err != nil {
-		return err
-	}
-	return b.store.Put(ctx, key, value, ttl)
-}
-
 // QueueRecord queues a cancel record to be written. It waits while the queue is full, and drops the
 // cancel record if the context ends first.
 //

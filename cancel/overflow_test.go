@@ -76,7 +76,7 @@ func TestEverySpellingIsFoundByAMirrorWithNoRoom(t *testing.T) {
 	}
 	for _, spelling := range []string{"eu/user.7", "eu=2Fuser=2E7", "eu=2fuser=2e7", "eu=2Fuser.7", "eu=2fuser=2E7"} {
 		key := "block.tag." + spelling
-		require(t, b.PutBlock(ctx, key, nil, 0))
+		require(t, b.store.Put(ctx, key, nil, 0))
 		if !isBlocked() {
 			t.Errorf("%s does not block", key)
 		}

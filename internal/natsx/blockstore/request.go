@@ -113,5 +113,5 @@ func ParseList(r api.ListBlocksRequest) (PageQuery, error) {
 }
 
 func invalid(format string, args ...any) error {
-	return problem.New("bad_request", format, args...)
+	return problem.New(api.Malformed, format, args...)
 }

@@ -15,15 +15,13 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 const (
 	// Never is the expiry time of a revision that has no TTL.
 	Never = math.MaxInt64
-
-	// MaxValueBytes is how much of a block's value is read. Only the key decides what is blocked.
-	MaxValueBytes = 1024
 
 	// maxRevisions bounds the walk through one key's revisions. A bucket keeps far fewer.
 	maxRevisions = 256
@@ -44,7 +42,7 @@ func New(js natsjs.JetStream, d names.Deployment) Store {
 type Block struct {
 	// Key is the whole key, spelled as it is stored, such as block.tag.user.7.
 	Key string
-	// Value is the first MaxValueBytes of the key's value.
+	// Value is the first blockkey.MaxValueBytes of the key's value.
 	Value []byte
 	// Seq and Since are the sequence and the time of the key's last revision.
 	Seq   uint64
@@ -106,7 +104,7 @@ func (s Store) Get(ctx context.Context, key string) (_ Block, found bool, _ erro
 		return Block{}, false, err
 	}
 	last := revisions[len(revisions)-1]
-	value := slices.Clone(last.Data[:min(len(last.Data), MaxValueBytes)])
+	value := slices.Clone(last.Data[:min(len(last.Data), blockkey.MaxValueBytes)])
 	if last.isRemoval {
 		return Block{Seq: last.Seq, Value: value}, false, nil
 	}

@@ -35,6 +35,9 @@ const (
 // a login that may block and unblock on one subject cannot reach another subject through it.
 const ExactValue = "exact"
 
+// MaxValueBytes is how much of a block's value is read, and travels in an export.
+const MaxValueBytes = 1024
+
 // maxKeyBytes is more than the longest ID and the longest subject take when all of them is escaped,
 // and is within the server's max_control_line.
 const maxKeyBytes = 3800

@@ -19,12 +19,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-const (
-	// maxBlockValueBytes is the most of a block's value that travels with it.
-	maxBlockValueBytes = 1024
-	// lastYear is the last whole year whose times fit in Unix nanoseconds.
-	lastYear = 2261
-)
+// lastYear is the last whole year whose times fit in Unix nanoseconds.
+const lastYear = 2261
 
 // controlStart matches the beginning of a control's line. No message has such a field.
 var controlStart = regexp.MustCompile(`^\{\s*"(?i:processors|pause|block|hold|skipped_run|sent_run)"\s*:\s*\{`)
@@ -159,8 +155,8 @@ func checkBlock(block *api.ExportedBlock) error {
 	if err := blockkey.CheckStorable(block.Key); err != nil {
 		return err
 	}
-	if len(block.Bytes()) > maxBlockValueBytes {
-		return fmt.Errorf("the value has %d bytes; use at most %d", len(block.Bytes()), maxBlockValueBytes)
+	if len(block.Bytes()) > blockkey.MaxValueBytes {
+		return fmt.Errorf("the value has %d bytes; use at most %d", len(block.Bytes()), blockkey.MaxValueBytes)
 	}
 	if len(blockkey.Readings(block.Key, block.Bytes())) == 0 {
 		return fmt.Errorf("key %s can match no message; write block.tag.TAG or block.id.ID.SUBJECT",

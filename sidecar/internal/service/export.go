@@ -6,6 +6,7 @@ import (
 	"math"
 	"strings"
 
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/header"
@@ -36,7 +37,12 @@ type exporter struct {
 }
 
 func newExporter(c Config, peers *peer.Client, validate *validator, maxReplyBytes func() int) *exporter {
-	controls := &controlExporter{peers: peers, bucket: c.Bucket, versions: c.Versions, maxReplyBytes: maxReplyBytes}
+	controls := &controlExporter{
+		peers:         peers,
+		store:         blockstore.New(c.JetStream, c.Names),
+		versions:      c.Versions,
+		maxReplyBytes: maxReplyBytes,
+	}
 	return &exporter{peers: peers, validate: validate, controls: controls}
 }
 

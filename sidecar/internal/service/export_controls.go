@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
@@ -31,7 +30,7 @@ const (
 // on its own goroutine.
 type controlExporter struct {
 	peers         *peer.Client
-	bucket        *cancel.Bucket
+	store         blockstore.Store
 	versions      *swap.VersionStore
 	maxReplyBytes func() int
 }
@@ -85,7 +84,7 @@ func (e *controlExporter) blocks(ctx context.Context, after string) (api.Control
 	if err != nil && after != "" {
 		return api.ControlsPage{}, errBadCursor(after)
 	}
-	stored, next, err := e.bucket.ListBlocks(ctx, seq, exportPageControls)
+	stored, next, err := e.store.List(ctx, seq, exportPageControls)
 	if err != nil {
 		return api.ControlsPage{}, err
 	}
