@@ -57,7 +57,7 @@ func TestAnErrorSaysWhatIsWrongWithoutTheValue(t *testing.T) {
 		{`kv: {bucket: b, key: body.odd}`, markedBody, "not a valid key"},
 		{`rate_limit: {rate: 1/s, key: body.map}`, markedBody, "an object is not text"},
 		{`route: {compute: '"mail." + body.s + ".a"'}`, markedBody, `target "mail.*.a": --allow-targets`},
-		{`route: {compute: 'body.odd'}`, markedBody, `target "*": use one subject`},
+		{`route: {compute: 'body.odd'}`, markedBody, `target "*": this is not a subject`},
 		{`route: {compute: 'string(body.n + 1)'}`, markedBody, `target "*"`},
 		{`route: {compute: 'body.escaped'}`, `{"escaped":"\u005a\u0065\u0062ra\u0037\u0037"}`, `target "*"`},
 		{"route: {compute: '\"orders.\" + body.s'}\n  - {name: q, partition: {count: 2, position: 9}}", markedBody, "only up to 3"},
