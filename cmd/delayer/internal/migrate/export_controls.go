@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -31,12 +33,22 @@ func (e *Exporter) writeControls(ctx context.Context, out *transfer.Writer, filt
 	everywhere := holdsOnEverySubject{}
 	for _, request := range requests {
 		err := e.eachControl(ctx, request, func(control *api.Control) error {
-			if !filter.Keeps(control) || everywhere.isRepeat(control.Hold) {
+			if !filter.Keeps(control) {
+				return nil
+			}
+			if control.Hold != nil && control.Hold.Subject == "" {
+				everywhere.add(control.Hold)
 				return nil
 			}
 			return e.writeControl(out, control)
 		})
 		if err != nil {
+			return err
+		}
+	}
+	for _, tag := range slices.Sorted(maps.Keys(everywhere)) {
+		hold := &api.ExportedHold{Tag: tag, Until: everywhere[tag]}
+		if err := e.writeControl(out, &api.Control{Hold: hold}); err != nil {
 			return err
 		}
 	}
@@ -87,18 +99,15 @@ func (e *Exporter) fetchControls(ctx context.Context, request api.ExportRequest)
 	})
 }
 
-// holdsOnEverySubject has the end, in Unix nanoseconds, of each such hold that has been written, by its
-// tag. Every partition has a copy of the hold.
-type holdsOnEverySubject map[string]int64
+// holdsOnEverySubject has the end of each such hold, by its tag. Every partition has a copy of the hold,
+// which it counts from its own entry.
+type holdsOnEverySubject map[string]time.Time
 
-// isRepeat reports whether a hold is a copy of one that has been written. The hold may be nil.
-func (written holdsOnEverySubject) isRepeat(hold *api.ExportedHold) bool {
-	if hold == nil || hold.Subject != "" {
-		return false
+// add notes one copy. Of ends that are about the same it keeps the earliest, up to which the hold is in
+// force on all subjects. A much later end is that of a newer hold, which has not reached every partition.
+func (ends holdsOnEverySubject) add(hold *api.ExportedHold) {
+	later := hold.Until.Sub(ends[hold.Tag])
+	if later > sameHoldWithin || later < 0 && later >= -sameHoldWithin {
+		ends[hold.Tag] = hold.Until
 	}
-	if hold.Until.Add(-sameHoldWithin).UnixNano() <= written[hold.Tag] {
-		return true
-	}
-	written[hold.Tag] = hold.Until.UnixNano()
-	return false
 }
