@@ -135,8 +135,8 @@ func (f *File) apply(
 		toStore = fileOf(&version)
 	} else {
 		// A mistake is worth more to the reader than a doubt.
-		if err := f.config.Processors.Check(ctx, file); err != nil {
-			return !f.config.Conn.IsConnected(), err
+		if retry, err := f.check(ctx, file); err != nil {
+			return retry, err
 		}
 		if verdict := f.judge(ctx, versions, file, reading); verdict.waits() && !vouchedFor {
 			return verdict.temporary, verdict.err(file)

@@ -195,8 +195,8 @@ func (f *File) start(ctx context.Context, versions *swap.VersionStore) error {
 		if f.olderThan(newest) {
 			return errOutdated
 		}
-		err := f.config.Processors.Check(ctx, f.atStart)
-		if err != nil && ctx.Err() == nil && f.config.Conn.IsConnected() {
+		retry, err := f.check(ctx, f.atStart)
+		if err != nil && !retry {
 			return provision.Unusable("%w", err)
 		}
 		return err
@@ -316,13 +316,19 @@ func (f *File) Watch(ctx context.Context, versions *swap.VersionStore) {
 	}
 }
 
-// store checks a file and makes it the newest version. If that fails, retry says whether trying the same
-// file again could help.
+// check returns an error if a file's processors cannot run. retry says whether trying the same file again
+// could help.
+func (f *File) check(ctx context.Context, file *conf.File) (retry bool, _ error) {
+	err := f.config.Processors.Check(ctx, file)
+	return ctx.Err() != nil || !f.config.Conn.IsConnected(), err
+}
+
+// store checks a file and makes it the newest version. retry is as for check.
 func (f *File) store(
 	ctx context.Context, versions *swap.VersionStore, file *conf.File, precondition func(*processing.Version) error,
 ) (retry bool, _ error) {
-	if err := f.config.Processors.Check(ctx, file); err != nil {
-		return ctx.Err() != nil || !f.config.Conn.IsConnected(), err
+	if retry, err := f.check(ctx, file); err != nil {
+		return retry, err
 	}
 	var earlier processing.Version
 	if newest := f.config.Processors.Newest(); newest.Knows(file.Digest()) {
