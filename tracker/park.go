@@ -13,7 +13,7 @@ import (
 
 // Park puts a subject at the end of the line of those that wait for the same reason. The reason is
 // shown to users. With the reason "", the subject is no longer parked. A subject is also unparked when
-// its last message has gone, or is out of retries.
+// its last message has gone.
 //
 // It is for the sidecar, and is not part of the public API.
 func (p *Partition) Park(_ private.Key, subject, reason string) {

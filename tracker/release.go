@@ -3,6 +3,7 @@ package tracker
 import (
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -61,7 +62,7 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 	case p.expired(row, p.now):
 		p.endRun(row, model.Expired, p.now)
 	case p.outOfRetries(row):
-		p.deadLetter(row, p.undeliverableFault(row))
+		p.giveUp(row)
 	case verdict == model.DeadLetter:
 		p.deadLetter(row, release.Fault)
 	case verdict == model.Filter && !row.MaybeSent:
@@ -152,6 +153,16 @@ func (p *Partition) outOfRetries(row *liveRow) bool {
 	backoff := row.queue.Backoff()
 	waitingSince := max(backoff.Since, row.Due, row.Stored)
 	return backoff.Last >= waitingSince+p.claim.RetryFor
+}
+
+// giveUp dead-letters a message that is out of retries. If a subscriber has seen the message and given no
+// good reply, the fault may lie with this message alone. So the next message gets an attempt of its own.
+func (p *Partition) giveUp(row *liveRow) {
+	fault := p.undeliverableFault(row)
+	if header.Mode(row.Mode) == header.Reply && row.MaybeSent {
+		p.queues.RequireRefusal(row.queue)
+	}
+	p.deadLetter(row, fault)
 }
 
 // keptFailingFault explains why a message is dead-lettered after a processor has failed on it for RetryFor.

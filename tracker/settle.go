@@ -58,7 +58,6 @@ func (p *Partition) settleFailed(row *liveRow, settle model.Settle) {
 		if p.outOfRetries(row) {
 			// The next release dead-letters the message, and there is no reason to wait for that.
 			p.queues.SetNotBefore(row.queue, p.now)
-			p.queues.Unpark(row.queue)
 		}
 	}
 

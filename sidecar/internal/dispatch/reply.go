@@ -82,7 +82,9 @@ func runKeyOf(m *model.Message) runKey {
 type replySubject struct {
 	// limit is how many messages the next attempt may have.
 	limit int
-	// patience is how long the next attempt waits for its replies.
+	// first is the first message of the last attempt. patience is how long an attempt that begins with that
+	// message waits for its replies.
+	first    runKey
 	patience time.Duration
 	// unsure has the messages that were settled as Unsure. The value is true once a reply has come.
 	unsure map[runKey]bool
@@ -150,11 +152,8 @@ func (w *replyWaits) trim(due model.SubjectBatch) (messages []model.Message, rep
 	state := cmp.Or(w.subjects[due.Subject], &replySubject{limit: 1})
 	isAttempt := needsReply(messages[0])
 	replied = isAttempt && state.unsure[runKeyOf(&messages[0])]
-	if due.Expired && !replied {
-		return messages, false
-	}
 	for i, m := range messages {
-		isFull := isAttempt && !replied && i == state.limit
+		isFull := isAttempt && !replied && !due.Expired && i == state.limit
 		if isFull || needsReply(m) != isAttempt || isAttempt && state.unsure[runKeyOf(&m)] != replied {
 			return messages[:i], replied
 		}
@@ -190,12 +189,12 @@ func (w *replyWaits) begin(b *batch) {
 	state := w.subjects[b.subject]
 	if state == nil {
 		w.sweep()
-		state = &replySubject{limit: 1, patience: firstRepeat}
+		state = &replySubject{limit: 1}
 		w.subjects[b.subject] = state
 	}
-	// The tracker unparks a subject that is out of retries, whatever it waits for.
-	if state.attempt != nil {
-		w.uncount(state.attempt)
+	if first := runKeyOf(&b.messages[0]); first != state.first {
+		state.first = first
+		state.patience = firstRepeat
 	}
 	maps.DeleteFunc(state.unsure, func(key runKey, _ bool) bool { return !w.isPending(b.subject, key) })
 
@@ -246,7 +245,7 @@ func (w *replyWaits) onSent(b *batch, settles []model.Settle) {
 	}
 
 	state.resize(a, time.Duration(w.clock.Now()-a.sent))
-	if a.hasAllReplies() || state.attempt != a {
+	if a.hasAllReplies() {
 		state.patience = firstRepeat
 		w.end(a)
 		return
@@ -289,7 +288,6 @@ func (w *replyWaits) onLateReply(subject string, key runKey) {
 	}
 	state.noteUnsure(key)
 	state.unsure[key] = true
-	state.patience = firstRepeat
 	if a := state.attempt; a != nil && a.repeatAt != 0 && a.hasAllReplies() {
 		w.end(a)
 	}
@@ -321,9 +319,6 @@ func (w *replyWaits) expire() (wake int64) {
 // end finishes an attempt, and lets its subject go on.
 func (w *replyWaits) end(a *replyAttempt) {
 	w.uncount(a)
-	if a.state.attempt != a {
-		return
-	}
 	a.state.attempt = nil
 	if w.tracker.ParkedFor(private.Key{}, a.subject) == waitsForReply {
 		w.tracker.Park(private.Key{}, a.subject, "")

@@ -99,6 +99,7 @@ func TestAMessageThatNeverGetsAGoodReplyBecomesADeadLetter(t *testing.T) {
 	rig.Equal(t, "whether the reason has the body", strings.Contains(reason, "secret"), false)
 	skipAhead(r, 0)
 	skipAhead(r, 5*time.Second)
+	skipAhead(r, 10*time.Second) // The last attempt waits for a late reply too.
 	silent := r.Get("silent", "a")
 	rig.Equal(t, "the state", silent.State, client.StateDead)
 	rig.Contains(t, silent.Error, "no subscriber has replied")

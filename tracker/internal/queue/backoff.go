@@ -40,6 +40,10 @@ func (s *Set) Recover(q *Queue, now int64) {
 	}
 }
 
+// RequireRefusal makes it seem that a refusing queue's target has refused only once. So none of the queue's
+// messages is out of retries until the target refuses again.
+func (s *Set) RequireRefusal(q *Queue) { q.refusals.last = q.refusals.since }
+
 // ProbeAll lets every queue that is backing off try its target now.
 func (s *Set) ProbeAll(now int64) {
 	for q := range s.Refusing {

@@ -35,12 +35,6 @@ func (s *Set) Park(q *Queue, reason string) {
 	q.inLine = q.line.queues.PushBack(q)
 }
 
-// Unpark takes a queue out of its line, if it is in one. The next Reorder lists it as ready.
-func (s *Set) Unpark(q *Queue) {
-	s.leaveLine(q)
-	s.markChanged(q)
-}
-
 func (s *Set) leaveLine(q *Queue) {
 	if q.line == nil {
 		return
