@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
@@ -100,7 +102,17 @@ func (l *LostCancels) restoreAll(ctx context.Context, h *hole) (outcome string, 
 			continue
 		}
 
-		err := l.restore(ctx, record)
+		entry, err := l.Streams.Log.Message(ctx, record.Seq)
+		if err != nil {
+			return "", err
+		}
+		id, isSameMessage := idToCancel(record, entry)
+		if !isSameMessage {
+			continue
+		}
+
+		again := &nats.Msg{Subject: l.Names.Publish(record.Subject), Header: nats.Header{header.Cancel: {id}}}
+		_, err = l.JetStream.PublishMsg(ctx, again)
 		// A full log can only be emptied by the partitions, so they must not wait for this.
 		if refusal, refused := errors.AsType[*natsjs.APIError](err); refused {
 			return fmt.Sprintf("it refuses the cancels that the bucket still has (%s), so cancel again", refusal.Description), nil
@@ -113,14 +125,25 @@ func (l *LostCancels) restoreAll(ctx context.Context, h *hole) (outcome string, 
 	return fmt.Sprintf("the cancels that the bucket still had (%d) apply again, and any others are lost", restored), nil
 }
 
-// restore appends one cancel. It names the message by its sequence, so that the cancel cannot meet a message
-// that was scheduled under the same ID after the loss.
-func (l *LostCancels) restore(ctx context.Context, record cancel.Record) error {
-	id := model.DefaultID(record.Seq)
-	if _, _, isRun := model.ParseRunID(record.ID); isRun {
-		id = record.ID // The sequence would name the whole series.
+// idToCancel returns the ID by which a cancel is repeated. Where it can, it names the message by its sequence, so
+// that the cancel cannot meet a message that was scheduled under the same ID after the loss.
+//
+// entry is what the log has at the record's sequence, or the zero value if that was truncated. It is another
+// message if the server's clock went back in the power loss, so that the hole seems to begin later than it does.
+func idToCancel(record cancel.Record, entry streams.LogMessage) (id string, isSameMessage bool) {
+	bySequence := model.DefaultID(record.Seq)
+	entryID := header.Trim(header.Get(entry.Header, header.ID))
+	if entryID == "" || strings.HasPrefix(entryID, model.DefaultIDPrefix) {
+		entryID = bySequence
 	}
-	entry := &nats.Msg{Subject: l.Names.Publish(record.Subject), Header: nats.Header{header.Cancel: {id}}}
-	_, err := l.JetStream.PublishMsg(ctx, entry)
-	return err
+	if record.ID == entryID {
+		return bySequence, true
+	}
+
+	// A message from a source may have its ID in another header.
+	isUnknown := entry.Seq == 0 || entryID == bySequence && header.Has(entry.Header, header.StreamSource)
+	if seriesID, _, isRun := model.ParseRunID(record.ID); isRun {
+		return record.ID, isUnknown || seriesID == entryID // The sequence would name the whole series.
+	}
+	return bySequence, isUnknown
 }
