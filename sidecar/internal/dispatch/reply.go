@@ -170,12 +170,17 @@ func (b *batch) planReplied() {
 
 // whyNoRoom returns the reason to park a batch's subject if its group is full, and otherwise "". A repeat
 // needs no room, or subjects that never reply would keep their group full.
+//
+// The second half of the room is only for subjects that have been parked. Otherwise a subject with a backlog
+// would at once take the room that its own reply has made, and the parked subjects would never get any.
 func (w *replyWaits) whyNoRoom(b *batch) string {
 	if !b.wantsReplies() || b.messages[0].MaybeSent {
 		return ""
 	}
 	group := b.replyGroup()
-	if _, hasRoom := w.groups.room(group); hasRoom {
+	room, hasRoom := w.groups.room(group)
+	halfIsFree := room.messages > maxUnrepliedMessages/2 && room.bytes > maxUnrepliedBytes/2
+	if halfIsFree || hasRoom && b.parkedFor != "" {
 		return ""
 	}
 	if !slices.Contains(w.fullGroups, group) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,4 +49,35 @@ func TestALateReplyToTheLastAttemptCounts(t *testing.T) {
 	replyTo(t, jobs.Next(), "0")
 	r.AwaitEmpty()
 	rig.Equal(t, "the state", r.Get("jobs", "0").State, client.StateDelivered)
+}
+
+func TestASubjectThatWaitsForRoomIsNotOvertaken(t *testing.T) {
+	r := newReplyRig(t, sidecar.Config{CoreRate: -1, CoreByteRate: -1})
+	scans := r.Listen("scans.*")
+	// One message of each of these subjects fills their group.
+	const subjects = 17
+	body := strings.Repeat("x", 500_000)
+	releaseBacklog(r, "scans.*", 2*subjects, func(i int) *nats.Msg {
+		return rig.Msg("delay.scans."+strconv.Itoa(i%subjects), body, "Delayer-In:0s", byReply)
+	})
+	seen := map[string]bool{}
+	nextNew := func() *nats.Msg {
+		for {
+			if msg := scans.Next(); !seen[msg.Header.Get("Nats-Msg-Id")] {
+				seen[msg.Header.Get("Nats-Msg-Id")] = true
+				return msg
+			}
+		}
+	}
+	first := nextNew()
+	for len(seen) < subjects {
+		nextNew()
+	}
+
+	r.Publish("scans.waiting", "", "Delayer-In:0s", "Delayer-Id:a", byReply)
+	r.Await("scans.waiting", "a", "waiting, or sent on a busy machine", func(m client.Message) bool {
+		return m.Error != "" || m.State != client.StatePending
+	})
+	rig.Must(0, first.Respond(nil))(t)
+	rig.Equal(t, "the next subject", nextNew().Subject, "scans.waiting")
 }
