@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -96,6 +97,9 @@ type Dispatcher struct {
 	settles  settleQueue
 	pace     paceState
 	replies  replyWaits
+	// latePost has Config.Post until Close. The sender may keep a handler of late replies for good, and the
+	// handler must not keep the partition in memory.
+	latePost *atomic.Pointer[func(Event)]
 	// proposal is nil unless a record is on its way.
 	proposal *proposal
 	// sendingCredits counts the batches from their release until their target has answered.
@@ -111,6 +115,8 @@ type Dispatcher struct {
 func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 	ctx, stop := context.WithCancel(ctx)
 	shared.pacer.join(shared.Pace)
+	latePost := &atomic.Pointer[func(Event)]{}
+	latePost.Store(new(partition.Post))
 	return &Dispatcher{
 		shared:    shared,
 		partition: partition,
@@ -122,6 +128,7 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 		prefetch:  newPrefetcher(partition.Tracker, partition.Bodies),
 		subjects:  subjectStates{},
 		replies:   newReplyWaits(partition.Tracker, &shared.replyGroups, shared.Clock),
+		latePost:  latePost,
 	}
 }
 
@@ -162,5 +169,6 @@ func (d *Dispatcher) Close() {
 	d.stop()
 	d.share.close()
 	d.replies.close()
+	d.latePost.Store(nil)
 	d.shared.pacer.leave(d.partition.Wake)
 }

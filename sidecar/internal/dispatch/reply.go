@@ -393,12 +393,12 @@ func (d *Dispatcher) selectWithRoom() (wake int64) {
 
 // lateReplyHandler returns the function that the sender calls with a late reply to a batch's message i.
 func (d *Dispatcher) lateReplyHandler(b *batch, i int) func(took time.Duration, succeeded bool) {
-	groups, group, post := d.replies.groups, b.attempt.group, d.partition.Post
-	event, ctx := replyCameLate{subject: b.subject, key: runKeyOf(&b.messages[i])}, d.ctx
+	groups, group, latePost := d.replies.groups, b.attempt.group, d.latePost
+	event := replyCameLate{subject: b.subject, key: runKeyOf(&b.messages[i])}
 	return func(took time.Duration, succeeded bool) {
 		groups.observe(group, took, time.Now())
-		if succeeded && ctx.Err() == nil {
-			post(event)
+		if post := latePost.Load(); succeeded && post != nil {
+			(*post)(event)
 		}
 	}
 }
