@@ -19,6 +19,9 @@ import (
 const (
 	// maxRemembered bounds the subjects and the deliveries that a Lookback remembers, together.
 	maxRemembered = 250_000
+	// rememberFor is how long a Lookback keeps what it has found about subjects, after its last read of one. The
+	// backlog has usually left by then, and the Lookback itself lasts for as long as its partition is owned.
+	rememberFor = 10 * time.Minute
 	// unsearchableTTL is how long a Lookback leaves a stream alone after its requests were denied or
 	// got no answer. Each further request would only hold up a batch.
 	unsearchableTTL = time.Minute
@@ -45,6 +48,8 @@ type Lookback struct {
 	subjects map[string]*findings
 	// remembered counts what has been put in subjects.
 	remembered int
+	// forgetter empties subjects. It is nil until a subject has been read.
+	forgetter *time.Timer
 	// silentSince has the streams that did not answer, and under "" a lookup that failed.
 	silentSince map[string]time.Time
 }
@@ -205,7 +210,7 @@ func (l *Lookback) scan(scanner *scanner, s *survey, first streams.SortKey, f *f
 	for next := f.unread; err == nil && next < end; {
 		var msg follow.StoredMessage
 		msg, err = scanner.read(follow.Query{NextOn: scanner.filter, Seq: next})
-		if msg.Seq == 0 {
+		if msg.Seq == 0 || msg.Seq >= end {
 			break
 		}
 		next = msg.Seq + 1
@@ -237,11 +242,26 @@ func (l *Lookback) remember(subject string, f *findings) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.remembered >= maxRemembered {
-		clear(l.subjects)
-		l.remembered = 0
+		l.forget()
 	}
 	l.subjects[subject] = f
 	l.remembered += 1 + len(f.stored)
+
+	if l.forgetter != nil {
+		l.forgetter.Reset(rememberFor)
+		return
+	}
+	l.forgetter = time.AfterFunc(rememberFor, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.forget()
+	})
+}
+
+// forget drops what was found about subjects. The caller holds l.mu.
+func (l *Lookback) forget() {
+	l.subjects = map[string]*findings{}
+	l.remembered = 0
 }
 
 // surveyOnce returns a stream's survey, which it makes if there is none yet.
