@@ -94,15 +94,18 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 	}
 
 	storedAt := p.shared.Clock.Shift(m.Time)
-	if record.Claim != nil {
-		_, _, claimedAt := p.tracker.Owner()
-		p.takeover = dispatch.Takeover{PreviousClaim: claimedAt, PreviousRecord: p.lastRecordAt, Claim: storedAt}
+	_, epochBefore, claimedBefore := p.tracker.Owner()
+	effects := p.tracker.ApplyRecord(m.Seq, storedAt, record)
+	// A claim that only amends the settings, or that is ignored, changes no owner.
+	_, epoch, _ := p.tracker.Owner()
+	takenOver := epoch != epochBefore
+	if takenOver {
+		p.takeover = dispatch.Takeover{PreviousClaim: claimedBefore, PreviousRecord: p.lastRecordAt, Claim: storedAt}
 	}
 	p.lastRecordAt = storedAt
 
-	effects := p.tracker.ApplyRecord(m.Seq, storedAt, record)
 	p.bodies.ApplyEffects(m.Time, effects)
-	p.onRecord(record, effects.Released)
+	p.onRecord(record, takenOver, effects.Released)
 	p.publishResults(effects)
 	return nil
 }

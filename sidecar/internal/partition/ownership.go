@@ -79,7 +79,8 @@ func (p *Partition) amendClaim() {
 }
 
 // onRecord acts on a record that the tracker has just applied, and the messages that it released.
-func (p *Partition) onRecord(record *model.Record, released []model.Message) {
+// takenOver is set if the record began a new epoch.
+func (p *Partition) onRecord(record *model.Record, takenOver bool, released []model.Message) {
 	p.records.onRecordRead()
 	claim, epoch, _ := p.tracker.Owner()
 	claimIsOurs := claim.Owner == p.shared.Claim().Owner
@@ -92,7 +93,7 @@ func (p *Partition) onRecord(record *model.Record, released []model.Message) {
 		p.stopOwning()
 	case (current == claiming || current == withdrawn) && claimIsOurs && epoch == p.claimedEpoch:
 		p.becomeOwner(epoch)
-	case current == claiming && record.Claim != nil && !claimIsOurs:
+	case current == claiming && takenOver && !claimIsOurs:
 		// Another instance claimed the partition after it was granted to this one. The assignment may
 		// have changed without this instance hearing of it, so it gives the partition up.
 		p.stopOwning()
