@@ -112,6 +112,7 @@ func (u *upgrade) onWait(reason assignment.Wait) {
 	for _, heartbeat := range reason.For {
 		older = append(older, fmt.Sprintf("%s on %s", problem.Line(heartbeat.ID, 40), problem.Line(heartbeat.Host, 80)))
 	}
+	// The doctor knows this problem by the words "while instances of an older version run".
 	text := fmt.Sprintf("it owns no partitions while instances of an older version run (%s); "+
 		"stop those, and the deployment moves to format level %d", strings.Join(older, ", "), level.Current)
 	if previous := u.instance.waiting.Set(text); previous != text {

@@ -137,8 +137,8 @@ func (k *Keeper) adopt(values *Values, others []string) {
 		k.problem.Clear()
 		return
 	}
-	text := fmt.Sprintf("it was started with %s, but goes by the deployment's %s, because other instances (%s) disagree; "+
-		"give every instance the same flags, and they take effect",
+	text := fmt.Sprintf("it was started with %s, but the deployment runs with %s, because other instances (%s) disagree; "+
+		"give every instance the same flags, because this one's take effect as soon as those stop, even for a restart",
 		own.differencesFrom(values), values.differencesFrom(own), strings.Join(others, ", "))
 	if previous := k.problem.Set(text); previous == "" {
 		k.config.Logger.Warn("this instance's flags are not in force", "reason", text)

@@ -36,7 +36,7 @@ func TestAnInstanceWithOtherFlagsGoesByTheDeploymentsSettings(t *testing.T) {
 	})
 	r.AwaitPartitionCounts(8, 8)
 	awaitOneProblem(r, `it was started with --allow-targets "mail.>", --retry-for 1ms, --history 1s, --index-limit 1000, `+
-		`but goes by the deployment's no --allow-targets, --retry-for 24h0m0s, --history 1h0m0s, --index-limit 2147483648`)
+		`but the deployment runs with no --allow-targets, --retry-for 24h0m0s, --history 1h0m0s, --index-limit 2147483648`)
 
 	// Each of the second instance's flags would dead-letter or forget some of these messages.
 	for i := range everyPartition {
