@@ -162,7 +162,7 @@ func TestEachStreamAndBucketOfANewerFormatIsRefusedByNameAndLeftUntouched(t *tes
 		setFormat := func(format string) {
 			r.Edit(name, func(c *natsjs.StreamConfig) { c.Metadata = map[string]string{"delayer.format": format} })
 		}
-		setFormat("2")
+		setFormat("3")
 		before := r.State(name).LastSeq
 		var refusal string
 		if name == "KV_DELAYER_GROUPS" {
@@ -170,7 +170,7 @@ func TestEachStreamAndBucketOfANewerFormatIsRefusedByNameAndLeftUntouched(t *tes
 		} else {
 			refusal = failureOf(r, sidecar.Config{})
 		}
-		rig.Contains(t, refusal, name+" has format 2", "upgrade delayer")
+		rig.Contains(t, refusal, name+" has format 3", "upgrade delayer")
 		rig.Equal(t, "the last sequence of "+name, r.State(name).LastSeq, before)
 		setFormat("1")
 	}
