@@ -90,7 +90,7 @@ func (b *blockCall[Request, Reply]) useBucket(ctx context.Context, limit time.Du
 	isOwn := func(err error) bool { return isDenial(err) && strings.Contains(err.Error(), c.names.CancelBucket()) }
 	var storeErr error
 	err := unlessDeniedAs(ctx, c.conn, isOwn, limit, func(ctx context.Context) error {
-		reply, storeErr = b.direct(ctx, blockstore.New(c.js, c.names))
+		reply, storeErr = b.direct(ctx, c.blocks)
 		return storeErr
 	})
 	// A denial must not hide that a block was stored before it.
@@ -110,7 +110,7 @@ func (b *blockCall[Request, Reply]) failure(apiSubject string, askErr, directErr
 	isMissing := errors.Is(directErr, natsjs.ErrNoStreamResponse) || errors.Is(directErr, natsjs.ErrStreamNotFound)
 	if isMissing && errors.Is(askErr, nats.ErrNoResponders) {
 		return fmt.Errorf(`%w: bucket %s is missing or has no leader; run "delayer serve" once to create it, `+
-			"or check the name (%w)", ErrUnavailable, b.client.names.CancelBucket(), directErr)
+			"or check the name and the JetStream domain (%w)", ErrUnavailable, b.client.names.CancelBucket(), directErr)
 	}
 	return fmt.Errorf("%w: no sidecar carried out the request on %s (%w), nor could the client: %w",
 		ErrUnavailable, apiSubject, askErr, directErr)

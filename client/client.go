@@ -10,6 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
@@ -42,6 +44,8 @@ type Client struct {
 	conn  *nats.Conn
 	js    natsjs.JetStream
 	names names.Deployment
+	// blocks is for when no sidecar carries out a request about blocks.
+	blocks blockstore.Store
 	// expectLog makes the broker refuse a publish that would land in another deployment's log,
 	// which happens if the client has the right name but the wrong prefix.
 	expectLog natsjs.PublishOpt
@@ -57,8 +61,10 @@ type Client struct {
 type Option func(*settings)
 
 type settings struct {
-	name   string
-	prefix string
+	name        string
+	prefix      string
+	jsDomain    string
+	jsAPIPrefix string
 }
 
 // WithName selects the deployment whose sidecar was started with this --name. The client then
@@ -73,6 +79,17 @@ func WithPrefix(prefix string) Option {
 	return func(s *settings) { s.prefix = prefix }
 }
 
+// WithJSDomain names the JetStream domain that has the deployment, if that is not the connection's own.
+// Only the calls about blocks need it, and only when no sidecar answers.
+func WithJSDomain(domain string) Option {
+	return func(s *settings) { s.jsDomain = domain }
+}
+
+// WithJSAPIPrefix is like [WithJSDomain], for a JetStream behind an API prefix. Give at most one of the two.
+func WithJSAPIPrefix(prefix string) Option {
+	return func(s *settings) { s.jsAPIPrefix = prefix }
+}
+
 // New returns a client that uses the connection. It does not contact the server. The client has
 // nothing to close: close the connection when you are done with it.
 func New(conn *nats.Conn, options ...Option) (*Client, error) {
@@ -84,6 +101,14 @@ func New(conn *nats.Conn, options ...Option) (*Client, error) {
 		option(&s)
 	}
 	deployment, err := names.New(s.name, s.prefix)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	if s.jsDomain != "" && s.jsAPIPrefix != "" {
+		return nil, invalid(fmt.Errorf("both a JetStream domain, %q, and an API prefix, %q, are given; keep one",
+			s.jsDomain, s.jsAPIPrefix))
+	}
+	bucketJS, err := provision.JetStream(conn, s.jsDomain, s.jsAPIPrefix)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -102,6 +127,7 @@ func New(conn *nats.Conn, options ...Option) (*Client, error) {
 		conn:      conn,
 		js:        js,
 		names:     deployment,
+		blocks:    blockstore.New(bucketJS, deployment),
 		expectLog: natsjs.WithExpectStream(expectedStream),
 	}, nil
 }

@@ -56,7 +56,11 @@ func Use(ctx context.Context, config Config, run func(context.Context, *Deployme
 		return err
 	}
 	defer d.Conn.Close()
-	d.Client, err = client.New(d.Conn.Conn, client.WithName(config.Name), client.WithPrefix(config.Prefix))
+	jetStream := client.WithJSAPIPrefix(d.Conn.JSAPIPrefix)
+	if d.Conn.JSDomain != "" {
+		jetStream = client.WithJSDomain(d.Conn.JSDomain)
+	}
+	d.Client, err = client.New(d.Conn.Conn, client.WithName(config.Name), client.WithPrefix(config.Prefix), jetStream)
 	if err != nil {
 		return err
 	}
