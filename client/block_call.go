@@ -107,6 +107,9 @@ func (b *blockCall[Request, Reply]) failure(apiSubject string, askErr, directErr
 			return callError(apiSubject, err)
 		}
 	}
+	if isDenial(askErr) && isDenial(directErr) {
+		return fmt.Errorf("this login may not make the request, nor use the bucket itself: %w", askErr)
+	}
 	isMissing := errors.Is(directErr, natsjs.ErrNoStreamResponse) || errors.Is(directErr, natsjs.ErrStreamNotFound)
 	if isMissing && errors.Is(askErr, nats.ErrNoResponders) {
 		return fmt.Errorf(`%w: bucket %s is missing or has no leader; run "delayer serve" once to create it, `+

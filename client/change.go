@@ -237,6 +237,10 @@ func (ch *change[Request]) failure(cause error) error {
 	if ch.inDoubt {
 		return fmt.Errorf("it is not known whether the %s was stored; if it was, it will be applied: %w", ch.verb, cause)
 	}
+	if isDenial(cause) && isDenial(ch.checkErr) {
+		return fmt.Errorf("the %s was not stored, because this login may use neither the log nor the API: %w",
+			ch.verb, ch.checkErr)
+	}
 	if isDenial(cause) && ch.checkErr != nil {
 		return fmt.Errorf("%w: the %s was not stored: %w; no sidecar took it on %s either (%w)",
 			ErrUnavailable, ch.verb, cause, ch.apiSubject, ch.checkErr)

@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/nats-delayer/delayer/client"
@@ -67,6 +69,10 @@ func (c *cancelCommand) run(ctx context.Context, d *remote.Deployment, p printer
 	defer stop()
 	if tag := c.change.selection.Tag; tag != "" {
 		result, err := d.Client.CancelTag(ctx, target, tag, options...)
+		if target == "" && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrNoResponders)) {
+			return fmt.Errorf(`%w; a cancel on all subjects needs a sidecar, so it may not be stored, `+
+				`but "delayer block --tag" works without one`, err)
+		}
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -81,4 +84,25 @@ func TestATokensResultIsGivenOnlyOnTheSubjectOfItsChange(t *testing.T) {
 		// The log drops this one for its token, so it cancels nothing.
 		rig.Contains(t, request(r, "delayer.api.cancel.mine", `{`+fields+`}`), `"result":"not_found"`)
 	}
+}
+
+func TestALoginThatIsDeniedEveryWayIsToldSo(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, func(o *server.Options) {
+		denied := &server.Permissions{Publish: &server.SubjectPermission{Allow: []string{"other"}}}
+		o.Users = []*server.User{{Username: "admin", Password: "p"}, {Username: "none", Password: "p", Permissions: denied}}
+	}, asAdmin)
+	none := rig.Must(client.New(r.Connect(r.URL, nats.UserInfo("none", "p"))))(t)
+	_, blockErr := none.BlockTag(r.Ctx(), "t")
+	_, cancelErr := none.Cancel(r.Ctx(), "a", "x")
+	for _, err := range []error{blockErr, cancelErr} {
+		isPlain := errors.Is(err, nats.ErrPermissionViolation) && !errors.Is(err, client.ErrUnavailable)
+		rig.Equal(t, fmt.Sprint("a plain denial in ", err), isPlain, true)
+	}
+}
+
+func TestACancelOnAllSubjectsSaysThatItNeedsASidecar(t *testing.T) {
+	r := bare(t)
+	r.Listen("delayer.>")
+	rig.Contains(t, r.CLI(1, "cancel", "--tag", "t", "--timeout", "1s"), "may not be stored", "delayer block --tag")
 }
