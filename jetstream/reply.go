@@ -3,6 +3,7 @@ package jetstream
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ import (
 
 const (
 	// replyTimeout is how long such a message stays in flight. It is short, because a cancel of the message
-	// and a handover of its partition wait for the outcome. A later reply goes to OnLateReply.
+	// and a handover of its partition wait for the outcome. A later reply goes to OnReply.
 	replyTimeout = 2 * time.Second
 	// maxLateBatches is how many batches can still get a late reply. Past it, the oldest is forgotten.
 	maxLateBatches = 1 << 16
@@ -36,12 +37,15 @@ func (s *Sender) onSubscriberReply(b *batch, i int, reply *nats.Msg) {
 		s.complete(b, i, model.Refused, faultNoResponders)
 		return
 	}
-	failure, isAnswer := classifySubscriberReply(reply)
+	answer, isAnswer := classifySubscriberReply(reply)
 	switch {
 	case !isAnswer:
-	case failure != nil:
+	case answer.Failure != nil:
+		if answer.Final {
+			b.messages[i].OnReply(answer, time.Since(b.lastHeard))
+		}
 		// The subscriber has seen the message, so a cancel must not be told that it never arrived.
-		s.complete(b, i, model.Unsure, failure)
+		s.complete(b, i, model.Unsure, answer.Failure)
 	case b.settles[i].Outcome == model.Unsure:
 		// One subscriber has failed, but another has succeeded.
 		b.settles[i].Outcome = model.Accepted
@@ -51,23 +55,34 @@ func (s *Sender) onSubscriberReply(b *batch, i int, reply *nats.Msg) {
 	}
 }
 
-// classifySubscriberReply returns the failure that a subscriber's reply reports, or nil if it reports
-// success. isAnswer is false for a stream's acknowledgement, and for a note that work is in progress.
-func classifySubscriberReply(reply *nats.Msg) (failure *model.Fault, isAnswer bool) {
+// classifySubscriberReply returns what a subscriber's reply says. isAnswer is false for a stream's
+// acknowledgement, and for a note that work is in progress.
+func classifySubscriberReply(reply *nats.Msg) (_ streams.Reply, isAnswer bool) {
 	if isFromStream(reply.Data) || string(reply.Data) == "+WPI" {
-		return nil, false
+		return streams.Reply{}, false
 	}
 	code, hasCode := findHeader(reply.Header, micro.ErrorCodeHeader)
 	_, hasError := findHeader(reply.Header, micro.ErrorHeader)
 	isUnavailable := len(reply.Data) == 0 && reply.Header.Get("Status") == "503"
 	if !hasCode && !hasError && !isUnavailable && !bytes.HasPrefix(reply.Data, []byte("-NAK")) {
-		return nil, true
+		return streams.Reply{Final: true}, true
 	}
 	// The error's text may quote the body, so the reason has only a numeric code.
-	if number, err := strconv.ParseUint(strings.TrimSpace(code), 10, 16); err == nil {
-		return undeliverable("a subscriber replied with the error code " + strconv.FormatUint(number, 10)), true
+	number, err := strconv.ParseUint(strings.TrimSpace(code), 10, 16)
+	if err != nil {
+		return streams.Reply{Failure: undeliverable("a subscriber replied with an error")}, true
 	}
-	return undeliverable("a subscriber replied with an error"), true
+	reason := "a subscriber replied with the error code " + strconv.FormatUint(number, 10)
+	if !blamesTheMessage(number) {
+		return streams.Reply{Failure: undeliverable(reason)}, true
+	}
+	reason += ", which is final; fix the message or the subscriber, then retry the dead letter"
+	return streams.Reply{Final: true, Failure: undeliverable(reason)}, true
+}
+
+// blamesTheMessage reports whether an error code says, as in HTTP, that another attempt would fail too.
+func blamesTheMessage(code uint64) bool {
+	return code/100 == 4 && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests
 }
 
 // findHeader returns a header's first value, whatever the letter case of its name.
@@ -127,8 +142,8 @@ func (l *lateBatches) onReply(batchID uint64, i int, reply *nats.Msg) (known boo
 	if !known || i >= len(b.messages) || !b.messages[i].Route.Replied || isNoResponders(reply) {
 		return known
 	}
-	if failure, isAnswer := classifySubscriberReply(reply); isAnswer {
-		b.messages[i].OnLateReply(time.Since(b.sent), failure == nil)
+	if answer, isAnswer := classifySubscriberReply(reply); isAnswer {
+		b.messages[i].OnReply(answer, time.Since(b.sent))
 	}
 	return true
 }

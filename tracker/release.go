@@ -64,6 +64,10 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 	case p.outOfRetries(row):
 		p.giveUp(row)
 	case verdict == model.DeadLetter:
+		if row.wasShownToSubscriber() {
+			// The subscriber has turned down this message, which is no reason for the next one to back off.
+			p.queues.Recover(row.queue, p.now)
+		}
 		p.deadLetter(row, release.Fault)
 	case verdict == model.Filter && !row.MaybeSent:
 		p.endRun(row, model.Filtered, p.now)
@@ -159,10 +163,15 @@ func (p *Partition) outOfRetries(row *liveRow) bool {
 // good reply, the fault may lie with this message alone. So the next message gets an attempt of its own.
 func (p *Partition) giveUp(row *liveRow) {
 	fault := p.undeliverableFault(row)
-	if header.Mode(row.Mode) == header.Reply && row.MaybeSent {
+	if row.wasShownToSubscriber() {
 		p.queues.RequireRefusal(row.queue)
 	}
 	p.deadLetter(row, fault)
+}
+
+// wasShownToSubscriber reports whether the message needs a reply, and a subscriber may have seen it.
+func (r *liveRow) wasShownToSubscriber() bool {
+	return header.Mode(r.Mode) == header.Reply && r.MaybeSent
 }
 
 // keptFailingFault explains why a message is dead-lettered after a processor has failed on it for RetryFor.

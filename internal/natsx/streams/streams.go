@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 var (
@@ -102,10 +104,17 @@ type Outgoing struct {
 	// Seq is the message's sequence in the log.
 	Seq   uint64
 	Route Route
-	// OnLateReply is set if the route is Replied. It is called for a reply that comes after the message
-	// has got the outcome Unsure, with how long the reply took, and whether it was free of error headers.
-	// It may be called on any goroutine, and must not block.
-	OnLateReply func(took time.Duration, succeeded bool)
+	// OnReply is set if the route is Replied. It is called for a reply that the outcome Unsure does not tell
+	// of: a late reply, or a final failure. It may be called on any goroutine, and must not block.
+	OnReply func(reply Reply, took time.Duration)
+}
+
+// Reply is what a subscriber's reply says. The zero value asks for another attempt.
+type Reply struct {
+	// Final is set if the message is not to be sent again.
+	Final bool
+	// Failure is nil if the subscriber has handled the message.
+	Failure *model.Fault
 }
 
 // SearchResult says which of some possibly sent messages a target stream has already stored.

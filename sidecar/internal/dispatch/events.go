@@ -1,6 +1,9 @@
 package dispatch
 
-import "github.com/nats-delayer/delayer/internal/wire/model"
+import (
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
 
 // Event is the result of work that a dispatcher had to wait for. Another goroutine posts it to the
 // partition, whose goroutine gives it to Handle.
@@ -18,10 +21,11 @@ type (
 		batch   *batch
 		settles []model.Settle
 	}
-	// replyCameLate says that a subscriber has replied to a message that was settled as Unsure.
-	replyCameLate struct {
+	// finalReplyCame says that a subscriber wants no further attempt at a message whose outcome is Unsure.
+	finalReplyCame struct {
 		subject string
 		key     runKey
+		reply   streams.Reply
 	}
 )
 
@@ -29,7 +33,7 @@ func (batchPrepared) isEvent()   {}
 func (barrierPassed) isEvent()   {}
 func (blocksConfirmed) isEvent() {}
 func (batchSent) isEvent()       {}
-func (replyCameLate) isEvent()   {}
+func (finalReplyCame) isEvent()  {}
 
 // Handle acts on an event. Call Step afterwards.
 func (d *Dispatcher) Handle(event Event) {
@@ -43,7 +47,7 @@ func (d *Dispatcher) Handle(event Event) {
 		d.batches.moveAll(atBarrier, checked)
 	case batchSent:
 		d.onSent(e.batch, e.settles)
-	case replyCameLate:
-		d.replies.onLateReply(e.subject, e.key)
+	case finalReplyCame:
+		d.replies.onFinalReply(e.subject, e.key, e.reply)
 	}
 }

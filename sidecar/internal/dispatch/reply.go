@@ -23,7 +23,7 @@ import (
 //
 // The sender soon gives up on a reply, and the message is settled as Unsure. But the subject stays parked
 // for longer, because the subscriber may only be slow. If the reply then comes, the message's next release
-// ends it as delivered, without sending it.
+// ends it as delivered, without sending it. A reply with a final failure makes it a dead letter in the same way.
 
 const (
 	// waitsForReply is the reason for which a subject is parked during an attempt.
@@ -86,8 +86,8 @@ type replySubject struct {
 	// message waits for its replies.
 	first    runKey
 	patience time.Duration
-	// unsure has the messages that were settled as Unsure. The value is true once a reply has come.
-	unsure map[runKey]bool
+	// unsure has the messages that were settled as Unsure. The value is zero until a final reply has come.
+	unsure map[runKey]streams.Reply
 	// attempt is nil unless an attempt is under way.
 	attempt *replyAttempt
 }
@@ -143,7 +143,7 @@ func newReplyWaits(t *tracker.Partition, groups *replyGroups, clock *brokerclock
 }
 
 // trim returns those of a subject's first due messages that can share a batch: messages that need no
-// reply, one attempt, or messages whose late reply has come. It reports whether they are the last kind.
+// reply, one attempt, or messages whose final reply has come. It reports whether they are the last kind.
 func (w *replyWaits) trim(due model.SubjectBatch) (messages []model.Message, replied bool) {
 	messages = due.Messages
 	if !slices.ContainsFunc(messages, needsReply) {
@@ -151,20 +151,24 @@ func (w *replyWaits) trim(due model.SubjectBatch) (messages []model.Message, rep
 	}
 	state := cmp.Or(w.subjects[due.Subject], &replySubject{limit: 1})
 	isAttempt := needsReply(messages[0])
-	replied = isAttempt && state.unsure[runKeyOf(&messages[0])]
+	replied = isAttempt && state.unsure[runKeyOf(&messages[0])].Final
 	for i, m := range messages {
 		isFull := isAttempt && !replied && !due.Expired && i == state.limit
-		if isFull || needsReply(m) != isAttempt || isAttempt && state.unsure[runKeyOf(&m)] != replied {
+		if isFull || needsReply(m) != isAttempt || isAttempt && state.unsure[runKeyOf(&m)].Final != replied {
 			return messages[:i], replied
 		}
 	}
 	return messages, replied
 }
 
-// planReplied plans a batch whose messages have all had a late reply.
-func (b *batch) planReplied() {
+// planReplied plans a batch whose messages have all had a final reply.
+func (w *replyWaits) planReplied(b *batch) {
 	for i := range b.plans {
-		b.plans[i] = plan{verdict: model.Found, until: b.messages[i].Due}
+		if failure := w.subjects[b.subject].unsure[runKeyOf(&b.messages[i])].Failure; failure != nil {
+			b.plans[i] = plan{verdict: model.DeadLetter, fault: failure}
+		} else {
+			b.planFound(i)
+		}
 	}
 }
 
@@ -201,7 +205,7 @@ func (w *replyWaits) begin(b *batch) {
 		state.first = first
 		state.patience = firstRepeat
 	}
-	maps.DeleteFunc(state.unsure, func(key runKey, _ bool) bool { return !w.isPending(b.subject, key) })
+	maps.DeleteFunc(state.unsure, func(key runKey, _ streams.Reply) bool { return !w.isPending(b.subject, key) })
 
 	b.attempt = &replyAttempt{subject: b.subject, state: state, group: b.replyGroup()}
 	state.attempt = b.attempt
@@ -262,10 +266,10 @@ func (w *replyWaits) onSent(b *batch, settles []model.Settle) {
 // noteUnsure remembers that a message may still get a reply. An earlier attempt may have got one already.
 func (s *replySubject) noteUnsure(key runKey) {
 	if s.unsure == nil {
-		s.unsure = map[runKey]bool{}
+		s.unsure = map[runKey]streams.Reply{}
 	}
-	if !s.unsure[key] {
-		s.unsure[key] = false
+	if !s.unsure[key].Final {
+		s.unsure[key] = streams.Reply{}
 	}
 }
 
@@ -282,17 +286,20 @@ func (s *replySubject) resize(last *replyAttempt, took time.Duration) {
 }
 
 func (a *replyAttempt) hasAllReplies() bool {
-	return !slices.ContainsFunc(a.silent, func(key runKey) bool { return !a.state.unsure[key] })
+	return !slices.ContainsFunc(a.silent, func(key runKey) bool { return !a.state.unsure[key].Final })
 }
 
-// onLateReply takes a successful reply that came after its message was settled as Unsure.
-func (w *replyWaits) onLateReply(subject string, key runKey) {
+// onFinalReply takes a final reply to a message that is settled as Unsure, or is about to be. If several
+// subscribers reply, a success wins.
+func (w *replyWaits) onFinalReply(subject string, key runKey, reply streams.Reply) {
 	state := w.subjects[subject]
 	if state == nil || !w.isPending(subject, key) {
 		return
 	}
 	state.noteUnsure(key)
-	state.unsure[key] = true
+	if !state.unsure[key].Final || reply.Failure == nil {
+		state.unsure[key] = reply
+	}
 	if a := state.attempt; a != nil && a.repeatAt != 0 && a.hasAllReplies() {
 		w.end(a)
 	}
@@ -391,14 +398,14 @@ func (d *Dispatcher) selectWithRoom() (wake int64) {
 	return now + int64(roomPoll)
 }
 
-// lateReplyHandler returns the function that the sender calls with a late reply to a batch's message i.
-func (d *Dispatcher) lateReplyHandler(b *batch, i int) func(took time.Duration, succeeded bool) {
+// replyHandler returns the streams.Outgoing.OnReply of a batch's message i.
+func (d *Dispatcher) replyHandler(b *batch, i int) func(reply streams.Reply, took time.Duration) {
 	groups, group, latePost := d.replies.groups, b.attempt.group, d.latePost
-	event := replyCameLate{subject: b.subject, key: runKeyOf(&b.messages[i])}
-	return func(took time.Duration, succeeded bool) {
+	subject, key := b.subject, runKeyOf(&b.messages[i])
+	return func(reply streams.Reply, took time.Duration) {
 		groups.observe(group, took, time.Now())
-		if post := latePost.Load(); succeeded && post != nil {
-			(*post)(event)
+		if post := latePost.Load(); reply.Final && post != nil {
+			(*post)(finalReplyCame{subject: subject, key: key, reply: reply})
 		}
 	}
 }

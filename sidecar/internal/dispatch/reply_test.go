@@ -6,6 +6,7 @@ import (
 	"time"
 	"weak"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
@@ -18,12 +19,12 @@ func TestAHandlerOfLateRepliesDoesNotKeepAClosedPartitionInMemory(t *testing.T) 
 	partition := tracker.NewPartition(model.TrackerConfig{})
 	inMemory := weak.Make(partition)
 	d := New(t.Context(), shared, Config{Tracker: partition, Post: func(Event) { runtime.KeepAlive(partition) }})
-	handler := d.lateReplyHandler(&batch{messages: make([]model.Message, 1), attempt: &replyAttempt{}}, 0)
+	handler := d.replyHandler(&batch{messages: make([]model.Message, 1), attempt: &replyAttempt{}}, 0)
 	d.Close()
 
 	runtime.GC()
 	if inMemory.Value() != nil {
 		t.Error("the partition is still in memory")
 	}
-	handler(time.Second, true)
+	handler(streams.Reply{Final: true}, time.Second)
 }

@@ -104,7 +104,7 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation, parked
 		r.credits += b.credits
 		d.busy[b.subject] = true
 		if replied {
-			b.planReplied()
+			d.replies.planReplied(b)
 			d.admit(b)
 			continue
 		}

@@ -19,7 +19,7 @@ func (d *Dispatcher) sendReleased() {
 		for i := range outgoing {
 			outgoing[i] = streams.Outgoing{Seq: b.messages[i].Seq, Route: b.plans[i].route}
 			if outgoing[i].Route.Replied {
-				outgoing[i].OnLateReply = d.lateReplyHandler(b, i)
+				outgoing[i].OnReply = d.replyHandler(b, i)
 			}
 		}
 		builder := newDeliveryBuilder(d.shared.Names, b)

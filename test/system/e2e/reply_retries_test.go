@@ -81,3 +81,38 @@ func TestASubjectThatWaitsForRoomIsNotOvertaken(t *testing.T) {
 	rig.Must(0, first.Respond(nil))(t)
 	rig.Equal(t, "the next subject", nextNew().Subject, "scans.waiting")
 }
+
+func TestAReplyThatBlamesTheMessageMakesItADeadLetterAtOnce(t *testing.T) {
+	r := newReplyRig(t, sidecar.Config{})
+	jobs := r.Listen("jobs")
+	badRequest := func() *nats.Msg { return rig.Msg("", "", "Nats-Service-Error:secret", "Nats-Service-Error-Code:400") }
+	// If each of these lengthened the subject's backoff, they would take many minutes.
+	const count = 70
+	releaseBacklog(r, "jobs", count+1, jobByReply)
+	slow := jobs.Next()
+	skipAhead(r, 0)
+	rig.Must(0, slow.RespondMsg(badRequest()))(t)
+	msg := jobs.Next()
+	for ; string(msg.Data) != strconv.Itoa(count); msg = jobs.Next() {
+		rig.Must(0, msg.RespondMsg(badRequest()))(t)
+	}
+	rig.Must(0, msg.Respond(nil))(t)
+
+	ended := awaitNothingPending(r).Ended
+	rig.Equal(t, "delivered and dead", [2]int{int(ended["delivered"]), int(ended["dead"])}, [2]int{1, count})
+	for _, id := range []string{"0", "1"} {
+		rig.Contains(t, r.Get("jobs", id).Error, "error code 400, which is final")
+		rig.Equal(t, "the result of a cancel", r.Cancel("jobs", id), client.TooLate)
+	}
+}
+
+func TestAReplyThatBlamesOneRunLeavesItsSeries(t *testing.T) {
+	r := newReplyRig(t, sidecar.Config{})
+	jobs := r.Listen("jobs")
+	r.Publish("jobs", "a", "Delayer-Cron:@every 1h", "Delayer-Id:a", byReply)
+	skipAhead(r, 0)
+	skipAhead(r, time.Hour)
+	rig.Must(0, jobs.Next().RespondMsg(rig.Msg("", "", "Nats-Service-Error-Code:404")))(t)
+	r.Watch(deadStream).Expect("a")
+	r.AwaitState("jobs", "a", client.StatePending)
+}

@@ -75,6 +75,7 @@ func TestAReplyWithAnErrorAsksForAnotherAttempt(t *testing.T) {
 	for _, failure := range []*nats.Msg{
 		rig.Msg("", "", "Nats-Service-Error:cannot parse a", "Nats-Service-Error-Code:500"),
 		rig.Msg("", "", "nats-service-error:busy"),
+		rig.Msg("", "", "Nats-Service-Error-Code:429"),
 		rig.Msg("", "-NAK"),
 	} {
 		rig.Must(0, jobs.Next().RespondMsg(failure))(t)
@@ -89,13 +90,13 @@ func TestAMessageThatNeverGetsAGoodReplyBecomesADeadLetter(t *testing.T) {
 	r := newReplyRig(t, sidecar.Config{RetryFor: time.Second})
 	r.Listen("silent")
 	rig.Must(r.Conn.Subscribe("failing", func(msg *nats.Msg) {
-		_ = msg.RespondMsg(rig.Msg("", "", "Nats-Service-Error:cannot parse "+string(msg.Data), "Nats-Service-Error-Code:422"))
+		_ = msg.RespondMsg(rig.Msg("", "", "Nats-Service-Error:cannot parse "+string(msg.Data), "Nats-Service-Error-Code:502"))
 	}))(t)
 	r.Publish("silent", "a", "Delayer-In:0s", "Delayer-Id:a", byReply)
 	r.Publish("failing", "secret", "Delayer-In:0s", "Delayer-Id:b", byReply)
 
 	reason := r.AwaitState("failing", "b", client.StateDead).Error
-	rig.Contains(t, reason, "error code 422")
+	rig.Contains(t, reason, "error code 502")
 	rig.Equal(t, "whether the reason has the body", strings.Contains(reason, "secret"), false)
 	skipAhead(r, 0)
 	skipAhead(r, 5*time.Second)
