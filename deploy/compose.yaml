@@ -4,9 +4,9 @@ name: delayer
 services:
   nats:
     image: nats:2.15
-    command: ["--config", "/etc/nats/delayer.conf", "--store_dir", "/data"]
+    command: ["--config", "/etc/nats/delayer.conf"]
     ports: ["127.0.0.1:4222:4222"]
-    volumes: ["jetstream:/data", "./nats-server.conf:/etc/nats/delayer.conf:ro,z"]
+    volumes: ["jetstream:/data", "./compose-nats.conf:/etc/nats/delayer.conf:ro,z"]
     restart: unless-stopped
 
   delayer:
