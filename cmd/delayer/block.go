@@ -220,7 +220,7 @@ func (c *blockLsCommand) run(ctx context.Context, d *remote.Deployment, p printe
 
 func untilText(expires time.Time) string {
 	if expires.IsZero() {
-		return "lifted"
+		return "no end"
 	}
 	return display.Time(expires)
 }

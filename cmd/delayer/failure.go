@@ -92,6 +92,8 @@ func describeFailure(err error) *api.Error {
 	switch {
 	case errors.Is(err, client.ErrUnconfirmed):
 		return &api.Error{Code: "unconfirmed", Text: text}
+	case errors.Is(err, errNoDueTime):
+		return &api.Error{Code: problem.NoSchedule, Text: text}
 	case errors.Is(err, remote.ErrInterrupted):
 		return &api.Error{Code: "interrupted", Text: text}
 	case errors.Is(err, context.DeadlineExceeded):
