@@ -112,6 +112,7 @@ func ViaCore() ScheduleOption {
 // ViaReply makes the message count as delivered only when a core subscriber has replied to it, as
 // with [nats.Msg.Respond]. Until then the message is sent again, with the same Nats-Msg-Id. A reply
 // with a Nats-Service-Error or Nats-Service-Error-Code header asks for another attempt.
+// But a code from 400 to 499, other than 408 and 429, makes the message a dead letter at once.
 func ViaReply() ScheduleOption {
 	return setHeader(header.Delivery, "reply")
 }

@@ -170,6 +170,7 @@ func TestARequestDuringTheSwitchWaitsForIt(t *testing.T) {
 		subs := rig.Must(r.Server.Subsz(options))(t).Subs
 		return len(subs) == 1 && subs[0].Subject == "delayer.api.>"
 	})
+	requireLevelOne(r)
 	replies := r.Listen("replies")
 	rig.Must(0, r.Conn.PublishMsg(&nats.Msg{Subject: "delayer.api.cancel.a", Reply: "replies", Data: []byte(`{"id":"x"}`)}))(t)
 	rig.Must(0, delivery.Respond([]byte(`{"stream":"SILENT","seq":1}`)))(t)
