@@ -49,7 +49,7 @@ func TestAVersionThatAReleasedBinaryStoresTooLateIsIgnored(t *testing.T) {
 			go func() { stopped <- manager.Run(ctx, store) }()
 			defer func() {
 				stop()
-				<-stopped
+				rig.Must(0, <-stopped)(t)
 				manager.Close()
 			}()
 			awaitVersion := func(number uint64) {

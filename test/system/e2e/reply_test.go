@@ -189,7 +189,8 @@ func TestAWildcardSubscriberThatRepliesIsNotOverrun(t *testing.T) {
 		return rig.Msg(fmt.Sprint("delay.scans.", i), body, "Delayer-In:0s", "Delayer-Id:m", byReply)
 	})
 	r.Eventually("a subject waits for the replies to the others", func() bool {
-		for m := range r.Client.List(r.Ctx()) {
+		for m, err := range r.Client.List(r.Ctx()) {
+			rig.Must(0, err)(t)
 			if strings.Contains(m.Error, `subjects that begin with "scans"`) {
 				return true
 			}
