@@ -101,7 +101,7 @@ func (c *blockCommand) run(ctx context.Context, d *remote.Deployment, p printer,
 	}
 	reply := api.BlockReply{Result: api.Blocked, Key: result.Key, Expires: result.Expires, Lifted: result.Lifted}
 	return show(p, reply, func(t *table) {
-		t.linef("blocked %s until %s", matchText(api.BlockMatch(target)), untilText(reply.Expires))
+		t.linef("blocked %s until %s", matchText(api.BlockMatch(target)), untilText(reply.Expires, "lifted"))
 		printLifted(t, reply.Lifted)
 	})
 }
@@ -210,7 +210,7 @@ func (c *blockLsCommand) run(ctx context.Context, d *remote.Deployment, p printe
 		}
 		t.row("KEY", "UNTIL", "BLOCKS")
 		for _, block := range list.Blocks {
-			t.row(block.Key, untilText(block.Expires), blocksText(block))
+			t.row(block.Key, untilText(block.Expires, "no end"), blocksText(block))
 		}
 		if list.Next != "" {
 			t.linef("there are more: raise --limit, or continue with --after %s", list.Next)
@@ -218,9 +218,10 @@ func (c *blockLsCommand) run(ctx context.Context, d *remote.Deployment, p printe
 	})
 }
 
-func untilText(expires time.Time) string {
+// untilText returns the time at which a block ends, or ifEndless.
+func untilText(expires time.Time, ifEndless string) string {
 	if expires.IsZero() {
-		return "no end"
+		return ifEndless
 	}
 	return display.Time(expires)
 }
