@@ -26,6 +26,13 @@ type Source struct {
 	// FromFirst also takes the messages that the stream holds when the source is added. By default only
 	// later messages are taken.
 	FromFirst bool
+	// IDField, if set, is the field of a JSON body that gives the ID of a message with no ID in its headers,
+	// as in "order.id". A message that lacks the field is dead-lettered.
+	IDField string
+	// Cancel makes each message cancel its ID on the target, instead of being delivered there.
+	Cancel bool
+	// Hold, if set, is how long the source's cancels also catch messages that reach the log after them.
+	Hold time.Duration
 }
 
 func (c *Config) sources() []source.Source {

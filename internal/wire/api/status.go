@@ -58,6 +58,13 @@ type Source struct {
 	Target string `json:"target"`
 	Lag    uint64 `json:"lag"`
 	Error  string `json:"error,omitempty"`
+	// Cancel is set if the source's messages cancel.
+	Cancel bool `json:"cancel,omitempty"`
+	// Missed counts the messages that the stream dropped before they were read, or that could not be taken
+	// from it. If the filter leaves out some of the stream's subjects, it may count messages on those too.
+	Missed uint64 `json:"missed"`
+	// Fetched counts the messages that the server did not copy, and that a sidecar took from the stream.
+	Fetched uint64 `json:"fetched"`
 }
 
 // Refusal describes a target that refuses deliveries. Waiting counts the messages that it holds up.

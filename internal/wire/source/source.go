@@ -30,6 +30,9 @@ type Source struct {
 	Delay     time.Duration `json:"delay,omitempty"`
 	IDHeader  string        `json:"id_header,omitempty"`
 	FromFirst bool          `json:"from_first,omitempty"`
+	IDField   string        `json:"id_field,omitempty"`
+	Cancel    bool          `json:"cancel,omitempty"`
+	Hold      time.Duration `json:"hold,omitempty"`
 }
 
 // String returns STREAM:FILTER=TARGET, without the options.
