@@ -139,6 +139,13 @@ func FuzzSource(f *testing.F) {
 		"S:a=b delay=0s",
 		"S:a.*=b.$0",
 		"S:a=b\u00a0 start=new",
+		"S:a=b,Cancel hold=1 hour and 5 min; id-field=$.items[0].id",
+		"S:cancel=cancel cancel",
+		"S:a=b id-header=cancel cancel=no",
+		"S:a=b cancle\x1b",
+		"S:a=b id-field=$.$.a",
+		"S:a=b id-field=a\x1b..b",
+		"S:>=> cancel",
 	)
 	allSubjects := source.Scope{Names: deployment, Subjects: []string{">"}}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -158,7 +165,8 @@ func FuzzSource(f *testing.F) {
 			t.Fatalf("%#v came back as %#v (%v)", parsed, again, err)
 		}
 		validPatterns := names.IsPattern(parsed.Filter) && names.IsPattern(parsed.Targets())
-		if !validPatterns || names.Overlap(parsed.Filter, parsed.Targets()) {
+		feedsItself := !parsed.Cancel && names.Overlap(parsed.Filter, parsed.Targets())
+		if !validPatterns || feedsItself || parsed.Filter == ">" {
 			t.Fatalf("%#v is accepted", parsed)
 		}
 	})

@@ -34,7 +34,7 @@ var stated = map[string]string{
 	"Unanswered":                "client.maxAsync",
 	"`--name`":                  "internal/wire/names.maxPrefixBytes",
 	"Patterns in":               "sidecar.maxPatterns",
-	"Sources":                   "internal/wire/source.maxSources internal/wire/source.maxTextBytes",
+	"Sources":                   "internal/wire/source.maxSources internal/wire/source.maxTextBytes internal/wire/source.maxFieldBytes",
 	"`--history`":               "sidecar.maxSpan",
 	"One subject's messages":    "sidecar/internal/dispatch.maxAttemptMessages",
 	"Unreplied":                 "sidecar/internal/dispatch.maxUnrepliedMessages sidecar/internal/dispatch.maxUnrepliedBytes",

@@ -37,6 +37,9 @@ func checkOne(sources []Source, i int, scope Scope) error {
 	if err := s.checkFields(scope.Names); err != nil {
 		return err
 	}
+	if err := s.checkOptions(); err != nil {
+		return err
+	}
 	if err := s.checkTargets(scope); err != nil {
 		return err
 	}
@@ -46,7 +49,7 @@ func checkOne(sources []Source, i int, scope Scope) error {
 	return checkLoop(sources, i)
 }
 
-// checkFields checks the source by itself.
+// checkFields checks the source's stream, filter and target.
 func (s Source) checkFields(d names.Deployment) error {
 	ownStreams := []string{
 		d.LogStream(), d.DeadStream(), d.PagesStream(), d.IndexStream(),
@@ -62,8 +65,34 @@ func (s Source) checkFields(d names.Deployment) error {
 		return errors.New("the filter and the target must be subjects or patterns, as in orders.later.>=orders.due.>")
 	case names.HasTail(s.Filter) != names.HasTail(targets) || !s.usesOnlyFilterWildcards():
 		return errors.New("the target must end in > if the filter does, and can have only wildcards that the filter has")
-	case s.Delay < 0 || (s.IDHeader != "" && !header.IsPublishable(s.IDHeader)):
+	case s.Filter == ">":
+		return errors.New("the filter > matches every subject, so deliveries would loop back to it; " +
+			"begin it with a word, as in orders.>")
+	}
+	return nil
+}
+
+// checkOptions checks the source's options, which a Go program sets without Parse.
+func (s Source) checkOptions() error {
+	if s.Delay < 0 || (s.IDHeader != "" && !header.IsPublishable(s.IDHeader)) {
 		return errors.New("use a delay above zero, and a header's name with no space or separator")
+	}
+	if s.Cancel && s.Delay > 0 {
+		return errors.New("a source with cancel delivers nothing, so it takes no delay; remove the delay, " +
+			"or use hold to make its cancels catch later messages too")
+	}
+	if _, err := header.ParseDuration(s.Hold.String()); err != nil {
+		return fmt.Errorf("hold %s: %w", s.Hold, err)
+	}
+	if s.IDField == "" {
+		return nil
+	}
+	path, err := parseFieldPath(s.IDField)
+	if err != nil {
+		return fmt.Errorf("id-field %s: %w", problem.Quote(s.IDField), err)
+	}
+	if path != s.IDField {
+		return fmt.Errorf("id-field %s: write it as %s", problem.Quote(s.IDField), problem.Quote(path))
 	}
 	return nil
 }
@@ -116,11 +145,15 @@ func (s Source) checkOverlap(others []Source) error {
 
 // checkLoop refuses a source whose deliveries would come back to it, directly or through other
 // sources. It does a breadth-first search, in which one source leads to another if its targets
-// overlap the other's filter.
+// overlap the other's filter. A source that cancels delivers nothing, so it leads to no other.
 func checkLoop(sources []Source, start int) error {
 	reached := []int{start}
 	for next := 0; next < len(reached); next++ {
-		targets := sources[reached[next]].Targets()
+		from := sources[reached[next]]
+		if from.Cancel {
+			continue
+		}
+		targets := from.Targets()
 		for i, s := range sources {
 			if !names.Overlap(targets, s.Filter) {
 				continue
@@ -140,7 +173,7 @@ func checkLoop(sources []Source, start int) error {
 // CheckTransform refuses a source whose deliveries would come back to it through its stream's own
 // subject transform, which turns the pattern from into the destination to.
 func (s Source) CheckTransform(from, to string) error {
-	if from == to {
+	if s.Cancel || from == to {
 		return nil
 	}
 	transformsDeliveries := names.Overlap(s.Targets(), cmp.Or(from, ">"))
