@@ -100,9 +100,14 @@ func printSources(t *table, status *api.StatusReply) {
 		return
 	}
 	t.row()
-	t.row("SOURCE", "FILTER", "TARGET", "LAG")
+	t.row("SOURCE", "FILTER", "TARGET", "LAG", "MISSED", "FETCHED", "ACTION")
 	for _, source := range status.Sources {
-		t.row(source.Stream, source.Filter, source.Target, strconv.FormatUint(source.Lag, 10))
+		action := "schedule"
+		if source.Cancel {
+			action = "cancel"
+		}
+		t.row(source.Stream, source.Filter, source.Target,
+			fmt.Sprint(source.Lag), fmt.Sprint(source.Missed), fmt.Sprint(source.Fetched), action)
 	}
 }
 

@@ -76,6 +76,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'The log is {{ $value | humanize }} messages behind stream {{ $labels.stream }}.'
+      # Messages are often missed during an outage, in which nothing is scraped. So the count is also
+      # compared with the last one from before the 15 minutes, which another instance may have reported.
+      - alert: DelayerSourceMissed
+        expr: >-
+          max by (job, stream, filter) (delayer_source_missed_messages_total)
+            - max by (job, stream, filter) (last_over_time(delayer_source_missed_messages_total[1d] offset 15m)) > 0
+          or max by (job, stream, filter) (increase(delayer_source_missed_messages_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'Messages of stream {{ $labels.stream }} on {{ $labels.filter }} never reached the log.'
       - alert: DelayerIndexNearlyFull
         expr: max by (job) (delayer_index_usage_ratio) > 0.8
         for: 5m

@@ -20,6 +20,7 @@ tests:
       - {series: 'delayer_dead_letters{job="delayer",instance="a"}', values: 7x70}
       - {series: 'delayer_log_lag_messages{job="delayer",instance="a"}', values: 12x70}
       - {series: 'delayer_source_lag_messages{job="delayer",instance="a",stream="ORDERS"}', values: 3x70}
+      - {series: 'delayer_source_missed_messages_total{job="delayer",instance="a",stream="ORDERS"}', values: 5x70}
       - {series: 'delayer_index_usage_ratio{job="delayer",instance="a"}', values: 0.5x70}
       - {series: 'delayer_processor_results_total{job="delayer",instance="a",processor="stamp",result="failed"}', values: 4x70}
       - {series: 'delayer_processor_results_total{job="delayer",instance="a",processor="stamp",result="filtered"}', values: 0+5x70}
@@ -49,6 +50,7 @@ tests:
       - {series: 'delayer_dead_letters{job="delayer",instance="a"}', values: 7x60 8x10}
       - {series: 'delayer_log_lag_messages{job="delayer",instance="a"}', values: 200000x70}
       - {series: 'delayer_source_lag_messages{job="delayer",instance="a",stream="ORDERS"}', values: 20000x70}
+      - {series: 'delayer_source_missed_messages_total{job="delayer",instance="a",stream="ORDERS"}', values: 5x60 6x10}
       - {series: 'delayer_index_usage_ratio{job="delayer",instance="a"}', values: 0.9x70}
       - {series: 'delayer_processor_results_total{job="delayer",instance="a",processor="stamp",result="failed"}', values: 0+5x70}
       - {series: 'delayer_processors_version{job="delayer",instance="a"}', values: 3x70}
@@ -70,11 +72,29 @@ tests:
           - {labels: '{alertname="DelayerDeadLetters"}', value: 1}
           - {labels: '{alertname="DelayerLogLag"}', value: 1}
           - {labels: '{alertname="DelayerSourceLag"}', value: 1}
+          - {labels: '{alertname="DelayerSourceMissed"}', value: 1}
           - {labels: '{alertname="DelayerIndexNearlyFull"}', value: 1}
           - {labels: '{alertname="DelayerProcessorFailing"}', value: 1}
           - {labels: '{alertname="DelayerProcessorVersionsDiffer"}', value: 1}
           - {labels: '{alertname="DelayerIndexVacant"}', value: 1}
           - {labels: '{alertname="DelayerLongPause"}', value: 1}
+  - name: missed messages are noticed after an outage and in a new source, and a new instance's old count is not
+    interval: 1m
+    input_series:
+      - {series: 'delayer_source_missed_messages_total{job="outage",instance="a",stream="ORDERS"}', values: 5x10 stale}
+      - {series: 'delayer_source_missed_messages_total{job="outage",instance="b",stream="ORDERS"}', values: _x60 9x30}
+      - {series: 'delayer_source_missed_messages_total{job="new",instance="a",stream="ORDERS"}', values: _x60 0x2 4x30}
+      - {series: 'delayer_source_missed_messages_total{job="replaced",instance="a",stream="ORDERS"}', values: 5x59 stale}
+      - {series: 'delayer_source_missed_messages_total{job="replaced",instance="b",stream="ORDERS"}', values: _x60 5x30}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DelayerSourceMissed",alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{job="outage"}', value: 1}
+          - {labels: '{job="new"}', value: 1}
+      - expr: ALERTS{alertname="DelayerSourceMissed"}
+        eval_time: 85m
+        exp_samples: []
   - name: absence is judged for each deployment
     interval: 1m
     input_series:

@@ -116,9 +116,18 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		out.gauge("dead_letters", "Messages in the deployment's dead-letter stream.", float64(*reading.DeadLetters))
 	}
 	for _, source := range reading.Sources {
-		out.gauge("source_lag_messages", "Messages in a source stream that have not been copied to the log yet.",
-			float64(source.Lag), "stream", source.Stream, "filter", source.Filter)
+		collectSource(out, source)
 	}
+}
+
+func collectSource(out sink, source api.Source) {
+	labels := []string{"stream", source.Stream, "filter", source.Filter}
+	out.gauge("source_lag_messages", "Messages in a source stream that have not been copied to the log yet.",
+		float64(source.Lag), labels...)
+	out.counter("source_missed_messages_total", "Messages of a source stream that never reached the log.",
+		source.Missed, labels...)
+	out.counter("source_fetched_messages_total", "Messages that the server did not copy, and that a sidecar fetched.",
+		source.Fetched, labels...)
 }
 
 func collectInstance(out sink, r *Reading) {

@@ -187,7 +187,7 @@ func promtool(t *testing.T, input string, args ...string) {
 var (
 	// Once the matches of notMetrics are removed from a query, only its metrics, functions and
 	// operators are left.
-	notMetrics  = regexp.MustCompile(`\{[^}]*\}|\[[^]]*\]|\b(by|on) \([^)]*\)|\b(and|or|unless|up|ALERTS)\b`)
+	notMetrics  = regexp.MustCompile(`\{[^}]*\}|\[[^]]*\]|\b(by|on) \([^)]*\)|\b(and|or|unless|offset|up|ALERTS)\b`)
 	metricNames = regexp.MustCompile(`\b[a-zA-Z_]\w*( *\()?`)
 )
 

@@ -56,7 +56,16 @@ type Overview = {
   problems: string[];
   paused: Paused[];
   vacant: number[] | null;
-  sources: { stream: string; filter: string; target: string; lag: number; error?: string }[];
+  sources: {
+    stream: string;
+    filter: string;
+    target: string;
+    cancel?: boolean;
+    lag: number;
+    missed: number;
+    fetched: number;
+    error?: string;
+  }[];
   processors: { name: string; seen: number; filtered: number; deferred: number; failed: number }[];
   instance: string;
   instances: Instance[];

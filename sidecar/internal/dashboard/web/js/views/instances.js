@@ -72,7 +72,10 @@ function sourcesCard(sources) {
     ["Stream", (s) => userText(s.stream)],
     ["Filter", (s) => userText(s.filter)],
     ["Target", (s) => userText(s.target)],
+    ["Action", (s) => (s.cancel ? "cancel" : "schedule")],
     ["Lag", (s) => count(s.lag), "number"],
+    ["Missed", (s) => (s.missed > 0 ? badge(count(s.missed), "bad") : count(0)), "number"],
+    ["Fetched", (s) => count(s.fetched), "number"],
     ["State", (s) => (s.error ? [badge("stopped", "bad"), errorNote(s.error)] : badge("flowing", "good")), "wide"],
   ]);
   return h("div", { key: "sources" }, card("Sources", null, rows));
