@@ -41,6 +41,5 @@ func OpenStreams(
 		replicated:      config.Replicas > 1,
 	}
 	log.noteDuplicateWindow(config.Duplicates)
-	sources := &Sources{js: js, names: layout.Names, logStream: logStream, maxMessageBytes: log.maxMessageBytes}
-	return log, pages, sources, nil
+	return log, pages, &Sources{log: log}, nil
 }

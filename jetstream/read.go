@@ -29,10 +29,7 @@ const brokenLineHeader = "(a line with no colon)"
 // One consumer serves all the partitions. With a consumer for each, the server would check every
 // message once for each partition.
 func (l *Log) Read(ctx context.Context, options streams.ReadOptions) error {
-	subjects := subjectParser{
-		partitionRoot: l.layout.Names.Inner(""),
-		publishRoot:   l.layout.Names.Publish(""),
-	}
+	subjects := l.subjectParser()
 	handle := func(m follow.Message) {
 		if lostHeaders(m) {
 			m.Header = l.rereadHeaders(ctx, m.Seq)
@@ -78,11 +75,7 @@ func (l *Log) Message(ctx context.Context, seq uint64) (streams.LogMessage, erro
 	if msg.Seq == 0 {
 		return streams.LogMessage{}, err
 	}
-	header, err := nats.DecodeHeadersMsg(msg.Headers)
-	if err != nil {
-		header = parseHeadersLeniently(msg.Headers)
-	}
-	return streams.LogMessage{Seq: msg.Seq, Time: msg.Time.UnixNano(), Header: header, Data: msg.Data}, nil
+	return streams.LogMessage{Seq: msg.Seq, Time: msg.Time.UnixNano(), Header: decodeHeaders(msg.Headers), Data: msg.Data}, nil
 }
 
 // filters returns the consumer filters for some partitions. No filter is needed to read all of them.
@@ -106,6 +99,10 @@ type subjectParser struct {
 	publishRoot   string // such as "delay."
 }
 
+func (l *Log) subjectParser() subjectParser {
+	return subjectParser{partitionRoot: l.layout.Names.Inner(""), publishRoot: l.layout.Names.Publish("")}
+}
+
 // parse returns the partition that a subject belongs to, and sets the message's Target and IsRecord.
 // It returns false if the subject belongs to no partition.
 func (p subjectParser) parse(subject string, message *streams.LogMessage) (partition int, ok bool) {
@@ -114,10 +111,12 @@ func (p subjectParser) parse(subject string, message *streams.LogMessage) (parti
 		return untransformedPartition, true
 	}
 
-	number, rest, _ := strings.Cut(strings.TrimPrefix(subject, p.partitionRoot), ".")
+	// A copy keeps its origin's subject if that has a literal * or > in it.
+	inner, isInner := strings.CutPrefix(subject, p.partitionRoot)
+	number, rest, _ := strings.Cut(inner, ".")
 	partition, err := strconv.Atoi(number)
 	// A spelling such as "01" must not count, because the filter for partition 1 would not match it.
-	if err != nil || strconv.Itoa(partition) != number {
+	if !isInner || err != nil || strconv.Itoa(partition) != number {
 		return 0, false
 	}
 	_, message.Target, _ = strings.Cut(rest, ".")
@@ -147,6 +146,15 @@ func (l *Log) rereadHeaders(ctx context.Context, seq uint64) nats.Header {
 			return nil
 		}
 	}
+}
+
+// decodeHeaders parses stored headers as Read would.
+func decodeHeaders(stored []byte) nats.Header {
+	header, err := nats.DecodeHeadersMsg(stored)
+	if err != nil {
+		return parseHeadersLeniently(stored)
+	}
+	return header
 }
 
 // parseHeadersLeniently parses stored headers, and never fails. A line that is not a header becomes

@@ -56,7 +56,8 @@ func (l *Log) checkTruncation(ctx context.Context, before uint64, filter string)
 	var behind error
 	consumers := l.stream.ListConsumers(ctx)
 	for consumer := range consumers.Info() {
-		isSidecar := consumer.Config.Description == follow.ConsumerDescription
+		// The consumer that reads only headers is for the sources, whose ledger says how much must stay.
+		isSidecar := consumer.Config.Description == follow.ConsumerDescription && !consumer.Config.HeadersOnly
 		hasUnread := consumer.NumPending > 0 && consumer.Delivered.Stream+1 < before
 		if isSidecar && hasUnread && readsFilter(&consumer.Config, filter) {
 			behind = streams.ErrReaderBehind

@@ -58,8 +58,9 @@ type instance struct {
 
 	// These belong to the goroutine of Run.
 	requestedIndexes []int
-	sources          sourceUpdater
-	blocksMarker     *marker.Loss
+	// sourcesApplied is set once a session has stored the sources of the config.
+	sourcesApplied bool
+	blocksMarker   *marker.Loss
 }
 
 func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance, error) {
@@ -88,7 +89,6 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		warp:             warp,
 		damage:           health.NewDamage(logger),
 		requestedIndexes: config.InstanceIndexes,
-		sources:          sourceUpdater{wanted: config.sources(), remove: config.RemoveSources, js: js, logger: logger},
 		blocksMarker:     marker.OfBlocks(js, deployment),
 	}
 	in.settings = settings.NewKeeper(settings.Config{

@@ -38,6 +38,8 @@ func (s *session) run(stopping context.Context, held *service.HeldRequests) erro
 	if err := lost.Restore(stopping); err != nil {
 		return err
 	}
+	s.sourceKeeper.CatchUp(stopping)
+
 	// The parts must keep running during the shutdown, so their context does not end with stopping.
 	ctx, stopParts := context.WithCancel(context.WithoutCancel(stopping))
 	defer stopParts()
@@ -75,6 +77,7 @@ func (s *session) startParts(ctx context.Context, parts *errgroup.Group) {
 	parts.Go(func() error { return in.processors.Run(ctx, s.versions) })
 	parts.Go(func() error { return s.watch(ctx) })
 	parts.Go(func() error { return s.readers.Run(ctx) })
+	parts.Go(func() error { return s.sourceKeeper.Run(ctx, s.keepsSources) })
 	parts.Go(func() error {
 		s.shared.Checkpoints.Truncator.Run(ctx)
 		return nil

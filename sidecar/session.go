@@ -18,6 +18,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/dashboard"
@@ -26,6 +27,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/logfeed"
 	"github.com/nats-delayer/delayer/sidecar/internal/partition"
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
+	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 	"github.com/nats-delayer/delayer/swap"
 )
@@ -46,11 +48,13 @@ type session struct {
 	layout streams.Layout
 
 	streams  checkpoint.Streams
-	sources  *jetstream.Sources
 	bucket   *cancel.Bucket
 	member   *fleet.Member
 	versions *swap.VersionStore
 	sender   *jetstream.Sender
+
+	sources      *sourcing.Reporter
+	sourceKeeper *sourcing.Keeper
 
 	service    *service.Service
 	dashboard  *dashboard.Backend
@@ -118,8 +122,8 @@ func (s *session) openStreams(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.streams = checkpoint.Streams{Log: log, Pages: pages}
-	s.sources = sources
+	s.connectSources(log, sources)
+	s.streams = checkpoint.Streams{Log: log, Pages: pages, SourcesNeed: s.sources.FirstNeeded}
 
 	in.requestedIndexes, err = assignment.CheckRequestedIndexes(in.requestedIndexes, in.config.InstanceCount, log.Partitions())
 	if err != nil {
@@ -142,7 +146,7 @@ func (s *session) initialize(ctx context.Context) error {
 	if err := s.streams.Initialize(ctx, in.damage.Report); err != nil {
 		return err
 	}
-	return in.sources.apply(ctx, s.streams.Log, s.sources)
+	return s.openSources(ctx)
 }
 
 func (s *session) openBuckets(ctx context.Context) (err error) {
@@ -214,10 +218,6 @@ func (s *session) newService() *service.Service {
 // describeSettings returns the settings that the instance goes by.
 func (s *session) describeSettings() api.SettingsReply {
 	in, config := s.instance, &s.instance.config
-	var sources []string
-	for _, source := range config.sources() {
-		sources = append(sources, source.Whole())
-	}
 	inForce := in.settings.InForce()
 	return api.SettingsReply{
 		Name:         in.names.Name,
@@ -226,7 +226,7 @@ func (s *session) describeSettings() api.SettingsReply {
 		AllowTargets: inForce.AllowTargets,
 		Partitions:   s.streams.Log.Partitions(),
 		Version:      version.String(),
-		Sources:      sources,
+		Sources:      source.Texts(config.sources()),
 		Replicas:     s.layout.Replicas,
 		IndexLimit:   inForce.IndexLimit,
 		CoreRate:     config.CoreRate,

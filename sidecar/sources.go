@@ -2,16 +2,13 @@ package sidecar
 
 import (
 	"context"
-	"log/slog"
-	"slices"
+	"crypto/rand"
 	"time"
 
-	natsjs "github.com/nats-io/nats.go/jetstream"
-
-	"github.com/nats-delayer/delayer/internal/wire/codec"
-	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/jetstream"
+	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 )
 
 // Source schedules the messages of one of your streams, with no change to the stream or its publishers.
@@ -43,59 +40,57 @@ func (c *Config) sources() []source.Source {
 	return sources
 }
 
-// sourceUpdater sets the log's sources to those of an instance's Config.
-type sourceUpdater struct {
-	wanted []source.Source
-	// remove is set if the log's sources are to be removed when none is wanted.
-	remove  bool
-	js      natsjs.JetStream
-	logger  *slog.Logger
-	applied bool
-}
-
-// apply sets the sources in the instance's first session. A later session sets them only if the log has
-// none, as when it is new. Otherwise it could undo a change that another instance has made since.
-func (u *sourceUpdater) apply(ctx context.Context, log *jetstream.Log, sources *jetstream.Sources) error {
-	stored, err := sources.List(ctx)
-	if err != nil {
+// openSources stores the sources of the instance's Config.
+func (s *session) openSources(ctx context.Context) error {
+	in := s.instance
+	if err := s.sourceKeeper.Open(ctx, in.chooseSources); err != nil {
 		return err
 	}
-	if u.applied && stored != nil {
-		return nil
-	}
-	if u.wanted == nil && !u.remove {
-		if stored != nil {
-			u.logger.Info("the sources that an earlier start set are still in use; --source none removes them",
-				"sources", len(stored))
-		}
-		return nil
-	}
-
-	err = sources.Set(ctx, u.wanted, func(before []source.Source) error {
-		u.logger.Info("changing the sources", "from", before, "to", u.wanted)
-		// Messages from the old sources may still arrive, and they need their defaults too.
-		return u.storeDefaults(ctx, log, slices.Concat(u.wanted, before))
-	})
-	u.applied = err == nil
-	return err
+	in.sourcesApplied = true
+	return nil
 }
 
-// storeDefaults writes each source's delay and ID header to every partition's log, as an admin command.
-// They must be there before the source's first message, so that every replay reads it in the same way.
-func (u *sourceUpdater) storeDefaults(ctx context.Context, log *jetstream.Log, sources []source.Source) error {
-	command := &model.AdminCommand{Kind: model.SetSources}
-	for _, s := range sources {
-		defaults := model.SourceDefaults{Stream: s.Stream, Filter: s.Filter, IDHeader: s.IDHeader}
-		if s.Delay > 0 {
-			defaults.Delay = s.Delay.String()
-		}
-		command.Sources = append(command.Sources, defaults)
+// chooseSources returns the instance's own sources in its first session. A later session sets them only if the
+// deployment has none, as when its log is new. Otherwise it could undo a change that another instance has made since.
+func (in *instance) chooseSources(stored []source.Source) []source.Source {
+	own := in.config.sources()
+	switch {
+	case in.sourcesApplied && stored != nil:
+		return stored
+	case own != nil || in.config.RemoveSources:
+		return own
+	case stored != nil:
+		in.logger.Info("the sources that an earlier start set are still in use; --source none removes them",
+			"sources", len(stored))
 	}
-	encoded := codec.EncodeAdminCommand(command)
-	for partition := range log.Partitions() {
-		if _, err := u.js.Publish(ctx, log.PartitionWideSubject(partition), encoded); err != nil {
-			return err
+	return stored
+}
+
+// connectSources builds the parts that look after the sources.
+func (s *session) connectSources(log *jetstream.Log, sources *jetstream.Sources) {
+	in := s.instance
+	config := sourcing.Config{
+		Names:           in.names,
+		Partitions:      log.Partitions(),
+		MaxMessageBytes: log.MaxMessageBytes(),
+		Log:             sources,
+		Streams:         jetstream.NewOrigins(log),
+		Store:           sourcing.BucketStore{JetStream: in.js, Bucket: provision.BucketNamed(in.js, in.names.ControlBucket())},
+		Now:             time.Now,
+		NewToken:        rand.Text,
+		Logger:          in.logger,
+	}
+	s.sourceKeeper = sourcing.NewKeeper(config)
+	s.sources = sourcing.NewReporter(config)
+}
+
+// keepsSources reports whether this is the instance that checks the sources. That is the owner of the first
+// partition that has an owner.
+func (s *session) keepsSources() bool {
+	for _, slot := range s.member.Plan().Slots {
+		if slot.Owner != "" {
+			return slot.Owner == s.instance.id
 		}
 	}
-	return nil
+	return false
 }

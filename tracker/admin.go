@@ -35,9 +35,9 @@ func (p *Partition) applyAdmin(command *model.AdminCommand, answer *openAnswer) 
 			p.actIfPending(seq, action{kind: move, answer: answer, due: due})
 		}
 	case model.SetSources:
-		if !p.Level().Overrules(command.Level) {
-			p.sources = command.Sources
-		}
+		p.setSourceDefaults(command)
+	case model.SetReadings:
+		p.setReadings(command.Version, command.Readings)
 	case model.AddHolds:
 		p.addHolds(command.Holds, answer)
 	}

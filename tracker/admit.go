@@ -1,9 +1,7 @@
 package tracker
 
 import (
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
@@ -21,9 +19,13 @@ import (
 // Admit does not change the partition, but it may change raw.Header. It decides from the log alone:
 // the log time, the state so far, and the settings of the claim in force.
 func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders string) {
-	addSourceDefaults(raw.Header, p.sources)
+	verdict := p.admitSourced(raw)
+	if verdict.ignore {
+		return model.Entry{Seq: raw.Seq, Time: raw.Time, Subject: raw.Target, Sourced: verdict.sourced}, ""
+	}
 	now := time.Unix(0, max(p.now, raw.Time))
 	command, refusal := header.ParseAtLevel(p.Level(), raw.Header, raw.BodySize > 0, now, p.config.LoadZone)
+	refusal = verdict.overrule(raw.Header, &command, refusal)
 
 	entry = model.Entry{
 		Seq:        raw.Seq,
@@ -33,6 +35,7 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 		CancelTags: command.CancelTags,
 		Hold:       int64(command.Hold),
 		Ask:        command.Ask,
+		Sourced:    verdict.sourced,
 	}
 	if raw.Target == "" {
 		// An ID means something only on one subject, so only tags can be cancelled on all of them.
@@ -136,48 +139,4 @@ func (p *Partition) isFull() bool { return p.EstimatedBytes() >= p.claim.IndexLi
 func (p *Partition) indexLimitRefusal() *problem.Error {
 	return problem.Refuse(problem.TooManyPending, problem.IndexFull,
 		strconv.Itoa(p.config.Partition), strconv.FormatInt(p.claim.IndexLimit, 10))
-}
-
-// addSourceDefaults gives a message that came from a source the headers that its publisher left out.
-// Moves and plain cancels get none.
-func addSourceDefaults(h map[string][]string, sources []model.SourceDefaults) {
-	source := findSource(h, sources)
-	if source == nil || header.Has(h, header.Move) {
-		return
-	}
-	if !header.IsTimed(h) {
-		if header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) {
-			return
-		}
-		header.AddGiven(h, header.In, source.Delay)
-	}
-	if source.IDHeader != "" && !header.Has(h, header.ID) {
-		// An ID with a # in front would be taken for a default ID, and ignored.
-		id := header.Trim(header.Get(h, source.IDHeader))
-		id = strings.TrimLeft(id, model.DefaultIDPrefix)
-		header.AddGiven(h, header.ID, header.Trim(id))
-	}
-}
-
-// findSource returns the defaults of the source that a message came from, or nil.
-func findSource(h map[string][]string, sources []model.SourceDefaults) *model.SourceDefaults {
-	if len(sources) == 0 {
-		return nil
-	}
-	var origin string
-	if values := h[header.StreamSource]; len(values) > 0 {
-		origin = values[0]
-	}
-	// The server begins this header with the stream, the sequence and the filter.
-	stream, rest, _ := strings.Cut(origin, " ")
-	_, rest, _ = strings.Cut(rest, " ")
-	filter, _, _ := strings.Cut(rest, " ")
-
-	i := slices.IndexFunc(sources, func(s model.SourceDefaults) bool {
-		return s.Stream == stream && s.Filter == filter
-	})
-	if i < 0 {
-		return nil
-	}
-	return &sources[i]
 }

@@ -9,6 +9,9 @@ import (
 func (p *Partition) Apply(entry *model.Entry) *model.Effects {
 	p.beginApply(entry.Seq, entry.Time)
 	answer := newOpenAnswer(entry.Ask)
+	if entry.Sourced.Seq > 0 {
+		p.noteSourced(entry.Sourced)
+	}
 
 	p.applyCancels(entry, answer)
 	switch {

@@ -34,7 +34,7 @@ type Partition struct {
 	epoch     uint64
 	claim     model.Claim
 	claimedAt int64
-	sources   []model.SourceDefaults
+	sources   model.Sources
 
 	// table has every row, and lookup finds the pending ones by ID and by tag.
 	table  rows.Table

@@ -34,7 +34,7 @@ func newRestorer(config model.TrackerConfig, hasher compact.Hasher, head *model.
 	p.claim = head.Claim
 	p.claimedAt = head.ClaimedAt
 	p.ended = head.Ended
-	p.sources = head.Sources
+	p.sources = cloneSources(head.Sources)
 	p.queues.SetPauses(head.Pauses, head.Now)
 
 	var endedInAll uint64

@@ -24,7 +24,7 @@ func (p *Partition) Head() model.SnapshotHead {
 		Ended:      p.ended,
 		Forgotten:  forgotten,
 		Pauses:     p.queues.Pauses(),
-		Sources:    p.sources,
+		Sources:    cloneSources(p.sources),
 	}
 	head.InFlight, head.OpenAnswers = p.snapshotInFlight()
 	for q := range p.queues.Refusing {

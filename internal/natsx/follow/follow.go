@@ -59,6 +59,11 @@ type Reader struct {
 	// Filters are the subjects to read. With no filter, the whole stream is read.
 	Filters []string
 
+	// HeadersOnly leaves out the bodies.
+	HeadersOnly bool
+	// StartSeq is optional. It is where reading starts while LastSeq is zero.
+	StartSeq uint64
+
 	// Handle is called for each message, in order. It may block, which slows the server down.
 	Handle func(Message)
 
@@ -119,6 +124,9 @@ func (r *Reader) Run(ctx context.Context) error {
 	}
 	return nil
 }
+
+// RunOnce is like Run, but returns as soon as its one consumer fails, and says why it stopped.
+func (r *Reader) RunOnce(ctx context.Context) error { return r.consume(ctx, nil) }
 
 // consume creates one consumer, reads through it for as long as it works, and returns why it
 // stopped.
@@ -184,6 +192,7 @@ func (r *Reader) consumerConfig(inbox string) natsjs.ConsumerConfig {
 		InactiveThreshold: inactiveThreshold,
 		MemoryStorage:     true,
 		Replicas:          1,
+		HeadersOnly:       r.HeadersOnly,
 	}
 	if len(r.Filters) == 1 {
 		config.FilterSubject = r.Filters[0]
@@ -205,6 +214,10 @@ func (r *Reader) chooseStart(ctx context.Context, config *natsjs.ConsumerConfig)
 		return nil
 	}
 	if r.LastSeq == 0 {
+		if r.StartSeq > 0 {
+			config.DeliverPolicy = natsjs.DeliverByStartSequencePolicy
+			config.OptStartSeq = r.StartSeq
+		}
 		return nil
 	}
 

@@ -24,6 +24,8 @@ type Query struct {
 	LastOn string `json:"last_by_subj,omitempty"`
 	// NextOn selects the first message on a subject whose sequence is Seq or higher.
 	NextOn string `json:"next_by_subj,omitempty"`
+	// From takes the place of Seq. It selects the first message that was stored at that time or later.
+	From time.Time `json:"start_time,omitzero"`
 }
 
 // StoredMessage is a message as the stream stores it, with its headers not yet decoded. A Seq of

@@ -20,6 +20,10 @@ func EncodeAdminCommand(command *model.AdminCommand) []byte {
 	if command.Kind == model.AddHolds {
 		w.holds(command.Holds)
 	}
+	if command.Kind == model.SetReadings {
+		w.uint(command.Version)
+		writeList(w, command.Readings, w.reading)
+	}
 	return adminCommandFormat.frame(w)
 }
 
@@ -29,7 +33,7 @@ func DecodeAdminCommand(data []byte) (*model.AdminCommand, error) {
 	if err != nil {
 		return nil, err
 	}
-	lastKind := model.AddHolds
+	lastKind := model.SetReadings
 	if r.version == firstVersion {
 		lastKind = model.SetSources
 	}
@@ -46,21 +50,9 @@ func DecodeAdminCommand(data []byte) (*model.AdminCommand, error) {
 	if command.Kind == model.AddHolds {
 		command.Holds = r.holds()
 	}
-	return command, r.finish()
-}
-
-func (w *writer) sourceDefaults(defaults model.SourceDefaults) {
-	w.string(defaults.Stream)
-	w.string(defaults.Filter)
-	w.string(defaults.Delay)
-	w.string(defaults.IDHeader)
-}
-
-func (r *reader) sourceDefaults() model.SourceDefaults {
-	return model.SourceDefaults{
-		Stream:   r.string(),
-		Filter:   r.string(),
-		Delay:    r.string(),
-		IDHeader: r.string(),
+	if command.Kind == model.SetReadings {
+		command.Version = r.uint()
+		command.Readings = readList(r, r.reading)
 	}
+	return command, r.finish()
 }

@@ -112,7 +112,7 @@ var (
 		OpenAnswers: []model.Answer{{Ask: "who", Done: 1, TooLate: 2, Message: fullRow.Message, Refusal: fault}},
 		Backoffs:    []model.Backoff{{Subject: "a.b", Since: 1, Last: 2, NotBefore: 3, Reason: "full"}, {Reason: "full"}},
 		Pauses:      []model.Pause{{Pattern: "a.>", Since: 8}},
-		Sources:     sources,
+		Sources:     model.Sources{Defaults: sources},
 	}
 	contents = &Contents{
 		Head: head,
@@ -170,6 +170,27 @@ var (
 	finalStates2  = append(slices.Clone(finalStates), model.FinalState{Seq: 4, ID: "y", State: model.Dead, Fault: reasoned})
 )
 
+var (
+	reading = model.Reading{
+		Name: model.ReadingName{Stream: "ORDERS", Filters: "a.*\f_delayer_7", Destinations: "delay.b\f>", Identity: "abc"},
+		Defaults: model.SourceDefaults{
+			Stream: "ORDERS", Filter: "a.*", Delay: "15m", IDHeader: "Order", IDField: "order.id", Cancel: true, Hold: "1h",
+		},
+		Token:   "secret",
+		Takes:   []model.Span{{Filter: "a.*", After: 3, UpTo: 1<<64 - 1}},
+		Skips:   []model.Span{{Filter: "a.x", After: 4, UpTo: 9}},
+		Fence:   20,
+		Checked: 10,
+	}
+	setReadings = &model.AdminCommand{
+		Level: level.Current, Kind: model.SetReadings, Version: 7, Readings: []model.Reading{reading},
+	}
+	contents2 = edited(*contents, func(c *Contents) {
+		c.Head.Sources.Version = 7
+		c.Head.Sources.Readings = []model.ReadingPosition{{Reading: reading, Mark: 30, Fetched: []uint64{11, 19}}}
+	})
+)
+
 var exportPage1 = edited(*exportPage, func(p *ExportPage) { p.IsFirstVersion = true })
 
 // oldSamples has a sample of each version that is read and no longer written.
@@ -190,7 +211,8 @@ var samples = map[string]sample{
 	"record-2":   sampleOf(record2, EncodeRecord, DecodeRecord),
 	"order-2":    sampleOf(adminCommand2, EncodeAdminCommand, DecodeAdminCommand),
 	"manifest-2": sampleOf(manifest2, encodeManifest, DecodeManifest),
-	"contents-2": sampleOf(contents, EncodeContents, DecodeContents),
+	"readings-2": sampleOf(setReadings, EncodeAdminCommand, DecodeAdminCommand),
+	"contents-2": sampleOf(contents2, EncodeContents, DecodeContents),
 	"index-2":    sampleOf(segmentRows, EncodeIndex, decodeIndex),
 	"bodies-2":   sampleOf(bodies, encodeBodyPage, decodeBodyPage),
 	"endings-2":  sampleOf(finalStates2, EncodeHistory, decodeHistory),

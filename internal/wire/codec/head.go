@@ -19,7 +19,7 @@ func (w *writer) head(head *model.SnapshotHead) {
 	w.inFlight(head.InFlight, head.Now)
 	w.backoffs(head.Backoffs)
 	writeList(w, head.Pauses, w.pause)
-	writeList(w, head.Sources, w.sourceDefaults)
+	w.sources(&head.Sources)
 }
 
 func (r *reader) head() model.SnapshotHead {
@@ -38,7 +38,7 @@ func (r *reader) head() model.SnapshotHead {
 	head.InFlight = r.inFlight(head.Now, len(head.OpenAnswers))
 	head.Backoffs = r.backoffs()
 	head.Pauses = readList(r, r.pause)
-	head.Sources = readList(r, r.sourceDefaults)
+	head.Sources = r.sources()
 	return head
 }
 

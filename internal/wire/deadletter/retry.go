@@ -30,6 +30,10 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 		return nil, errors.New("its body is lost, and a retry would deliver it empty; " +
 			"publish the message again, and purge this letter")
 	}
+	if l.Code == problem.TooLarge && header.Has(l.Header, header.LeftIn) {
+		return nil, errors.New("its body was too large to copy from its source, and a retry would deliver it empty; " +
+			"schedule a smaller message, and purge this letter")
+	}
 	h := maps.Clone(l.Header)
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })
 	// Any cancels that the message carried have been applied already, and must not be repeated.

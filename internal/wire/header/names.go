@@ -40,6 +40,19 @@ const (
 	Import = "Delayer-Import"
 )
 
+// Headers of the sources. Parse does not know them.
+const (
+	// Fetched marks a message of a user's stream that a sidecar has stored, because the server did not copy it.
+	Fetched = "Delayer-Fetched"
+	// LeftIn holds the stream and the sequence of a message that was too large to copy. It is in the dead letter.
+	LeftIn = "Delayer-Left-In"
+	// Readings holds the version of an admin command that sets the readings.
+	Readings = "Delayer-Readings"
+	// Via lists the sources that a delivery has come back through. It lacks delayer's prefix, because
+	// released clients would refuse to publish such a delivery again.
+	Via = "Via-Delayer"
+)
+
 // parsedHeaders lists every header that Parse reads.
 var parsedHeaders = append(publisherHeaders[:], Ask, Import)
 
@@ -69,6 +82,8 @@ const (
 	MsgID = "Nats-Msg-Id"
 	// StreamSource says which stream a sourced message was copied from.
 	StreamSource = "Nats-Stream-Source"
+	// MarkerReason is in a message with which the server marks that a subject's last message is gone.
+	MarkerReason = "Nats-Marker-Reason"
 )
 
 const ownPrefix = "Delayer-"
@@ -98,6 +113,14 @@ func IsBrokers(name string) bool {
 		}
 	}
 	return indexFold(brokerNames, name) >= 0
+}
+
+// IsDeliveryMsgID reports whether a Nats-Msg-Id has the form of a delivery's, which ends with
+// -<sequence>-<time>, and for a series with -<run> too.
+func IsDeliveryMsgID(id string) bool {
+	parts := strings.Split(id, "-")
+	isSequence := func(part string) bool { return part != "" && strings.Trim(part, "0123456789") == "" }
+	return len(parts) >= 3 && slices.ContainsFunc(parts[1:len(parts)-1], isSequence)
 }
 
 // IsUsers reports whether a header is the publisher's own, and so is passed on to the target.

@@ -33,6 +33,10 @@ func (l Level) SparesImports() bool { return l != One }
 // AmendsClaims reports whether an owner can change its settings by repeating its claim in the same epoch.
 func (l Level) AmendsClaims() bool { return l != One }
 
+// TakesEveryCopy reports whether every message that the server copies from a source applies, in a partition
+// that has not been told of any reading. Otherwise only the copies of its readings apply.
+func (l Level) TakesEveryCopy() bool { return l == One }
+
 // Overrules reports whether this level ignores a claim, or a change of the sources' defaults, that was
 // written at another level. An instance of an older version may write those before it notices that it
 // has to stop.

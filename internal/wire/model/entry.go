@@ -12,6 +12,8 @@ type RawEntry struct {
 	Target   string
 	Header   map[string][]string
 	BodySize int
+	// Body is read only to find the ID of a message from a source.
+	Body []byte
 	// Admin is the decoded body, if the entry is an admin command.
 	Admin *AdminCommand
 }
@@ -56,6 +58,8 @@ type Entry struct {
 
 	// Admin is set if the entry is an admin command.
 	Admin *AdminCommand
+	// Sourced is set if the entry is a message of a user's stream that has not applied before.
+	Sourced Sourced
 
 	// Ask is the address of a request that waits for the result. It comes back in an Answer.
 	Ask string
@@ -70,8 +74,9 @@ const (
 	ResumeSubjects                  // end the pause that has exactly this Pattern
 	CancelEach                      // cancel the messages in Seqs
 	MoveEach                        // move the messages in Seqs to Due
-	SetSources                      // replace the defaults of all sources with Sources
+	SetSources                      // at level 1, replace the defaults of all sources with Sources
 	AddHolds                        // put Holds in force, without cancelling the messages that are pending
+	SetReadings                     // replace the readings with Readings, unless the partition has had Version or a later one
 )
 
 // AdminCommand is an operator's entry in a partition's log. It may concern any of its subjects.
@@ -89,21 +94,13 @@ type AdminCommand struct {
 	Sources []SourceDefaults
 	// Holds are the holds that an import brings.
 	Holds []Hold
+
+	Version  uint64
+	Readings []Reading
 }
 
 // Pause stops deliveries to every subject that matches a pattern.
 type Pause struct {
 	Pattern string
 	Since   int64
-}
-
-// SourceDefaults gives the headers to assume for messages that the log copies from a user's stream.
-type SourceDefaults struct {
-	// Stream and Filter identify the source.
-	Stream string
-	Filter string
-	// Delay, if set, is the Delayer-In of a message that has no due time.
-	Delay string
-	// IDHeader, if set, names the header that gives the ID of a message that has no Delayer-Id.
-	IDHeader string
 }

@@ -26,7 +26,7 @@ type SnapshotHead struct {
 	// Backoffs lists the subject queues whose targets refuse messages, by subject.
 	Backoffs []Backoff
 	Pauses   []Pause
-	Sources  []SourceDefaults
+	Sources  Sources
 }
 
 // InFlight is a message that is released and not yet settled.

@@ -27,12 +27,13 @@ const (
 	ProcessorFailed = "processor_failed"
 	TooManyPending  = "too_many_pending"
 	PageLost        = "page_lost"
+	SourceLoop      = "source_loop"
 )
 
 // Codes lists every value of the Delayer-Error-Code header.
 var Codes = []string{
 	NoSchedule, BadDuration, BadTime, BadZone, BadCron, BadID, BadTags, BadValue, BadHeader, BadTarget,
-	Conflict, UnknownHeader, TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost,
+	Conflict, UnknownHeader, TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost, SourceLoop,
 }
 
 // Error is an error with a code for programs and a text for people.

@@ -93,6 +93,14 @@ const (
 	TargetRefusedInDoubt   Reason = 63
 
 	HoldNotImported Reason = 64
+
+	// The first argument of each of these is a source's stream.
+	CancelLacksID Reason = 65 // the header
+	BodyNotJSON   Reason = 66 // the field
+	FieldMissing  Reason = 67 // the field
+	FieldNotID    Reason = 68 // the field
+	CameBack      Reason = 69 // the filter
+	LeftInSource  Reason = 70 // the message's sequence, and its size
 )
 
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it

@@ -19,7 +19,8 @@ var reasonsInOrder = []Reason{
 	IntervalTooShort, SeriesNeedsID, SeriesIDTooLong, NoRunLeft, EndsBeforeFirst, EndsBeforeNext, NoDueTime,
 	HeaderUnknown, HeaderName, TargetTooLong, TargetNotLiteral, TargetHasPrefix, TargetIsOwn, TargetReserved,
 	TargetNotAllowed, IndexFull, RunNotSkipped, TooManyPauses, ProcessorKeptFailing, TargetKeptRefusing,
-	ProcessorFailedInDoubt, TargetRefusedInDoubt, HoldNotImported,
+	ProcessorFailedInDoubt, TargetRefusedInDoubt, HoldNotImported, CancelLacksID, BodyNotJSON, FieldMissing, FieldNotID,
+	CameBack, LeftInSource,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

@@ -103,6 +103,19 @@ var texts = map[Reason]string{
 	TooManyPauses: "%[1]s patterns are paused already, which is the limit; " +
 		"resume some of them, and pause one wider pattern instead",
 
+	CancelLacksID: "a message from stream %[1]s is to cancel, but has no header %[2]s to give the ID, so nothing was " +
+		"cancelled; check the source's id-header or id-field",
+	BodyNotJSON: "a message from stream %[1]s has no JSON body to take the ID from; " +
+		"narrow the source's filter, or use id-header in place of id-field=%[2]s",
+	FieldMissing: "a message from stream %[1]s has no field %[2]q to take the ID from; " +
+		"check the source's id-field, and its letter case",
+	FieldNotID: "in a message from stream %[1]s, the field %[2]q is no ID; " +
+		"it must be a whole number, or one line of text that has 1 to 256 bytes",
+	CameBack: "it is a delivery that has come back to the source %[1]s:%[2]s a second time, and would loop for ever; " +
+		"change the route, mapping or republish that leads into that filter",
+	LeftInSource: "message %[2]s of stream %[1]s has %[3]s bytes, which is too large for the log, so its body was left " +
+		`there; read it with "nats stream get %[1]s %[2]s", and schedule a smaller message`,
+
 	ProcessorKeptFailing: "%[2]s; it failed for %[1]s, which is all that --retry-for allows; " +
 		"fix the cause, then retry the dead letter",
 	TargetKeptRefusing:     "target %[1]q took no message for %[2]s (%[3]s); fix the target, then retry the dead letter",

@@ -30,6 +30,8 @@ const unknownPage = "an index page"
 type Streams struct {
 	Log   *jetstream.Log
 	Pages *jetstream.PageStore
+	// SourcesNeed is optional. It returns the first sequence of the log that must stay for the sources' sake.
+	SourcesNeed func(context.Context) (uint64, error)
 }
 
 // storage is one partition's part of the page store, and the log.

@@ -59,6 +59,7 @@ func (s storage) readFromLog(ctx context.Context, seqs []uint64) ([]codec.Body, 
 			if header.Has(entry.Header, header.Import) {
 				header.Remove(entry.Header, header.Import, header.Ask)
 			}
+			delete(entry.Header, header.Fetched)
 			bodies[i] = codec.Body{Seq: entry.Seq, Header: header.Pack(entry.Header), Data: entry.Data}
 			return err
 		})

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
@@ -108,7 +109,25 @@ func (s Streams) truncate(ctx context.Context, onMissing func(partition int, fil
 	if refusal != nil {
 		return refusal
 	}
-	return s.Log.Truncate(ctx, firstNeeded)
+	return s.truncateBefore(ctx, firstNeeded, func(before uint64) error { return s.Log.Truncate(ctx, before) })
+}
+
+var errSourcesBehind = errors.New("the log has not yet been compared with the sources that far")
+
+// truncateBefore calls truncate with the given sequence, or with an earlier one that the sources still need. In
+// that case it returns an error, so that the rest is tried again.
+func (s Streams) truncateBefore(ctx context.Context, before uint64, truncate func(before uint64) error) error {
+	if s.SourcesNeed == nil {
+		return truncate(before)
+	}
+	needed, err := s.SourcesNeed(ctx)
+	if err != nil {
+		return err
+	}
+	if needed >= before {
+		return truncate(before)
+	}
+	return errors.Join(truncate(needed), errSourcesBehind)
 }
 
 // truncatePartition removes the messages that one partition no longer needs, wherever in the log they are.
@@ -132,7 +151,9 @@ func (s Streams) truncatePartition(ctx context.Context, partition int, emptyFile
 	if len(missing) > 0 {
 		return missing, errPagesMissing
 	}
-	return nil, s.Log.TruncatePartition(ctx, partition, m.Position, m.LastRecord)
+	return nil, s.truncateBefore(ctx, m.Position, func(before uint64) error {
+		return s.Log.TruncatePartition(ctx, partition, before, min(before, m.LastRecord))
+	})
 }
 
 // ErrTruncated means that the log may have lost messages that a partition has not read. It matches

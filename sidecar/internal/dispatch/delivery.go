@@ -49,6 +49,7 @@ func (d *deliveryBuilder) fill(i int, msg *nats.Msg) {
 				d.header[name] = values
 			}
 		}
+		restoreVia(d.header, body.Header)
 	} else {
 		msg.Subject = m.Subject
 		msg.Data = body.Data
@@ -115,6 +116,20 @@ func msgID(deployment names.Deployment, m *model.Message) string {
 		id = strconv.AppendInt(id, m.Series.Tick, 36)
 	}
 	return string(id)
+}
+
+// restoreVia puts back the list of the sources that a message has passed. If a processor could remove the list,
+// a loop would not be stopped.
+func restoreVia(h nats.Header, packed string) {
+	if !strings.Contains(packed, header.Via) {
+		return
+	}
+	delete(h, header.Via)
+	for name, value := range header.Unpack(packed) {
+		if name == header.Via {
+			h.Add(name, value)
+		}
+	}
 }
 
 // addUserHeaders unpacks the publisher's own headers into h, and leaves out those meant for delayer.

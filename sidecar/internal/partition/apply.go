@@ -41,6 +41,7 @@ func (p *Partition) applyEntry(m *streams.LogMessage) error {
 		Target:   m.Target,
 		Header:   m.Header,
 		BodySize: len(m.Data),
+		Body:     m.Data,
 		Admin:    admin,
 	})
 	if p.tracker.EntryNeedsHistory(&entry) {

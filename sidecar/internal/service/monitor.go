@@ -14,8 +14,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 type Monitor struct {
 	instance    string
 	names       names.Deployment
-	sources     *jetstream.Sources
+	sources     *sourcing.Reporter
 	fleet       *fleet.Member
 	peers       *peer.Client
 	local       *localPartitions

@@ -13,13 +13,18 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
+	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 )
 
 // cursorFormat is the form of "next" and "after". In a list, the numbers are a due time and a
 // sequence. In a bulk change, they are a partition and a sequence.
 const cursorFormat = "%d-%d"
+
+// storedSourcesTimeout is how long a request for the settings waits for the deployment's sources.
+const storedSourcesTimeout = 500 * time.Millisecond
 
 // Queries handles the requests that only read. It asks the partitions, wherever they are, and
 // combines their reports. It has no state of its own, and each request calls it on its own goroutine.
@@ -28,6 +33,7 @@ type Queries struct {
 	bucket        *cancel.Bucket
 	validate      *validator
 	settings      func() api.SettingsReply
+	sources       *sourcing.Reporter
 	maxReplyBytes func() int
 	now           func() time.Time
 }
@@ -41,8 +47,16 @@ func (q *Queries) Now() time.Time { return q.now() }
 // CheckNotMistyped refuses a pattern that is valid but almost certainly matches nothing.
 func (q *Queries) CheckNotMistyped(pattern string) error { return q.validate.checkNotMistyped(pattern) }
 
-func (q *Queries) getSettings(context.Context, string, struct{}) (api.SettingsReply, error) {
-	return q.settings(), nil
+// getSettings answers with the deployment's sources. If those cannot be read in time, the instance's own take
+// their place, because commands need the other settings.
+func (q *Queries) getSettings(ctx context.Context, _ string, _ struct{}) (api.SettingsReply, error) {
+	settings := q.settings()
+	ctx, stop := context.WithTimeout(ctx, storedSourcesTimeout)
+	defer stop()
+	if sources, err := q.sources.Sources(ctx); err == nil {
+		settings.Sources = source.Texts(sources)
+	}
+	return settings, nil
 }
 
 // CronNext returns the next runs of a cron expression.

@@ -40,6 +40,7 @@ import (
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
+	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -48,7 +49,7 @@ type Config struct {
 	JetStream natsjs.JetStream
 	Names     names.Deployment
 	Log       *jetstream.Log
-	Sources   *jetstream.Sources
+	Sources   *sourcing.Reporter
 	Fleet     *fleet.Member
 	// Partition returns a partition that this instance follows, or nil. The result current is false
 	// while the partition is still catching up with the log.
@@ -137,6 +138,7 @@ func New(c Config) *Service {
 		peers:         peers,
 		validate:      validate,
 		settings:      c.Settings,
+		sources:       c.Sources,
 		maxReplyBytes: runner.MaxReplyBytes,
 		now:           now,
 	}

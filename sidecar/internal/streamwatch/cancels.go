@@ -140,8 +140,9 @@ func idToCancel(record cancel.Record, entry streams.LogMessage) (id string, isSa
 		return bySequence, true
 	}
 
-	// A message from a source may have its ID in another header.
-	isUnknown := entry.Seq == 0 || entryID == bySequence && header.Has(entry.Header, header.StreamSource)
+	// A message from a source may have its ID in another header, or in its body.
+	isSourced := header.Has(entry.Header, header.StreamSource) || header.Has(entry.Header, header.Fetched)
+	isUnknown := entry.Seq == 0 || entryID == bySequence && isSourced
 	if seriesID, _, isRun := model.ParseRunID(record.ID); isRun {
 		return record.ID, isUnknown || seriesID == entryID // The sequence would name the whole series.
 	}

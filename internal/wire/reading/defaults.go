@@ -1,0 +1,90 @@
+package reading
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
+
+// AddDefaults changes a message's headers into those that ask for what its source means by the message.
+// It returns a refusal if the message lacks an ID that the source requires.
+func AddDefaults(h map[string][]string, body []byte, defaults *model.SourceDefaults) *problem.Error {
+	if defaults.Cancel {
+		return makeCancel(h, body, defaults)
+	}
+
+	cancels := header.Has(h, header.Cancel) || header.Has(h, header.CancelTag)
+	if cancels && !header.Has(h, header.Hold) {
+		header.AddGiven(h, header.Hold, defaults.Hold)
+	}
+	if header.Has(h, header.Move) {
+		return nil
+	}
+	if !header.IsTimed(h) {
+		if cancels {
+			return nil
+		}
+		header.AddGiven(h, header.In, defaults.Delay)
+	}
+
+	if header.Has(h, header.ID) && (defaults.IDField == "" || ownID(h) != "") {
+		return nil
+	}
+	id, refusal := FindID(h, body, defaults)
+	if id != "" {
+		header.Remove(h, header.ID)
+		h[header.ID] = []string{id}
+	}
+	return refusal
+}
+
+// makeCancel replaces whatever a message asks for with a cancel of its ID.
+func makeCancel(h map[string][]string, body []byte, defaults *model.SourceDefaults) *problem.Error {
+	id, refusal := FindID(h, body, defaults)
+	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsOwn(name) })
+	switch {
+	case refusal != nil:
+		return refusal
+	case id == "" && defaults.IDHeader != "":
+		return problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Stream, defaults.IDHeader)
+	case id == "":
+		return problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Stream, header.ID)
+	}
+	h[header.Cancel] = []string{id}
+	header.AddGiven(h, header.Hold, defaults.Hold)
+	return nil
+}
+
+// FindID returns a message's ID from the first of Delayer-Id, the source's header and the source's field
+// that has one. It returns a refusal only if the field is needed, and gives no ID.
+func FindID(h map[string][]string, body []byte, defaults *model.SourceDefaults) (string, *problem.Error) {
+	id := ownID(h)
+	if id == "" && defaults.IDHeader != "" {
+		id = cleanID(header.Get(h, defaults.IDHeader))
+	}
+	if id != "" || defaults.IDField == "" {
+		return id, nil
+	}
+	id, reason, found := fieldID(body, defaults.IDField)
+	if !found {
+		return "", problem.Refuse(problem.BadID, reason, defaults.Stream, defaults.IDField)
+	}
+	return id, nil
+}
+
+// ownID returns a message's Delayer-Id, unless that is the default ID of an earlier delivery.
+func ownID(h map[string][]string) string {
+	id := header.Trim(header.Get(h, header.ID))
+	if strings.HasPrefix(id, model.DefaultIDPrefix) {
+		return ""
+	}
+	return id
+}
+
+// cleanID removes any # from the front of an ID, with which it would be taken for a default ID.
+func cleanID(id string) string {
+	return header.Trim(strings.TrimLeft(header.Trim(id), model.DefaultIDPrefix))
+}

@@ -1,0 +1,180 @@
+package sourcing
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/internal/wire/source"
+)
+
+// These are the pauses between two rounds.
+const (
+	// busyPause comes after a round that has left work to do.
+	busyPause = 5 * time.Millisecond
+	// settlePause gives the server the time to copy a message that is new in its origin.
+	settlePause = 250 * time.Millisecond
+	// RoundPause is the usual pause.
+	RoundPause = 500 * time.Millisecond
+	// idlePause is for a deployment that has no sources.
+	idlePause = 5 * time.Second
+)
+
+const (
+	saveTimeout = 2 * time.Second
+	// catchUpFor is the longest that a starting instance checks the sources before it takes partitions.
+	catchUpFor = 3 * time.Second
+)
+
+// Log is the log's side of the sources. See jetstream.Sources for the methods.
+type Log interface {
+	State(ctx context.Context) (streams.SourcedLog, error)
+	TimeOf(ctx context.Context, seq uint64) (int64, error)
+	ReadLog(ctx context.Context, after, upTo uint64, handle func(*streams.LogHeaders) bool) error
+	StopReading()
+	Configure(ctx context.Context, wanted streams.SourcesConfig) error
+	Announce(ctx context.Context, version uint64, command []byte) error
+	StoreFetched(ctx context.Context, copying streams.Copying, messages []*nats.Msg) error
+}
+
+// Origins reads the users' streams. See jetstream.Origins for the methods.
+type Origins interface {
+	Check(ctx context.Context, src source.Source) error
+	State(ctx context.Context, stream string) (streams.Origin, error)
+	Find(ctx context.Context, stream string, query follow.Query) (streams.OriginMessage, error)
+	Get(ctx context.Context, stream string, seqs []uint64) ([]streams.OriginMessage, error)
+	List(ctx context.Context, query streams.ListQuery) (streams.Listing, error)
+}
+
+// Config is what a Keeper and a Reporter need.
+type Config struct {
+	Names      names.Deployment
+	Partitions int
+	// MaxMessageBytes is the size of the largest message that the log accepts.
+	MaxMessageBytes int
+
+	Log     Log
+	Streams Origins
+	Store   Store
+	Now     func() time.Time
+	// NewToken returns a text that nobody can guess.
+	NewToken func() string
+	Logger   *slog.Logger
+}
+
+// Keeper changes a deployment's sources, and checks what the server copies from them.
+//
+// A session calls Open, then CatchUp, and then Run. Only one goroutine at a time may use a Keeper.
+type Keeper struct {
+	config Config
+	// logChecked is set once the log is known to be the one that the ledger describes.
+	logChecked bool
+	// watched has what the last rounds saw of each reading's origin, by the reading's token.
+	watched map[string]observation
+	// originsSeen has when each origin's state was last read.
+	originsSeen map[string]time.Time
+	// startsMovedAt is when the keeper last tried to move the JetStream sources' starts forward.
+	startsMovedAt time.Time
+}
+
+// NewKeeper returns a keeper that has read nothing yet.
+func NewKeeper(config Config) *Keeper {
+	return &Keeper{config: config, watched: map[string]observation{}, originsSeen: map[string]time.Time{}}
+}
+
+// Choose is given a deployment's sources, and returns those that it is to have.
+type Choose func(stored []source.Source) []source.Source
+
+// Open stores the sources that choose returns, and makes sure that the partitions are told of them before
+// anything else is written to the log. A source that cannot work gives an error that matches provision.ErrUnusable.
+func (k *Keeper) Open(ctx context.Context, choose Choose) error {
+	for {
+		err := k.open(ctx, choose)
+		if !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}
+
+func (k *Keeper) open(ctx context.Context, choose Choose) error {
+	r, err := k.begin(ctx)
+	if err != nil {
+		return err
+	}
+	changed, err := r.setSources(ctx, choose(r.sources()))
+	if err != nil {
+		return err
+	}
+	r.startReadings()
+	if err := r.save(ctx); err != nil {
+		if len(r.Origins) == 0 && !errors.Is(err, ErrConflict) {
+			return nil // A deployment with no sources must start even if its storage is full.
+		}
+		return err
+	}
+	// If nothing has changed, the rounds report what fails here. At level 1 the partitions know no readings yet.
+	if err := r.publish(ctx); err != nil && (changed || r.Announced == 0 && r.Version > 0) {
+		return err
+	}
+	_ = r.save(ctx) // Otherwise the readings are announced again.
+	return nil
+}
+
+// CatchUp runs rounds until no work is left, or for a few seconds. A cancel that the log dropped while no
+// sidecar ran is then stored before its message can be delivered.
+func (k *Keeper) CatchUp(ctx context.Context) {
+	ctx, stop := context.WithTimeout(ctx, catchUpFor)
+	defer stop()
+	defer k.config.Log.StopReading()
+	for {
+		pause, err := k.Round(ctx)
+		if errors.Is(err, ErrConflict) {
+			return // Another instance is at work.
+		}
+		if pause >= RoundPause || !wait.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// Run runs rounds whenever isChosen reports true, until the context ends. It fails only if the ledger has a
+// newer format.
+func (k *Keeper) Run(ctx context.Context, isChosen func() bool) error {
+	defer k.config.Log.StopReading()
+	for pause := busyPause; wait.Sleep(ctx, pause); {
+		if !isChosen() {
+			k.config.Log.StopReading()
+			pause = RoundPause
+			continue
+		}
+		var err error
+		pause, err = k.Round(ctx)
+		if errors.Is(err, provision.ErrUnusable) {
+			return err
+		}
+		if err != nil && ctx.Err() == nil {
+			k.config.Logger.Debug("the sources were not checked; trying again", "error", err)
+		}
+	}
+	return nil
+}
+
+// Round does one round, and returns how long to wait before the next.
+func (k *Keeper) Round(ctx context.Context) (pause time.Duration, _ error) {
+	r, err := k.begin(ctx)
+	if err != nil {
+		return RoundPause, err
+	}
+	if err := r.run(ctx); err != nil {
+		return RoundPause, err
+	}
+	return r.pause, nil
+}

@@ -1,0 +1,177 @@
+package sourcing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+)
+
+// round is one go of a keeper over its ledger. A round that fails stores nothing more, and is simply repeated.
+type round struct {
+	*Config
+	storedLedger
+	keeper *Keeper
+	// log is the state of the log when the round began.
+	log *streams.SourcedLog
+	now time.Time
+
+	// problems has what went wrong in this round, for each source.
+	problems map[*wantedSource]error
+	// pause is how long the keeper waits after this round.
+	pause time.Duration
+}
+
+// begin reads the log's state and the ledger, and makes the ledger fit the log.
+func (k *Keeper) begin(ctx context.Context) (*round, error) {
+	// The log's config follows the ledger. So a ledger that is read second is never the older of the two.
+	log, err := k.config.Log.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := loadLedger(ctx, k.config.Store, k.config.Partitions)
+	if err != nil {
+		return nil, err
+	}
+	r := &round{
+		Config:       &k.config,
+		storedLedger: stored,
+		keeper:       k,
+		log:          &log,
+		now:          k.config.Now(),
+		problems:     map[*wantedSource]error{},
+		pause:        RoundPause,
+	}
+	return r, r.fitLog(ctx)
+}
+
+func (r *round) run(ctx context.Context) error {
+	// What fitLog has changed must be stored before it is announced.
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	publishErr := r.publish(ctx)
+	if len(r.Sources) == 0 && len(r.Readings) == 0 {
+		r.Log.StopReading()
+		r.pause = idlePause
+		return errors.Join(publishErr, r.save(ctx))
+	}
+
+	copied, err := r.scan(ctx)
+	if errors.Is(err, follow.ErrChanged) {
+		r.keeper.logChecked = false
+	}
+	if err != nil {
+		return err
+	}
+	for _, o := range r.Origins {
+		r.checkOrigin(ctx, o, copied[o.Stream])
+	}
+	r.endReadings()
+	r.startReadings()
+	maps.DeleteFunc(r.keeper.watched, func(token string, _ observation) bool {
+		return find(r.Readings, func(p *pass) bool { return p.Token == token }) == nil
+	})
+
+	if publishErr == nil && r.awaitsPartitions() || !r.hasReadLog() && r.hasRoomForGaps() {
+		r.pause = busyPause
+	}
+	if ctx.Err() != nil {
+		return ctx.Err() // The problems would only say that the round was cut short.
+	}
+	r.noteProblems(publishErr)
+	return r.save(ctx)
+}
+
+// checkOrigin checks the readings of one origin. copied has the sequences that its readings have just had copies of.
+func (r *round) checkOrigin(ctx context.Context, o *origin, copied []streams.Range) {
+	if !r.isInUse(o) {
+		return
+	}
+	state, err := r.Streams.State(ctx, o.Stream)
+	if err == nil {
+		err = r.followOrigin(ctx, o, &state)
+	}
+	if err != nil {
+		r.failOrigin(o, err)
+		return
+	}
+
+	for _, p := range r.Readings {
+		if p.Source.Stream != o.Stream {
+			continue
+		}
+		// The filters of an origin's readings do not overlap, so one reading's messages are not another's.
+		if p.Identity == o.Identity && p.Rewritten == nil {
+			p.Gaps = without(p.Gaps, copied)
+		}
+		wasWatched, tailErr := r.checkTail(ctx, p, &state)
+		gapsErr := r.checkGaps(ctx, p, &state, wasWatched)
+		if err := firstError(tailErr, gapsErr); err != nil {
+			r.problems[r.heir(p)] = err
+		}
+	}
+}
+
+// failOrigin notes that an origin cannot be checked.
+func (r *round) failOrigin(o *origin, err error) {
+	for _, wanted := range r.Sources {
+		if wanted.Stream == o.Stream {
+			r.problems[wanted] = unreadable(o.Stream, err)
+		}
+	}
+	// If the origin stays out of reach, its gaps must not keep a reading from ending, or fill the ledger.
+	isGone := errors.Is(err, natsjs.ErrStreamNotFound)
+	for _, p := range r.Readings {
+		if p.Source.Stream == o.Stream && (isGone && p.Closing || errors.Is(err, streams.ErrDenied)) {
+			p.Gaps = nil
+		}
+	}
+}
+
+func unreadable(stream string, err error) error {
+	return fmt.Errorf("stream %s cannot be read: %w", stream, err)
+}
+
+func (r *round) noteProblems(publishErr error) {
+	for _, wanted := range r.Sources {
+		var text string
+		if err := firstError(publishErr, r.problems[wanted]); err != nil {
+			text = err.Error()
+		}
+		if text != "" && text != wanted.Problem {
+			r.Logger.Warn("a source has a problem", "source", wanted.String(), "problem", text)
+		}
+		wanted.Problem = text
+	}
+}
+
+// awaitsPartitions reports whether the ledger has yet to read the announcement of its version in some partition.
+func (r *round) awaitsPartitions() bool {
+	for _, reached := range r.Reached {
+		if reached < r.Version {
+			return true
+		}
+	}
+	return false
+}
+
+// hasReadLog reports whether the ledger covers all that the log had when the round began.
+func (r *round) hasReadLog() bool { return r.LogSeq >= r.log.LastSeq }
+
+func (r *round) save(ctx context.Context) error { return r.storedLedger.save(ctx, r.Store) }
+
+func (r *round) hurry(pause time.Duration) { r.pause = min(r.pause, pause) }
+
+func firstError(first, second error) error {
+	if first != nil {
+		return first
+	}
+	return second
+}

@@ -1,0 +1,145 @@
+package sourcing
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/reading"
+)
+
+const (
+	// maxScan is the most messages of the log that one round reads.
+	maxScan = 100_000
+	// maxGaps is about the most gaps that the ledger holds. With that many, the log is read no further.
+	maxGaps = 4096
+)
+
+// scanner goes through the log, and works out which copies each partition has accepted. It repeats the rule
+// of tracker/sources.go.
+type scanner struct {
+	*round
+	readings []scannedReading
+	// gaps counts the gaps of all readings.
+	gaps int
+	// copied has the sequences that were accepted, for each origin that has several readings.
+	copied map[string][]uint64
+}
+
+// scannedReading is a reading, with what is needed for each of its copies.
+type scannedReading struct {
+	*pass
+	name     model.ReadingName
+	defaults model.SourceDefaults
+	origin   *origin
+	// hasSibling is set if the origin has another reading.
+	hasSibling bool
+}
+
+// scan reads the log from the ledger's place on. For each origin that has several readings, it returns the
+// sequences that they had copies of.
+func (r *round) scan(ctx context.Context) (copied map[string][]streams.Range, _ error) {
+	if r.hasReadLog() || !r.hasRoomForGaps() {
+		return nil, nil
+	}
+	s := &scanner{round: r, gaps: r.countGaps(), copied: map[string][]uint64{}}
+	for _, p := range r.Readings {
+		isSibling := func(other *pass) bool { return other != p && other.Source.Stream == p.Source.Stream }
+		s.readings = append(s.readings, scannedReading{
+			pass:       p,
+			name:       p.copying(r.Names).Name(p.Identity),
+			defaults:   p.defaults(),
+			origin:     r.origin(p.Source.Stream),
+			hasSibling: slices.ContainsFunc(r.Readings, isSibling),
+		})
+	}
+	if err := r.Log.ReadLog(ctx, r.LogSeq, min(r.log.LastSeq, r.LogSeq+maxScan), s.read); err != nil {
+		return nil, err
+	}
+
+	copied = map[string][]streams.Range{}
+	for stream, seqs := range s.copied {
+		slices.Sort(seqs)
+		copied[stream] = rangesOf(slices.Compact(seqs))
+	}
+	return copied, nil
+}
+
+// read takes the next message of the log, and reports whether to go on.
+func (s *scanner) read(m *streams.LogHeaders) bool {
+	if m.Seq != s.LogSeq+1 {
+		s.skipToEnd(false)
+		return false
+	}
+	s.LogSeq = m.Seq
+	s.LogTime = m.Time
+	if m.Partition < 0 || m.Partition >= s.Partitions {
+		return true
+	}
+
+	if copied, isCopy := reading.CopyOf(m.Header); isCopy {
+		s.readCopy(m, &copied)
+	} else if m.Target == "" {
+		version, _ := strconv.ParseUint(m.Header.Get(header.Readings), 10, 64) // Other entries have no version.
+		s.readAnnouncement(m.Partition, version)
+	}
+	return s.gaps < maxGaps
+}
+
+func (s *scanner) readAnnouncement(partition int, version uint64) {
+	if version <= s.Reached[partition] {
+		return
+	}
+	s.Reached[partition] = version
+	for _, p := range s.Readings {
+		if version >= p.FenceVersion {
+			p.Marks[partition] = max(p.Marks[partition], p.Fence)
+		}
+	}
+}
+
+func (s *scanner) readCopy(m *streams.LogHeaders, copied *reading.Copy) {
+	for i := range s.readings {
+		p := &s.readings[i]
+		if !copied.IsOf(&p.name) || copied.Seq <= p.Marks[m.Partition] {
+			continue
+		}
+		p.Marks[m.Partition] = copied.Seq
+		p.origin.TakenAt = m.Time
+		s.gaps -= len(p.Gaps)
+		p.accept(copied.Seq)
+		s.gaps += len(p.Gaps)
+
+		if p.hasSibling && p.Identity == p.origin.Identity && p.Rewritten == nil {
+			s.copied[p.name.Stream] = append(s.copied[p.name.Stream], copied.Seq)
+		}
+		if reading.Loops(m.Header, &p.defaults) {
+			s.notify(s.heir(p.pass), noticeLoop, "its deliveries come back to it in a loop, and are dead-lettered as "+
+				"source_loop; change the route, mapping or republish that leads into its filter")
+		}
+		return
+	}
+}
+
+// accept notes that a partition has accepted the copy of a message.
+func (p *pass) accept(seq uint64) {
+	if seq > p.High {
+		p.raiseHigh(seq - 1)
+		p.High = seq
+	} else if contains(p.Gaps, seq) {
+		p.Gaps = without(p.Gaps, []streams.Range{{First: seq, Last: seq}})
+	}
+}
+
+func (l *ledger) countGaps() int {
+	gaps := 0
+	for _, p := range l.Readings {
+		gaps += len(p.Gaps)
+	}
+	return gaps
+}
+
+func (l *ledger) hasRoomForGaps() bool { return l.countGaps() < maxGaps }
