@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,12 +26,16 @@ import (
 //
 //	start [SETTINGS]           begin a new log, whose record 1 claims epoch 1
 //	claim epoch=N [SETTINGS]   write a claim
-//	publish [SUBJECT]          write an entry, whose headers are the input
+//	publish [SUBJECT]          write an entry, whose headers are the input; a line "body: TEXT" is its body
 //	request [SUBJECT]          the same, for a request that waits for the answer
 //	admin pause|resume PATTERN
 //	admin cancel seqs=(N, ...)
 //	admin move seqs=(N, ...) to=TIME
 //	admin source stream=S filter=F [delay=D] [id-header=H]
+//	readings version=N         set the readings, one on each line of the input:
+//	                               STREAM FILTER [after=N] [skip=FILTER:N] [fence=N] [checked=N] [identity=I]
+//	                                   [delay=D] [id-header=H] [id-field=F] [hold=D] [cancel]
+//	                           The token is the stream's name, and the destination is delay.orders.
 //	record [epoch=N] [barrier=TIME]
 //	                           write a record, with one part on each line of the input:
 //	                               release SEQ VERDICT [UNTIL]
@@ -138,6 +143,8 @@ func (s *scenario) run(c command) string {
 		s.publish(c)
 	case "admin":
 		s.admin(c)
+	case "readings":
+		s.readings(c)
 	case "record":
 		s.record(c)
 	case "deliver":
@@ -165,6 +172,11 @@ func (s *scenario) publish(c command) {
 	}
 	for line := range strings.Lines(c.Input) {
 		name, value, _ := strings.Cut(line, ":")
+		if name == "body" {
+			raw.Body = []byte(value)
+			raw.BodySize = len(value)
+			continue
+		}
 		raw.Header[name] = append(raw.Header[name], strings.TrimSpace(value))
 	}
 	s.applyEntry(&raw, c.Cmd == "request")
@@ -191,6 +203,39 @@ func (s *scenario) admin(c command) {
 		}}
 	}
 	s.applyEntry(&model.RawEntry{Header: map[string][]string{}, Admin: admin}, admin.Kind != model.SetSources)
+}
+
+func (s *scenario) readings(c command) {
+	admin := &model.AdminCommand{Kind: model.SetReadings, Version: c.number(c.value("version", ""))}
+	for text := range strings.Lines(c.Input) {
+		stream, args, err := datadriven.ParseLine(text)
+		c.check(err)
+		line := command{t: c.t, TestData: &datadriven.TestData{Pos: c.Pos, CmdArgs: args}}
+		filter := line.words()[0]
+		reading := model.Reading{
+			Name: model.ReadingName{
+				Stream: stream, Filters: filter, Destinations: "delay.orders", Identity: line.value("identity", ""),
+			},
+			Defaults: model.SourceDefaults{
+				Stream:   stream,
+				Filter:   filter,
+				Delay:    line.value("delay", ""),
+				IDHeader: line.value("id-header", ""),
+				IDField:  line.value("id-field", ""),
+				Hold:     line.value("hold", ""),
+				Cancel:   line.HasArg("cancel"),
+			},
+			Token:   stream,
+			Takes:   []model.Span{{Filter: filter, After: line.number(line.value("after", "0")), UpTo: math.MaxUint64}},
+			Fence:   line.number(line.value("fence", "0")),
+			Checked: line.number(line.value("checked", "0")),
+		}
+		if skipped, upTo, hasSkip := strings.Cut(line.value("skip", ""), ":"); hasSkip {
+			reading.Skips = []model.Span{{Filter: skipped, UpTo: line.number(upTo)}}
+		}
+		admin.Readings = append(admin.Readings, reading)
+	}
+	s.applyEntry(&model.RawEntry{Header: map[string][]string{}, Admin: admin}, false)
 }
 
 func (s *scenario) applyEntry(raw *model.RawEntry, wantsAnswer bool) {
