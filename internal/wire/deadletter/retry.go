@@ -26,13 +26,8 @@ type Repair struct {
 // target, without the deployment's prefix. The arguments seq and stored say where and when the
 // dead-letter stream stored the letter.
 func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg, error) {
-	if l.Code == problem.PageLost {
-		return nil, errors.New("its body is lost, and a retry would deliver it empty; " +
-			"publish the message again, and purge this letter")
-	}
-	if l.Code == problem.TooLarge && header.Has(l.Header, header.LeftIn) {
-		return nil, errors.New("its body was too large to copy from its source, and a retry would deliver it empty; " +
-			"schedule a smaller message, and purge this letter")
+	if err := l.checkRetryable(); err != nil {
+		return nil, err
 	}
 	h := maps.Clone(l.Header)
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })
@@ -119,6 +114,22 @@ func (r Repair) CheckSameID(id string, pendingDue func() (time.Time, error)) err
 		return fmt.Errorf("it would replace the pending message %s, due %s; "+
 			"add -H %s:replace if that is meant, or give it another ID with -H %s:NEW",
 			problem.Quote(id), due.Format(time.RFC3339), header.IfExists, header.ID)
+	}
+	return nil
+}
+
+// checkRetryable refuses a letter whose retry would deliver something that nobody has scheduled.
+func (l Letter) checkRetryable() error {
+	switch {
+	case l.Code == problem.PageLost:
+		return errors.New("its body is lost, and a retry would deliver it empty; " +
+			"publish the message again, and purge this letter")
+	case header.Has(l.Header, header.FailedCancel):
+		return errors.New("it came from a source that cancels, and a retry would deliver it instead; " +
+			`run "delayer cancel" with the ID that it meant, and purge this letter`)
+	case l.Code == problem.TooLarge && header.Has(l.Header, header.LeftIn):
+		return errors.New("its body was too large to copy from its source, and a retry would deliver it empty; " +
+			"schedule a smaller message, and purge this letter")
 	}
 	return nil
 }

@@ -46,6 +46,8 @@ const (
 	Fetched = "Delayer-Fetched"
 	// LeftIn holds the stream and the sequence of a message that was too large to copy. It is in the dead letter.
 	LeftIn = "Delayer-Left-In"
+	// FailedCancel holds the stream of a message that was to cancel, and had no ID. It is in the dead letter.
+	FailedCancel = "Delayer-Failed-Cancel"
 	// Readings holds the version of an admin command that sets the readings.
 	Readings = "Delayer-Readings"
 	// Via lists the sources that a delivery has come back through. It lacks delayer's prefix, because

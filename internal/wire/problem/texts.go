@@ -103,8 +103,8 @@ var texts = map[Reason]string{
 	TooManyPauses: "%[1]s patterns are paused already, which is the limit; " +
 		"resume some of them, and pause one wider pattern instead",
 
-	CancelLacksID: "a message from stream %[1]s is to cancel, but has no header %[2]s to give the ID, so nothing was " +
-		"cancelled; check the source's id-header or id-field",
+	CancelLacksID: "a message from stream %[1]s is to cancel, but has no header %[2]s with an ID of 1 to 256 bytes, " +
+		"so nothing was cancelled; check the source's id-header or id-field",
 	BodyNotJSON: "a message from stream %[1]s has no JSON body to take the ID from; " +
 		"narrow the source's filter, or use id-header in place of id-field=%[2]s",
 	FieldMissing: "a message from stream %[1]s has no field %[2]q to take the ID from; " +

@@ -1,8 +1,10 @@
 package reading
 
 import (
+	"cmp"
 	"maps"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
@@ -45,13 +47,12 @@ func AddDefaults(h map[string][]string, body []byte, defaults *model.SourceDefau
 func makeCancel(h map[string][]string, body []byte, defaults *model.SourceDefaults) *problem.Error {
 	id, refusal := FindID(h, body, defaults)
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsOwn(name) })
-	switch {
-	case refusal != nil:
+	if refusal == nil && !isID(id) {
+		refusal = problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Stream, cmp.Or(defaults.IDHeader, header.ID))
+	}
+	if refusal != nil {
+		h[header.FailedCancel] = []string{defaults.Stream}
 		return refusal
-	case id == "" && defaults.IDHeader != "":
-		return problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Stream, defaults.IDHeader)
-	case id == "":
-		return problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Stream, header.ID)
 	}
 	h[header.Cancel] = []string{id}
 	header.AddGiven(h, header.Hold, defaults.Hold)
@@ -82,6 +83,11 @@ func ownID(h map[string][]string) string {
 		return ""
 	}
 	return id
+}
+
+// isID reports whether admission takes a text as an ID.
+func isID(id string) bool {
+	return id != "" && len(id) <= header.MaxNameBytes && utf8.ValidString(id) && !strings.ContainsAny(id, "\r\n")
 }
 
 // cleanID removes any # from the front of an ID, with which it would be taken for a default ID.

@@ -35,7 +35,7 @@ func fieldID(body []byte, path string) (id string, _ problem.Reason, found bool)
 		id = wholeNumber(string(value))
 	}
 	id = cleanID(id)
-	if id == "" || len(id) > header.MaxNameBytes || strings.ContainsAny(id, "\r\n") {
+	if !isID(id) {
 		return "", problem.FieldNotID, false
 	}
 	return id, 0, true
