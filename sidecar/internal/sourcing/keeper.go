@@ -114,17 +114,25 @@ func (k *Keeper) open(ctx context.Context, choose Choose) error {
 		return err
 	}
 	r.startReadings()
-	if err := r.save(ctx); err != nil {
-		if len(r.Origins) == 0 && !errors.Is(err, ErrConflict) {
-			return nil // A deployment with no sources must start even if its storage is full.
-		}
+	// A partition that has lost its checkpoints has lost its readings too, so each start repeats them.
+	for _, p := range r.Readings {
+		p.Unmarked = true
+		r.raiseVersion(r.log)
+	}
+
+	err = r.save(ctx)
+	if err == nil {
+		err = r.publish(ctx)
+	}
+	if err == nil {
+		_ = r.save(ctx) // Otherwise the readings are announced again.
+		return nil
+	}
+	isFirstAnnouncement := r.Announced == 0 && r.Version > 0
+	if changed || isFirstAnnouncement || errors.Is(err, ErrConflict) {
 		return err
 	}
-	// If nothing has changed, the rounds report what fails here. At level 1 the partitions know no readings yet.
-	if err := r.publish(ctx); err != nil && (changed || r.Announced == 0 && r.Version > 0) {
-		return err
-	}
-	_ = r.save(ctx) // Otherwise the readings are announced again.
+	// An instance must start even if the storage is full. The rounds try again, and report the problem.
 	return nil
 }
 

@@ -70,7 +70,7 @@ type pass struct {
 	Fence        uint64 `json:"fence,omitempty"`
 	FenceVersion uint64 `json:"fence_version"`
 
-	// Unmarked is set while partitions may have taken copies without raising their marks, as at level 1.
+	// Unmarked is set while the partitions' marks may be too low, as when they took copies at level 1.
 	Unmarked bool `json:"unmarked,omitempty"`
 	// Closing is set once the server is to stop copying.
 	Closing bool `json:"closing,omitempty"`

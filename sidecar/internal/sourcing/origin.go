@@ -60,7 +60,7 @@ func (r *round) findRewritten(ctx context.Context, o *origin, state *streams.Ori
 		oldUntil = max(oldUntil, min(state.Created, o.TakenAt+maxSkew))
 	case state.Identity != o.Identity:
 		oldUntil = max(oldUntil, state.Created)
-	case o.LastTime == 0 || state.LastTime <= o.LastTime:
+	case o.LastTime == 0 || state.LastTime <= o.LastTime || state.FirstSeq > state.LastSeq:
 		return nil, nil
 	case state.LastSeq <= o.LastSeq:
 		// The stream has lost its end, as in a power loss, and has stored another message since.

@@ -60,7 +60,10 @@ func (r *round) run(ctx context.Context) error {
 	if len(r.Sources) == 0 && len(r.Readings) == 0 {
 		r.Log.StopReading()
 		r.pause = idlePause
-		return errors.Join(publishErr, r.save(ctx))
+		if publishErr != nil {
+			r.Logger.Warn("the log still has sources that the deployment does not have", "cause", publishErr)
+		}
+		return r.save(ctx)
 	}
 
 	copied, err := r.scan(ctx)
