@@ -65,6 +65,13 @@ function instanceCard(instance, color, status) {
   );
 }
 
+/** @param {Overview["sources"][number]} source */
+function sourceState(source) {
+  const state = source.error ? [badge("problem", "bad"), errorNote(source.error)] : badge("flowing", "good");
+  // The cell may have room only for the badges, so they have the tooltip too.
+  return h("span", { title: escapeInvisible(source.error ?? "") }, source.cancel && [badge("cancels"), " "], state);
+}
+
 /** @param {Overview["sources"]} sources */
 function sourcesCard(sources) {
   if (sources.length === 0) return undefined;
@@ -72,11 +79,10 @@ function sourcesCard(sources) {
     ["Stream", (s) => userText(s.stream)],
     ["Filter", (s) => userText(s.filter)],
     ["Target", (s) => userText(s.target)],
-    ["Action", (s) => (s.cancel ? "cancel" : "schedule")],
-    ["Lag", (s) => count(s.lag), "number"],
-    ["Missed", (s) => (s.missed > 0 ? badge(count(s.missed), "bad") : count(0)), "number"],
-    ["Fetched", (s) => count(s.fetched), "number"],
-    ["State", (s) => (s.error ? [badge("stopped", "bad"), errorNote(s.error)] : badge("flowing", "good")), "wide"],
+    ["Lag", (s) => compact(s.lag), "number slim"],
+    ["Missed", (s) => compact(s.missed), "number slim"],
+    ["Fetched", (s) => compact(s.fetched), "number slim"],
+    ["State", sourceState],
   ]);
   return h("div", { key: "sources" }, card("Sources", null, rows));
 }
