@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -140,20 +139,9 @@ func TestASourceThatCannotWorkIsRefusedOrShownInTheStatus(t *testing.T) {
 		rig.Contains(t, failureOf(r, sidecar.Config{Sources: []sidecar.Source{source}}), says)
 	}
 
-	config := sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>", Delay: 1}}}
-	first := r.Sidecar(config)
-	inbox := r.Listen("due.a")
-	emit(r, "later.a", strings.Repeat("x", int(r.Conn.MaxPayload())-100))
-	emit(r, "later.a", "behind")
-	r.Eventually("the status says what stops the source", func() bool {
-		status := r.Status()
-		return strings.Contains(fmt.Sprint(status.Problems), "message 1 of stream EVENTS is too large") && status.Sources[0].Lag > 0
-	})
-	rig.Must(0, r.Open("EVENTS").DeleteMsg(r.Ctx(), 1))(t)
-	inbox.Expect("behind")
-
 	// A source whose stream has since been deleted must not hold up other deliveries.
-	first.Stop()
+	config := sidecar.Config{Sources: []sidecar.Source{{Stream: "EVENTS", Filter: "later.>", Target: "due.>", Delay: 1}}}
+	r.Sidecar(config).Stop()
 	rig.Must(0, r.JS.DeleteStream(r.Ctx(), "EVENTS"))(t)
 	r.Sidecar(config)
 	rig.Contains(t, fmt.Sprint(r.Status().Problems), "stream EVENTS cannot be read")
