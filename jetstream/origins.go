@@ -54,6 +54,7 @@ func (o *Origins) State(ctx context.Context, stream string) (streams.Origin, err
 	origin := streams.Origin{
 		Identity:    identityOf(info.Created),
 		Created:     info.Created.UnixNano(),
+		Server:      onlyServer(info),
 		Subjects:    config.Subjects,
 		BeginsAfter: max(config.FirstSeq, 1) - 1,
 		FirstSeq:    max(state.FirstSeq, 1),
@@ -61,6 +62,7 @@ func (o *Origins) State(ctx context.Context, stream string) (streams.Origin, err
 		FirstTime:   unixNano(state.FirstTime),
 		LastTime:    unixNano(state.LastTime),
 		HasHoles:    state.NumDeleted > 0,
+		Compacts:    config.MaxMsgsPerSubject > 0 || config.AllowRollup || config.AllowMsgTTL,
 	}
 	if config.SubjectTransform != nil || config.Mirror != nil || len(config.Sources) > 0 {
 		origin.Subjects = []string{">"}

@@ -56,6 +56,7 @@ func (s *Sources) State(ctx context.Context) (streams.SourcedLog, error) {
 		FirstSeq:      info.State.FirstSeq,
 		LastSeq:       info.State.LastSeq,
 		LastTime:      unixNano(info.State.LastTime),
+		Server:        onlyServer(info),
 	}
 	// A missing key means no sources, or version zero.
 	_ = json.Unmarshal([]byte(info.Config.Metadata[sourcesKey]), &state.Sources)
@@ -207,6 +208,17 @@ func (s *Sources) store(ctx context.Context, entries []*nats.Msg) error {
 func (s *Sources) TimeOf(ctx context.Context, seq uint64) (int64, error) {
 	msg, err := follow.Get(ctx, s.log.js, s.log.Name(), follow.Query{Seq: seq})
 	return unixNano(msg.Time), err
+}
+
+// onlyServer names the server that has a stream, or returns "" if the stream has replicas.
+func onlyServer(info *natsjs.StreamInfo) string {
+	switch {
+	case info.Config.Replicas > 1:
+		return ""
+	case info.Cluster == nil:
+		return "standalone"
+	}
+	return info.Cluster.Leader
 }
 
 // unixNano returns zero for each of the ways in which the server says that there is no time.

@@ -77,6 +77,8 @@ type SourcedLog struct {
 	Progress          map[Copying]Progress
 	FirstSeq, LastSeq uint64
 	LastTime          int64
+	// Server names the only server that has the log. It is empty if the log has replicas.
+	Server string
 }
 
 // LogHeaders is a message of the log, without its body.
@@ -95,6 +97,8 @@ type Origin struct {
 	// Identity differs for each stream that has had the name, and for each restore.
 	Identity string
 	Created  int64
+	// Server names the only server that has the stream. It is empty if the stream has replicas.
+	Server string
 	// Subjects match every message in the stream.
 	Subjects []string
 	// BeginsAfter is the sequence before the first that the stream has ever used.
@@ -103,6 +107,8 @@ type Origin struct {
 	FirstTime, LastTime int64
 	// HasHoles is set if messages between the first and the last have been removed.
 	HasHoles bool
+	// Compacts is set if the stream makes such holes by itself, as a KV bucket does.
+	Compacts bool
 }
 
 // OriginMessage is a message of an origin. A Seq of zero means that there is no such message.

@@ -182,6 +182,10 @@ func (r *round) adoptSource(ctx context.Context, src source.Source) error {
 	p := r.newPass(wanted, o, position)
 	p.Generation = all[i].Generation
 	p.Unmarked = true
+	if p.Generation > 0 {
+		// Earlier readings may have taken any subject. What they took was only in the ledger.
+		o.Done = addSpan(o.Done, model.Span{Filter: ">", UpTo: r.log.Starts[all[i]]})
+	}
 	r.Readings = append(r.Readings, p)
 	return nil
 }

@@ -55,7 +55,7 @@ func (r *round) fetch(ctx context.Context, p *pass, state *streams.Origin, missi
 		p.Gaps = without(p.Gaps, rangesOf(seqs))
 		r.heir(p).Fetched += uint64(len(entries))
 		r.miss(p, state, uint64(len(seqs)-len(entries)), causeRemoved)
-		r.origin(p.Source.Stream).TakenAt = r.now.UnixNano()
+		r.origin(p.Source.Stream).TakenAt = r.log.LastTime
 	}
 	r.hurry(busyPause)
 	return nil

@@ -15,7 +15,7 @@ import (
 const maxFetches = 1024
 
 // checkGaps finds out what lies in a reading's gaps, and fetches what is missing.
-func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, wasWatched bool) error {
+func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, pace serverPace) error {
 	for _, rewritten := range p.Rewritten {
 		lost := between(p.Gaps, max(rewritten.First-1, p.CountAfter), rewritten.Last)
 		r.miss(p, state, count(lost), causeReplaced)
@@ -24,7 +24,7 @@ func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, w
 
 	unlisted := between(p.Gaps, p.Listed, endless)
 	if len(unlisted) > 0 && count(between(p.Gaps, 0, p.Listed)) < maxFetches {
-		if err := r.listGaps(ctx, p, state, unlisted, wasWatched); err != nil {
+		if err := r.listGaps(ctx, p, state, unlisted, pace); err != nil {
 			return r.giveUpIfDenied(p, state, err)
 		}
 	}
@@ -41,14 +41,11 @@ func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, w
 }
 
 // listGaps removes from some gaps all but the wanted messages that the origin has. It counts what is absent.
-func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, gaps []streams.Range, wasWatched bool) error {
-	// Nothing says which subject a removed message had. A stream that keeps few messages of each subject
-	// removes them all the time. So that counts against a narrower filter only if the server may have been behind.
+func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, gaps []streams.Range, pace serverPace) error {
 	query := streams.ListQuery{Stream: p.Source.Stream, Filter: p.Source.Filter, Ranges: gaps, Limit: maxFetches}
-	countsHoles := takesAll(p, state)
-	if !countsHoles && state.HasHoles && !wasWatched {
-		countsHoles = true
-		query.Filter = ">"
+	countsHoles := state.HasHoles && (takesAll(p, state) || holesAreSuspect(state, pace))
+	if countsHoles {
+		query.Filter = ">" // This tells a hole from a message on another subject.
 	}
 	listing, err := r.Streams.List(ctx, query)
 	if err != nil {
@@ -74,6 +71,13 @@ func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, ga
 		r.hurry(busyPause)
 	}
 	return nil
+}
+
+// holesAreSuspect reports whether messages that were removed from the middle of an origin count as missed by
+// a filter that may not have matched them. Nothing says which subject a removed message had. A stream that
+// keeps few messages of each subject removes them all the time, so there it takes a sign that the server was behind.
+func holesAreSuspect(state *streams.Origin, pace serverPace) bool {
+	return pace == fellBehind || pace == paceUnknown && !state.Compacts
 }
 
 // giveUpIfDenied drops the gaps of a reading whose origin the login may not read, and counts what it can.

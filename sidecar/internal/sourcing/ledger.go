@@ -64,6 +64,8 @@ type pass struct {
 	Gaps []streams.Range `json:"gaps,omitempty"`
 	// Up to Listed, the gaps have only messages that the origin is known to have, and that are wanted.
 	Listed uint64 `json:"listed,omitempty"`
+	// LastCopy is the highest copy that was accepted, with its time in the log.
+	LastCopy sighting `json:"last_copy,omitzero"`
 	// Marks has each partition's mark at the ledger's place in the log.
 	Marks []uint64 `json:"marks"`
 	// Fence was first announced with FenceVersion.
@@ -76,15 +78,17 @@ type pass struct {
 	Closing bool `json:"closing,omitempty"`
 	// Rewritten has the sequences that now belong to other messages, because the origin was replaced.
 	Rewritten []streams.Range `json:"rewritten,omitempty"`
+
+	// pauses has what this round's scan has found. It is not stored.
+	pauses []pause
 }
 
 // origin is what the ledger remembers of a user's stream, even when no source reads it.
 type origin struct {
 	Stream   string `json:"stream"`
 	Identity string `json:"identity"`
-	// LastSeq and LastTime are of the newest message that the stream was seen to have.
-	LastSeq  uint64 `json:"last_seq,omitempty"`
-	LastTime int64  `json:"last_time,omitempty"`
+	// Last is the newest message that the stream was seen to have.
+	Last sighting `json:"last,omitzero"`
 	// TakenAt is when a message of the stream last reached the log.
 	TakenAt int64 `json:"taken_at,omitempty"`
 	// Done has what the readings that have ended took. WasRead is set if there was such a reading.
@@ -104,6 +108,10 @@ func (l *ledger) isFenced(p *pass) bool { return slices.Min(l.Reached) >= p.Fenc
 
 func (l *ledger) origin(stream string) *origin {
 	return find(l.Origins, func(o *origin) bool { return o.Stream == stream })
+}
+
+func (l *ledger) readingsOf(o *origin) []*pass {
+	return slices.DeleteFunc(slices.Clone(l.Readings), func(p *pass) bool { return p.Source.Stream != o.Stream })
 }
 
 func (l *ledger) openPass(src source.Source) *pass {

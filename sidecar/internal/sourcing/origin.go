@@ -1,8 +1,10 @@
 package sourcing
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -10,77 +12,138 @@ import (
 )
 
 // This file notices that an origin's sequences have come to mean other messages. A stream that is created
-// again gets a new identity, and so does one that is restored from a backup. They differ in that the restored
-// messages keep their times. So one rule serves both: the messages that are older than the change are the
-// old ones, and all that follow them are new.
+// again gets a new identity, and so does one that is restored from a backup. A stream that loses its end in a
+// power loss keeps its identity, but then has a message that is newer than its sequence is known to be.
+//
+// Restored messages keep their times. So one rule serves all three: the messages that are older than the
+// change are the old ones, and all that follow them are new.
 
-// maxSkew is how far the clocks of two servers are assumed to differ.
-const maxSkew = int64(time.Second)
+const (
+	// minPause is the shortest time in which a server can stop and start again.
+	minPause = int64(100 * time.Millisecond)
+	// maxPauses is how many pauses in a reading's copies are looked into in one round.
+	maxPauses = 32
+)
+
+// sighting says that an origin had a message with this sequence by this time. Its JSON is stored.
+type sighting struct {
+	Seq  uint64 `json:"seq"`
+	Time int64  `json:"time"`
+}
+
+// pause is a time in which a reading had no copy. If the origin's server was down, there was a pause.
+type pause struct {
+	lastCopy sighting
+	length   int64
+}
+
+// notePause keeps the longest pauses of a round.
+func (p *pass) notePause(until int64) {
+	added := pause{lastCopy: p.LastCopy, length: until - p.LastCopy.Time}
+	if p.LastCopy.Seq == 0 || added.length <= minPause {
+		return
+	}
+	p.pauses = append(p.pauses, added)
+	if len(p.pauses) > maxPauses {
+		slices.SortFunc(p.pauses, func(a, b pause) int { return cmp.Compare(b.length, a.length) })
+		p.pauses = p.pauses[:maxPauses]
+	}
+}
+
+// lastCopies returns a reading's last copy, and those before its pauses.
+func (p *pass) lastCopies() []sighting {
+	var copies []sighting
+	for _, each := range p.pauses {
+		copies = append(copies, each.lastCopy)
+	}
+	if p.LastCopy.Seq > 0 {
+		copies = append(copies, p.LastCopy)
+	}
+	return copies
+}
 
 // followOrigin brings the ledger up to date with an origin's state.
 func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Origin) error {
 	if o.Identity == "" {
 		r.learnIdentity(o, state.Identity)
 	}
-	rewritten, err := r.findRewritten(ctx, o, state)
-	if err != nil {
-		return fmt.Errorf("it was restored or has lost its newest messages, and those that are new cannot be told from "+
-			"those that were taken: %w", err)
-	}
-	if rewritten != nil {
-		r.replaceOrigin(o, state, *rewritten)
+	oldUntil, hasChanged := r.findChange(ctx, o, state)
+	if hasChanged {
+		lastOld, err := r.lastUntil(ctx, o.Stream, state, oldUntil)
+		if err != nil {
+			return fmt.Errorf("it was restored or has lost its newest messages, and those that are new cannot be told "+
+				"from those that were taken: %w", err)
+		}
+		r.replaceOrigin(o, state, sighting{Seq: lastOld, Time: oldUntil})
 	}
 	// A leader that has been deposed may report an earlier state.
-	if rewritten != nil || state.LastSeq > o.LastSeq {
-		o.LastSeq = state.LastSeq
-		o.LastTime = state.LastTime
+	if hasChanged || state.LastSeq > o.Last.Seq {
+		o.Last = sighting{Seq: state.LastSeq, Time: state.LastTime}
 	}
-	r.keeper.originsSeen[o.Stream] = r.now
+	if r.hasReadLog() {
+		r.keeper.originsSeen[o.Stream] = r.now
+	}
 	return nil
 }
 
 // learnIdentity is for an origin that could not be read when its source was adopted.
 func (r *round) learnIdentity(o *origin, identity string) {
 	o.Identity = identity
-	for _, p := range r.Readings {
-		if p.Source.Stream == o.Stream {
-			p.Identity = identity
-		}
+	for _, p := range r.readingsOf(o) {
+		p.Identity = identity
 	}
 	r.raiseVersion(r.log)
 }
 
-// findRewritten returns the sequences that no longer mean the messages which the ledger knows, or nil.
-func (r *round) findRewritten(ctx context.Context, o *origin, state *streams.Origin) (*streams.Range, error) {
-	oldUntil := o.LastTime
-	last := uint64(endless)
+// findChange reports whether an origin's sequences have changed their meaning, and if so, the time until which
+// its messages are the old ones.
+func (r *round) findChange(ctx context.Context, o *origin, state *streams.Origin) (oldUntil int64, hasChanged bool) {
 	switch {
 	case state.Identity != o.Identity && r.hasReadLog():
-		// A message that was taken is older than its copy. This helps if the new stream's clock is behind.
-		oldUntil = max(oldUntil, min(state.Created, o.TakenAt+maxSkew))
+		// The messages that were taken are older than TakenAt, and the new ones are newer than the stream.
+		// These times may come from different clocks, so the time halfway between is the safest.
+		return max(o.Last.Time, min(state.Created, o.TakenAt/2+state.Created/2)), true
 	case state.Identity != o.Identity:
-		oldUntil = max(oldUntil, state.Created)
-	case o.LastTime == 0 || state.LastTime <= o.LastTime || state.FirstSeq > state.LastSeq:
-		return nil, nil
-	case state.LastSeq <= o.LastSeq:
-		// The stream has lost its end, as in a power loss, and has stored another message since.
-	case r.hasGrownOver(ctx, o):
-		last = o.LastSeq // The server has copied what lies above.
-	default:
-		return nil, nil
+		return max(o.Last.Time, state.Created), true
+	case state.LastTime <= o.Last.Time || state.FirstSeq > state.LastSeq:
+		return 0, false
 	}
 
-	lastOld, err := r.lastUntil(ctx, o.Stream, state, oldUntil)
-	return &streams.Range{First: lastOld + 1, Last: last}, err
+	var sightings []sighting
+	if o.Last.Time > 0 {
+		sightings = append(sightings, o.Last)
+	}
+	for _, p := range r.readingsOf(o) {
+		// A message is older than its copy only if one clock gave both times.
+		if p.Closing || state.Server == "" || state.Server != r.log.Server {
+			continue
+		}
+		for _, copied := range p.lastCopies() {
+			sightings = append(sightings, sighting{Seq: copied.Seq, Time: copied.Time + minPause})
+		}
+	}
+	for _, s := range sightings {
+		if r.timeAt(ctx, o, state, s.Seq) > s.Time {
+			oldUntil = max(oldUntil, s.Time)
+		}
+	}
+	return oldUntil, oldUntil > 0
 }
 
-// hasGrownOver reports whether the origin has lost its end, and has grown past it again, while nobody looked.
-func (r *round) hasGrownOver(ctx context.Context, o *origin) bool {
-	if r.now.Sub(r.keeper.originsSeen[o.Stream]) < watchedWithin {
-		return false
+// timeAt returns a time before which the origin's present message with a sequence cannot have been stored, or
+// zero. It does not ask an origin that is being watched, which had no time to lose its end and grow past it again.
+func (r *round) timeAt(ctx context.Context, o *origin, state *streams.Origin, seq uint64) int64 {
+	if seq >= state.LastSeq {
+		return state.LastTime
 	}
-	message, _ := r.Streams.Find(ctx, o.Stream, follow.Query{Seq: o.LastSeq}) // Nothing is known if this fails.
-	return message.Time > o.LastTime
+	if r.now.Sub(r.keeper.originsSeen[o.Stream]) < watchedWithin {
+		return 0
+	}
+	message, err := r.Streams.Find(ctx, o.Stream, follow.Query{Seq: seq})
+	if err != nil {
+		r.keeper.originsSeen[o.Stream] = r.now // The other requests would fail too.
+	}
+	return message.Time
 }
 
 // lastUntil returns the sequence up to which an origin's messages are not newer than the given time.
@@ -98,17 +161,18 @@ func (r *round) lastUntil(ctx context.Context, stream string, state *streams.Ori
 	return first.Seq - 1, nil
 }
 
-// replaceOrigin closes an origin's readings, and has their successors take the rewritten sequences.
-func (r *round) replaceOrigin(o *origin, state *streams.Origin, rewritten streams.Range) {
-	lastOld := rewritten.First - 1
-	r.Logger.Info("a source's stream was created again or restored, and its new messages will be taken",
-		"stream", o.Stream, "after_sequence", lastOld)
-	for _, p := range r.Readings {
-		if p.Source.Stream != o.Stream {
-			continue
-		}
-		if !p.Closing {
-			p.raiseHigh(o.LastSeq) // The old stream had these, so any that was not taken is missed.
+// replaceOrigin closes an origin's readings, and has their successors take what follows the last old message.
+func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting) {
+	r.Logger.Info("a source's stream was created again, restored or cut short, and its new messages will be taken",
+		"stream", o.Stream, "after_sequence", lastOld.Seq)
+	rest := streams.Range{First: lastOld.Seq + 1, Last: endless}
+	for _, p := range r.readingsOf(o) {
+		rewritten := rest
+		if p.Identity == state.Identity && p.LastCopy.Time > lastOld.Time {
+			// The server has gone on from its position, and what it has copied since is new.
+			rewritten.Last = max(p.lastCopyUntil(lastOld.Time), p.Fence, lastOld.Seq)
+		} else if !p.Closing {
+			p.raiseHigh(o.Last.Seq) // The old stream had these, so any that was not taken is missed.
 		}
 		p.Rewritten = append(p.Rewritten, rewritten)
 		r.closeReading(p)
@@ -118,10 +182,20 @@ func (r *round) replaceOrigin(o *origin, state *streams.Origin, rewritten stream
 			continue
 		}
 		for i := range wanted.Takes {
-			wanted.Takes[i].After = min(wanted.Takes[i].After, lastOld)
+			wanted.Takes[i].After = min(wanted.Takes[i].After, lastOld.Seq)
 		}
-		wanted.CountAfter = max(min(wanted.CountAfter, lastOld), state.BeginsAfter)
+		wanted.CountAfter = max(min(wanted.CountAfter, lastOld.Seq), state.BeginsAfter)
 	}
-	o.Done = spansWithout(o.Done, rewritten)
+	o.Done = spansWithout(o.Done, rest)
 	o.Identity = state.Identity
+}
+
+// lastCopyUntil returns the highest sequence that is known to have been copied by a time.
+func (p *pass) lastCopyUntil(until int64) (seq uint64) {
+	for _, copied := range p.lastCopies() {
+		if copied.Time <= until {
+			seq = max(seq, copied.Seq)
+		}
+	}
+	return seq
 }

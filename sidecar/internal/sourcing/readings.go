@@ -120,8 +120,7 @@ func (r *round) forgetOrigins() {
 }
 
 func (l *ledger) isInUse(o *origin) bool {
-	return find(l.Readings, func(p *pass) bool { return p.Source.Stream == o.Stream }) != nil ||
-		find(l.Sources, func(w *wantedSource) bool { return w.Stream == o.Stream }) != nil
+	return len(l.readingsOf(o)) > 0 || find(l.Sources, func(w *wantedSource) bool { return w.Stream == o.Stream }) != nil
 }
 
 // startReadings gives each source a reading, once every earlier reading of its subjects has ended.

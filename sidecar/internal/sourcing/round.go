@@ -106,16 +106,13 @@ func (r *round) checkOrigin(ctx context.Context, o *origin, copied []streams.Ran
 		return
 	}
 
-	for _, p := range r.Readings {
-		if p.Source.Stream != o.Stream {
-			continue
-		}
+	for _, p := range r.readingsOf(o) {
 		// The filters of an origin's readings do not overlap, so one reading's messages are not another's.
 		if p.Identity == o.Identity && p.Rewritten == nil {
 			p.Gaps = without(p.Gaps, copied)
 		}
-		wasWatched, tailErr := r.checkTail(ctx, p, &state)
-		gapsErr := r.checkGaps(ctx, p, &state, wasWatched)
+		pace, tailErr := r.checkTail(ctx, p, &state)
+		gapsErr := r.checkGaps(ctx, p, &state, pace)
 		if err := firstError(tailErr, gapsErr); err != nil {
 			r.problems[r.heir(p)] = err
 		}
@@ -131,8 +128,8 @@ func (r *round) failOrigin(o *origin, err error) {
 	}
 	// If the origin stays out of reach, its gaps must not keep a reading from ending, or fill the ledger.
 	isGone := errors.Is(err, natsjs.ErrStreamNotFound)
-	for _, p := range r.Readings {
-		if p.Source.Stream == o.Stream && (isGone && p.Closing || errors.Is(err, streams.ErrDenied)) {
+	for _, p := range r.readingsOf(o) {
+		if isGone && p.Closing || errors.Is(err, streams.ErrDenied) {
 			p.Gaps = nil
 		}
 	}

@@ -109,6 +109,10 @@ func (s *scanner) readCopy(m *streams.LogHeaders, copied *reading.Copy) {
 		}
 		p.Marks[m.Partition] = copied.Seq
 		p.origin.TakenAt = m.Time
+		if copied.Seq > p.LastCopy.Seq {
+			p.notePause(m.Time)
+			p.LastCopy = sighting{Seq: copied.Seq, Time: m.Time}
+		}
 		s.gaps -= len(p.Gaps)
 		p.accept(copied.Seq)
 		s.gaps += len(p.Gaps)

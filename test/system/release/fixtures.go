@@ -13,7 +13,7 @@ import (
 )
 
 // fixtureDirs hold samples of stored data, which tests open.
-var fixtureDirs = []string{"internal/wire/codec/testdata", "test/system/e2e/testdata"}
+var fixtureDirs = []string{"internal/wire/codec/testdata", "sidecar/internal/sourcing/testdata", "test/system/e2e/testdata"}
 
 // fixturePath matches a file whose name, or whose directory's name, ends in its format's version.
 var fixturePath = regexp.MustCompile(`^[\w/]+/testdata/[\w-]+-\d+[./]`)
