@@ -98,9 +98,9 @@ func parseSourceMapping(item conf.Value) (source.Source, error) {
 
 // sourceTexts returns the sources in the form in which a running sidecar reports them.
 func sourceTexts(sources []sidecar.Source) []string {
-	var texts []string
+	var converted []source.Source
 	for _, s := range sources {
-		texts = append(texts, source.Source(s).Whole())
+		converted = append(converted, source.Source(s))
 	}
-	return texts
+	return source.Texts(converted)
 }
