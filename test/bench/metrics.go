@@ -67,6 +67,10 @@ const (
 	pausedMemory
 	pausedP99
 	resumedRate
+	directRate
+	headerSourceRate
+	fieldSourceRate
+	halfSourceRate
 )
 
 // aims says, for each column of the table, the ratio that delayer is meant to reach. In delayer's own
@@ -222,6 +226,26 @@ var rows = [...]row{
 	pausedMemory: {title: "Memory for each of 1M overdue and paused, scheduler alone", unit: "B"},
 	pausedP99:    {title: "p99 lateness at 1,000/s, 1M more overdue and paused", unit: "ms"},
 	resumedRate:  {title: "Those 1M after the resume", unit: perSecond},
+
+	directRate: {title: "Scheduling 200,000 in JSON, no source", unit: perSecond},
+	headerSourceRate: {
+		title:       "Taking 200,000 from a source, ID from a header",
+		unit:        perSecond,
+		simplerCase: directRate,
+		aims:        aims{delayerName: 0.7},
+	},
+	fieldSourceRate: {
+		title:       "Taking 200,000 from a source, ID from a JSON field",
+		unit:        perSecond,
+		simplerCase: directRate,
+		aims:        aims{delayerName: 0.7},
+	},
+	halfSourceRate: {
+		title:       "Taking 200,000 from a source, every other message of its origin",
+		unit:        perSecond,
+		simplerCase: directRate,
+		aims:        aims{delayerName: 0.7},
+	},
 }
 
 // String returns the metric's title and unit.

@@ -31,8 +31,8 @@ func startDelayer(ctx context.Context, bed *testbed) (peer, error) {
 	return d, d.awaitReady(ctx)
 }
 
-// startSidecar starts an instance, and does not wait for it to be ready.
-func startSidecar(ctx context.Context, bed *testbed) (delayer, error) {
+// startSidecar starts an instance with some more flags, and does not wait for it to be ready.
+func startSidecar(ctx context.Context, bed *testbed, flags ...string) (delayer, error) {
 	ports, err := freePorts(ctx, 2)
 	if err != nil {
 		return delayer{}, err
@@ -48,6 +48,7 @@ func startSidecar(ctx context.Context, bed *testbed) (delayer, error) {
 			"--replicas", strconv.Itoa(bed.workload.replicas),
 		},
 	}
+	sidecar.args = append(sidecar.args, flags...)
 	if bed.peerName == releasedName {
 		sidecar.path = bed.options.releasedBinary
 	}

@@ -107,6 +107,15 @@ var workloads = []workload{
 			steadyWhileSwapping,
 		},
 	},
+	{
+		name: "sources", peers: onlyDelayer, long: true,
+		measurements: []measurement{
+			scheduleDirectly,
+			sourcing{name: "header", rate: headerSourceRate}.measure,
+			sourcing{name: "field", rate: fieldSourceRate, idFromBody: true}.measure,
+			sourcing{name: "half", rate: halfSourceRate, interleaved: true}.measure,
+		},
+	},
 }
 
 // percentiles says which percentile of lateness each metric reports.
