@@ -137,6 +137,9 @@ chaos: ## Inject faults into a real cluster for 30 minutes, and audit it; CHAOS 
 soak: ## Run that load for an hour with no faults, and require flat memory, goroutines and disk
 	go test -C test/system ./chaos -run TestSoak -v -timeout 0 -for 1h $(CHAOS)
 
+chaos-sources: nats-cli ## Source 100,000 messages on a real cluster through faults, changes and a restore; SEED picks the steps
+	go test -C test/system ./chaos -run TestSources -v -count 1 -timeout 30m -orders 100000 -seed $(SEED) $(CHAOS)
+
 FUZZTIME ?= 20s
 FUZZ ?= .
 fuzz: ## Fuzz each parser of input for FUZZTIME; FUZZ=Cron picks some

@@ -48,6 +48,7 @@ func TestChaos(t *testing.T) {
 }
 
 func TestEveryScheduleSurvivesARollingRestartOfTheServers(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "--trim-after", "1s", "--partitions", "4")
 	const messagesPerRestart = 100
 	var traces []*trace

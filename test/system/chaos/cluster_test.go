@@ -36,7 +36,7 @@ const (
 	deadLetterStream = "DELAYER_DEAD"
 )
 
-// streamNames lists all the streams of the cluster.
+// streamNames lists the streams that every cluster has.
 var streamNames = []string{
 	rig.Log, rig.Index, rig.Pages, deadLetterStream, "KV_DELAYER_CANCEL", "KV_DELAYER_CONTROL", targetStream,
 }
@@ -214,13 +214,15 @@ func (c *cluster) retry(what string, attempt func(context.Context) error) {
 	})
 }
 
-// publish publishes a message again and again until it is acknowledged.
-func (c *cluster) publish(what string, msg *nats.Msg) {
+// publish publishes a message again and again until it is acknowledged, and returns its sequence.
+func (c *cluster) publish(what string, msg *nats.Msg) uint64 {
 	c.t.Helper()
-	c.retry(what, func(ctx context.Context) error {
-		_, err := c.js.PublishMsg(ctx, msg)
+	var ack *natsjs.PubAck
+	c.retry(what, func(ctx context.Context) (err error) {
+		ack, err = c.js.PublishMsg(ctx, msg)
 		return err
 	})
+	return ack.Sequence
 }
 
 // lastSeq returns the sequence of the last message that a stream has stored, or 0 if there was none.
@@ -265,15 +267,18 @@ func (c *cluster) awaitReplicas() {
 	c.t.Helper()
 	c.retry("the replicas are current", func(ctx context.Context) error {
 		streams := c.js.ListStreams(ctx)
-		replicated := 0
+		listed, replicated := 0, 0
 		for info := range streams.Info() {
+			listed++
 			if isFullyReplicated(info.Cluster) {
 				replicated++
 			}
 		}
-		if replicated < len(streamNames) {
+		// A test may have made streams of its own.
+		wanted := max(listed, len(streamNames))
+		if replicated < wanted {
 			return fmt.Errorf("%d of %d streams are current (error from listing them: %w)",
-				replicated, len(streamNames), streams.Err())
+				replicated, wanted, streams.Err())
 		}
 		return nil
 	})
