@@ -151,6 +151,8 @@ func TestAMessageOfASourceThatLacksItsIDIsDeadLettered(t *testing.T) {
 		"a cancel without the header": func(s *sourceRig) {
 			s.start(paid + byHeader)
 			requireBadID(s, "later.paid.eu", "no header")
+			// A retry would schedule the payment as if it were an order.
+			rig.Contains(s.T, s.CLI(1, "dead", "retry", "1", "--in", "0s"), "stays", "cancel")
 		},
 		"a cancel without the field": func(s *sourceRig) {
 			s.start(paid + byField)

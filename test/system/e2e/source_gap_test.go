@@ -89,8 +89,9 @@ func TestAMessageThatIsTooLargeForTheLogIsDeadLetteredByReference(t *testing.T) 
 		emit(s.Rig, "later.a", "behind")
 		s.expect("before", "behind")
 		letter := dead.Next()
-		rig.Equal(s.T, "the subject, the code and the size",
-			fmt.Sprintln(letter.Subject, letter.Header.Get("Delayer-Error-Code"), len(letter.Data)), "delayer.dead.due.a too_large 0\n")
+		rig.Equal(s.T, "the subject", letter.Subject, "delayer.dead.due.a")
+		rig.Equal(s.T, "the code", letter.Header.Get("Delayer-Error-Code"), "too_large")
+		rig.Equal(s.T, "the size of the body", len(letter.Data), 0)
 		rig.Contains(s.T, letter.Header.Get("Delayer-Error"), "EVENTS", " 2 ")
 	}
 	requireLetters := func(s *sourceRig, want uint64) {
@@ -183,6 +184,26 @@ func TestAHealthyOriginHasNoMissedMessages(t *testing.T) {
 				s.emitMany("later.b", "other", 50)
 				s.expect(s.emitMany("later.a", "taken", 2)...)
 			}
+			requireNoCount(s)
+		},
+		"with other subjects that keep only their last message": func(s *sourceRig) {
+			s.Edit(events.Name, func(c *natsjs.StreamConfig) { c.AllowRollup = true })
+			s.start(onlyA)
+			for range 3 {
+				s.expect(s.emitMany("later.a", "taken", 2)...)
+				emit(s.Rig, "later.b", "other", "Nats-Rollup:sub")
+			}
+			requireNoCount(s)
+		},
+		"with subjects that it no longer captures": func(s *sourceRig) {
+			var bodies []string
+			for _, name := range []string{"first", "second"} {
+				s.emitMany("later.b", "other", 5)
+				bodies = append(bodies, s.emitMany("later.a", name, 2)...)
+			}
+			s.Edit(events.Name, func(c *natsjs.StreamConfig) { c.Subjects = []string{"later.a"} })
+			s.start(onlyA + startFirst)
+			s.expect(bodies...)
 			requireNoCount(s)
 		},
 		"that has other subjects from a source of its own": func(s *sourceRig) {

@@ -30,7 +30,9 @@ func TestManyDroppedMessagesBetweenOtherSubjectsAreAllFetched(t *testing.T) {
 	defer cases.Wait()
 	for name, permissions := range map[string][]string{
 		"with the first release's permissions": {mayReadEvents},
-		"with a consumer on the origin":        {mayReadEvents, "$JS.API.CONSUMER.CREATE.EVENTS.>", "$JS.API.CONSUMER.DELETE.EVENTS.*"},
+		"with a consumer on the origin": {
+			mayReadEvents, "$JS.API.CONSUMER.CREATE.EVENTS.>", "$JS.API.CONSUMER.DELETE.EVENTS.*",
+		},
 	} {
 		cases.run(name, func(t *testing.T) {
 			const count = 1100

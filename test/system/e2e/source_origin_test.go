@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -168,6 +169,22 @@ func TestAnOriginThatIsRestoredFromAnOlderBackupGivesTheMessagesThatReuseItsSequ
 
 func TestASourceTakesEachMessageOnceThroughAPowerLoss(t *testing.T) {
 	sourceCases(t, map[string]func(*sourceRig){
+		"that cuts the end off the origin": func(s *sourceRig) {
+			s.start(allOfEvents)
+			s.expect(s.emitMany("later.a", "synced", 5)...)
+			s.stop()
+			synced := markSynced(s.Rig, events.Name)
+			s.start()
+			s.expect(s.emitMany("later.a", "cut off", 5)...)
+			s.stop()
+			synced.losePower(false)
+			// A sidecar tells the new messages by their times, and no real server is back this soon.
+			rig.SleepUntil(time.Now().Add(200 * time.Millisecond))
+			reusing := s.emitMany("later.a", "with a reused sequence", 8)
+			s.start()
+			s.expect(reusing...)
+			s.expectNoMore("later.a")
+		},
 		"that cuts the end off the log": func(s *sourceRig) {
 			s.start(allOfEvents)
 			s.expect(s.emitMany("later.a", "synced", 5)...)

@@ -126,6 +126,15 @@ func TestASourceTakesNothingAgainAfterTheControlBucketIsDeleted(t *testing.T) {
 			s.start()
 			s.expectNoMore("later.a")
 		},
+		"before a change of the source": func(s *sourceRig) {
+			s.takeAndTruncate(allOfEvents)
+			s.start(onlyA)
+			s.expect(s.emitMany("later.a", "copied", 5)...)
+			s.stop()
+			deleteBucket(s)
+			s.start("EVENTS:later.a=due.new delay=1ms start=first")
+			s.expectNoMore("later.a")
+		},
 		"before a start with no flags, and a restore": func(s *sourceRig) {
 			s.takeAndTruncate(allOfEvents + startFirst)
 			s.stop()

@@ -164,9 +164,11 @@ func (s *sourceRig) expect(bodies ...string) []*nats.Msg {
 // fetched. The second adds 1 to the source's count of fetched messages.
 func (s *sourceRig) expectNoMore(subject string) {
 	s.T.Helper()
-	emit(s.Rig, subject, "the last that is copied", now)
-	emit(s.Rig, subject, "the last that is fetched", now, s.usedMsgID())
-	s.expect("the last that is copied", "the last that is fetched")
+	copied := fmt.Sprint("copied after ", s.received)
+	fetched := fmt.Sprint("fetched after ", s.received)
+	emit(s.Rig, subject, copied, now)
+	emit(s.Rig, subject, fetched, now, s.usedMsgID())
+	s.expect(copied, fetched)
 	s.requireAllReceived()
 }
 
