@@ -37,6 +37,9 @@ func (r *round) fetch(ctx context.Context, p *pass, state *streams.Origin, missi
 	}
 	for seqs := range slices.Chunk(all, fetchAtOnce) {
 		messages, err := r.Streams.Get(ctx, p.Source.Stream, seqs)
+		if err == nil {
+			err = r.confirmOrigin(ctx, p.Source.Stream, state)
+		}
 		if err != nil {
 			return err
 		}

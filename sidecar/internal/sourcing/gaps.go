@@ -48,6 +48,9 @@ func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, ga
 		query.Filter = ">" // This tells a hole from a message on another subject.
 	}
 	listing, err := r.Streams.List(ctx, query)
+	if err == nil {
+		err = r.confirmOrigin(ctx, query.Stream, state)
+	}
 	if err != nil {
 		return err
 	}

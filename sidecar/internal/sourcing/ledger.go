@@ -89,6 +89,8 @@ type origin struct {
 	Identity string `json:"identity"`
 	// Last is the newest message that the stream was seen to have.
 	Last sighting `json:"last,omitzero"`
+	// Cut says that the stream lost any messages above Seq when it was last replaced. None of those is newer than Time.
+	Cut sighting `json:"cut,omitzero"`
 	// TakenAt is when a message of the stream last reached the log.
 	TakenAt int64 `json:"taken_at,omitempty"`
 	// Done has what the readings that have ended took. WasRead is set if there was such a reading.

@@ -3,12 +3,14 @@ package sourcing
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 // This file notices that an origin's sequences have come to mean other messages. A stream that is created
@@ -67,14 +69,18 @@ func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Orig
 	if o.Identity == "" {
 		r.learnIdentity(o, state.Identity)
 	}
+	if state.Identity != o.Identity {
+		// The old stream's last copies may have reached the log since this round read it.
+		if err := r.scanAgain(ctx); err != nil {
+			return err
+		}
+	}
 	oldUntil, hasChanged := r.findChange(ctx, o, state)
 	if hasChanged {
-		lastOld, err := r.lastUntil(ctx, o.Stream, state, oldUntil)
-		if err != nil {
+		if err := r.followChange(ctx, o, state, max(oldUntil, o.Cut.Time)); err != nil {
 			return fmt.Errorf("it was restored or has lost its newest messages, and those that are new cannot be told "+
 				"from those that were taken: %w", err)
 		}
-		r.replaceOrigin(o, state, sighting{Seq: lastOld, Time: oldUntil})
 	}
 	// A leader that has been deposed may report an earlier state.
 	if hasChanged || state.LastSeq > o.Last.Seq {
@@ -84,6 +90,16 @@ func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Orig
 		r.keeper.originsSeen[o.Stream] = r.now
 	}
 	return nil
+}
+
+// confirmOrigin fails if the origin is no longer the stream that the round has followed. What was read from it
+// meanwhile may be other messages with the same sequences.
+func (r *round) confirmOrigin(ctx context.Context, stream string, state *streams.Origin) error {
+	again, err := r.Streams.State(ctx, stream)
+	if err == nil && again.Identity != state.Identity {
+		return errors.New("the stream has just been created again or restored")
+	}
+	return err
 }
 
 // learnIdentity is for an origin that could not be read when its source was adopted.
@@ -146,6 +162,34 @@ func (r *round) timeAt(ctx context.Context, o *origin, state *streams.Origin, se
 	return message.Time
 }
 
+// followChange finds out which of an origin's sequences have kept their meaning, and gives up the others.
+func (r *round) followChange(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) error {
+	lastOld, err := r.lastUntil(ctx, o.Stream, state, oldUntil)
+	if err != nil {
+		return err
+	}
+	var afterCut streams.OriginMessage
+	if o.Cut.Time > 0 && lastOld > o.Cut.Seq {
+		afterCut, err = r.Streams.Find(ctx, o.Stream, follow.Query{Seq: o.Cut.Seq + 1, NextOn: ">"})
+	}
+	if err == nil {
+		err = r.confirmOrigin(ctx, o.Stream, state)
+	}
+	if err != nil {
+		return err
+	}
+
+	if afterCut.Seq == 0 || afterCut.Time > o.Cut.Time {
+		r.replaceOrigin(o, state, sighting{Seq: lastOld, Time: oldUntil})
+	} else {
+		// This backup brings back what an earlier one cut off. That has been taken, or counted as missed.
+		r.replaceOrigin(o, state, sighting{Seq: o.Cut.Seq, Time: oldUntil})
+		o.Done = addSpan(o.Done, model.Span{Filter: ">", After: o.Cut.Seq, UpTo: lastOld})
+	}
+	o.Cut = sighting{Seq: lastOld, Time: oldUntil}
+	return nil
+}
+
 // lastUntil returns the sequence up to which an origin's messages are not newer than the given time.
 func (r *round) lastUntil(ctx context.Context, stream string, state *streams.Origin, until int64) (uint64, error) {
 	switch {
@@ -166,6 +210,18 @@ func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting
 	r.Logger.Info("a source's stream was created again, restored or cut short, and its new messages will be taken",
 		"stream", o.Stream, "after_sequence", lastOld.Seq)
 	rest := streams.Range{First: lastOld.Seq + 1, Last: endless}
+	for _, wanted := range r.Sources {
+		if wanted.Stream != o.Stream {
+			continue
+		}
+		if r.openPass(wanted.Source) == nil {
+			r.missUnread(wanted, o, state, lastOld.Seq)
+		}
+		for i := range wanted.Takes {
+			wanted.Takes[i].After = min(wanted.Takes[i].After, lastOld.Seq)
+		}
+		wanted.CountAfter = max(min(wanted.CountAfter, lastOld.Seq), state.BeginsAfter)
+	}
 	for _, p := range r.readingsOf(o) {
 		rewritten := rest
 		if p.Identity == state.Identity && p.LastCopy.Time > lastOld.Time {
@@ -177,17 +233,18 @@ func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting
 		p.Rewritten = append(p.Rewritten, rewritten)
 		r.closeReading(p)
 	}
-	for _, wanted := range r.Sources {
-		if wanted.Stream != o.Stream {
-			continue
-		}
-		for i := range wanted.Takes {
-			wanted.Takes[i].After = min(wanted.Takes[i].After, lastOld.Seq)
-		}
-		wanted.CountAfter = max(min(wanted.CountAfter, lastOld.Seq), state.BeginsAfter)
-	}
 	o.Done = spansWithout(o.Done, rest)
 	o.Identity = state.Identity
+}
+
+// missUnread counts the lost messages that a source's next reading would have taken.
+func (r *round) missUnread(wanted *wantedSource, o *origin, state *streams.Origin, lastOld uint64) {
+	ended := origin{Done: o.Done}
+	for _, p := range r.readingsOf(o) {
+		ended.addDone(p)
+	}
+	after := max(startOf(wanted.Takes, ended.Done), wanted.CountAfter, lastOld)
+	r.miss(&pass{Source: wanted.Source}, state, o.Last.Seq-min(after, o.Last.Seq), causeReplaced)
 }
 
 // lastCopyUntil returns the highest sequence that is known to have been copied by a time.

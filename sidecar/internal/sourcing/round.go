@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -126,10 +127,11 @@ func (r *round) failOrigin(o *origin, err error) {
 			r.problems[wanted] = unreadable(o.Stream, err)
 		}
 	}
-	// If the origin stays out of reach, its gaps must not keep a reading from ending, or fill the ledger.
+	// If the origin stays out of reach, its gaps must not fill the ledger, or keep a removed source's reading from ending.
 	isGone := errors.Is(err, natsjs.ErrStreamNotFound)
 	for _, p := range r.readingsOf(o) {
-		if isGone && p.Closing || errors.Is(err, streams.ErrDenied) {
+		isRemoved := !slices.Contains(r.Sources, r.heir(p))
+		if isGone && isRemoved || errors.Is(err, streams.ErrDenied) {
 			p.Gaps = nil
 		}
 	}

@@ -68,6 +68,18 @@ func (r *round) scan(ctx context.Context) (copied map[string][]streams.Range, _ 
 	return copied, nil
 }
 
+// scanAgain reads what the log has stored since the round began.
+func (r *round) scanAgain(ctx context.Context) error {
+	log, err := r.Log.State(ctx)
+	if err != nil {
+		return err
+	}
+	r.log.LastSeq = log.LastSeq
+	r.log.LastTime = log.LastTime
+	_, err = r.scan(ctx)
+	return err
+}
+
 // read takes the next message of the log, and reports whether to go on.
 func (s *scanner) read(m *streams.LogHeaders) bool {
 	if m.Seq != s.LogSeq+1 {

@@ -57,7 +57,7 @@ func (o *observation) paceSince(before *observation) serverPace {
 		return paceUnknown
 	case before.progress.Error != "" || !before.waitingSince.IsZero() && !before.serverIsIdle():
 		return fellBehind
-	case before.progress.Active && o.progress.Active && before.waitingSince.IsZero():
+	case before.serverIsIdle() && o.serverIsIdle() && before.waitingSince.IsZero():
 		return keptUp
 	}
 	return paceUnknown
