@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -14,8 +15,9 @@ const headerBuffer = 4096
 
 // headerReader follows the headers of the whole log, on a goroutine of its own.
 type headerReader struct {
-	// messages is closed when the goroutine ends.
+	// messages is closed when the goroutine ends, and err then says why.
 	messages chan streams.LogHeaders
+	err      error
 	stop     context.CancelFunc
 	// taken is the sequence of the last message that was taken from the channel.
 	taken uint64
@@ -43,8 +45,9 @@ func (s *Sources) ReadLog(ctx context.Context, after, upTo uint64, handle func(*
 			takenAtTick = s.reader.taken
 		case message, open := <-s.reader.messages:
 			if !open {
+				err := s.reader.err
 				s.StopReading()
-				return follow.ErrChanged
+				return fmt.Errorf("reading stream %s: %w", s.log.Name(), err)
 			}
 			s.reader.taken = message.Seq
 			if !handle(&message) {
@@ -87,7 +90,6 @@ func (l *Log) startHeaderReader(ctx context.Context, after uint64) *headerReader
 	}
 	reader := follow.Reader{
 		JetStream:   l.js,
-		Log:         l.logger,
 		Stream:      l.Name(),
 		Handle:      handle,
 		HeadersOnly: true,
@@ -95,7 +97,7 @@ func (l *Log) startHeaderReader(ctx context.Context, after uint64) *headerReader
 	}
 	go func() {
 		defer close(r.messages)
-		_ = reader.Run(ctx) // It fails only with follow.ErrChanged.
+		r.err = reader.RunOnce(ctx)
 	}()
 	return r
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
-	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/reading"
 )
 
@@ -26,6 +25,9 @@ const (
 	// These keys in the log's metadata hold the list of sources, as JSON, and the version of the readings.
 	sourcesKey        = "delayer.sources"
 	sourcesVersionKey = "delayer.sources.version"
+
+	// maxSubjectBytes keeps a publish well within the server's max_control_line, past which it closes the connection.
+	maxSubjectBytes = 2 << 10
 
 	// activeWithin is how recently a working source has heard from its origin, which sends a heartbeat each second.
 	activeWithin = 1500 * time.Millisecond
@@ -145,14 +147,10 @@ func streamSource(copying streams.Copying, after uint64) *natsjs.StreamSource {
 }
 
 // Announce stores the admin command that sets the readings in every partition.
-func (s *Sources) Announce(ctx context.Context, version uint64, command []byte) error {
+func (s *Sources) Announce(ctx context.Context, h nats.Header, command []byte) error {
 	var entries []*nats.Msg
 	for partition := range s.log.Partitions() {
-		entries = append(entries, &nats.Msg{
-			Subject: s.log.PartitionWideSubject(partition),
-			Header:  nats.Header{header.Readings: {strconv.FormatUint(version, 10)}},
-			Data:    command,
-		})
+		entries = append(entries, &nats.Msg{Subject: s.log.PartitionWideSubject(partition), Header: h, Data: command})
 	}
 	return s.store(ctx, entries)
 }
@@ -163,6 +161,11 @@ func (s *Sources) StoreFetched(ctx context.Context, copying streams.Copying, mes
 	entries := make([]*nats.Msg, len(messages))
 	for i, msg := range messages {
 		entries[i] = &nats.Msg{Subject: storedAs(msg.Subject, transform), Header: msg.Header, Data: msg.Data}
+		if length := len(entries[i].Subject); length > maxSubjectBytes {
+			// No target may be that long. Admission does not know this header, and so dead-letters the message.
+			entries[i].Subject = storedAs(strings.NewReplacer("*", "_", ">", "_").Replace(copying.Filter), transform)
+			entries[i].Header.Set("Delayer-Subject-Too-Long", strconv.Itoa(length))
+		}
 	}
 	return s.store(ctx, entries)
 }

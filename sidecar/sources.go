@@ -73,6 +73,7 @@ func (s *session) connectSources(log *jetstream.Log, sources *jetstream.Sources)
 		Names:           in.names,
 		Partitions:      log.Partitions(),
 		MaxMessageBytes: log.MaxMessageBytes(),
+		Limits:          sourcing.DefaultLimits,
 		Log:             sources,
 		Streams:         jetstream.NewOrigins(log),
 		Store:           sourcing.BucketStore{JetStream: in.js, Bucket: provision.BucketNamed(in.js, in.names.ControlBucket())},

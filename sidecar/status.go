@@ -33,6 +33,7 @@ func (in *instance) ownProblems() []string {
 	if s == nil {
 		return problems
 	}
+	problems = append(problems, health.NonEmpty(s.sourceKeeper.Problem())...)
 	problems = append(problems, s.partitions.LoadProblems()...)
 	if !s.partitions.AnyCaughtUp() {
 		problems = append(problems, s.sharedProblems()...)

@@ -35,7 +35,7 @@ type sourceVerdict struct {
 func (p *Partition) admitSourced(raw *model.RawEntry) sourceVerdict {
 	if copied, isCopy := reading.CopyOf(raw.Header); isCopy {
 		if p.sources.Version == 0 && p.Level().TakesEveryCopy() || copied.IsOperators(p.config.Names) {
-			return p.admitWithoutReading(raw, &copied)
+			return p.admitWithoutReading(raw)
 		}
 		return p.admitCopy(raw, &copied)
 	}
@@ -46,7 +46,9 @@ func (p *Partition) admitSourced(raw *model.RawEntry) sourceVerdict {
 }
 
 // admitWithoutReading admits a copy as the first release did, which kept no position.
-func (p *Partition) admitWithoutReading(raw *model.RawEntry, copied *reading.Copy) sourceVerdict {
+func (p *Partition) admitWithoutReading(raw *model.RawEntry) sourceVerdict {
+	// That release went by the header's first value.
+	copied, _ := reading.CopyOf(map[string][]string{header.StreamSource: raw.Header[header.StreamSource][:1]})
 	i := slices.IndexFunc(p.sources.Defaults, func(defaults model.SourceDefaults) bool {
 		return defaults.Stream == copied.Name.Stream && defaults.Filter == copied.Name.Filters
 	})

@@ -50,6 +50,8 @@ const (
 	FailedCancel = "Delayer-Failed-Cancel"
 	// Readings holds the version of an admin command that sets the readings.
 	Readings = "Delayer-Readings"
+	// Fence holds a reading's token and its fence, once for each reading in that command.
+	Fence = "Delayer-Fence"
 	// Via lists the sources that a delivery has come back through. It lacks delayer's prefix, because
 	// released clients would refuse to publish such a delivery again.
 	Via = "Via-Delayer"

@@ -23,8 +23,8 @@ type Copy struct {
 	Subject string
 }
 
-// CopyOf reports whether an entry is a copy. No publisher can forge one, because the server refuses
-// a publish that has this header:
+// CopyOf reports whether an entry is a copy. The server adds this header after all others, and refuses a publish
+// that has it:
 //
 //	Nats-Stream-Source: <stream> <sequence> <filters> <destinations> <subject> [<identity>]
 func CopyOf(h map[string][]string) (_ Copy, isCopy bool) {
@@ -33,7 +33,7 @@ func CopyOf(h map[string][]string) (_ Copy, isCopy bool) {
 		return Copy{}, false
 	}
 	var fields [6]string
-	rest := values[0]
+	rest := values[len(values)-1]
 	for i := range fields {
 		fields[i], rest, _ = strings.Cut(rest, " ")
 	}
@@ -42,9 +42,10 @@ func CopyOf(h map[string][]string) (_ Copy, isCopy bool) {
 	return Copy{Name: name, Seq: seq, Subject: fields[4]}, true
 }
 
-// IsOf reports whether the copy belongs to a reading. The identities count only if both are known.
+// IsOf reports whether the copy belongs to a reading. A publisher can get the header past the server, behind a
+// line feed in another header. So a copy must have the origin's identity, if that is known.
 func (c *Copy) IsOf(name *model.ReadingName) bool {
-	sameStream := c.Name.Identity == name.Identity || c.Name.Identity == "" || name.Identity == ""
+	sameStream := c.Name.Identity == name.Identity || name.Identity == ""
 	return c.Name.Filters == name.Filters && c.Name.Stream == name.Stream &&
 		c.Name.Destinations == name.Destinations && sameStream
 }

@@ -26,7 +26,7 @@ func (r *round) fitLog(ctx context.Context) error {
 	if r.ledger == nil || r.log.Version > r.Version {
 		return r.adopt(ctx)
 	}
-	if len(r.Sources) == 0 && len(r.Readings) == 0 {
+	if r.isEmpty() {
 		return nil
 	}
 
@@ -182,6 +182,10 @@ func (r *round) adoptSource(ctx context.Context, src source.Source) error {
 	p := r.newPass(wanted, o, position)
 	p.Generation = all[i].Generation
 	p.Unmarked = true
+	if progress := r.log.Progress[all[i]]; progress.Active && progress.Lag == 0 && r.log.Version > 0 {
+		// The server's position leaves out the newest messages if they were fetched. The partitions know those.
+		p.raiseHigh(state.LastSeq)
+	}
 	if p.Generation > 0 {
 		// Earlier readings may have taken any subject. What they took was only in the ledger.
 		o.Done = addSpan(o.Done, model.Span{Filter: ">", UpTo: r.log.Starts[all[i]]})

@@ -60,6 +60,9 @@ func (r *round) fetch(ctx context.Context, p *pass, state *streams.Origin, missi
 		r.miss(p, state, uint64(len(seqs)-len(entries)), causeRemoved)
 		r.origin(p.Source.Stream).TakenAt = r.log.LastTime
 	}
+	if len(p.Gaps) > 0 {
+		r.raiseVersion(r.log) // The partitions can forget this batch before the next comes.
+	}
 	r.hurry(busyPause)
 	return nil
 }
@@ -84,7 +87,7 @@ func (r *round) entryFor(p *pass, m *streams.OriginMessage) *nats.Msg {
 	}
 	fetched := reading.Fetched{Token: p.Token, Seq: m.Seq}
 	h.Set(header.Fetched, fetched.String())
-	if size := headerBytes(h); size <= maxHeaderBytes && size+len(m.Data) <= r.MaxMessageBytes {
+	if size := headerBytes(h) + copyHeaderBytes; size <= maxHeaderBytes && size+len(m.Data) <= r.MaxMessageBytes {
 		return &nats.Msg{Subject: m.Subject, Header: h, Data: m.Data}
 	}
 

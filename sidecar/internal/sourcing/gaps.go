@@ -10,12 +10,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/reading"
 )
 
-// maxFetches is about the most messages that are fetched behind one fence. A partition remembers each of them
-// until the next announcement.
-const maxFetches = 1024
-
 // checkGaps finds out what lies in a reading's gaps, and fetches what is missing.
-func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, pace serverPace) error {
+func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, fellBehind bool) error {
 	for _, rewritten := range p.Rewritten {
 		lost := between(p.Gaps, max(rewritten.First-1, p.CountAfter), rewritten.Last)
 		r.miss(p, state, count(lost), causeReplaced)
@@ -23,27 +19,48 @@ func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, p
 	}
 
 	unlisted := between(p.Gaps, p.Listed, endless)
-	if len(unlisted) > 0 && count(between(p.Gaps, 0, p.Listed)) < maxFetches {
-		if err := r.listGaps(ctx, p, state, unlisted, pace); err != nil {
+	if len(unlisted) > 0 && count(between(p.Gaps, 0, p.Listed)) < uint64(r.Limits.Fetches) {
+		if err := r.listGaps(ctx, p, state, unlisted, fellBehind); err != nil {
 			return r.giveUpIfDenied(p, state, err)
 		}
 	}
 
 	missing := between(p.Gaps, 0, p.Listed)
-	switch {
-	case len(missing) == 0 || !r.isFenced(p):
-		return nil
-	case missing[0].First > p.Fence:
-		r.raiseFence(p, missing[len(missing)-1].Last)
+	if len(missing) == 0 {
 		return nil
 	}
-	return r.giveUpIfDenied(p, state, r.fetch(ctx, p, state, between(missing, 0, p.Fence)))
+	if missing[0].First > p.Fence {
+		r.raiseFence(p, r.nextFence(p, missing[len(missing)-1].Last))
+		return nil
+	}
+	isCertain, err := r.passFence(ctx, p)
+	if !isCertain {
+		return err
+	}
+	return r.giveUpIfDenied(p, state, r.fetch(ctx, p, state, between(p.Gaps, 0, min(p.Listed, p.Fence))))
+}
+
+// nextFence returns a fence for the messages up to a sequence. If the ledger is behind the log, the fence also
+// covers all that the server has copied, so that the keeper need not read ahead for each batch.
+func (r *round) nextFence(p *pass, upTo uint64) uint64 {
+	progress, isCopying := r.log.Progress[p.copying(r.Names)]
+	switch {
+	case r.hasReadLog():
+		return upTo
+	case p.Closing && !isCopying:
+		return endless
+	case p.Closing:
+		return upTo // The server's position may be in a stream that has replaced the reading's.
+	}
+	return max(upTo, progress.Seq)
 }
 
 // listGaps removes from some gaps all but the wanted messages that the origin has. It counts what is absent.
-func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, gaps []streams.Range, pace serverPace) error {
-	query := streams.ListQuery{Stream: p.Source.Stream, Filter: p.Source.Filter, Ranges: gaps, Limit: maxFetches}
-	countsHoles := state.HasHoles && (takesAll(p, state) || holesAreSuspect(state, pace))
+func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, gaps []streams.Range, fellBehind bool) error {
+	query := streams.ListQuery{Stream: p.Source.Stream, Filter: p.Source.Filter, Ranges: gaps, Limit: r.Limits.Fetches}
+	// Nothing says which subject a removed message had. A stream that keeps few messages of each subject removes
+	// them all the time. So there a hole counts against a narrower filter only if the server was behind.
+	countsHoles := state.HasHoles && (takesAll(p, state) || !state.Compacts || fellBehind)
 	if countsHoles {
 		query.Filter = ">" // This tells a hole from a message on another subject.
 	}
@@ -74,13 +91,6 @@ func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, ga
 		r.hurry(busyPause)
 	}
 	return nil
-}
-
-// holesAreSuspect reports whether messages that were removed from the middle of an origin count as missed by
-// a filter that may not have matched them. Nothing says which subject a removed message had. A stream that
-// keeps few messages of each subject removes them all the time, so there it takes a sign that the server was behind.
-func holesAreSuspect(state *streams.Origin, pace serverPace) bool {
-	return pace == fellBehind || pace == paceUnknown && !state.Compacts
 }
 
 // giveUpIfDenied drops the gaps of a reading whose origin the login may not read, and counts what it can.

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/source"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
 
 // These are the pauses between two rounds.
@@ -30,6 +31,8 @@ const (
 
 const (
 	saveTimeout = 2 * time.Second
+	// failingAfter is how long the rounds may fail before that is a problem. An election takes less.
+	failingAfter = 10 * time.Second
 	// catchUpFor is the longest that a starting instance checks the sources before it takes partitions.
 	catchUpFor = 3 * time.Second
 )
@@ -41,7 +44,7 @@ type Log interface {
 	ReadLog(ctx context.Context, after, upTo uint64, handle func(*streams.LogHeaders) bool) error
 	StopReading()
 	Configure(ctx context.Context, wanted streams.SourcesConfig) error
-	Announce(ctx context.Context, version uint64, command []byte) error
+	Announce(ctx context.Context, h nats.Header, command []byte) error
 	StoreFetched(ctx context.Context, copying streams.Copying, messages []*nats.Msg) error
 }
 
@@ -54,12 +57,28 @@ type Origins interface {
 	List(ctx context.Context, query streams.ListQuery) (streams.Listing, error)
 }
 
+// Limits bound the work of a round, and the size of the ledger.
+type Limits struct {
+	// Scan is the most messages of the log that one round reads.
+	Scan uint64
+	// Gaps is about the most gaps that the ledger holds. With that many, the scan waits.
+	Gaps int
+	// Fetches is about the most messages that are fetched for a reading in one round. A partition remembers
+	// each of them until the next announcement.
+	Fetches int
+}
+
+// DefaultLimits are the limits of a sidecar.
+var DefaultLimits = Limits{Scan: 100_000, Gaps: 4096, Fetches: 1024}
+
 // Config is what a Keeper and a Reporter need.
 type Config struct {
 	Names      names.Deployment
 	Partitions int
 	// MaxMessageBytes is the size of the largest message that the log accepts.
 	MaxMessageBytes int
+
+	Limits Limits
 
 	Log     Log
 	Streams Origins
@@ -75,20 +94,34 @@ type Config struct {
 // A session calls Open, then CatchUp, and then Run. Only one goroutine at a time may use a Keeper.
 type Keeper struct {
 	config Config
+	// hasSources is set if the ledger had sources when it was last read.
+	hasSources bool
 	// logChecked is set once the log is known to be the one that the ledger describes.
 	logChecked bool
 	// watched has what the last rounds saw of each reading's origin, by the reading's token.
 	watched map[string]observation
+	// ahead has what was found by reading ahead, by the reading's token.
+	ahead map[string]lookAhead
 	// originsSeen has when each origin's state was last read.
 	originsSeen map[string]time.Time
 	// startsMovedAt is when the keeper last tried to move the JetStream sources' starts forward.
 	startsMovedAt time.Time
+
+	problem health.Problem
 }
 
 // NewKeeper returns a keeper that has read nothing yet.
 func NewKeeper(config Config) *Keeper {
-	return &Keeper{config: config, watched: map[string]observation{}, originsSeen: map[string]time.Time{}}
+	return &Keeper{
+		config:      config,
+		watched:     map[string]observation{},
+		ahead:       map[string]lookAhead{},
+		originsSeen: map[string]time.Time{},
+	}
 }
+
+// Problem says why the rounds keep failing, or returns "". Any goroutine may call it.
+func (k *Keeper) Problem() string { return k.problem.Text() }
 
 // Choose is given a deployment's sources, and returns those that it is to have.
 type Choose func(stored []source.Source) []source.Source
@@ -96,6 +129,7 @@ type Choose func(stored []source.Source) []source.Source
 // Open stores the sources that choose returns, and makes sure that the partitions are told of them before
 // anything else is written to the log. A source that cannot work gives an error that matches provision.ErrUnusable.
 func (k *Keeper) Open(ctx context.Context, choose Choose) error {
+	defer k.config.Log.StopReading()
 	for {
 		err := k.open(ctx, choose)
 		if !errors.Is(err, ErrConflict) {
@@ -113,7 +147,7 @@ func (k *Keeper) open(ctx context.Context, choose Choose) error {
 	if err != nil {
 		return err
 	}
-	r.startReadings()
+	r.startReadings(ctx)
 	// A partition that has lost its checkpoints has lost its readings too, so each start repeats them.
 	for _, p := range r.Readings {
 		p.Unmarked = true
@@ -157,19 +191,27 @@ func (k *Keeper) CatchUp(ctx context.Context) {
 // newer format.
 func (k *Keeper) Run(ctx context.Context, isChosen func() bool) error {
 	defer k.config.Log.StopReading()
+	lastWorked := k.config.Now()
 	for pause := busyPause; wait.Sleep(ctx, pause); {
-		if !isChosen() {
+		var err error
+		if isChosen() {
+			pause, err = k.Round(ctx)
+		} else {
 			k.config.Log.StopReading()
 			pause = RoundPause
-			continue
 		}
-		var err error
-		pause, err = k.Round(ctx)
-		if errors.Is(err, provision.ErrUnusable) {
+
+		switch {
+		case errors.Is(err, provision.ErrUnusable):
 			return err
-		}
-		if err != nil && ctx.Err() == nil {
-			k.config.Logger.Debug("the sources were not checked; trying again", "error", err)
+		case err == nil || !k.hasSources:
+			lastWorked = k.config.Now()
+			k.problem.Clear()
+		case ctx.Err() == nil && k.config.Now().Sub(lastWorked) > failingAfter:
+			text := "the sources are not checked for dropped messages, and the log is not truncated: " + err.Error()
+			if k.problem.Set(text) == "" {
+				k.config.Logger.Warn("the sources cannot be checked; trying again", "error", err)
+			}
 		}
 	}
 	return nil

@@ -105,6 +105,9 @@ func (l *ledger) raiseVersion(log *streams.SourcedLog) uint64 {
 	return l.Version
 }
 
+// isEmpty reports whether there is nothing to check, so that the log need not be read.
+func (l *ledger) isEmpty() bool { return len(l.Sources) == 0 && len(l.Readings) == 0 }
+
 // isFenced reports whether the ledger has read past a reading's fence in every partition.
 func (l *ledger) isFenced(p *pass) bool { return slices.Min(l.Reached) >= p.FenceVersion }
 

@@ -4,10 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -24,10 +28,13 @@ const (
 func (r *round) publish(ctx context.Context) error {
 	if r.Announced < r.Version {
 		command := &model.AdminCommand{Kind: model.SetReadings, Version: r.Version}
+		// The scan reads no bodies, so the headers repeat what it needs.
+		h := nats.Header{header.Readings: {strconv.FormatUint(r.Version, 10)}}
 		for _, p := range r.Readings {
 			command.Readings = append(command.Readings, p.forPartitions(r.Names))
+			h.Add(header.Fence, p.Token+" "+strconv.FormatUint(p.Fence, 10))
 		}
-		if err := r.Log.Announce(ctx, r.Version, codec.EncodeAdminCommand(command)); err != nil {
+		if err := r.Log.Announce(ctx, h, codec.EncodeAdminCommand(command)); err != nil {
 			return fmt.Errorf("the partitions cannot be told of a change: %w", err)
 		}
 		r.Announced = r.Version

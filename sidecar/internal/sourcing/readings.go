@@ -23,7 +23,7 @@ func (r *round) setSources(ctx context.Context, sources []source.Source) (change
 	if slices.Equal(sources, r.sources()) {
 		return false, nil
 	}
-	if len(r.Sources) == 0 && len(r.Readings) == 0 {
+	if r.isEmpty() {
 		r.moveToEnd() // The log was not read while there were no sources.
 	}
 
@@ -124,11 +124,16 @@ func (l *ledger) isInUse(o *origin) bool {
 }
 
 // startReadings gives each source a reading, once every earlier reading of its subjects has ended.
-func (r *round) startReadings() {
+func (r *round) startReadings(ctx context.Context) {
 	for _, wanted := range r.Sources {
 		o := r.origin(wanted.Stream)
 		isRead := find(r.Readings, func(p *pass) bool { return overlap(p.Source, wanted.Source) }) != nil
 		if isRead || o.Identity == noIdentity || r.problems[wanted] != nil {
+			continue
+		}
+		// The origin may be another stream by now, with other settings.
+		if err := r.Streams.Check(ctx, wanted.Source); err != nil {
+			r.problems[wanted] = err
 			continue
 		}
 		r.raiseVersion(r.log)
@@ -187,8 +192,7 @@ func (r *round) endReadings() {
 	})
 }
 
-// raiseFence sets a reading's next fence. The ledger must have read past the previous one, because the scan
-// knows an announcement only by its version.
+// raiseFence sets a reading's next fence.
 func (r *round) raiseFence(p *pass, fence uint64) {
 	p.Fence = max(p.Fence, fence)
 	p.FenceVersion = r.raiseVersion(r.log)

@@ -47,7 +47,7 @@ func (r *Reporter) Sources(ctx context.Context) ([]source.Source, error) {
 // not be truncated past it.
 func (r *Reporter) FirstNeeded(ctx context.Context) (uint64, error) {
 	l, err := r.load(ctx)
-	if len(l.Sources) == 0 && len(l.Readings) == 0 {
+	if l.isEmpty() {
 		return endless, err
 	}
 	return l.LogSeq + 1, nil
@@ -82,7 +82,7 @@ func (r *Reporter) state(ctx context.Context, l *ledger, log *streams.SourcedLog
 		problems = append(problems, wanted.Problem)
 	case err != nil:
 		problems = append(problems, unreadable(wanted.Stream, err).Error())
-	case behind > behindAfter && log.LastSeq > l.LogSeq+maxScan:
+	case behind > behindAfter && log.LastSeq > l.LogSeq+r.config.Limits.Scan:
 		problems = append(problems, fmt.Sprintf("the check for dropped messages is %s behind the log, which is not "+
 			"truncated past it; it is faster if the sidecar may create consumers on stream %s",
 			behind.Round(time.Second), wanted.Stream))

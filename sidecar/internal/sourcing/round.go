@@ -10,7 +10,6 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
@@ -49,7 +48,11 @@ func (k *Keeper) begin(ctx context.Context) (*round, error) {
 		problems:     map[*wantedSource]error{},
 		pause:        RoundPause,
 	}
-	return r, r.fitLog(ctx)
+	if err := r.fitLog(ctx); err != nil {
+		return nil, err
+	}
+	k.hasSources = !r.isEmpty()
+	return r, nil
 }
 
 func (r *round) run(ctx context.Context) error {
@@ -58,7 +61,7 @@ func (r *round) run(ctx context.Context) error {
 		return err
 	}
 	publishErr := r.publish(ctx)
-	if len(r.Sources) == 0 && len(r.Readings) == 0 {
+	if r.isEmpty() {
 		r.Log.StopReading()
 		r.pause = idlePause
 		if publishErr != nil {
@@ -68,22 +71,20 @@ func (r *round) run(ctx context.Context) error {
 	}
 
 	copied, err := r.scan(ctx)
-	if errors.Is(err, follow.ErrChanged) {
-		r.keeper.logChecked = false
-	}
 	if err != nil {
+		r.keeper.logChecked = false
 		return err
 	}
 	for _, o := range r.Origins {
 		r.checkOrigin(ctx, o, copied[o.Stream])
 	}
 	r.endReadings()
-	r.startReadings()
-	maps.DeleteFunc(r.keeper.watched, func(token string, _ observation) bool {
-		return find(r.Readings, func(p *pass) bool { return p.Token == token }) == nil
-	})
+	r.startReadings(ctx)
+	forgetEnded(r.keeper.watched, r.Readings)
+	forgetEnded(r.keeper.ahead, r.Readings)
 
-	if publishErr == nil && r.awaitsPartitions() || !r.hasReadLog() && r.hasRoomForGaps() {
+	hasMoreToRead := publishErr == nil && r.awaitsPartitions() || !r.hasReadLog()
+	if hasMoreToRead && r.hasRoomForGaps() || publishErr == nil && r.Announced < r.Version {
 		r.pause = busyPause
 	}
 	if ctx.Err() != nil {
@@ -112,8 +113,8 @@ func (r *round) checkOrigin(ctx context.Context, o *origin, copied []streams.Ran
 		if p.Identity == o.Identity && p.Rewritten == nil {
 			p.Gaps = without(p.Gaps, copied)
 		}
-		pace, tailErr := r.checkTail(ctx, p, &state)
-		gapsErr := r.checkGaps(ctx, p, &state, pace)
+		fellBehind, tailErr := r.checkTail(ctx, p, &state)
+		gapsErr := r.checkGaps(ctx, p, &state, fellBehind)
 		if err := firstError(tailErr, gapsErr); err != nil {
 			r.problems[r.heir(p)] = err
 		}
@@ -131,13 +132,28 @@ func (r *round) failOrigin(o *origin, err error) {
 	isGone := errors.Is(err, natsjs.ErrStreamNotFound)
 	for _, p := range r.readingsOf(o) {
 		isRemoved := !slices.Contains(r.Sources, r.heir(p))
+		if isGone && !r.hasRoomForGaps() {
+			r.miss(p, &streams.Origin{Subjects: []string{">"}}, count(between(p.Gaps, p.CountAfter, endless)), causeReplaced)
+			p.Gaps = nil
+		}
 		if isGone && isRemoved || errors.Is(err, streams.ErrDenied) {
 			p.Gaps = nil
 		}
 	}
 }
 
+// forgetEnded removes what is kept about readings that have ended.
+func forgetEnded[T any](byToken map[string]T, readings []*pass) {
+	maps.DeleteFunc(byToken, func(token string, _ T) bool {
+		return find(readings, func(p *pass) bool { return p.Token == token }) == nil
+	})
+}
+
 func unreadable(stream string, err error) error {
+	if errors.Is(err, natsjs.ErrStreamNotFound) {
+		return fmt.Errorf("stream %s cannot be read, because it does not exist; create or restore it, or remove the source",
+			stream)
+	}
 	return fmt.Errorf("stream %s cannot be read: %w", stream, err)
 }
 

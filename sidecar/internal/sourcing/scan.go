@@ -4,18 +4,12 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/reading"
-)
-
-const (
-	// maxScan is the most messages of the log that one round reads.
-	maxScan = 100_000
-	// maxGaps is about the most gaps that the ledger holds. With that many, the log is read no further.
-	maxGaps = 4096
 )
 
 // scanner goes through the log, and works out which copies each partition has accepted. It repeats the rule
@@ -56,7 +50,7 @@ func (r *round) scan(ctx context.Context) (copied map[string][]streams.Range, _ 
 			hasSibling: slices.ContainsFunc(r.Readings, isSibling),
 		})
 	}
-	if err := r.Log.ReadLog(ctx, r.LogSeq, min(r.log.LastSeq, r.LogSeq+maxScan), s.read); err != nil {
+	if err := r.Log.ReadLog(ctx, r.LogSeq, min(r.log.LastSeq, r.LogSeq+r.Limits.Scan), s.read); err != nil {
 		return nil, err
 	}
 
@@ -88,38 +82,63 @@ func (s *scanner) read(m *streams.LogHeaders) bool {
 	}
 	s.LogSeq = m.Seq
 	s.LogTime = m.Time
-	if m.Partition < 0 || m.Partition >= s.Partitions {
-		return true
-	}
 
-	if copied, isCopy := reading.CopyOf(m.Header); isCopy {
-		s.readCopy(m, &copied)
-	} else if m.Target == "" {
-		version, _ := strconv.ParseUint(m.Header.Get(header.Readings), 10, 64) // Other entries have no version.
-		s.readAnnouncement(m.Partition, version)
-	}
-	return s.gaps < maxGaps
-}
-
-func (s *scanner) readAnnouncement(partition int, version uint64) {
-	if version <= s.Reached[partition] {
-		return
-	}
-	s.Reached[partition] = version
-	for _, p := range s.Readings {
-		if version >= p.FenceVersion {
-			p.Marks[partition] = max(p.Marks[partition], p.Fence)
+	entry := s.parseEntry(m)
+	if entry.isCopy {
+		s.readCopy(m, &entry.copied)
+	} else if entry.version > 0 && entry.version > s.Reached[m.Partition] {
+		s.Reached[m.Partition] = entry.version
+		for _, p := range s.Readings {
+			p.applyFence(m)
 		}
 	}
+	return s.gaps < s.Limits.Gaps
+}
+
+// scannedEntry is a copy, an announcement of the readings, or neither.
+type scannedEntry struct {
+	isCopy bool
+	copied reading.Copy
+	// version is set in an announcement.
+	version uint64
+}
+
+func (r *round) parseEntry(m *streams.LogHeaders) (entry scannedEntry) {
+	if m.Partition < 0 || m.Partition >= r.Partitions {
+		return entry
+	}
+	entry.copied, entry.isCopy = reading.CopyOf(m.Header)
+	if m.Target == "" {
+		entry.version, _ = strconv.ParseUint(m.Header.Get(header.Readings), 10, 64) // Other entries have no version.
+	}
+	return entry
+}
+
+// applyFence raises a partition's mark as an announcement does.
+func (p *pass) applyFence(announcement *streams.LogHeaders) {
+	for _, value := range announcement.Header[header.Fence] {
+		if number, isOwn := strings.CutPrefix(value, p.Token+" "); isOwn {
+			fence, _ := strconv.ParseUint(number, 10, 64)
+			p.raiseMark(announcement.Partition, fence)
+		}
+	}
+}
+
+// raiseMark reports whether a sequence is above a partition's mark, which it then becomes.
+func (p *pass) raiseMark(partition int, seq uint64) bool {
+	if seq <= p.Marks[partition] {
+		return false
+	}
+	p.Marks[partition] = seq
+	return true
 }
 
 func (s *scanner) readCopy(m *streams.LogHeaders, copied *reading.Copy) {
 	for i := range s.readings {
 		p := &s.readings[i]
-		if !copied.IsOf(&p.name) || copied.Seq <= p.Marks[m.Partition] {
+		if !copied.IsOf(&p.name) || !p.raiseMark(m.Partition, copied.Seq) {
 			continue
 		}
-		p.Marks[m.Partition] = copied.Seq
 		p.origin.TakenAt = m.Time
 		if copied.Seq > p.LastCopy.Seq {
 			p.notePause(m.Time)
@@ -158,4 +177,4 @@ func (l *ledger) countGaps() int {
 	return gaps
 }
 
-func (l *ledger) hasRoomForGaps() bool { return l.countGaps() < maxGaps }
+func (r *round) hasRoomForGaps() bool { return r.countGaps() < r.Limits.Gaps }

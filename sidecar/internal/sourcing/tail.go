@@ -41,43 +41,22 @@ func (o *observation) serverIsIdle() bool {
 	return o.progress.Active && o.progress.Lag == 0 && o.progress.Error == ""
 }
 
-// serverPace says whether the server has kept up with an origin since the previous round.
-type serverPace int
-
-const (
-	paceUnknown serverPace = iota
-	keptUp
-	fellBehind
-)
-
-// paceSince judges the time between two observations.
-func (o *observation) paceSince(before *observation) serverPace {
-	switch {
-	case o.at.Sub(before.at) >= watchedWithin:
-		return paceUnknown
-	case before.progress.Error != "" || !before.waitingSince.IsZero() && !before.serverIsIdle():
-		return fellBehind
-	case before.serverIsIdle() && o.serverIsIdle() && before.waitingSince.IsZero():
-		return keptUp
-	}
-	return paceUnknown
-}
-
-// checkTail looks at the origin's messages above a reading's last copy.
-func (r *round) checkTail(ctx context.Context, p *pass, state *streams.Origin) (serverPace, error) {
+// checkTail looks at the origin's messages above a reading's last copy. It reports whether the server was
+// behind in the previous round.
+func (r *round) checkTail(ctx context.Context, p *pass, state *streams.Origin) (fellBehind bool, _ error) {
 	progress, isCopying := r.log.Progress[p.copying(r.Names)]
 	if p.Closing || !isCopying || !r.hasReadLog() {
-		return paceUnknown, nil
+		return false, nil
 	}
 	before := r.keeper.watched[p.Token]
 	now := observation{at: r.now, originLast: state.LastSeq, progress: progress}
-	pace := now.paceSince(&before)
+	fellBehind = before.progress.Error != "" || !before.waitingSince.IsZero() && !before.serverIsIdle()
 
 	if r.now.Sub(before.at) < settlePause {
 		if !before.waitingSince.IsZero() && before.serverIsIdle() {
 			r.hurry(settlePause)
 		}
-		return pace, nil
+		return fellBehind, nil
 	}
 	var err error
 	isFlowing := !before.at.IsZero() && p.High > before.high
@@ -86,7 +65,7 @@ func (r *round) checkTail(ctx context.Context, p *pass, state *streams.Origin) (
 	}
 	now.high = p.High
 	r.keeper.watched[p.Token] = now
-	return pace, err
+	return fellBehind, err
 }
 
 // checkNext looks at the first message that has not been copied. Only what the origin had in the previous
