@@ -64,7 +64,7 @@ func (s *Sources) StopReading() {
 		return
 	}
 	s.reader.stop()
-	for range s.reader.messages { //nolint:revive // This waits for the goroutine to end.
+	for range s.reader.messages { // This waits for the goroutine to end.
 	}
 	s.reader = nil
 }

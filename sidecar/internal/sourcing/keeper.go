@@ -68,8 +68,10 @@ type Limits struct {
 	Fetches int
 }
 
+const maxGaps = 4096
+
 // DefaultLimits are the limits of a sidecar.
-var DefaultLimits = Limits{Scan: 100_000, Gaps: 4096, Fetches: 1024}
+var DefaultLimits = Limits{Scan: 100_000, Gaps: maxGaps, Fetches: 1024}
 
 // Config is what a Keeper and a Reporter need.
 type Config struct {
