@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -134,28 +133,32 @@ func TestAMessageThatIsTooLargeForTheLogIsDeadLetteredByReference(t *testing.T) 
 }
 
 func TestMessagesThatTheOriginDropsBeforeTheyAreReadAreCounted(t *testing.T) {
-	// missing stalls the source with 10 messages unread, of which drop removes count.
+	// missing stalls the source with 4 messages unread, of which drop removes count.
 	missing := func(count uint64, drop func(*sourceRig)) func(*sourceRig) {
 		return func(s *sourceRig) {
 			s.start(allOfEvents)
 			s.expect(s.emitMany("later.a", "taken", 5)...)
 			s.expectNoMore("later.a")
-			_, resume := s.stall("later.b")
-			unread := s.emitMany("later.a", "unread", 9)
+			large, resume := s.stall("later.b")
+			// None of them fits in the log, so the server copies none while the origin is removing them.
+			unread := []string{"1" + large, "2" + large, "3" + large}
+			for _, body := range unread {
+				emit(s.Rig, "later.a", body)
+			}
 			drop(s)
 			resume()
 			s.expect(unread[count-1:]...)
 			s.expectNoMore("later.a")
 			s.awaitCounts(count, 2, *s.site)
-			awaitProblem(s.Rig, "EVENTS", strconv.FormatUint(count, 10))
+			awaitProblem(s.Rig, "EVENTS", fmt.Sprintf("missed messages (%d)", count))
 
 			s.start()
 			s.awaitCounts(count, 2, *s.site)
 		}
 	}
 	sourceCases(t, map[string]func(*sourceRig){
-		"purged": missing(10, func(s *sourceRig) { removals["purged"](s.Rig, events.Name) }),
-		"aged out": missing(10, func(s *sourceRig) {
+		"purged": missing(4, func(s *sourceRig) { removals["purged"](s.Rig, events.Name) }),
+		"aged out": missing(4, func(s *sourceRig) {
 			s.Edit(events.Name, func(c *natsjs.StreamConfig) {
 				c.MaxAge = shortWindow
 				c.Duplicates = shortWindow
@@ -163,8 +166,8 @@ func TestMessagesThatTheOriginDropsBeforeTheyAreReadAreCounted(t *testing.T) {
 			s.Eventually("the origin is empty", func() bool { return s.State(events.Name).Msgs == 0 })
 			s.Edit(events.Name, func(c *natsjs.StreamConfig) { c.MaxAge = 0 })
 		}),
-		"over the origin's limit": missing(4, func(s *sourceRig) {
-			s.Edit(events.Name, func(c *natsjs.StreamConfig) { c.MaxMsgs = 6 })
+		"over the origin's limit": missing(2, func(s *sourceRig) {
+			s.Edit(events.Name, func(c *natsjs.StreamConfig) { c.MaxMsgs = 2 })
 		}),
 		"deleted from the middle": missing(1, func(s *sourceRig) { s.Remove(events.Name, "later.b") }),
 	})
