@@ -16,6 +16,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/source"
@@ -42,7 +43,9 @@ type Origins struct {
 }
 
 // NewOrigins returns the reader of a log's origins. It is for the sidecar, and is not part of the public API.
-func NewOrigins(log *Log) *Origins { return &Origins{log: log, avoided: map[string]time.Time{}} }
+func NewOrigins(_ private.Key, log *Log) *Origins {
+	return &Origins{log: log, avoided: map[string]time.Time{}}
+}
 
 // State returns the state of an origin. The error may match natsjs.ErrStreamNotFound or streams.ErrDenied.
 func (o *Origins) State(ctx context.Context, stream string) (streams.Origin, error) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
@@ -75,7 +76,7 @@ func (s *session) connectSources(log *jetstream.Log, sources *jetstream.Sources)
 		MaxMessageBytes: log.MaxMessageBytes(),
 		Limits:          sourcing.DefaultLimits,
 		Log:             sources,
-		Streams:         jetstream.NewOrigins(log),
+		Streams:         jetstream.NewOrigins(private.Key{}, log),
 		Store:           sourcing.BucketStore{JetStream: in.js, Bucket: provision.BucketNamed(in.js, in.names.ControlBucket())},
 		Now:             time.Now,
 		NewToken:        rand.Text,
