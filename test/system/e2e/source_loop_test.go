@@ -41,6 +41,11 @@ func TestALoopThroughASourceIsStoppedAndNamed(t *testing.T) {
 			requireStops(s)
 			s.expectNoMore("later.b")
 		},
+		"by a route, though a processor removes the header that shows it": func(s *sourceRig) {
+			s.start(allOfEvents)
+			apply(s.Rig, "name: strip, headers: {remove: [Via-Delayer]}", routeBack)
+			requireStops(s)
+		},
 		"by the republish of the target stream": func(s *sourceRig) {
 			s.Edit(dueStream.Name, republishBack)
 			s.start(allOfEvents)

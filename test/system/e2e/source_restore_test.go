@@ -129,7 +129,7 @@ func TestASourceTakesNothingAgainAfterTheControlBucketIsDeleted(t *testing.T) {
 		"before a change of the source": func(s *sourceRig) {
 			s.takeAndTruncate(allOfEvents)
 			s.start(onlyA)
-			s.expect(s.emitMany("later.a", "copied", 5)...)
+			s.expectNoMore("later.a") // The server's position leaves out the last message, which was fetched.
 			s.stop()
 			deleteBucket(s)
 			s.start("EVENTS:later.a=due.new delay=1ms start=first")
