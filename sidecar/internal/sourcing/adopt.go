@@ -182,6 +182,7 @@ func (r *round) adoptSource(ctx context.Context, src source.Source) error {
 	p := r.newPass(wanted, o, position)
 	p.Generation = all[i].Generation
 	p.Unmarked = true
+	p.LastCopy = sighting{Seq: r.log.Progress[all[i]].Seq, Time: r.log.LastTime}
 	if progress := r.log.Progress[all[i]]; progress.Active && progress.Lag == 0 && r.log.Version > 0 {
 		// The server's position leaves out the newest messages if they were fetched. The partitions know those.
 		p.raiseHigh(state.LastSeq)

@@ -60,7 +60,7 @@ func (r *round) listGaps(ctx context.Context, p *pass, state *streams.Origin, ga
 	query := streams.ListQuery{Stream: p.Source.Stream, Filter: p.Source.Filter, Ranges: gaps, Limit: r.Limits.Fetches}
 	// Nothing says which subject a removed message had. A stream that keeps few messages of each subject removes
 	// them all the time. So there a hole counts against a narrower filter only if the server was behind.
-	countsHoles := state.HasHoles && (takesAll(p, state) || !state.Compacts || fellBehind)
+	countsHoles := takesAll(p, state) || state.HasHoles && (!state.Compacts || fellBehind)
 	if countsHoles {
 		query.Filter = ">" // This tells a hole from a message on another subject.
 	}

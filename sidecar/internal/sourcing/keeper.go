@@ -226,6 +226,7 @@ func (k *Keeper) Round(ctx context.Context) (pause time.Duration, _ error) {
 		return RoundPause, err
 	}
 	if err := r.run(ctx); err != nil {
+		clear(k.originsSeen) // What the round saw of the origins is not in the ledger.
 		return RoundPause, err
 	}
 	return r.pause, nil

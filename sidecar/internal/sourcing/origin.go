@@ -86,7 +86,9 @@ func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Orig
 	if hasChanged || state.LastSeq > o.Last.Seq {
 		o.Last = sighting{Seq: state.LastSeq, Time: state.LastTime}
 	}
-	if r.hasReadLog() {
+	// A stream that ends below a known message may have lost its end. That shows only once it has stored another.
+	isAhead := func(p *pass) bool { return p.Rewritten == nil && p.LastCopy.Seq > state.LastSeq }
+	if r.hasReadLog() && state.LastSeq >= o.Last.Seq && !slices.ContainsFunc(r.readingsOf(o), isAhead) {
 		r.keeper.originsSeen[o.Stream] = r.now
 	}
 	return nil
@@ -99,6 +101,7 @@ func (r *round) confirmOrigin(ctx context.Context, stream string, state *streams
 	if err == nil && again.Identity != state.Identity {
 		return errors.New("the stream has just been created again or restored")
 	}
+	state.FirstSeq = max(state.FirstSeq, again.FirstSeq) // It may have removed some of what was asked for.
 	return err
 }
 
@@ -131,7 +134,7 @@ func (r *round) findChange(ctx context.Context, o *origin, state *streams.Origin
 	}
 	for _, p := range r.readingsOf(o) {
 		// A message is older than its copy only if one clock gave both times.
-		if p.Closing || state.Server == "" || state.Server != r.log.Server {
+		if p.Rewritten != nil || state.Server == "" || state.Server != r.log.Server {
 			continue
 		}
 		for _, copied := range p.lastCopies() {
@@ -152,18 +155,22 @@ func (r *round) timeAt(ctx context.Context, o *origin, state *streams.Origin, se
 	if seq >= state.LastSeq {
 		return state.LastTime
 	}
-	if r.now.Sub(r.keeper.originsSeen[o.Stream]) < watchedWithin {
+	if r.Now().Sub(r.keeper.originsSeen[o.Stream]) < watchedWithin {
 		return 0
 	}
 	message, err := r.Streams.Find(ctx, o.Stream, follow.Query{Seq: seq})
 	if err != nil {
-		r.keeper.originsSeen[o.Stream] = r.now // The other requests would fail too.
+		r.keeper.originsSeen[o.Stream] = r.Now() // The other requests would fail too.
 	}
 	return message.Time
 }
 
 // followChange finds out which of an origin's sequences have kept their meaning, and gives up the others.
 func (r *round) followChange(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) error {
+	oldUntil, err := r.refineChange(ctx, o, state, oldUntil)
+	if err != nil {
+		return err
+	}
 	lastOld, err := r.lastUntil(ctx, o.Stream, state, oldUntil)
 	if err != nil {
 		return err
@@ -172,6 +179,10 @@ func (r *round) followChange(ctx context.Context, o *origin, state *streams.Orig
 	if o.Cut.Time > 0 && lastOld > o.Cut.Seq {
 		afterCut, err = r.Streams.Find(ctx, o.Stream, follow.Query{Seq: o.Cut.Seq + 1, NextOn: ">"})
 	}
+	isCutOff := afterCut.Seq != 0 && afterCut.Time <= o.Cut.Time
+	if isCutOff {
+		lastOld, err = r.lastUntil(ctx, o.Stream, state, o.Cut.Time)
+	}
 	if err == nil {
 		err = r.confirmOrigin(ctx, o.Stream, state)
 	}
@@ -179,7 +190,7 @@ func (r *round) followChange(ctx context.Context, o *origin, state *streams.Orig
 		return err
 	}
 
-	if afterCut.Seq == 0 || afterCut.Time > o.Cut.Time {
+	if !isCutOff {
 		r.replaceOrigin(o, state, sighting{Seq: lastOld, Time: oldUntil})
 	} else {
 		// This backup brings back what an earlier one cut off. That has been taken, or counted as missed.
@@ -188,6 +199,28 @@ func (r *round) followChange(ctx context.Context, o *origin, state *streams.Orig
 	}
 	o.Cut = sighting{Seq: lastOld, Time: oldUntil}
 	return nil
+}
+
+// refineChange corrects the time of a change by the first message that is newer than it.
+func (r *round) refineChange(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) (int64, error) {
+	after := oldUntil
+	if state.Identity != o.Identity {
+		after = min(oldUntil, max(o.Last.Time+minPause, o.Cut.Time))
+	}
+	next, err := r.Streams.Find(ctx, o.Stream, follow.Query{From: time.Unix(0, after+1), NextOn: ">"})
+	switch {
+	case errors.Is(err, streams.ErrDenied):
+		return oldUntil, nil
+	case err != nil || next.Seq == 0:
+		return oldUntil, err
+	case state.Identity == o.Identity:
+		// If the server was behind, it has copied old messages since. It has copied no new one before this.
+		return max(oldUntil, next.Time-minPause), nil
+	case next.Seq <= o.Last.Seq:
+		// The stream has been replaced twice, and the messages from between are new too.
+		return after, nil
+	}
+	return oldUntil, nil
 }
 
 // lastUntil returns the sequence up to which an origin's messages are not newer than the given time.
@@ -223,18 +256,34 @@ func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting
 		wanted.CountAfter = max(min(wanted.CountAfter, lastOld.Seq), state.BeginsAfter)
 	}
 	for _, p := range r.readingsOf(o) {
-		rewritten := rest
-		if p.Identity == state.Identity && p.LastCopy.Time > lastOld.Time {
-			// The server has gone on from its position, and what it has copied since is new.
-			rewritten.Last = max(p.lastCopyUntil(lastOld.Time), p.Fence, lastOld.Seq)
-		} else if !p.Closing {
-			p.raiseHigh(o.Last.Seq) // The old stream had these, so any that was not taken is missed.
+		if p.Identity == state.Identity {
+			r.cutReading(p, o, state, lastOld)
+		} else {
+			if !p.Closing {
+				p.raiseHigh(o.Last.Seq) // The old stream had these, so any that was not taken is missed.
+			}
+			p.Rewritten = append(p.Rewritten, rest)
 		}
-		p.Rewritten = append(p.Rewritten, rewritten)
 		r.closeReading(p)
 	}
 	o.Done = spansWithout(o.Done, rest)
 	o.Identity = state.Identity
+}
+
+// cutReading is for an origin that has lost its end. The server goes on from its position, so whatever it copies
+// above that is new, even after this round.
+func (r *round) cutReading(p *pass, o *origin, state *streams.Origin, lastOld sighting) {
+	position := max(p.lastCopyUntil(lastOld.Time), p.Fence, lastOld.Seq)
+	p.Rewritten = append(p.Rewritten, streams.Range{First: lastOld.Seq + 1, Last: position})
+	if !p.Closing && o.Last.Time <= lastOld.Time {
+		r.miss(p, state, o.Last.Seq-min(position, o.Last.Seq), causeReplaced)
+	}
+	if p.LastCopy.Time <= lastOld.Time {
+		// What has been checked above the position was other messages.
+		p.High = min(p.High, position)
+		p.Gaps = between(p.Gaps, 0, p.High)
+		p.Listed = min(p.Listed, p.High)
+	}
 }
 
 // missUnread counts the lost messages that a source's next reading would have taken.

@@ -28,6 +28,7 @@ func (r *round) setSources(ctx context.Context, sources []source.Source) (change
 	}
 
 	var all []*wantedSource
+	identities := map[string]string{}
 	for _, src := range sources {
 		wanted := find(r.Sources, func(w *wantedSource) bool { return sameMapping(w.Source, src) })
 		if wanted == nil {
@@ -36,6 +37,11 @@ func (r *round) setSources(ctx context.Context, sources []source.Source) (change
 			if err != nil {
 				return false, err
 			}
+			identity := r.origin(src.Stream).Identity
+			if earlier, ok := identities[src.Stream]; ok && earlier != identity {
+				return false, ErrConflict // The origin was replaced meanwhile, so the earlier sources must be decided again.
+			}
+			identities[src.Stream] = identity
 		}
 		all = append(all, wanted)
 	}
@@ -88,20 +94,20 @@ func (r *round) newSource(ctx context.Context, src source.Source) (*wantedSource
 	wanted.Takes = []model.Span{{Filter: src.Filter, After: after, UpTo: endless}}
 	for _, previous := range r.Sources {
 		if overlap(previous.Source, src) {
-			wanted.inherit(previous)
+			wanted.inherit(previous, !src.FromFirst || !state.HasHoles)
 		}
 	}
 	return wanted, nil
 }
 
-func (w *wantedSource) inherit(previous *wantedSource) {
+func (w *wantedSource) inherit(previous *wantedSource, countsFromThere bool) {
 	for _, take := range previous.Takes {
 		if names.Overlap(take.Filter, w.Filter) {
 			take.Filter = intersect(take.Filter, w.Filter)
 			w.Takes = addSpan(w.Takes, take)
 		}
 	}
-	if !w.FromFirst {
+	if countsFromThere {
 		w.CountAfter = min(w.CountAfter, previous.CountAfter)
 	}
 	w.Missed += previous.Missed
