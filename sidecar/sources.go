@@ -47,6 +47,11 @@ func (s *session) openSources(ctx context.Context) error {
 	if err := s.sourceKeeper.Open(ctx, in.chooseSources); err != nil {
 		return err
 	}
+	if !in.sourcesApplied {
+		for _, warning := range source.Warnings(in.config.sources()) {
+			in.logger.Warn("a source may not do what is meant", "cause", warning)
+		}
+	}
 	in.sourcesApplied = true
 	return nil
 }
@@ -59,6 +64,9 @@ func (in *instance) chooseSources(stored []source.Source) []source.Source {
 	case in.sourcesApplied && stored != nil:
 		return stored
 	case own != nil || in.config.RemoveSources:
+		for _, removed := range source.Unreplaced(stored, own) {
+			in.logger.Warn("a source is removed, because this instance's list of sources lacks it", "source", removed.Whole())
+		}
 		return own
 	case stored != nil:
 		in.logger.Info("the sources that an earlier start set are still in use; --source none removes them",

@@ -28,6 +28,8 @@ type sourceVerdict struct {
 	// tooLarge is set if the entry stands for a message that did not fit in the log. leftIn says where that is.
 	tooLarge *problem.Error
 	leftIn   string
+	// defaults is nil unless the entry is taken from a reading.
+	defaults *model.SourceDefaults
 }
 
 // admitSourced decides whether an entry from a source applies, and gives it the source's defaults. It
@@ -105,13 +107,18 @@ func take(raw *model.RawEntry, sourced model.Sourced, defaults *model.SourceDefa
 	if loop != nil {
 		refusal = loop
 	}
-	return sourceVerdict{sourced: sourced, refusal: refusal}
+	return sourceVerdict{sourced: sourced, refusal: refusal, defaults: defaults}
 }
 
 // overrule returns the refusal of an entry, given what its headers ask for and what is wrong with them.
 func (v *sourceVerdict) overrule(h map[string][]string, command *header.Command, refusal *problem.Error) *problem.Error {
 	if v.refusal != nil {
 		refusal = v.refusal
+	} else if v.defaults != nil && refusal != nil {
+		// The source's publishers cannot be told to add a header.
+		if reason, _ := refusal.Reason(); reason == problem.NoDueTime {
+			refusal = problem.Refuse(problem.NoSchedule, problem.SourceLacksDelay, v.defaults.Label())
+		}
 	}
 	// A cancel or a move works without its body.
 	if v.tooLarge != nil && (refusal != nil || command.Schedules()) {

@@ -26,13 +26,13 @@ type Repair struct {
 // target, without the deployment's prefix. The arguments seq and stored say where and when the
 // dead-letter stream stored the letter.
 func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg, error) {
-	if err := l.checkRetryable(); err != nil {
+	if err := l.checkRetryable(repair); err != nil {
 		return nil, err
 	}
 	h := maps.Clone(l.Header)
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsBrokers(name) })
 	// Any cancels that the message carried have been applied already, and must not be repeated.
-	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask, header.Due)
+	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask, header.Due, header.MissingID)
 
 	hasNewDue := header.Get(repair.Headers, header.In) != "" || header.Get(repair.Headers, header.At) != ""
 	switch {
@@ -119,7 +119,7 @@ func (r Repair) CheckSameID(id string, pendingDue func() (time.Time, error)) err
 }
 
 // checkRetryable refuses a letter whose retry would deliver something that nobody has scheduled.
-func (l Letter) checkRetryable() error {
+func (l Letter) checkRetryable(repair Repair) error {
 	switch {
 	case l.Code == problem.PageLost:
 		return errors.New("its body is lost, and a retry would deliver it empty; " +
@@ -127,6 +127,8 @@ func (l Letter) checkRetryable() error {
 	case header.Has(l.Header, header.FailedCancel):
 		return errors.New("it came from a source that cancels, and a retry would deliver it instead; " +
 			`run "delayer cancel" with the ID that it meant, and purge this letter`)
+	case header.Has(l.Header, header.MissingID) && l.Code == problem.BadID && header.Get(repair.Headers, header.ID) == "":
+		return errors.New("its source found no ID in it, so no cancel could reach it; retry it with -H Delayer-Id:ID")
 	case l.Code == problem.TooLarge && header.Has(l.Header, header.LeftIn):
 		return errors.New("its body was too large to copy from its source, and a retry would deliver it empty; " +
 			"schedule a smaller message, and purge this letter")

@@ -48,6 +48,8 @@ const (
 	LeftIn = "Delayer-Left-In"
 	// FailedCancel holds the stream of a message that was to cancel, and had no ID. It is in the dead letter.
 	FailedCancel = "Delayer-Failed-Cancel"
+	// MissingID holds the stream of a message that lacks its source's id-field. It is in the dead letter.
+	MissingID = "Delayer-Missing-Id"
 	// Readings holds the version of an admin command that sets the readings.
 	Readings = "Delayer-Readings"
 	// Fence holds a reading's token and its fence, once for each reading in that command.

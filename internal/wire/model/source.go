@@ -20,6 +20,9 @@ type SourceDefaults struct {
 	Hold string
 }
 
+// Label returns STREAM:FILTER, which names the source.
+func (d *SourceDefaults) Label() string { return d.Stream + ":" + d.Filter }
+
 // Span is a part of a user's stream: the messages that match Filter, and whose sequences are above After
 // and at most UpTo. Its JSON is stored.
 type Span struct {

@@ -94,13 +94,15 @@ const (
 
 	HoldNotImported Reason = 64
 
-	// The first argument of each of these is a source's stream.
-	CancelLacksID Reason = 65 // the header
-	BodyNotJSON   Reason = 66 // the field
-	FieldMissing  Reason = 67 // the field
-	FieldNotID    Reason = 68 // the field
-	CameBack      Reason = 69 // the filter
-	LeftInSource  Reason = 70 // the message's sequence, and its size
+	// The first argument of each of these is a source, as STREAM:FILTER.
+	CancelLacksID    Reason = 65 // the header
+	BodyNotJSON      Reason = 66 // the field
+	FieldMissing     Reason = 67 // the field
+	FieldNotID       Reason = 68 // the field
+	CameBack         Reason = 69
+	SourceLacksDelay Reason = 70
+
+	LeftInSource Reason = 71 // the stream, the message's sequence, and its size
 )
 
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it

@@ -20,7 +20,7 @@ var reasonsInOrder = []Reason{
 	HeaderUnknown, HeaderName, TargetTooLong, TargetNotLiteral, TargetHasPrefix, TargetIsOwn, TargetReserved,
 	TargetNotAllowed, IndexFull, RunNotSkipped, TooManyPauses, ProcessorKeptFailing, TargetKeptRefusing,
 	ProcessorFailedInDoubt, TargetRefusedInDoubt, HoldNotImported, CancelLacksID, BodyNotJSON, FieldMissing, FieldNotID,
-	CameBack, LeftInSource,
+	CameBack, SourceLacksDelay, LeftInSource,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

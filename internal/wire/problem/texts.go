@@ -103,15 +103,17 @@ var texts = map[Reason]string{
 	TooManyPauses: "%[1]s patterns are paused already, which is the limit; " +
 		"resume some of them, and pause one wider pattern instead",
 
-	CancelLacksID: "a message from stream %[1]s is to cancel, but has no header %[2]s with an ID of 1 to 256 bytes, " +
+	CancelLacksID: "a message of the source %[1]s is to cancel, but has no header %[2]s with an ID of 1 to 256 bytes, " +
 		"so nothing was cancelled; check the source's id-header or id-field",
-	BodyNotJSON: "a message from stream %[1]s has no JSON body to take the ID from; " +
+	BodyNotJSON: "a message of the source %[1]s has no JSON body to take the ID from; " +
 		"narrow the source's filter, or use id-header in place of id-field=%[2]s",
-	FieldMissing: "a message from stream %[1]s has no field %[2]q to take the ID from; " +
+	FieldMissing: "a message of the source %[1]s has no field %[2]q to take the ID from; " +
 		"check the source's id-field, and its letter case",
-	FieldNotID: "in a message from stream %[1]s, the field %[2]q is no ID; " +
+	FieldNotID: "in a message of the source %[1]s, the field %[2]q is no ID; " +
 		"it must be a whole number, or one line of text that has 1 to 256 bytes",
-	CameBack: "it is a delivery that has come back to the source %[1]s:%[2]s a second time, and would loop for ever; " +
+	SourceLacksDelay: "a message of the source %[1]s has no due time; give the source a delay, such as delay=15m, " +
+		"or the option cancel",
+	CameBack: "it is a delivery that has come back to the source %[1]s a second time, and would loop for ever; " +
 		"change the route, mapping or republish that leads into that filter",
 	LeftInSource: "message %[2]s of stream %[1]s has %[3]s bytes, which is too large for the log, so its body was left " +
 		`there; read it with "nats stream get %[1]s %[2]s", and schedule a smaller message`,

@@ -40,6 +40,9 @@ func AddDefaults(h map[string][]string, body []byte, defaults *model.SourceDefau
 		header.Remove(h, header.ID)
 		h[header.ID] = []string{id}
 	}
+	if refusal != nil {
+		h[header.MissingID] = []string{defaults.Stream}
+	}
 	return refusal
 }
 
@@ -48,7 +51,7 @@ func makeCancel(h map[string][]string, body []byte, defaults *model.SourceDefaul
 	id, refusal := FindID(h, body, defaults)
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return header.IsOwn(name) })
 	if refusal == nil && !isID(id) {
-		refusal = problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Stream, cmp.Or(defaults.IDHeader, header.ID))
+		refusal = problem.Refuse(problem.BadID, problem.CancelLacksID, defaults.Label(), cmp.Or(defaults.IDHeader, header.ID))
 	}
 	if refusal != nil {
 		h[header.FailedCancel] = []string{defaults.Stream}
@@ -71,7 +74,7 @@ func FindID(h map[string][]string, body []byte, defaults *model.SourceDefaults) 
 	}
 	id, reason, found := fieldID(body, defaults.IDField)
 	if !found {
-		return "", problem.Refuse(problem.BadID, reason, defaults.Stream, defaults.IDField)
+		return "", problem.Refuse(problem.BadID, reason, defaults.Label(), defaults.IDField)
 	}
 	return id, nil
 }

@@ -29,7 +29,7 @@ func NotePassage(h map[string][]string, defaults *model.SourceDefaults) *problem
 	case defaults.Cancel || !isDelivery(h):
 		delete(h, header.Via)
 	case Loops(h, defaults):
-		return problem.Refuse(problem.SourceLoop, problem.CameBack, defaults.Stream, defaults.Filter)
+		return problem.Refuse(problem.SourceLoop, problem.CameBack, defaults.Label())
 	default:
 		h[header.Via] = append(h[header.Via], via(defaults))
 	}
@@ -43,7 +43,7 @@ func isDelivery(h map[string][]string) bool {
 }
 
 func via(defaults *model.SourceDefaults) string {
-	name := defaults.Stream + ":" + defaults.Filter
+	name := defaults.Label()
 	if len(name) <= maxViaBytes {
 		return name
 	}

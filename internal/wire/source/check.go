@@ -61,6 +61,8 @@ func (s Source) checkFields(d names.Deployment) error {
 		return errors.New("name a stream, such as ORDERS")
 	case slices.Contains(ownStreams, s.Stream):
 		return errors.New("that stream is delayer's own, and would feed itself; name one of yours")
+	case len(targets) > 1 && targets[0] == '>':
+		return errors.New("the target begins with >; write = between the filter and the target, and not =>")
 	case !names.IsPattern(s.Filter) || !names.IsPattern(targets) || strings.Contains(targets, "{{"):
 		return errors.New("the filter and the target must be subjects or patterns, as in orders.later.>=orders.due.>")
 	case names.HasTail(s.Filter) != names.HasTail(targets) || !s.usesOnlyFilterWildcards():
@@ -74,8 +76,12 @@ func (s Source) checkFields(d names.Deployment) error {
 
 // checkOptions checks the source's options, which a Go program sets without Parse.
 func (s Source) checkOptions() error {
-	if s.Delay < 0 || (s.IDHeader != "" && !header.IsPublishable(s.IDHeader)) {
-		return errors.New("use a delay above zero, and a header's name with no space or separator")
+	if s.Delay < 0 {
+		return fmt.Errorf("delay %s: use a delay above zero", s.Delay)
+	}
+	if s.IDHeader != "" && !header.IsPublishable(s.IDHeader) {
+		return fmt.Errorf("id-header %s: write a header's name, with no colon, space or other separator",
+			problem.Quote(s.IDHeader))
 	}
 	if s.Cancel && s.Delay > 0 {
 		return errors.New("a source with cancel delivers nothing, so it takes no delay; remove the delay, " +

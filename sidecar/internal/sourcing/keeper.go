@@ -172,8 +172,8 @@ func (k *Keeper) open(ctx context.Context, choose Choose) error {
 	return nil
 }
 
-// CatchUp runs rounds until no work is left, or for a few seconds. A cancel that the log dropped while no
-// sidecar ran is then stored before its message can be delivered.
+// CatchUp runs rounds until no work is left, or for a few seconds. A cancel that did not reach the log while
+// no sidecar ran is then stored before its message can be delivered.
 func (k *Keeper) CatchUp(ctx context.Context) {
 	ctx, stop := context.WithTimeout(ctx, catchUpFor)
 	defer stop()

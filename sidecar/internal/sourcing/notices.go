@@ -29,7 +29,7 @@ type notice struct {
 
 // These are the causes for which messages are missed. Each has a place for the stream's name.
 const (
-	causeRemoved  = "stream %s removed them before they were read; raise its limits, and keep room in the log"
+	causeRemoved  = "stream %s removed them before they were read; publish them again, and have it keep messages longer"
 	causeReplaced = "stream %s was deleted or restored before they were read"
 	causeDenied   = "the log dropped them, as it does when a Nats-Msg-Id repeats, and the sidecar may not fetch " +
 		"them from stream %s"

@@ -46,7 +46,7 @@ func (r *round) setSources(ctx context.Context, sources []source.Source) (change
 		all = append(all, wanted)
 	}
 
-	r.Logger.Info("changing the sources", "from", r.sources(), "to", sources)
+	r.Logger.Info("changing the sources", "from", source.Texts(r.sources()), "to", source.Texts(sources))
 	r.Sources = all
 	for i, wanted := range all {
 		wanted.Source = sources[i]

@@ -114,6 +114,9 @@ func (r *round) checkOrigin(ctx context.Context, o *origin, copied []streams.Ran
 			p.Gaps = without(p.Gaps, copied)
 		}
 		fellBehind, tailErr := r.checkTail(ctx, p, &state)
+		if r.cancelsMayWait(p) {
+			r.hurry(settlePause)
+		}
 		gapsErr := r.checkGaps(ctx, p, &state, fellBehind)
 		if err := firstError(tailErr, gapsErr); err != nil {
 			r.problems[r.heir(p)] = err

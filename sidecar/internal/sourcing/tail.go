@@ -68,6 +68,14 @@ func (r *round) checkTail(ctx context.Context, p *pass, state *streams.Origin) (
 	return fellBehind, err
 }
 
+// cancelsMayWait reports whether a reading has cancels that the server has yet to copy. A starting instance
+// waits for those, because it might otherwise deliver the messages that they cancel.
+func (r *round) cancelsMayWait(p *pass) bool {
+	seen := r.keeper.watched[p.Token]
+	isWaiting := !seen.waitingSince.IsZero() || seen.progress.Lag > 0
+	return (p.Source.Cancel || p.Source.Hold > 0) && !p.Closing && isWaiting
+}
+
 // checkNext looks at the first message that has not been copied. Only what the origin had in the previous
 // round can become a gap, because the server has had the time to copy that.
 func (r *round) checkNext(ctx context.Context, p *pass, state *streams.Origin, before, now *observation) error {

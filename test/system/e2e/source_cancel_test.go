@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
@@ -161,6 +162,10 @@ func TestAMessageOfASourceThatLacksItsIDIsDeadLettered(t *testing.T) {
 		"a schedule without the field": func(s *sourceRig) {
 			s.start(placed + byField)
 			requireBadID(s, "later.placed.eu", withoutID...)
+			// With a default ID, no payment could cancel the message.
+			rig.Contains(s.T, s.CLI(1, "dead", "retry", "1"), "stays", "-H Delayer-Id")
+			s.CLI(0, "dead", "retry", "1", "-H", "Delayer-Id:7")
+			s.AwaitState("due.eu", "7", client.StatePending)
 		},
 	})
 }
@@ -192,4 +197,22 @@ func TestANumberIsTheSameIDHoweverItIsWritten(t *testing.T) {
 		s.AwaitState("due.eu", c.id, client.StateCancelled)
 	}
 	rig.Equal(t, "the neighbouring number", s.Get("due.eu", neighbour).State, client.StatePending)
+}
+
+func TestAStartingSidecarWaitsForTheCancelsOfAnOriginThatWasCreatedAgain(t *testing.T) {
+	t.Parallel()
+	s := newSourceRig(t)
+	s.Stream(otherEvents)
+	s.start("EVENTS:later.placed.*=due.* delay=1ms "+byHeader, paidInOther+"hold=1h "+byHeader)
+	s.stop()
+	before := s.State(rig.Log).LastSeq
+	s.emitOrder("later.placed.eu", "paid")
+	s.Eventually("the order is in the log", func() bool { return s.State(rig.Log).LastSeq > before })
+	rig.Must(0, s.JS.DeleteStream(s.Ctx(), otherEvents.Name))(t)
+	s.Stream(otherEvents)
+	s.emitOrder("other.paid.eu", "paid")
+	// A cancel that comes after the due time still wins if no sidecar has released the message.
+	s.start()
+	s.AwaitStatus("the order has ended", func(status api.StatusReply) bool { return status.Pending == 0 })
+	rig.Equal(t, "the order", s.Get("due.eu", "paid").State, client.StateCancelled)
 }

@@ -106,6 +106,9 @@ func TestAHeaderThatLooksLikeTheServersDoesNotMoveASourcesPosition(t *testing.T)
 
 	s.expect("copied")
 	s.expectNoMore("later.a")
+	s.stop() // The counts are final once the keeper has stopped.
+	s.start()
+	s.awaitCounts(0, 1)
 }
 
 func TestAnOriginThatIsCreatedAgainAsAWorkQueueIsNotRead(t *testing.T) {
