@@ -36,7 +36,7 @@ func notFound(code natsjs.ErrorCode) apiReply {
 }
 
 var apiVerbs = []string{
-	"STREAM.CREATE", "STREAM.INFO", "STREAM.NAMES", "STREAM.PURGE", "STREAM.MSG.GET", "DIRECT.GET",
+	"STREAM.CREATE", "STREAM.UPDATE", "STREAM.INFO", "STREAM.NAMES", "STREAM.PURGE", "STREAM.MSG.GET", "DIRECT.GET",
 	"CONSUMER.CREATE", "CONSUMER.DELETE", "CONSUMER.LIST",
 }
 
@@ -63,7 +63,11 @@ func (b *broker) serve(r request, call string) {
 	case s == nil:
 		reply = notFound(natsjs.JSErrCodeStreamNotFound)
 	case verb == "STREAM.CREATE", verb == "STREAM.INFO":
-		respondJSON(r, fromAPI, s.info(asked.SubjectsFilter))
+		respondJSON(r, fromAPI, b.info(s, asked.SubjectsFilter))
+		return
+	case verb == "STREAM.UPDATE":
+		b.update(s, r.Data)
+		respondJSON(r, fromAPI, b.info(s, ""))
 		return
 	case verb == "STREAM.PURGE":
 		b.purge(s, cmp.Or(asked.Filter, ">"), cmp.Or(asked.Seq, s.last+1))
@@ -79,15 +83,26 @@ func (b *broker) serve(r request, call string) {
 	respondJSON(r, fromAPI, reply)
 }
 
-func (s *modelStream) info(filter string) natsjs.StreamInfo {
-	state := natsjs.StreamState{Msgs: uint64(len(s.kept)), LastSeq: s.last, Subjects: map[string]uint64{}}
+func (b *broker) info(s *modelStream, filter string) natsjs.StreamInfo {
+	state := natsjs.StreamState{Msgs: uint64(len(s.kept)), LastSeq: s.last, LastTime: s.lastAt, Subjects: map[string]uint64{}}
+	if len(s.kept) > 0 {
+		state.FirstSeq = s.kept[0].seq
+		state.FirstTime = s.kept[0].at
+	} else if s.last > 0 {
+		state.FirstSeq = s.last + 1
+	}
 	for _, m := range s.kept {
-		state.FirstSeq = cmp.Or(state.FirstSeq, m.seq)
 		if matches(filter, m.Subject) {
 			state.Subjects[m.Subject]++
 		}
 	}
-	return natsjs.StreamInfo{Config: s.config, Created: s.created, State: state, TimeStamp: time.Now().Add(s.skew)}
+	info := natsjs.StreamInfo{Config: s.config, Created: s.created, State: state, TimeStamp: time.Now().Add(s.skew)}
+	if s == b.log() {
+		for _, c := range b.copiers {
+			info.Sources = append(info.Sources, c.info())
+		}
+	}
+	return info
 }
 
 func (b *broker) purge(s *modelStream, filter string, before uint64) {
@@ -101,6 +116,9 @@ func (b *broker) purge(s *modelStream, filter string, before uint64) {
 
 func (s *modelStream) get(query follow.Query) apiReply {
 	m := s.nextOn(cmp.Or(query.NextOn, ">"), query.Seq)
+	for m.seq > 0 && m.at.Before(query.From) {
+		m = s.nextOn(query.NextOn, m.seq+1)
+	}
 	if query.LastOn != "" {
 		m = s.lastOn(query.LastOn)
 	}
@@ -138,9 +156,7 @@ func (b *broker) consume(r request, s *modelStream, config natsjs.ConsumerConfig
 		r.conn.deliver(r.Reply, "", &nats.Msg{Subject: r.Reply, Data: reply})
 		c := &consumer{request: r, stream: s, config: config}
 		for _, m := range s.kept {
-			if matchesAny(config.FilterSubjects, m.Subject) {
-				c.enqueue(s, m)
-			}
+			c.enqueue(s, m)
 		}
 		b.mirrors = append(slices.DeleteFunc(b.mirrors, func(old *consumer) bool { return old.gone }), c)
 		c.heartbeat()

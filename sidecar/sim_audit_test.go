@@ -40,7 +40,7 @@ var promiseChecks = []promiseCheck{
 	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace, checkLevel,
 }
 
-func (u *users) ran(check promiseCheck) { u.counts[string(check)]++ }
+func (w *world) ran(check promiseCheck) { w.counts[string(check)]++ }
 
 // audit compares what the users did and saw with the promises. It asks the sidecars only how each message ended.
 func (u *users) audit() {
@@ -50,6 +50,7 @@ func (u *users) audit() {
 			return
 		}
 	}
+	u.auditSources()
 	for _, m := range u.sent {
 		u.auditFinalState(m)
 		u.auditNotEarly(m)
@@ -105,7 +106,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 	cancelSucceeded := slices.ContainsFunc(m.requests, func(r *userRequest) bool { return !r.isMove() && r.answer.Done > 0 })
 	hasCause := map[model.State]bool{
 		model.Delivered: m.arrived(),
-		model.Cancelled: m.block != nil || m.held || cancelSucceeded,
+		model.Cancelled: m.block != nil || m.held || cancelSucceeded || m.payment != nil,
 		model.Replaced:  m.replaced,
 		model.Expired:   m.expires,
 		model.Filtered:  m.subject == processedSubject && isFiltered(m.number),

@@ -22,6 +22,9 @@ type broker struct {
 	*world
 	streams []*modelStream
 	mirrors []*consumer
+	copiers []*copier
+	// remembered has the last copy of each JetStream source, even of one that was removed.
+	remembered map[string]copyPosition
 }
 
 type modelStream struct {
@@ -29,6 +32,7 @@ type modelStream struct {
 	created time.Time
 	kept    []*storedMsg
 	last    uint64
+	lastAt  time.Time
 	// skew is how far the clock of the stream's leader is off.
 	skew time.Duration
 	// ids has the last message that was stored with each Nats-Msg-Id.
@@ -42,7 +46,7 @@ type storedMsg struct {
 }
 
 func newBroker(w *world) broker {
-	b := broker{world: w}
+	b := broker{world: w, remembered: map[string]copyPosition{}}
 	for _, subject := range simSubjects {
 		if hasStream(subject) {
 			b.create(natsjs.StreamConfig{Name: strings.ToUpper(subject), Subjects: []string{subject}})
@@ -128,7 +132,11 @@ func (b *broker) store(s *modelStream, msg *nats.Msg, full bool) pubAck {
 	if full {
 		return s.refuse(503, 10077, "maximum messages exceeded")
 	}
+	if s == b.log() {
+		msg.Subject = b.partitionedSubject(msg.Subject)
+	}
 	s.last++
+	s.lastAt = now
 	m := &storedMsg{msg, s.last, now}
 	s.kept = append(s.kept, m)
 	s.ids[id] = m
@@ -235,7 +243,8 @@ func (b *broker) reply(r request, m *sentMessage, behaviour targetBehaviour) {
 	})
 }
 
-// consumer pushes a bucket's keys to a mirror: first the revisions that are stored, and then every new one.
+// consumer pushes a bucket's keys to a mirror, or a stream's headers to a keeper: first the messages that are
+// stored, and then every new one.
 type consumer struct {
 	request
 	stream  *modelStream
@@ -246,7 +255,11 @@ type consumer struct {
 }
 
 func (c *consumer) enqueue(s *modelStream, m *storedMsg) {
-	if !c.gone && s == c.stream && matchesAny(c.config.FilterSubjects, m.Subject) {
+	filters := c.config.FilterSubjects
+	if filters == nil {
+		filters = []string{cmp.Or(c.config.FilterSubject, ">")}
+	}
+	if !c.gone && s == c.stream && m.seq >= c.config.OptStartSeq && matchesAny(filters, m.Subject) {
 		c.pending = append(c.pending, m)
 		c.host.after(c.host.latency(), c.pushNext)
 	}

@@ -16,6 +16,8 @@ type conditions struct {
 	hostSkew   time.Duration
 	latency    time.Duration
 	lossOneIn  int
+	// sourced is set if the deployment has sources.
+	sourced bool
 	// targetFaults has the latest fault of each target subject.
 	targetFaults map[string]targetFault
 }
@@ -58,6 +60,7 @@ func (w *world) chooseConditions() {
 		hostSkew:     pick(w, 0, 100*time.Millisecond, 3*time.Second),
 		latency:      pick(w, 200*time.Microsecond, 2*time.Millisecond, 8*time.Millisecond),
 		lossOneIn:    pick(w, 0, 1000, 100),
+		sourced:      w.oneIn(2),
 		targetFaults: map[string]targetFault{},
 	}
 	w.conditions = c

@@ -69,6 +69,9 @@ func (w *world) startHost() {
 		Logger:     slog.New(slog.DiscardHandler),
 		Processors: &swap.Registry{},
 	}
+	if w.conditions.sourced {
+		config.Sources = w.chooseSources()
+	}
 	if *showLog {
 		handler := slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelDebug})
 		config.Logger = slog.New(handler).With("host", h.number)
@@ -113,6 +116,7 @@ func (h *host) runSession(s *session) {
 		claim.History += h.extraHistory.Load()
 		return claim
 	}
+	s.sourceKeeper.CatchUp(h.ctx)
 	h.opened.Store(s)
 	_ = s.bucket.Run(h.ctx) // If it fails, nothing is delivered, and the audit says so.
 }
@@ -201,10 +205,21 @@ func (h *host) onSessionOpened() {
 	skewed := time.Now().Add(h.plusOrMinus(h.conditions.hostSkew))
 	s.instance.clock.Observe(time.Now(), skewed.UnixNano())
 	h.inProcess(0, func() { go s.shared.Checkpoints.Truncator.Run(h.ctx) })
+	h.inProcess(h.latency(), func() { go s.sourceKeeper.Run(h.ctx, h.ownsAny) }) //nolint:errcheck // The audit says what it fails to do.
 	h.watch(0)
 	for number := range simPartitions {
 		h.inProcess(h.latency(), func() { h.place(number) })
 	}
+}
+
+// ownsAny chooses the keepers of the sources. It often chooses two, as a real fleet does only in a handover.
+func (h *host) ownsAny() bool {
+	for number := range h.owners {
+		if owner := h.owners[number].Load(); owner != nil && owner.host == h {
+			return true
+		}
+	}
+	return false
 }
 
 // watch stands in for session.watch: it keeps the clock set, and notes where the log ends.

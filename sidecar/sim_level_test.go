@@ -34,6 +34,10 @@ func (w *world) startAtLevelOne() {
 		}}})
 	}
 
+	if w.conditions.sourced {
+		w.setSourcesAtLevelOne()
+	}
+
 	const subject = "a"
 	w.users.schedule(subject, "", time.Now())
 	inFlight := w.users.sent[0]

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-const simInfo = `INFO {"server_id":"model","version":"2.12.0","proto":1,"headers":true,"jetstream":true,"max_payload":1048576}` + "\r\n"
+const simInfo = `INFO {"server_id":"model","version":"2.15.3","proto":1,"headers":true,"jetstream":true,"max_payload":1048576}` + "\r\n"
 
 // simConn is a connection on which the real nats.go speaks the NATS protocol. What it publishes waits there
 // until the world collects it.
@@ -129,7 +129,9 @@ func encodeHeaders(status string, h nats.Header) []byte {
 	}
 	text := []byte(strings.TrimSpace("NATS/1.0 "+status) + "\r\n")
 	for name, values := range h {
-		text = fmt.Appendf(text, "%s: %s\r\n", name, values[0])
+		for _, value := range values {
+			text = fmt.Appendf(text, "%s: %s\r\n", name, value)
+		}
 	}
 	return append(text, "\r\n"...)
 }

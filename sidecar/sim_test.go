@@ -8,11 +8,13 @@ package sidecar
 //	sim_faults_test.go     what goes wrong
 //	sim_users_test.go      what users do, and what they see
 //	sim_level_test.go      the move between format levels, and changes of the settings
+//	sim_sources_test.go    the sources: their users, their faults and their checks
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process
 //	sim_network_test.go    its connections
 //	sim_broker_test.go     the model of nats-server's streams
+//	sim_sourcing_test.go   the model of its copying from other streams
 //	sim_api_test.go        the model of the JetStream API
 
 import (
@@ -57,7 +59,7 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 		t.Logf("%10d %s", total[name], name)
 	}
 
-	for _, check := range promiseChecks {
+	for _, check := range slices.Concat(promiseChecks, sourceChecks) {
 		if *requireChecks && total[string(check)] == 0 {
 			t.Errorf("a check never ran: there were no %q, so these seeds show nothing about that promise", check)
 		}
@@ -110,6 +112,12 @@ const (
 
 func (w *world) play() {
 	w.chooseConditions()
+	if w.conditions.sourced {
+		for _, config := range origins {
+			w.broker.create(config)
+		}
+		w.repeat(150*time.Millisecond, 2*faultsEnd, w.compareReplays)
+	}
 	if w.oneIn(2) {
 		w.startAtLevelOne()
 	}
@@ -136,7 +144,7 @@ func (w *world) startSidecars() {
 	}
 	w.repeat(50*time.Millisecond, giveUpAt, w.assign)
 	w.runUntil(startsEnd)
-	if w.owners[0].Load() == nil {
+	if w.owners[0].Load() == nil && !w.conditions.sourced { // Catching up with the sources may take longer.
 		w.fail("model: no sidecar starts against the model; see -sim.log")
 	}
 }
@@ -145,6 +153,10 @@ func (w *world) runFaults() {
 	w.repeat(pick(w, 15*time.Millisecond, 40*time.Millisecond), faultsEnd, w.users.act)
 	w.repeat(4*time.Second, faultsEnd, w.users.burst)
 	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
+	if w.conditions.sourced {
+		w.repeat(50*time.Millisecond, faultsEnd, w.users.useOrigins)
+		w.repeat(time.Second, faultsEnd, w.injectSourceFault)
+	}
 	w.runUntil(trialStarts)
 }
 
@@ -161,6 +173,7 @@ func (w *world) runTrial() {
 }
 
 // finished reports whether each partition's owner has read the whole log, and has nothing left to send.
+// The sources must have nothing left to take.
 func (w *world) finished() bool {
 	for number := range w.owners {
 		owner := w.owners[number].Load()
@@ -172,7 +185,7 @@ func (w *world) finished() bool {
 			return false
 		}
 	}
-	return true
+	return w.users.missingFromLog() == nil
 }
 
 // end crashes every host, and leaves time for its goroutines to return. One that does not fails the test.

@@ -46,6 +46,9 @@ type users struct {
 	// epochs and levels are those of each partition's last claim.
 	epochs [simPartitions]uint64
 	levels [simPartitions]level.Level
+	// inOrigins has the orders and the payments by their bodies. storedAt has when each reached the log, by sequence.
+	inOrigins map[string]*originMessage
+	storedAt  map[uint64]time.Time
 }
 
 type sentMessage struct {
@@ -57,6 +60,9 @@ type sentMessage struct {
 	expires, oversized, replaced, inTrial bool
 	requests                              []*userRequest
 	block                                 *userBlock
+
+	// order is set if the message comes through a source, and payment if it is also cancelled through one.
+	order, payment *originMessage
 
 	// held is set if an imported hold covers the message, and does not spare it.
 	held bool
@@ -99,7 +105,14 @@ type userBlock struct {
 	lifted bool
 }
 
-func newUsers(w *world) users { return users{world: w, latest: map[[2]string]*sentMessage{}} }
+func newUsers(w *world) users {
+	return users{
+		world:     w,
+		latest:    map[[2]string]*sentMessage{},
+		inOrigins: map[string]*originMessage{},
+		storedAt:  map[uint64]time.Time{},
+	}
+}
 
 func isFiltered(number int) bool { return number%5 == 0 }
 
@@ -120,6 +133,9 @@ func (u *users) act() {
 		return
 	}
 	m := u.sent[max(len(u.sent)-1-u.random.IntN(30), 0)]
+	if m.order != nil {
+		return // It may not be in the log yet.
+	}
 	// The races are close to the due time, so most requests wait for that.
 	var delay time.Duration
 	if !u.oneIn(3) {
@@ -248,10 +264,9 @@ func (u *users) blockOrLift(m *sentMessage) {
 	u.broker.store(u.broker.covering(put.Subject), put, false)
 }
 
-// publish stores a message in the log. It does the work of the log's subject transform too.
+// publish stores a message in the log.
 func (u *users) publish(target string, h nats.Header, body string) (seq uint64) {
-	subject := u.names.InPartition(u.names.Partition(target, simPartitions), "in."+target)
-	msg := &nats.Msg{Subject: subject, Header: h, Data: []byte(body)}
+	msg := &nats.Msg{Subject: u.names.Publish(target), Header: h, Data: []byte(body)}
 	return u.broker.store(u.broker.named(u.names.LogStream()), msg, false).Sequence
 }
 
@@ -313,10 +328,11 @@ func (w *world) observe(m *storedMsg) string {
 			return text
 		case strings.HasPrefix(rest, "in."):
 			w.users.logEnds[number] = m.seq
+			w.users.observeSourced(m)
 			return fmt.Sprintf("%s %v", m.Data, m.Header)
 		case rest == "all":
 			w.users.logEnds[number] = m.seq
-			return "an imported hold"
+			return "an admin command " + m.Header.Get(header.Readings)
 		case rest == "manifest":
 			w.counts["manifests"]++
 		}

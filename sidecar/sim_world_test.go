@@ -35,6 +35,8 @@ type world struct {
 	owners     [simPartitions]atomic.Pointer[placement]
 	conditions conditions
 	users      users
+	// replayed has what was first seen of each partition, at each sequence of the log.
+	replayed map[[2]uint64]replayed
 
 	trace      []string
 	violations []string
@@ -51,11 +53,12 @@ func newWorld(seed uint64) *world {
 	deployment, err := names.New("", "")
 	must(err)
 	w := &world{
-		random: rand.New(rand.NewPCG(seed, 0)),
-		names:  deployment,
-		start:  time.Now(),
-		events: btree.NewG(16, func(a, b event) bool { return a.at < b.at }),
-		counts: map[string]int{},
+		random:   rand.New(rand.NewPCG(seed, 0)),
+		names:    deployment,
+		start:    time.Now(),
+		events:   btree.NewG(16, func(a, b event) bool { return a.at < b.at }),
+		counts:   map[string]int{},
+		replayed: map[[2]uint64]replayed{},
 	}
 	w.broker = newBroker(w)
 	w.users = newUsers(w)
