@@ -9,6 +9,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -23,7 +24,7 @@ import (
 const seeds = "300"
 
 func main() {
-	only := flag.String("only", "", "one of fence, barrier, read-back and msg-id")
+	only := flag.String("only", "", "one of fence, barrier, read-back, msg-id, mark and fetch")
 	binary := flag.String("binary", "", "build that mutant of delayer at this path, and test nothing")
 	overlay := flag.String("overlay", "", "write that mutant's overlay in this directory, and test nothing")
 	flag.Parse()
@@ -85,7 +86,8 @@ var brokenPromise = regexp.MustCompile(`seed (\d+) breaks:\s+(P\d: .*)`)
 
 func (m mutant) trySimulation(overlay string) error {
 	simulate := func(overlay, first, count string) (string, error) {
-		return goTool(overlay, "test", "-vet=off", "./sidecar", "-run", "SimulationKeeps", "-sim.seed", first, "-sim.seeds", count)
+		return goTool(overlay, "test", "-vet=off", cmp.Or(m.simulation, "./sidecar"), "-run", "SimulationKeeps",
+			"-sim.seed", first, "-sim.seeds", count, "-sim.require-checks=false")
 	}
 	output, err := simulate(overlay, "1", seeds)
 	found := brokenPromise.FindStringSubmatch(output)
@@ -100,6 +102,9 @@ func (m mutant) trySimulation(overlay string) error {
 }
 
 func (m mutant) tryEndToEnd(overlay string) error {
+	if m.endToEnd == nil {
+		return nil
+	}
 	args := []string{"test", "-C", "test/system", "-vet=off", "./e2e", "-run", "^(" + strings.Join(m.endToEnd, "|") + ")$"}
 	if _, err := goTool("", args...); err != nil {
 		return fmt.Errorf("it fails with no patch too: %w", err)

@@ -4,7 +4,10 @@ package main
 type mutant struct {
 	name    string
 	patches []patch
-	// endToEnd names the tests of test/system/e2e that must each fail on it.
+	// simulation is the package whose simulation must fail on it. It is that of the whole sidecar if this is empty.
+	simulation string
+	// endToEnd names the tests of test/system/e2e that must each fail on it. A race that real servers
+	// cannot be made to lose has none.
 	endToEnd []string
 }
 
@@ -63,5 +66,21 @@ var mutants = []mutant{
 			{dispatch + "delivery.go", `d.header[header.MsgID] = d.msgID[:]`, ``},
 		},
 		endToEnd: []string{"TestAMessageThatIsSentAgainIsStoredOnce"},
+	},
+	{
+		// A partition takes a copy from a source even if it has had that sequence before.
+		name: "mark",
+		patches: []patch{
+			{"tracker/sources.go", ` || copied.Seq <= position.Mark`, ``},
+		},
+		endToEnd: []string{"TestARestoredDeploymentTakesNothingOfASourceAgain"},
+	},
+	{
+		// A message is fetched although its copy may have been accepted just before the reading's fence.
+		name: "fetch",
+		patches: []patch{
+			{"sidecar/internal/sourcing/gaps.go", `r.passFence(ctx, p)`, `true, error(nil)`},
+		},
+		simulation: "./sidecar/internal/sourcing",
 	},
 }
