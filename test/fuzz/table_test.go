@@ -39,6 +39,7 @@ var stated = map[string]string{
 	"Ranges of an origin":       "sidecar/internal/sourcing.maxDoneSpans",
 	"Gaps in":                   "sidecar/internal/sourcing.maxGaps",
 	"Checking the sources":      "sidecar/internal/sourcing.catchUpFor",
+	"A pause in the restore":    "sidecar/internal/sourcing.restoreStalledAfter",
 	"Headers in the dead":       "sidecar/internal/sourcing.maxReferenceHeaderBytes",
 	"`--history`":               "sidecar.maxSpan",
 	"One subject's messages":    "sidecar/internal/dispatch.maxAttemptMessages",

@@ -6,7 +6,7 @@
 //
 //  1. It brings the partitions and the log's config up to date with the ledger (publish.go).
 //  2. It reads the log's headers, and notes the gaps between the sequences that were copied (scan.go).
-//  3. It notices an origin that was created again or restored (origin.go).
+//  3. It notices an origin that was created again or restored (origin.go, lostend.go and replace.go).
 //  4. It decides whether the server has dropped the origin's newest messages, or is stuck (tail.go).
 //  5. It asks the origin what lies in each gap (gaps.go), and fetches what is missing (fetch.go).
 //  6. It replaces the readings that have to end (readings.go).

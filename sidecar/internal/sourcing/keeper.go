@@ -106,6 +106,8 @@ type Keeper struct {
 	ahead map[string]lookAhead
 	// originsSeen has when each origin's state was last read.
 	originsSeen map[string]time.Time
+	// grown has when each origin that may be being restored last grew, and to which sequence.
+	grown map[string]sighting
 	// startsMovedAt is when the keeper last tried to move the JetStream sources' starts forward.
 	startsMovedAt time.Time
 
@@ -118,6 +120,7 @@ func NewKeeper(config Config) *Keeper {
 		config:      config,
 		watched:     map[string]observation{},
 		ahead:       map[string]lookAhead{},
+		grown:       map[string]sighting{},
 		originsSeen: map[string]time.Time{},
 	}
 }

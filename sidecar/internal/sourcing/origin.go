@@ -1,7 +1,6 @@
 package sourcing
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
-	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 // This file notices that an origin's sequences have come to mean other messages. A stream that is created
@@ -20,12 +18,11 @@ import (
 // Restored messages keep their times. So one rule serves all three: the messages that are older than the
 // change are the old ones, and all that follow them are new.
 
-const (
-	// minPause is the shortest time in which a server can stop and start again.
-	minPause = int64(100 * time.Millisecond)
-	// maxPauses is how many pauses in a reading's copies are looked into in one round.
-	maxPauses = 32
-)
+// restoreStalledAfter is how long a restore may add no message before it counts as finished.
+const restoreStalledAfter = time.Minute
+
+// errRestoring means that an origin may be in the middle of a restore.
+var errRestoring = errors.New("the stream may be being restored")
 
 // sighting says that an origin had a message with this sequence by this time. Its JSON is stored.
 type sighting struct {
@@ -33,39 +30,9 @@ type sighting struct {
 	Time int64  `json:"time"`
 }
 
-// pause is a time in which a reading had no copy. If the origin's server was down, there was a pause.
-type pause struct {
-	lastCopy sighting
-	length   int64
-}
-
-// notePause keeps the longest pauses of a round.
-func (p *pass) notePause(until int64) {
-	added := pause{lastCopy: p.LastCopy, length: until - p.LastCopy.Time}
-	if p.LastCopy.Seq == 0 || added.length <= minPause {
-		return
-	}
-	p.pauses = append(p.pauses, added)
-	if len(p.pauses) > maxPauses {
-		slices.SortFunc(p.pauses, func(a, b pause) int { return cmp.Compare(b.length, a.length) })
-		p.pauses = p.pauses[:maxPauses]
-	}
-}
-
-// lastCopies returns a reading's last copy, and those before its pauses.
-func (p *pass) lastCopies() []sighting {
-	var copies []sighting
-	for _, each := range p.pauses {
-		copies = append(copies, each.lastCopy)
-	}
-	if p.LastCopy.Seq > 0 {
-		copies = append(copies, p.LastCopy)
-	}
-	return copies
-}
-
-// followOrigin brings the ledger up to date with an origin's state.
-func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Origin) error {
+// followOrigin brings the ledger up to date with an origin's state. If it may wait, it fails with errRestoring
+// while it is too early to do so.
+func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Origin, mayWait bool) error {
 	if o.Identity == "" {
 		r.learnIdentity(o, state.Identity)
 	}
@@ -76,8 +43,12 @@ func (r *round) followOrigin(ctx context.Context, o *origin, state *streams.Orig
 		}
 	}
 	oldUntil, hasChanged := r.findChange(ctx, o, state)
+	oldUntil = max(oldUntil, o.Cut.Time)
+	if mayWait && r.mayBeRestoring(ctx, o, state, oldUntil) {
+		return errRestoring
+	}
 	if hasChanged {
-		if err := r.followChange(ctx, o, state, max(oldUntil, o.Cut.Time)); err != nil {
+		if err := r.followChange(ctx, o, state, oldUntil); err != nil {
 			return fmt.Errorf("it was restored or has lost its newest messages, and those that are new cannot be told "+
 				"from those that were taken: %w", err)
 		}
@@ -127,181 +98,40 @@ func (r *round) findChange(ctx context.Context, o *origin, state *streams.Origin
 	case state.LastTime <= o.Last.Time || state.FirstSeq > state.LastSeq:
 		return 0, false
 	}
+	return r.findLostEnd(ctx, o, state)
+}
 
-	var sightings []sighting
-	if o.Last.Time > 0 {
-		sightings = append(sightings, o.Last)
-	}
+// mayBeRestoring reports whether an origin with a new identity may still get back messages that were taken.
+// A single server shows a stream while it is being restored, and nothing says when the restore has finished. But
+// until the stream has a new message, or has all that was taken, there is nothing to take from it.
+func (r *round) mayBeRestoring(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) bool {
+	var taken uint64
 	for _, p := range r.readingsOf(o) {
-		// A message is older than its copy only if one clock gave both times.
-		if p.Rewritten != nil || state.Server == "" || state.Server != r.log.Server {
-			continue
-		}
-		for _, copied := range p.lastCopies() {
-			sightings = append(sightings, sighting{Seq: copied.Seq, Time: copied.Time + minPause})
-		}
+		taken = max(taken, p.High)
 	}
-	for _, s := range sightings {
-		if r.timeAt(ctx, o, state, s.Seq) > s.Time {
-			oldUntil = max(oldUntil, s.Time)
-		}
+	if state.Identity == o.Identity || state.LastSeq >= taken || r.hasNewMessage(ctx, o, state, oldUntil) {
+		delete(r.keeper.grown, o.Stream)
+		return false
 	}
-	return oldUntil, oldUntil > 0
+	grown, wasSeen := r.keeper.grown[o.Stream]
+	if !wasSeen || grown.Seq != state.LastSeq {
+		grown = sighting{Seq: state.LastSeq, Time: r.now.UnixNano()}
+		r.keeper.grown[o.Stream] = grown
+	}
+	return r.now.UnixNano()-grown.Time < int64(restoreStalledAfter)
 }
 
-// timeAt returns a time before which the origin's present message with a sequence cannot have been stored, or
-// zero. It does not ask an origin that is being watched, which had no time to lose its end and grow past it again.
-func (r *round) timeAt(ctx context.Context, o *origin, state *streams.Origin, seq uint64) int64 {
-	if seq >= state.LastSeq {
-		return state.LastTime
+// hasNewMessage reports whether an origin has a message that is newer than the given time. The stream's last time
+// does not prove that, because a restore also sets it when it skips the sequences of deleted messages.
+func (r *round) hasNewMessage(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) bool {
+	if state.LastTime <= oldUntil || state.FirstSeq > state.LastSeq {
+		return false
 	}
-	if r.Now().Sub(r.keeper.originsSeen[o.Stream]) < watchedWithin {
-		return 0
-	}
-	message, err := r.Streams.Find(ctx, o.Stream, follow.Query{Seq: seq})
-	if err != nil {
-		r.keeper.originsSeen[o.Stream] = r.Now() // The other requests would fail too.
-	}
-	return message.Time
+	first, err := r.firstAfter(ctx, o.Stream, oldUntil)
+	return first.Seq != 0 || errors.Is(err, streams.ErrDenied)
 }
 
-// followChange finds out which of an origin's sequences have kept their meaning, and gives up the others.
-func (r *round) followChange(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) error {
-	oldUntil, err := r.refineChange(ctx, o, state, oldUntil)
-	if err != nil {
-		return err
-	}
-	lastOld, err := r.lastUntil(ctx, o.Stream, state, oldUntil)
-	if err != nil {
-		return err
-	}
-	var afterCut streams.OriginMessage
-	if o.Cut.Time > 0 && lastOld > o.Cut.Seq {
-		afterCut, err = r.Streams.Find(ctx, o.Stream, follow.Query{Seq: o.Cut.Seq + 1, NextOn: ">"})
-	}
-	isCutOff := afterCut.Seq != 0 && afterCut.Time <= o.Cut.Time
-	if isCutOff {
-		lastOld, err = r.lastUntil(ctx, o.Stream, state, o.Cut.Time)
-	}
-	if err == nil {
-		err = r.confirmOrigin(ctx, o.Stream, state)
-	}
-	if err != nil {
-		return err
-	}
-
-	if !isCutOff {
-		r.replaceOrigin(o, state, sighting{Seq: lastOld, Time: oldUntil})
-	} else {
-		// This backup brings back what an earlier one cut off. That has been taken, or counted as missed.
-		r.replaceOrigin(o, state, sighting{Seq: o.Cut.Seq, Time: oldUntil})
-		o.Done = addSpan(o.Done, model.Span{Filter: ">", After: o.Cut.Seq, UpTo: lastOld})
-	}
-	o.Cut = sighting{Seq: lastOld, Time: oldUntil}
-	return nil
-}
-
-// refineChange corrects the time of a change by the first message that is newer than it.
-func (r *round) refineChange(ctx context.Context, o *origin, state *streams.Origin, oldUntil int64) (int64, error) {
-	after := oldUntil
-	if state.Identity != o.Identity {
-		after = min(oldUntil, max(o.Last.Time+minPause, o.Cut.Time))
-	}
-	next, err := r.Streams.Find(ctx, o.Stream, follow.Query{From: time.Unix(0, after+1), NextOn: ">"})
-	switch {
-	case errors.Is(err, streams.ErrDenied):
-		return oldUntil, nil
-	case err != nil || next.Seq == 0:
-		return oldUntil, err
-	case state.Identity == o.Identity:
-		// If the server was behind, it has copied old messages since. It has copied no new one before this.
-		return max(oldUntil, next.Time-minPause), nil
-	case next.Seq <= o.Last.Seq:
-		// The stream has been replaced twice, and the messages from between are new too.
-		return after, nil
-	}
-	return oldUntil, nil
-}
-
-// lastUntil returns the sequence up to which an origin's messages are not newer than the given time.
-func (r *round) lastUntil(ctx context.Context, stream string, state *streams.Origin, until int64) (uint64, error) {
-	switch {
-	case state.LastTime <= until:
-		return state.LastSeq, nil
-	case state.FirstTime > until || state.FirstSeq > state.LastSeq:
-		return state.BeginsAfter, nil
-	}
-	first, err := r.Streams.Find(ctx, stream, follow.Query{From: time.Unix(0, until+1), NextOn: ">"})
-	if first.Seq == 0 {
-		return state.LastSeq, err
-	}
-	return first.Seq - 1, nil
-}
-
-// replaceOrigin closes an origin's readings, and has their successors take what follows the last old message.
-func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting) {
-	r.Logger.Info("a source's stream was created again, restored or cut short, and its new messages will be taken",
-		"stream", o.Stream, "after_sequence", lastOld.Seq)
-	rest := streams.Range{First: lastOld.Seq + 1, Last: endless}
-	for _, wanted := range r.Sources {
-		if wanted.Stream != o.Stream {
-			continue
-		}
-		if r.openPass(wanted.Source) == nil {
-			r.missUnread(wanted, o, state, lastOld.Seq)
-		}
-		for i := range wanted.Takes {
-			wanted.Takes[i].After = min(wanted.Takes[i].After, lastOld.Seq)
-		}
-		wanted.CountAfter = max(min(wanted.CountAfter, lastOld.Seq), state.BeginsAfter)
-	}
-	for _, p := range r.readingsOf(o) {
-		if p.Identity == state.Identity {
-			r.cutReading(p, o, state, lastOld)
-		} else {
-			if !p.Closing {
-				p.raiseHigh(o.Last.Seq) // The old stream had these, so any that was not taken is missed.
-			}
-			p.Rewritten = append(p.Rewritten, rest)
-		}
-		r.closeReading(p)
-	}
-	o.Done = spansWithout(o.Done, rest)
-	o.Identity = state.Identity
-}
-
-// cutReading is for an origin that has lost its end. The server goes on from its position, so whatever it copies
-// above that is new, even after this round.
-func (r *round) cutReading(p *pass, o *origin, state *streams.Origin, lastOld sighting) {
-	position := max(p.lastCopyUntil(lastOld.Time), p.Fence, lastOld.Seq)
-	p.Rewritten = append(p.Rewritten, streams.Range{First: lastOld.Seq + 1, Last: position})
-	if !p.Closing && o.Last.Time <= lastOld.Time {
-		r.miss(p, state, o.Last.Seq-min(position, o.Last.Seq), causeReplaced)
-	}
-	if p.LastCopy.Time <= lastOld.Time {
-		// What has been checked above the position was other messages.
-		p.High = min(p.High, position)
-		p.Gaps = between(p.Gaps, 0, p.High)
-		p.Listed = min(p.Listed, p.High)
-	}
-}
-
-// missUnread counts the lost messages that a source's next reading would have taken.
-func (r *round) missUnread(wanted *wantedSource, o *origin, state *streams.Origin, lastOld uint64) {
-	ended := origin{Done: o.Done}
-	for _, p := range r.readingsOf(o) {
-		ended.addDone(p)
-	}
-	after := max(startOf(wanted.Takes, ended.Done), wanted.CountAfter, lastOld)
-	r.miss(&pass{Source: wanted.Source}, state, o.Last.Seq-min(after, o.Last.Seq), causeReplaced)
-}
-
-// lastCopyUntil returns the highest sequence that is known to have been copied by a time.
-func (p *pass) lastCopyUntil(until int64) (seq uint64) {
-	for _, copied := range p.lastCopies() {
-		if copied.Time <= until {
-			seq = max(seq, copied.Seq)
-		}
-	}
-	return seq
+// firstAfter returns an origin's first message that is newer than the given time.
+func (r *round) firstAfter(ctx context.Context, stream string, after int64) (streams.OriginMessage, error) {
+	return r.Streams.Find(ctx, stream, follow.Query{From: time.Unix(0, after+1), NextOn: ">"})
 }

@@ -79,7 +79,7 @@ func (r *round) newSource(ctx context.Context, src source.Source) (*wantedSource
 		o = &origin{Stream: src.Stream, Identity: state.Identity}
 		r.Origins = append(r.Origins, o)
 	}
-	if err := r.followOrigin(ctx, o, &state); err != nil {
+	if err := r.followOrigin(ctx, o, &state, false); err != nil {
 		return nil, err
 	}
 

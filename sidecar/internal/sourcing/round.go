@@ -101,7 +101,10 @@ func (r *round) checkOrigin(ctx context.Context, o *origin, copied []streams.Ran
 	}
 	state, err := r.Streams.State(ctx, o.Stream)
 	if err == nil {
-		err = r.followOrigin(ctx, o, &state)
+		err = r.followOrigin(ctx, o, &state, true)
+	}
+	if errors.Is(err, errRestoring) {
+		return
 	}
 	if err != nil {
 		r.failOrigin(o, err)

@@ -55,6 +55,12 @@ func (r *Rig) backUpStream(name string) streamBackup {
 // of the backup, with the requests that "nats stream restore" sends.
 func (r *Rig) Restore(backup Backup) {
 	r.T.Helper()
+	r.RestoreSlowly(backup, func() {})
+}
+
+// RestoreSlowly is like Restore, but calls halfway when half of a stream's backup has been sent.
+func (r *Rig) RestoreSlowly(backup Backup, halfway func()) {
+	r.T.Helper()
 	for _, saved := range backup {
 		err := r.JS.DeleteStream(r.Ctx(), saved.request.Config.Name)
 		if !errors.Is(err, natsjs.ErrStreamNotFound) {
@@ -64,7 +70,10 @@ func (r *Rig) Restore(backup Backup) {
 	for _, saved := range backup {
 		var reply server.JSApiStreamRestoreResponse
 		r.callServer("$JS.API.STREAM.RESTORE."+saved.request.Config.Name, Must(json.Marshal(saved.request))(r.T), &reply)
-		for _, chunk := range saved.chunks {
+		for i, chunk := range saved.chunks {
+			if i == len(saved.chunks)/2 {
+				halfway()
+			}
 			Must(r.Conn.Request(reply.DeliverSubject, chunk, Timeout))(r.T)
 		}
 		// An empty chunk ends the restore.

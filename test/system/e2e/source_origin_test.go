@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"testing"
 	"time"
 
@@ -87,6 +88,30 @@ func TestAnOriginThatIsRestoredFromItsBackupGivesNothingAgain(t *testing.T) {
 			s.start(allOfEvents)
 			s.expect(s.emitMany("later.a", "old", 50)...)
 			s.Restore(s.Backup(events.Name))
+			s.expectNoMore("later.a")
+			s.requireClean()
+		},
+		"though a sidecar sees it half restored": func(s *sourceRig) {
+			s.start(allOfEvents)
+			// The backup is compressed in blocks, so it takes this much to have a part restored.
+			var bodies []string
+			for range 40 {
+				noise := make([]byte, 128<<10)
+				rig.Must(rand.Read(noise))(s.T)
+				bodies = append(bodies, string(noise))
+				emit(s.Rig, "later.a", string(noise))
+			}
+			s.expect(bodies...)
+			s.RestoreSlowly(s.Backup(events.Name), func() {
+				s.Eventually("a part is restored", func() bool {
+					stream, err := s.JS.Stream(s.Ctx(), events.Name)
+					return err == nil && stream.CachedInfo().State.Msgs > 0
+				})
+				looks := s.Listen("$JS.API.STREAM.INFO." + events.Name)
+				for range 3 {
+					looks.Next()
+				}
+			})
 			s.expectNoMore("later.a")
 			s.requireClean()
 		},

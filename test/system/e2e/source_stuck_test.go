@@ -118,6 +118,7 @@ func TestAnOriginThatIsCreatedAgainAsAWorkQueueIsNotRead(t *testing.T) {
 	queue := events
 	queue.Retention = natsjs.WorkQueuePolicy
 	s.Stream(queue)
+	emit(s.Rig, "later.a", "a job")
 	s.awaitProblem("would take messages out of it")
 	rig.Equal(t, "the log's sources", len(s.Open(rig.Log).CachedInfo().Config.Sources), 0)
 }
