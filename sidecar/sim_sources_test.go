@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -180,7 +181,7 @@ func (w *world) injectSourceFault() {
 	kind := pick(w, "lost positions", "lost positions", "stalls of a source", "stalls of a source", "changes of the sources",
 		"origins restored", "origins created again", "origins purged")
 	origin := w.broker.named(pick(w, origins...).Name)
-	if origin == nil {
+	if origin == nil || kind == "origins restored" && !w.isInLedger(origin) {
 		return
 	}
 	w.counts[kind]++
@@ -207,6 +208,14 @@ func (w *world) injectSourceFault() {
 	case "origins purged":
 		w.emptyOrigin(origin)
 	}
+}
+
+// isInLedger reports whether a keeper has seen a stream. Nothing says whether the backup of one that it has
+// not seen has the messages that were taken, or others.
+func (w *world) isInLedger(origin *modelStream) bool {
+	key := "$KV." + w.names.ControlBucket() + ".sources"
+	ledger := w.broker.covering(key).lastOn(key)
+	return ledger.seq > 0 && bytes.Contains(ledger.Data, []byte(origin.identity()))
 }
 
 func (w *world) emptyOrigin(origin *modelStream) {

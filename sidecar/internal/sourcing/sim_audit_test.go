@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/source"
+	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 )
 
 // onEntry judges what a partition has made of a copy or of a fetched message.
@@ -68,7 +69,11 @@ func (w *world) states() []api.Source {
 func (w *world) finished() bool {
 	revision := w.ledger.revision
 	w.runUntil(w.now + 2*longestFault)
-	return revision == w.ledger.revision && !slices.ContainsFunc(w.states(), func(s api.Source) bool { return s.Lag > 0 })
+	// The keeper waits for a while before it follows an origin that may still be being restored.
+	isBehind := func(s api.Source) bool {
+		return s.Lag > 0 || w.origin(s.Stream).knownIdentity != w.origin(s.Stream).identity
+	}
+	return revision == w.ledger.revision && !slices.ContainsFunc(w.states(), isBehind)
 }
 
 func (w *world) audit() {
@@ -142,8 +147,10 @@ func (w *world) auditMissed(o *origin) {
 		if missed > 0 {
 			w.fail("P1: stream %s lost nothing, but %d messages count as missed", o.name, missed)
 		}
-	case o.wasRestored:
+	case o.restores > 0:
 		// If a restored stream has none of its old messages left, they cannot be told from new ones that it has removed.
+	case w.counts[recreations] > 0 && w.conditions.limits != sourcing.DefaultLimits:
+		// A ledger that is behind the log does not know all that was copied from a stream which is gone.
 	case !w.users.changed[o.name] && slices.ContainsFunc(w.users.sources, takesAll):
 		if lost > 0 {
 			w.counts[exactCounts]++

@@ -129,7 +129,7 @@ func (w *world) injectFault() {
 		return // Level 1 keeps no marks, so it would take the copies again.
 	}
 	o := pick(w, w.origins...)
-	if kind == powerLosses && !o.canLosePower() {
+	if kind == powerLosses && !o.canLosePower() || kind == restores && !o.canRestore() {
 		return
 	}
 	w.counts[kind]++
@@ -160,6 +160,7 @@ func (w *world) injectFault() {
 	case deletions:
 		o.deleteOne()
 	case recreations:
+		o.backups = nil
 		o.replace(backup{})
 	case restores:
 		o.restore()

@@ -20,9 +20,9 @@ type origin struct {
 	created  int64
 	skew     time.Duration
 	backup
-	backups     []backup
-	wasRestored bool
-	downUntil   time.Duration
+	backups   []backup
+	restores  int
+	downUntil time.Duration
 	// knownIdentity is the identity in the ledger.
 	knownIdentity string
 }
@@ -58,12 +58,20 @@ func (o *origin) replace(content backup) {
 	o.after(2*o.conditions.skew+o.faultLength(), func() { o.create(content) })
 }
 
+// canRestore allows three restores, which is enough to go back to an older backup and then forward again. The
+// ledger remembers only what the last restore has cut off.
+func (o *origin) canRestore() bool { return o.identity == o.knownIdentity && o.restores < 3 }
+
 // restore takes a backup, and then restores it or an earlier one.
 func (o *origin) restore() {
-	o.forgetBackupsIfUnknown()
 	o.backups = append(o.backups, o.backup)
-	o.wasRestored = true
-	o.replace(pick(o.world, o.backups[max(len(o.backups)-3, 0):]...))
+	o.restores++
+	content := pick(o.world, o.backups...)
+	for _, m := range content.kept {
+		// A source that was added while the message was away may find it new.
+		m.allowed = m.allowed || !slices.Contains(o.kept, m)
+	}
+	o.replace(content)
 }
 
 // forgetBackupsIfUnknown is for a stream that loses messages before a keeper has seen it. Nothing could tell
