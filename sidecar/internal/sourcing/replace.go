@@ -27,8 +27,9 @@ func (r *round) followChange(ctx context.Context, o *origin, state *streams.Orig
 		afterCut, err = r.Streams.Find(ctx, o.Stream, follow.Query{Seq: o.Cut.Seq + 1, NextOn: ">"})
 	}
 	isCutOff := afterCut.Seq != 0 && afterCut.Time <= o.Cut.Time
+	var lastCutOff uint64
 	if isCutOff {
-		lastOld, err = r.lastUntil(ctx, o.Stream, state, o.Cut.Time)
+		lastCutOff, err = r.lastUntil(ctx, o.Stream, state, o.Cut.Time)
 	}
 	if err == nil {
 		err = r.confirmOrigin(ctx, o.Stream, state)
@@ -42,9 +43,9 @@ func (r *round) followChange(ctx context.Context, o *origin, state *streams.Orig
 	} else {
 		// This backup brings back what an earlier one cut off. That has been taken, or counted as missed.
 		r.replaceOrigin(o, state, sighting{Seq: o.Cut.Seq, Time: oldUntil})
-		o.Done = addSpan(o.Done, model.Span{Filter: ">", After: o.Cut.Seq, UpTo: lastOld})
+		o.Done = addSpan(o.Done, model.Span{Filter: ">", After: o.Cut.Seq, UpTo: lastCutOff})
 	}
-	o.Cut = sighting{Seq: lastOld, Time: oldUntil}
+	o.Cut = sighting{Seq: lastOld, Time: max(oldUntil, min(o.TakenAt, state.Created))}
 	return nil
 }
 
@@ -111,6 +112,7 @@ func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting
 			}
 			p.Rewritten = append(p.Rewritten, rest)
 		}
+		r.raiseFence(p, p.Fence) // What a keeper has read ahead says nothing of the gaps that were just added.
 		r.closeReading(p)
 	}
 	o.Done = spansWithout(o.Done, rest)
