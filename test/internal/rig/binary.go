@@ -40,7 +40,9 @@ func buildBinary() (string, error) {
 // Main runs a package's tests, checks for leaked goroutines, and removes the delayer binary. A
 // package whose tests run the binary calls it from TestMain.
 func Main(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
+	// A server that stops while it sets up a source goes on waiting for the answer, for up to 30 s.
+	sourceSetup := goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server.(*stream).trySetupSourceConsumer.func3")
+	goleak.VerifyTestMain(m, sourceSetup, goleak.Cleanup(func(status int) {
 		_ = os.RemoveAll(binaryDir)
 		os.Exit(status)
 	}))

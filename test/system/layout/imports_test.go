@@ -106,7 +106,7 @@ var pureImports = []string{
 	"github.com/google/btree",
 	"internal/private",
 	"internal/wire/cron", "internal/wire/header", "internal/wire/level", "internal/wire/model", "internal/wire/names",
-	"internal/wire/problem",
+	"internal/wire/problem", "internal/wire/reading",
 }
 
 // impureNames are the parts of pureImports that do I/O or read a clock. Loading a time zone reads a file.
