@@ -109,7 +109,9 @@ func (r *round) mayBeRestoring(ctx context.Context, o *origin, state *streams.Or
 	for _, p := range r.readingsOf(o) {
 		taken = max(taken, p.High)
 	}
-	if state.Identity == o.Identity || state.LastSeq >= taken || r.hasNewMessage(ctx, o, state, oldUntil) {
+	// The messages that are older than the last cut were taken by earlier readings.
+	hasAll := state.LastSeq >= taken && (o.Cut.Time == 0 || state.LastTime > o.Cut.Time)
+	if state.Identity == o.Identity || hasAll || r.hasNewMessage(ctx, o, state, oldUntil) {
 		delete(r.keeper.grown, o.Stream)
 		return false
 	}

@@ -82,6 +82,31 @@ func TestAnOriginThatIsCreatedAgainIsReadFromItsFirstMessage(t *testing.T) {
 	})
 }
 
+// emitNoise publishes enough for a backup to have several of the blocks in which it is compressed.
+func (s *sourceRig) emitNoise() (bodies []string) {
+	s.T.Helper()
+	for range 40 {
+		noise := make([]byte, 128<<10)
+		rig.Must(rand.Read(noise))(s.T)
+		bodies = append(bodies, string(noise))
+		emit(s.Rig, "later.a", string(noise))
+	}
+	return bodies
+}
+
+// awaitLooksAtThePart waits until a part of EVENTS is restored, and a sidecar has looked at it a few times.
+func (s *sourceRig) awaitLooksAtThePart() {
+	s.T.Helper()
+	s.Eventually("a part is restored", func() bool {
+		stream, err := s.JS.Stream(s.Ctx(), events.Name)
+		return err == nil && stream.CachedInfo().State.Msgs > 3
+	})
+	looks := s.Listen("$JS.API.STREAM.INFO." + events.Name)
+	for range 3 {
+		looks.Next()
+	}
+}
+
 func TestAnOriginThatIsRestoredFromItsBackupGivesNothingAgain(t *testing.T) {
 	sourceCases(t, map[string]func(*sourceRig){
 		"under a running sidecar": func(s *sourceRig) {
@@ -91,27 +116,20 @@ func TestAnOriginThatIsRestoredFromItsBackupGivesNothingAgain(t *testing.T) {
 			s.expectNoMore("later.a")
 			s.requireClean()
 		},
+		"after a program has created it again meanwhile": func(s *sourceRig) {
+			s.start(allOfEvents)
+			s.expect(s.emitNoise()...)
+			backup := s.Backup(events.Name)
+			rig.Must(0, s.JS.DeleteStream(s.Ctx(), events.Name))(s.T)
+			s.Stream(events)
+			s.expect(s.emitMany("later.a", "meanwhile", 3)...)
+			s.RestoreSlowly(backup, s.awaitLooksAtThePart)
+			s.expectNoMore("later.a")
+		},
 		"though a sidecar sees it half restored": func(s *sourceRig) {
 			s.start(allOfEvents)
-			// The backup is compressed in blocks, so it takes this much to have a part restored.
-			var bodies []string
-			for range 40 {
-				noise := make([]byte, 128<<10)
-				rig.Must(rand.Read(noise))(s.T)
-				bodies = append(bodies, string(noise))
-				emit(s.Rig, "later.a", string(noise))
-			}
-			s.expect(bodies...)
-			s.RestoreSlowly(s.Backup(events.Name), func() {
-				s.Eventually("a part is restored", func() bool {
-					stream, err := s.JS.Stream(s.Ctx(), events.Name)
-					return err == nil && stream.CachedInfo().State.Msgs > 0
-				})
-				looks := s.Listen("$JS.API.STREAM.INFO." + events.Name)
-				for range 3 {
-					looks.Next()
-				}
-			})
+			s.expect(s.emitNoise()...)
+			s.RestoreSlowly(s.Backup(events.Name), s.awaitLooksAtThePart)
 			s.expectNoMore("later.a")
 			s.requireClean()
 		},
