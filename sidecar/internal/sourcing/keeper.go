@@ -184,7 +184,7 @@ func (k *Keeper) CatchUp(ctx context.Context) {
 	for {
 		pause, err := k.Round(ctx)
 		if errors.Is(err, ErrConflict) {
-			return // Another instance is at work.
+			pause = settlePause // Another instance is at work, and may not have finished.
 		}
 		if pause >= RoundPause || !wait.Sleep(ctx, pause) {
 			return

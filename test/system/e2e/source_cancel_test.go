@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/nats-delayer/delayer/client"
@@ -215,4 +216,31 @@ func TestAStartingSidecarWaitsForTheCancelsOfAnOriginThatWasCreatedAgain(t *test
 	s.start()
 	s.AwaitStatus("the order has ended", func(status api.StatusReply) bool { return status.Pending == 0 })
 	rig.Equal(t, "the order", s.Get("due.eu", "paid").State, client.StateCancelled)
+}
+
+func TestSidecarsThatStartTogetherAllWaitForTheCancelsThatTheLogDropped(t *testing.T) {
+	t.Parallel()
+	s := newSourceRig(t)
+	s.Stream(otherEvents)
+	s.start("EVENTS:later.placed.*=due.* delay=1ms "+byHeader, paidInOther+"hold=1h "+byHeader)
+	s.stop()
+	const orders = 8
+	before := s.State(rig.Log).LastSeq
+	emitAll := func(subjectRoot string) {
+		for i := range orders {
+			id := strconv.Itoa(i)
+			s.emitOrder(subjectRoot+id, id, "Nats-Msg-Id:order-"+id)
+		}
+	}
+	emitAll("later.placed.")
+	s.Eventually("the orders are in the log", func() bool { return s.State(rig.Log).LastSeq >= before+orders })
+	emitAll("other.paid.")
+
+	for _, process := range []*rig.Process{s.Serve(), s.Serve()} {
+		process.AwaitLog("msg=holding")
+	}
+	s.AwaitStatus("the orders have ended", func(status api.StatusReply) bool {
+		return status.Ended["cancelled"]+status.Ended["delivered"] == orders
+	})
+	rig.Equal(t, "the number of timeouts", s.State(dueStream.Name).Msgs, 0)
 }
