@@ -33,7 +33,7 @@ import (
 //	admin move seqs=(N, ...) to=TIME
 //	admin source stream=S filter=F [delay=D] [id-header=H]
 //	readings version=N         set the readings, one on each line of the input:
-//	                               STREAM FILTER [after=N] [skip=FILTER:N] [fence=N] [checked=N] [identity=I]
+//	                               STREAM FILTER [after=N] [skip=FILTER:N] [boundary=N] [checked=N] [identity=I]
 //	                                   [delay=D] [id-header=H] [id-field=F] [hold=D] [cancel]
 //	                           The token is the stream's name, and the destination is delay.orders.
 //	record [epoch=N] [barrier=TIME]
@@ -225,10 +225,10 @@ func (s *scenario) readings(c command) {
 				Hold:     line.value("hold", ""),
 				Cancel:   line.HasArg("cancel"),
 			},
-			Token:   stream,
-			Takes:   []model.Span{{Filter: filter, After: line.number(line.value("after", "0")), UpTo: math.MaxUint64}},
-			Fence:   line.number(line.value("fence", "0")),
-			Checked: line.number(line.value("checked", "0")),
+			Token:    stream,
+			Takes:    []model.Span{{Filter: filter, After: line.number(line.value("after", "0")), UpTo: math.MaxUint64}},
+			Boundary: line.number(line.value("boundary", "0")),
+			Checked:  line.number(line.value("checked", "0")),
 		}
 		if skipped, upTo, hasSkip := strings.Cut(line.value("skip", ""), ":"); hasSkip {
 			reading.Skips = []model.Span{{Filter: skipped, UpTo: line.number(upTo)}}

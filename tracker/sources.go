@@ -14,9 +14,9 @@ import (
 //
 //	The entry is         It applies if
 //	the server's copy    its sequence is above the partition's mark for that reading.
-//	a fetched message    its sequence is within the reading's fence, and it was not fetched before.
+//	a fetched message    its sequence is within the reading's boundary, and it was not fetched before.
 //
-// A fence raises the mark. So once it is in the log, the sidecar knows which messages within it will never
+// A boundary raises the mark. So once it is in the log, the sidecar knows which messages within it will never
 // apply as copies, and it fetches only those.
 
 // sourceVerdict is what the sources make of an entry.
@@ -83,7 +83,7 @@ func (p *Partition) admitFetched(raw *model.RawEntry, fetched reading.Fetched) s
 	}
 	position := &p.sources.Readings[i]
 	_, isRepeat := slices.BinarySearch(position.Fetched, fetched.Seq)
-	if isRepeat || fetched.Seq <= position.Checked || fetched.Seq > position.Fence {
+	if isRepeat || fetched.Seq <= position.Checked || fetched.Seq > position.Boundary {
 		return sourceVerdict{ignore: true}
 	}
 
@@ -146,7 +146,7 @@ func (p *Partition) setReadings(version uint64, readings []model.Reading) {
 	}
 	var positions []model.ReadingPosition
 	for _, r := range readings {
-		position := model.ReadingPosition{Reading: r, Mark: r.Fence}
+		position := model.ReadingPosition{Reading: r, Mark: r.Boundary}
 		for _, previous := range p.sources.Readings {
 			if !continues(r.Name, previous.Name) {
 				continue

@@ -176,11 +176,11 @@ var (
 		Defaults: model.SourceDefaults{
 			Stream: "ORDERS", Filter: "a.*", Delay: "15m", IDHeader: "Order", IDField: "order.id", Cancel: true, Hold: "1h",
 		},
-		Token:   "secret",
-		Takes:   []model.Span{{Filter: "a.*", After: 3, UpTo: 1<<64 - 1}},
-		Skips:   []model.Span{{Filter: "a.x", After: 4, UpTo: 9}},
-		Fence:   20,
-		Checked: 10,
+		Token:    "secret",
+		Takes:    []model.Span{{Filter: "a.*", After: 3, UpTo: 1<<64 - 1}},
+		Skips:    []model.Span{{Filter: "a.x", After: 4, UpTo: 9}},
+		Boundary: 20,
+		Checked:  10,
 	}
 	setReadings = &model.AdminCommand{
 		Level: level.Current, Kind: model.SetReadings, Version: 7, Readings: []model.Reading{reading},

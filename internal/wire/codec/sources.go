@@ -32,7 +32,7 @@ func (w *writer) reading(reading model.Reading) {
 	w.string(reading.Token)
 	writeList(w, reading.Takes, w.span)
 	writeList(w, reading.Skips, w.span)
-	w.uint(reading.Fence)
+	w.uint(reading.Boundary)
 	w.uint(reading.Checked)
 }
 
@@ -51,7 +51,7 @@ func (r *reader) reading() model.Reading {
 	reading.Token = r.string()
 	reading.Takes = readList(r, r.span)
 	reading.Skips = readList(r, r.span)
-	reading.Fence = r.uint()
+	reading.Boundary = r.uint()
 	reading.Checked = r.uint()
 	return reading
 }

@@ -52,8 +52,8 @@ const (
 	MissingID = "Delayer-Missing-Id"
 	// Readings holds the version of an admin command that sets the readings.
 	Readings = "Delayer-Readings"
-	// Fence holds a reading's token and its fence, once for each reading in that command.
-	Fence = "Delayer-Fence"
+	// Boundary holds a reading's token and its boundary, once for each reading in that command.
+	Boundary = "Delayer-Boundary"
 	// Via lists the sources that a delivery has come back through. It lacks delayer's prefix, because
 	// released clients would refuse to publish such a delivery again.
 	Via = "Via-Delayer"

@@ -52,9 +52,9 @@ type Reading struct {
 	// A message is wanted if it lies in one of Takes, and in none of Skips.
 	Takes, Skips []Span
 
-	// Fence is the sequence up to which the server's copies are no longer accepted. A sidecar fetches
+	// Boundary is the sequence up to which the server's copies are no longer accepted. A sidecar fetches
 	// the messages up to there that were not copied.
-	Fence uint64
+	Boundary uint64
 	// Checked is the sequence up to which no message remains to be fetched.
 	Checked uint64
 }
@@ -62,7 +62,7 @@ type Reading struct {
 // ReadingPosition is a reading, and how far one partition has got in it.
 type ReadingPosition struct {
 	Reading
-	// Mark is the highest sequence that the partition has had a copy of, or the fence if that is higher.
+	// Mark is the highest sequence that the partition has had a copy of, or the boundary if that is higher.
 	Mark uint64
 	// Fetched has the sequences above Checked that were fetched for the partition, in order.
 	Fetched []uint64

@@ -78,10 +78,10 @@ func (r *round) skipToEnd(logWentBack bool) {
 			p.High = position
 			p.Gaps = between(p.Gaps, 0, position)
 			p.Listed = min(p.Listed, position)
-			p.Fence = min(p.Fence, position)
+			p.Boundary = min(p.Boundary, position)
 			p.Marks = slices.Repeat([]uint64{position}, r.Partitions)
 		}
-		p.FenceVersion = version
+		p.BoundaryVersion = version
 	}
 }
 

@@ -7,25 +7,25 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
-// Before a message is fetched, the log must have been read up to the fence, because a replay may have filled
+// Before a message is fetched, the log must have been read up to the boundary, because a replay may have filled
 // its gap. After an outage, that part of the log can have more gaps than the ledger holds. The keeper then
 // reads ahead once, and keeps in memory only the copies that were accepted out of order.
 
-// lookAhead is what lies between the ledger's place in the log and a reading's fence.
+// lookAhead is what lies between the ledger's place in the log and a reading's boundary.
 type lookAhead struct {
-	fenceVersion uint64
+	boundaryVersion uint64
 	// late has the sequences that were accepted after higher ones.
 	late []streams.Range
 }
 
-// passFence reports whether it is certain which messages within a reading's fence are missing. It reads ahead
+// passBoundary reports whether it is certain which messages within a reading's boundary are missing. It reads ahead
 // if the ledger has no room to read the log itself.
-func (r *round) passFence(ctx context.Context, p *pass) (bool, error) {
-	if r.isFenced(p) {
+func (r *round) passBoundary(ctx context.Context, p *pass) (bool, error) {
+	if r.isPastBoundary(p) {
 		return true, nil
 	}
-	if r.keeper.ahead[p.Token].fenceVersion != p.FenceVersion {
-		if r.hasRoomForGaps() || r.Announced < p.FenceVersion {
+	if r.keeper.ahead[p.Token].boundaryVersion != p.BoundaryVersion {
+		if r.hasRoomForGaps() || r.Announced < p.BoundaryVersion {
 			return false, nil
 		}
 		if err := r.readAhead(ctx, p); err != nil {
@@ -34,7 +34,7 @@ func (r *round) passFence(ctx context.Context, p *pass) (bool, error) {
 	}
 	ahead := r.keeper.ahead[p.Token]
 	p.Gaps = without(p.Gaps, ahead.late)
-	return ahead.fenceVersion == p.FenceVersion, nil
+	return ahead.boundaryVersion == p.BoundaryVersion, nil
 }
 
 // readAhead scans the rest of the log for a copy of one reading.
@@ -58,7 +58,7 @@ func (r *round) readAhead(ctx context.Context, p *pass) error {
 		entry := r.parseEntry(m)
 		if entry.version > 0 && entry.version > reached[m.Partition] {
 			reached[m.Partition] = entry.version
-			scout.applyFence(m)
+			scout.applyBoundary(m)
 		}
 		if entry.isCopy && entry.copied.IsOf(&name) && scout.raiseMark(m.Partition, entry.copied.Seq) {
 			if entry.copied.Seq <= scout.High {
@@ -73,9 +73,9 @@ func (r *round) readAhead(ctx context.Context, p *pass) error {
 	}
 	if next <= log.LastSeq {
 		r.skipToEnd(false)
-	} else if slices.Min(reached) >= p.FenceVersion {
+	} else if slices.Min(reached) >= p.BoundaryVersion {
 		slices.Sort(late)
-		r.keeper.ahead[p.Token] = lookAhead{fenceVersion: p.FenceVersion, late: rangesOf(slices.Compact(late))}
+		r.keeper.ahead[p.Token] = lookAhead{boundaryVersion: p.BoundaryVersion, late: rangesOf(slices.Compact(late))}
 	}
 	return nil
 }

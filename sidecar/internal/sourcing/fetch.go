@@ -26,7 +26,7 @@ const (
 	unpublishable = "Delayer-Bad-Header-Name"
 )
 
-// fetch reads missing messages from the origin, and stores them in the log. They lie within a fence that every
+// fetch reads missing messages from the origin, and stores them in the log. They lie within a boundary that every
 // partition has, so none of them can still be accepted as a copy.
 func (r *round) fetch(ctx context.Context, p *pass, state *streams.Origin, missing []streams.Range) error {
 	var all []uint64

@@ -29,20 +29,20 @@ func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, f
 	if len(missing) == 0 {
 		return nil
 	}
-	if missing[0].First > p.Fence {
-		r.raiseFence(p, r.nextFence(p, missing[len(missing)-1].Last))
+	if missing[0].First > p.Boundary {
+		r.raiseBoundary(p, r.nextBoundary(p, missing[len(missing)-1].Last))
 		return nil
 	}
-	isCertain, err := r.passFence(ctx, p)
+	isCertain, err := r.passBoundary(ctx, p)
 	if !isCertain {
 		return err
 	}
-	return r.giveUpIfDenied(p, state, r.fetch(ctx, p, state, between(p.Gaps, 0, min(p.Listed, p.Fence))))
+	return r.giveUpIfDenied(p, state, r.fetch(ctx, p, state, between(p.Gaps, 0, min(p.Listed, p.Boundary))))
 }
 
-// nextFence returns a fence for the messages up to a sequence. If the ledger is behind the log, the fence also
+// nextBoundary returns a boundary for the messages up to a sequence. If the ledger is behind the log, the boundary also
 // covers all that the server has copied, so that the keeper need not read ahead for each batch.
-func (r *round) nextFence(p *pass, upTo uint64) uint64 {
+func (r *round) nextBoundary(p *pass, upTo uint64) uint64 {
 	progress, isCopying := r.log.Progress[p.copying(r.Names)]
 	switch {
 	case r.hasReadLog():

@@ -68,9 +68,9 @@ type pass struct {
 	LastCopy sighting `json:"last_copy,omitzero"`
 	// Marks has each partition's mark at the ledger's place in the log.
 	Marks []uint64 `json:"marks"`
-	// Fence was first announced with FenceVersion.
-	Fence        uint64 `json:"fence,omitempty"`
-	FenceVersion uint64 `json:"fence_version"`
+	// Boundary was first announced with BoundaryVersion.
+	Boundary        uint64 `json:"boundary,omitempty"`
+	BoundaryVersion uint64 `json:"boundary_version"`
 
 	// Unmarked is set while the partitions' marks may be too low, as when they took copies at level 1.
 	Unmarked bool `json:"unmarked,omitempty"`
@@ -108,8 +108,8 @@ func (l *ledger) raiseVersion(log *streams.SourcedLog) uint64 {
 // isEmpty reports whether there is nothing to check, so that the log need not be read.
 func (l *ledger) isEmpty() bool { return len(l.Sources) == 0 && len(l.Readings) == 0 }
 
-// isFenced reports whether the ledger has read past a reading's fence in every partition.
-func (l *ledger) isFenced(p *pass) bool { return slices.Min(l.Reached) >= p.FenceVersion }
+// isPastBoundary reports whether the ledger has read past a reading's boundary in every partition.
+func (l *ledger) isPastBoundary(p *pass) bool { return slices.Min(l.Reached) >= p.BoundaryVersion }
 
 func (l *ledger) origin(stream string) *origin {
 	return find(l.Origins, func(o *origin) bool { return o.Stream == stream })
@@ -192,7 +192,7 @@ func (p *pass) forPartitions(d names.Deployment) model.Reading {
 		Token:    p.Token,
 		Takes:    p.Takes,
 		Skips:    p.Skips,
-		Fence:    p.Fence,
+		Boundary: p.Boundary,
 		Checked:  p.checked(),
 	}
 }

@@ -104,7 +104,7 @@ func (r *round) timeAt(ctx context.Context, o *origin, state *streams.Origin, se
 // cutReading is for an origin that has lost its end. The server goes on from its position, so whatever it copies
 // above that is new, even after this round.
 func (r *round) cutReading(p *pass, o *origin, state *streams.Origin, lastOld sighting) {
-	position := max(p.lastCopyUntil(lastOld.Time), p.Fence, lastOld.Seq)
+	position := max(p.lastCopyUntil(lastOld.Time), p.Boundary, lastOld.Seq)
 	p.Rewritten = append(p.Rewritten, streams.Range{First: lastOld.Seq + 1, Last: position})
 	if !p.Closing && o.Last.Time <= lastOld.Time {
 		r.miss(p, state, o.Last.Seq-min(position, o.Last.Seq), causeReplaced)

@@ -32,7 +32,7 @@ func (r *round) publish(ctx context.Context) error {
 		h := nats.Header{header.Readings: {strconv.FormatUint(r.Version, 10)}}
 		for _, p := range r.Readings {
 			command.Readings = append(command.Readings, p.forPartitions(r.Names))
-			h.Add(header.Fence, p.Token+" "+strconv.FormatUint(p.Fence, 10))
+			h.Add(header.Boundary, p.Token+" "+strconv.FormatUint(p.Boundary, 10))
 		}
 		if err := r.Log.Announce(ctx, h, codec.EncodeAdminCommand(command)); err != nil {
 			return fmt.Errorf("the partitions cannot be told of a change: %w", err)

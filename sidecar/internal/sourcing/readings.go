@@ -154,15 +154,15 @@ func (r *round) startReadings(ctx context.Context) {
 // newPass returns a reading that begins after the given sequence, and is announced with the ledger's version.
 func (r *round) newPass(wanted *wantedSource, o *origin, after uint64) *pass {
 	p := &pass{
-		Source:       wanted.Source,
-		Identity:     o.Identity,
-		Token:        r.NewToken(),
-		Takes:        slices.Clone(wanted.Takes),
-		CountAfter:   wanted.CountAfter,
-		High:         after,
-		Marks:        slices.Repeat([]uint64{after}, r.Partitions),
-		Fence:        after,
-		FenceVersion: r.Version,
+		Source:          wanted.Source,
+		Identity:        o.Identity,
+		Token:           r.NewToken(),
+		Takes:           slices.Clone(wanted.Takes),
+		CountAfter:      wanted.CountAfter,
+		High:            after,
+		Marks:           slices.Repeat([]uint64{after}, r.Partitions),
+		Boundary:        after,
+		BoundaryVersion: r.Version,
 	}
 	for _, done := range o.Done {
 		if done.UpTo > after && names.Overlap(done.Filter, wanted.Filter) {
@@ -172,24 +172,24 @@ func (r *round) newPass(wanted *wantedSource, o *origin, after uint64) *pass {
 	return p
 }
 
-// endReadings takes each closing reading one step further. When the server has stopped copying, a last fence
-// keeps out any copy that is still on its way. Only after that fence is it certain what the reading took.
+// endReadings takes each closing reading one step further. When the server has stopped copying, a last boundary
+// keeps out any copy that is still on its way. Only after that boundary is it certain what the reading took.
 func (r *round) endReadings() {
 	r.Readings = slices.DeleteFunc(r.Readings, func(p *pass) bool {
-		if !r.isFenced(p) {
+		if !r.isPastBoundary(p) {
 			return false
 		}
 		if p.Unmarked {
 			p.Unmarked = false
-			r.raiseFence(p, p.High)
+			r.raiseBoundary(p, p.High)
 			return false
 		}
 		_, isCopying := r.log.Starts[p.copying(r.Names)]
 		if !p.Closing || isCopying || len(p.Gaps) > 0 {
 			return false
 		}
-		if p.Fence != endless {
-			r.raiseFence(p, endless)
+		if p.Boundary != endless {
+			r.raiseBoundary(p, endless)
 			return false
 		}
 		r.origin(p.Source.Stream).addDone(p)
@@ -198,10 +198,10 @@ func (r *round) endReadings() {
 	})
 }
 
-// raiseFence sets a reading's next fence.
-func (r *round) raiseFence(p *pass, fence uint64) {
-	p.Fence = max(p.Fence, fence)
-	p.FenceVersion = r.raiseVersion(r.log)
+// raiseBoundary sets a reading's next boundary.
+func (r *round) raiseBoundary(p *pass, boundary uint64) {
+	p.Boundary = max(p.Boundary, boundary)
+	p.BoundaryVersion = r.raiseVersion(r.log)
 }
 
 // closeReading has the server stop copying for a reading.

@@ -112,7 +112,7 @@ func (r *round) replaceOrigin(o *origin, state *streams.Origin, lastOld sighting
 			}
 			p.Rewritten = append(p.Rewritten, rest)
 		}
-		r.raiseFence(p, p.Fence) // What a keeper has read ahead says nothing of the gaps that were just added.
+		r.raiseBoundary(p, p.Boundary) // What a keeper has read ahead says nothing of the gaps that were just added.
 		r.closeReading(p)
 	}
 	o.Done = spansWithout(o.Done, rest)

@@ -89,7 +89,7 @@ func (s *scanner) read(m *streams.LogHeaders) bool {
 	} else if entry.version > 0 && entry.version > s.Reached[m.Partition] {
 		s.Reached[m.Partition] = entry.version
 		for _, p := range s.Readings {
-			p.applyFence(m)
+			p.applyBoundary(m)
 		}
 	}
 	return s.gaps < s.Limits.Gaps
@@ -114,12 +114,12 @@ func (r *round) parseEntry(m *streams.LogHeaders) (entry scannedEntry) {
 	return entry
 }
 
-// applyFence raises a partition's mark as an announcement does.
-func (p *pass) applyFence(announcement *streams.LogHeaders) {
-	for _, value := range announcement.Header[header.Fence] {
+// applyBoundary raises a partition's mark as an announcement does.
+func (p *pass) applyBoundary(announcement *streams.LogHeaders) {
+	for _, value := range announcement.Header[header.Boundary] {
 		if number, isOwn := strings.CutPrefix(value, p.Token+" "); isOwn {
-			fence, _ := strconv.ParseUint(number, 10, 64)
-			p.raiseMark(announcement.Partition, fence)
+			boundary, _ := strconv.ParseUint(number, 10, 64)
+			p.raiseMark(announcement.Partition, boundary)
 		}
 	}
 }

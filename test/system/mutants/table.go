@@ -76,10 +76,10 @@ var mutants = []mutant{
 		endToEnd: []string{"TestARestoredDeploymentTakesNothingOfASourceAgain"},
 	},
 	{
-		// A message is fetched although its copy may have been accepted just before the reading's fence.
+		// A message is fetched although its copy may have been accepted just before the reading's boundary.
 		name: "fetch",
 		patches: []patch{
-			{"sidecar/internal/sourcing/gaps.go", `r.passFence(ctx, p)`, `true, error(nil)`},
+			{"sidecar/internal/sourcing/gaps.go", `r.passBoundary(ctx, p)`, `true, error(nil)`},
 		},
 		simulation: "./sidecar/internal/sourcing",
 	},
