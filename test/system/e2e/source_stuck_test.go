@@ -96,7 +96,7 @@ func TestAHeaderThatLooksLikeTheServersDoesNotMoveASourcesPosition(t *testing.T)
 
 	// No client library sends a line feed inside a header's value.
 	conn := rig.Must((&net.Dialer{}).DialContext(s.Ctx(), "tcp", s.Conn.ConnectedAddr()))(t)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	replies := bufio.NewReader(conn)
 	rig.Must(replies.ReadString('\n'))(t)
 	const h = "NATS/1.0\r\nNote: x\nNats-Stream-Source: EVENTS 1000000 later.> delay.due.> later.a\r\n\r\n"

@@ -174,10 +174,11 @@ Flags:
 
 func TestAChangedFixtureOrAFormatWithNoFixtureIsNoticed(t *testing.T) {
 	checkout := func(sample string) fstest.MapFS {
-		return fstest.MapFS{
-			fixtureDirs[0] + "/record-1.bin": {Data: []byte(sample)},
-			fixtureDirs[1] + "/notes.txt":    {},
+		files := fstest.MapFS{fixtureDirs[0] + "/record-1.bin": {Data: []byte(sample)}}
+		for _, dir := range fixtureDirs {
+			files[dir+"/notes.txt"] = &fstest.MapFile{}
 		}
+		return files
 	}
 	before := rig.Must(fixtureEntries(checkout("DLYR\x01a"), map[string]int{"DLYR": 1}))(t)
 	after := rig.Must(fixtureEntries(checkout("DLYR\x01b"), map[string]int{"DLYR": 1}))(t)
