@@ -17,6 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -61,8 +62,8 @@ type Bucket struct {
 //
 // It is for the sidecar, and is not part of the public API.
 func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.CancelOptions) (*Bucket, error) {
-	config := buckets.CancelConfig(options.Names, options.Replicas)
-	kv, err := provision.OpenBucket(ctx, js, config)
+	layout := streams.Layout{Names: options.Names, Replicas: options.Replicas, Budget: options.Budget}
+	kv, err := provision.OpenBucket(ctx, js, buckets.CancelConfig(layout))
 	if err != nil {
 		return nil, err
 	}

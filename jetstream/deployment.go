@@ -10,6 +10,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -70,13 +71,16 @@ type Deployment struct {
 	// default is 1 MiB, which is also the server's. A sidecar refuses streams that were made for a
 	// larger max_payload than its server has.
 	MaxPayload int64
+	// MaxBytes is --max-bytes: the storage that one replica of all the streams may take together, at
+	// least 16 MiB. Each stream gets a share of it as its limit. The default is no limits.
+	MaxBytes int64
 }
 
 // StreamConfigs returns the configs of all the streams that a sidecar needs, exactly as the sidecar
 // would create them. The last two are the streams of the deployment's KV buckets. Create each of
 // them with [natsjs.StreamManager.CreateStream].
 //
-// You may add settings such as Placement or MaxBytes first. A sidecar checks the streams when it
+// You may add settings such as Placement first. A sidecar checks the streams when it
 // starts, and names any setting that is unsafe.
 //
 // StreamConfigs does no I/O. It returns an error if a field of the Deployment is invalid.
@@ -92,8 +96,8 @@ func (d Deployment) StreamConfigs() ([]natsjs.StreamConfig, error) {
 	}
 
 	specs := append(Specs(layout, maxPayload),
-		buckets.CancelSpec(layout.Names, layout.Replicas),
-		buckets.ControlSpec(layout.Names, layout.Replicas))
+		buckets.CancelSpec(layout),
+		buckets.ControlSpec(layout))
 	configs := make([]natsjs.StreamConfig, len(specs))
 	for i, spec := range specs {
 		configs[i] = spec.Config
@@ -112,6 +116,7 @@ func (d Deployment) layout() (streams.Layout, error) {
 		Subjects:   d.Subjects,
 		Partitions: d.Partitions,
 		Replicas:   cmp.Or(d.Replicas, 1),
+		Budget:     budget.Budget(d.MaxBytes),
 	}
 	if err := layout.Clean(); err != nil {
 		return streams.Layout{}, err

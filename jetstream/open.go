@@ -23,10 +23,10 @@ func OpenStreams(
 	config := logStream.CachedInfo().Config
 	layout.Partitions = partitionsOf(&config)
 
-	if _, err := deadLetterSpec(layout.Names, layout.Replicas).Open(ctx, js); err != nil {
+	if _, err := deadLetterSpec(layout).Open(ctx, js); err != nil {
 		return nil, nil, nil, err
 	}
-	pages, err := openPageStore(ctx, js, layout.Names, logStream)
+	pages, err := openPageStore(ctx, js, layout, logStream)
 	if err != nil {
 		return nil, nil, nil, err
 	}

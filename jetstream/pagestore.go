@@ -8,6 +8,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -37,17 +38,17 @@ type pageStream struct {
 
 // openPageStore opens the two streams. A stream that is missing is created with as many replicas as
 // the log has.
-func openPageStore(ctx context.Context, js natsjs.JetStream, d names.Deployment, log natsjs.Stream) (*PageStore, error) {
-	replicas := log.CachedInfo().Config.Replicas
-	bodies, err := openPageStream(ctx, js, bodyStreamSpec(d, replicas))
+func openPageStore(ctx context.Context, js natsjs.JetStream, layout streams.Layout, log natsjs.Stream) (*PageStore, error) {
+	layout.Replicas = log.CachedInfo().Config.Replicas
+	bodies, err := openPageStream(ctx, js, bodyStreamSpec(layout))
 	if err != nil {
 		return nil, err
 	}
-	index, err := openPageStream(ctx, js, indexStreamSpec(d, replicas))
+	index, err := openPageStream(ctx, js, indexStreamSpec(layout))
 	if err != nil {
 		return nil, err
 	}
-	return &PageStore{js: js, names: d, bodies: bodies, index: index, logStream: log}, nil
+	return &PageStore{js: js, names: layout.Names, bodies: bodies, index: index, logStream: log}, nil
 }
 
 func openPageStream(ctx context.Context, js natsjs.JetStream, spec provision.Spec) (pageStream, error) {

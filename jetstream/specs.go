@@ -8,6 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -51,9 +52,9 @@ const (
 func Specs(layout streams.Layout, maxPayload int64) []provision.Spec {
 	return []provision.Spec{
 		logSpec(layout, maxPayload),
-		bodyStreamSpec(layout.Names, layout.Replicas),
-		indexStreamSpec(layout.Names, layout.Replicas),
-		deadLetterSpec(layout.Names, layout.Replicas),
+		bodyStreamSpec(layout),
+		indexStreamSpec(layout),
+		deadLetterSpec(layout),
 	}
 }
 
@@ -83,6 +84,7 @@ func logConfig(layout streams.Layout, maxPayload int64) natsjs.StreamConfig {
 			Destination: d.Inner(partition, entryToken, ">"),
 		},
 		Discard:    natsjs.DiscardNew,
+		MaxBytes:   layout.Budget.Of(budget.Log),
 		MaxMsgSize: int32(max(maxPayload-headroom, maxPayload/2)),
 		Replicas:   layout.Replicas,
 		Metadata:   provision.FormatMetadata(),
@@ -151,25 +153,30 @@ func checkLog(got *natsjs.StreamConfig, layout streams.Layout, maxPayload int64)
 // Bodies have a stream of their own because the server reads its files in storage blocks of 8 MB.
 // If the bodies lay between the index pages, every start of a sidecar would make the server read
 // them all.
-func bodyStreamSpec(d names.Deployment, replicas int) provision.Spec {
+func bodyStreamSpec(layout streams.Layout) provision.Spec {
+	d := layout.Names
 	subjects := []string{d.Inner("*", bodyToken, ">")}
-	return pageStreamSpec(d.PagesStream(), "delayer's pending messages", subjects, replicas)
+	return pageStreamSpec(d.PagesStream(), "delayer's pending messages", subjects, layout.Replicas,
+		layout.Budget.Of(budget.Pages))
 }
 
 // indexStreamSpec describes the stream that stores the manifests, and every page that is not a page
 // of bodies.
-func indexStreamSpec(d names.Deployment, replicas int) provision.Spec {
+func indexStreamSpec(layout streams.Layout) provision.Spec {
+	d := layout.Names
 	subjects := []string{d.Inner("*", indexToken, ">"), d.Inner("*", manifestToken)}
-	return pageStreamSpec(d.IndexStream(), "delayer's checkpoints", subjects, replicas)
+	return pageStreamSpec(d.IndexStream(), "delayer's checkpoints", subjects, layout.Replicas,
+		layout.Budget.Of(budget.Index))
 }
 
-func pageStreamSpec(name, description string, subjects []string, replicas int) provision.Spec {
+func pageStreamSpec(name, description string, subjects []string, replicas int, maxBytes int64) provision.Spec {
 	return provision.Spec{
 		Config: natsjs.StreamConfig{
 			Name:        name,
 			Description: description,
 			Subjects:    subjects,
 			Discard:     natsjs.DiscardNew,
+			MaxBytes:    maxBytes,
 			AllowDirect: true,
 			Replicas:    replicas,
 			Metadata:    provision.FormatMetadata(),
@@ -210,15 +217,22 @@ func CheckReplicas(d names.Deployment, got *natsjs.StreamConfig, logReplicas int
 
 // deadLetterSpec describes the dead-letter stream. Its check leaves the limits on age and total size
 // to the operator, who may want old dead letters to be dropped.
-func deadLetterSpec(d names.Deployment, replicas int) provision.Spec {
+func deadLetterSpec(layout streams.Layout) provision.Spec {
+	d := layout.Names
 	subject := d.Dead(">")
+	discard := natsjs.DiscardNew
+	if layout.Budget > 0 {
+		// A flood of dead letters must not hold up the messages behind it.
+		discard = natsjs.DiscardOld
+	}
 	return provision.Spec{
 		Config: natsjs.StreamConfig{
 			Name:        d.DeadStream(),
 			Description: "messages that delayer refused or could not deliver",
 			Subjects:    []string{subject},
-			Discard:     natsjs.DiscardNew,
-			Replicas:    replicas,
+			Discard:     discard,
+			MaxBytes:    layout.Budget.Of(budget.Dead),
+			Replicas:    layout.Replicas,
 			Metadata:    provision.FormatMetadata(),
 		},
 		Check: func(got *natsjs.StreamConfig) error { return checkDeadLetterStream(got, subject) },

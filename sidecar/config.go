@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -48,6 +49,10 @@ type Config struct {
 	// Replicas applies to the streams and buckets that the sidecar creates. Zero means as many as the
 	// deployment has. A new deployment then gets 3 on a cluster, and 1 on a single server.
 	Replicas int
+	// MaxBytes is the storage that one replica of all the deployment's streams and buckets may take
+	// together, at least 16 MiB. Each gets a share of it as its own limit. Zero sets no limits, and leaves
+	// those that the streams have.
+	MaxBytes int64
 	// InstanceIndexes are the indexes whose partitions this instance owns. With none it takes a free index.
 	InstanceIndexes []int
 	// InstanceCount and Mapping are used only at a deployment's first start. After that the stored values
@@ -119,7 +124,7 @@ func (c *Config) complete() (names.Deployment, error) {
 		return deployment, fmt.Errorf("both a JetStream domain, %q, and an API prefix, %q, are given; keep one",
 			c.JSDomain, c.JSAPIPrefix)
 	}
-	layout := streams.Layout{Names: deployment, Subjects: c.Subjects, Partitions: c.Partitions, Replicas: c.Replicas}
+	layout := c.layout(deployment)
 	if err := layout.Clean(); err != nil {
 		return deployment, err
 	}
@@ -128,6 +133,17 @@ func (c *Config) complete() (names.Deployment, error) {
 		return deployment, err
 	}
 	return deployment, c.checkRanges()
+}
+
+// layout returns the fields that shape the streams.
+func (c *Config) layout(deployment names.Deployment) streams.Layout {
+	return streams.Layout{
+		Names:      deployment,
+		Subjects:   c.Subjects,
+		Partitions: c.Partitions,
+		Replicas:   c.Replicas,
+		Budget:     budget.Budget(c.MaxBytes),
+	}
 }
 
 func (c *Config) fillDefaults() {

@@ -103,12 +103,7 @@ func (s *session) openStreams(ctx context.Context) error {
 	if err := jetstream.CheckServer(in.conn.ConnectedServerVersion()); err != nil {
 		return err
 	}
-	s.layout = streams.Layout{
-		Names:      in.names,
-		Subjects:   in.config.Subjects,
-		Partitions: in.config.Partitions,
-		Replicas:   in.config.Replicas,
-	}
+	s.layout = in.config.layout(in.names)
 	// This may wait for a cluster to form, so it comes before the timeout.
 	replicas, err := jetstream.ChooseReplicas(ctx, in.js, s.layout, in.logger)
 	if err != nil {
@@ -154,6 +149,7 @@ func (s *session) openBuckets(ctx context.Context) (err error) {
 	s.bucket, err = cancel.OpenBucket(ctx, in.js, buckets.CancelOptions{
 		Names:     in.names,
 		Replicas:  s.layout.Replicas,
+		Budget:    s.layout.Budget,
 		Instance:  in.id,
 		History:   func() time.Duration { return in.settings.InForce().History },
 		Logger:    in.logger,
@@ -162,7 +158,7 @@ func (s *session) openBuckets(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	control, err := provision.OpenBucket(ctx, in.js, buckets.ControlConfig(in.names, s.layout.Replicas))
+	control, err := provision.OpenBucket(ctx, in.js, buckets.ControlConfig(s.layout))
 	if err != nil {
 		return err
 	}
@@ -228,6 +224,7 @@ func (s *session) describeSettings() api.SettingsReply {
 		Version:      version.String(),
 		Sources:      source.Texts(config.sources()),
 		Replicas:     s.layout.Replicas,
+		MaxBytes:     config.MaxBytes,
 		IndexLimit:   inForce.IndexLimit,
 		CoreRate:     config.CoreRate,
 		CoreByteRate: config.CoreByteRate,

@@ -63,8 +63,15 @@ func newSizeFlag(value *int64, initial int64) sizeFlag {
 	return sizeFlag{value}
 }
 
-func (f sizeFlag) Type() string   { return "size" }
-func (f sizeFlag) String() string { return humanize.IBytes(uint64(*f.value)) }
+func (f sizeFlag) Type() string { return "size" }
+
+func (f sizeFlag) String() string {
+	// For "0", pflag shows no default.
+	if *f.value == 0 {
+		return "0"
+	}
+	return humanize.IBytes(uint64(*f.value))
+}
 
 func (f sizeFlag) Set(text string) error {
 	bytes, err := humanize.ParseBytes(header.Trim(text))

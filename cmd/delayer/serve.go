@@ -82,6 +82,9 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 	flags.IntVar(&config.Replicas, "replicas", 0,
 		"number of replicas for the streams and buckets that it creates "+
 			"(default: as many as the deployment has; for a new one, 3 on a cluster and otherwise 1)")
+	flags.Var(newSizeFlag(&config.MaxBytes, 0), "max-bytes",
+		"storage that all of the deployment's streams and buckets may take together, counting one replica, "+
+			"such as 256MiB (default: no limit)")
 	registerInstance(flags, &config.InstanceIndexes, &config.InstanceCount, &config.Mapping)
 	flags.Var(newDurationFlag(&config.History, time.Hour), "history",
 		"how long to keep the final states of messages, and the cancel records")

@@ -29,7 +29,7 @@ import (
 var SettingKeys = []string{
 	"name", "prefix", "subjects", "allow_targets", "sources", "partitions", "replicas",
 	"instance_count", "mapping", "history", "retry_for", "trim_after", "index_limit",
-	"core_rate", "core_byte_rate",
+	"core_rate", "core_byte_rate", "max_bytes",
 }
 
 // IsSeed reports whether a setting is used only at a deployment's first start. Changing such a

@@ -11,7 +11,9 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -25,35 +27,37 @@ const IntactKey = "intact"
 const cancelKeyHistory = 8
 
 // CancelConfig returns the config of the cancellation bucket.
-func CancelConfig(d names.Deployment, replicas int) natsjs.KeyValueConfig {
+func CancelConfig(layout streams.Layout) natsjs.KeyValueConfig {
 	return natsjs.KeyValueConfig{
-		Bucket:      d.CancelBucket(),
+		Bucket:      layout.Names.CancelBucket(),
 		Description: "delayer's blocks and records of cancels",
 		History:     cancelKeyHistory,
-		Replicas:    replicas,
+		Replicas:    layout.Replicas,
+		MaxBytes:    layout.Budget.Of(budget.Cancel),
 	}
 }
 
 // CancelSpec describes the stream of the cancellation bucket.
-func CancelSpec(d names.Deployment, replicas int) provision.Spec {
-	spec := provision.BucketSpec(CancelConfig(d, replicas))
+func CancelSpec(layout streams.Layout) provision.Spec {
+	spec := provision.BucketSpec(CancelConfig(layout))
 	spec.Consumers = 1 // for the mirror of the blocks
 	return spec
 }
 
 // ControlConfig returns the config of the control bucket.
-func ControlConfig(d names.Deployment, replicas int) natsjs.KeyValueConfig {
+func ControlConfig(layout streams.Layout) natsjs.KeyValueConfig {
 	return natsjs.KeyValueConfig{
-		Bucket:      d.ControlBucket(),
+		Bucket:      layout.Names.ControlBucket(),
 		Description: "delayer's instances, and the versions of its processors",
 		History:     1,
-		Replicas:    replicas,
+		Replicas:    layout.Replicas,
+		MaxBytes:    layout.Budget.Of(budget.Control),
 	}
 }
 
 // ControlSpec describes the stream of the control bucket.
-func ControlSpec(d names.Deployment, replicas int) provision.Spec {
-	spec := provision.BucketSpec(ControlConfig(d, replicas))
+func ControlSpec(layout streams.Layout) provision.Spec {
+	spec := provision.BucketSpec(ControlConfig(layout))
 	spec.Consumers = 2 // one for the leases, and one for the processors
 	return spec
 }
@@ -62,6 +66,7 @@ func ControlSpec(d names.Deployment, replicas int) provision.Spec {
 type CancelOptions struct {
 	Names    names.Deployment
 	Replicas int
+	Budget   budget.Budget
 	// Instance is the ID of this instance, which becomes part of its barrier key.
 	Instance string
 	// History returns how long a cancel record is kept, which can change while the instance runs.

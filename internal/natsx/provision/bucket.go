@@ -47,6 +47,7 @@ func BucketSpec(config natsjs.KeyValueConfig) Spec {
 		Description:       config.Description,
 		Subjects:          []string{"$KV." + config.Bucket + ".>"},
 		Replicas:          config.Replicas,
+		MaxBytes:          config.MaxBytes,
 		MaxMsgsPerSubject: int64(config.History),
 		Discard:           natsjs.DiscardNew,
 		AllowRollup:       true,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/header"
@@ -25,6 +26,8 @@ type Layout struct {
 	// Replicas is the number of replicas of a stream that has to be created. Zero leaves the choice
 	// to jetstream.ChooseReplicas.
 	Replicas int
+	// Budget gives each stream that has to be created its max_bytes.
+	Budget budget.Budget
 }
 
 // Clean trims the subjects, drops those that are empty or repeated, and checks every field. It
@@ -41,7 +44,7 @@ func (l *Layout) Clean() error {
 	if l.Replicas < 0 || l.Replicas > provision.MaxReplicas {
 		return fmt.Errorf("replicas is %d; use 1 to %d", l.Replicas, provision.MaxReplicas)
 	}
-	return nil
+	return l.Budget.Check()
 }
 
 // SubjectsOrAll returns the subjects, or the default of ">" if there are none.

@@ -37,8 +37,8 @@ func (e *exam) specs() []provision.Spec {
 	}
 	layout.Subjects = layout.SubjectsOrAll()
 	return append(jetstream.Specs(layout, e.conn.MaxPayload()),
-		buckets.CancelSpec(layout.Names, layout.Replicas),
-		buckets.ControlSpec(layout.Names, layout.Replicas),
+		buckets.CancelSpec(layout),
+		buckets.ControlSpec(layout),
 	)
 }
 

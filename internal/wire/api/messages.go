@@ -212,6 +212,8 @@ type SettingsReply struct {
 	RetryFor   string `json:"retry_for"`
 	TrimAfter  string `json:"trim_after"`
 	IndexLimit int64  `json:"index_limit"`
+	// MaxBytes is zero if the instance sets no limits on the streams.
+	MaxBytes int64 `json:"max_bytes,omitempty"`
 
 	// CoreRate and CoreByteRate are negative if they are turned off.
 	CoreRate     int64 `json:"core_rate"`

@@ -149,8 +149,9 @@ func (w *Watcher) manifestsAreGone(ctx context.Context) bool {
 // settingsChecks returns, by the name of each stream, the function that checks its settings.
 func (w *Watcher) settingsChecks() map[string]func(*natsjs.StreamConfig) error {
 	deployment := w.config.Names
-	specs := jetstream.Specs(streams.Layout{Names: deployment}, w.config.JetStream.Conn().MaxPayload())
-	specs = append(specs, buckets.CancelSpec(deployment, 0), buckets.ControlSpec(deployment, 0))
+	layout := streams.Layout{Names: deployment}
+	specs := jetstream.Specs(layout, w.config.JetStream.Conn().MaxPayload())
+	specs = append(specs, buckets.CancelSpec(layout), buckets.ControlSpec(layout))
 	checks := map[string]func(*natsjs.StreamConfig) error{}
 	for _, spec := range specs {
 		checks[spec.Config.Name] = spec.Check

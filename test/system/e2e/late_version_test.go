@@ -10,6 +10,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/swap"
@@ -24,7 +25,8 @@ func TestAVersionThatAReleasedBinaryStoresTooLateIsIgnored(t *testing.T) {
 			t.Parallel()
 			r := rig.New(t, nil)
 			deployment := rig.Must(names.New("", ""))(t)
-			bucket := rig.Must(provision.OpenBucket(r.Ctx(), r.JS, buckets.ControlConfig(deployment, 1)))(t)
+			control := buckets.ControlConfig(streams.Layout{Names: deployment, Replicas: 1})
+			bucket := rig.Must(provision.OpenBucket(r.Ctx(), r.JS, control))(t)
 			fileOf := func(number uint64) *conf.File {
 				return rig.Must(conf.Parse("", fmt.Sprintf("processors: [{name: p%d, filter: 'true'}]", number)))(t)
 			}

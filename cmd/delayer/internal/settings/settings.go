@@ -120,6 +120,7 @@ func Restarts(running *api.SettingsReply, wanted *sidecar.Config, files ...*conf
 		"retry_for":      {Running: running.RetryFor, File: wanted.RetryFor.String()},
 		"trim_after":     {Running: running.TrimAfter, File: wanted.TrimAfter.String()},
 		"index_limit":    {Running: fmt.Sprint(running.IndexLimit), File: fmt.Sprint(wanted.IndexLimit)},
+		"max_bytes":      {Running: fmt.Sprint(running.MaxBytes), File: fmt.Sprint(wanted.MaxBytes)},
 		"core_rate":      {Running: rateText(running.CoreRate), File: rateText(wanted.CoreRate)},
 		"core_byte_rate": {Running: rateText(running.CoreByteRate), File: rateText(wanted.CoreByteRate)},
 	}
