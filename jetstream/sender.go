@@ -83,7 +83,7 @@ func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender
 	s.expiryTimer = time.AfterFunc(time.Hour, s.expireSilent)
 	s.expiryTimer.Stop()
 
-	conn, err := s.connectionOptions(like.Opts).Connect()
+	conn, err := connectBeside(like, s.connectionOptions(like.Opts))
 	if err != nil {
 		return nil, fmt.Errorf("opening the connection for deliveries: %w", err)
 	}
