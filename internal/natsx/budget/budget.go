@@ -15,11 +15,11 @@ type Share int64
 
 // The shares add up to 100.
 const (
-	Log     Share = 15
-	Pages   Share = 50
-	Index   Share = 20
-	Dead    Share = 6
-	Cancel  Share = 6
+	Log     Share = 12
+	Pages   Share = 48
+	Index   Share = 29
+	Dead    Share = 4
+	Cancel  Share = 4
 	Control Share = 2
 	// Groups is kept for the consumer groups' bucket, whether or not there is one.
 	Groups Share = 1
