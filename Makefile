@@ -105,6 +105,9 @@ test-scale: ## Run the tests of scale with MANY messages (2 million), and the la
 	go test -C test/system ./e2e -timeout 30m -v -many $(MANY) \
 	  -run 'OfMany|ForMany|FarBehindHonours|ThreeKills|OfASourceArrivesOnce'
 
+test-full: ## Run every case of the tests of full storage; RUN narrows it
+	env $(STATIC) go test -C test/system ./e2e -vet=off -count 1 -timeout 60m -full -run '$(or $(RUN),FullStorage)'
+
 # Each server version gets a copy of go.mod, and GOFLAGS carries that copy to the binaries that the
 # tests build. It takes a replace directive to go below the version that the root module requires.
 SERVERS := v2.12 latest
