@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -115,6 +116,7 @@ func (c *partitionConsumer) pullMessages(ctx, finishing context.Context) error {
 	}
 	defer func() { _ = sub.Unsubscribe() }()
 	pullSubject := provision.APIPrefix(c.js) + "CONSUMER.MSG.NEXT." + c.stream + "." + c.durable
+	pulling := stall.Work{Failure: "cannot pull messages from stream " + c.stream, Partition: c.partition}
 	timeout := time.NewTimer(0)
 	defer timeout.Stop()
 
@@ -130,12 +132,18 @@ func (c *partitionConsumer) pullMessages(ctx, finishing context.Context) error {
 		case msg := <-inbox:
 			// A stored message keeps its own subject, so it cannot be mistaken for a notice.
 			isNotice := msg.Subject == sub.Subject
-			if !isNotice {
+			switch status := msg.Header.Get("Status"); {
+			case !isNotice:
+				pulling.Note(ctx, nil)
 				c.deliver(ctx, finishing, msg)
-			} else if msg.Header.Get("Status") != statusPullExpired {
+			case status == statusPullExpired:
+				pulling.Note(ctx, nil)
+			default:
+				pulling.Note(ctx, fmt.Errorf("the server answers %s %s", status, msg.Header.Get("Description")))
 				err = c.checkDurable(ctx)
 			}
 		case <-timeout.C:
+			pulling.Note(ctx, stall.ErrNoAnswer)
 			err = c.checkDurable(ctx)
 		case <-ctx.Done():
 		}

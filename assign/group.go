@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/ops/version"
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -28,6 +29,8 @@ const (
 	leaveTimeout = time.Second
 )
 
+var joining = stall.Work{Failure: "cannot join the group"}
+
 // Group is one instance of a consumer group. Create it with [NewGroup], and call [Group.Run].
 //
 // When a partition moves as planned, each message is handled once, and two instances never handle
@@ -37,7 +40,7 @@ type Group struct {
 	js     natsjs.JetStream
 	config GroupConfig
 	id     string
-	bucket string
+	names  names.Deployment
 	logger *slog.Logger
 
 	running atomic.Bool
@@ -63,7 +66,7 @@ func NewGroup(js natsjs.JetStream, config GroupConfig) (*Group, error) {
 		js:     js,
 		config: config,
 		id:     id,
-		bucket: deployment.GroupsBucket(),
+		names:  deployment,
 		logger: config.Logger.With("group", config.Name, "instance", id),
 	}, nil
 }
@@ -89,6 +92,7 @@ func (g *Group) Run(ctx context.Context) error {
 	}
 	defer g.running.Store(false)
 
+	ctx = stall.NewBoard(g.js.Conn(), g.logger).Attach(ctx)
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	lastError := ""
 	for {
@@ -105,7 +109,8 @@ func (g *Group) Run(ctx context.Context) error {
 			lastError = err.Error()
 			g.logger.Warn("waiting to join", "cause", err)
 		}
-		backoff.Sleep(ctx)
+		joining.Note(ctx, err)
+		stall.Pause(ctx, &backoff, err)
 	}
 }
 
@@ -118,11 +123,13 @@ func (g *Group) join(stopping context.Context) error {
 	if !conn.IsConnected() {
 		return errors.New("nats-server is not reachable")
 	}
-	store := fleet.NewStore(g.js, provision.BucketNamed(g.js, g.bucket), g.config.Name)
+	store := fleet.NewStore(g.js, provision.BucketNamed(g.js, g.names.GroupsBucket()), g.config.Name)
 	seed, err := g.open(stopping, store)
 	if err != nil {
 		return err
 	}
+
+	joining.Note(stopping, nil)
 
 	// Each partition that is being consumed holds one unit, so taking all units waits for them all.
 	consuming := semaphore.NewWeighted(assignment.MaxPartitions)

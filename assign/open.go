@@ -13,7 +13,10 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -118,17 +121,9 @@ func completeSeed(seed *assignment.Seed, stream *natsjs.StreamConfig) error {
 // openBucket opens the bucket that all groups share, or creates it. replicas is the number that this
 // group's stream has. Other groups may need more, so on a cluster a new bucket gets at least three.
 func (g *Group) openBucket(ctx context.Context, replicas int) error {
-	config := natsjs.KeyValueConfig{
-		Bucket:      g.bucket,
-		Description: "the instances and assignments of delayer's consumer groups",
-		History:     1,
-		Replicas:    max(replicas, provision.ClusterReplicas),
-		Metadata:    provision.GroupsMetadata(),
-	}
-	bucket, err := provision.OpenBucket(ctx, g.js, config)
-	if provision.IsReplicaRefusal(err) && replicas < config.Replicas {
-		config.Replicas = replicas
-		bucket, err = provision.OpenBucket(ctx, g.js, config)
+	bucket, err := g.openBucketWith(ctx, max(replicas, provision.ClusterReplicas))
+	if provision.IsReplicaRefusal(err) && replicas < provision.ClusterReplicas {
+		bucket, err = g.openBucketWith(ctx, replicas)
 	}
 	if err != nil {
 		return err
@@ -138,6 +133,18 @@ func (g *Group) openBucket(ctx context.Context, replicas int) error {
 			`server is down; add replicas with "nats stream edit"`, "stream", bucket.Stream, "replicas", bucket.Replicas)
 	}
 	return nil
+}
+
+// openBucketWith opens the bucket, or creates it with a number of replicas. If the account requires a limit,
+// the bucket gets its share of the smallest --max-bytes, for which every deployment has left room.
+func (g *Group) openBucketWith(ctx context.Context, replicas int) (provision.Bucket, error) {
+	layout := streams.Layout{Names: g.names, Replicas: replicas}
+	bucket, err := provision.OpenBucket(ctx, g.js, buckets.GroupsConfig(layout))
+	if !provision.NeedsMaxBytes(err) {
+		return bucket, err
+	}
+	layout.Budget = budget.Min
+	return provision.OpenBucket(ctx, g.js, buckets.GroupsConfig(layout))
 }
 
 func durableName(group string, partition int) string {
@@ -160,6 +167,10 @@ func openDurable(ctx context.Context, stream natsjs.Stream, name, filter string)
 			AckWait:       ackWait,
 			MaxAckPending: 1,
 		})
+	}
+	if errors.Is(err, natsjs.ErrMaximumConsumersLimit) {
+		return provision.Unusable("consumer %s of stream %s: %w; raise max_consumers, of the account or of the stream, "+
+			"because each group needs one consumer for each partition", name, streamName, err)
 	}
 	if isPermanentRefusal(err) {
 		return provision.Unusable("consumer %s of stream %s: %w", name, streamName, err)

@@ -8,16 +8,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-)
 
-// denialPoll is how often a request that has no reply yet looks for a denial.
-const denialPoll = 20 * time.Millisecond
+	"github.com/nats-delayer/delayer/internal/natsx/denial"
+)
 
 // unlessDenied calls request, which publishes to subject and waits for a reply, with a time limit.
 // It returns early if the login may not publish there.
-//
-// The server sends no reply to a publish that it denies. It reports an error to the connection,
-// whose error handler belongs to the user. So this function watches the connection's last error.
 func unlessDenied(
 	ctx context.Context, conn *nats.Conn, subject string, limit time.Duration, request func(context.Context) error,
 ) error {
@@ -32,30 +28,7 @@ func unlessDeniedAs(
 ) error {
 	ctx, stop := context.WithTimeout(ctx, limit)
 	defer stop()
-	ctx, deny := context.WithCancelCause(ctx)
-	defer deny(nil)
-
-	before := conn.LastError()
-	watcher := time.AfterFunc(denialPoll, func() {
-		ticker := time.NewTicker(denialPoll)
-		defer ticker.Stop()
-		for ctx.Err() == nil {
-			if last := conn.LastError(); isOwn(last) && !errors.Is(last, before) {
-				deny(last)
-			}
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-			}
-		}
-	})
-	defer watcher.Stop()
-
-	err := request(ctx)
-	if cause := context.Cause(ctx); err != nil && isOwn(cause) {
-		return cause
-	}
-	return err
+	return denial.Unless(ctx, conn, isOwn, request)
 }
 
 func isDenialOf(err error, subject string) bool {

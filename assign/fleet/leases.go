@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
@@ -34,6 +35,8 @@ const (
 	heartbeatPrefix = "member."
 	heartbeatFormat = 1
 )
+
+var renewing = stall.Work{Failure: "cannot renew the lease, without which an instance gets no partition"}
 
 // leaseListener is told what leases learns. Its methods are called from several goroutines, and
 // must not block.
@@ -138,11 +141,13 @@ func (l *leases) renew(ctx context.Context) {
 	if !l.store.connected() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+	attempt, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 	defer cancel()
 	heartbeat := l.heartbeat()
 	sent := time.Now()
-	if err := l.store.putHeartbeat(ctx, heartbeat); err != nil {
+	err := l.store.putHeartbeat(attempt, heartbeat)
+	renewing.Note(ctx, err)
+	if err != nil {
 		l.logger.Debug("the lease was not renewed", "error", err)
 		return
 	}

@@ -20,21 +20,10 @@ type planLog struct {
 	lastIndexes []int
 	lastWaiting string
 	lastShare   []int
-	lastError   string
-}
-
-// failed reports that the plan could not be updated.
-func (l *planLog) failed(err error) {
-	if err.Error() == l.lastError {
-		return
-	}
-	l.lastError = err.Error()
-	l.logger.Warn("the assignment cannot be read or changed, so no partition moves; trying again", "error", err)
 }
 
 // observe reports what has changed for the member since the last plan.
 func (l *planLog) observe(plan *assignment.Plan) {
-	l.lastError = ""
 	self := plan.Member(l.id)
 	if self == nil || self.Leaving {
 		l.lastShare = nil

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
@@ -174,9 +175,7 @@ func (m *Member) loop(ctx context.Context, workers *errgroup.Group) error {
 		if errors.Is(err, provision.ErrUnusable) || errors.Is(err, errOutdatedPlan) {
 			return err
 		}
-		if err != nil && ctx.Err() == nil && m.store.connected() {
-			m.log.failed(err)
-		}
+		stall.Work{Failure: "the assignment cannot be read or changed, so no partition moves"}.Note(ctx, err)
 	}
 }
 

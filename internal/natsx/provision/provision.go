@@ -13,8 +13,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/denial"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -42,12 +45,28 @@ func (s Spec) Open(ctx context.Context, js natsjs.JetStream) (natsjs.Stream, err
 func OpenStream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig) (natsjs.Stream, error) {
 	stream, err := js.Stream(ctx, config.Name)
 	if errors.Is(err, natsjs.ErrStreamNotFound) {
-		stream, err = js.CreateStream(ctx, config)
+		stream, err = createStream(ctx, js, config)
 	}
 	if err != nil {
 		return nil, explainOpenError(err, &config)
 	}
 	return stream, nil
+}
+
+// createStream creates a stream. If the login may not, it says so without waiting for a timeout.
+func createStream(ctx context.Context, js natsjs.JetStream, config natsjs.StreamConfig) (natsjs.Stream, error) {
+	// Several streams may be created at once, and the connection shows only the last of their denials.
+	var stream natsjs.Stream
+	err := denial.Unless(ctx, js.Conn(), denial.OfPublish(".STREAM.CREATE."), func(ctx context.Context) (err error) {
+		stream, err = js.CreateStream(ctx, config)
+		return err
+	})
+	if errors.Is(err, nats.ErrPermissionViolation) {
+		return nil, fmt.Errorf("it is missing, and this login may not create it (%w); have an administrator run "+
+			`"delayer provision --apply" with the flags of "serve", and with --groups for consumer groups, `+
+			"or allow this login %sSTREAM.CREATE.%s", nats.ErrPermissionViolation, APIPrefix(js), config.Name)
+	}
+	return stream, err
 }
 
 // explainOpenError adds the stream's name to an error. If a retry cannot help, it returns an
@@ -73,7 +92,23 @@ func explainOpenError(err error, config *natsjs.StreamConfig) error {
 	case code == errCodeNotClustered:
 		return replicaRefusalError{code: code, error: Unusable(
 			"stream %s: %d replicas need a cluster; use --replicas 1", config.Name, config.Replicas)}
-	case code == errCodeNoTier, code == errCodeStorageExceeded, code == errCodeTooManyStreams:
+	case code == errCodeMaxBytesRequired:
+		return maxBytesRequiredError{Unusable("stream %s: the account requires max_bytes; "+
+			"give --max-bytes, such as --max-bytes 256MiB, which the deployment's streams then share", config.Name)}
+	case code == errCodeStreamTooLarge:
+		return Unusable("stream %s: its max_bytes of %s is more than the account allows one stream; "+
+			"lower --max-bytes, or raise the account's disk_max_stream_bytes", config.Name, size(config.MaxBytes))
+	case code == errCodeStorageExceeded && config.MaxBytes > 0:
+		// Fewer replicas might make this stream fit, and would then stay although the others do not fit.
+		return Unusable("stream %s: the account or the server has no room left for its max_bytes of %s, "+
+			"which an account without tiers counts once for each replica, and it has %d; "+
+			"lower --max-bytes, or raise the account's max_file or the server's max_file_store",
+			config.Name, size(config.MaxBytes), config.Replicas)
+	case code == ErrCodeNoTier:
+		return replicaRefusalError{code: code, error: Unusable("stream %s: %s; "+
+			"give the --replicas that the account has a tier for, or give the account's JWT limits for the tier R%d",
+			config.Name, refusal.Description, config.Replicas)}
+	case code == errCodeStorageExceeded, code == errCodeTooManyStreams:
 		// An account can have separate limits for each number of replicas.
 		return replicaRefusalError{code: code, error: overLimit}
 	case code == errCodeSubjectOverlap:
@@ -88,6 +123,8 @@ func explainOpenError(err error, config *natsjs.StreamConfig) error {
 	}
 	return retryable
 }
+
+func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 // CanHold reports whether a user's stream may hold a message whose subject matches pattern. A stream
 // that transforms, mirrors or sources messages may hold any subject.

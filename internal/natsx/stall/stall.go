@@ -1,0 +1,195 @@
+// Package stall makes sure that no retry loop fails in silence.
+//
+// A loop tells [Work.Note] how each try went. Work that keeps failing has stalled. The instance's [Board]
+// then logs a warning, and lists the stall with its cause and its fix until the work succeeds or is given up.
+//
+// The Board travels in the context, so that any loop can reach it. In a context that has none, as in a
+// client or in the simulation, nothing is noted.
+package stall
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/wait"
+)
+
+const (
+	// Work has stalled once it has failed twice, and for this long. Silence gets more time than a refusal,
+	// because a leader election causes it for up to 8 s.
+	refusedFor = time.Second
+	silentFor  = 10 * time.Second
+
+	// forgetAfter drops work that has not been tried again. It is above the longest pause of any loop.
+	forgetAfter = 3 * time.Minute
+	// warnEvery is how often a stall that lasts is logged again, and warnAgainAfter is how soon a stall is
+	// logged again if its cause has changed.
+	warnEvery      = time.Minute
+	warnAgainAfter = 5 * time.Second
+)
+
+// Work names something that is tried until it succeeds.
+type Work struct {
+	// Failure says what cannot be done, and what follows from that. It must have nothing in it of which there
+	// are many, such as a target, because the Board has an entry for each Work.
+	Failure string
+	// Partition tells apart the partitions that do the same work. Their stalls are shown as one.
+	Partition int
+}
+
+// Note takes the result of one try, which is nil for a success. Give it the context of the loop, and not
+// that of the try: when that context ends, the work counts as given up.
+func (w Work) Note(ctx context.Context, err error) {
+	if board := boardOf(ctx); board != nil && ctx.Err() == nil {
+		board.note(w, err, ctx.Done())
+	}
+}
+
+// Pause waits before the try that follows a failure. The server logs each denial, so that pause is longer.
+func Pause(ctx context.Context, backoff *wait.Backoff, err error) {
+	if errors.Is(err, nats.ErrPermissionViolation) {
+		wait.Sleep(ctx, refusedFor)
+		return
+	}
+	backoff.Sleep(ctx)
+}
+
+// Board holds the work of one instance that is failing. It is safe for concurrent use.
+type Board struct {
+	conn   *nats.Conn
+	logger *slog.Logger
+
+	mu      sync.Mutex
+	failing map[Work]*failure
+	denials denials
+	// warnings has the last warning for each Work.Failure.
+	warnings map[string]warning
+}
+
+// failure is a run of failed tries.
+type failure struct {
+	first, last time.Time
+	givenUp     <-chan struct{}
+	// problem is empty until the work has stalled.
+	problem string
+}
+
+type warning struct {
+	at      time.Time
+	problem string
+}
+
+// NewBoard returns an empty board, for work that is done over conn.
+func NewBoard(conn *nats.Conn, logger *slog.Logger) *Board {
+	return &Board{
+		conn:     conn,
+		logger:   logger,
+		failing:  map[Work]*failure{},
+		denials:  newDenials(conn),
+		warnings: map[string]warning{},
+	}
+}
+
+type boardKey struct{}
+
+// Attach returns a context in which work is noted on this board.
+func (b *Board) Attach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, boardKey{}, b)
+}
+
+func boardOf(ctx context.Context) *Board {
+	board, _ := ctx.Value(boardKey{}).(*Board)
+	return board
+}
+
+// Clear says that work has succeeded. It is for a caller that has no context.
+func (b *Board) Clear(work Work) { b.note(work, nil, nil) }
+
+func (b *Board) note(work Work, err error, givenUp <-chan struct{}) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	b.denials.poll(now)
+	// A lost connection is reported as that, and not as a stall of everything.
+	if err == nil || !b.conn.IsConnected() {
+		delete(b.failing, work)
+		return
+	}
+
+	f := b.failing[work]
+	if f == nil || f.isOver(now) {
+		b.failing[work] = &failure{first: now, last: now, givenUp: givenUp}
+		return
+	}
+	f.last = now
+	f.givenUp = givenUp
+	found := diagnose(err, b.denials.recent(now))
+	patience := refusedFor
+	if found.mayPass {
+		patience = silentFor
+	}
+	if f.problem != "" || now.Sub(f.first) >= patience {
+		f.problem = work.Failure + ": " + found.String()
+		b.warn(work, f.problem, found, now)
+	}
+}
+
+func (f *failure) isOver(now time.Time) bool {
+	select {
+	case <-f.givenUp:
+		return true
+	default:
+		return now.Sub(f.last) > forgetAfter
+	}
+}
+
+func (b *Board) warn(work Work, problem string, found diagnosis, now time.Time) {
+	last := b.warnings[work.Failure]
+	pause := warnEvery
+	if problem != last.problem {
+		pause = warnAgainAfter
+	}
+	if now.Sub(last.at) >= pause {
+		b.warnings[work.Failure] = warning{at: now, problem: problem}
+		b.logger.Warn(work.Failure, "cause", found.cause, "fix", found.fix)
+	}
+}
+
+// Problems describes each stall, as "what cannot be done: the cause; the fix".
+func (b *Board) Problems() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	byFailure := map[string]string{}
+	for work, f := range b.failing {
+		if f.problem != "" && !f.isOver(now) {
+			byFailure[work.Failure] = max(byFailure[work.Failure], f.problem)
+		}
+	}
+	var problems []string
+	for _, problem := range byFailure {
+		problems = append(problems, problem)
+	}
+	slices.Sort(problems)
+	return problems
+}
+
+// Explain returns "the cause; the fix" for a failed try. It is for work whose problem must show at its first
+// failure, and which therefore keeps the problem itself.
+func Explain(ctx context.Context, err error) string {
+	board := boardOf(ctx)
+	if board == nil {
+		return diagnose(err, nil).String()
+	}
+	board.mu.Lock()
+	defer board.mu.Unlock()
+	now := time.Now()
+	board.denials.poll(now)
+	return diagnose(err, board.denials.recent(now)).String()
+}
