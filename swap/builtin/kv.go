@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -38,6 +40,8 @@ type kvProcessor struct {
 	// keep is nil if the message is kept whenever the key exists.
 	keep  *expression.Program
 	slots *semaphore.Weighted
+	// origin is the name of the bucket that this bucket was last found to mirror.
+	origin atomic.Pointer[string]
 }
 
 func newKV(env processing.Env, settings conf.Value) (swap.Processor, error) {
@@ -109,11 +113,47 @@ func (p *kvProcessor) lookUp(ctx context.Context, key string) (expression.KVResu
 	if p.js == nil {
 		return expression.KVResult{}, errNoServer
 	}
-	stored, err := follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Query{LastOn: "$KV." + p.bucket + "." + key})
+	stored, err := p.lastRevision(ctx, key)
 	if err != nil {
 		return expression.KVResult{}, err
 	}
 	headers, _ := nats.DecodeHeadersMsg(stored.Headers) // Headers that cannot be decoded count as none.
 	exists := stored.Seq > 0 && !provision.IsRemoval(headers)
 	return expression.KVResult{Exists: exists, Value: string(stored.Data)}, nil
+}
+
+// lastRevision returns the last message for a key. A mirror stores its keys under its origin's name, so
+// the request leaves the name open. That way it is right from the moment at which a bucket is created
+// again as something else.
+func (p *kvProcessor) lastRevision(ctx context.Context, key string) (follow.StoredMessage, error) {
+	under := func(name string) (follow.StoredMessage, error) {
+		return follow.Get(ctx, p.js, "KV_"+p.bucket, follow.Query{LastOn: "$KV." + name + "." + key})
+	}
+	stored, err := under("*")
+	if err != nil || stored.Seq == 0 {
+		return stored, err
+	}
+	name, _, _ := strings.Cut(strings.TrimPrefix(stored.Subject, "$KV."), ".")
+	isKey, err := p.keepsKeysUnder(ctx, name)
+	if err != nil || isKey {
+		return stored, err
+	}
+	// The message came from a source that does not rename its subjects, so it is none of the bucket's keys.
+	return under(p.bucket)
+}
+
+// keepsKeysUnder reports whether a name is the bucket's own, or that of the bucket which it mirrors.
+func (p *kvProcessor) keepsKeysUnder(ctx context.Context, name string) (bool, error) {
+	if origin := p.origin.Load(); name == p.bucket || origin != nil && name == *origin {
+		return true, nil
+	}
+	stream, err := p.js.Stream(ctx, "KV_"+p.bucket)
+	if err != nil {
+		return false, fmt.Errorf("reading the settings of bucket %s: %w", p.bucket, err)
+	}
+	if stream.CachedInfo().Config.Mirror == nil {
+		return false, nil
+	}
+	p.origin.Store(&name)
+	return true, nil
 }
