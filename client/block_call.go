@@ -11,6 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
@@ -44,7 +45,11 @@ func (b *blockCall[Request, Reply]) do(ctx context.Context, request Request) (Re
 	apiSubject := b.client.names.API(b.verb, b.subject)
 
 	reply, askErr := b.ask(ctx, apiSubject, request, min(b.wait, timeLeft(ctx)/3))
-	if askErr == nil || statusOf(askErr) == api.BadRequest {
+	// Without a leader, the bucket itself could only give an answer that is out of date.
+	for codeOf(askErr) == api.NoLeader && timeLeft(ctx) > b.wait && wait.Sleep(ctx, 4*gapPause) {
+		reply, askErr = b.ask(ctx, apiSubject, request, timeLeft(ctx))
+	}
+	if askErr == nil || statusOf(askErr) == api.BadRequest || codeOf(askErr) == api.NoLeader {
 		return reply, callError(apiSubject, askErr)
 	}
 	// A sidecar that is merely slow keeps half of the time, in case the bucket is out of reach.

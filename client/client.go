@@ -222,7 +222,7 @@ const errCodeWrongStream natsjs.ErrorCode = 10060
 func (c *Client) publishError(entry *nats.Msg, err error) error {
 	var refusal *natsjs.APIError
 	isRefusal := errors.As(err, &refusal)
-	tooLarge := api.TooLargeText(err, c.names.LogStream(), entry, c.conn.MaxPayload())
+	tooLarge := api.TooLargeText(err, entry, api.SizeLimits{Stream: c.names.LogStream(), MaxPayload: c.conn.MaxPayload()})
 	switch {
 	case errors.Is(err, natsjs.ErrNoStreamResponse):
 		return fmt.Errorf(`%w: no stream captures %s; run "delayer serve" once to create the log, or check the prefix; `+

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/deadletter"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // Scheduler puts retried messages in the log. The command does that through a client, and the
@@ -105,13 +106,20 @@ func (s *Store) RetryMatching(ctx context.Context, bulk BulkRetry, scheduler Sch
 
 		reply.Matched++
 		msg, err := prepare(ctx, letter, bulk.Repair, scheduler)
-		if err != nil && len(reply.Problems) < api.MaxProblems {
-			reply.Problems = append(reply.Problems, fmt.Sprintf("dead letter %d stays: %v", letter.Seq, err))
-		}
-		if err != nil || bulk.DryRun {
+		if err != nil {
+			noteStays(&reply, letter, err)
 			continue
 		}
-		if err := scheduler.Schedule(ctx, msg); err != nil {
+		if bulk.DryRun {
+			continue
+		}
+		err = scheduler.Schedule(ctx, msg)
+		// A refusal of this one message, as for its size, would stop every later call at the same letter.
+		if _, isRefusal := errors.AsType[*problem.Error](err); isRefusal {
+			noteStays(&reply, letter, err)
+			continue
+		}
+		if err != nil {
 			return reply, fmt.Errorf("dead letter %d stays, and those after it: %w", letter.Seq, err)
 		}
 		if err := s.delete(ctx, letter.Seq); err != nil {
@@ -121,4 +129,11 @@ func (s *Store) RetryMatching(ctx context.Context, bulk BulkRetry, scheduler Sch
 	}
 	reply.Next = strconv.FormatUint(after, 10)
 	return reply, nil
+}
+
+// noteStays adds the reason that a letter was not retried to a reply, if the reply has room for it.
+func noteStays(reply *api.BulkReply, letter Letter, reason error) {
+	if len(reply.Problems) < api.MaxProblems {
+		reply.Problems = append(reply.Problems, fmt.Sprintf("dead letter %d stays: %v", letter.Seq, reason))
+	}
 }

@@ -3,9 +3,12 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // These are the error headers of nats.go's package micro. They are repeated here so that a program
@@ -31,6 +34,8 @@ const (
 	Malformed = "bad_request"
 	// Busy means that the instance refused the request before it did any work on it.
 	Busy = "busy"
+	// NoLeader means that a read was refused, because its answer could have been out of date.
+	NoLeader = "no_leader"
 )
 
 // Error is the reply to a request that failed. Status and Text travel in the reply's error headers,
@@ -70,6 +75,11 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject stri
 // CallRaw is like Call, for a request or a reply that is not JSON.
 func CallRaw(ctx context.Context, conn *nats.Conn, subject string, body []byte) ([]byte, error) {
 	msg, err := conn.RequestWithContext(ctx, subject, body)
+	if errors.Is(err, nats.ErrMaxPayload) {
+		text := fmt.Sprintf("the request on %s has %d bytes, and the server's max_payload is %d; make it smaller",
+			subject, len(body), conn.MaxPayload())
+		return nil, fmt.Errorf("%w (%w)", &Error{Status: BadRequest, Code: problem.TooLarge, Text: text}, err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -62,22 +62,36 @@ func IsTooLarge(err error) bool {
 	}
 }
 
+// SizeLimits are the limits on the size of a message that is published to a stream.
+type SizeLimits struct {
+	Stream     string
+	MaxPayload int64
+	// MaxMsgSize is the stream's, or 0 if it is not known.
+	MaxMsgSize int32
+}
+
 // TooLargeText says which limit a message exceeded, given the error of its publish. It returns "" if
 // the error is not about the size.
-func TooLargeText(err error, stream string, msg *nats.Msg, maxPayload int64) string {
-	var refusal *natsjs.APIError
-	switch {
-	case errors.Is(err, nats.ErrMaxPayload):
-		return fmt.Sprintf("a body of %d bytes is too large with its headers; keep a message under the "+
-			"max_msg_size of stream %s, which is at least 8 KiB under the server's max_payload of %d",
-			len(msg.Data), stream, maxPayload)
-	case errors.As(err, &refusal) && refusal.ErrorCode == errCodeHeadersTooLarge:
-		return "the message's headers are too large; keep them under 64 KiB"
-	case IsTooLarge(err):
-		return fmt.Sprintf("a body of %d bytes is too large with its headers; keep a message under the "+
-			`max_msg_size of stream %s, which "nats stream info %[2]s" shows`, len(msg.Data), stream)
+func TooLargeText(err error, msg *nats.Msg, limits SizeLimits) string {
+	isOverPayload := errors.Is(err, nats.ErrMaxPayload)
+	if !isOverPayload && !IsTooLarge(err) {
+		return ""
 	}
-	return ""
+	headerBytes := (&nats.Msg{Header: msg.Header}).Size()
+	if refusal, found := errors.AsType[*natsjs.APIError](err); found && refusal.ErrorCode == errCodeHeadersTooLarge {
+		return fmt.Sprintf("the message's headers are too large, at %d bytes; keep them under 64 KiB", headerBytes)
+	}
+
+	limit := fmt.Sprintf(`"nats stream info %s" shows`, limits.Stream)
+	switch {
+	case limits.MaxMsgSize > 0:
+		limit = fmt.Sprintf("is %d bytes", limits.MaxMsgSize)
+	case isOverPayload:
+		limit = fmt.Sprintf("is at least 8 KiB under the server's max_payload of %d", limits.MaxPayload)
+	}
+	return fmt.Sprintf("a body of %d bytes is too large with its headers of %d bytes; keep a message under the "+
+		"max_msg_size of stream %s, which %s, or store the body elsewhere and send a reference to it",
+		len(msg.Data), headerBytes, limits.Stream, limit)
 }
 
 // LogFullText returns the text of a LogFull error, given the server's description of the refusal.

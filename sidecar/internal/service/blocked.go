@@ -22,7 +22,10 @@ func (q *Queries) addBlock(ctx context.Context, m *api.Message) error {
 	}
 	ctx, stop := context.WithTimeout(ctx, blockLookupTimeout)
 	defer stop()
-	m.BlockedBy, err = q.bucket.BlockedBy(ctx, message, max(0, m.Due.Sub(q.now())))
+	err = q.leaders.confirmBucket(ctx)
+	if err == nil {
+		m.BlockedBy, err = q.bucket.BlockedBy(ctx, message, max(0, m.Due.Sub(q.now())))
+	}
 	if err != nil && m.Error == "" {
 		m.Error = "it is not known whether a block matches it: " + err.Error()
 	}

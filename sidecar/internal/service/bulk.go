@@ -12,14 +12,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/deadletter"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
-	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
@@ -98,6 +96,9 @@ func (c *Commands) changeMatching(
 		}
 	}
 	if sweep.UpTo == 0 {
+		if err := c.queries.leaders.confirmLog(ctx); err != nil {
+			return api.BulkReply{}, err
+		}
 		end, err := c.log.End(ctx)
 		if err != nil {
 			return api.BulkReply{}, err
@@ -186,8 +187,7 @@ func parseRetryDead(r *api.RetryDeadRequest) (deadstore.BulkRetry, error) {
 
 // retryScheduler is the sidecar's [deadstore.Scheduler]. It is safe for concurrent use.
 type retryScheduler struct {
-	js       natsjs.JetStream
-	names    names.Deployment
+	writer   *logWriter
 	queries  *Queries
 	validate *validator
 	now      func() time.Time
@@ -219,6 +219,9 @@ func (s *retryScheduler) PendingDue(ctx context.Context, target, id string) (tim
 
 // Schedule publishes a message to the log, and waits only for the acknowledgement.
 func (s *retryScheduler) Schedule(ctx context.Context, msg *nats.Msg) error {
-	_, err := s.js.PublishMsg(ctx, &nats.Msg{Subject: s.names.Publish(msg.Subject), Header: msg.Header, Data: msg.Data})
-	return err
+	entry := &nats.Msg{Subject: s.writer.names.Publish(msg.Subject), Header: msg.Header, Data: msg.Data}
+	if _, err := s.writer.js.PublishMsg(ctx, entry); err != nil {
+		return s.writer.explainPublishError(ctx, entry, err)
+	}
+	return nil
 }

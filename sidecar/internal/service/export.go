@@ -36,9 +36,12 @@ type exporter struct {
 	controls *controlExporter
 }
 
-func newExporter(c Config, peers *peer.Client, validate *validator, maxReplyBytes func() int) *exporter {
+func newExporter(
+	c Config, peers *peer.Client, leaders *leaders, validate *validator, maxReplyBytes func() int,
+) *exporter {
 	controls := &controlExporter{
 		peers:         peers,
+		leaders:       leaders,
 		store:         blockstore.New(c.JetStream, c.Names),
 		versions:      c.Versions,
 		maxReplyBytes: maxReplyBytes,
@@ -112,7 +115,7 @@ func (l *localPartitions) Export(ctx context.Context, body []byte) ([]byte, erro
 func (l *localPartitions) exportMessages(
 	ctx context.Context, partition Partition, r *checkedExport,
 ) (*codec.ExportPage, error) {
-	last, err := l.log.Last(ctx, r.Partition, "")
+	last, err := l.leaders.last(ctx, r.Partition, "")
 	if err != nil {
 		return nil, err
 	}

@@ -30,6 +30,7 @@ const (
 // on its own goroutine.
 type controlExporter struct {
 	peers         *peer.Client
+	leaders       *leaders
 	store         blockstore.Store
 	versions      *swap.VersionStore
 	maxReplyBytes func() int
@@ -83,6 +84,9 @@ func (e *controlExporter) blocks(ctx context.Context, after string) (api.Control
 	seq, err := strconv.ParseUint(after, 10, 64)
 	if err != nil && after != "" {
 		return api.ControlsPage{}, errBadCursor(after)
+	}
+	if err := e.leaders.confirmBucket(ctx); err != nil {
+		return api.ControlsPage{}, err
 	}
 	stored, next, err := e.store.List(ctx, seq, exportPageControls)
 	if err != nil {

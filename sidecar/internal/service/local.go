@@ -15,7 +15,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/swap"
@@ -58,7 +57,7 @@ const (
 // instance or another one asks. It implements [peer.LocalPartitions], and is safe for concurrent use.
 type localPartitions struct {
 	lookup        func(number int) (_ Partition, current bool)
-	log           *jetstream.Log
+	leaders       *leaders
 	validate      *validator
 	maxReplyBytes func() int
 	now           func() time.Time
@@ -113,7 +112,7 @@ type step func(*tracker.Partition) (done bool)
 // inspect runs a query's steps once the partition has applied all that the log now holds for a
 // target. An empty target stands for the whole partition.
 func (l *localPartitions) inspect(ctx context.Context, number int, partition Partition, target string, look step) error {
-	last, err := l.log.Last(ctx, number, target)
+	last, err := l.leaders.last(ctx, number, target)
 	if err != nil {
 		return err
 	}
@@ -222,7 +221,7 @@ func (l *localPartitions) status(ctx context.Context, number int, partition Part
 	report := &peer.StatusReport{Problems: partition.Problems()}
 	catchUp, stop := context.WithTimeout(ctx, statusCatchUpTimeout)
 	defer stop()
-	last, err := l.log.Last(catchUp, number, "")
+	last, err := l.leaders.last(catchUp, number, "")
 	if err != nil {
 		report.Problems = append(report.Problems, err.Error())
 	}

@@ -31,6 +31,7 @@ const storedSourcesTimeout = 500 * time.Millisecond
 type Queries struct {
 	peers         *peer.Client
 	bucket        *cancel.Bucket
+	leaders       *leaders
 	validate      *validator
 	settings      func() api.SettingsReply
 	sources       *sourcing.Reporter

@@ -118,9 +118,10 @@ func New(c Config) *Service {
 		now:          now,
 	}
 	writer := &logWriter{js: c.JetStream, names: c.Names, log: c.Log, answers: answers, now: now}
+	leaders := newLeaders(c.Log, c.Bucket, c.Names.CancelBucket())
 	local := &localPartitions{
 		lookup:        c.Partition,
-		log:           c.Log,
+		leaders:       leaders,
 		validate:      validate,
 		maxReplyBytes: runner.MaxReplyBytes,
 		now:           now,
@@ -135,6 +136,7 @@ func New(c Config) *Service {
 	}
 	queries := &Queries{
 		bucket:        c.Bucket,
+		leaders:       leaders,
 		peers:         peers,
 		validate:      validate,
 		settings:      c.Settings,
@@ -152,7 +154,7 @@ func New(c Config) *Service {
 			peers:       peers,
 			validate:    validate,
 			deadLetters: deadLetters,
-			retries:     &retryScheduler{js: c.JetStream, names: c.Names, queries: queries, validate: validate, now: now},
+			retries:     &retryScheduler{writer: writer, queries: queries, validate: validate, now: now},
 			now:         now,
 		},
 		Queries: queries,
@@ -180,8 +182,8 @@ func New(c Config) *Service {
 		Runner:      runner,
 		DeadLetters: deadLetters,
 
-		blocks:   newBlocks(c, validate, runner.MaxReplyBytes),
-		exporter: newExporter(c, peers, validate, runner.MaxReplyBytes),
+		blocks:   newBlocks(c, leaders, validate, runner.MaxReplyBytes),
+		exporter: newExporter(c, peers, leaders, validate, runner.MaxReplyBytes),
 		controls: newControlImporter(c, peers, writer),
 		importer: &importer{
 			conn:     conn,

@@ -61,7 +61,7 @@ func (w *logWriter) storeWithToken(ctx context.Context, target string, h nats.He
 	h.Set(header.MsgID, api.AskFor(token))
 	entry := &nats.Msg{Subject: w.names.Publish(target), Header: h}
 	if _, err := w.js.PublishMsg(ctx, entry); err != nil {
-		return w.explainPublishError(entry, err)
+		return w.explainPublishError(ctx, entry, err)
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 		return <-arrived, nil
 	}
 	if err != nil {
-		return peer.Answer{}, w.explainPublishError(entry, err)
+		return peer.Answer{}, w.explainPublishError(ctx, entry, err)
 	}
 	// A fast cancel uses its ask as its Nats-Msg-Id. If that is a duplicate, the first attempt was
 	// stored, and its answer will come.
@@ -124,10 +124,10 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 	}
 }
 
-func (w *logWriter) explainPublishError(entry *nats.Msg, err error) error {
+func (w *logWriter) explainPublishError(ctx context.Context, entry *nats.Msg, err error) error {
 	stream := w.names.LogStream()
-	if text := api.TooLargeText(err, stream, entry, w.js.Conn().MaxPayload()); text != "" {
-		return problem.New(problem.TooLarge, "%s", text)
+	if api.IsTooLarge(err) || errors.Is(err, nats.ErrMaxPayload) {
+		return problem.New(problem.TooLarge, "%s", api.TooLargeText(err, entry, w.log.SizeLimits(ctx)))
 	}
 	var refusal *natsjs.APIError
 	switch {

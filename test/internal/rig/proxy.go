@@ -44,6 +44,12 @@ type Proxy struct {
 // Proxy starts a Proxy on a free loopback port.
 func (r *Rig) Proxy() *Proxy {
 	r.T.Helper()
+	return r.ProxyTo(r.Server.Addr().String())
+}
+
+// ProxyTo starts a Proxy for another address, such as a server's port for routes. It uses only r.T.
+func (r *Rig) ProxyTo(serverAddress string) *Proxy {
+	r.T.Helper()
 	ctx := r.T.Context()
 	listener := Must((&net.ListenConfig{}).Listen(ctx, "tcp", "127.0.0.1:0"))(r.T)
 	p := &Proxy{
@@ -51,7 +57,6 @@ func (r *Rig) Proxy() *Proxy {
 		published:  map[string]bool{},
 		subscribed: map[string]bool{},
 	}
-	serverAddress := r.Server.Addr().String()
 	var serving sync.WaitGroup
 	serving.Go(func() { p.serve(ctx, listener, serverAddress) })
 	r.T.Cleanup(func() {

@@ -1,0 +1,19 @@
+package cancel
+
+import (
+	"context"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+)
+
+// readSuffix makes the key for ConfirmLeader out of the instance's barrier key. The key is a separate
+// one, so that these writes cannot push a barrier out of its key's history.
+const readSuffix = "-read"
+
+// ConfirmLeader returns nil once the bucket has stored a write. That shows that its leader has not
+// been replaced, and has every block that was acknowledged before this call.
+func (b *Bucket) ConfirmLeader(ctx context.Context) error {
+	write := b.kv.PutMsg(b.barriers.key+readSuffix, nil, barrierTTL)
+	_, err := b.js.PublishMsg(ctx, write, natsjs.WithRetryAttempts(0))
+	return err
+}
