@@ -134,7 +134,7 @@ func measurePeers(ctx context.Context, o *options, w workload) (figuresByPeer, e
 // right after delayer in one repeat and right before it in the next, so neither gains from its place.
 func peerOrder(o *options, w workload, repeat int) []string {
 	peers := slices.Clone(w.peers)
-	if o.releasedBinary != "" {
+	if o.releasedBinary != "" && !w.notReleased {
 		peers = slices.Insert(peers, slices.Index(peers, delayerName)+1-repeat%2, releasedName)
 	}
 	return slices.DeleteFunc(peers, func(name string) bool { return !o.peers.MatchString(name) })

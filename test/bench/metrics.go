@@ -71,6 +71,12 @@ const (
 	headerSourceRate
 	fieldSourceRate
 	halfSourceRate
+	measuredRoundTrip
+	farFirstStart
+	farStop
+	farRestart
+	farRate
+	farHotRate
 )
 
 // aims says, for each column of the table, the ratio that delayer is meant to reach. In delayer's own
@@ -82,6 +88,8 @@ type row struct {
 	title string
 	unit  string
 	aims  aims
+	// atMost, if set, is the aim for a figure that is a ratio already.
+	atMost float64
 	// builtInCase, if set, is the built-in scheduler's metric to compare with, instead of this one.
 	builtInCase metric
 	// simplerCase, if set, is a smaller or easier case of delayer's own to compare with.
@@ -245,6 +253,18 @@ var rows = [...]row{
 		unit:        perSecond,
 		simplerCase: directRate,
 		aims:        aims{delayerName: 0.7},
+	},
+
+	measuredRoundTrip: {title: "From afar, the round trip", unit: "ms"},
+	farFirstStart:     {title: "From afar, a first start with 256 partitions", unit: "round trips", atMost: 60},
+	farStop:           {title: "From afar, a clean stop with 256 partitions", unit: "round trips"},
+	farRestart:        {title: "From afar, a restart with 256 partitions", unit: "round trips", atMost: 60},
+	farRate:           {title: "From afar, a burst of 100,000", unit: perSecond},
+	farHotRate: {
+		title:       "From afar, a burst of 100,000, one subject",
+		unit:        perSecond,
+		simplerCase: farRate,
+		aims:        aims{delayerName: 0.5},
 	},
 }
 

@@ -38,11 +38,15 @@ func startSidecar(ctx context.Context, bed *testbed, flags ...string) (delayer, 
 		return delayer{}, err
 	}
 	httpAddress := loopback + ":" + ports[0]
+	url := bed.url
+	if bed.link != nil {
+		url = bed.link.url
+	}
 	sidecar := &process{
 		path: filepath.Join(bed.options.binDir, "delayer"),
 		args: []string{
 			"serve", "--no-context",
-			"-s", bed.url,
+			"-s", url,
 			"--http", httpAddress,
 			"--log-level", "error",
 			"--replicas", strconv.Itoa(bed.workload.replicas),

@@ -53,10 +53,13 @@ func (s samples) cellText(m metric, peer string) string {
 	return text + ": **×" + number(ratio) + "**"
 }
 
-// missedAims lists each ratio that is below its aim.
+// missedAims lists each ratio that falls short of its aim.
 func (s samples) missedAims() string {
 	var out strings.Builder
 	for _, m := range s.measured() {
+		if ours, atMost := median(s[cell{m, delayerName}]), rows[m].atMost; atMost > 0 && ours > atMost {
+			fmt.Fprintf(&out, "- %s: %s, and the aim is at most %g\n", m, number(ours), atMost)
+		}
 		for _, peer := range allPeers {
 			ratio, known := s.ratio(m, peer)
 			if aim := rows[m].aims[peer]; known && ratio < aim {

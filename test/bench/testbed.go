@@ -42,6 +42,9 @@ type testbed struct {
 	profilers map[string]string
 	profiling sync.WaitGroup
 
+	// link is nil unless the workload puts the sidecar at a distance.
+	link *link
+
 	url    string
 	conn   *nats.Conn
 	js     natsjs.JetStream
@@ -115,6 +118,13 @@ func (bed *testbed) startServers(ctx context.Context) error {
 		bed.servers = append(bed.servers, server)
 	}
 	bed.url = natsURLs(clientPorts[0])
+	if bed.workload.roundTrip > 0 {
+		bed.link, err = startLink(ctx, bed.url, bed.workload.roundTrip)
+		if err != nil {
+			return err
+		}
+		bed.closers = append(bed.closers, bed.link.listener.Close)
+	}
 	return bed.connect(ctx)
 }
 

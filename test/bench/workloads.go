@@ -27,6 +27,10 @@ type workload struct {
 	rests bool
 	// lead is how far ahead a burst is due, which leaves time to schedule it.
 	lead time.Duration
+	// roundTrip, if set, is the distance between the sidecar and the server.
+	roundTrip time.Duration
+	// notReleased is set if the released version cannot finish the workload.
+	notReleased bool
 }
 
 var (
@@ -114,6 +118,17 @@ var workloads = []workload{
 			sourcing{name: "header", rate: headerSourceRate}.measure,
 			sourcing{name: "field", rate: fieldSourceRate, idFromBody: true}.measure,
 			sourcing{name: "half", rate: halfSourceRate, interleaved: true}.measure,
+		},
+	},
+	{
+		name: "distance-start", peers: onlyDelayer, long: true, roundTrip: farRoundTrip, notReleased: true,
+		measurements: []measurement{startsFromAfar},
+	},
+	{
+		name: "distance-burst", peers: onlyDelayer, long: true, roundTrip: farRoundTrip, lead: 6 * time.Second,
+		measurements: []measurement{
+			burst(batch{count: 100_000}, farRate, none),
+			burst(batch{count: 100_000, subjects: 1}, farHotRate, none),
 		},
 	},
 }
