@@ -23,7 +23,7 @@ const (
 
 	// attemptTimeout bounds a request that is retried, or has a fallback, if it gets no answer.
 	attemptTimeout = time.Second
-	// storeTimeout bounds an operation that can keep the server busy, such as a purge or a listing.
+	// storeTimeout is the usual timeout of a request that can keep the server busy, such as a purge or a listing.
 	storeTimeout = 10 * time.Second
 )
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // Manifests gives access to one partition's manifests, in the order in which they were stored.
@@ -47,7 +48,7 @@ func (m Manifests) get(ctx context.Context, query follow.Query) (streams.StoredM
 // sequence after is still the newest. The manifest may have been stored even if Append returns an
 // error.
 func (m Manifests) Append(ctx context.Context, after uint64, data []byte) (seq uint64, err error) {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	ctx, stop := wait.Timeout(ctx, "writing "+m.subject, storeTimeout)
 	defer stop()
 	ack, err := m.js.Publish(ctx, m.subject, data, natsjs.WithExpectLastSequencePerSubject(after))
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // OpenStreams opens the log, the dead-letter stream and the page store's two streams. It creates
@@ -23,10 +24,17 @@ func OpenStreams(
 	config := logStream.CachedInfo().Config
 	layout.Partitions = partitionsOf(&config)
 
-	if _, err := deadLetterSpec(layout).Open(ctx, js); err != nil {
-		return nil, nil, nil, err
-	}
-	pages, err := openPageStore(ctx, js, layout, logStream)
+	var pages *PageStore
+	err = wait.Together(
+		func() error {
+			_, err := deadLetterSpec(layout).Open(ctx, js)
+			return err
+		},
+		func() (err error) {
+			pages, err = openPageStore(ctx, js, layout, logStream)
+			return err
+		},
+	)
 	if err != nil {
 		return nil, nil, nil, err
 	}

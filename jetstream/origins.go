@@ -17,13 +17,15 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/source"
 )
 
 const (
-	// originTimeout bounds one request for a source. A request that the login may not make is never answered.
+	// originTimeout is the usual timeout of one request for a source. A request that the login may not make is
+	// never answered.
 	originTimeout = 2 * time.Second
 	// deniedFor is how long a request is not made again after it was denied.
 	deniedFor = 30 * time.Second
@@ -74,7 +76,7 @@ func (o *Origins) State(ctx context.Context, stream string) (streams.Origin, err
 }
 
 func (o *Origins) info(ctx context.Context, stream string) (info *natsjs.StreamInfo, err error) {
-	err = o.request(ctx, "STREAM.INFO."+stream, func(ctx context.Context) error {
+	err = o.request(ctx, "STREAM.INFO."+stream, follow.Query{}, func(ctx context.Context) error {
 		info, err = follow.Info(ctx, o.log.js, stream)
 		return err
 	})
@@ -96,7 +98,7 @@ func identityOf(created time.Time) string {
 // Find returns the message of an origin that a query selects. The error may match streams.ErrDenied.
 func (o *Origins) Find(ctx context.Context, stream string, query follow.Query) (streams.OriginMessage, error) {
 	var stored follow.StoredMessage
-	err := o.request(ctx, "STREAM.MSG.GET."+stream, func(ctx context.Context) (err error) {
+	err := o.request(ctx, "STREAM.MSG.GET."+stream, query, func(ctx context.Context) (err error) {
 		stored, err = follow.Get(ctx, o.log.js, stream, query)
 		return err
 	})
@@ -128,11 +130,14 @@ func (o *Origins) Get(ctx context.Context, stream string, seqs []uint64) ([]stre
 }
 
 // request makes a request to an endpoint of the JetStream API, unless the login was just denied that endpoint.
-func (o *Origins) request(ctx context.Context, endpoint string, send func(context.Context) error) error {
+// query is the zero value unless the request is for a message.
+func (o *Origins) request(
+	ctx context.Context, endpoint string, query follow.Query, send func(context.Context) error,
+) error {
 	if o.isAvoided(endpoint) {
 		return denial(o.log.js, endpoint)
 	}
-	ctx, stop := context.WithTimeout(ctx, originTimeout)
+	ctx, stop := wait.Timeout(ctx, fmt.Sprint(endpoint, query), originTimeout)
 	defer stop()
 	errorBefore := o.log.js.Conn().LastError()
 	err := send(ctx)

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 const (
@@ -45,8 +47,6 @@ func (p Pages) Describe(page streams.PageID) string {
 
 // Put stores a page of any size. It splits a large page into parts.
 func (p Pages) Put(ctx context.Context, page streams.PageID, data []byte) error {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
-	defer stop()
 	halfMaxPayload := max(int(p.js.Conn().MaxPayload()/2), 1)
 	partBytes := min(maxPartBytes, halfMaxPayload)
 	parts := (len(data) + partBytes - 1) / partBytes
@@ -58,11 +58,20 @@ func (p Pages) Put(ctx context.Context, page streams.PageID, data []byte) error 
 		if part == 0 && parts > 1 {
 			msg.Header = nats.Header{partsHeader: {strconv.Itoa(parts)}}
 		}
-		if _, err := p.js.PublishMsg(ctx, msg); err != nil {
+		if err := p.putPart(ctx, msg); err != nil {
 			return fmt.Errorf("writing to stream %s: %w", p.streamName, err)
 		}
 	}
 	return nil
+}
+
+func (p Pages) putPart(ctx context.Context, msg *nats.Msg) error {
+	// The next try has another file's name, so the work is known by the order of its size.
+	work := "writing " + p.root + strconv.Itoa(bits.Len(uint(len(msg.Data))))
+	ctx, stop := wait.Timeout(ctx, work, storeTimeout)
+	defer stop()
+	_, err := p.js.PublishMsg(ctx, msg)
+	return err
 }
 
 // Get returns a page. If the page or any of its parts is not stored, it returns
@@ -87,10 +96,11 @@ func (p Pages) Get(ctx context.Context, page streams.PageID) ([]byte, error) {
 // changes and so cannot be stale. But a replica may be behind, so only the leader is believed when
 // it says that the part is missing.
 func (p Pages) getPart(ctx context.Context, subject string) ([]byte, nats.Header, error) {
-	directCtx, stop := context.WithTimeout(ctx, attemptTimeout)
-	defer stop()
-	if msg, err := p.stream.GetLastMsgForSubject(directCtx, subject); err == nil {
-		return msg.Data, msg.Header, nil
+	directCtx, stop := wait.Timeout(ctx, "reading "+subject, attemptTimeout)
+	direct, err := p.stream.GetLastMsgForSubject(directCtx, subject)
+	stop()
+	if err == nil {
+		return direct.Data, direct.Header, nil
 	}
 
 	msg, err := follow.Get(ctx, p.js, p.streamName, follow.Query{LastOn: subject})
@@ -121,19 +131,14 @@ func (p Pages) ListFile(ctx context.Context, file string) (map[streams.PageID]bo
 
 // list returns the pages whose file and number match two subject tokens.
 func (p Pages) list(ctx context.Context, fileToken, numberToken string) (map[streams.PageID]bool, error) {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
-	defer stop()
 	const firstPart = ".0"
-	info, err := p.stream.Info(ctx, natsjs.WithSubjectFilter(p.root+fileToken+"."+numberToken+firstPart))
-	if err == nil {
-		err = follow.RequireLeader(info)
-	}
+	subjects, err := listSubjects(ctx, p.stream, p.root+fileToken+"."+numberToken+firstPart)
 	if err != nil {
-		return nil, fmt.Errorf("listing stream %s: %w", p.streamName, err)
+		return nil, err
 	}
 
-	pages := make(map[streams.PageID]bool, len(info.State.Subjects))
-	for subject := range info.State.Subjects {
+	pages := make(map[streams.PageID]bool, len(subjects))
+	for subject := range subjects {
 		fileAndNumber := strings.TrimSuffix(strings.TrimPrefix(subject, p.root), firstPart)
 		file, digits, _ := strings.Cut(fileAndNumber, ".")
 		if number, err := strconv.Atoi(digits); err == nil {
@@ -143,9 +148,23 @@ func (p Pages) list(ctx context.Context, fileToken, numberToken string) (map[str
 	return pages, nil
 }
 
+// listSubjects asks a stream's leader how many messages each subject has that matches a filter.
+func listSubjects(ctx context.Context, stream natsjs.Stream, filter string) (map[string]uint64, error) {
+	ctx, stop := wait.Timeout(ctx, "listing "+filter, storeTimeout)
+	defer stop()
+	info, err := stream.Info(ctx, natsjs.WithSubjectFilter(filter))
+	if err == nil {
+		err = follow.RequireLeader(info)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing stream %s: %w", stream.CachedInfo().Config.Name, err)
+	}
+	return info.State.Subjects, nil
+}
+
 // Delete removes all the pages of a file.
 func (p Pages) Delete(ctx context.Context, file string) error {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	ctx, stop := wait.Timeout(ctx, "deleting "+p.root+file, storeTimeout)
 	defer stop()
 	if err := p.stream.Purge(ctx, natsjs.WithPurgeSubject(p.root+file+".>")); err != nil {
 		return fmt.Errorf("deleting from stream %s: %w", p.streamName, err)

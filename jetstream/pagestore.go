@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -40,23 +41,17 @@ type pageStream struct {
 // the log has.
 func openPageStore(ctx context.Context, js natsjs.JetStream, layout streams.Layout, log natsjs.Stream) (*PageStore, error) {
 	layout.Replicas = log.CachedInfo().Config.Replicas
-	bodies, err := openPageStream(ctx, js, bodyStreamSpec(layout))
-	if err != nil {
-		return nil, err
-	}
-	index, err := openPageStream(ctx, js, indexStreamSpec(layout))
-	if err != nil {
-		return nil, err
-	}
-	return &PageStore{js: js, names: layout.Names, bodies: bodies, index: index, logStream: log}, nil
+	s := &PageStore{js: js, names: layout.Names, logStream: log}
+	return s, wait.Together(
+		func() error { return s.bodies.open(ctx, js, bodyStreamSpec(layout)) },
+		func() error { return s.index.open(ctx, js, indexStreamSpec(layout)) },
+	)
 }
 
-func openPageStream(ctx context.Context, js natsjs.JetStream, spec provision.Spec) (pageStream, error) {
+func (p *pageStream) open(ctx context.Context, js natsjs.JetStream, spec provision.Spec) error {
 	stream, err := spec.Open(ctx, js)
-	if err != nil {
-		return pageStream{}, err
-	}
-	return pageStream{name: spec.Config.Name, stream: stream, check: spec.Check}, nil
+	*p = pageStream{name: spec.Config.Name, stream: stream, check: spec.Check}
+	return err
 }
 
 // Bodies returns a partition's pages of message bodies.
@@ -87,6 +82,16 @@ func (s *PageStore) Manifests(partition int) Manifests {
 		streamName: s.index.name,
 		subject:    s.names.InPartition(partition, manifestToken),
 	}
+}
+
+// HaveManifests reports for each of so many partitions whether it has a manifest. It takes one request.
+func (s *PageStore) HaveManifests(ctx context.Context, partitions int) ([]bool, error) {
+	stored, err := listSubjects(ctx, s.index.stream, s.names.Inner("*", manifestToken))
+	have := make([]bool, partitions)
+	for partition := range have {
+		have[partition] = stored[s.names.InPartition(partition, manifestToken)] > 0
+	}
+	return have, err
 }
 
 // CheckConfig takes the config of one of the page store's two streams, and returns an error if that

@@ -59,7 +59,7 @@ func (l *Log) Read(ctx context.Context, options streams.ReadOptions) error {
 
 // Start returns the sequence of the log's first message.
 func (l *Log) Start(ctx context.Context) (uint64, error) {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	ctx, stop := wait.Timeout(ctx, "finding the log's start", storeTimeout)
 	defer stop()
 	info, err := follow.Info(ctx, l.js, l.Name())
 	if err != nil {
@@ -136,9 +136,7 @@ func lostHeaders(m follow.Message) bool {
 func (l *Log) rereadHeaders(ctx context.Context, seq uint64) nats.Header {
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for {
-		getCtx, stop := context.WithTimeout(ctx, attemptTimeout)
-		msg, err := follow.Get(getCtx, l.js, l.Name(), follow.Query{Seq: seq})
-		stop()
+		msg, err := follow.Get(ctx, l.js, l.Name(), follow.Query{Seq: seq})
 		if err == nil {
 			return parseHeadersLeniently(msg.Headers)
 		}

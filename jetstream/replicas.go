@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -47,21 +49,43 @@ func ChooseReplicas(ctx context.Context, js natsjs.JetStream, layout streams.Lay
 // firstExisting returns the first of a deployment's streams that exists, or natsjs.ErrStreamNotFound.
 // It skips a bucket that a user has made by hand, as that says nothing about the deployment.
 func firstExisting(ctx context.Context, js natsjs.JetStream, d names.Deployment) (natsjs.Stream, error) {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	ctx, stop := wait.Timeout(ctx, "looking for the streams", storeTimeout)
 	defer stop()
-	for _, name := range streamNames(js, d) {
-		stream, err := js.Stream(ctx, name)
-		if errors.Is(err, natsjs.ErrStreamNotFound) {
-			continue
-		}
-		if err != nil {
-			return nil, fmt.Errorf("stream %s: %w", name, err)
-		}
-		if !provision.IsHandMadeBucket(&stream.CachedInfo().Config) {
-			return stream, nil
+	all := streamNames(js, d)
+	// The log is nearly always there, so the others are asked for only if it is not.
+	for _, group := range [][]string{all[:1], all[1:]} {
+		for _, found := range lookUpStreams(ctx, js, group) {
+			switch {
+			case errors.Is(found.err, natsjs.ErrStreamNotFound):
+			case found.err != nil:
+				return nil, fmt.Errorf("stream %s: %w", found.name, found.err)
+			case !provision.IsHandMadeBucket(&found.stream.CachedInfo().Config):
+				return found.stream, nil
+			}
 		}
 	}
 	return nil, natsjs.ErrStreamNotFound
+}
+
+// foundStream is the result of asking for a stream by its name.
+type foundStream struct {
+	name   string
+	stream natsjs.Stream
+	err    error
+}
+
+// lookUpStreams asks for several streams at once.
+func lookUpStreams(ctx context.Context, js natsjs.JetStream, wanted []string) []foundStream {
+	found := make([]foundStream, len(wanted))
+	var lookups sync.WaitGroup
+	for i, name := range wanted {
+		lookups.Go(func() {
+			stream, err := js.Stream(ctx, name)
+			found[i] = foundStream{name: name, stream: stream, err: err}
+		})
+	}
+	lookups.Wait()
+	return found
 }
 
 // LessDurable returns the names of the deployment's streams that have fewer replicas than the
@@ -71,14 +95,13 @@ func firstExisting(ctx context.Context, js natsjs.JetStream, d names.Deployment)
 // It is for the sidecar, and is not part of the public API.
 func LessDurable(ctx context.Context, js natsjs.JetStream, layout streams.Layout) []string {
 	var lessDurable []string
-	for _, name := range streamNames(js, layout.Names) {
-		stream, err := js.Stream(ctx, name)
-		if err != nil {
+	for _, found := range lookUpStreams(ctx, js, streamNames(js, layout.Names)) {
+		if found.err != nil {
 			continue
 		}
-		config := stream.CachedInfo().Config
+		config := found.stream.CachedInfo().Config
 		if config.Replicas < layout.Replicas || config.Storage != natsjs.FileStorage {
-			lessDurable = append(lessDurable, name)
+			lessDurable = append(lessDurable, found.name)
 		}
 	}
 	return lessDurable

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/reading"
 )
 
@@ -105,7 +106,7 @@ func copyingOf(stream string, transforms []natsjs.SubjectTransformConfig) stream
 
 // Configure replaces delayer's sources in the log's config.
 func (s *Sources) Configure(ctx context.Context, wanted streams.SourcesConfig) error {
-	ctx, stop := context.WithTimeout(ctx, originTimeout)
+	ctx, stop := wait.Timeout(ctx, "setting the log's sources", originTimeout)
 	defer stop()
 	info, err := follow.Info(ctx, s.log.js, s.log.Name())
 	if err != nil {
@@ -152,7 +153,7 @@ func (s *Sources) Announce(ctx context.Context, h nats.Header, command []byte) e
 	for partition := range s.log.Partitions() {
 		entries = append(entries, &nats.Msg{Subject: s.log.PartitionWideSubject(partition), Header: h, Data: command})
 	}
-	return s.store(ctx, entries)
+	return s.store(ctx, "announcing the readings", entries)
 }
 
 // StoreFetched stores messages where the server would have stored its copies. Their subjects are the origin's.
@@ -167,12 +168,12 @@ func (s *Sources) StoreFetched(ctx context.Context, copying streams.Copying, mes
 			entries[i].Header.Set("Delayer-Subject-Too-Long", strconv.Itoa(length))
 		}
 	}
-	return s.store(ctx, entries)
+	return s.store(ctx, "storing what was fetched from "+copying.Stream+" "+copying.Filter, entries)
 }
 
 // store publishes entries in order, and returns once the log has acknowledged them all.
-func (s *Sources) store(ctx context.Context, entries []*nats.Msg) error {
-	ctx, stop := context.WithTimeout(ctx, originTimeout)
+func (s *Sources) store(ctx context.Context, work string, entries []*nats.Msg) error {
+	ctx, stop := wait.Timeout(ctx, work, originTimeout)
 	defer stop()
 	conn := s.log.js.Conn()
 	acks, err := conn.SubscribeSync(conn.NewInbox())

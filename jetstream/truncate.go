@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 // Truncate removes every message before a sequence from the log.
@@ -47,7 +48,7 @@ func (l *Log) TruncatePartition(ctx context.Context, partition int, position, la
 // checkTruncation returns an error unless it is safe to remove the messages that match a filter and
 // lie before a sequence. An empty filter matches every message.
 func (l *Log) checkTruncation(ctx context.Context, before uint64, filter string) error {
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	ctx, stop := wait.Timeout(ctx, "listing the log's consumers", storeTimeout)
 	defer stop()
 	if err := l.pages.checkStreams(ctx); err != nil {
 		return err
@@ -83,7 +84,7 @@ func purgeBefore(ctx context.Context, stream natsjs.Stream, filter string, befor
 	if before <= 1 {
 		return nil
 	}
-	ctx, stop := context.WithTimeout(ctx, storeTimeout)
+	ctx, stop := wait.Timeout(ctx, "purging "+filter, storeTimeout)
 	defer stop()
 	if err := stream.Purge(ctx, natsjs.WithPurgeSubject(filter), natsjs.WithPurgeSequence(before)); err != nil {
 		return fmt.Errorf("truncating stream %s: %w", stream.CachedInfo().Config.Name, err)

@@ -162,6 +162,7 @@ func (in *instance) close() {
 
 // run starts a new session each time one fails, until the context ends or no session could succeed.
 func (in *instance) run(ctx context.Context) error {
+	ctx = wait.RememberTimeouts(ctx, in.conn.LastError)
 	inventory := streamwatch.Inventory{JetStream: in.js, Names: in.names, Damage: in.damage, Logger: in.logger}
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	var lastLogged string

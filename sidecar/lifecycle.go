@@ -29,13 +29,14 @@ const (
 // held has the requests that arrived while the session opened, or is nil.
 func (s *session) run(stopping context.Context, held *service.HeldRequests) error {
 	in := s.instance
-	if err := s.bucket.Guard(stopping, in.blocksMarker); err != nil {
-		return err
-	}
 	lost := streamwatch.LostCancels{
 		JetStream: in.js, Names: in.names, Streams: s.streams, Bucket: s.bucket, Clock: in.clock, Damage: in.damage,
 	}
-	if err := lost.Restore(stopping); err != nil {
+	err := wait.Together(
+		func() error { return s.bucket.Guard(stopping, in.blocksMarker) },
+		func() error { return lost.Restore(stopping) },
+	)
+	if err != nil {
 		return err
 	}
 	s.sourceKeeper.CatchUp(stopping)
@@ -60,7 +61,7 @@ func (s *session) run(stopping context.Context, held *service.HeldRequests) erro
 	in.session.Store(nil)
 	s.shutDown(ctx, parts)
 	stopParts()
-	err := parts.Wait()
+	err = parts.Wait()
 
 	// An operator may have moved this instance to other indexes. The next session keeps them.
 	in.requestedIndexes = s.member.RequestedIndexes()

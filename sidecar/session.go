@@ -14,6 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/ops/version"
 	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/level"
@@ -33,6 +34,7 @@ import (
 )
 
 const (
+	// openTimeout is the usual timeout of each half of openSession.
 	openTimeout = 10 * time.Second
 	// historyBytes is about how much history a deployment remembers. The partitions share it evenly.
 	historyBytes = 96 << 20
@@ -65,12 +67,15 @@ type session struct {
 }
 
 // openSession creates or checks the streams and buckets, and connects the parts. It starts none of them.
+//
+// The server may be far away, so steps that do not depend on each other run together. No step may take
+// a round trip for each partition.
 func openSession(ctx context.Context, in *instance) (*session, error) {
 	s := &session{instance: in}
 	if err := s.openStreams(ctx); err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithTimeout(ctx, openTimeout)
+	ctx, stop := wait.Timeout(ctx, "opening a session", openTimeout)
 	defer stop()
 	if err := s.openBuckets(ctx); err != nil {
 		return nil, err
@@ -78,23 +83,38 @@ func openSession(ctx context.Context, in *instance) (*session, error) {
 	if err := s.initialize(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.loadProcessors(ctx); err != nil {
+	err := wait.Together(
+		func() error { return s.loadProcessors(ctx) },
+		s.connectSender,
+		func() error {
+			s.warnIfLessDurable(ctx)
+			return nil
+		},
+	)
+	if err != nil {
+		if s.sender != nil {
+			s.sender.Close()
+		}
 		return nil, err
-	}
-	if weaker := jetstream.LessDurable(ctx, in.js, s.layout); weaker != nil {
-		in.logger.Warn(`some streams are less durable than asked for; change each with "nats stream edit"`,
-			"streams", weaker, "replicas", s.layout.Replicas)
 	}
 
 	s.service = s.newService()
 	s.dashboard = dashboard.NewBackend(s.service)
-	sender, err := jetstream.ConnectSender(private.Key{}, in.conn, in.logger)
-	if err != nil {
-		return nil, err
-	}
-	s.sender = sender
 	s.connectPartitions()
 	return s, nil
+}
+
+func (s *session) connectSender() (err error) {
+	s.sender, err = jetstream.ConnectSender(private.Key{}, s.instance.conn, s.instance.logger)
+	return err
+}
+
+func (s *session) warnIfLessDurable(ctx context.Context) {
+	in := s.instance
+	if weaker := jetstream.LessDurable(ctx, in.js, s.layout); weaker != nil {
+		in.logger.Warn(`some streams are less durable than asked for; change each with "nats stream edit"`,
+			"streams", weaker, "replicas", s.layout.Replicas)
+	}
 }
 
 // openStreams creates or checks the streams, and writes nothing to them.
@@ -111,7 +131,7 @@ func (s *session) openStreams(ctx context.Context) error {
 	}
 	s.layout.Replicas = replicas
 
-	ctx, stop := context.WithTimeout(ctx, openTimeout)
+	ctx, stop := wait.Timeout(ctx, "opening the streams", openTimeout)
 	defer stop()
 	log, pages, sources, err := jetstream.OpenStreams(ctx, in.js, s.layout, in.logger)
 	if err != nil {
@@ -144,7 +164,14 @@ func (s *session) initialize(ctx context.Context) error {
 	return s.openSources(ctx)
 }
 
-func (s *session) openBuckets(ctx context.Context) (err error) {
+func (s *session) openBuckets(ctx context.Context) error {
+	return wait.Together(
+		func() error { return s.openCancelBucket(ctx) },
+		func() error { return s.openControlBucket(ctx) },
+	)
+}
+
+func (s *session) openCancelBucket(ctx context.Context) (err error) {
 	in := s.instance
 	s.bucket, err = cancel.OpenBucket(ctx, in.js, buckets.CancelOptions{
 		Names:     in.names,
@@ -155,9 +182,11 @@ func (s *session) openBuckets(ctx context.Context) (err error) {
 		Logger:    in.logger,
 		OnBarrier: s.setClock,
 	})
-	if err != nil {
-		return err
-	}
+	return err
+}
+
+func (s *session) openControlBucket(ctx context.Context) error {
+	in := s.instance
 	control, err := provision.OpenBucket(ctx, in.js, buckets.ControlConfig(s.layout))
 	if err != nil {
 		return err

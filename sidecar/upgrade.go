@@ -11,6 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
@@ -65,7 +66,7 @@ func (u *upgrade) wait(ctx context.Context) error {
 // prepare reports whether the instance has to wait. If so, it also looks for whatever would keep the
 // instance from working later. An operator must learn of that before stopping the last older instance.
 func (u *upgrade) prepare(ctx context.Context, store fleet.Store, versions *swap.VersionStore) (mustWait bool, _ error) {
-	ctx, stop := context.WithTimeout(ctx, openTimeout)
+	ctx, stop := wait.Timeout(ctx, "looking for older instances", openTimeout)
 	defer stop()
 	mustWait, err := store.AtLevelOne(ctx)
 	if err != nil || !mustWait {
@@ -146,22 +147,29 @@ func (in *instance) markLevel(ctx context.Context) (revision uint64, _ error) {
 	if err != nil || !first {
 		return revision, err
 	}
-	// The log comes first, because it is the first stream that a starting instance checks.
-	for _, stream := range []string{
-		in.names.LogStream(),
+	others := []string{
 		provision.BucketNamed(in.js, in.names.ControlBucket()).Stream,
 		provision.BucketNamed(in.js, in.names.CancelBucket()).Stream,
 		in.names.PagesStream(),
 		in.names.IndexStream(),
 		in.names.DeadStream(),
-	} {
-		markCtx, stop := context.WithTimeout(ctx, markTimeout)
-		err := provision.MarkFormat(markCtx, in.js, stream)
-		stop()
-		if err != nil {
-			in.logger.Info("the streams' metadata keeps its format, which does no harm", "stream", stream, "cause", err)
-			break
-		}
+	}
+	// The log comes first, because it is the first stream that a starting instance checks.
+	err = in.markStream(ctx, in.names.LogStream())
+	if err == nil {
+		err = wait.Each(len(others), func(i int) error { return in.markStream(ctx, others[i]) })
+	}
+	if err != nil {
+		in.logger.Info("the streams' metadata keeps its format, which does no harm", "cause", err)
 	}
 	return revision, nil
+}
+
+func (in *instance) markStream(ctx context.Context, stream string) error {
+	ctx, stop := context.WithTimeout(ctx, markTimeout)
+	defer stop()
+	if err := provision.MarkFormat(ctx, in.js, stream); err != nil {
+		return fmt.Errorf("stream %s: %w", stream, err)
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package wait
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -20,8 +21,10 @@ const (
 type grownKey struct{}
 
 // grownTimeouts has the timeout of each piece of work that has outlasted its usual one. It is safe for
-// concurrent use. A nil value remembers nothing.
+// concurrent use.
 type grownTimeouts struct {
+	lastError func() error
+
 	mu     sync.Mutex
 	byWork map[string]grownTimeout
 }
@@ -33,24 +36,33 @@ type grownTimeout struct {
 
 // RememberTimeouts returns a context under which Timeout remembers what has expired. A sidecar calls it once,
 // so the memory outlasts its sessions and the parts that retry.
-func RememberTimeouts(ctx context.Context) context.Context {
-	return context.WithValue(ctx, grownKey{}, &grownTimeouts{byWork: map[string]grownTimeout{}})
+//
+// lastError is the connection's. A request that the login may not make is never answered, and neither is one
+// that a broken connection has lost. Waiting longer cannot help then, so a timeout does not grow if there was
+// a new error during the try.
+func RememberTimeouts(ctx context.Context, lastError func() error) context.Context {
+	return context.WithValue(ctx, grownKey{}, &grownTimeouts{lastError: lastError, byWork: map[string]grownTimeout{}})
 }
 
 // Timeout is like context.WithTimeout, for work that takes longer as the data grows or the server is further
 // away. With a fixed timeout, such work would fail at every try. So each time that this timeout expires, the next
 // try at the same work gets twice as long. It gets the usual time again once a try has needed no more than that.
 //
-// work names the work. Work of very different sizes must have different names. Call stop when the try has ended.
+// work names the work. Work of very different sizes must have different names. Call stop once, when the try has
+// ended. Without RememberTimeouts, the timeout is always the usual one.
 func Timeout(ctx context.Context, work string, usual time.Duration) (_ context.Context, stop func()) {
-	grown, _ := ctx.Value(grownKey{}).(*grownTimeouts)
+	grown, remembers := ctx.Value(grownKey{}).(*grownTimeouts)
+	if !remembers {
+		return context.WithTimeout(ctx, usual)
+	}
+	errorBefore := grown.lastError()
 	timeout := max(usual, grown.get(work))
 	started := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	return ctx, func() {
 		took := time.Since(started)
 		switch {
-		case took >= timeout:
+		case took >= timeout && errors.Is(grown.lastError(), errorBefore):
 			grown.set(work, min(2*timeout, MaxTimeout))
 		case took < usual && ctx.Err() == nil:
 			grown.forget(work)
@@ -60,18 +72,12 @@ func Timeout(ctx context.Context, work string, usual time.Duration) (_ context.C
 }
 
 func (g *grownTimeouts) get(work string) time.Duration {
-	if g == nil {
-		return 0
-	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.byWork[work].timeout
 }
 
 func (g *grownTimeouts) set(work string, timeout time.Duration) {
-	if g == nil {
-		return
-	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.DeleteFunc(g.byWork, func(_ string, old grownTimeout) bool { return time.Since(old.setAt) > forgetAfter })
@@ -81,9 +87,6 @@ func (g *grownTimeouts) set(work string, timeout time.Duration) {
 }
 
 func (g *grownTimeouts) forget(work string) {
-	if g == nil {
-		return
-	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.byWork, work)

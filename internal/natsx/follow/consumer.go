@@ -7,9 +7,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 var errGap = errors.New("messages from the consumer were dropped on the way")
@@ -24,6 +27,8 @@ type consumer struct {
 	name string
 	// failed gets the error that ended the consumer.
 	failed chan error
+	// caughtUp is set once the server has had nothing more to send.
+	caughtUp atomic.Bool
 
 	// mu guards the fields below. It is held for as long as a message is being handled.
 	mu sync.Mutex
@@ -41,9 +46,11 @@ func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) err
 	defer c.mu.Unlock()
 	r := c.reader
 
-	createCtx, stop := context.WithTimeout(ctx, apiTimeout)
-	defer stop()
+	// The server counts the messages that match before it answers, which takes seconds if it has millions of subjects.
+	createCtx, stop := wait.Timeout(ctx, fmt.Sprint("creating a consumer of ", r.Stream, r.Filters), apiTimeout)
 	created, err := r.JetStream.CreatePushConsumer(createCtx, r.Stream, config)
+	stop()
+	r.createTimedOut = errors.Is(err, context.DeadlineExceeded)
 	if err != nil {
 		c.closed = true
 		return err
@@ -93,6 +100,9 @@ func (c *consumer) handleStored(msg *nats.Msg) error {
 	if consumerSeq != c.received {
 		return errGap
 	}
+	if m.Pending == 0 {
+		c.caughtUp.Store(true)
+	}
 
 	r := c.reader
 	// A consumer that continues an earlier one begins with the message that was read last.
@@ -126,6 +136,7 @@ func (c *consumer) handleControl(msg *nats.Msg) error {
 	if replyTo := msg.Header.Get("Nats-Consumer-Stalled"); replyTo != "" {
 		return c.reader.JetStream.Conn().Publish(replyTo, nil)
 	}
+	c.caughtUp.Store(true)
 	return nil
 }
 

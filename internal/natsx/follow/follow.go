@@ -35,6 +35,7 @@ const (
 	// inactiveThreshold is how long the server keeps a consumer that nobody listens to.
 	inactiveThreshold = 5 * time.Second
 
+	// apiTimeout is the usual timeout of a request.
 	apiTimeout    = 2 * time.Second
 	deleteTimeout = 100 * time.Millisecond
 )
@@ -91,6 +92,11 @@ type Reader struct {
 	// Reading starts after that message, and Run keeps both fields up to date.
 	LastSeq  uint64
 	LastTime int64
+
+	// createTimedOut is set if the server did not answer the last request to create a consumer.
+	createTimedOut bool
+	// extraHeartbeats is how many more heartbeats a consumer may miss until it has caught up.
+	extraHeartbeats int
 }
 
 // Run reads the stream until the context ends, and then returns nil. It replaces its consumer after
@@ -112,7 +118,7 @@ func (r *Reader) Run(ctx context.Context) error {
 				return fmt.Errorf("stream %s %w", r.Stream, err)
 			}
 			r.Log.Debug("reading stopped", "stream", r.Stream, "cause", err)
-			if time.Since(started) > apiTimeout {
+			if time.Since(started) > apiTimeout && !r.createTimedOut {
 				backoff.Reset()
 			}
 		}
@@ -134,6 +140,9 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 	conn := r.JetStream.Conn()
 	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}
 	config := r.consumerConfig(c.inbox)
+	if err := r.requireAnswering(ctx); err != nil {
+		return err
+	}
 	if err := r.chooseStart(ctx, &config); err != nil {
 		return err
 	}
@@ -163,8 +172,7 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 		case <-statusChanges:
 			return nats.ErrDisconnected
 		case <-watchdog.C:
-			missed := c.countSilentInterval()
-			if missed > maxMissedHeartbeats {
+			if r.isLost(c) {
 				return natsjs.ErrNoHeartbeat
 			}
 			if r.MustRecreate != nil && r.MustRecreate(created) {
@@ -172,6 +180,36 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 			}
 		}
 	}
+}
+
+// requireAnswering asks a cheap question after a request to create a consumer has timed out. A server that is
+// still at work on that request is then not given another. And the timeout does not grow during an election.
+func (r *Reader) requireAnswering(ctx context.Context) error {
+	if !r.createTimedOut {
+		return nil
+	}
+	ctx, stop := context.WithTimeout(ctx, apiTimeout)
+	defer stop()
+	_, err := Info(ctx, r.JetStream, r.Stream)
+	return err
+}
+
+// isLost counts one more heartbeat interval, and reports whether the consumer has been silent for too long.
+//
+// The server sends no heartbeats while it searches for the next message that matches. So each time that a
+// consumer is given up before it has caught up, the next may be silent for twice as long.
+func (r *Reader) isLost(c *consumer) bool {
+	if c.caughtUp.Load() {
+		r.extraHeartbeats = 0
+	}
+	allowed := maxMissedHeartbeats + r.extraHeartbeats
+	if c.countSilentInterval() <= allowed {
+		return false
+	}
+	if !c.caughtUp.Load() {
+		r.extraHeartbeats = min(r.extraHeartbeats+allowed, int(wait.MaxTimeout/r.heartbeatInterval()))
+	}
+	return true
 }
 
 func (r *Reader) heartbeatInterval() time.Duration {

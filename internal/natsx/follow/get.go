@@ -9,12 +9,16 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
-// getTimeouts has the timeout of each attempt that Get makes. The first attempts are short, because
-// a request that arrives during a leader election is never answered.
-var getTimeouts = [...]time.Duration{time.Second, 2 * time.Second, 7 * time.Second}
+// shortGetTimeouts has the timeouts of the first attempts that Get makes. They are short, because a request
+// that arrives during a leader election is never answered.
+var shortGetTimeouts = [...]time.Duration{time.Second, 2 * time.Second}
+
+// lastGetTimeout is the usual timeout of the last attempt.
+const lastGetTimeout = 7 * time.Second
 
 // Query selects one message of a stream. It is the body of JetStream's STREAM.MSG.GET request.
 type Query struct {
@@ -43,22 +47,22 @@ type StoredMessage struct {
 //
 // nats.go's own GetMsg is not used, for two reasons. It fails on headers that it cannot decode. And
 // if the stream allows direct gets, it asks any replica, which may be behind the leader.
-func Get(ctx context.Context, js natsjs.JetStream, stream string, query Query) (msg StoredMessage, err error) {
-	for _, timeout := range getTimeouts {
-		msg, err = getOnce(ctx, js, stream, query, timeout)
+func Get(ctx context.Context, js natsjs.JetStream, stream string, query Query) (StoredMessage, error) {
+	for _, timeout := range shortGetTimeouts {
+		attempt, stop := context.WithTimeout(ctx, timeout)
+		msg, err := getOnce(attempt, js, stream, query)
+		stop()
 		attemptTimedOut := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil
 		if !attemptTimedOut {
-			break
+			return msg, err
 		}
 	}
-	return msg, err
+	ctx, stop := wait.Timeout(ctx, fmt.Sprint("getting from ", stream, query), lastGetTimeout)
+	defer stop()
+	return getOnce(ctx, js, stream, query)
 }
 
-func getOnce(
-	ctx context.Context, js natsjs.JetStream, stream string, query Query, timeout time.Duration,
-) (StoredMessage, error) {
-	ctx, stop := context.WithTimeout(ctx, timeout)
-	defer stop()
+func getOnce(ctx context.Context, js natsjs.JetStream, stream string, query Query) (StoredMessage, error) {
 	type response struct {
 		Message StoredMessage    `json:"message"`
 		Error   *natsjs.APIError `json:"error"`

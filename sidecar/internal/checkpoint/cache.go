@@ -4,6 +4,8 @@ import (
 	"container/list"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
@@ -16,6 +18,9 @@ const (
 	guaranteedCacheBytes = 32 << 20
 	// minCachedPages are never evicted, however large they are, because they were fetched to be used.
 	minCachedPages = maxFetches
+	// maxLoadingRows bounds the rows on the index pages that all loads are reading at one time. Those pages
+	// share one connection, and the last of them must still arrive in time.
+	maxLoadingRows = 256 << 10
 )
 
 // CacheBudget is the memory that an instance's body stores share for pages. It is safe for
@@ -24,11 +29,17 @@ type CacheBudget struct {
 	shared     int
 	guaranteed int
 	used       atomic.Int64
+	// loadingRows has maxLoadingRows.
+	loadingRows *semaphore.Weighted
 }
 
 // NewCacheBudget returns a budget for a deployment with so many partitions.
 func NewCacheBudget(partitions int) *CacheBudget {
-	return &CacheBudget{shared: sharedCacheBytes, guaranteed: guaranteedCacheBytes / partitions}
+	return &CacheBudget{
+		shared:      sharedCacheBytes,
+		guaranteed:  guaranteedCacheBytes / partitions,
+		loadingRows: semaphore.NewWeighted(maxLoadingRows),
+	}
 }
 
 // page is one page of a segment's bodies.

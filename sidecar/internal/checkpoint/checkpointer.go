@@ -18,8 +18,12 @@ const (
 	maxInterval = 10 * time.Second
 	// jobPause follows a job that would otherwise be started again at once.
 	jobPause = 200 * time.Millisecond
-	// maxWriters is how many of an instance's partitions may write a checkpoint at once.
-	maxWriters = 2
+	// writingBytes is about how much all of an instance's checkpoints may be writing at once. A checkpoint
+	// counts as at least minWriteBytes and at most maxWriteBytes. So two large ones are written at a time, or
+	// many small ones, which do little but wait for the server.
+	writingBytes  = 2 * maxWriteBytes
+	minWriteBytes = writingBytes / 128
+	maxWriteBytes = 2 << 20
 	// maxPruneDelay is how long pruning waits for a next owner to load. An owner that never arrives
 	// must not keep the disk from being freed.
 	maxPruneDelay = time.Minute
@@ -51,7 +55,7 @@ type Shared struct {
 }
 
 // NewWriters returns the semaphore for Shared.Writers.
-func NewWriters() *semaphore.Weighted { return semaphore.NewWeighted(maxWriters) }
+func NewWriters() *semaphore.Weighted { return semaphore.NewWeighted(writingBytes) }
 
 // LogUsage is the latest that the instance has seen of the log's size.
 type LogUsage struct {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -234,10 +235,16 @@ func (c *chooser) listPages(ctx context.Context) error {
 	if c.bodyPages != nil {
 		return nil
 	}
-	var bodiesErr, indexErr error
-	c.bodyPages, bodiesErr = c.reader.bodies.List(ctx)
-	c.indexPages, indexErr = c.reader.index.List(ctx)
-	return errors.Join(bodiesErr, indexErr)
+	return wait.Together(
+		func() (err error) {
+			c.bodyPages, err = c.reader.bodies.List(ctx)
+			return err
+		},
+		func() (err error) {
+			c.indexPages, err = c.reader.index.List(ctx)
+			return err
+		},
+	)
 }
 
 // neededPage is a page that cannot be rebuilt if it is lost.

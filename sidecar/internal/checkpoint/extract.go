@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
@@ -12,8 +13,12 @@ import (
 // take another extract.
 var ErrStale = errors.New("a page of bodies has been replaced")
 
-// extractBytes is the most that a message takes in an extract, besides its subject and its Size.
-const extractBytes = 160
+const (
+	// extractBytes is the most that a message takes in an extract, besides its subject and its Size.
+	extractBytes = 160
+	// maxFillTime is how long the pages of one extract are read.
+	maxFillTime = time.Second
+)
 
 // Extract is a copy of some pending messages, for an export. The bodies that are on pages are
 // missing until an ExtractReader fills them in.
@@ -58,6 +63,14 @@ func (s *BodyStore) Extract(seqs []uint64, next uint64, budget int) *Extract {
 	return e
 }
 
+// shorten keeps the first count messages, and has the export continue at the next.
+func (e *Extract) shorten(count int) {
+	e.Next = e.Messages[count].Seq
+	e.Messages = e.Messages[:count]
+	e.Bodies = e.Bodies[:count]
+	e.pages = e.pages[:count]
+}
+
 // ExtractReader reads the bodies of extracts. It works apart from any BodyStore, so an export does not
 // use up the fetches or the cache that deliveries need. It is safe for concurrent use.
 //
@@ -70,12 +83,20 @@ type ExtractReader struct {
 }
 
 // Fill reads an extract's bodies. A body that neither its page nor the log has stays marked as Lost.
+//
+// Each body may be on a page of its own, and the request has to be answered in time. So after maxFillTime, Fill
+// shortens the extract to the messages whose bodies it has.
 func (r *ExtractReader) Fill(ctx context.Context, e *Extract) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	started := time.Now()
 	for i, p := range e.pages {
 		if p == nil {
 			continue
+		}
+		if i > 0 && time.Since(started) > maxFillTime {
+			e.shorten(i)
+			break
 		}
 		bodies, err := r.page(ctx, e, p)
 		if err != nil {

@@ -2,8 +2,11 @@ package checkpoint
 
 import (
 	"context"
+	"slices"
+	"sync/atomic"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/level"
 )
@@ -16,30 +19,46 @@ func (s Streams) Initialize(ctx context.Context, onDamage func(finding string)) 
 	if err != nil {
 		return err
 	}
-	anyCheckpoint := false
-	for partition := range s.Log.Partitions() {
-		stored, err := s.storage(partition).manifests.Newest(ctx)
-		if err != nil {
-			return err
-		}
-		switch {
-		case stored.Seq > 0:
-			anyCheckpoint = anyCheckpoint || !isInitial(stored.Data)
-		case !state.NothingRemoved:
-			return provision.Unusable("stream %s has been truncated, but partition %d has no checkpoint; "+
-				"restore the streams from one backup or, to give up what is pending, delete %s",
-				s.Log.Name(), partition, s.Log.StreamNames())
-		default:
-			if err := s.initializePartition(ctx, partition); err != nil {
-				return err
+	haveManifests, err := s.Pages.HaveManifests(ctx, s.Log.Partitions())
+	if err != nil {
+		return err
+	}
+	if state.NothingRemoved {
+		return wait.Each(len(haveManifests), func(partition int) error {
+			if haveManifests[partition] {
+				return nil
 			}
-		}
+			return s.initializePartition(ctx, partition, state.LastSeq == 0)
+		})
+	}
+
+	if partition := slices.Index(haveManifests, false); partition >= 0 {
+		return provision.Unusable("stream %s has been truncated, but partition %d has no checkpoint; "+
+			"restore the streams from one backup or, to give up what is pending, delete %s",
+			s.Log.Name(), partition, s.Log.StreamNames())
 	}
 	// No sidecar truncates the log before a first checkpoint, so someone else removed those messages.
-	if !state.NothingRemoved && !anyCheckpoint {
+	anyCheckpoint, err := s.hasAnyCheckpoint(ctx)
+	if err == nil && !anyCheckpoint {
 		onDamage("stream " + s.Log.Name() + " was purged before its first checkpoint; what was taken out of it is lost")
 	}
-	return nil
+	return err
+}
+
+// hasAnyCheckpoint reports whether some partition has a later manifest than the one that Initialize wrote.
+func (s Streams) hasAnyCheckpoint(ctx context.Context) (bool, error) {
+	var found atomic.Bool
+	err := s.inEachPartition(func(partition int) error {
+		if found.Load() {
+			return nil
+		}
+		stored, err := s.storage(partition).manifests.Newest(ctx)
+		if stored.Seq > 0 && !isInitial(stored.Data) {
+			found.Store(true)
+		}
+		return err
+	})
+	return found.Load(), err
 }
 
 // isInitial reports whether an encoded manifest is the one that Initialize wrote.
@@ -48,16 +67,24 @@ func isInitial(data []byte) bool {
 	return err == nil && m.Position == 0 && m.Break == 0
 }
 
-func (s Streams) initializePartition(ctx context.Context, partition int) error {
+// firstLevel returns the format level of a partition's first claim, or the current level if there is none.
+func (s Streams) firstLevel(ctx context.Context, partition int) (level.Level, error) {
+	first, err := s.Log.FirstRecord(ctx, partition)
+	if record, decodeErr := codec.DecodeRecord(first); decodeErr == nil && record.Claim != nil {
+		return record.Claim.Level, nil
+	}
+	return level.Current, err
+}
+
+func (s Streams) initializePartition(ctx context.Context, partition int, logIsEmpty bool) (err error) {
 	// If the partition has been claimed, its manifests were lost. The entries before the first claim must be
 	// read as they were then.
-	first, err := s.Log.FirstRecord(ctx, partition)
-	if err != nil {
-		return err
-	}
 	startLevel := level.Current
-	if record, err := codec.DecodeRecord(first); err == nil && record.Claim != nil {
-		startLevel = record.Claim.Level
+	if !logIsEmpty {
+		startLevel, err = s.firstLevel(ctx, partition)
+		if err != nil {
+			return err
+		}
 	}
 
 	storage := s.storage(partition)

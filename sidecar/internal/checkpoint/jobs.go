@@ -107,10 +107,11 @@ func (j syncJob) sync(ctx context.Context) (*Checkpoint, error) {
 		if err := j.shared.CancelRecords.FlushRecords(ctx); err != nil {
 			return nil, err
 		}
-		if err := j.shared.Writers.Acquire(ctx, 1); err != nil {
+		share := int64(min(max(j.snapshot.estimatedBytes(), minWriteBytes), maxWriteBytes))
+		if err := j.shared.Writers.Acquire(ctx, share); err != nil {
 			return nil, err
 		}
-		defer j.shared.Writers.Release(1)
+		defer j.shared.Writers.Release(share)
 	}
 	return j.snapshot.Sync(ctx)
 }

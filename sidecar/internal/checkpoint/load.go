@@ -81,7 +81,12 @@ func countLive(segments []codec.Segment) int {
 func (s *BodyStore) loadSegments(ctx context.Context, r reader, restorer *tracker.Restorer, all []codec.Segment) error {
 	var buffer []codec.SegmentRow
 	for _, stored := range all {
+		share := int64(min(max(stored.Rows, 1), maxLoadingRows))
+		if err := s.cache.budget.loadingRows.Acquire(ctx, share); err != nil {
+			return err
+		}
 		seg, rows, err := r.readSegment(ctx, stored, buffer)
+		s.cache.budget.loadingRows.Release(share)
 		if err != nil {
 			return err
 		}

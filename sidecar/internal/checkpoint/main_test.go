@@ -103,7 +103,7 @@ func (h *heldFetches) runNext(t tester, store *BodyStore) {
 func (f *fixture) load(t tester, fetches *heldFetches) *BodyStore {
 	store, err := Load(f.ctx, StoreConfig{
 		Streams:    f.streams,
-		Budget:     &CacheBudget{shared: 2000},
+		Budget:     &CacheBudget{shared: 2000, loadingRows: NewCacheBudget(1).loadingRows},
 		StartFetch: func(fetch PageFetch) { *fetches = append(*fetches, fetch) },
 		OnDamage:   func(finding string) { t.Fatal(finding) },
 	})

@@ -29,6 +29,7 @@ type PendingSnapshot struct {
 	// history yields the final states to write. The first has the number firstFinalState.
 	history         iter.Seq[model.FinalState]
 	firstFinalState uint64
+	finalStates     int
 	// holds is set if the holds must be written again.
 	holds []model.Hold
 	// warmUntil is the due time up to which new pages go straight into the cache.
@@ -52,6 +53,20 @@ func (s *BodyStore) emptySnapshot() *PendingSnapshot {
 
 // writes reports whether the snapshot has a checkpoint to write.
 func (p *PendingSnapshot) writes() bool { return p.contents != nil }
+
+// estimatedBytes returns about how much the snapshot has to write.
+func (p *PendingSnapshot) estimatedBytes() int {
+	size := rowBytes * (p.finalStates + len(p.holds))
+	for _, part := range p.parts {
+		if part.kept != nil {
+			size += len(part.kept.Gone) + rowBytes*len(part.kept.Changed)
+		}
+		for i := range part.rows {
+			size += rowBytes + part.rows[i].Size
+		}
+	}
+	return size
+}
 
 // Snapshot copies the tracker's state as it is now. If merge is set, the checkpoint also merges small
 // segments and rewrites sparse ones. New pages with a body that is due by warmUntil stay in memory.
@@ -130,6 +145,7 @@ func (s *BodyStore) snapshotHistory(snapshot *PendingSnapshot) {
 	}
 	snapshot.contents.History = kept
 	snapshot.firstFinalState = first
+	snapshot.finalStates = int(next - min(first, next))
 	snapshot.history = s.tracker.FinalStates(first)
 }
 

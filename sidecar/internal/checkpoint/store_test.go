@@ -166,7 +166,7 @@ func TestFallingBackNeverUsesPrunedFiles(t *testing.T) {
 		s.schedule(3, 10)
 		s.checkpoint()
 		must(t, s.reader.bodies.Delete(s.ctx, s.segments[0].File))
-		back, err := Load(s.ctx, StoreConfig{Streams: s.streams, OnDamage: func(string) {}})
+		back, err := Load(s.ctx, StoreConfig{Streams: s.streams, OnDamage: func(string) {}, Budget: NewCacheBudget(1)})
 		must(t, err)
 		if position, _ := back.Position(); position != 3 {
 			t.Fatalf("fell back to %d", position)

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 )
 
@@ -73,16 +74,18 @@ func (r *reader) run(ctx context.Context, after Position) error {
 // verify is called for each new consumer, which starts after lastSeq. A consumer skips a truncated
 // part of the log without an error, so verify checks that no feed has lost anything that way.
 func (r *reader) verify(ctx context.Context, lastSeq uint64) error {
-	for _, f := range r.feeds {
+	err := wait.Each(len(r.feeds), func(i int) error {
+		f := r.feeds[i]
 		err := r.config.Streams.RequireNotTruncated(ctx, f.config.Partition, max(lastSeq, f.LastSeq()))
 		if errors.Is(err, checkpoint.ErrTruncated) {
 			r.config.Warnings.Warn("the log was truncated past what this instance had read of a partition; "+
 				"loading the partition again", "partition", f.config.Partition)
 			f.config.Stop()
 		}
-		if err != nil {
-			return err
-		}
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	r.connected.Store(true)
 	for _, f := range r.feeds {

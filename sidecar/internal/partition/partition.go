@@ -85,12 +85,25 @@ func Load(ctx context.Context, shared *Shared, number int, placement Placement) 
 	return p, nil
 }
 
-func (p *Partition) load() (err error) {
-	shared := p.shared
-	p.cancelsRecordedUpTo, err = shared.CancelRecords.RecordedUpTo(p.ctx, p.number)
-	if err != nil {
+func (p *Partition) load() error {
+	if err := p.loadCheckpoint(); err != nil {
 		return err
 	}
+	return wait.Together(
+		func() (err error) {
+			p.cancelsRecordedUpTo, err = p.shared.CancelRecords.RecordedUpTo(p.ctx, p.number)
+			return err
+		},
+		p.loadLastRecordTime,
+		func() (err error) {
+			p.loadedLogEnd, err = p.shared.Streams.Log.Last(p.ctx, p.number, "")
+			return err
+		},
+	)
+}
+
+func (p *Partition) loadCheckpoint() (err error) {
+	shared := p.shared
 	p.bodies, err = checkpoint.Load(p.ctx, checkpoint.StoreConfig{
 		Streams:    shared.Streams,
 		Tracker:    model.TrackerConfig{Names: shared.Names, Partition: p.number, LoadZone: header.LoadZone},
@@ -122,14 +135,16 @@ func (p *Partition) load() (err error) {
 		Stop:      p.stop,
 		Stopped:   p.ctx.Done(),
 	})
-	if last := p.tracker.LastRecord(); last > 0 {
-		record, err := shared.Streams.Log.Message(p.ctx, last)
-		if err != nil {
-			return err
-		}
-		p.lastRecordAt = shared.Clock.Shift(record.Time)
+	return nil
+}
+
+func (p *Partition) loadLastRecordTime() error {
+	last := p.tracker.LastRecord()
+	if last == 0 {
+		return nil
 	}
-	p.loadedLogEnd, err = shared.Streams.Log.Last(p.ctx, p.number, "")
+	record, err := p.shared.Streams.Log.Message(p.ctx, last)
+	p.lastRecordAt = p.shared.Clock.Shift(record.Time)
 	return err
 }
 

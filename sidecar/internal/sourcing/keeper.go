@@ -152,6 +152,7 @@ func (k *Keeper) open(ctx context.Context, choose Choose) error {
 	if err != nil {
 		return err
 	}
+	k.hasSources = !r.isEmpty()
 	r.startReadings(ctx)
 	// A partition that has lost its checkpoints has lost its readings too, so each start repeats them.
 	for _, p := range r.Readings {
@@ -178,6 +179,9 @@ func (k *Keeper) open(ctx context.Context, choose Choose) error {
 // CatchUp runs rounds until no work is left, or for a few seconds. A cancel that did not reach the log while
 // no sidecar ran is then stored before its message can be delivered.
 func (k *Keeper) CatchUp(ctx context.Context) {
+	if !k.hasSources {
+		return
+	}
 	ctx, stop := context.WithTimeout(ctx, catchUpFor)
 	defer stop()
 	defer k.config.Log.StopReading()

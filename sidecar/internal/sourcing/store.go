@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 const (
@@ -44,7 +45,7 @@ func (s BucketStore) Load(ctx context.Context) (data []byte, revision uint64, _ 
 
 // Save implements Store.
 func (s BucketStore) Save(ctx context.Context, data []byte, revision uint64) (saved uint64, _ error) {
-	ctx, stop := context.WithTimeout(ctx, saveTimeout)
+	ctx, stop := wait.Timeout(ctx, "saving the ledger", saveTimeout)
 	defer stop()
 	ack, err := s.JetStream.PublishMsg(ctx, s.Bucket.PutMsg(ledgerKey, data, 0),
 		natsjs.WithExpectLastSequencePerSubject(revision), natsjs.WithRetryAttempts(0))

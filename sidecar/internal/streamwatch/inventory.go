@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -83,21 +84,29 @@ func (inv *Inventory) Check(ctx context.Context) {
 		inv.loggedLastRecord = true
 		inv.Logger.Info("continuing from the existing log", "last_record", record.Time)
 	}
-	for _, stream := range deploymentStreams(js, inv.Names) {
-		inv.checkStream(ctx, stream)
+	all := deploymentStreams(js, inv.Names)
+	findings := make([]string, len(all))
+	var checks sync.WaitGroup
+	for i, stream := range all {
+		checks.Go(func() { findings[i] = inv.checkStream(ctx, stream) })
+	}
+	checks.Wait()
+	for _, finding := range health.NonEmpty(findings...) {
+		inv.Damage.Report(finding)
 	}
 }
 
-func (inv *Inventory) checkStream(ctx context.Context, s deploymentStream) {
+// checkStream says what was lost with a stream, or returns "".
+func (inv *Inventory) checkStream(ctx context.Context, s deploymentStream) string {
 	if _, err := inv.JetStream.Stream(ctx, s.name); errors.Is(err, natsjs.ErrStreamNotFound) {
-		inv.Damage.Report(fmt.Sprintf("stream %s was deleted, and %s with it; an empty one is created", s.name, s.contents))
-		return
+		return fmt.Sprintf("stream %s was deleted, and %s with it; an empty one is created", s.name, s.contents)
 	}
 	if s.permanentSubject == "" {
-		return
+		return ""
 	}
 	key, err := follow.Get(ctx, inv.JetStream, s.name, follow.Query{LastOn: s.permanentSubject})
 	if err == nil && key.Seq == 0 {
-		inv.Damage.Report(fmt.Sprintf("stream %s was deleted or purged, and %s with it", s.name, s.contents))
+		return fmt.Sprintf("stream %s was deleted or purged, and %s with it", s.name, s.contents)
 	}
+	return ""
 }
