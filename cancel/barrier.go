@@ -13,11 +13,14 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 const (
 	// barrierRetryAfter is how long a barrier may take to come back before it is written again.
 	barrierRetryAfter = 100 * time.Millisecond
+	// fullRetryAfter takes its place while the bucket has no room, and no barrier is expected back.
+	fullRetryAfter = 5 * time.Millisecond
 	// barrierAckTimeout is how long to wait for the acknowledgement of a barrier that is written
 	// again.
 	barrierAckTimeout = time.Second
@@ -32,10 +35,12 @@ const (
 // read every block that was stored earlier. Reading the value back proves that it was stored, so
 // the first attempt asks for no acknowledgement.
 //
+// If the bucket has no room for the write, the barrier passes by reading instead. See readBarrier.
+//
 // Only one barrier is in flight at a time. Requests that come meanwhile share the next barrier.
 //
 // Any goroutine calls request. The bucket's reader calls isInFlight and pass. retryOverdue runs on a
-// goroutine of its own.
+// goroutine of its own, and may lead to pass too.
 type barriers struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
@@ -43,10 +48,15 @@ type barriers struct {
 	logger *slog.Logger
 	// onPass is told of each barrier that passes.
 	onPass func(sent time.Time, brokerTime int64)
+	// read tries to make a barrier pass without writing it.
+	read func(ctx context.Context, value string) error
 	// valuePrefix is random, so that a value which an earlier process wrote is never taken for ours.
 	valuePrefix string
 	// overdue fires when the barrier in flight has not come back in time.
 	overdue *time.Timer
+
+	// passing keeps the callbacks of two barriers in order. It is locked before mu.
+	passing sync.Mutex
 
 	mu sync.Mutex
 	// waiting has the callbacks that wait for the barrier in flight. It is nil if no barrier is in
@@ -61,6 +71,8 @@ type barriers struct {
 	// problem says why the barrier in flight could not be stored. It is empty if there is no
 	// problem.
 	problem string
+	// full is true from when the bucket has no room for a barrier until a barrier is stored.
+	full bool
 }
 
 func newBarriers(js natsjs.JetStream, kv provision.Bucket, options buckets.CancelOptions) *barriers {
@@ -96,7 +108,11 @@ func (b *barriers) writeNext() {
 	b.sent = time.Now()
 	// If this publish fails or is lost, retryOverdue writes the barrier again.
 	_ = b.js.Conn().PublishMsg(b.kv.PutMsg(b.key, []byte(b.value), barrierTTL))
-	b.overdue.Reset(barrierRetryAfter)
+	if b.full {
+		b.overdue.Reset(fullRetryAfter)
+	} else {
+		b.overdue.Reset(barrierRetryAfter)
+	}
 }
 
 // isInFlight reports whether a value of the barrier key is the value of the barrier in flight.
@@ -107,9 +123,16 @@ func (b *barriers) isInFlight(value []byte) bool {
 }
 
 // pass calls the callbacks of the barrier in flight, and writes the next barrier if one was
-// requested. Call it when the reader has seen the barrier in flight, and has nothing left to read.
-func (b *barriers) pass(brokerTime int64) {
+// requested. Call it when the mirror is complete for the barrier with this value. It does nothing if
+// that barrier has passed already.
+func (b *barriers) pass(value string, brokerTime int64) {
+	b.passing.Lock()
+	defer b.passing.Unlock()
 	b.mu.Lock()
+	if b.waiting == nil || value != b.value {
+		b.mu.Unlock()
+		return
+	}
 	callbacks := b.waiting
 	sent := b.sent
 	b.waiting = nil
@@ -150,6 +173,10 @@ func (b *barriers) retryOverdue(ctx context.Context) {
 		b.mu.Unlock()
 
 		err := b.writeWithAck(ctx, value)
+		b.noteFull(api.IsFull(err))
+		if api.IsFull(err) {
+			err = b.read(ctx, value)
+		}
 		bucketAtFault := err != nil && ctx.Err() == nil && b.js.Conn().IsConnected()
 		if bucketAtFault && value != lastWarned {
 			lastWarned = value
@@ -167,15 +194,22 @@ func (b *barriers) writeWithAck(ctx context.Context, value string) error {
 	return err
 }
 
+func (b *barriers) noteFull(full bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.full = full
+}
+
 // finishRetry notes the result of writing a barrier again, and sets the timer for the next retry if
-// a barrier is still in flight.
+// that barrier is still in flight.
 func (b *barriers) finishRetry(value string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.waiting == nil {
+	// A later barrier has set the timer for itself.
+	if b.waiting == nil || value != b.value {
 		return
 	}
-	if err != nil && value == b.value {
+	if err != nil {
 		b.problem = fmt.Sprintf("deliveries are paused: cannot write to KV bucket %s, "+
 			"which is needed to check block keys: %v", b.kv.Name, err)
 	}

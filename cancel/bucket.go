@@ -47,15 +47,15 @@ type Bucket struct {
 	barriers *barriers
 	records  *recordQueue
 	recorder *recorder
+	room     *room
 	// loss is nil unless Guard has been called.
 	loss *lossGuard
 
 	// clockOffset is how far the broker's clock was ahead of this host's at the last barrier.
 	clockOffset atomic.Int64
 
-	// sawBarrier is true from when the barrier in flight is read until it passes. Only onMessage
-	// uses it.
-	sawBarrier bool
+	// seenBarrier is the value of the last barrier that was read, until it passes. Only onMessage uses it.
+	seenBarrier string
 }
 
 // OpenBucket opens the cancellation bucket, creating it if it is missing, and checks its settings.
@@ -73,6 +73,7 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 	}
 	store := blockstore.New(js, options.Names)
 	blocks := newMirror(!info.Config.DenyDelete)
+	room := newRoom(js, kv, options.RoomIsScarce, options.Logger)
 	b := &Bucket{
 		js:       js,
 		kv:       kv,
@@ -81,9 +82,11 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 		mirror:   blocks,
 		mistakes: &mistakeWatch{js: js, kv: kv, store: store, mirror: blocks, logger: options.Logger},
 		barriers: newBarriers(js, kv, options),
+		room:     room,
 		records:  newRecordQueue(),
-		recorder: &recorder{conn: js.Conn(), kv: kv, history: options.History, logger: options.Logger},
+		recorder: &recorder{conn: js.Conn(), kv: kv, history: options.History, room: room},
 	}
+	b.barriers.read = b.readBarrier
 	b.finder = &finder{js: js, kv: kv, store: store, mirror: blocks, checkIntact: b.checkIntact}
 	return b, nil
 }
@@ -132,6 +135,10 @@ func (b *Bucket) Run(ctx context.Context) error {
 		b.mistakes.run(ctx)
 		return nil
 	})
+	group.Go(func() error {
+		b.room.run(ctx)
+		return nil
+	})
 	group.Go(func() error { return b.recorder.run(ctx, b.records) })
 	if b.loss != nil {
 		group.Go(func() error { return b.loss.watch(ctx, b.mirror.sawBlock) })
@@ -144,18 +151,22 @@ func (b *Bucket) Run(ctx context.Context) error {
 func (b *Bucket) onMessage(msg follow.Message) {
 	key := strings.TrimPrefix(msg.Subject, b.kv.Root)
 	b.mirror.apply(key, msg)
-	if !b.sawBarrier && key == b.barriers.key {
-		b.sawBarrier = b.barriers.isInFlight(msg.Data)
+	if key == b.barriers.key && b.barriers.isInFlight(msg.Data) {
+		b.seenBarrier = string(msg.Data)
 	}
 
 	// Seeing the barrier is not enough: it passes only when nothing is left to read. If a block was
 	// put again, its revision from before the barrier may be gone, and its new revision is behind
 	// the barrier.
-	if b.sawBarrier && msg.Pending == 0 {
-		b.sawBarrier = false
-		b.clockOffset.Store(msg.Time - time.Now().UnixNano())
-		b.barriers.pass(msg.Time)
+	if b.seenBarrier != "" && msg.Pending == 0 {
+		b.passBarrier(b.seenBarrier, msg.Time)
+		b.seenBarrier = ""
 	}
+}
+
+func (b *Bucket) passBarrier(value string, brokerTime int64) {
+	b.clockOffset.Store(brokerTime - time.Now().UnixNano())
+	b.barriers.pass(value, brokerTime)
 }
 
 // Barrier calls done once the mirror has every block that the broker stored before this call. done
@@ -217,8 +228,13 @@ func (b *Bucket) KeyProblems() []string {
 	return b.mistakes.problems()
 }
 
+// RoomProblems says whether the bucket is nearly full, and whether cancel records are being dropped.
+func (b *Bucket) RoomProblems() []string {
+	return b.room.problems()
+}
+
 // QueueRecord queues a cancel record to be written. It waits while the queue is full, and drops the
-// cancel record if the context ends first.
+// cancel record if the context ends first. A cancel record for which there is no room counts as written.
 //
 // Once this cancel record is written, all the partition's cancel records up to logTime must be
 // written too. RecordedUpTo may return logTime from then on.

@@ -38,6 +38,8 @@ type mirror struct {
 	loading *blockSet
 	// completeAt is the broker's time up to which blocks is complete.
 	completeAt int64
+	// readSeq is the sequence of the last message that was applied since startLoading.
+	readSeq uint64
 	// hasNewMistake is true from when a mistake is read until sawMistake is raised for it.
 	hasNewMistake bool
 }
@@ -57,6 +59,7 @@ func (m *mirror) startLoading() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.loading = newBlockSet(m.blocks.maxBytes)
+	m.readSeq = 0
 }
 
 // apply updates the mirror with a message from the bucket's stream. A message that is not about a
@@ -73,12 +76,38 @@ func (m *mirror) apply(key string, msg follow.Message) {
 	if strings.HasPrefix(key, blockkey.Prefix) {
 		m.applyRevision(blocks, key, msg)
 	}
-	if msg.Pending > 0 {
-		return
+	m.readSeq = msg.Seq
+	if msg.Pending == 0 {
+		m.complete(msg.Time)
 	}
-	m.blocks = blocks
-	m.loading = nil
-	m.completeAt = msg.Time
+}
+
+// position returns the sequence up to which the bucket has been read.
+func (m *mirror) position() uint64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.readSeq
+}
+
+// completeFrom notes that the bucket had no block after a position at a time. It reports false if the
+// mirror has since begun to read the bucket again, and is not yet back at that position.
+func (m *mirror) completeFrom(position uint64, brokerTime int64) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.readSeq < position {
+		return false
+	}
+	m.complete(brokerTime)
+	return true
+}
+
+// complete notes that every block up to a time has been read. The caller holds m.mu.
+func (m *mirror) complete(brokerTime int64) {
+	if m.loading != nil {
+		m.blocks = m.loading
+		m.loading = nil
+	}
+	m.completeAt = brokerTime
 	if m.hasNewMistake {
 		m.hasNewMistake = false
 		m.sawMistake.Raise()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"strconv"
 	"time"
 
@@ -26,7 +25,7 @@ type recorder struct {
 	kv   provision.Bucket
 	// history is how long a cancel record is kept, counted from the time of its cancel.
 	history func() time.Duration
-	logger  *slog.Logger
+	room    *room
 }
 
 // run writes what arrives in the queue, until the context ends.
@@ -92,27 +91,30 @@ func (r *recorder) progressMessages(progress map[int]int64) []*nats.Msg {
 	return messages
 }
 
-// putAll publishes messages in batches. It repeats a batch until the server has answered for every
-// message in it, or the context ends.
+// putAll publishes as many of the messages as the bucket has room for, in batches. It repeats a batch
+// until the server has answered for every message in it, or the context ends.
 //
-// A message that the bucket refuses is dropped. The log remains the source of truth for a cancel,
-// and waiting for space in the bucket would stop the partition.
+// The other messages are dropped. The log remains the source of truth for a cancel, and waiting for
+// room in the bucket would stop the partition.
 func (r *recorder) putAll(ctx context.Context, js natsjs.JetStream, messages []*nats.Msg) {
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for len(messages) > 0 {
-		batch := messages[:min(len(messages), maxBatchRecords)]
-		err := putBatch(ctx, js, batch)
-		if err != nil && !isRefusal(err) {
-			if !backoff.Sleep(ctx) {
-				return
-			}
-			continue
+		count, err := r.room.admit(ctx, messages[:min(len(messages), maxBatchRecords)])
+		if err == nil && count == 0 {
+			return
 		}
-		if err != nil {
-			r.logger.Warn("the bucket refused a cancel record; the cancel itself is not affected",
-				"bucket", r.kv.Name, "error", err)
+		if err == nil {
+			err = putBatch(ctx, js, messages[:count])
 		}
-		messages = messages[len(batch):]
+		if count > 0 && isRefusal(err) {
+			r.room.refused(err)
+			err = nil
+		}
+		if err == nil {
+			messages = messages[count:]
+		} else if !backoff.Sleep(ctx) {
+			return
+		}
 	}
 }
 

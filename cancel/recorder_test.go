@@ -22,7 +22,11 @@ func TestNoProgressIsWrittenForABatchThatWasNotAcknowledged(t *testing.T) {
 	queue := newRecordQueue()
 	queue.add(ctx, queuedRecord{record: Record{Subject: "a", ID: "x", Time: time.Now()}, logTime: 1})
 	queue.flushUpTo = 1
-	r := &recorder{conn: conn, kv: kv, history: func() time.Duration { return time.Hour }, logger: slog.Default()}
+	// The grant saves the recorder from measuring a bucket that does not exist.
+	room := newRoom(js, kv, nil, slog.Default())
+	room.grant = maxGrant
+	room.grantedAt = time.Now().Add(time.Hour)
+	r := &recorder{conn: conn, kv: kv, history: func() time.Duration { return time.Hour }, room: room}
 	stopped := make(chan error)
 	go func() { stopped <- r.run(ctx, queue) }()
 	_, err = writes.NextMsgWithContext(ctx)

@@ -152,7 +152,11 @@ func (s Store) purge(ctx context.Context, c Change, key string, wasThere bool) e
 	}
 	if names.IsLiteral(key) {
 		marker.Header.Set(natsjs.MsgRollup, natsjs.MsgRollupSubject)
-		if err := s.publishOnce(ctx, marker, c, "purge"); !hasNoTTLs(err) {
+		err := s.publishOnce(ctx, marker, c, "purge")
+		if api.IsFull(err) {
+			return s.purgeWithoutMarker(ctx, key)
+		}
+		if !hasNoTTLs(err) {
 			return err
 		}
 	}
@@ -160,6 +164,19 @@ func (s Store) purge(ctx context.Context, c Change, key string, wasThere bool) e
 	// plain marker that stays.
 	marker.Header.Del(natsjs.MsgTTLHeader)
 	return s.publishOnce(ctx, marker, c, "delete")
+}
+
+// purgeWithoutMarker removes a literal key from a bucket that has no room for a marker.
+func (s Store) purgeWithoutMarker(ctx context.Context, key string) error {
+	stream, err := s.js.Stream(ctx, s.kv.Stream)
+	if err == nil {
+		err = stream.Purge(ctx, natsjs.WithPurgeSubject(s.kv.Root+key))
+	}
+	if err != nil {
+		return fmt.Errorf("bucket %s has no room to mark %s as lifted, and purging the key failed (%w); "+
+			"allow this login to purge stream %s, or raise the limit", s.kv.Name, key, err, s.kv.Stream)
+	}
+	return nil
 }
 
 // publishOnce writes one step of a change, unless the same request has written that step before.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
@@ -174,7 +175,12 @@ func (s Store) Put(ctx context.Context, key string, value []byte, ttl time.Durat
 }
 
 func (s Store) publish(ctx context.Context, msg *nats.Msg) error {
-	if _, err := s.js.PublishMsg(ctx, msg); err != nil {
+	_, err := s.js.PublishMsg(ctx, msg)
+	if api.IsFull(err) {
+		return fmt.Errorf(`bucket %s has no room (%w); lift blocks with "delayer unblock", `+
+			"or raise --max-bytes or the limit of the bucket, the account or the server", s.kv.Name, err)
+	}
+	if err != nil {
 		return fmt.Errorf("writing to bucket %s: %w", s.kv.Name, err)
 	}
 	return nil

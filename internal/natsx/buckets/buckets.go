@@ -72,6 +72,9 @@ type CancelOptions struct {
 	// History returns how long a cancel record is kept, which can change while the instance runs.
 	History func() time.Duration
 	Logger  *slog.Logger
+	// RoomIsScarce is optional. It reports whether the account or the server is short of room. No cancel
+	// record is written meanwhile, and the oldest are purged.
+	RoomIsScarce func() bool
 	// OnBarrier is called for each barrier that passes, and lets the caller compare the two clocks.
 	// It gets a local time from before the barrier was written, and the broker's time of the
 	// barrier.

@@ -246,8 +246,17 @@ func (o *tour) checkpoints(first *rig.Sidecar) {
 	o.cli("operator cancel orders.> --yes")
 	o.Eventually("the pages are freed", func() bool { return o.State(rig.Pages).Msgs == 0 })
 	o.inDoubt()
+	o.crowdedBucket()
 	last.Stop()
 	o.cli("operator unblock --tag red")
+}
+
+// crowdedBucket gives the cancellation bucket a limit, so that the sidecar purges cancel records.
+func (o *tour) crowdedBucket() {
+	o.Edit(cancelStream, func(c *natsjs.StreamConfig) { c.MaxBytes = int64(o.State(cancelStream).Bytes) * 3 / 2 })
+	o.Eventually("the oldest cancel record is purged", func() bool {
+		return len(o.Subjects(cancelStream, "$KV.DELAYER_CANCEL.cancelled.c.>")) == 0
+	})
 }
 
 // inDoubt loses the acknowledgement of a stream whose duplicate window is too short to rely on, so
