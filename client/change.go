@@ -49,8 +49,8 @@ const (
 //
 // A sidecar stores the change in only two cases, and only if it has just answered a check:
 //
-//   - The client cannot reach the log, for example because its login may use only the API. The token
-//     is also the entry's Nats-Msg-Id, so the log keeps one entry, whoever stores it and how often.
+//   - The client cannot store it, for example because its login may use only the API, or the log is full.
+//     The token is also the entry's Nats-Msg-Id, so the log keeps one entry, whoever stores it and how often.
 //   - The sidecar is of the first release.
 type change[Request any] struct {
 	client     *Client
@@ -64,6 +64,8 @@ type change[Request any] struct {
 	tryLimit time.Duration
 	// inDoubt is set once a try has failed in such a way that the change may be stored.
 	inDoubt bool
+	// logIsFull is set if the log refused the last try for lack of room.
+	logIsFull bool
 	// checkErr is the error of the last check.
 	checkErr error
 }
@@ -119,7 +121,7 @@ func (ch *change[Request]) storeWithRetries(ctx context.Context) (TagResult, err
 		if err == nil {
 			return ch.awaitResult(ctx, stream)
 		}
-		if api.IsFull(err) || api.IsTooLarge(err) || ch.client.conn.IsClosed() || ctx.Err() != nil {
+		if api.IsTooLarge(err) || ch.client.conn.IsClosed() || ctx.Err() != nil {
 			return TagResult{}, ch.failure(err)
 		}
 
@@ -130,7 +132,8 @@ func (ch *change[Request]) storeWithRetries(ctx context.Context) (TagResult, err
 		if statusOf(ch.checkErr) == api.BadRequest && !ch.inDoubt {
 			return TagResult{}, callError(ch.apiSubject, ch.checkErr)
 		}
-		if isDenial(err) && isDenial(ch.checkErr) {
+		ch.logIsFull = api.IsFull(err)
+		if isDenial(err) && isDenial(ch.checkErr) || ch.logIsFull && sidecar != takesTokens {
 			return TagResult{}, ch.failure(err)
 		}
 		// The first release would store a second entry beside the one that is in doubt.
@@ -286,7 +289,7 @@ func (ch *change[Request]) delegate(ctx context.Context, sidecar sidecarKind) (T
 	var attempt api.Attempt
 	if sidecar == takesTokens {
 		attempt.Token = ch.token
-		if !ch.client.isLogDenied() {
+		if !ch.client.isLogDenied() && !ch.logIsFull {
 			limit = min(limit, ch.tryLimit)
 		}
 	}

@@ -226,7 +226,7 @@ func (c *Client) publishError(entry *nats.Msg, err error) error {
 	switch {
 	case errors.Is(err, natsjs.ErrNoStreamResponse):
 		return fmt.Errorf(`%w: no stream captures %s; run "delayer serve" once to create the log, or check the prefix; `+
-			"if the log is electing a leader, try again (%w)", ErrUnavailable, entry.Subject, err)
+			"if the log is electing a leader, or is closed because its storage is full, try again (%w)", ErrUnavailable, entry.Subject, err)
 	case tooLarge != "":
 		return invalid(fmt.Errorf("%s (%w)", tooLarge, err))
 	case isRefusal && refusal.ErrorCode == errCodeWrongStream:

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,6 +50,9 @@ type Log struct {
 	replicated      bool
 
 	deduplicates atomic.Bool
+	closed       atomic.Bool
+	// editing is held from reading the log's config until the edited config is stored.
+	editing sync.Mutex
 }
 
 // Name returns the name of the log's stream.
@@ -104,6 +108,7 @@ func (l *Log) State(ctx context.Context) (streams.LogState, error) {
 	if err := follow.RequireLeader(info); err != nil {
 		return streams.LogState{}, err
 	}
+	info, isClosed := AsOpen(l.layout.Names, info)
 	config := &info.Config
 	l.noteDuplicateWindow(config.Duplicates)
 
@@ -115,6 +120,7 @@ func (l *Log) State(ctx context.Context) (streams.LogState, error) {
 		NothingRemoved: info.State.Msgs == info.State.LastSeq,
 		HasLimit:       config.MaxBytes > 0 || config.MaxMsgs > 0,
 		NearLimit:      nearByteLimit || nearMessageLimit,
+		Closed:         isClosed,
 	}
 	return state, checkLog(config, l.layout, l.js.Conn().MaxPayload())
 }

@@ -135,7 +135,7 @@ func (o *Origins) request(
 	ctx context.Context, endpoint string, query follow.Query, send func(context.Context) error,
 ) error {
 	if o.isAvoided(endpoint) {
-		return denial(o.log.js, endpoint)
+		return deniedError(o.log.js, endpoint)
 	}
 	ctx, stop := wait.Timeout(ctx, fmt.Sprint(endpoint, query), originTimeout)
 	defer stop()
@@ -143,7 +143,7 @@ func (o *Origins) request(
 	err := send(ctx)
 	if errors.Is(err, context.DeadlineExceeded) && wasDenied(o.log.js, endpoint, errorBefore) {
 		o.avoid(endpoint, deniedFor)
-		return denial(o.log.js, endpoint)
+		return deniedError(o.log.js, endpoint)
 	}
 	return err
 }
@@ -171,7 +171,7 @@ func wasDenied(js natsjs.JetStream, endpoint string, errorBefore error) bool {
 	return isDenial && strings.HasSuffix(subject, "."+endpoint)
 }
 
-func denial(js natsjs.JetStream, endpoint string) error {
+func deniedError(js natsjs.JetStream, endpoint string) error {
 	return fmt.Errorf("%w; let its login publish to %s%s", streams.ErrDenied, provision.APIPrefix(js), endpoint)
 }
 

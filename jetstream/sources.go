@@ -49,7 +49,7 @@ type Sources struct {
 
 // State returns the state of the log and of its sources.
 func (s *Sources) State(ctx context.Context) (streams.SourcedLog, error) {
-	info, err := follow.Info(ctx, s.log.js, s.log.Name())
+	info, isClosed, err := s.log.infoAsOpen(ctx)
 	if err != nil {
 		return streams.SourcedLog{}, err
 	}
@@ -60,6 +60,7 @@ func (s *Sources) State(ctx context.Context) (streams.SourcedLog, error) {
 		LastSeq:       info.State.LastSeq,
 		LastTime:      unixNano(info.State.LastTime),
 		Server:        onlyServer(info),
+		Closed:        isClosed,
 	}
 	// A missing key means no sources, or version zero.
 	_ = json.Unmarshal([]byte(info.Config.Metadata[sourcesKey]), &state.Sources)
@@ -108,31 +109,26 @@ func copyingOf(stream string, transforms []natsjs.SubjectTransformConfig) stream
 func (s *Sources) Configure(ctx context.Context, wanted streams.SourcesConfig) error {
 	ctx, stop := wait.Timeout(ctx, "setting the log's sources", originTimeout)
 	defer stop()
-	info, err := follow.Info(ctx, s.log.js, s.log.Name())
+	s.log.editing.Lock()
+	defer s.log.editing.Unlock()
+	info, isClosed, err := s.log.infoAsOpen(ctx)
 	if err != nil {
 		return err
 	}
-	config := info.Config
+	config := &info.Config
 	config.Sources = slices.DeleteFunc(config.Sources, s.isOwn)
 	for copying, after := range wanted.Starts {
 		config.Sources = append(config.Sources, streamSource(copying, after))
 	}
 	slices.SortStableFunc(config.Sources, func(a, b *natsjs.StreamSource) int { return cmp.Compare(a.Name, b.Name) })
-	if config.Metadata == nil {
-		config.Metadata = map[string]string{}
-	}
 	encoded, _ := json.Marshal(wanted.Sources) // Strings and numbers always encode.
 	config.Metadata[sourcesKey] = string(encoded)
 	config.Metadata[sourcesVersionKey] = strconv.FormatUint(wanted.Version, 10)
 
-	errorBefore := s.log.js.Conn().LastError()
-	_, err = s.log.js.UpdateStream(ctx, config)
+	err = s.log.update(ctx, info, isClosed)
 	var refusal *natsjs.APIError
 	if errors.As(err, &refusal) && refusal.Code != http.StatusServiceUnavailable {
 		return provision.Unusable("stream %s refused its sources: %s; check --source", s.log.Name(), refusal.Description)
-	}
-	if endpoint := "STREAM.UPDATE." + s.log.Name(); err != nil && wasDenied(s.log.js, endpoint, errorBefore) {
-		return denial(s.log.js, endpoint)
 	}
 	return err
 }
@@ -182,6 +178,7 @@ func (s *Sources) store(ctx context.Context, work string, entries []*nats.Msg) e
 	}
 	defer func() { _ = acks.Unsubscribe() }() // This fails only if the connection is closed.
 	for _, entry := range entries {
+		entry.Subject = s.log.SubjectFor(entry.Subject)
 		entry.Reply = acks.Subject
 		if err := conn.PublishMsg(entry); err != nil {
 			return err

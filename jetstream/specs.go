@@ -120,7 +120,7 @@ func checkLog(got *natsjs.StreamConfig, layout streams.Layout, maxPayload int64)
 	}
 	want := logConfig(layout, maxPayload)
 
-	gotSubjects := sortedList(got.Subjects)
+	gotSubjects := sortedList(openSubjects(layout.Names, got.Subjects))
 	wantSubjects := sortedList(want.Subjects)
 	if gotSubjects != wantSubjects {
 		return provision.Unusable("stream %s has the subjects %s, but --prefix and --subjects ask for %s; "+

@@ -79,6 +79,8 @@ type SourcedLog struct {
 	LastTime          int64
 	// Server names the only server that has the log. It is empty if the log has replicas.
 	Server string
+	// Closed is set while the log is closed to publishers. The server copies nothing then.
+	Closed bool
 }
 
 // LogHeaders is a message of the log, without its body.

@@ -32,6 +32,8 @@ type LogState struct {
 	HasLimit bool
 	// NearLimit is true if the log is close to one of those limits.
 	NearLimit bool
+	// Closed is true while the log is closed to publishers.
+	Closed bool
 }
 
 // LogMessage is one message of the log: an entry or a record.

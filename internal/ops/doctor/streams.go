@@ -114,6 +114,7 @@ func (e *exam) subjectsOfLog() []string {
 	if log == nil {
 		return nil
 	}
+	log, _ = jetstream.AsOpen(e.config.Names, log)
 	var patterns []string
 	for _, subject := range log.Config.Subjects {
 		if pattern, found := strings.CutPrefix(subject, e.config.Names.Publish("")); found {

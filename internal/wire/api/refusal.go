@@ -21,12 +21,14 @@ const (
 	errCodeHeadersTooLarge natsjs.ErrorCode = 10097
 )
 
+const maxBytesText = "maximum bytes exceeded"
+
 // streamLimitTexts are the descriptions of errCodeStoreFailed which mean that a stream has reached
 // a limit. The server uses the same code for a store that is closing or cannot write. Those two are
 // not refusals: a leader reports them after the message is committed, so the other replicas have it.
 var streamLimitTexts = []string{
 	"maximum messages exceeded",
-	"maximum bytes exceeded",
+	maxBytesText,
 	"maximum messages per subject exceeded",
 }
 
@@ -44,6 +46,19 @@ func IsFull(err error) bool {
 	default:
 		return false
 	}
+}
+
+// IsSharedStorageFull reports whether JetStream refused a write for the account's or the server's limit, and not
+// for the stream's own.
+func IsSharedStorageFull(err error) bool {
+	refusal, isRefusal := errors.AsType[*natsjs.APIError](err)
+	return isRefusal && (refusal.ErrorCode == errCodeAccountFull || refusal.ErrorCode == errCodeServerFull)
+}
+
+// FullStreamReply returns the reply with which the server refuses a publish to a stream that is full.
+func FullStreamReply(stream string) []byte {
+	return fmt.Appendf(nil, `{"error":{"code":503,"err_code":%d,"description":%q},"stream":%q,"seq":0}`,
+		errCodeStoreFailed, maxBytesText, stream)
 }
 
 // IsTooLarge reports whether JetStream refused a message because it or its headers are too large.
@@ -98,5 +113,5 @@ func TooLargeText(err error, msg *nats.Msg, limits SizeLimits) string {
 func LogFullText(stream, refusal string) string {
 	return fmt.Sprintf("stream %s is full (%s), so nothing was stored; "+
 		"try again, since a running sidecar makes what room it can, "+
-		"or raise the limit of the stream, the account or the server", stream, refusal)
+		"or raise --max-bytes, or the limit of the stream, the account or the server", stream, refusal)
 }

@@ -26,7 +26,8 @@ func (r *round) checkGaps(ctx context.Context, p *pass, state *streams.Origin, f
 	}
 
 	missing := between(p.Gaps, 0, p.Listed)
-	if len(missing) == 0 {
+	// A closed log has little room, so it takes fetched messages only if their gaps would keep it from being truncated.
+	if len(missing) == 0 || r.log.Closed && r.hasRoomForGaps() {
 		return nil
 	}
 	if missing[0].First > p.Boundary {

@@ -17,7 +17,8 @@ import (
 
 // A server that has lost its position, as after a restore, copies again from the start in the log's config.
 // The partitions ignore those copies, but new messages wait behind them. So the start is moved forward once
-// it is maxReplay behind, though not more often than every moveStartsEvery.
+// it is maxReplay behind, though not more often than every moveStartsEvery. A closed log's start is
+// always moved, because a replay could fill the log again as soon as it is opened.
 const (
 	maxReplay       = 50_000
 	moveStartsEvery = time.Minute
@@ -50,7 +51,7 @@ func (r *round) publish(ctx context.Context) error {
 		copying := p.copying(r.Names)
 		wanted.Starts[copying] = p.checked()
 		start, isCopying := r.log.Starts[copying]
-		differs = differs || !isCopying
+		differs = differs || !isCopying || r.log.Closed && start < p.checked()
 		startIsFarBehind = startIsFarBehind || start+maxReplay < p.checked()
 	}
 

@@ -91,7 +91,14 @@ func (r *round) run(ctx context.Context) error {
 		return ctx.Err() // The problems would only say that the round was cut short.
 	}
 	r.noteProblems(publishErr)
-	return r.save(ctx)
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	if r.log.Closed && publishErr == nil {
+		// The log can now be truncated, and may be opened before the next round.
+		return r.publish(ctx)
+	}
+	return nil
 }
 
 // checkOrigin checks the readings of one origin. copied has the sequences that its readings have just had copies of.

@@ -44,6 +44,11 @@ func (o *observation) serverIsIdle() bool {
 // checkTail looks at the origin's messages above a reading's last copy. It reports whether the server was
 // behind in the previous round.
 func (r *round) checkTail(ctx context.Context, p *pass, state *streams.Origin) (fellBehind bool, _ error) {
+	if r.log.Closed {
+		// The origin's new messages are meant to wait. Once the log is open, the server is behind.
+		r.keeper.watched[p.Token] = observation{progress: streams.Progress{Error: "paused"}}
+		return false, nil
+	}
 	progress, isCopying := r.log.Progress[p.copying(r.Names)]
 	if p.Closing || !isCopying || !r.hasReadLog() {
 		return false, nil

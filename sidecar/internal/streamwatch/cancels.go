@@ -111,7 +111,8 @@ func (l *LostCancels) restoreAll(ctx context.Context, h *hole) (outcome string, 
 			continue
 		}
 
-		again := &nats.Msg{Subject: l.Names.Publish(record.Subject), Header: nats.Header{header.Cancel: {id}}}
+		subject := l.Streams.Log.SubjectFor(l.Names.Publish(record.Subject))
+		again := &nats.Msg{Subject: subject, Header: nats.Header{header.Cancel: {id}}}
 		_, err = l.JetStream.PublishMsg(ctx, again)
 		// A full log can only be emptied by the partitions, so they must not wait for this.
 		if refusal, refused := errors.AsType[*natsjs.APIError](err); refused {
