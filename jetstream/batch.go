@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,8 +25,10 @@ const (
 
 // batch is the messages of one call of Send. Sender.mu guards it.
 type batch struct {
-	id       uint64
+	id uint64
+	// subject is the target, and address the subject that is published to.
 	subject  string
+	address  string
 	messages []streams.Outgoing
 	done     func([]model.Settle)
 
@@ -44,18 +47,32 @@ type batch struct {
 	denials int
 	// maybeDenied is set if any permission error for the subject came while the batch was in flight.
 	maybeDenied bool
+
+	// published is set when Send has published every message. reachedServer is set when the sentinel has shown that
+	// the server has handled them, and denied none.
+	published, reachedServer bool
+	// revising and revised say how far the lookup of the true route has come. held waits for it.
+	revising, revised bool
+	held              []heldAnswer
+	// answered is set once the RouteCache has been told of a stream's answer.
+	answered bool
+	// silenceEnds is how long some of the messages wait before silence counts as their delivery.
+	silenceEnds time.Duration
+	// whySilent, if set, is the fault of the messages that time out.
+	whySilent *model.Fault
 }
 
-// answer says when a stream answered, and for which batch.
+// answer says when an answer came, and for which batch or trace.
 type answer struct {
-	batchID uint64
-	at      time.Time
+	id uint64
+	at time.Time
 }
 
 // begin registers a new batch as in flight.
 func (s *Sender) begin(subject string, messages []streams.Outgoing, done func([]model.Settle)) *batch {
 	b := &batch{
 		subject:    subject,
+		address:    s.address(subject),
 		messages:   messages,
 		done:       done,
 		settles:    make([]model.Settle, len(messages)),
@@ -69,7 +86,7 @@ func (s *Sender) begin(subject string, messages []streams.Outgoing, done func([]
 	s.lastBatchID++
 	b.id = s.lastBatchID
 	s.batches[b.id] = b
-	s.bySubject[subject] = append(s.bySubject[subject], b)
+	s.bySubject[b.address] = append(s.bySubject[b.address], b)
 	if !s.expiryArmed {
 		s.expiryArmed = true
 		s.expiryTimer.Reset(expiryInterval)
@@ -81,7 +98,7 @@ func (s *Sender) begin(subject string, messages []streams.Outgoing, done func([]
 // was the batch's last message, complete calls the batch's done. The caller holds s.mu.
 func (s *Sender) complete(b *batch, i int, outcome model.Outcome, fault *model.Fault) {
 	// Once done has been called, the settles belong to its receiver and must not be read.
-	if b.remaining == 0 || b.settles[i].Seq != 0 {
+	if !b.isOpen(i) {
 		return
 	}
 	b.settles[i] = model.Settle{Seq: b.messages[i].Seq, Outcome: outcome, Fault: fault}
@@ -91,11 +108,11 @@ func (s *Sender) complete(b *batch, i int, outcome model.Outcome, fault *model.F
 	}
 
 	delete(s.batches, b.id)
-	others := slices.DeleteFunc(s.bySubject[b.subject], func(other *batch) bool { return other == b })
+	others := slices.DeleteFunc(s.bySubject[b.address], func(other *batch) bool { return other == b })
 	if len(others) == 0 {
-		delete(s.bySubject, b.subject)
+		delete(s.bySubject, b.address)
 	} else {
-		s.bySubject[b.subject] = others
+		s.bySubject[b.address] = others
 	}
 	s.late.remember(b)
 	b.done(b.settles)
@@ -108,53 +125,101 @@ func (s *Sender) completeAll(b *batch, outcome model.Outcome, fault *model.Fault
 	}
 }
 
-// onReply handles a message to <inbox>.<batch ID>-<position>, which is a reply to the message at
-// that position of the batch. A subject with no position is the batch's sentinel.
-func (s *Sender) onReply(reply *nats.Msg) {
-	idText, positionText, _ := strings.Cut(reply.Subject[len(s.inbox):], "-")
-	batchID, _ := strconv.ParseUint(idText, replyBase, 64) // An unreadable ID matches no batch.
-	if positionText == "" {
-		s.onSentinel(batchID)
+// awaitsAck reports whether a message still waits for a stream's acknowledgement, and for nothing else.
+func (b *batch) awaitsAck() bool {
+	for i, m := range b.messages {
+		if m.Route.Acked && !m.Route.Traced && b.isOpen(i) {
+			return true
+		}
+	}
+	return false
+}
+
+// onInbox handles a message to the Sender's inbox, by the last token of its subject:
+//
+//	<batch ID>-<position>  a reply to the message at that position of the batch
+//	<batch ID>-            the batch's sentinel
+//	~<trace ID>            a server's report on a traced message
+//	~                      a reply to a probe
+func (s *Sender) onInbox(token string, msg *nats.Msg) {
+	if idText, isTrace := strings.CutPrefix(token, traceMark); isTrace {
+		if idText != "" {
+			s.tracer.onReport(parseID(idText), msg.Data)
+		} else if stream := streamThatSent(msg.Data); stream != "" {
+			s.routes.noteAcknowledges(stream)
+		}
 		return
 	}
-	position, err := strconv.ParseUint(positionText, replyBase, 31)
-	i := int(position)
+	idText, positionText, _ := strings.Cut(token, "-")
+	if positionText == "" {
+		s.onSentinel(parseID(idText))
+		return
+	}
+	if position, err := strconv.ParseUint(positionText, replyBase, 31); err == nil {
+		s.onReply(parseID(idText), int(position), msg)
+	}
+}
 
+// parseID returns zero, which is no batch's or trace's ID, for text that is unreadable.
+func parseID(text string) uint64 {
+	id, _ := strconv.ParseUint(text, replyBase, 64)
+	return id
+}
+
+// onReply handles a reply to the message at position i of a batch.
+func (s *Sender) onReply(batchID uint64, i int, reply *nats.Msg) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := s.batches[batchID]
-	if b == nil && err == nil && s.late.onReply(batchID, i, reply) {
-		return
-	}
-	if b == nil || err != nil || i >= len(b.messages) {
-		s.warnOfUnexpectedRefusal(reply)
-		return
-	}
-	if b.messages[i].Route.Replied {
+	switch {
+	case b == nil:
+		s.onLateReply(batchID, i, reply)
+	case i >= len(b.messages):
+	case b.messages[i].Route.Replied:
 		s.onSubscriberReply(b, i, reply)
-		return
+	default:
+		s.onAnswer(b, i, reply)
 	}
-	route := b.messages[i].Route
-	if !route.Acked {
-		s.warnOfUnexpectedRefusal(reply)
-	}
+}
 
+// onAnswer handles a reply to the message at position i, which may be from a stream or from the server. The caller
+// holds s.mu.
+func (s *Sender) onAnswer(b *batch, i int, reply *nats.Msg) {
+	route := b.messages[i].Route
 	outcome, fault, isAnswer := classifyReply(reply, route)
 	if !isAnswer {
+		if route.Revisable && streamThatSent(reply.Data) != "" {
+			s.hold(b, i, reply)
+		}
 		return
 	}
-	b.lastHeard = time.Now()
-	s.lastAnswers[route.Stream] = answer{batchID: batchID, at: b.lastHeard}
+	if !b.answered && (route.Stream == "" || route.Traced) {
+		if stream := streamThatSent(reply.Data); stream != "" {
+			b.answered = true
+			s.routes.onAnswer(b.subject, stream)
+		}
+	}
+	s.noteAnswer(b, i)
 	s.complete(b, i, outcome, fault)
+}
+
+// noteAnswer notes that the target of the message at position i is answering. The caller holds s.mu.
+func (s *Sender) noteAnswer(b *batch, i int) {
+	b.lastHeard = time.Now()
+	s.lastAnswers[b.messages[i].Route.Stream] = answer{id: b.id, at: b.lastHeard}
 }
 
 // onDisconnect ends every batch in flight, since the server may or may not have received its
 // messages.
 func (s *Sender) onDisconnect() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, b := range s.batches {
 		s.completeAll(b, model.Unsure, faultDisconnected)
+	}
+	tracer := s.tracer
+	s.mu.Unlock()
+	if tracer != nil {
+		tracer.onDisconnect()
 	}
 }
 
@@ -173,11 +238,16 @@ func (s *Sender) expireSilent() {
 		// A stream that is still answering earlier batches is only slow, and has not got to this
 		// batch yet.
 		last := s.lastAnswers[b.messages[0].Route.Stream]
-		if last.batchID <= b.id && last.at.After(b.lastHeard) {
+		if last.id <= b.id && last.at.After(b.lastHeard) {
 			b.lastHeard = last.at
 		}
-		if time.Since(b.lastHeard) > ackTimeout {
-			s.completeAll(b, model.Unsure, faultSilent)
+		silence := time.Since(b.lastHeard)
+		if silence >= expiryInterval && b.awaitsAck() {
+			s.revise(b, 0)
+		}
+		if silence > ackTimeout+b.silenceEnds && !b.revising {
+			s.routes.onSilence(b.subject, false)
+			s.completeAll(b, model.Unsure, cmp.Or(b.whySilent, faultSilent))
 		}
 	}
 	clear(s.lastAnswers)

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,7 @@ type Lookback struct {
 	mu sync.RWMutex
 	// The values of these maps are never modified.
 	streams  map[string]*survey
-	subjects map[string]*findings
+	subjects map[place]*findings
 	// remembered counts what has been put in subjects.
 	remembered int
 	// forgetter empties subjects. It is nil until a subject has been read.
@@ -81,63 +82,105 @@ func (s *Searcher) Lookback(outage streams.Outage) *Lookback {
 		routes:      s.routes,
 		outage:      outage,
 		streams:     map[string]*survey{},
-		subjects:    map[string]*findings{},
+		subjects:    map[place]*findings{},
 		silentSince: map[string]time.Time{},
 	}
 }
 
-// Needless reports whether messages can be sent by a route without a call of Find, because the stream has
+// Needless reports whether messages can be sent to a subject without a call of Find, because its streams have
 // none of them or would drop them as duplicates. first is the lowest of their sort keys. It never waits.
-func (l *Lookback) Needless(route streams.Route, subject string, first streams.SortKey) bool {
-	age := time.Duration(l.outage.Now() - first.Ready)
-	if route.Stream == "" || age+maxClockSkew < trustedPart(route.DuplicateWindow) {
-		return true
+func (l *Lookback) Needless(subject string, first streams.SortKey) bool {
+	where, known := l.routes.located(subject)
+	if !known || l.doubtUnseen(where, first) != "" {
+		return false
 	}
-	result, known := l.recall(route.Stream, subject, first)
-	return known && len(result.Stored) == 0
+	for _, at := range where.places {
+		if l.isCovered(where, at, first) {
+			continue
+		}
+		if result, known := l.recall(at, first); !known || len(result.Stored) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// isCovered reports whether a stream's duplicate window would catch a repeat of messages from a sort key on.
+func (l *Lookback) isCovered(where whereabouts, at place, first streams.SortKey) bool {
+	return !where.isSpread() && l.ageOf(first)+maxClockSkew < trustedPart(l.routes.windowOf(at))
+}
+
+func (l *Lookback) ageOf(key streams.SortKey) time.Duration {
+	return time.Duration(l.outage.Now() - key.Ready)
+}
+
+// doubtUnseen returns the doubt about a stream that cannot be searched, unless the usual duplicate window covers it.
+func (l *Lookback) doubtUnseen(where whereabouts, first streams.SortKey) string {
+	if where.unseen && l.ageOf(first) >= trustedPart(defaultDuplicateWindow) {
+		return doubtUnseen
+	}
+	return ""
 }
 
 // Find returns the deliveries to a subject that were stored during the outage. They include all whose sort
-// key is first or higher, unless the result has a Doubt. The caller must not modify the result.
+// key is first or higher, unless the result has a Doubt. The caller must not modify the result. resends says that
+// all of the messages are to be sent if they are not found, so that a duplicate window can be relied on.
 //
-// It fails only if the stream says that it cannot answer now, and so could not take a message either.
-func (l *Lookback) Find(ctx context.Context, subject string, first streams.SortKey) (streams.SearchResult, error) {
-	route, cached := l.routes.Cached(subject)
-	if !cached && !l.isSilent("") {
+// It fails only if a stream says that it cannot answer now, and so could not take a message either.
+func (l *Lookback) Find(
+	ctx context.Context, subject string, first streams.SortKey, resends bool,
+) (streams.SearchResult, error) {
+	where, known := l.routes.located(subject)
+	if !known && !l.isSilent("") {
 		var err error
-		route, err = l.search.lookup(ctx, subject)
+		where, err = l.search.locate(ctx, subject, probeTTL)
 		if err != nil {
 			return l.giveUp("", err), nil
 		}
 	}
-	if route.Stream == "" {
-		return streams.SearchResult{}, nil
-	}
-	if result, known := l.recall(route.Stream, subject, first); known {
-		return result, nil
-	}
 
-	result, err := l.read(ctx, route.Stream, subject, first)
-	if errors.Is(err, errNoAnswer) {
-		return l.giveUp(route.Stream, err), nil
-	}
-	if err != nil {
-		return result, searchFailed(route.Stream, err)
+	result := streams.SearchResult{Doubt: l.doubtUnseen(where, first)}
+	for _, at := range where.places {
+		if resends && l.isCovered(where, at, first) {
+			continue
+		}
+		part, err := l.findIn(ctx, at, first)
+		if err != nil {
+			return result, searchFailed(at.stream, err)
+		}
+		result.Doubt = cmp.Or(result.Doubt, part.Doubt)
+		if len(result.Stored) == 0 {
+			result.Stored = part.Stored
+		} else {
+			result.Stored = maps.Clone(result.Stored)
+			maps.Copy(result.Stored, part.Stored)
+		}
 	}
 	return result, nil
 }
 
+func (l *Lookback) findIn(ctx context.Context, at place, first streams.SortKey) (streams.SearchResult, error) {
+	if result, known := l.recall(at, first); known {
+		return result, nil
+	}
+	result, err := l.read(ctx, at, first)
+	if errors.Is(err, errNoAnswer) {
+		return l.giveUp(at.key(), err), nil
+	}
+	return result, err
+}
+
 // recall answers from what has been read already, if that is enough.
-func (l *Lookback) recall(stream, subject string, first streams.SortKey) (_ streams.SearchResult, known bool) {
-	if l.isSilent(stream) {
+func (l *Lookback) recall(at place, first streams.SortKey) (_ streams.SearchResult, known bool) {
+	if l.isSilent(at.key()) {
 		return streams.SearchResult{}, true
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if s := l.streams[stream]; s != nil && s.quietSince+int64(maxClockSkew) < first.Ready {
+	if s := l.streams[at.key()]; s != nil && s.quietSince+int64(maxClockSkew) < first.Ready {
 		return streams.SearchResult{}, true
 	}
-	if f := l.subjects[subject]; f != nil && f.floor.Before(first) {
+	if f := l.subjects[at]; f != nil && f.floor.Before(first) {
 		return streams.SearchResult{Stored: f.stored}, true
 	}
 	return streams.SearchResult{}, false
@@ -157,32 +200,32 @@ func (l *Lookback) giveUp(stream string, cause error) streams.SearchResult {
 }
 
 // read reads as much more of a subject as the sort key first calls for.
-func (l *Lookback) read(ctx context.Context, stream, subject string, first streams.SortKey) (streams.SearchResult, error) {
-	s, err := l.surveyOnce(ctx, stream)
+func (l *Lookback) read(ctx context.Context, at place, first streams.SortKey) (streams.SearchResult, error) {
+	s, err := l.surveyOnce(ctx, at)
 	if err != nil {
 		return streams.SearchResult{}, err
 	}
-	if result, known := l.recall(stream, subject, first); known {
+	if result, known := l.recall(at, first); known {
 		return result, nil
 	}
 
 	f := &findings{stored: map[string]bool{}, unread: s.end}
 	l.mu.RLock()
-	if earlier := l.subjects[subject]; earlier != nil {
+	if earlier := l.subjects[at]; earlier != nil {
 		f.stored = maps.Clone(earlier.stored)
 		f.unread = earlier.unread
 	}
 	l.mu.RUnlock()
 
-	scanner := newScanner(storedAs(subject, s.info.Config.SubjectTransform), nil, l.search.getter(ctx, stream))
+	scanner := newScanner(storedAs(at.subject, s.info.Config.SubjectTransform), nil, l.search.getter(ctx, at))
 	err = l.scan(scanner, s, first, f)
 	if errors.Is(err, errScanTooLong) {
-		f.doubt = tooMuchToRead(stream)
+		f.doubt = tooMuchToRead(at.stream)
 		f.floor = streams.SortKey{}
 	} else if err != nil {
 		return streams.SearchResult{}, err
 	}
-	l.remember(subject, f)
+	l.remember(at, f)
 	return streams.SearchResult{Stored: f.stored, Doubt: f.doubt}, nil
 }
 
@@ -238,13 +281,13 @@ func (l *Lookback) floorAt(msg follow.StoredMessage, s *survey) streams.SortKey 
 	return streams.SortKey{Ready: storedAt + int64(maxClockSkew)}
 }
 
-func (l *Lookback) remember(subject string, f *findings) {
+func (l *Lookback) remember(at place, f *findings) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.remembered >= maxRemembered {
 		l.forget()
 	}
-	l.subjects[subject] = f
+	l.subjects[at] = f
 	l.remembered += 1 + len(f.stored)
 
 	if l.forgetter != nil {
@@ -260,24 +303,24 @@ func (l *Lookback) remember(subject string, f *findings) {
 
 // forget drops what was found about subjects. The caller holds l.mu.
 func (l *Lookback) forget() {
-	l.subjects = map[string]*findings{}
+	l.subjects = map[place]*findings{}
 	l.remembered = 0
 }
 
 // surveyOnce returns a stream's survey, which it makes if there is none yet.
-func (l *Lookback) surveyOnce(ctx context.Context, stream string) (*survey, error) {
-	result, err, _ := l.surveys.Do(stream, func() (any, error) {
+func (l *Lookback) surveyOnce(ctx context.Context, at place) (*survey, error) {
+	result, err, _ := l.surveys.Do(at.key(), func() (any, error) {
 		l.mu.RLock()
-		s := l.streams[stream]
+		s := l.streams[at.key()]
 		l.mu.RUnlock()
 		if s != nil {
 			return s, nil
 		}
-		s, err := l.survey(ctx, stream)
+		s, err := l.survey(ctx, at)
 		if err == nil {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.streams[stream] = s
+			l.streams[at.key()] = s
 		}
 		return s, err
 	})
@@ -285,9 +328,9 @@ func (l *Lookback) surveyOnce(ctx context.Context, stream string) (*survey, erro
 	return s, err
 }
 
-func (l *Lookback) survey(ctx context.Context, stream string) (*survey, error) {
+func (l *Lookback) survey(ctx context.Context, at place) (*survey, error) {
 	askedAt := l.outage.Now()
-	info, err := l.search.streamInfo(ctx, stream)
+	info, err := l.search.streamInfo(ctx, at)
 	if err != nil {
 		return nil, err
 	}
@@ -308,7 +351,7 @@ func (l *Lookback) survey(ctx context.Context, stream string) (*survey, error) {
 	if inOutage(info.State.LastTime) {
 		return s, nil
 	}
-	scanner := newScanner(">", nil, l.search.getter(ctx, stream))
+	scanner := newScanner(">", nil, l.search.getter(ctx, at))
 	s.end, err = scanner.seqAfter(func(msg follow.StoredMessage) bool { return inOutage(msg.Time) }, info.State.FirstSeq, s.end)
 	if err != nil {
 		return nil, fmt.Errorf("finding the end of the outage: %w", err)

@@ -20,10 +20,19 @@ import (
 // maxDescriptionBytes bounds each text that a fault takes from a reply.
 const maxDescriptionBytes = 160
 
+// maxStreamNameBytes is the server's limit.
+const maxStreamNameBytes = 255
+
+// These are JetStream's codes for a message that a stream failed to store, and for one that is too large for it.
+const (
+	errCodeStoreFailed natsjs.ErrorCode = 10077
+	errCodeTooLarge    natsjs.ErrorCode = 10054
+)
+
 var (
 	faultNoResponders = undeliverable("no stream or subscriber listens on the subject")
-	faultDenied       = undeliverable("the sidecar's permissions do not allow it to publish to the subject")
-	faultDisconnected = undeliverable("the connection to the server broke")
+	faultDenied       = undeliverable(errDenied.Error())
+	faultDisconnected = undeliverable(errDisconnected.Error())
 	faultSilent       = undeliverable("no acknowledgement came")
 
 	faultOverPayload = model.NewFault(problem.TooLarge,
@@ -57,11 +66,11 @@ func classifyReply(reply *nats.Msg, route streams.Route) (outcome model.Outcome,
 	if isNoResponders(reply) {
 		return model.Refused, faultNoResponders, true
 	}
-	if !route.Acked {
+	if route.IsCore() && route.Wait == 0 {
 		return 0, nil, false
 	}
-	if isPlainAck(reply.Data, route.Stream) {
-		return model.Accepted, nil, true
+	if stream := plainAckFrom(reply.Data); len(stream) > 0 {
+		return model.Accepted, nil, route.Stream == "" || route.Stream == string(stream)
 	}
 
 	var ack struct {
@@ -96,24 +105,54 @@ func classifyStreamError(stream string, err *natsjs.APIError) (model.Outcome, *m
 	return model.Unsure, undeliverable(reason)
 }
 
+// classifyTracedStore returns the outcome of a traced message that has reached a stream. A trace has only the text
+// of an error.
+func classifyTracedStore(p path) (model.Outcome, *model.Fault) {
+	if p.stored || p.streamError == "msgid is duplicate" {
+		return model.Accepted, nil
+	}
+	if p.streamError == "" {
+		return model.Unsure, faultSilent
+	}
+	refusal := &natsjs.APIError{ErrorCode: errCodeStoreFailed, Description: p.streamError}
+	if p.streamError == "maximum payload exceeded" {
+		refusal.ErrorCode = errCodeTooLarge
+	}
+	return classifyStreamError(p.place.stream, refusal)
+}
+
 // isNoResponders reports whether a reply is the server's "no responders". The server names the
 // subject in a header, which tells its reply from a 503 that a subscriber sent.
 func isNoResponders(reply *nats.Msg) bool {
 	return len(reply.Data) == 0 && reply.Header.Get("Status") == "503" && reply.Header.Get(natsjs.SubjectHeader) != ""
 }
 
-// isPlainAck reports whether data begins as the usual acknowledgement from a stream does:
+// plainAckFrom returns the stream's name if data begins as the usual acknowledgement does:
 //
 //	{"stream":"ORDERS","seq":
 //
 // This shortcut keeps the JSON decoder out of a burst of deliveries.
-func isPlainAck(data []byte, stream string) bool {
-	if stream == "" {
-		return false
+func plainAckFrom(data []byte) []byte {
+	rest, isAck := bytes.CutPrefix(data, []byte(`{"stream":"`))
+	end := bytes.IndexAny(rest, `"\`)
+	if !isAck || end < 0 || !bytes.HasPrefix(rest[end:], []byte(`","seq":`)) {
+		return nil
 	}
-	rest, found := bytes.CutPrefix(data, []byte(`{"stream":"`))
-	if !found || len(rest) < len(stream) || string(rest[:len(stream)]) != stream {
-		return false
+	return rest[:end]
+}
+
+// streamThatSent returns the name of the stream whose acknowledgement or refusal a reply is, or "". It goes by the
+// reply's form alone.
+func streamThatSent(data []byte) string {
+	if !bytes.HasPrefix(data, []byte(`{"stream":"`)) && !bytes.HasPrefix(data, []byte(`{"error":{`)) {
+		return ""
 	}
-	return bytes.HasPrefix(rest[len(stream):], []byte(`","seq":`))
+	var ack struct {
+		Stream string  `json:"stream"`
+		Seq    *uint64 `json:"seq"`
+	}
+	if json.Unmarshal(data, &ack) != nil || ack.Seq == nil {
+		return ""
+	}
+	return problem.Clip(ack.Stream, maxStreamNameBytes)
 }

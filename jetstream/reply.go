@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"bytes"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strconv"
@@ -58,7 +57,7 @@ func (s *Sender) onSubscriberReply(b *batch, i int, reply *nats.Msg) {
 // classifySubscriberReply returns what a subscriber's reply says. isAnswer is false for a stream's
 // acknowledgement, and for a note that work is in progress.
 func classifySubscriberReply(reply *nats.Msg) (_ streams.Reply, isAnswer bool) {
-	if isFromStream(reply.Data) || string(reply.Data) == "+WPI" {
+	if streamThatSent(reply.Data) != "" || string(reply.Data) == "+WPI" {
 		return streams.Reply{}, false
 	}
 	code, hasCode := findHeader(reply.Header, micro.ErrorCodeHeader)
@@ -95,21 +94,8 @@ func findHeader(h nats.Header, name string) (value string, found bool) {
 	return "", false
 }
 
-// isFromStream reports whether a reply is a stream's acknowledgement or refusal. It goes by the form
-// alone, because no lookup finds a stream in another account or domain.
-func isFromStream(data []byte) bool {
-	if !bytes.HasPrefix(data, []byte(`{"stream":"`)) && !bytes.HasPrefix(data, []byte(`{"error":{`)) {
-		return false
-	}
-	var ack struct {
-		Stream string  `json:"stream"`
-		Seq    *uint64 `json:"seq"`
-	}
-	return json.Unmarshal(data, &ack) == nil && ack.Stream != "" && ack.Seq != nil
-}
-
 // lateBatches remembers the batches that ended with a message Unsure, so that a slow subscriber's reply
-// still counts. Sender.mu guards it.
+// still counts. It also has those that ended in silence, which a slow stream may yet answer. Sender.mu guards it.
 type lateBatches struct {
 	byID map[uint64]lateBatch
 	// order has the keys of byID, oldest first.
@@ -118,32 +104,51 @@ type lateBatches struct {
 
 // lateBatch is what a late reply needs. It does not keep the bodies in memory.
 type lateBatch struct {
-	sent     time.Time
+	sent    time.Time
+	subject string
+	// messages is nil unless a subscriber must reply.
 	messages []streams.Outgoing
 }
 
 // remember adds a batch that has just ended, if a reply to it may still matter.
 func (l *lateBatches) remember(b *batch) {
 	isUnsure := func(settle model.Settle) bool { return settle.Outcome == model.Unsure }
-	if !slices.ContainsFunc(b.settles, isUnsure) || !b.wantsReplies() {
+	late := lateBatch{sent: b.lastHeard, subject: b.subject}
+	if slices.ContainsFunc(b.settles, isUnsure) && b.wantsReplies() {
+		late.messages = b.messages
+	} else if b.silenceEnds == 0 {
 		return
 	}
 	if len(l.order) == maxLateBatches {
 		delete(l.byID, l.order[0])
 		l.order = l.order[1:]
 	}
-	l.byID[b.id] = lateBatch{sent: b.lastHeard, messages: b.messages}
+	l.byID[b.id] = late
 	l.order = append(l.order, b.id)
 }
 
-// onReply passes on a reply to the message at position i, and reports whether the batch is known.
-func (l *lateBatches) onReply(batchID uint64, i int, reply *nats.Msg) (known bool) {
-	b, known := l.byID[batchID]
-	if !known || i >= len(b.messages) || !b.messages[i].Route.Replied || isNoResponders(reply) {
-		return known
+// onLateReply handles a reply to the message at position i of a batch that has ended. The caller holds s.mu.
+func (s *Sender) onLateReply(batchID uint64, i int, reply *nats.Msg) {
+	b, known := s.late.byID[batchID]
+	if i < len(b.messages) && b.messages[i].Route.Replied && !isNoResponders(reply) {
+		if answer, isAnswer := classifySubscriberReply(reply); isAnswer {
+			b.messages[i].OnReply(answer, time.Since(b.sent))
+		}
+		return
 	}
-	if answer, isAnswer := classifySubscriberReply(reply); isAnswer {
-		b.messages[i].OnReply(answer, time.Since(b.sent))
+
+	stream := streamThatSent(reply.Data)
+	if stream == "" {
+		return
 	}
-	return true
+	s.routes.noteAcknowledges(stream)
+	if !known || b.messages != nil {
+		return
+	}
+	s.routes.onAnswer(b.subject, stream)
+	if _, fault, _ := classifyReply(reply, streams.Route{Acked: true}); fault != nil {
+		delete(s.late.byID, batchID)
+		s.logger.Warn("a stream behind a service import refused a message that may have counted as delivered; "+
+			"set allow_trace on the export, or Delayer-Delivery: stream", "refusal", fault.Text())
+	}
 }

@@ -3,215 +3,335 @@ package jetstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
-	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 const (
-	lookupTimeout = time.Second
+	// probeTTL is how long a probe is relied on where nothing would show that it is out of date: to send to core
+	// subscribers, and to search for a message in doubt.
+	probeTTL = time.Second
 
-	// streamTTL is how long the cache believes that a stream captures a subject. It can be long: if
-	// the stream is gone, the next publish fails, and the caller then has the cache forget the
-	// stream.
-	streamTTL = 30 * time.Second
-	// noStreamTTL is how long the cache believes that no stream captures a subject. It must be
-	// short, because no failed publish would show that a stream has been created since.
-	noStreamTTL = time.Second
+	// A message that a probe cannot follow waits for a stream's answer, and counts as delivered if none comes. The
+	// wait is shorter once silence has been the answer under the subject's first token, or on the subject itself.
+	blindWait         = ackTimeout
+	blindWaitInFamily = time.Second
+	blindWaitAgain    = 100 * time.Millisecond
+	// wildcardEvidence is how many such subjects with one first token must have a stream before the next is
+	// expected to have one too.
+	wildcardEvidence = 3
 
-	// maxUncaptured bounds the number of subjects that the cache remembers as having no stream.
-	maxUncaptured = 1 << 16
+	// These bound what the cache remembers. It keeps between once and twice as many.
+	maxFindings  = 1 << 13
+	maxFamilies  = 1 << 13
+	maxHadStream = 1 << 15
 )
 
-// RouteCache finds out which stream captures a target subject, if any does, and remembers the
-// answer.
+const (
+	cautionExport = "it goes through a stream export, which carries no acknowledgement back; for a stream, " +
+		"use a service export or set allow_trace on the import; for core subscribers, set Delayer-Delivery: core"
+	cautionImport = "no stream answered, and a probe cannot see past the service import; " +
+		"set allow_trace on the export, or set Delayer-Delivery to stream or core"
+)
+
+var errExportedOnly = errors.New("the subject leaves the account by a stream export, which carries no " +
+	"acknowledgement back; a service export is needed, or allow_trace on the import")
+
+// RouteCache finds out where the messages for a target subject go, and so how to tell that one has arrived.
 //
-// Try Cached first, which never waits. If its answer is not fresh, call Lookup. Call Forget after a
-// publish has failed. A RouteCache is safe for concurrent use.
+// Try Cached first, which never waits, and call Lookup if it has no answer. The Sender corrects the cache when a
+// route turns out to be wrong. A RouteCache is safe for concurrent use.
 //
 // It is for the sidecar, and is not part of the public API.
 type RouteCache struct {
-	js natsjs.JetStream
-	// lookups lets concurrent lookups of the same filter share their requests.
+	// ctx ends when the Sender closes.
+	ctx     context.Context
+	tracer  *tracer
+	catalog *catalog
+	address func(subject string) string
+	// lookups lets concurrent lookups of a subject share their probes.
 	lookups singleflight.Group
+	// samplings limits how often a mapping is sampled in full.
+	samplings *rate.Limiter
 
-	mu    sync.RWMutex
-	known []knownStream
-	// uncaptured has the filters that no stream captures, and when the server said so. A filter is a
-	// subject, or the result of firstTokenFilter.
-	uncaptured map[string]time.Time
+	mu       sync.RWMutex
+	findings recent[*finding]
+	families recent[family]
+	// hadStream has the subjects, after their mapping, that have reached a stream which the catalog does not have.
+	hadStream recent[place]
+	// acknowledges has the names of the streams that have answered a probe or a delivery.
+	acknowledges recent[bool]
 }
 
-// knownStream is a stream that a lookup has found.
-type knownStream struct {
-	route    streams.Route
-	subjects []string
-	seen     time.Time
+// family is what is known about the subjects with one first token. It is the guess for a new one among them.
+type family struct {
+	known bool
+	// witness is the last of them that was found to reach a stream which does not capture it by the catalog, and
+	// stream is that stream's name.
+	witness, stream string
+	// core is set if one of them has had only core subscribers.
+	core bool
+	// irregular is set if one of them has had a route that is no guess for another, and varies if that was
+	// because of a weighted mapping.
+	irregular, varies bool
+	// blindAnswers counts those that a probe could not follow and a stream has answered. blindSilence is set if
+	// such a subject has had no answer.
+	blindAnswers int
+	blindSilence bool
 }
 
-func (k *knownStream) isFresh() bool { return time.Since(k.seen) < streamTTL }
-
-// NewRouteCache returns an empty cache.
-//
-// It is for the sidecar, and is not part of the public API.
-func NewRouteCache(_ private.Key, js natsjs.JetStream) *RouteCache {
-	return &RouteCache{js: js, uncaptured: map[string]time.Time{}}
+func newRouteCache(ctx context.Context, js natsjs.JetStream, tracer *tracer, address func(string) string) *RouteCache {
+	return &RouteCache{
+		ctx:          ctx,
+		tracer:       tracer,
+		catalog:      newCatalog(js),
+		address:      address,
+		samplings:    rate.NewLimiter(1, maxSamplingsAtOnce),
+		findings:     recent[*finding]{limit: maxFindings},
+		families:     recent[family]{limit: maxFamilies},
+		hadStream:    recent[place]{limit: maxHadStream},
+		acknowledges: recent[bool]{limit: maxCatalogEntries},
+	}
 }
 
-// Cached returns the route that the cache has for a subject, without asking the server. The route
-// can be relied on only if fresh is true.
-func (c *RouteCache) Cached(subject string) (route streams.Route, fresh bool) {
+// Cached returns a route for a subject without asking the server, if it has one that is safe to send by. It may be
+// a guess, which the Sender checks. needsAck is for a message that only a stream's acknowledgement may end.
+func (c *RouteCache) Cached(subject string, needsAck bool) (route streams.Route, found bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for i := range c.known {
-		stream := &c.known[i]
-		if names.MatchAny(stream.subjects, subject) {
-			return stream.route, stream.isFresh()
-		}
+	f := c.findings.get(subject)
+	if f == nil {
+		route, found = c.guess(subject)
+	} else if f.err == nil {
+		route, found = c.routeOf(subject, f), true
 	}
-	return streams.Route{}, c.isUncaptured(subject) || c.isUncaptured(firstTokenFilter(subject))
+	if !needsAck {
+		return route, found
+	}
+	return acknowledged(route), found && route.Acked
 }
 
-// isUncaptured reports whether the server has just said that no stream captures a filter. The caller
-// holds c.mu.
-func (c *RouteCache) isUncaptured(filter string) bool {
-	return time.Since(c.uncaptured[filter]) < noStreamTTL
+// Lookup returns the route for a subject by a recent probe. After an error nothing may be sent to the subject.
+func (c *RouteCache) Lookup(ctx context.Context, subject string, needsAck bool) (streams.Route, error) {
+	return c.lookUp(ctx, subject, needsAck, probeTTL)
 }
 
-// Lookup returns the route for a subject, and asks the server if the cache has no fresh answer. An
-// error means that the route is unknown. It does not mean that there is no stream.
-func (c *RouteCache) Lookup(ctx context.Context, subject string) (streams.Route, error) {
-	cached, fresh := c.Cached(subject)
-	if fresh {
-		return cached, nil
-	}
-
-	// Ask about everything under the subject's first token. In a burst of many different subjects,
-	// that one answer often covers them all.
-	wideFilter := firstTokenFilter(subject)
-	if !c.knowsStreamUnder(wideFilter) {
-		if _, err := c.askShared(ctx, wideFilter); err == nil {
-			cached, fresh = c.Cached(subject)
-		}
-		if fresh {
-			return cached, nil
-		}
-	}
-
-	// Return the server's answer itself, because the cache may already have forgotten it again.
-	route, err := c.askShared(ctx, subject)
+func (c *RouteCache) lookUp(
+	ctx context.Context, subject string, needsAck bool, maxAge time.Duration,
+) (streams.Route, error) {
+	f, err := c.find(ctx, subject, maxAge)
 	if err == nil {
-		return route, nil
+		err = f.err
 	}
-	// A stale route that expects an acknowledgement is safe to use. If it is wrong, the publish
-	// fails.
-	if cached.Acked {
-		return cached, nil
+	if err != nil {
+		// To wait for an acknowledgement is safe whatever the route is.
+		if needsAck && !errors.Is(err, errStreamGone) && !errors.Is(err, errDenied) {
+			return streams.Route{Acked: true}, nil
+		}
+		return streams.Route{}, err
 	}
-	return streams.Route{}, fmt.Errorf("could not find out whether a stream covers the subject: %w", err)
-}
 
-// Forget drops what the cache knows about a subject. Call it after a publish by that route has
-// failed.
-func (c *RouteCache) Forget(subject string, route streams.Route) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.dropStream(route.Stream)
-	delete(c.uncaptured, subject)
-	delete(c.uncaptured, firstTokenFilter(subject))
-}
-
-// knowsStreamUnder reports whether the cache has a stream that captures a subject with the same
-// first token as a result of firstTokenFilter.
-func (c *RouteCache) knowsStreamUnder(filter string) bool {
 	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, stream := range c.known {
-		for _, subject := range stream.subjects {
-			if firstTokenFilter(subject) == filter {
-				return true
-			}
+	route := c.routeOf(subject, f)
+	c.mu.RUnlock()
+	switch {
+	case !needsAck:
+		return route, nil
+	case route.Caution == cautionExport:
+		return streams.Route{}, errExportedOnly
+	}
+	return acknowledged(route), nil
+}
+
+// acknowledged returns a route on which any stream's acknowledgement, and nothing else, ends a message.
+func acknowledged(route streams.Route) streams.Route {
+	return streams.Route{Acked: true, Traced: route.Traced}
+}
+
+// guess returns the likely route of a subject that has not been probed. The caller holds c.mu.
+func (c *RouteCache) guess(subject string) (_ streams.Route, found bool) {
+	if capture := c.catalog.captureOf(subject); capture != nil {
+		return streams.Route{Acked: true, Stream: capture.stream, Revisable: true}, !capture.misleads.Load()
+	}
+	kin := c.families.get(firstToken(subject))
+	switch {
+	case !kin.known || kin.irregular:
+		return streams.Route{}, false
+	case c.hadStream.get(subject).stream != "":
+		return streams.Route{Acked: true, Revisable: true}, true
+	case kin.witness != "" && !kin.core:
+		return streams.Route{Acked: true, Revisable: true}, c.acknowledges.get(kin.stream)
+	}
+	return streams.Route{Revisable: true, Unconfirmed: true}, true
+}
+
+// routeOf returns the route that follows from a finding. The caller holds c.mu.
+func (c *RouteCache) routeOf(subject string, f *finding) streams.Route {
+	route := streams.Route{Revisable: true}
+	reachesStream := slices.ContainsFunc(f.paths, path.hasStream)
+	blind := slices.IndexFunc(f.paths, func(p path) bool { return p.blindImport && !p.hasStream() })
+	switch {
+	case f.varies && (reachesStream || blind >= 0 || f.sampled.IsZero()):
+		// Each message may go another way. Unless every way ends in an acknowledgement, it must be followed.
+		route.Acked = !slices.ContainsFunc(f.paths, func(p path) bool { return !p.hasStream() }) && !f.sampled.IsZero()
+		route.Traced = !route.Acked || slices.ContainsFunc(f.paths, c.mayNotAcknowledge)
+	case reachesStream:
+		route.Acked = true
+		route.Stream = f.paths[0].place.stream
+		route.Traced = c.mayNotAcknowledge(f.paths[0])
+	case blind >= 0:
+		return c.blindRoute(subject, f)
+	default:
+		route.Unconfirmed = time.Since(f.probed) > probeTTL || !f.paths[0].reachesAnyone()
+		if slices.ContainsFunc(f.paths, func(p path) bool { return p.blindExport }) {
+			route.Caution = cautionExport
 		}
 	}
-	return false
+	return route
 }
 
-// askShared calls ask, or waits for the result of a call with the same filter that is in progress.
-func (c *RouteCache) askShared(ctx context.Context, filter string) (streams.Route, error) {
-	ctx, stop := context.WithTimeout(ctx, lookupTimeout)
-	defer stop()
-	result, err, _ := c.lookups.Do(filter, func() (any, error) { return c.ask(ctx, filter) })
-	route, _ := result.(streams.Route)
-	return route, err
+// mayNotAcknowledge reports whether a path's stream may store a message and say nothing. The caller holds c.mu.
+func (c *RouteCache) mayNotAcknowledge(p path) bool {
+	if p.place.isInCatalog() {
+		if config := c.catalog.knownConfig(p.place.stream); config != nil && config.err == nil {
+			return config.noAck
+		}
+	}
+	return p.place.hidden && p.exported || !c.acknowledges.get(p.place.stream)
 }
 
-// ask asks the server for a stream that captures subjects which match a filter, and caches the
-// answer.
-func (c *RouteCache) ask(ctx context.Context, filter string) (streams.Route, error) {
-	name, err := c.js.StreamNameBySubject(ctx, filter)
-	if errors.Is(err, natsjs.ErrStreamNotFound) {
-		c.rememberUncaptured(filter)
-		return streams.Route{}, nil
+// blindRoute returns the route of a subject whose probe ends at a service import. Only the answers to deliveries
+// show what is behind it. The caller holds c.mu.
+func (c *RouteCache) blindRoute(subject string, f *finding) streams.Route {
+	kin := c.families.get(firstToken(subject))
+	expectsStream := kin.blindAnswers >= wildcardEvidence && !kin.blindSilence && !f.unanswered
+	if expectsStream || c.hadStream.get(f.paths[0].subject).stream != "" {
+		return streams.Route{Acked: true, Revisable: true}
 	}
-	if err != nil {
-		return streams.Route{}, err
+
+	route := streams.Route{Revisable: true, Wait: blindWait, Caution: cautionImport}
+	switch {
+	case f.silent:
+		route.Wait = blindWaitAgain
+	case kin.blindSilence && kin.blindAnswers == 0:
+		route.Wait = blindWaitInFamily
 	}
-	stream, err := c.js.Stream(ctx, name)
-	if err != nil {
-		return streams.Route{}, err
-	}
-	config := stream.CachedInfo().Config
-	route := streams.Route{Acked: !config.NoAck, Stream: name, DuplicateWindow: config.Duplicates}
-	c.rememberStream(route, config.Subjects)
-	return route, nil
+	return route
 }
 
-func (c *RouteCache) rememberUncaptured(filter string) {
+// onAnswer notes that a stream has answered a message for a subject, although the route did not name it.
+func (c *RouteCache) onAnswer(subject, stream string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.uncaptured) >= maxUncaptured {
-		clear(c.uncaptured)
+	c.acknowledges.put(stream, true)
+	f := c.findings.get(subject)
+	switch {
+	case f == nil && c.catalog.captureOf(subject) == nil:
+		c.hadStream.put(subject, place{stream: stream, hidden: true})
+	case f != nil && f.isBlind():
+		if c.hadStream.get(f.paths[0].subject).stream == "" {
+			kin := c.families.get(firstToken(subject))
+			kin.blindAnswers++
+			c.families.put(firstToken(subject), kin)
+		}
+		c.hadStream.put(f.paths[0].subject, place{stream: stream, hidden: true})
 	}
-	c.uncaptured[filter] = time.Now()
-	c.dropStale()
 }
 
-func (c *RouteCache) rememberStream(route streams.Route, subjects []string) {
+// onSilence notes that nothing has answered a message for a subject. delivered says that it counted as delivered.
+func (c *RouteCache) onSilence(subject string, delivered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.dropStale()
-	c.dropStream(route.Stream)
-	c.known = append(c.known, knownStream{route: route, subjects: subjects, seen: time.Now()})
-	// This stream may capture subjects that had no stream a moment ago. Those old answers must not
-	// come back into view if the stream is forgotten.
-	clear(c.uncaptured)
-}
-
-// dropStream removes a stream from the cache. The caller holds c.mu.
-func (c *RouteCache) dropStream(name string) {
-	c.known = slices.DeleteFunc(c.known, func(k knownStream) bool { return k.route.Stream == name })
-}
-
-// dropStale removes the streams that are no longer fresh. It is called when the server has answered,
-// because a stale stream is only useful while the server does not answer. The caller holds c.mu.
-func (c *RouteCache) dropStale() {
-	c.known = slices.DeleteFunc(c.known, func(k knownStream) bool { return !k.isFresh() })
-}
-
-// firstTokenFilter returns "orders.>" for "orders.due.eu". A subject of one token is returned
-// unchanged.
-func firstTokenFilter(subject string) string {
-	if first, _, hasMore := strings.Cut(subject, "."); hasMore {
-		return first + ".>"
+	f := c.findings.get(subject)
+	if f == nil {
+		return
 	}
-	return subject
+	for _, p := range f.paths {
+		// The stream may have been changed to no_ack. If not, it will answer again.
+		c.acknowledges.put(p.place.stream, false)
+	}
+	if !f.isBlind() {
+		return
+	}
+	changed := *f
+	changed.unanswered = true
+	changed.silent = changed.silent || delivered
+	c.findings.put(subject, &changed)
+	if delivered {
+		kin := c.families.get(firstToken(subject))
+		kin.blindSilence = true
+		c.families.put(firstToken(subject), kin)
+	}
+}
+
+// noteAcknowledges notes that a stream's answers reach the Sender.
+func (c *RouteCache) noteAcknowledges(stream string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.acknowledges.put(stream, true)
+}
+
+// usedToReachStream reports whether a path's subject is known to have had a stream. It never waits.
+func (c *RouteCache) usedToReachStream(p path) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.hadStream.get(p.subject).stream != "" || c.catalog.captureOf(p.subject) != nil
+}
+
+// whereabouts says where a subject's earlier messages may be stored.
+type whereabouts struct {
+	places []place
+	// unseen is set if they may also be in a stream that the sidecar cannot name or search.
+	unseen bool
+	// varies is set if they do not all go the same way, because of a weighted mapping.
+	varies bool
+}
+
+// locate returns the whereabouts of a subject's messages, by a probe of at most maxAge ago. The subject may also
+// be a filter over one of the deployment's own streams.
+func (c *RouteCache) locate(ctx context.Context, subject string, maxAge time.Duration) (whereabouts, error) {
+	if !names.IsLiteral(subject) {
+		stream, err := c.catalog.streamOf(c.ctx, subject)
+		if stream == "" {
+			return whereabouts{}, err
+		}
+		c.catalog.config(c.ctx, stream, configTTL)
+		return whereabouts{places: []place{{stream: stream, subject: subject}}}, nil
+	}
+	f, err := c.find(ctx, subject, maxAge)
+	if err != nil {
+		return whereabouts{}, err
+	}
+	return f.whereabouts, nil
+}
+
+// located is like locate, but never waits.
+func (c *RouteCache) located(subject string) (_ whereabouts, found bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	f := c.findings.get(subject)
+	if f == nil || f.err != nil {
+		return whereabouts{}, false
+	}
+	maxAge := probeTTL
+	if len(f.places) > 0 {
+		maxAge = configTTL
+	}
+	return f.whereabouts, time.Since(f.probed) < maxAge
+}
+
+// windowOf returns the duplicate window of a stream, or zero if that is not known.
+func (c *RouteCache) windowOf(at place) time.Duration {
+	if config := c.catalog.knownConfig(at.stream); config != nil && at.isInCatalog() {
+		return config.window
+	}
+	return 0
 }

@@ -1,11 +1,12 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ const (
 	// defaultDuplicateWindow is the server's default. It is assumed for a stream that cannot be
 	// looked up.
 	defaultDuplicateWindow = 2 * time.Minute
+	// windowTTL is how long a search believes what it has read about a stream's duplicate window.
+	windowTTL = 250 * time.Millisecond
 	// maxClockSkew is how far the clocks of the log's server and the target's server may differ.
 	maxClockSkew = 2 * time.Second
 
@@ -43,6 +46,8 @@ const (
 	// maxFailures bounds the number of streams whose failure is remembered.
 	maxFailures = 1 << 16
 )
+
+const doubtUnseen = "its stream is in another account, or no probe can reach it, so it cannot be searched"
 
 // errNoAnswer begins the error of a request that timed out.
 var errNoAnswer = errors.New("no answer came")
@@ -70,7 +75,7 @@ type failure struct {
 	at  time.Time
 }
 
-// NewSearcher returns a Searcher that uses routes to find the stream of a subject.
+// NewSearcher returns a Searcher that uses routes to find the streams of a subject.
 //
 // It is for the sidecar, and is not part of the public API.
 func NewSearcher(_ private.Key, js natsjs.JetStream, routes *RouteCache) *Searcher {
@@ -112,32 +117,78 @@ type search struct {
 
 // thorough returns the way to search for a caller that goes on whatever the result is.
 func (s *Searcher) thorough() search {
-	return search{searcher: s, trusted: func(time.Duration) time.Duration { return 0 }, patience: searchPatience}
+	return search{searcher: s, trusted: trustNothing, patience: searchPatience}
 }
 
 func (s search) run(ctx context.Context, subject string, ids []string, age time.Duration) (streams.SearchResult, error) {
 	earliestSend := time.Now().Add(-age - maxClockSkew)
-	route, err := s.lookup(ctx, subject)
+	where, err := s.locate(ctx, subject, probeTTL)
 	if err != nil {
 		return streams.SearchResult{}, err
 	}
+	if where.isSpread() {
+		// The next attempt may go to another stream than the last, whose duplicate window then catches nothing.
+		s.trusted = trustNothing
+	}
 
-	if route.Stream == "" {
-		if age < s.trusted(defaultDuplicateWindow) {
-			return streams.SearchResult{}, nil
+	result := streams.SearchResult{Stored: map[string]bool{}}
+	if where.unseen || len(where.places) == 0 {
+		result.Doubt = s.doubtUnsearched(age, doubtUnseen)
+	}
+	for _, at := range where.places {
+		part, err := s.searchPlace(ctx, at, ids, age, earliestSend)
+		if err != nil {
+			return streams.SearchResult{}, searchFailed(at.stream, err)
 		}
-		return streams.SearchResult{Doubt: "its stream is in another domain or account, and cannot be searched"}, nil
-	}
-	if within := s.trusted(route.DuplicateWindow); age+maxClockSkew < within {
-		return streams.SearchResult{SendWithin: within}, nil
-	}
-
-	result, err := s.searchStream(ctx, route.Stream, subject, ids, earliestSend)
-	if err != nil {
-		return streams.SearchResult{}, searchFailed(route.Stream, err)
+		maps.Copy(result.Stored, part.Stored)
+		result.Doubt = cmp.Or(result.Doubt, part.Doubt)
+		result.SendWithin = part.SendWithin
 	}
 	return result, nil
 }
+
+// searchPlace searches one of the streams that a subject's messages reach.
+func (s search) searchPlace(
+	ctx context.Context, at place, ids []string, age time.Duration, since time.Time,
+) (streams.SearchResult, error) {
+	if routes := s.searcher.routes; at.isInCatalog() {
+		window := routes.catalog.config(routes.ctx, at.stream, windowTTL).window
+		if within := s.trusted(window); age+maxClockSkew < within {
+			return streams.SearchResult{SendWithin: within}, nil
+		}
+	}
+	result, err := s.searchStream(ctx, at, ids, since)
+	// A link or a login that does not admit another domain's API must not hold the subject for good.
+	if at.elsewhere && errors.Is(err, errNoAnswer) {
+		why := fmt.Sprintf("stream %s is in another domain, and cannot be searched: %v", at.stream, err)
+		return streams.SearchResult{Doubt: s.doubtUnsearched(age, why)}, nil
+	}
+	return result, err
+}
+
+// doubtUnsearched returns why, unless the usual duplicate window covers a message of this age.
+func (s search) doubtUnsearched(age time.Duration, why string) string {
+	if age < s.trusted(defaultDuplicateWindow) {
+		return ""
+	}
+	return why
+}
+
+// isSpread reports whether a subject's messages are spread over more than one stream.
+func (w whereabouts) isSpread() bool {
+	isOther := func(at place) bool { return at.key() != w.places[0].key() }
+	return w.varies && (w.unseen || slices.ContainsFunc(w.places, isOther))
+}
+
+// key identifies a place's stream.
+func (p place) key() string {
+	if p.elsewhere {
+		return p.domain + " " + p.stream
+	}
+	return p.stream
+}
+
+func trustNothing(time.Duration) time.Duration { return 0 }
 
 func searchFailed(stream string, cause error) error {
 	return fmt.Errorf("a message may be in stream %s already, and the search for it failed: %w", stream, cause)
@@ -160,13 +211,13 @@ func trustedPart(window time.Duration) time.Duration {
 // searchStream scans a stream for ids. It reads from the time since, which is by the local clock,
 // up to where the trusted part of the duplicate window begins.
 func (s search) searchStream(
-	ctx context.Context, stream, subject string, ids []string, since time.Time,
+	ctx context.Context, at place, ids []string, since time.Time,
 ) (streams.SearchResult, error) {
-	info, err := s.streamInfo(ctx, stream)
+	info, err := s.streamInfo(ctx, at)
 	if err != nil {
 		return streams.SearchResult{}, err
 	}
-	scanner := newScanner(storedAs(subject, info.Config.SubjectTransform), ids, s.getter(ctx, stream))
+	scanner := newScanner(storedAs(at.subject, info.Config.SubjectTransform), ids, s.getter(ctx, at))
 	result := streams.SearchResult{Stored: scanner.found, SendWithin: s.trusted(info.Config.Duplicates)}
 
 	// The two times are by the clock of the stream's server, which gave info.TimeStamp.
@@ -176,17 +227,17 @@ func (s search) searchStream(
 	err = scanner.scan(info.State.FirstSeq, from, to)
 	if errors.Is(err, errScanTooLong) {
 		// This is not returned as an error, because neither waiting nor searching again would help.
-		return streams.SearchResult{Stored: scanner.found, Doubt: tooMuchToRead(stream)}, nil
+		return streams.SearchResult{Stored: scanner.found, Doubt: tooMuchToRead(at.stream)}, nil
 	}
 	if err != nil || scanner.foundAll() {
 		return result, err
 	}
 
 	// The state is read again, because a consumer may have taken a message during the scan.
-	info, err = s.streamInfo(ctx, stream)
+	info, err = s.streamInfo(ctx, at)
 	if err == nil && mayHaveDropped(info.State, from) {
 		result.Doubt = fmt.Sprintf("stream %s no longer has all that it stored since then, "+
-			"as when messages are consumed from a work queue, purged or aged out", stream)
+			"as when messages are consumed from a work queue, purged or aged out", at.stream)
 	}
 	return result, err
 }
@@ -200,42 +251,74 @@ func mayHaveDropped(state natsjs.StreamState, since time.Time) bool {
 	return lostItsFront || state.NumDeleted > 0
 }
 
-func (s search) lookup(ctx context.Context, subject string) (streams.Route, error) {
-	return patiently(ctx, s, []string{"STREAM.NAMES", "STREAM.INFO."}, func() (streams.Route, error) {
-		return s.searcher.routes.Lookup(ctx, subject)
+func (s search) locate(ctx context.Context, subject string, maxAge time.Duration) (whereabouts, error) {
+	return patiently(ctx, s, s.searcher.js, "STREAM.NAMES", func() (whereabouts, error) {
+		return s.searcher.routes.locate(ctx, subject, maxAge)
 	})
 }
 
 // streamInfo fails unless the stream's leader answers.
-func (s search) streamInfo(ctx context.Context, stream string) (*natsjs.StreamInfo, error) {
-	const endpoint = "STREAM.INFO."
-	request := func(ctx context.Context) (*natsjs.StreamInfo, error) { return follow.Info(ctx, s.searcher.js, stream) }
-	return patiently(ctx, s, []string{endpoint + stream}, func() (*natsjs.StreamInfo, error) {
-		return searchRequest(ctx, s.searcher, stream, endpoint, request)
+func (s search) streamInfo(ctx context.Context, at place) (*natsjs.StreamInfo, error) {
+	return askStream(ctx, s, at, "STREAM.INFO.", func(ctx context.Context, js natsjs.JetStream) (*natsjs.StreamInfo, error) {
+		return follow.Info(ctx, js, at.stream)
 	})
 }
 
 // getter returns the function with which a scanner reads a stream.
-func (s search) getter(ctx context.Context, stream string) func(follow.Query) (follow.StoredMessage, error) {
-	const endpoint = "STREAM.MSG.GET."
+func (s search) getter(ctx context.Context, at place) func(follow.Query) (follow.StoredMessage, error) {
 	return func(query follow.Query) (follow.StoredMessage, error) {
-		request := func(ctx context.Context) (follow.StoredMessage, error) {
-			return follow.Get(ctx, s.searcher.js, stream, query)
+		request := func(ctx context.Context, js natsjs.JetStream) (follow.StoredMessage, error) {
+			return follow.Get(ctx, js, at.stream, query)
 		}
-		return patiently(ctx, s, []string{endpoint + stream}, func() (follow.StoredMessage, error) {
-			return searchRequest(ctx, s.searcher, stream, endpoint, request)
-		})
+		return askStream(ctx, s, at, "STREAM.MSG.GET.", request)
 	}
 }
 
+// askStream makes a request about a stream, to the API of that stream's domain. verb is the part of the request's
+// subject between the API prefix and the stream's name.
+func askStream[T any](
+	ctx context.Context, s search, at place, verb string, request func(context.Context, natsjs.JetStream) (T, error),
+) (T, error) {
+	js, err := s.searcher.apiOf(at)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	if at.elsewhere {
+		// A link drops what it does not admit, and reports no denial.
+		s.patience = 0
+	}
+	endpoint := verb + at.stream
+	return patiently(ctx, s, js, endpoint, func() (T, error) {
+		return searchRequest(ctx, s.searcher, at, provision.APIPrefix(js)+endpoint, func(ctx context.Context) (T, error) {
+			return request(ctx, js)
+		})
+	})
+}
+
+// apiOf returns the JetStream that has a place's stream.
+func (s *Searcher) apiOf(at place) (natsjs.JetStream, error) {
+	switch {
+	case !at.elsewhere:
+		return s.js, nil
+	case at.domain != "":
+		return natsjs.NewWithDomain(s.js.Conn(), at.domain)
+	case at.onFirstServer:
+		return natsjs.New(s.js.Conn())
+	}
+	return nil, fmt.Errorf("%w, because its JetStream has no domain by which to ask it", errNoAnswer)
+}
+
 // patiently repeats a request that gets no answer, until the search's patience is used up, or the server
-// has denied one of the endpoints that the request uses.
-func patiently[T any](ctx context.Context, s search, endpoints []string, request func() (T, error)) (T, error) {
+// has denied the endpoint that the request uses.
+func patiently[T any](
+	ctx context.Context, s search, js natsjs.JetStream, endpoint string, request func() (T, error),
+) (T, error) {
 	started := time.Now()
 	for {
 		result, err := request()
 		timedOut := errors.Is(err, errNoAnswer) || errors.Is(err, context.DeadlineExceeded)
-		if !timedOut || time.Since(started) >= s.patience || slices.ContainsFunc(endpoints, s.searcher.wasDenied) {
+		if !timedOut || time.Since(started) >= s.patience || wasDenied(js, endpoint, nil) {
 			return result, err
 		}
 		wait.Sleep(ctx, failureTTL)
@@ -245,23 +328,16 @@ func patiently[T any](ctx context.Context, s search, endpoints []string, request
 	}
 }
 
-// wasDenied reports whether the last error that the server sent is about permission for an endpoint.
-func (s *Searcher) wasDenied(endpoint string) bool {
-	err := s.js.Conn().LastError()
-	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), endpoint)
-}
-
-// searchRequest makes one request of a search, within the limits on concurrency and time. endpoint
-// is the part of the request's subject between the API prefix and the stream's name.
+// searchRequest makes one request of a search to a subject, within the limits on concurrency and time.
 func searchRequest[T any](
-	ctx context.Context, s *Searcher, stream, endpoint string, request func(context.Context) (T, error),
+	ctx context.Context, s *Searcher, at place, subject string, request func(context.Context) (T, error),
 ) (T, error) {
 	var none T
 	if err := s.requests.Acquire(ctx, 1); err != nil {
 		return none, err
 	}
 	defer s.requests.Release(1)
-	if err := s.recentFailure(stream); err != nil {
+	if err := s.recentFailure(at.key()); err != nil {
 		return none, err
 	}
 
@@ -271,14 +347,13 @@ func searchRequest[T any](
 	if err == nil || ctx.Err() != nil {
 		return result, err
 	}
-	if requestCtx.Err() != nil {
+	if requestCtx.Err() != nil || at.elsewhere && errors.Is(err, nats.ErrNoResponders) {
 		// The server does not answer a request that permissions deny. It only reports an error on
 		// the connection, so a timeout can mean either.
-		subject := provision.APIPrefix(s.js) + endpoint + stream
 		err = fmt.Errorf("%w on %s; see that the stream is up, and that the sidecar may publish there",
 			errNoAnswer, subject)
 	}
-	s.rememberFailure(stream, err)
+	s.rememberFailure(at.key(), err)
 	return none, err
 }
 

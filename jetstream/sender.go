@@ -1,17 +1,22 @@
 package jetstream
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
 // replyBase is the base of the numbers in a reply subject, which is <inbox>.<batch ID>-<position>.
@@ -23,9 +28,10 @@ const replyBase = 36
 // these ways:
 //
 //   - The publish fails at once (Send).
-//   - A stream acknowledges or refuses it, or the server says that nobody listens (onReply).
+//   - A stream acknowledges or refuses it, or the server says that nobody listens (onAnswer).
 //   - It is for core subscribers, and nothing objects before its batch's sentinel is back
 //     (onSentinel).
+//   - It is traced, and the servers report where it went (onTraced).
 //   - It needs a subscriber's reply, and gets one (onSubscriberReply).
 //   - The sidecar's permissions deny the publish (onAsyncError).
 //   - The connection breaks (onDisconnect), or no answer comes in time (expireSilent).
@@ -36,11 +42,19 @@ const replyBase = 36
 //
 // It is for the sidecar, and is not part of the public API.
 type Sender struct {
-	conn *nats.Conn
-	// inbox is the prefix of every reply subject, with its final dot.
-	inbox  string
-	logger *slog.Logger
-	closed chan struct{}
+	conn   *nats.Conn
+	inbox  *inbox
+	tracer *tracer
+	routes *RouteCache
+	// kvPrefix goes before the subject of a KV key, which does not cross into another domain by itself.
+	kvPrefix string
+	logger   *slog.Logger
+	closed   chan struct{}
+
+	// ctx ends at Close, which waits for the revisions.
+	ctx       context.Context
+	stop      context.CancelFunc
+	revisions sync.WaitGroup
 
 	// mu guards the fields below, and every batch. It is taken by the callers of Send, by nats.go's
 	// callbacks and by the expiry timer.
@@ -62,15 +76,13 @@ type Sender struct {
 	sentinelBack []*batch
 	// lastDenial is the latest permissions error that onAsyncError has handled.
 	lastDenial error
-	// lastRefusalWarning is when warnOfUnexpectedRefusal last wrote a log line.
-	lastRefusalWarning time.Time
 }
 
 // ConnectSender opens a second connection, with the servers and the credentials of the connection
-// like, and returns a Sender that uses it.
+// of js, and returns a Sender that uses it.
 //
 // It is for the sidecar, and is not part of the public API.
-func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender, error) {
+func ConnectSender(_ private.Key, js natsjs.JetStream, deployment names.Deployment, logger *slog.Logger) (*Sender, error) {
 	s := &Sender{
 		logger:      logger,
 		closed:      make(chan struct{}),
@@ -79,27 +91,27 @@ func ConnectSender(_ private.Key, like *nats.Conn, logger *slog.Logger) (*Sender
 		late:        lateBatches{byID: map[uint64]lateBatch{}},
 		lastAnswers: map[string]answer{},
 	}
+	if prefix := provision.APIPrefix(js); prefix != natsjs.DefaultAPIPrefix {
+		s.kvPrefix = prefix
+	}
 	// The timer starts out stopped. The first batch arms it.
 	s.expiryTimer = time.AfterFunc(time.Hour, s.expireSilent)
 	s.expiryTimer.Stop()
 
-	conn, err := connectBeside(like, s.connectionOptions(like.Opts))
+	conn, err := connectBeside(js.Conn(), s.connectionOptions(js.Conn().Opts))
 	if err != nil {
 		return nil, fmt.Errorf("opening the connection for deliveries: %w", err)
 	}
 	// The connection's callbacks can already be running.
 	s.mu.Lock()
 	s.conn = conn
-	s.inbox = conn.NewInbox() + "."
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.inbox = newInbox(conn, deployment, s.onInbox)
+	s.tracer = newTracer(conn, s.inbox, js.Options().Domain)
+	s.routes = newRouteCache(s.ctx, js, s.tracer, s.address)
 	s.mu.Unlock()
 
-	replies, err := conn.Subscribe(s.inbox+"*", s.onReply)
-	if err == nil {
-		// The subscription needs no limit of its own, because the messages in flight bound the
-		// replies.
-		err = replies.SetPendingLimits(-1, -1)
-	}
-	if err != nil {
+	if err := s.inbox.listen(); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -140,7 +152,24 @@ func (s *Sender) connectionOptions(options nats.Options) nats.Options {
 func (s *Sender) Close() {
 	s.conn.Close()
 	<-s.closed
+	s.tracer.onDisconnect()
+	// With the lock, no revision starts after the wait for them has.
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.revisions.Wait()
 	s.expiryTimer.Stop()
+}
+
+// Routes returns the cache of the routes that the Sender's messages take.
+func (s *Sender) Routes() *RouteCache { return s.routes }
+
+// address returns the subject to publish to, for a message to a target.
+func (s *Sender) address(target string) string {
+	if s.kvPrefix != "" && strings.HasPrefix(target, "$KV.") {
+		return s.kvPrefix + target
+	}
+	return target
 }
 
 // Closed returns a channel that is closed once the connection is. The server can close it too.
@@ -161,7 +190,7 @@ func (s *Sender) Send(
 	subject string, messages []streams.Outgoing, fill func(i int, msg *nats.Msg), done func([]model.Settle),
 ) {
 	b := s.begin(subject, messages, done)
-	replyPrefix := strconv.AppendUint([]byte(s.inbox), b.id, replyBase)
+	replyPrefix := strconv.AppendUint([]byte(s.inbox.prefix), b.id, replyBase)
 	replyPrefix = append(replyPrefix, '-')
 
 	var msg nats.Msg
@@ -169,8 +198,14 @@ func (s *Sender) Send(
 	for i, message := range messages {
 		fill(i, &msg)
 		msg.Reply = string(strconv.AppendInt(replyPrefix, int64(i), replyBase))
-		if !message.Route.Acked && !message.Route.Replied {
-			needsSentinel = true
+		msg.Subject = s.address(msg.Subject)
+		needsSentinel = needsSentinel || message.Route.IsCore()
+		if message.Route.Traced {
+			s.tracer.follow(&msg, func(p path, err error) {
+				if err == nil {
+					s.onTraced(b, i, p)
+				}
+			})
 		}
 
 		err := s.conn.PublishMsg(&msg)
@@ -183,9 +218,14 @@ func (s *Sender) Send(
 		}
 	}
 
+	s.mu.Lock()
+	b.published = true
+	if len(b.held) > 0 && b.remaining > 0 {
+		s.revise(b, 0)
+	}
+	s.mu.Unlock()
 	if needsSentinel {
-		// If the sentinel is lost, the batch times out, and its messages are Unsure.
-		_ = s.conn.Publish(string(replyPrefix), nil)
+		s.sendSentinel(b.id)
 	}
 }
 

@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"bytes"
 	"errors"
 	"strconv"
 	"strings"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -21,8 +19,10 @@ import (
 // back, the server has sent every "no responders" reply and every denial for that batch. A message
 // that got neither has reached a subscriber.
 
-// refusalWarningInterval is the shortest time between two warnings of an unexpected refusal.
-const refusalWarningInterval = time.Minute
+// sendSentinel publishes a batch's sentinel. If that is lost, the batch times out, and its messages are Unsure.
+func (s *Sender) sendSentinel(batchID uint64) {
+	_ = s.conn.Publish(s.inbox.echo(strconv.FormatUint(batchID, replyBase)+"-"), nil)
+}
 
 // onSentinel handles the return of a batch's sentinel.
 func (s *Sender) onSentinel(batchID uint64) {
@@ -50,21 +50,61 @@ func (s *Sender) acceptUnanswered(lastErr error) {
 		return
 	}
 	for _, b := range s.sentinelBack {
-		if b.maybeDenied {
-			continue
-		}
-		for i, message := range b.messages {
-			if !message.Route.Acked && !message.Route.Replied {
-				s.complete(b, i, model.Accepted, nil)
-			}
+		if !b.maybeDenied {
+			b.reachedServer = true
+			s.acceptCore(b)
 		}
 	}
 	s.sentinelBack = nil
 }
 
+// acceptCore counts a batch's unanswered core messages as delivered, once its route is confirmed and a stream that
+// no probe can see has had its time to answer. The caller holds s.mu.
+func (s *Sender) acceptCore(b *batch) {
+	var wait time.Duration
+	for i, message := range b.messages {
+		if !b.isOpen(i) || !message.Route.IsCore() {
+			continue
+		}
+		if message.Route.Unconfirmed {
+			s.revise(b, probeTTL)
+			return
+		}
+		wait = max(wait, message.Route.Wait)
+	}
+	if b.revising {
+		return
+	}
+	if wait == 0 {
+		s.completeCore(b)
+		return
+	}
+
+	b.silenceEnds = wait
+	b.lastHeard = time.Now()
+	time.AfterFunc(wait, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		// If a stream has answered some of the messages, its silence about the others is no delivery.
+		if b.remaining > 0 && !b.answered {
+			s.routes.onSilence(b.subject, true)
+			s.completeCore(b)
+		}
+	})
+}
+
+func (s *Sender) completeCore(b *batch) {
+	for i, message := range b.messages {
+		if message.Route.IsCore() {
+			s.complete(b, i, model.Accepted, nil)
+		}
+	}
+}
+
 // onAsyncError handles an error that the server reported on the connection.
 func (s *Sender) onAsyncError(err error) {
 	subject, isDenial := deniedSubject(err)
+	wasEcho := isDenial && s.repeatEcho(subject)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -72,8 +112,15 @@ func (s *Sender) onAsyncError(err error) {
 		s.lastDenial = err
 	}
 	switch {
+	case wasEcho:
+	case isDenial && s.tracer.explainsDenial(subject):
+		for _, b := range s.bySubject[subject] {
+			b.maybeDenied = true
+		}
 	case isDenial && len(s.bySubject[subject]) > 0:
 		s.countDenial(subject)
+	case isDenial && s.tracer.isProbing():
+		// The server names the subject after its mapping. The probe's report says that it was denied.
 	case isDenial:
 		// The error names the subject, which a processor may have made from a body.
 		s.logger.Warn("the server denied a delivery that was no longer waited for; check the sidecar's permissions")
@@ -83,6 +130,20 @@ func (s *Sender) onAsyncError(err error) {
 	if len(s.sentinelBack) > 0 {
 		s.acceptUnanswered(s.conn.LastError())
 	}
+}
+
+// repeatEcho sends a sentinel or a probe again, if a denied subject is in the Sender's own inbox.
+func (s *Sender) repeatEcho(denied string) (wasEcho bool) {
+	token, wasEcho := s.inbox.onDenial(denied)
+	if !wasEcho {
+		return false
+	}
+	if idText, isTrace := strings.CutPrefix(token, traceMark); isTrace {
+		s.tracer.sendAgain(parseID(idText))
+	} else {
+		s.sendSentinel(parseID(strings.TrimSuffix(token, "-")))
+	}
+	return true
 }
 
 // deniedSubject returns the subject in an error such as:
@@ -116,23 +177,4 @@ func (s *Sender) countDenial(subject string) {
 	for len(s.bySubject[subject]) > 0 {
 		s.completeAll(s.bySubject[subject][0], model.Refused, faultDenied)
 	}
-}
-
-// warnOfUnexpectedRefusal logs a warning if a reply is a refusal from a stream, although the Sender
-// expected no stream to answer. That happens with a stream that no lookup can find, such as a
-// stream on the other side of a leaf node's link. The caller holds s.mu.
-func (s *Sender) warnOfUnexpectedRefusal(reply *nats.Msg) {
-	if !bytes.HasPrefix(reply.Data, []byte(`{"error":`)) {
-		return
-	}
-	if time.Since(s.lastRefusalWarning) < refusalWarningInterval {
-		return
-	}
-	_, fault, isAnswer := classifyReply(reply, streams.Route{Acked: true})
-	if !isAnswer || fault == nil {
-		return
-	}
-	s.lastRefusalWarning = time.Now()
-	s.logger.Warn("a stream refused a message that may have counted as delivered; "+
-		"if it is in another domain, publish with Delayer-Delivery: stream", "refusal", fault.Text())
 }

@@ -105,7 +105,7 @@ func openSession(ctx context.Context, in *instance) (*session, error) {
 }
 
 func (s *session) connectSender() (err error) {
-	s.sender, err = jetstream.ConnectSender(private.Key{}, s.instance.conn, s.instance.logger)
+	s.sender, err = jetstream.ConnectSender(private.Key{}, s.instance.js, s.instance.names, s.instance.logger)
 	return err
 }
 
@@ -322,7 +322,7 @@ func (s *session) claim() model.Claim {
 
 func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared {
 	in := s.instance
-	routes := jetstream.NewRouteCache(private.Key{}, in.js)
+	routes := s.sender.Routes()
 	return &dispatch.Shared{
 		Names:      in.names,
 		Processors: in.config.Processors,
@@ -335,7 +335,6 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 			Warnings:     warnings,
 		},
 		Bucket: s.bucket,
-		Routes: routes,
 		Sender: s.sender,
 		Window: &dispatch.Window{},
 		Pace: dispatch.Pace{

@@ -193,7 +193,14 @@ func (b *broker) receiveDelivery(r request) {
 		r.respond(fromCore, "", nil, nil)
 		return
 	}
+	if isProbe(r.Msg) {
+		b.reportOn(r)
+		return
+	}
 	m := b.users.onAttempt(r.Msg)
+	if r.Header.Get(traceDest) != "" {
+		b.fail("model: a delivery to %s is traced, although no target needs that", r.Subject)
+	}
 	behaviour := b.conditions.behaviourOf(r.Subject, b.now())
 	s := b.covering(r.Subject)
 	accepted := false
@@ -220,6 +227,26 @@ func (b *broker) receiveDelivery(r request) {
 		accepted = ack.Error == nil
 	}
 	b.users.onOutcome(m, r.Msg, accepted)
+}
+
+const traceDest = "Nats-Trace-Dest"
+
+func isProbe(msg *nats.Msg) bool { return msg.Header.Get("Nats-Trace-Only") != "" }
+
+// reportOn answers a probe. A stream that drops its messages has no leader, so that the probe finds only a tap.
+func (b *broker) reportOn(r request) {
+	type event map[string]string
+	events := []event{{"type": "in", "subj": r.Subject}}
+	behaviour := b.conditions.behaviourOf(r.Subject, b.now())
+	switch s := b.covering(r.Subject); {
+	case s != nil && behaviour != dropping:
+		respondJSON(r, fromTargets, s.refuse(400, 10060, "expected stream does not match"))
+		events = append(events, event{"type": "js", "stream": s.config.Name})
+	case s != nil || behaviour != refusing:
+		events = append(events, event{"type": "eg"})
+	}
+	r.Reply = r.Header.Get(traceDest)
+	respondJSON(r, fromCore, map[string][]event{"events": events})
 }
 
 // reply answers a delivery as the subscriber of replySubject. While it has a fault, it is silent or slow,

@@ -182,6 +182,16 @@ func (h *host) collectPublished(conn *simConn, forDeliveries bool) {
 			return cmp.Or(cmp.Compare(a.Subject, b.Subject), bytes.Compare(a.Data, b.Data))
 		})
 	}
+	if forDeliveries {
+		// Probes come from other goroutines than deliveries do.
+		probed := func(msg *nats.Msg) string {
+			if isProbe(msg) {
+				return msg.Subject
+			}
+			return ""
+		}
+		slices.SortStableFunc(published, func(a, b *nats.Msg) int { return cmp.Compare(probed(a), probed(b)) })
+	}
 	for _, msg := range published {
 		r := request{Msg: msg, host: h, conn: conn}
 		receive := func() { h.broker.receive(r) }

@@ -95,11 +95,22 @@ type Route struct {
 	Acked bool
 	// Replied is true if a core subscriber must reply to the message. Acked is then false.
 	Replied bool
-	// Stream is the name of the stream that captures the subject, or "" if none is known.
+	// Traced is true if the servers are to report where the message went, and what a stream did with it.
+	Traced bool
+	// Revisable is true if the sender may replace the route when it turns out to be wrong.
+	Revisable bool
+	// Unconfirmed is true if the message counts as delivered to core subscribers only after a new probe.
+	Unconfirmed bool
+	// Stream is the name of the stream that must acknowledge, or "" if any may.
 	Stream string
-	// DuplicateWindow is that stream's duplicate window, if a lookup found the stream.
-	DuplicateWindow time.Duration
+	// Wait is how long a stream that no probe can see may take to answer. Silence then counts as a delivery.
+	Wait time.Duration
+	// Caution says why a stream may have lost the message although it counts as delivered, and gives the fix.
+	Caution string
 }
+
+// IsCore reports whether the message counts as delivered if nothing objects to it.
+func (r Route) IsCore() bool { return !r.Acked && !r.Replied && !r.Traced }
 
 // Outgoing is one message of a batch that is to be published to its target.
 type Outgoing struct {

@@ -12,7 +12,6 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
-	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
@@ -26,7 +25,6 @@ type Shared struct {
 	Processors *swap.Registry
 	Preparer   *Preparer
 	Bucket     *cancel.Bucket
-	Routes     *jetstream.RouteCache
 	Sender     Sender
 	Window     *Window
 	Clock      *brokerclock.Clock
@@ -36,6 +34,8 @@ type Shared struct {
 
 	pacer       pacer
 	replyGroups replyGroups
+	// lastCaution is when a route's caution was last logged, in Unix nanoseconds.
+	lastCaution atomic.Int64
 }
 
 // LiftPace lets messages leave for core subscribers at full speed, until restore is called. It is for

@@ -67,19 +67,29 @@ func (p *Preparer) planAtOnce(b *batch) remainingWork {
 	if b.chain.AppliesTo(b.subject) {
 		return processAndLookUp
 	}
-	route, cached := p.Routes.Cached(b.subject)
-	needsSearch := work == lookUpOnly && (!cached || b.outage.needsSearch(b.messages, route))
-	if needsSearch || !cached && slices.ContainsFunc(b.messages, needsRoute) {
+	if work == lookUpOnly && b.outage.needsSearch(b.messages) {
 		return lookUpOnly
 	}
-	b.planRoutes(func(string) (streams.Route, error) { return route, nil })
-	return nothingLeft
+	work = nothingLeft
+	b.planRoutes(func(q routeQuery) (streams.Route, error) {
+		route, cached := p.Routes.Cached(q.target, q.needsAck)
+		if !cached {
+			work = lookUpOnly
+		}
+		return route, nil
+	})
+	return work
 }
 
 // lookUp finds the route of each message, and searches for those that may have been sent before.
 func (p *Preparer) lookUp(ctx context.Context, b *batch) {
 	if b.subject != model.DeadLetterQueue {
-		b.planRoutes(func(target string) (streams.Route, error) { return p.Routes.Lookup(ctx, target) })
+		b.planRoutes(func(q routeQuery) (streams.Route, error) {
+			if route, cached := p.Routes.Cached(q.target, q.needsAck); cached && !q.needsProbe {
+				return route, nil
+			}
+			return p.Routes.Lookup(ctx, q.target, q.needsAck)
+		})
 	}
 	p.search(ctx, b)
 }
@@ -96,9 +106,6 @@ func deadLetterPlan(deployment names.Deployment) plan {
 func undeliverable(cause error) *model.Fault {
 	return model.NewFault(problem.Undeliverable, cause.Error())
 }
-
-// needsRoute reports whether the publisher left it open if the target is a stream or a core subscriber.
-func needsRoute(m model.Message) bool { return header.Mode(m.Mode) == header.Auto }
 
 func (b *batch) planAll(p plan) {
 	for i := range b.plans {
@@ -122,28 +129,39 @@ func (b *batch) planLostBodies() {
 	}
 }
 
+// routeQuery asks for the route of a message.
+type routeQuery struct {
+	target string
+	// needsAck is set if only a stream's acknowledgement may end the message.
+	needsAck bool
+	// needsProbe is set if a guess will not do, because the route decides whether the message is searched for.
+	needsProbe bool
+}
+
 // planRoutes sets the route of each message that is to be sent. The zero route is core NATS.
-func (b *batch) planRoutes(find func(target string) (streams.Route, error)) {
+func (b *batch) planRoutes(find func(routeQuery) (streams.Route, error)) {
 	// Neighbours usually share a target, so the last answer is reused.
-	var lastTarget string
+	var last routeQuery
 	var route streams.Route
 	var failure *model.Fault
 	for i := range b.plans {
-		p := &b.plans[i]
-		mode := header.Mode(b.messages[i].Mode)
+		p, m := &b.plans[i], &b.messages[i]
+		mode := header.Mode(m.Mode)
 		if p.verdict != model.Send || mode == header.Core {
 			continue
 		}
-		if mode == header.Stream || mode == header.Reply {
-			p.route = streams.Route{Acked: mode == header.Stream, Replied: mode == header.Reply}
+		if mode == header.Reply {
+			p.route = streams.Route{Replied: true}
 			continue
 		}
 
-		if target := b.target(i); target != lastTarget {
-			lastTarget = target
+		query := routeQuery{target: b.target(i), needsAck: mode == header.Stream}
+		query.needsProbe = m.MaybeSent || b.outage.isOverdue(m)
+		if query != last {
+			last = query
 			failure = nil
 			var err error
-			route, err = find(target)
+			route, err = find(query)
 			if err != nil {
 				failure = undeliverable(err)
 			}

@@ -75,7 +75,7 @@ func (p *Preparer) groupOf(b *batch, i int) (_ searchGroup, needed bool) {
 
 	sends := plan.verdict == model.Send
 	switch {
-	case sends && (plan.unsendable != nil || !plan.route.Acked):
+	case sends && (plan.unsendable != nil || plan.route.IsCore() && plan.route.Wait == 0):
 		return group, false
 	case plan.verdict == model.Defer || plan.verdict == model.Wait:
 		return group, false // It comes up again.
@@ -127,14 +127,7 @@ func (p *Preparer) searchInDoubt(ctx context.Context, b *batch, group searchGrou
 
 // searchOverdue looks in one target's stream for the overdue messages at these positions of the batch.
 func (p *Preparer) searchOverdue(ctx context.Context, b *batch, target string, positions []int) {
-	first := b.lowestKeyAt(positions)
-	if route, cached := p.Routes.Cached(target); cached && b.sendsAll(positions) {
-		if b.outage.lookback.Needless(route, target, first) {
-			return
-		}
-	}
-
-	result, err := b.outage.lookback.Find(ctx, target, first)
+	result, err := b.outage.lookback.Find(ctx, target, b.lowestKeyAt(positions), b.sendsAll(positions))
 	if result.Doubt != "" {
 		p.Warnings.Warn("overdue messages are sent without a full search; if the log has lost its end, "+
 			"some may be stored twice", "subject", b.messages[0].Subject, "because", result.Doubt)

@@ -47,9 +47,6 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 	for i, settle := range settles {
 		if settle.Outcome == model.Accepted {
 			d.reportAccepted(b, i, now)
-		} else if state.failures == 0 {
-			// The target's stream may be gone, or one may have been created.
-			d.shared.Routes.Forget(target, b.plans[i].route)
 		}
 		if settle.Fault != nil && target != b.subject {
 			text := "routed to " + problem.Quote(b.shownTarget(i)) + ": " + settle.Fault.Text()
@@ -75,6 +72,11 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 		d.partition.Counts.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
 	}
 
+	if caution := b.plans[i].route.Caution; caution != "" && d.shared.mayCaution(now) {
+		d.shared.Warnings.Warn("sent once and counted as delivered, but no stream could have said that it refused it",
+			"subject", b.shownTarget(i), "because", caution)
+	}
+
 	// Neither the duplicate window nor a search has shown that this was the only copy.
 	if doubt := b.plans[i].doubt; doubt != "" {
 		d.shared.Warnings.Warn("sent again, and perhaps stored twice",
@@ -82,6 +84,15 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 		d.shared.Damage.Add(fmt.Sprintf("messages for %s were sent again after a long wait, and may be stored twice: %s; "+
 			"look there for a repeated Nats-Msg-Id", problem.Quote(b.shownTarget(i)), doubt))
 	}
+}
+
+// cautionInterval is the least time between two warnings about routes that carry no acknowledgement. Such a route
+// may be in steady use, and must not crowd out other warnings.
+const cautionInterval = int64(time.Minute)
+
+func (s *Shared) mayCaution(now int64) bool {
+	last := s.lastCaution.Load()
+	return now-last >= cautionInterval && s.lastCaution.CompareAndSwap(last, now)
 }
 
 // subjectStates has an entry for each subject that has a batch on its way, or a failure that the

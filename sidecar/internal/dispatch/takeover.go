@@ -70,12 +70,12 @@ func (o *outage) mayHaveStored(m model.Message) bool {
 	return isDeadLetter(&m) || mode == header.Auto || mode == header.Stream
 }
 
-// needsSearch reports whether messages for one subject need a search before they are sent by a route.
-func (o *outage) needsSearch(messages []model.Message, route streams.Route) bool {
+// needsSearch reports whether messages for one subject need a search before they are sent.
+func (o *outage) needsSearch(messages []model.Message) bool {
 	if slices.ContainsFunc(messages, func(m model.Message) bool { return m.MaybeSent || isDeadLetter(&m) }) {
 		return true
 	}
-	return !o.lookback.Needless(route, messages[0].Subject, lowestKey(messages))
+	return !o.lookback.Needless(messages[0].Subject, lowestKey(messages))
 }
 
 func sortKey(m *model.Message) streams.SortKey {

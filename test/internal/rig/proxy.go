@@ -34,6 +34,7 @@ type Proxy struct {
 	mu          sync.Mutex
 	clients     []net.Conn
 	severed     bool
+	probes      int
 	shouldSever func(subject string) bool
 	shouldDrop  func(subject string) bool
 	rewrite     func(line []byte) []byte
@@ -121,6 +122,13 @@ func (p *Proxy) Used() (published, subscribed []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Sorted(maps.Keys(p.published)), slices.Sorted(maps.Keys(p.subscribed))
+}
+
+// Probes returns how many probes of a target's route the clients have published.
+func (p *Proxy) Probes() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.probes
 }
 
 // serve connects each client to the server. It returns when the listener and all the connections
@@ -225,7 +233,7 @@ func (p *Proxy) severIfRequested(op operation) (wasSevered bool) {
 	if p.severed {
 		return true
 	}
-	if op.isPublish() && p.shouldSever != nil && p.shouldSever(op.publishSubject) {
+	if op.isPublish() && !op.isProbe() && p.shouldSever != nil && p.shouldSever(op.publishSubject) {
 		p.severLocked()
 	}
 	return false
@@ -236,6 +244,8 @@ func (p *Proxy) noteSubject(op operation) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
+	case op.isProbe():
+		p.probes++
 	case op.isPublish():
 		p.published[op.publishSubject] = true
 	case bytes.HasPrefix(op.raw, []byte("SUB ")):
@@ -248,7 +258,7 @@ func (p *Proxy) noteSubject(op operation) {
 func (p *Proxy) drops(op operation) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return op.isPublish() && p.shouldDrop != nil && p.shouldDrop(op.publishSubject)
+	return op.isPublish() && !op.isProbe() && p.shouldDrop != nil && p.shouldDrop(op.publishSubject)
 }
 
 // operation is one operation of the NATS protocol, as a client sends it.
@@ -260,6 +270,11 @@ type operation struct {
 }
 
 func (op operation) isPublish() bool { return op.publishSubject != "" }
+
+// isProbe reports whether op is a publish that the server only traces. SeverAfter and Drop let those pass.
+func (op operation) isProbe() bool {
+	return bytes.Contains(op.raw, []byte("\r\nNats-Trace-Only: true\r\n"))
+}
 
 // readOperation reads a client's next operation.
 func readOperation(from *bufio.Reader) (operation, error) {

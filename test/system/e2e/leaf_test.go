@@ -23,6 +23,12 @@ import (
 func hubAndLeaf(t *testing.T, adjust func(config string) string, users []*server.User) (hub, leaf *rig.Rig) {
 	t.Helper()
 	t.Parallel()
+	return linkedHubAndLeaf(t, adjust, users)
+}
+
+// linkedHubAndLeaf is hubAndLeaf for a subtest, which is not marked as parallel.
+func linkedHubAndLeaf(t *testing.T, adjust func(config string) string, users []*server.User) (hub, leaf *rig.Rig) {
+	t.Helper()
 	start := func(config string, users []*server.User) *rig.Rig {
 		printed := parseConfig(t, config)
 		printed.LeafNode.ReconnectInterval = 50 * time.Millisecond
@@ -125,7 +131,7 @@ func TestASidecarOnALeafWaitsForTheHub(t *testing.T) {
 func TestALeafWithTheLogKeepsWorkingWithoutTheHub(t *testing.T) {
 	hub, leaf := hubAndLeaf(t, asPrinted, nil)
 	target := hub.Stream(natsjs.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, MaxMsgs: 1, Discard: natsjs.DiscardNew})
-	onLeaf := leaf.Sidecar(sidecar.Config{JSDomain: "edge", Partitions: 2})
+	leaf.Sidecar(sidecar.Config{JSDomain: "edge", Partitions: 2})
 	onHub := hub.Sidecar(sidecar.Config{JSDomain: "edge"})
 	leaf.AwaitPartitionCounts(1, 1)
 	doctorCommand(hub, "--js-domain", "edge").faults(0).has("ok", "sidecars", "2 running")
@@ -137,8 +143,6 @@ func TestALeafWithTheLogKeepsWorkingWithoutTheHub(t *testing.T) {
 	hub.Publish("orders.a", "waits", now, "Delayer-Delivery:stream", "Delayer-Id:2")
 	rig.Contains(t, leaf.AwaitRefused("orders.a", "2"), "stream ORDERS")
 	onHub.Stop()
-	leaf.Publish("orders.b", "taken for sent", now)
-	rig.Contains(t, onLeaf.AwaitLog("may have counted as delivered"), "ORDERS", "Delayer-Delivery: stream")
 
 	hub.Server.Stop()
 	inbox := leaf.Listen("local")

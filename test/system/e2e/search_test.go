@@ -213,5 +213,5 @@ func TestAMessageThatCannotBeSearchedForIsSentAndNamed(t *testing.T) {
 	rig.Must(r.Conn.Subscribe("far.a", func(m *nats.Msg) { _ = m.Respond([]byte(`{"stream":"FAR","seq":2}`)) }))(t)
 	r.Warp.Jump(time.Hour)
 	rig.Contains(t, r.Sidecar(onePartition).AwaitLog("perhaps stored twice"), "id=x", "msg_id=DELAYER-")
-	awaitProblem(r, `"far.a"`, "may be stored twice", "another domain or account")
+	awaitProblem(r, `"far.a"`, "may be stored twice", "another account")
 }

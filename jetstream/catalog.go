@@ -1,0 +1,267 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/nats-delayer/delayer/internal/wire/names"
+)
+
+const (
+	catalogTimeout = 2 * time.Second
+	// configTTL is how long a stream's config is believed, and listingTTL how long a list of names is. A failed
+	// request is not repeated for listingTTL either.
+	configTTL  = 30 * time.Second
+	listingTTL = time.Second
+
+	// maxNarrowListings is how many first tokens are asked about within listingTTL. Past it, one list of all
+	// streams is cheaper.
+	maxNarrowListings = 8
+	// maxListed is the most streams whose configs are read for one list, maxConfigRequests at a time.
+	maxListed         = 1024
+	maxConfigRequests = 16
+
+	maxCatalogEntries = 1 << 13
+	maxCaptures       = 1 << 16
+)
+
+// catalog knows the streams of the JetStream that has the log, and the subjects that they capture or used to. It
+// says what a probe cannot: that a subject has a stream which is not listening now. It is safe for concurrent use.
+type catalog struct {
+	js natsjs.JetStream
+	// requests lets concurrent callers share a request.
+	requests singleflight.Group
+
+	mu       sync.RWMutex
+	configs  recent[*streamConfig]
+	listings recent[*listing]
+	// narrowSince and narrowCount count the lists of one first token that were asked for lately.
+	narrowSince time.Time
+	narrowCount int
+	// captures has each pattern that a stream was seen with, oldest first, under the pattern's first token.
+	captures     map[string][]*capture
+	captureCount int
+}
+
+// streamConfig is the answer to a request for a stream's config. It is never modified.
+type streamConfig struct {
+	subjects []string
+	noAck    bool
+	window   time.Duration
+	err      error
+	asked    time.Time
+}
+
+func (s *streamConfig) isFresh(maxAge time.Duration) bool {
+	if s.err != nil && !errors.Is(s.err, natsjs.ErrStreamNotFound) {
+		maxAge = listingTTL
+	}
+	return time.Since(s.asked) < maxAge
+}
+
+// listing is the answer to a request for the streams under a filter. It is never modified.
+type listing struct {
+	streams []string
+	// complete is set if the catalog has the patterns of all those streams.
+	complete bool
+	err      error
+	expires  time.Time
+}
+
+// capture is one pattern of a stream.
+type capture struct {
+	pattern, stream string
+	// misleads is set once a subject that matches the pattern is known not to get a stream's acknowledgement.
+	misleads atomic.Bool
+}
+
+func newCatalog(js natsjs.JetStream) *catalog {
+	return &catalog{
+		js:       js,
+		configs:  recent[*streamConfig]{limit: maxCatalogEntries},
+		listings: recent[*listing]{limit: maxCatalogEntries},
+		captures: map[string][]*capture{},
+	}
+}
+
+// captureOf returns the pattern that was last seen to capture a subject, or nil. It never waits.
+func (c *catalog) captureOf(subject string) *capture {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, token := range [...]string{firstToken(subject), "*", ">"} {
+		for _, candidate := range slices.Backward(c.captures[token]) {
+			if names.Match(candidate.pattern, subject) {
+				return candidate
+			}
+		}
+	}
+	return nil
+}
+
+// streamOf returns the name of a stream that captures a subject or used to, or "".
+func (c *catalog) streamOf(ctx context.Context, subject string) (string, error) {
+	if known := c.captureOf(subject); known != nil {
+		return known.stream, nil
+	}
+	// A wide list answers for many subjects. A narrower one is needed only if a stream on it cannot be read.
+	for _, filter := range c.wideFilters(subject) {
+		list := c.list(ctx, filter)
+		if list.err != nil {
+			return "", list.err
+		}
+		if known := c.captureOf(subject); known != nil {
+			return known.stream, nil
+		}
+		if list.complete {
+			return "", nil
+		}
+	}
+	list := c.list(ctx, subject)
+	if len(list.streams) == 0 {
+		return "", list.err
+	}
+	return list.streams[0], nil
+}
+
+// wideFilters returns the filters to list for a subject, widest first.
+func (c *catalog) wideFilters(subject string) []string {
+	narrow := subject
+	if first, _, hasMore := strings.Cut(subject, "."); hasMore {
+		narrow = first + ".>"
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if list := c.listings.get(narrow); list != nil && time.Now().Before(list.expires) {
+		return []string{narrow}
+	}
+	if time.Since(c.narrowSince) > listingTTL {
+		c.narrowSince = time.Now()
+		c.narrowCount = 0
+	}
+	c.narrowCount++
+	if c.narrowCount > maxNarrowListings {
+		return []string{">", narrow}
+	}
+	return []string{narrow}
+}
+
+// list returns the streams that capture a subject which matches a filter, and reads their configs.
+func (c *catalog) list(ctx context.Context, filter string) *listing {
+	result, _, _ := c.requests.Do("list "+filter, func() (any, error) {
+		c.mu.RLock()
+		earlier := c.listings.get(filter)
+		c.mu.RUnlock()
+		if earlier != nil && time.Now().Before(earlier.expires) {
+			return earlier, nil
+		}
+
+		list := c.askForList(ctx, filter)
+		if list.err != nil && earlier != nil {
+			// A probe still shows every stream that is listening, so an old list is better than none.
+			*list = *earlier
+		}
+		list.expires = time.Now().Add(listingTTL)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.listings.put(filter, list)
+		return list, nil
+	})
+	list, _ := result.(*listing)
+	return list
+}
+
+func (c *catalog) askForList(ctx context.Context, filter string) *listing {
+	listCtx, stop := context.WithTimeout(ctx, catalogTimeout)
+	defer stop()
+	lister := c.js.StreamNames(listCtx, natsjs.WithStreamListSubject(filter))
+	list := &listing{}
+	for name := range lister.Name() {
+		if len(list.streams) <= maxListed {
+			list.streams = append(list.streams, name)
+		}
+	}
+	list.err = lister.Err()
+	if list.err != nil || len(list.streams) > maxListed {
+		return list
+	}
+
+	var reads errgroup.Group
+	reads.SetLimit(maxConfigRequests)
+	for _, name := range list.streams {
+		reads.Go(func() error { return c.config(ctx, name, configTTL).err })
+	}
+	list.complete = reads.Wait() == nil
+	return list
+}
+
+// config returns a stream's config as it was at most maxAge ago, and notes its patterns.
+func (c *catalog) config(ctx context.Context, stream string, maxAge time.Duration) *streamConfig {
+	result, _, _ := c.requests.Do("config "+stream, func() (any, error) {
+		if earlier := c.knownConfig(stream); earlier != nil && earlier.isFresh(maxAge) {
+			return earlier, nil
+		}
+		config := c.askForConfig(ctx, stream)
+		c.remember(stream, config)
+		return config, nil
+	})
+	config, _ := result.(*streamConfig)
+	return config
+}
+
+// knownConfig returns the last answer about a stream, however old, or nil. It never waits.
+func (c *catalog) knownConfig(stream string) *streamConfig {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.configs.get(stream)
+}
+
+func (c *catalog) askForConfig(ctx context.Context, name string) *streamConfig {
+	ctx, stop := context.WithTimeout(ctx, catalogTimeout)
+	defer stop()
+	stream, err := c.js.Stream(ctx, name)
+	if err != nil {
+		return &streamConfig{err: err, asked: time.Now()}
+	}
+	config := stream.CachedInfo().Config
+	return &streamConfig{subjects: config.Subjects, noAck: config.NoAck, window: config.Duplicates, asked: time.Now()}
+}
+
+func (c *catalog) remember(stream string, config *streamConfig) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.configs.put(stream, config)
+	if c.captureCount >= maxCaptures {
+		clear(c.captures)
+		c.captureCount = 0
+		c.configs = recent[*streamConfig]{limit: maxCatalogEntries}
+	}
+	for _, pattern := range config.subjects {
+		token := firstToken(pattern)
+		i := slices.IndexFunc(c.captures[token], func(old *capture) bool { return old.pattern == pattern })
+		if i < 0 || c.captures[token][i].stream != stream {
+			if i >= 0 {
+				c.captures[token] = slices.Delete(c.captures[token], i, i+1)
+			}
+			i = len(c.captures[token])
+			c.captures[token] = append(c.captures[token], &capture{pattern: pattern, stream: stream})
+			c.captureCount++
+		}
+		if config.noAck {
+			c.captures[token][i].misleads.Store(true)
+		}
+	}
+}
+
+func firstToken(subject string) string {
+	first, _, _ := strings.Cut(subject, ".")
+	return first
+}

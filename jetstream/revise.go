@@ -1,0 +1,131 @@
+package jetstream
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
+
+// A route may be a guess, or out of date. The Sender sends by it at once, and probes the subject only if what follows
+// does not prove the route:
+//
+//   - Another stream answers than the route names.
+//   - The stream is silent for an expiryInterval.
+//   - The route is an unconfirmed one to core subscribers, and the sentinel is back.
+//
+// The batch then ends by the true route. So a wrong guess sends nothing twice, and a right guess of a stream costs no
+// probe.
+
+// heldAnswer is a stream's answer to the message at a position, which waits for the batch's true route.
+type heldAnswer struct {
+	position int
+	reply    *nats.Msg
+}
+
+// isOpen reports whether the message at position i has no outcome yet.
+func (b *batch) isOpen(i int) bool { return b.remaining > 0 && b.settles[i].Seq == 0 }
+
+// hold keeps an answer from a stream that the route did not expect. The caller holds s.mu.
+func (s *Sender) hold(b *batch, i int, reply *nats.Msg) {
+	if !b.messages[i].Route.Revisable || b.revised || len(b.held) >= 2*len(b.messages) {
+		return
+	}
+	b.held = append(b.held, heldAnswer{position: i, reply: reply})
+	s.revise(b, 0)
+}
+
+// revise starts to look up a batch's true route, by a probe of at most maxAge ago. It does so once for a batch.
+// The caller holds s.mu.
+func (s *Sender) revise(b *batch, maxAge time.Duration) {
+	isRevisable := func(m streams.Outgoing) bool { return m.Route.Revisable }
+	if b.revising || b.revised || !b.published || s.ctx.Err() != nil || !slices.ContainsFunc(b.messages, isRevisable) {
+		return
+	}
+	b.revising = true
+	s.revisions.Go(func() {
+		route, err := s.routes.lookUp(s.ctx, b.subject, false, maxAge)
+		if s.onRevised(b, route, err) {
+			s.sendSentinel(b.id)
+		}
+	})
+}
+
+// onRevised gives a batch its true route, and reports whether the batch now needs a sentinel.
+func (s *Sender) onRevised(b *batch, route streams.Route, err error) (needsSentinel bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b.revising = false
+	b.revised = true
+	if b.remaining == 0 {
+		return false
+	}
+	if err != nil {
+		b.whySilent = undeliverable(err.Error())
+	}
+	// It is too late to trace the messages. Only an acknowledgement can still show where they went.
+	if err != nil || route.Traced {
+		route = streams.Route{Acked: true}
+	}
+	route.Unconfirmed = false
+	for i := range b.messages {
+		if m := &b.messages[i]; m.Route.Revisable && !m.Route.Traced {
+			m.Route = route
+		}
+	}
+
+	for _, held := range b.held {
+		s.onAnswer(b, held.position, held.reply)
+	}
+	b.held = nil
+	if errors.Is(err, errStreamGone) && !b.maybeDenied {
+		// An acknowledgement that is still on its way only makes the next attempt a duplicate.
+		b.lastHeard = time.Now().Add(expiryInterval - ackTimeout)
+	}
+	if b.reachedServer {
+		s.acceptCore(b)
+		return false
+	}
+	if route.IsCore() {
+		b.lastHeard = time.Now()
+	}
+	return route.IsCore()
+}
+
+// onTraced handles the path that the delivery at position i has taken.
+func (s *Sender) onTraced(b *batch, i int, p path) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !b.isOpen(i) {
+		return
+	}
+	switch {
+	case p.denied:
+		s.complete(b, i, model.Refused, faultDenied)
+	case p.hasStream():
+		outcome, fault := classifyTracedStore(p)
+		if outcome == model.Unsure {
+			// The stream's own answer may say more.
+			b.whySilent = fault
+			return
+		}
+		s.noteAnswer(b, i)
+		s.complete(b, i, outcome, fault)
+	case b.messages[i].Route.Acked || p.incomplete || !p.reachesAnyone():
+		// It ends by "no responders", or by its timeout.
+	case s.routes.usedToReachStream(p):
+	case p.blindImport:
+		b.silenceEnds = blindWait
+		time.AfterFunc(blindWait, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.complete(b, i, model.Accepted, nil)
+		})
+	default:
+		s.complete(b, i, model.Accepted, nil)
+	}
+}
