@@ -33,6 +33,7 @@ const (
 
 var (
 	pullRequest = fmt.Appendf(nil, `{"batch":1,"expires":%d}`, pullExpiry)
+	errAckLost  = fmt.Errorf("it is delivered again (%w)", stall.ErrNoAnswer)
 	ackBody     = []byte("+ACK")
 	nakBody     = []byte("-NAK")
 )
@@ -161,7 +162,11 @@ func (c *partitionConsumer) deliver(ctx, finishing context.Context, msg *nats.Ms
 		return
 	}
 	// If an acknowledgement was lost, the same message arrives again and only needs another one.
-	if meta.Sequence.Stream != c.lastHandled {
+	acknowledging := stall.Work{Failure: "cannot acknowledge a message of stream " + c.stream, Partition: c.partition}
+	if meta.Sequence.Stream == c.lastHandled {
+		acknowledging.Note(ctx, errAckLost)
+	} else {
+		acknowledging.Note(ctx, nil)
 		accepted := c.handleWithRetries(ctx, finishing, msg, meta)
 		if !accepted {
 			if ctx.Err() == nil {

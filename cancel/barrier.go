@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
@@ -176,6 +177,9 @@ func (b *barriers) retryOverdue(ctx context.Context) {
 		b.noteFull(api.IsFull(err))
 		if api.IsFull(err) {
 			err = b.read(ctx, value)
+		}
+		if err != nil {
+			err = stall.Explain(ctx, err)
 		}
 		bucketAtFault := err != nil && ctx.Err() == nil && b.js.Conn().IsConnected()
 		if bucketAtFault && value != lastWarned {

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 )
@@ -66,6 +67,7 @@ func (f *finder) confirm(ctx context.Context, targets []blockkey.Target, at time
 		if err == nil && slices.ContainsFunc(lookups, func(l *lookup) bool { return l.blockedBy == "" }) {
 			err = f.checkIntact(ctx)
 		}
+		stall.Work{Failure: "cannot look up block keys, so the messages that they may match wait"}.Note(ctx, err)
 		if err == nil {
 			break
 		}

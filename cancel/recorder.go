@@ -11,6 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -110,6 +111,7 @@ func (r *recorder) putAll(ctx context.Context, js natsjs.JetStream, messages []*
 			r.room.refused(err)
 			err = nil
 		}
+		stall.Work{Failure: "cannot write cancel records, so no checkpoint is written"}.Note(ctx, err)
 		if err == nil {
 			messages = messages[count:]
 		} else if !backoff.Sleep(ctx) {

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -85,7 +86,7 @@ type Deployment struct {
 //
 // StreamConfigs does no I/O. It returns an error if a field of the Deployment is invalid.
 func (d Deployment) StreamConfigs() ([]natsjs.StreamConfig, error) {
-	layout, err := d.layout()
+	layout, err := d.Layout(private.Key{})
 	if err != nil {
 		return nil, err
 	}
@@ -95,9 +96,7 @@ func (d Deployment) StreamConfigs() ([]natsjs.StreamConfig, error) {
 			d.MaxPayload, minMaxPayload, math.MaxInt32)
 	}
 
-	specs := append(Specs(layout, maxPayload),
-		buckets.CancelSpec(layout),
-		buckets.ControlSpec(layout))
+	specs := AllSpecs(layout, maxPayload)
 	configs := make([]natsjs.StreamConfig, len(specs))
 	for i, spec := range specs {
 		configs[i] = spec.Config
@@ -105,8 +104,17 @@ func (d Deployment) StreamConfigs() ([]natsjs.StreamConfig, error) {
 	return configs, nil
 }
 
-// layout checks the Deployment's fields, and fills in the defaults.
-func (d Deployment) layout() (streams.Layout, error) {
+// AllSpecs describes the streams of Specs, and then those of the cancellation bucket and the control bucket.
+//
+// It is for the sidecar, and is not part of the public API.
+func AllSpecs(layout streams.Layout, maxPayload int64) []provision.Spec {
+	return append(Specs(layout, maxPayload), buckets.CancelSpec(layout), buckets.ControlSpec(layout))
+}
+
+// Layout checks the Deployment's fields, and fills in the defaults.
+//
+// It is for "delayer provision", and is not part of the public API.
+func (d Deployment) Layout(private.Key) (streams.Layout, error) {
 	deploymentNames, err := names.New(d.Name, d.Prefix)
 	if err != nil {
 		return streams.Layout{}, err

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
@@ -137,6 +138,7 @@ func (l *Log) rereadHeaders(ctx context.Context, seq uint64) nats.Header {
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for {
 		msg, err := follow.Get(ctx, l.js, l.Name(), follow.Query{Seq: seq})
+		stall.Work{Failure: "cannot get a message's headers from the log, so reading stops there"}.Note(ctx, err)
 		if err == nil {
 			return parseHeadersLeniently(msg.Headers)
 		}

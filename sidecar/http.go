@@ -14,6 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar/internal/dashboard"
+	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
 
 // httpHandler returns the instance's HTTP routes. Only the health checks and the metrics are open to all.
@@ -38,12 +39,13 @@ func (in *instance) protectDashboard(next http.Handler, listening net.Addr) http
 }
 
 func (in *instance) serveReady(w http.ResponseWriter, _ *http.Request) {
+	stalls := in.stalls.Problems()
 	if reason := in.whyNotReady(); reason != "" {
-		http.Error(w, reason, http.StatusServiceUnavailable)
+		http.Error(w, strings.Join(append([]string{reason}, stalls...), "\n"), http.StatusServiceUnavailable)
 		return
 	}
-	if reason := in.waiting.Text(); reason != "" {
-		_, _ = fmt.Fprintln(w, "ready, but", reason)
+	if reasons := append(health.NonEmpty(in.waiting.Text()), stalls...); len(reasons) > 0 {
+		_, _ = fmt.Fprintln(w, "ready, but", strings.Join(reasons, "\n"))
 		return
 	}
 	_, _ = fmt.Fprintln(w, "ready")

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
 	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/internal/ops/version"
@@ -26,6 +27,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
 	"github.com/nats-delayer/delayer/sidecar/internal/configfile"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/settings"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 	"github.com/nats-delayer/delayer/swap"
@@ -46,6 +48,8 @@ type instance struct {
 	processors *swap.Manager
 	settings   *settings.Keeper
 	damage     *health.Damage
+	stalls     *stall.Board
+	relay      *peer.StallRelay
 	meter      activity.Meter
 	// configFile is nil if there is none.
 	configFile *configfile.File
@@ -53,6 +57,8 @@ type instance struct {
 	session atomic.Pointer[session]
 	// waiting says which instances of an older version the instance waits for, while it does.
 	waiting health.Problem
+	// otherLimits says how the streams' limits differ from those that MaxBytes asks for, while they do.
+	otherLimits health.Problem
 	// wasReady is set once the instance has dispatched.
 	wasReady atomic.Bool
 
@@ -88,9 +94,11 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		clock:            brokerclock.New(warp),
 		warp:             warp,
 		damage:           health.NewDamage(logger),
+		stalls:           stall.NewBoard(conn, logger),
 		requestedIndexes: config.InstanceIndexes,
 		blocksMarker:     marker.OfBlocks(js, deployment),
 	}
+	in.relay = newStallRelay(in)
 	in.settings = settings.NewKeeper(settings.Config{
 		JetStream: js,
 		Bucket:    provision.BucketNamed(js, deployment.ControlBucket()),
@@ -163,6 +171,8 @@ func (in *instance) close() {
 // run starts a new session each time one fails, until the context ends or no session could succeed.
 func (in *instance) run(ctx context.Context) error {
 	ctx = wait.RememberTimeouts(ctx, in.conn.LastError)
+	ctx, stopReporting := in.reportStalls(ctx)
+	defer stopReporting()
 	inventory := streamwatch.Inventory{JetStream: in.js, Names: in.names, Damage: in.damage, Logger: in.logger}
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	var lastLogged string
@@ -189,7 +199,8 @@ func (in *instance) run(ctx context.Context) error {
 			lastLogged = err.Error()
 			in.logger.Warn("waiting to start", "cause", err)
 		}
-		backoff.Sleep(ctx)
+		starting.Note(ctx, err)
+		stall.Pause(ctx, &backoff, err)
 	}
 }
 
@@ -200,6 +211,9 @@ func (in *instance) runSession(ctx context.Context) error {
 	u := upgrade{instance: in}
 	defer u.finish()
 	if err := u.wait(ctx); err != nil {
+		return explainNoJetStream(err)
+	}
+	if err := in.setLimits(ctx); err != nil {
 		return explainNoJetStream(err)
 	}
 	s, err := openSession(ctx, in)

@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar/internal/partition"
@@ -50,6 +51,7 @@ func (s *session) run(stopping context.Context, held *service.HeldRequests) erro
 		return err
 	}
 	in.session.Store(s)
+	in.stalls.Clear(starting)
 	in.warp.Attach(s.partitions.Quiesce)
 	s.startParts(ctx, parts)
 	held.Forward(ctx, s.service)
@@ -62,6 +64,9 @@ func (s *session) run(stopping context.Context, held *service.HeldRequests) erro
 	s.shutDown(ctx, parts)
 	stopParts()
 	err = parts.Wait()
+	if !errors.Is(err, follow.ErrChanged) {
+		running.Note(stopping, err)
+	}
 
 	// An operator may have moved this instance to other indexes. The next session keeps them.
 	in.requestedIndexes = s.member.RequestedIndexes()
@@ -81,6 +86,10 @@ func (s *session) startParts(ctx context.Context, parts *errgroup.Group) {
 	parts.Go(func() error { return s.sourceKeeper.Run(ctx, s.keepsSources) })
 	parts.Go(func() error {
 		s.shared.Checkpoints.Truncator.Run(ctx)
+		return nil
+	})
+	parts.Go(func() error {
+		in.watchLimits(ctx)
 		return nil
 	})
 	if in.configFile != nil {

@@ -22,11 +22,11 @@ func (s *session) sharedProblems() []string {
 
 // ownProblems returns the instance's problems that no partition reports.
 func (in *instance) ownProblems() []string {
-	var problems []string
+	problems := in.stalls.Problems()
 	if problem := cmp.Or(in.processors.WhyNotReady(), in.processors.Report().Error); problem != "" {
 		problems = append(problems, problem)
 	}
-	problems = append(problems, health.NonEmpty(in.waiting.Text(), in.settings.Problem())...)
+	problems = append(problems, health.NonEmpty(in.waiting.Text(), in.settings.Problem(), in.otherLimits.Text())...)
 	if in.configFile != nil {
 		problems = append(problems, health.NonEmpty(in.configFile.Problem())...)
 	}

@@ -44,6 +44,7 @@ The exit status is 1 if it finds a fault.`,
 	flags.StringSliceVar(&c.config.Subjects, "subjects", nil, asForServe)
 	flags.IntVar(&c.config.Partitions, "partitions", 0, asForServe)
 	flags.IntVar(&c.config.Replicas, "replicas", 0, asForServe)
+	flags.Var(newSizeFlag((*int64)(&c.config.Budget), 0), "max-bytes", asForServe)
 	addChoiceFlag(cmd, &c.config.Role, "role",
 		"check the login for this role, instead of guessing from its permissions", doctor.Roles...)
 	return cmd

@@ -52,14 +52,15 @@ func bindVariables(cmd *cobra.Command) {
 // variableName returns the variable of a command's flag, such as DELAYER_CANCEL_TAG.
 //
 // The name includes the command, because a plain DELAYER_TAG that was meant for "pub" would turn
-// every cancel into a cancel by tag. The flags of "serve" and "doctor" describe the deployment, so
-// they share variables that do not include the command.
+// every cancel into a cancel by tag. The flags of "serve", "doctor" and "provision" describe the
+// deployment, so they share variables that do not include the command.
 func variableName(cmd *cobra.Command, flag string) string {
 	if variable, isNATS := natsVariables[flag]; isNATS {
 		return variable
 	}
 	scope := cmd.CommandPath()
-	if cmd.Name() == "serve" || cmd.Name() == "doctor" {
+	isSettingOfProvision := cmd.Name() == "provision" && flag != "apply" && flag != "groups"
+	if cmd.Name() == "serve" || cmd.Name() == "doctor" || isSettingOfProvision {
 		scope = cmd.Root().Name()
 	}
 	return strings.ToUpper(strings.NewReplacer("-", "_", " ", "_").Replace(scope + " " + flag))

@@ -90,7 +90,7 @@ or Delayer-At, from any NATS client or with "delayer pub".`,
 
 	g := &globals{}
 	g.register(root.PersistentFlags())
-	addGroup(root, "Sidecar", newServe(g), newDemo(g), newVersion(g))
+	addGroup(root, "Sidecar", newServe(g), newProvision(g), newDemo(g), newVersion(g))
 	addGroup(root, "Message",
 		newPub(g), newCancel(g), newMove(g), newGet(g), newLs(g), newBlock(g), newUnblock(g), newCron(g))
 	addGroup(root, "Operator",

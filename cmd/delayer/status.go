@@ -33,7 +33,9 @@ func runStatus(ctx context.Context, d *remote.Deployment, p printer, _ []string)
 	// A sidecar of level 1 does not say so.
 	status.FormatLevel = max(status.FormatLevel, int(level.One))
 	return show(p, status, func(t *table) {
-		printTotals(t, &status)
+		if !slices.Contains(status.Problems, api.NoneStarted) {
+			printTotals(t, &status)
+		}
 		printInstances(t, &status)
 		printProcessorCounts(t, &status)
 		printPaused(t, status.Paused)

@@ -12,10 +12,15 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-var errGap = errors.New("messages from the consumer were dropped on the way")
+var (
+	errGap      = errors.New("messages from the consumer were dropped on the way")
+	errHeldBack = fmt.Errorf("flow control holds the messages back (%w)", stall.ErrNoAnswer)
+)
 
 // consumer is the client's side of one push consumer. The Reader's goroutine calls create, then
 // countSilentInterval at every heartbeat interval, then close. nats.go calls receive on the
@@ -27,6 +32,8 @@ type consumer struct {
 	name string
 	// failed gets the error that ended the consumer.
 	failed chan error
+	// note says whether reading works.
+	note func(error)
 	// caughtUp is set once the server has had nothing more to send.
 	caughtUp atomic.Bool
 
@@ -36,7 +43,9 @@ type consumer struct {
 	received uint64
 	// silentIntervals counts the heartbeat intervals since anything arrived.
 	silentIntervals int
-	closed          bool
+	// isFlowing is set once note has been told that reading works, and unset while the server holds messages back.
+	isFlowing bool
+	closed    bool
 }
 
 // create creates the consumer on the server and calls the Reader's Verify. It holds the lock
@@ -46,10 +55,7 @@ func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) err
 	defer c.mu.Unlock()
 	r := c.reader
 
-	// The server counts the messages that match before it answers, which takes seconds if it has millions of subjects.
-	createCtx, stop := wait.Timeout(ctx, fmt.Sprint("creating a consumer of ", r.Stream, r.Filters), apiTimeout)
-	created, err := r.JetStream.CreatePushConsumer(createCtx, r.Stream, config)
-	stop()
+	created, err := r.createInTier(ctx, config)
 	r.createTimedOut = errors.Is(err, context.DeadlineExceeded)
 	if err != nil {
 		c.closed = true
@@ -65,6 +71,25 @@ func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) err
 		return err
 	}
 	return nil
+}
+
+// createInTier creates a consumer. An account's tier goes by the consumer's own replicas. So if the account has
+// no tier for one replica, the consumer gets as many as its stream, for which the account must have a tier.
+func (r *Reader) createInTier(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.PushConsumer, error) {
+	// The server counts the messages that match before it answers, which takes seconds if it has millions of subjects.
+	ctx, stop := wait.Timeout(ctx, fmt.Sprint("creating a consumer of ", r.Stream, r.Filters), apiTimeout)
+	defer stop()
+	created, err := r.JetStream.CreatePushConsumer(ctx, r.Stream, config)
+	if refusal, isRefusal := errors.AsType[*natsjs.APIError](err); !isRefusal || refusal.ErrorCode != provision.ErrCodeNoTier {
+		return created, err
+	}
+	info, err := Info(ctx, r.JetStream, r.Stream)
+	if err != nil {
+		return nil, err
+	}
+	r.replicas = info.Config.Replicas
+	config.Replicas = r.replicas
+	return r.JetStream.CreatePushConsumer(ctx, r.Stream, config)
 }
 
 // receive handles everything that the server sends to the consumer's inbox.
@@ -100,6 +125,7 @@ func (c *consumer) handleStored(msg *nats.Msg) error {
 	if consumerSeq != c.received {
 		return errGap
 	}
+	c.noteFlowing()
 	if m.Pending == 0 {
 		c.caughtUp.Store(true)
 	}
@@ -134,10 +160,20 @@ func (c *consumer) handleControl(msg *nats.Msg) error {
 	}
 	// A heartbeat with this header says that the server still waits for an answer to flow control.
 	if replyTo := msg.Header.Get("Nats-Consumer-Stalled"); replyTo != "" {
+		c.isFlowing = false
+		c.note(errHeldBack)
 		return c.reader.JetStream.Conn().Publish(replyTo, nil)
 	}
+	c.noteFlowing()
 	c.caughtUp.Store(true)
 	return nil
+}
+
+func (c *consumer) noteFlowing() {
+	if !c.isFlowing {
+		c.isFlowing = true
+		c.note(nil)
+	}
 }
 
 // countSilentInterval counts one more heartbeat interval, and returns how many have passed since

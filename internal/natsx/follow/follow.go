@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -93,6 +94,8 @@ type Reader struct {
 	LastSeq  uint64
 	LastTime int64
 
+	// replicas is the stream's number of replicas, once the account has refused a consumer with one.
+	replicas int
 	// createTimedOut is set if the server did not answer the last request to create a consumer.
 	createTimedOut bool
 	// extraHeartbeats is how many more heartbeats a consumer may miss until it has caught up.
@@ -118,6 +121,7 @@ func (r *Reader) Run(ctx context.Context) error {
 				return fmt.Errorf("stream %s %w", r.Stream, err)
 			}
 			r.Log.Debug("reading stopped", "stream", r.Stream, "cause", err)
+			r.work().Note(ctx, err)
 			if time.Since(started) > apiTimeout && !r.createTimedOut {
 				backoff.Reset()
 			}
@@ -131,6 +135,8 @@ func (r *Reader) Run(ctx context.Context) error {
 	return nil
 }
 
+func (r *Reader) work() stall.Work { return stall.Work{Failure: "cannot read stream " + r.Stream} }
+
 // RunOnce is like Run, but returns as soon as its one consumer fails, and says why it stopped.
 func (r *Reader) RunOnce(ctx context.Context) error { return r.consume(ctx, nil) }
 
@@ -139,6 +145,7 @@ func (r *Reader) RunOnce(ctx context.Context) error { return r.consume(ctx, nil)
 func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) error {
 	conn := r.JetStream.Conn()
 	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}
+	c.note = func(err error) { r.work().Note(ctx, err) }
 	config := r.consumerConfig(c.inbox)
 	if err := r.requireAnswering(ctx); err != nil {
 		return err
@@ -229,8 +236,10 @@ func (r *Reader) consumerConfig(inbox string) natsjs.ConsumerConfig {
 		IdleHeartbeat:     r.heartbeatInterval(),
 		InactiveThreshold: inactiveThreshold,
 		MemoryStorage:     true,
-		Replicas:          1,
-		HeadersOnly:       r.HeadersOnly,
+		Replicas:          max(r.replicas, 1),
+		// Otherwise the consumer would inherit its stream's limit, and be refused for having one.
+		MaxAckPending: -1,
+		HeadersOnly:   r.HeadersOnly,
 	}
 	if len(r.Filters) == 1 {
 		config.FilterSubject = r.Filters[0]

@@ -16,7 +16,7 @@ import (
 )
 
 // ErrNoAnswer is for work that waits in vain for the server, without a request that could time out.
-var ErrNoAnswer = errors.New("the server sends nothing")
+var ErrNoAnswer = errors.New("no answer from the server")
 
 // diagnosis says why a try failed, and what to do about it.
 type diagnosis struct {
@@ -42,7 +42,7 @@ func diagnose(err error, denied []denial.Denial) diagnosis {
 	switch {
 	case isSilence(err) && len(denied) > 0:
 		return diagnoseDenials(denied)
-	case FromServer(err):
+	case isFromServer(err):
 		return diagnosis{cause: cause, fix: checkServers, mayPass: true}
 	}
 	return diagnosis{cause: cause, fix: `see the logs of this instance and of the server`, mayPass: true}
@@ -85,8 +85,8 @@ func isSilence(err error) bool {
 		errors.Is(err, ErrNoAnswer)
 }
 
-// FromServer reports whether an error is the server's refusal or its silence, and not a decision of delayer's.
-func FromServer(err error) bool {
+// isFromServer reports whether an error is the server's refusal or its silence, and not a decision of delayer's.
+func isFromServer(err error) bool {
 	var refusal *natsjs.APIError
 	return errors.As(err, &refusal) || isSilence(err) ||
 		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, natsjs.ErrNoStreamResponse)

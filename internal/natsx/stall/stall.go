@@ -17,6 +17,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/natsx/denial"
+	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -49,6 +51,15 @@ func (w Work) Note(ctx context.Context, err error) {
 	if board := boardOf(ctx); board != nil && ctx.Err() == nil {
 		board.note(w, err, ctx.Done())
 	}
+}
+
+// NoteRefusal is like Note, for work that also fails by delayer's own decision, as when it waits for another
+// instance or loses a race with it. Only the server's refusal or its silence counts as a failure.
+func (w Work) NoteRefusal(ctx context.Context, err error) {
+	if !isFromServer(err) || provision.IsWriteConflict(err) {
+		err = nil
+	}
+	w.Note(ctx, err)
 }
 
 // Pause waits before the try that follows a failure. The server logs each denial, so that pause is longer.
@@ -180,16 +191,29 @@ func (b *Board) Problems() []string {
 	return problems
 }
 
-// Explain returns "the cause; the fix" for a failed try. It is for work whose problem must show at its first
-// failure, and which therefore keeps the problem itself.
-func Explain(ctx context.Context, err error) string {
-	board := boardOf(ctx)
-	if board == nil {
-		return diagnose(err, nil).String()
+// Explain adds the fix to the error of a failed try. It is for work whose problem must show at its first failure,
+// and which therefore keeps the problem itself.
+func Explain(ctx context.Context, err error) error {
+	var denied []denial.Denial
+	if board := boardOf(ctx); board != nil {
+		denied = board.recentDenials()
 	}
-	board.mu.Lock()
-	defer board.mu.Unlock()
-	now := time.Now()
-	board.denials.poll(now)
-	return diagnose(err, board.denials.recent(now)).String()
+	return explainedError{error: err, text: diagnose(err, denied).String()}
 }
+
+func (b *Board) recentDenials() []denial.Denial {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	b.denials.poll(now)
+	return b.denials.recent(now)
+}
+
+// explainedError is an error with the text of its diagnosis.
+type explainedError struct {
+	error
+	text string
+}
+
+func (e explainedError) Error() string { return e.text }
+func (e explainedError) Unwrap() error { return e.error }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/ops/shell"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
@@ -32,17 +33,25 @@ func (c commands) delayer(arguments ...string) string {
 	return "delayer " + shell.Join(slices.Concat(arguments, c.connectFlags)...)
 }
 
-// serve returns the command that starts a sidecar. It leaves out flags that have their default.
-func (c commands) serve(subjects []string, partitions, replicas int) string {
-	arguments := []string{"serve"}
-	if subjects != nil && !slices.Equal(subjects, []string{">"}) {
-		arguments = append(arguments, "--subjects="+strings.Join(subjects, ","))
+// withLayout returns "delayer serve" or "delayer provision", with the flags that shape the streams. It leaves out
+// those that have their default.
+func (c commands) withLayout(verb string, layout streams.Layout, more ...string) string {
+	const mebibyte = 1 << 20
+	arguments := append([]string{verb}, more...)
+	if layout.Subjects != nil && !slices.Equal(layout.Subjects, []string{">"}) {
+		arguments = append(arguments, "--subjects="+strings.Join(layout.Subjects, ","))
 	}
-	if partitions > 0 {
-		arguments = append(arguments, fmt.Sprint("--partitions=", partitions))
+	if layout.Partitions > 0 {
+		arguments = append(arguments, fmt.Sprint("--partitions=", layout.Partitions))
 	}
-	if replicas > 0 {
-		arguments = append(arguments, fmt.Sprint("--replicas=", replicas))
+	if layout.Replicas > 0 {
+		arguments = append(arguments, fmt.Sprint("--replicas=", layout.Replicas))
+	}
+	switch size := int64(layout.Budget); {
+	case size%mebibyte != 0:
+		arguments = append(arguments, fmt.Sprint("--max-bytes=", size))
+	case size > 0:
+		arguments = append(arguments, fmt.Sprintf("--max-bytes=%dMiB", size/mebibyte))
 	}
 	return c.delayer(arguments...)
 }

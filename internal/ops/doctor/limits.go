@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"encoding/json"
 	"fmt"
 
 	"github.com/dustin/go-humanize"
@@ -22,6 +21,7 @@ func (e *exam) checkLimits(account *natsjs.AccountInfo, err error) {
 		e.findings.add(limitsCheck, Skipped, "the account has no limits for streams with %d replicas", e.wantedReplicas())
 	}
 
+	e.checkBudgetIsInForce()
 	for i, spec := range e.specs() {
 		e.checkStreamRoom(e.streams[i])
 		e.checkConsumerRoom(e.streams[i], spec.Consumers, tier.Limits.MaxConsumers)
@@ -63,17 +63,7 @@ func (e *exam) checkAccount(tier *natsjs.Tier) {
 			fix(raiseAccountLimit(fmt.Sprint("max_streams to ", neededStreams)))
 	}
 
-	if tier.Limits.MaxBytesRequired {
-		for _, config := range missing {
-			config.MaxBytes = e.suggestMaxBytes(tier, len(missing))
-			body, _ := json.Marshal(config) // Strings and numbers always encode.
-			createSubject := provision.APIPrefix(e.js) + "STREAM.CREATE." + config.Name
-			e.findings.add(limitsCheck, Fault,
-				"the account requires max_bytes, so a sidecar cannot create %s", config.Name).
-				fix("create the stream yourself, with a max_bytes that suits you").
-				command(e.commands.nats("request", createSubject, string(body)))
-		}
-	}
+	e.checkBudgetFits(tier, missing)
 }
 
 // checkAccountStorage checks the account's limit on file storage, which is negative if there is none.
@@ -96,22 +86,6 @@ func (e *exam) checkAccountStorage(tier *natsjs.Tier, needsNewStreams bool) {
 	}
 }
 
-// suggestMaxBytes returns a max_bytes for each of a number of new streams. Together they take half of
-// the account's free storage, but no stream gets more than 1 GiB.
-func (e *exam) suggestMaxBytes(tier *natsjs.Tier, newStreams int) int64 {
-	maxBytes := int64(1 << 30)
-	if tier.Limits.MaxStore > 0 {
-		taken := int64(max(tier.Store, tier.ReservedStore))
-		free := max(tier.Limits.MaxStore-taken, 0)
-		copies := int64(newStreams * e.wantedReplicas())
-		maxBytes = min(maxBytes, free/(2*copies))
-	}
-	if tier.Limits.StoreMaxStreamBytes > 0 {
-		maxBytes = min(maxBytes, tier.Limits.StoreMaxStreamBytes)
-	}
-	return max(maxBytes, 1)
-}
-
 // checkStreamRoom checks whether a stream is close to its own limits on bytes and messages.
 func (e *exam) checkStreamRoom(s stream) {
 	// A stream that discards old messages is meant to be full.
@@ -127,13 +101,17 @@ func (e *exam) checkStreamRoom(s stream) {
 		{"max_bytes", "--max-bytes=", s.info.State.Bytes, s.info.Config.MaxBytes},
 		{"max_msgs", "--max-msgs=", s.info.State.Msgs, s.info.Config.MaxMsgs},
 	} {
-		if provision.IsNearLimit(limit.used, limit.max) {
-			doubled := 2 * max(limit.max, int64(limit.used))
-			e.findings.add(limitsCheck, Fault, "stream %s is nearly full: it uses %d, and its %s is %d",
-				s.name, limit.used, limit.setting, limit.max).
-				fix("raise the limit").
-				command(e.commands.nats("stream", "edit", s.name, fmt.Sprint(limit.flag, doubled)))
+		if !provision.IsNearLimit(limit.used, limit.max) {
+			continue
 		}
+		finding := e.findings.add(limitsCheck, Fault, "stream %s is nearly full: it uses %d, and its %s is %d",
+			s.name, limit.used, limit.setting, limit.max)
+		if limit.setting == "max_bytes" && e.config.Budget > 0 {
+			finding.fix("restart the sidecars with a higher --max-bytes")
+			continue
+		}
+		doubled := 2 * max(limit.max, int64(limit.used))
+		finding.fix("raise the limit").command(e.commands.nats("stream", "edit", s.name, fmt.Sprint(limit.flag, doubled)))
 	}
 }
 
@@ -144,6 +122,9 @@ func (e *exam) checkConsumerRoom(s stream, perInstance, accountLimit int) {
 	if s.info != nil {
 		existing = s.info.State.Consumers
 		limit = s.info.Config.MaxConsumers
+		if len(s.info.Config.Sources) > 0 && perInstance > 0 {
+			perInstance++ // The sources' keeper reads the log too.
+		}
 	}
 	// A limit of zero or less means no limit.
 	isAccountLimit := accountLimit > 0 && (limit <= 0 || accountLimit <= limit)

@@ -132,6 +132,7 @@ func (e *exam) checkPermissions(login *permissions, err error) {
 		}
 		e.checkRules(role, "publish", login.Publish, needs)
 		e.checkRules(role, "subscribe", login.Subscribe, sidecarSubscriptions(deployment))
+		e.checkFullStorageRules(login)
 	}
 	e.findings.pass(permissionsCheck, "this login has what the %s needs", role)
 }
@@ -139,6 +140,36 @@ func (e *exam) checkPermissions(login *permissions, err error) {
 // checkRules adds a fault that lists the needs that the rules do not satisfy, if there are any. verb
 // is "publish" or "subscribe".
 func (e *exam) checkRules(role, verb string, rules subjectRules, needs []need) {
+	missing := e.unsatisfied(rules, needs)
+	if missing == "" {
+		return
+	}
+	finding := e.findings.add(permissionsCheck, Fault, "this login may not %s to all subjects that the %s needs", verb, role).
+		fix("allow it to " + verb + " to " + missing + ", or give its real role with --role")
+	if strings.Contains(missing, ".STREAM.CREATE.") {
+		finding.fix(finding.Fix + "; it needs no STREAM.CREATE once an administrator has run this command").
+			command(e.commands.withLayout("provision", e.config.Layout, "--apply"))
+	}
+}
+
+// checkFullStorageRules warns if a sidecar's login could not close the log. The sidecar works without that, until
+// the storage is full.
+func (e *exam) checkFullStorageRules(login *permissions) {
+	d := e.config.Names
+	if missing := e.unsatisfied(login.Publish, []need{allOf(jsAPI + "STREAM.UPDATE." + d.LogStream())}); missing != "" {
+		e.findings.add(permissionsCheck, Warning,
+			"this login may not close the log to publishers, so deliveries can stop when storage is full").
+			fix("allow it to publish to " + missing)
+	}
+	if missing := e.unsatisfied(login.Subscribe, []need{partOf(d.Publish(">"))}); missing != "" {
+		e.findings.add(permissionsCheck, Warning,
+			`this login may not tell publishers that storage is full, so they would get "no responders"`).
+			fix("allow it to subscribe to " + missing)
+	}
+}
+
+// unsatisfied lists the subjects of the needs that the rules do not satisfy. It returns "" if there are none.
+func (e *exam) unsatisfied(rules subjectRules, needs []need) string {
 	var missing []string
 	for _, n := range needs {
 		n.subject = e.subjectAsChecked(n.subject)
@@ -146,10 +177,7 @@ func (e *exam) checkRules(role, verb string, rules subjectRules, needs []need) {
 			missing = append(missing, `"`+n.subject+`"`)
 		}
 	}
-	if len(missing) > 0 {
-		e.findings.add(permissionsCheck, Fault, "this login may not %s to all subjects that the %s needs", verb, role).
-			fix("allow it to " + verb + " to " + strings.Join(missing, ", ") + ", or give its real role with --role")
-	}
+	return strings.Join(missing, ", ")
 }
 
 // checkInbox adds a fault if the server has denied the login its own inbox during any request.

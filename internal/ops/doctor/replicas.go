@@ -24,6 +24,9 @@ func (e *exam) wantedReplicas() int {
 			return s.info.Config.Replicas
 		}
 	}
+	if !e.hasTier(1) && e.hasTier(provision.ClusterReplicas) {
+		return provision.ClusterReplicas
+	}
 	if !e.isJetStreamLocal() || !e.isInCluster() {
 		return 1
 	}

@@ -88,14 +88,14 @@ func (f *findings) add(check string, status Status, format string, args ...any) 
 
 // addError adds a fault from the text of one of delayer's own errors. Such a text usually has the
 // form "what happened; what to do". If it has no advice, defaultFix is used.
-func (f *findings) addError(check, text, defaultFix string) {
+func (f *findings) addError(check, text, defaultFix string) *Finding {
 	const separator = "; "
 	advice := defaultFix
 	if at := strings.LastIndex(text, separator); at >= 0 {
 		advice = text[at+len(separator):]
 		text = text[:at]
 	}
-	f.add(check, Fault, "%s", text).fix(advice)
+	return f.add(check, Fault, "%s", text).fix(advice)
 }
 
 // pass adds an OK finding, unless the check already has a finding.

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -51,6 +52,9 @@ func (e *exam) readSettings(ctx context.Context) error {
 	if e.config.Replicas == 0 {
 		e.config.Replicas = settings.Replicas
 	}
+	if e.config.Budget == 0 {
+		e.config.Budget = budget.Budget(settings.MaxBytes)
+	}
 	if e.config.Subjects == nil {
 		e.config.Subjects = settings.Subjects
 	}
@@ -71,18 +75,24 @@ func (e *exam) readSettings(ctx context.Context) error {
 // checkSidecars makes the checks of the sidecars, the partitions and the targets, which all use a
 // sidecar's status. settingsErr is nil if a sidecar has answered readSettings.
 func (e *exam) checkSidecars(ctx context.Context, settingsErr error) {
-	if settingsErr != nil {
+	if settingsErr != nil && !errors.Is(settingsErr, nats.ErrNoResponders) {
 		e.reportNoStatus(ctx, settingsErr)
 		return
 	}
+	// An instance that cannot start answers no other request than this one.
 	status, err := askSidecar[api.StatusReply](ctx, e, api.Status)
 	switch {
+	case err != nil && settingsErr != nil:
+		e.reportNoStatus(ctx, settingsErr)
 	case isSkipReason(err):
 		// The login may ask for the settings, but not for the status.
 		e.findings.pass(sidecarsCheck, "a sidecar answers")
 		e.skipStatusChecks(err.Error())
 	case err != nil:
 		e.reportNoStatus(ctx, err)
+	case slices.Contains(status.Problems, api.NoneStarted):
+		e.checkProblems(&status)
+		e.skipStatusChecks("no instance has been able to start")
 	default:
 		e.checkProblems(&status)
 		e.checkFormatLevel(&status)
@@ -100,7 +110,7 @@ func (e *exam) reportNoStatus(ctx context.Context, err error) {
 	}
 
 	name := e.config.Names.Name
-	serve := e.commands.serve(e.config.Subjects, e.config.Partitions, e.config.Replicas)
+	serve := e.commands.withLayout("serve", e.config.Layout)
 	switch {
 	case !errors.Is(err, nats.ErrNoResponders):
 		e.findings.add(sidecarsCheck, Fault, "a sidecar listens, but gives no answer: %v", err).
@@ -158,11 +168,11 @@ func (e *exam) checkProblems(status *api.StatusReply) {
 	for _, problem := range status.Problems {
 		isAboutOwners := strings.HasSuffix(problem, awaitingClaimSuffix) || strings.Contains(problem, noInstanceWords)
 		isAboutStream := slices.ContainsFunc(e.reportedReasons, func(reason string) bool {
-			return strings.HasPrefix(problem, reason)
+			return strings.HasPrefix(problem, reason) || strings.HasSuffix(problem, reason)
 		})
 		// checkFormatLevel warns of an unfinished upgrade.
 		isAboutUpgrade := strings.Contains(problem, olderVersionWords)
-		if !isAboutOwners && !isAboutStream && !isAboutUpgrade {
+		if !isAboutOwners && !isAboutStream && !isAboutUpgrade && problem != api.NoneStarted {
 			e.findings.addError(sidecarsCheck, problem, "see the sidecar's log")
 		}
 	}

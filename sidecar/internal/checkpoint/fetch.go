@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
@@ -194,6 +195,7 @@ func fetchBodies(ctx context.Context, from storage, p *page) fetchResult {
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for {
 		result := tryFetchBodies(ctx, from, p)
+		stall.Work{Failure: "cannot read the bodies of messages, so those messages wait"}.Note(ctx, result.err)
 		if result.err == nil || errors.Is(result.err, provision.ErrUnusable) || !backoff.Sleep(ctx) {
 			return result
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
@@ -48,6 +49,7 @@ func (l historyLoad) run(ctx context.Context) error {
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for {
 		err := l.reader.reportingOnSuccess(func(r reader) error { return l.readPages(ctx, r) })
+		stall.Work{Failure: "cannot read the history"}.NoteRefusal(ctx, err)
 		final := err == nil || errors.Is(err, ErrReload) || errors.Is(err, provision.ErrUnusable)
 		if final || !backoff.Sleep(ctx) {
 			return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -55,10 +56,13 @@ func (c *Checkpointer) OnJobDone(ctx context.Context, result JobResult, logFull 
 			c.store.tracker.AttachHistory(j.load.loader)
 		}
 	case syncJob:
+		c.noteJob(ctx, "cannot write or read a checkpoint, so the log keeps growing", result.err)
 		c.onSynced(result.checkpoint, result.err)
 	case pruneJob:
+		c.noteJob(ctx, "cannot delete old checkpoints, so the storage keeps growing", result.err)
 		c.onPruned(result.firstTooNew, result.err)
 	case makeRoomJob:
+		c.noteJob(ctx, "cannot truncate a partition of the log", result.err)
 		c.store.markDamaged(result.missing...)
 		c.onRoomMade(j, result.err, logFull)
 	}
@@ -66,6 +70,13 @@ func (c *Checkpointer) OnJobDone(ctx context.Context, result JobResult, logFull 
 		c.shared.Logger.Debug("a checkpoint job failed; trying again", "partition", c.partition, "error", result.err)
 	}
 	return nil
+}
+
+// noteJob notes a job's result as work that may stall. Full storage has a problem of its own.
+func (c *Checkpointer) noteJob(ctx context.Context, failure string, err error) {
+	if !api.IsFull(err) {
+		stall.Work{Failure: failure, Partition: c.partition}.NoteRefusal(ctx, err)
+	}
 }
 
 // Adopted reports whether the job ended with the store on the newest checkpoint. Bodies that could

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 )
@@ -40,7 +41,9 @@ func (t *Truncator) Run(ctx context.Context) {
 			return
 		case <-t.requested:
 		}
-		if err := t.streams.truncate(ctx, t.missing.put); err != nil {
+		err := t.streams.truncate(ctx, t.missing.put)
+		stall.Work{Failure: "cannot truncate the log, so it keeps growing"}.NoteRefusal(ctx, err)
+		if err != nil {
 			t.logger.Debug("the log was not truncated; trying again", "error", err)
 			t.request()
 		}

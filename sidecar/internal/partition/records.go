@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
@@ -82,7 +83,7 @@ func (w *recordWriter) retryIfOverdue(ctx context.Context) (wake int64) {
 		return r.retryAt
 	}
 	ctx, r.stopRetrying = context.WithCancel(ctx)
-	onRefused := func(cause error) { w.events.Put(recordRefused{record: r, cause: cause}) }
+	onRefused := func(cause error) { w.events.Put(recordRefused{record: r, cause: stall.Explain(ctx, cause)}) }
 	w.goroutines.Go(func() {
 		if err := w.log.AppendWithAck(ctx, w.partition, r.after, r.encoded, onRefused); err != nil {
 			w.events.Put(logChanged{cause: err})

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
@@ -78,6 +79,7 @@ func (s *Set) loadWithRetries(ctx context.Context, number int, placement Placeme
 	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}
 	for try := 1; ; try++ {
 		p, err := s.Load(ctx, number, placement)
+		stall.Work{Failure: "cannot load a partition", Partition: number}.NoteRefusal(ctx, err)
 		unusable := errors.Is(err, provision.ErrUnusable)
 		switch {
 		case err == nil:

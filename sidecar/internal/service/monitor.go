@@ -39,6 +39,7 @@ type Monitor struct {
 	local       *localPartitions
 	deadLetters deadstore.Config
 	ownProblems func() []string
+	stalls      func(except []string) []string
 	now         func() time.Time
 }
 
@@ -63,14 +64,22 @@ func (m *Monitor) Status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	}
 	byOwner := m.addPartitions(&status, reports, errs)
 	m.addSources(ctx, &status)
+	reported := []string{m.instance}
 	for _, result := range <-instances {
 		id := result.Heartbeat.ID
+		if result.Err == nil {
+			reported = append(reported, id)
+		}
 		addInstance(&status, &result, byOwner[id], plan.Waiting(id))
 	}
 	// If this instance could not join the fleet, for example because storage is full, it was not asked.
 	wasAsked := slices.ContainsFunc(status.Instances, func(in api.Instance) bool { return in.ID == m.instance })
 	if !wasAsked {
 		status.Problems = append(status.Problems, m.ownProblems()...)
+	}
+	// Another instance that could not join was not asked either.
+	if m.stalls != nil {
+		status.Problems = append(status.Problems, m.stalls(reported)...)
 	}
 	return status, nil
 }

@@ -58,7 +58,9 @@ type Config struct {
 	Versions   *swap.VersionStore
 	// Problems returns the problems of the instance that belong to none of its partitions.
 	Problems func() []string
-	Meter    *activity.Meter
+	// Stalls returns the stalls that instances have told this one of, except for the instances with these IDs.
+	Stalls func(except []string) []string
+	Meter  *activity.Meter
 	// Instance is this instance's ID.
 	Instance string
 	// Settings returns the settings that the instance goes by. They can change while it runs.
@@ -167,6 +169,7 @@ func New(c Config) *Service {
 			local:       local,
 			deadLetters: deadLetters,
 			ownProblems: c.Problems,
+			stalls:      c.Stalls,
 			now:         now,
 		},
 		Processors: &ProcessorAdmin{

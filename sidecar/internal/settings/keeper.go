@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
@@ -110,6 +111,8 @@ func (k *Keeper) Reconcile(ctx context.Context, live []assignment.Heartbeat) (di
 	if values == nil || values.digest() != wanted.digest() {
 		err = k.write(ctx, wanted, revision)
 	}
+	// The context is that of one try. The work is never given up.
+	stall.Work{Failure: "cannot store the deployment's settings"}.NoteRefusal(context.WithoutCancel(ctx), err)
 	// If all agree, their flags apply even while they cannot be stored, as when the storage is full.
 	if err == nil || len(others) == 0 {
 		k.adopt(wanted, others)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -217,6 +218,7 @@ func (k *Keeper) Run(ctx context.Context, isChosen func() bool) error {
 			lastWorked = k.config.Now()
 			k.problem.Clear()
 		case ctx.Err() == nil && k.config.Now().Sub(lastWorked) > failingAfter:
+			err = stall.Explain(ctx, err)
 			text := "the sources are not checked for dropped messages, and the log is not truncated: " + err.Error()
 			if k.problem.Set(text) == "" {
 				k.config.Logger.Warn("the sources cannot be checked; trying again", "error", err)

@@ -2,14 +2,12 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/nats-delayer/delayer/internal/ops/doctor"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -43,28 +41,6 @@ func TestDoctorFindsTheAccountsLimitsBeforeTheFirstStart(t *testing.T) {
 	doctorInProcess(r, r.URL).faults(0).has("ok", "limits", "of 10 MiB")
 	r.Sidecar(sidecar.Config{})
 	doctorInProcess(r, r.URL).faults(0).has("warning", "limits", "KV_DELAYER_CONTROL may have 3 consumers and has 2")
-}
-
-func TestDoctorGivesTheCommandsThatCreateStreamsWhereMaxBytesIsRequired(t *testing.T) {
-	t.Parallel()
-	r := withAccount(t, "jetstream: {max_file: 120MB, max_bytes_required: true}")
-	for _, finding := range doctorInProcess(r, r.URL).faults(6).Findings {
-		if finding.Status != doctor.Fault {
-			continue
-		}
-		ran := runFix(t, finding.Command)
-		if !ran {
-			// Without the nats CLI, send the request that the command would have sent.
-			words := strings.Split(strings.ReplaceAll(finding.Command, `'\''`, "\x00"), "'")
-			request(r, words[1], strings.ReplaceAll(words[3], "\x00", "'"))
-		}
-	}
-	doctorInProcess(r, r.URL).faults(0).has("warning", "sidecars", "has run here yet")
-	r.Sidecar(sidecar.Config{})
-	inbox := r.Listen("a")
-	r.Publish("a", "flows", now)
-	inbox.Expect("flows")
-	doctorInProcess(r, r.URL).faults(0)
 }
 
 func TestDoctorFindsAStreamNearItsOwnLimits(t *testing.T) {

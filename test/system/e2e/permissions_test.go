@@ -70,6 +70,10 @@ func TestThePrintedPermissionsAreEnoughAndEachLineIsNeeded(t *testing.T) {
 			continue
 		}
 		published, subscribed := tour.proxies[user.Username].Used()
+		// A sidecar listens here only while storage is full, which it never is on the tour.
+		if user.Username == "sidecar" {
+			subscribed = append(subscribed, "delay.a")
+		}
 		requireEachNeeded(t, user.Username, user.Permissions.Publish.Allow, published)
 		requireEachNeeded(t, user.Username, user.Permissions.Subscribe.Allow, subscribed)
 	}
