@@ -1,6 +1,8 @@
 package tracker
 
 import (
+	"time"
+
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -49,6 +51,10 @@ func (p *Partition) settleFailed(row *liveRow, settle model.Settle) {
 	if settle.Outcome == model.Unsure {
 		p.markMaybeSent(row)
 	}
+	if row.deadLettering() && !row.MaybeSent && p.Level().PutsOffRefusedRuns() {
+		p.putOffRefusedRun(row)
+		return
+	}
 	// A rejection is the fault of this message, so the others in its queue need not wait. A dead letter
 	// has nowhere else to go, so for a dead letter a rejection is a refusal like any other.
 	isDeadLetter := row.State == model.Dead || row.deadLettering()
@@ -68,6 +74,16 @@ func (p *Partition) settleFailed(row *liveRow, settle model.Settle) {
 	if rejected && row.State == model.Pending && !row.movedOnFrom(sent) {
 		p.deadLetter(row, settle.Fault)
 	}
+}
+
+// putOffRefusedRun moves a run that the dead-letter stream has refused out of the way of its subject's other
+// messages, whose own target has refused nothing. It waits for a quarter of the time since it was due.
+func (p *Partition) putOffRefusedRun(row *liveRow) {
+	const minDelay = int64(time.Second)
+	delay := min(max((p.now-row.FirstDue())/4, minDelay), maxRetryDelay)
+	sent := row.Series
+	p.putOff(row, p.now+delay, row.Fault)
+	p.applyPostponed(row, sent)
 }
 
 // markMaybeSent notes that an attempt may have reached the target.

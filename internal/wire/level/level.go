@@ -33,6 +33,10 @@ func (l Level) SparesImports() bool { return l != One }
 // AmendsClaims reports whether an owner can change its settings by repeating its claim in the same epoch.
 func (l Level) AmendsClaims() bool { return l != One }
 
+// PutsOffRefusedRuns reports whether a series' run waits alone when the dead-letter stream refuses it.
+// Otherwise its whole subject queue backs off.
+func (l Level) PutsOffRefusedRuns() bool { return l != One }
+
 // TakesEveryCopy reports whether every message that the server copies from a source applies, in a partition
 // that has not been told of any reading. Otherwise only the copies of its readings apply.
 func (l Level) TakesEveryCopy() bool { return l == One }
