@@ -244,7 +244,7 @@ func (s *VersionStore) RollBack(
 		after = nextVersion(&before, file, by)
 		after.Number = head.nextNumber()
 		after.RolledBackTo = to
-		err = s.create(ctx, &after)
+		err = s.create(ctx, &after, before.Revision)
 		if err == nil {
 			for number := before.Number + 1; number <= after.Number; number++ {
 				s.pruneBehind(ctx, number)
@@ -291,11 +291,18 @@ func nextVersion(previous *processing.Version, file *conf.File, by string) proce
 	return next
 }
 
-// create writes a version under its key, and fails if that key exists.
-func (s *VersionStore) create(ctx context.Context, version *processing.Version) error {
+// create writes a version under its key, and fails if that key exists. previous is the revision of the
+// version that it follows.
+func (s *VersionStore) create(ctx context.Context, version *processing.Version, previous uint64) error {
 	value, err := json.Marshal(version)
 	if err != nil {
 		return err
+	}
+	if err := s.makeRoom(ctx, len(value), previous); err != nil {
+		// If another writer has just taken the room with this number, the publish reports that conflict.
+		if rival, _ := s.readLast(ctx, versionKey(version.Number)); rival.Number == 0 {
+			return err
+		}
 	}
 	msg := s.bucket.PutMsg(versionKey(version.Number), value, 0)
 	_, err = s.js.PublishMsg(ctx, msg, natsjs.WithExpectLastSequencePerSubject(0))
