@@ -52,6 +52,8 @@ func reportFailure(root *cobra.Command, err error) {
 		asJSON = asksForJSON(root, os.Args[1:])
 		failure = &api.Error{Code: "usage", Text: err.Error()}
 	}
+	// Many errors quote an argument, which may be a secret in the wrong place.
+	failure.Text = connect.Redact(failure.Text)
 	if asJSON && soFar.printed.Load() {
 		_ = show(printer{out: os.Stderr, asJSON: true}, failure, nil) // There is nowhere to report this.
 		return
@@ -59,7 +61,7 @@ func reportFailure(root *cobra.Command, err error) {
 	if asJSON {
 		_ = show(printer{out: os.Stdout, asJSON: true}, failure, nil) // The text follows all the same.
 	}
-	fmt.Fprintln(os.Stderr, "delayer:", display.EscapeLines(err.Error()))
+	fmt.Fprintln(os.Stderr, "delayer:", display.EscapeLines(failure.Text))
 }
 
 // asksForJSON looks for --json in a command line that could not be parsed, and then for its variable.

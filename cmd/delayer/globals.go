@@ -34,15 +34,15 @@ func (g *globals) register(flags *pflag.FlagSet) {
 // registerConnection adds the connection flags, which have the same names as in the nats CLI.
 func registerConnection(flags *pflag.FlagSet, c *connect.Flags) {
 	flags.StringVarP(&c.Server, "server", "s", "", "NATS server URLs, separated by commas (default "+nats.DefaultURL+")")
-	flags.StringVar(&c.Context, "context", "", "nats CLI context to use (default: the selected context)")
+	flags.StringVar(&c.Context, "context", "", "nats CLI context to use, or its .json file (default: the selected context)")
 	flags.BoolVar(&c.NoContext, "no-context", false, "do not use a nats CLI context")
 
 	flags.StringVar(&c.Login.User, "user", "", "user name, or a token if there is no --password")
 	flags.StringVar(&c.Login.Password, "password", "", "password for --user")
 	flags.StringVar(&c.Login.Token, "token", "", "authentication token")
-	flags.StringVar(&c.Login.Creds, "creds", "", "credentials `file`")
+	flags.StringVar(&c.Login.Creds, "creds", "", "credentials `file`, or a reference such as env://NAME")
 	flags.StringVar(&c.Login.NKey, "nkey", "", "NKey seed `file`")
-	flags.StringVar(&c.Login.JWT, "jwt", "", "user JWT, or a file that contains it; needs --seed")
+	flags.StringVar(&c.Login.JWT, "jwt", "", "user JWT, or a file that contains it; needs --seed unless it is a bearer token")
 	flags.StringVar(&c.Login.Seed, "seed", "", "user seed, or a file that contains it")
 
 	flags.StringVar(&c.TLS.Cert, "tlscert", "", "TLS client certificate `file`")
@@ -55,6 +55,17 @@ func registerConnection(flags *pflag.FlagSet, c *connect.Flags) {
 	flags.StringVar(&c.JSAPIPrefix, "js-api-prefix", "", "subject prefix of the JetStream API")
 	flags.StringVar(&c.InboxPrefix, "inbox-prefix", "", "prefix of reply subjects")
 	flags.StringVar(&c.ConnectionName, "connection-name", "delayer", "name that the server shows for the connection")
+}
+
+// acceptNATSAliases maps the nats CLI's second names for two flags to their first.
+func acceptNATSAliases(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	switch name {
+	case "tls-first":
+		return "tlsfirst"
+	case "domain":
+		return "js-domain"
+	}
+	return pflag.NormalizedName(name)
 }
 
 func (g *globals) printer(cmd *cobra.Command) printer {

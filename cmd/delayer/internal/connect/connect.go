@@ -19,7 +19,7 @@ import (
 type Flags struct {
 	// Server is a list of URLs, separated by commas or spaces.
 	Server string
-	// Context is the name of a context, or the absolute path of its file. If it is empty, the
+	// Context is the name of a context, or the path of its file. If it is empty, the
 	// context that is selected in the nats CLI applies, unless NoContext is set.
 	Context   string
 	NoContext bool

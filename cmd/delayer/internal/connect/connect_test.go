@@ -124,7 +124,7 @@ func TestFlagsOverrideTheContext(t *testing.T) {
 	writeContext(t, "stored", fields{
 		"url":              "nats://not a URL",
 		"user":             "user",
-		"password":         "env://DELAYER_TEST_NOT_SET",
+		"password":         "unused",
 		"inbox_prefix":     "stored",
 		"jetstream_domain": "hub",
 	})
@@ -174,16 +174,15 @@ func TestATokenThatResemblesAReferenceIsTakenLiterally(t *testing.T) {
 	writeContext(t, "literal", fields{"url": url, "token": "file:abc"})
 	mustConnect(t, Flags{Context: "literal"})
 
-	// A real reference is resolved in a context, but never in --token.
 	t.Setenv("DELAYER_TEST_TOKEN", "file:abc")
 	writeContext(t, "reference", fields{"url": url, "token": "env://DELAYER_TEST_TOKEN"})
 	mustConnect(t, Flags{Context: "reference"})
-	mustFail(t, Flags{Server: url, Login: Login{Token: "env://DELAYER_TEST_TOKEN"}}, "refused the login")
+	mustConnect(t, Flags{Server: url, Login: Login{Token: "env://DELAYER_TEST_TOKEN"}})
 }
 
 func TestAKeyFileIsReadAgainForEachAttempt(t *testing.T) {
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
-	creds := secretFile(writeConfig(t, "user.creds", []byte("eyJold")))
+	creds := secretAt("creds", writeConfig(t, "user.creds", []byte("eyJold")))
 	writeConfig(t, "user.creds", []byte("eyJnew"))
 	if token, err := creds.jwt(); token != "eyJnew" {
 		t.Errorf("got %q and %v", token, err)
@@ -215,32 +214,32 @@ func TestNoErrorShowsASecret(t *testing.T) {
 	url := startServer(t, requireToken("right"))
 	host := strings.TrimPrefix(url, "nats://")
 	accountSeed, _ := newSeed(t, nkeys.CreateAccount)
-	const hidden = "hunter2"
-	const credsContent = "-----BEGIN NATS USER JWT-----\n" + hidden
+	const password = "hunter2"
+	const credsContent = "-----BEGIN NATS USER JWT-----\n" + password
 	writeContext(t, "inline", fields{"url": url, "creds": credsContent})
-	writeContext(t, "proxy", fields{"url": url, "socks_proxy": "socks5://user:" + hidden + "%zz@" + host})
+	writeContext(t, "proxy", fields{"url": url, "socks_proxy": "socks5://user:" + password + "%zz@" + host})
 
 	for _, c := range []struct {
 		flags Flags
 		want  string
 	}{
-		{Flags{Server: "nats://" + hidden + "@" + host}, "refused the login"},
-		{Flags{Server: "nats://user:" + hidden + "%zz@" + host}, "percent-encode"},
-		{Flags{Server: "nats://user:" + hidden + ",x@" + host}, "percent-encode"},
+		{Flags{Server: "nats://" + password + "@" + host}, "refused the login"},
+		{Flags{Server: "nats://user:" + password + "%zz@" + host}, "percent-encode"},
+		{Flags{Server: "nats://user:" + password + ",x@" + host}, "percent-encode"},
 		// The start of this token is taken for the host, so it is the address of the test's server.
-		{Flags{Server: "nats://" + host + "/" + hidden + "@" + host}, "percent-encode"},
-		{Flags{Server: url, SocksProxy: "user:" + hidden + "%zz@" + host}, "--socks-proxy"},
+		{Flags{Server: "nats://" + host + "/" + password + "@" + host}, "percent-encode"},
+		{Flags{Server: url, SocksProxy: "user:" + password + "%zz@" + host}, "--socks-proxy"},
 		{Flags{Server: url, Login: Login{Seed: accountSeed}}, "looks like a secret"},
 		{Flags{Server: url, Login: Login{Creds: credsContent}}, "looks like a secret"},
-		{Flags{Server: url, Login: Login{Creds: "data:" + hidden}}, "looks like a secret"},
-		{Flags{Server: url, Login: Login{Creds: "data:;base64," + hidden}}, "base64"},
-		{Flags{Server: url, Login: Login{JWT: "eyJ" + hidden, Seed: "SU" + hidden}}, "contains no user seed"},
+		{Flags{Server: url, Login: Login{Creds: "data:" + password}}, "looks like a secret"},
+		{Flags{Server: url, Login: Login{Creds: "data:;base64," + password}}, "base64"},
+		{Flags{Server: url, Login: Login{JWT: "eyJ" + password, Seed: "SU" + password}}, "contains no user seed"},
 		{Flags{Server: url, TLS: TLS{Cert: credsContent, Key: credsContent}}, "looks like a secret"},
 		{Flags{Context: "inline"}, "looks like a secret"},
 		{Flags{Context: "proxy"}, "percent-encode"},
 	} {
 		text := mustFail(t, c.flags, c.want)
-		if strings.Contains(text, hidden) || strings.Contains(text, accountSeed) {
+		if strings.Contains(text, password) || strings.Contains(text, accountSeed) {
 			t.Errorf("the error shows the secret: %s", text)
 		}
 	}
@@ -254,7 +253,7 @@ func TestNoErrorShowsASecret(t *testing.T) {
 // straight to the log.
 func TestAnErrorFromSigningShowsNoSeed(t *testing.T) {
 	accountSeed, _ := newSeed(t, nkeys.CreateAccount)
-	_, err := secretOrFile(accountSeed, seedPrefix).sign([]byte("nonce"))
+	_, err := secretOrAt("seed", accountSeed, seedPrefix).sign([]byte("nonce"))
 	if err == nil || strings.Contains(err.Error(), accountSeed) {
 		t.Errorf("got %v", err)
 	}

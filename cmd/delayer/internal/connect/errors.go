@@ -1,11 +1,11 @@
 package connect
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/url"
 	"regexp"
@@ -27,23 +27,41 @@ func IsUnreachable(err error) bool {
 
 // explainContext adds the fix to an error from loading the named context.
 func explainContext(name string, err error) error {
+	if looksSecret(name) {
+		name = hidden
+	}
 	var notJSON *json.SyntaxError
 	switch {
 	case errors.Is(err, natscontext.ErrNotFound):
 		return fmt.Errorf(`unknown context %q; choose one from "nats context ls", or use --no-context`, name)
 	case errors.As(err, &notJSON):
-		return fmt.Errorf(`the context's file is not plain JSON at byte %d (%w); `+
-			`repair it with "nats context edit", or use --no-context`, notJSON.Offset, err)
+		// The parser's error is dropped because it quotes the file.
+		return fmt.Errorf(`the context's file is not plain JSON at byte %d; `+
+			`repair it with "nats context edit", or use --no-context`, notJSON.Offset)
 	}
-	return fmt.Errorf("cannot load the context %q: %w", name, err)
+	return fmt.Errorf("cannot load the context %q: %w", name, redacted(err))
 }
 
-// secretPattern matches what people give by mistake in place of a path: an NKey seed, a JWT, a
-// data: URI, or the content of a credentials file or a PEM file.
-var secretPattern = regexp.MustCompile(`^\W*(S[A-Z2-7]{20}|eyJ|data:)|---|\n`)
+// explainReference replaces an error from resolving a reference.
+func explainReference(what, reference string, err error) error {
+	// The library would quote the name. After env://$PASSWORD in a shell, the name is the secret.
+	if strings.HasPrefix(strings.ToLower(reference), "env:") {
+		return fmt.Errorf("%s refers to an environment variable that is empty or not set; "+
+			"export the variable, and write env://NAME with no $", what)
+	}
+	return fmt.Errorf("cannot get what %s refers to: %w", what, redacted(cmp.Or(errors.Unwrap(err), err)))
+}
 
-var errSecretAsPath = errors.New("cannot open a key file or a certificate, whose name is hidden as it looks like a secret; " +
-	"give the path of a file, or give a user JWT (eyJ...) to --jwt and a user seed (SU...) to --seed")
+// redacted returns an error itself, or else its text without the secrets that are in it.
+func redacted(err error) error {
+	if text := Redact(err.Error()); text != err.Error() {
+		return errors.New(text)
+	}
+	return err
+}
+
+var errSecretAsPath = errors.New("cannot open a file, whose name is hidden as it looks like a secret; " +
+	"give the path of a file or env://NAME, or give a user JWT (eyJ...) to --jwt and a user seed (SU...) to --seed")
 
 // hasMisreadLogin reports whether a URL in a list has a login with a /, ? or # in it. The start of such
 // a login is taken for the host, and errors about the host would quote it.
@@ -85,43 +103,25 @@ func hasSplitLogin(urls string) bool {
 
 var endsWithLoginAndPort = regexp.MustCompile(`@[^@]+:\d+$`)
 
-// explain adds the fix to an error from connecting to urls. It replaces the errors that would
-// quote a secret.
-func explain(urls string, err error) error {
-	var badPath *fs.PathError
-	if errors.As(err, &badPath) && secretPattern.MatchString(badPath.Path) {
-		return errSecretAsPath
-	}
-	var badURL *url.Error
-	if errors.As(err, &badURL) && strings.Contains(urls+badURL.URL, "@") || hasMisreadLogin(urls) {
-		return errors.New("the URL of the server or the proxy is not valid, and it has a login, so it is not shown; " +
-			"write it like nats://user:password@host:4222, and percent-encode special characters in the login")
+// explain adds the fix to an error from connecting. It replaces the errors that would quote a secret.
+func (d *dialer) explain(err error) error {
+	// Even with no @, the parser may quote a password, as the port of nats://user:password.
+	if _, isBadURL := errors.AsType[*url.Error](err); isBadURL || hasMisreadLogin(d.urls) {
+		return errors.New("the server's URL is not valid, and is not shown as it may have a login; " +
+			"write it like nats://" + exampleLogin + "@host:4222, and percent-encode special characters in the login")
 	}
 
-	address := withoutLogins(urls)
+	address := withoutLogins(d.urls)
 	switch {
 	case IsUnreachable(err):
 		return fmt.Errorf("cannot reach nats-server at %s (%w); start it, or give its address with --server",
+			address, redacted(err))
+	case errors.Is(err, nats.ErrAuthorization) && d.isBearer:
+		return fmt.Errorf("nats-server at %s refused the login (%w); --jwt needs --seed, unless it is a bearer token",
 			address, err)
 	case errors.Is(err, nats.ErrAuthorization):
 		return fmt.Errorf("nats-server at %s refused the login (%w); check --creds, --nkey, --user or --token",
 			address, err)
 	}
-	return fmt.Errorf("cannot connect to nats-server: %w", err)
-}
-
-// withoutLogins removes the user, password or token from each URL in a list.
-func withoutLogins(urls string) string {
-	list := splitURLs(urls)
-	for i, address := range list {
-		at := strings.LastIndexByte(address, '@')
-		if at < 0 {
-			continue
-		}
-		list[i] = address[at+1:]
-		if scheme, _, hasScheme := strings.Cut(address[:at], "://"); hasScheme {
-			list[i] = scheme + "://" + list[i]
-		}
-	}
-	return strings.Join(list, ",")
+	return fmt.Errorf("cannot connect to nats-server: %w", redacted(err))
 }

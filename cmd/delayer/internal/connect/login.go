@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/nats-io/jsm.go/natscontext"
@@ -13,17 +13,17 @@ import (
 	"github.com/nats-io/nkeys"
 )
 
-// Login holds the flags that identify the user. User, Password and Token are always taken
-// literally.
+// Login identifies the user. Its fields come from the flags, or from a context. Each but User may be a
+// reference, such as env://NAME or file://PATH.
 type Login struct {
-	// User counts as a token if there is no Password, as it does in the nats CLI.
+	// In the flags, User counts as a token if there is no Password, as it does in the nats CLI.
 	User     string
 	Password string
 	Token    string
-	// Creds and NKey are paths or references. See isReference.
+	// Creds is a path.
 	Creds string
-	NKey  string
-	// JWT and Seed are paths, or the secrets themselves.
+	// NKey, JWT and Seed are paths, or the secrets themselves.
+	NKey string
 	JWT  string
 	Seed string
 }
@@ -34,67 +34,99 @@ const (
 	seedPrefix = "SU"
 )
 
-var referencePattern = regexp.MustCompile(`^(?i:(env|op|nsc)://|data:[^,]*;base64,)`)
-
-// isReference reports whether a value says where to get a secret, in one of the nats CLI's forms
-// other than a file: env://NAME, op://vault/item/field, nsc://operator/account/user or
-// data:;base64,PAYLOAD.
-func isReference(value string) bool {
-	return referencePattern.MatchString(value)
-}
-
-// UserOrToken returns either a user and a password, or a token. All are empty if neither is given.
-func (l Login) UserOrToken() (user, password, token string) {
+// UserOrToken returns either the user and the password of the flags, or their token, with references
+// resolved. All are empty if neither is given.
+func (l Login) UserOrToken() (user, password, token string, err error) {
 	if l.User != "" && l.Password != "" {
-		return l.User, l.Password, ""
+		password, err = textOf("password", l.Password)
+		return l.User, password, "", err
 	}
-	return "", "", cmp.Or(l.Token, l.User)
+	token, err = textOf("token", cmp.Or(l.Token, l.User))
+	return "", "", token, err
 }
 
-// isGiven reports whether the flags contain a login. A password alone is not a login.
-func (l Login) isGiven() bool {
-	return l != Login{Password: l.Password}
-}
-
-// references returns the part of the login that natscontext resolves. The options method returns
-// the rest. In both, --creds takes precedence over --jwt, and --jwt over --nkey.
-func (l Login) references() []natscontext.Option {
+// loginOf returns the login of a context. If the context has several kinds, it chooses the one that the
+// nats CLI does.
+func loginOf(stored *natscontext.Context) Login {
+	login := Login{Token: stored.Token()}
 	switch {
-	case isReference(l.Creds):
-		return []natscontext.Option{natscontext.WithCreds(l.Creds)}
-	case l.Creds == "" && l.JWT == "" && isReference(l.NKey):
-		return []natscontext.Option{natscontext.WithNKey(l.NKey)}
+	case stored.User() != "":
+		login.User = stored.User()
+		login.Password = stored.Password()
+	case stored.Creds() != "":
+		login.Creds = stored.Creds()
+	case stored.NKey() != "":
+		login.NKey = stored.NKey()
+	case stored.UserJWT() != "":
+		login.JWT = stored.UserJWT()
+		login.Seed = stored.UserSeed()
 	}
-	return nil
+	return login
 }
 
-// options returns the part of the login that is given literally or in files. natscontext does not
-// get these files, because it neither limits their size nor accepts a file saved on Windows.
-func (l Login) options() []nats.Option {
-	var options []nats.Option
+// over applies the flags to a context. As in the nats CLI, a flag replaces one field, and a token is sent
+// beside any other login. But a flag that names a user always wins. That CLI would go on using a
+// context's user in spite of --creds.
+func (l Login) over(stored *natscontext.Context) Login {
+	if l.Password == "" {
+		l.Token = cmp.Or(l.Token, l.User)
+		l.User = ""
+	}
+	if l.JWT != "" || l.Seed != "" && l.NKey == "" {
+		l.JWT = cmp.Or(l.JWT, stored.UserJWT())
+		l.Seed = cmp.Or(l.Seed, stored.UserSeed())
+	}
+
+	merged := l
+	namesUser := cmp.Or(l.User, l.Creds, l.NKey, l.JWT, l.Seed) != ""
+	if !namesUser {
+		merged = loginOf(stored)
+		merged.Password = cmp.Or(l.Password, merged.Password)
+	}
+	if !namesUser && l.Token != "" {
+		// nats.go does not offer an NKey to a server that wants a token, and fails instead.
+		merged.NKey = ""
+	}
+	merged.Token = cmp.Or(l.Token, stored.Token())
+	return merged
+}
+
+// options returns the options for a login that over has returned.
+func (l Login) options() ([]nats.Option, error) {
+	token, err := textOf("token", l.Token)
+	if err != nil {
+		return nil, err
+	}
+	options := []nats.Option{nats.Token(token)}
+	if l.User != "" {
+		password, err := textOf("password", l.Password)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, nats.UserInfo(l.User, password))
+	}
+
+	jwt := secretOrAt("jwt", l.JWT, jwtPrefix)
+	seed := secretOrAt("seed", l.Seed, seedPrefix)
 	switch {
-	case l.references() != nil:
-		// natscontext supplies the key.
 	case l.Creds != "":
-		creds := secretFile(l.Creds)
+		creds := secretAt("creds", l.Creds)
 		options = append(options, nats.UserJWT(creds.jwt, creds.sign))
+	case l.isBearer():
+		options = append(options, nats.UserJWT(jwt.jwt, func([]byte) ([]byte, error) { return nil, nil }))
 	case l.JWT != "":
-		jwt := secretOrFile(l.JWT, jwtPrefix)
-		seed := secretOrFile(l.Seed, seedPrefix)
 		options = append(options, nats.UserJWT(jwt.jwt, seed.sign))
-	case l.NKey != "" || l.Seed != "":
-		seed := secretOrFile(cmp.Or(l.NKey, l.Seed), seedPrefix)
+	case l.NKey != "":
+		options = append(options, secretOrAt("nkey", l.NKey, seedPrefix).applyNKey)
+	case l.Seed != "":
 		options = append(options, seed.applyNKey)
 	}
+	return options, nil
+}
 
-	user, password, token := l.UserOrToken()
-	if user != "" {
-		options = append(options, nats.UserInfo(user, password))
-	}
-	if token != "" {
-		options = append(options, nats.Token(token))
-	}
-	return options
+// isBearer reports whether the login is a JWT with no seed. Only a bearer token needs none.
+func (l Login) isBearer() bool {
+	return l.Creds == "" && l.JWT != "" && l.Seed == ""
 }
 
 // jwt returns the user JWT in the secret.
@@ -103,8 +135,12 @@ func (s secret) jwt() (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// The parser returns any other content as it is, and a seed would be sent to the server.
 	token, err := nkeys.ParseDecoratedJWT(content)
-	return strings.TrimSpace(token), err
+	if err != nil || !strings.HasPrefix(token, jwtPrefix) {
+		return "", fmt.Errorf("%s contains no user JWT; it should have a line that begins with eyJ", s.source)
+	}
+	return strings.TrimSpace(token), nil
 }
 
 // keyPair returns the key pair of the user seed in the secret. The caller wipes it after use.
@@ -115,7 +151,7 @@ func (s secret) keyPair() (nkeys.KeyPair, error) {
 	}
 	pair, err := nkeys.ParseDecoratedUserNKey(content)
 	if err != nil {
-		return nil, fmt.Errorf("%s contains no user seed (%w); it should have a line that begins with SU", s, err)
+		return nil, fmt.Errorf("%s contains no user seed (%w); it should have a line that begins with SU", s.source, err)
 	}
 	return pair, nil
 }
@@ -152,50 +188,58 @@ type TLS struct {
 	HandshakeFirst bool
 }
 
-func (t TLS) options() []nats.Option {
-	if t.Cert == "" && t.CA == "" {
-		return nil
+// options applies the flags to a context, and returns the options for the result.
+func (t TLS) options(stored *natscontext.Context) ([]nats.Option, error) {
+	var options []nats.Option
+	if t.HandshakeFirst || stored.TLSHandshakeFirst() {
+		options = append(options, nats.TLSHandshakeFirst())
 	}
-	return []nats.Option{t.applyFiles}
+
+	var certificate nats.TLSCertHandler
+	cert, key := cmp.Or(t.Cert, stored.Certificate()), cmp.Or(t.Key, stored.Key())
+	switch {
+	case cert != "" && key != "":
+		certificate = certificateIn(secretAt("tlscert", cert), secretAt("tlskey", key))
+	case t.Cert != "" || t.Key != "":
+		return nil, errors.New("--tlscert and --tlskey only work together; give both")
+	}
+	var authorities nats.RootCAsHandler
+	if ca := cmp.Or(t.CA, stored.CA()); ca != "" {
+		authorities = secretAt("tlsca", ca).authorities
+	}
+	if certificate != nil || authorities != nil {
+		options = append(options, nats.ClientTLSConfig(certificate, authorities))
+	}
+	return options, nil
 }
 
-// applyFiles is a nats.Option. It keeps the context's certificate or CA if no flag replaces it.
-func (t TLS) applyFiles(options *nats.Options) error {
-	certificate := options.TLSCertCB
-	if t.Cert != "" {
-		certificate = t.readCertificate
+func certificateIn(cert, key secret) nats.TLSCertHandler {
+	return func() (tls.Certificate, error) {
+		certPEM, err := cert.read()
+		if err != nil {
+			return tls.Certificate{}, err
+		}
+		keyPEM, err := key.read()
+		if err != nil {
+			return tls.Certificate{}, err
+		}
+		pair, err := tls.X509KeyPair(certPEM, keyPEM)
+		if err != nil {
+			return tls.Certificate{}, fmt.Errorf("--tlscert %s and --tlskey %s: %w", cert.source, key.source, err)
+		}
+		return pair, nil
 	}
-	authorities := options.RootCAsCB
-	if t.CA != "" {
-		authorities = t.readAuthorities
-	}
-	return nats.ClientTLSConfig(certificate, authorities)(options)
 }
 
-func (t TLS) readCertificate() (tls.Certificate, error) {
-	cert, err := secretFile(t.Cert).read()
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	key, err := secretFile(t.Key).read()
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("--tlscert %s and --tlskey %s: %w", t.Cert, t.Key, err)
-	}
-	return pair, nil
-}
-
-func (t TLS) readAuthorities() (*x509.CertPool, error) {
-	content, err := secretFile(t.CA).read()
+// authorities returns the certificates in the secret.
+func (s secret) authorities() (*x509.CertPool, error) {
+	content, err := s.read()
 	if err != nil {
 		return nil, err
 	}
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(content) {
-		return nil, fmt.Errorf("--tlsca %s contains no certificate; it should be a PEM file", t.CA)
+		return nil, fmt.Errorf("--tlsca %s contains no certificate; it should be a PEM file", s.source)
 	}
 	return pool, nil
 }

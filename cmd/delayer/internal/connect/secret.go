@@ -2,56 +2,131 @@ package connect
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"regexp"
 	"strings"
+	"sync"
 
+	"github.com/nats-io/jsm.go/natscontext"
+	"github.com/nats-io/nats.go"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// maxSecretBytes limits the size of a key or certificate file, in case the path is wrong.
+// maxSecretBytes limits the size of a key, a certificate or a context, in case the path is wrong.
 const maxSecretBytes = 1 << 20
 
-const fileScheme = "file://"
+var (
+	filePattern = regexp.MustCompile(`^(?i:file)://`)
+	// referencePattern matches the nats CLI's other ways to say where a secret is: env://NAME,
+	// op://vault/item/field, nsc://operator/account/user and data:;base64,PAYLOAD.
+	referencePattern = regexp.MustCompile(`^(?i:(env|op|nsc)://|data:[^,]*base64[^,]*,)`)
+)
 
-// secret is a key, a JWT or a certificate, either in a file or given literally. A file is read
-// again for each connection attempt, so that rotated credentials take effect without a restart.
+// secret is a key, a JWT or a certificate. A file is read again for each connection attempt, so that
+// rotated credentials take effect without a restart. A reference is resolved only once.
 type secret struct {
-	path    string
-	literal string
+	// source names the secret in an error, and never reveals it.
+	source string
+	load   func() ([]byte, error)
 }
 
-func secretFile(path string) secret {
-	return secret{path: strings.TrimPrefix(path, fileScheme)}
-}
-
-// secretOrFile takes value as the secret itself if it begins with prefix and no file has that name.
-// Otherwise it takes value as a path.
-func secretOrFile(value, prefix string) secret {
-	_, err := os.Stat(value)
-	if err != nil && strings.HasPrefix(value, prefix) {
-		return secret{literal: value}
+// secretAt takes a value as a reference, or else as a path. what names the setting, such as "creds".
+func secretAt(what, value string) secret {
+	if referencePattern.MatchString(value) {
+		load := sync.OnceValues(func() ([]byte, error) { return resolve(what, value) })
+		return secret{source: "what " + what + " refers to", load: load}
 	}
-	return secretFile(value)
+	path := findFile(value)
+	return secret{source: path, load: func() ([]byte, error) { return readFile(path) }}
 }
 
-// String says where the secret comes from, without revealing it.
-func (s secret) String() string {
-	if s.literal != "" {
-		return "the flag's value"
+// secretOrAt takes a value as the secret itself if it begins with prefix and no file has that name.
+// Otherwise it is like secretAt.
+func secretOrAt(what, value, prefix string) secret {
+	if _, err := os.Stat(value); err == nil || !strings.HasPrefix(value, prefix) {
+		return secretAt(what, value)
 	}
-	return s.path
+	return secret{source: "the value of " + what, load: func() ([]byte, error) { return []byte(value), nil }}
 }
 
+// read returns the secret without what editors and shells do to a file: other line endings,
+// indentation and blank lines.
 func (s secret) read() ([]byte, error) {
-	if s.literal != "" {
-		return []byte(s.literal), nil
+	content, err := s.load()
+	if err != nil {
+		return nil, err
 	}
-	file, err := os.Open(s.path)
+	var normal []byte
+	for line := range bytes.FieldsFuncSeq(content, func(r rune) bool { return r == '\r' || r == '\n' }) {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 {
+			normal = append(normal, line...)
+			normal = append(normal, '\n')
+		}
+	}
+	return normal, nil
+}
+
+// textOf returns a password or a token. The value is that text itself, unless it is a reference or
+// begins with file://.
+func textOf(what, value string) (string, error) {
+	if !referencePattern.MatchString(value) && !filePattern.MatchString(value) {
+		return value, nil
+	}
+	content, err := secretAt(what, value).load()
+	// A shell may have put the secret itself after file://, and a password can look like any path.
+	if badPath, found := errors.AsType[*fs.PathError](err); found {
+		return "", fmt.Errorf("cannot read the file that %s refers to: %w", what, badPath.Err)
+	}
+	return strings.TrimRight(string(content), "\r\n"), err
+}
+
+// resolve has natscontext fetch what a reference stands for. The library has no function for that, but
+// it resolves a context's token in the same way as any other credential.
+func resolve(what, reference string) ([]byte, error) {
+	holder, err := natscontext.New("", false, natscontext.WithToken(reference))
+	if err != nil {
+		return nil, err
+	}
+	options, err := holder.NATSOptions()
+	if err != nil {
+		return nil, explainReference(what, reference, err)
+	}
+	var resolved nats.Options
+	for _, apply := range options {
+		if err := apply(&resolved); err != nil {
+			return nil, err
+		}
+	}
+	return decodeText([]byte(resolved.Token))
+}
+
+// findFile returns the path that a value names. Like the nats CLI it expands $VAR and a leading ~, but
+// not if a file has the name as it stands.
+func findFile(value string) string {
+	path := filePattern.ReplaceAllString(value, "")
+	if _, err := os.Stat(path); err == nil {
+		return path
+	}
+	path = os.ExpandEnv(path)
+	home, err := os.UserHomeDir()
+	if rest, isInHome := strings.CutPrefix(path, "~"); isInHome && err == nil {
+		return home + rest
+	}
+	return path
+}
+
+// readFile reads a small file of text. natscontext does not get to read files, because it neither
+// limits their size nor accepts one that was saved on Windows.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
 	// The path is hidden here, because nats.go also logs this error from its background reconnects.
-	if err != nil && secretPattern.MatchString(s.path) {
+	if err != nil && looksSecret(path) {
 		return nil, errSecretAsPath
 	}
 	if err != nil {
@@ -63,25 +138,14 @@ func (s secret) read() ([]byte, error) {
 		return nil, err
 	}
 	if len(content) > maxSecretBytes {
-		return nil, fmt.Errorf("%s is over 1 MiB, which is too large for a key or a certificate; check the path", s.path)
+		return nil, fmt.Errorf("%s is over 1 MiB, which is too large for a key, a certificate or a context; check the path",
+			path)
 	}
-	return normalizeText(content)
+	return decodeText(content)
 }
 
-// normalizeText undoes what editors and shells do to a file. It converts UTF-16 and line endings,
-// and removes a byte order mark, indentation and blank lines.
-func normalizeText(content []byte) ([]byte, error) {
+// decodeText removes a byte order mark, and converts UTF-16.
+func decodeText(content []byte) ([]byte, error) {
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil {
-		return nil, err
-	}
-	var normal []byte
-	for line := range bytes.FieldsFuncSeq(decoded, func(r rune) bool { return r == '\r' || r == '\n' }) {
-		line = bytes.TrimSpace(line)
-		if len(line) > 0 {
-			normal = append(normal, line...)
-			normal = append(normal, '\n')
-		}
-	}
-	return normal, nil
+	return decoded, err
 }

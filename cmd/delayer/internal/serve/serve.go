@@ -135,7 +135,10 @@ func startServer(config Config, logger *slog.Logger) (*embedded.Server, error) {
 	if splitErr != nil || portErr != nil {
 		return nil, fmt.Errorf("--listen %q: write it as host:port, such as 127.0.0.1:4222", config.Listen)
 	}
-	user, password, token := config.Connection.Login.UserOrToken()
+	user, password, token, err := config.Connection.Login.UserOrToken()
+	if err != nil {
+		return nil, err
+	}
 	options := &server.Options{
 		Host:            host,
 		Port:            int(port),
@@ -167,9 +170,8 @@ func warnOfWeakSettings(config Config, logger *slog.Logger) {
 			"lower --sync, or raise --trim-after")
 	}
 	login := config.Connection.Login
-	user, _, token := login.UserOrToken()
 	otherLogin := cmp.Or(login.Password, login.Creds, login.NKey, login.JWT, login.Seed, config.Connection.TLS.Cert)
-	if user == "" && token == "" && otherLogin != "" {
+	if login.User == "" && login.Token == "" && otherLogin != "" {
 		logger.Warn("the embedded server requires no login, because it takes only --token, or --user and --password")
 	}
 }
