@@ -29,16 +29,18 @@ type CacheBudget struct {
 	shared     int
 	guaranteed int
 	used       atomic.Int64
-	// loadingRows has maxLoadingRows.
-	loadingRows *semaphore.Weighted
+	// These bound the pages that are on their way, to maxLoadingRows and extraFetchBytes.
+	loadingRows  *semaphore.Weighted
+	extraFetches *semaphore.Weighted
 }
 
 // NewCacheBudget returns a budget for a deployment with so many partitions.
 func NewCacheBudget(partitions int) *CacheBudget {
 	return &CacheBudget{
-		shared:      sharedCacheBytes,
-		guaranteed:  guaranteedCacheBytes / partitions,
-		loadingRows: semaphore.NewWeighted(maxLoadingRows),
+		shared:       sharedCacheBytes,
+		guaranteed:   guaranteedCacheBytes / partitions,
+		loadingRows:  semaphore.NewWeighted(maxLoadingRows),
+		extraFetches: semaphore.NewWeighted(extraFetchBytes),
 	}
 }
 

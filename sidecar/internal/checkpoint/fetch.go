@@ -19,11 +19,16 @@ const (
 	maxFetches = 4
 	// maxPrefetches is how many of those may be for messages that are not due yet.
 	maxPrefetches = maxFetches / 2
+	// extraFetchBytes is how much all of an instance's partitions may prefetch beyond that, if the server is far away.
+	extraFetchBytes = 2 << 20
 )
 
 // fetches is the state of one partition's page fetches.
 type fetches struct {
+	// running does not count the extra fetches.
 	running int
+	// far is set if extra fetches are allowed.
+	far bool
 	// queued are the pages to prefetch, in the order in which they will be needed.
 	queued []*page
 	// missing are pages that a fetch did not find. They may only have been pruned after a checkpoint
@@ -91,7 +96,9 @@ func (s *BodyStore) pageOf(seq uint64) *page {
 func (s *BodyStore) HasPages() bool { return len(s.segments) > 0 }
 
 // Prefetch fetches the bodies of messages that are nearly due, in order, as far as the cache has room.
-func (s *BodyStore) Prefetch(seqs []uint64) {
+// far says that the server is far away, so that more pages should be on their way at once.
+func (s *BodyStore) Prefetch(seqs []uint64, far bool) {
+	s.fetches.far = far
 	s.fetches.queued = nil
 	room := s.cache.limit() * 3 / 4
 	counted := map[*page]bool{}
@@ -115,15 +122,35 @@ func (s *BodyStore) Prefetch(seqs []uint64) {
 }
 
 func (s *BodyStore) fetchQueued() {
-	for len(s.fetches.queued) > 0 && s.fetches.running < maxPrefetches {
-		s.fetch(s.fetches.queued[0], maxPrefetches)
+	for len(s.fetches.queued) > 0 {
+		p := s.fetches.queued[0]
+		if s.fetches.running < maxPrefetches {
+			s.fetch(p, maxPrefetches)
+		} else if p.needsFetch() && !s.fetchExtra(p) {
+			return
+		}
 		s.fetches.queued = s.fetches.queued[1:]
 	}
 }
 
+// fetchExtra starts to fetch a page, if extra fetches are allowed and the instance has room for one more.
+func (s *BodyStore) fetchExtra(p *page) (started bool) {
+	budget := s.cache.budget.extraFetches
+	// A small page takes a request all the same.
+	share := int64(max(p.segment.bytesPerCachedPage(), s.sizes.page))
+	if !s.fetches.far || !budget.TryAcquire(share) {
+		return false
+	}
+	p.fetching = true
+	s.startFetch(PageFetch{storage: s.reader.storage, page: p, endExtra: func() { budget.Release(share) }})
+	return true
+}
+
+func (p *page) needsFetch() bool { return !p.fetching && p.liveRows > 0 && !p.cached() }
+
 // fetch starts to fetch a page, unless that is needless or limit fetches are running.
 func (s *BodyStore) fetch(p *page, limit int) {
-	if p.fetching || p.liveRows == 0 || p.cached() || s.fetches.running >= limit {
+	if !p.needsFetch() || s.fetches.running >= limit {
 		return
 	}
 	p.fetching = true
@@ -135,17 +162,23 @@ func (s *BodyStore) fetch(p *page, limit int) {
 type PageFetch struct {
 	storage storage
 	page    *page
+	// endExtra is set for an extra fetch, and gives back its share of the instance's limit.
+	endExtra func()
 }
 
 // Run fetches the page, on any goroutine. Give the result to the store's OnFetched.
 func (f PageFetch) Run(ctx context.Context) FetchedPage {
-	return FetchedPage{page: f.page, result: fetchBodies(ctx, f.storage, f.page)}
+	if f.endExtra != nil {
+		defer f.endExtra()
+	}
+	return FetchedPage{page: f.page, wasExtra: f.endExtra != nil, result: fetchBodies(ctx, f.storage, f.page)}
 }
 
 // FetchedPage is the result of a PageFetch.
 type FetchedPage struct {
-	page   *page
-	result fetchResult
+	page     *page
+	wasExtra bool
+	result   fetchResult
 }
 
 // OnFetched puts a fetched page in the cache. It fails if the page has a newer format, or if the
@@ -154,7 +187,9 @@ func (s *BodyStore) OnFetched(fetched FetchedPage) error {
 	defer s.fetchQueued()
 	p, result := fetched.page, fetched.result
 	p.fetching = false
-	s.fetches.running--
+	if !fetched.wasExtra {
+		s.fetches.running--
+	}
 	switch {
 	case p.liveRows == 0:
 		// Its messages have all gone in the meantime.

@@ -103,10 +103,17 @@ func (h *heldFetches) runNext(t tester, store *BodyStore) {
 func (f *fixture) load(t tester, fetches *heldFetches) *BodyStore {
 	store, err := Load(f.ctx, StoreConfig{
 		Streams:    f.streams,
-		Budget:     &CacheBudget{shared: 2000, loadingRows: NewCacheBudget(1).loadingRows},
+		Budget:     smallCacheBudget(),
 		StartFetch: func(fetch PageFetch) { *fetches = append(*fetches, fetch) },
 		OnDamage:   func(finding string) { t.Fatal(finding) },
 	})
 	must(t, err)
 	return store
+}
+
+func smallCacheBudget() *CacheBudget {
+	budget := NewCacheBudget(1)
+	budget.shared = 2000
+	budget.guaranteed = 0
+	return budget
 }

@@ -119,7 +119,7 @@ func TestThePagesInMemoryStayWithinTheBudget(t *testing.T) {
 	s.cache.budget.shared = 50 << 10
 	all := s.tracker.Upcoming(0, 400)
 	for row := range s.tracker.Rows(0, 400) {
-		s.Prefetch(all[row.Seq-1:])
+		s.Prefetch(all[row.Seq-1:], false)
 		for len(s.held) > 0 {
 			s.held.runNext(t, s.BodyStore)
 		}

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
@@ -19,12 +20,14 @@ func (d *Dispatcher) startBarrier() {
 		return
 	}
 	d.batches.moveAll(prepared, atBarrier)
+	d.barrierStarted = time.Now()
 	post := d.partition.Post
 	d.shared.Bucket.Barrier(func(brokerTime int64) { post(barrierPassed{brokerTime: brokerTime}) })
 }
 
 // checkBlocks checks the batches at the barrier against the mirror, once the barrier has passed.
 func (d *Dispatcher) checkBlocks(brokerTime int64) {
+	d.sizer.onBarrier(d.barrierStarted, time.Now())
 	bucket := d.shared.Bucket
 	var unconfirmed []possibleBlock
 	for _, b := range d.batches.at(atBarrier) {

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -92,6 +93,7 @@ type Dispatcher struct {
 	// busy has the subjects with a batch that has not been read back yet. Each has at most one.
 	busy     map[string]bool
 	share    windowShare
+	sizer    roundSizer
 	prefetch prefetcher
 	subjects subjectStates
 	settles  settleQueue
@@ -100,6 +102,8 @@ type Dispatcher struct {
 	// latePost has Config.Post until Close. The sender may keep a handler of late replies for good, and the
 	// handler must not keep the partition in memory.
 	latePost *atomic.Pointer[func(Event)]
+	// barrierStarted is when the last barrier was requested.
+	barrierStarted time.Time
 	// proposal is nil unless a record is on its way.
 	proposal *proposal
 	// sendingCredits counts the batches from their release until their target has answered.

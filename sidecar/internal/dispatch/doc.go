@@ -4,7 +4,8 @@
 // moves each batch through these steps. [Dispatcher.Step], in round.go, calls them in this order.
 //
 //  1. Select (round.go). Ask the tracker what is due, and get the bodies. window.go limits how much all
-//     partitions have in flight, and prefetch.go has the bodies in memory by then.
+//     partitions have in flight, and prefetch.go has the bodies in memory by then. distance.go makes
+//     rounds larger if the server is far away.
 //  2. Prepare (prepare.go). Run the processors (process.go), find each target's stream, and look there
 //     for messages that may have been sent already (search.go). The result is a plan for each message.
 //     admit.go then holds back what core subscribers may not be sent yet (pacer.go, reply.go).

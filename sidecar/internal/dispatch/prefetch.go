@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
@@ -11,8 +12,8 @@ import (
 
 const (
 	prefetchLead = int64(checkpoint.PrefetchLead)
-	// prefetchMessages is how many messages' bodies are fetched ahead.
-	prefetchMessages = 4 * RoundMessages
+	// prefetchRounds is for how many rounds the bodies are fetched ahead.
+	prefetchRounds = 4
 )
 
 // prefetcher gets the bodies for a dispatcher's rounds, and has them fetched before they are due. It
@@ -22,7 +23,7 @@ type prefetcher struct {
 	store   *checkpoint.BodyStore
 	// waiting has the subjects whose next body is on a page that is not in memory yet.
 	waiting map[string]bool
-	// The next prefetch starts at nextAt, or once used reaches half of the last prefetch.
+	// The next prefetch starts at nextAt, or once used reaches half of the smallest prefetch.
 	nextAt int64
 	used   int
 }
@@ -49,11 +50,11 @@ func (p *prefetcher) bodiesOf(due model.SubjectBatch) []codec.Body {
 func isSeries(m model.Message) bool { return m.Series != nil }
 
 // step starts to fetch the bodies that are nearly due. It returns when it must be called again.
-func (p *prefetcher) step(now int64) (wake int64) {
+func (p *prefetcher) step(now int64, sizer *roundSizer) (wake int64) {
 	if !p.store.HasPages() {
 		return model.Never
 	}
-	if now < p.nextAt && p.used < prefetchMessages/2 {
+	if now < p.nextAt && p.used < prefetchRounds*RoundMessages/2 {
 		return p.nextAt
 	}
 	next := p.tracker.NextReady(model.QueueFilter{})
@@ -63,7 +64,8 @@ func (p *prefetcher) step(now int64) (wake int64) {
 	if next > now+prefetchLead {
 		return next - prefetchLead
 	}
-	p.store.Prefetch(p.tracker.Upcoming(now+prefetchLead, prefetchMessages))
+	upcoming := p.tracker.Upcoming(now+prefetchLead, prefetchRounds*sizer.limit(time.Now()))
+	p.store.Prefetch(upcoming, sizer.isFar())
 	p.nextAt = now + prefetchLead/4
 	p.used = 0
 	return p.nextAt

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
@@ -120,13 +121,18 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 // queueReleased reduces each batch to the messages that are to be published, and queues it for that.
 // The released messages are in the order of the batches.
 func (d *Dispatcher) queueReleased(batches []*batch, releasedMessages []model.Message) {
+	forStreams := 0
 	for _, b := range batches {
 		releasedMessages = d.keepReleased(b, releasedMessages)
+		if !slices.ContainsFunc(b.plans, plan.isForCore) {
+			forStreams += creditsFor(b.messages)
+		}
 		parts := d.queueParts(b)
 		if b.attempt != nil {
 			d.replies.onReleased(b.attempt, parts)
 		}
 	}
+	d.sizer.onReleased(forStreams, time.Now())
 }
 
 // queueParts queues a released batch as one part for each target, and returns the number of parts.

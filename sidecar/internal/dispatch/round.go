@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// RoundMessages and roundBytes limit what one round selects, over all of its subjects.
+	// RoundMessages and roundBytes limit what one round selects, over all of its subjects. Far from the
+	// server, a round may be several times as large. See distance.go.
 	RoundMessages = 512
 	roundBytes    = 1 << 20
 	// maxPreparing limits the subjects that wait for a page, a processor or a lookup.
@@ -29,7 +30,7 @@ func (d *Dispatcher) Step() (wake int64) {
 	if left, reserved := d.share.expireStalled(time.Now()); reserved {
 		wake = min(wake, d.shared.Clock.Now()+int64(left))
 	}
-	return min(wake, d.prefetch.step(d.shared.Clock.Now()))
+	return min(wake, d.prefetch.step(d.shared.Clock.Now(), &d.sizer))
 }
 
 // selectDue starts a round with the messages that are due. It returns when the next round could start,
@@ -54,6 +55,11 @@ func (d *Dispatcher) selectDue() (wake int64) {
 	limit, express := d.share.request()
 	if limit <= 0 {
 		return model.Never
+	}
+	if !express {
+		// A silent target's credits leave the window after a while, but must not be taken again in such numbers.
+		wanted := min(d.sizer.limit(started), windowCredits-d.sendingCredits)
+		limit = d.share.enlarge(wanted)
 	}
 	filter.SkipBacklogged = express
 

@@ -54,6 +54,16 @@ func (w *Window) allowOrQueue(share *windowShare) bool {
 	return true
 }
 
+// takeSpare takes up to so many credits, as far as they are free, and returns how many it took. No credits are
+// free while a partition waits in the queue.
+func (w *Window) takeSpare(wanted int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	spare := max(min(wanted, windowCredits-w.used), 0)
+	w.used += spare
+	return spare
+}
+
 // add takes credits, or gives them back if the number is negative. Then it serves the queue.
 func (w *Window) add(credits int) {
 	w.mu.Lock()
@@ -85,8 +95,8 @@ type reservation struct {
 // windowShare is one dispatcher's use of the window. It belongs to the partition's goroutine, and the
 // window touches only wake and allowanceArrived.
 //
-// To start a round, call acceptAllowance, request, reserve with what the round really took, and
-// returnAllowance. Call free for each of the round's batches when it is over.
+// To start a round, call acceptAllowance, request, perhaps enlarge, reserve with what the round really
+// took, and returnAllowance. Call free for each of the round's batches when it is over.
 type windowShare struct {
 	window           *Window
 	wake             wait.Signal
@@ -95,6 +105,8 @@ type windowShare struct {
 	// queued is set while the share waits in the window's queue.
 	queued       bool
 	hasAllowance bool
+	// spare is what enlarge has added to the allowance.
+	spare int
 	// reservations are those that still hold credits, oldest first.
 	reservations []*reservation
 }
@@ -126,6 +138,14 @@ func (s *windowShare) request() (limit int, express bool) {
 	return limit, true
 }
 
+// enlarge raises the allowance toward so many messages, as far as the window has room, and returns its size.
+func (s *windowShare) enlarge(wanted int) (limit int) {
+	if wanted > RoundMessages {
+		s.spare = s.window.takeSpare(wanted - RoundMessages)
+	}
+	return RoundMessages + s.spare
+}
+
 func (s *windowShare) reserve(r *reservation) {
 	if r.credits > 0 {
 		s.reservations = append(s.reservations, r)
@@ -136,7 +156,8 @@ func (s *windowShare) reserve(r *reservation) {
 func (s *windowShare) returnAllowance() {
 	if s.hasAllowance {
 		s.hasAllowance = false
-		s.window.add(-RoundMessages)
+		s.window.add(-RoundMessages - s.spare)
+		s.spare = 0
 	}
 }
 

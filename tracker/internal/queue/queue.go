@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// maxWindow is the most messages of one queue that may be in flight at once.
-	maxWindow = 2048
+	// maxWindow is the most messages of one queue that may be in flight at once. It limits only what the
+	// owner proposes, so a replay does not depend on it.
+	maxWindow = 3072
 	// minBacklog is the number of messages that make a backlog.
 	minBacklog = 32
 )
