@@ -125,7 +125,7 @@ var workloads = []workload{
 		measurements: []measurement{startsFromAfar},
 	},
 	{
-		name: "distance-burst", peers: onlyDelayer, long: true, roundTrip: farRoundTrip, lead: 6 * time.Second,
+		name: "distance-burst", peers: onlyDelayer, long: true, roundTrip: farRoundTrip, lead: 15 * time.Second,
 		measurements: []measurement{
 			burst(batch{count: 100_000}, farRate, none),
 			burst(batch{count: 100_000, subjects: 1}, farHotRate, none),

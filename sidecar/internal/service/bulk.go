@@ -30,6 +30,8 @@ const (
 	changedPerRequest = 2048
 	// countedPerRequest is about how many messages one dry run counts.
 	countedPerRequest = 100_000
+	// sweepTimePerRequest is how long one request goes from partition to partition. Each takes round trips.
+	sweepTimePerRequest = time.Second
 	// retryTimePerRequest is how long one request works on dead letters.
 	retryTimePerRequest = 250 * time.Millisecond
 )
@@ -107,8 +109,9 @@ func (c *Commands) changeMatching(
 	}
 
 	reply := api.BulkReply{UpTo: sweep.UpTo}
+	started := time.Now()
 	for partition < uint(c.log.Partitions()) {
-		if reply.Matched >= sweepLimit(sweep) {
+		if reply.Matched >= sweepLimit(sweep) || time.Since(started) > sweepTimePerRequest {
 			reply.Next = fmt.Sprintf(cursorFormat, partition, sweep.Next)
 			break
 		}

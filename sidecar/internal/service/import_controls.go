@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// blockWriters is how many blocks of one request are written at once.
-	blockWriters = 32
+	// blockWriters is how many blocks of one request are written at once. Each takes several round trips, and
+	// a request's api.MaxImported blocks must be done in its time even if the server is far away.
+	blockWriters = 256
 	// blockReceiptPartition keeps the receipts for blocks.
 	blockReceiptPartition = 0
 	// blockEndTolerance is by how much two ends of a block may differ and still count as the same, since
