@@ -10,9 +10,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/help"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
@@ -83,9 +85,8 @@ or Delayer-At, from any NATS client or with "delayer pub".`,
 			return err
 		},
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf(`%w; see "%s --help"`, err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetGlobalNormalizationFunc(acceptNATSAliases)
 	help.Install(root)
 
 	g := &globals{}
@@ -100,6 +101,16 @@ or Delayer-At, from any NATS client or with "delayer pub".`,
 	bindVariables(root)
 	disableFileCompletion(root)
 	return root
+}
+
+// explainFlagError says where to find a command's flags.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	text := err.Error()
+	// With one dash, as in -password=secret, the library quotes the value with the unknown flag.
+	if _, isUnknown := errors.AsType[*pflag.NotExistError](err); isUnknown {
+		text, _, _ = strings.Cut(text, "=")
+	}
+	return fmt.Errorf(`%s; see "%s --help"`, text, cmd.CommandPath())
 }
 
 // addGroup adds commands that the help lists under one heading.
