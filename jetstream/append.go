@@ -31,7 +31,7 @@ const readBackTimeout = 100 * time.Millisecond
 func (l *Log) AppendNoAck(partition int, after uint64, record []byte) time.Duration {
 	// A cluster may refuse a record that closely follows another record. Only a publish with an
 	// acknowledgement would learn of the refusal.
-	if l.replicated {
+	if l.Replicated() {
 		return 0
 	}
 	err := l.js.Conn().PublishMsg(&nats.Msg{

@@ -7,8 +7,8 @@ import (
 )
 
 // Replicated reports whether the log has more than one replica, and so can have a leader that was
-// replaced without knowing it.
-func (l *Log) Replicated() bool { return l.replicated }
+// replaced without knowing it. The answer is as of the last call of State.
+func (l *Log) Replicated() bool { return l.replicated.Load() }
 
 // ConfirmLeader returns nil once a majority of the log's replicas has followed its leader after this
 // call, and the leader has applied all that was acknowledged before. A leader that is cut off goes on

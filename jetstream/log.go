@@ -45,11 +45,12 @@ type Log struct {
 	pages  *PageStore
 	logger *slog.Logger
 
-	// These two are as the stream had them when it was opened.
+	// maxMessageBytes is as the stream had it when it was opened.
 	maxMessageBytes int
-	replicated      bool
 
+	// These two are as of the last call of State.
 	deduplicates atomic.Bool
+	replicated   atomic.Bool
 	closed       atomic.Bool
 	// editing is held from reading the log's config until the edited config is stored.
 	editing sync.Mutex
@@ -93,8 +94,10 @@ func (l *Log) partitionFilter(partition int) string {
 // The answer is as of the last call of State.
 func (l *Log) Deduplicates() bool { return l.deduplicates.Load() }
 
-func (l *Log) noteDuplicateWindow(window time.Duration) {
-	l.deduplicates.Store(window >= minLogDuplicateWindow)
+// noteConfig remembers the settings that an operator may change under a running sidecar.
+func (l *Log) noteConfig(config *natsjs.StreamConfig) {
+	l.deduplicates.Store(config.Duplicates >= minLogDuplicateWindow)
+	l.replicated.Store(config.Replicas > 1)
 }
 
 // State asks the stream's leader for the log's state, and checks the log's settings again. If they
@@ -110,7 +113,7 @@ func (l *Log) State(ctx context.Context) (streams.LogState, error) {
 	}
 	info, isClosed := AsOpen(l.layout.Names, info)
 	config := &info.Config
-	l.noteDuplicateWindow(config.Duplicates)
+	l.noteConfig(config)
 
 	nearByteLimit := provision.IsNearLimit(info.State.Bytes, config.MaxBytes)
 	nearMessageLimit := provision.IsNearLimit(info.State.Msgs, config.MaxMsgs)

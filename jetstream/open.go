@@ -46,8 +46,7 @@ func OpenStreams(
 		pages:           pages,
 		logger:          logger,
 		maxMessageBytes: int(config.MaxMsgSize),
-		replicated:      config.Replicas > 1,
 	}
-	log.noteDuplicateWindow(config.Duplicates)
+	log.noteConfig(&config)
 	return log, pages, &Sources{log: log}, nil
 }

@@ -3,6 +3,7 @@ package swap
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
@@ -17,6 +19,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 const (
@@ -306,6 +310,10 @@ func (s *VersionStore) create(ctx context.Context, version *processing.Version, 
 	}
 	msg := s.bucket.PutMsg(versionKey(version.Number), value, 0)
 	_, err = s.js.PublishMsg(ctx, msg, natsjs.WithExpectLastSequencePerSubject(0))
+	if errors.Is(err, nats.ErrMaxPayload) || api.IsTooLarge(err) {
+		return problem.New(problem.TooLarge, "the processors take %d bytes as JSON, which is too large for the server's "+
+			"max_payload of %d, or for bucket %s; make the file smaller", len(value), s.js.Conn().MaxPayload(), s.bucket.Name)
+	}
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -58,9 +59,9 @@ func TestARequestPastASizeLimitIsTheCallersMistake(t *testing.T) {
 		rig.Equal(t, fmt.Sprintf("%v is ErrInvalid", err), errors.Is(err, client.ErrInvalid), true)
 		rig.Contains(t, err.Error(), "131072")
 	}
-	// The file fits in a request, but not in the bucket with what is stored beside it.
-	_, err := r.Client.ApplyProcessors(r.Ctx(), "r", "processors: []\n#"+strings.Repeat("x", smallPayload-60))
-	rig.Equal(t, fmt.Sprintf("%v is ErrInvalid", err), errors.Is(err, client.ErrInvalid), true)
+	// The file fits in the request, but not in the bucket, where each > takes six bytes.
+	file := `{"file":"rules.yaml","text":"processors: [{name: a, filter: 'true'}] #` + strings.Repeat(">", smallPayload/4) + `"}`
+	rig.Contains(t, request(r, "delayer.api."+api.ApplyProcessors, file), tooLarge, "131072")
 }
 
 func TestADeadLetterThatIsTooLargeToRetryStaysAndTheOthersGoOn(t *testing.T) {
