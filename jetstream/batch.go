@@ -47,6 +47,8 @@ type batch struct {
 	denials int
 	// maybeDenied is set if any permission error for the subject came while the batch was in flight.
 	maybeDenied bool
+	// suspect is set if such an error came for a subject that no batch has, as after a mapping.
+	suspect bool
 
 	// published is set when Send has published every message. reachedServer is set when the sentinel has shown that
 	// the server has handled them, and denied none.
@@ -128,7 +130,7 @@ func (s *Sender) completeAll(b *batch, outcome model.Outcome, fault *model.Fault
 // awaitsAck reports whether a message still waits for a stream's acknowledgement, and for nothing else.
 func (b *batch) awaitsAck() bool {
 	for i, m := range b.messages {
-		if m.Route.Acked && !m.Route.Traced && b.isOpen(i) {
+		if m.Route.Acked && m.Route.Revisable && !m.Route.Traced && b.isOpen(i) {
 			return true
 		}
 	}

@@ -40,6 +40,8 @@ type catalog struct {
 	js natsjs.JetStream
 	// requests lets concurrent callers share a request.
 	requests singleflight.Group
+	// hasMQTT is set once the account is known to have MQTT clients.
+	hasMQTT atomic.Bool
 
 	mu       sync.RWMutex
 	configs  recent[*streamConfig]
@@ -114,7 +116,7 @@ func (c *catalog) streamOf(ctx context.Context, subject string) (string, error) 
 	}
 	// A wide list answers for many subjects. A narrower one is needed only if a stream on it cannot be read.
 	for _, filter := range c.wideFilters(subject) {
-		list := c.list(ctx, filter)
+		list := c.list(ctx, filter, listingTTL)
 		if list.err != nil {
 			return "", list.err
 		}
@@ -125,7 +127,7 @@ func (c *catalog) streamOf(ctx context.Context, subject string) (string, error) 
 			return "", nil
 		}
 	}
-	list := c.list(ctx, subject)
+	list := c.list(ctx, subject, listingTTL)
 	if len(list.streams) == 0 {
 		return "", list.err
 	}
@@ -154,8 +156,9 @@ func (c *catalog) wideFilters(subject string) []string {
 	return []string{narrow}
 }
 
-// list returns the streams that capture a subject which matches a filter, and reads their configs.
-func (c *catalog) list(ctx context.Context, filter string) *listing {
+// list returns the streams that capture a subject which matches a filter, and reads their configs. The answer
+// is kept for ttl.
+func (c *catalog) list(ctx context.Context, filter string, ttl time.Duration) *listing {
 	result, _, _ := c.requests.Do("list "+filter, func() (any, error) {
 		c.mu.RLock()
 		earlier := c.listings.get(filter)
@@ -169,7 +172,10 @@ func (c *catalog) list(ctx context.Context, filter string) *listing {
 			// A probe still shows every stream that is listening, so an old list is better than none.
 			*list = *earlier
 		}
-		list.expires = time.Now().Add(listingTTL)
+		if list.err != nil {
+			ttl = listingTTL
+		}
+		list.expires = time.Now().Add(ttl)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.listings.put(filter, list)

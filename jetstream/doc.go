@@ -14,7 +14,7 @@
 //   - [Log] is the stream of entries and records. It appends records, reads and truncates.
 //   - [PageStore] stores the pages and the manifests of checkpoints.
 //   - [Sources] manages the users' streams that feed the log.
-//   - [RouteCache] finds out whether a stream captures a target subject.
+//   - [RouteCache] finds out where the messages for a target subject go.
 //   - [Sender] publishes messages to their targets, and reports what each target did.
 //   - [Searcher] looks in a target stream for messages that may have been sent already.
 //

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -96,8 +98,7 @@ func (c *RouteCache) examine(subject string, earlier *finding) (*finding, error)
 		return nil, err
 	}
 	f := &finding{paths: paths, probed: time.Now()}
-	// The mapping that takes a domain's prefix off a subject is the server's own, and has one destination.
-	if paths[0].mapped && c.address(subject) == subject {
+	if c.isMapped(subject, paths[0]) {
 		if err := c.sample(subject, f, earlier); err != nil {
 			return nil, err
 		}
@@ -114,8 +115,23 @@ func (c *RouteCache) examine(subject string, earlier *finding) (*finding, error)
 	return f, nil
 }
 
+// isMapped reports whether a path has met a mapping that may have several destinations. The mapping that takes a
+// domain's prefix off a subject is the server's own, and has one.
+func (c *RouteCache) isMapped(subject string, p path) bool {
+	return p.mapped && c.address(subject) == subject
+}
+
 func (c *RouteCache) probe(subject string, count int, patience time.Duration) ([]path, error) {
-	paths, err := c.tracer.probe(c.ctx, c.address(subject), count, patience)
+	hasMQTT, err := c.catalog.findMQTT(c.ctx)
+	if err != nil {
+		return nil, err
+	}
+	var paths []path
+	if hasMQTT {
+		paths, err = c.inPlaceOfProbe(subject)
+	} else {
+		paths, err = c.tracer.probe(c.ctx, c.address(subject), count, patience)
+	}
 	for i := range paths {
 		paths[i].place = c.placeOf(paths[i].place)
 	}
@@ -136,6 +152,8 @@ func (c *RouteCache) placeOf(at place) place {
 	if names.MatchAny(config.subjects, at.subject) {
 		at.hidden = false
 	}
+	// A leaf node and its hub can each have a JetStream with no domain.
+	at.hidden = at.hidden || errors.Is(config.err, natsjs.ErrStreamNotFound)
 	return at
 }
 
@@ -234,7 +252,7 @@ func (c *RouteCache) formerPlace(subject string, p path) (place, error) {
 	if err != nil || stream != "" {
 		return place{stream: stream, subject: p.subject}, err
 	}
-	if !p.subscribers || kin.witness == "" || kin.core {
+	if !p.subscribers || kin.witness == "" || kin.core || c.catalog.hasMQTT.Load() {
 		return place{}, nil
 	}
 

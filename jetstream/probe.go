@@ -128,6 +128,7 @@ func (t *tracer) begin(probed string, patience time.Duration, done func(path, er
 func (t *tracer) send(id uint64, subject string) {
 	err := t.conn.PublishMsg(&nats.Msg{Subject: subject, Reply: t.inbox.prefix + traceMark, Header: nats.Header{
 		traceOnlyHeader: {"true"},
+		mqttHeader:      {"1"},
 		traceDestHeader: {t.destination(id)},
 		// No stream can have this name. So a stream that acknowledges answers with its own, and stores nothing.
 		natsjs.ExpectedStreamHeader: {"delayer.probe"},

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,8 +41,7 @@ func (s *Sender) hold(b *batch, i int, reply *nats.Msg) {
 // revise starts to look up a batch's true route, by a probe of at most maxAge ago. It does so once for a batch.
 // The caller holds s.mu.
 func (s *Sender) revise(b *batch, maxAge time.Duration) {
-	isRevisable := func(m streams.Outgoing) bool { return m.Route.Revisable }
-	if b.revising || b.revised || !b.published || s.ctx.Err() != nil || !slices.ContainsFunc(b.messages, isRevisable) {
+	if b.revising || b.revised || !b.published || s.ctx.Err() != nil {
 		return
 	}
 	b.revising = true
@@ -82,12 +80,16 @@ func (s *Sender) onRevised(b *batch, route streams.Route, err error) (needsSenti
 		s.onAnswer(b, held.position, held.reply)
 	}
 	b.held = nil
-	if errors.Is(err, errStreamGone) && !b.maybeDenied {
-		// An acknowledgement that is still on its way only makes the next attempt a duplicate.
+	if errors.Is(err, errStreamGone) || errors.Is(err, errDenied) {
+		// Wait only a moment more. An acknowledgement that comes later just makes the next attempt a duplicate.
 		b.lastHeard = time.Now().Add(expiryInterval - ackTimeout)
 	}
+	if errors.Is(err, errDenied) {
+		b.maybeDenied = true
+		b.reachedServer = false
+	}
 	if b.reachedServer {
-		s.acceptCore(b)
+		s.acceptCore(b, 0, len(b.messages))
 		return false
 	}
 	if route.IsCore() {
@@ -98,6 +100,7 @@ func (s *Sender) onRevised(b *batch, route streams.Route, err error) (needsSenti
 
 // onTraced handles the path that the delivery at position i has taken.
 func (s *Sender) onTraced(b *batch, i int, p path) {
+	s.routes.onPath(b.subject, p)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !b.isOpen(i) {
@@ -115,17 +118,16 @@ func (s *Sender) onTraced(b *batch, i int, p path) {
 		}
 		s.noteAnswer(b, i)
 		s.complete(b, i, outcome, fault)
-	case b.messages[i].Route.Acked || p.incomplete || !p.reachesAnyone():
-		// It ends by "no responders", or by its timeout.
-	case s.routes.usedToReachStream(p):
-	case p.blindImport:
-		b.silenceEnds = blindWait
-		time.AfterFunc(blindWait, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.complete(b, i, model.Accepted, nil)
-		})
+	case b.messages[i].Route.Acked || p.incomplete || s.routes.usedToReachStream(p):
+		// Only an acknowledgement, "no responders" or its timeout ends it.
 	default:
-		s.complete(b, i, model.Accepted, nil)
+		// A trace does not show MQTT subscribers, so it is for the sentinel to say whether anyone got the message.
+		b.messages[i].Route = streams.Route{}
+		if p.blindImport {
+			b.messages[i].Route.Wait = blindWait
+		}
+		if b.reachedServer {
+			s.acceptCore(b, i, i+1)
+		}
 	}
 }

@@ -69,6 +69,8 @@ type RouteCache struct {
 	hadStream recent[place]
 	// acknowledges has the names of the streams that have answered a probe or a delivery.
 	acknowledges recent[bool]
+	// lastPaths is used only where no probe may be sent.
+	lastPaths recent[lastPath]
 }
 
 // family is what is known about the subjects with one first token. It is the guess for a new one among them.
@@ -99,6 +101,7 @@ func newRouteCache(ctx context.Context, js natsjs.JetStream, tracer *tracer, add
 		families:     recent[family]{limit: maxFamilies},
 		hadStream:    recent[place]{limit: maxHadStream},
 		acknowledges: recent[bool]{limit: maxCatalogEntries},
+		lastPaths:    recent[lastPath]{limit: maxFindings},
 	}
 }
 
@@ -114,7 +117,7 @@ func (c *RouteCache) Cached(subject string, needsAck bool) (route streams.Route,
 		route, found = c.routeOf(subject, f), true
 	}
 	if !needsAck {
-		return route, found
+		return route, found && !c.cannotConfirm(route)
 	}
 	return acknowledged(route), found && route.Acked
 }
@@ -128,6 +131,9 @@ func (c *RouteCache) lookUp(
 	ctx context.Context, subject string, needsAck bool, maxAge time.Duration,
 ) (streams.Route, error) {
 	f, err := c.find(ctx, subject, maxAge)
+	if errors.Is(err, errMayNotProbe) {
+		return c.routeWithoutProbe(subject, needsAck)
+	}
 	if err == nil {
 		err = f.err
 	}
@@ -143,6 +149,8 @@ func (c *RouteCache) lookUp(
 	route := c.routeOf(subject, f)
 	c.mu.RUnlock()
 	switch {
+	case !needsAck && c.cannotConfirm(route):
+		return streams.Route{Traced: true, Caution: route.Caution}, nil
 	case !needsAck:
 		return route, nil
 	case route.Caution == cautionExport:
@@ -307,6 +315,9 @@ func (c *RouteCache) locate(ctx context.Context, subject string, maxAge time.Dur
 		return whereabouts{places: []place{{stream: stream, subject: subject}}}, nil
 	}
 	f, err := c.find(ctx, subject, maxAge)
+	if errors.Is(err, errMayNotProbe) {
+		return c.locateWithoutProbe(subject)
+	}
 	if err != nil {
 		return whereabouts{}, err
 	}

@@ -199,7 +199,7 @@ func (s *Sender) Send(
 		fill(i, &msg)
 		msg.Reply = string(strconv.AppendInt(replyPrefix, int64(i), replyBase))
 		msg.Subject = s.address(msg.Subject)
-		needsSentinel = needsSentinel || message.Route.IsCore()
+		needsSentinel = needsSentinel || !message.Route.Acked && !message.Route.Replied
 		if message.Route.Traced {
 			s.tracer.follow(&msg, func(p path, err error) {
 				if err == nil {

@@ -52,21 +52,22 @@ func (s *Sender) acceptUnanswered(lastErr error) {
 	for _, b := range s.sentinelBack {
 		if !b.maybeDenied {
 			b.reachedServer = true
-			s.acceptCore(b)
+			s.acceptCore(b, 0, len(b.messages))
 		}
 	}
 	s.sentinelBack = nil
 }
 
-// acceptCore counts a batch's unanswered core messages as delivered, once its route is confirmed and a stream that
-// no probe can see has had its time to answer. The caller holds s.mu.
-func (s *Sender) acceptCore(b *batch) {
+// acceptCore counts the unanswered core messages between two positions of a batch as delivered, once their route is
+// confirmed and a stream that no probe can see has had its time to answer. The caller holds s.mu.
+func (s *Sender) acceptCore(b *batch, from, to int) {
 	var wait time.Duration
-	for i, message := range b.messages {
+	for i := from; i < to; i++ {
+		message := &b.messages[i]
 		if !b.isOpen(i) || !message.Route.IsCore() {
 			continue
 		}
-		if message.Route.Unconfirmed {
+		if message.Route.Unconfirmed || b.suspect && !b.revised {
 			s.revise(b, probeTTL)
 			return
 		}
@@ -76,7 +77,7 @@ func (s *Sender) acceptCore(b *batch) {
 		return
 	}
 	if wait == 0 {
-		s.completeCore(b)
+		s.completeCore(b, from, to)
 		return
 	}
 
@@ -88,14 +89,14 @@ func (s *Sender) acceptCore(b *batch) {
 		// If a stream has answered some of the messages, its silence about the others is no delivery.
 		if b.remaining > 0 && !b.answered {
 			s.routes.onSilence(b.subject, true)
-			s.completeCore(b)
+			s.completeCore(b, from, to)
 		}
 	})
 }
 
-func (s *Sender) completeCore(b *batch) {
-	for i, message := range b.messages {
-		if message.Route.IsCore() {
+func (s *Sender) completeCore(b *batch, from, to int) {
+	for i := from; i < to; i++ {
+		if b.messages[i].Route.IsCore() {
 			s.complete(b, i, model.Accepted, nil)
 		}
 	}
@@ -119,11 +120,15 @@ func (s *Sender) onAsyncError(err error) {
 		}
 	case isDenial && len(s.bySubject[subject]) > 0:
 		s.countDenial(subject)
-	case isDenial && s.tracer.isProbing():
-		// The server names the subject after its mapping. The probe's report says that it was denied.
 	case isDenial:
-		// The error names the subject, which a processor may have made from a body.
-		s.logger.Warn("the server denied a delivery that was no longer waited for; check the sidecar's permissions")
+		// The server names the subject after its mapping, so only a probe can say which batch it has denied.
+		for _, b := range s.batches {
+			b.suspect = true
+		}
+		if len(s.batches) == 0 && !s.tracer.isProbing() {
+			// The error names the subject, which a processor may have made from a body.
+			s.logger.Warn("the server denied a delivery that was no longer waited for; check the sidecar's permissions")
+		}
 	default:
 		s.logger.Warn("the connection for deliveries reported an error", "error", err)
 	}

@@ -20,8 +20,8 @@ import (
 
 var archive = natsjs.StreamConfig{Name: "ARCHIVE", Subjects: []string{"archive.>"}}
 
-// twoAccounts starts a server with the accounts HOME, in which the sidecar runs, and AWAY. Each argument is more
-// config for that account. It returns a rig for each, whose login the sidecar needs too.
+// twoAccounts starts a server with the accounts HOME and AWAY, and returns a rig for each. Each argument is more
+// config for that account. A connection with no login, such as a sidecar's, is in HOME.
 func twoAccounts(t *testing.T, homeConfig, awayConfig string) (home, away *rig.Rig) {
 	t.Helper()
 	parsed := parseConfig(t, fmt.Sprintf(`no_auth_user: home
@@ -256,14 +256,52 @@ func TestALoginWithAllowResponsesSendsEachMessageOnce(t *testing.T) {
 
 func TestAMappingToASubjectThatIsDeniedIsNotTakenForSent(t *testing.T) {
 	t.Parallel()
-	parsed := parseConfig(t, `accounts {HOME: {jetstream: enabled, mappings: {old: secret}, users: [
+	parsed := parseConfig(t, `accounts {HOME: {jetstream: enabled, mappings: {"old.*": secret}, users: [
 		{user: admin, password: p}, {user: sidecar, password: p, permissions: {publish: {deny: secret}}}
 	]}}`)
 	r := rig.New(t, func(o *server.Options) { o.Accounts, o.Users = parsed.Accounts, parsed.Users }, asAdmin)
 	r.Sidecar(onePartition, nats.UserInfo("sidecar", "p"))
 	r.Listen("secret")
-	r.Publish("old", "", now, "Delayer-Id:x")
-	rig.Contains(t, r.AwaitRefused("old", "x"), "permissions", "mapped")
+	for _, mode := range []string{"auto", "core"} {
+		r.Publish("old."+mode, "", now, "Delayer-Id:x", "Delayer-Delivery:"+mode)
+		rig.Contains(t, r.AwaitRefused("old."+mode, "x"), "permissions", "mapped")
+	}
+}
+
+func TestALinkThatLetsNoAnswerThroughIsNamed(t *testing.T) {
+	hub, leaf := hubAndLeaf(t, asPrinted, nil)
+	leaf.Server.Stop()
+	leaf.Options.LeafNode.Remotes[0].DenyExports = []string{"_INBOX.sidecar.>"}
+	leaf.StartServer()
+	inbox := leaf.Listen("device")
+	awaitLink(leaf, hub)
+	hub.Sidecar(onePartition, nats.CustomInboxPrefix("_INBOX.sidecar"))
+	hub.Publish("device", "unknown", now, "Delayer-Id:x")
+	rig.Contains(t, hub.AwaitRefused("device", "x"), "did not answer a probe", "lets the sidecar's inbox through")
+	rig.Equal(t, "a cancel", hub.Cancel("device", "x"), client.Cancelled)
+	requireEachOnce(hub, inbox, "device", "Delayer-Delivery:core")
+}
+
+// Behind an import without allow_trace, a lost acknowledgement looks like a core subscriber.
+func TestSilenceIsNoDeliveryWhereAStreamHasAnswered(t *testing.T) {
+	cases := newConcurrentSubtests(t)
+	defer cases.Wait()
+	for name, subject := range map[string]string{"on the subject": "orders.0", "on its kin": "orders.new"} {
+		cases.run(name, func(t *testing.T) {
+			home, away := serviceImport(t, false)
+			away.Stream(orders)
+			proxy := home.Proxy()
+			home.Launch(home.Connect(proxy.URL), onePartition).AwaitLog("msg=dispatching")
+			home.PublishAll(3, func(i int) *nats.Msg { return rig.Msg(fmt.Sprint("delay.orders.", i), "", now) })
+			home.AwaitEmpty()
+
+			var lostOne atomic.Bool
+			proxy.Drop(func(published string) bool { return published == subject && !lostOne.Swap(true) })
+			home.Publish(subject, "", now, "Delayer-Id:x")
+			home.AwaitState(subject, "x", client.StateDelivered)
+			rig.Equal(t, "stored", away.State("ORDERS").Msgs, 4)
+		})
+	}
 }
 
 func TestAWeightedMappingLosesAndRepeatsNothing(t *testing.T) {
@@ -367,7 +405,7 @@ func TestRoutesCostRequestsForEachStreamAndNotForEachSubject(t *testing.T) {
 		"under one stream":    {subject: "orders.kept.%d"},
 		"beside a stream":     {subject: "orders.live.%d", listen: "orders.live.>", probed: true},
 		"with no subscriber":  {subject: "orders.nobody.%d", probed: true},
-		"with no first token": {subject: "job%d.done", listen: "*.done", probed: true},
+		"each with its own first token": {subject: "job%d.done", listen: "*.done", probed: true},
 	} {
 		cases.run(name, func(t *testing.T) {
 			r := rig.New(t, nil)
