@@ -82,6 +82,7 @@ func (s *Sources) State(ctx context.Context) (streams.SourcedLog, error) {
 		}
 		if reported.Error != nil {
 			progress.Error = reported.Error.Description
+			progress.NoTier = reported.Error.ErrorCode == provision.ErrCodeNoTier
 		}
 		state.Progress[copyingOf(reported.Name, reported.SubjectTransforms)] = progress
 	}

@@ -69,6 +69,9 @@ type Progress struct {
 	// Active is set if the server has just heard from the origin.
 	Active bool
 	Error  string
+	// NoTier is set if the server will never copy, because the account refuses the consumer with one replica that
+	// the server uses for it.
+	NoTier bool
 }
 
 // SourcedLog is the state of the log and of its sources, at one moment.

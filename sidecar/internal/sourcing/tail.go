@@ -115,7 +115,7 @@ func (r *round) checkNext(ctx context.Context, p *pass, state *streams.Origin, b
 	case r.stopsServer(p, &next):
 		p.raiseHigh(min(next.Seq+skipAtOnce, settled))
 		r.closeReading(p)
-	case staysIdle && header.Has(next.Header, header.MsgID):
+	case staysIdle && header.Has(next.Header, header.MsgID), now.progress.NoTier:
 		p.raiseHigh(settled)
 	case now.progress.Error != "":
 		return fmt.Errorf("the server cannot copy from stream %s: %s", stream, now.progress.Error)

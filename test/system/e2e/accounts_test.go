@@ -192,8 +192,12 @@ func TestAnAccountWithOnlyAnR3TierRunsWithSourcesAndGroups(t *testing.T) {
 	requireDelivery(r)
 	if hasSources {
 		inbox := r.Listen("due.a")
-		emit(r, "later.a", "sourced")
-		inbox.Expect("sourced")
+		// The server cannot copy in such an account, so the sidecar fetches every message.
+		const count = 2000
+		r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("later.a", fmt.Sprint(i)) })
+		for i := range count {
+			inbox.Expect(fmt.Sprint(i))
+		}
 	}
 	requireGroupConsumes(r, "--jwt", token, "--seed", seed)
 	awaitNoProblems(r)
