@@ -17,24 +17,26 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
+// openTimeout bounds each step of open, none of which grows with the number of partitions.
 const openTimeout = 30 * time.Second
 
 // open prepares the server for the group. It creates the durable consumers and the bucket if they
 // are missing, and checks them if they exist. It returns the group's settings, with those that the
 // configuration leaves out taken from the stored plan or from the stream.
 func (g *Group) open(ctx context.Context, store fleet.Store) (assignment.Seed, error) {
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	reading, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 
-	seed, err := g.seedFromPlan(ctx, store)
+	seed, err := g.seedFromPlan(reading, store)
 	if err != nil {
 		return seed, err
 	}
-	stream, err := g.js.Stream(ctx, seed.Stream)
+	stream, err := g.js.Stream(reading, seed.Stream)
 	if errors.Is(err, natsjs.ErrStreamNotFound) || errors.Is(err, natsjs.ErrInvalidStreamName) {
 		return seed, provision.Unusable("there is no stream %s; create it first, or check its name and its letter case",
 			problem.Quote(seed.Stream))
@@ -52,11 +54,12 @@ func (g *Group) open(ctx context.Context, store fleet.Store) (assignment.Seed, e
 	}
 	g.config.InstanceIndexes = indexes
 
-	for partition := range seed.Partitions {
+	err = wait.FewAtATime(seed.Partitions, func(partition int) error {
 		filter := partitionFilter(seed.Subject, strconv.Itoa(partition))
-		if err := openDurable(ctx, stream, durableName(seed.Group, partition), filter); err != nil {
-			return seed, err
-		}
+		return openDurable(ctx, stream, durableName(seed.Group, partition), filter)
+	})
+	if err != nil {
+		return seed, err
 	}
 	return seed, g.openBucket(ctx, streamConfig.Replicas)
 }
@@ -121,6 +124,8 @@ func completeSeed(seed *assignment.Seed, stream *natsjs.StreamConfig) error {
 // openBucket opens the bucket that all groups share, or creates it. replicas is the number that this
 // group's stream has. Other groups may need more, so on a cluster a new bucket gets at least three.
 func (g *Group) openBucket(ctx context.Context, replicas int) error {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
 	bucket, err := g.openBucketWith(ctx, max(replicas, provision.ClusterReplicas))
 	if provision.IsReplicaRefusal(err) && replicas < provision.ClusterReplicas {
 		bucket, err = g.openBucketWith(ctx, replicas)
@@ -156,6 +161,8 @@ func durableName(group string, partition int) string {
 // The consumer allows only one unacknowledged message at a time. So the server itself keeps the
 // order, even while an instance has lost the partition and does not know it yet.
 func openDurable(ctx context.Context, stream natsjs.Stream, name, filter string) error {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
 	streamName := stream.CachedInfo().Config.Name
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, natsjs.ErrConsumerNotFound) {

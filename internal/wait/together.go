@@ -21,3 +21,16 @@ func Each(count int, step func(i int) error) error {
 	running.Wait()
 	return cmp.Or(errs...)
 }
+
+// FewAtATime is like Each, but runs the steps in groups, and begins no further group after an error. Use it where
+// every instance of a fleet may be asking at the same moment, because the server's queue of requests is limited.
+func FewAtATime(count int, step func(i int) error) error {
+	const atOnce = 16
+	for first := 0; first < count; first += atOnce {
+		err := Each(min(atOnce, count-first), func(i int) error { return step(first + i) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -87,11 +89,24 @@ func TestADistantSidecarExportsMessagesThatEachHaveAPageOfTheirOwn(t *testing.T)
 		if i%2 == 0 {
 			return rig.Msg("delay.filler", filler, at)
 		}
-		return rig.Msg("delay.wanted", "body", at)
+		return rig.Msg("delay.wanted", strconv.Itoa(i/2), at)
 	})
 	r.Eventually("all are pending", func() bool { return r.Status().Pending == 2*count })
 	near.Stop()
 
 	distantSidecar(r, config)
-	rig.Equal(t, "exported bodies", strings.Count(exportOf(r, "--subject", "wanted"), `"body":"body"`), count)
+	// Reading all the pages would take longer than a request may. So each reply has some, and the next goes on.
+	request := api.ExportRequest{Selection: api.Selection{Subject: "wanted"}}
+	next := 0
+	for range 2 {
+		body := rig.Must(json.Marshal(request))(t)
+		reply := rig.Must(api.CallRaw(r.Ctx(), r.Conn, "delayer.api."+api.Export, body))(t)
+		page := rig.Must(codec.DecodeExportPage(reply))(t)
+		for _, exported := range page.Bodies {
+			rig.Equal(t, "the next body", string(exported.Data), strconv.Itoa(next))
+			next++
+		}
+		request.From = page.Next
+	}
+	rig.Equal(t, "both replies have messages, and more are left", next >= 2 && request.From != 0, true)
 }
