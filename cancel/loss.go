@@ -12,6 +12,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
@@ -95,6 +96,7 @@ func (g *lossGuard) watch(ctx context.Context, sawBlock wait.Signal) error {
 		if err == nil && mustSetMarker {
 			// After a failure, the next tick tries again.
 			setErr := g.setMarker(ctx)
+			stall.Work{Failure: "cannot note that there are blocks, so their loss could go unnoticed"}.Note(ctx, setErr)
 			mustSetMarker = setErr != nil
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -91,6 +92,7 @@ func (m *Manager) keepInSync(ctx context.Context, store *VersionStore) {
 	for {
 		interval := pollInterval
 		err := m.Sync(ctx, store)
+		stall.Work{Failure: "cannot read the newest version of the processors"}.NoteRefusal(ctx, err)
 		if err != nil || m.Report().Error != "" {
 			interval = retryInterval
 		}

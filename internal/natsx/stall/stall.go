@@ -75,6 +75,7 @@ func Pause(ctx context.Context, backoff *wait.Backoff, err error) {
 type Board struct {
 	conn   *nats.Conn
 	logger *slog.Logger
+	now    func() time.Time
 
 	mu      sync.Mutex
 	failing map[Work]*failure
@@ -101,6 +102,7 @@ func NewBoard(conn *nats.Conn, logger *slog.Logger) *Board {
 	return &Board{
 		conn:     conn,
 		logger:   logger,
+		now:      time.Now,
 		failing:  map[Work]*failure{},
 		denials:  newDenials(conn),
 		warnings: map[string]warning{},
@@ -125,7 +127,7 @@ func (b *Board) Clear(work Work) { b.note(work, nil, nil) }
 func (b *Board) note(work Work, err error, givenUp <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
+	now := b.now()
 	b.denials.poll(now)
 	// A lost connection is reported as that, and not as a stall of everything.
 	if err == nil || !b.conn.IsConnected() {
@@ -176,7 +178,7 @@ func (b *Board) warn(work Work, problem string, found diagnosis, now time.Time) 
 func (b *Board) Problems() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
+	now := b.now()
 	byFailure := map[string]string{}
 	for work, f := range b.failing {
 		if f.problem != "" && !f.isOver(now) {
@@ -204,7 +206,7 @@ func Explain(ctx context.Context, err error) error {
 func (b *Board) recentDenials() []denial.Denial {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
+	now := b.now()
 	b.denials.poll(now)
 	return b.denials.recent(now)
 }

@@ -103,12 +103,28 @@ func TestEachPermissionThatWorkLacksIsNamedInTheStatus(t *testing.T) {
 	}
 }
 
-func TestAnInstanceThatCannotJoinIsNamedByTheOthersAndTakesNoRequests(t *testing.T) {
+func TestAReaderThatMayNotAnswerFlowControlNamesThePermission(t *testing.T) {
 	t.Parallel()
-	r := withLoginDenied(t, "$JS.API.STREAM.CREATE.>")
+	r := withLoginDenied(t, "$JS.FC.>")
+	s := r.Sidecar(sidecar.Config{Partitions: 1}, asLimited)
+	r.PublishAll(20, func(int) *nats.Msg { return rig.Msg("delay.a", strings.Repeat("x", 500<<10), inHour) })
+	rig.Contains(t, s.AwaitLog("cannot read stream DELAYER_LOG"), "$JS.FC.>")
+}
+
+func TestAGroupThatMayNotPullNamesThePermission(t *testing.T) {
+	t.Parallel()
+	r := withLoginDenied(t, "$JS.API.CONSUMER.MSG.NEXT.>")
+	r.Stream(jobs)
+	consume := rig.Command(t, nil, "consume", "JOBS", "--group", "g", "-s", r.URL, "--user", "limited", "--password", "p")
+	rig.Contains(t, rig.Spawn(t, consume).AwaitLog("cannot pull messages"), "$JS.API.CONSUMER.MSG.NEXT.JOBS.>")
+}
+
+func TestAnInstanceThatCannotJoinIsNamedByTheOthersAndTakesNoRequests(t *testing.T) {
+	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 1})
 	r.Publish("a", "body", inHour)
-	// To this instance, the streams are in a JetStream that is not there.
+	r.AwaitStatus("the message is pending", func(status api.StatusReply) bool { return status.Pending == 1 })
+	// This instance looks for the streams in a JetStream that is not there.
 	r.Launch(r.Connect(r.URL), sidecar.Config{JSDomain: "nowhere"})
 	awaitProblemWith(r, "cannot start", "check --js-domain")
 	rig.Equal(t, "the pending messages", r.Status().Pending, 1)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
@@ -65,7 +66,7 @@ func Forever(flags Flags, logger *slog.Logger) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	events := &eventLog{logger: logger}
+	events := &eventLog{logger: logger, errorLimit: rate.NewLimiter(rate.Every(10*time.Second), 10)}
 	options := []nats.Option{
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(250 * time.Millisecond),
@@ -91,6 +92,8 @@ type eventLog struct {
 	logger *slog.Logger
 	// lastCause is the error that was logged last, so that an outage does not log every attempt.
 	lastCause string
+	// errorLimit keeps a request that is denied at every try from flooding the log.
+	errorLimit *rate.Limiter
 }
 
 func (l *eventLog) connected(conn *nats.Conn) {
@@ -113,7 +116,9 @@ func (l *eventLog) asyncError(conn *nats.Conn, _ *nats.Subscription, err error) 
 		l.disconnected(conn, err)
 		return
 	}
-	l.logger.Error("nats-server reported an error", "error", err)
+	if l.errorLimit.Allow() {
+		l.logger.Error("nats-server reported an error", "error", err)
+	}
 }
 
 // PublicArgs returns the arguments that point another command at the same JetStream. They contain
