@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -151,6 +152,10 @@ func TestLoginByMutualTLS(t *testing.T) {
 	}, nats.Secure(config.Clone()))
 	cert := tempFile(t, "cert.pem", savedOnWindows(certPEM))
 	servesWith(r, nil, "-s", r.URL, "--tlsca", cert, "--tlscert", cert, "--tlskey", tempFile(t, "key.pem", savedOnWindows(keyPEM)))
+
+	// A flag supplies the one file that a context lacks.
+	context := tempFile(t, "tls.json", fmt.Appendf(nil, `{"ca":%q,"cert":%q}`, cert, "file://"+cert))
+	r.CLI(0, "ls", "--context", context, "--tlskey", "data:;base64,"+base64.StdEncoding.EncodeToString(keyPEM))
 }
 
 func TestAHugeFileOfCredentialsIsRefused(t *testing.T) {
