@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,7 +61,8 @@ func TestASidecarReopensItsStreamsThroughDiscoveredServers(t *testing.T) {
 	})
 
 	rig.Must(0, r.JS.DeleteStream(r.Ctx(), deadStream))(t)
-	s.AwaitLog(waitingToStart)
+	s.AwaitLog("the dead letters with it")
+	r.Eventually("the sidecar has started again", func() bool { return strings.Count(s.String(), "msg=dispatching") > 1 })
 	inbox := r.Listen("a")
 	r.Publish("a", "hello", now)
 	inbox.Expect("hello")
