@@ -6,6 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/deadstore"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
@@ -88,8 +89,18 @@ func (e *exam) checkAccountStorage(tier *natsjs.Tier, needsNewStreams bool) {
 
 // checkStreamRoom checks whether a stream is close to its own limits on bytes and messages.
 func (e *exam) checkStreamRoom(s stream) {
-	// A stream that discards old messages is meant to be full.
-	if s.info == nil || s.info.Config.Discard != natsjs.DiscardNew {
+	if s.info == nil {
+		return
+	}
+	discardsOld := s.info.Config.Discard != natsjs.DiscardNew
+	if text := deadstore.NearlyFull(s.info); text != "" && s.name == e.config.Names.DeadStream() {
+		e.reportedReasons = append(e.reportedReasons, text)
+		if discardsOld {
+			e.findings.add(limitsCheck, Warning, "%s", text).fix(deadstore.RoomFix)
+		}
+	}
+	// Nothing is refused by a stream that discards old messages.
+	if discardsOld {
 		return
 	}
 	for _, limit := range []struct {

@@ -36,6 +36,8 @@ type Letter struct {
 	Error  string
 	// Published is when the log stored the message. It is zero if that is not known.
 	Published time.Time
+	// BodyDropped is true if the letter was stored without its body.
+	BodyDropped bool
 }
 
 // Wrap builds the message that stores a dead letter. The argument packed holds the original
@@ -55,6 +57,16 @@ func Wrap(d names.Deployment, target, packed string, body []byte, cause problem.
 	msg.Header.Set(header.ErrorCode, cause.Code)
 	msg.Header.Set(header.Error, cause.Text)
 	return msg
+}
+
+// DropBody takes the body off a message that Wrap has built from that body, for a stream that is too small
+// for the whole letter.
+func DropBody(msg *nats.Msg, body []byte) {
+	size := strconv.Itoa(len(body))
+	msg.Data = msg.Data[:len(msg.Data)-len(body)]
+	msg.Header.Set(header.Dropped, size)
+	msg.Header.Set(header.Error, msg.Header.Get(header.Error)+
+		"; its body of "+size+" bytes was dropped, because it exceeds the max_bytes of the dead-letter stream")
 }
 
 // storableHeaders unpacks the original headers, and renames those that the server would act on. It
@@ -103,7 +115,8 @@ func Unwrap(d names.Deployment, subject string, h nats.Header, data []byte) Lett
 		Code:   h.Get(header.ErrorCode),
 		Error:  h.Get(header.Error),
 
-		Published: publishedAt(d, h.Get(header.MsgID)),
+		Published:   publishedAt(d, h.Get(header.MsgID)),
+		BodyDropped: h.Get(header.Dropped) != "",
 	}
 	if target := h.Get(header.Target); target != "" {
 		letter.Target = target

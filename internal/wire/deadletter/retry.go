@@ -121,7 +121,7 @@ func (r Repair) CheckSameID(id string, pendingDue func() (time.Time, error)) err
 // checkRetryable refuses a letter whose retry would deliver something that nobody has scheduled.
 func (l Letter) checkRetryable(repair Repair) error {
 	switch {
-	case l.Code == problem.PageLost:
+	case l.Code == problem.PageLost, l.BodyDropped:
 		return errors.New("its body is lost, and a retry would deliver it empty; " +
 			"publish the message again, and purge this letter")
 	case header.Has(l.Header, header.FailedCancel):

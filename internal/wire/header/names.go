@@ -78,6 +78,8 @@ const (
 	Target = "Delayer-Error-Target"
 	// Packed holds the number of bytes at the start of a dead letter's body that are its headers.
 	Packed = "Delayer-Error-Packed"
+	// Dropped holds the size of a body that a dead letter was stored without.
+	Dropped = "Delayer-Error-Dropped"
 	// OriginalPrefix goes before the name of a header that the dead-letter stream would act on.
 	OriginalPrefix = "Delayer-Error-Original-"
 )

@@ -18,7 +18,10 @@ import (
 // deliveryBuilder makes a batch's messages as their target will see them. To save allocations it reuses
 // one set of headers, so each message must be published before the next is built.
 type deliveryBuilder struct {
-	names  names.Deployment
+	names names.Deployment
+	// largestLetter is as Shared.LargestLetter.
+	largestLetter func() int64
+
 	batch  *batch
 	header nats.Header
 	// These back the values of the headers that delayer adds.
@@ -27,8 +30,8 @@ type deliveryBuilder struct {
 	dueTime int64
 }
 
-func newDeliveryBuilder(deployment names.Deployment, b *batch) *deliveryBuilder {
-	return &deliveryBuilder{names: deployment, batch: b, header: make(nats.Header, 4)}
+func newDeliveryBuilder(shared *Shared, b *batch) *deliveryBuilder {
+	return &deliveryBuilder{names: shared.Names, largestLetter: shared.LargestLetter, batch: b, header: make(nats.Header, 4)}
 }
 
 // fill sets msg to the delivery of the batch's message i.
@@ -70,9 +73,20 @@ func (d *deliveryBuilder) fill(i int, msg *nats.Msg) {
 func (d *deliveryBuilder) fillDeadLetter(m *model.Message, body *codec.Body, msg *nats.Msg) {
 	letter := deadletter.Wrap(d.names, m.Subject, originalHeader(m, body), body.Data, problem.Error{Code: m.Fault.Code, Text: m.Fault.Text()})
 	letter.Header.Set(header.MsgID, msgID(d.names, m))
+	if d.isTooLargeToKeep(letter) {
+		deadletter.DropBody(letter, body.Data)
+	}
 	msg.Subject = letter.Subject
 	msg.Header = letter.Header
 	msg.Data = letter.Data
+}
+
+func (d *deliveryBuilder) isTooLargeToKeep(letter *nats.Msg) bool {
+	if d.largestLetter == nil {
+		return false
+	}
+	largest := d.largestLetter()
+	return largest > 0 && int64(letter.Size()) > largest
 }
 
 func dueText(m *model.Message) string {

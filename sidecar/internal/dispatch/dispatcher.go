@@ -32,6 +32,9 @@ type Shared struct {
 	Warnings   *health.Warnings
 	Damage     *health.Damage
 	Pace       Pace
+	// LargestLetter is optional. It returns the size above which a dead letter is stored without its body, or
+	// zero if there is no such size.
+	LargestLetter func() int64
 
 	pacer       pacer
 	replyGroups replyGroups

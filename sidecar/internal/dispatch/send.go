@@ -22,7 +22,7 @@ func (d *Dispatcher) sendReleased() {
 				outgoing[i].OnReply = d.replyHandler(b, i)
 			}
 		}
-		builder := newDeliveryBuilder(d.shared.Names, b)
+		builder := newDeliveryBuilder(d.shared, b)
 		d.shared.Sender.Send(b.target(0), outgoing, builder.fill, func(settles []model.Settle) {
 			post(batchSent{batch: b, settles: settles})
 		})

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
@@ -50,6 +51,8 @@ type Config struct {
 // An edit that makes a stream unsafe is reported, but does not stop the sidecar. Stopping would only
 // give the edit more time to do harm.
 type Watcher struct {
+	DeadLetters DeadLetters
+
 	config  Config
 	problem health.Problem
 
@@ -111,7 +114,7 @@ func (w *Watcher) checkLog(ctx context.Context) (_ streams.LogState, finding str
 
 // checkOthers says what is wrong with the streams other than the log.
 func (w *Watcher) checkOthers(ctx context.Context) (finding string, _ error) {
-	ctx, stop := context.WithTimeout(ctx, checkTimeout)
+	ctx, stop := wait.Timeout(ctx, "checking the streams", checkTimeout)
 	defer stop()
 	checks := w.settingsChecks()
 	var findings []string
@@ -132,6 +135,9 @@ func (w *Watcher) checkOthers(ctx context.Context) (finding string, _ error) {
 		case err != nil:
 			return "", err
 		default:
+			if expected.name == w.config.Names.DeadStream() {
+				w.DeadLetters.observe(stream.CachedInfo(), w.config.Logger)
+			}
 			if unsafe := checks[expected.name](&stream.CachedInfo().Config); unsafe != nil {
 				findings = append(findings, provision.Reason(unsafe))
 			}
