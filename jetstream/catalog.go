@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -94,6 +95,9 @@ func newCatalog(js natsjs.JetStream) *catalog {
 		captures: map[string][]*capture{},
 	}
 }
+
+// isImported reports whether the JetStream may be that of another account.
+func (c *catalog) isImported() bool { return c.js.Options().APIPrefix != "" }
 
 // captureOf returns the pattern that was last seen to capture a subject, or nil. It never waits.
 func (c *catalog) captureOf(subject string) *capture {
@@ -186,7 +190,7 @@ func (c *catalog) list(ctx context.Context, filter string, ttl time.Duration) *l
 }
 
 func (c *catalog) askForList(ctx context.Context, filter string) *listing {
-	listCtx, stop := context.WithTimeout(ctx, catalogTimeout)
+	listCtx, stop := wait.Timeout(ctx, "listing streams", catalogTimeout)
 	defer stop()
 	lister := c.js.StreamNames(listCtx, natsjs.WithStreamListSubject(filter))
 	list := &listing{}

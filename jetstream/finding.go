@@ -133,7 +133,16 @@ func (c *RouteCache) probe(subject string, count int, patience time.Duration) ([
 		paths, err = c.tracer.probe(c.ctx, c.address(subject), count, patience)
 	}
 	for i := range paths {
-		paths[i].place = c.placeOf(paths[i].place)
+		p := &paths[i]
+		if !p.hasStream() && p.blindImport && c.catalog.isImported() {
+			// The catalog describes what is behind the import.
+			p.place.subject = p.subject
+			p.place.stream, err = c.catalog.streamOf(c.ctx, p.subject)
+		}
+		if err != nil {
+			return nil, err
+		}
+		p.place = c.placeOf(p.place)
 	}
 	return paths, err
 }
@@ -141,7 +150,8 @@ func (c *RouteCache) probe(subject string, count int, patience time.Duration) ([
 // placeOf has the catalog read a stream that a probe has reached, if that may be one of the log's JetStream. That
 // also tells a stream of the sidecar's own account from one behind an import or an export.
 func (c *RouteCache) placeOf(at place) place {
-	if at.stream == "" || at.elsewhere {
+	mayBeImported := at.hidden && c.catalog.isImported()
+	if at.stream == "" || at.elsewhere && !mayBeImported {
 		return at
 	}
 	config := c.catalog.config(c.ctx, at.stream, configTTL)
@@ -151,6 +161,7 @@ func (c *RouteCache) placeOf(at place) place {
 	}
 	if names.MatchAny(config.subjects, at.subject) {
 		at.hidden = false
+		at.elsewhere = false
 	}
 	// A leaf node and its hub can each have a JetStream with no domain.
 	at.hidden = at.hidden || errors.Is(config.err, natsjs.ErrStreamNotFound)

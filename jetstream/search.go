@@ -341,7 +341,7 @@ func searchRequest[T any](
 		return none, err
 	}
 
-	requestCtx, stop := context.WithTimeout(ctx, searchRequestTimeout)
+	requestCtx, stop := wait.Timeout(ctx, "searching by "+subject, searchRequestTimeout)
 	defer stop()
 	result, err := request(requestCtx)
 	if err == nil || ctx.Err() != nil {

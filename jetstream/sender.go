@@ -91,8 +91,9 @@ func ConnectSender(_ private.Key, js natsjs.JetStream, deployment names.Deployme
 		late:        lateBatches{byID: map[uint64]lateBatch{}},
 		lastAnswers: map[string]answer{},
 	}
-	if prefix := provision.APIPrefix(js); prefix != natsjs.DefaultAPIPrefix {
-		s.kvPrefix = prefix
+	domain := domainOf(js)
+	if domain != "" {
+		s.kvPrefix = provision.APIPrefix(js)
 	}
 	// The timer starts out stopped. The first batch arms it.
 	s.expiryTimer = time.AfterFunc(time.Hour, s.expireSilent)
@@ -107,7 +108,7 @@ func ConnectSender(_ private.Key, js natsjs.JetStream, deployment names.Deployme
 	s.conn = conn
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.inbox = newInbox(conn, deployment, s.onInbox)
-	s.tracer = newTracer(conn, s.inbox, js.Options().Domain)
+	s.tracer = newTracer(conn, s.inbox, domain)
 	s.routes = newRouteCache(s.ctx, js, s.tracer, s.address)
 	s.mu.Unlock()
 
@@ -116,6 +117,15 @@ func ConnectSender(_ private.Key, js natsjs.JetStream, deployment names.Deployme
 		return nil, err
 	}
 	return s, nil
+}
+
+// domainOf returns the domain that a JetStream client names, also by a prefix such as $JS.hub.API, or "".
+func domainOf(js natsjs.JetStream) string {
+	tokens := strings.Split(provision.APIPrefix(js), ".")
+	if len(tokens) != 4 || tokens[0] != "$JS" || tokens[2] != "API" {
+		return ""
+	}
+	return tokens[1]
 }
 
 // connectionOptions adapts the options of the sidecar's main connection for deliveries.

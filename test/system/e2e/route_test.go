@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -13,7 +14,11 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/ops/timewarp"
+	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -196,6 +201,19 @@ func TestAServiceImportCarriesRefusalsAndServesSubscribers(t *testing.T) {
 			rig.Equal(t, "a warning names the fix", strings.Contains(s.String(), "set allow_trace"), !allowTrace)
 		})
 	}
+}
+
+func TestAStreamInAnImportedJetStreamIsKnownByItsList(t *testing.T) {
+	t.Parallel()
+	home, away := twoAccounts(t, `imports: [
+		{service: {account: AWAY, subject: "$JS.API.>"}, to: "away.>"}, {service: {account: AWAY, subject: "orders.>"}}
+	]`, `exports: [{service: "$JS.API.>"}, {service: "orders.>"}]`)
+	away.Stream(orders)
+	js := rig.Must(natsjs.NewWithAPIPrefix(home.Conn, "away"))(t)
+	sender := rig.Must(jetstream.ConnectSender(private.Key{}, js, rig.Must(names.New("", ""))(t), slog.Default()))(t)
+	defer sender.Close()
+	route := rig.Must(sender.Routes().Lookup(home.Ctx(), "orders.a", false))(t)
+	rig.Equal(t, "the route", route, streams.Route{Acked: true, Stream: "ORDERS", Revisable: true})
 }
 
 func TestAStreamExportThatCannotAcknowledgeIsNamed(t *testing.T) {
