@@ -28,6 +28,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/configfile"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
+	"github.com/nats-delayer/delayer/sidecar/internal/room"
 	"github.com/nats-delayer/delayer/sidecar/internal/settings"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 	"github.com/nats-delayer/delayer/swap"
@@ -42,6 +43,7 @@ type instance struct {
 	names      names.Deployment
 	conn       *nats.Conn
 	js         natsjs.JetStream
+	refusals   *room.Refusals
 	logger     *slog.Logger
 	clock      *brokerclock.Clock
 	warp       *timewarp.Warp
@@ -64,6 +66,7 @@ type instance struct {
 
 	// These belong to the goroutine of Run.
 	requestedIndexes []int
+	ballastBytes     int64
 	// sourcesApplied is set once a session has stored the sources of the config.
 	sourcesApplied bool
 	blocksMarker   *marker.Loss
@@ -82,6 +85,9 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		return nil, fmt.Errorf("reaching JetStream: %w", err)
 	}
 
+	refusals := room.WatchRefusals(js, deployment)
+	js = refusals
+
 	id := assignment.NewID()
 	logger := config.Logger.With("instance", id)
 	in := &instance{
@@ -90,6 +96,8 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		names:            deployment,
 		conn:             conn,
 		js:               js,
+		refusals:         refusals,
+		ballastBytes:     room.BallastBytes,
 		logger:           logger,
 		clock:            brokerclock.New(warp),
 		warp:             warp,
@@ -190,6 +198,7 @@ func (in *instance) run(ctx context.Context) error {
 			return errors.Join(nats.ErrConnectionClosed, in.conn.LastError())
 		}
 
+		in.refusals.NoteFailure(err)
 		streamChanged := errors.Is(err, follow.ErrChanged)
 		if streamChanged {
 			in.damage.Report(err.Error() + "; continuing from what the server has now")

@@ -85,6 +85,10 @@ func (s *session) startParts(ctx context.Context, parts *errgroup.Group) {
 	parts.Go(func() error { return s.readers.Run(ctx) })
 	parts.Go(func() error { return s.sourceKeeper.Run(ctx, s.keepsSources) })
 	parts.Go(func() error {
+		s.room.Run(ctx, s.opensLog)
+		return nil
+	})
+	parts.Go(func() error {
 		s.shared.Checkpoints.Truncator.Run(ctx)
 		return nil
 	})

@@ -27,6 +27,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 	"github.com/nats-delayer/delayer/sidecar/internal/logfeed"
 	"github.com/nats-delayer/delayer/sidecar/internal/partition"
+	"github.com/nats-delayer/delayer/sidecar/internal/room"
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
 	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
@@ -36,8 +37,6 @@ import (
 const (
 	// openTimeout is the usual timeout of each half of openSession.
 	openTimeout = 10 * time.Second
-	// historyBytes is about how much history a deployment remembers. The partitions share it evenly.
-	historyBytes = 96 << 20
 )
 
 // session is an instance's work on one set of streams. It lasts through reconnects. If a stream is
@@ -57,6 +56,9 @@ type session struct {
 
 	sources      *sourcing.Reporter
 	sourceKeeper *sourcing.Keeper
+
+	room  *room.Keeper
+	usage checkpoint.StorageUsage
 
 	service    *service.Service
 	dashboard  *dashboard.Backend
@@ -80,10 +82,18 @@ func openSession(ctx context.Context, in *instance) (*session, error) {
 	if err := s.openBuckets(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.initialize(ctx); err != nil {
+	err := wait.Together(
+		func() error { return s.initialize(ctx) },
+		func() error {
+			s.room.Prepare(ctx)
+			return nil
+		},
+	)
+	if err != nil {
 		return nil, err
 	}
-	err := wait.Together(
+	s.streams.BodyLimit = s.room.BodyLimit()
+	err = wait.Together(
 		func() error { return s.loadProcessors(ctx) },
 		s.connectSender,
 		func() error {
@@ -138,7 +148,10 @@ func (s *session) openStreams(ctx context.Context) error {
 		return err
 	}
 	s.connectSources(log, sources)
-	s.streams = checkpoint.Streams{Log: log, Pages: pages, SourcesNeed: s.sources.FirstNeeded}
+	s.connectRoom(log)
+	s.streams = checkpoint.Streams{
+		Log: log, Pages: pages, SourcesNeed: s.sources.FirstNeeded, BeforeTruncation: s.room.BeforeTruncation,
+	}
 
 	in.requestedIndexes, err = assignment.CheckRequestedIndexes(in.requestedIndexes, in.config.InstanceCount, log.Partitions())
 	if err != nil {
@@ -174,13 +187,14 @@ func (s *session) openBuckets(ctx context.Context) error {
 func (s *session) openCancelBucket(ctx context.Context) (err error) {
 	in := s.instance
 	s.bucket, err = cancel.OpenBucket(ctx, in.js, buckets.CancelOptions{
-		Names:     in.names,
-		Replicas:  s.layout.Replicas,
-		Budget:    s.layout.Budget,
-		Instance:  in.id,
-		History:   func() time.Duration { return in.settings.InForce().History },
-		Logger:    in.logger,
-		OnBarrier: s.setClock,
+		Names:        in.names,
+		Replicas:     s.layout.Replicas,
+		Budget:       s.layout.Budget,
+		Instance:     in.id,
+		History:      func() time.Duration { return in.settings.InForce().History },
+		Logger:       in.logger,
+		OnBarrier:    s.setClock,
+		RoomIsScarce: s.room.IsSharedStorageFull,
 	})
 	return err
 }
@@ -224,12 +238,14 @@ func (s *session) newService() *service.Service {
 		JetStream:    in.js,
 		Names:        in.names,
 		Log:          s.streams.Log,
+		Room:         s.room,
 		Sources:      s.sources,
 		Fleet:        s.member,
 		Partition:    s.partitionForService,
 		Processors:   in.processors,
 		Versions:     s.versions,
 		Problems:     in.ownProblems,
+		Stalls:       in.relay.Problems,
 		Meter:        &in.meter,
 		Instance:     in.id,
 		Now:          in.clock.Now,
@@ -313,7 +329,7 @@ func (s *session) claim() model.Claim {
 	inForce := s.instance.settings.InForce()
 	return model.Claim{Level: level.Current, Owner: s.instance.id, Settings: model.Settings{
 		History:      int64(inForce.History),
-		HistoryLimit: historyBytes / int64(s.streams.Log.Partitions()),
+		HistoryLimit: s.historyLimit(),
 		IndexLimit:   inForce.IndexLimit,
 		RetryFor:     int64(inForce.RetryFor),
 		AllowTargets: inForce.AllowTargets,
@@ -354,7 +370,7 @@ func (s *session) sharedForCheckpoints(warnings *health.Warnings) *checkpoint.Sh
 		Streams:       s.streams,
 		TrimAfter:     in.config.TrimAfter,
 		Truncator:     checkpoint.NewTruncator(s.streams, checkpoint.Interval(in.config.TrimAfter), in.logger),
-		LogUsage:      &checkpoint.LogUsage{},
+		Usage:         &s.usage,
 		Writers:       checkpoint.NewWriters(),
 		CancelRecords: s.bucket,
 		Clock:         in.clock,
@@ -386,7 +402,10 @@ func (s *session) setClock(sent time.Time, brokerTime int64) {
 }
 
 func (s *session) onLogState(state streams.LogState) {
-	if changed := s.shared.Checkpoints.LogUsage.Set(state.LastSeq, state.NearLimit); changed {
+	if state.Closed {
+		s.room.Wake()
+	}
+	if changed := s.usage.SetLog(state.LastSeq, state.NearLimit); changed {
 		s.partitions.WakeAll()
 	}
 }
@@ -394,6 +413,10 @@ func (s *session) onLogState(state streams.LogState) {
 // onSteady is called each time the instance has come to own exactly its share of the partitions.
 func (s *session) onSteady(partitions []int) {
 	in := s.instance
+	in.stalls.Clear(running)
+	if !in.wasReady.Load() {
+		s.room.Hurry()
+	}
 	in.logger.Info("dispatching", "name", in.names.Name, "publish_to", in.names.Publish("<subject>"),
 		"partitions", assignment.Ranges(partitions), "of", s.streams.Log.Partitions())
 	wasReady := in.wasReady.Swap(true)

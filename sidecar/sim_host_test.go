@@ -93,6 +93,7 @@ func (h *host) run(config Config) {
 	in, err := newInstance(conn, config, nil)
 	must(err)
 	defer in.close()
+	in.ballastBytes = 0 // The simulated storage has no limit.
 
 	for h.ctx.Err() == nil {
 		s, err := openSession(h.ctx, in)
@@ -236,7 +237,7 @@ func (h *host) ownsAny() bool {
 func (h *host) watch(delay time.Duration) {
 	h.inProcess(delay, func() {
 		h.session.bucket.Barrier(func(int64) {})
-		h.session.shared.Checkpoints.LogUsage.Set(h.broker.named(h.names.LogStream()).last, false)
+		h.session.usage.SetLog(h.broker.named(h.names.LogStream()).last, false)
 		h.watch(checkpoint.Interval(h.conditions.trimAfter))
 	})
 }

@@ -16,6 +16,7 @@ import (
 // sharedProblems returns the problems that each of the instance's partitions reports as its own.
 func (s *session) sharedProblems() []string {
 	problems := append(s.instance.damage.Findings(), health.NonEmpty(s.watcher.Problem(), s.bucket.BarrierProblem())...)
+	problems = append(problems, health.NonEmpty(s.room.Problem())...)
 	problems = append(problems, s.bucket.RoomProblems()...)
 	return append(problems, s.bucket.KeyProblems()...)
 }

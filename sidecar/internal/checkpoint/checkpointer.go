@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"context"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -24,6 +23,8 @@ const (
 	writingBytes  = 2 * maxWriteBytes
 	minWriteBytes = writingBytes / 128
 	maxWriteBytes = 2 << 20
+	// compactPause follows a checkpoint that had no room, so that a smaller one goes first.
+	compactPause = time.Second
 	// maxPruneDelay is how long pruning waits for a next owner to load. An owner that never arrives
 	// must not keep the disk from being freed.
 	maxPruneDelay = time.Minute
@@ -46,7 +47,7 @@ type Shared struct {
 	// TrimAfter is how long a checkpoint is kept once a later one exists.
 	TrimAfter     time.Duration
 	Truncator     *Truncator
-	LogUsage      *LogUsage
+	Usage         *StorageUsage
 	Writers       *semaphore.Weighted
 	CancelRecords CancelRecords
 	Clock         *brokerclock.Clock
@@ -56,19 +57,6 @@ type Shared struct {
 
 // NewWriters returns the semaphore for Shared.Writers.
 func NewWriters() *semaphore.Weighted { return semaphore.NewWeighted(writingBytes) }
-
-// LogUsage is the latest that the instance has seen of the log's size.
-type LogUsage struct {
-	lastSeq   atomic.Uint64
-	nearLimit atomic.Bool
-}
-
-// Set stores the log's last sequence, and whether the log is near a limit. It reports whether the
-// second has changed, in which case the partitions should be woken.
-func (u *LogUsage) Set(lastSeq uint64, nearLimit bool) (changed bool) {
-	u.lastSeq.Store(lastSeq)
-	return u.nearLimit.Swap(nearLimit) != nearLimit
-}
 
 // Situation is what a Checkpointer needs to know about its partition at each step.
 type Situation struct {
@@ -105,6 +93,7 @@ type Checkpointer struct {
 	syncAt      int64
 	pruneAt     int64
 	makeRoomAt  int64
+	compactAt   int64
 	syncBackoff wait.Backoff
 
 	historyWanted bool
@@ -114,7 +103,7 @@ type Checkpointer struct {
 	prunes int
 	// movingSince is when pruning first waited for a next owner, or zero.
 	movingSince int64
-	// roomMadeUpTo is the position of the newest checkpoint when room was last made.
+	// roomMadeUpTo is the sequence of the newest manifest when room was last made.
 	roomMadeUpTo uint64
 
 	problem health.Problem
@@ -165,7 +154,7 @@ func (c *Checkpointer) Tick(now int64) (wantsRecord bool) {
 	lastRecord := c.store.tracker.LastRecord()
 	behindOwnEntries := lastRecord < c.store.tracker.Applied()
 	// The margin keeps idle partitions from making each other write empty records for ever.
-	behindOthers := c.shared.LogUsage.lastSeq.Load() > lastRecord+2*uint64(partitions)
+	behindOthers := c.shared.Usage.lastSeq.Load() > lastRecord+2*uint64(partitions)
 	// History and holds expire by log time, which passes only when something is written.
 	somethingExpired := now > c.store.nextExpiry()
 	return behindOwnEntries || behindOthers || somethingExpired
@@ -192,7 +181,7 @@ func (c *Checkpointer) Step(now int64, situation Situation) (wake int64) {
 	case jobPrune:
 		c.startPrune()
 	case jobWriteUrgently:
-		c.startSync(c.snapshot(now, false))
+		c.startSync(c.snapshot(now, MergeNothing))
 	case jobFollowOwner:
 		c.checkpointDue = false
 		c.pruneAt = c.nextTick
@@ -200,9 +189,14 @@ func (c *Checkpointer) Step(now int64, situation Situation) (wake int64) {
 		c.startSync(c.store.emptySnapshot())
 	case jobFindNewest:
 		c.startSync(c.store.emptySnapshot())
-	case jobWrite, jobWriteAndMerge:
-		if s.dirty || c.store.needsMerge() {
-			c.startSync(c.snapshot(now, next == jobWriteAndMerge))
+	case jobWrite, jobWriteAndMerge, jobWriteAndCompact:
+		switch {
+		case next == jobWriteAndCompact:
+			c.startSync(c.snapshot(now, MergeForRoom))
+		case next == jobWriteAndMerge && (s.dirty || c.store.needsMerge()):
+			c.startSync(c.snapshot(now, MergeUsual))
+		case s.dirty:
+			c.startSync(c.snapshot(now, MergeNothing))
 		}
 		c.checkpointDue = false
 		if s.storageLow {
@@ -225,7 +219,8 @@ func (c *Checkpointer) trackMove(now int64, situation Situation) {
 }
 
 func (c *Checkpointer) status(now int64, situation Situation) status {
-	position, _ := c.store.Position()
+	pressure := c.shared.Usage.currentPressure()
+	storageLow := situation.LogFull || c.pagesFull || pressure == StorageLow
 	historyMissing := c.store.tracker.AwaitsHistory()
 	return status{
 		inCharge:          situation.InCharge,
@@ -243,8 +238,10 @@ func (c *Checkpointer) status(now int64, situation Situation) status {
 		syncPaused:        now < c.syncAt,
 		pruneDue:          now >= c.pruneAt,
 		nextOwnerLoading:  situation.Moving && now-c.movingSince < int64(maxPruneDelay),
-		storageLow:        situation.LogFull || c.pagesFull || c.shared.LogUsage.nearLimit.Load(),
-		roomToGain:        now >= c.makeRoomAt && (position > c.roomMadeUpTo || c.pagesFull),
+		storageScarce:     storageLow || pressure == StorageScarce,
+		storageLow:        storageLow,
+		compactable:       storageLow && now >= c.compactAt && c.store.isCompactable(),
+		roomToGain:        now >= c.makeRoomAt && (c.store.base.newestSeen != c.roomMadeUpTo || c.pagesFull),
 	}
 }
 
@@ -259,6 +256,6 @@ func (c *Checkpointer) checkpointDelayed(now int64, situation Situation) bool {
 }
 
 // snapshot keeps in memory the pages that a prefetch would soon ask for.
-func (c *Checkpointer) snapshot(now int64, merge bool) *PendingSnapshot {
-	return c.store.Snapshot(merge, now+2*int64(PrefetchLead))
+func (c *Checkpointer) snapshot(now int64, merging Merging) *PendingSnapshot {
+	return c.store.Snapshot(merging, now+2*int64(PrefetchLead))
 }

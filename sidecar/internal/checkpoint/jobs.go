@@ -118,7 +118,7 @@ func (j syncJob) sync(ctx context.Context) (*Checkpoint, error) {
 		if err := j.shared.CancelRecords.FlushRecords(ctx); err != nil {
 			return nil, err
 		}
-		share := int64(min(max(j.snapshot.estimatedBytes(), minWriteBytes), maxWriteBytes))
+		share := j.shareOfWriting()
 		if err := j.shared.Writers.Acquire(ctx, share); err != nil {
 			return nil, err
 		}
@@ -127,9 +127,22 @@ func (j syncJob) sync(ctx context.Context) (*Checkpoint, error) {
 	return j.snapshot.Sync(ctx)
 }
 
+// shareOfWriting returns how much of Shared.Writers the checkpoint takes.
+func (j syncJob) shareOfWriting() int64 {
+	highest := maxWriteBytes
+	if j.shared.Usage.currentPressure() == StorageLow {
+		// There may be room for only one large checkpoint. Two would both fail.
+		highest = writingBytes
+	}
+	return int64(min(max(j.snapshot.estimatedBytes(), minWriteBytes), highest))
+}
+
 func (c *Checkpointer) onSynced(checkpoint *Checkpoint, err error) {
 	now := c.shared.Clock.Now()
 	c.pagesFull = api.IsFull(err)
+	if c.pagesFull {
+		c.compactAt = now + int64(compactPause)
+	}
 	if err != nil {
 		c.syncAt = now + int64(c.syncBackoff.Next())
 		if c.pagesFull || c.store.Full() {
@@ -184,18 +197,17 @@ func (c *Checkpointer) onPruned(firstTooNew int64, err error) {
 type makeRoomJob struct {
 	streams   Streams
 	partition int
-	// position is that of the store's checkpoint.
-	position   uint64
+	// manifest is the sequence of the newest manifest that the store has seen.
+	manifest   uint64
 	pagesFull  bool
 	emptyFiles []string
 }
 
 func (c *Checkpointer) startMakeRoom() {
-	position, _ := c.store.Position()
 	c.start(makeRoomJob{
 		streams:    c.shared.Streams,
 		partition:  c.partition,
-		position:   position,
+		manifest:   c.store.base.newestSeen,
 		pagesFull:  c.pagesFull,
 		emptyFiles: c.store.emptyFiles(),
 	})
@@ -223,7 +235,7 @@ func (c *Checkpointer) onRoomMade(j makeRoomJob, err error, logFull bool) {
 	}
 	switch {
 	case err == nil && !j.pagesFull:
-		c.roomMadeUpTo = j.position
+		c.roomMadeUpTo = j.manifest
 		c.problem.Clear()
 	case logFull && errors.Is(err, streams.ErrReaderBehind):
 		c.reportProblem("no room can be made in the log", err,

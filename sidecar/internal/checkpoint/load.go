@@ -27,7 +27,7 @@ type StoreConfig struct {
 func Load(ctx context.Context, config StoreConfig) (*BodyStore, error) {
 	s := &BodyStore{
 		reader:     reader{storage: config.Streams.storage(config.Tracker.Partition), onDamage: config.OnDamage},
-		sizes:      sizesFor(config.Streams.Log.Partitions()),
+		sizes:      sizesFor(config.Streams.Log.Partitions(), config.Streams.BodyLimit),
 		startFetch: config.StartFetch,
 		changed:    map[uint64]uint64{},
 		damaged:    map[*segment]bool{},

@@ -2,6 +2,19 @@ package checkpoint
 
 import "slices"
 
+// Merging says which of the stored segments a checkpoint writes again. It always does so for damaged segments.
+type Merging uint8
+
+const (
+	// MergeNothing leaves the other segments as they are.
+	MergeNothing Merging = iota
+	// MergeUsual merges small segments, and rewrites those that are mostly gone or much changed.
+	MergeUsual
+	// MergeForRoom also rewrites a segment of which little is gone. It writes about one segment, because a copy
+	// takes room until its original is deleted.
+	MergeForRoom
+)
+
 // group is a set of neighbouring segments, and what the next checkpoint does with them.
 type group struct {
 	segments []*segment
@@ -13,8 +26,8 @@ type group struct {
 }
 
 // planSegments groups the segments that still have a live row, oldest first. The last group has the
-// bodies that are in memory. If merge is false, only that group and damaged segments are written.
-func (s *BodyStore) planSegments(merge bool) []group {
+// bodies that are in memory.
+func (s *BodyStore) planSegments(merging Merging) []group {
 	changes := map[*segment]int{}
 	for seq := range s.changed {
 		seg, _ := locate(s.segments, seq)
@@ -22,16 +35,24 @@ func (s *BodyStore) planSegments(merge bool) []group {
 	}
 	p := mergePlanner{sizes: s.sizes}
 	p.left = slices.DeleteFunc(slices.Clone(s.segments), func(seg *segment) bool { return seg.liveRows == 0 })
-	if merge {
+	switch merging {
+	case MergeNothing:
+	case MergeUsual:
 		p.budget = s.sizes.mergeBudget
+	case MergeForRoom:
+		p.budget = s.sizes.merged
 	}
 
 	// The plan is made from the newest segment to the oldest, because new segments are the small ones.
-	groups := []group{p.grow(group{withRecent: true, rewrite: true}, s.recentSize())}
+	groups := []group{{withRecent: true, rewrite: true}}
+	if merging == MergeUsual {
+		groups[0] = p.grow(groups[0], s.recentSize())
+	}
 	repairBudget := s.sizes.mergeBudget
 	for len(p.left) > 0 {
 		seg := p.pop()
-		g := group{segments: []*segment{seg}, rewrite: p.budget > 0 && seg.worthRewriting(changes[seg])}
+		isWorthIt := seg.worthRewriting(changes[seg]) || merging == MergeForRoom && seg.isCompactable()
+		g := group{segments: []*segment{seg}, rewrite: p.budget > 0 && isWorthIt}
 		if s.damaged[seg] && repairBudget > 0 {
 			g.rewrite = true
 			repairBudget -= seg.liveSize()
@@ -90,10 +111,21 @@ func (seg *segment) worthRewriting(changedRows int) bool {
 	return seg.rebuilt || mostlyGone || muchChanged
 }
 
+// isCompactable reports whether an eighth of a segment is gone. Rewriting it for so little is dear, but a few
+// messages that are due much later must not keep the storage full.
+func (seg *segment) isCompactable() bool {
+	return seg.liveRows > 0 && 8*seg.liveSize() <= 7*seg.storedSize()
+}
+
+// isCompactable reports whether MergeForRoom would free storage.
+func (s *BodyStore) isCompactable() bool {
+	return s.ahead == nil && slices.ContainsFunc(s.segments, (*segment).isCompactable)
+}
+
 // needsMerge reports whether a checkpoint would merge or rewrite a segment, even with nothing new.
 func (s *BodyStore) needsMerge() bool {
 	if s.ahead != nil {
 		return false
 	}
-	return slices.ContainsFunc(s.planSegments(true), func(g group) bool { return g.rewrite && len(g.segments) > 0 })
+	return slices.ContainsFunc(s.planSegments(MergeUsual), func(g group) bool { return g.rewrite && len(g.segments) > 0 })
 }

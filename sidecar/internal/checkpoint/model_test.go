@@ -219,7 +219,7 @@ func (m *machine) checkpoint(t *rapid.T, in *instance) {
 	case rarely(t, "only look"):
 		in.snapshot = in.store.emptySnapshot()
 	default:
-		in.snapshot = in.store.Snapshot(!rarely(t, "no merge"), m.someDue(t))
+		in.snapshot = in.store.Snapshot(someMerging(t), m.someDue(t))
 	}
 }
 
@@ -289,3 +289,7 @@ func TestACheckpointAndItsTailGiveTheStateOfTheWholeLog(t *testing.T) {
 
 // Check would run after each action. Compare is an action instead, so that an instance can fall behind.
 func (m *machine) Check(*rapid.T) {}
+
+func someMerging(t *rapid.T) Merging {
+	return rapid.SampledFrom([]Merging{MergeUsual, MergeUsual, MergeForRoom, MergeNothing}).Draw(t, "merging")
+}

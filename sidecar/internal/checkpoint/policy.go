@@ -21,6 +21,8 @@ const (
 	jobWrite
 	// jobWriteAndMerge does so too, and also merges small segments.
 	jobWriteAndMerge
+	// jobWriteAndCompact does so too, and also rewrites a segment without its rows that are gone.
+	jobWriteAndCompact
 )
 
 // status is everything that the choice of the next job depends on.
@@ -59,15 +61,19 @@ type status struct {
 	// nextOwnerLoading is set while another instance may be loading a checkpoint, to take over.
 	nextOwnerLoading bool
 
-	// storageLow is set if the log is near a limit, or if a record or a checkpoint was refused for lack of room.
-	storageLow bool
+	// storageScarce and storageLow are set from that Pressure on. Storage is also low if the partition's record
+	// or checkpoint was refused for lack of room.
+	storageScarce bool
+	storageLow    bool
+	// compactable is set if rewriting a segment would free storage.
+	compactable bool
 	// roomToGain is set if making room now could free something that the last try did not.
 	roomToGain bool
 }
 
 // idle reports whether nothing calls for a job. Even the history is left unread then.
 func (s status) idle() bool {
-	return !s.checkpointDue && !s.pruneDue && !s.storageLow && !s.historyWanted && !s.memoryHigh &&
+	return !s.checkpointDue && !s.pruneDue && !s.storageScarce && !s.historyWanted && !s.memoryHigh &&
 		!s.pagesMissing && !s.repairDue
 }
 
@@ -83,7 +89,7 @@ func nextJob(s status) jobKind {
 	case s.historyMissing:
 		return jobLoadHistory
 
-	case mayDelete && s.storageLow && s.roomToGain:
+	case mayDelete && s.storageScarce && s.roomToGain:
 		return jobMakeRoom
 	case mayDelete && s.pruneDue && !s.nextOwnerLoading:
 		return jobPrune
@@ -98,6 +104,9 @@ func nextJob(s status) jobKind {
 	case s.pagesMissing:
 		return jobFindNewest
 
+	// A segment and many new bodies together might not fit in the room that is left.
+	case s.storageLow && s.compactable && !s.memoryHigh && !s.draining:
+		return jobWriteAndCompact
 	case s.memoryHigh, s.storageLow && s.dirty, intervalReady:
 		// Merging takes time and storage, so it is done once in an interval, and only if both can be spared.
 		if s.checkpointDue && !s.draining && !s.storageLow {

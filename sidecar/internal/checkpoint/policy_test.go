@@ -7,15 +7,16 @@ import (
 )
 
 var jobNames = map[jobKind]string{
-	jobNone:          "nothing",
-	jobLoadHistory:   "load the history",
-	jobMakeRoom:      "make room",
-	jobPrune:         "prune",
-	jobWriteUrgently: "write urgently",
-	jobFollowOwner:   "follow the owner",
-	jobFindNewest:    "find the newest checkpoint",
-	jobWrite:         "write",
-	jobWriteAndMerge: "write and merge",
+	jobNone:            "nothing",
+	jobLoadHistory:     "load the history",
+	jobMakeRoom:        "make room",
+	jobPrune:           "prune",
+	jobWriteUrgently:   "write urgently",
+	jobFollowOwner:     "follow the owner",
+	jobFindNewest:      "find the newest checkpoint",
+	jobWrite:           "write",
+	jobWriteAndMerge:   "write and merge",
+	jobWriteAndCompact: "write and compact",
 }
 
 // TestPolicy runs testdata/policy. Each case names the fields of a status that are set.
@@ -39,6 +40,8 @@ func TestPolicy(t *testing.T) {
 			"sync-paused":        &s.syncPaused,
 			"prune-due":          &s.pruneDue,
 			"next-owner-loading": &s.nextOwnerLoading,
+			"storage-scarce":     &s.storageScarce,
+			"compactable":        &s.compactable,
 			"storage-low":        &s.storageLow,
 			"room-to-gain":       &s.roomToGain,
 		}
@@ -49,6 +52,7 @@ func TestPolicy(t *testing.T) {
 			}
 			*field = true
 		}
+		s.storageScarce = s.storageScarce || s.storageLow
 		next := nextJob(s)
 		chosen[next] = true
 		return jobNames[next]

@@ -32,6 +32,10 @@ type Streams struct {
 	Pages *jetstream.PageStore
 	// SourcesNeed is optional. It returns the first sequence of the log that must stay for the sources' sake.
 	SourcesNeed func(context.Context) (uint64, error)
+	// BeforeTruncation is optional. The log is truncated only if it returns nil.
+	BeforeTruncation func(context.Context) error
+	// BodyLimit is the max_bytes of the stream of bodies, or zero if it has none.
+	BodyLimit int64
 }
 
 // storage is one partition's part of the page store, and the log.

@@ -68,9 +68,9 @@ func (p *PendingSnapshot) estimatedBytes() int {
 	return size
 }
 
-// Snapshot copies the tracker's state as it is now. If merge is set, the checkpoint also merges small
-// segments and rewrites sparse ones. New pages with a body that is due by warmUntil stay in memory.
-func (s *BodyStore) Snapshot(merge bool, warmUntil int64) *PendingSnapshot {
+// Snapshot copies the tracker's state as it is now. New pages with a body that is due by warmUntil
+// stay in memory.
+func (s *BodyStore) Snapshot(merging Merging, warmUntil int64) *PendingSnapshot {
 	snapshot := s.emptySnapshot()
 	if s.ahead != nil || s.tracker.Applied() == 0 {
 		return snapshot
@@ -81,7 +81,7 @@ func (s *BodyStore) Snapshot(merge bool, warmUntil int64) *PendingSnapshot {
 	snapshot.warmUntil = warmUntil
 
 	changed := slices.Sorted(maps.Keys(s.changed))
-	for _, g := range s.planSegments(merge) {
+	for _, g := range s.planSegments(merging) {
 		if g.rewrite {
 			snapshot.parts = append(snapshot.parts, s.partToWrite(g))
 		} else {

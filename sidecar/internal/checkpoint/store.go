@@ -30,8 +30,10 @@ type sizes struct {
 	historyPage uint64
 }
 
-func sizesFor(partitions int) sizes {
-	return sizes{
+// sizesFor takes the max_bytes of the stream of bodies, or zero if it has none. With a low limit the segments are
+// smaller, so that there is room to rewrite one.
+func sizesFor(partitions int, bodyLimit int64) sizes {
+	s := sizes{
 		recent:      min(4<<20, 64<<20/partitions),
 		segment:     5 << 20,
 		page:        64 << 10,
@@ -39,6 +41,11 @@ func sizesFor(partitions int) sizes {
 		mergeBudget: 8 << 20,
 		historyPage: 4096,
 	}
+	if bodyLimit > 0 {
+		s.segment = int(min(int64(s.segment), max(bodyLimit/8, int64(s.page))))
+		s.merged = min(s.merged, s.segment/4)
+	}
+	return s
 }
 
 // BodyStore knows where the body of each of a tracker's rows is: in memory if it arrived after the

@@ -56,7 +56,7 @@ func (s *script) cancel(seq uint64) {
 }
 
 func (s *script) checkpoint() {
-	c, err := s.Snapshot(true, -1).Sync(s.ctx)
+	c, err := s.Snapshot(MergeUsual, -1).Sync(s.ctx)
 	must(s.t, err)
 	s.Adopt(c)
 }
@@ -174,7 +174,7 @@ func TestFallingBackNeverUsesPrunedFiles(t *testing.T) {
 		if prunedFirst {
 			s.pruneAll()
 		}
-		_, err = back.Snapshot(false, -1).Sync(s.ctx)
+		_, err = back.Snapshot(MergeNothing, -1).Sync(s.ctx)
 		if prunedFirst {
 			if !errors.Is(err, ErrReload) {
 				t.Fatalf("a checkpoint on pruned files gave %v", err)

@@ -141,6 +141,11 @@ var errSourcesBehind = errors.New("the log has not yet been compared with the so
 // truncateBefore calls truncate with the given sequence, or with an earlier one that the sources still need. In
 // that case it returns an error, so that the rest is tried again.
 func (s Streams) truncateBefore(ctx context.Context, before uint64, truncate func(before uint64) error) error {
+	if s.BeforeTruncation != nil {
+		if err := s.BeforeTruncation(ctx); err != nil {
+			return err
+		}
+	}
 	if s.SourcesNeed == nil {
 		return truncate(before)
 	}

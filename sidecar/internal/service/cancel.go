@@ -151,6 +151,9 @@ func (f *fastCancels) try(ctx context.Context, from caller, target string, body 
 	if !f.log.Deduplicates() || names.CheckSubject(target) != nil || !f.validate.isCaptured(target) {
 		return false
 	}
+	if f.log.IsClosed() {
+		return false
+	}
 	r, err := parseCancel(body)
 	if err != nil || r.Attempt != (api.Attempt{}) {
 		return false

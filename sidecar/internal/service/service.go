@@ -40,6 +40,7 @@ import (
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
+	"github.com/nats-delayer/delayer/sidecar/internal/room"
 	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 	"github.com/nats-delayer/delayer/swap"
 )
@@ -49,6 +50,7 @@ type Config struct {
 	JetStream natsjs.JetStream
 	Names     names.Deployment
 	Log       *jetstream.Log
+	Room      *room.Keeper
 	Sources   *sourcing.Reporter
 	Fleet     *fleet.Member
 	// Partition returns a partition that this instance follows, or nil. The result current is false
@@ -119,7 +121,7 @@ func New(c Config) *Service {
 		partitions:   c.Log.Partitions(),
 		now:          now,
 	}
-	writer := &logWriter{js: c.JetStream, names: c.Names, log: c.Log, answers: answers, now: now}
+	writer := &logWriter{js: c.JetStream, names: c.Names, log: c.Log, room: c.Room, answers: answers, now: now}
 	leaders := newLeaders(c.Log, c.Bucket, c.Names.CancelBucket())
 	local := &localPartitions{
 		lookup:        c.Partition,

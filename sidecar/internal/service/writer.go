@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/request"
+	"github.com/nats-delayer/delayer/sidecar/internal/room"
 )
 
 // errUnconfirmed means that the log has stored an entry, but no answer came in time.
@@ -45,6 +47,7 @@ type logWriter struct {
 	js      natsjs.JetStream
 	names   names.Deployment
 	log     *jetstream.Log
+	room    *room.Keeper
 	answers *peer.Answers
 	now     func() time.Time
 }
@@ -60,7 +63,7 @@ func (w *logWriter) storeWithToken(ctx context.Context, target string, h nats.He
 	h.Set(header.Ask, api.AskFor(token))
 	h.Set(header.MsgID, api.AskFor(token))
 	entry := &nats.Msg{Subject: w.names.Publish(target), Header: h}
-	if _, err := w.js.PublishMsg(ctx, entry); err != nil {
+	if _, err := w.publish(ctx, entry); err != nil {
 		return w.explainPublishError(ctx, entry, err)
 	}
 	return nil
@@ -103,7 +106,7 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 	ask := entry.Header.Get(header.Ask)
 	defer w.answers.Forget(ask)
 
-	ack, err := w.js.PublishMsg(ctx, entry)
+	ack, err := w.publish(ctx, entry)
 	if len(arrived) > 0 {
 		// An answer proves that the entry was stored, whatever happened to the acknowledgement.
 		return <-arrived, nil
@@ -124,6 +127,17 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 	}
 }
 
+// publish stores an entry. Only a schedule is refused while the log is closed.
+func (w *logWriter) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, error) {
+	isForTarget := strings.HasPrefix(entry.Subject, w.names.Publish(""))
+	h := entry.Header
+	isChange := header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) || header.Has(h, header.Move)
+	if isForTarget && !isChange {
+		return w.js.PublishMsg(ctx, entry)
+	}
+	return w.room.StoreChange(ctx, entry)
+}
+
 func (w *logWriter) explainPublishError(ctx context.Context, entry *nats.Msg, err error) error {
 	stream := w.names.LogStream()
 	if api.IsTooLarge(err) || errors.Is(err, nats.ErrMaxPayload) {
@@ -131,13 +145,15 @@ func (w *logWriter) explainPublishError(ctx context.Context, entry *nats.Msg, er
 	}
 	var refusal *natsjs.APIError
 	switch {
+	case errors.Is(err, natsjs.ErrNoStreamResponse) && w.log.IsClosed():
+		return &api.Error{Status: api.Unavailable, Code: api.LogFull, Text: api.LogFullText(stream, "it is closed to publishers")}
 	case !errors.As(err, &refusal):
 		return fmt.Errorf("stream %s did not confirm that it stored the request: %w", stream, err)
+	case api.IsFull(err):
+		return &api.Error{Status: api.Unavailable, Code: api.LogFull, Text: api.LogFullText(stream, refusal.Description)}
 	case refusal.Code == http.StatusBadRequest && hasBrokerHeader(entry.Header):
 		return request.Invalid("stream %s refused the message: %s; remove the Nats- header that asks for it",
 			stream, refusal.Description)
-	case api.IsFull(err):
-		return &api.Error{Status: api.Unavailable, Code: api.LogFull, Text: api.LogFullText(stream, refusal.Description)}
 	}
 	return fmt.Errorf("stream %s refused the request: %s", stream, refusal.Description)
 }
