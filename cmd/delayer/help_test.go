@@ -42,7 +42,7 @@ func TestTheHelpListsTheCommandsInGroups(t *testing.T) {
 		got = append(got, title)
 	}
 	want := []string{
-		"Sidecar Commands: serve demo version",
+		"Sidecar Commands: serve provision demo version",
 		"Message Commands: pub cancel move get ls block unblock cron",
 		"Operator Commands: status doctor pause resume dead processors export import",
 		"Partition Commands: assign consume",

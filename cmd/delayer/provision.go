@@ -59,7 +59,7 @@ share of --max-bytes. That is safe to repeat.`,
 	for _, name := range []string{"subjects", "partitions", "replicas", "max-bytes"} {
 		ofServe.Lookup(name).Hidden = false
 	}
-	ofServe.Lookup("replicas").Usage = `number of replicas (default 1, and with --apply as "serve" would choose)`
+	ofServe.Lookup("replicas").Usage = `number of replicas; without it, 1 is printed, and --apply chooses as "serve" does`
 	flags.AddFlagSet(ofServe)
 	return cmd
 }
