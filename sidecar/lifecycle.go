@@ -114,6 +114,7 @@ func (s *session) watch(ctx context.Context) error {
 	defer conn.RemoveStatusListener(closed)
 	lastBarrierPassed := wait.NewSignal()
 	lastBarrierPassed.Raise()
+	s.watcher.CheckDeadLetters(ctx)
 
 	for !conn.IsClosed() {
 		select {

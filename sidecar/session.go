@@ -361,6 +361,8 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 		Clock:    in.clock,
 		Warnings: warnings,
 		Damage:   in.damage,
+
+		LargestLetter: func() int64 { return s.watcher.DeadLetters.LargestKept() },
 	}
 }
 

@@ -18,6 +18,7 @@ func (s *session) sharedProblems() []string {
 	problems := append(s.instance.damage.Findings(), health.NonEmpty(s.watcher.Problem(), s.bucket.BarrierProblem())...)
 	problems = append(problems, health.NonEmpty(s.room.Problem())...)
 	problems = append(problems, s.bucket.RoomProblems()...)
+	problems = append(problems, health.NonEmpty(s.watcher.DeadLetters.Problem())...)
 	return append(problems, s.bucket.KeyProblems()...)
 }
 
