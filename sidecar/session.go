@@ -363,6 +363,9 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 		Damage:   in.damage,
 
 		LargestLetter: func() int64 { return s.watcher.DeadLetters.LargestKept() },
+		AdmitLetter: func(bytes int) bool {
+			return !s.room.IsSharedStorageFull() || s.watcher.DeadLetters.TakeSample(bytes)
+		},
 	}
 }
 

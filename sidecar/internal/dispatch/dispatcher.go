@@ -35,6 +35,8 @@ type Shared struct {
 	// LargestLetter is optional. It returns the size above which a dead letter is stored without its body, or
 	// zero if there is no such size.
 	LargestLetter func() int64
+	// AdmitLetter is optional. It reports whether a dead letter of about this size may be stored now.
+	AdmitLetter func(bytes int) bool
 
 	pacer       pacer
 	replyGroups replyGroups

@@ -154,6 +154,19 @@ func (d *Dispatcher) queueParts(b *batch) (parts int) {
 var faultWindowPassed = model.NewFault(problem.Undeliverable,
 	"the message may have been sent already, and the duplicate window has passed; the stream is searched for it first")
 
+var faultNoRoomForLetter = model.NewFault(problem.Undeliverable,
+	"storage is full, and what is left is kept for deliveries, so dead letters wait; "+
+		`run "delayer dead purge", or raise the limit of the account or the server`)
+
+// admitsLetter reports whether there is room for a message's dead letter.
+func (d *Dispatcher) admitsLetter(subject string, m *model.Message) bool {
+	// This is about what a dead letter adds to its message.
+	const explanationBytes = 512
+	admit := d.shared.AdmitLetter
+	// A letter behind a failure is not sent anyway, and must not be counted.
+	return admit == nil || d.subjects.hasFailed(subject) || admit(m.Size+explanationBytes)
+}
+
 // keepReleased removes from a batch the messages that were not released. It also removes, and settles at
 // once, those that must not be published. It returns the released messages that belong to later batches.
 func (d *Dispatcher) keepReleased(b *batch, releasedMessages []model.Message) (rest []model.Message) {
@@ -169,6 +182,9 @@ func (d *Dispatcher) keepReleased(b *batch, releasedMessages []model.Message) (r
 		// A series' run that has died leaves for the dead letters from its own subject's queue.
 		if m.State == model.Dead && p.route != deadLetter.route {
 			p = deadLetter
+		}
+		if m.State == model.Dead && !d.admitsLetter(b.subject, &m) {
+			p.unsendable = faultNoRoomForLetter
 		}
 		if p.sendBy != 0 && d.shared.Clock.Now() > p.sendBy {
 			p.unsendable = faultWindowPassed

@@ -11,21 +11,33 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
 
+// sampleBytes is how much the stream may hold and still take letters while the account or the server is full.
+// Those letters show the operator what is wrong, and each purge of them lets more leave the pending messages.
+const sampleBytes = 1 << 20
+
 // DeadLetters is what is known of the room in the dead-letter stream. A Watcher keeps it up to date, and
 // any goroutine may read it. Its zero value has no limit and no problem.
 type DeadLetters struct {
 	largestKept atomic.Int64
-	problem     health.Problem
+	// sampleRoom is what is left of sampleBytes.
+	sampleRoom atomic.Int64
+	problem    health.Problem
 }
 
 // LargestKept is as deadstore.LargestKept.
 func (d *DeadLetters) LargestKept() int64 { return d.largestKept.Load() }
+
+// TakeSample reports whether a letter may be stored although the account or the server is full, and counts it.
+func (d *DeadLetters) TakeSample(bytes int) bool {
+	return d.sampleRoom.Add(-int64(bytes)) > -int64(bytes)
+}
 
 // Problem says that the stream is nearly full. It returns "" if it is not.
 func (d *DeadLetters) Problem() string { return d.problem.Text() }
 
 func (d *DeadLetters) observe(info *natsjs.StreamInfo, logger *slog.Logger) {
 	d.largestKept.Store(deadstore.LargestKept(&info.Config))
+	d.sampleRoom.Store(sampleBytes - int64(info.State.Bytes))
 	problem := deadstore.NearlyFull(info)
 	if problem == "" {
 		d.problem.Clear()

@@ -66,7 +66,8 @@ func TestFullStorageDeliversWhileTheDeadLetterStreamRefuses(t *testing.T) {
 	rig.Contains(t, r.AwaitRefused("orders", "series"), "ORDERS")
 	r.Publish("orders", "good", now)
 	stored.Expect("good")
-	rig.Equal(t, "the warnings about the dead letters' queue", strings.Count(s.String(), "subject=delayer.dead.>"), 1)
+	rig.Equal(t, "the warnings that the stream is full", strings.Count(s.String(), "is nearly full"), 1)
+	rig.Equal(t, "whether each refusal is a warning", strings.Count(s.String(), "subject=delayer.dead.>") > 1, false)
 
 	r.Edit(deadLetters, func(c *natsjs.StreamConfig) { c.MaxBytes = -1 })
 	r.Eventually("every dead letter is stored", func() bool { return r.State(deadLetters).Msgs == flood+1 })
