@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
-	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	deny "github.com/nats-delayer/delayer/internal/natsx/denial"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -30,6 +30,8 @@ import (
 type misfit struct {
 	info *natsjs.StreamInfo
 	want natsjs.StreamConfig
+	// mayHaveBallast is set for the control bucket. Its ballast is purged before its size counts.
+	mayHaveBallast bool
 }
 
 func (m misfit) mustShrink() bool {
@@ -37,7 +39,7 @@ func (m misfit) mustShrink() bool {
 }
 
 func (m misfit) holdsTooMuch() bool {
-	return m.mustShrink() && int64(m.info.State.Bytes) > m.want.MaxBytes/2
+	return m.mustShrink() && !m.mayHaveBallast && int64(m.info.State.Bytes) > m.want.MaxBytes/2
 }
 
 func (m misfit) String() string {
@@ -54,7 +56,8 @@ func sizeText(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 //
 // An administrator may divide the budget differently. So nothing is a misfit if the limits add up to the
 // budget, or to nearly as much.
-func findMisfits(size budget.Budget, specs []provision.Spec, infos []*natsjs.StreamInfo) []misfit {
+func findMisfits(layout streams.Layout, specs []provision.Spec, infos []*natsjs.StreamInfo) []misfit {
+	size := layout.Budget
 	if size == 0 {
 		return nil
 	}
@@ -64,7 +67,8 @@ func findMisfits(size budget.Budget, specs []provision.Spec, infos []*natsjs.Str
 	for i, spec := range specs {
 		limit := spec.Config.MaxBytes
 		if info := infos[i]; info != nil && info.Config.MaxBytes != limit {
-			misfits = append(misfits, misfit{info: info, want: spec.Config})
+			isControl := spec.Config.Name == controlStream(layout)
+			misfits = append(misfits, misfit{info: info, want: spec.Config, mayHaveBallast: isControl})
 			limit = info.Config.MaxBytes
 		}
 		allLimited = allLimited && limit > 0 && limit <= unused
@@ -81,7 +85,7 @@ func findMisfits(size budget.Budget, specs []provision.Spec, infos []*natsjs.Str
 //
 // It is for the sidecar, and is not part of the public API.
 func CompareLimits(layout streams.Layout, specs []provision.Spec, infos []*natsjs.StreamInfo) error {
-	misfits := findMisfits(layout.Budget, specs, infos)
+	misfits := findMisfits(layout, specs, infos)
 	if len(misfits) == 0 {
 		return nil
 	}
@@ -97,6 +101,9 @@ func CompareLimits(layout streams.Layout, specs []provision.Spec, infos []*natsj
 	if i := slices.IndexFunc(misfits, misfit.holdsTooMuch); i >= 0 {
 		fix = "raise --max-bytes until the share of " + misfits[i].want.Name + " is twice what it holds, " +
 			"or let the stream drain, and then " + fix
+	}
+	if !slices.ContainsFunc(misfits, misfit.mustShrink) {
+		fix += ", or lower --max-bytes if the account or the server has no room for it"
 	}
 	return fmt.Errorf("%w %s: %s; %s", streams.ErrOtherLimits, layout.Budget, strings.Join(differences, ", "), fix)
 }
@@ -126,7 +133,7 @@ func SetLimits(
 	if err != nil {
 		return err
 	}
-	misfits := findMisfits(layout.Budget, specs, infos)
+	misfits := findMisfits(layout, specs, infos)
 	if len(misfits) == 0 {
 		return nil
 	}
@@ -146,31 +153,25 @@ func SetLimits(
 		edits = append(shrinking, edits...)
 	}
 	editor := limitEditor{js: js, layout: layout}
-	var refusal error
 	for _, m := range edits {
-		err := editor.apply(ctx, m)
-		if err == nil {
-			logger.Info("changed a stream's limit", "stream", m.want.Name, "max_bytes", sizeText(m.want.MaxBytes))
-		} else if !errors.Is(err, nats.ErrPermissionViolation) {
-			refusal = fmt.Errorf("the limit of stream %s cannot be changed: %w", m.want.Name, err)
+		// The first failure ends the edits. So the ballast stays unless the streams before it have their limits.
+		if err := editor.apply(ctx, m); err != nil {
+			logger.Warn("a stream's limit cannot be changed", "stream", m.want.Name, "cause", err)
+			break
 		}
+		logger.Info("changed a stream's limit", "stream", m.want.Name, "max_bytes", sizeText(m.want.MaxBytes))
 	}
-
-	err = CheckLimits(ctx, js, layout, specs)
-	if refusal != nil && err != nil {
-		logger.Warn("a limit stays as it is; lower --max-bytes if the account or the server has no room for it",
-			"cause", refusal)
-	}
-	return err
+	return CheckLimits(ctx, js, layout, specs)
 }
 
 // isSidecarRunning reports whether the control bucket has a consumer, as it does for each sidecar.
 func isSidecarRunning(layout streams.Layout, infos []*natsjs.StreamInfo) bool {
-	control := "KV_" + layout.Names.ControlBucket()
 	return slices.ContainsFunc(infos, func(info *natsjs.StreamInfo) bool {
-		return info != nil && info.Config.Name == control && info.State.Consumers > 0
+		return info != nil && info.Config.Name == controlStream(layout) && info.State.Consumers > 0
 	})
 }
+
+func controlStream(layout streams.Layout) string { return "KV_" + layout.Names.ControlBucket() }
 
 // readInfos returns the info for each of the specs, or nil for a stream that is missing.
 func readInfos(ctx context.Context, js natsjs.JetStream, specs []provision.Spec) ([]*natsjs.StreamInfo, error) {
@@ -201,6 +202,11 @@ type limitEditor struct {
 func (e limitEditor) apply(ctx context.Context, m misfit) error {
 	ctx, stop := context.WithTimeout(ctx, storeTimeout)
 	defer stop()
+	if m.mayHaveBallast && m.mustShrink() {
+		if err := e.purgeBallast(ctx); err != nil {
+			return err
+		}
+	}
 	if m.want.Name != e.layout.Names.LogStream() || !m.mustShrink() {
 		return e.setLimit(ctx, m.want)
 	}
@@ -231,6 +237,15 @@ func (e limitEditor) setLimit(ctx context.Context, want natsjs.StreamConfig) err
 	}
 	config.MaxBytes = want.MaxBytes
 	return e.update(ctx, config)
+}
+
+func (e limitEditor) purgeBallast(ctx context.Context) error {
+	bucket := provision.BucketNamed(e.js, e.layout.Names.ControlBucket())
+	stream, err := e.js.Stream(ctx, bucket.Stream)
+	if err != nil {
+		return err
+	}
+	return stream.Purge(ctx, natsjs.WithPurgeSubject(bucket.Root+buckets.BallastPrefix+"*"))
 }
 
 func (e limitEditor) openLog(ctx context.Context) error {

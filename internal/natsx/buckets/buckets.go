@@ -21,6 +21,9 @@ import (
 // the key is missing later, the bucket was deleted or purged.
 const IntactKey = "intact"
 
+// BallastPrefix, followed by a number, is a key of the control bucket that only takes up room.
+const BallastPrefix = "ballast."
+
 // cancelKeyHistory is how many revisions of a key the cancellation bucket keeps. With only one
 // revision, an instance could miss a block that is put twice: the second put would remove the first
 // before the instance had read it, and the second put could be stored after the instance's barrier.

@@ -8,6 +8,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
@@ -19,8 +20,6 @@ const (
 	maxPieceBytes = 128 << 10
 	// piecesInFlight is how many pieces are written at once.
 	piecesInFlight = 32
-
-	ballastPrefix = "ballast."
 )
 
 // ballast is storage that the deployment takes in order to give it back when it needs the room. It is the
@@ -48,7 +47,7 @@ func (p *pile) bytes() int64 { return int64(len(p.pieces)) * p.pieceBytes }
 // has reports whether the pile is as large as a size, rounded down to whole pieces.
 func (p *pile) has(size int64) bool { return int64(len(p.pieces)) >= size/p.pieceBytes }
 
-func (b ballast) filter() string { return b.bucket.Root + ballastPrefix + "*" }
+func (b ballast) filter() string { return b.bucket.Root + buckets.BallastPrefix + "*" }
 
 // read lists the pieces. stream is the bucket's stream from an earlier pile, or nil.
 func (b ballast) read(ctx context.Context, stream natsjs.Stream) (_ *pile, err error) {
@@ -80,7 +79,7 @@ func (b ballast) grow(ctx context.Context, from *pile, size int64) error {
 	writes.SetLimit(piecesInFlight)
 	missing := size/from.pieceBytes - int64(len(from.pieces))
 	for number := 0; missing > 0 && ctx.Err() == nil; number++ {
-		key := ballastPrefix + strconv.Itoa(number)
+		key := buckets.BallastPrefix + strconv.Itoa(number)
 		if from.pieces[b.bucket.Root+key] > 0 {
 			continue
 		}

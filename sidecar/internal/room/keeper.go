@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -211,6 +212,8 @@ func (k *Keeper) check(ctx context.Context, as role) {
 		k.refusedShared = refused.shared
 	}
 	usage, err := k.reserve.read(ctx, k.config.Log)
+	// The context may be that of one check. The work is never given up.
+	stall.Work{Failure: "cannot check how much storage is left"}.NoteRefusal(context.WithoutCancel(ctx), err)
 	if err != nil {
 		// Another instance may open the log, and this one would not notice.
 		k.stopStandIn()

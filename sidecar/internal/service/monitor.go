@@ -78,9 +78,7 @@ func (m *Monitor) Status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 		status.Problems = append(status.Problems, m.ownProblems()...)
 	}
 	// Another instance that could not join was not asked either.
-	if m.stalls != nil {
-		status.Problems = append(status.Problems, m.stalls(reported)...)
-	}
+	status.Problems = append(status.Problems, m.stalls(reported)...)
 	return status, nil
 }
 

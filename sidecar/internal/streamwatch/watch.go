@@ -15,6 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
@@ -76,6 +77,7 @@ func (w *Watcher) Check(ctx context.Context) (next time.Duration, _ error) {
 		if errors.Is(err, follow.ErrChanged) {
 			return 0, err
 		}
+		stall.Work{Failure: "cannot check that the streams are there and are safe"}.NoteRefusal(ctx, err)
 		w.othersCheckedAt = time.Now()
 		if err == nil {
 			w.othersFinding = finding

@@ -80,6 +80,8 @@ func TestMaxBytesIsAppliedToADeploymentThatExists(t *testing.T) {
 	r.Publish("a", "kept", inHour, "Delayer-Id:a")
 	r.AwaitState("a", "a", "pending")
 
+	r.Eventually("there is ballast", func() bool { return r.State("KV_DELAYER_CONTROL").Bytes > oneMiB })
+
 	// While another instance may write, no limit is lowered.
 	second := r.Sidecar(sidecar.Config{MaxBytes: 32 * oneMiB})
 	second.AwaitLog("--max-bytes is not in force")
