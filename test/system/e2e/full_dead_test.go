@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -80,15 +81,19 @@ func TestFullStorageDeliversThroughAFloodOfDeadLetters(t *testing.T) {
 		t.Run(string(limit), func(t *testing.T) {
 			f := newFullRig(t, limit, false)
 			f.serve()
-			f.Listen("tick") // The runs must not be refused meanwhile.
-			f.Publish("tick", "tick", "Delayer-Cron:@every 100ms")
+			var runs atomic.Int64
+			rig.Must(f.Conn.Subscribe("tick", func(*nats.Msg) { runs.Add(1) }))(t)
+			f.Publish("tick", "", "Delayer-Cron:@every 100ms", "Delayer-Id:series")
 			publisher := f.flood("delay.due", largeOnMany)
 			publisher.awaitFull()
+			defer func() {
+				if t.Failed() {
+					t.Logf("the series: %+v\nthe status: %+v", f.Get("tick", "series"), f.Status())
+				}
+			}()
 
-			later := f.Listen("tick")
-			for range 100 {
-				later.Expect("tick")
-			}
+			goal := runs.Load() + 100
+			publisher.await("the series has run", func() int { return int(goal - runs.Load()) })
 			publisher.stop()
 			f.Eventually("the dead letters are purged, and a schedule is taken", func() bool {
 				rig.Must(0, f.Open(deadLetters).Purge(t.Context()))(t)
