@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -73,7 +74,16 @@ func TestADeadLetterThatIsTooLargeToRetryStaysAndTheOthersGoOn(t *testing.T) {
 	letters.Next()
 	r.Edit(rig.Log, func(c *natsjs.StreamConfig) { c.MaxMsgSize = 90_000 })
 
-	rig.Contains(t, request(r, "delayer.api.dead-retry", `{"subject":">","in":"1h"}`),
-		`"done":1`, "dead letter 1 stays: a body of 100000 bytes", "is 90000 bytes")
+	// A slow machine may need several calls.
+	var replies string
+	for after, more := "", true; more; more = after != "" {
+		body := fmt.Sprintf(`{"subject":">","in":"1h","after":%q}`, after)
+		reply := request(r, "delayer.api."+api.RetryDead, body)
+		var page api.BulkReply
+		rig.Equal(t, "the error in decoding "+reply, json.Unmarshal([]byte(reply), &page), nil)
+		replies += reply
+		after = page.Next
+	}
+	rig.Contains(t, replies, `"done":1`, "dead letter 1 stays: a body of 100000 bytes", "is 90000 bytes")
 	rig.Contains(t, r.CLI(1, "dead", "retry", "1", "--in", "1h", "--json"), "too_large", "a body of 100000 bytes")
 }
