@@ -230,7 +230,11 @@ func (s *Sender) onDisconnect() {
 func (s *Sender) expireSilent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	checksLeft := s.silenceChecks()
 	for _, b := range s.batches {
+		if b.revising {
+			continue // The probe has its own timeout.
+		}
 		if b.wantsReplies() {
 			if time.Since(b.lastHeard) > replyTimeout {
 				s.completeAll(b, model.Unsure, streams.NoReply)
@@ -244,7 +248,8 @@ func (s *Sender) expireSilent() {
 			b.lastHeard = last.at
 		}
 		silence := time.Since(b.lastHeard)
-		if silence >= expiryInterval && b.awaitsAck() {
+		if silence >= expiryInterval && checksLeft > 0 && !b.revised && b.awaitsAck() {
+			checksLeft--
 			s.revise(b, 0)
 		}
 		if silence > ackTimeout+b.silenceEnds && !b.revising {

@@ -144,11 +144,11 @@ func (c *catalog) wideFilters(subject string) []string {
 	if first, _, hasMore := strings.Cut(subject, "."); hasMore {
 		narrow = first + ".>"
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if list := c.listings.get(narrow); list != nil && time.Now().Before(list.expires) {
+	if _, fresh := c.knownListing(narrow); fresh {
 		return []string{narrow}
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if time.Since(c.narrowSince) > listingTTL {
 		c.narrowSince = time.Now()
 		c.narrowCount = 0
@@ -163,11 +163,12 @@ func (c *catalog) wideFilters(subject string) []string {
 // list returns the streams that capture a subject which matches a filter, and reads their configs. The answer
 // is kept for ttl.
 func (c *catalog) list(ctx context.Context, filter string, ttl time.Duration) *listing {
+	if known, fresh := c.knownListing(filter); fresh {
+		return known
+	}
 	result, _, _ := c.requests.Do("list "+filter, func() (any, error) {
-		c.mu.RLock()
-		earlier := c.listings.get(filter)
-		c.mu.RUnlock()
-		if earlier != nil && time.Now().Before(earlier.expires) {
+		earlier, fresh := c.knownListing(filter)
+		if fresh {
 			return earlier, nil
 		}
 
@@ -187,6 +188,13 @@ func (c *catalog) list(ctx context.Context, filter string, ttl time.Duration) *l
 	})
 	list, _ := result.(*listing)
 	return list
+}
+
+func (c *catalog) knownListing(filter string) (_ *listing, fresh bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	list := c.listings.get(filter)
+	return list, list != nil && time.Now().Before(list.expires)
 }
 
 func (c *catalog) askForList(ctx context.Context, filter string) *listing {
@@ -215,6 +223,9 @@ func (c *catalog) askForList(ctx context.Context, filter string) *listing {
 
 // config returns a stream's config as it was at most maxAge ago, and notes its patterns.
 func (c *catalog) config(ctx context.Context, stream string, maxAge time.Duration) *streamConfig {
+	if known := c.knownConfig(stream); known != nil && known.isFresh(maxAge) {
+		return known
+	}
 	result, _, _ := c.requests.Do("config "+stream, func() (any, error) {
 		if earlier := c.knownConfig(stream); earlier != nil && earlier.isFresh(maxAge) {
 			return earlier, nil

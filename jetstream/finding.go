@@ -130,7 +130,9 @@ func (c *RouteCache) probe(subject string, count int, patience time.Duration) ([
 	if hasMQTT {
 		paths, err = c.inPlaceOfProbe(subject)
 	} else {
-		paths, err = c.tracer.probe(c.ctx, c.address(subject), count, patience)
+		// The catalog knows whether its own streams acknowledge.
+		asks := c.catalog.captureOf(subject) == nil
+		paths, err = c.tracer.probe(c.ctx, c.address(subject), count, patience, asks)
 	}
 	for i := range paths {
 		p := &paths[i]
@@ -285,7 +287,10 @@ func (c *RouteCache) remember(subject string, f *finding) {
 		f.silent = earlier.silent
 	}
 	c.findings.put(subject, f)
+	kin := c.families.get(firstToken(subject))
+	kin.probed = true
 	if f.err != nil {
+		c.families.put(firstToken(subject), kin)
 		return
 	}
 	for _, p := range f.paths {
@@ -295,7 +300,6 @@ func (c *RouteCache) remember(subject string, f *finding) {
 	}
 
 	first := f.paths[0]
-	kin := c.families.get(firstToken(subject))
 	kin.known = true
 	kin.varies = kin.varies || f.varies
 	capture := c.catalog.captureOf(subject)

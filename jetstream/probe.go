@@ -26,6 +26,8 @@ const (
 
 	// hopPatience is how long a probe waits for a further server before it is sent a second time.
 	hopPatience = time.Second
+	// maxProbes bounds the probes that the first server has not reported on. It queues its reports without a limit.
+	maxProbes = 1024
 	// maxReports bounds the reports that are kept for one message.
 	maxReports = 1 << 14
 )
@@ -38,6 +40,8 @@ type tracer struct {
 	conn      *nats.Conn
 	inbox     *inbox
 	logDomain string
+	// slots has an element for each probe that counts toward maxProbes.
+	slots chan struct{}
 
 	mu     sync.Mutex
 	lastID uint64
@@ -59,27 +63,35 @@ type trace struct {
 	deadline time.Time
 	timer    *time.Timer
 	resent   bool
+	hasSlot  bool
 	// done is nil once it has been called.
 	done func(path, error)
 }
 
 func newTracer(conn *nats.Conn, inbox *inbox, logDomain string) *tracer {
 	return &tracer{
-		conn: conn, inbox: inbox, logDomain: logDomain,
+		conn: conn, inbox: inbox, logDomain: logDomain, slots: make(chan struct{}, maxProbes),
 		traces: map[uint64]*trace{}, probesTo: map[string][]*trace{},
 	}
 }
 
 // probe sends count probes to a subject at once, and returns their paths. A path is incomplete if a further
-// server has not reported within patience.
-func (t *tracer) probe(ctx context.Context, subject string, count int, patience time.Duration) ([]path, error) {
+// server has not reported within patience. If asks is set, a stream that acknowledges answers each probe.
+func (t *tracer) probe(
+	ctx context.Context, subject string, count int, patience time.Duration, asks bool,
+) ([]path, error) {
 	type result struct {
 		path path
 		err  error
 	}
 	results := make(chan result, count)
 	for range count {
-		t.send(t.begin(subject, patience, func(p path, err error) { results <- result{p, err} }), subject)
+		select {
+		case t.slots <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		t.send(t.begin(subject, patience, func(p path, err error) { results <- result{p, err} }), subject, asks)
 	}
 
 	paths := make([]path, 0, count)
@@ -120,13 +132,18 @@ func (t *tracer) begin(probed string, patience time.Duration, done func(path, er
 	tr.timer = time.AfterFunc(hopPatience, func() { t.onTimer(tr) })
 	t.traces[tr.id] = tr
 	if probed != "" {
+		tr.hasSlot = true
 		t.probesTo[probed] = append(t.probesTo[probed], tr)
 	}
 	return tr.id
 }
 
-func (t *tracer) send(id uint64, subject string) {
-	err := t.conn.PublishMsg(&nats.Msg{Subject: subject, Reply: t.inbox.prefix + traceMark, Header: nats.Header{
+func (t *tracer) send(id uint64, subject string, asks bool) {
+	var reply string
+	if asks {
+		reply = t.inbox.prefix + traceMark
+	}
+	err := t.conn.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Header: nats.Header{
 		traceOnlyHeader: {"true"},
 		mqttHeader:      {"1"},
 		traceDestHeader: {t.destination(id)},
@@ -144,7 +161,7 @@ func (t *tracer) sendAgain(id uint64) {
 	tr := t.traces[id]
 	t.mu.Unlock()
 	if tr != nil && tr.probed != "" {
-		t.send(id, tr.probed)
+		t.send(id, tr.probed, true)
 	}
 }
 
@@ -170,6 +187,7 @@ func (t *tracer) add(id uint64, report *traceReport) (_ path, done func(path, er
 	hop := report.hop()
 	if hop == firstHop {
 		t.lastReported = answer{id: id, at: time.Now()}
+		t.freeSlot(tr)
 	}
 	tr.reports[hop] = report
 	delete(tr.awaited, hop)
@@ -212,7 +230,7 @@ func (t *tracer) onTimer(tr *trace) {
 		tr.timer.Reset(hopPatience)
 		t.mu.Unlock()
 		if resend {
-			t.send(tr.id, tr.probed)
+			t.send(tr.id, tr.probed, true)
 		}
 		return
 	}
@@ -233,8 +251,16 @@ func (t *tracer) onTimer(tr *trace) {
 // remove forgets a trace. The caller holds t.mu.
 func (t *tracer) remove(tr *trace) {
 	tr.timer.Stop()
+	t.freeSlot(tr)
 	delete(t.traces, tr.id)
 	t.unlist(tr)
+}
+
+func (t *tracer) freeSlot(tr *trace) {
+	if tr.hasSlot {
+		tr.hasSlot = false
+		<-t.slots
+	}
 }
 
 func (t *tracer) unlist(tr *trace) {

@@ -20,6 +20,19 @@ import (
 // The batch then ends by the true route. So a wrong guess sends nothing twice, and a right guess of a stream costs no
 // probe.
 
+// maxSilenceChecks is how many silent batches may be checked at a time. A stream is mostly silent because it is
+// overloaded, and a probe for each of its batches would add to that.
+const maxSilenceChecks = 16
+
+// silenceChecks returns how many more silent batches may be checked now. There is no limit just after a check has
+// found core subscribers in place of a stream. The caller holds s.mu.
+func (s *Sender) silenceChecks() int {
+	if time.Since(s.lastWrongGuess) < ackTimeout {
+		return len(s.batches)
+	}
+	return maxSilenceChecks - s.ackRevisions
+}
+
 // heldAnswer is a stream's answer to the message at a position, which waits for the batch's true route.
 type heldAnswer struct {
 	position int
@@ -45,20 +58,27 @@ func (s *Sender) revise(b *batch, maxAge time.Duration) {
 		return
 	}
 	b.revising = true
+	awaitsAck := b.awaitsAck()
+	if awaitsAck {
+		s.ackRevisions++
+	}
 	s.revisions.Go(func() {
 		route, err := s.routes.lookUp(s.ctx, b.subject, false, maxAge)
-		if s.onRevised(b, route, err) {
+		if s.onRevised(b, awaitsAck, route, err) {
 			s.sendSentinel(b.id)
 		}
 	})
 }
 
 // onRevised gives a batch its true route, and reports whether the batch now needs a sentinel.
-func (s *Sender) onRevised(b *batch, route streams.Route, err error) (needsSentinel bool) {
+func (s *Sender) onRevised(b *batch, awaitedAck bool, route streams.Route, err error) (needsSentinel bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b.revising = false
 	b.revised = true
+	if awaitedAck {
+		s.ackRevisions--
+	}
 	if b.remaining == 0 {
 		return false
 	}
@@ -70,6 +90,9 @@ func (s *Sender) onRevised(b *batch, route streams.Route, err error) (needsSenti
 		route = streams.Route{Acked: true}
 	}
 	route.Unconfirmed = false
+	if route.IsCore() && b.awaitsAck() {
+		s.lastWrongGuess = time.Now()
+	}
 	for i := range b.messages {
 		if m := &b.messages[i]; m.Route.Revisable && !m.Route.Traced {
 			m.Route = route

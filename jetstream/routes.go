@@ -47,7 +47,7 @@ var errExportedOnly = errors.New("the subject leaves the account by a stream exp
 
 // RouteCache finds out where the messages for a target subject go, and so how to tell that one has arrived.
 //
-// Try Cached first, which never waits, and call Lookup if it has no answer. The Sender corrects the cache when a
+// Try Cached first, which never waits, and call Await if it has no answer. The Sender corrects the cache when a
 // route turns out to be wrong. A RouteCache is safe for concurrent use.
 //
 // It is for the sidecar, and is not part of the public API.
@@ -57,8 +57,8 @@ type RouteCache struct {
 	tracer  *tracer
 	catalog *catalog
 	address func(subject string) string
-	// lookups lets concurrent lookups of a subject share their probes.
-	lookups singleflight.Group
+	// lookups lets concurrent lookups of a subject share their probes, and firstLookups those of a first token.
+	lookups, firstLookups singleflight.Group
 	// samplings limits how often a mapping is sampled in full.
 	samplings *rate.Limiter
 
@@ -75,7 +75,8 @@ type RouteCache struct {
 
 // family is what is known about the subjects with one first token. It is the guess for a new one among them.
 type family struct {
-	known bool
+	// probed is set once one of them has been probed, and known once that has given a route.
+	probed, known bool
 	// witness is the last of them that was found to reach a stream which does not capture it by the catalog, and
 	// stream is that stream's name.
 	witness, stream string
@@ -120,6 +121,33 @@ func (c *RouteCache) Cached(subject string, needsAck bool) (route streams.Route,
 		return route, found && !c.cannotConfirm(route)
 	}
 	return acknowledged(route), found && route.Acked
+}
+
+// Await is like Cached, but asks the server if it must. After an error nothing may be sent to the subject.
+func (c *RouteCache) Await(ctx context.Context, subject string, needsAck bool) (streams.Route, error) {
+	c.awaitKin(ctx, subject)
+	if route, found := c.Cached(subject, needsAck); found {
+		return route, nil
+	}
+	return c.Lookup(ctx, subject, needsAck)
+}
+
+// awaitKin waits a little for the first probe under a subject's first token. When a burst of new subjects begins,
+// that one probe usually gives a guess for them all.
+func (c *RouteCache) awaitKin(ctx context.Context, subject string) {
+	token := firstToken(subject)
+	c.mu.RLock()
+	isFirst := !c.families.get(token).probed
+	c.mu.RUnlock()
+	if !isFirst || c.catalog.hasMQTT.Load() {
+		return
+	}
+	ctx, stop := context.WithTimeout(ctx, hopPatience)
+	defer stop()
+	select {
+	case <-c.firstLookups.DoChan(token, func() (any, error) { return c.find(c.ctx, subject, probeTTL) }):
+	case <-ctx.Done():
+	}
 }
 
 // Lookup returns the route for a subject by a recent probe. After an error nothing may be sent to the subject.

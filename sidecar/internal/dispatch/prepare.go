@@ -85,10 +85,10 @@ func (p *Preparer) planAtOnce(b *batch) remainingWork {
 func (p *Preparer) lookUp(ctx context.Context, b *batch) {
 	if b.subject != model.DeadLetterQueue {
 		b.planRoutes(func(q routeQuery) (streams.Route, error) {
-			if route, cached := p.Routes.Cached(q.target, q.needsAck); cached && !q.needsProbe {
-				return route, nil
+			if q.needsProbe {
+				return p.Routes.Lookup(ctx, q.target, q.needsAck)
 			}
-			return p.Routes.Lookup(ctx, q.target, q.needsAck)
+			return p.Routes.Await(ctx, q.target, q.needsAck)
 		})
 	}
 	p.search(ctx, b)

@@ -106,6 +106,22 @@ func TestAMappingOverridesTheStreamThatCapturesItsSubject(t *testing.T) {
 	rig.Equal(t, "stored", [2]uint64{r.State("ORDERS").Msgs, r.State("ARCHIVE").Msgs}, [2]uint64{1, 2})
 }
 
+func TestAWrongGuessForManySubjectsRepeatsNothing(t *testing.T) {
+	r := withMappings(t, `"orders.live.*": "live.$1"`)
+	r.Stream(orders)
+	r.Sidecar(onePartition)
+	r.Publish("orders.a", "", now)
+	r.AwaitEmpty()
+	var heard atomic.Int64
+	rig.Must(r.Conn.Subscribe("live.*", func(*nats.Msg) { heard.Add(1) }))(t)
+
+	const count = 500
+	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg(fmt.Sprint("delay.orders.live.", i), "", now) })
+	r.AwaitEmpty()
+	r.Eventually("all have arrived", func() bool { return heard.Load() >= count })
+	rig.Equal(t, "arrived", heard.Load(), count)
+}
+
 func TestASubjectThatHadAStreamIsNotTakenForItsTap(t *testing.T) {
 	r, _ := running(t)
 	r.Stream(orders)
@@ -434,8 +450,6 @@ func TestRoutesCostRequestsForEachStreamAndNotForEachSubject(t *testing.T) {
 			proxy := r.Proxy()
 			r.Launch(r.Connect(proxy.URL), sidecar.Config{Partitions: 2, RetryFor: 100 * time.Millisecond}).
 				AwaitLog("msg=dispatching")
-			r.Publish("orders.kept.first", "", now)
-			r.AwaitEmpty()
 
 			var requests atomic.Int64
 			proxy.Drop(func(subject string) bool {
