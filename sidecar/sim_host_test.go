@@ -52,6 +52,7 @@ type host struct {
 	conns       []*simConn
 	goroutines  []chan struct{}
 	completions []completion
+	lookups     []finishedLookup
 }
 
 func (w *world) startHost() {
@@ -108,7 +109,8 @@ func (h *host) run(config Config) {
 
 func (h *host) runSession(s *session) {
 	defer s.sender.Close()
-	// Go's scheduler would decide the order of these three.
+	// Go's scheduler would decide the order of these four.
+	s.shared.Dispatch.Preparer.Routes = orderedRoutes{Routes: s.shared.Dispatch.Preparer.Routes, host: h}
 	s.shared.Dispatch.Sender = &orderedSender{sender: s.sender, host: h}
 	s.shared.NewGoroutines = func() partition.Goroutines { return &orderedGoroutines{host: h} }
 	s.shared.CancelRecords = noCancelRecords{s.bucket}
@@ -150,6 +152,8 @@ func (h *host) collect() {
 	conns, goroutines, completions := h.conns, h.goroutines, h.completions
 	h.goroutines = nil
 	h.completions = nil
+	lookups := h.lookups
+	h.lookups = nil
 	h.mu.Unlock()
 
 	for i, conn := range conns {
@@ -157,6 +161,10 @@ func (h *host) collect() {
 	}
 	for _, start := range goroutines {
 		h.inProcess(h.latency(), func() { close(start) })
+	}
+	slices.SortFunc(lookups, func(a, b finishedLookup) int { return cmp.Compare(a.subject, b.subject) })
+	for _, lookup := range lookups {
+		h.inProcess(h.latency(), func() { close(lookup.resume) })
 	}
 	slices.SortFunc(completions, func(a, b completion) int { return cmp.Compare(a.batch, b.batch) })
 	for _, c := range completions {
@@ -272,6 +280,40 @@ func (s *orderedSender) Send(subject string, messages []streams.Outgoing, fill f
 		defer h.mu.Unlock()
 		h.completions = append(h.completions, completion{batch: batch, done: func() { done(settles) }})
 	})
+}
+
+// orderedRoutes are the real routes, but their lookups return one at a time. Several can end at one instant, as
+// when they share a request that times out.
+type orderedRoutes struct {
+	dispatch.Routes
+	host *host
+}
+
+// finishedLookup is a lookup that returns when the world closes resume.
+type finishedLookup struct {
+	subject string
+	resume  chan struct{}
+}
+
+func (r orderedRoutes) Await(ctx context.Context, subject string, needsAck bool) (streams.Route, error) {
+	defer r.awaitTurn(ctx, subject)
+	return r.Routes.Await(ctx, subject, needsAck)
+}
+
+func (r orderedRoutes) Lookup(ctx context.Context, subject string, needsAck bool) (streams.Route, error) {
+	defer r.awaitTurn(ctx, subject)
+	return r.Routes.Lookup(ctx, subject, needsAck)
+}
+
+func (r orderedRoutes) awaitTurn(ctx context.Context, subject string) {
+	lookup := finishedLookup{subject: subject, resume: make(chan struct{})}
+	r.host.mu.Lock()
+	r.host.lookups = append(r.host.lookups, lookup)
+	r.host.mu.Unlock()
+	select {
+	case <-lookup.resume:
+	case <-ctx.Done():
+	}
 }
 
 // orderedGoroutines start one at a time, each when the world says so.

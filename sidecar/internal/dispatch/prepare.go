@@ -19,10 +19,17 @@ import (
 type Preparer struct {
 	Names        names.Deployment
 	AllowTargets func() []string
-	Routes       *jetstream.RouteCache
+	Routes       Routes
 	Searcher     *jetstream.Searcher
 	Clock        *brokerclock.Clock
 	Warnings     *health.Warnings
+}
+
+// Routes finds the routes of targets. It is a *jetstream.RouteCache, except in the simulation.
+type Routes interface {
+	Cached(subject string, needsAck bool) (streams.Route, bool)
+	Await(ctx context.Context, subject string, needsAck bool) (streams.Route, error)
+	Lookup(ctx context.Context, subject string, needsAck bool) (streams.Route, error)
 }
 
 // remainingWork is what a batch still needs after planAtOnce.
