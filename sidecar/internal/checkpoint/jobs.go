@@ -153,7 +153,11 @@ func (c *Checkpointer) onSynced(checkpoint *Checkpoint, err error) {
 	}
 	c.syncBackoff.Reset()
 	c.problem.Clear()
+	manifestBefore := c.store.base.newestSeen
 	c.store.Adopt(checkpoint)
+	if c.store.base.newestSeen != manifestBefore {
+		c.makeRoomAt = now // The next checkpoint may need the room that this one can free.
+	}
 	c.pruneAt = min(c.pruneAt, now+int64(c.shared.TrimAfter))
 }
 

@@ -34,6 +34,8 @@ const (
 	hurryFor       = 500 * time.Millisecond
 	// pressureLasts is how long storage counts as short after a refusal.
 	pressureLasts = 2 * time.Second
+	// emptyingFor is how long after a refusal the checkpoints may have the room to themselves.
+	emptyingFor = 10 * time.Second
 	// retryDeniedAfter is the pause after the login was not allowed to close the log.
 	retryDeniedAfter = 10 * time.Second
 )
@@ -238,6 +240,11 @@ func (k *Keeper) check(ctx context.Context, as role) {
 		k.startStandIn()
 	}
 	k.report(&usage, err)
+	if k.Problem() != "" {
+		k.config.Logger.Debug("storage was checked", "closed", k.config.Log.IsClosed(), "refused", refused.happened,
+			"log", usage.Log.Bytes, "pages", usage.Bodies.Bytes, "index", usage.Index.Bytes,
+			"ballast", k.reserve.held.bytes(), "capacity", k.reserve.capacity)
+	}
 }
 
 // closeLog closes the log, unless it is closed already.
@@ -289,11 +296,13 @@ func (k *Keeper) tryToOpen(ctx context.Context, usage *streams.Usage) error {
 	if !k.wasChosen || keepsClosed(usage) != "" {
 		return nil
 	}
-	if k.refusedShared && time.Since(k.refusedAt) < closedInterval {
-		return nil // The writer is yet to use the room that it was given.
+	if k.isRoomInUse(usage) {
+		return nil
 	}
 	isWhole, err := k.reserve.complete(ctx, usage, true)
 	if errors.Is(err, errNoRoom) {
+		k.refusedAt = time.Now()
+		k.refusedShared = true
 		return k.giveUpBallast(ctx, usage)
 	}
 	if !isWhole {
@@ -311,6 +320,18 @@ func (k *Keeper) tryToOpen(ctx context.Context, usage *streams.Usage) error {
 	}
 	k.refusedAt = time.Time{}
 	return nil
+}
+
+// isRoomInUse reports whether the room that the ballast gave may still be needed. New ballast would then make the
+// very writes fail that free storage. Any instance's checkpoints may need it, until they have emptied the log.
+func (k *Keeper) isRoomInUse(usage *streams.Usage) bool {
+	sinceRefusal := time.Since(k.refusedAt)
+	if k.refusedShared && sinceRefusal < closedInterval {
+		return true
+	}
+	size := k.reserve.size(usage)
+	// A log that cannot be truncated, for whatever reason, must not stay closed for ever.
+	return !k.reserve.held.has(size) && usage.Log.Bytes > size/4 && sinceRefusal < emptyingFor
 }
 
 func (k *Keeper) startStandIn() {
