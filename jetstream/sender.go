@@ -83,10 +83,12 @@ type Sender struct {
 }
 
 // ConnectSender opens a second connection, with the servers and the credentials of the connection
-// of js, and returns a Sender that uses it.
+// of js, and returns a Sender that uses it. The Sender keeps the values of ctx, and outlasts it.
 //
 // It is for the sidecar, and is not part of the public API.
-func ConnectSender(_ private.Key, js natsjs.JetStream, deployment names.Deployment, logger *slog.Logger) (*Sender, error) {
+func ConnectSender(
+	ctx context.Context, _ private.Key, js natsjs.JetStream, deployment names.Deployment, logger *slog.Logger,
+) (*Sender, error) {
 	s := &Sender{
 		logger:      logger,
 		closed:      make(chan struct{}),
@@ -110,7 +112,7 @@ func ConnectSender(_ private.Key, js natsjs.JetStream, deployment names.Deployme
 	// The connection's callbacks can already be running.
 	s.mu.Lock()
 	s.conn = conn
-	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.inbox = newInbox(conn, deployment, s.onInbox)
 	s.tracer = newTracer(conn, s.inbox, domain)
 	s.routes = newRouteCache(s.ctx, js, s.tracer, s.address)

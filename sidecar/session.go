@@ -95,7 +95,7 @@ func openSession(ctx context.Context, in *instance) (*session, error) {
 	s.streams.BodyLimit = s.room.BodyLimit()
 	err = wait.Together(
 		func() error { return s.loadProcessors(ctx) },
-		s.connectSender,
+		func() error { return s.connectSender(ctx) },
 		func() error {
 			s.warnIfLessDurable(ctx)
 			return nil
@@ -114,8 +114,8 @@ func openSession(ctx context.Context, in *instance) (*session, error) {
 	return s, nil
 }
 
-func (s *session) connectSender() (err error) {
-	s.sender, err = jetstream.ConnectSender(private.Key{}, s.instance.js, s.instance.names, s.instance.logger)
+func (s *session) connectSender(ctx context.Context) (err error) {
+	s.sender, err = jetstream.ConnectSender(ctx, private.Key{}, s.instance.js, s.instance.names, s.instance.logger)
 	return err
 }
 
