@@ -72,6 +72,17 @@ func TestALeaderThatIsCutOffHasNoMajority(t *testing.T) {
 	}
 }
 
+func TestANewLeaderMayHaveARivalThatStillAnswers(t *testing.T) {
+	for ledFor, want := range map[time.Duration]bool{15 * time.Second: false, time.Minute: true} {
+		since := time.Now()
+		info := &natsjs.StreamInfo{Cluster: &natsjs.ClusterInfo{LeaderSince: &since}, TimeStamp: since.Add(ledFor)}
+		info.Config.Replicas = 3
+		if got := isOnlyLeader(info); got != want {
+			t.Errorf("after %v: got %v, want %v", ledFor, got, want)
+		}
+	}
+}
+
 func TestCancelRecordsGiveWayWhileSharedRoomIsScarce(t *testing.T) {
 	b := idleBucket(t, func() bool { return true })
 	ctx := t.Context()
