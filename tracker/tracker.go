@@ -266,7 +266,7 @@ func (t *Tracker) NextDue() (at time.Time, ok bool) {
 // subject's messages are in order of due time, and then of sequence. Due changes nothing, so it returns
 // the same messages until a record releases them.
 //
-// At most 3,072 of one subject's messages can be in flight, and fewer after its target has refused one.
+// At most 6,144 of one subject's messages can be in flight, and fewer after its target has refused one.
 // Due and NextDue leave out the rest until a record settles some.
 func (t *Tracker) Due(now time.Time, limit int) []Message {
 	if limit <= 0 {

@@ -48,3 +48,14 @@ func TestALargeRoundTakesOnlyWhatIsFreeInTheWindowAndGivesItBack(t *testing.T) {
 		}
 	}
 }
+
+func TestASubjectWithNearlyAWholeWindowUnansweredIsLeftOutOfRounds(t *testing.T) {
+	subjects := subjectStates{}
+	state := subjects.of("silent")
+	for !subjects.heldUp("silent", state.lastAnswer) && state.credits < maxSendingCredits {
+		state.credits += RoundMessages
+	}
+	if state.credits >= maxSendingCredits {
+		t.Errorf("one subject has taken %d credits, and holds up its partition", state.credits)
+	}
+}

@@ -143,6 +143,7 @@ func (d *Dispatcher) queueParts(b *batch) (parts int) {
 		return 0
 	}
 	d.sendingCredits += b.sendingCredits()
+	d.subjects.of(b.subject).credits += b.sendingCredits()
 	for part := b; part != nil; part = part.splitAtNextTarget() {
 		d.subjects.of(part.subject).batches++
 		d.batches.add(part, released)

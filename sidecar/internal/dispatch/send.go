@@ -40,6 +40,7 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 	}
 	state := d.subjects.of(b.subject)
 	state.batches--
+	state.credits -= b.sendingCredits()
 	state.lastAnswer = time.Now()
 
 	now := d.shared.Clock.Now()
@@ -100,8 +101,9 @@ func (s *Shared) mayCaution(now int64) bool {
 type subjectStates map[string]*subjectState
 
 type subjectState struct {
-	// batches counts those that are released and not yet answered.
+	// batches counts those that are released and not yet answered, and credits is what they take.
 	batches    int
+	credits    int
 	lastAnswer time.Time
 	// failures counts the failed attempts whose settles are not in the log yet.
 	failures int
@@ -128,9 +130,12 @@ func (t subjectStates) hasFailed(subject string) bool {
 	return state != nil && state.failures > 0
 }
 
-// heldUp reports whether a subject's target has just failed or has gone silent. The subject is left
-// out of new rounds meanwhile.
+// heldUp reports whether a subject's target has just failed, has gone silent, or has yet to answer nearly a whole
+// window. The subject is left out of new rounds meanwhile, so it cannot use up maxSendingCredits alone.
 func (t subjectStates) heldUp(subject string, now time.Time) bool {
 	state := t[subject]
-	return state != nil && (state.failures > 0 || now.Sub(state.lastAnswer) > stallTime)
+	if state == nil {
+		return false
+	}
+	return state.failures > 0 || now.Sub(state.lastAnswer) > stallTime || state.credits > windowCredits-RoundMessages
 }

@@ -8,8 +8,9 @@ import (
 
 const (
 	// maxWindow is the most messages of one queue that may be in flight at once. It limits only what the
-	// owner proposes, so a replay does not depend on it.
-	maxWindow = 3072
+	// owner proposes, so a replay does not depend on it. Far from the server, half of these may have
+	// been answered, and only wait for their settles.
+	maxWindow = 6144
 	// minBacklog is the number of messages that make a backlog.
 	minBacklog = 32
 )
