@@ -48,7 +48,7 @@ func (s Streams) Initialize(ctx context.Context, onDamage func(finding string)) 
 // hasAnyCheckpoint reports whether some partition has a later manifest than the one that Initialize wrote.
 func (s Streams) hasAnyCheckpoint(ctx context.Context) (bool, error) {
 	var found atomic.Bool
-	err := s.inEachPartition(func(partition int) error {
+	err := wait.FewAtATime(s.Log.Partitions(), func(partition int) error {
 		if found.Load() {
 			return nil
 		}

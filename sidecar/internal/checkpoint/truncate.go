@@ -83,7 +83,7 @@ func (s Streams) CoveredUpTo(ctx context.Context, partition int) (timestamp int6
 // If the log may have the only copy of some bodies, truncate removes nothing, and calls onMissing.
 func (s Streams) truncate(ctx context.Context, onMissing func(partition int, files []string)) error {
 	watermarks := make([]codec.Manifest, s.Log.Partitions())
-	err := s.inEachPartition(func(partition int) (err error) {
+	err := wait.FewAtATime(s.Log.Partitions(), func(partition int) (err error) {
 		watermarks[partition], err = s.lowWatermark(ctx, partition)
 		return err
 	})
@@ -103,7 +103,7 @@ func (s Streams) truncate(ctx context.Context, onMissing func(partition int, fil
 	}
 
 	missing := make([][]string, s.Log.Partitions())
-	err = s.inEachPartition(func(partition int) (err error) {
+	err = wait.FewAtATime(s.Log.Partitions(), func(partition int) (err error) {
 		missing[partition], err = s.missingFiles(ctx, partition, logStart)
 		return err
 	})
@@ -121,19 +121,6 @@ func (s Streams) truncate(ctx context.Context, onMissing func(partition int, fil
 		return refusal
 	}
 	return s.truncateBefore(ctx, firstNeeded, func(before uint64) error { return s.Log.Truncate(ctx, before) })
-}
-
-// inEachPartition does some work for each partition, for a few at a time. It stops at the first error.
-func (s Streams) inEachPartition(work func(partition int) error) error {
-	// Every instance of a fleet may be doing this at the same moment, and the server's queue of requests is limited.
-	const atOnce = 16
-	for first := 0; first < s.Log.Partitions(); first += atOnce {
-		err := wait.Each(min(atOnce, s.Log.Partitions()-first), func(i int) error { return work(first + i) })
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 var errSourcesBehind = errors.New("the log has not yet been compared with the sources that far")
