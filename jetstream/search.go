@@ -259,9 +259,10 @@ func (s search) locate(ctx context.Context, subject string, maxAge time.Duration
 
 // streamInfo fails unless the stream's leader answers.
 func (s search) streamInfo(ctx context.Context, at place) (*natsjs.StreamInfo, error) {
-	return askStream(ctx, s, at, "STREAM.INFO.", func(ctx context.Context, js natsjs.JetStream) (*natsjs.StreamInfo, error) {
+	request := func(ctx context.Context, js natsjs.JetStream) (*natsjs.StreamInfo, error) {
 		return follow.Info(ctx, js, at.stream)
-	})
+	}
+	return askStream(ctx, s, at, "STREAM.INFO.", request)
 }
 
 // getter returns the function with which a scanner reads a stream.

@@ -370,7 +370,9 @@ func crashAfterStoring(r *rig.Rig, config sidecar.Config, subject string, arriva
 		return sent.Load() && strings.HasSuffix(published, ".rec")
 	})
 	due := rig.At(time.Now().Add(300 * time.Millisecond))
-	r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay."+subject, "", due, "Delayer-Id:"+strconv.Itoa(i)) })
+	r.PublishAll(count, func(i int) *nats.Msg {
+		return rig.Msg("delay."+subject, "", due, "Delayer-Id:"+strconv.Itoa(i))
+	})
 	arrivals.Next()
 	forgotten := time.Now().Add(5 * shortWindow)
 	proxy.Sever()
