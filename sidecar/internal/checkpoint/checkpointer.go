@@ -99,6 +99,8 @@ type Checkpointer struct {
 	historyWanted bool
 	// pagesFull is set while there is no room for a checkpoint.
 	pagesFull bool
+	// refusedInARow counts the checkpoints that had no room, since the last that was written.
+	refusedInARow int
 	// prunes counts the prunes that were started.
 	prunes int
 	// movingSince is when pruning first waited for a next owner, or zero.
@@ -111,6 +113,7 @@ type Checkpointer struct {
 
 // NewCheckpointer returns the checkpointer of a partition whose store has been loaded.
 func NewCheckpointer(shared *Shared, partition int, store *BodyStore, startJob func(Job)) *Checkpointer {
+	store.cramped = shared.Usage.cramped.Load()
 	return &Checkpointer{
 		shared:      shared,
 		partition:   partition,
@@ -166,6 +169,7 @@ func (c *Checkpointer) Step(now int64, situation Situation) (wake int64) {
 		return c.nextTick
 	}
 	c.trackMove(now, situation)
+	c.store.cramped = c.store.cramped && c.shared.Usage.cramped.Load()
 	s := c.status(now, situation)
 	if s.idle() {
 		return min(c.nextTick, c.pruneAt)

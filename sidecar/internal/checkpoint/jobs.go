@@ -58,6 +58,9 @@ func (c *Checkpointer) OnJobDone(ctx context.Context, result JobResult, logFull 
 	case syncJob:
 		c.noteJob(ctx, "cannot write or read a checkpoint, so the log keeps growing", result.err)
 		c.onSynced(result.checkpoint, result.err)
+		if err := c.changeStepSize(logFull); err != nil {
+			return err
+		}
 	case pruneJob:
 		c.noteJob(ctx, "cannot delete old checkpoints, so the storage keeps growing", result.err)
 		c.onPruned(result.firstTooNew, result.err)
@@ -142,6 +145,9 @@ func (c *Checkpointer) onSynced(checkpoint *Checkpoint, err error) {
 	c.pagesFull = api.IsFull(err)
 	if c.pagesFull {
 		c.compactAt = now + int64(compactPause)
+		c.refusedInARow++
+	} else {
+		c.refusedInARow = 0
 	}
 	if err != nil {
 		c.syncAt = now + int64(c.syncBackoff.Next())
@@ -159,6 +165,31 @@ func (c *Checkpointer) onSynced(checkpoint *Checkpoint, err error) {
 		c.makeRoomAt = now // The next checkpoint may need the room that this one can free.
 	}
 	c.pruneAt = min(c.pruneAt, now+int64(c.shared.TrimAfter))
+}
+
+// errTooLarge has the partition loaded again. It then reads the log in small steps, each with a checkpoint that
+// lets a little of the log be truncated.
+var errTooLarge = fmt.Errorf("there is no room for a checkpoint of all that was read, as if %w", ErrReload)
+
+// changeStepSize tries the other size of checkpoint, if this one keeps being refused. The first refusals do not
+// count, because they are what makes the sidecar free room.
+func (c *Checkpointer) changeStepSize(logFull bool) error {
+	const refusalsThatFreeRoom = 3
+	canDeliver := !c.store.Full() && !logFull
+	if c.refusedInARow <= refusalsThatFreeRoom || canDeliver {
+		return nil
+	}
+	c.refusedInARow = 0
+	if c.store.cramped {
+		// Not even a small checkpoint fits. With more memory, the partition may get to the end of the log without one.
+		c.store.cramped = false
+		return nil
+	}
+	if c.store.recentSize() <= 2*crampedRecent {
+		return nil
+	}
+	c.shared.Usage.cramped.Store(true)
+	return errTooLarge
 }
 
 // pruneJob frees what a checkpoint made needless at least TrimAfter ago.

@@ -19,6 +19,8 @@ type StorageUsage struct {
 	lastSeq      atomic.Uint64
 	logNearLimit atomic.Bool
 	pressure     atomic.Uint32
+	// cramped is set from when a checkpoint has kept failing for its size, until storage is no longer low.
+	cramped atomic.Bool
 }
 
 // SetLog stores the log's last sequence, and whether the log is near a limit. It reports whether the
@@ -30,6 +32,9 @@ func (u *StorageUsage) SetLog(lastSeq uint64, nearLimit bool) (changed bool) {
 
 // SetPressure reports whether the pressure has changed, in which case the partitions should be woken.
 func (u *StorageUsage) SetPressure(pressure Pressure) (changed bool) {
+	if pressure != StorageLow {
+		u.cramped.Store(false)
+	}
 	return Pressure(u.pressure.Swap(uint32(pressure))) != pressure
 }
 

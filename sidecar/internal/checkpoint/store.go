@@ -13,6 +13,9 @@ import (
 // rowBytes is the estimated size of a message without its headers and body.
 const rowBytes = 96
 
+// crampedRecent takes the place of sizes.recent while there is no room for a checkpoint of that size.
+const crampedRecent = 256 << 10
+
 // sizes are the thresholds of a BodyStore. Tests make them small.
 type sizes struct {
 	// recent is how many bytes of bodies a partition holds in memory before it writes a checkpoint.
@@ -76,6 +79,8 @@ type BodyStore struct {
 	// recent has the bodies that are in no checkpoint yet, in order of sequence.
 	recent      []codec.Body
 	recentBytes int
+	// cramped is set while the store keeps its checkpoints small.
+	cramped bool
 	// changed has the rows that may differ from their segment, each with the position in the log
 	// of its last change.
 	changed map[uint64]uint64
@@ -236,11 +241,18 @@ func (s *BodyStore) segmentsByFile() map[string]*segment {
 // recentSize estimates the bytes of the messages that are in no checkpoint yet.
 func (s *BodyStore) recentSize() int { return s.recentBytes + rowBytes*len(s.recent) }
 
+func (s *BodyStore) recentLimit() int {
+	if s.cramped {
+		return min(s.sizes.recent, crampedRecent)
+	}
+	return s.sizes.recent
+}
+
 // needsCheckpoint reports whether so many bodies are in memory that a checkpoint should be written.
-func (s *BodyStore) needsCheckpoint() bool { return s.recentSize() >= s.sizes.recent }
+func (s *BodyStore) needsCheckpoint() bool { return s.recentSize() >= s.recentLimit() }
 
 // Full reports whether the partition must stop reading the log until a checkpoint is written.
-func (s *BodyStore) Full() bool { return s.recentSize() >= 2*s.sizes.recent }
+func (s *BodyStore) Full() bool { return s.recentSize() >= 2*s.recentLimit() }
 
 // dirty reports whether the tracker has applied anything since the last checkpoint.
 func (s *BodyStore) dirty() bool { return s.ahead == nil && s.tracker.Applied() > s.base.Position }

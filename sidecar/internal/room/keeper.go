@@ -240,8 +240,8 @@ func (k *Keeper) check(ctx context.Context, as role) {
 		k.startStandIn()
 	}
 	k.report(&usage, err)
-	if k.Problem() != "" {
-		k.config.Logger.Debug("storage was checked", "closed", k.config.Log.IsClosed(), "refused", refused.happened,
+	if refused.happened {
+		k.config.Logger.Debug("a write was refused for lack of room", "closed", k.config.Log.IsClosed(),
 			"log", usage.Log.Bytes, "pages", usage.Bodies.Bytes, "index", usage.Index.Bytes,
 			"ballast", k.reserve.held.bytes(), "capacity", k.reserve.capacity)
 	}
