@@ -92,7 +92,7 @@ func TestFullStorageDeliversThroughAFloodOfDeadLetters(t *testing.T) {
 				}
 			}()
 
-			goal := runs.Load() + 100
+			goal := runs.Load() + 200
 			publisher.await("the series has run", func() int { return int(goal - runs.Load()) })
 			publisher.stop()
 			f.Eventually("the dead letters are purged, and a schedule is taken", func() bool {
