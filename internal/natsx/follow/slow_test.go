@@ -81,7 +81,7 @@ func TestAReaderOutwaitsASlowCreationAndAsksAgainOnlyOnceTheServerAnswers(t *tes
 	t.Parallel()
 	js := &slowToCreate{JetStream: streamWithOneMessage(t)}
 	readFirstMessage(t, js)
-	if !slices.Equal(js.requests[:3], []string{"create", "info", "create"}) {
+	if !slices.Equal(js.requests[:min(len(js.requests), 3)], []string{"create", "info", "create"}) {
 		t.Errorf("the requests were %v", js.requests)
 	}
 }
