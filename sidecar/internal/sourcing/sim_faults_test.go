@@ -23,6 +23,7 @@ const (
 	leaderChanges  situation = "changes of the log's leader"
 	lostPositions  situation = "lost positions"
 	removedByHand  situation = "JetStream sources removed by hand"
+	closings       situation = "closings of the log"
 	purges         situation = "purges of an origin"
 	deletions      situation = "deletions of one message"
 	recreations    situation = "origins created again"
@@ -53,6 +54,7 @@ const (
 
 var faults = []situation{
 	crashes, rivals, changes, stalls, leaderChanges, lostPositions, removedByHand, purges, deletions, recreations, restores,
+	closings,
 }
 
 var situations = slices.Concat(faults, []situation{
@@ -125,11 +127,11 @@ func (w *world) injectFault() {
 		return
 	}
 	kind := pick(w, w.conditions.faults...)
-	if w.log.atLevelOne && slices.Contains([]situation{leaderChanges, lostPositions, removedByHand, restores}, kind) {
+	if w.log.atLevelOne && slices.Contains([]situation{leaderChanges, lostPositions, removedByHand, restores, closings}, kind) {
 		return // Level 1 keeps no marks, so it would take the copies again.
 	}
 	o := pick(w, w.origins...)
-	if kind == powerLosses && !o.canLosePower() || kind == restores && !o.canRestore() {
+	if kind == powerLosses && !o.canLosePower() || kind == restores && !o.canRestore() || kind == closings && w.log.paused != nil {
 		return
 	}
 	w.counts[kind]++
@@ -155,6 +157,9 @@ func (w *world) injectFault() {
 		w.log.losePositions()
 	case removedByHand:
 		w.log.setCopiers(nil)
+	case closings:
+		w.log.close()
+		w.after(w.faultLength(), w.log.open)
 	case purges:
 		o.purge()
 	case deletions:

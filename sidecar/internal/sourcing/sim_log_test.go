@@ -37,6 +37,8 @@ type modelLog struct {
 
 	config  streams.SourcesConfig
 	copiers []*copier
+	// paused has the starts of the JetStream sources while the log is closed, and is nil while it is open.
+	paused map[streams.Copying]uint64
 	// remembered has the last copy of each JetStream source, even of one that was removed.
 	remembered map[streams.Copying]position
 }
@@ -161,7 +163,26 @@ func (w *world) startAtLevelOne(sources []source.Source) {
 func (l *modelLog) configure(config streams.SourcesConfig) {
 	l.note("the log's config is version %d, with %+v", config.Version, config.Starts)
 	l.config = config
+	if l.paused != nil {
+		clear(l.paused)
+		maps.Copy(l.paused, config.Starts)
+		return
+	}
 	l.setCopiers(config.Starts)
+}
+
+func (l *modelLog) close() {
+	l.paused = map[streams.Copying]uint64{}
+	for _, c := range l.copiers {
+		l.paused[c.Copying] = c.start
+	}
+	l.setCopiers(nil)
+}
+
+func (l *modelLog) open() {
+	l.note("the log is opened")
+	l.setCopiers(l.paused)
+	l.paused = nil
 }
 
 // setCopiers starts and stops JetStream sources. One that stays keeps its position, and only gets a new start.
@@ -218,6 +239,8 @@ func (l *modelLog) state() streams.SourcedLog {
 		state.Starts[c.Copying] = c.start
 		state.Progress[c.Copying] = c.progress()
 	}
+	state.Closed = l.paused != nil
+	maps.Copy(state.Starts, l.paused)
 	return state
 }
 
