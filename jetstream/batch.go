@@ -230,7 +230,6 @@ func (s *Sender) onDisconnect() {
 func (s *Sender) expireSilent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	checksLeft := s.silenceChecks()
 	for _, b := range s.batches {
 		if b.revising {
 			continue // The probe has its own timeout.
@@ -248,8 +247,9 @@ func (s *Sender) expireSilent() {
 			b.lastHeard = last.at
 		}
 		silence := time.Since(b.lastHeard)
-		if silence >= expiryInterval && checksLeft > 0 && !b.revised && b.awaitsAck() {
-			checksLeft--
+		// No batch times out unchecked, or its next attempt could repeat it for core subscribers.
+		checksEarly := silence >= expiryInterval && s.ackRevisions < maxSilenceChecks
+		if (checksEarly || silence > ackTimeout) && !b.revised && b.awaitsAck() {
 			s.revise(b, 0)
 		}
 		if silence > ackTimeout+b.silenceEnds && !b.revising {

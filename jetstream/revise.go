@@ -20,18 +20,9 @@ import (
 // The batch then ends by the true route. So a wrong guess sends nothing twice, and a right guess of a stream costs no
 // probe.
 
-// maxSilenceChecks is how many silent batches may be checked at a time. A stream is mostly silent because it is
-// overloaded, and a probe for each of its batches would add to that.
+// maxSilenceChecks is how many silent batches may be checked at a time before their timeout. A stream is mostly
+// silent because it is overloaded, and a probe for each of its batches would add to that.
 const maxSilenceChecks = 16
-
-// silenceChecks returns how many more silent batches may be checked now. There is no limit just after a check has
-// found core subscribers in place of a stream. The caller holds s.mu.
-func (s *Sender) silenceChecks() int {
-	if time.Since(s.lastWrongGuess) < ackTimeout {
-		return len(s.batches)
-	}
-	return maxSilenceChecks - s.ackRevisions
-}
 
 // heldAnswer is a stream's answer to the message at a position, which waits for the batch's true route.
 type heldAnswer struct {
@@ -90,9 +81,6 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, route streams.Route, err e
 		route = streams.Route{Acked: true}
 	}
 	route.Unconfirmed = false
-	if route.IsCore() && b.awaitsAck() {
-		s.lastWrongGuess = time.Now()
-	}
 	for i := range b.messages {
 		if m := &b.messages[i]; m.Route.Revisable && !m.Route.Traced {
 			m.Route = route

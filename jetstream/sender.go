@@ -72,8 +72,6 @@ type Sender struct {
 	expiryArmed bool
 	// ackRevisions counts the running revisions of batches that wait for a stream.
 	ackRevisions int
-	// lastWrongGuess is when a batch that waited for a stream last turned out to be for core subscribers.
-	lastWrongGuess time.Time
 
 	// sentinelBack has the batches whose sentinel has come back, but which a denial that has not
 	// been handled yet may be about.
