@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -94,6 +95,8 @@ type Reader struct {
 	LastSeq  uint64
 	LastTime int64
 
+	// worker tells this reader's stalls from those of the others.
+	worker uint64
 	// replicas is the stream's number of replicas, once the account has refused a consumer with one.
 	replicas int
 	// createTimedOut is set if the server did not answer the last request to create a consumer.
@@ -108,6 +111,7 @@ func (r *Reader) Run(ctx context.Context) error {
 	conn := r.JetStream.Conn()
 	statusChanges := conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING)
 	defer conn.RemoveStatusListener(statusChanges)
+	r.worker = lastWorker.Add(1)
 
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
 	for ctx.Err() == nil {
@@ -135,7 +139,12 @@ func (r *Reader) Run(ctx context.Context) error {
 	return nil
 }
 
-func (r *Reader) work() stall.Work { return stall.Work{Failure: "cannot read stream " + r.Stream} }
+// lastWorker numbers the readers, of which one stream can have several.
+var lastWorker atomic.Uint64
+
+func (r *Reader) work() stall.Work {
+	return stall.Work{Failure: "cannot read stream " + r.Stream, Worker: r.worker}
+}
 
 // RunOnce is like Run, but returns as soon as its one consumer fails, and says why it stopped.
 func (r *Reader) RunOnce(ctx context.Context) error { return r.consume(ctx, nil) }

@@ -41,7 +41,7 @@ func diagnose(err error, denied []denial.Denial) diagnosis {
 	}
 	switch {
 	case isSilence(err) && len(denied) > 0:
-		return diagnoseDenials(denied)
+		return diagnoseDenials(cause, denied)
 	case isFromServer(err):
 		return diagnosis{cause: cause, fix: checkServers, mayPass: true}
 	}
@@ -64,7 +64,8 @@ func fixForRefusal(refusal *natsjs.APIError) string {
 	return "change the setting of the stream, the account or the server that this refusal names"
 }
 
-func diagnoseDenials(denied []denial.Denial) diagnosis {
+// diagnoseDenials keeps the cause, because a request can also time out while some other request is denied.
+func diagnoseDenials(cause string, denied []denial.Denial) diagnosis {
 	var needs []string
 	for _, d := range denied {
 		verb := "publish to "
@@ -74,7 +75,7 @@ func diagnoseDenials(denied []denial.Denial) diagnosis {
 		needs = append(needs, verb+strconv.Quote(d.Subject))
 	}
 	return diagnosis{
-		cause: "the server denies this login a permission",
+		cause: cause + ", and the server has just denied this login a permission",
 		fix:   "allow it to " + strings.Join(needs, ", and to "),
 	}
 }

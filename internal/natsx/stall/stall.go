@@ -43,6 +43,8 @@ type Work struct {
 	Failure string
 	// Partition tells apart the partitions that do the same work. Their stalls are shown as one.
 	Partition int
+	// Worker tells apart any others that do the same work, so that the success of one hides no other's stall.
+	Worker uint64
 }
 
 // Note takes the result of one try, which is nil for a success. Give it the context of the loop, and not
@@ -181,7 +183,9 @@ func (b *Board) Problems() []string {
 	now := b.now()
 	byFailure := map[string]string{}
 	for work, f := range b.failing {
-		if f.problem != "" && !f.isOver(now) {
+		if f.isOver(now) {
+			delete(b.failing, work)
+		} else if f.problem != "" {
 			byFailure[work.Failure] = max(byFailure[work.Failure], f.problem)
 		}
 	}

@@ -97,7 +97,7 @@ func TestEachPermissionThatWorkLacksIsNamedInTheStatus(t *testing.T) {
 				_, err := r.JS.PublishMsg(r.Ctx(), rig.Msg("delay.a", "body", inHour))
 				return err == nil
 			})
-			rig.Contains(t, s.AwaitLog(each.permission), "level=WARN", each.failure)
+			rig.Contains(t, s.AwaitLog(each.failure), "level=WARN")
 			awaitProblemWith(r, each.failure, `allow it to publish to "`+each.permission+`"`)
 		})
 	}
