@@ -48,11 +48,13 @@ func (r *round) findLostEnd(ctx context.Context, o *origin, state *streams.Origi
 type pause struct {
 	lastCopy sighting
 	length   int64
+	// nextSeq is the sequence of the copy that ended the pause.
+	nextSeq uint64
 }
 
 // notePause keeps the longest pauses of a round.
-func (p *pass) notePause(until int64) {
-	added := pause{lastCopy: p.LastCopy, length: until - p.LastCopy.Time}
+func (p *pass) notePause(next sighting) {
+	added := pause{lastCopy: p.LastCopy, length: next.Time - p.LastCopy.Time, nextSeq: next.Seq}
 	if p.LastCopy.Seq == 0 || added.length <= minPause {
 		return
 	}
@@ -114,5 +116,15 @@ func (r *round) cutReading(p *pass, o *origin, state *streams.Origin, lastOld si
 		p.High = min(p.High, position)
 		p.Gaps = between(p.Gaps, 0, p.High)
 		p.Listed = min(p.Listed, p.High)
+		return
+	}
+	// The server has gone on already. What it passed over before its first new copy may have been checked as other
+	// messages, so the next reading looks at it again.
+	for _, each := range p.pauses {
+		spansLoss := each.lastCopy.Time <= lastOld.Time && lastOld.Time < each.lastCopy.Time+each.length
+		if spansLoss && each.nextSeq > position+1 {
+			passedOver := []streams.Range{{First: position + 1, Last: each.nextSeq - 1}}
+			p.Rewritten = append(p.Rewritten, without(passedOver, p.Gaps)...)
+		}
 	}
 }

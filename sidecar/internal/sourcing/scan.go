@@ -141,7 +141,7 @@ func (s *scanner) readCopy(m *streams.LogHeaders, copied *reading.Copy) {
 		}
 		p.origin.TakenAt = m.Time
 		if copied.Seq > p.LastCopy.Seq {
-			p.notePause(m.Time)
+			p.notePause(sighting{Seq: copied.Seq, Time: m.Time})
 			p.LastCopy = sighting{Seq: copied.Seq, Time: m.Time}
 		}
 		s.gaps -= len(p.Gaps)

@@ -62,6 +62,14 @@ func TestSimulationKeepsThePromisesOfSources(t *testing.T) {
 	}
 }
 
+// In this seed a new message reuses a sequence that was checked before the power loss, and the log drops its copy.
+func TestADroppedCopyIsFetchedAfterAPowerLossOfItsOrigin(t *testing.T) {
+	w := simulate(468, false)
+	if len(w.violations) > 0 || w.counts[powerLosses] == 0 || w.counts[dropped] == 0 {
+		t.Fatalf("violations: %q, with %d power losses and %d drops", w.violations, w.counts[powerLosses], w.counts[dropped])
+	}
+}
+
 func TestSimulationOfSourcesReplaysFromItsSeed(t *testing.T) {
 	t.Parallel()
 	if !slices.Equal(simulate(*firstSeed, true).trace, simulate(*firstSeed, true).trace) {
