@@ -83,6 +83,8 @@ type listing struct {
 // capture is one pattern of a stream.
 type capture struct {
 	pattern, stream string
+	// noAck is as the stream's config was last read. So it outlasts a request that fails.
+	noAck atomic.Bool
 	// misleads is set once a subject that matches the pattern is known not to get a stream's acknowledgement.
 	misleads atomic.Bool
 }
@@ -276,6 +278,7 @@ func (c *catalog) remember(stream string, config *streamConfig) {
 			c.captures[token] = append(c.captures[token], &capture{pattern: pattern, stream: stream})
 			c.captureCount++
 		}
+		c.captures[token][i].noAck.Store(config.noAck)
 		if config.noAck {
 			c.captures[token][i].misleads.Store(true)
 		}

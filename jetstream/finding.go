@@ -39,6 +39,11 @@ type finding struct {
 	paths []path
 	// sampled is when the mapping was last sampled in full, and is zero if it never was.
 	probed, sampled time.Time
+	// unsampled is set if the subject is mapped and has had only one probe, which showed no stream. The mapping may
+	// have other destinations.
+	unsampled bool
+	// streamIsAway is set if a stream belongs behind the service import at which the probe ended.
+	streamIsAway bool
 	whereabouts
 	// err says why nothing may be sent to the subject.
 	err error
@@ -50,6 +55,12 @@ type finding struct {
 
 func (f *finding) isBlind() bool {
 	return !f.varies && f.paths[0].blindImport && !f.paths[0].hasStream()
+}
+
+// isSafeToSendBy reports whether a message may be sent without another probe.
+func (f *finding) isSafeToSendBy() bool {
+	awaitsSample := f.unsampled && time.Since(f.probed) > probeTTL
+	return f.err == nil && f.paths[0].reachesAnyone() && !awaitsSample
 }
 
 // isCore reports whether the subject has core subscribers, and no stream that is known or may be hidden.
@@ -70,7 +81,7 @@ func (c *RouteCache) find(ctx context.Context, subject string, maxAge time.Durat
 	earlier := c.findings.get(subject)
 	c.mu.RUnlock()
 	// What stands in a message's way may be gone by its next attempt.
-	if earlier != nil && earlier.err == nil && earlier.paths[0].reachesAnyone() && time.Since(earlier.probed) < maxAge {
+	if earlier != nil && earlier.isSafeToSendBy() && time.Since(earlier.probed) < maxAge {
 		return earlier, nil
 	}
 
@@ -191,6 +202,8 @@ func (c *RouteCache) sample(subject string, f, earlier *finding) error {
 	case kinVaries && f.sampled.IsZero():
 		count = smallSample
 		f.varies = true
+	case f.sampled.IsZero():
+		f.unsampled = !f.paths[0].hasStream()
 	}
 	if count > 0 {
 		var err error
@@ -233,6 +246,7 @@ func (c *RouteCache) judge(subject string, p path, f *finding) error {
 		f.err = errDenied
 	case former.hidden && p.blindImport:
 		// Only a delivery can show whether the stream is still there.
+		f.streamIsAway = true
 	case former.stream != "" && !p.reachesAnyone():
 		f.err = fmt.Errorf("no stream or subscriber listens on the subject; it had stream %s, and %w",
 			problem.Clip(former.stream, maxDescriptionBytes), errStreamGone)
@@ -265,7 +279,7 @@ func (c *RouteCache) formerPlace(subject string, p path) (place, error) {
 	if err != nil || stream != "" {
 		return place{stream: stream, subject: p.subject}, err
 	}
-	if !p.subscribers || kin.witness == "" || kin.core || c.catalog.hasMQTT.Load() {
+	if !p.reachesAnyone() || p.incomplete || kin.witness == "" || kin.core || c.catalog.hasMQTT.Load() {
 		return place{}, nil
 	}
 

@@ -17,8 +17,7 @@ import (
 //   - The stream is silent for an expiryInterval.
 //   - The route is an unconfirmed one to core subscribers, and the sentinel is back.
 //
-// The batch then ends by the true route. So a wrong guess sends nothing twice, and a right guess of a stream costs no
-// probe.
+// The batch then ends by the true route, and a right guess of a stream costs no probe.
 
 // maxSilenceChecks is how many silent batches may be checked at a time before their timeout. A stream is mostly
 // silent because it is overloaded, and a probe for each of its batches would add to that.
@@ -54,15 +53,61 @@ func (s *Sender) revise(b *batch, maxAge time.Duration) {
 		s.ackRevisions++
 	}
 	s.revisions.Go(func() {
-		route, err := s.routes.lookUp(s.ctx, b.subject, false, maxAge)
-		if s.onRevised(b, awaitsAck, route, err) {
+		if s.onRevised(b, awaitsAck, s.routes.recheck(b.subject, maxAge)) {
 			s.sendSentinel(b.id)
 		}
 	})
 }
 
+// revision is what a probe has shown about messages that have been sent already.
+type revision struct {
+	// route is the one by which they end.
+	route streams.Route
+	// reachesNobody is set if the subject has no stream or subscriber now.
+	reachesNobody bool
+	err           error
+}
+
+// recheck returns the revision for a subject, by a probe of at most maxAge ago.
+func (c *RouteCache) recheck(subject string, maxAge time.Duration) revision {
+	f, err := c.find(c.ctx, subject, maxAge)
+	if err == nil {
+		err = f.err
+	}
+	if err != nil {
+		return revision{route: streams.Route{Acked: true}, err: err}
+	}
+	c.mu.RLock()
+	route := c.routeOf(subject, f)
+	c.mu.RUnlock()
+
+	// It is too late to trace the messages. Only a stream's answer can still show where they went.
+	switch {
+	case route.Traced && f.unsampled:
+		route = streams.Route{Wait: blindWaitAgain}
+	case route.Traced:
+		route = streams.Route{Acked: true}
+	}
+	route.Unconfirmed = false
+	return revision{route: route, reachesNobody: !f.paths[0].reachesAnyone()}
+}
+
+// routeFor returns the route by which a message of a batch ends, which was sent by the route sentBy.
+func (r revision) routeFor(b *batch, sentBy streams.Route) streams.Route {
+	probeFailed := r.err != nil && !errors.Is(r.err, errStreamGone) && !errors.Is(r.err, errDenied)
+	switch {
+	case sentBy.Acked && r.reachesNobody:
+		// The stream may have gone away, and the message with it.
+		return streams.Route{Acked: true}
+	case sentBy.Unconfirmed && probeFailed && len(b.held) == 0 && !b.suspect:
+		// An earlier probe showed only core subscribers, and nothing says otherwise. They must not get a repeat.
+		return streams.Route{}
+	}
+	return r.route
+}
+
 // onRevised gives a batch its true route, and reports whether the batch now needs a sentinel.
-func (s *Sender) onRevised(b *batch, awaitedAck bool, route streams.Route, err error) (needsSentinel bool) {
+func (s *Sender) onRevised(b *batch, awaitedAck bool, r revision) (needsSentinel bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b.revising = false
@@ -73,17 +118,13 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, route streams.Route, err e
 	if b.remaining == 0 {
 		return false
 	}
-	if err != nil {
-		b.whySilent = undeliverable(err.Error())
+	if r.err != nil && !errors.Is(r.err, errMayNotProbe) {
+		b.whySilent = undeliverable(r.err.Error())
 	}
-	// It is too late to trace the messages. Only an acknowledgement can still show where they went.
-	if err != nil || route.Traced {
-		route = streams.Route{Acked: true}
-	}
-	route.Unconfirmed = false
 	for i := range b.messages {
 		if m := &b.messages[i]; m.Route.Revisable && !m.Route.Traced {
-			m.Route = route
+			m.Route = r.routeFor(b, m.Route)
+			needsSentinel = needsSentinel || m.Route.IsCore()
 		}
 	}
 
@@ -91,11 +132,11 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, route streams.Route, err e
 		s.onAnswer(b, held.position, held.reply)
 	}
 	b.held = nil
-	if errors.Is(err, errStreamGone) || errors.Is(err, errDenied) {
+	if errors.Is(r.err, errStreamGone) || errors.Is(r.err, errDenied) {
 		// Wait only a moment more. An acknowledgement that comes later just makes the next attempt a duplicate.
 		b.lastHeard = time.Now().Add(expiryInterval - ackTimeout)
 	}
-	if errors.Is(err, errDenied) {
+	if errors.Is(r.err, errDenied) {
 		b.maybeDenied = true
 		b.reachedServer = false
 	}
@@ -103,10 +144,10 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, route streams.Route, err e
 		s.acceptCore(b, 0, len(b.messages))
 		return false
 	}
-	if route.IsCore() {
+	if needsSentinel {
 		b.lastHeard = time.Now()
 	}
-	return route.IsCore()
+	return needsSentinel
 }
 
 // onTraced handles the path that the delivery at position i has taken.

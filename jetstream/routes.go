@@ -114,7 +114,7 @@ func (c *RouteCache) Cached(subject string, needsAck bool) (route streams.Route,
 	f := c.findings.get(subject)
 	if f == nil {
 		route, found = c.guess(subject)
-	} else if f.err == nil {
+	} else if f.isSafeToSendBy() {
 		route, found = c.routeOf(subject, f), true
 	}
 	if !needsAck {
@@ -152,13 +152,7 @@ func (c *RouteCache) awaitKin(ctx context.Context, subject string) {
 
 // Lookup returns the route for a subject by a recent probe. After an error nothing may be sent to the subject.
 func (c *RouteCache) Lookup(ctx context.Context, subject string, needsAck bool) (streams.Route, error) {
-	return c.lookUp(ctx, subject, needsAck, probeTTL)
-}
-
-func (c *RouteCache) lookUp(
-	ctx context.Context, subject string, needsAck bool, maxAge time.Duration,
-) (streams.Route, error) {
-	f, err := c.find(ctx, subject, maxAge)
+	f, err := c.find(ctx, subject, probeTTL)
 	if errors.Is(err, errMayNotProbe) {
 		return c.routeWithoutProbe(subject, needsAck)
 	}
@@ -192,7 +186,9 @@ func acknowledged(route streams.Route) streams.Route {
 	return streams.Route{Acked: true, Traced: route.Traced}
 }
 
-// guess returns the likely route of a subject that has not been probed. The caller holds c.mu.
+// guess returns the route of a subject that has not been probed, if it is likely to reach a stream. Core subscribers
+// are never guessed, because no answer would prove that, and a probe afterwards may fail or find that a stream has
+// gone with the message. The caller holds c.mu.
 func (c *RouteCache) guess(subject string) (_ streams.Route, found bool) {
 	if capture := c.catalog.captureOf(subject); capture != nil {
 		return streams.Route{Acked: true, Stream: capture.stream, Revisable: true}, !capture.misleads.Load()
@@ -206,7 +202,7 @@ func (c *RouteCache) guess(subject string) (_ streams.Route, found bool) {
 	case kin.witness != "" && !kin.core:
 		return streams.Route{Acked: true, Revisable: true}, c.acknowledges.get(kin.stream)
 	}
-	return streams.Route{Revisable: true, Unconfirmed: true}, true
+	return streams.Route{}, false
 }
 
 // routeOf returns the route that follows from a finding. The caller holds c.mu.
@@ -226,7 +222,8 @@ func (c *RouteCache) routeOf(subject string, f *finding) streams.Route {
 	case blind >= 0:
 		return c.blindRoute(subject, f)
 	default:
-		route.Unconfirmed = time.Since(f.probed) > probeTTL || !f.paths[0].reachesAnyone()
+		route.Traced = f.unsampled
+		route.Unconfirmed = !route.Traced && (time.Since(f.probed) > probeTTL || !f.paths[0].reachesAnyone())
 		if slices.ContainsFunc(f.paths, func(p path) bool { return p.blindExport }) {
 			route.Caution = cautionExport
 		}
@@ -237,8 +234,8 @@ func (c *RouteCache) routeOf(subject string, f *finding) streams.Route {
 // mayNotAcknowledge reports whether a path's stream may store a message and say nothing. The caller holds c.mu.
 func (c *RouteCache) mayNotAcknowledge(p path) bool {
 	if p.place.isInCatalog() {
-		if config := c.catalog.knownConfig(p.place.stream); config != nil && config.err == nil {
-			return config.noAck
+		if capture := c.catalog.captureOf(p.place.subject); capture != nil && capture.stream == p.place.stream {
+			return capture.noAck.Load()
 		}
 	}
 	return p.place.hidden && p.exported || !c.acknowledges.get(p.place.stream)
@@ -249,7 +246,7 @@ func (c *RouteCache) mayNotAcknowledge(p path) bool {
 func (c *RouteCache) blindRoute(subject string, f *finding) streams.Route {
 	kin := c.families.get(firstToken(subject))
 	expectsStream := kin.blindAnswers >= wildcardEvidence && !kin.blindSilence && !f.unanswered
-	if expectsStream || c.hadStream.get(f.paths[0].subject).stream != "" {
+	if expectsStream || f.streamIsAway || c.hadStream.get(f.paths[0].subject).stream != "" {
 		return streams.Route{Acked: true, Revisable: true}
 	}
 
