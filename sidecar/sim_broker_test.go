@@ -198,8 +198,10 @@ func (b *broker) receiveDelivery(r request) {
 		return
 	}
 	m := b.users.onAttempt(r.Msg)
-	if r.Header.Get(traceDest) != "" {
-		b.fail("model: a delivery to %s is traced, although no target needs that", r.Subject)
+	// A stream may have no_ack for all that a sidecar knows, if both its config and its answer to a probe were lost.
+	// It gets no report here, and the acknowledgement ends the message.
+	if r.Header.Get(traceDest) != "" && b.covering(r.Subject) == nil {
+		b.fail("model: a delivery to %s is traced, although no core target needs that", r.Subject)
 	}
 	behaviour := b.conditions.behaviourOf(r.Subject, b.now())
 	s := b.covering(r.Subject)
