@@ -207,6 +207,9 @@ func (s *Sender) onAnswer(b *batch, i int, reply *nats.Msg) {
 
 // noteAnswer notes that the target of the message at position i is answering. The caller holds s.mu.
 func (s *Sender) noteAnswer(b *batch, i int) {
+	if b.isOpen(i) {
+		b.messages[i].Route.Caution = ""
+	}
 	b.lastHeard = time.Now()
 	s.lastAnswers[b.messages[i].Route.Stream] = answer{id: b.id, at: b.lastHeard}
 }

@@ -84,7 +84,7 @@ func (c *RouteCache) recheck(subject string, maxAge time.Duration) revision {
 	// It is too late to trace the messages. Only a stream's answer can still show where they went.
 	switch {
 	case route.Traced && f.unsampled:
-		route = streams.Route{Wait: blindWaitAgain}
+		route = streams.Route{Wait: blindWaitAgain, Caution: route.Caution}
 	case route.Traced:
 		route = streams.Route{Acked: true}
 	}
@@ -101,7 +101,7 @@ func (r revision) routeFor(b *batch, sentBy streams.Route) streams.Route {
 		return streams.Route{Acked: true}
 	case sentBy.Unconfirmed && probeFailed && len(b.held) == 0 && !b.suspect:
 		// An earlier probe showed only core subscribers, and nothing says otherwise. They must not get a repeat.
-		return streams.Route{}
+		return streams.Route{Caution: sentBy.Caution}
 	}
 	return r.route
 }
@@ -122,7 +122,7 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, r revision) (needsSentinel
 		b.whySilent = undeliverable(r.err.Error())
 	}
 	for i := range b.messages {
-		if m := &b.messages[i]; m.Route.Revisable && !m.Route.Traced {
+		if m := &b.messages[i]; m.Route.Revisable && !m.Route.Traced && b.isOpen(i) {
 			m.Route = r.routeFor(b, m.Route)
 			needsSentinel = needsSentinel || m.Route.IsCore()
 		}
@@ -176,7 +176,9 @@ func (s *Sender) onTraced(b *batch, i int, p path) {
 		// A trace does not show MQTT subscribers, so it is for the sentinel to say whether anyone got the message.
 		b.messages[i].Route = streams.Route{}
 		if p.blindImport {
-			b.messages[i].Route.Wait = blindWait
+			b.messages[i].Route = streams.Route{Wait: blindWait, Caution: cautionImport}
+		} else if p.blindExport {
+			b.messages[i].Route.Caution = cautionExport
 		}
 		if b.reachedServer {
 			s.acceptCore(b, i, i+1)

@@ -199,7 +199,7 @@ func (s *Sender) Connected() bool { return s.conn.IsConnected() }
 // msg each time, with whatever the previous call left in it.
 //
 // done is called once, when every message has an outcome, with one settle for each message. It may
-// be called on any goroutine, and must not block.
+// be called on any goroutine, and must not block. Each of messages then has the route by which it ended.
 func (s *Sender) Send(
 	subject string, messages []streams.Outgoing, fill func(i int, msg *nats.Msg), done func([]model.Settle),
 ) {

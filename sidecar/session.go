@@ -361,6 +361,7 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 		Clock:    in.clock,
 		Warnings: warnings,
 		Damage:   in.damage,
+		Cautions: health.NewCautions(in.logger),
 
 		LargestLetter: func() int64 { return s.watcher.DeadLetters.LargestKept() },
 		AdmitLetter: func(bytes int) bool {

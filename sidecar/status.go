@@ -38,6 +38,7 @@ func (in *instance) ownProblems() []string {
 	}
 	problems = append(problems, health.NonEmpty(s.sourceKeeper.Problem())...)
 	problems = append(problems, s.partitions.LoadProblems()...)
+	problems = append(problems, s.shared.Dispatch.Cautions.Problems()...)
 	if !s.partitions.AnyCaughtUp() {
 		problems = append(problems, s.sharedProblems()...)
 	}

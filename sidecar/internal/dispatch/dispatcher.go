@@ -31,6 +31,7 @@ type Shared struct {
 	Clock      *brokerclock.Clock
 	Warnings   *health.Warnings
 	Damage     *health.Damage
+	Cautions   *health.Cautions
 	Pace       Pace
 	// LargestLetter is optional. It returns the size above which a dead letter is stored without its body, or
 	// zero if there is no such size.
@@ -40,8 +41,6 @@ type Shared struct {
 
 	pacer       pacer
 	replyGroups replyGroups
-	// lastCaution is when a route's caution was last logged, in Unix nanoseconds.
-	lastCaution atomic.Int64
 }
 
 // LiftPace lets messages leave for core subscribers at full speed, until restore is called. It is for

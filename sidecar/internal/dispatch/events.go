@@ -18,8 +18,9 @@ type (
 	blocksConfirmed struct{}
 	// batchSent says what the target did with each of a batch's messages.
 	batchSent struct {
-		batch   *batch
-		settles []model.Settle
+		outgoing []streams.Outgoing
+		batch    *batch
+		settles  []model.Settle
 	}
 	// finalReplyCame says that a subscriber wants no further attempt at a message whose outcome is Unsure.
 	finalReplyCame struct {
@@ -46,7 +47,7 @@ func (d *Dispatcher) Handle(event Event) {
 	case blocksConfirmed:
 		d.batches.moveAll(atBarrier, checked)
 	case batchSent:
-		d.onSent(e.batch, e.settles)
+		d.onSent(e.batch, e.outgoing, e.settles)
 	case finalReplyCame:
 		d.replies.onFinalReply(e.subject, e.key, e.reply)
 	}

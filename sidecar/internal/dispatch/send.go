@@ -24,13 +24,13 @@ func (d *Dispatcher) sendReleased() {
 		}
 		builder := newDeliveryBuilder(d.shared, b)
 		d.shared.Sender.Send(b.target(0), outgoing, builder.fill, func(settles []model.Settle) {
-			post(batchSent{batch: b, settles: settles})
+			post(batchSent{batch: b, outgoing: outgoing, settles: settles})
 		})
 	}
 }
 
 // onSent takes what the target did with each of a batch's messages, and queues that for the next record.
-func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
+func (d *Dispatcher) onSent(b *batch, outgoing []streams.Outgoing, settles []model.Settle) {
 	d.batches.remove(b)
 	d.sendingCredits -= b.sendingCredits()
 	d.share.free(b)
@@ -47,7 +47,7 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 	target := b.target(0)
 	for i, settle := range settles {
 		if settle.Outcome == model.Accepted {
-			d.reportAccepted(b, i, now)
+			d.reportAccepted(b, i, outgoing[i].Route.Caution, now)
 		}
 		if settle.Fault != nil && target != b.subject {
 			text := "routed to " + problem.Quote(b.shownTarget(i)) + ": " + settle.Fault.Text()
@@ -63,8 +63,8 @@ func (d *Dispatcher) onSent(b *batch, settles []model.Settle) {
 	}
 }
 
-// reportAccepted counts or logs a message that its target has taken.
-func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
+// reportAccepted counts or logs a message that its target has taken. caution is that of the route by which it ended.
+func (d *Dispatcher) reportAccepted(b *batch, i int, caution string, now int64) {
 	m := &b.messages[i]
 	if m.State == model.Dead {
 		d.shared.Warnings.Warn("dead-lettered",
@@ -73,9 +73,8 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 		d.partition.Counts.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
 	}
 
-	if caution := b.plans[i].route.Caution; caution != "" && d.shared.mayCaution(now) {
-		d.shared.Warnings.Warn("sent once and counted as delivered, but no stream could have said that it refused it",
-			"subject", b.shownTarget(i), "because", caution)
+	if caution != "" {
+		d.shared.Cautions.Add(b.shownTarget(i), caution)
 	}
 
 	// Neither the duplicate window nor a search has shown that this was the only copy.
@@ -85,15 +84,6 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, now int64) {
 		d.shared.Damage.Add(fmt.Sprintf("messages for %s were sent again after a long wait, and may be stored twice: %s; "+
 			"look there for a repeated Nats-Msg-Id", problem.Quote(b.shownTarget(i)), doubt))
 	}
-}
-
-// cautionInterval is the least time between two warnings about routes that carry no acknowledgement. Such a route
-// may be in steady use, and must not crowd out other warnings.
-const cautionInterval = int64(time.Minute)
-
-func (s *Shared) mayCaution(now int64) bool {
-	last := s.lastCaution.Load()
-	return now-last >= cautionInterval && s.lastCaution.CompareAndSwap(last, now)
 }
 
 // subjectStates has an entry for each subject that has a batch on its way, or a failure that the

@@ -211,8 +211,12 @@ func TestAServiceImportCarriesRefusalsAndServesSubscribers(t *testing.T) {
 			home, away := serviceImport(t, allowTrace)
 			fullStream(away)
 			away.Edit("ORDERS", func(c *natsjs.StreamConfig) { c.Subjects = []string{"orders.a"} })
+			away.Stream(natsjs.StreamConfig{Name: "HEALTHY", Subjects: []string{"orders.b"}})
 			s := home.Sidecar(onePartition)
+			home.Publish("orders.b", "", now, "Delayer-Id:x")
+			home.AwaitState("orders.b", "x", client.StateDelivered)
 			requireWaitsForRoom(home, away, "orders.a")
+			rig.Equal(t, "a warning although the stream answers", strings.Contains(s.String(), "set allow_trace"), false)
 			requireEachOnce(home, away.Listen("orders.live"), "orders.live")
 			rig.Equal(t, "a warning names the fix", strings.Contains(s.String(), "set allow_trace"), !allowTrace)
 		})
@@ -244,6 +248,7 @@ func TestAStreamExportThatCannotAcknowledgeIsNamed(t *testing.T) {
 
 	requireEachOnce(home, away.Listen("orders.>"), "orders.a")
 	rig.Contains(t, s.AwaitLog("counted as delivered"), "orders.a", "use a service export")
+	awaitProblem(home, `"orders.a"`, "2 so far", "use a service export")
 	rig.Equal(t, "stored", away.State("ORDERS").Msgs, 2)
 }
 
