@@ -23,7 +23,8 @@ import (
 // room for records, a sidecar closes the log by editing its config:
 //
 //   - Each subject "delay.<pattern>" becomes "_DELAYER.*.in.<pattern>", to which only sidecars publish.
-//   - The JetStream sources move into the metadata, so that the server stops copying.
+//   - delayer's JetStream sources move into the metadata, so that the server stops copying. An operator's own stay,
+//     because nothing could tell the server where to go on with them.
 //
 // Opening the log undoes both. The config is the only place that says whether the log is closed.
 
@@ -67,23 +68,31 @@ func AsOpen(d names.Deployment, log *natsjs.StreamInfo) (_ *natsjs.StreamInfo, i
 func closedConfig(d names.Deployment, open *natsjs.StreamInfo) natsjs.StreamConfig {
 	config := open.Config
 	config.Subjects = replacePrefix(config.Subjects, d.Publish(""), closedRoot(d))
-	if len(config.Sources) == 0 {
-		return config
-	}
+	config.Sources = nil
 
-	paused := make([]pausedSource, len(config.Sources))
-	for i, source := range config.Sources {
-		paused[i].Source = source
-		for _, reported := range open.Sources {
-			if reported.Name == source.Name && slices.Equal(reported.SubjectTransforms, source.SubjectTransforms) {
-				paused[i].Seq = reported.Seq
-			}
+	var paused []pausedSource
+	for _, source := range open.Config.Sources {
+		if isOwnSource(d, source) {
+			paused = append(paused, pausedSource{Source: source, Seq: copiedUpTo(open, source)})
+		} else {
+			config.Sources = append(config.Sources, source)
 		}
 	}
-	encoded, _ := json.Marshal(paused) // It was decoded from JSON.
-	config.Sources = nil
-	config.Metadata[pausedSourcesKey] = string(encoded)
+	if len(paused) > 0 {
+		encoded, _ := json.Marshal(paused) // It was decoded from JSON.
+		config.Metadata[pausedSourcesKey] = string(encoded)
+	}
 	return config
+}
+
+// copiedUpTo returns how far the server has copied one of a log's sources.
+func copiedUpTo(log *natsjs.StreamInfo, source *natsjs.StreamSource) (seq uint64) {
+	for _, reported := range log.Sources {
+		if reported.Name == source.Name && slices.Equal(reported.SubjectTransforms, source.SubjectTransforms) {
+			seq = reported.Seq
+		}
+	}
+	return seq
 }
 
 // openSubjects returns the subjects that a log has while it is open.
@@ -107,6 +116,12 @@ func replacePrefix(subjects []string, from, to string) []string {
 // IsClosed reports whether the log was closed when its config was last read.
 func (l *Log) IsClosed() bool { return l.closed.Load() }
 
+// ConfirmClosed reports whether the log's leader says that the log is closed now.
+func (l *Log) ConfirmClosed(ctx context.Context) bool {
+	_, isClosed, err := l.infoAsOpen(ctx)
+	return err == nil && isClosed
+}
+
 // SubjectFor returns the subject on which a sidecar stores what a publisher would send to a subject. The two
 // differ while the log is closed.
 func (l *Log) SubjectFor(published string) string {
@@ -123,7 +138,7 @@ func (l *Log) SubjectFor(published string) string {
 func (l *Log) SetClosed(ctx context.Context, closed bool) error {
 	l.editing.Lock()
 	defer l.editing.Unlock()
-	info, isClosed, err := l.infoAsOpen(ctx)
+	info, isClosed, err := l.asOpen(infoToEdit(ctx, l.js, l.Name()))
 	if err != nil || isClosed == closed {
 		return err
 	}
@@ -132,7 +147,11 @@ func (l *Log) SetClosed(ctx context.Context, closed bool) error {
 
 // infoAsOpen asks the log's leader for the log's info, and returns what AsOpen makes of it.
 func (l *Log) infoAsOpen(ctx context.Context) (_ *natsjs.StreamInfo, isClosed bool, _ error) {
-	info, err := follow.Info(ctx, l.js, l.Name())
+	return l.asOpen(follow.Info(ctx, l.js, l.Name()))
+}
+
+// asOpen takes the result of a request for the log's info, and notes whether the log is closed.
+func (l *Log) asOpen(info *natsjs.StreamInfo, err error) (_ *natsjs.StreamInfo, isClosed bool, _ error) {
 	if err != nil {
 		return nil, false, err
 	}
@@ -141,7 +160,8 @@ func (l *Log) infoAsOpen(ctx context.Context) (_ *natsjs.StreamInfo, isClosed bo
 	return info, isClosed, nil
 }
 
-// update stores the config of a result of infoAsOpen, either closed or open. The caller holds l.editing.
+// update stores the config of a result of asOpen, either closed or open. The caller holds l.editing, and has read
+// the config with infoToEdit.
 func (l *Log) update(ctx context.Context, open *natsjs.StreamInfo, closed bool) error {
 	config := open.Config
 	if closed {

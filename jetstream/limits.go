@@ -22,9 +22,10 @@ import (
 
 // This file gives streams that exist their shares of --max-bytes.
 //
-// Raising a limit is always safe. But if a limit is lowered below what a stream holds, the server drops the
-// oldest messages, and no edit can be made to depend on a stream's size. So a limit is lowered only while no
-// sidecar runs, only on a stream that holds at most half of it, and on the log only while that is closed.
+// If a limit is lowered below what a stream holds, the server drops the oldest messages, and no edit can be made to
+// depend on a stream's size. So a limit is lowered only while no sidecar runs, only on a stream that holds at most
+// half of it, and on the log only while that is closed. Raising a limit is safe unless another edit undoes it. Only
+// the log has other editors; see hold.go.
 
 // misfit is a stream whose max_bytes is not its share.
 type misfit struct {
@@ -149,10 +150,14 @@ func SetLimits(
 	// Lowering comes first, since it may free what the account needs for raising.
 	shrinking := slices.DeleteFunc(slices.Clone(misfits), func(m misfit) bool { return !m.mustShrink() })
 	edits := slices.DeleteFunc(slices.Clone(misfits), misfit.mustShrink)
-	if !isSidecarRunning(layout, infos) && !slices.ContainsFunc(shrinking, misfit.holdsTooMuch) {
+	if len(edits) > 0 && edits[0].want.Name == layout.Names.LogStream() {
+		// The page store must have room for a full log, so the log grows last.
+		edits = append(edits[1:], edits[0])
+	}
+	editor := limitEditor{js: js, layout: layout, sidecarRuns: isSidecarRunning(layout, infos)}
+	if !editor.sidecarRuns && !slices.ContainsFunc(shrinking, misfit.holdsTooMuch) {
 		edits = append(shrinking, edits...)
 	}
-	editor := limitEditor{js: js, layout: layout}
 	for _, m := range edits {
 		// The first failure ends the edits. So the ballast stays unless the streams before it have their limits.
 		if err := editor.apply(ctx, m); err != nil {
@@ -194,8 +199,9 @@ func readInfos(ctx context.Context, js natsjs.JetStream, specs []provision.Spec)
 
 // limitEditor changes the limits of a deployment's streams.
 type limitEditor struct {
-	js     natsjs.JetStream
-	layout streams.Layout
+	js          natsjs.JetStream
+	layout      streams.Layout
+	sidecarRuns bool
 }
 
 // apply gives a stream its share.
@@ -207,7 +213,11 @@ func (e limitEditor) apply(ctx context.Context, m misfit) error {
 			return err
 		}
 	}
-	if m.want.Name != e.layout.Names.LogStream() || !m.mustShrink() {
+	isLog := m.want.Name == e.layout.Names.LogStream()
+	if isLog && e.sidecarRuns {
+		return e.raiseUnderHold(ctx, m.want)
+	}
+	if !isLog || !m.mustShrink() {
 		return e.setLimit(ctx, m.want)
 	}
 	open, wasClosed := AsOpen(e.layout.Names, m.info)

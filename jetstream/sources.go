@@ -19,6 +19,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/reading"
 )
 
@@ -91,9 +92,13 @@ func (s *Sources) State(ctx context.Context) (streams.SourcedLog, error) {
 
 // isOwn reports whether a JetStream source is of the kind that delayer makes. An operator may have added others.
 func (s *Sources) isOwn(config *natsjs.StreamSource) bool {
+	return isOwnSource(s.log.layout.Names, config)
+}
+
+func isOwnSource(d names.Deployment, config *natsjs.StreamSource) bool {
 	transforms := config.SubjectTransforms
 	return config.External == nil && len(transforms) > 0 &&
-		strings.HasPrefix(transforms[0].Destination, s.log.layout.Names.Publish("")) &&
+		strings.HasPrefix(transforms[0].Destination, d.Publish("")) &&
 		(len(transforms) == 1 || strings.HasPrefix(transforms[1].Source, reading.GenerationPrefix))
 }
 
@@ -112,7 +117,7 @@ func (s *Sources) Configure(ctx context.Context, wanted streams.SourcesConfig) e
 	defer stop()
 	s.log.editing.Lock()
 	defer s.log.editing.Unlock()
-	info, isClosed, err := s.log.infoAsOpen(ctx)
+	info, isClosed, err := s.log.asOpen(infoToEdit(ctx, s.log.js, s.log.Name()))
 	if err != nil {
 		return err
 	}

@@ -219,7 +219,12 @@ func (in *instance) runSession(ctx context.Context) error {
 	}
 	u := upgrade{instance: in}
 	defer u.finish()
-	if err := u.wait(ctx); err != nil {
+	err := wait.Together(
+		// Limits and ballast are written before the level is marked, because that may need their room.
+		func() error { return marker.RefuseNewerLevel(ctx, in.js, in.names) },
+		func() error { return u.wait(ctx) },
+	)
+	if err != nil {
 		return explainNoJetStream(err)
 	}
 	if err := in.setLimits(ctx); err != nil {

@@ -3,6 +3,7 @@ package marker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -42,6 +43,15 @@ func MarkLevel(ctx context.Context, js natsjs.JetStream, d names.Deployment) (re
 		return 0, false, fmt.Errorf("writing to stream %s: %w", bucket.Stream, err)
 	}
 	return ack.Sequence, true, nil
+}
+
+// RefuseNewerLevel returns an error only if the level marker names a later level than this delayer reads. It writes
+// nothing. It ignores a failure to read, since a new deployment has no bucket, and MarkLevel reads the marker again.
+func RefuseNewerLevel(ctx context.Context, js natsjs.JetStream, d names.Deployment) error {
+	if _, err := levelRevision(ctx, js, d); errors.Is(err, provision.ErrUnusable) {
+		return err
+	}
+	return nil
 }
 
 // levelRevision returns the revision of the level marker, or 0 if there is none.

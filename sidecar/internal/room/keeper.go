@@ -217,7 +217,7 @@ func (k *Keeper) check(ctx context.Context, as role) {
 	// The context may be that of one check. The work is never given up.
 	stall.Work{Failure: "cannot check how much storage is left"}.NoteRefusal(context.WithoutCancel(ctx), err)
 	if err != nil {
-		// Another instance may open the log, and this one would not notice.
+		// It could not confirm that the log is closed, and "no responders" is better than no answer.
 		k.stopStandIn()
 		k.config.Logger.Debug("the storage was not checked; trying again", "error", err)
 		return
@@ -283,7 +283,10 @@ func (k *Keeper) giveUpBallast(ctx context.Context, usage *streams.Usage) error 
 
 // keepBallast completes the ballast of an open log. If there is no room for it, there is none for schedules either.
 func (k *Keeper) keepBallast(ctx context.Context, usage *streams.Usage) error {
-	if _, err := k.reserve.complete(ctx, usage, false); !errors.Is(err, errNoRoom) {
+	_, err := k.reserve.complete(ctx, usage, false)
+	work := stall.Work{Failure: "cannot write the ballast, so full storage could stop deliveries"}
+	work.NoteRefusal(context.WithoutCancel(ctx), err)
+	if !errors.Is(err, errNoRoom) {
 		return err
 	}
 	k.refusedAt = time.Now()
@@ -340,7 +343,7 @@ func (k *Keeper) startStandIn() {
 	}
 	k.wasChosen = true
 	var err error
-	k.standIn, err = startStandIn(k.config.Connect, k.config.Names, k.config.Subjects)
+	k.standIn, err = startStandIn(&k.config)
 	if err != nil {
 		k.config.Logger.Debug(`publishers get "no responders" while the log is closed`, "cause", err)
 	}

@@ -16,8 +16,13 @@ import (
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
-// capacityLasts is how long a measured capacity is believed, once nothing is refused any more.
-const capacityLasts = time.Hour
+const (
+	// capacityLasts is how long a measured capacity is believed, once nothing is refused any more.
+	capacityLasts = time.Hour
+	// minCapacity is the lowest capacity that is believed. Less has no room for ballast that would be of use, and
+	// means that other streams have taken the storage for now.
+	minCapacity = 512 << 10
+)
 
 var errNoRoom = errors.New("there is no room for the ballast")
 
@@ -130,7 +135,10 @@ func (r *reserve) complete(ctx context.Context, usage *streams.Usage, forSchedul
 		return false, err
 	}
 	if api.IsSharedStorageFull(growErr) {
-		r.capacity = max(totalBytes(usage)+r.held.bytes(), 1)
+		r.capacity = totalBytes(usage) + r.held.bytes()
+		if r.capacity < minCapacity {
+			r.capacity = 0
+		}
 		r.measuredAt = time.Now()
 		if !r.fits(usage) {
 			r.nextTry = time.Now().Add(r.backoff.Next())
