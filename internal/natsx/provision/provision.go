@@ -100,10 +100,11 @@ func explainOpenError(err error, config *natsjs.StreamConfig) error {
 			"lower --max-bytes, or raise the account's disk_max_stream_bytes", config.Name, size(config.MaxBytes))
 	case code == errCodeStorageExceeded && config.MaxBytes > 0:
 		// Fewer replicas might make this stream fit, and would then stay although the others do not fit.
+		// The text gives no number of replicas: a single server refuses for this before it says that it is no cluster.
 		return Unusable("stream %s: the account or the server has no room left for its max_bytes of %s, "+
-			"which an account without tiers counts once for each replica, and it has %d; "+
+			"which in a cluster an account without tiers counts once for each replica; "+
 			"lower --max-bytes, or raise the account's max_file or the server's max_file_store",
-			config.Name, size(config.MaxBytes), config.Replicas)
+			config.Name, size(config.MaxBytes))
 	case code == ErrCodeNoTier:
 		return replicaRefusalError{code: code, error: Unusable("stream %s: %s; "+
 			"give the --replicas that the account has a tier for, or give the account's JWT limits for the tier R%d",

@@ -3,6 +3,7 @@ package partition
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -13,6 +14,10 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 )
+
+// makingRoomTakes is how long a full log may refuse a record before that is a problem. The first refusals are what
+// makes the sidecar free room.
+const makingRoomTakes = 2 * time.Second
 
 // recordWriter writes a partition's records to the log, one at a time. It belongs to the partition's
 // goroutine, except for problem.
@@ -48,6 +53,8 @@ type pendingRecord struct {
 	retryAt int64
 	// stopRetrying is set once the retries have started.
 	stopRetrying context.CancelFunc
+	// firstRefused is zero until a retry has failed.
+	firstRefused time.Time
 }
 
 // MaxBytes implements dispatch.RecordWriter.
@@ -98,6 +105,12 @@ func (w *recordWriter) onRefused(r *pendingRecord, cause error) {
 		return
 	}
 	w.logFull = api.IsFull(cause)
+	if r.firstRefused.IsZero() {
+		r.firstRefused = time.Now()
+	}
+	if w.logFull && time.Since(r.firstRefused) < makingRoomTakes {
+		return
+	}
 	previous := w.problem.Set(fmt.Sprintf("deliveries are paused: cannot write to stream %s: %v", w.log.Name(), cause))
 	if previous == "" {
 		w.warnings.Warn("deliveries are paused: cannot write to the log; trying again", "partition", w.partition, "error", cause)

@@ -1,6 +1,7 @@
 package room
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/bits"
@@ -41,6 +42,7 @@ type reserve struct {
 	// capacity is what the deployment held, ballast included, when ballast was last refused. It is zero if unknown.
 	capacity   int64
 	measuredAt time.Time
+	estimate   capacityEstimate
 	// nextTry is when to try again although the capacity says that there is no room. A limit may have been raised.
 	nextTry time.Time
 	backoff wait.Backoff
@@ -66,7 +68,8 @@ func (r *reserve) read(ctx context.Context, log *jetstream.Log) (streams.Usage, 
 	if totalBytes(&usage) > r.capacity || time.Since(r.measuredAt) > capacityLasts {
 		r.capacity = 0
 	}
-	r.historyBytes.Store(historyShare(usage.Index.MaxBytes, r.capacity))
+	r.estimate.observe(&usage, r.held.bytes(), !r.held.has(r.size(&usage)))
+	r.historyBytes.Store(historyShare(usage.Index.MaxBytes, cmp.Or(r.capacity, r.estimate.bytes)))
 	r.bodyLimit.Store(max(usage.Bodies.MaxBytes, 0))
 	r.hasPageLimit.Store(usage.Bodies.MaxBytes > 0 || usage.Index.MaxBytes > 0)
 	return usage, nil
