@@ -19,7 +19,7 @@ func TestFullStorageIsNotKeptFullByASecondInstancesHistory(t *testing.T) {
 		t.Skip(`"make test-full" runs this case`)
 	}
 	t.Parallel()
-	const storage, idBytes, batch = 4 << 20, 240, 200
+	const storage, idBytes, batch = 8 << 20, 240, 200
 	r := rig.New(t, func(o *server.Options) { o.JetStreamMaxStore = storage })
 	config := sidecar.Config{Partitions: 2, CoreRate: 50_000}
 	r.Sidecar(config)
@@ -30,7 +30,7 @@ func TestFullStorageIsNotKeptFullByASecondInstancesHistory(t *testing.T) {
 	defer js.CleanupPublisher()
 
 	taken := 0
-	r.Eventually("the IDs that were taken would fill the storage", func() bool {
+	r.Eventually("the IDs that were taken leave no room for the ballast", func() bool {
 		var futures []natsjs.PubAckFuture
 		for i := range batch {
 			msg := rig.Msg(fmt.Sprint("delay.due.", i), "", now, "Delayer-Id:"+hex.EncodeToString(randomBytes(idBytes/2)))
@@ -43,6 +43,6 @@ func TestFullStorageIsNotKeptFullByASecondInstancesHistory(t *testing.T) {
 			case <-future.Err():
 			}
 		}
-		return taken*idBytes > storage
+		return taken*idBytes > storage*2/3
 	})
 }

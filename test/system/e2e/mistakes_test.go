@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -100,6 +101,18 @@ func TestATargetThatIsDeletedOrEditedIsNamedAndItsMessagesWait(t *testing.T) {
 	}
 }
 
+// fillWithOrders publishes ever smaller orders, until even the smallest is refused.
+func fillWithOrders(r *rig.Rig) {
+	for size := 1 << 18; size > 0; {
+		_, err := r.JS.PublishMsg(r.Ctx(), &nats.Msg{Subject: "orders.a", Data: make([]byte, size)})
+		if api.IsFull(err) {
+			size /= 2
+		} else {
+			rig.Must(0, err)(r.T)
+		}
+	}
+}
+
 func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 	cases := newConcurrentSubtests(t)
 	defer cases.Wait()
@@ -119,17 +132,15 @@ func TestAQuotaThatIsReachedIsNamedAndLosesNothing(t *testing.T) {
 					s.Stop()
 				}
 				r.Publish("a", "kept", "Delayer-In:2s")
-				for size := 1 << 18; size > 0; size /= 2 {
-					r.Eventually("the store is full", func() bool {
-						_, err := r.JS.PublishMsg(r.Ctx(), &nats.Msg{Subject: "orders.a", Data: make([]byte, size)})
-						return api.IsFull(err)
-					})
-				}
+				fillWithOrders(r)
 				if !running {
 					s = r.Launch(r.Connect(r.URL), onePartition)
 				}
-				s.AwaitLog("resource")
-				awaitProblem(r, "deliveries are paused", "resource")
+				r.AwaitStatus("the quota is named", func(status api.StatusReply) bool {
+					fillWithOrders(r) // This takes the room of the ballast too.
+					return strings.Contains(fmt.Sprint(status.Problems), "storage is full: the account or the server")
+				})
+				s.AwaitLog("storage is full")
 				removals["purged"](r, orders.Name)
 				inbox.Expect("kept")
 				r.AwaitEmpty()
