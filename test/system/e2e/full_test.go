@@ -133,6 +133,10 @@ func TestFullStorageTakesASourceWhoseOriginHasMoreThanFits(t *testing.T) {
 				f := newFullRig(t, limit, false)
 				f.Stream(natsjs.StreamConfig{Name: "EVENTS", Subjects: []string{"later.>"}, Storage: natsjs.MemoryStorage})
 				f.flags = append(f.flags, "--source=EVENTS:later.>=due.> delay=3s")
+				if limit == clusterLimit {
+					// A cluster lets a source's backlog run past the account's limit by more than the ballast.
+					f.flags = append(f.flags, fmt.Sprint("--max-bytes=", storageBytes))
+				}
 				sidecar := f.serve()
 				if story.before != nil {
 					f.end(sidecar, story.before)
@@ -220,6 +224,14 @@ func (f *fullRig) requireCancelsTaken() {
 	mayRefuse := f.limit != ownLimit
 	requireOutcome := func(id string, cancelled bool, answer string) {
 		t.Helper()
+		if strings.Contains(answer, "stored and will apply") {
+			// The partition was still waiting for room for a checkpoint.
+			f.Eventually("the cancel applies", func() bool {
+				m, err := f.Client.Get(f.Ctx(), "orders", id)
+				return err == nil && m.State == client.StateCancelled
+			})
+			return
+		}
 		want := client.StateCancelled
 		if mayRefuse && !cancelled {
 			rig.Contains(t, answer, "full")
@@ -237,7 +249,7 @@ func (f *fullRig) requireCancelsTaken() {
 
 	reply, err := api.Call[api.Reply](f.Ctx(), f.Conn, "delayer.api.cancel.orders", api.CancelRequest{ID: "request"})
 	var refusal *api.Error
-	if errors.As(err, &refusal) {
+	if errors.As(err, &refusal) && refusal.Status != api.Unconfirmed {
 		f.requireSaysFull(refusal)
 	}
 	requireOutcome("request", reply.Result == api.Cancelled, fmt.Sprint(reply.Result, err))
