@@ -12,7 +12,7 @@ import (
 )
 
 // An edit stores a whole config, and the server has no compare-and-set for it. So a sidecar that closes the log with
-// a config from before a raise of max_bytes lowers that limit again, and the server drops the oldest entries.
+// a config from before a raise of max_bytes lowers that limit again, perhaps below what the log holds by then.
 //
 // A raise therefore puts a hold into the log's metadata, and gives the edits that are under way the time to arrive.
 // Any such edit removes the hold, and the raise begins again. No new edit begins while the hold is there.

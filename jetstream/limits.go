@@ -22,10 +22,10 @@ import (
 
 // This file gives streams that exist their shares of --max-bytes.
 //
-// If a limit is lowered below what a stream holds, the server drops the oldest messages, and no edit can be made to
-// depend on a stream's size. So a limit is lowered only while no sidecar runs, only on a stream that holds at most
-// half of it, and on the log only while that is closed. Raising a limit is safe unless another edit undoes it. Only
-// the log has other editors; see hold.go.
+// A stream whose limit is lowered below what it holds refuses every write, or with "discard old" drops its oldest
+// messages. No edit can be made to depend on a stream's size. So a limit is lowered only while no sidecar runs, only
+// on a stream that holds at most half of it, and on the log only while that is closed. Raising a limit is safe, but
+// another edit can undo it. Only the log has other editors; see hold.go.
 
 // misfit is a stream whose max_bytes is not its share.
 type misfit struct {

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
 
-// Only time frees the history, and only one of the instances measures the storage.
+// Only time frees the history, so each instance must keep its own small.
 func TestFullStorageIsNotKeptFullByASecondInstancesHistory(t *testing.T) {
 	if !*everyFullCase {
 		t.Skip(`"make test-full" runs this case`)

@@ -30,8 +30,8 @@ func logAt(r *rig.Rig, url string) *jetstream.Log {
 	return log
 }
 
-// An edit stores a whole config. One that was read before a raise has the old limit, at which the server drops entries.
-func TestClosingTheLogWhileItsLimitIsRaisedDropsNothing(t *testing.T) {
+// An edit stores a whole config. One that was read before a raise has the old limit.
+func TestClosingTheLogWhileItsLimitIsRaisedDoesNotUndoTheRaise(t *testing.T) {
 	r := bare(t)
 	r.CLI(0, "provision", "--apply", "--max-bytes", "16MiB")
 	r.Watch(controlStream) // This looks like a running sidecar.
