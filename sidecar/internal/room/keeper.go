@@ -1,6 +1,7 @@
 package room
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,6 +70,9 @@ type Keeper struct {
 	checked  wait.Signal
 	problem  health.Problem
 	warnings rate.Sometimes
+	// crowding is set while dead letters take most of a storage that has lately been full.
+	crowding         health.Problem
+	crowdingWarnings rate.Sometimes
 	// sharedIsFull is set while the problem is the account's or the server's limit.
 	sharedIsFull atomic.Bool
 
@@ -77,6 +81,8 @@ type Keeper struct {
 	// refusedAt is when a write was last refused, and refusedShared whether the account or the server refused it.
 	refusedAt     time.Time
 	refusedShared bool
+	// sharedFullAt is when the account or the server was last seen to be full.
+	sharedFullAt time.Time
 	// denial is set, since deniedAt, while the log should be closed and the login may not close it.
 	denial   error
 	deniedAt time.Time
@@ -94,15 +100,18 @@ func NewKeeper(config Config) *Keeper {
 	return &Keeper{
 		config:   config,
 		refusals: config.Refusals,
-		reserve:  newReserve(ballast{js: js, bucket: control}, config.BallastBytes),
+		reserve:  newReserve(ballast{js: js, bucket: control}, config.Names, config.BallastBytes),
 		changes:  rate.NewLimiter(changesPerSecond, changesPerSecond/5),
 		checked:  wait.NewSignal(),
 		warnings: rate.Sometimes{Interval: time.Minute},
+
+		crowdingWarnings: rate.Sometimes{Interval: time.Minute},
 	}
 }
 
-// Problem says why new schedules are refused, or returns "".
-func (k *Keeper) Problem() string { return k.problem.Text() }
+// Problem says why new schedules are refused, or else that dead letters have filled the storage. It returns "" if
+// neither is so.
+func (k *Keeper) Problem() string { return cmp.Or(k.problem.Text(), k.crowding.Text()) }
 
 // IsSharedStorageFull reports whether the account or the server is short of room.
 func (k *Keeper) IsSharedStorageFull() bool { return k.sharedIsFull.Load() }
@@ -160,7 +169,7 @@ func (k *Keeper) Run(ctx context.Context, isChosen func() bool) {
 	timer := time.NewTimer(openInterval)
 	defer timer.Stop()
 	for wait.Sleep(ctx, shortestInterval) {
-		if k.Problem() != "" {
+		if k.problem.Text() != "" {
 			timer.Reset(closedInterval)
 		} else {
 			timer.Reset(openInterval)
@@ -239,6 +248,7 @@ func (k *Keeper) check(ctx context.Context, as role) {
 	if k.config.Log.IsClosed() && as == chosen {
 		k.startStandIn()
 	}
+	k.checkCrowding(ctx, &usage)
 	k.report(&usage, err)
 	if refused.happened {
 		k.config.Logger.Debug("a write was refused for lack of room", "closed", k.config.Log.IsClosed(),
@@ -357,6 +367,30 @@ func (k *Keeper) stopStandIn() {
 	k.wasChosen = false
 }
 
+// deadLettersFix is the advice when dead letters have filled the storage.
+const deadLettersFix = `run "delayer dead ls" and then "delayer dead purge", or give the dead letters a limit with --max-bytes`
+
+// checkCrowding looks for dead letters that take more than the pending messages, in storage that has lately been
+// full. Nothing but an operator frees them.
+func (k *Keeper) checkCrowding(ctx context.Context, usage *streams.Usage) {
+	if k.sharedIsFull.Load() || k.refusedShared && k.wasJustRefused() {
+		k.sharedFullAt = time.Now()
+	}
+	if time.Since(k.sharedFullAt) > capacityLasts || allLimited(usage) {
+		k.crowding.Clear()
+		return
+	}
+	k.reserve.kept.read(ctx)
+	if k.reserve.kept.deadBytes <= max(totalBytes(usage), k.reserve.size(usage)/2) {
+		k.crowding.Clear()
+		return
+	}
+	text := "dead letters take most of the deployment's storage, which has lately been full; " + deadLettersFix
+	if previous := k.crowding.Set(text); previous == "" {
+		k.crowdingWarnings.Do(func() { k.config.Logger.Warn(text) })
+	}
+}
+
 // report tells the checkpoints and the operator what a check has found.
 func (k *Keeper) report(usage *streams.Usage, err error) {
 	isFull := k.config.Log.IsClosed() || k.wasJustRefused()
@@ -403,6 +437,9 @@ func (k *Keeper) describe(usage *streams.Usage, err error) string {
 	if stream := k.fullStream(usage); stream != "" {
 		cause = "stream " + stream + " has reached its limit"
 		fix = "raise --max-bytes, or that stream's limit"
+	} else if k.crowding.Text() != "" {
+		cause += ", and dead letters take most of the deployment's storage"
+		fix = deadLettersFix
 	}
 	if err != nil {
 		return fmt.Sprintf("storage is full: %s, and deliveries may stop: %v", cause, err)

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/jetstream"
 )
 
@@ -43,6 +44,10 @@ type reserve struct {
 	capacity   int64
 	measuredAt time.Time
 	estimate   capacityEstimate
+	// kept is read when ballast is refused, and for as long as the keeper remembers full storage. keptAtRefusal is its
+	// size when the capacity was measured.
+	kept          kept
+	keptAtRefusal int64
 	// nextTry is when to try again although the capacity says that there is no room. A limit may have been raised.
 	nextTry time.Time
 	backoff wait.Backoff
@@ -52,8 +57,13 @@ type reserve struct {
 	hasPageLimit atomic.Bool
 }
 
-func newReserve(b ballast, fullSize int64) *reserve {
-	return &reserve{ballast: b, fullSize: fullSize, backoff: wait.Backoff{Min: time.Second, Max: 10 * time.Second}}
+func newReserve(b ballast, d names.Deployment, fullSize int64) *reserve {
+	return &reserve{
+		ballast:  b,
+		fullSize: fullSize,
+		kept:     kept{js: b.js, names: d},
+		backoff:  wait.Backoff{Min: time.Second, Max: 10 * time.Second},
+	}
 }
 
 // read asks for the streams' usage and the ballast.
@@ -106,10 +116,12 @@ func (r *reserve) size(usage *streams.Usage) int64 {
 		return 0
 	}
 	size := r.fullSize
-	for _, limit := range []int64{r.capacity, r.held.bucketLimit / 2} {
-		if limit > 0 {
-			size = min(size, limit/2)
-		}
+	if r.capacity > 0 {
+		// What is kept counts too. Otherwise each flood of dead letters would halve the ballast.
+		size = min(size, (r.capacity+r.keptAtRefusal)/2)
+	}
+	if r.held.bucketLimit > 0 {
+		size = min(size, r.held.bucketLimit/4)
 	}
 	return size
 }
@@ -143,6 +155,8 @@ func (r *reserve) complete(ctx context.Context, usage *streams.Usage, forSchedul
 			r.capacity = 0
 		}
 		r.measuredAt = time.Now()
+		r.kept.read(ctx)
+		r.keptAtRefusal = r.kept.bytes()
 		if !r.fits(usage) {
 			r.nextTry = time.Now().Add(r.backoff.Next())
 			return false, errNoRoom
