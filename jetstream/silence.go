@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -111,6 +112,7 @@ func (s *Sender) onAsyncError(err error) {
 	defer s.mu.Unlock()
 	if errors.Is(err, nats.ErrPermissionViolation) {
 		s.lastDenial = err
+		stall.NoteServerError(s.ctx, err)
 	}
 	switch {
 	case wasEcho:

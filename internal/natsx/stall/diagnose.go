@@ -45,8 +45,10 @@ func diagnose(err error, denied []denial.Denial) diagnosis {
 	case isFromServer(err):
 		return diagnosis{cause: cause, fix: checkServers, mayPass: true}
 	}
-	return diagnosis{cause: cause, fix: `see the logs of this instance and of the server`, mayPass: true}
+	return diagnosis{cause: cause, fix: seeLogs, mayPass: true}
 }
+
+const seeLogs = `see the logs of this instance and of the server, and run "delayer doctor" with this instance's login`
 
 const checkServers = "see the server's log, and check that more than half of the stream's servers are up"
 

@@ -82,6 +82,8 @@ type Board struct {
 	mu      sync.Mutex
 	failing map[Work]*failure
 	denials denials
+	needs   []Need
+	lacking map[Need]lack
 	// warnings has the last warning for each Work.Failure.
 	warnings map[string]warning
 }
@@ -107,6 +109,7 @@ func NewBoard(conn *nats.Conn, logger *slog.Logger) *Board {
 		now:      time.Now,
 		failing:  map[Work]*failure{},
 		denials:  newDenials(conn),
+		lacking:  map[Need]lack{},
 		warnings: map[string]warning{},
 	}
 }
@@ -130,7 +133,7 @@ func (b *Board) note(work Work, err error, givenUp <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := b.now()
-	b.denials.poll(now)
+	b.poll(now)
 	// A lost connection is reported as that, and not as a stall of everything.
 	if err == nil || !b.conn.IsConnected() {
 		delete(b.failing, work)
@@ -189,7 +192,7 @@ func (b *Board) Problems() []string {
 			byFailure[work.Failure] = max(byFailure[work.Failure], f.problem)
 		}
 	}
-	var problems []string
+	problems := b.lackProblems(now)
 	for _, problem := range byFailure {
 		problems = append(problems, problem)
 	}
@@ -211,7 +214,7 @@ func (b *Board) recentDenials() []denial.Denial {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := b.now()
-	b.denials.poll(now)
+	b.poll(now)
 	return b.denials.recent(now)
 }
 

@@ -65,16 +65,18 @@ func (m *Monitor) Status(ctx context.Context, _ string, _ struct{}) (api.StatusR
 	byOwner := m.addPartitions(&status, reports, errs)
 	m.addSources(ctx, &status)
 	reported := []string{m.instance}
+	hasAnswered := false
 	for _, result := range <-instances {
 		id := result.Heartbeat.ID
 		if result.Err == nil {
 			reported = append(reported, id)
+			hasAnswered = hasAnswered || id == m.instance
 		}
 		addInstance(&status, &result, byOwner[id], plan.Waiting(id))
 	}
-	// If this instance could not join the fleet, for example because storage is full, it was not asked.
-	wasAsked := slices.ContainsFunc(status.Instances, func(in api.Instance) bool { return in.ID == m.instance })
-	if !wasAsked {
+	// If this instance could not join the fleet, for example because storage is full, it was not asked. If it
+	// may not subscribe to its own subjects, it did not hear the question.
+	if !hasAnswered {
 		status.Problems = append(status.Problems, m.ownProblems()...)
 	}
 	// Another instance that could not join was not asked either.
