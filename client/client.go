@@ -225,8 +225,9 @@ func (c *Client) publishError(entry *nats.Msg, err error) error {
 	tooLarge := api.TooLargeText(err, entry, api.SizeLimits{Stream: c.names.LogStream(), MaxPayload: c.conn.MaxPayload()})
 	switch {
 	case errors.Is(err, natsjs.ErrNoStreamResponse):
-		return fmt.Errorf(`%w: no stream captures %s; run "delayer serve" once to create the log, or check the prefix; `+
-			"if the log is electing a leader, or is closed because its storage is full, try again (%w)", ErrUnavailable, entry.Subject, err)
+		return fmt.Errorf("%w: no stream captures %s now: the log is closed because storage is full, is electing "+
+			`a leader, or has not been created; check the prefix, start "delayer serve" if none runs, and try again (%w)`,
+			ErrUnavailable, entry.Subject, err)
 	case tooLarge != "":
 		return invalid(fmt.Errorf("%s (%w)", tooLarge, err))
 	case isRefusal && refusal.ErrorCode == errCodeWrongStream:

@@ -106,8 +106,10 @@ or Delayer-At, from any NATS client or with "delayer pub".`,
 // explainFlagError says where to find a command's flags.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	text := err.Error()
-	// With one dash, as in -password=secret, the library quotes the value with the unknown flag.
-	if _, isUnknown := errors.AsType[*pflag.NotExistError](err); isUnknown {
+	// With one dash, as in -psecret or -password=secret, the library quotes the rest of the argument too.
+	if unknown, isUnknown := errors.AsType[*pflag.NotExistError](err); isUnknown && unknown.GetSpecifiedShortnames() != "" {
+		text = "unknown shorthand flag: -" + unknown.GetSpecifiedName() + " (a long flag needs two dashes)"
+	} else if isUnknown {
 		text, _, _ = strings.Cut(text, "=")
 	}
 	return fmt.Errorf(`%s; see "%s --help"`, text, cmd.CommandPath())

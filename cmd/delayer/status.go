@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -132,7 +133,29 @@ func printProblems(t *table, problems []string) {
 		return
 	}
 	t.row()
-	for _, problem := range problems {
+	for _, problem := range mergeUnanswered(problems) {
 		t.row("Problem: " + problem)
 	}
+}
+
+// unansweredPattern matches the problem that the status has once for each partition that gave no answer.
+var unansweredPattern = regexp.MustCompile(`^partition (\d+) has no instance to answer for it`)
+
+// mergeUnanswered makes one problem of those that unansweredPattern matches, if there are several.
+func mergeUnanswered(problems []string) []string {
+	var partitions []int
+	var others []string
+	for _, problem := range problems {
+		if match := unansweredPattern.FindStringSubmatch(problem); match != nil {
+			number, _ := strconv.Atoi(match[1]) // It has only digits.
+			partitions = append(partitions, number)
+		} else {
+			others = append(others, problem)
+		}
+	}
+	if len(partitions) < 2 {
+		return problems
+	}
+	return slices.Insert(others, 0, "partitions "+rangesOrNone(partitions)+" have no instance to answer for them yet: "+
+		"their owners have stopped, or are still loading them; try again")
 }

@@ -68,6 +68,7 @@ func (e *exam) adviseBudget(tier *natsjs.Tier, text string) {
 	}
 	layout := e.config.Layout
 	layout.Budget = budget.Budget(size / mebibyte * mebibyte)
+	e.advisedBudget = layout.Budget
 	finding.fix("give a --max-bytes that the account allows").command(e.commands.withLayout("serve", layout))
 }
 

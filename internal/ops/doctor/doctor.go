@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/budget"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 )
 
@@ -45,6 +46,8 @@ type exam struct {
 	serverMetadata map[string]string
 	// streams has the deployment's streams and buckets, in the order of specs.
 	streams []stream
+	// advisedBudget is the --max-bytes that a finding has advised, or zero. Later commands give the same.
+	advisedBudget budget.Budget
 	// clocks has a reading for each answer that carried a server's time.
 	clocks []clockReading
 	// reportedReasons has the stream faults that were found, in the words that a sidecar uses for

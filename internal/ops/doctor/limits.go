@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -117,13 +118,40 @@ func (e *exam) checkStreamRoom(s stream) {
 		}
 		finding := e.findings.add(limitsCheck, Fault, "stream %s is nearly full: it uses %d, and its %s is %d",
 			s.name, limit.used, limit.setting, limit.max)
-		if limit.setting == "max_bytes" && e.config.Budget > 0 {
-			finding.fix("restart the sidecars with a higher --max-bytes")
+		if limit.setting == "max_bytes" && e.hasBudget() {
+			advice := "restart the sidecars with a higher --max-bytes"
+			if s.name == e.logStream().name {
+				advice = "if no sidecar runs, start one, which empties the log; otherwise " + advice
+			}
+			finding.fix(advice)
 			continue
 		}
 		doubled := 2 * max(limit.max, int64(limit.used))
 		finding.fix("raise the limit").command(e.commands.nats("stream", "edit", s.name, fmt.Sprint(limit.flag, doubled)))
 	}
+}
+
+// hasBudget reports whether the streams' limits are shares of --max-bytes. Such limits must be raised together,
+// because the pages must be able to take a full log. With no sidecar to ask, the limits themselves show it.
+func (e *exam) hasBudget() bool {
+	d := e.config.Names
+	isUnlimited := func(s stream) bool {
+		isShared := s.name == d.LogStream() || s.name == d.PagesStream() || s.name == d.IndexStream()
+		return isShared && (s.info == nil || s.info.Config.MaxBytes <= 0)
+	}
+	return e.config.Budget > 0 || !slices.ContainsFunc(e.streams, isUnlimited)
+}
+
+// consumersToAllow returns a max_consumers of the account that lets one more instance start on every stream.
+func (e *exam) consumersToAllow() int {
+	const mostPerInstance = 4
+	allow := mostPerInstance
+	for i, spec := range e.specs() {
+		if info := e.streams[i].info; info != nil && spec.Consumers > 0 {
+			allow = max(allow, info.State.Consumers+spec.Consumers+min(len(info.Config.Sources), 1))
+		}
+	}
+	return allow
 }
 
 // checkConsumerRoom checks that one more instance could create the consumers that it needs on a
@@ -155,7 +183,7 @@ func (e *exam) checkConsumerRoom(s stream, perInstance, accountLimit int) {
 		"stream %s may have %d consumers and has %d, and an instance that starts needs up to %d",
 		s.name, limit, existing, perInstance)
 	if isAccountLimit {
-		finding.fix(raiseAccountLimit(fmt.Sprintf("max_consumers to %d or more", needed)))
+		finding.fix(raiseAccountLimit(fmt.Sprintf("max_consumers to %d or more", e.consumersToAllow())))
 	} else {
 		finding.fix("raise the limit").
 			command(e.commands.nats("stream", "edit", s.name, fmt.Sprint("--max-consumers=", 2*needed)))

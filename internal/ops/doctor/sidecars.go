@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/internal/natsx/budget"
@@ -17,6 +19,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/level"
+	"github.com/nats-delayer/delayer/jetstream"
 )
 
 // A sidecar's status describes problems and refusals in words, without codes, so the doctor
@@ -34,6 +37,9 @@ const (
 	deniedWords         = "permissions"
 	noSubscriberWords   = "listens"
 )
+
+// seeSidecarLog is the advice when the cause is unknown. Only the sidecar's own login shows its permissions.
+const seeSidecarLog = `see the sidecar's log, and run "delayer doctor" with the sidecar's login`
 
 // askSidecar makes a request that has no arguments to the sidecars' API.
 func askSidecar[Reply any](ctx context.Context, e *exam, verb string) (Reply, error) {
@@ -97,7 +103,7 @@ func (e *exam) checkSidecars(ctx context.Context, settingsErr error) {
 		e.checkProblems(&status)
 		e.checkFormatLevel(&status)
 		e.checkPartitions(&status)
-		e.checkTargets(&status)
+		e.checkTargets(ctx, &status)
 	}
 }
 
@@ -110,20 +116,27 @@ func (e *exam) reportNoStatus(ctx context.Context, err error) {
 	}
 
 	name := e.config.Names.Name
-	serve := e.commands.withLayout("serve", e.config.Layout)
+	layout := e.config.Layout
+	layout.Budget = cmp.Or(e.advisedBudget, layout.Budget)
+	serve := e.commands.withLayout("serve", layout)
 	switch {
 	case !errors.Is(err, nats.ErrNoResponders):
 		e.findings.add(sidecarsCheck, Fault, "a sidecar listens, but gives no answer: %v", err).
-			fix("see the sidecar's log, and check that it may publish to this login's inboxes")
+			fix("check that it may publish to this login's inboxes; " + seeSidecarLog)
 	case e.hasNeverRun(ctx):
 		e.findings.add(sidecarsCheck, Warning, "no sidecar named %s has run here yet", name).
 			fix("start a sidecar, or check --name").
 			command(serve)
+	case e.hasLiveLease(ctx):
+		e.findings.add(sidecarsCheck, Fault, "no sidecar named %s answers, although an instance has a lease", name).
+			fix(fmt.Sprintf("unless it has only just stopped, allow its login to subscribe to %q, and restart it",
+				e.config.Names.API(">", "")))
 	default:
 		e.findings.add(sidecarsCheck, Fault, "no sidecar named %s is running, so nothing is delivered", name).
 			fix("start a sidecar; if one has been started, its log says what it is waiting for").
 			command(serve)
 		e.checkLastStop(ctx)
+		e.checkLogIsOpen()
 	}
 	e.skipStatusChecks("no sidecar answers")
 }
@@ -144,9 +157,32 @@ func (e *exam) hasNeverRun(ctx context.Context) bool {
 	if log.isMissing() && e.controlBucket().info == nil {
 		return true
 	}
-	store := fleet.NewStore(e.js, provision.BucketNamed(e.js, e.config.Names.ControlBucket()), "")
-	_, err := askJetStream(ctx, e.asker, store.Read)
+	_, err := askJetStream(ctx, e.asker, e.fleetStore().Read)
 	return errors.Is(err, assignment.ErrNoPlan)
+}
+
+func (e *exam) fleetStore() fleet.Store {
+	return fleet.NewStore(e.js, provision.BucketNamed(e.js, e.config.Names.ControlBucket()), "")
+}
+
+// hasLiveLease reports whether it is certain that an instance has lately renewed its lease.
+func (e *exam) hasLiveLease(ctx context.Context) bool {
+	report, err := askJetStream(ctx, e.asker, e.fleetStore().Describe)
+	isLive := func(in assignment.InstanceReport) bool { return in.State != "silent" }
+	return err == nil && slices.ContainsFunc(report.Instances, isLive)
+}
+
+// checkLogIsOpen reports a log that the last sidecar has left closed. A running sidecar reports that itself.
+func (e *exam) checkLogIsOpen() {
+	log := e.logStream()
+	if log.info == nil {
+		return
+	}
+	if _, isClosed := jetstream.AsOpen(e.config.Names, log.info); isClosed {
+		e.findings.add(sidecarsCheck, Fault, "storage is full, or was when the last sidecar stopped, "+
+			`so stream %s is closed and publishers get "no responders"`, log.name).
+			fix("start a sidecar, which opens the log once there is room")
+	}
 }
 
 // checkLastStop reports the error that the last sidecar stopped with, if it left one in the bucket,
@@ -159,7 +195,7 @@ func (e *exam) checkLastStop(ctx context.Context) {
 		return strings.HasSuffix(cause, reason)
 	})
 	if cause != "" && !isReported {
-		e.findings.addError(sidecarsCheck, cause, "see the sidecar's log")
+		e.findings.addError(sidecarsCheck, cause, seeSidecarLog)
 	}
 }
 
@@ -173,7 +209,7 @@ func (e *exam) checkProblems(status *api.StatusReply) {
 		// checkFormatLevel warns of an unfinished upgrade.
 		isAboutUpgrade := strings.Contains(problem, olderVersionWords)
 		if !isAboutOwners && !isAboutStream && !isAboutUpgrade && problem != api.NoneStarted {
-			e.findings.addError(sidecarsCheck, problem, "see the sidecar's log")
+			e.findings.addError(sidecarsCheck, problem, seeSidecarLog)
 		}
 	}
 	e.findings.pass(sidecarsCheck, "%d running, with %d pending and %d overdue",
@@ -217,9 +253,9 @@ func (e *exam) checkPartitions(status *api.StatusReply) {
 }
 
 // checkTargets reports the targets that refuse messages, and the patterns that are paused.
-func (e *exam) checkTargets(status *api.StatusReply) {
+func (e *exam) checkTargets(ctx context.Context, status *api.StatusReply) {
 	for _, refusal := range status.Refusals {
-		e.reportRefusal(refusal)
+		e.reportRefusal(ctx, refusal)
 	}
 	// The status lists only the targets that have refused for longest.
 	if unlisted := status.Refusing - len(status.Refusals); unlisted > 0 {
@@ -234,8 +270,14 @@ func (e *exam) checkTargets(status *api.StatusReply) {
 	e.findings.pass(targetsCheck, "no target refuses messages")
 }
 
+// isElsewhere reports whether it is certain that a target's stream is not in the JetStream that has the log.
+func (e *exam) isElsewhere(ctx context.Context, name string) bool {
+	_, err := askJetStream(ctx, e.asker, func(ctx context.Context) (natsjs.Stream, error) { return e.js.Stream(ctx, name) })
+	return errors.Is(err, natsjs.ErrStreamNotFound)
+}
+
 // reportRefusal adds a fault for a target that refuses messages, with advice that fits the reason.
-func (e *exam) reportRefusal(r api.Refusal) {
+func (e *exam) reportRefusal(ctx context.Context, r api.Refusal) {
 	duration := max(time.Since(r.Since), 0).Round(time.Second)
 	finding := e.findings.add(targetsCheck, Fault, "%s has refused messages for %s, with %d waiting: %s",
 		r.Subject, duration, r.Waiting, r.Reason)
@@ -244,8 +286,12 @@ func (e *exam) reportRefusal(r api.Refusal) {
 	switch {
 	case isFromStream:
 		streamName, _, _ := strings.Cut(afterPrefix, ": ")
-		finding.fix("make room in that stream, or raise its limits").
-			command(e.commands.nats("stream", "info", streamName))
+		const advice = "make room in that stream, or raise its limits"
+		if e.isElsewhere(ctx, streamName) {
+			finding.fix(advice + "; it is in another domain or account, so use its --js-domain or a login of its account")
+		} else {
+			finding.fix(advice).command(e.commands.nats("stream", "info", streamName))
+		}
 	case strings.Contains(r.Reason, searchFailedWords):
 		finding.fix("check that the stream is up, and allow the sidecar's login STREAM.MSG.GET on it")
 	case strings.Contains(r.Reason, deniedWords):
@@ -255,7 +301,7 @@ func (e *exam) reportRefusal(r api.Refusal) {
 			"this command lists the waiting messages").
 			command(e.commands.delayer("ls", r.Subject))
 	default:
-		finding.fix("see the logs of the server and the sidecar; this command lists the waiting messages").
+		finding.fix("see the server's log, " + seeSidecarLog + "; this command lists the waiting messages").
 			command(e.commands.delayer("ls", r.Subject))
 	}
 }

@@ -24,7 +24,7 @@ func TestDoctorFindsTheAccountsLimitsBeforeTheFirstStart(t *testing.T) {
 	t.Parallel()
 	for limits, says := range map[string]string{
 		"max_streams: 5":   "max_streams to 6",
-		"max_consumers: 2": "max_consumers to 3",
+		"max_consumers: 2": "max_consumers to 4",
 		"max_file: 0":      "no file storage",
 	} {
 		r := withAccount(t, "jetstream: {"+limits+"}")

@@ -137,7 +137,8 @@ func (s server) limits(ctx context.Context, specs []provision.Spec) (map[string]
 			return err
 		})
 		switch {
-		case errors.Is(err, nats.ErrNoResponders):
+		case errors.Is(err, nats.ErrNoResponders), errors.Is(err, natsjs.ErrJetStreamNotEnabled),
+			errors.Is(err, natsjs.ErrJetStreamNotEnabledForAccount):
 			return nil, fmt.Errorf("JetStream does not answer (%w); "+
 				"start nats-server with -js, enable it for the account, or check --js-domain", err)
 		case err != nil && !errors.Is(err, natsjs.ErrStreamNotFound):

@@ -28,7 +28,7 @@ var (
 )
 
 // secret is a key, a JWT or a certificate. A file is read again for each connection attempt, so that
-// rotated credentials take effect without a restart. A reference is resolved only once.
+// rotated credentials take effect without a restart. A reference is resolved, and a pipe is read, only once.
 type secret struct {
 	// source names the secret in an error, and never reveals it.
 	source string
@@ -42,7 +42,11 @@ func secretAt(what, value string) secret {
 		return secret{source: "what " + what + " refers to", load: load}
 	}
 	path := findFile(value)
-	return secret{source: path, load: func() ([]byte, error) { return readFile(path) }}
+	load := func() ([]byte, error) { return readFile(path) }
+	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+		load = sync.OnceValues(load)
+	}
+	return secret{source: path, load: load}
 }
 
 // secretOrAt takes a value as the secret itself if it begins with prefix and no file has that name.

@@ -67,7 +67,7 @@ func Use(ctx context.Context, config Config, run func(context.Context, *Deployme
 
 	err = run(ctx, d)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf(`no answer within %s (%w); see "delayer status", or raise --timeout`,
+		return fmt.Errorf(`no answer within %s (%w); run "delayer doctor", or raise --timeout`,
 			display.Duration(config.Timeout), err)
 	}
 	return ExplainCancellation(ctx, err)
