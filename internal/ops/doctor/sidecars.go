@@ -301,7 +301,8 @@ func (e *exam) reportRefusal(ctx context.Context, r api.Refusal) {
 			"this command lists the waiting messages").
 			command(e.commands.delayer("ls", r.Subject))
 	default:
-		finding.fix("see the server's log, " + seeSidecarLog + "; this command lists the waiting messages").
+		finding.fix(`if that gives no fix, see the logs of the server and the sidecar, and run "delayer doctor" ` +
+			"with the sidecar's login; this command lists the waiting messages").
 			command(e.commands.delayer("ls", r.Subject))
 	}
 }
