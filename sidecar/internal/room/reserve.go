@@ -107,7 +107,7 @@ func historyShare(indexLimit, capacity int64) int64 {
 		return 0
 	}
 	// Each change takes a record in every partition. So the share is a power of two, which seldom changes.
-	return 1 << (bits.Len64(uint64(capacity)/4|1) - 1)
+	return 1 << (bits.Len64(uint64(capacity)/8|1) - 1)
 }
 
 // size returns how large the ballast should be. No checkpoint is larger than the rest of the capacity.

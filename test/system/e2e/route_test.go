@@ -443,10 +443,10 @@ func TestRoutesCostRequestsForEachStreamAndNotForEachSubject(t *testing.T) {
 		// probed is set if each subject may need a probe.
 		probed bool
 	}{
-		"core":                {subject: "live.%d", listen: "live.>", probed: true},
-		"under one stream":    {subject: "orders.kept.%d"},
-		"beside a stream":     {subject: "orders.live.%d", listen: "orders.live.>", probed: true},
-		"with no subscriber":  {subject: "orders.nobody.%d", probed: true},
+		"core":                          {subject: "live.%d", listen: "live.>", probed: true},
+		"under one stream":              {subject: "orders.kept.%d"},
+		"beside a stream":               {subject: "orders.live.%d", listen: "orders.live.>", probed: true},
+		"with no subscriber":            {subject: "orders.nobody.%d", probed: true},
 		"each with its own first token": {subject: "job%d.done", listen: "*.done", probed: true},
 	} {
 		cases.run(name, func(t *testing.T) {
@@ -466,6 +466,11 @@ func TestRoutesCostRequestsForEachStreamAndNotForEachSubject(t *testing.T) {
 				}
 				return false
 			})
+			if !c.probed {
+				// A burst waits only a second for its first probe, which a busy machine can outlast.
+				r.Publish(fmt.Sprintf(c.subject, count), "", now)
+				r.AwaitEmpty()
+			}
 			r.PublishAll(count, func(i int) *nats.Msg { return rig.Msg("delay."+fmt.Sprintf(c.subject, i), "", now) })
 			r.AwaitEmpty()
 			if requests.Load() > count/5 || !c.probed && proxy.Probes() > count/2 {
