@@ -19,7 +19,7 @@ func ConnectExtra(_ private.Key, like *nats.Conn, purpose string) (*nats.Conn, e
 	options.DrainTimeout = time.Second
 
 	options.ConnectedCB = nil
-	options.DisconnectedCB = nil //nolint:staticcheck // A user's connection may still set it.
+	options.DisconnectedCB = nil
 	options.DisconnectedErrCB = nil
 	options.ReconnectedCB = nil
 	options.ReconnectErrCB = nil

@@ -12,17 +12,18 @@ import (
 func noError() error { return nil }
 
 // try does work that needs some time, with a usual timeout of a second. It returns the timeout that it got.
-func try(ctx context.Context, work string, needs time.Duration) (timeout time.Duration, done bool) {
+func try(ctx context.Context, work string, needs time.Duration) time.Duration {
 	ctx, stop := Timeout(ctx, work, time.Second)
 	defer stop()
 	deadline, _ := ctx.Deadline()
-	timeout = time.Until(deadline)
-	return timeout, Sleep(ctx, needs)
+	timeout := time.Until(deadline)
+	Sleep(ctx, needs)
+	return timeout
 }
 
 func expectTimeout(ctx context.Context, t *testing.T, work string, needs, want time.Duration) {
 	t.Helper()
-	if got, _ := try(ctx, work, needs); got != want {
+	if got := try(ctx, work, needs); got != want {
 		t.Fatalf("%s got a timeout of %v, want %v", work, got, want)
 	}
 }

@@ -123,7 +123,7 @@ func FuzzDeadLetter(f *testing.F) {
 		maps.DeleteFunc(gotHeaders, isErrorHeader)
 		sameContent := bytes.Equal(letter.Body, body) && reflect.DeepEqual(gotHeaders, wantHeaders)
 		if !sameContent || letter.Target != target || letter.Code != reason.Code {
-			t.Fatalf("the message came back from %q as %q", msg.Subject, letter)
+			t.Fatalf("the message came back from %q as %+v", msg.Subject, letter)
 		}
 	})
 }

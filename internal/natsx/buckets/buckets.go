@@ -21,7 +21,7 @@ import (
 // the key is missing later, the bucket was deleted or purged.
 const IntactKey = "intact"
 
-// BallastPrefix, followed by a number, is a key of the control bucket that only takes up room.
+// BallastPrefix begins the keys of the control bucket that only take up room. A number follows it.
 const BallastPrefix = "ballast."
 
 // cancelKeyHistory is how many revisions of a key the cancellation bucket keeps. With only one

@@ -24,7 +24,8 @@ func TestDeadLettersThatFillTheStorageAreNamedAndLeaveTheBallastItsRoom(t *testi
 		_, err := r.JS.PublishMsg(t.Context(), letter, natsjs.WithRetryAttempts(0))
 		return err
 	}
-	for store() == nil {
+	for err := store(); err == nil; {
+		err = store()
 	}
 	const cause = "dead letters take most of the deployment's storage"
 	r.Eventually("the status names the dead letters", func() bool {

@@ -40,7 +40,7 @@ func TestFullStorageIsNotKeptFullByASecondInstancesHistory(t *testing.T) {
 			select {
 			case <-future.Ok():
 				taken++
-			case <-future.Err():
+			case <-future.Err(): //nolint:errcheck // The publisher tries again after any refusal.
 			}
 		}
 		return taken*idBytes > storage*2/3

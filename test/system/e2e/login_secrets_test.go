@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,7 +66,7 @@ func TestASecretInTheWrongPlaceIsNotPrinted(t *testing.T) {
 	}
 	for _, mistake := range mistakes {
 		for _, command := range [][]string{{"status", "--json"}, {"doctor"}, {"serve", "--http=off"}} {
-			args := append(command, mistake...)
+			args := slices.Concat(command, mistake)
 			requireHidden(t, fmt.Sprintf("delayer %q", args), r.CLI(1, args...), secrets...)
 		}
 	}
