@@ -97,7 +97,6 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		conn:             conn,
 		js:               js,
 		refusals:         refusals,
-		ballastBytes:     room.BallastBytes,
 		logger:           logger,
 		clock:            brokerclock.New(warp),
 		warp:             warp,
@@ -105,6 +104,10 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		stalls:           stall.NewBoard(conn, logger),
 		requestedIndexes: config.InstanceIndexes,
 		blocksMarker:     marker.OfBlocks(js, deployment),
+	}
+	// A sidecar with a test's clock has a server for that test alone, and ballast would only slow its start.
+	if warp == nil {
+		in.ballastBytes = room.BallastBytes
 	}
 	in.relay = newStallRelay(in)
 	in.settings = settings.NewKeeper(settings.Config{

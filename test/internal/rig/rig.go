@@ -52,6 +52,9 @@ type Rig struct {
 	// Warp is an optional test clock. It shifts the broker's time for the sidecars that are started in
 	// this process after it is set.
 	Warp *timewarp.Warp
+	// SkipsBallast keeps the sidecars in this process from writing ballast, which is slow under the race detector.
+	// It is set for a server with the default options, which has no limits.
+	SkipsBallast bool
 }
 
 // New starts a server on a free loopback port, and connects to it with the login options. If
@@ -66,9 +69,10 @@ func New(t *testing.T, configure func(*server.Options), login ...nats.Option) *R
 		configure(options)
 	}
 	r := &Rig{
-		T:         t,
-		Options:   options,
-		ServerLog: &Output{t: t, written: wait.NewSignal()},
+		T:            t,
+		Options:      options,
+		SkipsBallast: configure == nil,
+		ServerLog:    &Output{t: t, written: wait.NewSignal()},
 	}
 	r.StartServer()
 	// A restart replaces r.Server, so the cleanup must read the field when it runs.

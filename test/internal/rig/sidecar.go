@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/ops/timewarp"
 	"github.com/nats-delayer/delayer/sidecar"
 )
 
@@ -26,6 +27,9 @@ func (r *Rig) Launch(conn *nats.Conn, config sidecar.Config) *Sidecar {
 	s := &Sidecar{Output: newOutput(r.T), cancel: cancel, stopped: make(chan struct{})}
 	config.Logger = slog.New(slog.NewTextHandler(s.Output, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	warp := r.Warp
+	if warp == nil && r.SkipsBallast {
+		warp = &timewarp.Warp{} // It never moves. A sidecar with a test's clock writes no ballast.
+	}
 	go func() {
 		defer close(s.stopped)
 		s.err = sidecar.RunWithClock(ctx, conn, config, warp)

@@ -104,6 +104,7 @@ func TestMaxBytesIsAppliedToADeploymentThatExists(t *testing.T) {
 
 func TestNoLimitIsLoweredNearWhatAStreamHolds(t *testing.T) {
 	r := bare(t)
+	r.SkipsBallast = false
 	r.CLI(0, "provision", "--apply")
 	const count = 30
 	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.a", strings.Repeat("x", 100<<10), inHour) })

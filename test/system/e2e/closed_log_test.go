@@ -52,6 +52,7 @@ func logSubjects(r *rig.Rig) string {
 
 func TestAClosedLogRefusesAsAFullStreamDoesAndOpensWhenThereIsRoom(t *testing.T) {
 	r := bare(t)
+	r.SkipsBallast = false
 	config := sidecar.Config{Partitions: 2, Subjects: []string{"orders.>", "mail"}, MaxBytes: smallBudget}
 	first := r.Sidecar(config)
 	open := logSubjects(r)

@@ -149,6 +149,7 @@ func TestTheBallastComesBackOnceAnotherStreamGivesUpTheRoom(t *testing.T) {
 
 func TestBallastThatKeepsBeingRefusedIsAProblem(t *testing.T) {
 	r := bare(t)
+	r.SkipsBallast = false
 	r.CLI(0, "provision", "--apply", "--partitions", "1")
 	r.Edit(controlStream, func(c *natsjs.StreamConfig) { c.MaxMsgSize = 64 << 10 })
 	r.Sidecar(onePartition)
@@ -157,6 +158,7 @@ func TestBallastThatKeepsBeingRefusedIsAProblem(t *testing.T) {
 
 func TestADeploymentAtANewerLevelGetsNoBallastAndNoLimits(t *testing.T) {
 	r := bare(t)
+	r.SkipsBallast = false
 	r.CLI(0, "provision", "--apply")
 	rig.Must(r.JS.Publish(r.Ctx(), "$KV.DELAYER_CONTROL.level", []byte(`{"format":9,"level":9}`)))(t)
 	for _, maxBytes := range []int64{0, smallBudget} {
