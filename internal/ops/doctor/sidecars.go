@@ -131,6 +131,9 @@ func (e *exam) reportNoStatus(ctx context.Context, err error) {
 		e.findings.add(sidecarsCheck, Fault, "no sidecar named %s answers, although an instance has a lease", name).
 			fix(fmt.Sprintf("unless it has only just stopped, allow its login to subscribe to %q, and restart it",
 				e.config.Names.API(">", "")))
+		// A sidecar that gives up or is killed leaves its lease behind for a few seconds.
+		e.checkLastStop(ctx)
+		e.checkLogIsOpen()
 	default:
 		e.findings.add(sidecarsCheck, Fault, "no sidecar named %s is running, so nothing is delivered", name).
 			fix("start a sidecar; if one has been started, its log says what it is waiting for").
