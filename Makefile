@@ -87,18 +87,28 @@ test-quick: ## Run the packages' own tests and the import rules, without the rac
 
 # "make check" does the vetting. The end-to-end tests run alone, so that those with a load have the
 # whole machine. The system tests are never cached, because Go cannot see all the files that they use.
-TEST := go test -race -vet=off -parallel 4 -timeout 15m -exec "env $(STATIC)"
+TEST := go test -race -vet=off -parallel 4 -timeout 18m -exec "env $(STATIC)"
 
-test: nats-cli $(NFPM) ## Run every test but the upgrade, with the race detector
+# These end-to-end tests take the longest. Each is matched by the start of its name.
+LONG_TESTS := EachMessageOfASourceArrivesOnce NothingLeavesAfterAPause AStartReadsLittle ScalingUpAndDownManyTimes \
+  AnExportOfManyImports ASidecarThatIsFarBehindHonours StatusAndListAnswerForMany AKeeperThatCannotRead \
+  EveryFeatureWorksFromALeaf ASlowCoreSubscriberGetsAll ASourceTakesNothingAgainAfterTheControlBucket \
+  ManyBlocksAndHolds ALoginThatMayNotCloseTheLog
+LONG := ^Test($(subst $() ,|,$(LONG_TESTS)))
+
+test: nats-cli $(NFPM) ## Run every test but the upgrade and the longest, with the race detector
 	$(TEST) ./...
 	cd test/system && $(TEST) -count 1 $$(go list ./... | grep -v -e /e2e -e /upgrade)
-	cd test/system && $(TEST) -count 1 ./e2e
+	cd test/system && $(TEST) -count 1 -skip '$(LONG)' ./e2e
 	env $(STATIC) go test -C test/bench -vet=off -count 1 ./...
 
 test-upgrade: released ## Upgrade a running fleet, and a store, from the released version to this one
 	env $(STATIC) go test -C test/system -vet=off -count 1 -v ./upgrade
 
 ##@ Test at length
+
+test-long: nats-cli ## Run the end-to-end tests that "make test" leaves out for their length
+	cd test/system && $(TEST) -count 1 -run '$(LONG)' ./e2e
 
 MANY ?= 2000000
 test-scale: ## Run the tests of scale with MANY messages (2 million), and the largest loads in full

@@ -76,7 +76,9 @@ func TestAMaxBytesThatTheAccountRefusesIsNamedAndALowerOneThenRuns(t *testing.T)
 }
 
 func TestMaxBytesIsAppliedToADeploymentThatExists(t *testing.T) {
-	r, s := running(t)
+	r := bare(t)
+	r.SkipsBallast = false
+	s := r.Sidecar(sidecar.Config{})
 	r.Publish("a", "kept", inHour, "Delayer-Id:a")
 	r.AwaitState("a", "a", "pending")
 
@@ -104,7 +106,6 @@ func TestMaxBytesIsAppliedToADeploymentThatExists(t *testing.T) {
 
 func TestNoLimitIsLoweredNearWhatAStreamHolds(t *testing.T) {
 	r := bare(t)
-	r.SkipsBallast = false
 	r.CLI(0, "provision", "--apply")
 	const count = 30
 	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.a", strings.Repeat("x", 100<<10), inHour) })

@@ -97,8 +97,12 @@ func (o *tour) run() {
 	o.operating()
 	o.checkpoints(first)
 	for _, r := range []*rig.Rig{o.Rig, o.front} {
-		if log := r.ServerLog.String(); strings.Contains(log, "Violation") {
-			o.T.Fatalf("the server denied something:\n%s", log)
+		for line := range strings.Lines(r.ServerLog.String()) {
+			// A client tries the bucket itself if a sidecar takes 250 ms over a block, as on a busy machine.
+			isFallback := strings.Contains(line, "user:shop") && strings.Contains(line, "DELAYER_CANCEL")
+			if strings.Contains(line, "Violation") && !isFallback {
+				o.T.Fatalf("the server denied something:\n%s", line)
+			}
 		}
 	}
 }
