@@ -1,6 +1,6 @@
 version: "2"
 run:
-  timeout: 10m
+  timeout: 18m
 linters:
   default: standard
   enable:
