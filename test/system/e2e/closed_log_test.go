@@ -13,6 +13,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/ops/doctor"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -62,7 +63,13 @@ func TestAClosedLogRefusesAsAFullStreamDoesAndOpensWhenThereIsRoom(t *testing.T)
 	r.Eventually("a publisher gets the server's error", func() bool { return api.IsFull(storeLarge(r, stored)) })
 	rig.Contains(t, logSubjects(r), "_DELAYER.*.in.orders.>", "_DELAYER.*.in.mail")
 	rig.Equal(t, "a cancel", r.Cancel("orders.a", "0"), client.Cancelled)
-	doctorInProcess(r, r.URL).faults(1)
+	// Until the log has been truncated, the doctor may also find that it is full.
+	r.Eventually("the doctor's only fault is the full storage", func() bool {
+		faults := slices.DeleteFunc(doctorInProcess(r, r.URL).Findings, func(f doctor.Finding) bool {
+			return f.Status != doctor.Fault
+		})
+		return len(faults) == 1 && strings.Contains(faults[0].Text, "storage is full")
+	})
 
 	first.Stop()
 	rig.Equal(t, "whether nothing answers", errors.Is(storeLarge(r, stored), natsjs.ErrNoStreamResponse), true)
