@@ -13,10 +13,18 @@ import (
 //
 // It is for the sidecar, and is not part of the public API.
 func ConnectExtra(_ private.Key, like *nats.Conn, purpose string) (*nats.Conn, error) {
-	options := like.Opts
+	options := optionsBeside(like.Opts, purpose)
+	options.DrainTimeout = time.Second
+	// Without a callback, nats.go prints each error.
+	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {}
+	return connectBeside(like, options)
+}
+
+// optionsBeside adapts the options of the sidecar's main connection for another connection. Its first connect must
+// succeed, and none of the main connection's callbacks applies to it.
+func optionsBeside(options nats.Options, purpose string) nats.Options {
 	options.Name += " (" + purpose + ")"
 	options.RetryOnFailedConnect = false
-	options.DrainTimeout = time.Second
 
 	options.ConnectedCB = nil
 	options.DisconnectedCB = nil
@@ -26,7 +34,6 @@ func ConnectExtra(_ private.Key, like *nats.Conn, purpose string) (*nats.Conn, e
 	options.DiscoveredServersCB = nil
 	options.LameDuckModeHandler = nil
 	options.ClosedCB = nil
-	// Without a callback, nats.go prints each error.
-	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {}
-	return connectBeside(like, options)
+	options.AsyncErrorCB = nil
+	return options
 }

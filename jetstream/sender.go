@@ -134,10 +134,9 @@ func domainOf(js natsjs.JetStream) string {
 
 // connectionOptions adapts the options of the sidecar's main connection for deliveries.
 func (s *Sender) connectionOptions(options nats.Options) nats.Options {
-	options.Name += " (deliveries)"
+	options = optionsBeside(options, "deliveries")
 
-	// The first connect must succeed. After that, reconnect quickly and for ever.
-	options.RetryOnFailedConnect = false
+	// Once connected, reconnect quickly and for ever.
 	options.AllowReconnect = true
 	options.MaxReconnect = -1
 	options.IgnoreAuthErrorAbort = true
@@ -150,12 +149,6 @@ func (s *Sender) connectionOptions(options nats.Options) nats.Options {
 	options.NoEcho = false
 	options.NoCallbacksAfterClientClose = false
 
-	// None of the main connection's callbacks applies to this connection.
-	options.ConnectedCB = nil
-	options.ReconnectedCB = nil
-	options.ReconnectErrCB = nil
-	options.DiscoveredServersCB = nil
-	options.LameDuckModeHandler = nil
 	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { s.onAsyncError(err) }
 	options.DisconnectedErrCB = func(*nats.Conn, error) { s.onDisconnect() }
 	options.ClosedCB = func(*nats.Conn) { close(s.closed) }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/natsx/denial"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -153,14 +154,10 @@ func (s *Sender) repeatEcho(denied string) (wasEcho bool) {
 	return true
 }
 
-// deniedSubject returns the subject in an error such as:
-//
-//	Permissions Violation for Publish to "orders.due"
+// deniedSubject returns the subject of a publish that an error denies.
 func deniedSubject(err error) (subject string, isDenial bool) {
-	_, rest, isDenial := strings.Cut(err.Error(), "Publish to ")
-	quoted, _ := strconv.QuotedPrefix(rest)
-	subject, _ = strconv.Unquote(quoted)
-	return subject, isDenial
+	denied, isDenial := denial.Parse(err)
+	return denied.Subject, isDenial && !denied.Subscribe
 }
 
 // countDenial handles the denial of a publish to a subject that has batches in flight. The caller
