@@ -101,8 +101,13 @@ func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
 
 	s := r.Launch(r.Connect(r.URL), sidecar.Config{})
 	s.AwaitLog("no checkpoint can be written")
-	status := r.Status()
-	rig.Contains(t, fmt.Sprint(status.Problems), "DELAYER_PAGES", "more room")
+	// The sidecar may be loading the partition again, to try smaller checkpoints.
+	var status api.StatusReply
+	r.AwaitStatus("the problem of the checkpoint", func(reply api.StatusReply) bool {
+		status = reply
+		return strings.Contains(fmt.Sprint(status.Problems), "more room")
+	})
+	rig.Contains(t, fmt.Sprint(status.Problems), "DELAYER_PAGES")
 	if held := status.Pending * size; held > 9<<20 || status.Lag == 0 {
 		t.Fatalf("it holds %d bytes of bodies, with a lag of %d", held, status.Lag)
 	}
@@ -110,7 +115,7 @@ func TestASidecarThatIsFarBehindReadsNoFurtherThanItCanStore(t *testing.T) {
 	r.Edit(rig.Pages, func(c *natsjs.StreamConfig) { c.MaxBytes = -1 })
 	s.AwaitLog("msg=dispatching")
 	deliverAndCheck(r, size, 0, count/2, count-1)
-	rig.Equal(t, "problems", len(r.Status().Problems), 0)
+	r.AwaitStatus("no problems", func(reply api.StatusReply) bool { return len(reply.Problems) == 0 })
 }
 
 // No checkpoint has marked these pages as unused, and no checkpoint can be written until they are
