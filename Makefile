@@ -89,8 +89,8 @@ test-quick: ## Run the packages' own tests and the import rules, without the rac
 # whole machine. The system tests are never cached, because Go cannot see all the files that they use.
 TEST := go test -race -vet=off -parallel 4 -timeout 18m -exec "env $(STATIC)"
 
-# These end-to-end tests take the longest. Each is matched by the start of its name.
-LONG_TESTS := EachMessageOfASourceArrivesOnce NothingLeavesAfterAPause AStartReadsLittle ScalingUpAndDownManyTimes \
+# These end-to-end tests take the longest. Each is matched by the start of its name, so a new one begins with TestLong.
+LONG_TESTS := Long EachMessageOfASourceArrivesOnce NothingLeavesAfterAPause AStartReadsLittle ScalingUpAndDownManyTimes \
   AnExportOfManyImports ASidecarThatIsFarBehindHonours StatusAndListAnswerForMany AKeeperThatCannotRead \
   EveryFeatureWorksFromALeaf ASlowCoreSubscriberGetsAll ASourceTakesNothingAgainAfterTheControlBucket \
   ManyBlocksAndHolds ALoginThatMayNotCloseTheLog
