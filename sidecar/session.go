@@ -290,7 +290,7 @@ func (s *session) connectPartitions() {
 		Dispatch:        s.sharedForDispatch(warnings),
 		Checkpoints:     s.sharedForCheckpoints(warnings),
 		CacheBudget:     checkpoint.NewCacheBudget(s.streams.Log.Partitions()),
-		FeedBudget:      logfeed.NewBudget(),
+		FeedSlow:        wait.NewSignal(),
 		Answer:          s.service.Answer,
 		CancelRecords:   s.bucket,
 		ProcessorsReady: func() bool { return in.processors.WhyNotReady() == "" },
@@ -306,6 +306,7 @@ func (s *session) connectPartitions() {
 	}
 	s.partitions = partition.NewSet(s.shared, &in.wasReady)
 	s.readers = logfeed.NewReaders(logfeed.Config{
+		Slow:     s.shared.FeedSlow,
 		Streams:  s.streams,
 		Feeds:    s.partitions.Feeds,
 		Changed:  s.partitions.Changed(),

@@ -8,8 +8,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -19,21 +18,9 @@ const (
 	// Depth is how many messages may wait in a feed. A partition applies at most this many before it
 	// looks at what is due.
 	Depth = 512
-	// Messages larger than smallBytes also take from budgetBytes, which all of an instance's feeds share.
-	smallBytes  = 2 << 10
-	budgetBytes = 16 << 20
+	// maxBytes limits the size of those messages together. A feed with less takes one more of any size.
+	maxBytes = 1 << 20
 )
-
-// NewBudget returns the semaphore that bounds the large messages in all of an instance's feeds.
-func NewBudget() *semaphore.Weighted { return semaphore.NewWeighted(budgetBytes) }
-
-// cost returns how much of the budget a message takes.
-func cost(m *streams.LogMessage) int64 {
-	if m.Size <= smallBytes {
-		return 0
-	}
-	return int64(min(m.Size, budgetBytes))
-}
 
 // Position is a place in the log: a message's sequence and its timestamp.
 type Position struct {
@@ -45,8 +32,9 @@ type Position struct {
 type FeedConfig struct {
 	Partition int
 	// After is the last message that the partition has applied.
-	After  Position
-	Budget *semaphore.Weighted
+	After Position
+	// Slow is raised when the feed has kept a reader waiting for too long. It is Config.Slow.
+	Slow wait.Signal
 	// Wake wakes the partition's goroutine.
 	Wake wait.Signal
 	// Stop stops the partition, so that it is loaded again. Stopped is closed once it is stopping.
@@ -57,11 +45,14 @@ type FeedConfig struct {
 // Feed is the queue of log messages for one partition. It is safe for concurrent use.
 //
 // Readers call Push. Several readers may have the same messages, each with no gap, and whichever has
-// a message first passes it on. The partition receives from Messages, calls Taken for each message,
-// and calls Discard when it has stopped.
+// a message first passes it on. The partition receives from Messages, and calls Taken for each message.
 type Feed struct {
 	config   FeedConfig
 	messages chan streams.LogMessage
+	// bytes is the size of the messages that have not been taken, and taken is raised when it falls.
+	bytes  atomic.Int64
+	taken  wait.Signal
+	holdUp holdUp
 	// pushing is held while a reader passes a message on, which may have to wait for room.
 	pushing sync.Mutex
 	last    atomic.Pointer[Position]
@@ -72,7 +63,7 @@ type Feed struct {
 
 // NewFeed returns an empty feed.
 func NewFeed(config FeedConfig) *Feed {
-	f := &Feed{config: config, messages: make(chan streams.LogMessage, Depth)}
+	f := &Feed{config: config, messages: make(chan streams.LogMessage, Depth), taken: wait.NewSignal()}
 	f.last.Store(&config.After)
 	return f
 }
@@ -80,11 +71,10 @@ func NewFeed(config FeedConfig) *Feed {
 // Messages returns the channel from which the partition receives.
 func (f *Feed) Messages() <-chan streams.LogMessage { return f.messages }
 
-// Taken gives back the budget of a message that was received from Messages.
+// Taken frees the room of a message that was received from Messages.
 func (f *Feed) Taken(m *streams.LogMessage) {
-	if cost := cost(m); cost > 0 {
-		f.config.Budget.Release(cost)
-	}
+	f.bytes.Add(-int64(m.Size))
+	f.taken.Raise()
 }
 
 // Push adds a message, and waits for room if it must. It drops a message that the feed has had already.
@@ -96,33 +86,33 @@ func (f *Feed) Push(ctx context.Context, m *streams.LogMessage) {
 	if m.Seq <= f.LastSeq() || ctx.Err() != nil || f.stopped() {
 		return
 	}
-	if cost := cost(m); cost > 0 && f.config.Budget.Acquire(ctx, cost) != nil {
+	if !f.hasRoom() && !f.awaitRoom(ctx) {
 		return
 	}
-	select {
-	case f.messages <- *m:
-		f.last.Store(&Position{Seq: m.Seq, Time: m.Time})
-	case <-ctx.Done():
-		f.Taken(m)
-	case <-f.config.Stopped:
-		f.Taken(m)
-	}
+	f.bytes.Add(int64(m.Size))
+	f.messages <- *m
+	f.last.Store(&Position{Seq: m.Seq, Time: m.Time})
 }
 
-// Discard empties the feed of a partition that has stopped, and gives back the messages' budget.
-func (f *Feed) Discard() {
-	// A reader that holds the lock may be waiting for this very budget.
-	f.takeAll()
-	f.pushing.Lock()
-	defer f.pushing.Unlock()
-	f.takeAll()
-}
+func (f *Feed) hasRoom() bool { return len(f.messages) < Depth && f.bytes.Load() < maxBytes }
 
-func (f *Feed) takeAll() {
-	for len(f.messages) > 0 {
-		m := <-f.messages
-		f.Taken(&m)
+// awaitRoom reports false if the partition or the reader stops first.
+func (f *Feed) awaitRoom(ctx context.Context) bool {
+	becomesSlow := time.NewTimer(f.holdUp.begin(time.Now()))
+	defer becomesSlow.Stop()
+	defer func() { f.holdUp.end(time.Now()) }()
+	for !f.hasRoom() {
+		select {
+		case <-f.taken:
+		case <-becomesSlow.C:
+			f.config.Slow.Raise()
+		case <-ctx.Done():
+			return false
+		case <-f.config.Stopped:
+			return false
+		}
 	}
+	return true
 }
 
 // LastSeq returns the sequence of the last message that was added.

@@ -16,7 +16,9 @@ import (
 type reader struct {
 	config *Config
 	feeds  []*Feed
-	stop   context.CancelFunc
+	// byPartition has the same feeds, and nil for the other partitions.
+	byPartition []*Feed
+	stop        context.CancelFunc
 
 	// at is the sequence of the last message that the reader has passed on.
 	at atomic.Uint64
@@ -27,7 +29,12 @@ type reader struct {
 	ended   chan struct{}
 }
 
-func (r *reader) serves(f *Feed) bool { return slices.Contains(r.feeds, f) }
+func (r *reader) serves(f *Feed) bool { return r.byPartition[f.config.Partition] == f }
+
+// liveFeeds returns the feeds whose partitions have not stopped.
+func (r *reader) liveFeeds() []*Feed {
+	return slices.DeleteFunc(slices.Clone(r.feeds), (*Feed).stopped)
+}
 
 // startPosition returns the latest place from which a reader misses nothing for any of the feeds.
 // That is always a message that one of them has had. The server sends it again, which proves that the
@@ -50,10 +57,9 @@ func startPosition(feeds []*Feed, completeUpTo uint64) Position {
 // run passes on the messages after a position, until the context ends.
 func (r *reader) run(ctx context.Context, after Position) error {
 	log := r.config.Streams.Log
-	byPartition := make([]*Feed, log.Partitions())
+	byPartition := r.byPartition
 	var partitions []int
 	for _, f := range r.feeds {
-		byPartition[f.config.Partition] = f
 		partitions = append(partitions, f.config.Partition)
 	}
 	return log.Read(ctx, streams.ReadOptions{

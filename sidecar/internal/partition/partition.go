@@ -130,7 +130,7 @@ func (p *Partition) loadCheckpoint() (err error) {
 	p.feed = logfeed.NewFeed(logfeed.FeedConfig{
 		Partition: p.number,
 		After:     logfeed.Position{Seq: seq, Time: timestamp},
-		Budget:    shared.FeedBudget,
+		Slow:      shared.FeedSlow,
 		Wake:      p.events.Ready,
 		Stop:      p.stop,
 		Stopped:   p.ctx.Done(),
@@ -274,6 +274,5 @@ func (p *Partition) Tracker() *tracker.Partition { return p.tracker }
 func (p *Partition) Close() {
 	p.stopOwning()
 	p.goroutines.Wait()
-	p.feed.Discard()
 	p.bodies.Close()
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
@@ -28,7 +29,7 @@ type Shared struct {
 	Dispatch    *dispatch.Shared
 	Checkpoints *checkpoint.Shared
 	CacheBudget *checkpoint.CacheBudget
-	FeedBudget  *semaphore.Weighted
+	FeedSlow    wait.Signal
 
 	// Answer sends an answer to whoever asked for it.
 	Answer        func(*model.Answer)
