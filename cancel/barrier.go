@@ -12,6 +12,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -194,7 +195,9 @@ func (b *barriers) retryOverdue(ctx context.Context) {
 func (b *barriers) writeWithAck(ctx context.Context, value string) error {
 	ctx, stop := context.WithTimeout(ctx, barrierAckTimeout)
 	defer stop()
-	_, err := b.js.PublishMsg(ctx, b.kv.PutMsg(b.key, []byte(value), barrierTTL), natsjs.WithRetryAttempts(0))
+	_, err := election.Resend(ctx, b.js, b.kv.Stream, func(ctx context.Context) (*natsjs.PubAck, error) {
+		return b.js.PublishMsg(ctx, b.kv.PutMsg(b.key, []byte(value), barrierTTL), natsjs.WithRetryAttempts(0))
+	})
 	return err
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 )
 
 // readSuffix makes the key for ConfirmLeader out of the instance's barrier key. The key is a separate
@@ -11,9 +13,13 @@ import (
 const readSuffix = "-read"
 
 // ConfirmLeader returns nil once the bucket has stored a write. That shows that its leader has not
-// been replaced, and has every block that was acknowledged before this call.
+// been replaced, and has every block that was acknowledged before this call. It waits through
+// an election.
 func (b *Bucket) ConfirmLeader(ctx context.Context) error {
-	write := b.kv.PutMsg(b.barriers.key+readSuffix, nil, barrierTTL)
-	_, err := b.js.PublishMsg(ctx, write, natsjs.WithRetryAttempts(0))
+	_, err := election.Await(ctx, b.js, b.kv.Stream, func(ctx context.Context) (*natsjs.PubAck, error) {
+		write := b.kv.PutMsg(b.barriers.key+readSuffix, nil, barrierTTL)
+		// A bucket with no leader has no responders.
+		return b.js.PublishMsg(ctx, write, natsjs.WithRetryAttempts(-1), natsjs.WithRetryWait(election.Interval))
+	})
 	return err
 }

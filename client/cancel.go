@@ -44,6 +44,8 @@ type TagResult struct {
 // Cancel stores the cancel in the log first, and then asks a sidecar for the result. If none answers,
 // it returns [ErrUnconfirmed], and the cancel still applies. After [context.Canceled] it may have been
 // stored, and the text of any other error says whether it was.
+//
+// During an election in a cluster, Cancel waits for the new leader, until the context's deadline.
 func (c *Client) Cancel(ctx context.Context, subject, id string, options ...CancelOption) (Result, error) {
 	h := cancelHeader(header.Cancel, id, options)
 	reply, err := makeChange(ctx, c, api.Cancel, subject, h, func(attempt api.Attempt) api.CancelRequest {
@@ -70,13 +72,13 @@ func (c *Client) CancelTag(ctx context.Context, subject, tag string, options ...
 
 // PublishCancel stores a cancel without asking for its result. It waits only for the broker, so no
 // sidecar needs to be running. A cancel that is stored before the message's due time always wins.
+// Like [Client.Cancel], it waits through an election.
 func (c *Client) PublishCancel(ctx context.Context, subject, id string, options ...CancelOption) error {
 	entry, err := c.changeEntry(subject, cancelHeader(header.Cancel, id, options))
 	if err != nil {
 		return err
 	}
-	_, err = c.publish(ctx, entry)
-	return err
+	return c.publishCancel(ctx, entry)
 }
 
 // Move gives a pending message a new due time. To send the message now, move it to In(0). The

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
@@ -145,14 +146,20 @@ func (ch *change[Request]) storeWithRetries(ctx context.Context) (TagResult, err
 			err = fmt.Errorf("%w; through a sidecar: %w", err, callError(ch.apiSubject, sidecarErr))
 		}
 
-		limit := maxGap
-		if errors.Is(err, context.DeadlineExceeded) {
-			limit = retryWindow
-		}
-		if time.Since(started) > limit || !wait.Sleep(ctx, 4*gapPause) {
+		if !ch.pause(ctx, started, err) {
 			return TagResult{}, ch.failure(err)
 		}
 	}
+}
+
+// pause waits a moment after a try that failed, and reports whether to try again. In a cluster, a log that does not
+// respond may be electing a leader, which takes longer than maxGap.
+func (ch *change[Request]) pause(ctx context.Context, started time.Time, cause error) bool {
+	limit := maxGap
+	if errors.Is(cause, context.DeadlineExceeded) || ch.client.mayBeElecting(cause) {
+		limit = retryWindow
+	}
+	return time.Since(started) <= limit && wait.Sleep(ctx, 4*gapPause)
 }
 
 func (ch *change[Request]) waitLonger() { ch.tryLimit = min(2*ch.tryLimit, defaultTimeout) }
@@ -169,7 +176,8 @@ func (ch *change[Request]) store(ctx context.Context) (stream string, _ error) {
 		expectLog = natsjs.WithExpectStream(c.names.LogStream())
 	}
 	err := unlessDenied(ctx, c.conn, ch.entry.Subject, ch.tryLimit, func(ctx context.Context) error {
-		ack, err := c.js.PublishMsg(ctx, ch.entry, expectLog, natsjs.WithRetryAttempts(0))
+		ack, repeated, err := c.publishWithID(ctx, ch.entry, expectLog)
+		ch.inDoubt = ch.inDoubt || repeated
 		if err == nil {
 			stream = ack.Stream
 		}
@@ -210,6 +218,7 @@ func (ch *change[Request]) awaitResult(ctx context.Context, stream string) (TagR
 		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 			ch.waitLonger()
 		case wasTurnedAway(err) && c.gap.pause(ctx):
+		case election.Explains(err) && wait.Sleep(ctx, gapPause):
 		default:
 			return TagResult{}, ch.unconfirmed(err)
 		}

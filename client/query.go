@@ -58,11 +58,12 @@ type Message struct {
 // as long as the sidecar's --history keeps it. Otherwise it returns [ErrNotFound].
 //
 // The answer reflects every schedule, cancel and move that the broker acknowledged before the call.
+// So during an election in a cluster, Get waits for the new leader, until the context's deadline.
 func (c *Client) Get(ctx context.Context, subject, id string) (Message, error) {
 	if refusal := names.CheckSubject(subject); refusal != nil {
 		return Message{}, invalid(refusal)
 	}
-	return call[Message](ctx, c, api.Get, subject, api.GetRequest{ID: id})
+	return c.get(ctx, subject, id)
 }
 
 // List returns an iterator over the messages that have not ended, in order of due time. With no

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -54,7 +55,7 @@ func (l *Log) AppendNoAck(partition int, after uint64, record []byte) time.Durat
 // matches follow.ErrChanged.
 func (l *Log) AppendWithAck(ctx context.Context, partition int, after uint64, record []byte, onError func(error)) error {
 	subject := l.recordSubject(partition)
-	backoff := wait.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}
+	backoff := wait.Backoff{Min: time.Millisecond, Max: election.Interval}
 	for {
 		placeTaken, err := l.tryAppend(ctx, subject, after, record)
 		if errors.Is(err, follow.ErrChanged) {
@@ -77,8 +78,10 @@ func (l *Log) AppendWithAck(ctx context.Context, partition int, after uint64, re
 func (l *Log) tryAppend(ctx context.Context, subject string, after uint64, record []byte) (placeTaken bool, err error) {
 	ctx, stop := context.WithTimeout(ctx, attemptTimeout)
 	defer stop()
-	_, err = l.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: record},
-		natsjs.WithExpectLastSequencePerSubject(after), natsjs.WithRetryAttempts(0))
+	_, err = election.Resend(ctx, l.js, l.Name(), func(ctx context.Context) (*natsjs.PubAck, error) {
+		return l.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: record},
+			natsjs.WithExpectLastSequencePerSubject(after), natsjs.WithRetryAttempts(0))
+	})
 	if err == nil {
 		return true, nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -60,6 +61,10 @@ type batch struct {
 	answered bool
 	// silenceEnds is how long some of the messages wait before silence counts as their delivery.
 	silenceEnds time.Duration
+	// sent is when the batch began. The other two are for watchLeader.
+	sent               time.Time
+	stopWatchingLeader func()
+	hasNewLeader       bool
 	// whySilent, if set, is the fault of the messages that time out.
 	whySilent *model.Fault
 }
@@ -72,6 +77,7 @@ type answer struct {
 
 // begin registers a new batch as in flight.
 func (s *Sender) begin(subject string, messages []streams.Outgoing, done func([]model.Settle)) *batch {
+	now := time.Now()
 	b := &batch{
 		subject:    subject,
 		address:    s.address(subject),
@@ -79,7 +85,8 @@ func (s *Sender) begin(subject string, messages []streams.Outgoing, done func([]
 		done:       done,
 		settles:    make([]model.Settle, len(messages)),
 		remaining:  len(messages),
-		lastHeard:  time.Now(),
+		lastHeard:  now,
+		sent:       now,
 		reconnects: s.conn.Stats().Reconnects,
 	}
 
@@ -118,6 +125,10 @@ func (s *Sender) complete(b *batch, i int, outcome model.Outcome, fault *model.F
 	}
 	s.late.remember(b)
 	b.done(b.settles)
+	if b.stopWatchingLeader != nil {
+		b.stopWatchingLeader()
+	}
+	s.leaveIfIdle()
 }
 
 // completeAll gives an outcome to every message of a batch that has none yet. The caller holds s.mu.
@@ -218,6 +229,7 @@ func (s *Sender) noteAnswer(b *batch, i int) {
 // messages.
 func (s *Sender) onDisconnect() {
 	s.mu.Lock()
+	s.leaving = false
 	for _, b := range s.batches {
 		s.completeAll(b, model.Unsure, faultDisconnected)
 	}
@@ -250,12 +262,18 @@ func (s *Sender) expireSilent() {
 			b.lastHeard = last.at
 		}
 		silence := time.Since(b.lastHeard)
+		if silence >= election.Interval {
+			s.watchLeader(b)
+		}
+		isLost := b.hasNewLeader && silence >= election.Interval && b.awaitsOnlyAcks()
 		// No batch times out unchecked, or its next attempt could repeat it for core subscribers.
 		checksEarly := silence >= expiryInterval && s.ackRevisions < maxSilenceChecks
-		if (checksEarly || silence > ackTimeout) && !b.revised && b.awaitsAck() {
+		if (checksEarly || isLost || silence > ackTimeout) && !b.revised && b.awaitsAck() {
 			s.revise(b, 0)
 		}
-		if silence > ackTimeout+b.silenceEnds && !b.revising {
+		if isLost && !b.revising {
+			s.completeAll(b, model.Unsure, faultNewLeader)
+		} else if silence > ackTimeout+b.silenceEnds && !b.revising {
 			s.routes.onSilence(b.subject, false)
 			s.completeAll(b, model.Unsure, cmp.Or(b.whySilent, faultSilent))
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
@@ -23,6 +24,9 @@ const (
 	// request is not repeated for listingTTL either.
 	configTTL  = 30 * time.Second
 	listingTTL = time.Second
+
+	// listPatience is how long a lookup in a cluster waits for a new list of names, if it has an old one.
+	listPatience = 500 * time.Millisecond
 
 	// maxNarrowListings is how many first tokens are asked about within listingTTL. Past it, one list of all
 	// streams is cheaper.
@@ -60,8 +64,10 @@ type streamConfig struct {
 	subjects []string
 	noAck    bool
 	window   time.Duration
-	err      error
-	asked    time.Time
+	// replicated is set if the stream can elect another leader. It outlasts a request that fails.
+	replicated bool
+	err        error
+	asked      time.Time
 }
 
 func (s *streamConfig) isFresh(maxAge time.Duration) bool {
@@ -168,7 +174,7 @@ func (c *catalog) list(ctx context.Context, filter string, ttl time.Duration) *l
 	if known, fresh := c.knownListing(filter); fresh {
 		return known
 	}
-	result, _, _ := c.requests.Do("list "+filter, func() (any, error) {
+	refreshed := c.requests.DoChan("list "+filter, func() (any, error) {
 		earlier, fresh := c.knownListing(filter)
 		if fresh {
 			return earlier, nil
@@ -188,8 +194,20 @@ func (c *catalog) list(ctx context.Context, filter string, ttl time.Duration) *l
 		c.listings.put(filter, list)
 		return list, nil
 	})
-	list, _ := result.(*listing)
-	return list
+
+	// Only the cluster's leader lists streams. While one is elected, the old list is all that a wait would give.
+	var overdue <-chan time.Time
+	earlier, _ := c.knownListing(filter)
+	if earlier != nil && earlier.err == nil && election.Possible(c.js) {
+		overdue = time.After(listPatience)
+	}
+	select {
+	case result := <-refreshed:
+		list, _ := result.Val.(*listing)
+		return list
+	case <-overdue:
+		return earlier
+	}
 }
 
 func (c *catalog) knownListing(filter string) (_ *listing, fresh bool) {
@@ -250,12 +268,27 @@ func (c *catalog) knownConfig(stream string) *streamConfig {
 func (c *catalog) askForConfig(ctx context.Context, name string) *streamConfig {
 	ctx, stop := context.WithTimeout(ctx, catalogTimeout)
 	defer stop()
-	stream, err := c.js.Stream(ctx, name)
+	ask := func(ctx context.Context) (natsjs.Stream, error) { return c.js.Stream(ctx, name) }
+	var stream natsjs.Stream
+	var err error
+	earlier := c.knownConfig(name)
+	wasReplicated := earlier != nil && earlier.replicated
+	if wasReplicated {
+		stream, err = election.Resend(ctx, c.js, name, ask)
+	} else {
+		stream, err = ask(ctx)
+	}
 	if err != nil {
-		return &streamConfig{err: err, asked: time.Now()}
+		return &streamConfig{replicated: wasReplicated, err: err, asked: time.Now()}
 	}
 	config := stream.CachedInfo().Config
-	return &streamConfig{subjects: config.Subjects, noAck: config.NoAck, window: config.Duplicates, asked: time.Now()}
+	return &streamConfig{
+		subjects:   config.Subjects,
+		noAck:      config.NoAck,
+		window:     config.Duplicates,
+		replicated: config.Replicas > 1,
+		asked:      time.Now(),
+	}
 }
 
 func (c *catalog) remember(stream string, config *streamConfig) {

@@ -118,6 +118,9 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, r revision) (needsSentinel
 	if b.remaining == 0 {
 		return false
 	}
+	if b.hasNewLeader {
+		s.expiryTimer.Reset(0)
+	}
 	if r.err != nil && !errors.Is(r.err, errMayNotProbe) {
 		b.whySilent = undeliverable(r.err.Error())
 	}

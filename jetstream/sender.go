@@ -35,6 +35,7 @@ const replyBase = 36
 //   - It needs a subscriber's reply, and gets one (onSubscriberReply).
 //   - The sidecar's permissions deny the publish (onAsyncError).
 //   - The connection breaks (onDisconnect), or no answer comes in time (expireSilent).
+//   - Its stream is silent, and has elected another leader (watchLeader).
 //
 // The Sender has a connection of its own, for two reasons. The connection must not buffer messages
 // during a reconnect, because they would go out late and out of order. And a burst of deliveries
@@ -72,6 +73,9 @@ type Sender struct {
 	expiryArmed bool
 	// ackRevisions counts the running revisions of batches that wait for a stream.
 	ackRevisions int
+
+	// leaving is set from a lame-duck notice until the connection has left that server.
+	leaving bool
 
 	// sentinelBack has the batches whose sentinel has come back, but which a denial that has not
 	// been handled yet may be about.
@@ -151,6 +155,7 @@ func (s *Sender) connectionOptions(options nats.Options) nats.Options {
 
 	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { s.onAsyncError(err) }
 	options.DisconnectedErrCB = func(*nats.Conn, error) { s.onDisconnect() }
+	options.LameDuckModeHandler = s.onLameDuck
 	options.ClosedCB = func(*nats.Conn) { close(s.closed) }
 	return options
 }

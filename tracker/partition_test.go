@@ -107,7 +107,7 @@ func TestARefusingTargetIsProbedWithOneMessageAndBackoff(t *testing.T) {
 	}
 	s.round(time.Second, 100, model.Refused)
 	var delays []time.Duration
-	for last := time.Second; len(delays) < 50; {
+	for last := time.Second; len(delays) < 90; {
 		next := time.Duration(s.NextReady(allQueues))
 		if early := s.DueBatches(int64(next)-1, 100, 1<<20, allQueues); len(early) > 0 {
 			t.Fatal("a queue was proposed during its backoff")
@@ -120,6 +120,14 @@ func TestARefusingTargetIsProbedWithOneMessageAndBackoff(t *testing.T) {
 	}
 	if !slices.IsSorted(delays) || delays[0] != 10*time.Millisecond || delays[len(delays)-1] != 30*time.Second {
 		t.Fatalf("delays are %v", delays)
+	}
+	// An election lasts up to 9 s, and the queue must not be waiting long when it ends.
+	var refusingFor time.Duration
+	for _, delay := range delays {
+		if refusingFor < 10*time.Second && delay > 250*time.Millisecond {
+			t.Fatalf("after %v of refusals, the delay is %v", refusingFor, delay)
+		}
+		refusingFor += delay
 	}
 	var sizes []int
 	for s.NextReady(allQueues) != model.Never {

@@ -2,19 +2,20 @@ package follow
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
-	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 var (
@@ -28,8 +29,10 @@ var (
 type consumer struct {
 	reader *Reader
 	inbox  string
-	// name is empty until the server has created the consumer.
+	// name is empty unless the server has created the consumer, or may still do so.
 	name string
+	// inCluster is set if the consumer may be on another server than the connection.
+	inCluster bool
 	// failed gets the error that ended the consumer.
 	failed chan error
 	// note says whether reading works.
@@ -46,6 +49,11 @@ type consumer struct {
 	// isFlowing is set once note has been told that reading works, and unset while the server holds messages back.
 	isFlowing bool
 	closed    bool
+	// lastHeard is when anything last arrived. isBusy is set if that was a message close behind another.
+	lastHeard time.Time
+	isBusy    bool
+	// takesQuestions is set while "no responders" to a question would show that the consumer is gone.
+	takesQuestions bool
 }
 
 // create creates the consumer on the server and calls the Reader's Verify. It holds the lock
@@ -55,13 +63,23 @@ func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) err
 	defer c.mu.Unlock()
 	r := c.reader
 
+	if c.inCluster {
+		// With a name, close can delete a consumer that was given to a dead server.
+		c.name = rand.Text()
+		config.Name = c.name
+	}
+	started := time.Now()
 	created, err := r.createInTier(ctx, config)
 	r.createTimedOut = errors.Is(err, context.DeadlineExceeded)
 	if err != nil {
+		if !r.createTimedOut {
+			c.name = ""
+		}
 		c.closed = true
 		return err
 	}
 	c.name = created.CachedInfo().Name
+	r.noteCreated(time.Since(started))
 
 	if r.Verify == nil {
 		return nil
@@ -76,8 +94,7 @@ func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) err
 // createInTier creates a consumer. An account's tier goes by the consumer's own replicas. So if the account has
 // no tier for one replica, the consumer gets as many as its stream, for which the account must have a tier.
 func (r *Reader) createInTier(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.PushConsumer, error) {
-	// The server counts the messages that match before it answers, which takes seconds if it has millions of subjects.
-	ctx, stop := wait.Timeout(ctx, fmt.Sprint("creating a consumer of ", r.Stream, r.Filters), apiTimeout)
+	ctx, stop := r.createTimeout(ctx)
 	defer stop()
 	created, err := r.JetStream.CreatePushConsumer(ctx, r.Stream, config)
 	if refusal, isRefusal := errors.AsType[*natsjs.APIError](err); !isRefusal || refusal.ErrorCode != provision.ErrCodeNoTier {
@@ -99,14 +116,20 @@ func (c *consumer) receive(msg *nats.Msg) {
 	if c.closed {
 		return
 	}
-	c.silentIntervals = 0
 
 	// A stored message arrives with its own subject, so it can never be taken for a control message.
 	var err error
-	if msg.Subject == c.inbox {
-		err = c.handleControl(msg)
-	} else {
+	switch {
+	case msg.Subject != c.inbox:
+		c.noteHeard(true)
 		err = c.handleStored(msg)
+	case msg.Header.Get("Status") == "503":
+		err = c.onNoResponders(msg)
+	case msg.Header.Get("Status") == "":
+		// Someone who subscribes to everything has replied to a question.
+	default:
+		c.noteHeard(false)
+		err = c.handleControl(msg)
 	}
 	if err != nil {
 		c.closed = true
@@ -196,7 +219,11 @@ func (c *consumer) close(ctx context.Context, sub *nats.Subscription) {
 	// The server would remove the consumer by itself in a few seconds. Until then, the consumer
 	// would keep the log from being truncated.
 	js := c.reader.JetStream
-	if c.name != "" && js.Conn().IsConnected() {
+	switch {
+	case c.name == "" || !js.Conn().IsConnected():
+	case c.inCluster && ctx.Err() == nil:
+		deleteLater(js, c.reader.Stream, c.name)
+	default:
 		ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
 		defer stop()
 		_ = js.DeleteConsumer(ctx, c.reader.Stream, c.name)

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
@@ -101,6 +102,8 @@ type Reader struct {
 	replicas int
 	// createTimedOut is set if the server did not answer the last request to create a consumer.
 	createTimedOut bool
+	// quickTriesLeft is how many more tries to create a consumer get quickTimeout.
+	quickTriesLeft int
 	// extraHeartbeats is how many more heartbeats a consumer may miss until it has caught up.
 	extraHeartbeats int
 }
@@ -113,8 +116,12 @@ func (r *Reader) Run(ctx context.Context) error {
 	defer conn.RemoveStatusListener(statusChanges)
 	r.worker = lastWorker.Add(1)
 
-	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
+	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: election.Interval}
 	for ctx.Err() == nil {
+		// The next consumer is created after every change that has come so far.
+		for len(statusChanges) > 0 {
+			<-statusChanges
+		}
 		if conn.IsConnected() {
 			started := time.Now()
 			err := r.consume(ctx, statusChanges)
@@ -126,7 +133,7 @@ func (r *Reader) Run(ctx context.Context) error {
 			}
 			r.Log.Debug("reading stopped", "stream", r.Stream, "cause", err)
 			r.work().Note(ctx, err)
-			if time.Since(started) > apiTimeout && !r.createTimedOut {
+			if time.Since(started) > apiTimeout && !r.createTimedOut || errors.Is(err, errGone) {
 				backoff.Reset()
 			}
 		}
@@ -154,6 +161,7 @@ func (r *Reader) RunOnce(ctx context.Context) error { return r.consume(ctx, nil)
 func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) error {
 	conn := r.JetStream.Conn()
 	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}
+	c.inCluster = election.Possible(r.JetStream)
 	c.note = func(err error) { r.work().Note(ctx, err) }
 	config := r.consumerConfig(c.inbox)
 	if err := r.requireAnswering(ctx); err != nil {
@@ -179,6 +187,11 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 	created := time.Now()
 	watchdog := time.NewTicker(r.heartbeatInterval())
 	defer watchdog.Stop()
+	overdue := time.NewTimer(askAfter)
+	defer overdue.Stop()
+	if !c.inCluster {
+		overdue.Stop()
+	}
 	for {
 		select {
 		case <-ctx.Done():
@@ -187,6 +200,8 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 			return err
 		case <-statusChanges:
 			return nats.ErrDisconnected
+		case <-overdue.C:
+			overdue.Reset(c.askIfOverdue())
 		case <-watchdog.C:
 			if r.isLost(c) {
 				return natsjs.ErrNoHeartbeat
@@ -207,7 +222,10 @@ func (r *Reader) requireAnswering(ctx context.Context) error {
 	ctx, stop := context.WithTimeout(ctx, apiTimeout)
 	defer stop()
 	_, err := Info(ctx, r.JetStream, r.Stream)
-	return err
+	if err != nil || !election.Possible(r.JetStream) {
+		return err
+	}
+	return r.awaitClusterLeader(ctx)
 }
 
 // isLost counts one more heartbeat interval, and reports whether the consumer has been silent for too long.

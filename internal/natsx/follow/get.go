@@ -8,13 +8,14 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 // shortGetTimeouts has the timeouts of the first attempts that Get makes. They are short, because a request
-// that arrives during a leader election is never answered.
+// can also be lost with no election, as on a route that breaks.
 var shortGetTimeouts = [...]time.Duration{time.Second, 2 * time.Second}
 
 // lastGetTimeout is the usual timeout of the last attempt.
@@ -43,14 +44,15 @@ type StoredMessage struct {
 }
 
 // Get asks the stream's leader for one message. If there is no such message, it returns the zero
-// StoredMessage and no error.
+// StoredMessage and no error. It waits through an election.
 //
 // nats.go's own GetMsg is not used, for two reasons. It fails on headers that it cannot decode. And
 // if the stream allows direct gets, it asks any replica, which may be behind the leader.
 func Get(ctx context.Context, js natsjs.JetStream, stream string, query Query) (StoredMessage, error) {
+	try := func(ctx context.Context) (StoredMessage, error) { return getOnce(ctx, js, stream, query) }
 	for _, timeout := range shortGetTimeouts {
 		attempt, stop := context.WithTimeout(ctx, timeout)
-		msg, err := getOnce(attempt, js, stream, query)
+		msg, err := election.Await(attempt, js, stream, try)
 		stop()
 		attemptTimedOut := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil
 		if !attemptTimedOut {
@@ -59,7 +61,7 @@ func Get(ctx context.Context, js natsjs.JetStream, stream string, query Query) (
 	}
 	ctx, stop := wait.Timeout(ctx, fmt.Sprint("getting from ", stream, query), lastGetTimeout)
 	defer stop()
-	return getOnce(ctx, js, stream, query)
+	return election.Await(ctx, js, stream, try)
 }
 
 func getOnce(ctx context.Context, js natsjs.JetStream, stream string, query Query) (StoredMessage, error) {
@@ -81,7 +83,9 @@ func getOnce(ctx context.Context, js natsjs.JetStream, stream string, query Quer
 // Info returns a stream's config and state. It fails unless the answer came from the stream's
 // leader.
 func Info(ctx context.Context, js natsjs.JetStream, name string) (*natsjs.StreamInfo, error) {
-	stream, err := js.Stream(ctx, name)
+	stream, err := election.Resend(ctx, js, name, func(ctx context.Context) (natsjs.Stream, error) {
+		return js.Stream(ctx, name)
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // firstConfirmTimeout limits the first attempt to confirm a leader, and each later attempt gets twice
-// as long. It is short because a request that arrives during an election is never answered.
+// as long. It is short because a request can be lost with no election, as on a route that breaks.
 const firstConfirmTimeout = time.Second
 
 // leaders makes sure that a read is not answered by a leader that has been replaced. Such a leader

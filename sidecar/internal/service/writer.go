@@ -96,7 +96,11 @@ func (w *logWriter) checkAndWrite(ctx context.Context, entry *nats.Msg) (peer.An
 
 func (w *logWriter) write(ctx context.Context, entry *nats.Msg) (peer.Answer, error) {
 	arrived := make(chan peer.Answer, 1)
-	w.answers.Expect(entry, func(answer peer.Answer) { arrived <- answer })
+	ask := w.answers.Expect(entry, func(answer peer.Answer) { arrived <- answer })
+	if w.log.Replicated() && !w.isSchedule(entry) {
+		// With this, the entry can be published again if an election leaves it in doubt.
+		entry.Header.Set(header.MsgID, ask)
+	}
 	return w.publishAndWait(ctx, entry, arrived)
 }
 
@@ -114,8 +118,8 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 	if err != nil {
 		return peer.Answer{}, w.explainPublishError(ctx, entry, err)
 	}
-	// A fast cancel uses its ask as its Nats-Msg-Id. If that is a duplicate, the first attempt was
-	// stored, and its answer will come.
+	// A change uses its ask as its Nats-Msg-Id. If that is a duplicate, an earlier attempt was stored,
+	// and its answer will come.
 	if msgID := entry.Header.Get(header.MsgID); ack.Duplicate && msgID != ask {
 		return peer.Answer{}, &duplicateError{msgID: msgID, seq: ack.Sequence}
 	}
@@ -129,13 +133,18 @@ func (w *logWriter) publishAndWait(ctx context.Context, entry *nats.Msg, arrived
 
 // publish stores an entry. Only a schedule is refused while the log is closed.
 func (w *logWriter) publish(ctx context.Context, entry *nats.Msg) (*natsjs.PubAck, error) {
-	isForTarget := strings.HasPrefix(entry.Subject, w.names.Publish(""))
-	h := entry.Header
-	isChange := header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) || header.Has(h, header.Move)
-	if isForTarget && !isChange {
+	if w.isSchedule(entry) {
 		return w.js.PublishMsg(ctx, entry)
 	}
 	return w.room.StoreChange(ctx, entry)
+}
+
+// isSchedule reports whether an entry is neither a cancel, a move nor an admin command.
+func (w *logWriter) isSchedule(entry *nats.Msg) bool {
+	isForTarget := strings.HasPrefix(entry.Subject, w.names.Publish(""))
+	h := entry.Header
+	isChange := header.Has(h, header.Cancel) || header.Has(h, header.CancelTag) || header.Has(h, header.Move)
+	return isForTarget && !isChange
 }
 
 func (w *logWriter) explainPublishError(ctx context.Context, entry *nats.Msg, err error) error {

@@ -9,6 +9,10 @@ import (
 const (
 	minBackoff = int64(10 * time.Millisecond)
 	maxBackoff = int64(30 * time.Second)
+	// A stream refuses while it elects a leader, which is over within longestElection. Until then the backoff is
+	// at most electionBackoff, so that the queue resumes as soon as the stream does.
+	longestElection = int64(12 * time.Second)
+	electionBackoff = int64(250 * time.Millisecond)
 )
 
 // BackOff notes that a queue's target did not take a message. The queue waits for a quarter of the
@@ -25,8 +29,11 @@ func (s *Set) BackOff(q *Queue, now int64, fault *model.Fault) {
 	}
 	q.window = 1
 
-	backoff := (now - q.refusals.since) / 4
-	backoff = min(max(backoff, minBackoff), maxBackoff)
+	refusingFor := now - q.refusals.since
+	backoff := min(max(refusingFor/4, minBackoff), maxBackoff)
+	if refusingFor < longestElection {
+		backoff = min(backoff, electionBackoff)
+	}
 	s.SetNotBefore(q, now+backoff)
 }
 

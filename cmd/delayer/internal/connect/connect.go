@@ -78,6 +78,7 @@ func Forever(flags Flags, logger *slog.Logger) (*Conn, error) {
 		nats.DisconnectErrHandler(events.disconnected),
 		nats.ReconnectErrHandler(events.disconnected),
 		nats.ErrorHandler(events.asyncError),
+		nats.LameDuckModeHandler(events.lameDuck),
 	}
 	conn, err := d.dial(options)
 	if !IsUnreachable(err) {
@@ -108,6 +109,14 @@ func (l *eventLog) disconnected(_ *nats.Conn, err error) {
 	}
 	l.lastCause = err.Error()
 	l.logger.Warn("not connected to nats-server; trying again", "cause", err)
+}
+
+// lameDuck leaves a server that is about to stop, if there is another. That also moves the readers.
+func (l *eventLog) lameDuck(conn *nats.Conn) {
+	if len(conn.Servers()) > 1 {
+		l.logger.Info("nats-server is about to stop; connecting to another")
+		_ = conn.ForceReconnect() // This fails only on a closed connection.
+	}
 }
 
 func (l *eventLog) asyncError(conn *nats.Conn, _ *nats.Subscription, err error) {
