@@ -2,6 +2,7 @@ package cancel
 
 import (
 	"context"
+	"math"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
@@ -18,8 +19,8 @@ const readSuffix = "-read"
 func (b *Bucket) ConfirmLeader(ctx context.Context) error {
 	_, err := election.Await(ctx, b.js, b.kv.Stream, func(ctx context.Context) (*natsjs.PubAck, error) {
 		write := b.kv.PutMsg(b.barriers.key+readSuffix, nil, barrierTTL)
-		// A bucket with no leader has no responders.
-		return b.js.PublishMsg(ctx, write, natsjs.WithRetryAttempts(-1), natsjs.WithRetryWait(election.Interval))
+		// A bucket with no leader has no responders, so only the context ends the retries.
+		return b.js.PublishMsg(ctx, write, natsjs.WithRetryAttempts(math.MaxInt), natsjs.WithRetryWait(election.Interval))
 	})
 	return err
 }
