@@ -34,17 +34,28 @@ func auditInto(ctx context.Context, target natsjs.Stream, b *batch, histogramOf 
 	if err := awaitStored(ctx, target, b); err != nil {
 		return err
 	}
+	return readStored(ctx, target, b, func(j job, stored time.Time) error {
+		return histogramOf(j).micros.RecordValue(stored.Sub(j.due()).Microseconds())
+	})
+}
+
+// readStored calls visit with the time at which the target stored each message of a batch. It fails
+// if a message is there twice, early, or although it was cancelled.
+func readStored(ctx context.Context, target natsjs.Stream, b *batch, visit func(job, time.Time) error) error {
 	consumer, err := createReader(ctx, target, b.filter())
 	if err != nil {
 		return err
 	}
-	messages, err := consumer.Messages(natsjs.PullMaxMessages(publishesInFlight))
+	if stored := int(consumer.CachedInfo().NumPending); stored > b.kept() {
+		return fmt.Errorf("%d messages are stored, but only %d were to be delivered", stored, b.kept())
+	}
+	messages, err := consumer.Messages(natsjs.PullMaxMessages(b.window()))
 	if err != nil {
 		return err
 	}
 	defer messages.Stop()
 	seen := make([]bool, b.count)
-	for range b.count {
+	for range b.kept() {
 		msg, err := messages.Next(natsjs.NextContext(ctx))
 		if err != nil {
 			return err
@@ -61,8 +72,11 @@ func auditInto(ctx context.Context, target natsjs.Stream, b *batch, histogramOf 
 		if late < 0 {
 			return fmt.Errorf("%s was stored %s early", j.id(), -late)
 		}
+		if j.isCancelled() {
+			return fmt.Errorf("%s was stored, although it was cancelled", j.id())
+		}
 		seen[j.number] = true
-		if err := histogramOf(j).micros.RecordValue(late.Microseconds()); err != nil {
+		if err := visit(j, stored.Timestamp); err != nil {
 			return err
 		}
 	}
@@ -85,25 +99,26 @@ func awaitStored(ctx context.Context, target natsjs.Stream, b *batch) error {
 	if err := sleepUntil(ctx, afterLast.due()); err != nil {
 		return err
 	}
-	stored := 0
-	err := poll(ctx, "the deliveries", func() error {
-		ctx, stop := context.WithTimeout(ctx, 5*time.Second)
-		defer stop()
-		info, err := target.Info(ctx, natsjs.WithSubjectFilter(b.filter()))
-		if err != nil {
-			return err
+	return poll(ctx, "the deliveries", func() error {
+		stored, _, err := countStored(ctx, target, b.filter())
+		if err == nil && stored < b.kept() {
+			return fmt.Errorf("%d of %d are stored", stored, b.kept())
 		}
-		stored = 0
-		for _, count := range info.State.Subjects {
-			stored += int(count)
-		}
-		if stored < b.count {
-			return fmt.Errorf("%d of %d are stored", stored, b.count)
-		}
-		return nil
+		return err
 	})
-	if stored > b.count {
-		return fmt.Errorf("%d messages are stored, but only %d were scheduled", stored, b.count)
+}
+
+// countStored returns how many messages the target has on some subjects, and how many it has ever
+// stored on any subject. Its cost grows with the number of subjects that match.
+func countStored(ctx context.Context, target natsjs.Stream, filter string) (matching, ever int, _ error) {
+	ctx, stop := context.WithTimeout(ctx, 5*time.Second)
+	defer stop()
+	info, err := target.Info(ctx, natsjs.WithSubjectFilter(filter))
+	if err != nil {
+		return 0, 0, err
 	}
-	return err
+	for _, count := range info.State.Subjects {
+		matching += int(count)
+	}
+	return matching, int(info.State.LastSeq), nil
 }

@@ -31,6 +31,7 @@ type options struct {
 	full           bool
 	resume         bool
 	repeats        int
+	scale          float64
 	only           regexp.Regexp
 	peers          regexp.Regexp
 }
@@ -41,6 +42,7 @@ func main() {
 	flag.StringVar(&o.releasedBinary, "released", "", "the released delayer, to measure as one more peer")
 	flag.BoolVar(&o.full, "full", false, "run the long workloads too")
 	flag.IntVar(&o.repeats, "repeats", 3, "how often to run each workload for each peer")
+	flag.Float64Var(&o.scale, "scale", 1, "multiply the sizes of the shapes by this, for a trial")
 	flag.TextVar(&o.only, "only", regexp.MustCompile(""), "run only the workloads that match")
 	flag.TextVar(&o.peers, "peers", regexp.MustCompile(""), "run only the peers that match")
 	flag.StringVar(&o.profileDir, "profiles", "", "directory for CPU profiles of the sidecar and the server")
@@ -68,6 +70,12 @@ func run(ctx context.Context, o *options) error {
 	if o.resume && o.keepFile == "" {
 		return errors.New("-resume needs -keep")
 	}
+	if o.scale <= 0 || o.scale > 1 {
+		return fmt.Errorf("-scale is %g, but must be above 0 and at most 1", o.scale)
+	}
+	if o.scale != 1 && (o.page != "" || o.keepFile != "") {
+		return errors.New("the rows name their sizes, so -scale cannot go with -write or -keep")
+	}
 	all, err := loadResults(o.keepFile)
 	if err != nil {
 		return err
@@ -75,9 +83,8 @@ func run(ctx context.Context, o *options) error {
 	// The report is printed after a failure or an interrupt too, so that earlier figures are not lost.
 	defer func() { fmt.Print(all.samples().terminalReport()) }()
 	for _, w := range workloads {
-		selected := (o.full || !w.long) && o.only.MatchString(w.name)
 		alreadyMeasured := o.resume && all[w.name] != nil
-		if !selected || alreadyMeasured {
+		if !o.selects(w) || alreadyMeasured {
 			continue
 		}
 		measured, err := measurePeers(ctx, o, w)
@@ -95,6 +102,13 @@ func run(ctx context.Context, o *options) error {
 		return nil
 	}
 	return all.writePage(o.page)
+}
+
+// selects reports whether a workload is to run. The yardstick runs with any workload that needs it.
+func (o *options) selects(w workload) bool {
+	named := func(w workload) bool { return (o.full || !w.long) && o.only.MatchString(w.name) }
+	needsYardstick := func(w workload) bool { return w.needsYardstick && named(w) }
+	return named(w) || w.name == yardstickName && slices.ContainsFunc(workloads, needsYardstick)
 }
 
 // measurePeers measures a workload for each of its peers. Each repeat goes through all the peers, so

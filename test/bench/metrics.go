@@ -77,6 +77,30 @@ const (
 	farRestart
 	farRate
 	farHotRate
+	yardstick
+	subjectsP99
+	subjectsRate
+	coreP99
+	coreCalls
+	unheardP99
+	unheardCalls
+	hotP99
+	timeoutsP99
+	bodiesP99
+	bodiesRate
+	slowP99
+	slowRate
+	blockingP99
+	bareRestartP99
+	blocksRestartP99
+	blocksStop
+	tagP99
+	tagRecorded
+	fillP99
+	fillRate
+	sourceP99
+	listsP99
+	listsGrowth
 )
 
 // aims says, for each column of the table, the ratio that delayer is meant to reach. In delayer's own
@@ -266,6 +290,41 @@ var rows = [...]row{
 		simplerCase: farRate,
 		aims:        aims{delayerName: 0.5},
 	},
+
+	yardstick:        {title: "The others' p99 lateness with no load (the yardstick, for built-in)", unit: "ms"},
+	subjectsP99:      othersRow("500,000 come due, each on its own subject"),
+	subjectsRate:     {title: "Those 500,000", unit: perSecond},
+	coreP99:          othersRow("100,000 come due, each on its own core subject"),
+	coreCalls:        {title: "JetStream API calls for those core subjects", unit: "calls"},
+	unheardP99:       othersRow("100,000 subjects have no subscriber"),
+	unheardCalls:     {title: "JetStream API calls for those subjects, in 20 s", unit: "calls"},
+	hotP99:           othersRow("500,000 come due on one subject"),
+	timeoutsP99:      othersRow("5,000 order timeouts a second are set, and 95% cancelled"),
+	bodiesP99:        othersRow("1,000 bodies of up to 1 MiB come due"),
+	bodiesRate:       {title: "Those 1,000 bodies", unit: perSecond},
+	slowP99:          othersRow("1,200 bodies of 700 KB wait for a processor that takes 1 s"),
+	slowRate:         {title: "Those bodies, through the processor", unit: perSecond},
+	blockingP99:      othersRow("1M blocks are put"),
+	bareRestartP99:   othersRow("the sidecar restarts with no blocks"),
+	blocksRestartP99: othersRow("the sidecar restarts with 1M blocks"),
+	blocksStop:       {title: "A clean stop with 1M blocks", unit: "ms"},
+	tagP99:           othersRow("a tag of 500,000 is cancelled"),
+	tagRecorded:      {title: "That cancel, until all its records are written", unit: "s"},
+	fillP99: {
+		title:       "The others' p99 lateness while 0.9 GB are scheduled without pacing",
+		unit:        "ms",
+		builtInCase: yardstick,
+	},
+	fillRate:    {title: "That fill, of 4 KiB bodies", unit: perSecond},
+	sourceP99:   othersRow("a source takes 200,000, and then 5,000 a second"),
+	listsP99:    othersRow("200 list requests at once are made of 50,000 pending"),
+	listsGrowth: {title: "Growth of the sidecar's memory during those requests", unit: "MB"},
+}
+
+// othersRow describes the others' lateness beside a load. It is meant to be under the yardstick.
+func othersRow(load string) row {
+	title := "The others' p99 lateness while " + load
+	return row{title: title, unit: "ms", builtInCase: yardstick, aims: aims{builtInName: 1}}
 }
 
 // String returns the metric's title and unit.

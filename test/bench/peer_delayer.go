@@ -86,6 +86,9 @@ func scheduleHeader(j job) nats.Header {
 	if j.batch.asJSON {
 		h.Set("Env", "prod")
 	}
+	if j.batch.tag != "" {
+		h.Set("Delayer-Tags", j.batch.tag)
+	}
 	return h
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -31,6 +32,8 @@ type workload struct {
 	roundTrip time.Duration
 	// notReleased is set if the released version cannot finish the workload.
 	notReleased bool
+	// needsYardstick is set if the workload's rows compare with the yardstick.
+	needsYardstick bool
 }
 
 var (
@@ -40,7 +43,9 @@ var (
 )
 
 // workloads has the largest first, so that a machine too small for them fails at once.
-var workloads = []workload{
+var workloads = slices.Concat(basicWorkloads, shapeWorkloads)
+
+var basicWorkloads = []workload{
 	{
 		name: "pending-10M", peers: onlyDelayer, long: true, maxRepeats: 1, rests: true,
 		measurements: []measurement{tenMillion.measure},
