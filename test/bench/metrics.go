@@ -77,6 +77,16 @@ const (
 	farRestart
 	farRate
 	farHotRate
+	killWorst
+	killOutage
+	killExcess
+	killLeaderless
+	killFailed
+	rollWorst
+	rollOutage
+	rollExcess
+	rollLeaderless
+	rollFailed
 	yardstick
 	subjectsP99
 	subjectsRate
@@ -290,6 +300,17 @@ var rows = [...]row{
 		simplerCase: farRate,
 		aims:        aims{delayerName: 0.5},
 	},
+
+	killWorst:      {title: "Worst lateness when the log's leader is killed", unit: "s"},
+	killOutage:     {title: "Outage of plain publishers when the log's leader is killed", unit: "s"},
+	killExcess:     {title: "Worst lateness beyond that outage when the log's leader is killed", unit: "s", atMost: 1},
+	killLeaderless: {title: "Time in which no reader can start when the log's leader is killed", unit: "s"},
+	killFailed:     {title: "Cancel requests that fail when the log's leader is killed", unit: "requests"},
+	rollWorst:      {title: "Worst lateness when the servers restart in turn", unit: "s"},
+	rollOutage:     {title: "Outage of plain publishers when the servers restart in turn", unit: "s"},
+	rollExcess:     {title: "Worst lateness beyond that outage when the servers restart in turn", unit: "s", atMost: 1},
+	rollLeaderless: {title: "Time in which no reader can start when the servers restart in turn", unit: "s"},
+	rollFailed:     {title: "Cancel requests that fail when the servers restart in turn", unit: "requests"},
 
 	yardstick:        {title: "The others' p99 lateness with no load (the yardstick, for built-in)", unit: "ms"},
 	subjectsP99:      othersRow("500,000 come due, each on its own subject"),
