@@ -52,6 +52,7 @@ type instance struct {
 	damage     *health.Damage
 	stalls     *stall.Board
 	relay      *peer.StallRelay
+	presence   *peer.Presence
 	meter      activity.Meter
 	// configFile is nil if there is none.
 	configFile *configfile.File
@@ -110,6 +111,7 @@ func newInstance(conn *nats.Conn, config Config, warp *timewarp.Warp) (*instance
 		in.ballastBytes = room.BallastBytes
 	}
 	in.relay = newStallRelay(in)
+	in.presence = peer.NewPresence(conn, deployment, id)
 	in.settings = settings.NewKeeper(settings.Config{
 		JetStream: js,
 		Bucket:    provision.BucketNamed(js, deployment.ControlBucket()),
@@ -184,6 +186,8 @@ func (in *instance) run(ctx context.Context) error {
 	ctx = wait.RememberTimeouts(ctx, in.conn.LastError)
 	ctx, stopReporting := in.reportStalls(ctx)
 	defer stopReporting()
+	stopPresence := in.presence.Start(ctx)
+	defer stopPresence()
 	inventory := streamwatch.Inventory{JetStream: in.js, Names: in.names, Damage: in.damage, Logger: in.logger}
 	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 	var lastLogged string
@@ -278,5 +282,7 @@ func (in *instance) heartbeat() assignment.Heartbeat {
 		Processors:     processors.Version,
 		ProcessorError: processors.Error,
 		Config:         in.configFile.Digest(),
+		Connection:     in.presence.Connection(),
+		Queue:          in.presence.Generation(),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar/internal/partition"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 )
@@ -54,6 +55,10 @@ func (s *session) run(stopping context.Context, held *service.HeldRequests) erro
 	in.stalls.Clear(starting)
 	in.warp.Attach(s.partitions.Quiesce)
 	s.startParts(ctx, parts)
+	select {
+	case <-s.queue.Joined():
+	case <-stopping.Done():
+	}
 	held.Forward(ctx, s.service)
 
 	select {
@@ -80,6 +85,13 @@ func (s *session) startParts(ctx context.Context, parts *errgroup.Group) {
 	in := s.instance
 	parts.Go(func() error { return s.bucket.Run(ctx) })
 	parts.Go(func() error { return s.member.Run(ctx) }) // It starts and stops the partitions.
+	parts.Go(func() error { return s.service.TakeRequests(ctx) })
+	parts.Go(func() error {
+		<-s.queue.Joined() // By then the other instances' heartbeats have been read.
+		watch := peer.Watch{Presence: in.presence, Fleet: s.member, Logger: in.logger}
+		watch.Run(ctx)
+		return nil
+	})
 	parts.Go(func() error { return in.processors.Run(ctx, s.versions) })
 	parts.Go(func() error { return s.watch(ctx) })
 	parts.Go(func() error { return s.readers.Run(ctx) })

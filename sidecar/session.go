@@ -27,6 +27,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
 	"github.com/nats-delayer/delayer/sidecar/internal/logfeed"
 	"github.com/nats-delayer/delayer/sidecar/internal/partition"
+	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/sidecar/internal/room"
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
 	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
@@ -51,6 +52,7 @@ type session struct {
 	streams  checkpoint.Streams
 	bucket   *cancel.Bucket
 	member   *fleet.Member
+	queue    *peer.QueueGroup
 	versions *swap.VersionStore
 	sender   *jetstream.Sender
 
@@ -217,8 +219,9 @@ func (s *session) openControlBucket(ctx context.Context) error {
 		Logger:           in.logger,
 		Heartbeat:        in.heartbeat,
 		OnSteady:         s.onSteady,
-		OnLive:           in.settings.Reconcile,
+		OnLive:           s.onLive,
 	}, s.runPartition)
+	s.queue = peer.NewQueueGroup(in.presence, s.member, in.logger)
 	return nil
 }
 
@@ -241,6 +244,7 @@ func (s *session) newService() *service.Service {
 		Room:         s.room,
 		Sources:      s.sources,
 		Fleet:        s.member,
+		Queue:        s.queue,
 		Partition:    s.partitionForService,
 		Processors:   in.processors,
 		Versions:     s.versions,
@@ -414,6 +418,16 @@ func (s *session) onLogState(state streams.LogState) {
 	}
 	if changed := s.usage.SetLog(state.LastSeq, state.NearLimit); changed {
 		s.partitions.WakeAll()
+	}
+}
+
+// onLive is called before the instance is granted a partition. An instance that dispatches must take requests too.
+func (s *session) onLive(ctx context.Context, live []assignment.Heartbeat) (again bool, _ error) {
+	select {
+	case <-s.queue.Joined():
+		return s.instance.settings.Reconcile(ctx, live)
+	case <-ctx.Done():
+		return true, ctx.Err()
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/ops/httpguard"
 	"github.com/nats-delayer/delayer/internal/ops/timewarp"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/sidecar/internal/gctune"
 )
 
@@ -40,6 +41,16 @@ func Run(ctx context.Context, conn *nats.Conn, config Config) error {
 // RunWithClock is [Run] with a clock that a test can move. It is for delayertest, and is not part of
 // the public API.
 func RunWithClock(ctx context.Context, conn *nats.Conn, config Config, warp *timewarp.Warp) error {
+	return run(ctx, conn, config, warp, false)
+}
+
+// RunEmbedded is [Run] for a connection to a single server in this process. It is for "delayer serve", and is
+// not part of the public API.
+func RunEmbedded(ctx context.Context, _ private.Key, conn *nats.Conn, config Config) error {
+	return run(ctx, conn, config, nil, true)
+}
+
+func run(ctx context.Context, conn *nats.Conn, config Config, warp *timewarp.Warp, embedded bool) error {
 	if config.TuneGC {
 		stopTuning := gctune.Start()
 		defer stopTuning()
@@ -52,6 +63,7 @@ func RunWithClock(ctx context.Context, conn *nats.Conn, config Config, warp *tim
 		return err
 	}
 	defer in.close()
+	in.presence.Embedded = embedded
 	if config.HTTP != nil {
 		stopServing := httpguard.Serve(config.HTTP, in.httpHandler(config.HTTP.Addr()), in.logger)
 		defer stopServing()

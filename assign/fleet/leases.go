@@ -10,11 +10,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 )
 
@@ -23,7 +25,7 @@ const (
 	heartbeatTimeout  = time.Second
 
 	// leaseDuration is how long a member may be silent before the others take it for dead. They
-	// need one more heartbeat to notice, so a partition resumes within 5 s of its owner's death.
+	// need one more heartbeat to notice, so a partition resumes within 5 s of its owner's silence.
 	leaseDuration = 3 * time.Second
 	// ownLeaseDuration is how long a member relies on its own heartbeat. It is shorter than
 	// leaseDuration, so that a member stops before any other member can take it for dead.
@@ -50,8 +52,8 @@ type leaseListener interface {
 }
 
 // leases renews this instance's lease, and watches the bucket for the other members' heartbeats and
-// for new plans. run starts one goroutine for each of those two jobs. Any goroutine may call held,
-// isolated, gone and live.
+// for new plans. run starts one goroutine for each of those two jobs. Any goroutine may call the methods
+// that implement those of [Member].
 //
 // Another member's lease is measured by the broker's clock alone: the timestamp of that member's
 // last heartbeat is compared with the timestamp of this instance's. So the instances' clocks need
@@ -74,6 +76,12 @@ type leases struct {
 	// writableSince is the broker's time at which the bucket last came back after an outage.
 	// Silence before that time does not count against a member.
 	writableSince int64
+	// server is the ID of the server that took the last heartbeat. serverChanged is set from a change of it
+	// until the clock advances.
+	server        string
+	serverChanged bool
+	// readUpTo is the last revision that the watcher has read with nothing behind it.
+	readUpTo uint64
 	// lastConfirmed is when brokerNow last advanced, by the local clock.
 	lastConfirmed time.Time
 	// lastSent is when the last acknowledged heartbeat was sent, by the local clock.
@@ -127,29 +135,34 @@ func (l *leases) run(ctx context.Context) error {
 func (l *leases) keepRenewing(ctx context.Context) {
 	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
+	conn := l.store.js.Conn()
+	reconnected := conn.StatusChanged(nats.CONNECTED)
+	defer conn.RemoveStatusListener(reconnected)
 	for ctx.Err() == nil {
 		l.renew(ctx)
 		select {
 		case <-ticker.C:
+		case <-reconnected:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// renew writes one heartbeat.
-func (l *leases) renew(ctx context.Context) {
+// renew writes one heartbeat, and returns its revision, or 0 if it was not stored.
+func (l *leases) renew(ctx context.Context) uint64 {
 	if !l.store.connected() {
-		return
+		return 0
 	}
+	l.noteServer(l.store.js.Conn().ConnectedServerId())
 	attempt, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 	defer cancel()
 	heartbeat := l.heartbeat()
 	sent := time.Now()
-	err := l.store.putHeartbeat(attempt, heartbeat)
+	revision, err := l.store.putHeartbeat(attempt, heartbeat)
 	renewing.Note(ctx, err)
 	if err != nil {
 		l.logger.Debug("the lease was not renewed", "error", err)
-		return
+		return 0
 	}
 
 	// The expiry timer may be late. If the old lease has run out, the new lease must not hide that.
@@ -157,10 +170,36 @@ func (l *leases) renew(ctx context.Context) {
 		l.listener.leaseExpired()
 	}
 	l.mu.Lock()
-	l.lastSent = sent
+	if sent.After(l.lastSent) {
+		l.lastSent = sent
+		l.expiry.Reset(ownLeaseDuration - time.Since(sent))
+	}
 	l.mu.Unlock()
-	l.expiry.Reset(ownLeaseDuration - time.Since(sent))
 	l.listener.leasesChanged()
+	return revision
+}
+
+// noteServer remembers the server through which the next heartbeat goes.
+func (l *leases) noteServer(id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.server != "" && l.server != id {
+		l.serverChanged = true
+	}
+	l.server = id
+}
+
+// catchUp implements [Member.CatchUp].
+func (l *leases) catchUp(ctx context.Context) {
+	revision := l.renew(ctx)
+	isUnread := func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.readUpTo < revision
+	}
+	backoff := wait.Backoff{Min: 200 * time.Microsecond, Max: 10 * time.Millisecond}
+	for isUnread() && backoff.Sleep(ctx) {
+	}
 }
 
 // observe handles a message from the bucket's watcher: a heartbeat, its deletion, or a plan.
@@ -174,7 +213,11 @@ func (l *leases) observe(msg follow.Message) {
 		_ = json.Unmarshal(msg.Data, &seen.heartbeat) // Even an unreadable heartbeat renews a lease.
 		seen.heartbeat.ID = id
 		seen.heartbeat.StoredAt = msg.Time
+		seen.heartbeat.Revision = msg.Seq
 		l.peers[id] = seen
+	}
+	if msg.Pending == 0 {
+		l.readUpTo = msg.Seq
 	}
 	// The clock advances only when nothing is left to read. The bucket keeps one value for each key,
 	// so a member's heartbeat may have been overwritten by a later one that is still on its way.
@@ -197,10 +240,13 @@ func (l *leases) observe(msg follow.Message) {
 // advanceClock sets brokerNow, and forgets members that are long dead. The caller holds mu.
 func (l *leases) advanceClock(now int64) {
 	// A long gap in this instance's own heartbeats may mean that no member could write, as during
-	// a leader election. Every member then gets a full lease from now on.
-	if l.brokerNow != 0 && now-l.brokerNow > int64(leaseDuration/2) {
+	// a leader election. And after a server's restart the others may still be reconnecting. Every
+	// member then gets a full lease from now on.
+	hadGap := l.brokerNow != 0 && now-l.brokerNow > int64(leaseDuration/2)
+	if hadGap || l.serverChanged {
 		l.writableSince = now
 	}
+	l.serverChanged = false
 	l.brokerNow = now
 	l.lastConfirmed = time.Now()
 	for id, p := range l.peers {
@@ -239,22 +285,48 @@ func (l *leases) gone(id string, aliveAt int64) bool {
 	return l.hasEnded(l.peers[id], aliveAt)
 }
 
-// live implements [Member.Live].
-func (l *leases) live() []assignment.Heartbeat {
+// renewedAt implements [Member.RenewedAt].
+func (l *leases) renewedAt() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var live []assignment.Heartbeat
+	return l.lastSent
+}
+
+// lastHeartbeat implements [Member.LastHeartbeat].
+func (l *leases) lastHeartbeat(id string) assignment.Heartbeat {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.peers[id].heartbeat
+}
+
+// live implements [Member.Live].
+func (l *leases) live() []assignment.Heartbeat {
+	return l.heartbeatsWhere(func(p peer) bool { return !l.hasEnded(p, 0) })
+}
+
+// expired implements [Member.Expired].
+func (l *leases) expired() []assignment.Heartbeat {
+	return l.heartbeatsWhere(func(p peer) bool { return !p.left && l.hasEnded(p, 0) })
+}
+
+// heartbeatsWhere lists the last heartbeats of some members, in the order of their IDs. It calls matches with mu held.
+func (l *leases) heartbeatsWhere(matches func(peer) bool) []assignment.Heartbeat {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var heartbeats []assignment.Heartbeat
 	for _, p := range l.peers {
-		if !l.hasEnded(p, 0) {
-			live = append(live, p.heartbeat)
+		if matches(p) {
+			heartbeats = append(heartbeats, p.heartbeat)
 		}
 	}
-	slices.SortFunc(live, func(a, b assignment.Heartbeat) int { return cmp.Compare(a.ID, b.ID) })
-	return live
+	slices.SortFunc(heartbeats, func(a, b assignment.Heartbeat) int { return cmp.Compare(a.ID, b.ID) })
+	return heartbeats
 }
 
 // hasEnded reports whether a member's lease was given up or has run out. The caller holds mu.
 func (l *leases) hasEnded(p peer, aliveAt int64) bool {
 	silentSince := max(p.storedAt, aliveAt, l.writableSince)
-	return p.left || l.brokerNow-silentSince > int64(leaseDuration)
+	// A member whose lease was ended by mistake joins again, and the plan may show that before its heartbeat does.
+	hasLeft := p.left && p.storedAt >= aliveAt
+	return hasLeft || l.brokerNow-silentSince > int64(leaseDuration)
 }

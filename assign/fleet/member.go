@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
@@ -30,8 +31,8 @@ var errOutdatedPlan = errors.New("an instance of an older version has created th
 // Member is one running instance of a fleet.
 //
 // Create it with [Store.NewMember], and call Run. To stop in an orderly way, call HandOver, then
-// end Run's context, and call Leave once Run has returned. Any goroutine may call Plan, Live, Gone
-// and Isolated at any time.
+// end Run's context, and call Leave once Run has returned. Any goroutine may call Plan, and the
+// methods about leases, at any time.
 //
 // Run's loop goroutine does all of the deciding. Whenever the plan, a lease or one of the member's
 // placements changes, the loop is woken and calls reconcile.
@@ -155,6 +156,37 @@ func (m *Member) Live() []assignment.Heartbeat {
 // time at which that member is known to have been alive, in nanoseconds by the broker's clock, or 0.
 func (m *Member) Gone(id string, aliveAt int64) bool {
 	return m.leases.gone(id, aliveAt)
+}
+
+// Expired returns the last heartbeat of each member that has let its lease run out within the last minute.
+func (m *Member) Expired() []assignment.Heartbeat {
+	return m.leases.expired()
+}
+
+// LastHeartbeat returns the last heartbeat of the member with this ID that has been read. It may be zero.
+func (m *Member) LastHeartbeat(id string) assignment.Heartbeat {
+	return m.leases.lastHeartbeat(id)
+}
+
+// EndLease ends the lease of another member at once, and reports whether it did. It does nothing if that member
+// has stored a heartbeat after last. The member may go on working, so its work must have a fence.
+func (m *Member) EndLease(ctx context.Context, last assignment.Heartbeat) (bool, error) {
+	err := m.store.deleteHeartbeat(ctx, last.ID, natsjs.WithExpectLastSequencePerSubject(last.Revision))
+	if provision.IsWriteConflict(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// CatchUp stores a heartbeat at once, and waits until the member has read all that was stored before it. It also
+// returns if the heartbeat is not stored, or the context ends.
+func (m *Member) CatchUp(ctx context.Context) {
+	m.leases.catchUp(ctx)
+}
+
+// RenewedAt returns when this instance sent the last heartbeat that was acknowledged.
+func (m *Member) RenewedAt() time.Time {
+	return m.leases.renewedAt()
 }
 
 // Isolated reports whether this instance has read back none of its own heartbeats for the length

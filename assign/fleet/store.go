@@ -189,19 +189,22 @@ func encode(plan *assignment.Plan) []byte {
 	return value
 }
 
-// putHeartbeat renews a member's lease.
-func (s Store) putHeartbeat(ctx context.Context, heartbeat assignment.Heartbeat) error {
+// putHeartbeat renews a member's lease, and returns the heartbeat's revision.
+func (s Store) putHeartbeat(ctx context.Context, heartbeat assignment.Heartbeat) (uint64, error) {
 	heartbeat.Format = heartbeatFormat
 	value, _ := json.Marshal(heartbeat) // Strings and numbers always encode.
 	put := s.bucket.PutMsg(s.keyPrefix+heartbeatPrefix+heartbeat.ID, value, heartbeatTTL)
-	_, err := s.js.PublishMsg(ctx, put, natsjs.WithRetryAttempts(0))
-	return err
+	ack, err := s.js.PublishMsg(ctx, put, natsjs.WithRetryAttempts(0))
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
 }
 
 // deleteHeartbeat ends a member's lease at once.
-func (s Store) deleteHeartbeat(ctx context.Context, id string) error {
+func (s Store) deleteHeartbeat(ctx context.Context, id string, conditions ...natsjs.PublishOpt) error {
 	deletion := s.bucket.DeleteMsg(s.keyPrefix+heartbeatPrefix+id, heartbeatTTL)
-	_, err := s.js.PublishMsg(ctx, deletion, natsjs.WithRetryAttempts(0))
+	_, err := s.js.PublishMsg(ctx, deletion, append(conditions, natsjs.WithRetryAttempts(0))...)
 	return err
 }
 

@@ -27,9 +27,15 @@ type Heartbeat struct {
 	ProcessorError string `json:"processor_error,omitempty"`
 	// Config is the digest of the processors in a sidecar's config file, if it has any.
 	Config string `json:"config,omitempty"`
+	// Connection is zero unless the others may look for this sidecar, and end its lease if it is dead.
+	Connection Connection `json:"connection,omitzero"`
+	// Queue is the generation of a sidecar's queue group. It has left the groups of all earlier generations.
+	Queue uint64 `json:"queue,omitempty"`
 
-	// StoredAt is the broker's time of a heartbeat that was read from the bucket, in nanoseconds.
-	StoredAt int64 `json:"-"`
+	// StoredAt is the broker's time of a heartbeat that was read from the bucket, in nanoseconds, and Revision
+	// is its sequence there.
+	StoredAt int64  `json:"-"`
+	Revision uint64 `json:"-"`
 }
 
 // Wait says why a sidecar does not join the others yet.

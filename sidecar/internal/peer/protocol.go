@@ -8,6 +8,9 @@
 //	errand  an [InstanceRequest], answered with an [InstanceReport]
 //	answer  an [Answer], which is the result of an entry that the instance wrote to the log
 //
+// The package also notices other instances' failures. [Watch] ends the lease of one whose process has died, and
+// [QueueGroup] keeps users' requests from one that is frozen. Both look for the subscription of its [Presence].
+//
 // Different versions of delayer run side by side during an upgrade, so these subjects and the JSON
 // in this file must not change. An instance refuses a request that has a field it does not know.
 package peer

@@ -22,10 +22,12 @@ type discovery struct {
 	identity  micro.ServiceIdentity
 	started   time.Time
 	endpoints []*endpointStats
+	// queueGroup returns the name of the endpoints' queue group, which can change.
+	queueGroup func() string
 }
 
-func newDiscovery(version, deployment, instance string) *discovery {
-	return &discovery{identity: micro.ServiceIdentity{
+func newDiscovery(version, deployment, instance string, queueGroup func() string) *discovery {
+	return &discovery{queueGroup: queueGroup, identity: micro.ServiceIdentity{
 		Name:     "delayer",
 		ID:       rand.Text(),
 		Version:  version,
@@ -35,7 +37,7 @@ func newDiscovery(version, deployment, instance string) *discovery {
 
 // add registers an endpoint, and returns its counts.
 func (d *discovery) add(name, subject string) *endpointStats {
-	stats := &endpointStats{counts: micro.EndpointStats{Name: name, Subject: subject, QueueGroup: micro.DefaultQueueGroup}}
+	stats := &endpointStats{counts: micro.EndpointStats{Name: name, Subject: subject}}
 	d.endpoints = append(d.endpoints, stats)
 	return stats
 }
@@ -79,7 +81,7 @@ func (d *discovery) info() ([]byte, error) {
 	}
 	for _, endpoint := range d.endpoints {
 		e := endpoint.snapshot()
-		info.Endpoints = append(info.Endpoints, micro.EndpointInfo{Name: e.Name, Subject: e.Subject, QueueGroup: e.QueueGroup})
+		info.Endpoints = append(info.Endpoints, micro.EndpointInfo{Name: e.Name, Subject: e.Subject, QueueGroup: d.queueGroup()})
 	}
 	return json.Marshal(info)
 }
@@ -87,7 +89,9 @@ func (d *discovery) info() ([]byte, error) {
 func (d *discovery) stats() ([]byte, error) {
 	stats := micro.Stats{ServiceIdentity: d.identity, Type: micro.StatsResponseType, Started: d.started}
 	for _, endpoint := range d.endpoints {
-		stats.Endpoints = append(stats.Endpoints, endpoint.snapshot())
+		counts := endpoint.snapshot()
+		counts.QueueGroup = d.queueGroup()
+		stats.Endpoints = append(stats.Endpoints, counts)
 	}
 	return json.Marshal(stats)
 }

@@ -27,7 +27,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"github.com/nats-io/nats.go/micro"
 
 	"github.com/nats-delayer/delayer/assign/fleet"
 	"github.com/nats-delayer/delayer/cancel"
@@ -53,6 +52,7 @@ type Config struct {
 	Room      *room.Keeper
 	Sources   *sourcing.Reporter
 	Fleet     *fleet.Member
+	Queue     *peer.QueueGroup
 	// Partition returns a partition that this instance follows, or nil. The result current is false
 	// while the partition is still catching up with the log.
 	Partition  func(number int) (_ Partition, current bool)
@@ -76,7 +76,7 @@ type Config struct {
 }
 
 // Service is the API of one instance. One goroutine calls New, Start, StopAccepting and Stop, in
-// that order. Any goroutine may call Answer, and use the exported parts, from New onwards.
+// that order, and another calls TakeRequests after Start. Any goroutine may call Answer, and use the exported parts, from New onwards.
 type Service struct {
 	// These parts also serve the dashboard and the metrics.
 	Commands   *Commands
@@ -101,7 +101,8 @@ type Service struct {
 	names     names.Deployment
 	discovery *discovery
 	routes    []route
-	// subscriptions are those that take users' requests.
+	queue     *peer.QueueGroup
+	// subscriptions are those of the discovery.
 	subscriptions []*nats.Subscription
 	tokenListener *nats.Subscription
 }
@@ -224,7 +225,8 @@ func New(c Config) *Service {
 
 		conn:      conn,
 		names:     c.Names,
-		discovery: newDiscovery(c.Settings().Version, c.Names.Name, c.Instance),
+		discovery: newDiscovery(c.Settings().Version, c.Names.Name, c.Instance, c.Queue.Name),
+		queue:     c.Queue,
 	}
 }
 
@@ -273,7 +275,7 @@ func (s *Service) endpoints() []endpoint {
 	}
 }
 
-// Start begins to take requests from other instances and from users. The context limits the work
+// Start begins to take requests from other instances, and to answer discovery. The context limits the work
 // on those requests. Call Stop even if Start fails.
 func (s *Service) Start(ctx context.Context) error {
 	if err := s.listener.Start(ctx); err != nil {
@@ -285,29 +287,16 @@ func (s *Service) Start(ctx context.Context) error {
 		return err
 	}
 	for _, e := range s.endpoints() {
-		if err := s.addEndpoint(ctx, e); err != nil {
-			return err
-		}
+		s.addRoute(e)
 	}
-	subscriptions, err := s.discovery.listen(s.conn)
-	s.subscriptions = append(s.subscriptions, subscriptions...)
+	s.subscriptions, err = s.discovery.listen(s.conn)
 	return err
 }
 
-func (s *Service) addEndpoint(ctx context.Context, e endpoint) error {
+func (s *Service) addRoute(e endpoint) {
 	subject := s.names.API(e.verb, e.target)
 	r := route{endpoint: e, root: s.names.API(e.verb, ""), subject: subject, stats: s.discovery.add(e.name, subject)}
 	s.routes = append(s.routes, r)
-	subscription, err := s.conn.QueueSubscribe(subject, micro.DefaultQueueGroup, func(msg *nats.Msg) {
-		s.serve(ctx, &r, msg)
-	})
-	if err != nil {
-		return err
-	}
-	s.subscriptions = append(s.subscriptions, subscription)
-	// At a pending limit, requests would be dropped with no reply. So there is no such limit. The
-	// callback never blocks, and the runner limits the number of requests.
-	return subscription.SetPendingLimits(-1, -1)
 }
 
 // route is an endpoint that takes requests.
@@ -369,6 +358,7 @@ func (s *Service) Answer(from *model.Answer) {
 // StopAccepting makes the server send users' requests to other instances. The service still
 // handles the requests that are already on their way to it, and those from other instances.
 func (s *Service) StopAccepting() {
+	s.queue.Stop()
 	for _, subscription := range s.subscriptions {
 		_ = subscription.Drain() // This fails only on a closed connection.
 	}

@@ -244,7 +244,7 @@ func (p *Proxy) noteSubject(op operation) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case op.isProbe():
+	case op.isProbe() && !strings.Contains(op.publishSubject, ".presence.of."):
 		p.probes++
 	case op.isPublish():
 		p.published[op.publishSubject] = true

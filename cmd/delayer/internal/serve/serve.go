@@ -20,6 +20,7 @@ import (
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/connect"
 	"github.com/nats-delayer/delayer/internal/ops/embedded"
 	"github.com/nats-delayer/delayer/internal/ops/httpguard"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 )
@@ -90,7 +91,12 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 	settings.JSDomain = conn.JSDomain
 	settings.JSAPIPrefix = conn.JSAPIPrefix
 
-	if err := sidecar.Run(ctx, conn.Conn, settings); err != nil {
+	if config.Embedded {
+		err = sidecar.RunEmbedded(ctx, private.Key{}, conn.Conn, settings)
+	} else {
+		err = sidecar.Run(ctx, conn.Conn, settings)
+	}
+	if err != nil {
 		return err
 	}
 	logger.Info("stopped")
