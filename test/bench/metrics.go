@@ -58,6 +58,8 @@ const (
 	besideMoveP99
 	moveTime
 	killedDelay
+	peerTakeover
+	replacementTakeover
 	oneOffRate
 	tickRate
 	earlyMemory
@@ -243,6 +245,18 @@ var rows = [...]row{
 	},
 	moveTime:    {title: "A handover with 1M pending, from the command to its answer", unit: "s"},
 	killedDelay: {title: "kill -9 with 1M pending, worst lateness in its partitions", unit: "s"},
+	peerTakeover: {
+		title:       "kill -9 with 100,000 pending, worst lateness with a peer",
+		unit:        "ms",
+		builtInCase: yardstick,
+		aims:        aims{builtInName: 0.5},
+	},
+	replacementTakeover: {
+		title:       "kill -9 with 100,000 pending, worst lateness with only a replacement",
+		unit:        "ms",
+		builtInCase: yardstick,
+		aims:        aims{builtInName: 0.25},
+	},
 
 	oneOffRate: {title: "Burst of 100,000, before the series", unit: perSecond},
 	tickRate: {

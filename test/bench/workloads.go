@@ -43,7 +43,7 @@ var (
 )
 
 // workloads has the largest first, so that a machine too small for them fails at once.
-var workloads = slices.Concat(basicWorkloads, shapeWorkloads, electionWorkloads)
+var workloads = slices.Concat(basicWorkloads, shapeWorkloads, electionWorkloads, takeoverWorkloads)
 
 var basicWorkloads = []workload{
 	{
