@@ -24,8 +24,8 @@ import (
 const (
 	// maxExamples is how many violations of each kind are shown. The rest are only counted.
 	maxExamples = 5
-	// longStall is more lateness than a single fault and the election after it can explain.
-	longStall = 20 * time.Second
+	// longStall is more lateness than the takeover of a frozen sidecar's partitions can explain.
+	longStall = 5 * time.Second
 )
 
 // audit checks the deliveries and the users' traces against the promises. It belongs to the test's
@@ -116,7 +116,9 @@ func (a *audit) checkDeliveries() {
 		Log:       slog.New(slog.DiscardHandler),
 		Stream:    targetStream,
 		Handle: func(m follow.Message) {
-			a.checkDelivery(m)
+			if m.Subject != plainSubject {
+				a.checkDelivery(m)
+			}
 			if m.Seq == lastSeq {
 				stop()
 			}
@@ -242,16 +244,23 @@ func (a *audit) report() {
 	slices.Sort(a.lateness)
 	a.t.Logf("lateness: median %v, p99 %v, worst %v",
 		quantile(a.lateness, 0.5), quantile(a.lateness, 0.99), quantile(a.lateness, 1))
+	a.t.Logf("violations: %v", a.violations)
+}
 
+// reportStalls logs each long stall of the deliveries, beside that of the plain publishers at the time.
+func (a *audit) reportStalls(plain *plainPublishers) {
+	var worst time.Duration
 	for _, second := range slices.Sorted(maps.Keys(a.stalls)) {
 		// A backlog can take several seconds to be delivered. Report only the last of those seconds.
-		continues := a.stalls[second+1] > 0 || a.stalls[second+2] > 0
-		if !continues {
-			ended := time.Unix(second, 0).UTC().Format(time.TimeOnly)
-			a.t.Logf("a stall of %v ended at %s", a.stalls[second].Round(time.Second), ended)
+		worst = max(worst, a.stalls[second])
+		if a.stalls[second+1] > 0 || a.stalls[second+2] > 0 {
+			continue
 		}
+		ended := time.Unix(second+1, 0).UTC()
+		a.t.Logf("a stall of %.1f s ended by %s; plain publishers stalled for %.1f s",
+			worst.Seconds(), ended.Format(time.TimeOnly), plain.worstStall(ended.Add(-worst), ended).Seconds())
+		worst = 0
 	}
-	a.t.Logf("violations: %v", a.violations)
 }
 
 func quantile(sorted []time.Duration, q float64) time.Duration {

@@ -33,6 +33,7 @@ func TestChaos(t *testing.T) {
 	c := newCluster(t, "--trim-after", "20s", "--log-level", "debug")
 	load := startLoad(c)
 	defer load.stop()
+	load.addPlainPublishers()
 
 	ctx, stop := context.WithTimeout(t.Context(), *duration)
 	defer stop()
@@ -91,7 +92,11 @@ type backgroundLoad struct {
 	stopWorkload context.CancelFunc
 	working      sync.WaitGroup
 
+	// plain is nil unless addPlainPublishers has been called.
+	plain *plainPublishers
+
 	retries      *retryWatcher
+	watchCtx     context.Context
 	stopWatching context.CancelFunc
 	watching     sync.WaitGroup
 }
@@ -100,6 +105,7 @@ func startLoad(c *cluster) *backgroundLoad {
 	l := &backgroundLoad{cluster: c, workload: newWorkload(c), retries: newRetryWatcher()}
 
 	watchCtx, stopWatching := context.WithCancel(c.t.Context())
+	l.watchCtx = watchCtx
 	l.stopWatching = stopWatching
 	l.watching.Go(func() { l.retries.run(watchCtx, c.js) })
 
@@ -107,6 +113,12 @@ func startLoad(c *cluster) *backgroundLoad {
 	l.stopWorkload = stopWorkload
 	l.working.Go(func() { l.workload.run(workCtx, *seed, *idsPerSecond) })
 	return l
+}
+
+// addPlainPublishers has the audit compare the lateness with the stalls that plain publishers see.
+func (l *backgroundLoad) addPlainPublishers() {
+	l.plain = &plainPublishers{connections: l.workload.connections}
+	l.watching.Go(func() { l.plain.run(l.watchCtx) })
 }
 
 // stop ends the goroutines, and waits for them. It may be called more than once.
@@ -132,4 +144,9 @@ func (l *backgroundLoad) finishAndAudit() {
 	a.checkNoDeadLetters()
 	a.checkNoErrorsLogged()
 	a.report()
+	l.workload.failures.report(l.cluster.t)
+	if l.plain != nil {
+		l.plain.report(l.cluster.t)
+		a.reportStalls(l.plain)
+	}
 }

@@ -4,10 +4,14 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -28,6 +32,8 @@ const (
 
 	// callTimeout is how long a user waits for an acknowledgement or an answer.
 	callTimeout = 10 * time.Second
+	// serviceTimeout is how long a sidecar works on a request.
+	serviceTimeout = 8 * time.Second
 	// retryWait is the pause before a publish that had no responder is sent again. Such a publish was
 	// certainly not stored, so the retry cannot store it twice.
 	retryWait = 500 * time.Millisecond
@@ -62,11 +68,34 @@ type workload struct {
 	// connections[i] prefers server i. All the users share them.
 	connections [clusterSize]natsjs.JetStream
 	// traces[id] belongs to the user with that message ID.
-	traces []*trace
+	traces   []*trace
+	failures requestFailures
+}
+
+// requestFailures counts the requests that got no result, by their error. It is safe for concurrent use.
+type requestFailures struct {
+	mu      sync.Mutex
+	byCause map[string]int
+}
+
+func (f *requestFailures) add(err error) {
+	cause := err.Error()
+	if refusal, isRefusal := errors.AsType[*api.Error](err); isRefusal {
+		cause = refusal.Status + " " + refusal.Code
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.byCause[cause]++
+}
+
+func (f *requestFailures) report(t *testing.T) {
+	for _, cause := range slices.Sorted(maps.Keys(f.byCause)) {
+		t.Logf("cancels and moves with no result: %d × %s", f.byCause[cause], cause)
+	}
 }
 
 func newWorkload(c *cluster) *workload {
-	w := &workload{}
+	w := &workload{failures: requestFailures{byCause: map[string]int{}}}
 	for i := range clusterSize {
 		w.connections[i] = rig.Must(natsjs.New(c.connect(i)))(c.t)
 	}
@@ -83,6 +112,7 @@ func (w *workload) run(ctx context.Context, seed uint64, usersPerSecond int) {
 			id := len(w.traces)
 			u := &user{
 				connections: w.connections,
+				failures:    &w.failures,
 				random:      rand.New(rand.NewPCG(seed, uint64(id))),
 				trace:       &trace{id: id},
 			}
@@ -101,6 +131,7 @@ func (w *workload) run(ctx context.Context, seed uint64, usersPerSecond int) {
 // belongs to the goroutine that calls run.
 type user struct {
 	connections [clusterSize]natsjs.JetStream
+	failures    *requestFailures
 	random      *rand.Rand
 	trace       *trace
 	// version counts the user's schedules. Each schedule replaces the previous version.
@@ -205,6 +236,9 @@ func request[Body api.CancelRequest | api.MoveRequest](u *user, e event, verb st
 	subject := "delayer.api." + verb + "." + subjectOf(u.trace.id)
 	u.call(e, func(ctx context.Context, js natsjs.JetStream) (answer, error) {
 		reply, err := api.Call[api.Reply](ctx, js.Conn(), subject, body)
+		if err != nil {
+			u.failures.add(err)
+		}
 		return answerOfResult[reply.Result], err
 	})
 }
