@@ -21,8 +21,9 @@ import (
 const (
 	// barrierRetryAfter is how long a barrier may take to come back before it is written again.
 	barrierRetryAfter = 100 * time.Millisecond
-	// fullRetryAfter takes its place while the bucket has no room, and no barrier is expected back.
-	fullRetryAfter = 5 * time.Millisecond
+	// hurriedRetryAfter takes its place while no barrier is expected back soon, because the bucket has no room
+	// or the mirror is behind.
+	hurriedRetryAfter = 5 * time.Millisecond
 	// barrierAckTimeout is how long to wait for the acknowledgement of a barrier that is written
 	// again.
 	barrierAckTimeout = time.Second
@@ -37,24 +38,26 @@ const (
 // read every block that was stored earlier. Reading the value back proves that it was stored, so
 // the first attempt asks for no acknowledgement.
 //
-// If the bucket has no room for the write, the barrier passes by reading instead. See readBarrier.
+// If the bucket has no room for the write, or the mirror is slow to reach it, the barrier passes by reading
+// instead. See readBarrier.
 //
 // Only one barrier is in flight at a time. Requests that come meanwhile share the next barrier.
 //
-// Any goroutine calls request. The bucket's reader calls isInFlight and pass. retryOverdue runs on a
+// Any goroutine calls request. The bucket's reader calls valueInFlight and pass. retryOverdue runs on a
 // goroutine of its own, and may lead to pass too.
 type barriers struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
 	key    string
 	logger *slog.Logger
-	// onPass is told of each barrier that passes.
-	onPass func(sent time.Time, brokerTime int64)
-	// read tries to make a barrier pass without writing it.
-	read func(ctx context.Context, value string) error
+	// onPass is told of each barrier that passes, and whether the mirror has reached it.
+	onPass func(sent time.Time, brokerTime int64, isMirrored bool)
+	// read tries to make a barrier pass that has not come back.
+	read func(ctx context.Context, value string, isFull bool) error
 	// valuePrefix is random, so that a value which an earlier process wrote is never taken for ours.
 	valuePrefix string
-	// overdue fires when the barrier in flight has not come back in time.
+	// overdue fires when the barrier in flight has not come back in time, or when it is time to see whether the
+	// mirror has caught up.
 	overdue *time.Timer
 
 	// passing keeps the callbacks of two barriers in order. It is locked before mu.
@@ -75,6 +78,8 @@ type barriers struct {
 	problem string
 	// full is true from when the bucket has no room for a barrier until a barrier is stored.
 	full bool
+	// unmirrored is true if the last barrier passed without the mirror.
+	unmirrored bool
 }
 
 func newBarriers(js natsjs.JetStream, kv provision.Bucket, options buckets.CancelOptions) *barriers {
@@ -85,7 +90,6 @@ func newBarriers(js natsjs.JetStream, kv provision.Bucket, options buckets.Cance
 		kv:          kv,
 		key:         barrierPrefix + options.Instance,
 		logger:      options.Logger,
-		onPass:      options.OnBarrier,
 		valuePrefix: rand.Text()[:10] + "-",
 		overdue:     overdue,
 	}
@@ -110,24 +114,27 @@ func (b *barriers) writeNext() {
 	b.sent = time.Now()
 	// If this publish fails or is lost, retryOverdue writes the barrier again.
 	_ = b.js.Conn().PublishMsg(b.kv.PutMsg(b.key, []byte(b.value), barrierTTL))
-	if b.full {
-		b.overdue.Reset(fullRetryAfter)
+	if b.full || b.unmirrored {
+		b.overdue.Reset(hurriedRetryAfter)
 	} else {
 		b.overdue.Reset(barrierRetryAfter)
 	}
 }
 
-// isInFlight reports whether a value of the barrier key is the value of the barrier in flight.
-func (b *barriers) isInFlight(value []byte) bool {
+// valueInFlight returns the value of the barrier in flight, or "" if there is none.
+func (b *barriers) valueInFlight() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.waiting != nil && string(value) == b.value
+	if b.waiting == nil {
+		return ""
+	}
+	return b.value
 }
 
 // pass calls the callbacks of the barrier in flight, and writes the next barrier if one was
-// requested. Call it when the mirror is complete for the barrier with this value. It does nothing if
-// that barrier has passed already.
-func (b *barriers) pass(value string, brokerTime int64) {
+// requested. isMirrored says whether the mirror is complete for the barrier with this value. It does
+// nothing if that barrier has passed already.
+func (b *barriers) pass(value string, brokerTime int64, isMirrored bool) {
 	b.passing.Lock()
 	defer b.passing.Unlock()
 	b.mu.Lock()
@@ -139,14 +146,18 @@ func (b *barriers) pass(value string, brokerTime int64) {
 	sent := b.sent
 	b.waiting = nil
 	b.problem = ""
-	if b.waitingForNext != nil {
+	b.unmirrored = !isMirrored
+	switch {
+	case b.waitingForNext != nil:
 		b.writeNext()
-	} else {
+	case b.unmirrored:
+		b.overdue.Reset(barrierRetryAfter)
+	default:
 		b.overdue.Stop()
 	}
 	b.mu.Unlock()
 
-	b.onPass(sent, brokerTime)
+	b.onPass(sent, brokerTime, isMirrored)
 	for _, done := range callbacks {
 		done(brokerTime)
 	}
@@ -170,14 +181,20 @@ func (b *barriers) retryOverdue(ctx context.Context) {
 			return
 		case <-b.overdue.C:
 		}
-		b.mu.Lock()
-		value := b.value
-		b.mu.Unlock()
+		value := b.valueInFlight()
+		if value == "" {
+			// Only a barrier can show that the mirror has caught up.
+			b.request(func(int64) {})
+			continue
+		}
 
 		err := b.writeWithAck(ctx, value)
 		b.noteFull(api.IsFull(err))
-		if api.IsFull(err) {
-			err = b.read(ctx, value)
+		switch {
+		case api.IsFull(err):
+			err = b.read(ctx, value, true)
+		case err == nil && b.valueInFlight() == value:
+			_ = b.read(ctx, value, false) // If this fails, the barrier still passes once the mirror reaches it.
 		}
 		if err != nil {
 			err = stall.Explain(ctx, err)

@@ -3,6 +3,7 @@ package cancel
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -18,14 +19,20 @@ const (
 	// deposedAnswersFor is how long a leader that is cut off can go on answering. It looks every 10 s whether
 	// it has been alone for 10 s.
 	deposedAnswersFor = 20 * time.Second
+	// probeInterval is how long the bucket is not searched for unread blocks again, once it has shown one.
+	// The first search of a load goes through every key.
+	probeInterval = time.Second
 )
 
-// readBarrier makes a barrier pass that the bucket has no room for. It asks the bucket's leader for its
-// time and its last sequence. If the mirror is not there yet, it asks whether what follows has a block. If it
-// has, the barrier stays in flight, and is tried again.
+// readBarrier makes a barrier pass that has not come back through the mirror. Either the mirror is behind,
+// or the bucket is full and has no room for the barrier. No reserve could make room, because any client can
+// put keys into whatever is freed.
 //
-// No reserve could do this job, because any client can put keys into whatever room is freed.
-func (b *Bucket) readBarrier(ctx context.Context, value string) error {
+// It asks the bucket's leader for its time, and makes sure that no other server answers as the leader. From
+// then on, a lookup finds every block that was stored by that time. So the barrier can pass without the mirror.
+//
+// Only the goroutine of retryOverdue calls it.
+func (b *Bucket) readBarrier(ctx context.Context, value string, isFull bool) error {
 	ctx, stop := context.WithTimeout(ctx, putTimeout)
 	defer stop()
 	position := b.mirror.position()
@@ -34,37 +41,62 @@ func (b *Bucket) readBarrier(ctx context.Context, value string) error {
 		return err
 	}
 	if !hasMajority(info) {
-		return fmt.Errorf("stream %s is full, and its leader has not heard from a majority of the replicas", b.kv.Stream)
+		return fmt.Errorf("the leader of stream %s has not heard from a majority of the replicas", b.kv.Stream)
 	}
 	if info.State.LastSeq < position {
 		return fmt.Errorf("stream %s is behind what was read from it", b.kv.Stream)
 	}
 
-	if info.State.LastSeq > position {
-		if !isOnlyLeader(info) {
-			return fmt.Errorf("stream %s is full, and has only just got a new leader", b.kv.Stream)
-		}
-		query := follow.Query{NextOn: b.kv.Root + blockkey.Prefix + ">", Seq: position + 1}
-		unread, err := follow.Get(ctx, b.js, b.kv.Stream, query)
-		if err != nil || unread.Seq != 0 {
+	isMirrored := isFull && info.State.LastSeq == position
+	if !isMirrored && !isOnlyLeader(info) {
+		return fmt.Errorf("stream %s has only just got a new leader", b.kv.Stream)
+	}
+	if !isMirrored && isFull {
+		isMirrored, err = b.hasNoBlockAfter(ctx, position)
+		if err != nil {
 			return err
 		}
 	}
 	brokerTime := info.TimeStamp.UnixNano()
-	if b.mirror.completeFrom(position, brokerTime) {
-		b.passBarrier(value, brokerTime)
-	}
+	isMirrored = isMirrored && b.mirror.completeFrom(position, brokerTime)
+	b.barriers.pass(value, brokerTime, isMirrored)
 	return nil
 }
 
-// isOnlyLeader reports whether the leader that sent a stream's info has led for so long that no earlier leader
-// still answers. Until then, an answer that does not name its sender proves nothing.
+// hasNoBlockAfter reports whether the bucket is known to have no block after a sequence.
+func (b *Bucket) hasNoBlockAfter(ctx context.Context, position uint64) (bool, error) {
+	if position < b.unread.seq && time.Since(b.unread.foundAt) < probeInterval {
+		return false, nil
+	}
+	query := follow.Query{NextOn: b.kv.Root + blockkey.Prefix + ">", Seq: position + 1}
+	next, err := follow.Get(ctx, b.js, b.kv.Stream, query)
+	b.unread = unreadBlock{seq: next.Seq, foundAt: time.Now()}
+	return err == nil && next.Seq == 0, err
+}
+
+// unreadBlock is a block that the mirror had not read when it was found.
+type unreadBlock struct {
+	seq     uint64
+	foundAt time.Time
+}
+
+// isOnlyLeader reports whether no earlier leader still answers beside the one that sent a stream's info.
+// Either every replica follows this leader, or it has led for long enough. Until then, an answer that does not
+// name its sender proves nothing.
 func isOnlyLeader(info *natsjs.StreamInfo) bool {
 	if info.Config.Replicas <= 1 {
 		return true
 	}
 	cluster := info.Cluster
-	return cluster != nil && cluster.LeaderSince != nil && info.TimeStamp.Sub(*cluster.LeaderSince) > deposedAnswersFor
+	if cluster == nil || cluster.LeaderSince == nil {
+		return false
+	}
+	ledFor := info.TimeStamp.Sub(*cluster.LeaderSince)
+	mayBeRival := func(replica *natsjs.PeerInfo) bool {
+		return !replica.Current || replica.Active <= 0 || replica.Active >= ledFor
+	}
+	allFollow := len(cluster.Replicas) >= info.Config.Replicas-1 && !slices.ContainsFunc(cluster.Replicas, mayBeRival)
+	return allFollow || ledFor > deposedAnswersFor
 }
 
 // hasMajority reports whether the leader that sent a stream's info cannot have been replaced.

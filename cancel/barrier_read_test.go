@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/buckets"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
-	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -28,27 +27,27 @@ func idleBucket(t *testing.T, scarce func() bool) *Bucket {
 	return b
 }
 
-func TestABarrierPassesByReadingOnlyOnceEveryBlockIsInTheMirror(t *testing.T) {
+func TestAFullBucketGoesByTheMirrorOnlyOnceEveryBlockIsInIt(t *testing.T) {
 	b := idleBucket(t, nil)
 	require(t, b.store.Put(t.Context(), "block.tag.a", nil, 0))
-	passed := false
-	b.Barrier(func(int64) { passed = true })
-	requirePassed := func(want bool) {
+	requireBehind := func(want bool) {
 		t.Helper()
-		require(t, b.readBarrier(t.Context(), b.barriers.value))
-		if passed != want {
-			t.Fatalf("the barrier has passed: %v, want %v", passed, want)
+		passed := false
+		b.Barrier(func(int64) { passed = true })
+		require(t, b.readBarrier(t.Context(), b.barriers.value, true))
+		if !passed || b.MirrorIsBehind() != want {
+			t.Fatalf("the barrier has passed: %v; the mirror is behind: %v, want %v", passed, b.MirrorIsBehind(), want)
+		}
+		if targets, _ := b.MayBlock(tagged("a")); len(targets) == 0 {
+			t.Error("the block is ruled out")
 		}
 	}
 	b.mirror.startLoading()
-	requirePassed(false)
+	requireBehind(true)
 
 	// Something else is still to be read, so the mirror does not yet count itself as complete.
 	b.onMessage(follow.Message{Msg: nats.NewMsg(b.kv.Root + "block.tag.a"), Seq: 1, Pending: 1})
-	requirePassed(true)
-	if len(b.MayBlock(&model.Message{Subject: "s", Content: model.Content{Tags: []string{"a"}}})) == 0 {
-		t.Error("the mirror rules out the block")
-	}
+	requireBehind(false)
 }
 
 func TestALeaderThatIsCutOffHasNoMajority(t *testing.T) {
@@ -73,12 +72,24 @@ func TestALeaderThatIsCutOffHasNoMajority(t *testing.T) {
 }
 
 func TestANewLeaderMayHaveARivalThatStillAnswers(t *testing.T) {
-	for ledFor, want := range map[time.Duration]bool{15 * time.Second: false, time.Minute: true} {
+	follower := &natsjs.PeerInfo{Current: true, Active: time.Second}
+	for name, c := range map[string]struct {
+		ledFor time.Duration
+		third  *natsjs.PeerInfo
+		want   bool
+	}{
+		"all follow":                {5 * time.Second, follower, true},
+		"never heard from":          {15 * time.Second, &natsjs.PeerInfo{Current: true}, false},
+		"silent since the election": {5 * time.Second, &natsjs.PeerInfo{Current: true, Active: 9 * time.Second}, false},
+		"heard from, but behind":    {5 * time.Second, &natsjs.PeerInfo{Active: time.Second}, false},
+		"silent for long":           {time.Minute, &natsjs.PeerInfo{}, true},
+	} {
 		since := time.Now()
-		info := &natsjs.StreamInfo{Cluster: &natsjs.ClusterInfo{LeaderSince: &since}, TimeStamp: since.Add(ledFor)}
+		cluster := &natsjs.ClusterInfo{LeaderSince: &since, Replicas: []*natsjs.PeerInfo{follower, c.third}}
+		info := &natsjs.StreamInfo{Cluster: cluster, TimeStamp: since.Add(c.ledFor)}
 		info.Config.Replicas = 3
-		if got := isOnlyLeader(info); got != want {
-			t.Errorf("after %v: got %v, want %v", ledFor, got, want)
+		if got := isOnlyLeader(info); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }

@@ -81,7 +81,7 @@ func (s *blockSet) put(key string, put heldKey) (isMistake bool) {
 	}
 
 	unescaped, isUnusual := blockkey.Unusual(key)
-	// Unusual spellings may use a quarter more, because finding one that has overflowed takes a scan.
+	// Unusual spellings may use a quarter more, because finding one that has overflowed can take a scan.
 	switch {
 	case isUnusual && s.bytes < s.maxBytes+s.maxBytes/4:
 		s.unusual[unescaped] = append(s.unusual[unescaped], key)
@@ -151,14 +151,14 @@ func (s *blockSet) isEmpty() bool {
 	return len(s.held) == 0 && s.overflow.isEmpty()
 }
 
-// candidates returns the keys that may block a target at a time. If needsScan is true, an unusual
+// candidates returns the keys that may block a target at a time. If incomplete is true, an unusual
 // spelling that is not among them may do so too.
-func (s *blockSet) candidates(target blockkey.Target, at int64) (keys []candidate, needsScan bool) {
+func (s *blockSet) candidates(target blockkey.Target, at int64) (keys []candidate, incomplete bool) {
 	spellings := target.UsualKeys()
 	if len(s.unusual) > 0 || !s.unusualOverflow.isEmpty() {
 		unescaped := target.Unescaped()
 		spellings = append(spellings, s.unusual[unescaped]...)
-		needsScan = s.unusualOverflow.mayHave(unescaped)
+		incomplete = s.unusualOverflow.mayHave(unescaped)
 	}
 	for _, key := range spellings {
 		// A key that is held may also have an earlier revision that overflowed.
@@ -167,5 +167,5 @@ func (s *blockSet) candidates(target blockkey.Target, at int64) (keys []candidat
 			keys = append(keys, candidate{key: key, seq: held.seq})
 		}
 	}
-	return keys, needsScan
+	return keys, incomplete
 }

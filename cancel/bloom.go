@@ -45,8 +45,13 @@ func (f *bloomFilter) mayHave(text string) bool {
 	return true
 }
 
-// bitsOf returns the positions of a text's two bits.
-func (f *bloomFilter) bitsOf(text string) [2]uint64 {
+// bitsOf returns the positions of a text's bits. With four, a filter of a million texts claims one other
+// text in 6,000.
+func (f *bloomFilter) bitsOf(text string) (bits [4]uint64) {
 	hash := maphash.String(f.seed, text)
-	return [2]uint64{hash % filterBits, (hash >> 32) % filterBits}
+	stride := hash>>32 | 1
+	for i := range bits {
+		bits[i] = (hash + uint64(i)*stride) % filterBits
+	}
+	return bits
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -25,6 +26,10 @@ import (
 // putTimeout is how long the server may take to acknowledge a write, other than a barrier.
 const putTimeout = 5 * time.Second
 
+// mirrorBytesPerSecond is how fast the server sends the blocks. At full speed, it would queue megabytes of them
+// ahead of the barriers and records that deliveries wait for.
+const mirrorBytesPerSecond = 16 << 20
+
 // Bucket is one instance's access to the cancellation bucket.
 //
 // Call OpenBucket, then Guard, then Run. While Run is running, any goroutine may call the other
@@ -41,21 +46,26 @@ type Bucket struct {
 	store  blockstore.Store
 	logger *slog.Logger
 
-	mirror   *mirror
-	finder   *finder
-	mistakes *mistakeWatch
-	barriers *barriers
-	records  *recordQueue
-	recorder *recorder
-	room     *room
+	mirror *mirror
+	finder *finder
+	// scanChecker has the checks that need a scan of the keys, so that they hold up no others.
+	checker, scanChecker *checker
+	mistakes             *mistakeWatch
+	barriers             *barriers
+	records              *recordQueue
+	recorder             *recorder
+	room                 *room
 	// loss is nil unless Guard has been called.
 	loss *lossGuard
 
 	// clockOffset is how far the broker's clock was ahead of this host's at the last barrier.
 	clockOffset atomic.Int64
 
-	// seenBarrier is the value of the last barrier that was read, until it passes. Only onMessage uses it.
+	// These belong to the reader. seenBarrier is the value of the last barrier that was read, until it passes.
 	seenBarrier string
+	bookmark    bookmark
+	// unread belongs to readBarrier.
+	unread unreadBlock
 }
 
 // OpenBucket opens the cancellation bucket, creating it if it is missing, and checks its settings.
@@ -86,8 +96,16 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 		records:  newRecordQueue(),
 		recorder: &recorder{conn: js.Conn(), kv: kv, history: options.History, room: room},
 	}
+	b.bookmark = bookmark{js: js, stream: kv.Stream}
 	b.barriers.read = b.readBarrier
+	b.barriers.onPass = func(sent time.Time, brokerTime int64, isMirrored bool) {
+		blocks.isBehind.Store(!isMirrored)
+		b.clockOffset.Store(brokerTime - time.Now().UnixNano())
+		options.OnBarrier(sent, brokerTime)
+	}
 	b.finder = &finder{js: js, kv: kv, store: store, mirror: blocks, checkIntact: b.checkIntact}
+	b.checker = newChecker(b.finder, 0)
+	b.scanChecker = newChecker(b.finder, 1)
 	return b, nil
 }
 
@@ -113,20 +131,14 @@ func (b *Bucket) checkIntact(ctx context.Context) error {
 // Run keeps the mirror up to date, and writes barriers and cancel records, until the context ends.
 // If the bucket is deleted or purged, it returns an error that matches follow.ErrChanged.
 func (b *Bucket) Run(ctx context.Context) error {
-	reader := follow.Reader{
-		JetStream: b.js,
-		Log:       b.logger,
-		Stream:    b.kv.Stream,
-		Filters:   []string{b.kv.Root + blockkey.Prefix + ">", b.kv.Root + b.barriers.key},
-		Handle:    b.onMessage,
-		Restart:   b.mirror.startLoading,
-		// An earlier revision of a key comes back into force when a later one expires.
-		AllRevisions: true,
-		Verify:       func(ctx context.Context, _ uint64) error { return b.checkIntact(ctx) },
-	}
-
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return reader.Run(ctx) })
+	group.Go(func() error { return b.newReader().Run(ctx) })
+	for _, c := range []*checker{b.checker, b.scanChecker} {
+		group.Go(func() error {
+			c.run(ctx)
+			return nil
+		})
+	}
 	group.Go(func() error {
 		b.barriers.retryOverdue(ctx)
 		return nil
@@ -146,12 +158,41 @@ func (b *Bucket) Run(ctx context.Context) error {
 	return group.Wait()
 }
 
+// newReader returns the reader that feeds the mirror.
+func (b *Bucket) newReader() *follow.Reader {
+	reader := &follow.Reader{
+		JetStream:      b.js,
+		Log:            b.logger,
+		Stream:         b.kv.Stream,
+		Filters:        []string{b.kv.Root + blockkey.Prefix + ">", b.kv.Root + b.barriers.key},
+		BytesPerSecond: mirrorBytesPerSecond,
+		Handle:         b.onMessage,
+		// An earlier revision of a key comes back into force when a later one expires.
+		AllRevisions: true,
+	}
+	reader.Restart = func() {
+		reader.StartSeq = b.bookmark.seq + 1
+		if b.bookmark.seq == 0 {
+			b.mirror.startLoading()
+		}
+	}
+	reader.Verify = func(ctx context.Context, _ uint64) error {
+		if err := b.checkIntact(ctx); err != nil {
+			return err
+		}
+		return b.bookmark.verify(ctx)
+	}
+	return reader
+}
+
 // onMessage handles each block and each barrier of this instance, in the order of the bucket's
 // stream.
 func (b *Bucket) onMessage(msg follow.Message) {
 	key := strings.TrimPrefix(msg.Subject, b.kv.Root)
 	b.mirror.apply(key, msg)
-	if key == b.barriers.key && b.barriers.isInFlight(msg.Data) {
+	b.bookmark.seq = msg.Seq
+	b.bookmark.time = msg.Time
+	if key == b.barriers.key && string(msg.Data) == b.barriers.valueInFlight() {
 		b.seenBarrier = string(msg.Data)
 	}
 
@@ -159,19 +200,14 @@ func (b *Bucket) onMessage(msg follow.Message) {
 	// put again, its revision from before the barrier may be gone, and its new revision is behind
 	// the barrier.
 	if b.seenBarrier != "" && msg.Pending == 0 {
-		b.passBarrier(b.seenBarrier, msg.Time)
+		b.barriers.pass(b.seenBarrier, msg.Time, true)
 		b.seenBarrier = ""
 	}
 }
 
-func (b *Bucket) passBarrier(value string, brokerTime int64) {
-	b.clockOffset.Store(brokerTime - time.Now().UnixNano())
-	b.barriers.pass(value, brokerTime)
-}
-
-// Barrier calls done once the mirror has every block that the broker stored before this call. done
-// gets the broker's time up to which the mirror is complete, and must not block. Calls that come
-// close together share one write to the bucket.
+// Barrier calls done once MayBlock and ConfirmBlocks will find every block that the broker stored before
+// this call. done gets the broker's time up to which that holds, and must not block. Calls that come
+// close together share one write to the bucket. A barrier does not wait long for a mirror that is behind.
 func (b *Bucket) Barrier(done func(brokerTime int64)) {
 	b.barriers.request(done)
 }
@@ -181,18 +217,35 @@ func (b *Bucket) BarrierProblem() string {
 	return b.barriers.currentProblem()
 }
 
+// MirrorIsBehind reports whether the last barrier passed without the mirror.
+func (b *Bucket) MirrorIsBehind() bool { return b.mirror.isBehind.Load() }
+
 // MayBlock returns those of a message's targets that the mirror cannot rule out. Call it after a
 // barrier has passed, and pass the result to ConfirmBlocks.
-func (b *Bucket) MayBlock(m *model.Message) []blockkey.Target {
-	return b.mirror.mayBlock(m)
+//
+// needsMirror is true if the mirror is behind, and a target has too many spellings to ask the bucket about them
+// all. Begin again with Barrier once the mirror is no longer behind.
+func (b *Bucket) MayBlock(m *model.Message) (_ []blockkey.Target, needsMirror bool) {
+	if !b.MirrorIsBehind() {
+		return b.mirror.mayBlock(m), false
+	}
+	targets := targetsOf(m)
+	return targets, slices.ContainsFunc(targets, func(t blockkey.Target) bool { return len(t.AllKeys()) == 0 })
 }
 
-// ConfirmBlocks asks the bucket's leader which of the targets have a block that is in place at a
-// barrier's time. It retries until the context ends.
-func (b *Bucket) ConfirmBlocks(
-	ctx context.Context, targets []blockkey.Target, brokerTime int64,
-) (blocked map[blockkey.Target]bool, _ error) {
-	return b.finder.confirm(ctx, targets, time.Unix(0, brokerTime))
+// ConfirmBlocks asks the bucket's leader about the checks, and returns at once. It retries each until it is done
+// or the context ends. The caller must bound the checks that it has waiting.
+func (b *Bucket) ConfirmBlocks(ctx context.Context, checks []blockstore.Check) {
+	var quick, slow []blockstore.Check
+	for _, c := range checks {
+		if b.finder.needsScan(c) {
+			slow = append(slow, c)
+		} else {
+			quick = append(quick, c)
+		}
+	}
+	b.checker.add(ctx, quick)
+	b.scanChecker.add(ctx, slow)
 }
 
 // BlockedBy returns the key of a block that will still be in place after a delay, and that matches
@@ -212,8 +265,9 @@ func (b *Bucket) Spellings(ctx context.Context, target blockkey.Target) ([]strin
 	case <-ctx.Done():
 		return nil, fmt.Errorf("waiting to read bucket %s: %w", b.kv.Name, ctx.Err())
 	}
-	keys, needsScan := b.mirror.candidates(target)
-	if needsScan {
+	isBehind := b.MirrorIsBehind()
+	keys, incomplete := b.mirror.candidates(target)
+	if isBehind || incomplete {
 		return b.store.Spellings(ctx, target)
 	}
 	spellings := target.UsualKeys()

@@ -1,25 +1,28 @@
 package cancel
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
-	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 )
 
-// maxLookups is how many targets one call of a finder looks up at a time.
-const maxLookups = 32
+// lookupTimeout is the usual timeout of the lookups that are made together. It ends before follow.Get
+// would give a request up and send it again.
+const lookupTimeout = 900 * time.Millisecond
+
+var errReconnected = errors.New("the connection was lost meanwhile")
 
 // finder asks the bucket's leader about the keys that may block a target. It has no state of its own,
 // and any goroutine may use it.
@@ -33,98 +36,100 @@ type finder struct {
 	checkIntact func(context.Context) error
 }
 
-// lookup is the search for one target's block.
+// lookup is one attempt to find a target's block.
 type lookup struct {
-	target     blockkey.Target
+	target blockkey.Target
+	// at is the time at which the block must be in place.
+	at         time.Time
 	candidates []candidate
-	needsScan  bool
+	// needsScan is true if an unusual spelling that is not among the candidates may block the target too.
+	needsScan bool
 
-	done bool
-	// blockedBy is the key that was found, or "".
+	// blockedBy is the key that was found, or "". It means nothing unless err is nil.
 	blockedBy string
+	err       error
 }
 
-// plan returns one lookup for each distinct target, with the keys that the mirror suggests.
-func (f *finder) plan(targets []blockkey.Target) []*lookup {
-	var lookups []*lookup
-	planned := map[blockkey.Target]bool{}
-	for _, target := range targets {
-		if !planned[target] {
-			planned[target] = true
-			candidates, needsScan := f.mirror.candidates(target)
-			lookups = append(lookups, &lookup{target: target, candidates: candidates, needsScan: needsScan})
-		}
+// plan returns a lookup of the keys that the mirror suggests. Where the mirror cannot say, the lookup has
+// every spelling.
+//
+// A target with too many spellings goes by the mirror even while that is behind. Bucket.MayBlock
+// lets it get here only if the mirror had reached its barrier.
+func (f *finder) plan(target blockkey.Target, at time.Time) *lookup {
+	l := &lookup{target: target, at: at}
+	isBehind := f.mirror.isBehind.Load()
+	l.candidates, l.needsScan = f.mirror.candidates(target)
+	if isBehind || l.needsScan {
+		keys := target.AllKeys()
+		l.add(keys)
+		l.needsScan = l.needsScan && len(keys) == 0
 	}
-	return lookups
+	return l
 }
 
-// confirm does the work of Bucket.ConfirmBlocks.
-func (f *finder) confirm(ctx context.Context, targets []blockkey.Target, at time.Time) (map[blockkey.Target]bool, error) {
-	lookups := f.plan(targets)
-	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	for {
-		err := f.run(ctx, lookups, at)
-		if err == nil && slices.ContainsFunc(lookups, func(l *lookup) bool { return l.blockedBy == "" }) {
-			err = f.checkIntact(ctx)
-		}
-		stall.Work{Failure: "cannot look up block keys, so the messages that they may match wait"}.Note(ctx, err)
-		if err == nil {
-			break
-		}
-		if !backoff.Sleep(ctx) {
-			return nil, err
-		}
-		// The mirror may have read the bucket again meanwhile, as it does after a restore.
-		for _, l := range lookups {
-			l.candidates, l.needsScan = f.mirror.candidates(l.target)
-			l.done = l.blockedBy != ""
+// add makes candidates of the keys that are not candidates yet.
+func (l *lookup) add(keys []string) {
+	for _, key := range keys {
+		if !slices.ContainsFunc(l.candidates, func(c candidate) bool { return c.key == key }) {
+			l.candidates = append(l.candidates, candidate{key: key})
 		}
 	}
-	blocked := map[blockkey.Target]bool{}
-	for _, l := range lookups {
-		if l.blockedBy != "" {
-			blocked[l.target] = true
-		}
-	}
-	return blocked, nil
 }
 
 // blockedBy returns the first key that blocks one of the targets at a time. The mirror may lag, so it
 // asks about all the usual spellings, whatever the mirror says.
 func (f *finder) blockedBy(ctx context.Context, targets []blockkey.Target, at time.Time) (string, error) {
-	lookups := f.plan(targets)
-	for _, l := range lookups {
-		for _, key := range l.target.UsualKeys() {
-			if !slices.ContainsFunc(l.candidates, func(c candidate) bool { return c.key == key }) {
-				l.candidates = append(l.candidates, candidate{key: key})
-			}
-		}
+	var lookups []*lookup
+	for _, target := range targets {
+		l := f.plan(target, at)
+		l.add(target.UsualKeys())
+		lookups = append(lookups, l)
 	}
-	err := f.run(ctx, lookups, at)
+	f.run(ctx, lookups)
+	var err error
 	for _, l := range lookups {
 		if l.blockedBy != "" {
 			return l.blockedBy, nil
 		}
+		err = cmp.Or(err, l.err)
 	}
 	return "", err
 }
 
-// run makes one attempt at each lookup that is not done.
-func (f *finder) run(ctx context.Context, lookups []*lookup, at time.Time) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxLookups)
-	scan := f.sharedScan(ctx, lookups)
+// confirm is like run, but a lookup that finds no block fails unless that answer can be trusted.
+//
+// A server that is stopping answers that it has no such key, and so does a bucket that was purged. So the
+// intact key must be found afterwards, and so soon that no server can have been restarted in between.
+func (f *finder) confirm(ctx context.Context, lookups []*lookup) {
+	ctx, stop := wait.Timeout(ctx, "looking up blocks", lookupTimeout)
+	defer stop()
+	reconnects := f.js.Conn().Stats().Reconnects
+	f.run(ctx, lookups)
+
+	doubt := sync.OnceValue(func() error {
+		err := f.checkIntact(ctx)
+		if err == nil && f.js.Conn().Stats().Reconnects != reconnects {
+			return errReconnected
+		}
+		return err
+	})
 	for _, l := range lookups {
-		if !l.done && ctx.Err() == nil {
-			group.Go(func() error { return f.find(ctx, l, at, scan) })
+		hasAsked := len(l.candidates) > 0 || l.needsScan
+		if hasAsked && l.err == nil && l.blockedBy == "" {
+			l.err = doubt()
 		}
 	}
-	// The group cancels its context when it is done, so the context's error is read first.
-	interrupted := ctx.Err()
-	if err := group.Wait(); err != nil {
-		return err
+}
+
+// run makes all the lookups at once. It asks about each key only once.
+func (f *finder) run(ctx context.Context, lookups []*lookup) {
+	scan := f.sharedScan(ctx, lookups)
+	get := f.sharedGets(ctx)
+	var running sync.WaitGroup
+	for _, l := range lookups {
+		running.Go(func() { l.blockedBy, l.err = l.find(get, scan) })
 	}
-	return interrupted
+	running.Wait()
 }
 
 // scanFunc returns the unusual spellings in the bucket, as blockstore.Store.ScanUnusual does.
@@ -143,39 +148,67 @@ func (f *finder) sharedScan(ctx context.Context, lookups []*lookup) scanFunc {
 	})
 }
 
-// find does one lookup.
-func (f *finder) find(ctx context.Context, l *lookup, at time.Time, scan scanFunc) error {
-	key, err := f.firstInPlace(ctx, l.target, l.candidates, at)
-	if err == nil && key == "" && l.needsScan {
-		key, err = f.findUnusual(ctx, l.target, at, scan)
+// getFunc returns a candidate's block, or nil if the key is not in the bucket.
+type getFunc func(candidate) (*blockstore.Block, error)
+
+// sharedGets returns a function that asks the bucket about a candidate at its first call for that candidate.
+func (f *finder) sharedGets(ctx context.Context) getFunc {
+	var mu sync.Mutex
+	answers := map[candidate]*answer{}
+	return func(c candidate) (*blockstore.Block, error) {
+		mu.Lock()
+		a, isAsked := answers[c]
+		if !isAsked {
+			a = &answer{ready: make(chan struct{})}
+			answers[c] = a
+		}
+		mu.Unlock()
+
+		if !isAsked {
+			a.block, a.found, a.err = f.get(ctx, c)
+			close(a.ready)
+		}
+		<-a.ready
+		if !a.found {
+			return nil, a.err
+		}
+		return &a.block, a.err
 	}
-	l.blockedBy = key
-	l.done = err == nil
-	return err
 }
 
-func (f *finder) findUnusual(ctx context.Context, target blockkey.Target, at time.Time, scan scanFunc) (string, error) {
+// answer is what finder.get has returned, once ready is closed.
+type answer struct {
+	ready chan struct{}
+	block blockstore.Block
+	found bool
+	err   error
+}
+
+// find returns the first key that blocks the target, or "".
+func (l *lookup) find(get getFunc, scan scanFunc) (string, error) {
+	key, err := l.firstInPlace(get, l.candidates)
+	if err != nil || key != "" || !l.needsScan {
+		return key, err
+	}
 	unusual, err := scan()
 	if err != nil {
 		return "", err
 	}
 	var candidates []candidate
-	for _, key := range unusual[target.Unescaped()] {
+	for _, key := range unusual[l.target.Unescaped()] {
 		candidates = append(candidates, candidate{key: key})
 	}
-	return f.firstInPlace(ctx, target, candidates, at)
+	return l.firstInPlace(get, candidates)
 }
 
-// firstInPlace returns the first of the candidates that blocks a target at a time, or "".
-func (f *finder) firstInPlace(
-	ctx context.Context, target blockkey.Target, candidates []candidate, at time.Time,
-) (string, error) {
+// firstInPlace returns the first of the candidates that blocks the target, or "".
+func (l *lookup) firstInPlace(get getFunc, candidates []candidate) (string, error) {
 	for _, c := range candidates {
-		block, found, err := f.get(ctx, c)
+		block, err := get(c)
 		if err != nil {
 			return "", err
 		}
-		if found && block.Outlasts(at) && blockkey.Blocks(c.key, block.Value, target) {
+		if block != nil && block.Outlasts(l.at) && blockkey.Blocks(c.key, block.Value, l.target) {
 			return c.key, nil
 		}
 	}

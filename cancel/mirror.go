@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -21,7 +22,7 @@ import (
 // history. So the mirror keeps a key for as long as any of its puts may be left, and a finder asks the
 // bucket about each key that matches a message.
 //
-// The bucket's reader calls startLoading each time that it starts to read, and then apply for each
+// The bucket's reader calls startLoading each time that it reads from the start, and then apply for each
 // message. Any goroutine may call the other methods.
 type mirror struct {
 	// sawBlock is raised for each block that is read.
@@ -30,6 +31,8 @@ type mirror struct {
 	sawMistake wait.Signal
 	// allowsDeletes is true if single messages can be deleted from the bucket's stream.
 	allowsDeletes bool
+	// isBehind is true if the last barrier passed without the mirror. The mirror then rules nothing out.
+	isBehind atomic.Bool
 
 	mu     sync.RWMutex
 	blocks *blockSet
@@ -72,7 +75,6 @@ func (m *mirror) apply(key string, msg follow.Message) {
 		blocks = m.loading
 	}
 
-	blocks.sweep(msg.Time)
 	if strings.HasPrefix(key, blockkey.Prefix) {
 		m.applyRevision(blocks, key, msg)
 	}
@@ -107,6 +109,8 @@ func (m *mirror) complete(brokerTime int64) {
 		m.blocks = m.loading
 		m.loading = nil
 	}
+	// A load passes through the minutes of the bucket's whole life, so it must not sweep in each.
+	m.blocks.sweep(brokerTime)
 	m.completeAt = brokerTime
 	if m.hasNewMistake {
 		m.hasNewMistake = false
@@ -149,7 +153,7 @@ func targetsOf(m *model.Message) []blockkey.Target {
 	return append(targets, blockkey.Target{Subject: m.Subject, ID: model.DefaultID(m.Seq)})
 }
 
-// mayBlock does the work of Bucket.MayBlock.
+// mayBlock returns those of a message's targets that the mirror cannot rule out.
 func (m *mirror) mayBlock(message *model.Message) []blockkey.Target {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -157,13 +161,13 @@ func (m *mirror) mayBlock(message *model.Message) []blockkey.Target {
 		return nil
 	}
 	return slices.DeleteFunc(targetsOf(message), func(target blockkey.Target) bool {
-		keys, needsScan := m.blocks.candidates(target, m.completeAt)
-		return len(keys) == 0 && !needsScan
+		keys, incomplete := m.blocks.candidates(target, m.completeAt)
+		return len(keys) == 0 && !incomplete
 	})
 }
 
 // candidates is as blockSet.candidates, for the time up to which the mirror is complete.
-func (m *mirror) candidates(target blockkey.Target) (keys []candidate, needsScan bool) {
+func (m *mirror) candidates(target blockkey.Target) (keys []candidate, incomplete bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.blocks.candidates(target, m.completeAt)

@@ -61,19 +61,47 @@ func runBucket(t *testing.T, maxBytes int) *Bucket {
 	return b
 }
 
+func passBarrier(b *Bucket) (brokerTime int64) {
+	passed := make(chan int64, 1)
+	b.Barrier(func(brokerTime int64) { passed <- brokerTime })
+	return <-passed
+}
+
+func tagged(tag string) *model.Message {
+	return &model.Message{Subject: "a", Seq: 1, Content: model.Content{Tags: []string{tag}}}
+}
+
+// isTagBlocked checks a message with a tag, as a round does.
+func isTagBlocked(t *testing.T, b *Bucket, tag string) bool {
+	t.Helper()
+	brokerTime := passBarrier(b)
+	targets, needsMirror := b.MayBlock(tagged(tag))
+	for needsMirror {
+		brokerTime = passBarrier(b)
+		targets, needsMirror = b.MayBlock(tagged(tag))
+	}
+	if len(targets) == 0 {
+		return false
+	}
+	result := make(chan bool, 1)
+	done := func(blocked map[blockkey.Target]bool) { result <- len(blocked) > 0 }
+	b.ConfirmBlocks(t.Context(), []blockstore.Check{{Targets: targets, At: brokerTime, Done: done}})
+	return <-result
+}
+
+func TestASpellingAmongTooManyIsFoundByAScan(t *testing.T) {
+	b := runBucket(t, 0)
+	require(t, b.store.Put(t.Context(), "block.tag.a/b=2Fc/d=2fe/f", nil, 0))
+	if !isTagBlocked(t, b, "a/b/c/d/e/f") {
+		t.Error("the key does not block")
+	}
+}
+
 func TestEverySpellingIsFoundByAMirrorWithNoRoom(t *testing.T) {
 	b := runBucket(t, 0)
 	ctx := t.Context()
 	target := blockkey.Target{Tag: "eu/user.7"}
-	isBlocked := func() bool {
-		passed := make(chan int64, 1)
-		b.Barrier(func(brokerTime int64) { passed <- brokerTime })
-		brokerTime := <-passed
-		message := &model.Message{Subject: "a", Seq: 1, Content: model.Content{Tags: []string{target.Tag}}}
-		blocked, err := b.ConfirmBlocks(ctx, b.MayBlock(message), brokerTime)
-		require(t, err)
-		return blocked[target]
-	}
+	isBlocked := func() bool { return isTagBlocked(t, b, target.Tag) }
 	for _, spelling := range []string{"eu/user.7", "eu=2Fuser=2E7", "eu=2fuser=2e7", "eu=2Fuser.7", "eu=2fuser=2E7"} {
 		key := "block.tag." + spelling
 		require(t, b.store.Put(ctx, key, nil, 0))

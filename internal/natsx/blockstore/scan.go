@@ -76,9 +76,12 @@ func (s Store) subjects(ctx context.Context, filter string, offset int) (page []
 	return slices.Sorted(maps.Keys(reply.State.Subjects)), reply.Total, nil
 }
 
-// Spellings returns the keys that may block a target, at the cost of a scan. It is a Speller for a
-// program that has no mirror of the bucket.
+// Spellings returns the keys that may block a target. If it has too many spellings to try them all, that
+// costs a scan. It is a Speller for a program that has no mirror of the bucket.
 func (s Store) Spellings(ctx context.Context, target blockkey.Target) ([]string, error) {
+	if keys := target.AllKeys(); len(keys) > 0 {
+		return keys, nil
+	}
 	unescaped := target.Unescaped()
 	unusual, err := s.ScanUnusual(ctx, target.Filter(), map[string]bool{unescaped: true})
 	return append(target.UsualKeys(), unusual[unescaped]...), err

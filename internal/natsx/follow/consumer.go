@@ -35,6 +35,8 @@ type consumer struct {
 	inCluster bool
 	// failed gets the error that ended the consumer.
 	failed chan error
+	// created is closed when create returns.
+	created chan struct{}
 	// note says whether reading works.
 	note func(error)
 	// caughtUp is set once the server has had nothing more to send.
@@ -56,9 +58,10 @@ type consumer struct {
 	takesQuestions bool
 }
 
-// create creates the consumer on the server and calls the Reader's Verify. It holds the lock
-// throughout, so no message is handled before Verify has passed.
+// create creates the consumer on the server and calls the Reader's Verify. No message is handled
+// before Verify has passed.
 func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) error {
+	defer close(c.created)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := c.reader
@@ -111,6 +114,8 @@ func (r *Reader) createInTier(ctx context.Context, config natsjs.ConsumerConfig)
 
 // receive handles everything that the server sends to the consumer's inbox.
 func (c *consumer) receive(msg *nats.Msg) {
+	// The lock would hold the message back too, but the simulation's time cannot pass during a wait for a lock.
+	<-c.created
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {

@@ -65,6 +65,8 @@ type Reader struct {
 
 	// HeadersOnly leaves out the bodies.
 	HeadersOnly bool
+	// BytesPerSecond is optional. It limits how fast the server sends.
+	BytesPerSecond uint64
 	// StartSeq is optional. It is where reading starts while LastSeq is zero.
 	StartSeq uint64
 
@@ -75,7 +77,7 @@ type Reader struct {
 	// last message of each subject, and Restart is called first. Otherwise a new consumer continues
 	// where the previous consumer stopped.
 	Restart func()
-	// AllRevisions makes a Reader with Restart start from the first message of each subject instead.
+	// AllRevisions makes a Reader with Restart start from StartSeq instead, which Restart may set.
 	AllRevisions bool
 
 	// Verify is optional. It is called for each new consumer, before the consumer's first message
@@ -162,6 +164,7 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 	conn := r.JetStream.Conn()
 	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}
 	c.inCluster = election.Possible(r.JetStream)
+	c.created = make(chan struct{})
 	c.note = func(err error) { r.work().Note(ctx, err) }
 	config := r.consumerConfig(c.inbox)
 	if err := r.requireAnswering(ctx); err != nil {
@@ -267,6 +270,7 @@ func (r *Reader) consumerConfig(inbox string) natsjs.ConsumerConfig {
 		// Otherwise the consumer would inherit its stream's limit, and be refused for having one.
 		MaxAckPending: -1,
 		HeadersOnly:   r.HeadersOnly,
+		RateLimit:     8 * r.BytesPerSecond,
 	}
 	if len(r.Filters) == 1 {
 		config.FilterSubject = r.Filters[0]
@@ -284,8 +288,8 @@ func (r *Reader) chooseStart(ctx context.Context, config *natsjs.ConsumerConfig)
 		r.LastSeq = 0
 		if !r.AllRevisions {
 			config.DeliverPolicy = natsjs.DeliverLastPerSubjectPolicy
+			return nil
 		}
-		return nil
 	}
 	if r.LastSeq == 0 {
 		if r.StartSeq > 0 {

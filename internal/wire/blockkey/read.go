@@ -69,7 +69,11 @@ func splits(key string, decode func(string) string) iter.Seq[Target] {
 			return
 		}
 		for i := range len(rest) {
-			if rest[i] == '.' && !yield(Target{ID: decode(rest[:i]), Subject: decode(rest[i+1:])}) {
+			// The dots of a subject have no escape, which keeps the spellings of most targets few.
+			if rest[i] != '.' || hasEscapedDot(rest[i+1:]) {
+				continue
+			}
+			if !yield(Target{ID: decode(rest[:i]), Subject: decode(rest[i+1:])}) {
 				return
 			}
 		}
@@ -111,6 +115,9 @@ func Mistake(key string) string {
 	case meant != kind:
 		return fmt.Sprintf("%s is not a kind of block; write %s", problem.Quote(kind), problem.Quote(Prefix+meant+"."+rest))
 	}
-	target, _ := firstSplit(key)
+	target, exists := firstSplit(key)
+	if !exists {
+		return "its subject has an escaped dot; write the dots of the subject as they are"
+	}
 	return target.check().Error()
 }

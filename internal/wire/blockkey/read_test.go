@@ -10,23 +10,23 @@ import (
 
 func TestAKeyBlocksEachOfItsReadings(t *testing.T) {
 	for key, want := range map[string]string{
-		"block.tag.user.7":           "user.7",
-		"block.tag.user=2E7":         "user.7",
-		"block.tag.user=2e7":         "user.7 | user=2e7",
-		"block.tag.tenant/42":        "tenant/42",
-		"block.tag.user=42":          "user=42",
-		"block.tag.a=b=":             "a=b=",
-		"block.tag.a=+5":             "a=+5",
-		"block.tag.size=25":          "size% | size=25",
-		"block.tag.size=20":          "size=20",
-		"block.tag.color=FF0000":     "color=FF0000",
-		"block.tag.eu=2Fuser.7":      "eu/user.7 | eu=2Fuser.7",
-		"block.tag.=2A":              "*",
-		"block.id.a.b.c":             "a on b.c | a.b on c",
-		"block.id.a=2Eb.c":           "a.b on c",
-		"block.id.x.orders=2Etimout": "x on orders.timout | x on orders=2Etimout",
-		"block.id.eu/1.a/b":          "eu/1 on a/b",
-		"block.id.#12.a":             "#12 on a",
+		"block.tag.user.7":       "user.7",
+		"block.tag.user=2E7":     "user.7",
+		"block.tag.user=2e7":     "user.7 | user=2e7",
+		"block.tag.tenant/42":    "tenant/42",
+		"block.tag.user=42":      "user=42",
+		"block.tag.a=b=":         "a=b=",
+		"block.tag.a=+5":         "a=+5",
+		"block.tag.size=25":      "size% | size=25",
+		"block.tag.size=20":      "size=20",
+		"block.tag.color=FF0000": "color=FF0000",
+		"block.tag.eu=2Fuser.7":  "eu/user.7 | eu=2Fuser.7",
+		"block.tag.=2A":          "*",
+		"block.id.a.b.c":         "a on b.c | a.b on c",
+		"block.id.a=2Eb.c":       "a.b on c",
+		"block.tag.a=2Db":        "a=2Db",
+		"block.id.eu/1.a/b":      "eu/1 on a/b",
+		"block.id.#12.a":         "#12 on a",
 	} {
 		var got []string
 		for _, target := range Readings(key, nil) {
@@ -55,6 +55,7 @@ func TestAKeyThatCanMatchNothingIsExplained(t *testing.T) {
 		"block.tag.>":                           "wildcard",
 		"block.tag.a,b":                         "one key for each tag",
 		"block.tag.\u00a0a":                     "white space",
+		"block.id.x.orders=2Etimeout":           "dots of the subject as they are",
 		"block.id.#x.a":                         "such as #12",
 		"block.tag." + strings.Repeat("x", 257): "at most 256",
 	} {
@@ -71,9 +72,25 @@ func TestTheRunOfASeriesWithALongIDCanBeBlocked(t *testing.T) {
 	}
 }
 
-// The mirror finds a key only through UsualKeys or Unusual, so together they must cover each reading.
+func TestCommonTargetsHaveFewSpellings(t *testing.T) {
+	for target, want := range map[Target]int{
+		{ID: "0b8f7c1e-52d3-4a6b-9c0d-7e1f2a3b4c5d", Subject: "eu.customer_7.orders.timeout"}: 1,
+		{ID: "#12", Subject: "a.b"}: 2,
+		{Tag: "user.7"}:             3,
+		{ID: "nightly@2027-03-04T02:00:00Z", Subject: "a.b"}: 18,
+		{Tag: "a/b/c/d/e"}:   81,
+		{Tag: "a/b/c/d/e/f"}: 0,
+	} {
+		if got := len(target.AllKeys()); got != want {
+			t.Errorf("the %s has %d keys, want %d", target, got, want)
+		}
+	}
+}
+
+// The mirror finds a key only through UsualKeys or Unusual, so together they must cover each reading. So
+// must AllKeys alone.
 func TestEveryReadingOfAKeyLeadsBackToIt(t *testing.T) {
-	pieces := []string{"a", "2", "E", ".", ".", "/", "=", "=2E", "=2e", "=2F", "=25", "=3D", "=41", "=2D", "é", "=C3=a9", "*"}
+	pieces := []string{"a", "2", "E", ".", ".", "/", "=", "=2E", "=2e", "=2F", "=25", "=3D", "=41", "=2D", "é", "=C3=a9", "*", "-"}
 	random := rand.New(rand.NewPCG(1, 2))
 	checked := 0
 	for range 20_000 {
@@ -102,6 +119,9 @@ func checkFindable(key string, target Target) error {
 	isIndexed := isUnusual && unescaped == target.Unescaped()
 	if !isIndexed && !slices.Contains(target.UsualKeys(), key) {
 		return fmt.Errorf("%s blocks the %s, which does not lead to it", key, target)
+	}
+	if all := target.AllKeys(); all != nil && !slices.Contains(all, key) {
+		return fmt.Errorf("%s blocks the %s, but is not among all its keys", key, target)
 	}
 	if exact := Readings(target.Key(), []byte(ExactValue)); !slices.Equal(exact, []Target{target}) {
 		return fmt.Errorf("the exact key of the %s blocks %v", target, exact)

@@ -1,16 +1,81 @@
 package blockkey
 
 import (
+	"encoding/hex"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
-// A target has too many spellings to try them all. The usual spellings are those with nothing
+// A target can have too many spellings to try them all. The usual spellings are those with nothing
 // escaped, and those with everything escaped in one case. Any other spelling, such as
-// block.tag.eu=2Fuser.7, has to be found through an index or a scan of the keys.
+// block.tag.eu=2Fuser.7, is found through an index, through AllKeys, or through a scan of the keys.
+
+// maxSpellings is the most spellings that AllKeys returns. It is enough for any four ASCII characters
+// that have an escape.
+const maxSpellings = 100
+
+// AllKeys returns every spelling of the target, or nil if it has too many. One of them may have other
+// readings only, so pass each key that exists to Blocks.
+func (t Target) AllKeys() []string {
+	keys := spell([]string{tagPrefix}, t.Tag)
+	if t.Tag == "" {
+		keys = spell([]string{idPrefix}, t.ID)
+		for token := range strings.SplitSeq(t.Subject, ".") {
+			keys = spell(extend(keys, "."), token)
+		}
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return !names.IsLiteral(key) })
+}
+
+// spell extends each of the keys by each spelling of a text. It returns nil if that makes too many.
+func spell(keys []string, text string) []string {
+	for text != "" && keys != nil {
+		special := strings.IndexFunc(text, func(r rune) bool { return r >= utf8.RuneSelf || !isPlain(byte(r)) })
+		if special < 0 {
+			return extend(keys, text)
+		}
+		_, size := utf8.DecodeRuneInString(text[special:])
+		character := text[special : special+size]
+		escapes := escapesOf(character)
+		if escapes == nil {
+			return nil
+		}
+		keys = extend(extend(keys, text[:special]), append(escapes, character)...)
+		text = text[special+size:]
+	}
+	return keys
+}
+
+// escapesOf returns each way to escape all the bytes of a character, or nil if there are too many.
+func escapesOf(character string) []string {
+	escapes := []string{""}
+	for _, b := range []byte(character) {
+		escapes = extend(escapes, "=")
+		for _, digit := range hex.EncodeToString([]byte{b}) {
+			cases := []string{strings.ToUpper(string(digit)), string(digit)}
+			escapes = extend(escapes, slices.Compact(cases)...)
+		}
+	}
+	return escapes
+}
+
+// extend returns each beginning followed by each ending, or nil if that makes more than maxSpellings.
+func extend(beginnings []string, endings ...string) []string {
+	if len(beginnings)*len(endings) > maxSpellings {
+		return nil
+	}
+	var joined []string
+	for _, beginning := range beginnings {
+		for _, ending := range endings {
+			joined = append(joined, beginning+ending)
+		}
+	}
+	return joined
+}
 
 // UsualKeys returns the usual spellings of the target. One of them may have other readings only, so
 // pass each key that exists to Blocks.
@@ -61,7 +126,7 @@ func lowerEscapes(text string) string {
 }
 
 // replaceEscapes calls replace with each escape in a text, and the byte that it stands for. An escape
-// is = and two hex digits. A letter or a digit is never escaped, so user=42 has no escape.
+// is = and two hex digits. A letter, a digit, - or _ is never escaped, so user=42 has no escape.
 func replaceEscapes(text string, replace func(escape string, b byte) string) string {
 	const escapeLength = len("=2E")
 	var out strings.Builder
@@ -72,7 +137,7 @@ func replaceEscapes(text string, replace func(escape string, b byte) string) str
 		}
 		escape := text[i : i+escapeLength]
 		value, err := strconv.ParseUint(escape[1:], 16, 8)
-		if err != nil || isAlphanumeric(byte(value)) {
+		if err != nil || isPlain(byte(value)) {
 			continue
 		}
 		out.WriteString(text[copied:i])
@@ -85,6 +150,12 @@ func replaceEscapes(text string, replace func(escape string, b byte) string) str
 	return out.String() + text[copied:]
 }
 
-func isAlphanumeric(c byte) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+// isPlain reports whether a byte has no escape.
+func isPlain(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_'
+}
+
+// hasEscapedDot reports whether a part of a key has the escape of a dot.
+func hasEscapedDot(text string) bool {
+	return strings.Contains(text, "=2E") || strings.Contains(text, "=2e")
 }

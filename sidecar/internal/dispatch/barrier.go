@@ -1,11 +1,12 @@
 package dispatch
 
 import (
-	"context"
 	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/cancel"
+	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -13,6 +14,9 @@ import (
 // A block that was stored before a message's due time must stop it. The instance checks blocks against
 // its mirror of the bucket, which may lag. So it first writes a barrier key to the bucket, and waits
 // until the mirror has seen it. The mirror then has every block that was stored before the barrier.
+//
+// The bucket itself is asked about whatever the mirror cannot rule out. That is everything, if the mirror is
+// so far behind that the barrier passes without it. Such a batch waits by itself. See lookups.go.
 
 // startBarrier writes one barrier for all batches that are prepared.
 func (d *Dispatcher) startBarrier() {
@@ -28,24 +32,45 @@ func (d *Dispatcher) startBarrier() {
 // checkBlocks checks the batches at the barrier against the mirror, once the barrier has passed.
 func (d *Dispatcher) checkBlocks(brokerTime int64) {
 	d.sizer.onBarrier(d.barrierStarted, time.Now())
-	bucket := d.shared.Bucket
-	var unconfirmed []possibleBlock
-	for _, b := range d.batches.at(atBarrier) {
+	var suspects []*suspect
+	for _, b := range d.batches.takeAll(atBarrier) {
 		b.barrierTime = d.shared.Clock.Shift(brokerTime)
-		unconfirmed = append(unconfirmed, possibleBlocks(bucket, b)...)
-	}
-	if len(unconfirmed) == 0 {
-		d.batches.moveAll(atBarrier, checked)
-		return
+		possible, needsMirror := possibleBlocks(d.shared.Bucket, b)
+		switch {
+		case needsMirror:
+			d.putBack(b, waitsForMirror)
+		case len(possible) == 0:
+			d.batches.add(b, checked)
+		default:
+			due := d.partition.Tracker.CountDue(private.Key{}, b.subject, d.shared.Clock.Now(), lightMessages+1)
+			suspects = append(suspects, &suspect{batch: b, possible: possible, light: due <= lightMessages})
+		}
 	}
 
-	// The batches stay at the barrier meanwhile, so nothing else touches their plans.
-	ctx, post := d.ctx, d.partition.Post
-	d.partition.Go(func() {
-		if confirmBlocks(ctx, bucket, unconfirmed, brokerTime) == nil {
-			post(blocksConfirmed{})
-		}
-	})
+	admitted, refused := d.lookups.admit(suspects)
+	for _, s := range refused {
+		d.putBack(s.batch, waitsForLookups)
+	}
+	var checks []blockstore.Check
+	post := d.partition.Post
+	for _, s := range admitted {
+		d.batches.add(s.batch, confirming)
+		checks = append(checks, blockstore.Check{
+			Targets: s.targets(),
+			At:      brokerTime,
+			Urgent:  s.urgent,
+			Done:    func(blocked map[blockkey.Target]bool) { post(blocksConfirmed{suspect: s, blocked: blocked}) },
+		})
+	}
+	d.shared.Bucket.ConfirmBlocks(d.ctx, checks)
+}
+
+// suspect is a batch that the bucket has to be asked about.
+type suspect struct {
+	batch    *batch
+	possible []possibleBlock
+	// light is set if the subject has no backlog, and urgent if the batch goes ahead of the others.
+	light, urgent bool
 }
 
 // possibleBlock is a message for which the mirror cannot rule out a block of one of these targets.
@@ -54,36 +79,52 @@ type possibleBlock struct {
 	targets []blockkey.Target
 }
 
-// possibleBlocks returns the messages of a batch that the bucket has to be asked about.
-func possibleBlocks(bucket *cancel.Bucket, b *batch) []possibleBlock {
-	var possible []possibleBlock
+// possibleBlocks returns the messages of a batch that the bucket has to be asked about. If needsMirror is true,
+// the batch cannot be checked until the mirror has caught up.
+func possibleBlocks(bucket *cancel.Bucket, b *batch) (possible []possibleBlock, needsMirror bool) {
 	for i := range b.messages {
 		m := &b.messages[i]
 		// A message that may have been sent cannot be stopped any more.
 		if m.State != model.Pending || m.MaybeSent || b.plans[i].verdict == model.Found {
 			continue
 		}
-		if targets := bucket.MayBlock(m); len(targets) > 0 {
+		targets, needsMirror := bucket.MayBlock(m)
+		if needsMirror {
+			return nil, true
+		}
+		if len(targets) > 0 {
 			possible = append(possible, possibleBlock{plan: &b.plans[i], targets: targets})
 		}
 	}
-	return possible
+	return possible, false
 }
 
-// confirmBlocks asks the bucket, and changes the plans of the messages that are blocked.
-func confirmBlocks(ctx context.Context, bucket *cancel.Bucket, possible []possibleBlock, brokerTime int64) error {
+// targets returns each target of the suspect's messages once.
+func (s *suspect) targets() []blockkey.Target {
 	var targets []blockkey.Target
-	for _, p := range possible {
-		targets = append(targets, p.targets...)
+	seen := map[blockkey.Target]bool{}
+	for _, p := range s.possible {
+		for _, target := range p.targets {
+			if !seen[target] {
+				seen[target] = true
+				targets = append(targets, target)
+			}
+		}
 	}
-	blocked, err := bucket.ConfirmBlocks(ctx, targets, brokerTime)
-	if err != nil {
-		return err
+	return targets
+}
+
+// onBlocksConfirmed changes the plans of the messages that are blocked, and lets their batch go on.
+func (d *Dispatcher) onBlocksConfirmed(s *suspect, blocked map[blockkey.Target]bool) {
+	d.lookups.end(s)
+	// A handover does not wait for lookups, so the last record may have been written already.
+	if d.draining {
+		return
 	}
-	for _, p := range possible {
+	for _, p := range s.possible {
 		if slices.ContainsFunc(p.targets, func(target blockkey.Target) bool { return blocked[target] }) {
 			*p.plan = plan{verdict: model.Block}
 		}
 	}
-	return nil
+	d.batches.move(s.batch, checked)
 }

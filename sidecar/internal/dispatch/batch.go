@@ -20,6 +20,8 @@ const (
 	prepared
 	// atBarrier: a barrier has been written for it, and its blocks have not been checked yet.
 	atBarrier
+	// confirming: its barrier has passed, and the bucket is being asked about its blocks.
+	confirming
 	// checked: it waits for the next record.
 	checked
 	// proposed: it is in a record that has not been read back yet.

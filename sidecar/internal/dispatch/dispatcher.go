@@ -103,6 +103,7 @@ type Dispatcher struct {
 	settles  settleQueue
 	pace     paceState
 	replies  replyWaits
+	lookups  lookupRoom
 	// latePost has Config.Post until Close. The sender may keep a handler of late replies for good, and the
 	// handler must not keep the partition in memory.
 	latePost *atomic.Pointer[func(Event)]
@@ -169,6 +170,7 @@ func (d *Dispatcher) Idle() bool {
 	d.replies.expire()
 	t, now := d.partition.Tracker, d.shared.Clock.Now()
 	anyParked := t.AnyParked(waitsForPace, now, model.QueueFilter{}) || len(d.replies.fullGroups) > 0
+	anyParked = anyParked || d.anyParkedForBlocks(now)
 	return d.Drained() && len(d.busy) == 0 && !anyParked && t.NextReady(model.QueueFilter{}) > now
 }
 

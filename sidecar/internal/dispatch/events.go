@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
+	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -12,10 +13,13 @@ type Event interface{ isEvent() }
 type (
 	// batchPrepared says that a batch's plans are made.
 	batchPrepared struct{ batch *batch }
-	// barrierPassed says that the mirror has every block that was stored up to brokerTime.
+	// barrierPassed says that every block that was stored up to brokerTime can be found.
 	barrierPassed struct{ brokerTime int64 }
-	// blocksConfirmed says that the server has answered about the blocks that the mirror was unsure of.
-	blocksConfirmed struct{}
+	// blocksConfirmed says that the server has answered about the blocks of one batch.
+	blocksConfirmed struct {
+		suspect *suspect
+		blocked map[blockkey.Target]bool
+	}
 	// batchSent says what the target did with each of a batch's messages.
 	batchSent struct {
 		outgoing []streams.Outgoing
@@ -45,7 +49,7 @@ func (d *Dispatcher) Handle(event Event) {
 	case barrierPassed:
 		d.checkBlocks(e.brokerTime)
 	case blocksConfirmed:
-		d.batches.moveAll(atBarrier, checked)
+		d.onBlocksConfirmed(e.suspect, e.blocked)
 	case batchSent:
 		d.onSent(e.batch, e.outgoing, e.settles)
 	case finalReplyCame:

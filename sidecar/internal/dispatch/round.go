@@ -19,7 +19,7 @@ const (
 // Step moves every batch as far as it can go without waiting. It returns the time at which it must be
 // called again, even if no event comes, or model.Never.
 func (d *Dispatcher) Step() (wake int64) {
-	wake = d.replies.expire()
+	wake = min(d.replies.expire(), d.unparkForBlocks())
 	wake = min(wake, d.selectPaced(), d.selectWithRoom())
 	wake = min(wake, d.selectDue())
 	d.startBarrier()

@@ -238,9 +238,9 @@ func TestALoginBlocksOnlyWhatItsPermissionsAllow(t *testing.T) {
 	r.CLI(0, append([]string{"block", "--tag", "red"}, loginFlags("writer")...)...)
 	rig.Equal(t, "the tag is blocked", isTagBlocked(r, "red"), true)
 	writer := rig.Must(client.New(r.Connect(r.URL, loginOptions("writer")...)))(t)
-	_, err := writer.BlockTag(r.Ctx(), "blue", client.For(time.Hour))
+	_, err := writer.BlockTag(r.Ctx(), "dark.blue", client.For(time.Hour))
 	rig.Equal(t, "with no right to read, a timed block is unconfirmed", errors.Is(err, client.ErrUnconfirmed), true)
-	rig.Equal(t, "that block is stored", isTagBlocked(r, "blue"), true)
+	rig.Equal(t, "that block is stored", isTagBlocked(r, "dark.blue"), true)
 
 	s.Stop()
 	_, err = shop.Block(r.Ctx(), "orders.a", "z")
