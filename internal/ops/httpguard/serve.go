@@ -28,6 +28,7 @@ func Serve(listener net.Listener, handler http.Handler, logger *slog.Logger) (st
 		WriteTimeout:   requestTimeout,
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
+		ConnState:      newIdleCloser().track,
 		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
 	stopped := make(chan struct{})

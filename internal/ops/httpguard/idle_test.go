@@ -1,0 +1,107 @@
+package httpguard
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+)
+
+// connection is a client's side of one HTTP connection.
+type connection struct {
+	net.Conn
+	replies *bufio.Reader
+}
+
+func dial(t *testing.T, listener net.Listener) connection {
+	conn, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	return connection{conn, bufio.NewReader(conn)}
+}
+
+func (c connection) send(path string) {
+	_, _ = fmt.Fprintf(c, "GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n", path) // isAnswered notices a failure.
+}
+
+func (c connection) isAnswered() bool {
+	response, err := http.ReadResponse(c.replies, nil)
+	if err != nil {
+		return false
+	}
+	_, err = io.Copy(io.Discard, response.Body)
+	return response.Body.Close() == nil && err == nil
+}
+
+// If a new connection had to wait, the idle ones would time out first, and the newest would be gone too.
+func TestIdleConnectionsGiveWayOldestFirstAndABusyOneStays(t *testing.T) {
+	const count = 600
+	listener, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	working, finish := make(chan struct{}), make(chan struct{})
+	defer Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/slow" {
+			_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
+			close(working)
+			<-finish
+		}
+	}), slog.New(slog.DiscardHandler))()
+	busy := dial(t, listener)
+	busy.send("/slow")
+	<-working
+
+	var idle []connection
+	for i := range count {
+		c := dial(t, listener)
+		c.send("/healthz")
+		if !c.isAnswered() {
+			t.Fatalf("connection %d got no answer", i)
+		}
+		idle = append(idle, c)
+	}
+	close(finish)
+	if !busy.isAnswered() {
+		t.Error("the connection with a request under way was closed")
+	}
+	// A few are left out where the two groups meet, because the server may see them become idle out of order.
+	const closed, margin = count - maxConnections, 20
+	for i, c := range idle {
+		c.send("/healthz")
+		if isOpen := c.isAnswered(); isOpen && i < closed-margin || !isOpen && i > closed+margin {
+			t.Fatalf("connection %d is open: %t; want only the first %d or so closed", i, isOpen, closed)
+		}
+	}
+}
+
+func TestAConnectionThatSendsNothingGivesWayToo(t *testing.T) {
+	closer := newIdleCloser()
+	var conns []*closeCounter
+	for range maxConnections + 1 {
+		conn := &closeCounter{}
+		conns = append(conns, conn)
+		closer.track(conn, http.StateNew)
+	}
+	for i, conn := range conns {
+		if isClosed := conn.closes > 0; isClosed != (i < 2) {
+			t.Fatalf("connection %d is closed: %t; want only the first two closed", i, isClosed)
+		}
+	}
+}
+
+type closeCounter struct {
+	net.Conn
+	closes int
+}
+
+func (c *closeCounter) Close() error {
+	c.closes++
+	return nil
+}
