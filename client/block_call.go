@@ -45,11 +45,16 @@ func (b *blockCall[Request, Reply]) do(ctx context.Context, request Request) (Re
 	apiSubject := b.client.names.API(b.verb, b.subject)
 
 	reply, askErr := b.ask(ctx, apiSubject, request, min(b.wait, timeLeft(ctx)/3))
+	// A list that a sidecar has no room for would be as costly for the server if the client made it.
+	isBusyList := func() bool { return b.verb == api.ListBlocks && codeOf(askErr) == api.Busy }
+	if isBusyList() {
+		reply, askErr = api.WhileBusy(ctx, func() (Reply, error) { return b.ask(ctx, apiSubject, request, timeLeft(ctx)) })
+	}
 	// Without a leader, the bucket itself could only give an answer that is out of date.
 	for codeOf(askErr) == api.NoLeader && timeLeft(ctx) > b.wait && wait.Sleep(ctx, 4*gapPause) {
 		reply, askErr = b.ask(ctx, apiSubject, request, timeLeft(ctx))
 	}
-	if askErr == nil || statusOf(askErr) == api.BadRequest || codeOf(askErr) == api.NoLeader {
+	if askErr == nil || statusOf(askErr) == api.BadRequest || codeOf(askErr) == api.NoLeader || isBusyList() {
 		return reply, callError(apiSubject, askErr)
 	}
 	// A sidecar that is merely slow keeps half of the time, in case the bucket is out of reach.

@@ -152,8 +152,8 @@ func call[Reply, Request any](ctx context.Context, c *Client, verb, target strin
 	defer cancel()
 	subject := c.names.API(verb, target)
 	for {
-		reply, err := api.Call[Reply](ctx, c.conn, subject, request)
-		if !wasTurnedAway(err) {
+		reply, err := api.WhileBusy(ctx, func() (Reply, error) { return api.Call[Reply](ctx, c.conn, subject, request) })
+		if !errors.Is(err, nats.ErrNoResponders) {
 			c.gap.end()
 			return reply, callError(subject, err)
 		}

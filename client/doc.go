@@ -35,7 +35,9 @@
 // mistake returns [ErrInvalid] at once, where a raw publish would end as a dead letter. The client
 // cannot check what depends on the sidecar's flags, such as --allow-targets.
 //
-// If a context has no deadline, each request times out after 10 seconds.
+// If a context has no deadline, each request times out after 10 seconds. A sidecar limits how many
+// lists and bulk changes it works on at once. While it is too busy for one, the client asks again,
+// and near the deadline it returns [ErrUnavailable].
 //
 // # Time zones
 //

@@ -44,7 +44,9 @@ const seeSidecarLog = `see the sidecar's log, and run "delayer doctor" with the 
 // askSidecar makes a request that has no arguments to the sidecars' API.
 func askSidecar[Reply any](ctx context.Context, e *exam, verb string) (Reply, error) {
 	return ask(ctx, e.asker, func(ctx context.Context) (Reply, error) {
-		return api.Call[Reply](ctx, e.conn, e.config.Names.API(verb, ""), struct{}{})
+		return api.WhileBusy(ctx, func() (Reply, error) {
+			return api.Call[Reply](ctx, e.conn, e.config.Names.API(verb, ""), struct{}{})
+		})
 	})
 }
 

@@ -22,6 +22,8 @@ const (
 const (
 	BadRequest = "400"
 	Missing    = "404"
+	// Failed means that the request was carried out, but cannot be answered. Asking again does not help.
+	Failed = "500"
 	// Unavailable means that nothing was changed, or that it is not known whether anything was.
 	Unavailable = "503"
 	// Unconfirmed means that the change is stored and will apply, but its result is not known yet.
@@ -34,6 +36,8 @@ const (
 	Malformed = "bad_request"
 	// Busy means that the instance refused the request before it did any work on it.
 	Busy = "busy"
+	// ReplyTooLarge means that the reply is larger than the server's max_payload.
+	ReplyTooLarge = "reply_too_large"
 	// NoLeader means that a read was refused, because its answer could have been out of date.
 	NoLeader = "no_leader"
 )

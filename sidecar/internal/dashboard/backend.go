@@ -60,6 +60,17 @@ func NewBackend(s *service.Service) *Backend {
 	}
 }
 
+// classOf returns the class of a request. The page shares each limit with the NATS API.
+func classOf(verb string) request.Class {
+	switch verb {
+	case "search", "letters", "letter":
+		return request.Listing
+	case "overview", "forecast", "activity":
+		return request.Monitoring
+	}
+	return request.ClassOf(verb)
+}
+
 // Answer handles one request of the page. It is an [AnswerFunc].
 func (b *Backend) Answer(ctx context.Context, verb, target string, body []byte) ([]byte, *api.Error) {
 	handle := b.handlers[verb]
@@ -72,7 +83,7 @@ func (b *Backend) Answer(ctx context.Context, verb, target string, body []byte) 
 			return nil, request.AsError(refusal)
 		}
 	}
-	reply, err := b.runner.Call(ctx, target, body, handle)
+	reply, err := b.runner.Call(ctx, classOf(verb), target, body, handle)
 	if err != nil {
 		return nil, request.AsError(err)
 	}

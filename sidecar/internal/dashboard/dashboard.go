@@ -22,15 +22,11 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
 const (
 	maxRequestBytes = 128 << 10
-	// maxRequests is how many requests of the page an instance works on at once.
-	maxRequests = 32
 	// replyTimeout is the deadline of a request's connection. It is longer than request.Timeout.
 	replyTimeout = 15 * time.Second
 	// securityPolicy lets the page load only its own files, and keeps any text from becoming markup.
@@ -57,7 +53,7 @@ type AnswerFunc func(ctx context.Context, verb, target string, body []byte) ([]b
 
 // Handler serves the page at /, and its files and requests under /ui/.
 func Handler(answer AnswerFunc) http.Handler {
-	requests := &requestHandler{answer: answer, running: semaphore.NewWeighted(maxRequests)}
+	requests := &requestHandler{answer: answer}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
 		serveFile(w, r, "index.html")
@@ -88,18 +84,10 @@ func serveFile(w http.ResponseWriter, r *http.Request, name string) {
 
 // requestHandler reads the page's requests, and writes the replies.
 type requestHandler struct {
-	answer  AnswerFunc
-	running *semaphore.Weighted
+	answer AnswerFunc
 }
 
 func (h *requestHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !h.running.TryAcquire(1) {
-		refuse(w, http.StatusServiceUnavailable, "busy",
-			fmt.Sprintf("the dashboard already has %d open requests, and changed nothing; try again", maxRequests))
-		return
-	}
-	defer h.running.Release(1)
-
 	// A form on another site cannot send this type, even from a browser that does not say where a
 	// request comes from.
 	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/sidecar/internal/request"
 )
 
 const (
@@ -113,9 +114,9 @@ func (r *StallRelay) standIn(ctx context.Context) {
 			if !r.announce(ctx) {
 				return
 			}
-		case request := <-requests:
+		case msg := <-requests:
 			wait.Sleep(ctx, standInDelay)
-			r.answerStatus(request)
+			r.answerStatus(msg)
 			for range len(requests) {
 				r.answerStatus(<-requests)
 			}
@@ -123,7 +124,7 @@ func (r *StallRelay) standIn(ctx context.Context) {
 	}
 }
 
-func (r *StallRelay) answerStatus(request *nats.Msg) {
+func (r *StallRelay) answerStatus(msg *nats.Msg) {
 	own := r.Own()
 	if len(own.Problems) == 0 || r.IsServing() {
 		return
@@ -144,8 +145,8 @@ func (r *StallRelay) answerStatus(request *nats.Msg) {
 		Partitions: []api.PartitionStatus{},
 		Vacant:     []int{},
 	}
-	reply, _ := json.Marshal(status) // Strings and numbers always encode.
-	_ = request.Respond(reply)       // The asker has a timeout.
+	reply, err := json.Marshal(status)
+	_ = request.Reply(r.Conn, msg.Reply, reply, err) // The asker has a timeout.
 }
 
 func (r *StallRelay) receive(msg *nats.Msg) {

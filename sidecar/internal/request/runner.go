@@ -1,6 +1,6 @@
 // Package request holds what all requests to a sidecar have in common, whether they come from a
 // user, from another instance or from the dashboard: the JSON, the errors, the timeout, and the
-// limit on how many run at once.
+// limits on how many are open and run at once, which each [Class] has for itself.
 package request
 
 import (
@@ -19,8 +19,6 @@ const (
 	// Timeout limits the work on one request. It is longer than the time that a delivery waits for
 	// a silent target, because a cancel may have to wait for the result of that delivery.
 	Timeout = 8 * time.Second
-	// maxRequests is how many requests an instance works on at once.
-	maxRequests = 8192
 	// replyOverhead is the part of max_payload that is left for what surrounds a reply's content.
 	replyOverhead = 256
 )
@@ -34,38 +32,48 @@ var ErrBusy = &api.Error{
 
 // Runner runs an instance's requests, and sends the replies. It is safe for concurrent use.
 //
-// Serve runs a request that came over NATS, and Call runs one from this process. Code that handles
+// Go and Serve run a request that came over NATS, and Call runs one from this process. Code that handles
 // a request without a goroutine calls Admit, Respond and Finish itself. Close comes last.
 type Runner struct {
 	conn   *nats.Conn
 	logger *slog.Logger
 
 	mu       sync.Mutex
-	running  int
+	limits   [classCount]limit
 	closed   bool
 	finished sync.WaitGroup
 }
 
 // NewRunner returns a Runner that replies on conn.
 func NewRunner(conn *nats.Conn, logger *slog.Logger) *Runner {
-	return &Runner{conn: conn, logger: logger}
+	r := &Runner{conn: conn, logger: logger}
+	for class := range classCount {
+		r.limits[class] = newLimit(class)
+	}
+	return r
 }
 
-// Serve runs a request on a new goroutine and sends the reply, or refuses the request at once. It
-// never blocks, so a subscription's callback may call it.
+// Serve is like Go, for a request from another instance. It sends the reply itself.
 func (r *Runner) Serve(ctx context.Context, replyTo, target string, body []byte, handle Handler) {
-	r.Go(ctx, target, body, handle, func(reply []byte, err error) { r.Respond(replyTo, reply, err) })
+	r.Go(ctx, FromPeer, target, body, handle, func(reply []byte, err error) { r.Respond(replyTo, reply, err) })
 }
 
-// Go is like Serve, but leaves the reply to respond, which it calls once.
-func (r *Runner) Go(ctx context.Context, target string, body []byte, handle Handler, respond func([]byte, error)) {
-	if !r.Admit() {
-		respond(nil, ErrBusy)
+// Go runs a request on a new goroutine, or refuses it at once. Either way it calls respond once. It
+// never blocks, so a subscription's callback may call it.
+func (r *Runner) Go(
+	ctx context.Context, class Class, target string, body []byte, handle Handler, respond func([]byte, error),
+) {
+	if err := r.admit(class); err != nil {
+		respond(nil, err)
 		return
 	}
 	go func() {
-		defer r.Finish()
-		respond(run(ctx, target, body, handle))
+		defer r.finish(class)
+		reply, err := r.run(ctx, class, target, body, handle)
+		if err == nil {
+			err = checkSize(r.conn, reply) // Reply would notice too, but respond may count the errors.
+		}
+		respond(reply, err)
 	}()
 }
 
@@ -84,15 +92,15 @@ func HeaderOf(ctx context.Context) nats.Header {
 }
 
 // Call runs a request on the caller's goroutine, and returns the reply.
-func (r *Runner) Call(ctx context.Context, target string, body []byte, handle Handler) ([]byte, error) {
-	if !r.Admit() {
-		return nil, ErrBusy
+func (r *Runner) Call(ctx context.Context, class Class, target string, body []byte, handle Handler) ([]byte, error) {
+	if err := r.admit(class); err != nil {
+		return nil, err
 	}
-	defer r.Finish()
-	return run(ctx, target, body, handle)
+	defer r.finish(class)
+	return r.run(ctx, class, target, body, handle)
 }
 
-func run(ctx context.Context, target string, body []byte, handle Handler) ([]byte, error) {
+func (r *Runner) run(ctx context.Context, class Class, target string, body []byte, handle Handler) ([]byte, error) {
 	if target != "" {
 		if refusal := names.CheckSubject(target); refusal != nil {
 			return nil, refusal
@@ -100,41 +108,41 @@ func run(ctx context.Context, target string, body []byte, handle Handler) ([]byt
 	}
 	ctx, stop := context.WithTimeout(ctx, Timeout)
 	defer stop()
-	return handle(ctx, target, body)
+	return r.limits[class].inTurn(ctx, func() ([]byte, error) { return handle(ctx, target, body) })
 }
 
-// Admit counts a request as running. It reports false if the Runner is full or closed. Otherwise
+// Admit counts a Cheap request as open. It reports false if the Runner is full or closed. Otherwise
 // the caller must call Finish.
-func (r *Runner) Admit() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed || r.running == maxRequests {
-		return false
-	}
-	r.running++
-	r.finished.Add(1)
-	return true
-}
+func (r *Runner) Admit() bool { return r.admit(Cheap) == nil }
 
 // Finish ends a request that Admit has counted.
-func (r *Runner) Finish() {
+func (r *Runner) Finish() { r.finish(Cheap) }
+
+func (r *Runner) admit(class Class) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.running--
+	if r.closed {
+		return ErrBusy
+	}
+	limit := &r.limits[class]
+	if limit.open == limit.maxOpen {
+		return limit.busy
+	}
+	limit.open++
+	r.finished.Add(1)
+	return nil
+}
+
+func (r *Runner) finish(class Class) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.limits[class].open--
 	r.finished.Done()
 }
 
 // Respond sends the error if there is one, and otherwise the reply.
-func (r *Runner) Respond(replyTo string, reply []byte, err error) {
-	if replyTo == "" {
-		return
-	}
-	msg := &nats.Msg{Data: reply}
-	if err != nil {
-		msg = AsError(err).Msg()
-	}
-	msg.Subject = replyTo
-	if err := r.conn.PublishMsg(msg); err != nil {
+func (r *Runner) Respond(replyTo string, reply []byte, failure error) {
+	if err := Reply(r.conn, replyTo, reply, failure); err != nil {
 		r.logger.Debug("a reply was not sent", "error", err)
 	}
 }

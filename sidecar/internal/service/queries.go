@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
@@ -22,6 +24,9 @@ import (
 // cursorFormat is the form of "next" and "after". In a list, the numbers are a due time and a
 // sequence. In a bulk change, they are a partition and a sequence.
 const cursorFormat = "%d-%d"
+
+// messagesPerRound is how many messages a list asks all partitions for at one time.
+const messagesPerRound = 4 * api.MaxPage
 
 // storedSourcesTimeout is how long a request for the settings waits for the deployment's sources.
 const storedSourcesTimeout = 500 * time.Millisecond
@@ -161,31 +166,93 @@ func (q *Queries) ListPage(ctx context.Context, list *peer.ListQuery) (api.ListR
 // listReports asks the one partition of a literal subject, or all partitions for a wildcard.
 func (q *Queries) listReports(ctx context.Context, list *peer.ListQuery) ([]peer.Report, error) {
 	if !names.IsLiteral(list.Pattern) {
-		return q.peers.QueryAll(ctx, peer.Query{List: list})
+		return gatherPages(q.peers.PartitionCount, list.Limit, func(partition, limit int) (peer.Report, error) {
+			part := *list
+			part.Limit = limit
+			return q.peers.Query(ctx, partition, peer.Query{List: &part})
+		})
 	}
 	report, err := q.peers.Query(ctx, q.peers.PartitionOf(list.Pattern), peer.Query{List: list})
 	return []peer.Report{report}, err
+}
+
+// gatherPages returns a page from each partition, such that together they have the first limit messages.
+//
+// A full page from each would take as many times the memory as there are partitions. So the partitions
+// share messagesPerRound, and those whose share was too small are asked again. At most a quarter of them
+// can have that many of the first messages, so the shares soon grow to the limit.
+func gatherPages(partitions, limit int, ask func(partition, limit int) (peer.Report, error)) ([]peer.Report, error) {
+	reports := make([]peer.Report, partitions)
+	toAsk := make([]int, partitions)
+	for partition := range toAsk {
+		toAsk[partition] = partition
+	}
+	for {
+		share := min(messagesPerRound/len(toAsk), limit)
+		var group errgroup.Group
+		for _, partition := range toAsk {
+			group.Go(func() (err error) {
+				reports[partition], err = ask(partition, share)
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+		if share == limit {
+			return reports, nil
+		}
+		early := endingEarly(reports, limit)
+		// If they are no fewer, max_payload has cut their pages short, and would do so again.
+		if len(early) == 0 || len(early) >= len(toAsk) {
+			return reports, nil
+		}
+		toAsk = early
+	}
+}
+
+// endingEarly returns the partitions that have more messages, which may be among the first limit.
+func endingEarly(reports []peer.Report, limit int) []int {
+	var partitions []int
+	for partition, report := range reports {
+		if report.More && countThrough(reports, report.Messages[len(report.Messages)-1]) < limit {
+			partitions = append(partitions, partition)
+		}
+	}
+	return partitions
+}
+
+// countThrough counts the reports' messages up to and including one of them, in due order.
+func countThrough(reports []peer.Report, last api.Message) int {
+	count := 1
+	for _, report := range reports {
+		before, _ := slices.BinarySearchFunc(report.Messages, last, byDue)
+		count += before
+	}
+	return count
 }
 
 // mergePages combines the partitions' pages into one page of up to limit messages. If a partition
 // has more messages than it reported, the result ends no later than that partition's page does.
 // Otherwise the next page would skip some of its messages.
 func mergePages(reports []peer.Report, limit int) peer.Report {
-	page := peer.Report{Messages: []api.Message{}}
+	var page peer.Report
+	// Pointers are much cheaper to sort than messages.
+	var all []*api.Message
 	for _, report := range reports {
-		page.Messages = append(page.Messages, report.Messages...)
-	}
-	slices.SortFunc(page.Messages, byDue)
-	for _, report := range reports {
+		for i := range report.Messages {
+			all = append(all, &report.Messages[i])
+		}
 		if report.More {
-			last, _ := slices.BinarySearchFunc(page.Messages, report.Messages[len(report.Messages)-1], byDue)
-			limit = min(limit, last+1)
+			limit = min(limit, countThrough(reports, *all[len(all)-1]))
 			page.More = true
 		}
 	}
-	if len(page.Messages) > limit {
-		page.Messages = page.Messages[:limit]
-		page.More = true
+	slices.SortFunc(all, func(a, b *api.Message) int { return byDue(*a, *b) })
+	page.More = page.More || len(all) > limit
+	page.Messages = make([]api.Message, min(len(all), limit))
+	for i := range page.Messages {
+		page.Messages[i] = *all[i]
 	}
 	return page
 }

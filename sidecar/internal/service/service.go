@@ -315,7 +315,7 @@ func (s *Service) serve(ctx context.Context, r *route, msg *nats.Msg) {
 	if r.verb == api.Cancel && s.fastCancels.try(ctx, from, target, msg.Data) {
 		return
 	}
-	s.Runner.Go(request.WithHeader(ctx, msg.Header), target, msg.Data, r.handle, from.respond)
+	s.Runner.Go(request.WithHeader(ctx, msg.Header), request.ClassOf(r.verb), target, msg.Data, r.handle, from.respond)
 }
 
 // ServeHeld serves a request that arrived on another subscription, as its endpoint would. Call it

@@ -123,12 +123,12 @@ func (d *Deployment) WithTimeout(ctx context.Context) (context.Context, context.
 }
 
 // Ask sends one JSON request to the service API, and decodes the reply. The target is empty unless
-// the request is about a single subject.
+// the request is about a single subject. While the sidecar is busy, it asks again until the timeout.
 func Ask[Reply, Request any](ctx context.Context, d *Deployment, verb, target string, request Request) (Reply, error) {
 	ctx, stop := d.WithTimeout(ctx)
 	defer stop()
 	subject := d.Names.API(verb, target)
-	reply, err := api.Call[Reply](ctx, d.Conn.Conn, subject, request)
+	reply, err := api.WhileBusy(ctx, func() (Reply, error) { return api.Call[Reply](ctx, d.Conn.Conn, subject, request) })
 	return reply, explainNoResponders(subject, err)
 }
 
@@ -170,7 +170,10 @@ func isTemporary(err error) bool {
 		return true
 	}
 	var failure *api.Error
-	return errors.As(err, &failure) && failure.Status != api.BadRequest && failure.Code != api.DeadLettered
+	if !errors.As(err, &failure) {
+		return false
+	}
+	return failure.Status != api.BadRequest && failure.Status != api.Failed && failure.Code != api.DeadLettered
 }
 
 func explainNoResponders(subject string, err error) error {

@@ -4,6 +4,8 @@
 import { redraw } from "./dom.js";
 
 const requestTimeout = 20_000;
+// A request that the sidecar is too busy for is sent again after each of these pauses.
+const busyPauses = [100, 200, 400, 800, 1600];
 
 /**
  * Makes one request. It throws an Error with the sidecar's text if the request is refused.
@@ -14,6 +16,23 @@ const requestTimeout = 20_000;
  * @returns {Promise<Verbs[V][1]>}
  */
 export async function ask(verb, request, subject = "") {
+  let reply = await send(verb, request, subject);
+  for (const pause of busyPauses) {
+    if (reply.refused?.code !== "busy") break;
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    reply = await send(verb, request, subject);
+  }
+  if (reply.refused) throw new Error(reply.refused.error);
+  return reply;
+}
+
+/**
+ * Sends a request once, and returns the reply, which may be a refusal.
+ * @param {string} verb
+ * @param {unknown} request
+ * @param {string} subject
+ */
+async function send(verb, request, subject) {
   // The page's own address may have a password in it, and a browser refuses to fetch such an address.
   const base = location.origin + location.pathname;
   const url = new URL(`ui/ask/${verb}?${new URLSearchParams({ subject })}`, base);
@@ -32,9 +51,7 @@ export async function ask(verb, request, subject = "") {
     const body = await response.text();
     throw new Error(body.slice(0, 200) || response.statusText);
   }
-  const reply = await response.json();
-  if (reply.refused) throw new Error(reply.refused.error);
-  return reply;
+  return response.json();
 }
 
 /** @param {unknown} error */
