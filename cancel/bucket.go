@@ -37,7 +37,7 @@ const mirrorBytesPerSecond = 16 << 20
 //
 //   - To check messages against the blocks, call Barrier. Once the barrier has passed, call MayBlock
 //     for each message, and then ConfirmBlocks with all that it returned.
-//   - To store what came of a cancel, call QueueRecord. FlushRecords waits until it is stored.
+//   - To store what came of a cancel, call WriteRecords.
 //
 // It is for the sidecar, and is not part of the public API.
 type Bucket struct {
@@ -52,7 +52,6 @@ type Bucket struct {
 	checker, scanChecker *checker
 	mistakes             *mistakeWatch
 	barriers             *barriers
-	records              *recordQueue
 	recorder             *recorder
 	room                 *room
 	// loss is nil unless Guard has been called.
@@ -84,6 +83,10 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 	store := blockstore.New(js, options.Names)
 	blocks := newMirror(!info.Config.DenyDelete)
 	room := newRoom(js, kv, options.RoomIsScarce, options.Logger)
+	recorder, err := newRecorder(js.Conn(), kv, options.History, room)
+	if err != nil {
+		return nil, err
+	}
 	b := &Bucket{
 		js:       js,
 		kv:       kv,
@@ -93,8 +96,7 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 		mistakes: &mistakeWatch{js: js, kv: kv, store: store, mirror: blocks, logger: options.Logger},
 		barriers: newBarriers(js, kv, options),
 		room:     room,
-		records:  newRecordQueue(),
-		recorder: &recorder{conn: js.Conn(), kv: kv, history: options.History, room: room},
+		recorder: recorder,
 	}
 	b.bookmark = bookmark{js: js, stream: kv.Stream}
 	b.barriers.read = b.readBarrier
@@ -128,9 +130,10 @@ func (b *Bucket) checkIntact(ctx context.Context) error {
 	return b.loss.check(ctx)
 }
 
-// Run keeps the mirror up to date, and writes barriers and cancel records, until the context ends.
+// Run keeps the mirror up to date, and writes barriers, until the context ends.
 // If the bucket is deleted or purged, it returns an error that matches follow.ErrChanged.
 func (b *Bucket) Run(ctx context.Context) error {
+	defer b.recorder.close()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return b.newReader().Run(ctx) })
 	for _, c := range []*checker{b.checker, b.scanChecker} {
@@ -151,7 +154,6 @@ func (b *Bucket) Run(ctx context.Context) error {
 		b.room.run(ctx)
 		return nil
 	})
-	group.Go(func() error { return b.recorder.run(ctx, b.records) })
 	if b.loss != nil {
 		group.Go(func() error { return b.loss.watch(ctx, b.mirror.sawBlock) })
 	}
@@ -287,24 +289,21 @@ func (b *Bucket) RoomProblems() []string {
 	return b.room.problems()
 }
 
-// QueueRecord queues a cancel record to be written. It waits while the queue is full, and drops the
-// cancel record if the context ends first. A cancel record for which there is no room counts as written.
-//
-// Once this cancel record is written, all the partition's cancel records up to logTime must be
-// written too. RecordedUpTo may return logTime from then on.
-func (b *Bucket) QueueRecord(ctx context.Context, partition int, logTime int64, record Record) {
-	b.records.add(ctx, queuedRecord{record: record, partition: partition, logTime: logTime})
+// WriteRecords stores cancel records, in order. A cancel record for which there is no room counts as
+// written. It retries until the context ends, and fails only then.
+func (b *Bucket) WriteRecords(ctx context.Context, records []Record) error {
+	return b.recorder.write(ctx, records)
 }
 
-// FlushRecords has every cancel record that is queued written without delay, and waits until they
-// are.
-func (b *Bucket) FlushRecords(ctx context.Context) error {
-	return b.records.flush(ctx)
+// NoteDroppedRecords reports that cancel records were given up, because a checkpoint had no room for them.
+func (b *Bucket) NoteDroppedRecords() {
+	b.room.drop("there is no room to keep them until the bucket takes them; raise --max-bytes or the storage limit")
 }
 
-// RecordsHeldBack reports whether cancel records are waiting for a storm of cancels to end.
-func (b *Bucket) RecordsHeldBack() bool {
-	return b.records.heldBack()
+// SetRecordedUpTo stores the log time up to which all of a partition's cancel records are written. It
+// retries until the context ends, and fails only then.
+func (b *Bucket) SetRecordedUpTo(ctx context.Context, partition int, logTime int64) error {
+	return b.recorder.writeProgress(ctx, partition, logTime)
 }
 
 // RecordedUpTo returns the log time up to which a partition's cancel records are known to be

@@ -4,75 +4,73 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-// progressInterval is the shortest time between two writes of the partitions' progress keys, unless
-// a flush asks for them.
-const progressInterval = time.Second
+const (
+	// maxRecordsInFlight is how many writes an instance has on their way to the bucket. A barrier shares
+	// their connection and their stream, so it waits behind that many at most.
+	maxRecordsInFlight = 256
+	// maxBatchRecords is how many of those one call takes at a time.
+	maxBatchRecords = maxRecordsInFlight / 2
+)
 
-// recorder writes the queued cancel records to the bucket. From time to time it also writes each
-// partition's progress key, which Bucket.RecordedUpTo reads. run has a goroutine of its own.
+// recorder writes cancel records and the partitions' progress keys to the bucket. It is safe for
+// concurrent use, and its callers take turns.
 type recorder struct {
-	conn *nats.Conn
-	kv   provision.Bucket
+	// publisher is used for nothing else, so that its timeouts and its inbox are the recorder's own.
+	publisher natsjs.JetStream
+	kv        provision.Bucket
 	// history is how long a cancel record is kept, counted from the time of its cancel.
-	history func() time.Duration
-	room    *room
+	history  func() time.Duration
+	room     *room
+	inFlight *semaphore.Weighted
 }
 
-// run writes what arrives in the queue, until the context ends.
-func (r *recorder) run(ctx context.Context, queue *recordQueue) error {
-	js, err := natsjs.New(r.conn,
-		natsjs.WithPublishAsyncTimeout(putTimeout), natsjs.WithPublishAsyncMaxPending(2*maxBatchRecords))
+func newRecorder(conn *nats.Conn, kv provision.Bucket, history func() time.Duration, room *room) (*recorder, error) {
+	publisher, err := natsjs.New(conn, natsjs.WithPublishAsyncTimeout(putTimeout))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer js.CleanupPublisher()
+	inFlight := semaphore.NewWeighted(maxRecordsInFlight)
+	return &recorder{publisher: publisher, kv: kv, history: history, room: room, inFlight: inFlight}, nil
+}
 
-	// progress has the log time that each partition has reached, if that has not been written yet.
-	progress := map[int]int64{}
-	progressWritten := time.Now()
-	for {
-		batch, flushing := queue.next(ctx)
-		r.putAll(ctx, js, r.recordMessages(batch))
-		// The batch may not be stored. A progress key would make a replay of the log skip it for good.
-		if ctx.Err() != nil {
-			return nil
-		}
-		for i := range batch {
-			progress[batch[i].partition] = batch[i].logTime
-		}
+// close waits for the writes that are under way, and ends the subscription for their answers. Later
+// writes wait until their contexts end.
+func (r *recorder) close() {
+	_ = r.inFlight.Acquire(context.Background(), maxRecordsInFlight) // This context never ends.
+	r.publisher.CleanupPublisher()
+}
 
-		if flushing || time.Since(progressWritten) > progressInterval {
-			r.putAll(ctx, js, r.progressMessages(progress))
-			clear(progress)
-			progressWritten = time.Now()
+// write stores cancel records in order. It fails only if the context ends.
+func (r *recorder) write(ctx context.Context, records []Record) error {
+	for batch := range slices.Chunk(records, maxBatchRecords) {
+		if err := r.putAll(ctx, r.recordMessages(batch)); err != nil {
+			return err
 		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		queue.remove(batch)
 	}
+	return nil
 }
 
 // recordMessages returns the messages that write a batch of cancel records. It leaves out each
 // cancel record that is so old that it would already have expired, as can happen in a replay of the
 // log.
-func (r *recorder) recordMessages(batch []queuedRecord) []*nats.Msg {
+func (r *recorder) recordMessages(batch []Record) []*nats.Msg {
 	var messages []*nats.Msg
-	for i := range batch {
-		record := batch[i].record
+	history := r.history()
+	for _, record := range batch {
 		record.Format = recordFormat
-		history := r.history()
 		ttl := min(history-time.Since(record.Time), history)
 		value, err := json.Marshal(record)
 		if err == nil && ttl > 0 {
@@ -82,42 +80,48 @@ func (r *recorder) recordMessages(batch []queuedRecord) []*nats.Msg {
 	return messages
 }
 
-// progressMessages returns the messages that write the partitions' progress keys.
-func (r *recorder) progressMessages(progress map[int]int64) []*nats.Msg {
-	var messages []*nats.Msg
-	for partition, logTime := range progress {
-		value := strconv.AppendInt(nil, logTime, 10)
-		messages = append(messages, r.kv.PutMsg(progressKey(partition), value, 0))
-	}
-	return messages
+// writeProgress stores a partition's progress key. It fails only if the context ends.
+func (r *recorder) writeProgress(ctx context.Context, partition int, logTime int64) error {
+	value := strconv.AppendInt(nil, logTime, 10)
+	return r.putAll(ctx, []*nats.Msg{r.kv.PutMsg(progressKey(partition), value, 0)})
 }
 
-// putAll publishes as many of the messages as the bucket has room for, in batches. It repeats a batch
-// until the server has answered for every message in it, or the context ends.
-//
-// The other messages are dropped. The log remains the source of truth for a cancel, and waiting for
-// room in the bucket would stop the partition.
-func (r *recorder) putAll(ctx context.Context, js natsjs.JetStream, messages []*nats.Msg) {
+// putAll publishes as many of the messages as the bucket has room for, and drops the others. It tries
+// again until the server has answered for every message, and fails only if the context ends first.
+func (r *recorder) putAll(ctx context.Context, messages []*nats.Msg) error {
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for len(messages) > 0 {
-		count, err := r.room.admit(ctx, messages[:min(len(messages), maxBatchRecords)])
-		if err == nil && count == 0 {
-			return
+		done, err := r.putSome(ctx, messages)
+		if ctx.Err() != nil {
+			return ctx.Err()
 		}
+		stall.Work{Failure: "cannot write cancel records"}.Note(ctx, err)
 		if err == nil {
-			err = putBatch(ctx, js, messages[:count])
-		}
-		if count > 0 && isRefusal(err) {
-			r.room.refused(err)
-			err = nil
-		}
-		stall.Work{Failure: "cannot write cancel records, so no checkpoint is written"}.Note(ctx, err)
-		if err == nil {
-			messages = messages[count:]
+			messages = messages[done:]
 		} else if !backoff.Sleep(ctx) {
-			return
+			return ctx.Err()
 		}
 	}
+	return nil
+}
+
+// putSome makes one attempt, and returns how many of the messages are then stored or dropped.
+func (r *recorder) putSome(ctx context.Context, messages []*nats.Msg) (done int, _ error) {
+	if err := r.inFlight.Acquire(ctx, int64(len(messages))); err != nil {
+		return 0, err
+	}
+	defer r.inFlight.Release(int64(len(messages)))
+
+	count, err := r.room.admit(ctx, messages)
+	if count == 0 {
+		return len(messages), err
+	}
+	err = putBatch(ctx, r.publisher, messages[:count])
+	if isRefusal(err) {
+		r.room.refused(err)
+		return count, nil
+	}
+	return count, err
 }
 
 // putBatch publishes messages without waiting, and then waits for all their answers. It returns at

@@ -3,13 +3,14 @@ package cancel
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 )
 
-func TestNoProgressIsWrittenForABatchThatWasNotAcknowledged(t *testing.T) {
+func TestOnlyAFewCancelRecordsAreAheadOfABarrier(t *testing.T) {
 	js := connect(t)
 	conn := js.Conn()
 	kv := provision.BucketNamed(js, "CANCEL")
@@ -19,25 +20,35 @@ func TestNoProgressIsWrittenForABatchThatWasNotAcknowledged(t *testing.T) {
 
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	queue := newRecordQueue()
-	queue.add(ctx, queuedRecord{record: Record{Subject: "a", ID: "x", Time: time.Now()}, logTime: 1})
-	queue.flushUpTo = 1
 	// The grant saves the recorder from measuring a bucket that does not exist.
 	room := newRoom(js, kv, nil, slog.Default())
 	room.grant = maxGrant
 	room.grantedAt = time.Now().Add(time.Hour)
-	r := &recorder{conn: conn, kv: kv, history: func() time.Duration { return time.Hour }, room: room}
-	stopped := make(chan error)
-	go func() { stopped <- r.run(ctx, queue) }()
-	_, err = writes.NextMsgWithContext(ctx)
+	r, err := newRecorder(conn, kv, func() time.Duration { return time.Hour }, room)
 	require(t, err)
+	defer r.close()
+
+	const partitions = 8
+	records := slices.Repeat([]Record{{Subject: "a", ID: "x", Time: time.Now()}}, 4*maxRecordsInFlight)
+	results := make(chan error)
+	for range partitions {
+		go func() { results <- r.write(ctx, records) }()
+	}
+	for range maxRecordsInFlight {
+		_, err = writes.NextMsgWithContext(ctx)
+		require(t, err)
+	}
 	stop()
-	require(t, <-stopped)
+	for range partitions {
+		if <-results == nil {
+			t.Error("cancel records count as written, although they were not acknowledged")
+		}
+	}
 
 	require(t, conn.Publish(kv.Root+"end", nil))
 	next, err := writes.NextMsgWithContext(t.Context())
 	require(t, err)
 	if next.Subject != kv.Root+"end" {
-		t.Errorf("%s was written, although the cancel record was not acknowledged", next.Subject)
+		t.Errorf("more than %d cancel records were on their way", maxRecordsInFlight)
 	}
 }

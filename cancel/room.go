@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -22,8 +24,8 @@ const (
 	trimAbove = 0.5
 	// skipAbove is the usage above which no cancel record is written.
 	skipAbove = 0.75
-	// maxGrant is how much an instance writes before it measures again. Every instance writes every
-	// cancel record, so it is a small part of what lies above skipAbove.
+	// maxGrant is how much an instance writes before it measures again. Several instances write at
+	// once, so it is a small part of what lies above skipAbove.
 	maxGrant = 1.0 / 32
 )
 
@@ -50,8 +52,7 @@ const (
 // The server does not say how much of a stream each kind of key takes. So room goes by the usage of the
 // whole bucket, and the cancel records get less as the blocks grow.
 //
-// The recorder's goroutine calls admit and refused. run has a goroutine of its own, and any goroutine
-// may call problems.
+// run has a goroutine of its own, and any goroutine may call the other methods.
 type room struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
@@ -61,10 +62,14 @@ type room struct {
 	// crowded has run measure at once.
 	crowded wait.Signal
 
-	// These belong to admit. grant is the fraction of the limit that may still be written.
+	// granting guards the next three fields, and is held while the bucket is measured. grant is the
+	// fraction of the limit that may still be written.
+	granting  *semaphore.Weighted
 	granted   usage
 	grantedAt time.Time
 	grant     float64
+	// wasRefused has admit measure again.
+	wasRefused atomic.Bool
 
 	dropWarning, fullWarning rate.Sometimes
 
@@ -85,6 +90,7 @@ func newRoom(js natsjs.JetStream, kv provision.Bucket, scarce func() bool, logge
 		kv:          kv,
 		logger:      logger,
 		scarce:      scarce,
+		granting:    semaphore.NewWeighted(1),
 		crowded:     wait.NewSignal(),
 		dropWarning: rate.Sometimes{Interval: warningInterval},
 		fullWarning: rate.Sometimes{Interval: warningInterval},
@@ -127,6 +133,13 @@ func (r *room) admit(ctx context.Context, records []*nats.Msg) (count int, _ err
 		r.drop(r.noSharedRoom())
 		return 0, nil
 	}
+	if err := r.granting.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer r.granting.Release(1)
+	if r.wasRefused.Swap(false) {
+		r.grant = 0
+	}
 	if r.grant <= 0 || time.Since(r.grantedAt) > grantLife {
 		if err := r.renewGrant(ctx); err != nil {
 			return 0, err
@@ -160,7 +173,7 @@ func (r *room) renewGrant(ctx context.Context) error {
 
 // refused notes that the server has refused a cancel record.
 func (r *room) refused(cause error) {
-	r.grant = 0
+	r.wasRefused.Store(true)
 	r.drop(fmt.Sprintf(`bucket %s refuses them (%v); run "delayer doctor" for the fix`, r.kv.Name, cause))
 }
 

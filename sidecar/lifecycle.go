@@ -17,12 +17,13 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
 )
 
-// These bound the steps of a shutdown. The handover, the draining and the last checkpoint also share
-// partition.DrainTimeout. The other two steps can come on top of that.
+// These bound the steps of a shutdown. The handover, the draining, the cancel records and the last checkpoint
+// also share partition.DrainTimeout. The other two steps can come on top of that.
 const (
 	// handOverTimeout is how long the next owners have to warm up.
 	handOverTimeout       = 4 * time.Second
 	requestsTimeout       = time.Second
+	cancelRecordsTimeout  = 2 * time.Second
 	lastCheckpointTimeout = 3 * time.Second
 	leaveTimeout          = time.Second
 )
@@ -176,7 +177,9 @@ func (s *session) shutDown(ctx context.Context, parts *errgroup.Group) {
 	case <-time.After(requestsTimeout):
 	}
 
-	_ = s.bucket.FlushRecords(ctx) // The next instance writes the cancel records that are left.
+	flushing, stopFlushing := context.WithTimeout(ctx, cancelRecordsTimeout)
+	defer stopFlushing()
+	s.partitions.FlushCancelRecords(flushing) // The next owner writes those that are left.
 	ctx, stopCheckpoints := context.WithTimeout(ctx, lastCheckpointTimeout)
 	defer stopCheckpoints()
 	s.partitions.Checkpoint(ctx)

@@ -378,15 +378,15 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 func (s *session) sharedForCheckpoints(warnings *health.Warnings) *checkpoint.Shared {
 	in := s.instance
 	return &checkpoint.Shared{
-		Streams:       s.streams,
-		TrimAfter:     in.config.TrimAfter,
-		Truncator:     checkpoint.NewTruncator(s.streams, checkpoint.Interval(in.config.TrimAfter), in.logger),
-		Usage:         &s.usage,
-		Writers:       checkpoint.NewWriters(),
-		CancelRecords: s.bucket,
-		Clock:         in.clock,
-		Logger:        in.logger,
-		Warnings:      warnings,
+		Streams:          s.streams,
+		TrimAfter:        in.config.TrimAfter,
+		Truncator:        checkpoint.NewTruncator(s.streams, checkpoint.Interval(in.config.TrimAfter), in.logger),
+		Usage:            &s.usage,
+		Writers:          checkpoint.NewWriters(),
+		OnCancelsDropped: s.bucket.NoteDroppedRecords,
+		Clock:            in.clock,
+		Logger:           in.logger,
+		Warnings:         warnings,
 	}
 }
 

@@ -32,12 +32,13 @@ const (
 	checkIsolation  promiseCheck = "P7: messages timed while other targets failed"
 	checkReplied    promiseCheck = "P1: deliveries compared with a subscriber's replies"
 	checkPace       promiseCheck = "P1: arrivals from a backlog compared with the pace"
+	checkRecorded   promiseCheck = "P4: cancelled messages compared with the cancel records"
 	checkLevel      promiseCheck = "P1: messages stored at format level 1"
 )
 
 var promiseChecks = []promiseCheck{
 	checkFinalState, checkNotEarly, checkCancelWins, checkBlockWins, checkTooLate, checkInTime,
-	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace, checkLevel,
+	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace, checkLevel, checkRecorded,
 }
 
 func (w *world) ran(check promiseCheck) { w.counts[string(check)]++ }
@@ -95,6 +96,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 	u.counts[final.State.String()]++
 	u.ran(checkFinalState)
 	u.auditLevel(m, final)
+	u.auditCancelRecord(m, final)
 
 	if m.subject == replySubject && final.State == model.Delivered {
 		u.ran(checkReplied)

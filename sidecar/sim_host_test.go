@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"math"
 	"net"
 	"os"
 	"slices"
@@ -109,11 +108,10 @@ func (h *host) run(config Config) {
 
 func (h *host) runSession(s *session) {
 	defer s.sender.Close()
-	// Go's scheduler would decide the order of these four.
+	// Go's scheduler would decide the order of these three.
 	s.shared.Dispatch.Preparer.Routes = orderedRoutes{Routes: s.shared.Dispatch.Preparer.Routes, host: h}
 	s.shared.Dispatch.Sender = &orderedSender{sender: s.sender, host: h}
 	s.shared.NewGoroutines = func() partition.Goroutines { return &orderedGoroutines{host: h} }
-	s.shared.CancelRecords = noCancelRecords{s.bucket}
 	s.shared.Claim = func() model.Claim {
 		claim := s.claim()
 		claim.History += h.extraHistory.Load()
@@ -335,13 +333,4 @@ func (g *orderedGoroutines) Go(work func()) {
 		}
 		work()
 	})
-}
-
-// noCancelRecords tells a partition that all of its cancel records are written already. The real ones are
-// written in batches whose size depends on Go's scheduler.
-type noCancelRecords struct{ partition.CancelRecords }
-
-func (r noCancelRecords) RecordedUpTo(ctx context.Context, number int) (int64, error) {
-	_, err := r.CancelRecords.RecordedUpTo(ctx, number)
-	return math.MaxInt64, err
 }

@@ -9,6 +9,7 @@ package sidecar
 //	sim_users_test.go      what users do, and what they see
 //	sim_level_test.go      the move between format levels, and changes of the settings
 //	sim_sources_test.go    the sources: their users, their faults and their checks
+//	sim_cancels_test.go    large cancels by tag, and the check of the cancel records
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process
@@ -152,6 +153,7 @@ func (w *world) startSidecars() {
 func (w *world) runFaults() {
 	w.repeat(pick(w, 15*time.Millisecond, 40*time.Millisecond), faultsEnd, w.users.act)
 	w.repeat(4*time.Second, faultsEnd, w.users.burst)
+	w.after(w.upTo(faultsEnd/2), w.users.cancelLargeTag)
 	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
 	if w.conditions.sourced {
 		w.repeat(50*time.Millisecond, faultsEnd, w.users.useOrigins)
@@ -182,6 +184,9 @@ func (w *world) finished() bool {
 		}
 		state := owner.partition.Tracker()
 		if state.Applied() < w.users.logEnds[number] || !state.Empty() || state.AwaitsHistory() {
+			return false
+		}
+		if owner.partition.HasCancelRecordsLeft() {
 			return false
 		}
 	}

@@ -46,6 +46,7 @@ func (p *Partition) applyAdmin(command *model.AdminCommand, answer *openAnswer) 
 // actIfPending applies one action of a bulk change. A message that has ended since it was selected
 // is passed over, and is not counted.
 func (p *Partition) actIfPending(seq uint64, a action) {
+	p.removeIfCancelled(seq)
 	row := p.load(seq)
 	if row != nil && row.State == model.Pending {
 		p.act(row, a)

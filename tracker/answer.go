@@ -11,6 +11,8 @@ import (
 type openAnswer struct {
 	answer    model.Answer
 	openParts int
+	// turns counts the messages that the entry has met. The answer names the last.
+	turns int
 }
 
 // newOpenAnswer begins the answer to an entry, or returns nil if ask is empty.
@@ -27,9 +29,27 @@ func (o *openAnswer) addPart() {
 	}
 }
 
-func (o *openAnswer) setMessage(message *model.Message) {
-	if o != nil {
+func (o *openAnswer) setMessage(message *model.Message) { o.setMessageInTurn(message, o.takeTurn()) }
+
+// takeTurn notes that the entry has met a message, which can be given to setMessageInTurn later.
+func (o *openAnswer) takeTurn() int {
+	if o == nil {
+		return 0
+	}
+	o.turns++
+	return o.turns
+}
+
+// setMessageInTurn sets the answer's message, unless the entry has met another since the turn was taken.
+func (o *openAnswer) setMessageInTurn(message *model.Message, turn int) {
+	if o != nil && o.turns == turn {
 		o.answer.Message = *message
+	}
+}
+
+func (o *openAnswer) countDone(messages int) {
+	if o != nil {
+		o.answer.Done += messages
 	}
 }
 

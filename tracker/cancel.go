@@ -47,9 +47,7 @@ func (p *Partition) applyCancels(entry *model.Entry, answer *openAnswer) {
 		p.actOnID(entry.Subject, id, action{kind: cancelByID, answer: answer})
 	}
 	for _, tag := range entry.CancelTags {
-		for _, seq := range p.pendingByTag(entry.Subject, tag) {
-			p.act(p.load(seq), action{kind: cancelByTag, answer: answer})
-		}
+		p.cancelTag(entry.Subject, tag, answer)
 	}
 }
 
@@ -61,13 +59,22 @@ func (p *Partition) actOnID(subject, id string, a action) {
 		p.act(found.row, a)
 	case found.isRun:
 		p.actOnRun(subject, found.seriesID, found.tick, a)
-	case found.final != nil:
-		ended := found.final.Message()
-		p.report(a, &ended, resultWhenOutOfReach(a, &ended))
+	case p.AwaitsHistory():
+		p.actOnceHistoryIsHere(subject, id, a)
 	default:
-		unknown := model.Message{Subject: subject, Content: model.Content{ID: id}}
-		p.report(a, &unknown, model.NotFound)
+		message, result := resultForEnded(subject, id, found.final, a)
+		p.report(a, &message, result)
 	}
+}
+
+// resultForEnded returns the result of an action on an ID that has no pending message, and the message
+// that it met. final is what the history has under the ID, or nil.
+func resultForEnded(subject, id string, final *model.FinalState, a action) (model.Message, model.Result) {
+	if final == nil {
+		return model.Message{Subject: subject, Content: model.Content{ID: id}}, model.NotFound
+	}
+	ended := final.Message()
+	return ended, resultWhenOutOfReach(a, &ended)
 }
 
 // act applies an action to a row.
@@ -229,10 +236,12 @@ func (p *Partition) report(a action, message *model.Message, result model.Result
 
 func (p *Partition) reportCancel(message *model.Message, id string, result model.Result, by string) {
 	p.effects.Cancels = append(p.effects.Cancels, model.CancelResult{
-		Subject: message.Subject,
-		ID:      id,
-		Seq:     message.Seq,
-		Result:  result,
-		By:      by,
+		Subject:  message.Subject,
+		ID:       id,
+		Seq:      message.Seq,
+		Result:   result,
+		By:       by,
+		Position: p.applied,
+		At:       p.now,
 	})
 }

@@ -24,6 +24,7 @@
 //	admit.go       reads an entry's headers, and decides whether its message is refused
 //	entry.go       applies an entry, and schedules or replaces a message
 //	cancel.go      decides cancels and moves
+//	tags.go        cancels by tag, and removes the rows of a large cancel in steps
 //	holds.go       keeps the cancels that also catch later messages
 //	admin.go       applies pauses and bulk changes
 //	due.go         proposes what to release next
@@ -37,6 +38,7 @@
 //	query.go       counts and lists messages
 //	snapshot.go    takes the state apart for a checkpoint
 //	restore.go     puts it together again
+//	late_history.go  works on until the history has been read too
 //
 // The rules keep their data in three packages under internal: queue orders the messages, rows stores
 // them, and history remembers how they ended.

@@ -44,14 +44,24 @@ func (p *Partition) endPending(row *liveRow, state model.State) {
 func (p *Partition) endOnArrival(row, older *liveRow, state model.State) {
 	takesID := row.ID != "" && older == nil
 	if takesID && state == model.Dead {
-		// A refused message was never scheduled, so it must not change the answer that a cancel of its
-		// ID gets. It takes the ID only from a dead letter that certainly did not reach its target.
-		if earlier := p.history.Find(row.Subject, row.ID); earlier != nil {
-			takesID = earlier.State == model.Dead && !earlier.MaybeSent
+		takesID = p.refusalTakesID(row.Subject, row.ID)
+		if p.AwaitsHistory() {
+			p.history.AmendNext(func(final *model.FinalState) { final.Named = p.refusalTakesID(final.Subject, final.ID) })
 		}
 	}
 	row.Series = nil
 	p.remember(row, state, takesID)
+}
+
+// refusalTakesID reports whether a lookup of an ID is to find a message that is being refused. Such a
+// message was never scheduled, so it must not change the answer that a cancel of its ID gets. It takes the
+// ID only from a dead letter that certainly did not reach its target.
+func (p *Partition) refusalTakesID(subject, id string) bool {
+	earlier := p.history.Find(subject, id)
+	if earlier == nil {
+		return !p.AwaitsHistory()
+	}
+	return earlier.State == model.Dead && !earlier.MaybeSent
 }
 
 // remember sets a row's State, and adds its final state to the history. takesID says whether a lookup

@@ -13,17 +13,34 @@ func (p *Partition) Get(subject, id string) (message model.Message, ok bool) {
 	found := p.findID(subject, id)
 	switch {
 	case found.row != nil:
-		return found.row.view(), true
+		return p.viewForQuery(found.row), true
 	case found.isRun:
 		row, run := p.findRun(subject, found.seriesID, found.tick)
 		if row != nil {
-			run = asRun(row.view())
+			run = asRun(p.viewForQuery(row))
 		}
 		return run, run.State != 0
 	case found.final != nil:
 		return found.final.Message(), true
 	}
 	return model.Message{}, false
+}
+
+// viewForQuery is like view, but shows a cancelled row as cancelled.
+func (p *Partition) viewForQuery(row *liveRow) model.Message {
+	message := row.view()
+	if p.isCancelledSeq(row.Seq) {
+		message.State = model.Cancelled
+	}
+	return message
+}
+
+// stateOfPending returns Pending, or Cancelled for a cancelled row.
+func (p *Partition) stateOfPending(row *liveRow) model.State {
+	if p.isCancelledSeq(row.Seq) {
+		return model.Cancelled
+	}
+	return model.Pending
 }
 
 // idMatch is what an ID refers to. At most one of row, isRun and final is set.
@@ -40,22 +57,16 @@ type idMatch struct {
 
 // findID works out what an ID refers to. A pending message takes precedence over everything else.
 func (p *Partition) findID(subject, id string) idMatch {
-	var final *model.FinalState
-	if digits, isDefault := strings.CutPrefix(id, model.DefaultIDPrefix); isDefault {
-		seq, _ := strconv.ParseUint(digits, 10, 64) // an error gives a sequence that no message has
-		if row := p.pendingBySeq(subject, seq); row != nil {
-			return idMatch{row: row}
-		}
-		final = p.history.Find(subject, model.DefaultID(seq))
+	var row *liveRow
+	if seq, isDefault := parseDefaultID(id); isDefault {
+		row = p.pendingBySeq(subject, seq)
 	} else {
-		if row := p.pendingByID(subject, id); row != nil {
-			return idMatch{row: row}
-		}
-		final = p.history.Find(subject, id)
-		if final != nil {
-			final.ID = id // for a series, the history has the ID of its last run
-		}
+		row = p.pendingByID(subject, id)
 	}
+	if row != nil {
+		return idMatch{row: row}
+	}
+	final := p.findEnded(subject, id)
 
 	// An ordinary message can have an ID that looks like a run's. If a message has ended under this ID,
 	// and the ID is not spelled exactly as delayer spells a run's, then that message is meant.
@@ -66,11 +77,32 @@ func (p *Partition) findID(subject, id string) idMatch {
 	return idMatch{final: final}
 }
 
+// findEnded returns the last message that ended under an ID, or nil.
+func (p *Partition) findEnded(subject, id string) *model.FinalState {
+	if seq, isDefault := parseDefaultID(id); isDefault {
+		return p.history.Find(subject, model.DefaultID(seq))
+	}
+	final := p.history.Find(subject, id)
+	if final != nil {
+		final.ID = id // for a series, the history has the ID of its last run
+	}
+	return final
+}
+
+func parseDefaultID(id string) (seq uint64, isDefault bool) {
+	digits, isDefault := strings.CutPrefix(id, model.DefaultIDPrefix)
+	if !isDefault {
+		return 0, false
+	}
+	seq, _ = strconv.ParseUint(digits, 10, 64) // an error gives a sequence that no message has
+	return seq, true
+}
+
 // Exportable returns the pending message with the given sequence, unless a newer message has taken
 // its ID.
 func (p *Partition) Exportable(seq uint64) (message model.Message, ok bool) {
 	row := p.load(seq)
-	if row == nil || row.State != model.Pending || row.Superseded {
+	if row == nil || row.State != model.Pending || row.Superseded || p.isCancelledSeq(seq) {
 		return model.Message{}, false
 	}
 	return row.view(), true
@@ -80,15 +112,18 @@ func (p *Partition) Exportable(seq uint64) (message model.Message, ok bool) {
 // there is none. scheduled is when the imported message was first stored. A message that ended before
 // then merely had the same ID, and does not count. The partition must not be awaiting its history.
 func (p *Partition) KnownState(subject, id string, scheduled int64) model.State {
-	if p.pendingByID(subject, id) != nil {
-		return model.Pending
+	if row := p.pendingByID(subject, id); row != nil {
+		// A cancelled row ends no sooner than now, so it counts unless the import was scheduled later.
+		if state := p.stateOfPending(row); state == model.Pending || p.now >= scheduled {
+			return state
+		}
 	}
 
 	// The message may have been exported from this very log, where it has no ID.
 	if seq, stored, isPortable := model.ParsePortableID(id); isPortable {
 		row := p.pendingBySeq(subject, seq)
 		if row != nil && row.Stored == stored {
-			return model.Pending
+			return p.stateOfPending(row)
 		}
 		final := p.history.Find(subject, model.DefaultID(seq))
 		if final != nil && final.Stored == stored && final.At >= scheduled {

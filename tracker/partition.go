@@ -48,11 +48,19 @@ type Partition struct {
 	// supersededRuns finds, by the run's ID, each series that was replaced while a run was leaving.
 	supersededRuns map[compact.Name]uint64
 
+	// cancelled describes the rows that are left of large cancels by tag.
+	cancelled cancelledRows
+	tagSteps  tagSteps
+
 	holds      holds
 	history    *history.History
 	timetables timetables
 
-	// pending counts the messages that have not ended, and ended counts the others by State.
+	// lookupsWait is set while a lookup waits for the history. heldCancels has the cancel results since then.
+	lookupsWait bool
+	heldCancels []model.CancelResult
+
+	// pending counts the pending and the cancelled rows, and ended counts the final states by State.
 	pending int
 	ended   model.StateCounts
 	// postponedActions counts the actions that wait for a settle.
@@ -60,6 +68,8 @@ type Partition struct {
 	// rowBytes is the estimated memory of the rows.
 	rowBytes int64
 
+	// applying is set while an entry or a record is being applied.
+	applying bool
 	// effects collects the results of the entry or record that is being applied.
 	effects model.Effects
 	// batchScratch is where a batch is collected, so that it can be allocated once, at its true size.
@@ -90,6 +100,7 @@ func newPartition(config model.TrackerConfig, hasher compact.Hasher) *Partition 
 		queues:         queue.NewSet(),
 		inFlight:       map[uint64]*liveRow{},
 		supersededRuns: map[compact.Name]uint64{},
+		tagSteps:       usualTagSteps,
 		holds:          newHolds(),
 		history:        history.New(hasher),
 		timetables:     newTimetables(config.LoadZone),
@@ -119,7 +130,11 @@ func (p *Partition) Empty() bool { return p.table.Empty() }
 
 // Counts returns the number of messages that have not ended, and the numbers that have ended in each
 // State. Unlike StepStats, it does not scan.
-func (p *Partition) Counts() (pending int, ended model.StateCounts) { return p.pending, p.ended }
+func (p *Partition) Counts() (pending int, ended model.StateCounts) {
+	ended = p.ended
+	ended[model.Cancelled] += uint64(p.cancelled.count)
+	return p.pending - p.cancelled.count, ended
+}
 
 // EstimatedBytes returns about how much memory the rows, the queues and the holds take. The result
 // is the same on every instance, and is what --index-limit limits.
@@ -133,7 +148,11 @@ func (p *Partition) beginApply(seq uint64, timestamp int64) {
 	p.now = max(p.now, timestamp)
 	p.holds.expire(p.now)
 	p.history.Forget(p.now-p.claim.History, p.claim.HistoryLimit)
+	p.applying = true
+	p.resetEffects()
+}
 
+func (p *Partition) resetEffects() {
 	effects := &p.effects
 	effects.Released = compact.Reuse(effects.Released)
 	effects.Answers = compact.Reuse(effects.Answers)
@@ -146,5 +165,7 @@ func (p *Partition) beginApply(seq uint64, timestamp int64) {
 // finishApply puts the queues back in order, and returns the effects of the entry or record.
 func (p *Partition) finishApply() *model.Effects {
 	p.queues.Reorder(p.now)
+	p.holdCancelsBack()
+	p.applying = false
 	return &p.effects
 }

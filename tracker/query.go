@@ -18,6 +18,14 @@ func (p *Partition) scanPending(scan rows.Scan, from uint64) (next uint64) {
 	if deadLetters := p.queues.Find(model.DeadLetterQueue); deadLetters != nil {
 		scan.ExceptQueue = deadLetters.ID()
 	}
+	if p.HasCancelledRows() {
+		visit := scan.Visit
+		scan.Visit = func(ref rows.Ref) {
+			if !p.isCancelled(ref) {
+				visit(ref)
+			}
+		}
+	}
 	return p.table.Step(scan, from)
 }
 
@@ -50,8 +58,7 @@ func (p *Partition) StepStats(query *model.StatsScan) (done bool) {
 		return false
 	}
 
-	stats.Pending = p.pending
-	stats.Ended = p.ended
+	stats.Pending, stats.Ended = p.Counts()
 	// Messages that an earlier step counted may have ended since.
 	stats.Overdue = min(stats.Overdue, stats.Pending)
 	stats.Paused = min(stats.Paused, stats.Overdue)
@@ -134,8 +141,7 @@ func (p *Partition) StepListing(query *model.Listing) (done bool) {
 	isFirstStep := query.Cursor == 0
 	if isFirstStep && query.Tag != "" && p.lookup.IsRareTag(query.Tag) {
 		// The lookup table finds the few rows with the tag, so there is no need for a scan.
-		for _, seq := range p.pendingByTag("", query.Tag) {
-			ref, _ := p.table.Find(seq)
+		for ref := range p.pendingByTag("", query.Tag) {
 			scan.Visit(ref)
 		}
 	} else {

@@ -22,16 +22,20 @@ func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Recor
 	}
 
 	for _, resolve := range record.Resolves {
+		p.removeIfCancelled(resolve.Seq)
 		p.resolve(resolve)
 	}
 	for _, settle := range record.Settles {
+		p.removeIfCancelled(settle.Seq)
 		p.settle(settle)
 	}
 	// A message must be due by the broker's clock, and must have been checked against the blocks.
 	dueBy := min(p.now, record.Barrier)
 	for _, release := range record.Releases {
+		p.removeIfCancelled(release.Seq)
 		p.release(release, dueBy)
 	}
+	p.removeSomeCancelled()
 	return p.finishApply()
 }
 

@@ -71,6 +71,7 @@ func (r *Restorer) Finish() *Partition {
 	p := r.partition
 	p.holds.expire(p.now)
 	p.restoreInFlight(r.head.InFlight, r.head.OpenAnswers)
+	p.restoreCancelled(r.head.TagCancels, r.head.NextCancelled)
 	for _, backoff := range r.head.Backoffs {
 		p.queues.RestoreBackoff(backoff)
 	}
@@ -101,48 +102,3 @@ func (p *Partition) restoreInFlight(inFlight []model.InFlight, answers []model.A
 		}
 	}
 }
-
-// AwaitsHistory reports whether the partition was restored and still lacks its history.
-//
-// Such a partition can release and settle, because the history decides only answers, and whether an
-// import is a repeat. But Head, HistoryRange and FinalStates must not be called, and Get may miss a
-// message that has ended. Before each entry and record, ask EntryNeedsHistory or RecordNeedsHistory.
-func (p *Partition) AwaitsHistory() bool { return p.history.Incomplete() }
-
-// EntryNeedsHistory reports whether AttachHistory must be called before an entry is applied.
-func (p *Partition) EntryNeedsHistory(entry *model.Entry) bool {
-	readsHistory := len(entry.CancelIDs) > 0 || entry.Move != "" || entry.Fault != nil || entry.Imported
-	return readsHistory && p.AwaitsHistory()
-}
-
-// RecordNeedsHistory reports whether AttachHistory must be called before a record is applied. That is
-// so for a claim that changes how much history is kept.
-func (p *Partition) RecordNeedsHistory(record *model.Record) bool {
-	claim := record.Claim
-	if claim == nil || !p.AwaitsHistory() {
-		return false
-	}
-	return claim.History != p.claim.History || claim.HistoryLimit != p.claim.HistoryLimit
-}
-
-// HistoryLoader collects the history of a restored partition. It is for the sidecar, and is not part
-// of the public API.
-//
-// Get it from NewHistoryLoader, call Add for each stored final state, and pass it to AttachHistory.
-// The calls of Add may be made on another goroutine, while the partition goes on working.
-type HistoryLoader struct {
-	loader *history.Loader
-}
-
-// NewHistoryLoader returns an empty loader. The partition must be awaiting its history.
-func (p *Partition) NewHistoryLoader() *HistoryLoader {
-	return &HistoryLoader{loader: p.history.NewLoader()}
-}
-
-// Add takes the next final state and its number. If numbers were skipped, everything before the gap is
-// forgotten.
-func (l *HistoryLoader) Add(number uint64, final *model.FinalState) { l.loader.Add(number, final) }
-
-// AttachHistory gives a restored partition its history, and leaves it as if it had had the history all
-// along. It does nothing if the partition is not awaiting its history.
-func (p *Partition) AttachHistory(l *HistoryLoader) { p.history.Attach(l.loader, p.claim.HistoryLimit) }

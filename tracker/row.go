@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 
@@ -72,7 +73,8 @@ func (p *Partition) unpack(ref rows.Ref, row *liveRow) {
 	ref.Unpack(&row.Row, row.queue.Subject())
 }
 
-// pendingByID returns the pending message that owns an ID, or nil.
+// pendingByID returns the pending message that owns an ID, or nil. Like pendingBySeq, it returns a
+// cancelled row only to a query, and otherwise removes it.
 func (p *Partition) pendingByID(subject, id string) *liveRow {
 	seq := p.lookup.Candidate(subject, id)
 	if seq == 0 {
@@ -82,29 +84,39 @@ func (p *Partition) pendingByID(subject, id string) *liveRow {
 	if row.Subject != subject || row.ID != id {
 		return nil // another ID has the same hash
 	}
+	if p.removeIfCancelled(seq) {
+		return nil
+	}
 	return row
 }
 
 // pendingBySeq returns the pending message with the given sequence if it is for that subject, or nil.
 func (p *Partition) pendingBySeq(subject string, seq uint64) *liveRow {
 	row := p.load(seq)
-	if row == nil || row.State != model.Pending || row.Subject != subject {
+	if row == nil || row.State != model.Pending || row.Subject != subject || p.removeIfCancelled(seq) {
 		return nil
 	}
 	return row
 }
 
-// pendingByTag returns the sequences of a subject's pending messages that have a tag, in log order.
-// An empty subject means every subject.
-func (p *Partition) pendingByTag(subject, tag string) []uint64 {
-	if subject == "" {
-		return p.lookup.WithTag(&p.table, rows.AnyQueue, tag)
+// pendingByTag yields a subject's pending messages that have a tag, in no particular order. An empty
+// subject means every subject.
+func (p *Partition) pendingByTag(subject, tag string) iter.Seq[rows.Ref] {
+	return func(yield func(rows.Ref) bool) {
+		queueID := rows.AnyQueue
+		if subject != "" {
+			q := p.queues.Find(subject)
+			if q == nil {
+				return
+			}
+			queueID = q.ID()
+		}
+		for ref := range p.lookup.WithTag(&p.table, queueID, tag) {
+			if !p.isCancelled(ref) && !yield(ref) {
+				return
+			}
+		}
 	}
-	q := p.queues.Find(subject)
-	if q == nil {
-		return nil
-	}
-	return p.lookup.WithTag(&p.table, q.ID(), tag)
 }
 
 // insert adds a new row, which is a pending message or a dead letter.

@@ -42,7 +42,7 @@ func (p *Partition) findRun(subject, seriesID string, tick int64) (*liveRow, mod
 		return row, model.Message{}
 	}
 
-	if row != nil && p.isLaterRun(row, tick) {
+	if row != nil && p.isLaterRun(row, tick) && !p.isCancelledSeq(row.Seq) {
 		run.Seq = row.Seq
 		run.State = model.Pending
 	} else if final := p.history.Find(subject, id); final != nil {

@@ -49,6 +49,7 @@ var (
 	bodyPageFormat     = newFormat("bodies", "DLYB", compressed, decodeBodyPage)
 	historyFormat      = newFormat("endings", "DLYE", compressed, decodeHistory)
 	holdsFormat        = newFormat("holds", "DLYH", compressed, codec.DecodeHolds)
+	cancelsFormat      = newFormat("cancels", "DLYK", compressed, codec.DecodeCancels)
 	contentsFormat     = newFormat("contents", "DLYC", compressed, codec.DecodeContents)
 )
 
@@ -182,6 +183,10 @@ func FuzzHistory(f *testing.F) {
 
 func FuzzHolds(f *testing.F) {
 	fuzzFormat(f, holdsFormat, codec.DecodeHolds, codec.EncodeHolds)
+}
+
+func FuzzCancels(f *testing.F) {
+	fuzzFormat(f, cancelsFormat, codec.DecodeCancels, codec.EncodeCancels)
 }
 
 func FuzzContents(f *testing.F) {

@@ -186,10 +186,18 @@ var (
 		Level: level.Current, Kind: model.SetReadings, Version: 7, Readings: []model.Reading{reading},
 	}
 	contents2 = edited(*contents, func(c *Contents) {
+		c.Cancels = []CancelPage{{File: "7-abc-4", Position: 88, Since: 1 << 58, Until: 1 << 59}}
+		c.Head.TagCancels = []model.TagCancel{{Subject: "a.b", Tag: "red", Seq: 85}}
+		c.Head.NextCancelled = 12
 		c.Head.Sources.Version = 7
 		c.Head.Sources.Readings = []model.ReadingPosition{{Reading: reading, Mark: 30, Fetched: []uint64{11, 19}}}
 	})
 )
+
+var cancels = []model.CancelResult{
+	{Subject: "a.b", ID: "x", Seq: 11, Result: model.TooLate, By: model.ByTag, Position: 80, At: 1 << 58},
+	{Subject: "a.b", ID: "y", By: model.ByID, Position: 88, At: 1 << 59},
+}
 
 var exportPage1 = edited(*exportPage, func(p *ExportPage) { p.IsFirstVersion = true })
 
@@ -218,6 +226,7 @@ var samples = map[string]sample{
 	"endings-2":  sampleOf(finalStates2, EncodeHistory, decodeHistory),
 	"holds-2":    sampleOf(holds, EncodeHolds, DecodeHolds),
 	"exported-2": sampleOf(exportPage2, EncodeExportPage, DecodeExportPage),
+	"cancels-1":  sampleOf(cancels, EncodeCancels, DecodeCancels),
 	"imports-1":  sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),
 }
 

@@ -19,6 +19,8 @@ type Contents struct {
 	Holds string
 	// HoldsUntil is when the last of the holds ends.
 	HoldsUntil int64
+	// Cancels has the results whose cancel records may not have been written yet, oldest first.
+	Cancels []CancelPage
 }
 
 // Segment describes a file of rows and their bodies.
@@ -51,6 +53,16 @@ type HistoryPage struct {
 	Until int64
 }
 
+// CancelPage describes a file of the results of cancels.
+type CancelPage struct {
+	File string
+	// Position is the position in the log at which the page's last result was decided.
+	Position uint64
+	// Since and Until are the log times of its first and its last result.
+	Since int64
+	Until int64
+}
+
 // EncodeContents returns a checkpoint's contents in the form in which they are stored.
 func EncodeContents(contents *Contents) []byte {
 	w := contentsFormat.writer(1024)
@@ -59,6 +71,7 @@ func EncodeContents(contents *Contents) []byte {
 	writeList(w, contents.History, w.historyPage)
 	w.string(contents.Holds)
 	w.int(contents.HoldsUntil)
+	writeList(w, contents.Cancels, w.cancelPage)
 	return contentsFormat.frame(w)
 }
 
@@ -74,6 +87,9 @@ func DecodeContents(data []byte) (*Contents, error) {
 		History:    readList(r, r.historyPage),
 		Holds:      r.string(),
 		HoldsUntil: r.int(),
+	}
+	if r.version != firstVersion {
+		contents.Cancels = readList(r, r.cancelPage)
 	}
 	return contents, r.finish()
 }
@@ -115,5 +131,21 @@ func (r *reader) historyPage() HistoryPage {
 		First: r.uint(),
 		Next:  r.uint(),
 		Until: r.int(),
+	}
+}
+
+func (w *writer) cancelPage(page CancelPage) {
+	w.string(page.File)
+	w.uint(page.Position)
+	w.int(page.Since)
+	w.int(page.Until)
+}
+
+func (r *reader) cancelPage() CancelPage {
+	return CancelPage{
+		File:     r.string(),
+		Position: r.uint(),
+		Since:    r.int(),
+		Until:    r.int(),
 	}
 }

@@ -20,6 +20,8 @@ func (w *writer) head(head *model.SnapshotHead) {
 	w.backoffs(head.Backoffs)
 	writeList(w, head.Pauses, w.pause)
 	w.sources(&head.Sources)
+	writeList(w, head.TagCancels, w.tagCancel)
+	w.uint(head.NextCancelled)
 }
 
 func (r *reader) head() model.SnapshotHead {
@@ -39,6 +41,10 @@ func (r *reader) head() model.SnapshotHead {
 	head.Backoffs = r.backoffs()
 	head.Pauses = readList(r, r.pause)
 	head.Sources = r.sources()
+	if r.version != firstVersion {
+		head.TagCancels = readList(r, r.tagCancel)
+		head.NextCancelled = r.uint()
+	}
 	return head
 }
 
@@ -130,6 +136,16 @@ func (r *reader) backoffs() []model.Backoff {
 			Reason:    reasons.read(r),
 		}
 	})
+}
+
+func (w *writer) tagCancel(cancel model.TagCancel) {
+	w.string(cancel.Subject)
+	w.string(cancel.Tag)
+	w.uint(cancel.Seq)
+}
+
+func (r *reader) tagCancel() model.TagCancel {
+	return model.TagCancel{Subject: r.string(), Tag: r.string(), Seq: r.uint()}
 }
 
 func (w *writer) pause(pause model.Pause) {

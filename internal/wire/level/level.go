@@ -37,6 +37,10 @@ func (l Level) AmendsClaims() bool { return l != One }
 // Otherwise its whole subject queue backs off.
 func (l Level) PutsOffRefusedRuns() bool { return l != One }
 
+// RemovesLargeTagsInSteps reports whether the rows of a large cancel by tag are removed by the records that
+// follow it. Otherwise the cancel removes them all.
+func (l Level) RemovesLargeTagsInSteps() bool { return l != One }
+
 // TakesEveryCopy reports whether every message that the server copies from a source applies, in a partition
 // that has not been told of any reading. Otherwise only the copies of its readings apply.
 func (l Level) TakesEveryCopy() bool { return l == One }

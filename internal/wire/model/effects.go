@@ -59,6 +59,9 @@ type CancelResult struct {
 	Result Result
 	// By is one of ByID, ByTag, ByHold and ByBlock.
 	By string
+	// Position is the sequence of the entry or record that decided the result, and At is the log time there.
+	Position uint64
+	At       int64
 }
 
 // The ways in which a message can be cancelled. Cancel records store these words.

@@ -27,6 +27,19 @@ type SnapshotHead struct {
 	Backoffs []Backoff
 	Pauses   []Pause
 	Sources  Sources
+
+	// TagCancels lists the large cancels by tag whose rows are still being removed. NextCancelled is the
+	// sequence from which the next record looks for those rows.
+	TagCancels    []TagCancel
+	NextCancelled uint64
+}
+
+// TagCancel says that the waiting messages with a tag are cancelled, if they came before the entry at Seq.
+type TagCancel struct {
+	// Subject is empty if the cancel covers every subject.
+	Subject string
+	Tag     string
+	Seq     uint64
 }
 
 // InFlight is a message that is released and not yet settled.

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"context"
 	"log/slog"
 	"time"
 
@@ -35,24 +34,19 @@ func Interval(trimAfter time.Duration) time.Duration {
 	return min(max(trimAfter/2, minInterval), maxInterval)
 }
 
-// CancelRecords is the queue of cancel records that are waiting to be written to the bucket.
-type CancelRecords interface {
-	FlushRecords(ctx context.Context) error
-	RecordsHeldBack() bool
-}
-
 // Shared is what all of an instance's checkpointers use. Every field is safe for concurrent use.
 type Shared struct {
 	Streams Streams
 	// TrimAfter is how long a checkpoint is kept once a later one exists.
-	TrimAfter     time.Duration
-	Truncator     *Truncator
-	Usage         *StorageUsage
-	Writers       *semaphore.Weighted
-	CancelRecords CancelRecords
-	Clock         *brokerclock.Clock
-	Logger        *slog.Logger
-	Warnings      *health.Warnings
+	TrimAfter time.Duration
+	Truncator *Truncator
+	Usage     *StorageUsage
+	Writers   *semaphore.Weighted
+	// OnCancelsDropped is called when cancel records are given up, because a checkpoint has no room for them.
+	OnCancelsDropped func()
+	Clock            *brokerclock.Clock
+	Logger           *slog.Logger
+	Warnings         *health.Warnings
 }
 
 // NewWriters returns the semaphore for Shared.Writers.
@@ -179,7 +173,7 @@ func (c *Checkpointer) Step(now int64, situation Situation) (wake int64) {
 	switch next {
 	case jobNone:
 	case jobLoadHistory:
-		c.start(historyJob{load: c.store.newHistoryLoad()})
+		c.start(historyJob{load: c.store.newHistoryLoad(), forLookups: c.store.tracker.WantsHistory()})
 	case jobMakeRoom:
 		c.startMakeRoom()
 	case jobPrune:
@@ -230,7 +224,7 @@ func (c *Checkpointer) status(now int64, situation Situation) status {
 		inCharge:          situation.InCharge,
 		draining:          situation.Draining,
 		historyMissing:    historyMissing,
-		historyWanted:     c.historyWanted && historyMissing,
+		historyWanted:     (c.historyWanted || c.store.tracker.WantsHistory()) && historyMissing,
 		dirty:             c.store.dirty(),
 		memoryHigh:        c.store.needsCheckpoint(),
 		memoryFull:        c.store.Full(),
@@ -249,14 +243,10 @@ func (c *Checkpointer) status(now int64, situation Situation) status {
 	}
 }
 
-// checkpointDelayed reports whether the interval's checkpoint should wait. It waits for the record that
-// Tick asked for. It also waits for a flood of cancels to pass, because it would force their cancel
-// records to be written. It never waits for more than one interval.
+// checkpointDelayed reports whether the interval's checkpoint should wait for the record that Tick asked
+// for. It never waits for more than one interval.
 func (c *Checkpointer) checkpointDelayed(now int64, situation Situation) bool {
-	if !c.checkpointDue || now-c.dueSince > c.interval {
-		return false
-	}
-	return situation.RecordRequested || c.shared.CancelRecords.RecordsHeldBack()
+	return c.checkpointDue && now-c.dueSince <= c.interval && situation.RecordRequested
 }
 
 // snapshot keeps in memory the pages that a prefetch would soon ask for.

@@ -10,6 +10,7 @@
 //   - Segments hold the rows of a range of sequences: an index page, and pages of bodies.
 //   - History pages hold the final states of messages that have ended.
 //   - One page holds the holds.
+//   - Pages of cancels hold the results whose cancel records are not in the bucket yet.
 //   - The contents list all of the above, and have the rest of the tracker's state.
 //
 // The manifest names the contents. Storing it commits the checkpoint. If a page of bodies is lost,
@@ -21,7 +22,7 @@
 //   - [Checkpointer] writes and prunes checkpoints in the background. nextJob, in policy.go, says when.
 //   - [Truncator] removes the part of the log that no checkpoint needs.
 //
-// A BodyStore and a Checkpointer belong to their partition's goroutine. Apart from LoadHistory, they
-// never wait for the server. Work that does wait, such as a [PendingSnapshot] or a [PageFetch], runs on
+// A BodyStore and a Checkpointer belong to their partition's goroutine. They never wait for the
+// server. Work that does wait, such as a [PendingSnapshot] or a [PageFetch], runs on
 // another goroutine, and uses only copies and fields that never change.
 package checkpoint

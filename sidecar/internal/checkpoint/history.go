@@ -10,21 +10,18 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
 // Load leaves the history out, and it is read afterwards. Until the tracker has it, the store can
 // neither take a snapshot nor adopt a checkpoint. Reading it twice does no harm.
 
-// LoadHistory reads the history and gives it to the tracker. Unlike the store's other methods, it
-// waits for the server. It is for a message of the log that cannot be applied without the history.
-func (s *BodyStore) LoadHistory(ctx context.Context) error {
-	load := s.newHistoryLoad()
-	if err := load.run(ctx); err != nil {
-		return err
-	}
-	s.tracker.AttachHistory(load.loader)
-	return nil
+// AttachHistory gives the tracker the history that a job has read, and returns what had waited for it.
+func (s *BodyStore) AttachHistory(loader *tracker.HistoryLoader) *model.Effects {
+	effects := s.tracker.AttachHistory(loader)
+	s.cancels.add(effects.Cancels)
+	return effects
 }
 
 // historyLoad reads the history pages of one checkpoint. It can run on any goroutine.

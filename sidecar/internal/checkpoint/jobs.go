@@ -11,6 +11,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // thoroughPruneEvery says how often a prune lists every page, and not only the first page of each file.
@@ -51,13 +52,10 @@ func (c *Checkpointer) OnJobDone(ctx context.Context, result JobResult, logFull 
 	}
 
 	switch j := result.job.(type) {
-	case historyJob:
-		if result.err == nil {
-			c.store.tracker.AttachHistory(j.load.loader)
-		}
 	case syncJob:
 		c.noteJob(ctx, "cannot write or read a checkpoint, so the log keeps growing", result.err)
 		c.onSynced(result.checkpoint, result.err)
+		c.dropCancelsForRoom()
 		if err := c.changeStepSize(logFull); err != nil {
 			return err
 		}
@@ -82,6 +80,14 @@ func (c *Checkpointer) noteJob(ctx context.Context, failure string, err error) {
 	}
 }
 
+// History returns the history that the job has read, or nil. Give it to the store's AttachHistory.
+func (r JobResult) History() *tracker.HistoryLoader {
+	if j, isHistory := r.job.(historyJob); isHistory && r.err == nil {
+		return j.load.loader
+	}
+	return nil
+}
+
 // Adopted reports whether the job ended with the store on the newest checkpoint. Bodies that could
 // not be found before may be available then.
 func (r JobResult) Adopted() bool { return r.checkpoint != nil && r.err == nil }
@@ -94,10 +100,18 @@ func (c *Checkpointer) reportProblem(what string, cause error, fix string) {
 }
 
 // historyJob reads the history.
-type historyJob struct{ load historyLoad }
+type historyJob struct {
+	load historyLoad
+	// forLookups is set if the history is about to be searched.
+	forLookups bool
+}
 
 func (j historyJob) Run(ctx context.Context) JobResult {
-	return JobResult{job: j, err: j.load.run(ctx)}
+	err := j.load.run(ctx)
+	if err == nil && j.forLookups {
+		j.load.loader.PrepareLookups()
+	}
+	return JobResult{job: j, err: err}
 }
 
 // syncJob writes a snapshot as a checkpoint, or reads the checkpoint of another instance.
@@ -117,10 +131,6 @@ func (j syncJob) Run(ctx context.Context) JobResult {
 
 func (j syncJob) sync(ctx context.Context) (*Checkpoint, error) {
 	if j.snapshot.writes() {
-		// No replay will see the cancels that this checkpoint covers, so their cancel records go first.
-		if err := j.shared.CancelRecords.FlushRecords(ctx); err != nil {
-			return nil, err
-		}
 		share := j.shareOfWriting()
 		if err := j.shared.Writers.Acquire(ctx, share); err != nil {
 			return nil, err
@@ -165,6 +175,15 @@ func (c *Checkpointer) onSynced(checkpoint *Checkpoint, err error) {
 		c.makeRoomAt = now // The next checkpoint may need the room that this one can free.
 	}
 	c.pruneAt = min(c.pruneAt, now+int64(c.shared.TrimAfter))
+}
+
+// dropCancelsForRoom gives up a large backlog of cancel records, if checkpoints keep being refused for lack of
+// room. The first refusal does not count, because it is what makes the sidecar free room.
+func (c *Checkpointer) dropCancelsForRoom() {
+	if c.refusedInARow > 1 && c.store.cancels.isLarge() {
+		c.store.cancels.Written(c.store.tracker.Applied())
+		c.shared.OnCancelsDropped()
+	}
 }
 
 // errTooLarge has the partition loaded again. It then reads the log in small steps, each with a checkpoint that

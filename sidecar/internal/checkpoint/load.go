@@ -52,6 +52,7 @@ func (s *BodyStore) load(ctx context.Context, r reader, config StoreConfig) erro
 		return nil
 	}
 	s.history = contents.History
+	s.cancels.pages = contents.Cancels
 	s.holdsFile = contents.Holds
 	s.holdsUntil = contents.HoldsUntil
 

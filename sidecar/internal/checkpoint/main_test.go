@@ -117,3 +117,12 @@ func smallCacheBudget() *CacheBudget {
 	budget.guaranteed = 0
 	return budget
 }
+
+// loadHistory reads the history and attaches it, as a job and the partition's goroutine do between them.
+func (s *BodyStore) loadHistory(ctx context.Context) error {
+	result := historyJob{load: s.newHistoryLoad()}.Run(ctx)
+	if loader := result.History(); loader != nil {
+		s.AttachHistory(loader)
+	}
+	return result.err
+}

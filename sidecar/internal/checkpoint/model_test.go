@@ -166,7 +166,7 @@ func (m *machine) read(t *rapid.T, in *instance, count int) {
 	}
 	next := int(in.store.tracker.Applied())
 	for _, s := range m.steps[next:min(next+count, len(m.steps))] {
-		if tr := in.store.tracker; s.entry != nil && tr.EntryNeedsHistory(s.entry) || s.entry == nil && tr.RecordNeedsHistory(s.record) {
+		if in.store.tracker.NeedsHistory(s.entry) {
 			if !m.loadHistory(t, in) {
 				m.read(t, in, count)
 				return
@@ -185,7 +185,7 @@ func (m *machine) loadHistory(t *rapid.T, in *instance) bool {
 	if !in.store.tracker.AwaitsHistory() {
 		return true
 	}
-	err := in.store.LoadHistory(m.ctx)
+	err := in.store.loadHistory(m.ctx)
 	if errors.Is(err, ErrReload) {
 		m.load(t, in)
 		return false

@@ -77,6 +77,9 @@ func (r reader) filesOf(ctx context.Context, log *jetstream.Log, m codec.Manifes
 	for _, history := range contents.History {
 		files[history.File] = true
 	}
+	for _, page := range contents.Cancels {
+		files[page.File] = true
+	}
 	return files, nil
 }
 

@@ -20,6 +20,7 @@ const (
 	rowsLost    = "its index page is lost too, so the messages on it are lost"
 	historyLost = "the history up to that page is forgotten"
 	holdsLost   = "the partition's holds are lost"
+	cancelsLost = "the cancel records on it may not be written"
 	copyLost    = "it is stored twice"
 )
 

@@ -32,6 +32,8 @@ type PendingSnapshot struct {
 	finalStates     int
 	// holds is set if the holds must be written again.
 	holds []model.Hold
+	// cancels are the results that have neither a cancel record nor a page.
+	cancels []model.CancelResult
 	// warmUntil is the due time up to which new pages go straight into the cache.
 	warmUntil int64
 }
@@ -56,7 +58,7 @@ func (p *PendingSnapshot) writes() bool { return p.contents != nil }
 
 // estimatedBytes returns about how much the snapshot has to write.
 func (p *PendingSnapshot) estimatedBytes() int {
-	size := rowBytes * (p.finalStates + len(p.holds))
+	size := rowBytes * (p.finalStates + len(p.holds) + len(p.cancels))
 	for _, part := range p.parts {
 		if part.kept != nil {
 			size += len(part.kept.Gone) + rowBytes*len(part.kept.Changed)
@@ -90,6 +92,9 @@ func (s *BodyStore) Snapshot(merging Merging, warmUntil int64) *PendingSnapshot 
 	}
 	s.snapshotHistory(snapshot)
 	s.snapshotHolds(snapshot)
+	head := &snapshot.contents.Head
+	snapshot.contents.Cancels = s.cancels.pagesToKeep(head.Now - head.Claim.History)
+	snapshot.cancels = s.cancels.recent
 	return snapshot
 }
 

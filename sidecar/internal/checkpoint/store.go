@@ -88,6 +88,7 @@ type BodyStore struct {
 	// damaged has the segments of which a page of bodies is missing or corrupt.
 	damaged map[*segment]bool
 
+	cancels CancelBacklog
 	cache   cache
 	fetches fetches
 }
@@ -103,6 +104,9 @@ type base struct {
 
 // Tracker returns the tracker that was loaded with the store.
 func (s *BodyStore) Tracker() *tracker.Partition { return s.tracker }
+
+// Cancels returns the results of the cancels whose cancel records are still to be written.
+func (s *BodyStore) Cancels() *CancelBacklog { return &s.cancels }
 
 // Position returns the sequence and the timestamp of the last message that a checkpoint covers.
 func (s *BodyStore) Position() (seq uint64, timestamp int64) {
@@ -126,6 +130,9 @@ func (s *BodyStore) ApplyEffects(timestamp int64, effects *model.Effects) {
 	}
 	for _, row := range effects.Gone {
 		s.forget(row)
+	}
+	if s.ahead == nil {
+		s.cancels.add(effects.Cancels)
 	}
 	if s.ahead != nil && s.tracker.Applied() >= s.ahead.base.Position {
 		s.Adopt(s.ahead)
@@ -169,6 +176,7 @@ func (s *BodyStore) Adopt(c *Checkpoint) {
 		return
 	}
 	s.dropRecentUpTo(c.base.Position)
+	s.cancels.dropRecentUpTo(c.base.Position)
 	if c.base.Position > s.tracker.Applied() {
 		s.ahead = c
 		return
@@ -177,6 +185,7 @@ func (s *BodyStore) Adopt(c *Checkpoint) {
 	s.ahead = nil
 	s.base = c.base
 	s.history = c.contents.History
+	s.cancels.pages = c.contents.Cancels
 	s.holdsFile = c.contents.Holds
 	s.holdsUntil = c.contents.HoldsUntil
 	s.replaceSegments(c)
@@ -248,11 +257,14 @@ func (s *BodyStore) recentLimit() int {
 	return s.sizes.recent
 }
 
-// needsCheckpoint reports whether so many bodies are in memory that a checkpoint should be written.
-func (s *BodyStore) needsCheckpoint() bool { return s.recentSize() >= s.recentLimit() }
+// needsCheckpoint reports whether so many bodies and results are in memory that a checkpoint should be written.
+func (s *BodyStore) needsCheckpoint() bool { return s.recentSize()+s.cancels.bytes >= s.recentLimit() }
 
-// Full reports whether the partition must stop reading the log until a checkpoint is written.
-func (s *BodyStore) Full() bool { return s.recentSize() >= 2*s.recentLimit() }
+// Full reports whether the partition must stop reading the log until a checkpoint is written. The results
+// of a cancel by tag do not count, because their rows took as much memory.
+func (s *BodyStore) Full() bool {
+	return s.recentSize()+s.cancels.bytes-s.cancels.freedBytes >= 2*s.recentLimit()
+}
 
 // dirty reports whether the tracker has applied anything since the last checkpoint.
 func (s *BodyStore) dirty() bool { return s.ahead == nil && s.tracker.Applied() > s.base.Position }
@@ -272,13 +284,13 @@ func (s *BodyStore) emptyFiles() []string {
 	return files
 }
 
-// nextExpiry returns the log time after which a checkpoint would drop a history page or the page of
-// holds. It returns model.Never if there are none.
+// nextExpiry returns the log time after which a checkpoint would drop a page of the history, of cancels
+// or of holds. It returns model.Never if there are none.
 func (s *BodyStore) nextExpiry() int64 {
-	expiry := int64(model.Never)
+	claim, _, _ := s.tracker.Owner()
+	expiry := s.cancels.nextExpiry(claim.History)
 	if len(s.history) > 0 {
-		claim, _, _ := s.tracker.Owner()
-		expiry = s.history[0].Until + claim.History
+		expiry = min(expiry, s.history[0].Until+claim.History)
 	}
 	if s.holdsFile != "" {
 		expiry = min(expiry, s.holdsUntil)

@@ -279,7 +279,7 @@ func TestAPageWithFewerFinalStatesThanItShouldHaveIsNamed(t *testing.T) {
 	s.restart()
 	var findings []string
 	s.reader.onDamage = func(finding string) { findings = append(findings, finding) }
-	must(t, s.LoadHistory(s.ctx))
+	must(t, s.loadHistory(s.ctx))
 	if len(findings) != 1 || !strings.HasPrefix(findings[0], s.reader.index.Describe(page)+" is corrupt") {
 		t.Fatalf("the findings are %q", findings)
 	}

@@ -81,7 +81,7 @@ func (w *writer) discard(ctx context.Context) {
 	}
 }
 
-// writeFiles stores the segments, the history, the holds and the contents.
+// writeFiles stores the segments, the history, the holds, the cancels and the contents.
 func (w *writer) writeFiles(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -98,6 +98,7 @@ func (w *writer) writeFiles(ctx context.Context) error {
 	}
 	w.writeHistory(up)
 	w.writeHolds(up)
+	w.writeCancels(up)
 	w.writeContents(up)
 	return up.wait()
 }

@@ -4,13 +4,12 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
-	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/dispatch"
+	"github.com/nats-delayer/delayer/tracker"
 )
 
 // maxAnswerAge is how old an entry can be for someone still to be waiting for its answer.
@@ -44,20 +43,42 @@ func (p *Partition) applyEntry(m *streams.LogMessage) error {
 		Body:     m.Data,
 		Admin:    admin,
 	})
-	if p.tracker.EntryNeedsHistory(&entry) {
-		if err := p.bodies.LoadHistory(p.ctx); err != nil {
-			return err
-		}
+	if p.tracker.NeedsHistory(&entry) {
+		// The copies keep every other entry off the heap.
+		message, admitted := *m, entry
+		p.waitForHistory(func() { p.applyAdmitted(&message, &admitted, packedHeader) })
+	} else {
+		p.applyAdmitted(m, &entry, packedHeader)
 	}
+	return nil
+}
 
-	effects := p.tracker.Apply(&entry)
+func (p *Partition) applyAdmitted(m *streams.LogMessage, entry *model.Entry, packedHeader string) {
+	effects := p.tracker.Apply(entry)
 	if effects.Kept {
 		p.bodies.AddBody(packedHeader, m.Data)
 	}
 	p.bodies.ApplyEffects(m.Time, effects)
 	p.publishResults(effects)
-	return nil
 }
+
+// waitForHistory stops reading the log until the history has been read, and then calls resume.
+func (p *Partition) waitForHistory(resume func()) {
+	p.afterHistory = resume
+	p.checkpointer.RequestHistory()
+}
+
+// onHistoryRead gives the answers that waited for the history, and goes on reading the log.
+func (p *Partition) onHistoryRead(loader *tracker.HistoryLoader) {
+	p.publishResults(p.bodies.AttachHistory(loader))
+	if resume := p.afterHistory; resume != nil {
+		p.afterHistory = nil
+		resume()
+	}
+}
+
+// canRead reports whether the next message of the log can be applied. That takes memory for its body.
+func (p *Partition) canRead() bool { return p.afterHistory == nil && !p.bodies.Full() }
 
 // decodeAdminCommand returns nil if the entry is not an admin command.
 func (p *Partition) decodeAdminCommand(m *streams.LogMessage) (*model.AdminCommand, error) {
@@ -88,11 +109,6 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 		// Skipping the record could send again the messages that it settled.
 		return provision.Unusable("the record at sequence %d of stream %s %w", m.Seq, p.shared.Names.LogStream(), err)
 	}
-	if p.tracker.RecordNeedsHistory(record) {
-		if err := p.bodies.LoadHistory(p.ctx); err != nil {
-			return err
-		}
-	}
 
 	storedAt := p.shared.Clock.Shift(m.Time)
 	_, epochBefore, claimedBefore := p.tracker.Owner()
@@ -108,34 +124,21 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 	p.bodies.ApplyEffects(m.Time, effects)
 	p.onRecord(record, takenOver, effects.Released)
 	p.publishResults(effects)
+	if p.tracker.NeedsHistory(nil) {
+		p.waitForHistory(func() {})
+	}
 	return nil
 }
 
-var cancelResults = [...]string{model.NotFound: api.NotFound, model.Done: api.Cancelled, model.TooLate: api.TooLate}
-
-// publishResults sends the answers that the tracker has given, and queues its cancel records. A standby
-// does this too. Every instance has the same results, so none is lost when the owner dies.
+// publishResults sends the answers that the tracker has given. A standby does this too. Every instance has
+// the same answers, so none is lost when the owner dies.
 func (p *Partition) publishResults(effects *model.Effects) {
-	logTime := p.tracker.Now()
-	if len(effects.Answers) > 0 && p.shared.Clock.Now()-logTime < maxAnswerAge {
+	if len(effects.Answers) > 0 && p.shared.Clock.Now()-p.tracker.Now() < maxAnswerAge {
 		for i := range effects.Answers {
 			p.shared.Answer(&effects.Answers[i])
 		}
 	}
-
-	if logTime <= p.cancelsRecordedUpTo {
-		return
-	}
-	// The next entry may have the same log time, so the cancel records are complete only up to just before it.
-	completeUpTo := logTime - 1
-	for _, c := range effects.Cancels {
-		p.shared.CancelRecords.QueueRecord(p.ctx, p.number, completeUpTo, cancel.Record{
-			Subject: c.Subject,
-			ID:      c.ID,
-			Seq:     c.Seq,
-			Result:  cancelResults[c.Result],
-			By:      c.By,
-			Time:    time.Unix(0, logTime).UTC(),
-		})
+	if len(effects.Cancels) > 0 {
+		p.shared.CancelStorm.add(len(effects.Cancels))
 	}
 }

@@ -25,6 +25,13 @@ type (
 	pageFetched struct{ page checkpoint.FetchedPage }
 	// checkpointJobDone carries the result of the checkpointer's background job.
 	checkpointJobDone struct{ result checkpoint.JobResult }
+	// cancelsWritten says that the cancel records up to a position in the log are in the bucket, unless
+	// err is set. recordedUpTo is as in cancelWriting.
+	cancelsWritten struct {
+		position     uint64
+		recordedUpTo int64
+		err          error
+	}
 	// recordRefused says that an attempt to write a record failed. The attempts go on.
 	recordRefused struct {
 		record *pendingRecord
@@ -40,6 +47,7 @@ func (granted) isEvent()           {}
 func (dispatchEvent) isEvent()     {}
 func (pageFetched) isEvent()       {}
 func (checkpointJobDone) isEvent() {}
+func (cancelsWritten) isEvent()    {}
 func (recordRefused) isEvent()     {}
 func (logChanged) isEvent()        {}
 func (waitRequested) isEvent()     {}
@@ -59,9 +67,14 @@ func (p *Partition) handle(e event) {
 		p.onBodiesAvailable()
 	case checkpointJobDone:
 		p.fail(p.checkpointer.OnJobDone(p.ctx, e.result, p.records.logFull))
+		if loader := e.result.History(); loader != nil && p.Running() {
+			p.onHistoryRead(loader)
+		}
 		if e.result.Adopted() {
 			p.onBodiesAvailable()
 		}
+	case cancelsWritten:
+		p.onCancelsWritten(e)
 	case recordRefused:
 		p.records.onRefused(e.record, e.cause)
 	case logChanged:

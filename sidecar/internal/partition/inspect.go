@@ -51,7 +51,7 @@ func (w *settleWait) check(p *Partition) bool {
 		w.mark = p.dispatcher.HurrySettles()
 	}
 	// While no record can be written or read back, the query would wait in vain.
-	stuck := p.WriteProblem() != "" || p.bodies.Full()
+	stuck := p.WriteProblem() != "" || !p.canRead()
 	return stuck || p.dispatcher.SettlesWritten(w.mark)
 }
 

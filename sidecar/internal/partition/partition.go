@@ -56,12 +56,13 @@ type Partition struct {
 	// claimedEpoch is the epoch of the last claim that this instance wrote.
 	claimedEpoch uint64
 	// lastRecordAt is the log time of the last record, and takeover describes the last claim that was applied.
-	lastRecordAt int64
-	takeover     dispatch.Takeover
-	// cancelsRecordedUpTo is the log time up to which the bucket had cancel records at the time of loading.
-	cancelsRecordedUpTo int64
-	counter             counter
-	waiters             []*waiter
+	lastRecordAt  int64
+	takeover      dispatch.Takeover
+	cancelWriting cancelWriting
+	counter       counter
+	waiters       []*waiter
+	// afterHistory is set while the log cannot be applied any further without the history.
+	afterHistory func()
 	// scanning is set when a long query has more to do.
 	scanning bool
 	// failure, once set, stops the partition.
@@ -90,10 +91,6 @@ func (p *Partition) load() error {
 		return err
 	}
 	return wait.Together(
-		func() (err error) {
-			p.cancelsRecordedUpTo, err = p.shared.CancelRecords.RecordedUpTo(p.ctx, p.number)
-			return err
-		},
 		p.loadLastRecordTime,
 		func() (err error) {
 			p.loadedLogEnd, err = p.shared.Streams.Log.Last(p.ctx, p.number, "")
@@ -179,9 +176,9 @@ func (p *Partition) Run() error {
 	return p.failure
 }
 
-// input returns the feed's messages, or nil while there is no memory for more bodies.
+// input returns the feed's messages, or nil while none can be applied.
 func (p *Partition) input() <-chan streams.LogMessage {
-	if p.bodies.Full() {
+	if !p.canRead() {
 		return nil
 	}
 	return p.feed.Messages()
@@ -192,7 +189,7 @@ func (p *Partition) input() <-chan streams.LogMessage {
 func (p *Partition) Step() (wake int64) {
 	// Messages that arrive meanwhile wait for the next step, so that a flood cannot hold up deliveries.
 	messages := p.feed.Messages()
-	for waiting := len(messages); waiting > 0 && !p.bodies.Full(); waiting-- {
+	for waiting := len(messages); waiting > 0 && p.canRead(); waiting-- {
 		m := <-messages
 		p.apply(&m)
 	}
@@ -208,12 +205,19 @@ func (p *Partition) Step() (wake int64) {
 	wake = p.stepCheckpointer()
 	if p.Owns() {
 		p.amendClaim()
+		if p.tracker.HasCancelledRows() && !p.state.load().leaving() {
+			p.dispatcher.RequestRecord()
+		}
 		wake = min(wake, p.dispatcher.Step())
 	} else {
 		p.claimIfGranted()
 	}
+	wake = min(wake, p.writeCancelRecords(p.shared.Clock.Now(), p.inCharge()))
 	return min(wake, p.records.retryIfOverdue(p.ctx))
 }
+
+// inCharge reports whether this instance owns the partition, or no instance does.
+func (p *Partition) inCharge() bool { return p.Owns() || !p.placement.OwnedElsewhere() }
 
 func (p *Partition) stepCheckpointer() (wake int64) {
 	now := p.shared.Clock.Now()
@@ -223,7 +227,7 @@ func (p *Partition) stepCheckpointer() (wake int64) {
 		p.dispatcher.RequestRecord()
 	}
 	return p.checkpointer.Step(now, checkpoint.Situation{
-		InCharge:        owns || !p.placement.OwnedElsewhere(),
+		InCharge:        p.inCharge(),
 		Draining:        p.state.load().leaving(),
 		Moving:          p.placement.Moving(),
 		LogFull:         p.records.logFull,
@@ -266,6 +270,9 @@ func (p *Partition) Failure() error { return p.failure }
 
 // HasInput reports whether Step would apply a message of the log.
 func (p *Partition) HasInput() bool { return len(p.input()) > 0 }
+
+// HasCancelRecordsLeft reports whether some cancel record is not known to be written.
+func (p *Partition) HasCancelRecordsLeft() bool { return !p.bodies.Cancels().Empty() }
 
 // Tracker returns the partition's state.
 func (p *Partition) Tracker() *tracker.Partition { return p.tracker }

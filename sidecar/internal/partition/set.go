@@ -198,6 +198,15 @@ func (s *Set) Drain(ctx context.Context) {
 	draining.Wait()
 }
 
+// FlushCancelRecords has the owned partitions write their cancel records without delay, and waits for that.
+func (s *Set) FlushCancelRecords(ctx context.Context) {
+	var writing sync.WaitGroup
+	for _, p := range s.all() {
+		writing.Go(func() { _ = p.flushCancelRecords(ctx) })
+	}
+	writing.Wait()
+}
+
 // Checkpoint writes a checkpoint of each owned partition, so that the next start has little of the log
 // to read. A checkpoint that is not done when the context ends is given up.
 func (s *Set) Checkpoint(ctx context.Context) {

@@ -33,7 +33,8 @@ type Shared struct {
 
 	// Answer sends an answer to whoever asked for it.
 	Answer        func(*model.Answer)
-	CancelRecords CancelRecords
+	CancelRecords *cancel.Bucket
+	CancelStorm   CancelStorm
 	// ProcessorsReady reports whether the instance has the processors that it must run.
 	ProcessorsReady func() bool
 	// AssignedOwner returns the instance that owns a partition according to the assignment.
@@ -52,7 +53,7 @@ type Shared struct {
 	Damage   *health.Damage
 }
 
-// These three are interfaces only so that the simulation can decide the order of everything.
+// These two are interfaces only so that the simulation can decide the order of everything.
 
 // Placement is a *fleet.Placement.
 type Placement interface {
@@ -67,10 +68,4 @@ type Placement interface {
 type Goroutines interface {
 	Go(work func())
 	Wait()
-}
-
-// CancelRecords is a *cancel.Bucket.
-type CancelRecords interface {
-	RecordedUpTo(ctx context.Context, partition int) (logTime int64, _ error)
-	QueueRecord(ctx context.Context, partition int, logTime int64, record cancel.Record)
 }

@@ -66,7 +66,7 @@ func (h *History) addPage(baseTime int64) {
 // limit estimated bytes. While the older part of the history is missing, that is left for Attach.
 func (h *History) Forget(before, limit int64) {
 	if h.missing != nil {
-		h.missing.postponeForget(before, h.estimatedBytes)
+		h.missing.postponeForget(h.next, before, limit)
 		return
 	}
 	for h.first < h.next {

@@ -1,7 +1,7 @@
 package rows
 
 import (
-	"slices"
+	"iter"
 
 	"github.com/google/btree"
 
@@ -109,22 +109,19 @@ func (l *Lookup) Candidate(subject, id string) uint64 {
 // AnyQueue makes WithTag search every queue.
 const AnyQueue queue.ID = 0
 
-// WithTag returns the sequences of a queue's pending rows that have a tag, in order.
-func (l *Lookup) WithTag(table *Table, queueID queue.ID, tag string) []uint64 {
-	var seqs []uint64
-	hash := l.tagHash(tag)
-	l.byTag.AscendGreaterOrEqual(tagKey{hash: hash, queue: queueID}, func(key tagKey) bool {
-		inQueue := queueID == AnyQueue || key.queue == queueID
-		if key.hash != hash || !inQueue {
-			return false
-		}
-		if ref, _ := table.Find(key.seq); ref.HasTag(tag) {
-			seqs = append(seqs, key.seq)
-		}
-		return true
-	})
-	slices.Sort(seqs)
-	return seqs
+// WithTag yields a queue's pending rows that have a tag. Their order differs from one replay to another.
+func (l *Lookup) WithTag(table *Table, queueID queue.ID, tag string) iter.Seq[Ref] {
+	return func(yield func(Ref) bool) {
+		hash := l.tagHash(tag)
+		l.byTag.AscendGreaterOrEqual(tagKey{hash: hash, queue: queueID}, func(key tagKey) bool {
+			inQueue := queueID == AnyQueue || key.queue == queueID
+			if key.hash != hash || !inQueue {
+				return false
+			}
+			ref, _ := table.Find(key.seq)
+			return !ref.HasTag(tag) || yield(ref)
+		})
+	}
 }
 
 // IsRareTag reports whether so few rows have a tag that WithTag takes no longer than a step of a scan.

@@ -157,24 +157,38 @@ func (ref Ref) HasIDPrefix(prefix string) bool {
 
 // HasTag reports whether the row has a tag.
 func (ref Ref) HasTag(tag string) bool {
-	r := ref.reader()
-	r.Uint()  // the size
-	r.Bytes() // the ID
-	for range r.Uint() {
-		if string(r.Bytes()) == tag {
+	for own := range ref.Tags {
+		if string(own) == tag {
 			return true
 		}
 	}
 	return false
 }
 
+// Tags yields the row's tags. They are valid for as long as the Ref is.
+func (ref Ref) Tags(yield func(tag []byte) bool) {
+	r := ref.reader()
+	r.Uint()  // the size
+	r.Bytes() // the ID
+	for range r.Uint() {
+		if !yield(r.Bytes()) {
+			return
+		}
+	}
+}
+
 // IsSeries reports whether the row is a series.
-func (ref Ref) IsSeries() bool {
+func (ref Ref) IsSeries() bool { return ref.flags()&flagSeries != 0 }
+
+// MaybeSent returns the row's MaybeSent.
+func (ref Ref) MaybeSent() bool { return ref.flags()&flagMaybeSent != 0 }
+
+func (ref Ref) flags() byte {
 	r := ref.reader()
 	r.Uint()  // the size
 	r.Bytes() // the ID
 	for range r.Uint() {
 		r.Bytes() // a tag
 	}
-	return r.Byte()&flagSeries != 0
+	return r.Byte()
 }

@@ -1,0 +1,311 @@
+package tracker
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/nats-delayer/delayer/internal/wire/level"
+	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/tracker/internal/compact"
+)
+
+// replica is a partition with all that it has reported.
+type replica struct {
+	*Partition
+	answers  map[string]model.Answer
+	cancels  []model.CancelResult
+	released []uint64
+	// loader is set while the partition has not been given the history that it was restored without.
+	loader *HistoryLoader
+}
+
+func newReplica(steps tagSteps) *replica {
+	r := &replica{Partition: NewPartition(testConfig), answers: map[string]model.Answer{}}
+	r.tagSteps = steps
+	return r
+}
+
+func (r *replica) note(effects *model.Effects) {
+	for _, answer := range effects.Answers {
+		r.answers[answer.Ask] = answer
+	}
+	r.cancels = append(r.cancels, effects.Cancels...)
+	for _, message := range effects.Released {
+		r.released = append(r.released, message.Seq)
+	}
+}
+
+// restart restores the partition from its snapshot, with hashes that collide, and without its history.
+func (r *replica) restart() {
+	r.attach()
+	old := r.Partition
+	head := old.Head()
+	restorer := newRestorer(old.config, compact.NewCollidingHasher(), &head, 1)
+	for row := range old.Rows(0, head.Applied) {
+		restorer.AddRow(&row)
+	}
+	for _, hold := range old.Holds() {
+		restorer.AddHold(hold)
+	}
+	r.Partition = restorer.Finish()
+	r.tagSteps = old.tagSteps
+	if !r.AwaitsHistory() {
+		return
+	}
+	r.loader = r.NewHistoryLoader()
+	for i, final := range slices.Collect(old.FinalStates(0)) {
+		r.loader.Add(head.Forgotten+uint64(i), &final)
+	}
+}
+
+func (r *replica) attach() {
+	if r.loader != nil {
+		r.note(r.AttachHistory(r.loader))
+		r.loader = nil
+	}
+}
+
+// pair applies one random log to two replicas. Its exported methods are the steps that rapid chooses from.
+type pair struct {
+	plain, tested *replica
+	// settings are those that a claim chooses from.
+	settings []model.Settings
+	seq      uint64
+	epoch    uint64
+	clock    int64
+}
+
+func (p *pair) advance(t *rapid.T) {
+	p.seq++
+	p.clock += tick * rapid.Int64Range(0, 3).Draw(t, "elapsed")
+}
+
+func (p *pair) entry(t *rapid.T, e model.Entry) {
+	p.advance(t)
+	e.Seq, e.Time, e.Ask = p.seq, p.clock, strconv.FormatUint(p.seq, 10)
+	for _, r := range []*replica{p.plain, p.tested} {
+		if r.NeedsHistory(&e) {
+			r.attach()
+		}
+		r.note(r.Apply(&e))
+	}
+}
+
+func (p *pair) record(t *rapid.T, record model.Record) {
+	p.advance(t)
+	record.Epoch, record.Barrier = p.epoch, p.clock
+	for _, r := range []*replica{p.plain, p.tested} {
+		r.note(r.ApplyRecord(p.seq, p.clock, &record))
+	}
+}
+
+func (p *pair) someName(t *rapid.T) string {
+	if rarely(t, "by sequence") {
+		return model.DefaultID(rapid.Uint64Range(1, p.seq).Draw(t, "seq"))
+	}
+	return rapid.SampledFrom([]string{"u", "v", "w", "x", "y", "z"}).Draw(t, "id")
+}
+
+func (p *pair) Schedule(t *rapid.T) {
+	for range rapid.IntRange(1, 5).Draw(t, "count") {
+		e := model.Entry{
+			Subject:  someSubject.Draw(t, "subject"),
+			Due:      p.clock + tick*rapid.Int64Range(0, 20).Draw(t, "due"),
+			Keep:     rarely(t, "keep"),
+			Imported: rarely(t, "imported") && rarely(t, "really"),
+			Content:  &model.Content{Tags: someTags.Draw(t, "tags")},
+		}
+		if id := p.someName(t); id[0] != '#' {
+			e.Content.ID = id
+		}
+		if rarely(t, "refused") {
+			e.Fault = &model.Fault{Code: "bad"}
+		}
+		if rarely(t, "cancels too") {
+			e.CancelIDs = []string{p.someName(t)}
+		}
+		p.entry(t, e)
+	}
+}
+
+func (p *pair) Cancel(t *rapid.T) {
+	e := model.Entry{Subject: someSubject.Draw(t, "subject")}
+	for range rapid.IntRange(1, 3).Draw(t, "count") {
+		e.CancelIDs = append(e.CancelIDs, p.someName(t))
+	}
+	p.entry(t, e)
+}
+
+func (p *pair) CancelTags(t *rapid.T) {
+	subject := rapid.SampledFrom([]string{"", "", "a"}).Draw(t, "subject")
+	p.entry(t, model.Entry{Subject: subject, CancelTags: someTags.Draw(t, "tags")})
+}
+
+func (p *pair) Move(t *rapid.T) {
+	if rarely(t, "in bulk") {
+		seqs := []uint64{rapid.Uint64Range(1, p.seq).Draw(t, "seq")}
+		p.entry(t, model.Entry{Admin: &model.AdminCommand{Kind: model.MoveEach, Seqs: seqs, Due: p.clock}})
+		return
+	}
+	p.entry(t, model.Entry{Subject: someSubject.Draw(t, "subject"), Move: p.someName(t), Due: p.clock})
+}
+
+func (p *pair) Claim(t *rapid.T) {
+	p.epoch++
+	p.record(t, model.Record{Claim: &model.Claim{Level: level.Current, Settings: rapid.SampledFrom(p.settings).Draw(t, "settings")}})
+}
+
+// Release releases what the tested replica proposes, which includes its cancelled rows.
+func (p *pair) Release(t *rapid.T) {
+	var record model.Record
+	for _, batch := range p.tested.DueBatches(p.clock, 6, 1<<20, allQueues) {
+		for _, message := range batch.Messages {
+			record.Releases = append(record.Releases, model.Release{Seq: message.Seq})
+		}
+	}
+	p.record(t, record)
+}
+
+func (p *pair) Settle(t *rapid.T) {
+	var record model.Record
+	for _, row := range p.plain.rowsInFlight() {
+		outcome := someOutcome.Draw(t, "outcome")
+		record.Settles = append(record.Settles, model.Settle{Seq: row.Seq, Outcome: outcome, Fault: &model.Fault{}})
+	}
+	p.record(t, record)
+}
+
+func (p *pair) Restart(*rapid.T) { p.tested.restart() }
+
+func (p *pair) Check(t *rapid.T) { same(t, "released", p.tested.released, p.plain.released) }
+
+func same[T any](t *rapid.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("%s:\n got %+v\nwant %+v", what, got, want)
+	}
+}
+
+var smallTagSteps = tagSteps{atOnce: 1, perRecord: 1, visits: 3}
+
+func TestAHistoryThatComesLateChangesNoResult(t *testing.T) {
+	short := model.Settings{History: 30 * tick, HistoryLimit: 1 << 20, IndexLimit: 1 << 20, RetryFor: int64(time.Hour)}
+	small := longLived
+	small.HistoryLimit = 300
+	rapid.Check(t, func(t *rapid.T) {
+		p := &pair{plain: newReplica(smallTagSteps), tested: newReplica(smallTagSteps)}
+		p.settings = []model.Settings{longLived, short, small}
+		p.Claim(t)
+		t.Repeat(rapid.StateMachineActions(p))
+		p.tested.attach()
+
+		same(t, "answers", p.tested.answers, p.plain.answers)
+		same(t, "cancel results", p.tested.cancels, p.plain.cancels)
+		same(t, "head", p.tested.Head(), p.plain.Head())
+		same(t, "history", slices.Collect(p.tested.FinalStates(0)), slices.Collect(p.plain.FinalStates(0)))
+	})
+}
+
+// outward returns what a user can see of a partition.
+func outward(r *replica, seq uint64) (seen []string) {
+	for _, subject := range []string{"a", "b", "c"} {
+		ids := []string{"u", "v", "w", "x", "y", "z"}
+		for i := range seq {
+			ids = append(ids, model.DefaultID(i+1))
+		}
+		for _, id := range ids {
+			message, _ := r.Get(subject, id)
+			_, exportable := r.Exportable(message.Seq)
+			known := r.KnownState(subject, id, 0) != 0
+			seen = append(seen, fmt.Sprint(subject, id, message.Seq, message.State, exportable, known && id[0] != '#'))
+		}
+	}
+	for _, tag := range []string{"", "red"} {
+		page := model.Listing{Selector: model.Selector{Subject: everything.Subject, Tag: tag}, Limit: 1000}
+		seen = append(seen, fmt.Sprint(list(r.Partition, page)))
+	}
+	counts := stats(r.Partition, model.Never-1)
+	seen = append(seen, fmt.Sprint(counts.Pending, counts.Overdue, counts.Ended))
+	for i := range seq {
+		answer, given := r.answers[strconv.FormatUint(i+1, 10)]
+		seen = append(seen, fmt.Sprint(i+1, given, answer.Done, answer.TooLate))
+	}
+	return seen
+}
+
+func TestATagThatIsCancelledInStepsSeemsCancelledAtOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		p := &pair{plain: newReplica(usualTagSteps), tested: newReplica(smallTagSteps)}
+		p.settings = []model.Settings{longLived}
+		p.Claim(t)
+		t.Repeat(rapid.StateMachineActions(p))
+		p.tested.attach()
+		same(t, "what users see", outward(p.tested, p.seq), outward(p.plain, p.seq))
+
+		for records := 0; p.tested.HasCancelledRows(); records++ {
+			if records > 10_000 {
+				t.Fatal("the cancelled rows are never removed")
+			}
+			p.record(t, model.Record{})
+		}
+		same(t, "what users see in the end", outward(p.tested, p.seq), outward(p.plain, p.seq))
+		same(t, "the number of cancel results", len(p.tested.cancels), len(p.plain.cancels))
+		same(t, "estimated bytes", p.tested.rowBytes, p.plain.rowBytes)
+	})
+}
+
+func scheduleTagged(s *script, count int) {
+	for i := range count {
+		content := &model.Content{ID: "order-" + strconv.Itoa(i), Tags: []string{"red"}}
+		s.entry(model.Entry{Subject: "orders." + strconv.Itoa(i%64), Due: int64(time.Hour), Content: content})
+	}
+}
+
+func TestALargeCancelByTagIsAnsweredAtOnceAndHoldsUpNoRelease(t *testing.T) {
+	const count = 5000
+	s := newScript(benchSettings)
+	scheduleTagged(s, count)
+	other := s.schedule("other", time.Second)
+	s.seq++
+	effects := s.Apply(&model.Entry{Seq: s.seq, CancelTags: []string{"red"}, Ask: "who"})
+	if len(effects.Answers) != 1 || effects.Answers[0].Done != count || len(effects.Gone) != 0 {
+		t.Fatalf("the cancel removed %d rows, and answered %+v", len(effects.Gone), effects.Answers)
+	}
+
+	effects = s.record(time.Second, model.Record{Releases: []model.Release{{Seq: other}}})
+	if len(effects.Released) != 1 || len(effects.Gone) != usualTagSteps.perRecord {
+		t.Fatalf("the next record released %d messages, and removed %d rows", len(effects.Released), len(effects.Gone))
+	}
+	if released := s.round(time.Hour, count, model.Accepted); len(released) > 0 || s.HasCancelledRows() {
+		t.Fatalf("%d cancelled messages were released", len(released))
+	}
+}
+
+func TestAtLevelOneACancelByTagRemovesAllItsRows(t *testing.T) {
+	s := &script{Partition: NewPartition(model.TrackerConfig{StartLevel: level.One})}
+	scheduleTagged(s, 2*usualTagSteps.atOnce)
+	s.entry(model.Entry{CancelTags: []string{"red"}})
+	if !s.Empty() {
+		t.Fatal("rows are left")
+	}
+}
+
+// BenchmarkCancelTag measures a cancel by tag, for each message. It also reports what the records then take.
+func BenchmarkCancelTag(b *testing.B) {
+	s := newScript(benchSettings)
+	scheduleTagged(s, b.N)
+	b.ResetTimer()
+	s.entry(model.Entry{CancelTags: []string{"red"}})
+	b.StopTimer()
+	started := time.Now()
+	for s.HasCancelledRows() {
+		s.record(0, model.Record{})
+	}
+	b.ReportMetric(float64(time.Since(started))/float64(b.N), "removal-ns/op")
+}
