@@ -23,6 +23,9 @@ func dial(t *testing.T, listener net.Listener) connection {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
+	if err := conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
+		t.Fatal(err)
+	}
 	return connection{conn, bufio.NewReader(conn)}
 }
 
@@ -39,7 +42,26 @@ func (c connection) isAnswered() bool {
 	return response.Body.Close() == nil && err == nil
 }
 
-// If a new connection had to wait, the idle ones would time out first, and the newest would be gone too.
+// patientListener accepts connections that never time out, so only the limit can close one.
+type patientListener struct{ net.Listener }
+
+func (l patientListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return patientConn{conn}, err
+}
+
+type patientConn struct{ net.Conn }
+
+func (patientConn) SetWriteDeadline(time.Time) error { return nil }
+
+// SetReadDeadline keeps a deadline in the past, with which the server interrupts its own reads.
+func (c patientConn) SetReadDeadline(deadline time.Time) error {
+	if deadline.After(time.Now()) {
+		deadline = time.Time{}
+	}
+	return c.Conn.SetReadDeadline(deadline)
+}
+
 func TestIdleConnectionsGiveWayOldestFirstAndABusyOneStays(t *testing.T) {
 	const count = 600
 	listener, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -47,9 +69,8 @@ func TestIdleConnectionsGiveWayOldestFirstAndABusyOneStays(t *testing.T) {
 		t.Fatal(err)
 	}
 	working, finish := make(chan struct{}), make(chan struct{})
-	defer Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	defer Serve(patientListener{listener}, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/slow" {
-			_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 			close(working)
 			<-finish
 		}
