@@ -30,8 +30,9 @@ const (
 	// ownLeaseDuration is how long a member relies on its own heartbeat. It is shorter than
 	// leaseDuration, so that a member stops before any other member can take it for dead.
 	ownLeaseDuration = leaseDuration - heartbeatInterval
-	// heartbeatTTL only removes the keys of dead members from the bucket. No lease depends on it.
-	heartbeatTTL = time.Minute
+	// heartbeatTTL only removes the keys of dead members from the bucket. No lease depends on it. It is
+	// longer than a server keeps a frozen client by default, so that a sidecar that starts still learns of that.
+	heartbeatTTL = 10 * time.Minute
 
 	// heartbeatPrefix, followed by a member's ID, is the key of that member's heartbeat.
 	heartbeatPrefix = "member."

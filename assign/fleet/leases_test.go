@@ -82,3 +82,34 @@ func TestAProcessThatWasFrozenLosesItsPartitionsBeforeItsTimerFires(t *testing.T
 		t.Fatal("a lease that has run out counts as held, or the work was not stopped")
 	}
 }
+
+func TestEveryMemberGetsAFullLeaseAfterTheServerHasChanged(t *testing.T) {
+	m := newIdleMember()
+	now := time.Hour
+	m.leases.noteServer("before")
+	readHeartbeat(m, "other", now, 0)
+	readHeartbeat(m, "self", now, 0)
+
+	now += time.Second // a restart that is too short to show as a gap
+	m.leases.noteServer("after")
+	for resumed := now; now-resumed <= leaseDuration; now += heartbeatInterval {
+		readHeartbeat(m, "self", now, 0)
+		if m.Gone("other", 0) {
+			t.Fatalf("the other member is gone %s after the restart", now-resumed)
+		}
+	}
+	readHeartbeat(m, "self", now, 0)
+	if len(m.Expired()) != 1 {
+		t.Fatal("the other member outlived its lease")
+	}
+}
+
+func TestAMemberThatJoinedAfterItsLeaseWasEndedIsNotGone(t *testing.T) {
+	m := newIdleMember()
+	readHeartbeat(m, "self", time.Hour, 0)
+	deletion := &nats.Msg{Subject: heartbeatPrefix + "other", Header: nats.Header{"KV-Operation": {"DEL"}}}
+	m.leases.observe(follow.Message{Msg: deletion, Time: int64(time.Hour)})
+	if !m.Gone("other", int64(time.Hour-1)) || m.Gone("other", int64(time.Hour+1)) {
+		t.Fatal("the end of a lease must count only against a member that joined before it")
+	}
+}

@@ -158,7 +158,7 @@ func (m *Member) Gone(id string, aliveAt int64) bool {
 	return m.leases.gone(id, aliveAt)
 }
 
-// Expired returns the last heartbeat of each member that has let its lease run out within the last minute.
+// Expired returns the last heartbeat of each member that has let its lease run out, until its key expires.
 func (m *Member) Expired() []assignment.Heartbeat {
 	return m.leases.expired()
 }

@@ -10,7 +10,7 @@ import "time"
 
 // MissingFor is how long a member must be missing before its server is asked. A process that has only
 // lost its connection is usually back sooner.
-const MissingFor = 100 * time.Millisecond
+const MissingFor = 50 * time.Millisecond
 
 // Connection identifies a sidecar's connection to NATS.
 type Connection struct {

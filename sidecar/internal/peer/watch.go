@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// lookInterval is the time between two looks for an instance.
-	lookInterval = assignment.MissingFor
+	// lookInterval is the time between two looks for an instance that is not missing.
+	lookInterval = 100 * time.Millisecond
 	// choiceInterval is how often the instances to watch are chosen again.
 	choiceInterval = 500 * time.Millisecond
 	// maxWatched is how many instances each instance watches, so that the looks grow only as fast as the fleet.
@@ -84,8 +84,9 @@ func (w *Watch) search(ctx context.Context, id string) {
 	var search assignment.Search
 	for {
 		last := w.Fleet.LastHeartbeat(id)
+		look := finder.look(ctx, id)
 		var step assignment.Step
-		search, step = search.After(finder.look(ctx, id), last)
+		search, step = search.After(look, last)
 		switch step {
 		case assignment.AskItsServer:
 			search = w.askItsServer(ctx, search, last)
@@ -93,7 +94,11 @@ func (w *Watch) search(ctx context.Context, id string) {
 			search = w.endLease(ctx, search, last)
 		case assignment.LookAgain:
 		}
-		if !wait.Sleep(ctx, lookInterval) {
+		pause := lookInterval
+		if look.Finding == assignment.Missing {
+			pause = assignment.MissingFor
+		}
+		if !wait.Sleep(ctx, pause) {
 			return
 		}
 	}

@@ -247,6 +247,10 @@ func TestAnInstanceThatWasDisconnectedWhileRoomWasMadeMissesNothing(t *testing.T
 	r := bare(t)
 	index := names.Deployment{Prefix: "delay"}.Partition("a", 2)
 	proxy := r.Proxy()
+	// The standby never finds its own presence, so the others go by its lease while it is disconnected.
+	proxy.Rewrite(func(line []byte) []byte {
+		return []byte(strings.ReplaceAll(string(line), `"sub":"_DELAYER.presence.`, `"sub":"_DELAYER.absences.`))
+	})
 	noPurgeProxy := r.Proxy()
 	noPurgeProxy.Drop(func(subject string) bool { return strings.Contains(subject, "PURGE") })
 	other := r.Sidecar(sidecar.Config{Partitions: 2, InstanceIndexes: []int{index}, InstanceCount: 2})
