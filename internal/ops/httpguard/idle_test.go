@@ -62,7 +62,7 @@ func (c patientConn) SetReadDeadline(deadline time.Time) error {
 	return c.Conn.SetReadDeadline(deadline)
 }
 
-func TestIdleConnectionsGiveWayOldestFirstAndABusyOneStays(t *testing.T) {
+func TestOf600IdleConnectionsEnoughGiveWayAndABusyOneStays(t *testing.T) {
 	const count = 600
 	listener, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -92,17 +92,20 @@ func TestIdleConnectionsGiveWayOldestFirstAndABusyOneStays(t *testing.T) {
 	if !busy.isAnswered() {
 		t.Error("the connection with a request under way was closed")
 	}
-	// A few are left out where the two groups meet, because the server may see them become idle out of order.
-	const closed, margin = count - maxConnections, 20
-	for i, c := range idle {
+	open := 0
+	for _, c := range idle {
 		c.send("/healthz")
-		if isOpen := c.isAnswered(); isOpen && i < closed-margin || !isOpen && i > closed+margin {
-			t.Fatalf("connection %d is open: %t; want only the first %d or so closed", i, isOpen, closed)
+		if c.isAnswered() {
+			open++
 		}
+	}
+	// One place is the busy connection's, and one is kept free.
+	if want := maxConnections - 2; open != want {
+		t.Errorf("%d idle connections are still open, want %d", open, want)
 	}
 }
 
-func TestAConnectionThatSendsNothingGivesWayToo(t *testing.T) {
+func TestTheOldestConnectionsGiveWayEvenIfTheyNeverSentARequest(t *testing.T) {
 	closer := newIdleCloser()
 	var conns []*closeCounter
 	for range maxConnections + 1 {
