@@ -64,7 +64,7 @@ type batch struct {
 	// sent is when the batch began. The other two are for watchLeader.
 	sent               time.Time
 	stopWatchingLeader func()
-	hasNewLeader       bool
+	missedLeader       bool
 	// whySilent, if set, is the fault of the messages that time out.
 	whySilent *model.Fault
 }
@@ -265,14 +265,14 @@ func (s *Sender) expireSilent() {
 		if silence >= election.Interval {
 			s.watchLeader(b)
 		}
-		isLost := b.hasNewLeader && silence >= election.Interval && b.awaitsOnlyAcks()
+		isLost := b.missedLeader && silence >= election.Interval && b.awaitsOnlyAcks()
 		// No batch times out unchecked, or its next attempt could repeat it for core subscribers.
 		checksEarly := silence >= expiryInterval && s.ackRevisions < maxSilenceChecks
 		if (checksEarly || isLost || silence > ackTimeout) && !b.revised && b.awaitsAck() {
 			s.revise(b, 0)
 		}
 		if isLost && !b.revising {
-			s.completeAll(b, model.Unsure, faultNewLeader)
+			s.completeAll(b, model.Unsure, faultMissedLeader)
 		} else if silence > ackTimeout+b.silenceEnds && !b.revising {
 			s.routes.onSilence(b.subject, false)
 			s.completeAll(b, model.Unsure, cmp.Or(b.whySilent, faultSilent))

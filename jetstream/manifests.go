@@ -6,6 +6,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -50,7 +51,10 @@ func (m Manifests) get(ctx context.Context, query follow.Query) (streams.StoredM
 func (m Manifests) Append(ctx context.Context, after uint64, data []byte) (seq uint64, err error) {
 	ctx, stop := wait.Timeout(ctx, "writing "+m.subject, storeTimeout)
 	defer stop()
-	ack, err := m.js.Publish(ctx, m.subject, data, natsjs.WithExpectLastSequencePerSubject(after))
+	// A repeat of a manifest that is stored would be refused, as if a rival had won.
+	ack, err := election.Once(ctx, m.js, m.streamName, func(ctx context.Context) (*natsjs.PubAck, error) {
+		return m.js.Publish(ctx, m.subject, data, natsjs.WithExpectLastSequencePerSubject(after))
+	})
 	if err != nil {
 		return 0, fmt.Errorf("writing a manifest to stream %s: %w", m.streamName, err)
 	}
@@ -59,5 +63,5 @@ func (m Manifests) Append(ctx context.Context, after uint64, data []byte) (seq u
 
 // DropBefore removes the manifests before a sequence.
 func (m Manifests) DropBefore(ctx context.Context, seq uint64) error {
-	return purgeBefore(ctx, m.stream, m.subject, seq)
+	return purgeBefore(ctx, m.js, m.stream, m.subject, seq)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -70,7 +71,10 @@ func (p Pages) putPart(ctx context.Context, msg *nats.Msg) error {
 	work := "writing " + p.root + strconv.Itoa(bits.Len(uint(len(msg.Data))))
 	ctx, stop := wait.Timeout(ctx, work, storeTimeout)
 	defer stop()
-	_, err := p.js.PublishMsg(ctx, msg)
+	// A part that is stored twice does no harm.
+	_, err := election.Resend(ctx, p.js, p.streamName, func(ctx context.Context) (*natsjs.PubAck, error) {
+		return p.js.PublishMsg(ctx, msg)
+	})
 	return err
 }
 
@@ -132,7 +136,7 @@ func (p Pages) ListFile(ctx context.Context, file string) (map[streams.PageID]bo
 // list returns the pages whose file and number match two subject tokens.
 func (p Pages) list(ctx context.Context, fileToken, numberToken string) (map[streams.PageID]bool, error) {
 	const firstPart = ".0"
-	subjects, err := listSubjects(ctx, p.stream, p.root+fileToken+"."+numberToken+firstPart)
+	subjects, err := listSubjects(ctx, p.js, p.stream, p.root+fileToken+"."+numberToken+firstPart)
 	if err != nil {
 		return nil, err
 	}
@@ -149,15 +153,21 @@ func (p Pages) list(ctx context.Context, fileToken, numberToken string) (map[str
 }
 
 // listSubjects asks a stream's leader how many messages each subject has that matches a filter.
-func listSubjects(ctx context.Context, stream natsjs.Stream, filter string) (map[string]uint64, error) {
+func listSubjects(
+	ctx context.Context, js natsjs.JetStream, stream natsjs.Stream, filter string,
+) (map[string]uint64, error) {
 	ctx, stop := wait.Timeout(ctx, "listing "+filter, storeTimeout)
 	defer stop()
-	info, err := stream.Info(ctx, natsjs.WithSubjectFilter(filter))
-	if err == nil {
-		err = follow.RequireLeader(info)
-	}
+	name := stream.CachedInfo().Config.Name
+	info, err := election.Await(ctx, js, name, func(ctx context.Context) (*natsjs.StreamInfo, error) {
+		info, err := stream.Info(ctx, natsjs.WithSubjectFilter(filter))
+		if err != nil {
+			return nil, err
+		}
+		return info, follow.RequireLeader(info)
+	})
 	if err != nil {
-		return nil, fmt.Errorf("listing stream %s: %w", stream.CachedInfo().Config.Name, err)
+		return nil, fmt.Errorf("listing stream %s: %w", name, err)
 	}
 	return info.State.Subjects, nil
 }
@@ -166,7 +176,7 @@ func listSubjects(ctx context.Context, stream natsjs.Stream, filter string) (map
 func (p Pages) Delete(ctx context.Context, file string) error {
 	ctx, stop := wait.Timeout(ctx, "deleting "+p.root+file, storeTimeout)
 	defer stop()
-	if err := p.stream.Purge(ctx, natsjs.WithPurgeSubject(p.root+file+".>")); err != nil {
+	if err := purge(ctx, p.js, p.stream, natsjs.WithPurgeSubject(p.root+file+".>")); err != nil {
 		return fmt.Errorf("deleting from stream %s: %w", p.streamName, err)
 	}
 	return nil

@@ -86,7 +86,7 @@ func (s *PageStore) Manifests(partition int) Manifests {
 
 // HaveManifests reports for each of so many partitions whether it has a manifest. It takes one request.
 func (s *PageStore) HaveManifests(ctx context.Context, partitions int) ([]bool, error) {
-	stored, err := listSubjects(ctx, s.index.stream, s.names.Inner("*", manifestToken))
+	stored, err := listSubjects(ctx, s.js, s.index.stream, s.names.Inner("*", manifestToken))
 	have := make([]bool, partitions)
 	for partition := range have {
 		have[partition] = stored[s.names.InPartition(partition, manifestToken)] > 0

@@ -24,7 +24,7 @@ const (
 	// traceMark begins the last token of a subject for reports. Alone, it is the token for replies to probes.
 	traceMark = "~"
 
-	// hopPatience is how long a probe waits for a further server before it is sent a second time.
+	// hopPatience is how long a probe waits for a further server before it is sent again.
 	hopPatience = time.Second
 	// maxProbes bounds the probes that the first server has not reported on. It queues its reports without a limit.
 	maxProbes = 1024
@@ -62,7 +62,6 @@ type trace struct {
 	awaited  map[string]bool
 	deadline time.Time
 	timer    *time.Timer
-	resent   bool
 	hasSlot  bool
 	// done is nil once it has been called.
 	done func(path, error)
@@ -224,9 +223,9 @@ func (t *tracer) onTimer(tr *trace) {
 		tr.deadline = last.at.Add(ackTimeout)
 	}
 	if t.traces[tr.id] != nil && tr.done != nil && time.Now().Before(tr.deadline) {
-		// A server that has only just heard of the inbox may have dropped its report.
-		resend := reported && !tr.resent && tr.probed != ""
-		tr.resent = tr.resent || resend
+		// A server that has only just heard of the inbox may have dropped its report. And the silent server may be
+		// a leader that has been replaced since.
+		resend := reported && tr.probed != ""
 		tr.timer.Reset(hopPatience)
 		t.mu.Unlock()
 		if resend {

@@ -118,7 +118,7 @@ func (s *Sender) onRevised(b *batch, awaitedAck bool, r revision) (needsSentinel
 	if b.remaining == 0 {
 		return false
 	}
-	if b.hasNewLeader {
+	if b.missedLeader {
 		s.expiryTimer.Reset(0)
 	}
 	if r.err != nil && !errors.Is(r.err, errMayNotProbe) {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -35,7 +36,7 @@ const replyBase = 36
 //   - It needs a subscriber's reply, and gets one (onSubscriberReply).
 //   - The sidecar's permissions deny the publish (onAsyncError).
 //   - The connection breaks (onDisconnect), or no answer comes in time (expireSilent).
-//   - Its stream is silent, and has elected another leader (watchLeader).
+//   - Its stream is silent, and its leader was away (watchLeader).
 //
 // The Sender has a connection of its own, for two reasons. The connection must not buffer messages
 // during a reconnect, because they would go out late and out of order. And a burst of deliveries
@@ -52,10 +53,13 @@ type Sender struct {
 	logger   *slog.Logger
 	closed   chan struct{}
 
-	// ctx ends at Close, which waits for the revisions.
+	// ctx ends at Close, which waits for the revisions and for followServer.
 	ctx       context.Context
 	stop      context.CancelFunc
 	revisions sync.WaitGroup
+	following sync.WaitGroup
+	// nextServer is the URL that the next reconnect tries first, or nil.
+	nextServer atomic.Pointer[string]
 
 	// mu guards the fields below, and every batch. It is taken by the callers of Send, by nats.go's
 	// callbacks and by the expiry timer.
@@ -74,7 +78,7 @@ type Sender struct {
 	// ackRevisions counts the running revisions of batches that wait for a stream.
 	ackRevisions int
 
-	// leaving is set from a lame-duck notice until the connection has left that server.
+	// leaving is set while the connection waits for a moment to move to another server.
 	leaving bool
 
 	// sentinelBack has the batches whose sentinel has come back, but which a denial that has not
@@ -107,7 +111,9 @@ func ConnectSender(
 	s.expiryTimer = time.AfterFunc(time.Hour, s.expireSilent)
 	s.expiryTimer.Stop()
 
-	conn, err := connectBeside(js.Conn(), s.connectionOptions(js.Conn().Opts))
+	options := s.connectionOptions(js.Conn().Opts)
+	preferServer(&options, js.Conn().ConnectedUrl())
+	conn, err := connectBeside(js.Conn(), options)
 	if err != nil {
 		return nil, fmt.Errorf("opening the connection for deliveries: %w", err)
 	}
@@ -124,6 +130,7 @@ func ConnectSender(
 		s.Close()
 		return nil, err
 	}
+	s.following.Go(func() { s.followServer(js.Conn()) })
 	return s, nil
 }
 
@@ -146,6 +153,7 @@ func (s *Sender) connectionOptions(options nats.Options) nats.Options {
 	options.IgnoreAuthErrorAbort = true
 	options.ReconnectOnFlusherError = true
 	options.ReconnectWait = min(options.ReconnectWait, 250*time.Millisecond)
+	options.ReconnectToServerCB = s.chooseServer(options.ReconnectToServerCB)
 	// Buffer nothing during a reconnect.
 	options.ReconnectBufSize = -1
 
@@ -170,6 +178,7 @@ func (s *Sender) Close() {
 	s.stop()
 	s.mu.Unlock()
 	s.revisions.Wait()
+	s.following.Wait()
 	s.expiryTimer.Stop()
 }
 

@@ -8,6 +8,7 @@ import (
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -21,7 +22,7 @@ func (l *Log) Truncate(ctx context.Context, before uint64) error {
 	if err := l.checkTruncation(ctx, before, ""); err != nil {
 		return err
 	}
-	return purgeBefore(ctx, l.stream, "", before)
+	return purgeBefore(ctx, l.js, l.stream, "", before)
 }
 
 // TruncatePartition removes one partition's entries before the sequence position, and its records
@@ -35,12 +36,12 @@ func (l *Log) TruncatePartition(ctx context.Context, partition int, position, la
 	}
 	d := l.layout.Names
 	err := errors.Join(
-		purgeBefore(ctx, l.stream, d.InPartition(partition, entryToken+".>"), position),
-		purgeBefore(ctx, l.stream, l.PartitionWideSubject(partition), position),
-		purgeBefore(ctx, l.stream, l.recordSubject(partition), lastRecord),
+		purgeBefore(ctx, l.js, l.stream, d.InPartition(partition, entryToken+".>"), position),
+		purgeBefore(ctx, l.js, l.stream, l.PartitionWideSubject(partition), position),
+		purgeBefore(ctx, l.js, l.stream, l.recordSubject(partition), lastRecord),
 	)
 	if partition == untransformedPartition {
-		err = errors.Join(err, purgeBefore(ctx, l.stream, d.Publish(">"), position))
+		err = errors.Join(err, purgeBefore(ctx, l.js, l.stream, d.Publish(">"), position))
 	}
 	return err
 }
@@ -78,7 +79,7 @@ func readsFilter(consumer *natsjs.ConsumerConfig, filter string) bool {
 }
 
 // purgeBefore removes a stream's messages that match a filter and lie before a sequence.
-func purgeBefore(ctx context.Context, stream natsjs.Stream, filter string, before uint64) error {
+func purgeBefore(ctx context.Context, js natsjs.JetStream, stream natsjs.Stream, filter string, before uint64) error {
 	// There is nothing before sequence 1, and the server would take a sequence of 0 to mean
 	// everything.
 	if before <= 1 {
@@ -86,8 +87,17 @@ func purgeBefore(ctx context.Context, stream natsjs.Stream, filter string, befor
 	}
 	ctx, stop := wait.Timeout(ctx, "purging "+filter, storeTimeout)
 	defer stop()
-	if err := stream.Purge(ctx, natsjs.WithPurgeSubject(filter), natsjs.WithPurgeSequence(before)); err != nil {
+	if err := purge(ctx, js, stream, natsjs.WithPurgeSubject(filter), natsjs.WithPurgeSequence(before)); err != nil {
 		return fmt.Errorf("truncating stream %s: %w", stream.CachedInfo().Config.Name, err)
 	}
 	return nil
+}
+
+// purge purges a stream. It fails as soon as an election has lost the request, because the checks that came before
+// it may be out of date by then.
+func purge(ctx context.Context, js natsjs.JetStream, stream natsjs.Stream, options ...natsjs.StreamPurgeOpt) error {
+	_, err := election.Once(ctx, js, stream.CachedInfo().Config.Name, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, stream.Purge(ctx, options...)
+	})
+	return err
 }

@@ -139,14 +139,32 @@ func (l *leases) keepRenewing(ctx context.Context) {
 	conn := l.store.js.Conn()
 	reconnected := conn.StatusChanged(nats.CONNECTED)
 	defer conn.RemoveStatusListener(reconnected)
+	answered := true
+	var received uint64
 	for ctx.Err() == nil {
-		l.renew(ctx)
+		// A member that can send but not receive can do no work, and must not keep its partitions.
+		if answered || hears(ctx, conn, received) {
+			received = conn.Stats().InMsgs
+			answered = l.renew(ctx) != 0
+		} else if conn.IsConnected() {
+			renewing.Note(ctx, context.DeadlineExceeded)
+		}
 		select {
 		case <-ticker.C:
 		case <-reconnected:
 		case <-ctx.Done():
 		}
 	}
+}
+
+// hears reports whether a connection has received more messages than it had, or else gets an answer to a ping.
+func hears(ctx context.Context, conn *nats.Conn, received uint64) bool {
+	if conn.Stats().InMsgs != received {
+		return true
+	}
+	ctx, stop := context.WithTimeout(ctx, heartbeatTimeout)
+	defer stop()
+	return conn.IsConnected() && conn.FlushWithContext(ctx) == nil
 }
 
 // renew writes one heartbeat, and returns its revision, or 0 if it was not stored.

@@ -3,7 +3,7 @@
 // A request that reaches a cluster between two leaders is often never answered. A timeout cannot tell that from a
 // slow server: a short one piles work on the server, and a long one outlasts the election. But a leader says for how
 // long it has led. So once a request is overdue, this package asks that until the request ends. If the leader is
-// younger than the request, the request is lost, and is sent again at once.
+// younger than the request, or answers again after a silence, the request is lost, and is sent again at once.
 //
 // Nothing is asked while requests are answered promptly, or where there is no cluster.
 package election
@@ -36,7 +36,18 @@ const (
 	errCodeDuplicateInProcess natsjs.ErrorCode = 10158
 )
 
-var errLost = errors.New("the request was lost in a change of leader or server")
+var (
+	errLost     = errors.New("the request was lost in a change of leader or server")
+	errNoLeader = errors.New("has no leader")
+)
+
+// RequireLeader returns an error if a stream's info comes from a replica that knows no leader.
+func RequireLeader(info *natsjs.StreamInfo) error {
+	if info.Cluster != nil && info.Cluster.Leader == "" {
+		return fmt.Errorf("stream %s %w", info.Config.Name, errNoLeader)
+	}
+	return nil
+}
 
 // Possible reports whether a JetStream may be a cluster. One in another domain or account may always be.
 func Possible(js natsjs.JetStream) bool {
@@ -47,20 +58,30 @@ func Possible(js natsjs.JetStream) bool {
 	return conn.IsReconnecting() && len(conn.Servers()) > 1
 }
 
-// Resend calls try, which makes a request to a stream's leader, and returns its result. If the stream gets a new leader
-// or the connection a new server while try waits, Resend ends try's context and calls it again. So the request must be
-// safe to repeat.
-func Resend[T any](
+// Once calls try, which makes a request to a stream's leader, and returns its result. If the request is lost, Once ends
+// try's context, and fails without waiting for a timeout. The request may still have been carried out.
+func Once[T any](
 	ctx context.Context, js natsjs.JetStream, stream string, try func(context.Context) (T, error),
 ) (T, error) {
 	if !Possible(js) {
 		return try(ctx)
 	}
+	attempt, stop := untilLost(ctx, js, stream)
+	defer stop()
+	result, err := try(attempt)
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(attempt), errLost) {
+		return result, errLost
+	}
+	return result, err
+}
+
+// Resend is like Once, but calls try again if the request is lost. So the request must be safe to repeat.
+func Resend[T any](
+	ctx context.Context, js natsjs.JetStream, stream string, try func(context.Context) (T, error),
+) (T, error) {
 	for {
-		attempt, stop := untilLost(ctx, js, stream)
-		result, err := try(attempt)
-		stop()
-		if !errors.Is(err, context.Canceled) || !errors.Is(context.Cause(attempt), errLost) {
+		result, err := Once(ctx, js, stream, try)
+		if !errors.Is(err, errLost) {
 			return result, err
 		}
 	}
@@ -87,7 +108,8 @@ func Await[T any](
 func Explains(err error) bool {
 	refusal, isRefusal := errors.AsType[*natsjs.APIError](err)
 	if !isRefusal {
-		return errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrReconnectBufExceeded)
+		isDisconnected := errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrReconnectBufExceeded)
+		return isDisconnected || errors.Is(err, errNoLeader)
 	}
 	switch refusal.ErrorCode {
 	case errCodeNoLeader, errCodeDuplicateInProcess:
@@ -105,7 +127,7 @@ func untilLost(ctx context.Context, js natsjs.JetStream, stream string) (_ conte
 	reconnects := js.Conn().Stats().Reconnects
 	ctx, cancel := context.WithCancelCause(ctx)
 	overdue := time.AfterFunc(Interval, func() {
-		stopWatching := AfterNewLeader(js, stream, sent.Add(-takingOffice), func() { cancel(errLost) })
+		stopWatching := AfterLoss(js, stream, sent.Add(-takingOffice), func() { cancel(errLost) })
 		defer stopWatching()
 		for js.Conn().Stats().Reconnects == reconnects {
 			if !wait.Sleep(ctx, Interval) {

@@ -95,9 +95,4 @@ func Info(ctx context.Context, js natsjs.JetStream, name string) (*natsjs.Stream
 
 // RequireLeader returns an error if a stream's info may be out of date. While a stream has no
 // leader, each replica answers a request for the info with its own state, which may be behind.
-func RequireLeader(info *natsjs.StreamInfo) error {
-	if info.Cluster != nil && info.Cluster.Leader == "" {
-		return fmt.Errorf("stream %s has no leader", info.Config.Name)
-	}
-	return nil
-}
+func RequireLeader(info *natsjs.StreamInfo) error { return election.RequireLeader(info) }

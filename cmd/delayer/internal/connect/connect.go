@@ -81,11 +81,14 @@ func Forever(flags Flags, logger *slog.Logger) (*Conn, error) {
 		nats.LameDuckModeHandler(events.lameDuck),
 	}
 	conn, err := d.dial(options)
-	if !IsUnreachable(err) {
-		return conn, err
+	if IsUnreachable(err) {
+		logger.Warn("waiting for nats-server", "cause", err)
+		conn, err = d.dial(append(options, nats.RetryOnFailedConnect(true)))
 	}
-	logger.Warn("waiting for nats-server", "cause", err)
-	return d.dial(append(options, nats.RetryOnFailedConnect(true)))
+	if err == nil {
+		go leaveSilentServers(conn.Conn, logger)
+	}
+	return conn, err
 }
 
 // eventLog logs a connection's changes of state. nats.go calls its methods on one goroutine.
