@@ -48,7 +48,9 @@ func (b *blockCall[Request, Reply]) do(ctx context.Context, request Request) (Re
 	// A list that a sidecar has no room for would be as costly for the server if the client made it.
 	isBusyList := func() bool { return b.verb == api.ListBlocks && codeOf(askErr) == api.Busy }
 	if isBusyList() {
-		reply, askErr = api.WhileBusy(ctx, func() (Reply, error) { return b.ask(ctx, apiSubject, request, timeLeft(ctx)) })
+		reply, askErr = api.WhileBusy(ctx, func() (Reply, error) {
+			return b.ask(ctx, apiSubject, request, timeLeft(ctx))
+		})
 	}
 	// Without a leader, the bucket itself could only give an answer that is out of date.
 	for codeOf(askErr) == api.NoLeader && timeLeft(ctx) > b.wait && wait.Sleep(ctx, 4*gapPause) {

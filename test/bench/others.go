@@ -98,8 +98,9 @@ func (o *others) p99(periods ...period) float64 {
 	for _, p := range periods {
 		late := o.latenessIn(p)
 		p99 := late[(len(late)*99+99)/100-1]
-		fmt.Fprintf(os.Stderr, "  %d others in %.1f s: median %s ms, p99 %s ms, worst %s ms\n", len(late),
-			p.length().Seconds(), number(millis(late[len(late)/2])), number(millis(p99)), number(millis(slices.Max(late))))
+		fmt.Fprintf(os.Stderr, "  %d others in %.1f s: median %s ms, p99 %s ms, worst %s ms\n",
+			len(late), p.length().Seconds(),
+			number(millis(late[len(late)/2])), number(millis(p99)), number(millis(slices.Max(late))))
 		highest = max(highest, p99)
 	}
 	return millis(highest)

@@ -90,7 +90,7 @@ func (d delayer) cancelTag(ctx context.Context, b *batch) error {
 // manyBlocks restarts the sidecar, puts the blocks of many IDs, and restarts it again. One in a
 // thousand of those IDs has a message, and these come due from the moment of the second restart.
 func manyBlocks(ctx context.Context, bed *testbed) (figures, error) {
-	const firstSeconds, spacing = 2 * time.Second, 1000
+	const starting, spacing = 2 * time.Second, 1000
 	d, _ := bed.peer.(delayer)
 	watched := bed.scaledTime(12 * time.Second)
 	b := &batch{name: "blocked", uuids: true, count: bed.scaled(1_000_000)}
@@ -101,7 +101,7 @@ func manyBlocks(ctx context.Context, bed *testbed) (figures, error) {
 		if err != nil {
 			return err
 		}
-		if err := sleepUntil(ctx, bareStop.to.Add(firstSeconds)); err != nil {
+		if err := sleepUntil(ctx, bareStop.to.Add(starting)); err != nil {
 			return err
 		}
 		started := time.Now()
@@ -126,9 +126,9 @@ func manyBlocks(ctx context.Context, bed *testbed) (figures, error) {
 	o.excuse(bareStop)
 	o.excuse(stop)
 	f := figures{
-		bareRestartP99:   o.p99(period{bareStop.from, bareStop.to.Add(firstSeconds)}),
+		bareRestartP99:   o.p99(period{bareStop.from, bareStop.to.Add(starting)}),
 		blockingP99:      o.p99(putting),
-		blocksRestartP99: o.p99(period{stop.from, stop.to.Add(firstSeconds)}, period{stop.from, stop.to.Add(watched)}),
+		blocksRestartP99: o.p99(period{stop.from, stop.to.Add(starting)}, period{stop.from, stop.to.Add(watched)}),
 		blocksStop:       millis(stop.length()),
 	}
 	return f, d.expectBlocked(ctx, b)

@@ -13,7 +13,8 @@ import (
 func busySource(ctx context.Context, bed *testbed) (figures, error) {
 	const source = originStream + ":in." + targetRoot + ">=" + targetRoot + "> delay=1s start=first id-header=Order-Id"
 	d, _ := bed.peer.(delayer)
-	if _, err := bed.js.CreateStream(ctx, natsjs.StreamConfig{Name: originStream, Subjects: []string{"in.>"}}); err != nil {
+	origin := natsjs.StreamConfig{Name: originStream, Subjects: []string{"in.>"}}
+	if _, err := bed.js.CreateStream(ctx, origin); err != nil {
 		return nil, err
 	}
 	backlog := &batch{name: "backlog", uuids: true, count: bed.scaled(200_000), start: time.Now()}

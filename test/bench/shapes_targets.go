@@ -141,7 +141,8 @@ func slowProcessor(ctx context.Context, bed *testbed) (figures, error) {
 	if load.to.Before(slow.to) {
 		slow = load
 	}
-	return figures{slowP99: o.p99(slow, load), slowRate: float64(service.askedSlowly.Load()) / slow.length().Seconds()}, nil
+	rate := float64(service.askedSlowly.Load()) / slow.length().Seconds()
+	return figures{slowP99: o.p99(slow, load), slowRate: rate}, nil
 }
 
 const slowSubject = "slow.service"
