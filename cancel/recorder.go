@@ -20,9 +20,9 @@ import (
 const (
 	// maxRecordsInFlight is how many writes an instance has on their way to the bucket. A barrier shares
 	// their connection and their stream, so it waits behind that many at most.
-	maxRecordsInFlight = 256
+	maxRecordsInFlight = 512
 	// maxBatchRecords is how many of those one call takes at a time.
-	maxBatchRecords = maxRecordsInFlight / 2
+	maxBatchRecords = maxRecordsInFlight / 4
 )
 
 // recorder writes cancel records and the partitions' progress keys to the bucket. It is safe for

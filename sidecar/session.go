@@ -301,6 +301,7 @@ func (s *session) connectPartitions() {
 		AssignedOwner:   func(number int) string { return s.member.Plan().Slots[number].Owner },
 		Problems:        s.sharedProblems,
 		Scans:           semaphore.NewWeighted(1),
+		RemovalPace:     partition.NewRemovalPace(),
 		NewGoroutines:   func() partition.Goroutines { return &sync.WaitGroup{} },
 		Meter:           &in.meter,
 		Clock:           in.clock,

@@ -133,8 +133,11 @@ func (p *Partition) hasRoomFor(subject string, command *header.Command) bool {
 	return true
 }
 
-// isFull reports whether the partition has reached its index limit.
-func (p *Partition) isFull() bool { return p.EstimatedBytes() >= p.claim.IndexLimit }
+// isFull reports whether the partition has reached its index limit. Cancelled rows keep nothing out,
+// because an entry at the limit removes some of them.
+func (p *Partition) isFull() bool { return p.isAtIndexLimit() && !p.HasCancelledRows() }
+
+func (p *Partition) isAtIndexLimit() bool { return p.EstimatedBytes() >= p.claim.IndexLimit }
 
 func (p *Partition) indexLimitRefusal() *problem.Error {
 	return problem.Refuse(problem.TooManyPending, problem.IndexFull,

@@ -32,6 +32,10 @@ func (p *Partition) Apply(entry *model.Entry) *model.Effects {
 		p.holds.addCancels(entry, p.now+entry.Hold)
 	}
 
+	if p.isAtIndexLimit() {
+		p.removeSomeCancelled()
+	}
+
 	p.finishPart(answer)
 	return p.finishApply()
 }

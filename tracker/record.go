@@ -35,7 +35,9 @@ func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Recor
 		p.removeIfCancelled(release.Seq)
 		p.release(release, dueBy)
 	}
-	p.removeSomeCancelled()
+	if record.RemovesCancelled {
+		p.removeSomeCancelled()
+	}
 	return p.finishApply()
 }
 

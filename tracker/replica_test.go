@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker/internal/compact"
@@ -163,7 +164,7 @@ func (p *pair) Claim(t *rapid.T) {
 
 // Release releases what the tested replica proposes, which includes its cancelled rows.
 func (p *pair) Release(t *rapid.T) {
-	var record model.Record
+	record := model.Record{RemovesCancelled: rapid.Bool().Draw(t, "removes")}
 	for _, batch := range p.tested.DueBatches(p.clock, 6, 1<<20, allQueues) {
 		for _, message := range batch.Messages {
 			record.Releases = append(record.Releases, model.Release{Seq: message.Seq})
@@ -192,7 +193,7 @@ func same[T any](t *rapid.T, what string, got, want T) {
 	}
 }
 
-var smallTagSteps = tagSteps{atOnce: 1, perRecord: 1, visits: 3}
+var smallTagSteps = tagSteps{atOnce: 1, perStep: 1, visits: 3}
 
 func TestAHistoryThatComesLateChangesNoResult(t *testing.T) {
 	short := model.Settings{History: 30 * tick, HistoryLimit: 1 << 20, IndexLimit: 1 << 20, RetryFor: int64(time.Hour)}
@@ -252,7 +253,7 @@ func TestATagThatIsCancelledInStepsSeemsCancelledAtOnce(t *testing.T) {
 			if records > 10_000 {
 				t.Fatal("the cancelled rows are never removed")
 			}
-			p.record(t, model.Record{})
+			p.record(t, model.Record{RemovesCancelled: true})
 		}
 		same(t, "what users see in the end", outward(p.tested, p.seq), outward(p.plain, p.seq))
 		same(t, "the number of cancel results", len(p.tested.cancels), len(p.plain.cancels))
@@ -278,12 +279,29 @@ func TestALargeCancelByTagIsAnsweredAtOnceAndHoldsUpNoRelease(t *testing.T) {
 		t.Fatalf("the cancel removed %d rows, and answered %+v", len(effects.Gone), effects.Answers)
 	}
 
-	effects = s.record(time.Second, model.Record{Releases: []model.Release{{Seq: other}}})
-	if len(effects.Released) != 1 || len(effects.Gone) != usualTagSteps.perRecord {
+	effects = s.record(time.Second, model.Record{Releases: []model.Release{{Seq: other}}, RemovesCancelled: true})
+	if len(effects.Released) != 1 || len(effects.Gone) != usualTagSteps.perStep {
 		t.Fatalf("the next record released %d messages, and removed %d rows", len(effects.Released), len(effects.Gone))
 	}
-	if released := s.round(time.Hour, count, model.Accepted); len(released) > 0 || s.HasCancelledRows() {
+	if released := s.round(time.Hour, count, model.Accepted); len(released) > 0 {
 		t.Fatalf("%d cancelled messages were released", len(released))
+	}
+}
+
+func TestALargeCancelByTagMakesRoomInAFullIndexAtOnce(t *testing.T) {
+	const count = 3000
+	s := newScript(benchSettings)
+	scheduleTagged(s, count)
+	limit := s.EstimatedBytes()
+	s.claim.IndexLimit = limit
+	s.entry(model.Entry{CancelTags: []string{"red"}})
+	for i := range count {
+		s.seq++
+		entry, _ := s.Admit(&model.RawEntry{Seq: s.seq, Target: "a", Header: map[string][]string{header.In: {"1h"}}})
+		s.Apply(&entry)
+		if entry.Fault != nil || s.EstimatedBytes() > limit {
+			t.Fatalf("message %d has the fault %v, with %d of %d bytes", i, entry.Fault, s.EstimatedBytes(), limit)
+		}
 	}
 }
 
@@ -305,7 +323,7 @@ func BenchmarkCancelTag(b *testing.B) {
 	b.StopTimer()
 	started := time.Now()
 	for s.HasCancelledRows() {
-		s.record(0, model.Record{})
+		s.record(0, model.Record{RemovesCancelled: true})
 	}
 	b.ReportMetric(float64(time.Since(started))/float64(b.N), "removal-ns/op")
 }

@@ -111,7 +111,7 @@ func (p *Partition) pendingByTag(subject, tag string) iter.Seq[rows.Ref] {
 			}
 			queueID = q.ID()
 		}
-		for ref := range p.lookup.WithTag(&p.table, queueID, tag) {
+		for ref := range p.lookup.WithTag(&p.table, p.pending, queueID, tag) {
 			if !p.isCancelled(ref) && !yield(ref) {
 				return
 			}

@@ -14,30 +14,30 @@ import (
 // From then on their rows are cancelled rows: queries show them as cancelled, and none can be released.
 //
 // A cancelled row is removed, with its final state and its cancel record, when an entry or a record
-// names it. Each record also removes some of the others. So every replay removes them at the same places.
+// names it. The owner's records say when to remove some of the others. So every replay removes them at
+// the same places.
 
 // tagSteps are the sizes of that work. They are rules of the log, and only tests change them.
 type tagSteps struct {
 	// atOnce is the most waiting messages of a tag that its cancel removes itself.
 	atOnce int
-	// Each record removes up to perRecord cancelled rows, and looks at up to visits rows to find them.
-	perRecord int
-	visits    int
+	// One step removes up to perStep cancelled rows, and looks at up to visits rows to find them.
+	perStep int
+	visits  int
 }
 
-var usualTagSteps = tagSteps{atOnce: 256, perRecord: 1024, visits: 16384}
+var usualTagSteps = tagSteps{atOnce: 256, perStep: 1024, visits: 16384}
 
 // cancelledRows describes the rows that a large cancel has left to be removed.
 type cancelledRows struct {
 	// tags has the sequence of the latest large cancel of each tag. It is empty if count is zero.
 	tags  map[holdKey]uint64
 	count int
-	// next is the sequence from which the next record looks for them.
+	// next is the sequence from which the next step looks for them.
 	next uint64
 }
 
-// HasCancelledRows reports whether the owner should write records, even empty ones, so that the rows
-// of a large cancel are removed.
+// HasCancelledRows reports whether the owner should write records that have RemovesCancelled.
 func (p *Partition) HasCancelledRows() bool { return p.cancelled.count > 0 }
 
 // cancelTag cancels a subject's pending messages that have a tag. An empty subject means every subject.
@@ -133,7 +133,7 @@ func (p *Partition) removeCancelled(seq uint64) {
 	}
 }
 
-// removeSomeCancelled is a record's share of the work. After the last row it begins again at the first.
+// removeSomeCancelled takes one step. After the last row it begins again at the first.
 func (p *Partition) removeSomeCancelled() {
 	if !p.HasCancelledRows() {
 		return
@@ -142,7 +142,7 @@ func (p *Partition) removeSomeCancelled() {
 	var next uint64
 	visits := 0
 	for ref := range p.table.Range(p.cancelled.next, math.MaxUint64) {
-		if len(found) == p.tagSteps.perRecord || visits == p.tagSteps.visits {
+		if len(found) == p.tagSteps.perStep || visits == p.tagSteps.visits {
 			next = ref.Key().Seq
 			break
 		}

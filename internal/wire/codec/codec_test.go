@@ -161,6 +161,7 @@ func edited[T any](value T, edit func(*T)) *T {
 // These are the values above, with what only version 2 can store.
 var (
 	record2 = edited(*record, func(r *model.Record) {
+		r.RemovesCancelled = true
 		r.Claim = edited(claim, func(c *model.Claim) { c.Level = level.Current })
 		r.Settles = []model.Settle{{Seq: 2, Outcome: model.Rejected, Fault: reasoned}}
 	})

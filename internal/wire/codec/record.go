@@ -41,6 +41,7 @@ func EncodeRecord(record *model.Record) []byte {
 		w.fault(release.Fault)
 		w.int(release.Until)
 	})
+	w.flag(record.RemovesCancelled)
 	return recordFormat.frame(w)
 }
 
@@ -82,6 +83,9 @@ func DecodeRecord(data []byte) (*model.Record, error) {
 			Until:   r.int(),
 		}
 	})
+	if r.version != firstVersion {
+		record.RemovesCancelled = r.flag()
+	}
 	return record, r.finish()
 }
 

@@ -8,7 +8,7 @@ import (
 
 // Record is what a partition's owner writes to the log. Everything that depends on a flag, a clock,
 // a bucket or a processor reaches the tracker through a record. The parts apply in this order: the
-// claim, the resolves, the settles, the releases.
+// claim, the resolves, the settles, the releases, the removal.
 type Record struct {
 	// Epoch is the epoch of the writer's claim. A record from any epoch but the current one is ignored.
 	Epoch    uint64
@@ -22,6 +22,9 @@ type Record struct {
 	// Processors is the version of the processors that the releases went through.
 	Processors uint64
 	Releases   []Release
+
+	// RemovesCancelled has the tracker remove some of the rows that large cancels by tag have left.
+	RemovesCancelled bool
 }
 
 // Claim takes a partition over. It does so only if its record has a higher epoch than the last claim.

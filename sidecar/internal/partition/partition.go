@@ -61,6 +61,8 @@ type Partition struct {
 	cancelWriting cancelWriting
 	counter       counter
 	waiters       []*waiter
+	// removalAt is the partition's next turn to remove cancelled rows, or zero if it has asked for none.
+	removalAt int64
 	// afterHistory is set while the log cannot be applied any further without the history.
 	afterHistory func()
 	// scanning is set when a long query has more to do.
@@ -205,9 +207,7 @@ func (p *Partition) Step() (wake int64) {
 	wake = p.stepCheckpointer()
 	if p.Owns() {
 		p.amendClaim()
-		if p.tracker.HasCancelledRows() && !p.state.load().leaving() {
-			p.dispatcher.RequestRecord()
-		}
+		wake = min(wake, p.removeCancelledRows(p.shared.Clock.Now()))
 		wake = min(wake, p.dispatcher.Step())
 	} else {
 		p.claimIfGranted()

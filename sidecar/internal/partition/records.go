@@ -38,6 +38,8 @@ type recordWriter struct {
 
 	// amendment, if set, is a claim with new settings, which goes into every record until it is in force.
 	amendment *model.Claim
+	// removesCancelled is set if the next record is to remove some cancelled rows.
+	removesCancelled bool
 	// pending is nil unless a record is on its way.
 	pending *pendingRecord
 	// logFull is set while the log refuses that record for lack of room.
@@ -70,6 +72,8 @@ func (w *recordWriter) Write(record *model.Record) {
 	if w.amendment != nil {
 		record.Claim = w.amendment
 	}
+	record.RemovesCancelled = w.removesCancelled
+	w.removesCancelled = false
 	r := &pendingRecord{after: w.lastRecord(), encoded: codec.EncodeRecord(record)}
 	now := w.clock.Now()
 	timeout := w.log.AppendNoAck(w.partition, r.after, r.encoded)

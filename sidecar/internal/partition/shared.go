@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
@@ -43,6 +44,8 @@ type Shared struct {
 	Problems func() []string
 	// Scans allows one long query at a time. With every core busy, Go is slow to notice network input.
 	Scans *semaphore.Weighted
+	// RemovalPace gives the partitions their turns to remove the rows of large cancels by tag.
+	RemovalPace *rate.Limiter
 	// NewGoroutines returns the group in which one partition starts its other goroutines.
 	NewGoroutines func() Goroutines
 

@@ -2,6 +2,7 @@ package rows
 
 import (
 	"iter"
+	"math"
 
 	"github.com/google/btree"
 
@@ -109,31 +110,59 @@ func (l *Lookup) Candidate(subject, id string) uint64 {
 // AnyQueue makes WithTag search every queue.
 const AnyQueue queue.ID = 0
 
+// scanShare is the share of the pending rows above which a scan of the table finds a tag's rows sooner
+// than a search for each of them does.
+const scanShare = 1.0 / 6
+
 // WithTag yields a queue's pending rows that have a tag. Their order differs from one replay to another.
-func (l *Lookup) WithTag(table *Table, queueID queue.ID, tag string) iter.Seq[Ref] {
+// pending is how many of the table's rows are pending.
+func (l *Lookup) WithTag(table *Table, pending int, queueID queue.ID, tag string) iter.Seq[Ref] {
+	if many := int(scanShare*float64(pending)) + 1; l.countUpTo(many, queueID, tag) == many {
+		return table.withTag(queueID, tag)
+	}
 	return func(yield func(Ref) bool) {
+		for seq := range l.candidates(queueID, tag) {
+			ref, _ := table.Find(seq)
+			if ref.HasTag(tag) && !yield(ref) {
+				return
+			}
+		}
+	}
+}
+
+// withTag is like Lookup.WithTag, but looks at every row.
+func (t *Table) withTag(queueID queue.ID, tag string) iter.Seq[Ref] {
+	return func(yield func(Ref) bool) {
+		for ref := range t.Range(0, math.MaxUint64) {
+			inQueue := queueID == AnyQueue || ref.QueueID() == queueID
+			if inQueue && ref.HasTag(tag) && ref.flags()&flagDead == 0 && !yield(ref) {
+				return
+			}
+		}
+	}
+}
+
+// candidates yields the sequences of a queue's pending rows that have a tag with the same hash.
+func (l *Lookup) candidates(queueID queue.ID, tag string) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
 		hash := l.tagHash(tag)
 		l.byTag.AscendGreaterOrEqual(tagKey{hash: hash, queue: queueID}, func(key tagKey) bool {
 			inQueue := queueID == AnyQueue || key.queue == queueID
-			if key.hash != hash || !inQueue {
-				return false
-			}
-			ref, _ := table.Find(key.seq)
-			return !ref.HasTag(tag) || yield(ref)
+			return key.hash == hash && inQueue && yield(key.seq)
 		})
 	}
 }
 
-// IsRareTag reports whether so few rows have a tag that WithTag takes no longer than a step of a scan.
-func (l *Lookup) IsRareTag(tag string) bool {
-	count := 0
-	hash := l.tagHash(tag)
-	l.byTag.AscendGreaterOrEqual(tagKey{hash: hash}, func(key tagKey) bool {
-		if key.hash != hash {
-			return false
-		}
+// countUpTo counts a tag's candidates, and stops at a limit.
+func (l *Lookup) countUpTo(limit int, queueID queue.ID, tag string) (count int) {
+	for range l.candidates(queueID, tag) {
 		count++
-		return count < chunkRows
-	})
-	return count < chunkRows
+		if count == limit {
+			break
+		}
+	}
+	return count
 }
+
+// IsRareTag reports whether so few rows have a tag that WithTag takes no longer than a step of a scan.
+func (l *Lookup) IsRareTag(tag string) bool { return l.countUpTo(chunkRows, AnyQueue, tag) < chunkRows }
