@@ -96,6 +96,8 @@ type peer struct {
 	storedAt int64
 	// left is set if the key was deleted.
 	left bool
+	// ranOut is set once the lease has been seen to run out. A later outage does not revive it.
+	ranOut bool
 }
 
 func newLeases(store Store, id string, config assignment.MemberConfig, listener leaseListener) *leases {
@@ -269,6 +271,8 @@ func (l *leases) advanceClock(now int64) {
 	l.brokerNow = now
 	l.lastConfirmed = time.Now()
 	for id, p := range l.peers {
+		p.ranOut = l.hasEnded(p, 0)
+		l.peers[id] = p
 		if now-p.storedAt > int64(heartbeatTTL) {
 			delete(l.peers, id)
 		}
@@ -344,7 +348,10 @@ func (l *leases) heartbeatsWhere(matches func(peer) bool) []assignment.Heartbeat
 
 // hasEnded reports whether a member's lease was given up or has run out. The caller holds mu.
 func (l *leases) hasEnded(p peer, aliveAt int64) bool {
-	silentSince := max(p.storedAt, aliveAt, l.writableSince)
+	silentSince := max(p.storedAt, aliveAt)
+	if !p.ranOut {
+		silentSince = max(silentSince, l.writableSince)
+	}
 	// A member whose lease was ended by mistake joins again, and the plan may show that before its heartbeat does.
 	hasLeft := p.left && p.storedAt >= aliveAt
 	return hasLeft || l.brokerNow-silentSince > int64(leaseDuration)

@@ -48,6 +48,10 @@ func TestALeaseAgesOnlyWhileTheBucketCanBeWritten(t *testing.T) {
 	if !m.Gone("other", 0) || len(m.Live()) != 1 {
 		t.Fatal("the other member outlived its lease")
 	}
+	readHeartbeat(m, "self", now+2*leaseDuration, 0)
+	if !m.Gone("other", 0) {
+		t.Fatal("another election revived a lease that had run out")
+	}
 }
 
 func TestNoMemberIsTakenForDeadWhileHeartbeatsAreUnread(t *testing.T) {
