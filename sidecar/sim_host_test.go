@@ -43,6 +43,8 @@ type host struct {
 	frozenSince time.Duration
 	frozenUntil time.Duration
 	crashed     bool
+	crashedAt   time.Duration
+	member      *member
 	// trafficLost is set if the messages that were on their way are lost in the crash.
 	trafficLost bool
 
@@ -60,6 +62,7 @@ func (w *world) startHost() {
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	w.hosts = append(w.hosts, h)
 	w.note("host %d starts", h.number)
+	h.joinCluster()
 	config := Config{
 		Partitions: simPartitions,
 		Replicas:   w.conditions.replicas,
@@ -251,6 +254,8 @@ func (h *host) watch(delay time.Duration) {
 // crash ends the process. Nothing that it does from here on is collected.
 func (h *host) crash() {
 	h.crashed = true
+	h.crashedAt = h.now()
+	h.member.drop()
 	h.trafficLost = h.oneIn(2)
 	h.hosts = slices.DeleteFunc(slices.Clone(h.hosts), func(other *host) bool { return other == h })
 	h.stop()

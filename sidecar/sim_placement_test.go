@@ -197,8 +197,11 @@ func (p *placement) scheduleRead() {
 func (w *world) assign() {
 	for number := range w.owners {
 		switch owner := w.owners[number].Load(); {
+		case owner != nil && owner.host.crashed && owner.host.member.keepsLease():
 		case owner == nil || owner.host.crashed || owner.ended.Load():
 			w.owners[number].Store(nil)
+			w.grant(number)
+		case !owner.host.member.keepsLease():
 			w.grant(number)
 		case owner.host.frozenUntil > w.now() && w.now()-owner.host.frozenSince > simLease:
 			w.grant(number)
@@ -211,7 +214,7 @@ func (w *world) grant(number int) {
 	var ready []*placement
 	for _, h := range w.hosts {
 		p := h.placements[number]
-		if p != nil && p.warm.Load() && !p.ended.Load() && !p.wasGranted && h.frozenUntil <= w.now() {
+		if p != nil && p.warm.Load() && !p.ended.Load() && !p.wasGranted && h.frozenUntil <= w.now() && h.member.keepsLease() {
 			ready = append(ready, p)
 		}
 	}

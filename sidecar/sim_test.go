@@ -13,6 +13,7 @@ package sidecar
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process
+//	sim_leases_test.go     which server each process is on, and whose lease is ended early
 //	sim_network_test.go    its connections
 //	sim_broker_test.go     the model of nats-server's streams
 //	sim_sourcing_test.go   the model of its copying from other streams
@@ -60,7 +61,7 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 		t.Logf("%10d %s", total[name], name)
 	}
 
-	for _, check := range slices.Concat(promiseChecks, sourceChecks) {
+	for _, check := range slices.Concat(promiseChecks, sourceChecks, takeoverChecks) {
 		if *requireChecks && total[string(check)] == 0 {
 			t.Errorf("a check never ran: there were no %q, so these seeds show nothing about that promise", check)
 		}
@@ -155,6 +156,7 @@ func (w *world) runFaults() {
 	w.repeat(4*time.Second, faultsEnd, w.users.burst)
 	w.after(w.upTo(faultsEnd/2), w.users.cancelLargeTag)
 	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
+	w.repeat(pick(w, 500*time.Millisecond, 3*time.Second), faultsEnd, w.injectClusterFault)
 	if w.conditions.sourced {
 		w.repeat(50*time.Millisecond, faultsEnd, w.users.useOrigins)
 		w.repeat(time.Second, faultsEnd, w.injectSourceFault)

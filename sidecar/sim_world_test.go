@@ -29,8 +29,9 @@ type world struct {
 	start  time.Time
 	events *btree.BTreeG[event]
 
-	broker broker
-	hosts  []*host
+	broker  broker
+	cluster cluster
+	hosts   []*host
 	// owners has the placement to which each partition was last granted.
 	owners     [simPartitions]atomic.Pointer[placement]
 	conditions conditions

@@ -82,7 +82,7 @@ func goTool(overlay string, args ...string) (string, error) {
 }
 
 // Only a broken promise counts, and not a failure to compile or a panic.
-var brokenPromise = regexp.MustCompile(`seed (\d+) breaks:\s+(P\d: .*)`)
+var brokenPromise = regexp.MustCompile(`seed (\d+) breaks:\s+((?:P\d|takeover): .*)`)
 
 func (m mutant) trySimulation(overlay string) error {
 	simulate := func(overlay, first, count string) (string, error) {

@@ -83,4 +83,12 @@ var mutants = []mutant{
 		},
 		simulation: "./sidecar/internal/sourcing",
 	},
+	{
+		// A missing instance is taken for dead without the word of its own server.
+		name: "own-server",
+		patches: []patch{
+			{"internal/wire/assignment/search.go", `return s, AskItsServer`, `return s, EndLease`},
+		},
+		endToEnd: []string{"TestARestartOfTheOnlyServerMovesNoPartition"},
+	},
 }
