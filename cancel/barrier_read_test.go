@@ -46,7 +46,7 @@ func TestAFullBucketGoesByTheMirrorOnlyOnceEveryBlockIsInIt(t *testing.T) {
 	requireBehind(true)
 
 	// Something else is still to be read, so the mirror does not yet count itself as complete.
-	b.onMessage(follow.Message{Msg: nats.NewMsg(b.kv.Root + "block.tag.a"), Seq: 1, Pending: 1})
+	b.reader.onMessage(follow.Message{Msg: nats.NewMsg(b.kv.Root + "block.tag.a"), Seq: 1, Pending: 1})
 	requireBehind(false)
 }
 

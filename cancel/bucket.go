@@ -3,10 +3,8 @@ package cancel
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -26,10 +24,6 @@ import (
 // putTimeout is how long the server may take to acknowledge a write, other than a barrier.
 const putTimeout = 5 * time.Second
 
-// mirrorBytesPerSecond is how fast the server sends the blocks. At full speed, it would queue megabytes of them
-// ahead of the barriers and records that deliveries wait for.
-const mirrorBytesPerSecond = 16 << 20
-
 // Bucket is one instance's access to the cancellation bucket.
 //
 // Call OpenBucket, then Guard, then Run. While Run is running, any goroutine may call the other
@@ -41,12 +35,12 @@ const mirrorBytesPerSecond = 16 << 20
 //
 // It is for the sidecar, and is not part of the public API.
 type Bucket struct {
-	js     natsjs.JetStream
-	kv     provision.Bucket
-	store  blockstore.Store
-	logger *slog.Logger
+	js    natsjs.JetStream
+	kv    provision.Bucket
+	store blockstore.Store
 
 	mirror *mirror
+	reader *reader
 	finder *finder
 	// scanChecker has the checks that need a scan of the keys, so that they hold up no others.
 	checker, scanChecker *checker
@@ -60,9 +54,6 @@ type Bucket struct {
 	// clockOffset is how far the broker's clock was ahead of this host's at the last barrier.
 	clockOffset atomic.Int64
 
-	// These belong to the reader. seenBarrier is the value of the last barrier that was read, until it passes.
-	seenBarrier string
-	bookmark    bookmark
 	// unread belongs to readBarrier.
 	unread unreadBlock
 }
@@ -91,14 +82,16 @@ func OpenBucket(ctx context.Context, js natsjs.JetStream, options buckets.Cancel
 		js:       js,
 		kv:       kv,
 		store:    store,
-		logger:   options.Logger,
 		mirror:   blocks,
 		mistakes: &mistakeWatch{js: js, kv: kv, store: store, mirror: blocks, logger: options.Logger},
 		barriers: newBarriers(js, kv, options),
 		room:     room,
 		recorder: recorder,
 	}
-	b.bookmark = bookmark{js: js, stream: kv.Stream}
+	b.reader = &reader{
+		js: js, kv: kv, logger: options.Logger, mirror: blocks, barriers: b.barriers, checkIntact: b.checkIntact,
+		nextUnfiltered: info.State.NumSubjects > manyBlocks,
+	}
 	b.barriers.read = b.readBarrier
 	b.barriers.onPass = func(sent time.Time, brokerTime int64, isMirrored bool) {
 		blocks.isBehind.Store(!isMirrored)
@@ -135,7 +128,7 @@ func (b *Bucket) checkIntact(ctx context.Context) error {
 func (b *Bucket) Run(ctx context.Context) error {
 	defer b.recorder.close()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return b.newReader().Run(ctx) })
+	group.Go(func() error { return b.reader.run(ctx) })
 	for _, c := range []*checker{b.checker, b.scanChecker} {
 		group.Go(func() error {
 			c.run(ctx)
@@ -158,53 +151,6 @@ func (b *Bucket) Run(ctx context.Context) error {
 		group.Go(func() error { return b.loss.watch(ctx, b.mirror.sawBlock) })
 	}
 	return group.Wait()
-}
-
-// newReader returns the reader that feeds the mirror.
-func (b *Bucket) newReader() *follow.Reader {
-	reader := &follow.Reader{
-		JetStream:      b.js,
-		Log:            b.logger,
-		Stream:         b.kv.Stream,
-		Filters:        []string{b.kv.Root + blockkey.Prefix + ">", b.kv.Root + b.barriers.key},
-		BytesPerSecond: mirrorBytesPerSecond,
-		Handle:         b.onMessage,
-		// An earlier revision of a key comes back into force when a later one expires.
-		AllRevisions: true,
-	}
-	reader.Restart = func() {
-		reader.StartSeq = b.bookmark.seq + 1
-		if b.bookmark.seq == 0 {
-			b.mirror.startLoading()
-		}
-	}
-	reader.Verify = func(ctx context.Context, _ uint64) error {
-		if err := b.checkIntact(ctx); err != nil {
-			return err
-		}
-		return b.bookmark.verify(ctx)
-	}
-	return reader
-}
-
-// onMessage handles each block and each barrier of this instance, in the order of the bucket's
-// stream.
-func (b *Bucket) onMessage(msg follow.Message) {
-	key := strings.TrimPrefix(msg.Subject, b.kv.Root)
-	b.mirror.apply(key, msg)
-	b.bookmark.seq = msg.Seq
-	b.bookmark.time = msg.Time
-	if key == b.barriers.key && string(msg.Data) == b.barriers.valueInFlight() {
-		b.seenBarrier = string(msg.Data)
-	}
-
-	// Seeing the barrier is not enough: it passes only when nothing is left to read. If a block was
-	// put again, its revision from before the barrier may be gone, and its new revision is behind
-	// the barrier.
-	if b.seenBarrier != "" && msg.Pending == 0 {
-		b.barriers.pass(b.seenBarrier, msg.Time, true)
-		b.seenBarrier = ""
-	}
 }
 
 // Barrier calls done once MayBlock and ConfirmBlocks will find every block that the broker stored before

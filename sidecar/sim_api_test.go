@@ -72,6 +72,10 @@ func (b *broker) serve(r request, call string) {
 	case verb == "STREAM.PURGE":
 		b.purge(s, cmp.Or(asked.Filter, ">"), cmp.Or(asked.Seq, s.last+1))
 	case verb == "STREAM.MSG.GET":
+		// No user blocks a default ID, so the mirror would rule this key out.
+		if strings.Contains(asked.LastOn, ".block.id.=23") {
+			b.counts["lookups while a mirror is behind"]++
+		}
 		reply = s.get(asked.Query)
 	case verb == "DIRECT.GET":
 		s.getDirect(r, rest)

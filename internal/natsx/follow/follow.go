@@ -77,7 +77,7 @@ type Reader struct {
 	// last message of each subject, and Restart is called first. Otherwise a new consumer continues
 	// where the previous consumer stopped.
 	Restart func()
-	// AllRevisions makes a Reader with Restart start from StartSeq instead, which Restart may set.
+	// AllRevisions makes a Reader with Restart start from StartSeq instead. Restart may set StartSeq and Filters.
 	AllRevisions bool
 
 	// Verify is optional. It is called for each new consumer, before the consumer's first message
@@ -166,6 +166,9 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 	c.inCluster = election.Possible(r.JetStream)
 	c.created = make(chan struct{})
 	c.note = func(err error) { r.work().Note(ctx, err) }
+	if r.Restart != nil {
+		r.Restart()
+	}
 	config := r.consumerConfig(c.inbox)
 	if err := r.requireAnswering(ctx); err != nil {
 		return err
@@ -284,7 +287,6 @@ func (r *Reader) consumerConfig(inbox string) natsjs.ConsumerConfig {
 // now ends before the message that was read last.
 func (r *Reader) chooseStart(ctx context.Context, config *natsjs.ConsumerConfig) error {
 	if r.Restart != nil {
-		r.Restart()
 		r.LastSeq = 0
 		if !r.AllRevisions {
 			config.DeliverPolicy = natsjs.DeliverLastPerSubjectPolicy

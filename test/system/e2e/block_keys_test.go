@@ -56,8 +56,15 @@ func awaitExpiry(r *rig.Rig, seq uint64) {
 	})
 }
 
-// requireTypedKeysBlock puts keys as people type them, and then lifts them.
+// requireTypedKeysBlock puts keys as people type them, among which is a mistake.
 func requireTypedKeysBlock(r *rig.Rig) {
+	requireEverySpellingBlocks(r)
+	putKey(r, "block.tags.x")
+	awaitKeyProblems(r, "block.tags.x")
+}
+
+// requireEverySpellingBlocks puts keys as people type them, and then lifts them.
+func requireEverySpellingBlocks(r *rig.Rig) {
 	t := r.T
 	for key, message := range map[string]string{
 		"block.tag.user.7":                "a Delayer-Tags:user.7",
@@ -91,9 +98,6 @@ func requireTypedKeysBlock(r *rig.Rig) {
 	lifted := rig.Must(r.Client.UnblockTag(r.Ctx(), "a.b/c"))(t)
 	rig.Equal(t, "the lifted keys", fmt.Sprint(lifted), fmt.Sprint(spellings))
 	rig.Equal(t, "blocked after unblock", isTagBlocked(r, "a.b/c"), false)
-
-	putKey(r, "block.tags.x")
-	awaitKeyProblems(r, "block.tags.x")
 }
 
 // awaitKeyProblems waits until the status has one problem for each text, and no other.
