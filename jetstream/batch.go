@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -245,7 +246,9 @@ func (s *Sender) onDisconnect() {
 func (s *Sender) expireSilent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, b := range s.batches {
+	// Only a few batches are checked at a time, and those should be the oldest.
+	for _, id := range slices.Sorted(maps.Keys(s.batches)) {
+		b := s.batches[id]
 		if b.revising {
 			continue // The probe has its own timeout.
 		}

@@ -111,7 +111,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 		model.Cancelled: m.block != nil || m.held || cancelSucceeded || m.payment != nil,
 		model.Replaced:  m.replaced,
 		model.Expired:   m.expires,
-		model.Filtered:  m.subject == processedSubject && isFiltered(m.number),
+		model.Filtered:  firstToken(m.subject) == processedSubject && isFiltered(m.number),
 		model.Dead:      m.deadLetters > 0 && (m.oversized || m.isRefused() || u.conditions.retryFor < giveUpAt),
 	}
 	// A message whose acknowledgement was lost has arrived, but is dead-lettered once its retries run out.

@@ -49,7 +49,7 @@ func newBroker(w *world) broker {
 	b := broker{world: w, remembered: map[string]copyPosition{}}
 	for _, subject := range simSubjects {
 		if hasStream(subject) {
-			b.create(natsjs.StreamConfig{Name: strings.ToUpper(subject), Subjects: []string{subject}})
+			b.create(natsjs.StreamConfig{Name: strings.ToUpper(subject), Subjects: []string{subject, subject + ".*"}})
 		}
 	}
 	return b

@@ -16,6 +16,8 @@ type conditions struct {
 	hostSkew   time.Duration
 	latency    time.Duration
 	lossOneIn  int
+	// limitDivisor makes the dispatchers' rooms and their budget of retries small.
+	limitDivisor int
 	// sourced is set if the deployment has sources.
 	sourced bool
 	// targetFaults has the latest fault of each target subject.
@@ -45,8 +47,10 @@ type targetFault struct {
 }
 
 func (c *conditions) behaviourOf(subject string, now time.Duration) targetBehaviour {
-	if fault := c.targetFaults[subject]; now < fault.until {
-		return fault.behaviour
+	for _, target := range []string{subject, firstToken(subject)} {
+		if fault := c.targetFaults[target]; now < fault.until {
+			return fault.behaviour
+		}
 	}
 	return accepting
 }
@@ -60,6 +64,7 @@ func (w *world) chooseConditions() {
 		hostSkew:     pick(w, 0, 100*time.Millisecond, 3*time.Second),
 		latency:      pick(w, 200*time.Microsecond, 2*time.Millisecond, 8*time.Millisecond),
 		lossOneIn:    pick(w, 0, 1000, 100),
+		limitDivisor: pick(w, 1, 16, 128),
 		sourced:      w.oneIn(2),
 		targetFaults: map[string]targetFault{},
 	}
@@ -162,6 +167,9 @@ func (w *world) breakTwoTargets() {
 	faults := w.conditions.targetFaults
 	faults[brokenSubjects[0]] = targetFault{behaviour: refusing, until: trialEnds}
 	faults[brokenSubjects[1]] = targetFault{behaviour: pick(w, dropping, storingSilently), until: trialEnds}
+	for _, token := range brokenSubjects {
+		w.users.crowd(token, time.Now())
+	}
 }
 
 // longOutage stops every sidecar for longer than the duplicate window, while some of the trial's messages

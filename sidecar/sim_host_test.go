@@ -86,7 +86,7 @@ func (w *world) startHost() {
 func (h *host) run(config Config) {
 	must(config.Processors.Swap(swap.Step{
 		Name:      "slow",
-		Subjects:  []string{processedSubject},
+		Subjects:  []string{processedSubject, processedSubject + ".*"},
 		Processor: swap.ProcessorFunc(processSlowly),
 		Timeout:   time.Minute,
 	}))
@@ -114,6 +114,7 @@ func (h *host) runSession(s *session) {
 	// Go's scheduler would decide the order of these three.
 	s.shared.Dispatch.Preparer.Routes = orderedRoutes{Routes: s.shared.Dispatch.Preparer.Routes, host: h}
 	s.shared.Dispatch.Sender = &orderedSender{sender: s.sender, host: h}
+	s.shared.Dispatch.LimitDivisor = h.conditions.limitDivisor
 	s.shared.NewGoroutines = func() partition.Goroutines { return &orderedGoroutines{host: h} }
 	s.shared.Claim = func() model.Claim {
 		claim := s.claim()

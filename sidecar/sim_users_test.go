@@ -29,9 +29,20 @@ const (
 
 var simSubjects = [...]string{"a", "b", "c", "d", pacedSubject, replySubject, coreSubject, processedSubject}
 
+// crowdSubjects also have many subjects below them, such as a.17, which share their stream and their faults.
+var crowdSubjects = [...]string{"a", "b", "c", coreSubject, processedSubject}
+
+// crowdSize is enough subjects for each partition to take them as a crowd.
+const crowdSize = 90
+
+func firstToken(subject string) string {
+	token, _, _ := strings.Cut(subject, ".")
+	return token
+}
+
 // hasStream reports whether a subject has a stream of its own. The others have a core subscriber.
 func hasStream(subject string) bool {
-	return subject != coreSubject && subject != pacedSubject && subject != replySubject
+	return firstToken(subject) != coreSubject && subject != pacedSubject && subject != replySubject
 }
 
 // users publish messages, and remember all that they did and saw. They know nothing of the tracker.
@@ -154,6 +165,17 @@ func (u *users) burst() {
 	subject, due := pick(u.world, simSubjects[:6]...), u.dueSoon()
 	for range pick(u.world, 10, 10, 40, 40, dispatch.RoundMessages+50) {
 		u.schedule(subject, "", due)
+	}
+	if u.oneIn(2) {
+		u.crowd(pick(u.world, crowdSubjects[:]...), u.dueSoon())
+	}
+}
+
+// crowd schedules a message on each of many subjects with one first token.
+func (u *users) crowd(token string, due time.Time) {
+	u.counts["crowds"]++
+	for i := range crowdSize {
+		u.schedule(token+"."+strconv.Itoa(i), "", due)
 	}
 }
 

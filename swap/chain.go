@@ -3,8 +3,10 @@ package swap
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
@@ -71,6 +73,17 @@ func (c *Chain) AppliesTo(subject string) bool {
 		return false
 	}
 	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(subject) })
+}
+
+// NamesFor returns the names of the processors that would see a message on the subject, in one string.
+func (c *Chain) NamesFor(_ private.Key, subject string) string {
+	var names []string
+	for _, s := range c.steps {
+		if s.appliesTo(subject) {
+			names = append(names, s.name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // Process passes a message through the steps in order. It stops at the first step that does not

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -11,35 +12,45 @@ import (
 // The functions in this file tell the owner what to release next. They change nothing. A message
 // leaves only when a record releases it.
 
-// maxBackloggedSkips bounds the search for a queue that has no backlog.
-const maxBackloggedSkips = 256
-
 // NextReady returns the time from which DueBatches has something to propose, or model.Never.
 func (p *Partition) NextReady(filter model.QueueFilter) int64 {
-	for _, readyAt := range p.eligibleQueues(filter) {
-		return readyAt
+	next := firstReadyTime(p.queues.Ready, filter)
+	if !filter.SkipRefusing {
+		next = min(next, p.NextRetry(filter))
+	}
+	return next
+}
+
+// NextRetry returns the time from which RetryBatches has something to propose, or model.Never.
+func (p *Partition) NextRetry(filter model.QueueFilter) int64 {
+	return firstReadyTime(p.queues.Retrying, filter)
+}
+
+// NextReadyAfter returns the next time after now at which a subject comes due whose target does not refuse,
+// or model.Never.
+func (p *Partition) NextReadyAfter(now int64) int64 { return p.queues.ReadyAfter(now) }
+
+func firstReadyTime(queues iter.Seq[*queue.Queue], filter model.QueueFilter) int64 {
+	for q := range queues {
+		if isEligible(q, filter) {
+			return q.ReadyKey().Due
+		}
 	}
 	return model.Never
 }
 
-// eligibleQueues yields the queues that pass a filter and have room in their windows, each with its
-// ready time. The earliest comes first.
-func (p *Partition) eligibleQueues(filter model.QueueFilter) iter.Seq2[*queue.Queue, int64] {
-	return func(yield func(*queue.Queue, int64) bool) {
-		skipped := 0
-		for q, readyAt := range p.queues.Ready {
-			if filter.SkipBacklogged && q.Backlogged() {
-				skipped++
-				if skipped == maxBackloggedSkips {
-					return
-				}
-				continue
-			}
-			if isEligible(q, filter) && !yield(q, readyAt) {
-				return
-			}
+// firstReady returns up to limit of the first queues that are ready at now, and eligible.
+func firstReady(queues iter.Seq[*queue.Queue], now int64, limit int, filter model.QueueFilter) []*queue.Queue {
+	var ready []*queue.Queue
+	for q := range queues {
+		if q.ReadyKey().Due > now || len(ready) >= limit {
+			break
+		}
+		if isEligible(q, filter) {
+			ready = append(ready, q)
 		}
 	}
+	return ready
 }
 
 // isEligible reports whether a queue has room in its window, and is not busy.
@@ -47,18 +58,59 @@ func isEligible(q *queue.Queue, filter model.QueueFilter) bool {
 	return q.InFlight() < q.Window() && (filter.Busy == nil || !filter.Busy(q.Subject()))
 }
 
-// DueBatches proposes messages that are due at now, shared fairly among the subjects that are ready.
-// It returns at most limit messages in all, and stops after the message that takes their size past
-// maxBytes.
-func (p *Partition) DueBatches(now int64, limit, maxBytes int, filter model.QueueFilter) []model.SubjectBatch {
-	var ready []*queue.Queue
-	for q, readyAt := range p.eligibleQueues(filter) {
-		if readyAt > now || len(ready) == limit {
-			break
-		}
-		ready = append(ready, q)
+// oldestReady returns up to limit of the queues that have been ready for longest.
+func (p *Partition) oldestReady(now int64, limit int, filter model.QueueFilter) []*queue.Queue {
+	ready := firstReady(p.queues.Ready, now, limit, filter)
+	if filter.SkipRefusing {
+		return ready
 	}
-	return p.shareAmong(ready, now, limit, maxBytes)
+	ready = append(ready, firstReady(p.queues.Retrying, now, limit, filter)...)
+	slices.SortFunc(ready, func(a, b *queue.Queue) int {
+		first, second := a.ReadyKey(), b.ReadyKey()
+		return cmp.Or(cmp.Compare(first.Due, second.Due), cmp.Compare(first.Seq, second.Seq))
+	})
+	return ready[:min(len(ready), limit)]
+}
+
+// DueBatches proposes messages that are due at now, shared fairly among the subjects that are ready. If many
+// are, a part goes to those that came due most recently, and the rest to those that have waited longest.
+// It returns at most limit messages in all. Each of the two parts stops after the message that takes it past
+// its share of maxBytes.
+func (p *Partition) DueBatches(now int64, limit, maxBytes int, filter model.QueueFilter) []model.SubjectBatch {
+	oldest := p.oldestReady(now, limit, filter)
+	hasAll := len(oldest) < limit
+	if hasAll && len(oldest) <= fewSubjects {
+		if batches := p.shareAmong(oldest, now, limit, maxBytes); len(batches) == len(oldest) {
+			for i, q := range oldest {
+				batches[i].Light = isLight(q, &batches[i])
+			}
+			return batches
+		}
+	}
+
+	recent := recentPart{limit: limit / recentShare, maxBytes: maxBytes / recentShare, onlyWhole: hasAll}
+	p.fillRecent(&recent, now, filter)
+	limit -= recent.messages
+	oldest = slices.DeleteFunc(oldest, func(q *queue.Queue) bool { return recent.taken[q] })
+	oldest = oldest[:min(len(oldest), limit)]
+	return append(recent.batches, p.shareAmong(oldest, now, limit, maxBytes-recent.bytes)...)
+}
+
+// RetryBatches is like DueBatches, for at most so many subjects whose targets refuse. Most are those whose
+// backoffs ended first. A part are those that began to refuse last, because their trouble is the most likely
+// to be over.
+func (p *Partition) RetryBatches(
+	now int64, subjects, limit, maxBytes int, filter model.QueueFilter,
+) []model.SubjectBatch {
+	subjects = min(subjects, limit)
+	oldest := firstReady(p.queues.Retrying, now, subjects, filter)
+	if len(oldest) < subjects || subjects < recentShare {
+		return p.shareAmong(oldest, now, limit, maxBytes)
+	}
+	latest := p.latestToRefuse(now, subjects/recentShare, filter)
+	oldest = slices.DeleteFunc(oldest, func(q *queue.Queue) bool { return slices.Contains(latest, q) })
+	// The oldest of all comes first, so that it has its turn however large the other messages are.
+	return p.shareAmong(slices.Concat(oldest[:1], latest, oldest[1:])[:subjects], now, limit, maxBytes)
 }
 
 // shareAmong returns a batch for each of the ready queues, as far as the limits go.
@@ -111,16 +163,10 @@ func (p *Partition) dueBatch(q *queue.Queue, now int64, limit, maxBytes int) (ba
 }
 
 // Upcoming returns the sequences of up to limit messages that are due by the given time, in about the
-// order in which DueBatches will propose them. The owner uses it to fetch their bodies in advance.
+// order in which DueBatches will propose them to the subjects that have waited longest. The owner uses it to
+// fetch their bodies in advance.
 func (p *Partition) Upcoming(until int64, limit int) []uint64 {
-	var ready []*queue.Queue
-	for q, readyAt := range p.queues.Ready {
-		if readyAt > until || len(ready) == limit {
-			break
-		}
-		ready = append(ready, q)
-	}
-
+	ready := p.oldestReady(until, limit, model.QueueFilter{})
 	perQueue := make([][]uint64, len(ready))
 	for i, q := range ready {
 		share := min(limit/(len(ready)-i), 2*q.Window())

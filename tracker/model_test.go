@@ -168,8 +168,14 @@ func (m *comparison) Claim(t *rapid.T) {
 func (m *comparison) Propose(t *rapid.T) {
 	now := m.someDue(t)
 	limit := rapid.IntRange(1, 6).Draw(t, "limit")
-	filter := model.QueueFilter{SkipBacklogged: rarely(t, "skip backlogged")}
-	m.proposed = m.tracker.DueBatches(now, limit, 1<<20, filter)
+	switch {
+	case rarely(t, "only light traffic"):
+		m.proposed = m.tracker.LightBatches(now, limit, 1<<20, allQueues)
+	case rarely(t, "only retries"):
+		m.proposed = m.tracker.RetryBatches(now, limit, limit, 1<<20, allQueues)
+	default:
+		m.proposed = m.tracker.DueBatches(now, limit, 1<<20, allQueues)
+	}
 }
 
 func (m *comparison) Release(t *rapid.T) {

@@ -32,6 +32,21 @@ func (p *Partition) ParkedFor(_ private.Key, subject string) string {
 	return ""
 }
 
+// HasLine reports whether any subject is parked for a reason, even if it has nothing to propose now.
+//
+// It is for the sidecar, and is not part of the public API.
+func (p *Partition) HasLine(_ private.Key, reason string) bool { return p.queues.HasLine(reason) }
+
+// UnparkAll unparks the subjects that are parked for a reason.
+//
+// It is for the sidecar, and is not part of the public API.
+func (p *Partition) UnparkAll(_ private.Key, reason string) {
+	p.queues.Parked(reason, func(q *queue.Queue) bool {
+		p.queues.Park(q, "")
+		return true
+	})
+}
+
 // AnyParked reports whether ParkedBatches has something to propose.
 //
 // It is for the sidecar, and is not part of the public API.
@@ -45,7 +60,16 @@ func (p *Partition) AnyParked(reason string, now int64, filter model.QueueFilter
 func (p *Partition) ParkedBatches(
 	reason string, now int64, limit, maxBytes int, filter model.QueueFilter,
 ) []model.SubjectBatch {
-	return p.shareAmong(p.firstParked(reason, now, limit, filter), now, limit, maxBytes)
+	return p.FirstParkedBatches(reason, now, limit, limit, maxBytes, filter)
+}
+
+// FirstParkedBatches is like ParkedBatches, for at most so many subjects.
+//
+// It is for the sidecar, and is not part of the public API.
+func (p *Partition) FirstParkedBatches(
+	reason string, now int64, subjects, limit, maxBytes int, filter model.QueueFilter,
+) []model.SubjectBatch {
+	return p.shareAmong(p.firstParked(reason, now, min(subjects, limit), filter), now, limit, maxBytes)
 }
 
 // firstParked returns up to limit queues of a line that pass a filter. On the way it unparks the queues
@@ -74,6 +98,10 @@ func (p *Partition) CountDue(_ private.Key, subject string, now int64, limit int
 	if q == nil {
 		return 0
 	}
+	return countDue(q, now, limit)
+}
+
+func countDue(q *queue.Queue, now int64, limit int) int {
 	count := 0
 	for key := range q.Waiting {
 		if key.Due > now || count == limit {

@@ -25,8 +25,7 @@ func (p *Partition) release(release model.Release, dueBy int64) {
 	if row.queue.First().Seq != row.Seq || row.queue.Paused() {
 		return
 	}
-	// The queue has been served, so it goes behind the queues that have waited longer.
-	p.queues.Delay(row.queue, p.now)
+	p.queues.Serve(row.queue, row.Due, p.now)
 
 	if release.Verdict == model.Found {
 		// The due time tells the run that was found from a later run of its series.

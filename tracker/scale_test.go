@@ -78,7 +78,7 @@ func TestTheFilterSkipsASubjectWithABacklog(t *testing.T) {
 		s.schedule("quiet", time.Second)
 	}
 	s.round(2*time.Second, 10, model.Accepted)
-	batches := s.DueBatches(int64(3*time.Second), 100, 1<<20, model.QueueFilter{SkipBacklogged: true})
+	batches := s.LightBatches(int64(3*time.Second), 100, 1<<20, allQueues)
 	if len(batches) != 1 || batches[0].Subject != "quiet" {
 		t.Fatalf("got %+v", batches)
 	}

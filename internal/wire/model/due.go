@@ -13,12 +13,15 @@ type SubjectBatch struct {
 	// Expired is set if all of the messages have expired or run out of retries. They will not be
 	// sent, and need the verdict Expire.
 	Expired bool
+	// Light is set if the batch is light traffic: the subject has few messages due, and did not come due as one
+	// of a crowd. Such a batch should not wait behind a backlog.
+	Light bool
 }
 
 // QueueFilter says which subject queues to leave out of a round. The zero value leaves out none.
 type QueueFilter struct {
 	// Busy, if set, reports whether to leave a subject out.
 	Busy func(subject string) bool
-	// SkipBacklogged leaves out the subjects that have a backlog.
-	SkipBacklogged bool
+	// SkipRefusing leaves out the subjects whose targets refuse messages.
+	SkipRefusing bool
 }

@@ -29,26 +29,48 @@ type paceState struct {
 	unreleased int
 }
 
-// admit lets a prepared batch go on to the barrier, as far as its target may be sent more now.
-func (d *Dispatcher) admit(b *batch) {
-	if b.parkedFor == "" && !slices.ContainsFunc(b.plans, plan.isForCore) {
-		d.batches.add(b, prepared)
+// admit lets a prepared batch go on to the barrier, as far as its target may be sent more now. It adds the
+// batch's credits to a reservation.
+func (d *Dispatcher) admit(b *batch, r *reservation) {
+	b.preparingSeat.leave()
+	b.sendingSeat.leave()
+	key, needsSeat := b.sendingKey()
+	if needsSeat {
+		if l := d.rooms.sending.lineFor(key, b.line != nil || b.parkedFor != ""); l != nil {
+			d.drop(b)
+			d.standInLine(b.subject, l)
+			return
+		}
+	}
+	if b.parkedFor != "" || slices.ContainsFunc(b.plans, plan.isForCore) {
+		d.fitForSubscribers(b)
+	}
+	if len(b.messages) == 0 {
+		d.drop(b)
 		return
 	}
+	if needsSeat {
+		b.sendingSeat = d.rooms.sending.take(key, sendingUsage(b.messages))
+	}
+	r.add(b)
+	d.batches.add(b, prepared)
+}
 
+// drop ends a batch that was not admitted. Its messages stay pending.
+func (d *Dispatcher) drop(b *batch) {
+	d.recharge(b, nil)
+	delete(d.busy, b.subject)
+}
+
+// fitForSubscribers shortens a batch to what core subscribers may be sent now, and parks its subject if that has
+// to wait for the pace or for replies.
+func (d *Dispatcher) fitForSubscribers(b *batch) {
 	count := 0
 	reason := d.replies.whyNoRoom(b)
 	if reason == "" {
 		count, reason = d.applyPace(b)
 	}
 	b.shorten(count)
-	if count == 0 {
-		d.recharge(b, nil)
-		d.share.free(b)
-		delete(d.busy, b.subject)
-	} else {
-		d.batches.add(b, prepared)
-	}
 	if count > 0 && b.parkedFor == waitsForPace {
 		d.pace.unreleased++
 	}
@@ -75,9 +97,10 @@ func (d *Dispatcher) applyPace(b *batch) (count int, reason string) {
 
 	first := &b.messages[0]
 	count, b.paid = d.shared.pacer.admit(time.Now(), offer{
-		sizes: b.pacedSizes(),
-		light: due <= lightMessages,
-		due:   max(first.Due, first.Stored),
+		sizes:   b.pacedSizes(),
+		light:   due <= lightMessages,
+		inCrowd: !b.light,
+		due:     max(first.Due, first.Stored),
 	})
 	if count < len(b.messages) {
 		reason = waitsForPace
@@ -111,8 +134,8 @@ func (d *Dispatcher) refundRefused(b *batch, settles []model.Settle) {
 func (d *Dispatcher) selectPaced() (wake int64) {
 	tracker, pacer := d.partition.Tracker, &d.shared.pacer
 	now, started := d.shared.Clock.Now(), time.Now()
-	filter := d.selectable(started)
-	if !tracker.AnyParked(waitsForPace, now, filter) || !d.canSelect() || d.pace.unreleased > 0 {
+	filter := d.selectable()
+	if !tracker.AnyParked(waitsForPace, now, filter) || !d.canTakeTurn() || d.pace.unreleased > 0 {
 		d.endTurn()
 		return model.Never
 	}
@@ -126,7 +149,7 @@ func (d *Dispatcher) selectPaced() (wake int64) {
 		return model.Never
 	}
 	due := tracker.ParkedBatches(waitsForPace, now, allowed.messages, allowed.bytes, filter)
-	d.startRound(due, &reservation{made: started}, waitsForPace)
+	d.startRound(due, origin{parkedFor: waitsForPace})
 	d.endTurn()
 	return now // Other subjects may be waiting for the next turn.
 }

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -16,6 +17,10 @@ type stage uint8
 const (
 	// preparing: its plans are being made. If that has to wait, another goroutine owns its contents.
 	preparing stage = iota
+	// awaitingWindow: it has its plans, and waits for credits in the window.
+	awaitingWindow
+	// passingWindow is instead of that, for a batch that gets its credits in the next step even if the window is full.
+	passingWindow
 	// prepared: it waits for the next barrier.
 	prepared
 	// atBarrier: a barrier has been written for it, and its blocks have not been checked yet.
@@ -37,10 +42,14 @@ const (
 // batch is one subject's due messages, and what the round has found out about them.
 type batch struct {
 	stage stage
+	// number is the batch's place in the order of selection.
+	number uint64
 	// subject is the subject that the messages were scheduled for, or model.DeadLetterQueue.
 	subject string
 	// expired is set if the messages have expired or run out of retries, and will not be sent.
 	expired bool
+	// light is set if the batch is light traffic.
+	light bool
 
 	// These three have one element for each message, in the order of delivery. While the batch is
 	// preparing, they belong to the goroutine that prepares it. All else belongs to the partition's.
@@ -54,11 +63,15 @@ type batch struct {
 	outage *outage
 	// barrierTime is the broker's time up to which the blocks were checked.
 	barrierTime int64
-	// reservation is the whole round's, and credits is this batch's part of it.
+	// reservation is the whole round's, and credits is this batch's part of it. Both are set when it is admitted.
 	reservation *reservation
 	credits     int
+	// These are what the batch holds of the dispatcher's rooms.
+	preparingSeat, sendingSeat seat
+	// line is the line in which the subject stood when the batch was selected, or nil.
+	line *line
 
-	// parkedFor is the reason for which the subject was parked when the batch was selected, or "".
+	// parkedFor is set if the batch was selected in a turn of the subjects that are parked for that reason.
 	parkedFor string
 	// paid is what the pace has been charged for the batch.
 	paid payment
@@ -106,12 +119,12 @@ func (b *batch) shownTarget(i int) string {
 // shorten keeps only the first count messages. The rest stay pending, for a later round.
 func (b *batch) shorten(count int) {
 	b.messages = b.messages[:count]
-	b.bodies = b.bodies[:count]
+	b.bodies = b.bodies[:min(count, len(b.bodies))] // It may not have them yet.
 	b.plans = b.plans[:count]
 }
 
-// sendingCredits returns what the batch counts toward maxSendingCredits. That limit is for streams, so
-// subscribers that do not reply cannot use it up.
+// sendingCredits returns what the batch has waiting in its target. Subscribers that are to reply have a limit
+// of their own.
 func (b *batch) sendingCredits() int {
 	if b.attempt != nil {
 		return 0
@@ -133,6 +146,7 @@ func (b *batch) splitAtNextTarget() *batch {
 		b.shorten(i)
 		b.credits = creditsFor(b.messages)
 		rest.credits -= b.credits
+		rest.sendingSeat = b.sendingSeat.split(sendingUsage(rest.messages))
 		b.paid.cost = b.paid.cost / time.Duration(i+len(rest.messages)) * time.Duration(i)
 		rest.paid.cost -= b.paid.cost
 		return &rest
@@ -154,6 +168,13 @@ func (p *pipeline) count(s stage) int { return len(p.queues[s]) }
 func (p *pipeline) add(b *batch, s stage) {
 	b.stage = s
 	p.queues[s] = append(p.queues[s], b)
+}
+
+// addInOrder is like add, for a stage whose batches are in the order of selection.
+func (p *pipeline) addInOrder(b *batch, s stage) {
+	b.stage = s
+	i, _ := slices.BinarySearchFunc(p.queues[s], b, func(a, b *batch) int { return cmp.Compare(a.number, b.number) })
+	p.queues[s] = slices.Insert(p.queues[s], i, b)
 }
 
 func (p *pipeline) remove(b *batch) {

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/ops/activity"
+	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
@@ -39,9 +40,21 @@ type Shared struct {
 	// AdmitLetter is optional. It reports whether a dead letter of about this size may be stored now.
 	AdmitLetter func(bytes int) bool
 
+	// LimitDivisor, if above zero, divides the sizes of the rooms and the rate of retries. It lets the simulation
+	// reach those limits with few messages.
+	LimitDivisor int
+
 	pacer       pacer
 	replyGroups replyGroups
+	// dispatchers counts those that are not closed.
+	dispatchers atomic.Int64
 }
+
+// owned returns the number of partitions among which the instance's limits are shared.
+func (s *Shared) owned() int { return max(int(s.dispatchers.Load()), 1) }
+
+// scaled returns a limit with LimitDivisor applied.
+func (s *Shared) scaled(limit int) int { return max(limit/max(s.LimitDivisor, 1), 1) }
 
 // LiftPace lets messages leave for core subscribers at full speed, until restore is called. It is for
 // the test clock, in whose jumps no real time passes.
@@ -94,9 +107,13 @@ type Dispatcher struct {
 
 	outage  *outage
 	batches pipeline
+	// selected counts the batches so far.
+	selected uint64
 	// busy has the subjects with a batch that has not been read back yet. Each has at most one.
 	busy     map[string]bool
 	share    windowShare
+	rooms    rooms
+	retries  retryBudget
 	sizer    roundSizer
 	prefetch prefetcher
 	subjects subjectStates
@@ -123,6 +140,7 @@ type Dispatcher struct {
 // New returns a dispatcher with nothing in flight.
 func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 	ctx, stop := context.WithCancel(ctx)
+	shared.dispatchers.Add(1)
 	shared.pacer.join(shared.Pace)
 	latePost := &atomic.Pointer[func(Event)]{}
 	latePost.Store(new(partition.Post))
@@ -134,6 +152,8 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 		outage:    newOutage(shared, partition.Takeover),
 		busy:      map[string]bool{},
 		share:     windowShare{window: shared.Window, wake: partition.Wake},
+		rooms:     newRooms(partition.Tracker, shared),
+		retries:   retryBudget{shared: shared},
 		prefetch:  newPrefetcher(partition.Tracker, partition.Bodies),
 		subjects:  subjectStates{},
 		replies:   newReplyWaits(partition.Tracker, &shared.replyGroups, shared.Clock),
@@ -151,7 +171,7 @@ func (d *Dispatcher) RequestRecord() { d.recordRequested = true }
 func (d *Dispatcher) RecordRequested() bool { return d.recordRequested }
 
 // OnBodiesAvailable lets the subjects that were waiting for a page try again.
-func (d *Dispatcher) OnBodiesAvailable() { clear(d.prefetch.waiting) }
+func (d *Dispatcher) OnBodiesAvailable() { d.prefetch.onBodiesAvailable() }
 
 // Drain starts no new round and no new barrier from now on.
 func (d *Dispatcher) Drain() { d.draining = true }
@@ -171,6 +191,7 @@ func (d *Dispatcher) Idle() bool {
 	t, now := d.partition.Tracker, d.shared.Clock.Now()
 	anyParked := t.AnyParked(waitsForPace, now, model.QueueFilter{}) || len(d.replies.fullGroups) > 0
 	anyParked = anyParked || d.anyParkedForBlocks(now)
+	anyParked = anyParked || d.rooms.anyLines() || t.HasLine(private.Key{}, waitsForPage)
 	return d.Drained() && len(d.busy) == 0 && !anyParked && t.NextReady(model.QueueFilter{}) > now
 }
 
@@ -180,5 +201,6 @@ func (d *Dispatcher) Close() {
 	d.share.close()
 	d.replies.close()
 	d.latePost.Store(nil)
+	d.shared.dispatchers.Add(-1)
 	d.shared.pacer.leave(d.partition.Wake)
 }

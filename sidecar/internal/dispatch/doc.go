@@ -5,7 +5,7 @@
 //
 //  1. Select (round.go). Ask the tracker what is due, and get the bodies. window.go limits how much all
 //     partitions have in flight, and prefetch.go has the bodies in memory by then. distance.go makes
-//     rounds larger if the server is far away.
+//     rounds larger if the server is far away, and retries.go limits the attempts at targets that refuse.
 //  2. Prepare (prepare.go). Run the processors (process.go), find each target's stream, and look there
 //     for messages that may have been sent already (search.go). The result is a plan for each message.
 //     admit.go then holds back what core subscribers may not be sent yet (pacer.go, reply.go).
@@ -20,5 +20,6 @@
 // that comes after the release waits for the settle. Package tracker has those rules.
 //
 // Different subjects can be at different steps, so a slow processor or target holds up only its own.
+// room.go and waiting.go keep it from filling the memory or taking the place of the others.
 // Whatever waits runs on another goroutine, and reports back with an [Event].
 package dispatch

@@ -44,8 +44,7 @@ func (finalReplyCame) isEvent()  {}
 func (d *Dispatcher) Handle(event Event) {
 	switch e := event.(type) {
 	case batchPrepared:
-		d.batches.remove(e.batch)
-		d.admit(e.batch)
+		d.onPrepared(e.batch)
 	case barrierPassed:
 		d.checkBlocks(e.brokerTime)
 	case blocksConfirmed:

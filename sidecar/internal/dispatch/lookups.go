@@ -92,7 +92,7 @@ func (d *Dispatcher) putBack(b *batch, reason string) {
 	}
 	b.shorten(0)
 	d.recharge(b, nil)
-	d.share.free(b)
+	d.finish(b)
 	if b.attempt != nil {
 		d.replies.onReleased(b.attempt, 0)
 	}

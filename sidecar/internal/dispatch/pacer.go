@@ -118,6 +118,8 @@ type offer struct {
 	// light is set if the subject has no backlog. due is when its first message could have left.
 	light bool
 	due   int64
+	// inCrowd is set if the subject came due together with many others.
+	inCrowd bool
 }
 
 // payment is what a batch has been charged.
@@ -161,7 +163,10 @@ func (p *pacer) mayGoAhead(now time.Time, o offer) bool {
 	}
 	smallest := lightShare * p.costOf(0)
 	room := max(paceBurst, minLightBurst*smallest) - owed(p.lightPaidUntil, now)
-	if room < smallest {
+	if o.inCrowd {
+		// A crowd leaves half of the room to what comes due after it.
+		room -= paceBurst / 2
+	} else if room < smallest {
 		p.crowdDue = o.due
 	}
 	return lightShare*p.costOf(o.sizes...) <= room

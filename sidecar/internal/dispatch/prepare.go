@@ -44,7 +44,7 @@ const (
 )
 
 // planAtOnce makes a batch's plans as far as it can without waiting, and says what is left to do.
-// A plan starts as the zero value, whose verdict is Send.
+// A plan starts as the zero value, whose verdict is Send. The batch need not have its bodies yet.
 func (p *Preparer) planAtOnce(b *batch) remainingWork {
 	// Even a message that will not be sent may need a search. If it has arrived, it must end as delivered.
 	work := nothingLeft
@@ -65,12 +65,6 @@ func (p *Preparer) planAtOnce(b *batch) remainingWork {
 		b.planAll(plan{verdict: model.DeadLetter, fault: model.FaultOf(refusal)})
 		return work
 	}
-	b.separateLostBodies()
-	if b.bodies[0].Lost {
-		b.planLostBodies()
-		return work
-	}
-
 	if b.chain.AppliesTo(b.subject) {
 		return processAndLookUp
 	}
@@ -120,20 +114,30 @@ func (b *batch) planAll(p plan) {
 	}
 }
 
-// separateLostBodies shortens the batch, so that either all of its bodies are lost or none is.
-func (b *batch) separateLostBodies() {
+func isLost(body codec.Body) bool { return body.Lost }
+
+// planLostBodies shortens a batch, so that either all of its bodies are lost or none is. A message without its
+// body becomes a dead letter, unless it was not to be sent anyway. It returns the work that is then left.
+func (b *batch) planLostBodies(work remainingWork) remainingWork {
+	if b.subject == model.DeadLetterQueue || b.plans[0].verdict != model.Send {
+		return work
+	}
 	firstIsLost := b.bodies[0].Lost
 	if end := slices.IndexFunc(b.bodies, func(body codec.Body) bool { return body.Lost != firstIsLost }); end > 0 {
 		b.shorten(end)
 	}
-}
-
-func (b *batch) planLostBodies() {
+	if !firstIsLost {
+		return work
+	}
 	for i := range b.plans {
 		page := b.bodies[i].LostPage()
 		b.plans[i] = plan{verdict: model.DeadLetter, fault: model.NewFault(problem.PageLost,
 			"its headers and body were on "+page+", which is missing or corrupt; publish it again")}
 	}
+	if slices.ContainsFunc(b.messages, b.outage.mayHaveStored) {
+		return lookUpOnly
+	}
+	return nothingLeft
 }
 
 // routeQuery asks for the route of a message.

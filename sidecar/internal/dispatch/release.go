@@ -139,7 +139,7 @@ func (d *Dispatcher) queueReleased(batches []*batch, releasedMessages []model.Me
 func (d *Dispatcher) queueParts(b *batch) (parts int) {
 	if len(b.messages) == 0 {
 		d.recharge(b, nil)
-		d.share.free(b)
+		d.finish(b)
 		return 0
 	}
 	d.sendingCredits += b.sendingCredits()

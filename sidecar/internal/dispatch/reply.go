@@ -388,12 +388,12 @@ func (d *Dispatcher) selectWithRoom() (wake int64) {
 	})
 	for _, group := range w.fullGroups {
 		room, hasRoom := w.groups.room(group)
-		if !hasRoom || !d.canSelect() {
+		if !hasRoom || !d.canTakeTurn() {
 			continue
 		}
 		reason := waitsForRoom(group)
-		due := t.ParkedBatches(reason, now, min(room.messages, RoundMessages), room.bytes, d.selectable(started))
-		d.startRound(due, &reservation{made: started}, reason)
+		due := t.ParkedBatches(reason, now, min(room.messages, RoundMessages), room.bytes, d.selectable())
+		d.startRound(due, origin{parkedFor: reason})
 	}
 	return now + int64(roomPoll)
 }

@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/private"
@@ -12,15 +14,16 @@ const (
 	// server, a round may be several times as large. See distance.go.
 	RoundMessages = 512
 	roundBytes    = 1 << 20
-	// maxPreparing limits the subjects that wait for a page, a processor or a lookup.
-	maxPreparing = 1024
 )
 
 // Step moves every batch as far as it can go without waiting. It returns the time at which it must be
 // called again, even if no event comes, or model.Never.
 func (d *Dispatcher) Step() (wake int64) {
 	wake = min(d.replies.expire(), d.unparkForBlocks())
+	d.admitFrom(passingWindow, math.MaxInt)
 	wake = min(wake, d.selectPaced(), d.selectWithRoom())
+	// Those who wait for room come before the subjects that have only now come due.
+	wake = min(wake, d.selectFromLines(d.rooms.sending), d.selectFromLines(d.rooms.preparing))
 	wake = min(wake, d.selectDue())
 	d.startBarrier()
 	wake = min(wake, d.writeRecord())
@@ -30,6 +33,7 @@ func (d *Dispatcher) Step() (wake int64) {
 	if left, reserved := d.share.expireStalled(time.Now()); reserved {
 		wake = min(wake, d.shared.Clock.Now()+int64(left))
 	}
+	wake = min(wake, d.prefetch.parkIfStalled(d.shared.Clock.Now()))
 	return min(wake, d.prefetch.step(d.shared.Clock.Now(), &d.sizer))
 }
 
@@ -46,98 +50,171 @@ func (d *Dispatcher) selectDue() (wake int64) {
 		return model.Never
 	}
 
-	tracker := d.partition.Tracker
-	now, started := d.shared.Clock.Now(), time.Now()
-	filter := d.selectable(started)
-	if next := max(tracker.NextReady(filter), d.notBefore); next > now {
+	now, filter := d.shared.Clock.Now(), d.selectable()
+	filter.SkipRefusing = true
+	next := d.nextDue(filter)
+	if next > now && d.batches.count(awaitingWindow) == 0 {
 		return next
 	}
 	limit, express := d.share.request()
 	if limit <= 0 {
 		return model.Never
 	}
+	progressed := false
 	if !express {
 		// A silent target's credits leave the window after a while, but must not be taken again in such numbers.
-		wanted := min(d.sizer.limit(started), windowCredits-d.sendingCredits)
+		wanted := min(d.sizer.limit(time.Now()), windowCredits-d.sendingCredits)
 		limit = d.share.enlarge(wanted)
+		progressed = d.admitFrom(awaitingWindow, limit)
 	}
-	filter.SkipBacklogged = express
+	if next <= now {
+		due := d.selectBatches(now, limit, express || d.prefetch.isSwamped(), filter)
+		d.startRound(due, origin{express: express})
+		progressed = progressed || len(due) > 0
+		// If nothing could be selected, what is due already waits for the window or for a page.
+		next = d.partition.Tracker.NextReadyAfter(now)
+	}
 
-	due := tracker.DueBatches(now, limit, roundBytes*limit/RoundMessages, filter)
-	d.startRound(due, &reservation{made: started, express: express}, "")
-	if d.batches.count(prepared) > 0 {
+	switch {
+	case d.batches.count(prepared) > 0:
 		return model.Never // Step is called again when their barrier has passed.
+	case progressed:
+		return now
 	}
-	return tracker.NextReady(filter)
+	return next
+}
+
+// nextDue returns the time from which a round would have something to select.
+func (d *Dispatcher) nextDue(filter model.QueueFilter) int64 {
+	tracker := d.partition.Tracker
+	nextRetry := max(tracker.NextRetry(filter), d.retries.availableAt())
+	return max(min(tracker.NextReady(filter), nextRetry), d.notBefore)
+}
+
+// selectBatches returns the batches for a round of limit messages.
+func (d *Dispatcher) selectBatches(now int64, limit int, onlyLight bool, filter model.QueueFilter) []model.SubjectBatch {
+	tracker := d.partition.Tracker
+	maxBytes := roundBytes * limit / RoundMessages
+	if onlyLight {
+		return tracker.LightBatches(now, limit, maxBytes, filter)
+	}
+	retries := d.selectRetries(now, limit/2, filter)
+	for _, selected := range retries {
+		limit -= len(selected.Messages)
+	}
+	return append(tracker.DueBatches(now, limit, maxBytes, filter), retries...)
 }
 
 // selectable returns the filter that leaves out the subjects which cannot start a batch now.
-func (d *Dispatcher) selectable(now time.Time) model.QueueFilter {
+func (d *Dispatcher) selectable() model.QueueFilter {
+	now := time.Now()
 	return model.QueueFilter{Busy: func(subject string) bool {
 		return d.busy[subject] || d.prefetch.waiting[subject] || d.subjects.heldUp(subject, now)
 	}}
 }
 
-func (d *Dispatcher) canSelect() bool {
-	waiting := d.batches.count(preparing) + len(d.prefetch.waiting)
-	return !d.draining && d.sendingCredits < maxSendingCredits && waiting < maxPreparing && !d.partition.Bodies.Behind()
+// canSelect reports whether any round may start. While the body store is behind, so is the tracker, and a release
+// could not be read back any sooner.
+func (d *Dispatcher) canSelect() bool { return !d.draining && !d.partition.Bodies.Behind() }
+
+// canTakeTurn reports whether a round may start with subjects that have waited for the pace or for replies.
+func (d *Dispatcher) canTakeTurn() bool {
+	return d.canSelect() && !d.prefetch.isSwamped() && d.rooms.turns.free(roomKey{}).isPositive()
 }
 
-// startRound makes a batch of each subject's messages whose bodies are in memory, and prepares it.
-// parkedFor is the reason for which the subjects are parked, or "".
-func (d *Dispatcher) startRound(due []model.SubjectBatch, r *reservation, parkedFor string) {
+// origin says how a round's subjects came to be selected. Its zero value is for an ordinary round.
+type origin struct {
+	// express is set if the window was full.
+	express bool
+	// parkedFor is set in a turn of the subjects that are parked for the pace or for replies. They stay parked.
+	parkedFor string
+	// line is set if the subjects stand in the line of a room.
+	line *line
+}
+
+// startRound starts a batch for each subject.
+func (d *Dispatcher) startRound(due []model.SubjectBatch, from origin) {
+	if len(due) == 0 {
+		return
+	}
 	chain := d.shared.Processors.Acquire(private.Key{})
 	defer chain.Unref()
+	r := newReservation()
+	r.express = from.express
 	for _, selected := range due {
-		var replied bool
-		selected.Messages, replied = d.replies.trim(selected)
-		bodies := d.prefetch.bodiesOf(selected)
-		if len(bodies) == 0 {
-			continue
-		}
+		messages, replied := d.replies.trim(selected)
+		d.selected++
 		b := &batch{
-			subject:     selected.Subject,
-			expired:     selected.Expired,
-			messages:    selected.Messages[:len(bodies)],
-			bodies:      bodies,
-			plans:       make([]plan, len(bodies)),
-			chain:       chain,
-			outage:      d.outage,
-			reservation: r,
-			parkedFor:   parkedFor,
+			number:    d.selected,
+			subject:   selected.Subject,
+			expired:   selected.Expired,
+			light:     selected.Light || from.line != nil && from.line.key.cause.light,
+			messages:  messages,
+			plans:     make([]plan, len(messages)),
+			chain:     chain,
+			outage:    d.outage,
+			parkedFor: from.parkedFor,
+			line:      from.line,
 		}
-		b.credits = creditsFor(b.messages)
-		r.credits += b.credits
-		d.busy[b.subject] = true
+		work := nothingLeft
 		if replied {
 			d.replies.planReplied(b)
-			d.admit(b)
-			continue
+		} else {
+			work = d.shared.Preparer.planAtOnce(b)
 		}
-		if parkedFor == waitsForPace {
-			// Preparing may take a while, and the next partition's turn must not come early meanwhile.
-			d.recharge(b, b.pacedSizes())
-		}
-		d.prepare(b)
+		d.start(b, work, r)
 	}
 	d.share.reserve(r)
 }
 
-// prepare makes a batch's plans. A batch that needs a processor, a lookup or a search gets a goroutine
-// of its own, so that other subjects go on.
-func (d *Dispatcher) prepare(b *batch) {
-	preparer := d.shared.Preparer
-	work := preparer.planAtOnce(b)
-	if work == nothingLeft {
-		d.admit(b)
+// start takes a new batch as far as it can go without waiting. The batch gets its bodies only once it has room.
+// Without room or bodies it is dropped, and its messages stay pending.
+func (d *Dispatcher) start(b *batch, work remainingWork, r *reservation) {
+	tracker := d.partition.Tracker
+	if work == nothingLeft && b.line != nil && b.line.room == d.rooms.preparing {
+		// Another subject's probe has given it a route, so it can go in an ordinary round.
+		tracker.Park(private.Key{}, b.subject, "")
 		return
 	}
+	if work != nothingLeft && !d.fitForPreparing(b, b.preparingKey(work)) {
+		return
+	}
+	if !d.prefetch.addBodies(b) {
+		return
+	}
+	if slices.ContainsFunc(b.bodies, isLost) {
+		work = b.planLostBodies(work)
+	}
 
+	d.busy[b.subject] = true
+	if b.line != nil {
+		tracker.Park(private.Key{}, b.subject, "")
+	}
+	if b.line != nil && b.line.room == d.rooms.sending {
+		b.sendingSeat = d.rooms.sending.take(b.line.key, sendingUsage(b.messages))
+	}
+	switch {
+	case work != nothingLeft:
+		d.prepare(b, work)
+	case b.line != nil:
+		d.queueForWindow(b)
+	default:
+		d.admit(b, r)
+	}
+}
+
+// prepare has a batch's plans made on a goroutine of its own, so that other subjects go on.
+func (d *Dispatcher) prepare(b *batch, work remainingWork) {
+	if b.parkedFor == waitsForPace {
+		// Preparing may take a while, and the next partition's turn must not come early meanwhile.
+		d.recharge(b, b.pacedSizes())
+	}
+	d.seatForPreparing(b, b.preparingKey(work))
 	d.batches.add(b, preparing)
 	if work == processAndLookUp {
 		b.chain.Ref()
 	}
-	ctx, post := d.ctx, d.partition.Post
+	ctx, post, preparer := d.ctx, d.partition.Post, d.shared.Preparer
 	d.partition.Go(func() {
 		if work == processAndLookUp {
 			preparer.process(ctx, b)
@@ -149,4 +226,11 @@ func (d *Dispatcher) prepare(b *batch) {
 			post(batchPrepared{batch: b})
 		}
 	})
+}
+
+// finish gives back all that a batch holds of the window and the rooms.
+func (d *Dispatcher) finish(b *batch) {
+	d.share.free(b)
+	b.preparingSeat.leave()
+	b.sendingSeat.leave()
 }

@@ -33,8 +33,11 @@ func (d *Dispatcher) sendReleased() {
 func (d *Dispatcher) onSent(b *batch, outgoing []streams.Outgoing, settles []model.Settle) {
 	d.batches.remove(b)
 	d.sendingCredits -= b.sendingCredits()
-	d.share.free(b)
+	d.finish(b)
 	d.refundRefused(b, settles)
+	if _, refusing := d.partition.Tracker.Refusal(b.subject); refusing && settles[0].Outcome == model.Accepted {
+		d.retries.refund(b.messages)
+	}
 	if b.attempt != nil {
 		d.replies.onSent(b, settles)
 	}
@@ -121,7 +124,7 @@ func (t subjectStates) hasFailed(subject string) bool {
 }
 
 // heldUp reports whether a subject's target has just failed, has gone silent, or has yet to answer nearly a whole
-// window. The subject is left out of new rounds meanwhile, so it cannot use up maxSendingCredits alone.
+// window. The subject is left out of new rounds meanwhile, so it cannot use up its target's room alone.
 func (t subjectStates) heldUp(subject string, now time.Time) bool {
 	state := t[subject]
 	if state == nil {

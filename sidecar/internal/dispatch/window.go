@@ -13,16 +13,14 @@ import (
 // What is in flight is measured in credits. A message takes one credit, and one more for each 4 KiB.
 const (
 	creditBytes = 4 << 10
-	// windowCredits is what all of an instance's partitions may have in flight, from selection until the
+	// windowCredits is what all of an instance's partitions may have in flight, from admission until the
 	// target answers. Any message may have to queue behind that much in the server.
 	windowCredits = 3072
-	// While the window is full, each partition still has expressCredits for subjects with no backlog.
+	// While the window is full, each partition still has expressCredits for light traffic.
 	expressCredits = 64
 	// A round that is unanswered after stallTime stops counting toward those two limits, so that a silent
 	// target does not hold up the others.
 	stallTime = 250 * time.Millisecond
-	// maxSendingCredits has no such expiry. It keeps one partition below what a stream will queue.
-	maxSendingCredits = 4096
 )
 
 func creditsFor(messages []model.Message) int {
@@ -92,6 +90,15 @@ type reservation struct {
 	express bool
 }
 
+func newReservation() *reservation { return &reservation{made: time.Now()} }
+
+// add gives a batch its credits. Call it before the reservation is in the window.
+func (r *reservation) add(b *batch) {
+	b.reservation = r
+	b.credits = creditsFor(b.messages)
+	r.credits += b.credits
+}
+
 // windowShare is one dispatcher's use of the window. It belongs to the partition's goroutine, and the
 // window touches only wake and allowanceArrived.
 //
@@ -120,7 +127,7 @@ func (s *windowShare) acceptAllowance() {
 }
 
 // request returns how many messages a round may select now. If express is set the window is full, and
-// the round may select only from subjects with no backlog.
+// the round may select only light traffic.
 func (s *windowShare) request() (limit int, express bool) {
 	if !s.hasAllowance && !s.queued {
 		s.hasAllowance = s.window.allowOrQueue(s)
@@ -163,6 +170,9 @@ func (s *windowShare) returnAllowance() {
 
 // free gives back the credits of a batch that is over, unless its reservation has expired.
 func (s *windowShare) free(b *batch) {
+	if b.reservation == nil {
+		return
+	}
 	credits := min(b.credits, b.reservation.credits)
 	b.reservation.credits -= credits
 	s.window.add(-credits)

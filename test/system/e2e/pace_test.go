@@ -110,7 +110,7 @@ func TestABacklogThatWaitsForThePaceHoldsUpNothingElse(t *testing.T) {
 	releaseBacklog(r, "bulk.*", count, func(i int) *nats.Msg {
 		return rig.Msg(fmt.Sprint("delay.bulk.", i), "", "Delayer-In:0s", "Delayer-Id:m", toCore)
 	})
-	awaitReason(r, "bulk.399", "m", "waits for the pace")
+	awaitReason(r, "bulk.200", "m", "waits for the pace")
 
 	r.PublishAll(count, func(int) *nats.Msg {
 		return rig.Msg("delay.orders", "stored", "Delayer-In:0s", "Delayer-Delivery:stream")
@@ -118,7 +118,7 @@ func TestABacklogThatWaitsForThePaceHoldsUpNothingElse(t *testing.T) {
 	for range count {
 		orders.Expect("stored")
 	}
-	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.bulk.399", "no due time") })
+	r.PublishAll(count, func(int) *nats.Msg { return rig.Msg("delay.bulk.200", "no due time") })
 	r.Eventually("the dead letters are stored", func() bool { return r.State("DELAYER_DEAD").Msgs >= count })
 	// The start of the backlog took what light traffic had saved up. That is back after a few turns.
 	for range 10 {
@@ -127,7 +127,7 @@ func TestABacklogThatWaitsForThePaceHoldsUpNothingElse(t *testing.T) {
 	r.Publish("light", "ahead", "Delayer-In:0s", toCore)
 	light.Expect("ahead")
 
-	rig.Equal(t, "the result of a cancel", r.Cancel("bulk.399", "m"), client.Cancelled)
+	rig.Equal(t, "the result of a cancel", r.Cancel("bulk.200", "m"), client.Cancelled)
 	rig.Equal(t, "refusing targets", r.Status().Refusing, 0)
 	rig.Equal(t, "dead letters", r.State("DELAYER_DEAD").Msgs, count)
 }

@@ -20,8 +20,7 @@ const (
 // the reason of the previous refusal stays.
 func (s *Set) BackOff(q *Queue, now int64, fault *model.Fault) {
 	if q.refusals == nil {
-		q.refusals = &refusals{since: now}
-		s.refusing.Set(q.id, q)
+		s.setRefusals(q, &refusals{since: now})
 	}
 	q.refusals.last = now
 	if fault != nil {
@@ -41,8 +40,7 @@ func (s *Set) BackOff(q *Queue, now int64, fault *model.Fault) {
 func (s *Set) Recover(q *Queue, now int64) {
 	q.window = min(q.window+1, maxWindow)
 	if q.refusals != nil {
-		q.refusals = nil
-		s.refusing.Delete(q.id)
+		s.setRefusals(q, nil)
 		s.SetNotBefore(q, now)
 	}
 }
@@ -58,13 +56,25 @@ func (s *Set) ProbeAll(now int64) {
 	}
 }
 
-// Refusing yields the queues whose targets refuse messages, in no particular order.
+// Refusing yields the queues whose targets refuse messages. The last to begin refusing comes first.
 func (s *Set) Refusing(yield func(*Queue) bool) {
-	for _, q := range s.refusing.All() {
-		if !yield(q) {
-			return
-		}
+	s.refusing.Descend(func(next readyQueue) bool { return yield(s.byID[next.id]) })
+}
+
+// setRefusals replaces a queue's refusals, which are nil if its target does not refuse.
+func (s *Set) setRefusals(q *Queue, r *refusals) {
+	if q.refusals != nil {
+		s.refusing.Delete(q.amongRefusing())
 	}
+	q.refusals = r
+	if r != nil {
+		s.refusing.ReplaceOrInsert(q.amongRefusing())
+	}
+}
+
+// amongRefusing returns a refusing queue's element of Set.refusing.
+func (q *Queue) amongRefusing() readyQueue {
+	return readyQueue{key: Key{Due: q.refusals.since, Seq: uint64(q.id)}, id: q.id}
 }
 
 // RestoreBackoff puts back what [Queue.Backoff] returned. It does nothing if the queue is not open.
@@ -73,8 +83,7 @@ func (s *Set) RestoreBackoff(backoff model.Backoff) {
 	if q == nil {
 		return
 	}
-	q.refusals = &refusals{since: backoff.Since, last: backoff.Last, reason: backoff.Reason}
+	s.setRefusals(q, &refusals{since: backoff.Since, last: backoff.Last, reason: backoff.Reason})
 	q.window = 1
-	s.refusing.Set(q.id, q)
 	s.SetNotBefore(q, backoff.NotBefore)
 }

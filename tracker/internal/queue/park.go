@@ -47,6 +47,9 @@ func (s *Set) leaveLine(q *Queue) {
 	q.inLine = nil
 }
 
+// HasLine reports whether any queue is parked for a reason.
+func (s *Set) HasLine(reason string) bool { return s.lines[reason] != nil }
+
 // Parked yields the queues that are parked for a reason, in order. The caller may unpark the queue
 // that it has been given.
 func (s *Set) Parked(reason string, yield func(*Queue) bool) {

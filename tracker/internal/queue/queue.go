@@ -2,6 +2,7 @@ package queue
 
 import (
 	"container/list"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -13,6 +14,8 @@ const (
 	maxWindow = 6144
 	// minBacklog is the number of messages that make a backlog.
 	minBacklog = 32
+	// onTime is how late a queue's first message may be, while the queue still counts as keeping up.
+	onTime = int64(250 * time.Millisecond)
 )
 
 // ID is a small number that identifies a queue while it is open, so that a row can refer to its
@@ -32,15 +35,20 @@ type Queue struct {
 	// it to the current time, which puts the queue behind those that have waited longer. A backoff or a
 	// rate limit sets it to a later time.
 	notBefore int64
+	// servedDue is the due time of the message that was served at notBefore. It is model.Never if
+	// notBefore is a delay.
+	servedDue int64
 	// refusals is nil unless the target refuses messages.
 	refusals *refusals
 	// line and inLine are nil unless the queue is parked.
 	line   *line
 	inLine *list.Element
 
-	// readyKey is the queue's key in Set.ready. It is the zero Key if the queue is not there.
-	readyKey Key
-	id       ID
+	// readyKey is the queue's key in Set.ready, or in Set.retrying if listedRefusing is set. It is the
+	// zero Key if the queue is in neither.
+	readyKey       Key
+	id             ID
+	listedRefusing bool
 	// changed is set while the queue is listed in Set.changed.
 	changed bool
 	paused  bool
@@ -80,6 +88,10 @@ func (q *Queue) Paused() bool { return q.paused }
 // NotBefore returns the earliest time at which the queue is ready, whatever is due.
 func (q *Queue) NotBefore() int64 { return q.notBefore }
 
+// ReadyKey returns the queue's place among the ready queues. Its due time is the queue's ready time. It is
+// the zero Key if the queue is paused or parked, or has no waiting message.
+func (q *Queue) ReadyKey() Key { return q.readyKey }
+
 // Refusing reports whether the queue's target refuses messages.
 func (q *Queue) Refusing() bool { return q.refusals != nil }
 
@@ -114,5 +126,9 @@ func (q *Queue) Backlogged() bool {
 // the same time are ordered by the arrival of their first messages.
 func (q *Queue) currentReadyKey() Key {
 	first := q.waiting.first
+	// A message that came due while the one before it was being released has not had a turn yet.
+	if first.Due > q.servedDue && first.Due > q.notBefore-onTime {
+		return first
+	}
 	return Key{Due: max(first.Due, q.notBefore), Seq: first.Seq}
 }

@@ -22,8 +22,9 @@ const manyIDs = 512
 // For each entry or record, make any number of changes, and then call Reorder once. Ready is
 // correct only after that call.
 type Set struct {
-	// ready orders the queues that have a waiting message, and are neither paused nor parked.
-	ready *btree.BTreeG[readyQueue]
+	// ready and retrying order the queues that have a waiting message, and are neither paused nor parked.
+	// retrying has those whose targets refuse messages, and ready has the rest.
+	ready, retrying *btree.BTreeG[readyQueue]
 	// lines has the parked queues, by the reason for which they wait.
 	lines map[string]*line
 	// changed lists the queues that have changed since the last Reorder.
@@ -33,8 +34,8 @@ type Set struct {
 	// byID is nil at 0, and at each of freeIDs.
 	byID    []*Queue
 	freeIDs []ID
-	// refusing has the queues whose targets refuse messages.
-	refusing compact.Map[ID, *Queue]
+	// refusing has all the queues whose targets refuse messages, by when the refusals began.
+	refusing *btree.BTreeG[readyQueue]
 
 	// pauses is shared with callers, so it is replaced and never modified.
 	pauses []model.Pause
@@ -43,7 +44,8 @@ type Set struct {
 	estimatedBytes int64
 }
 
-// readyQueue is an element of Set.ready. The due time in its key is the queue's ready time.
+// readyQueue is an element of one of a Set's btrees. In Set.ready and Set.retrying, the due time in its key
+// is the queue's ready time.
 type readyQueue struct {
 	key Key
 	id  ID
@@ -55,6 +57,8 @@ func (a readyQueue) less(b readyQueue) bool { return a.key.Less(b.key) }
 func NewSet() *Set {
 	return &Set{
 		ready:     btree.NewG(btreeDegree, readyQueue.less),
+		retrying:  btree.NewG(btreeDegree, readyQueue.less),
+		refusing:  btree.NewG(btreeDegree, readyQueue.less),
 		lines:     map[string]*line{},
 		byID:      make([]*Queue, 1),
 		freeNodes: btree.NewFreeListG[Key](btree.DefaultFreeListSize),
@@ -111,7 +115,7 @@ func (s *Set) takeID() ID {
 func (s *Set) close(q *Queue) {
 	s.leaveLine(q)
 	s.bySubject.Delete(q.subject)
-	s.refusing.Delete(q.id)
+	s.setRefusals(q, nil)
 	s.byID[q.id] = nil
 	s.freeIDs = append(s.freeIDs, q.id)
 	s.estimatedBytes -= queueBytes(q.subject)
@@ -145,13 +149,22 @@ func (s *Set) RemoveInFlight(q *Queue) {
 	s.markChanged(q)
 }
 
+// Serve notes that a queue's message with the given due time has had its turn. That puts the queue
+// behind those that have waited longer.
+func (s *Set) Serve(q *Queue, due, now int64) {
+	if q.notBefore <= now {
+		s.SetNotBefore(q, now)
+		q.servedDue = due
+	}
+}
+
 // Delay keeps a queue from being ready before the given time. It never shortens an earlier delay.
-// A delay until the current time puts the queue behind those that have waited longer.
 func (s *Set) Delay(q *Queue, until int64) { s.SetNotBefore(q, max(q.notBefore, until)) }
 
 // SetNotBefore is like Delay, but replaces any earlier delay.
 func (s *Set) SetNotBefore(q *Queue, notBefore int64) {
 	q.notBefore = notBefore
+	q.servedDue = model.Never
 	s.markChanged(q)
 }
 
@@ -173,7 +186,7 @@ func (s *Set) Reorder(now int64) {
 			// There is no way to tell whether the target still refuses.
 			s.Recover(q, now)
 		}
-		if q.paused || q.readyKey != q.currentReadyKey() {
+		if q.paused || q.readyKey != q.currentReadyKey() || q.listedRefusing != q.Refusing() {
 			s.unlist(q)
 		}
 	}
@@ -192,20 +205,23 @@ func (s *Set) Reorder(now int64) {
 func (s *Set) list(q *Queue) {
 	if q.readyKey.Seq == 0 && q.waiting.count > 0 && !q.paused && q.line == nil {
 		q.readyKey = q.currentReadyKey()
-		s.ready.ReplaceOrInsert(readyQueue{key: q.readyKey, id: q.id})
+		q.listedRefusing = q.Refusing()
+		s.orderOf(q).ReplaceOrInsert(readyQueue{key: q.readyKey, id: q.id})
 	}
 }
 
 // unlist removes a queue from the ready queues, if it is there.
 func (s *Set) unlist(q *Queue) {
 	if q.readyKey.Seq != 0 {
-		s.ready.Delete(readyQueue{key: q.readyKey})
+		s.orderOf(q).Delete(readyQueue{key: q.readyKey})
 		q.readyKey = Key{}
 	}
 }
 
-// Ready yields each queue that has a waiting message and is neither paused nor parked, with its ready
-// time. The earliest comes first.
-func (s *Set) Ready(yield func(q *Queue, readyAt int64) bool) {
-	s.ready.Ascend(func(next readyQueue) bool { return yield(s.byID[next.id], next.key.Due) })
+// orderOf returns the btree in which a queue is listed.
+func (s *Set) orderOf(q *Queue) *btree.BTreeG[readyQueue] {
+	if q.listedRefusing {
+		return s.retrying
+	}
+	return s.ready
 }
