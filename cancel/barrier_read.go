@@ -47,18 +47,24 @@ func (b *Bucket) readBarrier(ctx context.Context, value string, isFull bool) err
 		return fmt.Errorf("stream %s is behind what was read from it", b.kv.Stream)
 	}
 
-	isMirrored := isFull && info.State.LastSeq == position
-	if !isMirrored && !isOnlyLeader(info) {
+	brokerTime := info.TimeStamp.UnixNano()
+	if isFull && info.State.LastSeq == position && b.mirror.completeFrom(position, brokerTime) {
+		b.barriers.pass(value, brokerTime, true)
+		return nil
+	}
+	if !isOnlyLeader(info) {
 		return fmt.Errorf("stream %s has only just got a new leader", b.kv.Stream)
 	}
-	if !isMirrored && isFull {
-		isMirrored, err = b.hasNoBlockAfter(ctx, position)
+
+	// No barrier comes back from a full bucket, so only a search can show that the mirror has every block.
+	isMirrored := false
+	if isFull {
+		hasAll, err := b.hasNoBlockAfter(ctx, position)
 		if err != nil {
 			return err
 		}
+		isMirrored = hasAll && b.mirror.completeFrom(position, brokerTime)
 	}
-	brokerTime := info.TimeStamp.UnixNano()
-	isMirrored = isMirrored && b.mirror.completeFrom(position, brokerTime)
 	b.barriers.pass(value, brokerTime, isMirrored)
 	return nil
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 )
 
-// lookupTimeout is the usual timeout of the lookups that are made together. It ends before follow.Get
-// would give a request up and send it again.
+// lookupTimeout is the usual timeout of the lookups that are made together. It is below that of
+// follow.Get's first attempt, which would otherwise end at the same instant.
 const lookupTimeout = 900 * time.Millisecond
 
 var errReconnected = errors.New("the connection was lost meanwhile")

@@ -24,7 +24,7 @@ import (
 const seeds = "300"
 
 func main() {
-	only := flag.String("only", "", "one of fence, barrier, read-back, msg-id, mark and fetch")
+	only := flag.String("only", "", "one of fence, barrier, lookups, read-back, msg-id, mark and fetch")
 	binary := flag.String("binary", "", "build that mutant of delayer at this path, and test nothing")
 	overlay := flag.String("overlay", "", "write that mutant's overlay in this directory, and test nothing")
 	flag.Parse()

@@ -35,6 +35,14 @@ var mutants = []mutant{
 		endToEnd: []string{"TestABlockThatTheMirrorHasNotSeenYetWins"},
 	},
 	{
+		// A barrier that has passed without the mirror is checked against the mirror all the same.
+		name: "lookups",
+		patches: []patch{
+			{"cancel/bucket.go", `blocks.isBehind.Store(!isMirrored)`, ``},
+		},
+		endToEnd: []string{"TestDeliveriesResumeAndBlocksHoldBeforeTheMirrorHasLoaded"},
+	},
+	{
 		// The messages that a record proposes are sent as soon as the record is written.
 		name: "read-back",
 		patches: []patch{
