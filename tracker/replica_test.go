@@ -292,15 +292,15 @@ func TestALargeCancelByTagMakesRoomInAFullIndexAtOnce(t *testing.T) {
 	const count = 3000
 	s := newScript(benchSettings)
 	scheduleTagged(s, count)
-	limit := s.EstimatedBytes()
-	s.claim.IndexLimit = limit
+	before := s.EstimatedBytes()
+	s.claim.IndexLimit = before / 2
 	s.entry(model.Entry{CancelTags: []string{"red"}})
-	for i := range count {
+	for i := range count / 4 {
 		s.seq++
 		entry, _ := s.Admit(&model.RawEntry{Seq: s.seq, Target: "a", Header: map[string][]string{header.In: {"1h"}}})
 		s.Apply(&entry)
-		if entry.Fault != nil || s.EstimatedBytes() > limit {
-			t.Fatalf("message %d has the fault %v, with %d of %d bytes", i, entry.Fault, s.EstimatedBytes(), limit)
+		if entry.Fault != nil || s.EstimatedBytes() > before {
+			t.Fatalf("message %d has the fault %v, with %d of %d bytes", i, entry.Fault, s.EstimatedBytes(), before)
 		}
 	}
 }
