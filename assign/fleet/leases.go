@@ -219,7 +219,10 @@ func (l *leases) catchUp(ctx context.Context) {
 		return l.readUpTo < revision
 	}
 	backoff := wait.Backoff{Min: 200 * time.Microsecond, Max: 10 * time.Millisecond}
-	for isUnread() && backoff.Sleep(ctx) {
+	for isUnread() {
+		if !backoff.Sleep(ctx) {
+			return
+		}
 	}
 }
 

@@ -61,6 +61,11 @@ func (f *finder) close() { _ = f.subscription.Unsubscribe() } // This fails only
 
 // look looks for an instance once.
 func (f *finder) look(ctx context.Context, instance string) assignment.Look {
+	return f.lookFor(ctx, instance, 1)
+}
+
+// lookFor is like look, but finds the instance only if it has at least this many subscriptions.
+func (f *finder) lookFor(ctx context.Context, instance string, subscriptions int) assignment.Look {
 	look := assignment.Look{At: time.Now(), Server: f.conn.ConnectedServerId()}
 	if look.Server == "" {
 		return look
@@ -71,13 +76,13 @@ func (f *finder) look(ctx context.Context, instance string) assignment.Look {
 	traced.Header.Set("Nats-Trace-Dest", reportTo)
 	traced.Header.Set("Nats-Trace-Only", "true")
 	if f.conn.PublishMsg(traced) == nil {
-		look.Finding = f.readReports(ctx, reportTo, traced.Subject)
+		look.Finding = f.readReports(ctx, reportTo, traced.Subject, subscriptions)
 	}
 	return look
 }
 
-// readReports reads the reports of one look, until they show whether anyone subscribes to exactly this subject.
-func (f *finder) readReports(ctx context.Context, reportTo, subject string) assignment.Finding {
+// readReports reads the reports of one look, until they show whether enough subscribe to exactly this subject.
+func (f *finder) readReports(ctx context.Context, reportTo, subject string, wanted int) assignment.Finding {
 	timeout := time.NewTimer(lookTimeout)
 	defer timeout.Stop()
 	isDelivery := func(e traceEvent) bool { return e.Type == "eg" && e.Subscription == subject && e.Error == "" }
@@ -96,12 +101,18 @@ func (f *finder) readReports(ctx context.Context, reportTo, subject string) assi
 			return assignment.Unknown
 		}
 		var report traceReport
-		switch {
-		case msg.Subject != reportTo || json.Unmarshal(msg.Data, &report) != nil:
+		if msg.Subject != reportTo || json.Unmarshal(msg.Data, &report) != nil {
 			continue
-		case slices.ContainsFunc(report.Events, isDelivery):
+		}
+		for _, event := range report.Events {
+			if isDelivery(event) {
+				wanted--
+			}
+		}
+		if wanted <= 0 {
 			return assignment.Found
-		case slices.ContainsFunc(report.Events, isFailure):
+		}
+		if slices.ContainsFunc(report.Events, isFailure) {
 			return assignment.Unknown
 		}
 		hasFirst = hasFirst || slices.ContainsFunc(report.Events, isFromClient)

@@ -49,6 +49,11 @@ type QueueGroup struct {
 	endpoints []Endpoint
 	joined    chan struct{}
 
+	// Run's goroutine owns these. reconnects is the connection's count at the last step, and reconnected is set
+	// if it rose in that step.
+	reconnects  uint64
+	reconnected bool
+
 	// mu guards the fields below, and is held while the subscriptions change.
 	mu sync.Mutex
 	// current is nil while the instance is in no group.
@@ -77,6 +82,7 @@ func (g *QueueGroup) Joined() <-chan struct{} { return g.joined }
 // Run takes requests on the endpoints until the context ends. It fails only if it cannot subscribe.
 func (g *QueueGroup) Run(ctx context.Context, endpoints []Endpoint) error {
 	g.endpoints = endpoints
+	g.reconnects = g.conn.Stats().Reconnects
 	defer g.Stop()
 	ticker := time.NewTicker(queueInterval)
 	defer ticker.Stop()
@@ -160,7 +166,7 @@ func (g *QueueGroup) catchUp(ctx context.Context) {
 }
 
 // chooseGeneration returns the highest generation that any instance has reached, or the next one if a frozen
-// instance is in that.
+// instance or a dead connection is in that.
 func (g *QueueGroup) chooseGeneration(ctx context.Context) uint64 {
 	generation := g.presence.highestKnown()
 	for _, heartbeat := range g.fleet.Live() {
@@ -169,8 +175,13 @@ func (g *QueueGroup) chooseGeneration(ctx context.Context) uint64 {
 	// A server that does not report must not keep this instance from showing that it is in touch.
 	ctx, stop := context.WithTimeout(ctx, agreeTimeout)
 	defer stop()
+	if g.hasLeftConnectionOpen(ctx) {
+		generation = max(generation, g.presence.Generation()+1)
+		g.logger.Warn("a server still has this instance's last connection, so requests go to a new queue group",
+			"queue_group", groupName(generation))
+	}
 	for _, last := range g.fleet.Expired() {
-		if last.Queue >= generation && g.isSubscribed(ctx, last.ID) {
+		if last.Queue >= generation && g.hasConnections(ctx, last.ID, 1) {
 			generation = last.Queue + 1
 			g.presence.tell(last.ID, generation)
 			g.logger.Warn("an instance is connected but does not renew its lease, so requests go to the others",
@@ -180,13 +191,24 @@ func (g *QueueGroup) chooseGeneration(ctx context.Context) uint64 {
 	return generation
 }
 
-func (g *QueueGroup) isSubscribed(ctx context.Context, instance string) bool {
+// hasLeftConnectionOpen reports whether the instance has given up a stalled connection that its server still has.
+// It looks one step after a reconnect, by when the servers have heard of a connection that was closed in good order.
+func (g *QueueGroup) hasLeftConnectionOpen(ctx context.Context) bool {
+	mustLook := g.reconnected
+	reconnects := g.conn.Stats().Reconnects
+	g.reconnected = reconnects != g.reconnects
+	g.reconnects = reconnects
+	return mustLook && g.hasConnections(ctx, g.presence.instance, 2)
+}
+
+// hasConnections reports whether the servers have at least this many connections with an instance's presence.
+func (g *QueueGroup) hasConnections(ctx context.Context, instance string, count int) bool {
 	if !g.presence.works.Load() || !validInstanceID.MatchString(instance) {
 		return false
 	}
 	finder := newFinder(g.conn, g.presence.names)
 	defer finder.close()
-	return finder.look(ctx, instance).Finding == assignment.Found
+	return finder.lookFor(ctx, instance, count).Finding == assignment.Found
 }
 
 // leaveBelow leaves the group of an earlier generation, and tells the other instances.
@@ -211,7 +233,10 @@ func (g *QueueGroup) awaitOthers(ctx context.Context) {
 	defer stop()
 	isBehind := func(heartbeat assignment.Heartbeat) bool { return heartbeat.Queue < g.presence.Generation() }
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 10 * time.Millisecond}
-	for slices.ContainsFunc(g.fleet.Live(), isBehind) && backoff.Sleep(ctx) {
+	for slices.ContainsFunc(g.fleet.Live(), isBehind) {
+		if !backoff.Sleep(ctx) {
+			return
+		}
 	}
 }
 

@@ -169,8 +169,27 @@ func TestTheReplacementOfAFrozenInstanceGetsEveryRequest(t *testing.T) {
 	frozen := r.Proxy()
 	r.Launch(r.Connect(frozen.URL), sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
 	frozen.Hold()
+	defer frozen.Release()
 	r.Sidecar(sidecar.Config{})
 	r.Eventually("the replacement has moved", func() bool { return awaitAllServe(r, 1)[0].QueueGroup == "q.1" })
+	for range 30 {
+		rig.Must(r.Conn.Request("delayer.api.settings", nil, rig.Timeout))(t)
+	}
+}
+
+func TestAStalledConnectionThatItsInstanceHasLeftGetsNoRequests(t *testing.T) {
+	r := bare(t)
+	stalled := r.Proxy()
+	conn := r.Connect(stalled.URL+","+r.URL, nats.DontRandomize())
+	r.Launch(conn, sidecar.Config{Partitions: 1}).AwaitLog("msg=dispatching")
+	stalled.Hold()
+	// The end of the connection waits behind this message, so the server does not learn of it.
+	rig.Must(0, conn.Publish("held", nil))(t)
+	rig.Must(0, conn.ForceReconnect())(t)
+	r.Eventually("the instance has reconnected", func() bool { return conn.ConnectedUrl() == r.URL })
+	rig.Must(0, conn.Flush())(t)
+
+	r.Eventually("the instance has moved", func() bool { return awaitAllServe(r, 1)[0].QueueGroup == "q.1" })
 	for range 30 {
 		rig.Must(r.Conn.Request("delayer.api.settings", nil, rig.Timeout))(t)
 	}

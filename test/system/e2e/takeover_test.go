@@ -22,9 +22,10 @@ const (
 	leaseDecides = "may be alive, so its lease decides"
 )
 
-// epochs returns the epoch of each partition, once every partition has delivered a message.
-func epochs(r *rig.Rig, partitions int) string {
+// epochs returns the epochs of a deployment with two partitions, once each has delivered a message.
+func epochs(r *rig.Rig) string {
 	r.T.Helper()
+	const partitions = 2
 	id := fmt.Sprint(time.Now().UnixNano())
 	for partition := range partitions {
 		subject := subjectIn(partition, partitions)
@@ -49,10 +50,10 @@ func epochs(r *rig.Rig, partitions int) string {
 	return fmt.Sprint(epochs)
 }
 
-func requireNoLog(t *testing.T, output *rig.Output, text string) {
+func requireNoLeaseEnded(t *testing.T, output *rig.Output) {
 	t.Helper()
-	if strings.Contains(output.String(), text) {
-		t.Fatalf("a sidecar logged %q", text)
+	if strings.Contains(output.String(), leaseEnded) {
+		t.Fatalf("a sidecar logged %q", leaseEnded)
 	}
 }
 
@@ -67,7 +68,7 @@ func TestAPeerEndsTheLeaseOfAKilledInstance(t *testing.T) {
 
 	victim.Signal(os.Kill)
 	survivor.AwaitLog(leaseEnded)
-	rig.Equal(t, "claims", epochs(r, 2), "[1 3]")
+	rig.Equal(t, "claims", epochs(r), "[1 3]")
 }
 
 func TestAReplacementEndsTheLeaseOfTheOnlyInstance(t *testing.T) {
@@ -83,7 +84,7 @@ func TestAReplacementEndsTheLeaseOfTheOnlyInstance(t *testing.T) {
 			victim.Exit()
 
 			r.Serve(flags...).AwaitLog(leaseEnded)
-			rig.Equal(t, "claims", epochs(r, 2), "[2 2]")
+			rig.Equal(t, "claims", epochs(r), "[2 2]")
 			rig.Equal(t, "indexes", fmt.Sprint(r.AwaitPartitionCounts(2).Instances[0].Indexes), "[0]")
 		})
 	}
@@ -114,7 +115,7 @@ func TestAnInstanceWhoseLeaseWasEndedByMistakeJoinsAgain(t *testing.T) {
 	r.AwaitPartitionCounts(2)
 	proxy.Release()
 	r.AwaitPartitionCounts(1, 1)
-	rig.Equal(t, "claims", epochs(r, 2), "[1 4]")
+	rig.Equal(t, "claims", epochs(r), "[1 4]")
 }
 
 func TestALoginThatCannotLookOrBeFoundGoesByTheLease(t *testing.T) {
@@ -135,12 +136,12 @@ func TestALoginThatCannotLookOrBeFoundGoesByTheLease(t *testing.T) {
 			proxy := r.Proxy()
 			narrow := r.Launch(r.Connect(proxy.URL, nats.UserInfo("narrow", "")), sidecar.Config{})
 			r.AwaitPartitionCounts(1, 1)
-			rig.Equal(t, "claims", epochs(r, 2), "[1 2]")
+			rig.Equal(t, "claims", epochs(r), "[1 2]")
 
 			proxy.Sever()
 			r.AwaitPartitionCounts(2)
-			requireNoLog(t, full.Output, leaseEnded)
-			requireNoLog(t, narrow.Output, leaseEnded)
+			requireNoLeaseEnded(t, full.Output)
+			requireNoLeaseEnded(t, narrow.Output)
 		})
 	}
 }
@@ -154,7 +155,7 @@ func TestARestartOfTheOnlyServerMovesNoPartition(t *testing.T) {
 	r.AwaitPartitionCounts(1, 1)
 
 	for round, killed := range []bool{false, true} {
-		rig.Equal(t, "claims before", epochs(r, 2), "[1 2]")
+		rig.Equal(t, "claims before", epochs(r), "[1 2]")
 		// Clients hear nothing from a server that is killed, but the end of their connections.
 		if killed {
 			quickLink.Sever()
@@ -165,14 +166,14 @@ func TestARestartOfTheOnlyServerMovesNoPartition(t *testing.T) {
 		quickLink.Release()
 		r.StartServer()
 		r.Eventually("one sidecar has missed the other", func() bool {
-			requireNoLog(t, quick.Output, leaseEnded)
+			requireNoLeaseEnded(t, quick.Output)
 			return strings.Count(quick.String(), leaseDecides) > round
 		})
 		slowLink.Release()
-		rig.Equal(t, "claims after", epochs(r, 2), "[1 2]")
+		rig.Equal(t, "claims after", epochs(r), "[1 2]")
 		awaitHeartbeats(r, 2)
 	}
-	requireNoLog(t, slow.Output, leaseEnded)
+	requireNoLeaseEnded(t, slow.Output)
 }
 
 // awaitHeartbeats waits until a number of instances have each stored two heartbeats. By then they have found each other.
@@ -226,13 +227,13 @@ func (f fleetOnCluster) cutRoutes() {
 func (f fleetOnCluster) requireNoMove() {
 	r := f.majority
 	r.Eventually("one sidecar has missed the other", func() bool {
-		requireNoLog(r.T, f.watcher.Output, leaseEnded)
+		requireNoLeaseEnded(r.T, f.watcher.Output)
 		return strings.Contains(f.watcher.String(), leaseDecides)
 	})
 	f.wayToAlone.Sever()
 	f.wayToOther.Release()
 	awaitHeartbeats(r, 2)
-	rig.Equal(r.T, "claims", epochs(r, 2), "[1 2]")
+	rig.Equal(r.T, "claims", epochs(r), "[1 2]")
 }
 
 func TestAPeerOnAnotherServerEndsTheLeaseOfADeadInstance(t *testing.T) {
@@ -246,7 +247,7 @@ func TestAPeerOnAnotherServerEndsTheLeaseOfADeadInstance(t *testing.T) {
 	r.AwaitPartitionCounts(1, 1)
 	victim.Sever()
 	survivor.AwaitLog(leaseEnded)
-	rig.Equal(t, "claims", epochs(r, 2), "[1 3]")
+	rig.Equal(t, "claims", epochs(r), "[1 3]")
 }
 
 func TestAServerThatStopsInAClusterMovesNoPartition(t *testing.T) {
