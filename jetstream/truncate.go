@@ -55,12 +55,22 @@ func (l *Log) checkTruncation(ctx context.Context, before uint64, filter string)
 		return err
 	}
 
+	// A consumer on a replica that is behind does not know what it has yet to read.
+	info := &natsjs.StreamInfo{}
+	if l.Replicated() {
+		var err error
+		if info, err = follow.Info(ctx, l.js, l.Name()); err != nil {
+			return err
+		}
+	}
+
 	var behind error
 	consumers := l.stream.ListConsumers(ctx)
 	for consumer := range consumers.Info() {
 		// The consumer that reads only headers is for the sources, whose ledger says how much must stay.
 		isSidecar := consumer.Config.Description == follow.ConsumerDescription && !consumer.Config.HeadersOnly
-		hasUnread := consumer.NumPending > 0 && consumer.Delivered.Stream+1 < before
+		isOnOldReplica := consumer.Cluster != nil && follow.IsBehind(info, consumer.Cluster.Leader)
+		hasUnread := (consumer.NumPending > 0 || isOnOldReplica) && consumer.Delivered.Stream+1 < before
 		if isSidecar && hasUnread && readsFilter(&consumer.Config, filter) {
 			behind = streams.ErrReaderBehind
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
+	"github.com/nats-delayer/delayer/internal/wait"
 )
 
 var (
@@ -33,6 +34,11 @@ type consumer struct {
 	name string
 	// inCluster is set if the consumer may be on another server than the connection.
 	inCluster bool
+	// server is where the consumer lives, and startSeq the sequence at which it was asked to start, or zero.
+	server   string
+	startSeq uint64
+	// wantsCheck has checkReplica called.
+	wantsCheck wait.Signal
 	// failed gets the error that ended the consumer.
 	failed chan error
 	// created is closed when create returns.
@@ -54,6 +60,9 @@ type consumer struct {
 	// lastHeard is when anything last arrived. isBusy is set if that was a message close behind another.
 	lastHeard time.Time
 	isBusy    bool
+	// idleHeartbeats counts the heartbeats since the last message. The next checksLeft of them raise wantsCheck.
+	idleHeartbeats int
+	checksLeft     int
 	// takesQuestions is set while "no responders" to a question would show that the consumer is gone.
 	takesQuestions bool
 }
@@ -82,6 +91,11 @@ func (c *consumer) create(ctx context.Context, config natsjs.ConsumerConfig) err
 		return err
 	}
 	c.name = created.CachedInfo().Name
+	c.startSeq = config.OptStartSeq
+	c.checksLeft = earlyChecks
+	if cluster := created.CachedInfo().Cluster; cluster != nil {
+		c.server = cluster.Leader
+	}
 	r.noteCreated(time.Since(started))
 
 	if r.Verify == nil {
@@ -162,10 +176,13 @@ func (c *consumer) handleStored(msg *nats.Msg) error {
 	// A consumer that continues an earlier one begins with the message that was read last.
 	isRepeat := consumerSeq == 1 && r.LastSeq > 0
 	if isRepeat {
-		if m.Seq != r.LastSeq || m.Time != r.LastTime {
-			return ErrChanged
+		switch {
+		case m.Seq == r.LastSeq && m.Time == r.LastTime:
+			return nil
+		case c.inCluster:
+			return errOtherStart
 		}
-		return nil
+		return ErrChanged
 	}
 	r.LastSeq = m.Seq
 	r.LastTime = m.Time
@@ -194,6 +211,7 @@ func (c *consumer) handleControl(msg *nats.Msg) error {
 	}
 	c.noteFlowing()
 	c.caughtUp.Store(true)
+	c.noteIdle()
 	return nil
 }
 

@@ -162,7 +162,7 @@ func (r *Reader) RunOnce(ctx context.Context) error { return r.consume(ctx, nil)
 // stopped.
 func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) error {
 	conn := r.JetStream.Conn()
-	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1)}
+	c := &consumer{reader: r, inbox: conn.NewInbox(), failed: make(chan error, 1), wantsCheck: wait.NewSignal()}
 	c.inCluster = election.Possible(r.JetStream)
 	c.created = make(chan struct{})
 	c.note = func(err error) { r.work().Note(ctx, err) }
@@ -190,6 +190,11 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 		return err
 	}
 
+	if c.inCluster {
+		stopChecking := c.startChecking(ctx)
+		defer stopChecking()
+	}
+
 	created := time.Now()
 	watchdog := time.NewTicker(r.heartbeatInterval())
 	defer watchdog.Stop()
@@ -203,6 +208,9 @@ func (r *Reader) consume(ctx context.Context, statusChanges <-chan nats.Status) 
 		case <-ctx.Done():
 			return ctx.Err()
 		case err := <-c.failed:
+			if errors.Is(err, errOtherStart) {
+				return r.explainOtherStart(ctx)
+			}
 			return err
 		case <-statusChanges:
 			return nats.ErrDisconnected

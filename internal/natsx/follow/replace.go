@@ -54,6 +54,12 @@ func (c *consumer) noteHeard(isStored bool) {
 	now := time.Now()
 	c.isBusy = isStored && now.Sub(c.lastHeard) < askAfter
 	c.lastHeard = now
+	if isStored {
+		c.idleHeartbeats = 0
+	}
+	if c.isBusy {
+		c.checksLeft = earlyChecks
+	}
 }
 
 // askIfOverdue asks whether the consumer is there, if a run of messages has broken off or a heartbeat is late. It

@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -360,4 +362,41 @@ func TestLongACancelIsStoredAfterAnElectionWithNoSidecar(t *testing.T) {
 	if _, err := c.majority.Client.Cancel(c.majority.Ctx(), "orders.a", "x"); !errors.Is(err, client.ErrUnconfirmed) {
 		t.Fatalf("got the error %v, want that the cancel is stored", err)
 	}
+}
+
+func TestAReaderLeavesAConsumerWhoseReplicaIsBehind(t *testing.T) {
+	t.Parallel()
+	r := newTrio(t)[0]
+	storeOnce(r, rig.Msg("orders.a", "before"))
+	stream := r.Open(orders.Name)
+	// The reader is told that its consumer is on a follower, and that no follower is current.
+	proxy := r.Proxy()
+	leaderField := regexp.MustCompile(`"leader":"n\d"`)
+	follower := fmt.Appendf(nil, `"leader":%q`, stream.CachedInfo().Cluster.Replicas[0].Name)
+	proxy.Rewrite(func(line []byte) []byte {
+		if bytes.Contains(line, []byte("consumer_create_response")) {
+			return leaderField.ReplaceAll(line, follower)
+		}
+		return bytes.ReplaceAll(line, []byte(`"current":true`), []byte(`"current":null`))
+	})
+	stopped := make(chan string, 1)
+	read := make(chan string, 10)
+	reader := follow.Reader{
+		JetStream: rig.Must(natsjs.New(r.Connect(proxy.URL, nats.IgnoreDiscoveredServers())))(t),
+		Log:       slog.New(causes{Handler: slog.DiscardHandler, stopped: stopped}),
+		Stream:    orders.Name,
+		Handle:    func(m follow.Message) { read <- string(m.Data) },
+	}
+	var running sync.WaitGroup
+	running.Go(func() { _ = reader.Run(t.Context()) })
+	t.Cleanup(running.Wait)
+	rig.Equal(t, "the first message", rig.Receive(t, "a message", read), "before")
+
+	// A paused consumer sends heartbeats and no messages, like one whose replica stores nothing.
+	for name := range stream.ConsumerNames(r.Ctx()).Name() {
+		rig.Must(stream.PauseConsumer(r.Ctx(), name, time.Now().Add(time.Hour)))(t)
+	}
+	storeOnce(r, rig.Msg("orders.a", "after"))
+	rig.Contains(t, rig.Receive(t, "the consumer's end", stopped), "behind the leader")
+	rig.Equal(t, "the next message", rig.Receive(t, "a message", read), "after")
 }
