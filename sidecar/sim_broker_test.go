@@ -289,6 +289,11 @@ func (c *consumer) enqueue(s *modelStream, m *storedMsg) {
 		filters = []string{cmp.Or(c.config.FilterSubject, ">")}
 	}
 	if !c.gone && s == c.stream && m.seq >= c.config.OptStartSeq && matchesAny(filters, m.Subject) {
+		if h := c.host; strings.Contains(m.Subject, ".block.") && h.faultsActive() && h.oneIn(8) {
+			h.note("host %d: the mirror falls behind", h.number)
+			link := &h.links[fromBucket]
+			link.stalledUntil = max(link.stalledUntil, h.now()+h.upTo(2*time.Second))
+		}
 		c.pending = append(c.pending, m)
 		c.host.after(c.host.latency(), c.pushNext)
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/nats-delayer/delayer/cancel"
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
-	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/blockkey"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
@@ -32,35 +31,26 @@ func (d *Dispatcher) startBarrier() {
 // checkBlocks checks the batches at the barrier against the mirror, once the barrier has passed.
 func (d *Dispatcher) checkBlocks(brokerTime int64) {
 	d.sizer.onBarrier(d.barrierStarted, time.Now())
-	var suspects []*suspect
+	hasLine := d.partition.Tracker.AnyParked(waitsForLookups, d.shared.Clock.Now(), model.QueueFilter{})
+	var checks []blockstore.Check
 	for _, b := range d.batches.takeAll(atBarrier) {
 		b.barrierTime = d.shared.Clock.Shift(brokerTime)
 		possible, needsMirror := possibleBlocks(d.shared.Bucket, b)
-		switch {
-		case needsMirror:
+		if needsMirror {
 			d.putBack(b, waitsForMirror)
-		case len(possible) == 0:
-			d.batches.add(b, checked)
-		default:
-			due := d.partition.Tracker.CountDue(private.Key{}, b.subject, d.shared.Clock.Now(), lightMessages+1)
-			suspects = append(suspects, &suspect{batch: b, possible: possible, light: due <= lightMessages})
+			continue
 		}
-	}
-
-	admitted, refused := d.lookups.admit(suspects)
-	for _, s := range refused {
-		d.putBack(s.batch, waitsForLookups)
-	}
-	var checks []blockstore.Check
-	post := d.partition.Post
-	for _, s := range admitted {
-		d.batches.add(s.batch, confirming)
-		checks = append(checks, blockstore.Check{
-			Targets: s.targets(),
-			At:      brokerTime,
-			Urgent:  s.urgent,
-			Done:    func(blocked map[blockkey.Target]bool) { post(blocksConfirmed{suspect: s, blocked: blocked}) },
-		})
+		if len(possible) == 0 {
+			d.batches.add(b, checked)
+			continue
+		}
+		s := &suspect{batch: b, possible: possible}
+		if !d.lookups.admit(s, hasLine) {
+			d.putBack(b, waitsForLookups)
+			continue
+		}
+		d.batches.add(b, confirming)
+		checks = append(checks, s.check(brokerTime, d.partition.Post))
 	}
 	d.shared.Bucket.ConfirmBlocks(d.ctx, checks)
 }
@@ -69,8 +59,8 @@ func (d *Dispatcher) checkBlocks(brokerTime int64) {
 type suspect struct {
 	batch    *batch
 	possible []possibleBlock
-	// light is set if the subject has no backlog, and urgent if the batch goes ahead of the others.
-	light, urgent bool
+	// urgent is set if the batch goes ahead of the others.
+	urgent bool
 }
 
 // possibleBlock is a message for which the mirror cannot rule out a block of one of these targets.
@@ -97,6 +87,16 @@ func possibleBlocks(bucket *cancel.Bucket, b *batch) (possible []possibleBlock, 
 		}
 	}
 	return possible, false
+}
+
+// check returns the question for the bucket, whose answer is posted as an event.
+func (s *suspect) check(brokerTime int64, post func(Event)) blockstore.Check {
+	return blockstore.Check{
+		Targets: s.targets(),
+		At:      brokerTime,
+		Urgent:  s.urgent,
+		Done:    func(blocked map[blockkey.Target]bool) { post(blocksConfirmed{suspect: s, blocked: blocked}) },
+	}
 }
 
 // targets returns each target of the suspect's messages once.

@@ -10,7 +10,7 @@
 //     for messages that may have been sent already (search.go). The result is a plan for each message.
 //     admit.go then holds back what core subscribers may not be sent yet (pacer.go, reply.go).
 //  3. Barrier (barrier.go). Wait until the mirror of the cancellation bucket is up to date, and check
-//     each message against the blocks.
+//     each message against the blocks. lookups.go limits what waits for the bucket to be asked.
 //  4. Release (release.go). Write the plans to the log as a record, and wait until it is read back. The
 //     tracker applies it, and releases only the messages that are still pending at that place in the log.
 //  5. Send (send.go). Publish what the tracker released. delivery.go builds the messages.

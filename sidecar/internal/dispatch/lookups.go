@@ -1,9 +1,7 @@
 package dispatch
 
 import (
-	"cmp"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/private"
@@ -21,8 +19,8 @@ const (
 	// ordinaryLookupCredits and urgentLookupCredits limit what a partition has waiting for lookups.
 	ordinaryLookupCredits = 2 * RoundMessages
 	urgentLookupCredits   = 256
-	// urgentRoundCredits is how much of one round can be urgent.
-	urgentRoundCredits = urgentLookupCredits / 2
+	// maxTurns bounds the turns that are remembered. A subject that is let go may never reach a barrier.
+	maxTurns = 4 * ordinaryLookupCredits
 	// unparkInterval is how often parked subjects are let go, so that those before them can be selected first.
 	unparkInterval = 10 * time.Millisecond
 )
@@ -31,43 +29,35 @@ const (
 type lookupRoom struct {
 	// These count the credits of the batches that wait.
 	ordinary, urgent int
-	// crowdDue is the latest due time of a light batch that was one too many for its round. Each subject of a
-	// burst on many subjects is light too, so only what comes due later than that is urgent.
-	crowdDue int64
+	// turns has the subjects that were let go from the line, until their next batch comes.
+	turns map[string]bool
 	// nextUnpark is the earliest time at which parked subjects are let go again.
 	nextUnpark int64
 }
 
-// admit marks the urgent ones among a round's suspects, and splits them by whether there is room for them.
-func (r *lookupRoom) admit(suspects []*suspect) (admitted, refused []*suspect) {
-	light := slices.DeleteFunc(slices.Clone(suspects), func(s *suspect) bool { return !s.light })
-	slices.SortStableFunc(light, func(a, b *suspect) int { return cmp.Compare(b.lastDue(), a.lastDue()) })
-	newer := 0
-	for _, s := range light {
-		if newer >= urgentRoundCredits {
-			r.crowdDue = max(r.crowdDue, s.lastDue())
-		}
-		newer += creditsFor(s.batch.messages)
+// admit reports whether a suspect may wait for lookups, and marks it if it is urgent. While other subjects stand
+// in line, only light traffic and those whose turn has come get in, so that the line cannot starve.
+func (r *lookupRoom) admit(s *suspect, hasLine bool) bool {
+	hasTurn := r.turns[s.batch.subject]
+	delete(r.turns, s.batch.subject)
+	switch {
+	case s.batch.light && r.urgent < urgentLookupCredits:
+		s.urgent = true
+		r.urgent += creditsFor(s.batch.messages)
+	case r.ordinary < ordinaryLookupCredits && (hasTurn || !hasLine):
+		r.ordinary += creditsFor(s.batch.messages)
+	default:
+		return false
 	}
-	for _, s := range light {
-		s.urgent = s.lastDue() > r.crowdDue && r.urgent < urgentLookupCredits
-		if s.urgent {
-			r.urgent += creditsFor(s.batch.messages)
-		}
-	}
+	return true
+}
 
-	for _, s := range suspects {
-		switch {
-		case s.urgent:
-			admitted = append(admitted, s)
-		case r.ordinary < ordinaryLookupCredits:
-			r.ordinary += creditsFor(s.batch.messages)
-			admitted = append(admitted, s)
-		default:
-			refused = append(refused, s)
-		}
+// giveTurn notes that a subject has been let go from the line.
+func (r *lookupRoom) giveTurn(subject string) {
+	if r.turns == nil || len(r.turns) >= maxTurns {
+		r.turns = map[string]bool{}
 	}
-	return admitted, refused
+	r.turns[subject] = true
 }
 
 // end gives back the room of a suspect that was admitted.
@@ -77,11 +67,6 @@ func (r *lookupRoom) end(s *suspect) {
 	} else {
 		r.ordinary -= creditsFor(s.batch.messages)
 	}
-}
-
-func (s *suspect) lastDue() int64 {
-	last := &s.batch.messages[len(s.batch.messages)-1]
-	return max(last.Due, last.Stored)
 }
 
 // putBack drops a batch that is not in the pipeline, and parks its subject. Its messages stay pending.
@@ -114,6 +99,7 @@ func (d *Dispatcher) unparkForBlocks() (wake int64) {
 	unpark := func(reason string, subjects int) {
 		for _, parked := range tracker.ParkedBatches(reason, now, subjects, math.MaxInt32, model.QueueFilter{}) {
 			tracker.Park(private.Key{}, parked.Subject, "")
+			d.lookups.giveTurn(parked.Subject)
 		}
 	}
 	if room := ordinaryLookupCredits - d.lookups.ordinary; room >= RoundMessages {

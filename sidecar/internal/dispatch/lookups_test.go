@@ -6,38 +6,41 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// lightSuspects returns batches of one message each, which are all due at one time.
-func lightSuspects(count int, due int64) []*suspect {
-	suspects := make([]*suspect, count)
-	for i := range suspects {
-		messages := make([]model.Message, 1)
-		messages[0].Due = due
-		suspects[i] = &suspect{batch: &batch{messages: messages}, light: true}
-	}
-	return suspects
+func suspectOf(subject string, messages int, light bool) *suspect {
+	return &suspect{batch: &batch{subject: subject, messages: make([]model.Message, messages), light: light}}
 }
 
-func TestABurstOnManySubjectsLeavesRoomForWhatComesDueLater(t *testing.T) {
+func TestABurstLeavesRoomForTheLookupsOfLightTraffic(t *testing.T) {
 	var room lookupRoom
 	var waiting []*suspect
 	for range 10 {
-		admitted, _ := room.admit(lightSuspects(RoundMessages, 1))
-		waiting = append(waiting, admitted...)
+		if s := suspectOf("burst", RoundMessages, false); room.admit(s, false) {
+			waiting = append(waiting, s)
+		}
 	}
-	if len(waiting) != ordinaryLookupCredits {
-		t.Errorf("%d batches of the burst wait for lookups, want %d", len(waiting), ordinaryLookupCredits)
+	if want := ordinaryLookupCredits / RoundMessages; len(waiting) != want {
+		t.Errorf("%d batches of the burst wait for lookups, want %d", len(waiting), want)
+	}
+	light := suspectOf("light", 1, true)
+	if !room.admit(light, true) || !light.urgent {
+		t.Fatal("light traffic does not go first")
 	}
 
-	later := lightSuspects(1, 2)
-	admitted, _ := room.admit(append(lightSuspects(10, 1), later...))
-	if len(admitted) != 1 || !later[0].urgent {
-		t.Fatalf("%d batches were admitted, and the later one is urgent: %v", len(admitted), later[0].urgent)
-	}
-
-	for _, s := range append(waiting, admitted...) {
+	for _, s := range append(waiting, light) {
 		room.end(s)
 	}
 	if room.ordinary != 0 || room.urgent != 0 {
 		t.Errorf("with nothing waiting, the room is %+v", room)
+	}
+}
+
+func TestABacklogDoesNotOvertakeTheLineForLookups(t *testing.T) {
+	var room lookupRoom
+	room.giveTurn("a")
+	if !room.admit(suspectOf("a", 1, false), true) {
+		t.Error("a subject whose turn has come is refused")
+	}
+	if room.admit(suspectOf("a", 1, false), true) {
+		t.Error("its next batch goes ahead of the line")
 	}
 }

@@ -61,6 +61,20 @@ func TestDeliveriesResumeAndBlocksHoldBeforeTheMirrorHasLoaded(t *testing.T) {
 	}
 }
 
+func TestAReplicatedBucketIsAskedBeforeTheMirrorHasLoaded(t *testing.T) {
+	t.Parallel()
+	c := newSplittableCluster(t)
+	r := c.majority
+	r.SkipsBallast = true
+	proxy := r.Proxy()
+	proxy.Drop(func(subject string) bool { return strings.HasPrefix(subject, createsMirror) })
+	r.Launch(r.Connect(proxy.URL, nats.IgnoreDiscoveredServers()), replicatedSidecar).AwaitLog("msg=dispatching")
+	c.storeOnMajority(rig.Msg(cancelRoot+"block.tag.red", ""))
+	c.leadAlone(cancelStream)
+	rig.Equal(t, "red is blocked", isTagBlocked(r, "red"), true)
+	rig.Equal(t, "blue is blocked", isTagBlocked(r, "blue"), false)
+}
+
 func TestABurstWaitsForTheMirrorBehindLightTraffic(t *testing.T) {
 	const burst, keysPerSecond, keysAtOnce = 5000, 5000, 300
 	for name, subjects := range map[string]int{"one subject": 1, "a subject each": burst} {
