@@ -142,7 +142,8 @@ func (p *Partition) dueBatch(q *queue.Queue, now int64, limit, maxBytes int) (ba
 		var row liveRow
 		ref, _ := p.table.Find(key.Seq)
 		p.unpack(ref, &row)
-		expired := p.expired(&row, now) || p.outOfRetries(&row)
+		// A cancelled row goes the way of an expired one: past the processors, to a release that removes it.
+		expired := p.expired(&row, now) || p.outOfRetries(&row) || p.isCancelled(ref)
 		if len(messages) > 0 && expired != batch.Expired {
 			break
 		}

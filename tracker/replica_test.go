@@ -283,6 +283,11 @@ func TestALargeCancelByTagIsAnsweredAtOnceAndHoldsUpNoRelease(t *testing.T) {
 	if len(effects.Released) != 1 || len(effects.Gone) != usualTagSteps.perStep {
 		t.Fatalf("the next record released %d messages, and removed %d rows", len(effects.Released), len(effects.Gone))
 	}
+	for _, batch := range s.DueBatches(int64(time.Hour), 100, 1<<20, allQueues) {
+		if !batch.Expired {
+			t.Fatalf("cancelled messages of %s would go through the processors", batch.Subject)
+		}
+	}
 	if released := s.round(time.Hour, count, model.Accepted); len(released) > 0 {
 		t.Fatalf("%d cancelled messages were released", len(released))
 	}
