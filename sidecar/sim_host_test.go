@@ -111,9 +111,10 @@ func (h *host) run(config Config) {
 
 func (h *host) runSession(s *session) {
 	defer s.sender.Close()
-	// Go's scheduler would decide the order of these three.
+	// Go's scheduler would decide the order of these.
 	s.shared.Dispatch.Preparer.Routes = orderedRoutes{Routes: s.shared.Dispatch.Preparer.Routes, host: h}
 	s.shared.Dispatch.Sender = &orderedSender{sender: s.sender, host: h}
+	s.shared.Dispatch.Preparer.AwaitSearch = orderedSearches()
 	s.shared.Dispatch.LimitDivisor = h.conditions.limitDivisor
 	s.shared.NewGoroutines = func() partition.Goroutines { return &orderedGoroutines{host: h} }
 	s.shared.Claim = func() model.Claim {
@@ -317,6 +318,25 @@ func (r orderedRoutes) awaitTurn(ctx context.Context, subject string) {
 	select {
 	case <-lookup.resume:
 	case <-ctx.Done():
+	}
+}
+
+// orderedSearches returns a function that lets one of a crowd's subjects search at a time. Their searches would
+// share requests, and so go on at one instant.
+func orderedSearches() func(context.Context, string) (done func()) {
+	turns := map[string]chan struct{}{}
+	for _, token := range crowdSubjects {
+		turns[token] = make(chan struct{}, 1)
+	}
+	return func(ctx context.Context, subject string) func() {
+		if turn := turns[firstToken(subject)]; turn != nil {
+			select {
+			case turn <- struct{}{}:
+				return func() { <-turn }
+			case <-ctx.Done():
+			}
+		}
+		return func() {}
 	}
 }
 

@@ -23,6 +23,9 @@ type Preparer struct {
 	Searcher     *jetstream.Searcher
 	Clock        *brokerclock.Clock
 	Warnings     *health.Warnings
+	// AwaitSearch is optional. It is called before a batch's searches, and done after them. With it the simulation
+	// decides the order of the searches that share a stream.
+	AwaitSearch func(ctx context.Context, subject string) (done func())
 }
 
 // Routes finds the routes of targets. It is a *jetstream.RouteCache, except in the simulation.

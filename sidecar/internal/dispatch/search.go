@@ -49,6 +49,10 @@ func (p *Preparer) search(ctx context.Context, b *batch) {
 			groups[group] = append(groups[group], i)
 		}
 	}
+	if len(groups) > 0 && p.AwaitSearch != nil {
+		done := p.AwaitSearch(ctx, b.subject)
+		defer done()
+	}
 	for group, positions := range groups {
 		if group.kind == afterOutage {
 			p.searchOverdue(ctx, b, group.target, positions)
