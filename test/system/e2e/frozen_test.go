@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -87,6 +88,16 @@ func awaitAllServe(r *rig.Rig, instances int) []micro.EndpointStats {
 	return serving
 }
 
+// awaitMoved waits until a number of instances have left the first queue group, and take requests in another.
+func awaitMoved(r *rig.Rig, instances int) {
+	r.T.Helper()
+	isInFirst := func(stats micro.EndpointStats) bool { return stats.QueueGroup == micro.DefaultQueueGroup }
+	r.Eventually("the instances have left the first queue group", func() bool {
+		return !slices.ContainsFunc(awaitAllServe(r, instances), isInFirst)
+	})
+	awaitAllServe(r, instances)
+}
+
 func TestAFrozenInstanceStopsGettingRequests(t *testing.T) {
 	r := bare(t)
 	r.Sidecar(sidecar.Config{Partitions: 3})
@@ -107,8 +118,7 @@ func TestAFrozenInstanceStopsGettingRequests(t *testing.T) {
 	// Requests flow while the others move to another queue group. None may be handled in both groups.
 	stopFlow := flowOfRequests(a, "delayer.api.get."+subject, `{"id":"none"}`)
 	r.AwaitPartitionCounts(2, 1)
-	r.Eventually("the others have moved", func() bool { return awaitAllServe(r, 2)[0].QueueGroup == "q.1" })
-	rig.Equal(t, "the queue group", awaitAllServe(r, 2)[1].QueueGroup, "q.1")
+	awaitMoved(r, 2)
 	stopFlow()
 
 	// An instance that starts now must not join the frozen one.
@@ -171,7 +181,7 @@ func TestTheReplacementOfAFrozenInstanceGetsEveryRequest(t *testing.T) {
 	frozen.Hold()
 	defer frozen.Release()
 	r.Sidecar(sidecar.Config{})
-	r.Eventually("the replacement has moved", func() bool { return awaitAllServe(r, 1)[0].QueueGroup == "q.1" })
+	awaitMoved(r, 1)
 	for range 30 {
 		rig.Must(r.Conn.Request("delayer.api.settings", nil, rig.Timeout))(t)
 	}
@@ -189,7 +199,7 @@ func TestAStalledConnectionThatItsInstanceHasLeftGetsNoRequests(t *testing.T) {
 	r.Eventually("the instance has reconnected", func() bool { return conn.ConnectedUrl() == r.URL })
 	rig.Must(0, conn.Flush())(t)
 
-	r.Eventually("the instance has moved", func() bool { return awaitAllServe(r, 1)[0].QueueGroup == "q.1" })
+	awaitMoved(r, 1)
 	for range 30 {
 		rig.Must(r.Conn.Request("delayer.api.settings", nil, rig.Timeout))(t)
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -253,7 +254,10 @@ func TestAPeerOnAnotherServerEndsTheLeaseOfADeadInstance(t *testing.T) {
 func TestAServerThatStopsInAClusterMovesNoPartition(t *testing.T) {
 	t.Parallel()
 	f := newFleetOnCluster(t)
-	f.alone.Server.Stop()
+	// On a busy machine a stop can outlast a lease, and the roamer must not wait for its end.
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	stopping.Go(f.alone.Server.Stop)
 	f.requireNoMove()
 }
 
