@@ -117,8 +117,9 @@ func Explains(err error) bool {
 	case 0, errCodeStoreFailed:
 		// A leader that is stepping down or stopping passes on its internal error.
 		return refusal.Code == http.StatusServiceUnavailable && !api.IsFull(err)
+	default:
+		return false
 	}
-	return false
 }
 
 // untilLost returns a context that ends with errLost once a request that is sent now can get no answer.

@@ -21,7 +21,10 @@ import (
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
+	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/names"
+	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -369,16 +372,9 @@ func TestAReaderLeavesAConsumerWhoseReplicaIsBehind(t *testing.T) {
 	r := newTrio(t)[0]
 	storeOnce(r, rig.Msg("orders.a", "before"))
 	stream := r.Open(orders.Name)
-	// The reader is told that its consumer is on a follower, and that no follower is current.
 	proxy := r.Proxy()
-	leaderField := regexp.MustCompile(`"leader":"n\d"`)
-	follower := fmt.Appendf(nil, `"leader":%q`, stream.CachedInfo().Cluster.Replicas[0].Name)
-	proxy.Rewrite(func(line []byte) []byte {
-		if bytes.Contains(line, []byte("consumer_create_response")) {
-			return leaderField.ReplaceAll(line, follower)
-		}
-		return bytes.ReplaceAll(line, []byte(`"current":true`), []byte(`"current":null`))
-	})
+	follower := stream.CachedInfo().Cluster.Replicas[0].Name
+	proxy.Rewrite(func(line []byte) []byte { return asIfBehind(line, "consumer_create_response", follower) })
 	stopped := make(chan string, 1)
 	read := make(chan string, 10)
 	reader := follow.Reader{
@@ -399,4 +395,44 @@ func TestAReaderLeavesAConsumerWhoseReplicaIsBehind(t *testing.T) {
 	storeOnce(r, rig.Msg("orders.a", "after"))
 	rig.Contains(t, rig.Receive(t, "the consumer's end", stopped), "behind the leader")
 	rig.Equal(t, "the next message", rig.Receive(t, "a message", read), "after")
+}
+
+func TestTruncationWaitsForAConsumerWhoseReplicaIsBehind(t *testing.T) {
+	t.Parallel()
+	r := newTrio(t)[0]
+	proxy := r.Proxy()
+	var follower atomic.Pointer[string]
+	proxy.Rewrite(func(line []byte) []byte {
+		if follower.Load() == nil {
+			return line
+		}
+		return asIfBehind(line, "consumer_list_response", *follower.Load())
+	})
+	js := rig.Must(natsjs.New(r.Connect(proxy.URL, nats.IgnoreDiscoveredServers())))(t)
+	layout := streams.Layout{Names: rig.Must(names.New("", ""))(t), Subjects: []string{">"}, Replicas: 3}
+	log, _, _, err := jetstream.OpenStreams(r.Ctx(), js, layout, slog.New(slog.DiscardHandler))
+	rig.Must(0, err)(t)
+	// Nothing is pending for this consumer, as for one that has not seen the messages.
+	rig.Must(r.JS.CreateConsumer(r.Ctx(), rig.Log, natsjs.ConsumerConfig{
+		Description: follow.ConsumerDescription, FilterSubject: "_DELAYER.0.rec", InactiveThreshold: time.Hour,
+	}))(t)
+	for _, body := range []string{"1", "2", "3"} {
+		storeOnce(r, rig.Msg("delay.a", body, inHour))
+	}
+
+	follower.Store(&r.Open(rig.Log).CachedInfo().Cluster.Replicas[0].Name)
+	if err := log.Truncate(r.Ctx(), 3); !errors.Is(err, streams.ErrReaderBehind) {
+		t.Fatalf("got the error %v, want that a reader is behind", err)
+	}
+}
+
+var leaderField = regexp.MustCompile(`"leader":"n\d"`)
+
+// asIfBehind changes a line from a server. A reply of one type then says that its consumers are on a follower, and any
+// other says that no follower is current.
+func asIfBehind(line []byte, replyType, follower string) []byte {
+	if bytes.Contains(line, []byte(replyType)) {
+		return leaderField.ReplaceAll(line, fmt.Appendf(nil, `"leader":%q`, follower))
+	}
+	return bytes.ReplaceAll(line, []byte(`"current":true`), []byte(`"current":null`))
 }
