@@ -23,6 +23,8 @@ import (
 const (
 	defaultConcurrency = 64
 	maxConcurrency     = 1024
+	// largeBodyBytes is the size from which requests are written one at a time.
+	largeBodyBytes = 32 << 10
 )
 
 // requestProcessor asks a service over NATS what to do with each message.
@@ -31,6 +33,9 @@ type requestProcessor struct {
 	conn    *nats.Conn
 	subject string
 	slots   *semaphore.Weighted
+	// largeTurn has an element while a large request is being written. Barriers and records use the same
+	// connection, and would otherwise wait for all such requests.
+	largeTurn chan struct{}
 }
 
 func newRequest(env processing.Env, settings conf.Value) (swap.Processor, error) {
@@ -51,7 +56,11 @@ func newRequest(env processing.Env, settings conf.Value) (swap.Processor, error)
 		return nil, err
 	}
 
-	p := &requestProcessor{subject: subject, slots: semaphore.NewWeighted(int64(concurrency))}
+	p := &requestProcessor{
+		subject:   subject,
+		slots:     semaphore.NewWeighted(int64(concurrency)),
+		largeTurn: make(chan struct{}, 1),
+	}
 	if env.JetStream != nil {
 		p.conn = env.JetStream.Conn()
 	}
@@ -97,7 +106,7 @@ func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.Pro
 		DryRun:  msg.DryRun,
 		Content: api.ContentOf(msg.Header, msg.Body),
 	}
-	raw, err := api.Call[json.RawMessage](ctx, p.conn, p.subject, request)
+	raw, err := p.call(ctx, request, len(msg.Body))
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, fmt.Errorf("no service answers on %s", p.subject)
 	}
@@ -120,6 +129,13 @@ func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.Pro
 		return nil, fmt.Errorf(`the reply on %s: %w; send one like {"action":"keep"}`, p.subject, foreign(cause))
 	}
 	return &reply, nil
+}
+
+func (p *requestProcessor) call(ctx context.Context, request api.ProcessRequest, bodyBytes int) (json.RawMessage, error) {
+	if bodyBytes < largeBodyBytes {
+		return api.Call[json.RawMessage](ctx, p.conn, p.subject, request)
+	}
+	return api.CallInTurn[json.RawMessage](ctx, p.conn, p.subject, request, p.largeTurn)
 }
 
 // foreign marks text that has a part of the service's reply, which may repeat the body.

@@ -70,6 +70,51 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject stri
 	if err != nil {
 		return reply, err
 	}
+	return decodeReply[Reply](subject, replyBody)
+}
+
+// CallInTurn is like Call, but encodes and writes the request only once it has put an element into turn, which it
+// takes out before it waits for the reply. So the connection's other users wait for one large request, however
+// many are being made.
+func CallInTurn[Reply, Request any](
+	ctx context.Context, conn *nats.Conn, subject string, request Request, turn chan struct{},
+) (reply Reply, _ error) {
+	inbox, err := conn.SubscribeSync(conn.NewInbox())
+	if err != nil {
+		return reply, err
+	}
+	defer inbox.Unsubscribe() //nolint:errcheck // It fails only if the connection has closed.
+
+	select {
+	case turn <- struct{}{}:
+	case <-ctx.Done():
+		return reply, ctx.Err()
+	}
+	err = publishRequest(conn, subject, inbox.Subject, request)
+	<-turn
+	if err != nil {
+		return reply, err
+	}
+	msg, err := inbox.NextMsgWithContext(ctx)
+	if err != nil {
+		return reply, err
+	}
+	replyBody, err := bodyOfReply(msg)
+	if err != nil {
+		return reply, err
+	}
+	return decodeReply[Reply](subject, replyBody)
+}
+
+func publishRequest[Request any](conn *nats.Conn, subject, inbox string, request Request) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return explainSize(conn, subject, body, conn.PublishRequest(subject, inbox, body))
+}
+
+func decodeReply[Reply any](subject string, replyBody []byte) (reply Reply, _ error) {
 	if err := json.Unmarshal(replyBody, &reply); err != nil {
 		return reply, fmt.Errorf("the reply on %s is not what was expected: %w", subject, err)
 	}
@@ -79,14 +124,24 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject stri
 // CallRaw is like Call, for a request or a reply that is not JSON.
 func CallRaw(ctx context.Context, conn *nats.Conn, subject string, body []byte) ([]byte, error) {
 	msg, err := conn.RequestWithContext(ctx, subject, body)
-	if errors.Is(err, nats.ErrMaxPayload) {
-		text := fmt.Sprintf("the request on %s has %d bytes, and the server's max_payload is %d; make it smaller",
-			subject, len(body), conn.MaxPayload())
-		return nil, fmt.Errorf("%w (%w)", &Error{Status: BadRequest, Code: problem.TooLarge, Text: text}, err)
-	}
 	if err != nil {
-		return nil, err
+		return nil, explainSize(conn, subject, body, err)
 	}
+	return bodyOfReply(msg)
+}
+
+// explainSize adds the sizes to the error of a request that is too large. It returns any other error as it is.
+func explainSize(conn *nats.Conn, subject string, body []byte, err error) error {
+	if !errors.Is(err, nats.ErrMaxPayload) {
+		return err
+	}
+	text := fmt.Sprintf("the request on %s has %d bytes, and the server's max_payload is %d; make it smaller",
+		subject, len(body), conn.MaxPayload())
+	return fmt.Errorf("%w (%w)", &Error{Status: BadRequest, Code: problem.TooLarge, Text: text}, err)
+}
+
+// bodyOfReply returns a reply's body, or the *Error that the reply stands for.
+func bodyOfReply(msg *nats.Msg) ([]byte, error) {
 	if status := msg.Header.Get(errorCodeHeader); status != "" {
 		failure := &Error{Status: status, Text: msg.Header.Get(errorHeader)}
 		_ = json.Unmarshal(msg.Data, failure) // If this fails, the headers still give the status and the text.

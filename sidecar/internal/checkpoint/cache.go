@@ -29,9 +29,10 @@ type CacheBudget struct {
 	shared     int
 	guaranteed int
 	used       atomic.Int64
-	// These bound the pages that are on their way, to maxLoadingRows and extraFetchBytes.
+	// These bound the pages that are on their way, to maxLoadingRows, extraFetchBytes and largeFetchBytes.
 	loadingRows  *semaphore.Weighted
 	extraFetches *semaphore.Weighted
+	largeFetches *semaphore.Weighted
 }
 
 // NewCacheBudget returns a budget for a deployment with so many partitions.
@@ -41,6 +42,7 @@ func NewCacheBudget(partitions int) *CacheBudget {
 		guaranteed:   guaranteedCacheBytes / partitions,
 		loadingRows:  semaphore.NewWeighted(maxLoadingRows),
 		extraFetches: semaphore.NewWeighted(extraFetchBytes),
+		largeFetches: semaphore.NewWeighted(largeFetchBytes),
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
 	"github.com/nats-delayer/delayer/internal/wait"
@@ -21,6 +23,11 @@ const (
 	maxPrefetches = maxFetches / 2
 	// extraFetchBytes is how much all of an instance's partitions may prefetch beyond that, if the server is far away.
 	extraFetchBytes = 2 << 20
+	// largeFetchBytes is how much all of an instance's partitions may have on its way in pages of large bodies.
+	// Barriers, records and the pages of other messages come over the same connection, behind those pages.
+	largeFetchBytes = 4 << 20
+	// A page counts as large if it takes largePageFactor times the size of a page of small bodies.
+	largePageFactor = 3
 )
 
 // fetches is the state of one partition's page fetches.
@@ -142,7 +149,9 @@ func (s *BodyStore) fetchExtra(p *page) (started bool) {
 		return false
 	}
 	p.fetching = true
-	s.startFetch(PageFetch{storage: s.reader.storage, page: p, endExtra: func() { budget.Release(share) }})
+	fetch := s.newFetch(p)
+	fetch.endExtra = func() { budget.Release(share) }
+	s.startFetch(fetch)
 	return true
 }
 
@@ -155,7 +164,15 @@ func (s *BodyStore) fetch(p *page, limit int) {
 	}
 	p.fetching = true
 	s.fetches.running++
-	s.startFetch(PageFetch{storage: s.reader.storage, page: p})
+	s.startFetch(s.newFetch(p))
+}
+
+func (s *BodyStore) newFetch(p *page) PageFetch {
+	fetch := PageFetch{storage: s.reader.storage, page: p, largeFetches: s.cache.budget.largeFetches}
+	if bytes := p.segment.bytesPerCachedPage(); bytes > largePageFactor*s.sizes.page {
+		fetch.largeShare = int64(min(bytes, largeFetchBytes))
+	}
+	return fetch
 }
 
 // PageFetch is a page of bodies that a BodyStore wants to have fetched.
@@ -164,6 +181,9 @@ type PageFetch struct {
 	page    *page
 	// endExtra is set for an extra fetch, and gives back its share of the instance's limit.
 	endExtra func()
+	// largeShare is what the fetch takes of largeFetches. It is zero for an ordinary page.
+	largeShare   int64
+	largeFetches *semaphore.Weighted
 }
 
 // Run fetches the page, on any goroutine. Give the result to the store's OnFetched.
@@ -171,7 +191,16 @@ func (f PageFetch) Run(ctx context.Context) FetchedPage {
 	if f.endExtra != nil {
 		defer f.endExtra()
 	}
-	return FetchedPage{page: f.page, wasExtra: f.endExtra != nil, result: fetchBodies(ctx, f.storage, f.page)}
+	fetched := FetchedPage{page: f.page, wasExtra: f.endExtra != nil}
+	if f.largeShare > 0 {
+		fetched.result.err = f.largeFetches.Acquire(ctx, f.largeShare)
+		if fetched.result.err != nil {
+			return fetched
+		}
+		defer f.largeFetches.Release(f.largeShare)
+	}
+	fetched.result = fetchBodies(ctx, f.storage, f.page)
+	return fetched
 }
 
 // FetchedPage is the result of a PageFetch.
