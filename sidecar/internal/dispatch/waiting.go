@@ -20,6 +20,9 @@ const (
 	// However many partitions there are, each has this much of that.
 	minPreparing      = 16
 	minPreparingBytes = 1 << 20
+	// Near the server, a batch that waits for a probe counts nearProbeWeight times. More probes at once would be no
+	// quicker there, and other subjects' deliveries would queue behind them.
+	nearProbeWeight = 4
 	// preparedMessageBytes is about what a message takes in a batch, beside its headers and body.
 	preparedMessageBytes = 512
 
@@ -105,6 +108,9 @@ func (d *Dispatcher) fitForPreparing(b *batch, key roomKey) bool {
 
 func (d *Dispatcher) seatForPreparing(b *batch, key roomKey) {
 	amount := usage{batches: 1}
+	if key.cause.name == "" && !d.sizer.isFar() {
+		amount.batches = nearProbeWeight
+	}
 	for i := range b.messages {
 		amount.bytes += preparedMessageBytes + b.messages[i].Size
 	}
@@ -164,7 +170,7 @@ func (d *Dispatcher) selectFromLines(r *room) (wake int64) {
 // a slow processor does not take that from the other subjects.
 func (d *Dispatcher) onPrepared(b *batch) {
 	// Its memory counts until it is admitted, but the next subject can be prepared meanwhile.
-	goroutine := b.preparingSeat.split(usage{batches: 1})
+	goroutine := b.preparingSeat.split(usage{batches: b.preparingSeat.held.batches})
 	goroutine.leave()
 	d.batches.remove(b)
 	d.queueForWindow(b)

@@ -16,6 +16,8 @@ const (
 	// windowCredits is what all of an instance's partitions may have in flight, from admission until the
 	// target answers. Any message may have to queue behind that much in the server.
 	windowCredits = 3072
+	// A batch for core subscribers also has a sentinel, and often a probe. So in a backlog it takes coreBatchCredits more.
+	coreBatchCredits = 3
 	// While the window is full, each partition still has expressCredits for light traffic.
 	expressCredits = 64
 	// A round that is unanswered after stallTime stops counting toward those two limits, so that a silent
@@ -96,6 +98,9 @@ func newReservation() *reservation { return &reservation{made: time.Now()} }
 func (r *reservation) add(b *batch) {
 	b.reservation = r
 	b.credits = creditsFor(b.messages)
+	if !b.light && slices.ContainsFunc(b.plans, plan.isForCore) {
+		b.credits += coreBatchCredits
+	}
 	r.credits += b.credits
 }
 
