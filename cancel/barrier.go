@@ -15,6 +15,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/election"
 	"github.com/nats-delayer/delayer/internal/natsx/provision"
 	"github.com/nats-delayer/delayer/internal/natsx/stall"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 )
 
@@ -24,6 +25,8 @@ const (
 	// hurriedRetryAfter takes its place while no barrier is expected back soon, because the bucket has no room
 	// or the mirror is behind.
 	hurriedRetryAfter = 5 * time.Millisecond
+	// floodPatience is how long a barrier may take to come back while blocks are streaming in.
+	floodPatience = 20 * time.Millisecond
 	// barrierAckTimeout is how long to wait for the acknowledgement of a barrier that is written
 	// again.
 	barrierAckTimeout = time.Second
@@ -43,8 +46,8 @@ const (
 //
 // Only one barrier is in flight at a time. Requests that come meanwhile share the next barrier.
 //
-// Any goroutine calls request. The bucket's reader calls valueInFlight and pass. retryOverdue runs on a
-// goroutine of its own, and may lead to pass too.
+// Any goroutine calls request. The bucket's reader calls valueInFlight and pass. retryOverdue and
+// passInFloods each run on a goroutine of their own, and may lead to pass too.
 type barriers struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
@@ -59,6 +62,8 @@ type barriers struct {
 	// overdue fires when the barrier in flight has not come back in time, or when it is time to see whether the
 	// mirror has caught up.
 	overdue *time.Timer
+	// flooded is raised each time that the mirror has read floodBlocks more blocks.
+	flooded wait.Signal
 
 	// passing keeps the callbacks of two barriers in order. It is locked before mu.
 	passing sync.Mutex
@@ -92,6 +97,7 @@ func newBarriers(js natsjs.JetStream, kv provision.Bucket, options buckets.Cance
 		logger:      options.Logger,
 		valuePrefix: rand.Text()[:10] + "-",
 		overdue:     overdue,
+		flooded:     wait.NewSignal(),
 	}
 }
 
@@ -206,6 +212,25 @@ func (b *barriers) retryOverdue(ctx context.Context) {
 				"bucket", b.kv.Name, "error", err)
 		}
 		b.finishRetry(value, err)
+	}
+}
+
+// passInFloods makes slow barriers pass by reading while blocks are streaming in, until the context ends. A write
+// would wait behind the blocks that are being put, and its acknowledgement behind those that the mirror is sent.
+func (b *barriers) passInFloods(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.flooded:
+		}
+		b.mu.Lock()
+		value := b.value
+		isSlow := b.waiting != nil && time.Since(b.sent) > floodPatience
+		b.mu.Unlock()
+		if isSlow && b.read(ctx, value, false) != nil {
+			wait.Sleep(ctx, barrierRetryAfter)
+		}
 	}
 }
 

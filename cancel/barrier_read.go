@@ -31,7 +31,7 @@ const (
 // It asks the bucket's leader for its time, and makes sure that no other server answers as the leader. From
 // then on, a lookup finds every block that was stored by that time. So the barrier can pass without the mirror.
 //
-// Only the goroutine of retryOverdue calls it.
+// Only the goroutine of retryOverdue may call it with isFull set.
 func (b *Bucket) readBarrier(ctx context.Context, value string, isFull bool) error {
 	ctx, stop := context.WithTimeout(ctx, putTimeout)
 	defer stop()

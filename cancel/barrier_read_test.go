@@ -1,8 +1,10 @@
 package cancel
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,6 +50,27 @@ func TestAFullBucketGoesByTheMirrorOnlyOnceEveryBlockIsInIt(t *testing.T) {
 	// Something else is still to be read, so the mirror does not yet count itself as complete.
 	b.reader.onMessage(follow.Message{Msg: nats.NewMsg(b.kv.Root + "block.tag.a"), Seq: 1, Pending: 1})
 	requireBehind(false)
+}
+
+// Nothing here writes the barrier again or reads it back.
+func TestABarrierPassesAheadOfItsWriteWhileBlocksStreamIn(t *testing.T) {
+	b := idleBucket(t, nil)
+	require(t, b.store.Put(t.Context(), "block.tag.a", nil, 0))
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	var passing sync.WaitGroup
+	defer passing.Wait()
+	defer stop()
+	passing.Go(func() { b.barriers.passInFloods(ctx) })
+
+	b.Barrier(func(int64) { stop() })
+	b.reader.nextConsumer()
+	for ctx.Err() == nil {
+		b.reader.progress.seq = 0
+		b.reader.onMessage(follow.Message{Msg: nats.NewMsg(b.kv.Root + "block.tag.a"), Seq: 1, Pending: 1})
+	}
+	if !b.MirrorIsBehind() {
+		t.Error("no barrier has passed without the mirror")
+	}
 }
 
 func TestALeaderThatIsCutOffHasNoMajority(t *testing.T) {

@@ -140,6 +140,10 @@ func (b *Bucket) Run(ctx context.Context) error {
 		return nil
 	})
 	group.Go(func() error {
+		b.barriers.passInFloods(ctx)
+		return nil
+	})
+	group.Go(func() error {
 		b.mistakes.run(ctx)
 		return nil
 	})

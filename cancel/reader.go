@@ -27,6 +27,9 @@ const (
 	// for each block.
 	freeOthers     = 10_000
 	othersPerBlock = 8
+
+	// floodBlocks is after how many blocks the reader has a slow barrier passed by reading.
+	floodBlocks = 128
 )
 
 var errRewritten = errors.New("the bucket is not the one that was read, so it is read again from the start")
@@ -147,7 +150,11 @@ func (r *reader) onMessage(msg follow.Message) {
 	}
 	key := strings.TrimPrefix(msg.Subject, r.kv.Root)
 	r.mirror.apply(key, msg)
-	r.progress.add(key, msg)
+	isBlock := strings.HasPrefix(key, blockkey.Prefix)
+	r.progress.add(msg, isBlock)
+	if isBlock && r.progress.blocks%floodBlocks == 0 {
+		r.barriers.flooded.Raise()
+	}
 	r.chooseFilters()
 	if key == r.barriers.key && string(msg.Data) == r.barriers.valueInFlight() {
 		r.seenBarrier = string(msg.Data)
@@ -162,11 +169,11 @@ func (r *reader) onMessage(msg follow.Message) {
 	}
 }
 
-func (p *progress) add(key string, msg follow.Message) {
+func (p *progress) add(msg follow.Message, isBlock bool) {
 	p.seq = msg.Seq
 	p.time = msg.Time
 	p.isLoaded = p.isLoaded || msg.Pending == 0
-	if strings.HasPrefix(key, blockkey.Prefix) {
+	if isBlock {
 		p.blocks++
 	} else {
 		p.others++
