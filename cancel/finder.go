@@ -10,6 +10,7 @@ import (
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/nats-delayer/delayer/internal/natsx/blockstore"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -21,6 +22,9 @@ import (
 // lookupTimeout is the usual timeout of the lookups that are made together. It is below that of
 // follow.Get's first attempt, which would otherwise end at the same instant.
 const lookupTimeout = 900 * time.Millisecond
+
+// keysForRequest is how many keys are asked about at a time for one request of a user.
+const keysForRequest = 32
 
 var errReconnected = errors.New("the connection was lost meanwhile")
 
@@ -45,7 +49,7 @@ type lookup struct {
 	// needsScan is true if an unusual spelling that is not among the candidates may block the target too.
 	needsScan bool
 
-	// blockedBy is the key that was found, or "". It means nothing unless err is nil.
+	// blockedBy is the key that was found, or "". An empty one means nothing unless err is nil.
 	blockedBy string
 	err       error
 }
@@ -85,7 +89,7 @@ func (f *finder) blockedBy(ctx context.Context, targets []blockkey.Target, at ti
 		l.add(target.UsualKeys())
 		lookups = append(lookups, l)
 	}
-	f.run(ctx, lookups)
+	f.run(ctx, lookups, keysForRequest)
 	var err error
 	for _, l := range lookups {
 		if l.blockedBy != "" {
@@ -104,7 +108,7 @@ func (f *finder) confirm(ctx context.Context, lookups []*lookup) {
 	ctx, stop := wait.Timeout(ctx, "looking up blocks", lookupTimeout)
 	defer stop()
 	reconnects := f.js.Conn().Stats().Reconnects
-	f.run(ctx, lookups)
+	f.run(ctx, lookups, stepKeys)
 
 	doubt := sync.OnceValue(func() error {
 		err := f.checkIntact(ctx)
@@ -121,98 +125,72 @@ func (f *finder) confirm(ctx context.Context, lookups []*lookup) {
 	}
 }
 
-// run makes all the lookups at once. It asks about each key only once.
-func (f *finder) run(ctx context.Context, lookups []*lookup) {
-	scan := f.sharedScan(ctx, lookups)
-	get := f.sharedGets(ctx)
-	var running sync.WaitGroup
+// run makes the lookups, with up to so many requests at a time.
+func (f *finder) run(ctx context.Context, lookups []*lookup, requests int) {
+	f.ask(ctx, lookups, requests)
+
+	var unsure []*lookup
+	wanted := map[string]bool{}
 	for _, l := range lookups {
-		running.Go(func() { l.blockedBy, l.err = l.find(get, scan) })
+		if l.needsScan && l.err == nil && l.blockedBy == "" {
+			unsure = append(unsure, l)
+			wanted[l.target.Unescaped()] = true
+		}
 	}
-	running.Wait()
-}
-
-// scanFunc returns the unusual spellings in the bucket, as blockstore.Store.ScanUnusual does.
-type scanFunc func() (map[string][]string, error)
-
-// sharedScan returns a function that scans the bucket at its first call, for all the lookups.
-func (f *finder) sharedScan(ctx context.Context, lookups []*lookup) scanFunc {
-	return sync.OnceValues(func() (map[string][]string, error) {
-		wanted := map[string]bool{}
-		for _, l := range lookups {
-			if l.needsScan {
-				wanted[l.target.Unescaped()] = true
-			}
-		}
-		return f.store.ScanUnusual(ctx, blockkey.Prefix+">", wanted)
-	})
-}
-
-// getFunc returns a candidate's block, or nil if the key is not in the bucket.
-type getFunc func(candidate) (*blockstore.Block, error)
-
-// sharedGets returns a function that asks the bucket about a candidate at its first call for that candidate.
-func (f *finder) sharedGets(ctx context.Context) getFunc {
-	var mu sync.Mutex
-	answers := map[candidate]*answer{}
-	return func(c candidate) (*blockstore.Block, error) {
-		mu.Lock()
-		a, isAsked := answers[c]
-		if !isAsked {
-			a = &answer{ready: make(chan struct{})}
-			answers[c] = a
-		}
-		mu.Unlock()
-
-		if !isAsked {
-			a.block, a.found, a.err = f.get(ctx, c)
-			close(a.ready)
-		}
-		<-a.ready
-		if !a.found {
-			return nil, a.err
-		}
-		return &a.block, a.err
+	if len(unsure) == 0 {
+		return
 	}
+	unusual, err := f.store.ScanUnusual(ctx, blockkey.Prefix+">", wanted)
+	for _, l := range unsure {
+		l.err = err
+		l.candidates = nil
+		l.add(unusual[l.target.Unescaped()])
+	}
+	f.ask(ctx, unsure, requests)
 }
 
-// answer is what finder.get has returned, once ready is closed.
+// answer is what the bucket has said about a candidate.
 type answer struct {
-	ready chan struct{}
 	block blockstore.Block
 	found bool
 	err   error
 }
 
-// find returns the first key that blocks the target, or "".
-func (l *lookup) find(get getFunc, scan scanFunc) (string, error) {
-	key, err := l.firstInPlace(get, l.candidates)
-	if err != nil || key != "" || !l.needsScan {
-		return key, err
+// ask asks the bucket about each candidate once, and gives the lookups their results.
+func (f *finder) ask(ctx context.Context, lookups []*lookup, requests int) {
+	var asking errgroup.Group
+	asking.SetLimit(requests)
+	answers := map[candidate]*answer{}
+	for _, l := range lookups {
+		for _, c := range l.candidates {
+			if answers[c] != nil {
+				continue
+			}
+			a := &answer{}
+			answers[c] = a
+			asking.Go(func() error {
+				a.block, a.found, a.err = f.get(ctx, c)
+				return nil
+			})
+		}
 	}
-	unusual, err := scan()
-	if err != nil {
-		return "", err
+	_ = asking.Wait() // Each answer has its own error.
+	for _, l := range lookups {
+		l.conclude(answers)
 	}
-	var candidates []candidate
-	for _, key := range unusual[l.target.Unescaped()] {
-		candidates = append(candidates, candidate{key: key})
-	}
-	return l.firstInPlace(get, candidates)
 }
 
-// firstInPlace returns the first of the candidates that blocks the target, or "".
-func (l *lookup) firstInPlace(get getFunc, candidates []candidate) (string, error) {
-	for _, c := range candidates {
-		block, err := get(c)
-		if err != nil {
-			return "", err
+// conclude sets the lookup's result. One key that blocks the target is enough, whatever became of the others.
+func (l *lookup) conclude(answers map[candidate]*answer) {
+	for _, c := range l.candidates {
+		a := answers[c]
+		if a.err == nil && a.found && a.block.Outlasts(l.at) && blockkey.Blocks(c.key, a.block.Value, l.target) {
+			l.blockedBy = c.key
+			l.err = nil
+			return
 		}
-		if block != nil && block.Outlasts(l.at) && blockkey.Blocks(c.key, block.Value, l.target) {
-			return c.key, nil
-		}
+		l.err = cmp.Or(l.err, a.err)
 	}
-	return "", nil
 }
 
 // get looks a candidate up, and has the mirror forget it if it has left the bucket.
