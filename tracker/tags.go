@@ -67,7 +67,7 @@ func (p *Partition) cancelTag(subject, tag string, answer *openAnswer) {
 		answer.setMessage(&message)
 		answer.countDone(count)
 	}
-	atOnce := append(leaving, waiting...)
+	atOnce := slices.Concat(leaving, waiting)
 	slices.Sort(atOnce)
 	for _, seq := range atOnce {
 		p.act(p.load(seq), action{kind: cancelByTag, answer: answer})
