@@ -17,13 +17,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wait"
 )
 
-const (
-	// maxRecordsInFlight is how many writes an instance has on their way to the bucket. A barrier shares
-	// their connection and their stream, so it waits behind that many at most.
-	maxRecordsInFlight = 512
-	// maxBatchRecords is how many of those one call takes at a time.
-	maxBatchRecords = maxRecordsInFlight / 4
-)
+// encodedAtOnce is how many cancel records are made into messages at a time.
+const encodedAtOnce = maxRecordsInFlight / 2
 
 // recorder writes cancel records and the partitions' progress keys to the bucket. It is safe for
 // concurrent use, and its callers take turns.
@@ -32,8 +27,10 @@ type recorder struct {
 	publisher natsjs.JetStream
 	kv        provision.Bucket
 	// history is how long a cancel record is kept, counted from the time of its cancel.
-	history  func() time.Duration
-	room     *room
+	history func() time.Duration
+	room    *room
+	window  recordWindow
+	// inFlight is shared out among the batches by their parts of the window.
 	inFlight *semaphore.Weighted
 }
 
@@ -55,7 +52,7 @@ func (r *recorder) close() {
 
 // write stores cancel records in order. It fails only if the context ends.
 func (r *recorder) write(ctx context.Context, records []Record) error {
-	for batch := range slices.Chunk(records, maxBatchRecords) {
+	for batch := range slices.Chunk(records, encodedAtOnce) {
 		if err := r.putAll(ctx, r.recordMessages(batch)); err != nil {
 			return err
 		}
@@ -107,16 +104,24 @@ func (r *recorder) putAll(ctx context.Context, messages []*nats.Msg) error {
 
 // putSome makes one attempt, and returns how many of the messages are then stored or dropped.
 func (r *recorder) putSome(ctx context.Context, messages []*nats.Msg) (done int, _ error) {
-	if err := r.inFlight.Acquire(ctx, int64(len(messages))); err != nil {
+	all := len(messages)
+	window := r.window.size()
+	messages = messages[:min(len(messages), window/2)]
+	share := int64(len(messages) * maxRecordsInFlight / window)
+	if err := r.inFlight.Acquire(ctx, share); err != nil {
 		return 0, err
 	}
-	defer r.inFlight.Release(int64(len(messages)))
+	defer r.inFlight.Release(share)
 
 	count, err := r.room.admit(ctx, messages)
 	if count == 0 {
-		return len(messages), err
+		return all, err
 	}
+	started := time.Now()
 	err = putBatch(ctx, r.publisher, messages[:count])
+	if err == nil {
+		r.window.observe(count, time.Since(started))
+	}
 	if isRefusal(err) {
 		r.room.refused(err)
 		return count, nil

@@ -34,7 +34,7 @@ func TestOnlyAFewCancelRecordsAreAheadOfABarrier(t *testing.T) {
 	for range partitions {
 		go func() { results <- r.write(ctx, records) }()
 	}
-	for range maxRecordsInFlight {
+	for range minRecordsInFlight {
 		_, err = writes.NextMsgWithContext(ctx)
 		require(t, err)
 	}
@@ -49,6 +49,6 @@ func TestOnlyAFewCancelRecordsAreAheadOfABarrier(t *testing.T) {
 	next, err := writes.NextMsgWithContext(t.Context())
 	require(t, err)
 	if next.Subject != kv.Root+"end" {
-		t.Errorf("more than %d cancel records were on their way", maxRecordsInFlight)
+		t.Errorf("more than %d cancel records were on their way", minRecordsInFlight)
 	}
 }
