@@ -61,6 +61,7 @@ func (u *users) audit() {
 	}
 	u.auditOrder()
 	u.auditIsolation()
+	u.auditRetries()
 	u.auditPace()
 }
 
@@ -245,6 +246,26 @@ func (u *users) auditIsolation() {
 		if late := m.arrivals[0].at.Sub(due); late > maxTrialLateness {
 			u.fail("P7: %v was %v late while only other subjects' targets failed", m, late)
 		}
+	}
+}
+
+// auditRetries counts the attempts that were repeated for the crowd whose target refused during the trial.
+func (u *users) auditRetries() {
+	const (
+		perSecond, maxHosts = 2000, 3
+		// A message's first attempt is free, as is its last, and one more after a long outage.
+		freeAttempts = 3
+		// One second of the budget is saved up.
+		seconds = int((trialEnds-trialStarts)/time.Second) + 1
+	)
+	repeats := 0
+	for _, m := range u.sent {
+		if m.inTrial && firstToken(m.subject) == brokenSubjects[0] {
+			repeats += max(m.attempts-freeAttempts, 0)
+		}
+	}
+	if allowed := maxHosts * seconds * perSecond / u.conditions.limitDivisor; repeats > allowed {
+		u.fail("P7: %d attempts were repeated, though the budget allows %d", repeats, allowed)
 	}
 }
 

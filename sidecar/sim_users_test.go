@@ -208,7 +208,7 @@ func (u *users) scheduleWith(subject, id string, due time.Time, h nats.Header) {
 		tag:     "t" + strconv.Itoa(len(u.sent)/20),
 		stored:  time.Now(),
 		due:     due,
-		inTrial: u.now() > trialStarts,
+		inTrial: u.now() >= trialStarts,
 	}
 	if id == "" {
 		m.id = "m" + strconv.Itoa(m.number)

@@ -149,7 +149,7 @@ func TestRefusingSubjectsAreTriedInTurnAndTheLatestSoonest(t *testing.T) {
 	}
 
 	tried := map[string]bool{}
-	for round := range crowd / (perRound - perRound/recentShare) + 1 {
+	for round := range crowd/(perRound-perRound/recentShare) + 1 {
 		now := time.Duration(round+1) * time.Minute
 		batches := s.RetryBatches(int64(now), perRound, roundLimit, 1<<20, allQueues)
 		var release, settle model.Record

@@ -131,8 +131,8 @@ func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.Pro
 	return &reply, nil
 }
 
-func (p *requestProcessor) call(ctx context.Context, request api.ProcessRequest, bodyBytes int) (json.RawMessage, error) {
-	if bodyBytes < largeBodyBytes {
+func (p *requestProcessor) call(ctx context.Context, request api.ProcessRequest, size int) (json.RawMessage, error) {
+	if size < largeBodyBytes {
 		return api.Call[json.RawMessage](ctx, p.conn, p.subject, request)
 	}
 	return api.CallInTurn[json.RawMessage](ctx, p.conn, p.subject, request, p.largeTurn)

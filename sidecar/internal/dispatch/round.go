@@ -92,7 +92,9 @@ func (d *Dispatcher) nextDue(filter model.QueueFilter) int64 {
 }
 
 // selectBatches returns the batches for a round of limit messages.
-func (d *Dispatcher) selectBatches(now int64, limit int, onlyLight bool, filter model.QueueFilter) []model.SubjectBatch {
+func (d *Dispatcher) selectBatches(
+	now int64, limit int, onlyLight bool, filter model.QueueFilter,
+) []model.SubjectBatch {
 	tracker := d.partition.Tracker
 	maxBytes := roundBytes * limit / RoundMessages
 	if onlyLight {

@@ -232,7 +232,9 @@ func TestPagesThatCannotBeReadDoNotHoldUpTheBodiesInMemory(t *testing.T) {
 	paged, fresh := r.Listen("paged.*"), r.Listen("fresh.*")
 	rig.Must(r.Client.Resume(r.Ctx(), "paged.*"))(t)
 	// These are a crowd too, so they do not go as light traffic.
-	r.PublishAll(inMemory, func(i int) *nats.Msg { return rig.Msg(fmt.Sprint("delay.fresh.", i), "fresh", longAgo, toCore) })
+	r.PublishAll(inMemory, func(i int) *nats.Msg {
+		return rig.Msg(fmt.Sprint("delay.fresh.", i), "fresh", longAgo, toCore)
+	})
 	for range inMemory {
 		fresh.Expect("fresh")
 	}
