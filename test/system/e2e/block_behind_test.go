@@ -93,7 +93,7 @@ func TestABurstWaitsForTheMirrorBehindLightTraffic(t *testing.T) {
 				lookups = r.Reads(cancelStream)
 				started = time.Now()
 			})
-			r.Eventually("the burst has begun to arrive", func() bool { return r.State(orders.Name).Msgs > 0 })
+			r.Eventually("the burst has begun to arrive", func() bool { return r.State(orders.Name).Msgs > burst/10 })
 			r.Publish("light", "on time", now)
 			inbox.Expect("on time")
 			if arrived := r.State(orders.Name).Msgs; arrived > burst*3/4 {
