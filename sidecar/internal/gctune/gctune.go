@@ -1,7 +1,7 @@
 // Package gctune tunes Go's garbage collector for a process whose main job is the sidecar.
 //
 // By default Go lets the heap double between collections. That wastes memory when the heap is
-// large, and collects all the time when it is small. The sidecar's large heaps hold few pointers,
+// large, and collects all the time when it is small. The sidecar's large heaps mostly hold few pointers,
 // so they are cheap to collect often. Its small heaps should be collected rarely, because a
 // collection makes messages late. This package therefore allows a fixed amount of allocation
 // between collections, and returns free memory to the system once the process is idle.
@@ -92,7 +92,9 @@ type tuner struct {
 
 func (t *tuner) adjust() {
 	live := max(read("/gc/heap/live:bytes"), minHeadroom/4)
-	percent := int(max(100*minHeadroom/live, minPercent))
+	// A collection costs in proportion to the memory that holds pointers, such as the queues of many subjects.
+	headroom := max(minHeadroom, read("/gc/scan/heap:bytes"))
+	percent := int(max(100*headroom/live, minPercent))
 	// Setting the percentage stops the world, so it is done only for a change.
 	if percent != t.percent {
 		t.percent = percent
