@@ -226,7 +226,8 @@ func (b *barriers) passInFloods(ctx context.Context) {
 		}
 		b.mu.Lock()
 		value := b.value
-		isSlow := b.waiting != nil && time.Since(b.sent) > floodPatience
+		// If the last barrier did not come back in time, neither will this one.
+		isSlow := b.waiting != nil && (b.unmirrored || time.Since(b.sent) > floodPatience)
 		b.mu.Unlock()
 		if isSlow && b.read(ctx, value, false) != nil {
 			wait.Sleep(ctx, barrierRetryAfter)

@@ -16,8 +16,8 @@ import (
 
 const (
 	// readBytesPerSecond is how fast the server sends the bucket. At full speed, it would queue megabytes
-	// ahead of the barriers and records that deliveries wait for.
-	readBytesPerSecond = 16 << 20
+	// ahead of the barriers and records that deliveries wait for, and take the CPU from the lookups.
+	readBytesPerSecond = 8 << 20
 
 	// manyBlocks is how many blocks make a consumer with filters too dear. To create one, the server goes
 	// through every key that matches, and stores nothing in the bucket meanwhile. That takes half a second
