@@ -17,11 +17,13 @@ const (
 	// jobPause follows a job that would otherwise be started again at once.
 	jobPause = 200 * time.Millisecond
 	// writingBytes is about how much all of an instance's checkpoints may be writing at once. A checkpoint
-	// counts as at least minWriteBytes and at most maxWriteBytes. So two large ones are written at a time, or
-	// many small ones, which do little but wait for the server.
+	// counts as at least minWriteBytes and at most maxWriteBytes. So two large ones are written at a time, four
+	// that are hurried, or many small ones, which do little but wait for the server.
 	writingBytes  = 2 * maxWriteBytes
 	minWriteBytes = writingBytes / 128
 	maxWriteBytes = 2 << 20
+	// hurryLag is how far behind the log a partition must be for its checkpoint to be hurried.
+	hurryLag = 20 * time.Millisecond
 	// compactPause follows a checkpoint that had no room, so that a smaller one goes first.
 	compactPause = time.Second
 	// maxPruneDelay is how long pruning waits for a next owner to load. An owner that never arrives
@@ -251,5 +253,8 @@ func (c *Checkpointer) checkpointDelayed(now int64, situation Situation) bool {
 
 // snapshot keeps in memory the pages that a prefetch would soon ask for.
 func (c *Checkpointer) snapshot(now int64, merging Merging) *PendingSnapshot {
-	return c.store.Snapshot(merging, now+2*int64(PrefetchLead))
+	snapshot := c.store.Snapshot(merging, now+2*int64(PrefetchLead))
+	isBehind := now-c.store.tracker.Now() > int64(hurryLag)
+	snapshot.hurried = c.store.Full() || c.store.needsCheckpoint() && isBehind
+	return snapshot
 }

@@ -143,6 +143,9 @@ func (j syncJob) sync(ctx context.Context) (*Checkpoint, error) {
 // shareOfWriting returns how much of Shared.Writers the checkpoint takes.
 func (j syncJob) shareOfWriting() int64 {
 	highest := maxWriteBytes
+	if j.snapshot.hurried {
+		highest /= 2
+	}
 	if j.shared.Usage.currentPressure() == StorageLow {
 		// There may be room for only one large checkpoint. Two would both fail.
 		highest = writingBytes

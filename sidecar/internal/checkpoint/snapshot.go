@@ -36,6 +36,8 @@ type PendingSnapshot struct {
 	cancels []model.CancelResult
 	// warmUntil is the due time up to which new pages go straight into the cache.
 	warmUntil int64
+	// hurried is set if the partition is behind the log, and will soon have no memory to read on.
+	hurried bool
 }
 
 // part is one segment that stays as it is, or rows to write to new segments.

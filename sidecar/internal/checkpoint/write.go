@@ -22,6 +22,9 @@ import (
 const (
 	// maxUploads is low, because pages share a connection with barriers and records.
 	maxUploads = 3
+	// maxHurriedUploads takes its place for a partition that is behind the log. Its records wait for the checkpoint
+	// anyway, and with few pages on their way it would get less of the server than the publishers do.
+	maxHurriedUploads = 32
 	// The contents are stored twice, like the manifest.
 	contentsCopies = 2
 	// breakMark is in the file names of a checkpoint that is not based on the one before it.
@@ -87,6 +90,9 @@ func (w *writer) writeFiles(ctx context.Context) error {
 	defer fail(nil)
 	up := &uploader{ctx: ctx, fail: fail}
 	up.running.SetLimit(maxUploads)
+	if w.snapshot.hurried {
+		up.running.SetLimit(maxHurriedUploads)
+	}
 
 	parts := w.snapshot.parts
 	for i := range parts {

@@ -30,6 +30,7 @@ func (d *Dispatcher) startBarrier() {
 
 // checkBlocks checks the batches at the barrier against the mirror, once the barrier has passed.
 func (d *Dispatcher) checkBlocks(brokerTime int64) {
+	d.times.barrier = time.Since(d.barrierStarted)
 	d.sizer.onBarrier(d.barrierStarted, time.Now())
 	hasLine := d.partition.Tracker.AnyParked(waitsForLookups, d.shared.Clock.Now(), model.QueueFilter{})
 	var checks []blockstore.Check

@@ -115,6 +115,7 @@ type Dispatcher struct {
 	rooms    rooms
 	retries  retryBudget
 	sizer    roundSizer
+	times    roundTimes
 	prefetch prefetcher
 	subjects subjectStates
 	settles  settleQueue

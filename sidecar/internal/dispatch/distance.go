@@ -13,6 +13,8 @@ const (
 	// These say for how long the shortest barrier and the largest release count.
 	roundTripMemory = time.Minute
 	releaseMemory   = 2 * time.Second
+	// crowdedRound is the size of a round in a burst on many subjects. It takes as many credits as an ordinary round.
+	crowdedRound = RoundMessages / (1 + batchCredits)
 )
 
 // roundSizer chooses the size of a dispatcher's rounds. Its zero value chooses RoundMessages.
@@ -23,6 +25,8 @@ type roundSizer struct {
 	// released is the most credits that a recent record has released for streams.
 	released   int
 	releasedAt time.Time
+	// subjects is how many batches the last ordinary round had.
+	subjects int
 }
 
 func (s *roundSizer) onBarrier(started, now time.Time) {
@@ -41,6 +45,10 @@ func (s *roundSizer) onReleased(credits int, now time.Time) {
 
 // isFar reports whether the server is so far away that rounds may be larger than RoundMessages.
 func (s *roundSizer) isFar() bool { return s.roundTrip >= 2*roundTripPerRound }
+
+// isCrowded reports whether so many subjects are due that rounds should be smaller. Near the server, a full window of
+// them only makes light traffic wait for the CPU. Far from it, the round trips cost more than the batches.
+func (s *roundSizer) isCrowded() bool { return s.subjects >= crowdedRound*3/4 && !s.isFar() }
 
 // limit returns how many messages the next round may select, if the window has room for them.
 func (s *roundSizer) limit(now time.Time) int {

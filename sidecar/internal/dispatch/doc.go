@@ -6,6 +6,7 @@
 //  1. Select (round.go). Ask the tracker what is due, and get the bodies. window.go limits how much all
 //     partitions have in flight, and prefetch.go has the bodies in memory by then. distance.go makes
 //     rounds larger if the server is far away, and retries.go limits the attempts at targets that refuse.
+//     congestion.go keeps rounds from overlapping while records are slow.
 //  2. Prepare (prepare.go). Run the processors (process.go), find each target's stream, and look there
 //     for messages that may have been sent already (search.go). The result is a plan for each message.
 //     admit.go then holds back what core subscribers may not be sent yet (pacer.go, reply.go).

@@ -20,6 +20,7 @@ const (
 type proposal struct {
 	// settles is how many of the waiting settles it has.
 	settles int
+	written time.Time
 }
 
 // recordRoom is how many bytes are left in a record.
@@ -48,6 +49,9 @@ func (d *Dispatcher) writeRecord() (wake int64) {
 	if !needed && d.shared.Clock.Now() < d.settles.writeBy {
 		return d.settles.writeBy
 	}
+	if left := d.barrierWait(); left > 0 {
+		return d.shared.Clock.Now() + int64(left)
+	}
 
 	room := recordRoom(d.partition.Records.MaxBytes())
 	record := &model.Record{Epoch: d.partition.Epoch}
@@ -58,7 +62,7 @@ func (d *Dispatcher) writeRecord() (wake int64) {
 	addReleases(record, d.batches.at(proposed), &room)
 
 	if len(record.Resolves)+len(record.Settles)+d.batches.count(proposed) > 0 || d.recordRequested {
-		d.proposal = &proposal{settles: len(record.Settles)}
+		d.proposal = &proposal{settles: len(record.Settles), written: time.Now()}
 		d.partition.Records.Write(record)
 	}
 	return model.Never
@@ -101,6 +105,7 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 	if record.Epoch == d.partition.Epoch {
 		d.onSettlesWritten(d.proposal.settles)
 	}
+	d.times.record = time.Since(d.proposal.written)
 	d.proposal = nil
 	d.recordRequested = false
 

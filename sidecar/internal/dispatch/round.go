@@ -41,7 +41,7 @@ func (d *Dispatcher) Step() (wake int64) {
 // or model.Never if that depends on an event.
 func (d *Dispatcher) selectDue() (wake int64) {
 	// While the last round waits for its barrier or its record, due messages gather into a larger one.
-	if d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 {
+	if d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 || d.waitsForRecord() {
 		return model.Never
 	}
 	d.share.acceptAllowance()
@@ -68,8 +68,16 @@ func (d *Dispatcher) selectDue() (wake int64) {
 		progressed = d.admitFrom(awaitingWindow, limit)
 	}
 	if next <= now {
-		due := d.selectBatches(now, limit, express || d.prefetch.isSwamped(), filter)
-		d.startRound(due, origin{express: express})
+		crowded := d.sizer.isCrowded()
+		if crowded {
+			limit = min(limit, crowdedRound)
+		}
+		onlyLight := express || d.prefetch.isSwamped()
+		due := d.selectBatches(now, limit, onlyLight, filter)
+		if !onlyLight {
+			d.sizer.subjects = len(due)
+		}
+		d.startRound(due, origin{express: express, crowded: crowded})
 		progressed = progressed || len(due) > 0
 		// If nothing could be selected, what is due already waits for the window or for a page.
 		next = d.partition.Tracker.NextReadyAfter(now)
@@ -128,6 +136,8 @@ func (d *Dispatcher) canTakeTurn() bool {
 type origin struct {
 	// express is set if the window was full.
 	express bool
+	// crowded is set if the round is one of a burst on many subjects.
+	crowded bool
 	// parkedFor is set in a turn of the subjects that are parked for the pace or for replies. They stay parked.
 	parkedFor string
 	// line is set if the subjects stand in the line of a room.
@@ -143,6 +153,7 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, from origin) {
 	defer chain.Unref()
 	r := newReservation()
 	r.express = from.express
+	r.crowded = from.crowded
 	for _, selected := range due {
 		messages, replied := d.replies.trim(selected)
 		d.selected++

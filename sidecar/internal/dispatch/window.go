@@ -16,8 +16,9 @@ const (
 	// windowCredits is what all of an instance's partitions may have in flight, from admission until the
 	// target answers. Any message may have to queue behind that much in the server.
 	windowCredits = 3072
-	// A batch for core subscribers also has a sentinel, and often a probe. So in a backlog it takes coreBatchCredits more.
-	coreBatchCredits = 3
+	// A batch costs work of its own. That counts in a burst on many subjects, and for core subscribers, where a batch
+	// also has a sentinel and often a probe. Such a batch takes batchCredits more, unless it is light traffic.
+	batchCredits = 3
 	// While the window is full, each partition still has expressCredits for light traffic.
 	expressCredits = 64
 	// A round that is unanswered after stallTime stops counting toward those two limits, so that a silent
@@ -90,6 +91,8 @@ type reservation struct {
 	credits int
 	// express is set if the round was selected while the window was full.
 	express bool
+	// crowded is set if the round is one of a burst on many subjects.
+	crowded bool
 }
 
 func newReservation() *reservation { return &reservation{made: time.Now()} }
@@ -98,8 +101,8 @@ func newReservation() *reservation { return &reservation{made: time.Now()} }
 func (r *reservation) add(b *batch) {
 	b.reservation = r
 	b.credits = creditsFor(b.messages)
-	if !b.light && slices.ContainsFunc(b.plans, plan.isForCore) {
-		b.credits += coreBatchCredits
+	if !b.light && (r.crowded || slices.ContainsFunc(b.plans, plan.isForCore)) {
+		b.credits += batchCredits
 	}
 	r.credits += b.credits
 }
