@@ -194,6 +194,7 @@ func (p *Partition) applyPostponed(row *liveRow, sent *model.Series) {
 	postponed := row.postponed
 	row.postponed = nil
 	p.postponedActions -= len(postponed)
+	p.settling = row.Seq
 	for _, a := range postponed {
 		isForOneRun := a.kind == skipRun || a.kind == move
 		if isForOneRun && row.movedOnFrom(sent) {
@@ -204,6 +205,7 @@ func (p *Partition) applyPostponed(row *liveRow, sent *model.Series) {
 		}
 		p.finishPart(a.answer)
 	}
+	p.settling = 0
 }
 
 // cancelByHold cancels a new message that an earlier cancel's hold covers. older is the pending

@@ -70,6 +70,8 @@ type Partition struct {
 
 	// applying is set while an entry or a record is being applied.
 	applying bool
+	// settling is the sequence of the row whose postponed actions are being applied, or zero.
+	settling uint64
 	// effects collects the results of the entry or record that is being applied.
 	effects model.Effects
 	// batchScratch is where a batch is collected, so that it can be allocated once, at its true size.

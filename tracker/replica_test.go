@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -135,6 +136,25 @@ func (p *pair) Schedule(t *rapid.T) {
 	}
 }
 
+func (p *pair) Recur(t *rapid.T) {
+	series := &model.Series{Cron: "@every 1s", Tick: p.clock}
+	content := &model.Content{ID: someID.Draw(t, "id"), Tags: someTags.Draw(t, "tags"), Series: series}
+	p.entry(t, model.Entry{Subject: someSubject.Draw(t, "subject"), Due: series.Tick, Content: content})
+}
+
+// ActOnRun cancels or moves a run that is in flight.
+func (p *pair) ActOnRun(t *rapid.T) {
+	for _, row := range p.plain.rowsInFlight() {
+		switch {
+		case row.Series == nil:
+		case rapid.Bool().Draw(t, "moves"):
+			p.entry(t, model.Entry{Subject: row.Subject, Move: row.ID, Due: p.clock})
+		default:
+			p.entry(t, model.Entry{Subject: row.Subject, CancelIDs: []string{row.RunID()}})
+		}
+	}
+}
+
 func (p *pair) Cancel(t *rapid.T) {
 	e := model.Entry{Subject: someSubject.Draw(t, "subject")}
 	for range rapid.IntRange(1, 3).Draw(t, "count") {
@@ -200,7 +220,7 @@ func TestAHistoryThatComesLateChangesNoResult(t *testing.T) {
 	small := longLived
 	small.HistoryLimit = 300
 	rapid.Check(t, func(t *rapid.T) {
-		p := &pair{plain: newReplica(smallTagSteps), tested: newReplica(smallTagSteps)}
+		p := &pair{plain: newReplica(smallTagSteps), tested: newReplica(smallTagSteps), clock: int64(origin)}
 		p.settings = []model.Settings{longLived, short, small}
 		p.Claim(t)
 		t.Repeat(rapid.StateMachineActions(p))
@@ -229,7 +249,8 @@ func outward(r *replica, seq uint64) (seen []string) {
 	}
 	for _, tag := range []string{"", "red"} {
 		page := model.Listing{Selector: model.Selector{Subject: everything.Subject, Tag: tag}, Limit: 1000}
-		seen = append(seen, fmt.Sprint(list(r.Partition, page)))
+		listed, _ := json.Marshal(list(r.Partition, page)) // Unlike fmt, this shows a series and not its address.
+		seen = append(seen, string(listed))
 	}
 	counts := stats(r.Partition, model.Never-1)
 	seen = append(seen, fmt.Sprint(counts.Pending, counts.Overdue, counts.Ended))
@@ -240,14 +261,22 @@ func outward(r *replica, seq uint64) (seen []string) {
 	return seen
 }
 
+func (p *pair) seemTheSame(t *rapid.T, what string) {
+	t.Helper()
+	want := outward(p.plain, p.seq)
+	for i, got := range outward(p.tested, p.seq) {
+		same(t, what, got, want[i])
+	}
+}
+
 func TestATagThatIsCancelledInStepsSeemsCancelledAtOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		p := &pair{plain: newReplica(usualTagSteps), tested: newReplica(smallTagSteps)}
+		p := &pair{plain: newReplica(usualTagSteps), tested: newReplica(smallTagSteps), clock: int64(origin)}
 		p.settings = []model.Settings{longLived}
 		p.Claim(t)
 		t.Repeat(rapid.StateMachineActions(p))
 		p.tested.attach()
-		same(t, "what users see", outward(p.tested, p.seq), outward(p.plain, p.seq))
+		p.seemTheSame(t, "what users see")
 
 		for records := 0; p.tested.HasCancelledRows(); records++ {
 			if records > 10_000 {
@@ -255,7 +284,7 @@ func TestATagThatIsCancelledInStepsSeemsCancelledAtOnce(t *testing.T) {
 			}
 			p.record(t, model.Record{RemovesCancelled: true})
 		}
-		same(t, "what users see in the end", outward(p.tested, p.seq), outward(p.plain, p.seq))
+		p.seemTheSame(t, "what users see in the end")
 		same(t, "the number of cancel results", len(p.tested.cancels), len(p.plain.cancels))
 		same(t, "estimated bytes", p.tested.rowBytes, p.plain.rowBytes)
 	})

@@ -84,8 +84,11 @@ func (p *Partition) leaveCancelled(tag holdKey, count int, first uint64) {
 	c.count += count
 }
 
+// isLeaving reports whether a row is possibly sent or in flight. It counts as in flight until its postponed
+// actions have been applied, because one of them may be the cancel of its tag.
 func (p *Partition) isLeaving(ref rows.Ref) bool {
-	return ref.MaybeSent() || p.inFlight[ref.Key().Seq] != nil
+	seq := ref.Key().Seq
+	return ref.MaybeSent() || p.inFlight[seq] != nil || seq == p.settling
 }
 
 // isCancelled reports whether a row is a cancelled row. A row that was leaving at the time of the cancel
