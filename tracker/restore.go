@@ -71,7 +71,7 @@ func (r *Restorer) Finish() *Partition {
 	p := r.partition
 	p.holds.expire(p.now)
 	p.restoreInFlight(r.head.InFlight, r.head.OpenAnswers)
-	p.restoreCancelled(r.head.TagCancels, r.head.NextCancelled)
+	p.restoreCancelled(r.head)
 	for _, backoff := range r.head.Backoffs {
 		p.queues.RestoreBackoff(backoff)
 	}

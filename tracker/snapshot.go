@@ -27,7 +27,7 @@ func (p *Partition) Head() model.SnapshotHead {
 		Sources:    cloneSources(p.sources),
 	}
 	head.InFlight, head.OpenAnswers = p.snapshotInFlight()
-	head.TagCancels, head.NextCancelled = p.snapshotCancelled()
+	p.snapshotCancelled(&head)
 	for q := range p.queues.Refusing {
 		head.Backoffs = append(head.Backoffs, q.Backoff())
 	}

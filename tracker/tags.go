@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 
@@ -35,6 +36,8 @@ type cancelledRows struct {
 	count int
 	// next is the sequence from which the next step looks for them.
 	next uint64
+	// passBegan is the position in the log at which the steps began their current pass over the rows.
+	passBegan uint64
 }
 
 // HasCancelledRows reports whether the owner should write records that have RemovesCancelled.
@@ -78,7 +81,7 @@ func (p *Partition) cancelTag(subject, tag string, answer *openAnswer) {
 func (p *Partition) leaveCancelled(tag holdKey, count int, first uint64) {
 	c := &p.cancelled
 	if c.count == 0 {
-		*c = cancelledRows{tags: map[holdKey]uint64{}, next: first}
+		*c = cancelledRows{tags: map[holdKey]uint64{}, next: first, passBegan: p.applied}
 	}
 	c.tags[tag] = p.applied
 	c.count += count
@@ -155,30 +158,43 @@ func (p *Partition) removeSomeCancelled() {
 		}
 	}
 	p.cancelled.next = next
+	if next == 0 {
+		p.cancelled.beginPass(p.applied)
+	}
 	for _, seq := range found {
 		p.removeCancelled(seq)
 	}
 }
 
-// snapshotCancelled returns the large cancels whose rows may be left, in an order that is always the same.
-func (p *Partition) snapshotCancelled() (cancels []model.TagCancel, next uint64) {
+// beginPass forgets the cancels from before the pass that has just ended, which has found all their rows.
+// Otherwise cancels that keep overlapping would be kept for ever.
+func (c *cancelledRows) beginPass(position uint64) {
+	maps.DeleteFunc(c.tags, func(_ holdKey, seq uint64) bool { return seq < c.passBegan })
+	c.passBegan = position
+}
+
+// snapshotCancelled gives a head the large cancels whose rows may be left, in an order that is always the same.
+func (p *Partition) snapshotCancelled(head *model.SnapshotHead) {
+	var cancels []model.TagCancel
 	for tag, seq := range p.cancelled.tags {
 		cancels = append(cancels, model.TagCancel{Subject: tag.subject, Tag: tag.text, Seq: seq})
 	}
 	slices.SortFunc(cancels, func(a, b model.TagCancel) int {
 		return cmp.Or(cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.Tag, b.Tag))
 	})
-	return cancels, p.cancelled.next
+	head.TagCancels = cancels
+	head.NextCancelled = p.cancelled.next
+	head.PassBegan = p.cancelled.passBegan
 }
 
-// restoreCancelled puts back what snapshotCancelled returned. It counts the rows again, because some
+// restoreCancelled puts back what snapshotCancelled stored. It counts the rows again, because some
 // may have been lost with their pages.
-func (p *Partition) restoreCancelled(cancels []model.TagCancel, next uint64) {
-	if len(cancels) == 0 {
+func (p *Partition) restoreCancelled(head *model.SnapshotHead) {
+	if len(head.TagCancels) == 0 {
 		return
 	}
-	p.cancelled = cancelledRows{tags: map[holdKey]uint64{}, next: next}
-	for _, cancel := range cancels {
+	p.cancelled = cancelledRows{tags: map[holdKey]uint64{}, next: head.NextCancelled, passBegan: head.PassBegan}
+	for _, cancel := range head.TagCancels {
 		p.cancelled.tags[tagHold(cancel.Subject, cancel.Tag)] = cancel.Seq
 	}
 	for ref := range p.table.Range(0, math.MaxUint64) {

@@ -190,6 +190,7 @@ var (
 		c.Cancels = []CancelPage{{File: "7-abc-4", Position: 88, Since: 1 << 58, Until: 1 << 59}}
 		c.Head.TagCancels = []model.TagCancel{{Subject: "a.b", Tag: "red", Seq: 85}}
 		c.Head.NextCancelled = 12
+		c.Head.PassBegan = 86
 		c.Head.Sources.Version = 7
 		c.Head.Sources.Readings = []model.ReadingPosition{{Reading: reading, Mark: 30, Fetched: []uint64{11, 19}}}
 	})

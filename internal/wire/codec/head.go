@@ -22,6 +22,7 @@ func (w *writer) head(head *model.SnapshotHead) {
 	w.sources(&head.Sources)
 	writeList(w, head.TagCancels, w.tagCancel)
 	w.uint(head.NextCancelled)
+	w.uint(head.PassBegan)
 }
 
 func (r *reader) head() model.SnapshotHead {
@@ -44,6 +45,7 @@ func (r *reader) head() model.SnapshotHead {
 	if r.version != firstVersion {
 		head.TagCancels = readList(r, r.tagCancel)
 		head.NextCancelled = r.uint()
+		head.PassBegan = r.uint()
 	}
 	return head
 }

@@ -29,9 +29,11 @@ type SnapshotHead struct {
 	Sources  Sources
 
 	// TagCancels lists the large cancels by tag whose rows are still being removed. NextCancelled is the
-	// sequence from which the next record looks for those rows.
+	// sequence from which the next record looks for those rows. PassBegan is the position in the log at
+	// which the records began their current pass over the rows.
 	TagCancels    []TagCancel
 	NextCancelled uint64
+	PassBegan     uint64
 }
 
 // TagCancel says that the waiting messages with a tag are cancelled, if they came before the entry at Seq.
