@@ -46,8 +46,8 @@ const (
 //
 // Only one barrier is in flight at a time. Requests that come meanwhile share the next barrier.
 //
-// Any goroutine calls request. The bucket's reader calls valueInFlight and pass. retryOverdue and
-// passInFloods each run on a goroutine of their own, and may lead to pass too.
+// Any goroutine calls request. The bucket's reader calls valueInFlight, noteLateReturn and pass.
+// retryOverdue and passInFloods each run on a goroutine of their own, and may lead to pass too.
 type barriers struct {
 	js     natsjs.JetStream
 	kv     provision.Bucket
@@ -85,6 +85,8 @@ type barriers struct {
 	full bool
 	// unmirrored is true if the last barrier passed without the mirror.
 	unmirrored bool
+	// cameBackLate is true if the mirror has caught up with an earlier barrier since the last was written.
+	cameBackLate bool
 }
 
 func newBarriers(js natsjs.JetStream, kv provision.Bucket, options buckets.CancelOptions) *barriers {
@@ -120,11 +122,20 @@ func (b *barriers) writeNext() {
 	b.sent = time.Now()
 	// If this publish fails or is lost, retryOverdue writes the barrier again.
 	_ = b.js.Conn().PublishMsg(b.kv.PutMsg(b.key, []byte(b.value), barrierTTL))
-	if b.full || b.unmirrored {
+	if b.full || b.unmirrored && !b.cameBackLate {
 		b.overdue.Reset(hurriedRetryAfter)
 	} else {
 		b.overdue.Reset(barrierRetryAfter)
 	}
+	b.cameBackLate = false
+}
+
+// noteLateReturn gives the next barrier its full time. A mirror on a distant replica would never be quick enough
+// for a hurried one, and so would count as behind for good.
+func (b *barriers) noteLateReturn() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.cameBackLate = true
 }
 
 // valueInFlight returns the value of the barrier in flight, or "" if there is none.

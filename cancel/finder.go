@@ -105,7 +105,11 @@ func (f *finder) blockedBy(ctx context.Context, targets []blockkey.Target, at ti
 // A server that is stopping answers that it has no such key, and so does a bucket that was purged. So the
 // intact key must be found afterwards, and so soon that no server can have been restarted in between.
 func (f *finder) confirm(ctx context.Context, lookups []*lookup) {
-	ctx, stop := wait.Timeout(ctx, "looking up blocks", lookupTimeout)
+	work := "looking up blocks"
+	if slices.ContainsFunc(lookups, func(l *lookup) bool { return l.needsScan }) {
+		work = "scanning the keys of blocks"
+	}
+	ctx, stop := wait.Timeout(ctx, work, lookupTimeout)
 	defer stop()
 	reconnects := f.js.Conn().Stats().Reconnects
 	f.run(ctx, lookups, stepKeys)

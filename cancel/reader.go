@@ -156,8 +156,12 @@ func (r *reader) onMessage(msg follow.Message) {
 		r.barriers.flooded.Raise()
 	}
 	r.chooseFilters()
-	if key == r.barriers.key && string(msg.Data) == r.barriers.valueInFlight() {
+	switch {
+	case key != r.barriers.key:
+	case string(msg.Data) == r.barriers.valueInFlight():
 		r.seenBarrier = string(msg.Data)
+	case msg.Pending == 0:
+		r.barriers.noteLateReturn()
 	}
 
 	// Seeing the barrier is not enough: it passes only when nothing is left to read. If a block was

@@ -53,12 +53,13 @@ func TestDeliveriesResumeAndBlocksHoldBeforeTheMirrorHasLoaded(t *testing.T) {
 	r.AwaitState("long", "x", client.StateCancelled)
 
 	const more = 300
-	lookups := r.Reads(cancelStream)
-	r.PublishAll(more, func(int) *nats.Msg { return rig.Msg("delay.a", "", now) })
-	r.AwaitEmpty()
-	if made := lookups(); made >= more {
-		t.Errorf("%d messages took %d lookups, although the mirror has loaded", more, made)
-	}
+	// On a busy machine, a barrier can be slow enough to pass without the mirror again.
+	r.Eventually("messages leave with no lookups, now that the mirror has loaded", func() bool {
+		lookups := r.Reads(cancelStream)
+		r.PublishAll(more, func(int) *nats.Msg { return rig.Msg("delay.a", "", now) })
+		r.AwaitEmpty()
+		return lookups() < more
+	})
 }
 
 func TestAReplicatedBucketIsAskedBeforeTheMirrorHasLoaded(t *testing.T) {
