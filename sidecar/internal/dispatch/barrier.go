@@ -17,9 +17,20 @@ import (
 // The bucket itself is asked about whatever the mirror cannot rule out. That is everything, if the mirror is
 // so far behind that the barrier passes without it. Such a batch waits by itself. See lookups.go.
 
+// lastRoundWaits reports whether a batch waits for its barrier, for a place in a record, or for a slow record.
+func (d *Dispatcher) lastRoundWaits() bool {
+	return d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 || d.waitsForRecord()
+}
+
+// canStartBarrier is false whenever selectDue must wait. Otherwise the batches that keep coming from processors
+// and probes would start one barrier after another, and no other subject would be selected.
+func (d *Dispatcher) canStartBarrier() bool {
+	return !d.draining && !d.lastRoundWaits() && d.batches.count(prepared) > 0
+}
+
 // startBarrier writes one barrier for all batches that are prepared.
 func (d *Dispatcher) startBarrier() {
-	if d.draining || d.batches.count(atBarrier) > 0 || d.batches.count(prepared) == 0 {
+	if !d.canStartBarrier() {
 		return
 	}
 	d.batches.moveAll(prepared, atBarrier)

@@ -27,6 +27,9 @@ func (d *Dispatcher) Step() (wake int64) {
 	wake = min(wake, d.selectDue())
 	d.startBarrier()
 	wake = min(wake, d.writeRecord())
+	if d.canStartBarrier() {
+		wake = d.shared.Clock.Now() // The record has made way for it.
+	}
 	// Sending comes last, so that the next round is under way while this one is published.
 	d.sendReleased()
 
@@ -41,7 +44,7 @@ func (d *Dispatcher) Step() (wake int64) {
 // or model.Never if that depends on an event.
 func (d *Dispatcher) selectDue() (wake int64) {
 	// While the last round waits for its barrier or its record, due messages gather into a larger one.
-	if d.batches.count(atBarrier) > 0 || d.batches.count(checked) > 0 || d.waitsForRecord() {
+	if d.lastRoundWaits() {
 		return model.Never
 	}
 	d.share.acceptAllowance()
