@@ -32,7 +32,6 @@ type paceState struct {
 // admit lets a prepared batch go on to the barrier, as far as its target may be sent more now. It adds the
 // batch's credits to a reservation.
 func (d *Dispatcher) admit(b *batch, r *reservation) {
-	b.preparingSeat.leave()
 	b.sendingSeat.leave()
 	key, needsSeat := b.sendingKey()
 	if needsSeat {
@@ -49,7 +48,9 @@ func (d *Dispatcher) admit(b *batch, r *reservation) {
 		d.drop(b)
 		return
 	}
+	// A batch that needs no seat keeps the one that it has until its record, so that its bodies still count.
 	if needsSeat {
+		b.preparingSeat.leave()
 		b.sendingSeat = d.rooms.sending.take(key, sendingUsage(b.messages))
 	}
 	r.add(b)
@@ -58,6 +59,7 @@ func (d *Dispatcher) admit(b *batch, r *reservation) {
 
 // drop ends a batch that was not admitted. Its messages stay pending.
 func (d *Dispatcher) drop(b *batch) {
+	b.preparingSeat.leave()
 	d.recharge(b, nil)
 	delete(d.busy, b.subject)
 }

@@ -112,6 +112,7 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 	batches := d.batches.takeAll(proposed)
 	for _, b := range batches {
 		delete(d.busy, b.subject)
+		b.preparingSeat.leave()
 		if b.parkedFor == waitsForPace {
 			d.pace.unreleased--
 		}

@@ -3,10 +3,10 @@ package dispatch
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/model"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -48,8 +48,9 @@ type roomKey struct {
 
 // line is the subjects that are parked until there is room for a key.
 type line struct {
-	room   *room
-	key    roomKey
+	room *room
+	key  roomKey
+	// reason is also the line's name in the tracker, so no part of the key may be cut short in it.
 	reason string
 }
 
@@ -127,7 +128,7 @@ func (r *room) open(key roomKey) *line {
 	}
 	reason := "its subject waits in line for " + r.describe(key.cause.name)
 	if key.group != "" {
-		reason += ", with others that begin with " + problem.Quote(key.group)
+		reason += ", with others that begin with " + strconv.Quote(key.group)
 	}
 	if !key.cause.light {
 		reason += ", as part of a backlog"

@@ -3,10 +3,10 @@ package dispatch
 import (
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/model"
-	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/tracker"
 )
 
@@ -32,7 +32,8 @@ const (
 
 // rooms are one dispatcher's rooms.
 type rooms struct {
-	// preparing has the batches that wait for a processor, a probe or a search, until they are admitted.
+	// preparing has the batches that wait for a processor, a probe or a search, until they get a seat in sending
+	// or their record is read back.
 	preparing *room
 	// turns has those instead whose subjects have waited for the pace or for replies. It has no lines: while it is
 	// full, no such turn begins.
@@ -64,14 +65,14 @@ func describeProcessors(names string) string {
 	if names == "" {
 		return "a probe or a search of its target"
 	}
-	return "the processors " + problem.Quote(names)
+	return "the processors " + strconv.Quote(names)
 }
 
 func describeStream(name string) string {
 	if name == "" {
 		return "answers from targets"
 	}
-	return "answers from stream " + problem.Quote(name)
+	return "answers from stream " + strconv.Quote(name)
 }
 
 func (r *rooms) anyLines() bool { return len(r.preparing.openLines())+len(r.sending.openLines()) > 0 }
