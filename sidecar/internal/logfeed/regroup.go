@@ -13,6 +13,8 @@ const (
 	// maxSlowReaders limits the readers of slow feeds, because the server may send each of them 32 MiB ahead.
 	// Further slow feeds share the last of those readers.
 	maxSlowReaders = 2
+	// With maxReaders, no split starts until some have been merged. Feeds that are slow in turn leave readers behind.
+	maxReaders = 6
 	// A split is given up if the server has not created its consumers within splitTimeout, as in an account
 	// that allows no more of them. The next split waits for splitPause.
 	splitTimeout = time.Second
@@ -35,7 +37,8 @@ func isSlowAt(now time.Time) func(*Feed) bool {
 	return func(f *Feed) bool { return f.holdUp.isSlow(now, !f.hasRoom()) }
 }
 
-// startSplit takes the slow feeds of one reader apart from its other feeds. It returns nil if no reader has both.
+// startSplit takes the slow feeds of one reader apart from its other feeds. It returns nil if no reader has both,
+// or if there are too many readers.
 func (rs *Readers) startSplit(ctx context.Context, now time.Time) *regrouping {
 	var mixed *reader
 	var slow, others []*Feed
@@ -50,7 +53,7 @@ func (rs *Readers) startSplit(ctx context.Context, now time.Time) *regrouping {
 			mixed, slow, others = r, itsSlow, itsOthers
 		}
 	}
-	if mixed == nil {
+	if mixed == nil || len(rs.active) >= maxReaders {
 		return nil
 	}
 
