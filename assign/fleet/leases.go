@@ -238,6 +238,8 @@ func (l *leases) observe(msg follow.Message) {
 		seen.heartbeat.ID = id
 		seen.heartbeat.StoredAt = msg.Time
 		seen.heartbeat.Revision = msg.Seq
+		// Each new consumer reads the same heartbeats again.
+		seen.ranOut = l.peers[id].ranOut && l.peers[id].storedAt == msg.Time
 		l.peers[id] = seen
 	}
 	if msg.Pending == 0 {

@@ -52,6 +52,13 @@ func TestALeaseAgesOnlyWhileTheBucketCanBeWritten(t *testing.T) {
 	if !m.Gone("other", 0) {
 		t.Fatal("another election revived a lease that had run out")
 	}
+
+	// After a reconnect, the watcher reads every heartbeat again.
+	readHeartbeat(m, "other", time.Hour, 1)
+	readHeartbeat(m, "self", now+4*leaseDuration, 0)
+	if !m.Gone("other", 0) {
+		t.Fatal("reading its last heartbeat again revived a lease that had run out")
+	}
 }
 
 func TestNoMemberIsTakenForDeadWhileHeartbeatsAreUnread(t *testing.T) {
