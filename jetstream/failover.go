@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,9 @@ import (
 )
 
 // This file has what the Sender does when a target's leader or its own server goes away.
+
+// leaveTimeout is how long a server that the main connection has left may take to answer a ping.
+const leaveTimeout = 500 * time.Millisecond
 
 var faultMissedLeader = undeliverable("no acknowledgement came, and the stream's leader was away")
 
@@ -95,12 +99,19 @@ func (s *Sender) followServer(main *nats.Conn) {
 	}
 }
 
+// moveTo moves to a server once nothing is in flight. It does not wait for that if the present server is silent, where
+// new batches would begin before the old ones have timed out.
 func (s *Sender) moveTo(url string) {
 	s.nextServer.Store(&url)
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.leaving = true
 	s.leaveIfIdle()
+	isBusy := s.leaving
+	s.mu.Unlock()
+
+	if isBusy && errors.Is(s.conn.FlushTimeout(leaveTimeout), nats.ErrTimeout) {
+		_ = s.conn.ForceReconnect() // This fails only on a closed connection.
+	}
 }
 
 // chooseServer returns the callback with which a reconnect tries nextServer first. others is the user's, or nil.

@@ -86,6 +86,8 @@ func (g *QueueGroup) Run(ctx context.Context, endpoints []Endpoint) error {
 	defer g.Stop()
 	ticker := time.NewTicker(queueInterval)
 	defer ticker.Stop()
+	connected := g.conn.StatusChanged(nats.CONNECTED)
+	defer g.conn.RemoveStatusListener(connected)
 	for {
 		if err := g.step(ctx); err != nil {
 			return err
@@ -95,6 +97,8 @@ func (g *QueueGroup) Run(ctx context.Context, endpoints []Endpoint) error {
 			return nil
 		case <-ticker.C:
 		case <-g.presence.told:
+		case <-connected:
+			ticker.Reset(queueInterval) // hasLeftConnectionOpen needs a whole interval.
 		}
 	}
 }
@@ -123,6 +127,11 @@ func (g *QueueGroup) step(ctx context.Context) error {
 	g.mu.Unlock()
 
 	inTouch := current != nil && current.extend(g.lastInTouch(ctx))
+	if inTouch && !g.conn.IsConnected() && time.Since(g.fleet.RenewedAt()) > agreeTimeout {
+		// The others may move on meanwhile, and nats.go would subscribe in the old group again.
+		g.leave(g.presence.Generation())
+		return nil
+	}
 	if !inTouch && !stopped {
 		// The others may have moved on, before this instance started or while it was out of touch.
 		if !g.roundTrip(ctx) {
@@ -211,13 +220,17 @@ func (g *QueueGroup) hasConnections(ctx context.Context, instance string, count 
 	return finder.lookFor(ctx, instance, count).Finding == assignment.Found
 }
 
-// leaveBelow leaves the group of an earlier generation, and tells the other instances.
-func (g *QueueGroup) leaveBelow(ctx context.Context, generation uint64) {
+// leave ends the instance's subscriptions, given the generation that the instances have reached.
+func (g *QueueGroup) leave(generation uint64) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.current.end(generation)
 	g.current = nil
-	g.mu.Unlock()
+}
 
+// leaveBelow leaves the group of an earlier generation, and tells the other instances.
+func (g *QueueGroup) leaveBelow(ctx context.Context, generation uint64) {
+	g.leave(generation)
 	g.presence.left.Store(generation)
 	for _, heartbeat := range g.fleet.Live() {
 		if heartbeat.Queue < generation {
