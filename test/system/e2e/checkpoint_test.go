@@ -308,6 +308,10 @@ func TestACheckpointDuringManyCancelsLosesNoCancelRecord(t *testing.T) {
 	rig.Receive(t, "the checkpoint", crashed)
 	crashing.Stop()
 	r.DeleteLeases()
+	// A stop writes only as many records as it has time for, and leaves the rest to the next owner.
 	r.Sidecar(sidecar.Config{}).Stop()
-	rig.Equal(t, "cancel records", len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.cancelled.>")), count)
+	r.Sidecar(sidecar.Config{})
+	r.Eventually("every cancel record", func() bool {
+		return len(r.Subjects("KV_DELAYER_CANCEL", "$KV.DELAYER_CANCEL.cancelled.>")) == count
+	})
 }
