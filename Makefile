@@ -93,7 +93,8 @@ TEST := go test -race -vet=off -parallel 4 -timeout 18m -exec "env $(STATIC)"
 LONG_TESTS := Long EachMessageOfASourceArrivesOnce NothingLeavesAfterAPause AStartReadsLittle ScalingUpAndDownManyTimes \
   AnExportOfManyImports ASidecarThatIsFarBehindHonours StatusAndListAnswerForMany AKeeperThatCannotRead \
   EveryFeatureWorksFromALeaf ASlowCoreSubscriberGetsAll ASourceTakesNothingAgainAfterTheControlBucket \
-  ManyBlocksAndHolds ALoginThatMayNotCloseTheLog
+  ManyBlocksAndHolds ALoginThatMayNotCloseTheLog EachPermissionThatWorkLacks AFilterThatIsChangedAndChangedBack \
+  AnOriginThatIsRestoredFromItsBackup AHealthyOriginHasNo
 LONG := ^Test($(subst $() ,|,$(LONG_TESTS)))
 
 test: nats-cli $(NFPM) ## Run every test but the upgrade and the longest, with the race detector
