@@ -22,7 +22,8 @@ const (
 	// Unsure.
 	ackTimeout = 5 * time.Second
 	// expiryInterval is how often the Sender looks for batches that have timed out.
-	expiryInterval = 250 * time.Millisecond
+	// It is no sum of the other timers' round durations, or the simulation could not decide which of two fires first.
+	expiryInterval = 247 * time.Millisecond
 )
 
 // batch is the messages of one call of Send. Sender.mu guards it.
