@@ -108,7 +108,8 @@ func (w *workload) run(ctx context.Context, seed uint64, usersPerSecond int) {
 	slots := make(chan struct{}, maxActiveUsers)
 	started := time.Now()
 	for wait.Sleep(ctx, 10*time.Millisecond) {
-		for len(w.traces) < int(time.Since(started).Seconds()*float64(usersPerSecond)) {
+		// On a machine that cannot keep up with the rate, this loop would never end by itself.
+		for ctx.Err() == nil && len(w.traces) < int(time.Since(started).Seconds()*float64(usersPerSecond)) {
 			id := len(w.traces)
 			u := &user{
 				connections: w.connections,
