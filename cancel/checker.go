@@ -137,10 +137,8 @@ func (c *checker) fill(s *step, queue *[]question, keys int) {
 		if !exists {
 			return
 		}
-		select {
-		case <-q.check.abandoned:
+		if wait.Closed(q.check.abandoned) {
 			continue
-		default:
 		}
 		l := c.finder.plan(q.target, time.Unix(0, q.check.At))
 		s.questions = append(s.questions, q)

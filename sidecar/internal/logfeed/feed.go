@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wait"
 )
@@ -52,9 +54,9 @@ type Feed struct {
 	bytes  atomic.Int64
 	taken  wait.Signal
 	holdUp holdUp
-	// pushing is a lock that a stopped reader need not wait for. It is full while a reader passes a message on,
+	// pushing is a lock that a stopped reader need not wait for. It is held while a reader passes a message on,
 	// which may have to wait for room.
-	pushing chan struct{}
+	pushing *semaphore.Weighted
 	last    atomic.Pointer[Position]
 	// connected is set once the server is sending to a reader of this feed.
 	connected atomic.Bool
@@ -67,7 +69,7 @@ func NewFeed(config FeedConfig) *Feed {
 		config:   config,
 		messages: make(chan streams.LogMessage, Depth),
 		taken:    wait.NewSignal(),
-		pushing:  make(chan struct{}, 1),
+		pushing:  semaphore.NewWeighted(1),
 	}
 	f.last.Store(&config.After)
 	return f
@@ -85,10 +87,10 @@ func (f *Feed) Taken(m *streams.LogMessage) {
 // Push adds a message, and waits for room if it must. It drops a message that the feed has had already.
 // It also drops the message if the partition or the reader, whose context this is, is stopping.
 func (f *Feed) Push(ctx context.Context, m *streams.LogMessage) {
-	if !f.lock(ctx) {
+	if f.pushing.Acquire(ctx, 1) != nil {
 		return
 	}
-	defer func() { <-f.pushing }()
+	defer f.pushing.Release(1)
 	// A stopping reader may have dropped a message, so it must not pass on a later one.
 	if m.Seq <= f.LastSeq() || ctx.Err() != nil || f.stopped() {
 		return
@@ -99,22 +101,6 @@ func (f *Feed) Push(ctx context.Context, m *streams.LogMessage) {
 	f.bytes.Add(int64(m.Size))
 	f.messages <- *m
 	f.last.Store(&Position{Seq: m.Seq, Time: m.Time})
-}
-
-// lock reports false if the context ends first.
-func (f *Feed) lock(ctx context.Context) bool {
-	// The lock is nearly always free, and a select with one case is much quicker.
-	select {
-	case f.pushing <- struct{}{}:
-		return true
-	default:
-	}
-	select {
-	case f.pushing <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func (f *Feed) hasRoom() bool { return len(f.messages) < Depth && f.bytes.Load() < maxBytes }

@@ -57,7 +57,6 @@ func startPosition(feeds []*Feed, completeUpTo uint64) Position {
 // run passes on the messages after a position, until the context ends.
 func (r *reader) run(ctx context.Context, after Position) error {
 	log := r.config.Streams.Log
-	byPartition := r.byPartition
 	var partitions []int
 	for _, f := range r.feeds {
 		partitions = append(partitions, f.config.Partition)
@@ -69,8 +68,8 @@ func (r *reader) run(ctx context.Context, after Position) error {
 		Verify:       r.verify,
 		MustRecreate: r.config.Isolated,
 		Handle: func(partition int, m streams.LogMessage) {
-			if partition >= 0 && partition < len(byPartition) && byPartition[partition] != nil {
-				byPartition[partition].Push(ctx, &m)
+			if partition >= 0 && partition < len(r.byPartition) && r.byPartition[partition] != nil {
+				r.byPartition[partition].Push(ctx, &m)
 			}
 			r.at.Store(m.Seq)
 		},
