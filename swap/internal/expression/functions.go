@@ -1,6 +1,8 @@
 package expression
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -27,13 +29,14 @@ type textFunction struct {
 	call          func(texts []string) (any, error)
 }
 
-// textFunctions replace Expr's functions of the same names. Ours check the size of a result before
-// they make it, and read durations and time zones in the same way as delayer's headers.
+// textFunctions are our own functions. Most replace Expr's of the same names: ours check the size of a
+// result before they make it, and read durations and time zones in the same way as delayer's headers.
 var textFunctions = map[string]textFunction{
 	"string":   {1, func(texts []string) (any, error) { return texts[0], nil }},
 	"fromJSON": {1, func(texts []string) (any, error) { return decodeJSON([]byte(texts[0]), "the text") }},
 	"duration": {1, func(texts []string) (any, error) { return header.ParseDuration(texts[0]) }},
 	"timezone": {1, func(texts []string) (any, error) { return header.LoadZone(texts[0]) }},
+	"hash":     {1, func(texts []string) (any, error) { return hash(texts[0]), nil }},
 	"split":    {2, split},
 	"replace":  {3, replace},
 }
@@ -99,6 +102,14 @@ func toTexts(values []any) ([]string, error) {
 		texts[i] = text
 	}
 	return texts, nil
+}
+
+// hash implements hash(text): the first 31 bits of the text's SHA-256, which fit an int on any machine.
+// It must never change, since users' rules pick messages by it. It is not the hash of partitions, or a
+// canary would fall on only some of them.
+func hash(text string) int {
+	sum := sha256.Sum256([]byte(text))
+	return int(binary.BigEndian.Uint32(sum[:]) >> 1)
 }
 
 // split implements split(text, separator).
