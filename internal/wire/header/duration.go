@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
@@ -56,7 +57,11 @@ var (
 )
 
 // ParseDuration reads a duration in Go's, ISO 8601's or plain English spelling. A day is 24 hours.
-func ParseDuration(value string) (time.Duration, error) {
+func ParseDuration(value string) (time.Duration, error) { return parseDurationAt(level.Current, value) }
+
+// parseDurationAt is ParseDuration by the grammar of a format level. A later level reads every duration that
+// an earlier one accepted, and gives it the same length.
+func parseDurationAt(_ level.Level, value string) (time.Duration, error) {
 	if len(value) > maxValueBytes {
 		return 0, errValueSize
 	}

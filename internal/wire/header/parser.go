@@ -178,7 +178,7 @@ func (p *parser) duration(name string) time.Duration {
 		return 0
 	}
 	value := p.single(name)
-	d, err := ParseDuration(value)
+	d, err := parseDurationAt(p.level, value)
 	if err != nil {
 		p.failWith(problem.BadDuration, name, value, err)
 	}

@@ -27,6 +27,10 @@ func (l Level) StoresRefusalTexts() bool { return l == One }
 // HasReplyDelivery reports whether Delayer-Delivery may be "reply".
 func (l Level) HasReplyDelivery() bool { return l != One }
 
+// HasReleasedGrammar reports whether times, durations, zones and whole numbers are read exactly as the first
+// release read them. Otherwise more spellings are accepted, and those that it misread are refused.
+func (l Level) HasReleasedGrammar() bool { return l == One }
+
 // SparesImports reports whether Delayer-Import may say that no hold is to catch its message.
 func (l Level) SparesImports() bool { return l != One }
 
