@@ -3,8 +3,6 @@ package swap
 import (
 	"context"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/private"
 )
@@ -26,8 +24,9 @@ func LocalBuiltin(_ private.Key, build func(settings conf.Value) (Processor, err
 }
 
 // NetworkBuiltin returns a kind whose processors wait for the network. They must return when their
-// context ends, and their failures are retried by default. It is for the sidecar and is not part of
-// the public API.
+// context ends, and have the method Concurrency() int. They are called for several messages of a
+// subject at once, and their failures are retried by default. It is for the sidecar and is not part
+// of the public API.
 func NetworkBuiltin(_ private.Key, build func(settings conf.Value) (Processor, error)) Builtin {
 	return Builtin{build: build, origin: networkBuiltin}
 }
@@ -44,8 +43,14 @@ type router interface {
 	Computes() bool
 }
 
-// concurrencyLimited is a built-in processor that allows only so many calls at once. Its step takes
-// one slot for each call.
-type concurrencyLimited interface {
-	Slots() *semaphore.Weighted
+// networkProcessor is what every processor of a NetworkBuiltin must be.
+type networkProcessor interface {
+	// Concurrency returns the most calls that may be under way at once.
+	Concurrency() int
+}
+
+// requestSender is a networkProcessor whose requests should be sent in the order of their messages.
+type requestSender interface {
+	// Send does the first part of Process, up to sending the request. The processor that it returns does the rest.
+	Send(ctx context.Context, msg *Message) Processor
 }

@@ -14,8 +14,8 @@ import (
 // Chain is an immutable list of processors that messages pass through in order. It is for the
 // sidecar and is not part of the public API.
 //
-// Get a chain from [Registry.Acquire] or [Manager.Build]. Call Process for each message whose
-// subject it AppliesTo, then call Unref. Any goroutine that holds a reference may use the chain.
+// Get a chain from [Registry.Acquire] or [Manager.Build]. Use a [Pipeline] for the messages
+// of a subject that it AppliesTo, then call Unref. Any goroutine that holds a reference may use the chain.
 //
 // A nil Chain has no processors and is version 0. Do not call Ref or Process on it.
 type Chain struct {
@@ -86,21 +86,14 @@ func (c *Chain) NamesFor(_ private.Key, subject string) string {
 	return strings.Join(names, ", ")
 }
 
-// Process passes a message through the steps in order. It stops at the first step that does not
+// Process passes one message through the steps in order. It stops at the first step that does not
 // keep the message.
 func (c *Chain) Process(ctx context.Context, msg *Message, rules processing.Rules) processing.Outcome {
-	shown := redactor{chain: c, scheduledBody: msg.Body}
-	for _, s := range c.steps {
-		if !s.appliesTo(msg.Subject) {
-			continue
-		}
-		outcome := s.process(ctx, msg, rules, shown)
-		if outcome.Verdict != processing.Kept {
-			outcome.Step = s.name
-			return outcome
-		}
-	}
-	return processing.Outcome{Verdict: processing.Kept}
+	var outcome processing.Outcome
+	pipeline := c.NewPipeline(func(reported processing.Outcome) { outcome = reported })
+	pipeline.Add(ctx, msg, rules)
+	pipeline.Finish(ctx)
+	return outcome
 }
 
 // ShownTarget returns the subject of a processed message for a log or an error, without the parts that

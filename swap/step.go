@@ -50,6 +50,8 @@ type step struct {
 	onError   OnError
 	timeout   time.Duration
 	origin    origin
+	// overlap is set for a networkBuiltin.
+	overlap *overlap
 
 	// config is the canonical form of the step's part of the config file. It is empty for a step
 	// that was given to Swap.
@@ -67,7 +69,7 @@ type step struct {
 
 // newStep returns a step with no references, and fills in the defaults.
 func newStep(spec Step, origin origin) *step {
-	return &step{
+	s := &step{
 		name:      spec.Name,
 		processor: spec.Processor,
 		subjects:  slices.Clone(spec.Subjects),
@@ -75,6 +77,10 @@ func newStep(spec Step, origin origin) *step {
 		timeout:   cmp.Or(spec.Timeout, defaultTimeout),
 		origin:    origin,
 	}
+	if origin == networkBuiltin {
+		s.overlap = newOverlap(spec.Processor.(networkProcessor).Concurrency(), s.timeout)
+	}
+	return s
 }
 
 func (s *step) appliesTo(subject string) bool {
@@ -92,15 +98,20 @@ func (s *step) unref() {
 	}
 }
 
-// process calls the processor, counts the result, and returns what should happen to the message.
-func (s *step) process(ctx context.Context, msg *Message, rules processing.Rules, shown redactor) processing.Outcome {
+// result is what a processor returned.
+type result struct {
+	keep bool
+	err  error
+}
+
+// judge counts a result, and returns what should happen to the message. subject is the message's subject
+// before the processor was called.
+func (s *step) judge(r result, subject string, msg *Message, rules processing.Rules, shown redactor) processing.Outcome {
 	s.seen.Add(1)
-	subject := msg.Subject
-	keep, err := s.call(ctx, msg)
-	if err != nil {
-		return s.outcomeOfError(err, msg, rules, shown)
+	if r.err != nil {
+		return s.outcomeOfError(r.err, msg, rules, shown)
 	}
-	if !keep && !rules.Committed {
+	if !r.keep && !rules.Committed {
 		s.filtered.Add(1)
 		return processing.Outcome{Verdict: processing.Filtered}
 	}
@@ -139,60 +150,46 @@ func (s *step) outcomeOfError(err error, msg *Message, rules processing.Rules, s
 	return processing.Outcome{Verdict: processing.Dead, Failure: failure}
 }
 
-// call calls the processor with the protection that its origin needs.
-func (s *step) call(ctx context.Context, msg *Message) (keep bool, err error) {
+// call calls a processor that does not wait for the network, with the protection that its origin needs.
+func (s *step) call(ctx context.Context, msg *Message) result {
 	if s.origin == localBuiltin {
-		return s.callAndRecover(ctx, msg)
+		return s.callAndRecover(ctx, s.processor, msg)
 	}
-
-	// The wait for a free slot does not count toward the timeout.
-	if limited, ok := s.processor.(concurrencyLimited); ok && s.origin == networkBuiltin {
-		slots := limited.Slots()
-		if err := slots.Acquire(ctx, 1); err != nil {
-			return false, err
-		}
-		defer slots.Release(1)
-	}
-
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	if s.origin == networkBuiltin {
-		keep, err = s.callAndRecover(ctx, msg)
-	} else {
-		keep, err = s.callOnCopy(ctx, msg)
-	}
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
-		err = fmt.Errorf("no result within its timeout of %s", s.timeout)
-	}
-	return keep, err
+	return s.explainTimeout(ctx, s.callOnCopy(ctx, msg))
 }
 
-// callAndRecover calls the processor, and returns a panic as an error.
-func (s *step) callAndRecover(ctx context.Context, msg *Message) (keep bool, err error) {
+// explainTimeout names the step's timeout in the result of a call that ran out of time.
+func (s *step) explainTimeout(ctx context.Context, r result) result {
+	if errors.Is(r.err, context.DeadlineExceeded) && ctx.Err() != nil {
+		r.err = fmt.Errorf("no result within its timeout of %s", s.timeout)
+	}
+	return r
+}
+
+// callAndRecover calls a processor, and returns a panic as an error.
+func (s *step) callAndRecover(ctx context.Context, processor Processor, msg *Message) (r result) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %w", &processing.ForeignError{Err: fmt.Errorf("%v", cause)})
+			r.err = fmt.Errorf("panic: %w", &processing.ForeignError{Err: fmt.Errorf("%v", cause)})
 		}
 	}()
-	keep, err = s.processor.Process(ctx, msg)
-	if err != nil && s.origin == userCode {
-		err = &processing.ForeignError{Err: err}
+	r.keep, r.err = processor.Process(ctx, msg)
+	if r.err != nil && s.origin == userCode {
+		r.err = &processing.ForeignError{Err: r.err}
 	}
-	return keep, err
+	return r
 }
 
 // callOnCopy calls the processor with a copy of the message, on a goroutine of its own. The changes
 // are copied back only if the processor succeeds. If the context ends first, the goroutine is left
 // running, and can touch nothing but its copy.
-func (s *step) callOnCopy(ctx context.Context, msg *Message) (bool, error) {
+func (s *step) callOnCopy(ctx context.Context, msg *Message) result {
 	if s.overdue.Load() >= maxOverdue {
-		return false, fmt.Errorf("%d of its calls have not returned after their timeout", maxOverdue)
+		return result{err: fmt.Errorf("%d of its calls have not returned after their timeout", maxOverdue)}
 	}
 
-	type result struct {
-		keep bool
-		err  error
-	}
 	results := make(chan result, 1)
 	copied := cloneMessage(msg)
 
@@ -202,8 +199,7 @@ func (s *step) callOnCopy(ctx context.Context, msg *Message) (bool, error) {
 	s.ref() // The processor must not be closed while the call is running.
 	go func() {
 		defer s.unref()
-		keep, err := s.callAndRecover(ctx, copied)
-		results <- result{keep, err}
+		results <- s.callAndRecover(ctx, s.processor, copied)
 		wasOverdue := finished.Swap(true)
 		if wasOverdue {
 			s.overdue.Add(-1)
@@ -215,13 +211,13 @@ func (s *step) callOnCopy(ctx context.Context, msg *Message) (bool, error) {
 		if r.err == nil {
 			copyChanges(msg, copied)
 		}
-		return r.keep, r.err
+		return r
 	case <-ctx.Done():
 		hasReturned := finished.Swap(true)
 		if !hasReturned {
 			s.overdue.Add(1)
 		}
-		return false, ctx.Err()
+		return result{err: ctx.Err()}
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
@@ -38,8 +37,7 @@ type kvProcessor struct {
 	bucket string
 	key    *expression.Program
 	// keep is nil if the message is kept whenever the key exists.
-	keep  *expression.Program
-	slots *semaphore.Weighted
+	keep *expression.Program
 	// origin is the name of the bucket that this bucket was last found to mirror.
 	origin atomic.Pointer[string]
 }
@@ -66,14 +64,11 @@ func newKV(env processing.Env, settings conf.Value) (swap.Processor, error) {
 		bucket: bucket,
 		key:    key,
 		keep:   keep,
-		slots:  semaphore.NewWeighted(maxLookups),
 	}, nil
 }
 
-// Slots returns the semaphore with which the chain limits concurrent calls to Process.
-func (p *kvProcessor) Slots() *semaphore.Weighted {
-	return p.slots
-}
+// Concurrency returns the most lookups that may be under way at once.
+func (p *kvProcessor) Concurrency() int { return maxLookups }
 
 // Check returns an error if the bucket does not exist. This catches a misspelled name before the
 // file is applied.

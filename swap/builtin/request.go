@@ -29,13 +29,13 @@ const (
 
 // requestProcessor asks a service over NATS what to do with each message.
 type requestProcessor struct {
-	// conn is nil in a dry run that has no server.
-	conn    *nats.Conn
-	subject string
-	slots   *semaphore.Weighted
-	// largeTurn has an element while a large request is being written. Barriers and records use the same
+	// inbox is nil in a dry run that has no server.
+	inbox       *api.Inbox
+	subject     string
+	concurrency int
+	// largeTurn is held while a large request is being encoded and written. Barriers and records use the same
 	// connection, and would otherwise wait for all such requests.
-	largeTurn chan struct{}
+	largeTurn *semaphore.Weighted
 }
 
 func newRequest(env processing.Env, settings conf.Value) (swap.Processor, error) {
@@ -57,26 +57,48 @@ func newRequest(env processing.Env, settings conf.Value) (swap.Processor, error)
 	}
 
 	p := &requestProcessor{
-		subject:   subject,
-		slots:     semaphore.NewWeighted(int64(concurrency)),
-		largeTurn: make(chan struct{}, 1),
+		subject:     subject,
+		concurrency: concurrency,
+		largeTurn:   semaphore.NewWeighted(1),
 	}
 	if env.JetStream != nil {
-		p.conn = env.JetStream.Conn()
+		p.inbox = api.NewInbox(env.JetStream.Conn())
 	}
 	return p, nil
 }
 
-// Slots returns the semaphore with which the chain limits concurrent calls to Process.
-func (p *requestProcessor) Slots() *semaphore.Weighted {
-	return p.slots
+// Concurrency returns the most requests that may be under way at once.
+func (p *requestProcessor) Concurrency() int { return p.concurrency }
+
+// Close stops listening for replies.
+func (p *requestProcessor) Close() error {
+	if p.inbox != nil {
+		p.inbox.Close()
+	}
+	return nil
 }
 
 func (p *requestProcessor) Process(ctx context.Context, msg *swap.Message) (bool, error) {
-	reply, err := p.ask(ctx, msg)
-	if err != nil {
-		return false, err
-	}
+	return p.Send(ctx, msg).Process(ctx, msg)
+}
+
+// Send sends a message to the service. The processor that it returns waits for the reply, and does what that says.
+func (p *requestProcessor) Send(ctx context.Context, msg *swap.Message) swap.Processor {
+	pending, err := p.publish(ctx, msg)
+	return swap.ProcessorFunc(func(ctx context.Context, msg *swap.Message) (bool, error) {
+		if err != nil {
+			return false, err
+		}
+		reply, err := p.awaitReply(ctx, pending)
+		if err != nil {
+			return false, err
+		}
+		return obey(reply, msg)
+	})
+}
+
+// obey does what a reply says to a message.
+func obey(reply *api.ProcessReply, msg *swap.Message) (keep bool, err error) {
 	switch conf.Normal(reply.Action) {
 	case "keep":
 		return true, applyChanges(reply, msg)
@@ -93,31 +115,50 @@ func (p *requestProcessor) Process(ctx context.Context, msg *swap.Message) (bool
 	}
 }
 
-// ask sends the message to the service and returns its reply.
-func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.ProcessReply, error) {
-	if p.conn == nil {
-		return nil, errNoServer
+// publish sends the request for a message.
+func (p *requestProcessor) publish(ctx context.Context, msg *swap.Message) (api.Pending, error) {
+	if p.inbox == nil {
+		return api.Pending{}, errNoServer
 	}
-	request := api.ProcessRequest{
+	if len(msg.Body) >= largeBodyBytes {
+		if err := p.largeTurn.Acquire(ctx, 1); err != nil {
+			return api.Pending{}, err
+		}
+		defer p.largeTurn.Release(1)
+	}
+	pending, err := api.Send(p.inbox, p.subject, api.ProcessRequest{
 		Subject: msg.Subject,
 		ID:      msg.ID,
 		Tags:    msg.Tags,
 		Due:     msg.Due,
 		DryRun:  msg.DryRun,
 		Content: api.ContentOf(msg.Header, msg.Body),
+	})
+	if err != nil {
+		return api.Pending{}, p.explain(err)
 	}
-	raw, err := p.call(ctx, request, len(msg.Body))
+	return pending, nil
+}
+
+// explain words the failure of a request.
+func (p *requestProcessor) explain(err error) error {
 	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, fmt.Errorf("no service answers on %s", p.subject)
-	}
-	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf(`the reply on %s is not JSON; send one like {"action":"keep"}`, p.subject)
+		return fmt.Errorf("no service answers on %s", p.subject)
 	}
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		err = &processing.ForeignError{Err: refusal}
 	}
+	return fmt.Errorf("asking %s: %w", p.subject, err)
+}
+
+// awaitReply returns the service's reply to a request.
+func (p *requestProcessor) awaitReply(ctx context.Context, pending api.Pending) (*api.ProcessReply, error) {
+	raw, err := pending.Await(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("asking %s: %w", p.subject, err)
+		return nil, p.explain(err)
+	}
+	if !json.Valid(raw) {
+		return nil, fmt.Errorf(`the reply on %s is not JSON; send one like {"action":"keep"}`, p.subject)
 	}
 
 	// A misspelled field is an error, so that a change that the service asked for is never ignored.
@@ -129,13 +170,6 @@ func (p *requestProcessor) ask(ctx context.Context, msg *swap.Message) (*api.Pro
 		return nil, fmt.Errorf(`the reply on %s: %w; send one like {"action":"keep"}`, p.subject, foreign(cause))
 	}
 	return &reply, nil
-}
-
-func (p *requestProcessor) call(ctx context.Context, request api.ProcessRequest, size int) (json.RawMessage, error) {
-	if size < largeBodyBytes {
-		return api.Call[json.RawMessage](ctx, p.conn, p.subject, request)
-	}
-	return api.CallInTurn[json.RawMessage](ctx, p.conn, p.subject, request, p.largeTurn)
 }
 
 // foreign marks text that has a part of the service's reply, which may repeat the body.

@@ -70,51 +70,6 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, subject stri
 	if err != nil {
 		return reply, err
 	}
-	return decodeReply[Reply](subject, replyBody)
-}
-
-// CallInTurn is like Call, but encodes and writes the request only once it has put an element into turn, which it
-// takes out before it waits for the reply. So the connection's other users wait for one large request, however
-// many are being made.
-func CallInTurn[Reply, Request any](
-	ctx context.Context, conn *nats.Conn, subject string, request Request, turn chan struct{},
-) (reply Reply, _ error) {
-	inbox, err := conn.SubscribeSync(conn.NewInbox())
-	if err != nil {
-		return reply, err
-	}
-	defer inbox.Unsubscribe() //nolint:errcheck // It fails only if the connection has closed.
-
-	select {
-	case turn <- struct{}{}:
-	case <-ctx.Done():
-		return reply, ctx.Err()
-	}
-	err = publishRequest(conn, subject, inbox.Subject, request)
-	<-turn
-	if err != nil {
-		return reply, err
-	}
-	msg, err := inbox.NextMsgWithContext(ctx)
-	if err != nil {
-		return reply, err
-	}
-	replyBody, err := bodyOfReply(msg)
-	if err != nil {
-		return reply, err
-	}
-	return decodeReply[Reply](subject, replyBody)
-}
-
-func publishRequest[Request any](conn *nats.Conn, subject, inbox string, request Request) error {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return err
-	}
-	return explainSize(conn, subject, body, conn.PublishRequest(subject, inbox, body))
-}
-
-func decodeReply[Reply any](subject string, replyBody []byte) (reply Reply, _ error) {
 	if err := json.Unmarshal(replyBody, &reply); err != nil {
 		return reply, fmt.Errorf("the reply on %s is not what was expected: %w", subject, err)
 	}

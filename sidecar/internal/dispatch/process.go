@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// processBudget is how long a batch's first message waits while slow processors do the later ones.
+	// processBudget is how long a batch goes on giving messages to slow processors, while its first message waits.
 	processBudget = 10 * time.Millisecond
 	// A subject that was told to wait is tried again after maxWait, in case the processors have changed.
 	maxWait = 5 * time.Second
@@ -28,22 +28,25 @@ const (
 func (p *Preparer) process(ctx context.Context, b *batch) {
 	started := p.Clock.Now()
 	inputs := make([]swap.Message, len(b.messages))
+	planned := 0
+	pipeline := b.chain.NewPipeline(func(outcome processing.Outcome) {
+		b.plans[planned] = planFor(outcome, &inputs[planned])
+		planned++
+	})
 	rules := processing.Rules{Allowed: p.checkAllowed}
 	for i := range b.messages {
 		now := p.Clock.Now()
 		if i > 0 && now-started > int64(processBudget) {
-			b.shorten(i)
-			return
+			break
 		}
 		inputs[i] = processorInput(&b.messages[i], &b.bodies[i], now)
 		rules.Committed = b.messages[i].MaybeSent
-		outcome := b.chain.Process(ctx, &inputs[i], rules)
-		b.plans[i] = planFor(outcome, &inputs[i])
-		if b.plans[i].verdict == model.Wait {
-			b.shorten(i + 1)
-			return
+		if !pipeline.Add(ctx, &inputs[i], rules) {
+			break
 		}
 	}
+	pipeline.Finish(ctx)
+	b.shorten(planned)
 }
 
 func processorInput(m *model.Message, body *codec.Body, now int64) swap.Message {
