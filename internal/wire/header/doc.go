@@ -7,8 +7,8 @@
 //
 // # Where a new header goes
 //
-//  1. In names.go, add a constant for its name, and list it in publisherHeaders. A Delayer- header
-//     that is not listed is refused as unknown. Level 1 must go on refusing it.
+//  1. In names.go, add a constant for its name, and list it in laterHeaders. A Delayer- header
+//     that is not listed is refused as unknown, and level 1 refuses those in that list too.
 //  2. In parse.go, add a field to [Command], and read the header in parser.command. Rules about which
 //     headers go together are in parser.checkCombination.
 //  3. In the tracker's admit.go, copy the field into the entry that the tracker applies.

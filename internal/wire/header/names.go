@@ -26,11 +26,26 @@ const (
 	Count     = "Delayer-Count"
 )
 
-// publisherHeaders lists the headers above.
-var publisherHeaders = [...]string{
-	In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter,
-	Cron, Missed, Until, Count,
-}
+// Headers that a publisher sets, and that level 1 refuses as unknown.
+const (
+	MaxWait = "Delayer-Max-Wait"
+
+	// Each of these sets the header whose name follows targetPrefix on the delivery.
+	TargetRollup = "Delayer-Target-Nats-Rollup"
+	TargetTTL    = "Delayer-Target-Nats-TTL"
+	TargetIncr   = "Delayer-Target-Nats-Incr"
+)
+
+// levelOneHeaders and laterHeaders list the two groups of headers above.
+var (
+	levelOneHeaders = [...]string{
+		In, At, TimeZone, ID, IfExists, Tags, Cancel, CancelTag, Hold, Move, Expires, Delivery, Jitter,
+		Cron, Missed, Until, Count,
+	}
+	laterHeaders = [...]string{
+		MaxWait, TargetRollup, TargetTTL, TargetIncr,
+	}
+)
 
 // Headers that delayer sets on entries which it writes to the log itself.
 const (
@@ -59,11 +74,11 @@ const (
 	Via = "Via-Delayer"
 )
 
-// parsedHeaders lists every header that Parse reads.
-var parsedHeaders = append(publisherHeaders[:], Ask, Import)
+// parsedHeaders lists every header that Parse reads. Those that level 1 lacks come last.
+var parsedHeaders = slices.Concat(levelOneHeaders[:], []string{Ask, Import}, laterHeaders[:])
 
 // maxParsedHeaders is the length of parsedHeaders.
-const maxParsedHeaders = len(publisherHeaders) + 2
+const maxParsedHeaders = len(levelOneHeaders) + 2 + len(laterHeaders)
 
 // Headers that delayer sets on deliveries and dead letters. Parse ignores them, so that a subscriber
 // can publish a message again without removing them.

@@ -56,6 +56,9 @@ type Command struct {
 	Tags []string
 	// Keep is set by Delayer-If-Exists: keep.
 	Keep bool
+	// MaxWait is the most that the due time may lie after the first of the replaced messages was stored. Zero
+	// means no limit.
+	MaxWait time.Duration
 	// Expires is how long after its due time the message may still leave. Zero means no limit.
 	Expires time.Duration
 	Mode    Mode
@@ -113,6 +116,8 @@ func (p *parser) command() (c Command) {
 	if p.has(Cron) {
 		p.readSeries(&c)
 	}
+	c.MaxWait = p.maxWait(c.ID)
+	p.checkTargetHeaders()
 	return c
 }
 
@@ -166,6 +171,23 @@ func (p *parser) expires() time.Duration {
 		p.fail(problem.BadDuration, Expires, p.single(Expires), problem.ExpiresAtOnce)
 	}
 	return expires
+}
+
+// maxWait reads Delayer-Max-Wait, for a message with the given ID.
+func (p *parser) maxWait(id string) time.Duration {
+	if !p.has(MaxWait) {
+		return 0
+	}
+	maxWait := p.duration(MaxWait)
+	switch {
+	case maxWait == 0:
+		p.fail(problem.BadDuration, MaxWait, p.single(MaxWait), problem.NoWait)
+	case p.has(Cron):
+		p.fail(problem.Conflict, MaxWait, p.single(MaxWait), problem.MaxWaitWithCron)
+	case id == "" && !p.has(Move):
+		p.fail(problem.Conflict, MaxWait, p.single(MaxWait), problem.MaxWaitNeedsID)
+	}
+	return maxWait
 }
 
 // zone reads Delayer-Time-Zone. It returns nil if that is missing or bad.
@@ -231,7 +253,7 @@ func (p *parser) describingHeader(c *Command) string {
 	if c.ID != "" && c.ID != c.Move {
 		return ID
 	}
-	for _, name := range [...]string{Cron, Delivery, Expires, IfExists, Tags} {
+	for _, name := range [...]string{Cron, Delivery, Expires, IfExists, Tags, MaxWait, TargetRollup, TargetTTL, TargetIncr} {
 		if p.has(name) {
 			return name
 		}

@@ -37,6 +37,10 @@ func (p *parser) collect(h map[string][]string) {
 	// Of several bad names, the greatest is reported.
 	var unknown, unpublishable string
 	allPublishable := true
+	known := parsedHeaders
+	if !p.level.HasLaterHeaders() {
+		known = known[:len(known)-len(laterHeaders)]
+	}
 	for name, values := range h {
 		if !IsOwn(name) {
 			if !IsPublishable(name) {
@@ -46,8 +50,8 @@ func (p *parser) collect(h map[string][]string) {
 			continue
 		}
 		name = strings.TrimSpace(name)
-		if i := indexFold(parsedHeaders, name); i >= 0 {
-			p.add(parsedHeaders[i], values)
+		if i := indexFold(known, name); i >= 0 {
+			p.add(known[i], values)
 		} else if !strings.EqualFold(name, Due) && !IsError(name) {
 			unknown = max(unknown, name)
 		}
@@ -58,9 +62,12 @@ func (p *parser) collect(h map[string][]string) {
 		}
 	}
 
-	if unknown != "" {
+	switch {
+	case hasPrefixFold(unknown, targetPrefix) && p.level.HasLaterHeaders():
+		p.err = problem.Refuse(problem.UnknownHeader, problem.NotForTarget, unknown)
+	case unknown != "":
 		p.err = problem.Refuse(problem.UnknownHeader, problem.HeaderUnknown, unknown)
-	} else if !allPublishable {
+	case !allPublishable:
 		p.err = problem.Refuse(problem.BadHeader, problem.HeaderName, unpublishable)
 	}
 }

@@ -19,6 +19,8 @@ import (
 // or its target. In it, a<x9> stands for nine times "a", and \xff for a byte. The output is the error
 // code, the text that level 1 stores, and the reason and the arguments that level 2 stores.
 //
+// A header that level 1 lacks has the code unknown_header there, and the case shows the code of level 2.
+//
 // The cases also hold the wording of go-cron's errors, which level 1 quotes.
 func TestWhatARefusalStoresNeverChanges(t *testing.T) {
 	deployment, _ := names.New("", "")
@@ -34,14 +36,14 @@ func TestWhatARefusalStoresNeverChanges(t *testing.T) {
 			return refusal
 		}
 		first, second := refuse(level.One), refuse(level.Current)
-		if first == nil || second == nil || first.Code != second.Code {
+		if first == nil || second == nil || (first.Code != second.Code && first.Code != problem.UnknownHeader) {
 			d.Fatalf(t, "the refusals are %v and %v", first, second)
 		}
 		reason, args := second.Reason()
 		if shown := reason.Explain(args); shown != second.Text || strings.Contains(shown, "newer version") {
 			d.Fatalf(t, "the publisher is told %q, but the stored refusal reads %q", second.Text, shown)
 		}
-		return fmt.Sprintf("%s\nlevel 1: %s\nlevel 2: %d %q", first.Code, first.ReleasedText(), reason, args)
+		return fmt.Sprintf("%s\nlevel 1: %s\nlevel 2: %d %q", second.Code, first.ReleasedText(), reason, args)
 	})
 }
 
@@ -80,7 +82,7 @@ func TestLevelOneKnowsOnlyTheReleasedHeaders(t *testing.T) {
 }
 
 func TestEveryHeaderIsSuggestedForItsMisspelling(t *testing.T) {
-	for _, name := range publisherHeaders {
+	for _, name := range append(levelOneHeaders[:], laterHeaders[:]...) {
 		_, refusal := parse(name + "x:1")
 		if !strings.HasSuffix(refusal.Text, " "+name) {
 			t.Errorf("add %s to the suggestions of package problem: %s", name, refusal.Text)

@@ -31,6 +31,10 @@ func (l Level) HasReplyDelivery() bool { return l != One }
 // release read them. Otherwise more spellings are accepted, and those that it misread are refused.
 func (l Level) HasReleasedGrammar() bool { return l == One }
 
+// HasLaterHeaders reports whether the headers that the first release lacked, such as Delayer-Max-Wait, are
+// read. Otherwise they are refused as unknown.
+func (l Level) HasLaterHeaders() bool { return l != One }
+
 // SparesImports reports whether Delayer-Import may say that no hold is to catch its message.
 func (l Level) SparesImports() bool { return l != One }
 

@@ -9,7 +9,7 @@ import (
 // is shown, so it can improve without changing what a refusal weighs.
 func (r Reason) hints(args []string) []string {
 	switch {
-	case r == HeaderUnknown && len(args) == 1:
+	case (r == HeaderUnknown || r == NotForTarget) && len(args) == 1:
 		return []string{suggestions.nearest(args[0])}
 	case (r == CronField || r == CronStep) && len(args) == 4:
 		return cronFieldHints[args[2]]
@@ -42,11 +42,13 @@ var suggestions = headerSuggestions{
 	known: []string{
 		"In", "At", "Time-Zone", "Id", "If-Exists", "Tags", "Cancel", "Cancel-Tag", "Hold", "Move", "Expires",
 		"Delivery", "Jitter", "Cron", "Missed", "Until", "Count",
+		"Max-Wait", "Target-Nats-Rollup", "Target-Nats-TTL", "Target-Nats-Incr",
 	},
 	synonyms: map[string]string{
 		"delay": "In", "after": "In", "time": "At", "when": "At", "ttl": "Expires",
 		"tz": "Time-Zone", "zone": "Time-Zone", "timezone": "Time-Zone",
 		"every": "Cron", "repeat": "Cron", "schedule": "Cron",
+		"max-delay": "Max-Wait", "rollup": "Target-Nats-Rollup", "nats-ttl": "Target-Nats-TTL",
 	},
 }
 

@@ -105,6 +105,17 @@ const (
 	LeftInSource Reason = 71 // the stream, the message's sequence, and its size
 )
 
+// These reasons are about Delayer-Max-Wait and the headers for the target. All but the last are about one value.
+const (
+	NoWait          Reason = 72
+	MaxWaitWithCron Reason = 73
+	MaxWaitNeedsID  Reason = 74
+	NotRollup       Reason = 75
+	NotTTL          Reason = 76
+	NotIncrement    Reason = 77
+	NotForTarget    Reason = 78 // the name
+)
+
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it
 // must not change.
 const maxValueBytes = 80

@@ -21,6 +21,7 @@ var reasonsInOrder = []Reason{
 	TargetNotAllowed, IndexFull, RunNotSkipped, TooManyPauses, ProcessorKeptFailing, TargetKeptRefusing,
 	ProcessorFailedInDoubt, TargetRefusedInDoubt, HoldNotImported, CancelLacksID, BodyNotJSON, FieldMissing, FieldNotID,
 	CameBack, SourceLacksDelay, LeftInSource,
+	NoWait, MaxWaitWithCron, MaxWaitNeedsID, NotRollup, NotTTL, NotIncrement, NotForTarget,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

@@ -34,6 +34,16 @@ var texts = map[Reason]string{
 	ExpiresAtOnce: ofValue + "the message would expire as soon as it is due; use a duration above zero, or remove %[1]s",
 	ValueTooLong:  ofValue + "the value is longer than 128 bytes; write a short one, such as 90s or 2027-03-04T15:00:00Z",
 
+	NoWait:          ofValue + "the message could never wait; use a duration above zero, or remove %[1]s",
+	MaxWaitWithCron: ofValue + "replacing a series does not put off its runs; remove %[1]s or Delayer-Cron",
+	MaxWaitNeedsID:  ofValue + "only a message with an ID can be replaced; add Delayer-Id, or remove %[1]s",
+
+	NotRollup:    ofValue + "a delivery may roll up only its own subject; use sub",
+	NotTTL:       ofValue + "this is not a time to live; use a duration of 1s or more, such as 1h, or never",
+	NotIncrement: ofValue + "this is not an amount to add to a counter; use a whole number, such as +1 or -5",
+	NotForTarget: "unknown header %[1]q: of JetStream's headers, only Nats-Rollup, Nats-TTL and Nats-Incr can be set " +
+		"on a delivery, and your own headers need no prefix; the nearest known header is %[2]s",
+
 	EmptyID:     ofValue + "the ID is empty; give an ID, such as order-42",
 	EmptyTag:    ofValue + "the tag is empty; name the tag to cancel",
 	NameTooLong: ofValue + "the value is longer than 256 bytes; shorten it, or use a hash of it",
