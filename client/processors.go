@@ -24,14 +24,16 @@ func (c *Client) ApplyProcessors(ctx context.Context, name, text string) (versio
 
 // RollbackProcessors applies the processors of an earlier version again, as a new version, and
 // returns the new version's number. If to is 0, it goes back one step, and each further call goes
-// back one more. [Client.RevertProcessors] also says to which version.
+// back one more. One step back from the first version, there are no processors.
+// [Client.RevertProcessors] also says to which version.
 func (c *Client) RollbackProcessors(ctx context.Context, to uint64) (version uint64, err error) {
 	version, _, err = c.RevertProcessors(ctx, to)
 	return version, err
 }
 
 // RevertProcessors is like [Client.RollbackProcessors], and also returns the number of the version
-// that it went back to. That number is 0 if the sidecar is too old to say.
+// that it went back to. That number is 0 if it went back from the first version to no processors,
+// or if the sidecar is too old to say.
 func (c *Client) RevertProcessors(ctx context.Context, to uint64) (version, rolledBackTo uint64, err error) {
 	// After someone else's change, "the version before the newest" is not the version that was meant.
 	retryOnConflict := to > 0

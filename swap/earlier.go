@@ -3,27 +3,40 @@ package swap
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 
+	"github.com/nats-delayer/delayer/internal/config/conf"
 	"github.com/nats-delayer/delayer/internal/natsx/follow"
 	"github.com/nats-delayer/delayer/internal/processing"
 )
 
 // This file finds the version to go back to, for a rollback or for an earlier config file.
 
-// RollbackTarget returns the version that is one step back from the newest, or the zero Version if
-// there is none. A rollback stands in the place of the version that it went back to, so the next
-// rollback goes further back. Versions with the processors of the newest are passed over.
-func (s *VersionStore) RollbackTarget(ctx context.Context, newest *processing.Version) (processing.Version, error) {
-	version := *newest
+// RollbackTarget returns the version that is one step back from the newest. One step back from the
+// first version is the zero Version, which has no processors. found is false if there is nothing to
+// go back to, or if it is no longer kept.
+//
+// A rollback stands in the place of the version that it went back to, so the next rollback goes
+// further back. Versions with the processors of the newest are passed over.
+func (s *VersionStore) RollbackTarget(
+	ctx context.Context, newest *processing.Version,
+) (version processing.Version, found bool, err error) {
+	version = *newest
 	for {
-		var err error
-		if version.RolledBackTo > 0 && version.RolledBackTo < version.Number {
+		switch {
+		case version.IsFirst() || version.By == fmt.Sprintf(processing.ByRollback, 0):
+			hasProcessors := newest.Number > 0 && newest.Digest != new(conf.File).Digest()
+			return processing.Version{}, hasProcessors, nil
+		case version.RolledBackTo > 0 && version.RolledBackTo < version.Number:
 			version, err = s.Get(ctx, version.RolledBackTo)
-		} else {
+		default:
 			version, err = s.Before(ctx, version.Number)
 		}
-		if err != nil || version.Number == 0 || version.Digest != newest.Digest {
-			return version, err
+		if err != nil || version.Number == 0 {
+			return version, false, err
+		}
+		if version.Digest != newest.Digest {
+			return version, true, nil
 		}
 	}
 }
@@ -74,7 +87,7 @@ func (s *VersionStore) ForSettingsOnly(
 	// This stays true if there are no versions, or if the search reaches the first.
 	wasFirst := true
 	version, err = s.Find(ctx, func(v *processing.Version) bool {
-		wasFirst = len(v.Earlier) == 0
+		wasFirst = v.IsFirst()
 		return v.By != processing.ByConfig || v.Number <= note.Version
 	})
 	return version, err == nil && (version.Number > 0 || wasFirst && note.Version == 0), err

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -63,7 +64,8 @@ func (c *applyCommand) run(ctx context.Context, d *remote.Deployment, p printer,
 	if err != nil {
 		return err
 	}
-	return showApplied(p, changes, restarts)
+	const isRollback = false
+	return showApplied(p, changes, restarts, isRollback)
 }
 
 func newProcessorsRollback(g *globals) *cobra.Command {
@@ -72,7 +74,8 @@ func newProcessorsRollback(g *globals) *cobra.Command {
 		Short: "Apply an earlier version again, by default the previous version",
 		Long: `Apply an earlier version again, as a new version.
 
-With no VERSION, it goes back one step. Each further rollback goes back one more.`,
+With no VERSION, it goes back one step. Each further rollback goes back one more. One step
+back from the first version, there are no processors.`,
 		Args: argCount(0, 1),
 		RunE: g.connected(runProcessorsRollback),
 	}
@@ -87,7 +90,8 @@ func runProcessorsRollback(ctx context.Context, d *remote.Deployment, p printer,
 	if err != nil {
 		return err
 	}
-	return showApplied(p, changes, []settings.Restart{})
+	const isRollback = true
+	return showApplied(p, changes, []settings.Restart{}, isRollback)
 }
 
 func newProcessorsClear(g *globals) *cobra.Command {
@@ -104,23 +108,35 @@ func runProcessorsClear(ctx context.Context, d *remote.Deployment, p printer, _ 
 	if err != nil {
 		return err
 	}
-	return showApplied(p, changes, []settings.Restart{})
+	const isRollback = false
+	return showApplied(p, changes, []settings.Restart{}, isRollback)
 }
 
-func showApplied(p printer, changes api.Changes, restarts []settings.Restart) error {
+func showApplied(p printer, changes api.Changes, restarts []settings.Restart, isRollback bool) error {
 	return show(p, changed{Changes: changes, Restart: restarts}, func(t *table) {
 		instances := display.Count(len(changes.Instances), "instance")
 		if changes.Same {
 			t.linef("no change: version %d has the same processors, and runs on %s", changes.Version, instances)
 		} else {
 			printChanges(t, &changes)
-			if changes.RolledBackTo > 0 {
-				t.linef("rolled back to version %d, which is stored again as version %d", changes.RolledBackTo, changes.Version)
+			if isRollback {
+				printRollback(t, &changes)
 			}
 			t.linef("version %d runs on %s", changes.Version, instances)
 		}
 		printRestarts(t, restarts)
 	})
+}
+
+// printRollback says what a rollback went back to. A sidecar of the first release does not give the version.
+func printRollback(t *table, changes *api.Changes) {
+	isLeft := func(processor api.Change) bool { return processor.Change != api.Removed }
+	switch {
+	case changes.RolledBackTo > 0:
+		t.linef("rolled back to version %d, which is stored again as version %d", changes.RolledBackTo, changes.Version)
+	case !slices.ContainsFunc(changes.Processors, isLeft):
+		t.linef("rolled back to no processors, which is stored as version %d", changes.Version)
+	}
 }
 
 func newProcessorsDiff(g *globals) *cobra.Command {

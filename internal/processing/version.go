@@ -13,7 +13,8 @@ import (
 // KeptVersions is how many versions stay in the control bucket.
 const KeptVersions = 50
 
-// These are values of Version.By. ByRollback is a format, for the number of a version.
+// These are values of Version.By. ByRollback is a format, for the number of a version. That number
+// is 0 for a rollback from the first version.
 const (
 	ByConfig   = "config"
 	ByRollback = "rollback to %d"
@@ -49,6 +50,9 @@ type Version struct {
 func (v *Version) File() (*conf.File, error) {
 	return conf.ParseStored(v.Name, v.Text)
 }
+
+// IsFirst reports whether no version was stored before this one.
+func (v *Version) IsFirst() bool { return len(v.Earlier) == 0 }
 
 // Knows reports whether this version or an earlier version has the digest.
 func (v *Version) Knows(digest string) bool {

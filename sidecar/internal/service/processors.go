@@ -55,37 +55,37 @@ func (a *ProcessorAdmin) clear(ctx context.Context, _ string, r api.Condition) (
 
 // Rollback adds a copy of an earlier version as the next version.
 func (a *ProcessorAdmin) Rollback(ctx context.Context, _ string, r api.RollbackRequest) (api.Changes, error) {
-	number := r.Version
-	ifVersion := r.IfVersion
-	if number == 0 {
-		newest, err := a.versions.Newest(ctx)
+	if r.Version > 0 {
+		version, err := a.getVersion(ctx, r.Version)
 		if err != nil {
 			return api.Changes{}, err
 		}
-		earlier, err := a.versions.RollbackTarget(ctx, &newest)
-		if err != nil {
-			return api.Changes{}, err
-		}
-		if earlier.Number == 0 {
-			return api.Changes{}, request.Invalid(
-				`there is no earlier version to go back to; name one from "delayer processors history", ` +
-					`or remove all processors with "delayer processors clear"`)
-		}
-		number = earlier.Number
-		// The request meant the version before the newest, so the newest must not change meanwhile.
-		if ifVersion == nil {
-			ifVersion = &newest.Number
-		}
+		return a.restore(ctx, &version, r.IfVersion)
 	}
-	version, err := a.getVersion(ctx, number)
+	newest, err := a.versions.Newest(ctx)
 	if err != nil {
 		return api.Changes{}, err
 	}
+	earlier, found, err := a.versions.RollbackTarget(ctx, &newest)
+	if err != nil {
+		return api.Changes{}, err
+	}
+	if !found {
+		return api.Changes{}, request.Invalid(
+			`there is no earlier version to go back to; name one from "delayer processors history", ` +
+				`or remove all processors with "delayer processors clear"`)
+	}
+	// The request meant the version before the newest, so the newest must not change meanwhile.
+	return a.restore(ctx, &earlier, cmp.Or(r.IfVersion, &newest.Number))
+}
+
+// restore adds a copy of a version, which may be the zero Version, as the next version.
+func (a *ProcessorAdmin) restore(ctx context.Context, version *processing.Version, ifVersion *uint64) (api.Changes, error) {
 	file, err := version.File()
 	if err != nil {
 		return api.Changes{}, err
 	}
-	return a.addVersion(ctx, file, fmt.Sprintf(processing.ByRollback, number), number, ifVersion)
+	return a.addVersion(ctx, file, fmt.Sprintf(processing.ByRollback, version.Number), version.Number, ifVersion)
 }
 
 // addVersion stores a file as the next version, but only after every live instance has built it.

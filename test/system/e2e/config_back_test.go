@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/test/internal/rig"
 )
@@ -116,6 +117,31 @@ func TestEachRollbackGoesFurtherBack(t *testing.T) {
 		rig.Equal(t, "the error", err, nil)
 		rig.Equal(t, "the rollback", fmt.Sprint(version, " ", to, " ", stamp(r)), want)
 	}
-	rig.Contains(t, r.CLI(1, "processors", "rollback"), "no earlier version")
 	rig.Equal(t, "what the history says", storedVersions(r)[1].RolledBackTo, 6)
+
+	rig.Contains(t, r.CLI(0, "processors", "rollback"), "rolled back to no processors", "version 10 runs")
+	rig.Equal(t, "after the last rollback", stamp(r), "")
+	rig.Contains(t, r.CLI(1, "processors", "rollback"), "no earlier version")
+}
+
+func TestARollbackFromTheFirstVersionLeavesNoProcessorsEvenAfterARestart(t *testing.T) {
+	r := bare(t)
+	bad := processorsFile(stamping("bad"))
+	s := r.Sidecar(deployed(t, bad))
+	version, to, err := r.Client.RevertProcessors(r.Ctx(), 0)
+	rig.Equal(t, "the rollback", fmt.Sprint(version, to, err), "2 0 <nil>")
+	rig.Equal(t, "after the rollback", stamp(r), "")
+	s.Stop()
+
+	r.Sidecar(deployed(t, bad))
+	r.AwaitStatus("status names the instance", func(status api.StatusReply) bool {
+		return strings.Contains(status.Instances[0].ConfigNotice, "version 2 (rollback to 0) came later")
+	})
+	rig.Equal(t, "after the restart", stamp(r), "")
+
+	// Going back again must not bring back the version that was rolled back.
+	apply(r, stamping("worse"))
+	rig.Equal(t, "the next rollback", rig.Must(r.Client.RollbackProcessors(r.Ctx(), 0))(t), 4)
+	_, err = r.Client.RollbackProcessors(r.Ctx(), 0)
+	rig.Contains(t, fmt.Sprint(err), "no earlier version")
 }
