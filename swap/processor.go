@@ -25,6 +25,9 @@ type Message struct {
 	Deferred bool
 	// DryRun is set for "delayer processors test". Nothing will be delivered.
 	DryRun bool
+	// Shadow is set if the step runs in shadow mode. The message is a copy of one that has already left, and
+	// nothing that the processor does to it has any effect.
+	Shadow bool
 	Header nats.Header
 	Body   []byte
 }

@@ -38,7 +38,9 @@ func runStatus(ctx context.Context, d *remote.Deployment, p printer, _ []string)
 			printTotals(t, &status)
 		}
 		printInstances(t, &status)
-		printProcessorCounts(t, &status)
+		printProcessorCounts(t, status.Processors)
+		printShadowCounts(t, status.Processors)
+		printShadowSamples(t, status.Processors)
 		printPaused(t, status.Paused)
 		printSources(t, &status)
 		printRefusals(t, &status)
@@ -85,17 +87,6 @@ func printInstances(t *table, status *api.StatusReply) {
 		}
 	}
 	printVacant(t, status.Vacant)
-}
-
-func printProcessorCounts(t *table, status *api.StatusReply) {
-	if len(status.Processors) == 0 {
-		return
-	}
-	t.row()
-	t.row("PROCESSOR", "SEEN", "FILTERED", "DEFERRED", "FAILED")
-	for _, p := range status.Processors {
-		t.row(p.Name, fmt.Sprint(p.Seen), fmt.Sprint(p.Filtered), fmt.Sprint(p.Deferred), fmt.Sprint(p.Failed))
-	}
 }
 
 func printSources(t *table, status *api.StatusReply) {

@@ -170,7 +170,28 @@ func collectProcessors(out sink, report *api.ProcessorReport) {
 		out.counter("processor_results_total", resultsHelp, p.Filtered, "processor", p.Name, "result", "filtered")
 		out.counter("processor_results_total", resultsHelp, p.Deferred, "processor", p.Name, "result", "deferred")
 		out.counter("processor_results_total", resultsHelp, p.Failed, "processor", p.Name, "result", "failed")
+		out.counter("processor_unmatched_total", `Calls of a processor that were left out because its "when" was false.`,
+			p.Unmatched, "processor", p.Name)
+		if p.Shadow != nil {
+			collectShadow(out, p.Name, p.Shadow)
+		}
 	}
+}
+
+// collectShadow uses metrics of its own, so that no alert on a processor's real results fires for a shadow.
+func collectShadow(out sink, name string, counts *api.ShadowCounts) {
+	count := func(result string, value uint64) {
+		out.counter("processor_shadow_messages_total",
+			"Messages that reached a processor in shadow mode, by what it would have done.",
+			value, "processor", name, "result", result)
+	}
+	count("pass", counts.Seen-counts.Dropped-counts.Deferred-counts.Changed-counts.Failed)
+	count(api.WouldDrop, counts.Dropped)
+	count(api.WouldDefer, counts.Deferred)
+	count(api.WouldChange, counts.Changed)
+	count(api.WouldFail, counts.Failed)
+	count("unmatched", counts.Unmatched)
+	count("missed", counts.Missed)
 }
 
 func collectFleet(out sink, fleet *Fleet) {

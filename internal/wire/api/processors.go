@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"time"
 	"unicode/utf8"
@@ -40,7 +41,7 @@ type Condition struct {
 
 // RollbackRequest makes a copy of an earlier version the next version. Here the version zero stands
 // for the version before the newest or, if the newest is a rollback, before the version that it went back to.
-// The reply is a Changes.
+// Before the first version there are no processors. The reply is a Changes.
 type RollbackRequest struct {
 	VersionRequest
 	Condition
@@ -135,6 +136,24 @@ type ProcessorCounts struct {
 	Filtered uint64 `json:"filtered"`
 	Deferred uint64 `json:"deferred"`
 	Failed   uint64 `json:"failed"`
+	// Unmatched counts the calls that were left out because the processor's "when" was false.
+	Unmatched uint64 `json:"unmatched,omitempty"`
+	// Shadow is set if the processor runs in shadow mode. The counts above then stay at zero, since they
+	// say what has really happened to messages.
+	Shadow *ShadowCounts `json:"shadow,omitempty"`
+}
+
+// Add adds the counts that another instance has for the same processor.
+func (c *ProcessorCounts) Add(other ProcessorCounts) {
+	c.Seen += other.Seen
+	c.Filtered += other.Filtered
+	c.Deferred += other.Deferred
+	c.Failed += other.Failed
+	c.Unmatched += other.Unmatched
+	if other.Shadow != nil {
+		c.Shadow = cmp.Or(c.Shadow, &ShadowCounts{})
+		c.Shadow.add(other.Shadow)
+	}
 }
 
 // Content is a message's headers and body. The body is in Body if it is text, and otherwise in
@@ -164,6 +183,8 @@ type ProcessRequest struct {
 	Tags    []string  `json:"tags,omitempty"`
 	Due     time.Time `json:"due,omitzero"`
 	DryRun  bool      `json:"dry_run,omitempty"`
+	// Shadow is set if the processor runs in shadow mode, so that the reply is only counted.
+	Shadow bool `json:"shadow,omitempty"`
 	Content
 }
 
@@ -198,6 +219,15 @@ type TestReply struct {
 	Results []TestResult `json:"results"`
 }
 
+// The values of TestResult.Outcome.
+const (
+	OutcomeDelivered = "delivered"
+	OutcomeFiltered  = "filtered"
+	OutcomeDeferred  = "deferred"
+	OutcomeRetried   = "retried"
+	OutcomeDead      = "dead"
+)
+
 // TestResult says what would happen to a message at its due time.
 type TestResult struct {
 	Subject string `json:"subject"`
@@ -211,4 +241,8 @@ type TestResult struct {
 	Target string `json:"target,omitempty"`
 	Content
 	Clipped bool `json:"clipped,omitempty"`
+	// Unmatched names the processors whose "when" was false.
+	Unmatched []string `json:"unmatched,omitempty"`
+	// Shadow has the processors in shadow mode that saw the message. They have no part in Outcome.
+	Shadow []ShadowResult `json:"shadow,omitempty"`
 }

@@ -93,7 +93,11 @@ func CheckNotExpired(h nats.Header, now time.Time) error {
 // wasDue reports whether the letter has a code that a message gets during its delivery. The retry
 // of such a letter is due at once.
 func (l Letter) wasDue() bool {
-	return l.Code == problem.Undeliverable || l.Code == problem.ProcessorFailed || l.Code == problem.TooLarge
+	switch l.Code {
+	case problem.Undeliverable, problem.ProcessorFailed, problem.ProcessorDropped, problem.TooLarge:
+		return true
+	}
+	return false
 }
 
 // CheckSameID returns an error if a message with the retried letter's ID is pending. Without the

@@ -28,12 +28,15 @@ const (
 	TooManyPending  = "too_many_pending"
 	PageLost        = "page_lost"
 	SourceLoop      = "source_loop"
+	// ProcessorDropped is for a message that a processor with on_drop: dead did not keep.
+	ProcessorDropped = "processor_dropped"
 )
 
 // Codes lists every value of the Delayer-Error-Code header.
 var Codes = []string{
 	NoSchedule, BadDuration, BadTime, BadZone, BadCron, BadID, BadTags, BadValue, BadHeader, BadTarget,
 	Conflict, UnknownHeader, TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost, SourceLoop,
+	ProcessorDropped,
 }
 
 // Error is an error with a code for programs and a text for people.

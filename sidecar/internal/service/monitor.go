@@ -213,11 +213,7 @@ func addInstance(status *api.StatusReply, result *peer.InstanceResult, partition
 			status.Processors = append(status.Processors, counts)
 			continue
 		}
-		sum := &status.Processors[i]
-		sum.Seen += counts.Seen
-		sum.Filtered += counts.Filtered
-		sum.Deferred += counts.Deferred
-		sum.Failed += counts.Failed
+		status.Processors[i].Add(counts)
 	}
 }
 

@@ -66,11 +66,29 @@ type Overview = {
     fetched: number;
     error?: string;
   }[];
-  processors: { name: string; seen: number; filtered: number; deferred: number; failed: number }[];
+  processors: {
+    name: string;
+    seen: number;
+    filtered: number;
+    deferred: number;
+    failed: number;
+    unmatched?: number;
+    shadow?: ShadowCounts;
+  }[];
   instance: string;
   instances: Instance[];
   partitions: Partition[];
   settings: { name: string; prefix: string; version: string };
+};
+type ShadowCounts = {
+  seen: number;
+  would_drop: number;
+  would_defer: number;
+  would_change: number;
+  would_fail: number;
+  unmatched: number;
+  missed: number;
+  samples?: { would: string; subject: string; id: string; time: string; error?: string }[];
 };
 type Step = {
   scheduled: number;

@@ -8,18 +8,20 @@ import { badge, button, card, emptyState, relativeTime, table, userText, whenLoa
 import { linkWith, navigate, param } from "../route.js";
 
 /**
- * @param {number} version
+ * @param {number} version 0 goes back from the first version, to no processors
  * @param {number} newest the rollback fails if this is no longer the newest version
  */
 function rollBack(version, newest) {
+  const target = version ? `version ${version}` : "no processors";
+  const what = version ? "Its processors become a new version" : "A version with no processors runs";
   confirm({
-    title: `Roll back to version ${version}?`,
+    title: `Roll back to ${target}?`,
     verb: "Roll back",
-    body: h("p", {}, "Its processors become a new version on every instance, with no pause."),
+    body: h("p", {}, `${what} on every instance, with no pause.`),
     async change() {
       const changes = await ask("processors-rollback", { version, if_version: newest });
       navigate(linkWith({ version: "" }));
-      return { text: `Rolled back to version ${version}. Every instance runs version ${changes.version}.`, tone: "good" };
+      return { text: `Rolled back to ${target}. Every instance runs version ${changes.version}.`, tone: "good" };
     },
   });
 }
@@ -52,7 +54,10 @@ function versionCard(newest) {
   const file = whenLoaded(result, ({ text = "" }) =>
     h("pre.file", { tabindex: 0 }, escapeInvisible(text.replaceAll("\r\n", "\n"))),
   );
-  const tools = version !== newest && button("Roll back to this…", () => rollBack(version, newest));
+  const tools =
+    version === newest
+      ? newest === 1 && button("Roll back to no processors…", () => rollBack(0, newest))
+      : button("Roll back to this…", () => rollBack(version, newest));
   return card(`Version ${version}`, tools, file);
 }
 
@@ -65,12 +70,45 @@ function runningTable(running) {
     ]);
   }
   return table(running, { key: (p) => p.name }, [
-    ["Name", (p) => userText(p.name)],
+    ["Name", (p) => [userText(p.name), p.shadow && [" ", badge("shadow", "warn")]]],
     ["Seen", (p) => count(p.seen), "number"],
     ["Filtered", (p) => count(p.filtered), "number"],
     ["Deferred", (p) => count(p.deferred), "number"],
     ["Failed", (p) => (p.failed ? badge(count(p.failed), "bad") : "0"), "number"],
+    ["Unmatched", (p) => count(p.unmatched ?? 0), "number"],
   ]);
+}
+
+/**
+ * Shows what the processors in shadow mode would have done, and to which messages.
+ * @param {Overview["processors"]} running
+ */
+function shadowCards(running) {
+  const shadows = running.flatMap(({ name, shadow }) => (shadow ? [{ name, ...shadow }] : []));
+  if (shadows.length === 0) return undefined;
+  const counts = table(shadows, { key: (p) => p.name }, [
+    ["Name", (p) => userText(p.name)],
+    ["Seen", (p) => count(p.seen), "number"],
+    ["Would drop", (p) => count(p.would_drop), "number"],
+    ["Would defer", (p) => count(p.would_defer), "number"],
+    ["Would change", (p) => count(p.would_change), "number"],
+    ["Would fail", (p) => (p.would_fail ? badge(count(p.would_fail), "bad") : "0"), "number"],
+    ["Unmatched", (p) => count(p.unmatched), "number"],
+    ["Missed", (p) => (p.missed ? badge(count(p.missed), "warn") : "0"), "number"],
+  ]);
+  const samples = shadows.flatMap(({ name, samples = [] }) => samples.map((s, i) => ({ name, i, ...s })));
+  const latest = table(samples, { key: (s) => `${s.i} ${s.name}` }, [
+    ["Name", (s) => userText(s.name)],
+    ["Would", (s) => s.would, "short"],
+    ["Subject", (s) => userText(s.subject)],
+    ["ID", (s) => userText(s.id)],
+    ["When", (s) => relativeTime(s.time), "short"],
+    ["Error", (s) => s.error && userText(s.error)],
+  ]);
+  return [
+    card("In shadow mode, which changes no delivery", null, counts),
+    samples.length > 0 && card("The latest messages that a shadow would affect", null, latest),
+  ];
 }
 
 /** @param {Overview} status */
@@ -80,5 +118,5 @@ export function processors(status) {
     const list = card("Versions", null, versionTable(versions, status.instances));
     return h("div.pair", {}, list, versionCard(versions[0].version));
   });
-  return [card("Running, in order", null, runningTable(status.processors)), stored];
+  return [card("Running, in order", null, runningTable(status.processors)), shadowCards(status.processors), stored];
 }
