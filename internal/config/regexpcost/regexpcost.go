@@ -15,6 +15,8 @@ import (
 
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
+
+	"github.com/nats-delayer/delayer/internal/config/longliteral"
 )
 
 const (
@@ -48,7 +50,7 @@ func Parts(source string) int {
 	if len(source) > MaxSourceBytes || !strings.Contains(source, "matches") {
 		return 0
 	}
-	tree, err := parser.Parse(source)
+	tree, err := parser.Parse(longliteral.Mask(source))
 	if err != nil {
 		return 0
 	}

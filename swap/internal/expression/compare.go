@@ -1,6 +1,7 @@
 package expression
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/expr-lang/expr/ast"
@@ -32,7 +33,7 @@ func typeOfValue(value any) valueType {
 	switch value.(type) {
 	case string:
 		return typeText
-	case int, int64, float64:
+	case int, int64, float64, longNumber:
 		return typeNumber
 	case bool:
 		return typeBool
@@ -71,7 +72,33 @@ func (e *evaluation) equal(arguments []any) (any, error) {
 	if !canCompare(typeOfValue(a), typeOfValue(b)) {
 		return nil, failuref("it compares %s with %s; %s", describe(a), describe(b), convertAdvice)
 	}
-	return runtime.Equal(a, b) == want, nil
+	isSame, err := same(a, b)
+	return isSame == want, err
+}
+
+// same reports whether two values are equal. It compares numbers exactly, also within lists and objects.
+func same(a, b any) (isSame bool, err error) {
+	sameItems := func(x, y any) bool {
+		isSame, err = same(x, y)
+		return isSame
+	}
+	switch x := a.(type) {
+	case []any:
+		if y, isList := b.([]any); isList {
+			isSame = slices.EqualFunc(x, y, sameItems)
+			return isSame, err
+		}
+	case map[string]any:
+		y, isObject := b.(map[string]any)
+		isSame = isObject && maps.EqualFunc(x, y, sameItems)
+		return isSame, err
+	case int, int64, float64, longNumber:
+		if isFinite(b) {
+			result, err := operators["=="].apply(a, b)
+			return result == true, err
+		}
+	}
+	return runtime.Equal(a, b), nil
 }
 
 // in implements $in(value, collection).
@@ -80,7 +107,17 @@ func (e *evaluation) in(arguments []any) (any, error) {
 	if !canContain(collection, typeOfValue(value)) {
 		return nil, failuref("it looks for %s among values of another type; %s", describe(value), convertAdvice)
 	}
-	return runtime.In(value, collection), nil
+	list, isList := collection.([]any)
+	if !isList {
+		return runtime.In(value, collection), nil
+	}
+	for _, item := range list {
+		isSame, err := same(item, value)
+		if isSame || err != nil {
+			return isSame, err
+		}
+	}
+	return false, nil
 }
 
 // canContain reports whether it makes sense to look for a value of the given type in a collection.

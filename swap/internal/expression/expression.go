@@ -6,10 +6,11 @@
 //   - An evaluation is limited in memory and in time (limits.go).
 //   - A missing field is an error, not nil (lookup.go).
 //   - Comparing values of different types is an error, not false (compare.go).
+//   - A whole number is exact at any size (number.go, arithmetic.go).
 //   - An error never has a value in it, since that may come from a body (failure.go).
 //
-// For the limits, the lookups and the comparisons, the syntax tree is rewritten before it is compiled, so that
-// it calls the methods of an evaluation (rewrite.go).
+// For the limits, the lookups, the comparisons and the arithmetic, the syntax tree is rewritten before it is
+// compiled, so that it calls the methods of an evaluation (rewrite.go, rewrite_numbers.go).
 package expression
 
 import (
@@ -24,6 +25,7 @@ import (
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
 
+	"github.com/nats-delayer/delayer/internal/config/longliteral"
 	"github.com/nats-delayer/delayer/internal/config/regexpcost"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/swap"
@@ -79,6 +81,23 @@ func Compile(source string, kind Kind) (*Program, error) {
 			regexpcost.MaxParts, regexpcost.Advice)
 	}
 
+	// Expr cannot check the types in our arithmetic. So the mistakes are found with its own, first.
+	checked, err := compile(source, kind)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkResultType(checked, kind); err != nil {
+		return nil, err
+	}
+	compiled, err := compile(source, kind, expr.Patch(arithmeticRewriter{}))
+	if err != nil {
+		return nil, err
+	}
+	return &Program{compiled: compiled, source: source}, nil
+}
+
+// compile rewrites an expression and has Expr compile it.
+func compile(source string, kind Kind, more ...expr.Option) (*vm.Program, error) {
 	paths := fieldPaths{}
 	rewriter := &rewriter{paths: paths, allowKV: kind == BoolWithKV}
 	options := append(functionOptions(),
@@ -86,8 +105,9 @@ func Compile(source string, kind Kind) (*Program, error) {
 		expr.MaxNodes(maxNodes),
 		expr.Patch(fieldMarker{paths: paths}),
 		expr.Patch(rewriter),
+		expr.Patch(literalReader{source: []rune(source)}),
 	)
-	compiled, err := expr.Compile(source, options...)
+	compiled, err := expr.Compile(longliteral.Mask(source), append(options, more...)...)
 	// The rewriter's error comes first, because it often explains the cause of Expr's error.
 	if err := rewriter.result(); err != nil {
 		return nil, err
@@ -95,10 +115,7 @@ func Compile(source string, kind Kind) (*Program, error) {
 	if err != nil {
 		return nil, explainCompileError(err)
 	}
-	if err := checkResultType(compiled, kind); err != nil {
-		return nil, err
-	}
-	return &Program{compiled: compiled, source: source}, nil
+	return compiled, nil
 }
 
 // checkResultType refuses a program whose result is known to have the wrong type.
@@ -210,6 +227,8 @@ func toText(value any) (string, error) {
 		return v, nil
 	case float64:
 		return strconv.FormatFloat(v, 'f', -1, 64), nil
+	case longNumber:
+		return v.decimal()
 	case time.Time:
 		return v.Format(time.RFC3339Nano), nil
 	case int, int64, bool, time.Duration:

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-// exprFunctions are the functions of Expr that are available as they are. The cost of each grows no
-// faster than its arguments.
+// exprFunctions are the functions of Expr that are available. The cost of each grows no faster than
+// its arguments. Those that take numbers are replaced by numberFunctions, once Expr has checked their use.
 var exprFunctions = []string{
 	"all", "any", "none", "one", "filter", "map", "find", "count", "sum", "len", "type",
 	"abs", "ceil", "floor", "round", "min", "max", "int", "float",
@@ -50,6 +50,8 @@ var internalFunctions = map[string]func(e *evaluation, arguments []any) (any, er
 	"$hasHeader":   (*evaluation).hasHeader,
 	"$equal":       (*evaluation).equal,
 	"$in":          (*evaluation).in,
+	"$operate":     (*evaluation).operate,
+	"$number":      (*evaluation).callNumberFunction,
 	"$matches":     (*evaluation).matches,
 	"$meterResult": (*evaluation).meterResult,
 	"$meterLoop":   (*evaluation).meterLoop,
@@ -94,10 +96,18 @@ func (f textFunction) convertAndCall(name string, arguments []any) (any, error) 
 
 func toTexts(values []any) ([]string, error) {
 	texts := make([]string, len(values))
+	numberBytes := 0
 	for i, value := range values {
 		text, err := toText(value)
 		if err != nil {
 			return nil, err
+		}
+		// A number such as 1e300 is far longer when it is written out.
+		if isLarge(value) {
+			numberBytes += len(text)
+		}
+		if numberBytes > maxBytes {
+			return nil, errTooLarge
 		}
 		texts[i] = text
 	}

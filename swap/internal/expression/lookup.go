@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -52,16 +51,11 @@ func decodeJSON(data []byte, name string) (any, error) {
 	return convertNumbers(value), nil
 }
 
-// convertNumbers replaces each json.Number with an int if it is whole, and otherwise with a float64.
-// Using float64 for all numbers would lose the last digits of a long ID.
+// convertNumbers replaces each json.Number with its value.
 func convertNumbers(value any) any {
 	switch v := value.(type) {
 	case json.Number:
-		if whole, err := strconv.Atoi(string(v)); err == nil {
-			return whole
-		}
-		fraction, _ := v.Float64() // A number that is out of range becomes infinite.
-		return fraction
+		return parseNumber(string(v))
 	case map[string]any:
 		for key, item := range v {
 			// Text stays as it is, so the write to the map can be saved.

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// An expression's syntax tree is walked twice before it is compiled: first by a fieldMarker, and
-// then by a rewriter. Each walk visits the children of a node before the node. For example,
+// An expression's syntax tree is walked before it is compiled: by a fieldMarker, by a rewriter, and
+// then for its numbers. Each walk visits the children of a node before the node. For example,
 //
 //	body.user.tz ?? "UTC"
 //
@@ -124,6 +124,8 @@ func (r *rewriter) Visit(node *ast.Node) {
 
 func (r *rewriter) visitName(node *ast.Node, name string) {
 	switch {
+	case (*node).Location().To == 0:
+		// The rewriter added this name. It meets it again because a < b < c has b in two places.
 	case name == "body":
 		replaceWithCall(node, "$body")
 	case name == "headers":
