@@ -51,6 +51,8 @@ const (
 	unfilteredRate
 	headerFilterRate
 	bodyFilterRate
+	singleRequestRate
+	overlappedRequestRate
 	unswappedP99
 	swappingP99
 	movedDelay
@@ -222,6 +224,13 @@ var rows = [...]row{
 		unit:        perSecond,
 		simplerCase: unfilteredRate,
 		aims:        aims{delayerName: 0.7},
+	},
+	singleRequestRate: {title: "One subject through a 5 ms service, one request at a time", unit: perSecond},
+	overlappedRequestRate: {
+		title:       "One subject through a 5 ms service",
+		unit:        perSecond,
+		simplerCase: singleRequestRate,
+		aims:        aims{delayerName: 20},
 	},
 	unswappedP99: {title: "p99 lateness at 1,000/s, no processors", unit: "ms"},
 	swappingP99: {

@@ -13,6 +13,8 @@ const (
 	headerFilter = `processors: [{name: f, filter: headers.Env != "test"}]`
 	bodyFilter   = `processors: [{name: f, filter: body.env != "test"}]`
 	swapInterval = 100 * time.Millisecond
+	// serviceTime is how long the service of throughService takes for each request.
+	serviceTime = 5 * time.Millisecond
 )
 
 // setProcessors applies the text of a config file. An empty text clears the processors.
@@ -35,6 +37,29 @@ func filteredBurst(processors string, rate metric) measurement {
 			return nil, err
 		}
 		return burst(batch{count: 100_000, asJSON: true}, rate, none)(ctx, bed)
+	}
+}
+
+// throughService measures a burst on one subject that goes through a request processor with the given settings.
+func throughService(settings string, count int, rate metric) measurement {
+	return func(ctx context.Context, bed *testbed) (figures, error) {
+		d, _ := bed.peer.(delayer)
+		service, err := startSlowService(ctx, bed, serviceTime)
+		if err != nil {
+			return nil, err
+		}
+		text := fmt.Sprintf(`processors: [{name: ask, request: {subject: %s, %s}}]`, slowSubject, settings)
+		if err := d.setProcessors(ctx, text); err != nil {
+			return nil, err
+		}
+		f, err := burst(batch{count: count, subjects: 1}, rate, none)(ctx, bed)
+		if err != nil {
+			return nil, err
+		}
+		if asked := int(service.asked.Load()); asked < count {
+			return nil, fmt.Errorf("the processor's service was asked about %d of %d messages", asked, count)
+		}
+		return f, nil
 	}
 }
 

@@ -111,7 +111,7 @@ func slowProcessor(ctx context.Context, bed *testbed) (figures, error) {
 	d, _ := bed.peer.(delayer)
 	count := bed.scaled(1200)
 	b := &batch{name: "load", uuids: true, count: count, subjects: count, bodyBytes: 700_000}
-	service, err := startSlowService(ctx, bed)
+	service, err := startSlowService(ctx, bed, time.Second)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,7 @@ func slowProcessor(ctx context.Context, bed *testbed) (figures, error) {
 
 const slowSubject = "slow.service"
 
-// slowService keeps every message that a request processor asks about, after 1 s.
+// slowService keeps every message that a request processor asks about, after a delay.
 type slowService struct {
 	// hurry makes it answer at once.
 	hurry       atomic.Bool
@@ -155,7 +155,7 @@ type slowService struct {
 	askedSlowly atomic.Int64
 }
 
-func startSlowService(ctx context.Context, bed *testbed) (*slowService, error) {
+func startSlowService(ctx context.Context, bed *testbed, delay time.Duration) (*slowService, error) {
 	side, err := bed.newConnection(ctx)
 	if err != nil {
 		return nil, err
@@ -166,7 +166,7 @@ func startSlowService(ctx context.Context, bed *testbed) (*slowService, error) {
 		var takes time.Duration
 		if !s.hurry.Load() {
 			s.askedSlowly.Add(1)
-			takes = time.Second
+			takes = delay
 		}
 		reply := msg.Reply
 		time.AfterFunc(takes, func() {

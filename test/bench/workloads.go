@@ -117,6 +117,13 @@ var basicWorkloads = []workload{
 		},
 	},
 	{
+		name: "request", peers: onlyDelayer, long: true, lead: 3 * time.Second,
+		measurements: []measurement{
+			throughService("concurrency: 1", 500, singleRequestRate),
+			throughService("", 20_000, overlappedRequestRate),
+		},
+	},
+	{
 		name: "sources", peers: onlyDelayer, long: true,
 		measurements: []measurement{
 			scheduleDirectly,
