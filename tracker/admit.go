@@ -95,6 +95,12 @@ func setContent(entry *model.Entry, command *header.Command) {
 		entry.Scheduled = command.Imported.Scheduled
 		entry.Spared = command.Imported.Spared
 	}
+	if command.MaxWait > 0 && entry.Fault == nil {
+		entry.Content.Debounce = &model.Debounce{MaxWait: int64(command.MaxWait)}
+		if command.Imported != nil {
+			entry.Content.Debounce.Since = command.Imported.WaitingSince
+		}
+	}
 
 	recurrence := command.Recurrence
 	if recurrence == nil || entry.Fault != nil {

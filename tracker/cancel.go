@@ -94,6 +94,10 @@ func (p *Partition) act(row *liveRow, a action) {
 
 // actOnWaiting applies an action to a message that waits in its queue, and has certainly not arrived.
 func (p *Partition) actOnWaiting(row *liveRow, a action) {
+	// A cancel by tag finds the leading message by its own tags.
+	if a.kind != cancelByTag {
+		p.replaceLeading(row)
+	}
 	switch a.kind {
 	case skipRun:
 		run := asRun(row.Message)

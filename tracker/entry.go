@@ -65,6 +65,10 @@ func (p *Partition) applyMessage(entry *model.Entry, answer *openAnswer) {
 		Fault:   entry.Fault,
 	}
 	row.UnresolvedBy = unresolvedBy(entry)
+	// An exported message comes with its wait, and with a due time that has been bounded or moved already.
+	if row.Debounce != nil && row.Debounce.Since == 0 {
+		p.waitSince(row, p.now, nil)
+	}
 
 	p.schedule(row, entry)
 	answer.setMessage(&row.Message)
@@ -97,6 +101,8 @@ func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
 	case entry.Keep && older != nil && p.staysPending(older):
 		p.endOnArrival(row, older, model.Replaced)
 		return
+	case older != nil && row.Debounce != nil && older.Series == nil && !older.leaving():
+		p.debounce(row, older)
 	case older != nil:
 		p.inheritRun(row, older)
 		p.replace(older)
@@ -117,8 +123,13 @@ func (p *Partition) staysPending(row *liveRow) bool { return !row.leaving() || p
 func (p *Partition) replace(older *liveRow) {
 	p.act(older, action{kind: replace})
 	if older.State == model.Pending {
-		p.lookup.RemoveID(&older.Row)
-		older.Superseded = true
-		p.save(older)
+		p.supersede(older)
 	}
+}
+
+// supersede takes the ID from a message that stays pending.
+func (p *Partition) supersede(row *liveRow) {
+	p.lookup.RemoveID(&row.Row)
+	row.Superseded = true
+	p.save(row)
 }

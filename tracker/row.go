@@ -50,6 +50,9 @@ func estimateRowBytes(row *model.Row) int64 {
 	if row.Series != nil {
 		bytes += 16 + len(row.Series.Cron) + len(row.Series.Zone)
 	}
+	if row.Debounce != nil {
+		bytes += 24
+	}
 	return int64(bytes)
 }
 

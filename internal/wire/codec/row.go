@@ -18,6 +18,24 @@ type rowCoder struct {
 	cronsAndZones dictionary
 }
 
+// A row ends with a set of these bits, and then the optional parts that they name. Version 1 has only the first.
+const (
+	hasSeries   = 1
+	hasDebounce = 4
+	allParts    = hasSeries | hasDebounce
+)
+
+// partsOf returns the optional parts that a row has.
+func partsOf(row *model.Row) (parts uint64) {
+	if row.Series != nil {
+		parts |= hasSeries
+	}
+	if row.Debounce != nil {
+		parts |= hasDebounce
+	}
+	return parts
+}
+
 func (c *rowCoder) write(w *writer, row *model.Row) {
 	c.seqs.write(w, row.Seq)
 	c.subjects.write(w, row.Subject)
@@ -35,9 +53,14 @@ func (c *rowCoder) write(w *writer, row *model.Row) {
 	w.flag(row.Superseded)
 	w.uint(row.UnresolvedBy)
 	w.fault(row.Fault)
-	w.flag(row.Series != nil)
+	w.uint(partsOf(row))
 	if row.Series != nil {
 		c.writeSeries(w, row.Series, row.Due)
+	}
+	if row.Debounce != nil {
+		w.int(row.Debounce.MaxWait)
+		w.int(row.Stored - row.Debounce.Since)
+		w.uint(row.Debounce.Leading)
 	}
 }
 
@@ -58,9 +81,12 @@ func (c *rowCoder) read(r *reader) (row model.Row) {
 	row.Superseded = r.flag()
 	row.UnresolvedBy = r.uint()
 	row.Fault = r.fault()
-	isSeries := r.flag()
-	if isSeries {
+	parts := r.atMost(allParts)
+	if parts&hasSeries != 0 {
 		row.Series = c.readSeries(r, row.Due)
+	}
+	if parts&hasDebounce != 0 {
+		row.Debounce = &model.Debounce{MaxWait: r.int(), Since: row.Stored - r.int(), Leading: r.uint()}
 	}
 	return row
 }

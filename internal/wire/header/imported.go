@@ -17,15 +17,24 @@ type Imported struct {
 	Run int64
 	// Spared is set if the message was pending although a hold covered it. No hold is to catch it.
 	Spared bool
+	// WaitingSince, if set, is the time that Delayer-Max-Wait counts from. Delayer-At is then exactly when the
+	// message is due.
+	WaitingSince int64
 }
 
-const sparedSuffix = " spared"
+const (
+	sparedSuffix = " spared"
+	sinceMark    = " since="
+)
 
-// String returns the header's value: Scheduled, and then Run and the word "spared" if those are set.
+// String returns the header's value: Scheduled, and then Run, WaitingSince and the word "spared" if those are set.
 func (i Imported) String() string {
 	value := strconv.FormatInt(i.Scheduled, 10)
 	if i.Run != 0 {
 		value += " " + strconv.FormatInt(i.Run, 10)
+	}
+	if i.WaitingSince != 0 {
+		value += sinceMark + strconv.FormatInt(i.WaitingSince, 10)
 	}
 	if i.Spared {
 		value += sparedSuffix
@@ -44,6 +53,12 @@ func (p *parser) imported(id string) *Imported {
 	if p.level.SparesImports() {
 		times, spared = strings.CutSuffix(value, sparedSuffix)
 	}
+	var sinceText string
+	var hasSince bool
+	if p.has(MaxWait) {
+		times, sinceText, hasSince = strings.Cut(times, sinceMark)
+	}
+	since, sinceErr := parseWhole(sinceText)
 	scheduledText, runText, hasRun := strings.Cut(times, " ")
 	scheduled, scheduledErr := parseWhole(scheduledText)
 	run, runErr := parseWhole(runText)
@@ -53,9 +68,14 @@ func (p *parser) imported(id string) *Imported {
 		validRun := runErr == nil && int64(run) >= earliestTime.UnixNano()
 		valid = valid && validRun && p.has(Cron) && p.has(At)
 	}
+	if hasSince {
+		valid = valid && sinceErr == nil
+	}
 	if !valid {
 		p.fail(problem.BadValue, Import, value, problem.OnlyForImport)
 		return nil
 	}
-	return &Imported{Scheduled: int64(scheduled), Run: int64(run), Spared: spared}
+	// The other deployment's clock may have been ahead.
+	waitingSince := min(int64(since), p.times.now.UnixNano())
+	return &Imported{Scheduled: int64(scheduled), Run: int64(run), Spared: spared, WaitingSince: waitingSince}
 }

@@ -42,7 +42,22 @@ type Content struct {
 	Mode uint8
 	// Series is set if the message recurs. Copies of a message share it, so it must not be modified.
 	Series *Series
+	// Debounce is set if the message has Delayer-Max-Wait. It is shared in the same way.
+	Debounce *Debounce
 }
+
+// Debounce bounds how long the replacements of a message can put off a delivery.
+type Debounce struct {
+	MaxWait int64
+	// Since is when the first of the messages that replaced each other was stored.
+	Since int64
+	// Leading is the sequence of an earlier message with the same ID that had reached its bound, and was left to
+	// be delivered. It is zero if there was none. That message may have ended since.
+	Leading uint64
+}
+
+// Bound returns the latest due time that a replacement can give the message.
+func (d *Debounce) Bound() int64 { return d.Since + d.MaxWait }
 
 // Message is a copy of what the tracker knows about a message. Of the Content, a message that comes
 // from the history has only the ID.

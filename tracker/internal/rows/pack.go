@@ -17,6 +17,7 @@ const (
 	flagFault
 	flagDeferred
 	flagSeries
+	flagDebounce
 )
 
 // pack appends the fields of a row that its slot does not hold. The size, the ID, the tags and the
@@ -27,7 +28,8 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 		compact.FlagIf(row.Superseded, flagSuperseded) |
 		compact.FlagIf(row.Fault != nil, flagFault) |
 		compact.FlagIf(row.DeferredFrom != 0, flagDeferred) |
-		compact.FlagIf(row.Series != nil, flagSeries)
+		compact.FlagIf(row.Series != nil, flagSeries) |
+		compact.FlagIf(row.Debounce != nil, flagDebounce)
 
 	to = binary.AppendUvarint(to, uint64(row.Size))
 	to = compact.AppendText(to, row.ID)
@@ -45,6 +47,11 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 	}
 	if flags&flagSeries != 0 {
 		to = packSeries(to, row.Series, row.Due)
+	}
+	if flags&flagDebounce != 0 {
+		to = binary.AppendVarint(to, row.Debounce.MaxWait)
+		to = binary.AppendVarint(to, row.Stored-row.Debounce.Since)
+		to = binary.AppendUvarint(to, row.Debounce.Leading)
 	}
 	if flags&flagDead != 0 {
 		// All dead letters share one queue, so the queue does not tell the subject.
@@ -131,6 +138,9 @@ func (ref Ref) Unpack(row *model.Row, queueSubject string) {
 	}
 	if flags&flagSeries != 0 {
 		row.Series = unpackSeries(&r, row.Due)
+	}
+	if flags&flagDebounce != 0 {
+		row.Debounce = &model.Debounce{MaxWait: r.Int(), Since: row.Stored - r.Int(), Leading: r.Uint()}
 	}
 	if flags&flagDead != 0 {
 		row.State = model.Dead

@@ -1,0 +1,84 @@
+package tracker
+
+import "github.com/nats-delayer/delayer/internal/wire/model"
+
+// This file applies Delayer-Max-Wait. Messages that replace each other share one wait, which began when the first
+// of them was stored, and none of them is due later than its Max-Wait after that.
+//
+// An early due time is not enough. The owner needs some time to release a message, and a publisher who replaces it
+// faster than that would make every release miss. So a message that has reached the bound is not replaced. It gives
+// up its ID and becomes the leading message, and the new message begins the next wait. An ID has at most one
+// leading message, so a sidecar that is down or behind does not collect one for each wait.
+
+// debounce puts a new message that has a Max-Wait in the place of the waiting message with the same ID.
+func (p *Partition) debounce(row, older *liveRow) {
+	leading := p.leadingOf(older)
+	if leading != nil && !p.canLeaveNow(leading) {
+		p.end(leading, model.Replaced)
+		leading = nil
+	}
+
+	since := older.Stored
+	if older.Debounce != nil {
+		since = older.Debounce.Since
+	}
+	hasReachedBound := since+row.Debounce.MaxWait <= p.now
+	if hasReachedBound && leading == nil && p.canLeaveNow(older) {
+		p.supersede(older)
+		p.waitSince(row, p.now, older)
+		return
+	}
+	p.end(older, model.Replaced)
+	p.waitSince(row, since, leading)
+}
+
+// waitSince makes a new message part of the wait that began at the given time, and bounds its due time. leading is
+// the ID's leading message, or nil.
+func (p *Partition) waitSince(row *liveRow, since int64, leading *liveRow) {
+	row.Debounce = &model.Debounce{MaxWait: row.Debounce.MaxWait, Since: since}
+	// A bound that has passed means now. An earlier time could make the message expire as it arrives.
+	row.Due = min(row.Due, max(row.Debounce.Bound(), p.now))
+	if leading != nil {
+		row.Debounce.Leading = leading.Seq
+		// A Delayer-At in the past must not put the newer body first.
+		row.Due = max(row.Due, min(leading.Due, p.now))
+	}
+}
+
+// canLeaveNow reports whether the owner may already be working on a waiting message's release.
+func (p *Partition) canLeaveNow(row *liveRow) bool {
+	due := row.Due
+	if row.UnresolvedBy != 0 {
+		// Instances may still disagree about this due time, but not about the bound.
+		due = model.Never
+		if row.Debounce != nil {
+			due = row.Debounce.Bound()
+		}
+	}
+	return due <= p.now && !row.queue.Paused()
+}
+
+// isLeading reports whether a row is a leading message that has not been sent.
+func (r *liveRow) isLeading() bool {
+	return r.Superseded && r.State == model.Pending && !r.MaybeSent && r.Series == nil
+}
+
+// leadingOf returns the leading message of a row's ID if it still waits, and otherwise nil.
+func (p *Partition) leadingOf(row *liveRow) *liveRow {
+	if row.Debounce == nil || row.Debounce.Leading == 0 {
+		return nil
+	}
+	leading := p.pendingBySeq(row.Subject, row.Debounce.Leading)
+	if leading == nil || leading.leaving() {
+		return nil
+	}
+	return leading
+}
+
+// replaceLeading ends the leading message of a row's ID, if there is one. Whoever cancels, moves or replaces the
+// ID does not expect an older body to arrive.
+func (p *Partition) replaceLeading(row *liveRow) {
+	if leading := p.leadingOf(row); leading != nil {
+		p.end(leading, model.Replaced)
+	}
+}
