@@ -3,6 +3,7 @@ package tracker
 import (
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/cron"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
@@ -156,7 +157,9 @@ func (p *Partition) inheritRun(row, older *liveRow) {
 		return
 	}
 	hasUnsentRun := old.Tick <= p.now && !older.leaving() && !old.DeadLettering
-	sameExpression := old.Cron == series.Cron && old.Zone == series.Zone
+	// The first release stored an expression as it was written, so the same text may now be stored respelled.
+	isRespelled := hasUnsentRun && !p.Level().HasReleasedGrammar() && cron.Respell(old.Cron) == series.Cron
+	sameExpression := (old.Cron == series.Cron || isRespelled) && old.Zone == series.Zone
 	if hasUnsentRun && sameExpression && p.timetables.tickAfter(old, p.now) == series.Tick {
 		row.editSeries().Tick = old.Tick
 		row.Due = older.FirstDue()

@@ -66,7 +66,7 @@ func (t *timetables) find(series *model.Series) *timetable {
 	}
 	// A zone that this instance lacks is nil, which means UTC. The owner's resolve corrects the result.
 	zone, _ := t.loadZone(series.Zone)
-	schedule, err := header.ParseCron(series.Cron, zone)
+	schedule, err := header.ParseStoredCron(series.Cron, zone)
 	if err != nil {
 		return nil
 	}

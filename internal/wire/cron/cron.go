@@ -2,13 +2,15 @@
 //
 // The library go-cron matches an expression against a wall-clock time, which is a date and a time of
 // day with no zone. This package decides what happens when a zone's clocks change.
+//
+// There are two steps. [Translate] and [Check] read what a publisher wrote, and give the expression to
+// store. [Parse] reads a stored expression, and never changes what one means.
 package cron
 
 import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,14 +21,26 @@ import (
 )
 
 const (
-	parserOptions = gocron.SecondOptional | gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow |
+	releasedOptions = gocron.SecondOptional | gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow |
 		gocron.DowOrDom | gocron.DomL | gocron.DowNth | gocron.DowLast
 
 	// maxSearchYears covers the rarest days. Two fifth Mondays in February can be 40 years apart.
 	maxSearchYears = 41
 )
 
-var parser = gocron.MustNewParser(parserOptions).WithMaxSearchYears(maxSearchYears)
+// grammar reads stored expressions. The current grammar reads all that the released one does, and alike.
+type grammar struct {
+	parser gocron.Parser
+	hasW   bool
+}
+
+var (
+	released = grammar{parser: gocron.MustNewParser(releasedOptions).WithMaxSearchYears(maxSearchYears)}
+	current  = grammar{
+		parser: gocron.MustNewParser(releasedOptions | gocron.DomW).WithMaxSearchYears(maxSearchYears),
+		hasW:   true,
+	}
+)
 
 var shorthands = map[string]string{
 	"@yearly":   "0 0 1 1 *",
@@ -70,69 +84,89 @@ type Schedule struct {
 // Every returns a schedule that runs at a fixed interval, which must be above zero.
 func Every(interval time.Duration) *Schedule { return &Schedule{interval: interval} }
 
-// Parse reads an expression of 5 fields, or of 6 fields with the second first, or a shorthand such as
-// @daily. The schedule follows the clocks of the given zone. An error is a [problem.ValueError].
+// Parse reads a stored expression of 5 fields, or of 6 fields with the second first, or a shorthand such
+// as @daily. The schedule follows the clocks of the given zone. An error is a [problem.ValueError].
 func Parse(expression string, zone *time.Location) (*Schedule, error) {
+	return current.parse(expression, zone)
+}
+
+// ParseReleased is like Parse, but accepts and refuses exactly what the first release did.
+func ParseReleased(expression string, zone *time.Location) (*Schedule, error) {
+	return released.parse(expression, zone)
+}
+
+func (g grammar) parse(expression string, zone *time.Location) (*Schedule, error) {
 	if expanded, isShorthand := shorthands[strings.ToLower(expression)]; isShorthand {
 		expression = expanded
 	}
-	fields := strings.Fields(expression)
+	words := strings.Fields(expression)
+	f, hasFields := fieldsOf(words)
 	switch {
 	case strings.HasPrefix(expression, "@"):
 		return nil, problem.Because(problem.CronShorthand)
 	case strings.Contains(expression, "="):
 		return nil, problem.Because(problem.CronHasZone)
-	case len(fields) != 5 && len(fields) != 6:
-		return nil, problem.Because(problem.CronFieldCount, strconv.Itoa(len(fields)))
+	case !hasFields:
+		return nil, problem.Because(problem.CronFieldCount, strconv.Itoa(len(words)))
 	}
 
-	wallClock, err := parseFields(expression)
+	wallClock, err := g.parseFields(f)
 	if err != nil {
-		return nil, blameField(fields, err)
+		return nil, g.blameField(f, err)
 	}
 	if wallClock.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return nil, problem.Because(problem.CronNeverRuns)
 	}
-	hour := fields[len(fields)-4]
-	return &Schedule{wallClock: wallClock, zone: zone, wildcardHour: hour[0] == '*' || hour[0] == '?'}, nil
+	return &Schedule{wallClock: wallClock, zone: zone, wildcardHour: beginsWithWildcard(f[hour])}, nil
 }
 
-// parseFields passes an expression to go-cron, in the spelling that go-cron accepts.
-func parseFields(expression string) (gocron.Schedule, error) {
-	expression = plainDashes.Replace(expression)
+func beginsWithWildcard(field string) bool { return field[0] == '*' || field[0] == '?' }
+
+// parseFields passes the fields to go-cron, in the spelling that go-cron accepts.
+func (g grammar) parseFields(f fields) (gocron.Schedule, error) {
+	if before, ok := daysBeforeEnd(f); ok && g.hasW {
+		f[day] = "*"
+		everyDay, err := g.parseFields(f)
+		return workdayNearEnd{everyDay: everyDay, before: before}, err
+	}
+	expression := plainDashes.Replace(strings.Join(f[:], " "))
 	expression = longName.ReplaceAllString(expression, "$1$2")
-	return parser.Parse("TZ=UTC " + expression)
+	return g.parser.Parse("TZ=UTC " + expression)
 }
 
-// step matches the step of a range.
-var step = regexp.MustCompile(`/[^,]*`)
+// parseField parses one field, with wildcards in all the others.
+func (g grammar) parseField(position int, field string) (gocron.Schedule, error) {
+	f := fields{"*", "*", "*", "*", "*", "*"}
+	f[position] = field
+	return g.parseFields(f)
+}
+
+func (g grammar) isValidField(position int, field string) bool {
+	_, err := g.parseField(position, field)
+	return field != "" && err == nil
+}
+
+// stepPart matches the step of a range.
+var stepPart = regexp.MustCompile(`/[^,]*`)
 
 // blameField explains why go-cron refused an expression. It finds the first bad field by trying each
 // one alone, so that the result does not depend on the library's wording.
-func blameField(fields []string, err error) *problem.ValueError {
-	if len(fields) == 5 {
-		fields = slices.Concat([]string{"0"}, fields)
-	}
-	position := 0
-	for position < len(fields)-1 && isValidField(position, fields[position]) {
+func (g grammar) blameField(f fields, err error) *problem.ValueError {
+	position := second
+	for position < weekday && g.isValidField(position, f[position]) {
 		position++
 	}
-	field := fields[position]
+	if g.isValidField(position, f[position]) {
+		position = day // L-3W is valid only if the weekday is a wildcard
+	}
+	field := f[position]
 	reason := problem.CronField
-	if isValidField(position, step.ReplaceAllString(field, "")) {
+	if strings.Contains(field, "/") && g.isValidField(position, stepPart.ReplaceAllString(field, "")) {
 		reason = problem.CronStep
 	}
 	cause := problem.Because(reason, strconv.Itoa(position), field)
 	cause.LibraryText = libraryText(err)
 	return cause
-}
-
-// isValidField reports whether go-cron accepts a field at a position, counted from 0 for the second.
-func isValidField(position int, field string) bool {
-	fields := []string{"*", "*", "*", "*", "*", "*"}
-	fields[position] = field
-	_, err := parseFields(strings.Join(fields, " "))
-	return field != "" && err == nil
 }
 
 // libraryText returns go-cron's error as the first release quoted it. Format level 1 stores this text,

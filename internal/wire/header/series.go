@@ -2,21 +2,14 @@ package header
 
 import (
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/cron"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-const (
-	// minInterval is the shortest interval of @every.
-	minInterval = 10 * time.Millisecond
-	// maxCronBytes is the greatest length of a cron expression.
-	maxCronBytes = 256
-	// maxSeriesIDBytes leaves room for the @ and the time that a run's ID adds.
-	maxSeriesIDBytes = MaxNameBytes - 32
-)
+// maxSeriesIDBytes leaves room for the @ and the time that a run's ID adds.
+const maxSeriesIDBytes = MaxNameBytes - 32
 
 // MissedPolicy is the value of Delayer-Missed. It says what becomes of the runs that could not leave
 // in time. Its numbers are stored.
@@ -36,6 +29,7 @@ func (m MissedPolicy) String() string { return missedNames[m] }
 
 // Recurrence holds the headers that make a message a series.
 type Recurrence struct {
+	// Cron is the expression as it is stored, which [ParseStoredCron] reads.
 	Cron string
 	// Zone is empty if the times of the runs do not depend on the time zone database.
 	Zone   string
@@ -46,42 +40,14 @@ type Recurrence struct {
 	Count uint64
 }
 
-// ParseCron reads a cron expression, or @every and a duration. A nil zone means UTC.
-func ParseCron(value string, zone *time.Location) (*cron.Schedule, error) {
-	if len(value) > maxCronBytes {
-		return nil, problem.Because(problem.CronTooLong)
-	}
-	if zone == nil {
-		zone = time.UTC
-	}
-	const every = "@every"
-	text := normalizeCron(value)
-	if !hasPrefixFold(text, every) {
-		return cron.Parse(text, zone)
-	}
-	interval, err := ParseDuration(text[len(every):])
-	if err != nil {
-		return nil, err
-	}
-	if interval < minInterval {
-		return nil, problem.Because(problem.IntervalTooShort)
-	}
-	return cron.Every(interval), nil
-}
-
-// normalizeCron removes extra white space, and the quotes that a shell or a file may have left on.
-func normalizeCron(value string) string {
-	unquoted := strings.Trim(Trim(value), `"'`)
-	return strings.ReplaceAll(collapseSpace(unquoted), ", ", ",")
-}
-
 // readSeries reads Delayer-Cron and the headers that go with it. It sets the command's Recurrence, and
 // changes its Due to the time of the first run.
 func (p *parser) readSeries(c *Command) {
 	value := p.single(Cron)
 	missed := MissedPolicy(p.choice(Missed, problem.NotMissed, missedNames...))
 	zone := p.times.zone
-	schedule, err := ParseCron(value, zone)
+	continues := c.Imported != nil && c.Imported.Run != 0
+	stored, schedule, err := readCron(p.level, value, zone, continues)
 	switch {
 	case err != nil:
 		p.failWith(problem.BadCron, Cron, value, err)
@@ -94,7 +60,7 @@ func (p *parser) readSeries(c *Command) {
 		p.fail(problem.BadID, ID, c.ID, problem.SeriesIDTooLong)
 	}
 
-	c.Recurrence = &Recurrence{Cron: normalizeCron(value), Missed: missed}
+	c.Recurrence = &Recurrence{Cron: stored, Missed: missed}
 	c.Recurrence.Count = p.runCount()
 	c.Recurrence.Until = p.until()
 	dependsOnZone := zone != nil && zone.String() != "UTC" && schedule.Interval() == 0
@@ -103,7 +69,7 @@ func (p *parser) readSeries(c *Command) {
 		c.Zoned = true
 	}
 
-	if c.Imported != nil && c.Imported.Run != 0 {
+	if continues {
 		// An imported series continues at the run that it had reached, even if that is overdue.
 		p.checkUntil(c.Recurrence.Until, problem.EndsBeforeNext, time.Unix(0, c.Imported.Run))
 		return
@@ -122,7 +88,7 @@ func (p *parser) runCount() uint64 {
 		return 0
 	}
 	value := p.single(Count)
-	count, err := parseWhole(strings.TrimPrefix(value, "+"))
+	count, err := parseCountAt(p.level, value)
 	if err != nil || count == 0 {
 		p.fail(problem.BadValue, Count, value, problem.NotCount)
 	}
@@ -172,34 +138,4 @@ func parseWhole(text string) (uint64, error) {
 		return 0, errValueSize
 	}
 	return strconv.ParseUint(text, 10, 63)
-}
-
-// MaxRuns is the most runs that NextRuns returns.
-const MaxRuns = 1000
-
-// NextRuns returns the first count runs of an expression after a given time, in the time of the zone.
-// An empty zone name means UTC.
-func NextRuns(expression, zoneName string, after time.Time, count int) ([]time.Time, *problem.Error) {
-	if Trim(zoneName) == "" {
-		zoneName = "UTC"
-	}
-	zone, refusal := loadZoneArgument(zoneName)
-	if refusal != nil {
-		return nil, refusal
-	}
-	schedule, err := ParseCron(expression, zone)
-	if err != nil {
-		return nil, problem.RefuseValue(problem.BadCron, "cron", expression, err)
-	}
-	if count < 1 || count > MaxRuns {
-		return nil, problem.New(problem.BadValue, "a count of %d runs is out of range; use 1 to %d", count, MaxRuns)
-	}
-
-	var runs []time.Time
-	next := schedule.Next(after, after)
-	for !next.IsZero() && len(runs) < count {
-		runs = append(runs, next.In(zone))
-		next = schedule.Next(next, after)
-	}
-	return runs, nil
 }

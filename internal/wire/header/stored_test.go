@@ -36,7 +36,10 @@ func TestWhatARefusalStoresNeverChanges(t *testing.T) {
 			return refusal
 		}
 		first, second := refuse(level.One), refuse(level.Current)
-		if first == nil || second == nil || (first.Code != second.Code && first.Code != problem.UnknownHeader) {
+		if first != nil && second == nil {
+			return fmt.Sprintf("%s\nlevel 1: %s\nlevel 2: accepted", first.Code, first.ReleasedText())
+		}
+		if first == nil || (first.Code != second.Code && first.Code != problem.UnknownHeader) {
 			d.Fatalf(t, "the refusals are %v and %v", first, second)
 		}
 		reason, args := second.Reason()

@@ -27,8 +27,9 @@ func (l Level) StoresRefusalTexts() bool { return l == One }
 // HasReplyDelivery reports whether Delayer-Delivery may be "reply".
 func (l Level) HasReplyDelivery() bool { return l != One }
 
-// HasReleasedGrammar reports whether times, durations, zones and whole numbers are read exactly as the first
-// release read them. Otherwise more spellings are accepted, and those that it misread are refused.
+// HasReleasedGrammar reports whether times, durations, zones, whole numbers and cron expressions are read
+// exactly as the first release read them. Otherwise more spellings are accepted, and those that it
+// misread are refused.
 func (l Level) HasReleasedGrammar() bool { return l == One }
 
 // HasLaterHeaders reports whether the headers that the first release lacked, such as Delayer-Max-Wait, are

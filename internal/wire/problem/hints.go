@@ -12,9 +12,18 @@ func (r Reason) hints(args []string) []string {
 	case (r == HeaderUnknown || r == NotForTarget) && len(args) == 1:
 		return []string{suggestions.nearest(args[0])}
 	case (r == CronField || r == CronStep) && len(args) == 4:
-		return cronFieldHints[args[2]]
+		return cronHints(args[1], args[2])
 	}
 	return nil
+}
+
+// cronHints returns the name and the values of the field at a position of an expression.
+func cronHints(expression, position string) []string {
+	hints := cronFieldHints[position]
+	if position == "5" && len(strings.Fields(expression)) == 6 {
+		return []string{hints[0], hints[1] + "; if it is the command of a crontab, leave it out"}
+	}
+	return hints
 }
 
 // cronFieldHints has the name and the values of each field of a cron expression, by its position.
@@ -22,7 +31,8 @@ var cronFieldHints = map[string][]string{
 	"0": {"second", "0 to 59, a list or range of those, a step such as */5, or *"},
 	"1": {"minute", "0 to 59, a list or range of those, a step such as */5, or *"},
 	"2": {"hour", "0 to 23, a list or range of those, a step such as */2, or *"},
-	"3": {"day of the month", "1 to 31, a list or range of those, a step such as */2, L for the last day, or *"},
+	"3": {"day of the month", "1 to 31, a list or range of those, a step such as */2, L for the last day, " +
+		"L-3 for three days before it, 15W or LW for the nearest Monday to Friday, or *"},
 	"4": {"month", "1 to 12 or jan to dec, a list or range of those, a step such as */3, or *"},
 	"5": {"weekday", "0 to 7 or sun to sat, a list or range of those, mon#2 for the second Monday, " +
 		"fri#L for the last Friday, or *"},

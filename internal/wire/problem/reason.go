@@ -116,6 +116,23 @@ const (
 	NotForTarget    Reason = 78 // the name
 )
 
+// These reasons are about a cron expression that is written for another scheduler. After the name and the
+// value come what to give as the zone, the start, the end, the count and the expression. Each may be empty.
+const (
+	CronAWS        Reason = 79
+	CronQuartzDays Reason = 80
+	CronYear       Reason = 81
+	CronHash       Reason = 82
+	CronRRule      Reason = 83
+	CronSystemd    Reason = 84
+	CronTimeOfDay  Reason = 85
+	CronCommand    Reason = 86
+	CronZoneInside Reason = 87
+	CronLongStep   Reason = 88
+	CronNearly     Reason = 89
+	CronOneTime    Reason = 90
+)
+
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it
 // must not change.
 const maxValueBytes = 80
@@ -126,13 +143,13 @@ var endInRecordedText = []Reason{
 }
 
 // Keep returns the arguments as they are stored and shown, with long values shortened. A text that is
-// quoted from a record stays whole, since its writer has limited it.
+// quoted from a record stays whole, since its writer has limited it. So does a cron expression to use.
 func (r Reason) Keep(args []string) []string {
 	kept := make([]string, len(args))
 	for i, arg := range args {
 		kept[i] = Clip(arg, maxValueBytes)
 	}
-	if last := len(args) - 1; last >= 0 && slices.Contains(endInRecordedText, r) {
+	if last := len(args) - 1; last >= 0 && (slices.Contains(endInRecordedText, r) || r.translatesCron()) {
 		kept[last] = args[last]
 	}
 	return kept

@@ -22,6 +22,8 @@ var reasonsInOrder = []Reason{
 	ProcessorFailedInDoubt, TargetRefusedInDoubt, HoldNotImported, CancelLacksID, BodyNotJSON, FieldMissing, FieldNotID,
 	CameBack, SourceLacksDelay, LeftInSource,
 	NoWait, MaxWaitWithCron, MaxWaitNeedsID, NotRollup, NotTTL, NotIncrement, NotForTarget,
+	CronAWS, CronQuartzDays, CronYear, CronHash, CronRRule, CronSystemd, CronTimeOfDay, CronCommand,
+	CronZoneInside, CronLongStep, CronNearly, CronOneTime,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

@@ -32,7 +32,7 @@ func (e *Error) Reason() (reason Reason, args []string) {
 // values that the text quotes are left as they are.
 func (e *Error) TextWith(names *strings.Replacer) string {
 	reason, args := e.Reason()
-	format := texts[reason]
+	format := reason.format(args)
 	if strings.HasPrefix(format, ofValue) {
 		args[0] = names.Replace(args[0])
 	}
@@ -57,7 +57,7 @@ func Because(reason Reason, details ...string) *ValueError {
 
 func (e *ValueError) Error() string {
 	args := e.Reason.Keep(e.argsFor("", ""))
-	return e.Reason.explainWith(strings.TrimPrefix(texts[e.Reason], ofValue), args)
+	return e.Reason.explainWith(strings.TrimPrefix(e.Reason.format(args), ofValue), args)
 }
 
 func (e *ValueError) argsFor(name, value string) []string {

@@ -75,7 +75,7 @@ var texts = map[Reason]string{
 
 	CronTooLong: ofValue + "the expression is longer than 256 bytes; shorten it with ranges and steps, such as 9-17 or */5",
 	CronShorthand: ofValue + "there is no such shorthand; " +
-		"use @hourly, @daily, @weekly, @monthly, @yearly, or @every with a duration",
+		"use @minutely, @hourly, @daily, @weekly, @monthly, @yearly, or @every with a duration",
 	CronHasZone:    ofValue + "the expression cannot set a time zone; name the zone with Delayer-Time-Zone or --zone",
 	CronFieldCount: ofValue + "the expression needs 5 fields (6 with seconds first), but has %[3]s; " + cronFields,
 	CronField:      ofValue + "%[4]q is not a valid %[5]s; use %[6]s",
@@ -90,6 +90,23 @@ var texts = map[Reason]string{
 		"check its start, and that its times are not all skipped when the zone's clocks go forward",
 	EndsBeforeFirst: ofValue + "the series would end before the first run, which is at %[3]s; use a later time",
 	EndsBeforeNext:  ofValue + "the series would end before the next run, which is at %[3]s; use a later time",
+
+	// Reason.format adds what to write instead.
+	CronAWS: ofValue + "AWS begins with the minute and ends with the year, but six fields here begin with the second " +
+		"(if you mean that, replace the ? with *)",
+	CronQuartzDays: ofValue + "Quartz and AWS count the weekdays from 1 for Sunday to 7 or L for Saturday, " +
+		"but here Sunday is 0 or 7",
+	CronYear:       ofValue + "an expression has no field for the year",
+	CronHash:       ofValue + "the H of Jenkins is not read here, where Delayer-Jitter spreads the runs",
+	CronRRule:      ofValue + "this is an RRULE, not a cron expression",
+	CronSystemd:    ofValue + "this is a calendar event of systemd, not a cron expression",
+	CronTimeOfDay:  ofValue + "this looks like a time of day (an interval needs @every in front)",
+	CronCommand:    ofValue + "a command or a comment follows the schedule, as in a crontab",
+	CronZoneInside: ofValue + "the expression cannot set a time zone",
+	CronLongStep: ofValue + "the step is longer than its field's range, so it needs an interval, " +
+		"whose first run Delayer-At can set",
+	CronNearly:  ofValue + "this is not how a schedule is spelled",
+	CronOneTime: ofValue + "this is a single time; give the time in Delayer-At, and remove %[1]s",
 
 	NoDueTime:     "the message has no due time; add Delayer-In, such as 15m, or Delayer-At, such as 2027-03-04T15:00:00Z",
 	HeaderUnknown: "unknown header %[1]q: correct its name or remove it; the nearest known header is %[2]s",
@@ -137,7 +154,7 @@ var texts = map[Reason]string{
 
 // Explain returns the text of a reason with the arguments that [Reason.Keep] returned. A later version
 // may have stored a reason that this version does not know. The text then lists the arguments.
-func (r Reason) Explain(args []string) string { return r.explainWith(texts[r], args) }
+func (r Reason) Explain(args []string) string { return r.explainWith(r.format(args), args) }
 
 // explainWith is Explain with another format.
 func (r Reason) explainWith(format string, args []string) string {
