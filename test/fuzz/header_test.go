@@ -2,6 +2,7 @@ package fuzz
 
 import (
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -109,11 +110,15 @@ func FuzzZone(f *testing.F) {
 }
 
 // FuzzCron checks that the runs of a schedule move forward, and do not depend on where the search
-// for them starts.
+// for them starts. It also checks that the spelling which a refusal gives is accepted.
 func FuzzCron(f *testing.F) {
 	for i, text := range []string{
 		"0 9 * * mon-fri", "*/5 * * * * *", "30 2 * * *", "@every 90s", "'@daily'", "0 0 L * *",
 		"0 0 * feb mon#5", "0 0 30 2 *", "0 0 1, 15 January ?", "0 22-2/3 * * 5#L", "1-2-\x1b * * * *",
+		"0 0 15W,LW * ?", "0 0 L-3W * *", "0 30 0/1 ? * 2-6,FRIL", "0 12 * * ? *", "cron(0/5 8 ? * 2#1 2028-2030)",
+		"rate(5 minutes)", "0 0 12 ? * 2/2 *", "TZ=UTC H(0-29)/10 H * * *", "*/90 * * * *", "0 9 1-7 * mon",
+		"0 9 * * 1 root /bin/x", "Mon..Fri 2028-*~07/1 09:00 Europe/Berlin", "@every 2 days, 3:00:00",
+		"DTSTART;TZID=Asia/Tokyo:20280101T090000 RRULE:FREQ=MONTHLY;BYDAY=FR;BYSETPOS=-1;COUNT=3",
 	} {
 		f.Add(text, uint8(i), uint32(i)*7_000_000)
 	}
@@ -125,11 +130,13 @@ func FuzzCron(f *testing.F) {
 		var refusal *problem.Error
 		fuzzing.Within(t, 0, func() { runs, refusal = header.NextRuns(text, zone, after, 3) })
 		if refused(t, refusal) {
+			requireThatTheSpellingIsAccepted(t, refusal)
 			return
 		}
+		stored := requireThatItStaysAsStored(t, text)
 
 		// The runs of "@every" count from the start of the search, so they do depend on it.
-		mayBeInterval := strings.Contains(text, "@")
+		mayBeInterval := strings.Contains(stored, "@")
 		for _, run := range runs {
 			if !run.After(after) || run.UTC().Year() > 2200 {
 				t.Fatalf("the run after %v is %v", after, run)
@@ -144,6 +151,33 @@ func FuzzCron(f *testing.F) {
 			after = run
 		}
 	})
+}
+
+var advisedCron = regexp.MustCompile(`; write "([^"]+)"(?:, with .*)?$`)
+
+func requireThatTheSpellingIsAccepted(t *testing.T, refusal *problem.Error) {
+	if advised := advisedCron.FindStringSubmatch(refusal.Text); advised != nil {
+		if _, again := header.NextRuns(advised[1], "", now, 1); again != nil {
+			t.Fatalf("%v, but %v", refusal, again)
+		}
+	}
+}
+
+// requireThatItStaysAsStored requires that what "get" shows of a new series can be published again, and is
+// then stored in the same way. It returns that expression.
+func requireThatItStaysAsStored(t *testing.T, text string) string {
+	store := func(text string) string {
+		command, refusal := header.Parse(map[string][]string{header.ID: {"a"}, header.Cron: {text}}, true, now)
+		if command.Recurrence == nil {
+			t.Fatalf("%q has runs, but %v", text, refusal)
+		}
+		return command.Recurrence.Cron
+	}
+	stored := store(text)
+	if again := store(stored); again != stored {
+		t.Fatalf("%q is stored as %q, and that as %q", text, stored, again)
+	}
+	return stored
 }
 
 var headerSeeds = []string{

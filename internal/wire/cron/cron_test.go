@@ -109,7 +109,7 @@ func TestAnExpressionThatCannotWorkIsRefusedWithItsFix(t *testing.T) {
 		"*/0 * * * *":           `the step in the minute field "*/0"`,
 		"":                      "but has 0",
 		"*/90 * * * *":          "@every",
-		"* * * * 5L":            `"5L" is not a valid weekday`,
+		"* * * * 5C":            `"5C" is not a valid weekday`,
 	} {
 		if _, err := Parse(expression, time.UTC); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%q: got %v, want %q", expression, err, says)
