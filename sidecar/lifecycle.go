@@ -94,6 +94,10 @@ func (s *session) startParts(ctx context.Context, parts *errgroup.Group) {
 		return nil
 	})
 	parts.Go(func() error { return in.processors.Run(ctx, s.versions) })
+	parts.Go(func() error {
+		s.shared.Dispatch.Shadows.Run(ctx)
+		return nil
+	})
 	parts.Go(func() error { return s.watch(ctx) })
 	parts.Go(func() error { return s.readers.Run(ctx) })
 	parts.Go(func() error { return s.sourceKeeper.Run(ctx, s.keepsSources) })

@@ -19,6 +19,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/assignment"
 	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/source"
 	"github.com/nats-delayer/delayer/jetstream"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
@@ -348,6 +349,9 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 	return &dispatch.Shared{
 		Names:      in.names,
 		Processors: in.config.Processors,
+		Shadows: dispatch.NewShadowQueue(func(subject string) *problem.Error {
+			return in.names.CheckAllowed(subject, in.allowTargets())
+		}),
 		Preparer: &dispatch.Preparer{
 			Names:        in.names,
 			AllowTargets: in.allowTargets,

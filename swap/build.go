@@ -18,6 +18,12 @@ import (
 // that it has names its kind.
 var commonKeys = []string{"name", "subjects", "on_error", "timeout"}
 
+// rolloutKeys are like commonKeys, but a program may have registered a kind under one of their names.
+var rolloutKeys = []string{"when", "mode", "on_drop"}
+
+// droppingKinds are the built-in kinds that can drop a message.
+var droppingKinds = []string{"filter", "kv", "request"}
+
 // Build returns a chain of the file's processors that shares nothing with the running chain. The
 // caller must Unref it.
 func (m *Manager) Build(file *conf.File) (*Chain, error) {
@@ -95,7 +101,7 @@ func (b *builder) reuseOrBuildStep(definition conf.Processor, running *Chain) (*
 func (b *builder) buildStep(definition conf.Processor) (*step, error) {
 	factories := b.registry.registeredKinds()
 	kinds := b.kindNames(factories)
-	fields, err := definition.Fields(slices.Concat(commonKeys, kinds)...)
+	fields, err := definition.Fields(slices.Concat(commonKeys, rolloutKeys, kinds)...)
 	if err != nil {
 		return nil, err
 	}
@@ -112,26 +118,62 @@ func (b *builder) buildStep(definition conf.Processor) (*step, error) {
 	}
 
 	kind := conf.Normal(settings.Key)
-	if factory := factories[kind]; factory != nil {
-		spec.Processor, err = callFactory(factory, Settings{settings})
-		if err != nil {
-			return nil, err
-		}
-		return newStep(spec, userCode), nil
-	}
-
-	builtin := b.builtins[kind]
-	if builtin.origin == networkBuiltin {
-		spec.OnError = cmp.Or(spec.OnError, Retry)
-	} else if spec.Timeout > 0 {
-		return nil, fields["timeout"].Errorf(
-			"a %s processor never waits, so it takes no timeout; leave it out", settings.Key)
-	}
-	spec.Processor, err = builtin.build(settings)
+	delete(fields, kind) // It may be the name of one of the rolloutKeys.
+	when, err := b.readRolloutKeys(fields, &spec)
 	if err != nil {
 		return nil, err
 	}
-	return newStep(spec, builtin.origin), nil
+
+	origin := userCode
+	if factory := factories[kind]; factory != nil {
+		spec.Processor, err = callFactory(factory, Settings{settings})
+	} else {
+		origin = b.builtins[kind].origin
+		err = b.builtins[kind].complete(&spec, settings, fields)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := newStep(spec, origin)
+	s.when = when
+	return s, nil
+}
+
+// complete gives a Step of a built-in kind its Processor, and refuses the keys that mean nothing for the kind.
+func (b Builtin) complete(spec *Step, settings conf.Value, fields map[string]conf.Value) (err error) {
+	if b.origin == networkBuiltin {
+		spec.OnError = cmp.Or(spec.OnError, Retry)
+	} else if spec.Timeout > 0 {
+		return fields["timeout"].Errorf("a %s processor never waits, so it takes no timeout; leave it out", settings.Key)
+	}
+	if spec.DeadLetterDrops && !slices.Contains(droppingKinds, conf.Normal(settings.Key)) {
+		return fields["on_drop"].Errorf("a %s processor never drops a message; leave it out", settings.Key)
+	}
+	spec.Processor, err = b.build(settings)
+	return err
+}
+
+// readRolloutKeys sets a Step's mode and what becomes of its drops. It returns its condition, or nil.
+func (b *builder) readRolloutKeys(fields map[string]conf.Value, spec *Step) (when *step, _ error) {
+	mode, err := fields["mode"].Choice("enforce", "shadow")
+	if err != nil {
+		return nil, err
+	}
+	spec.Shadow = mode == "shadow"
+	onDrop, err := fields["on_drop"].Choice("discard", "dead")
+	if err != nil {
+		return nil, err
+	}
+	spec.DeadLetterDrops = onDrop == "dead"
+	if !fields["when"].Given() {
+		return nil, nil
+	}
+	// A filter is just a condition, and keeps the messages for which it is true.
+	condition, err := b.builtins["filter"].build(fields["when"])
+	if err != nil {
+		return nil, err
+	}
+	return newStep(Step{Processor: condition}, localBuiltin), nil
 }
 
 // kindNames returns the names of the registered and the built-in kinds, sorted.
@@ -150,7 +192,7 @@ func findKind(definition conf.Processor, kinds []string) (conf.Value, error) {
 	}
 	var found []conf.Value
 	for _, pair := range pairs {
-		if !slices.Contains(commonKeys, conf.Normal(pair.Key)) {
+		if slices.Contains(kinds, conf.Normal(pair.Key)) {
 			found = append(found, pair)
 		}
 	}

@@ -26,7 +26,11 @@ type Chain struct {
 	// steps has the program's steps first, then the config file's.
 	steps            []*step
 	programStepCount int
+	// live has the steps that are not in shadow mode, and shadows the others.
+	live, shadows []*step
 
+	// replaced is set once the chain is no longer a registry's running chain.
+	replaced atomic.Bool
 	// refs counts the batches that use the chain, plus 1 while it is a registry's running chain.
 	refs atomic.Int64
 }
@@ -42,6 +46,11 @@ func newChain(version uint64, digest string, programSteps, fileSteps []*step) *C
 	c.refs.Store(1)
 	for _, s := range c.steps {
 		s.ref()
+		if s.isShadow() {
+			c.shadows = append(c.shadows, s)
+		} else {
+			c.live = append(c.live, s)
+		}
 	}
 	return c
 }
@@ -67,18 +76,27 @@ func (c *Chain) Version() uint64 {
 	return c.version
 }
 
-// AppliesTo reports whether any processor would see a message on the subject.
+// AppliesTo reports whether any processor would see a message on the subject before it leaves. That leaves
+// out those in shadow mode.
 func (c *Chain) AppliesTo(subject string) bool {
 	if c == nil {
 		return false
 	}
-	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(subject) })
+	return slices.ContainsFunc(c.live, func(s *step) bool { return s.appliesTo(subject) })
 }
 
-// NamesFor returns the names of the processors that would see a message on the subject, in one string.
+// HasShadows reports whether any processor is in shadow mode.
+func (c *Chain) HasShadows() bool { return c != nil && len(c.shadows) > 0 }
+
+// ShadowsApplyTo is like AppliesTo, for the processors in shadow mode.
+func (c *Chain) ShadowsApplyTo(subject string) bool {
+	return c != nil && slices.ContainsFunc(c.shadows, func(s *step) bool { return s.appliesTo(subject) })
+}
+
+// NamesFor returns the names of the live processors that would see a message on the subject, in one string.
 func (c *Chain) NamesFor(_ private.Key, subject string) string {
 	var names []string
-	for _, s := range c.steps {
+	for _, s := range c.live {
 		if s.appliesTo(subject) {
 			names = append(names, s.name)
 		}
@@ -114,6 +132,16 @@ func (c *Chain) tryRef() bool {
 	return refs > 0 && c.refs.CompareAndSwap(refs, refs+1)
 }
 
+// refIfRunning adds a reference, unless the chain has been replaced.
+func (c *Chain) refIfRunning() bool {
+	for !c.replaced.Load() {
+		if c.tryRef() {
+			return true
+		}
+	}
+	return false
+}
+
 // Unref gives up a reference. Giving up the last reference closes the processors that no other
 // chain shares.
 func (c *Chain) Unref() {
@@ -135,13 +163,7 @@ func (c *Chain) counts() []api.ProcessorCounts {
 	}
 	var counts []api.ProcessorCounts
 	for _, s := range c.steps {
-		counts = append(counts, api.ProcessorCounts{
-			Name:     s.name,
-			Seen:     s.seen.Load(),
-			Filtered: s.filtered.Load(),
-			Deferred: s.deferred.Load(),
-			Failed:   s.failed.Load(),
-		})
+		counts = append(counts, s.counts())
 	}
 	return counts
 }

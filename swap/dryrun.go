@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,12 +21,12 @@ var errDryRunTooSlow = errors.New(
 
 // outcomeNames are the words that a dry run's results use for the verdicts.
 var outcomeNames = [...]string{
-	processing.Kept:     "delivered",
-	processing.Filtered: "filtered",
-	processing.Deferred: "deferred",
-	processing.Waiting:  "deferred",
-	processing.Retrying: "retried",
-	processing.Dead:     "dead",
+	processing.Kept:     api.OutcomeDelivered,
+	processing.Filtered: api.OutcomeFiltered,
+	processing.Deferred: api.OutcomeDeferred,
+	processing.Waiting:  api.OutcomeDeferred,
+	processing.Retrying: api.OutcomeRetried,
+	processing.Dead:     api.OutcomeDead,
 }
 
 // DryRun reports what a file's processors would do to each of the messages, and delivers nothing.
@@ -64,7 +65,11 @@ func tryMessage(
 	ctx context.Context, chain *Chain, request *api.ProcessRequest, options processing.DryRunOptions,
 ) api.TestResult {
 	msg := dryRunMessage(request, options.Now)
-	outcome := chain.Process(ctx, msg, processing.Rules{Allowed: options.Allowed})
+	rules := processing.Rules{Allowed: options.Allowed}
+	var outcome processing.Outcome
+	pipeline := chain.NewPipeline(func(reported processing.Outcome) { outcome = reported })
+	pipeline.Add(ctx, msg, rules)
+	pipeline.Finish(ctx)
 	result := api.TestResult{
 		Subject:   request.Subject,
 		ID:        request.ID,
@@ -74,6 +79,15 @@ func tryMessage(
 	}
 	if outcome.Failure != nil {
 		result.Error = outcome.Failure.Text
+	}
+	for _, s := range chain.live {
+		// The chain is the dry run's own, so it can start each message with a count of zero.
+		if s.unmatched.Swap(0) > 0 {
+			result.Unmatched = append(result.Unmatched, s.name)
+		}
+	}
+	if trail := pipeline.Trail(0); trail != nil {
+		addShadowResults(ctx, &result, trail, rules)
 	}
 	if outcome.Verdict != processing.Kept {
 		return result
@@ -92,6 +106,30 @@ func tryMessage(
 	result.Target = msg.Subject
 	result.Content = api.ContentOf(msg.Header, msg.Body)
 	return result
+}
+
+// addShadowResults adds what each step in shadow mode would do to a dry run's result.
+func addShadowResults(ctx context.Context, result *api.TestResult, trail *Trail, rules processing.Rules) {
+	var unshared sync.Mutex
+	unshared.Lock()
+	defer unshared.Unlock()
+	trail.walk(ctx, rules, &unshared, func(s *step, msg *Message, tried *trial) {
+		if tried.unmatched {
+			result.Unmatched = append(result.Unmatched, s.name)
+			return
+		}
+		shadow := api.ShadowResult{
+			Processor: s.name,
+			Outcome:   outcomeNames[tried.outcome.Verdict],
+			Until:     tried.outcome.Until.UTC(),
+			Error:     tried.failure,
+		}
+		if tried.outcome.Verdict == processing.Kept {
+			shadow.Changed = tried.changed
+			shadow.Target = msg.Subject
+		}
+		result.Shadow = append(result.Shadow, shadow)
+	})
 }
 
 // dryRunMessage returns the message as the processors would see it at its due time. A message with

@@ -10,7 +10,8 @@ import (
 // API.
 //
 // Every step gets the messages in order, and their outcomes are reported in order. A step that waits for the network
-// gets the next message without waiting for its result for the last, so its calls overlap.
+// gets the next message without waiting for its result for the last, so its calls overlap. A step in shadow mode is not
+// called. The pipeline only leaves a [Trail] for it.
 //
 // Get a pipeline from [Chain.NewPipeline]. Call Add for each message, and then Finish, from one goroutine.
 type Pipeline struct {
@@ -23,6 +24,8 @@ type Pipeline struct {
 	added  int
 	// waitingAt is the place of the message that told its subject to wait, or 0. Later messages are left out.
 	waitingAt int
+	// trails has the trail of each message that has reached a shadow step, by its place.
+	trails map[int]*Trail
 }
 
 // job is a message on its way through a pipeline.
@@ -36,6 +39,8 @@ type job struct {
 	outcome processing.Outcome
 	// call is set while the job is queued for a call of its own.
 	call *networkCall
+	// onTrail is set while the last copy on the message's trail is still how the message stands.
+	onTrail bool
 }
 
 // NewPipeline returns a pipeline that calls report with the outcome of each message. If an outcome is Waiting, it
@@ -70,7 +75,11 @@ func (p *Pipeline) Finish(ctx context.Context) {
 func (p *Pipeline) advance(ctx context.Context, from int, j job) {
 	for at := from; at < len(p.chain.steps); at++ {
 		s := p.chain.steps[at]
-		applies := j.outcome.Verdict == processing.Kept && s.appliesTo(j.msg.Subject)
+		if s.isShadow() {
+			p.extendTrail(&j, at)
+			continue
+		}
+		applies := j.outcome.Verdict == processing.Kept && s.appliesTo(j.msg.Subject) && p.meetsCondition(ctx, &j, s)
 		switch {
 		case applies && s.origin == networkBuiltin:
 			j.call = s.startCall(ctx, j.msg)
@@ -86,6 +95,47 @@ func (p *Pipeline) advance(ctx context.Context, from int, j job) {
 	}
 	p.report(j.outcome)
 }
+
+// meetsCondition reports whether a step's condition lets it see a job. If the condition fails, so does the step.
+func (p *Pipeline) meetsCondition(ctx context.Context, j *job, s *step) bool {
+	if s.when == nil {
+		return true
+	}
+	r := s.checkCondition(ctx, j.msg)
+	if r.err != nil {
+		p.decide(j, s, j.msg.Subject, r)
+		return false
+	}
+	if !r.keep {
+		s.unmatched.Add(1)
+	}
+	return r.keep
+}
+
+// extendTrail notes how a job stands as it passes the shadow step at an index.
+func (p *Pipeline) extendTrail(j *job, at int) {
+	trail := p.trails[j.place]
+	// Once a message has a trail, a shadow step may have routed it to any subject.
+	if j.outcome.Verdict != processing.Kept || trail == nil && !p.chain.steps[at].appliesTo(j.msg.Subject) {
+		return
+	}
+	if trail == nil {
+		trail = &Trail{chain: p.chain, scheduledBody: j.shown.scheduledBody}
+		if p.trails == nil {
+			p.trails = map[int]*Trail{}
+		}
+		p.trails[j.place] = trail
+	}
+	if !j.onTrail {
+		trail.stops = append(trail.stops, stop{at: at, msg: shallowCopy(j.msg)})
+		j.onTrail = true
+	}
+	trail.end = at + 1
+}
+
+// Trail returns the trail of a message whose outcome has been reported, or nil if it has reached no shadow step. The
+// first message that was added is number 0.
+func (p *Pipeline) Trail(number int) *Trail { return p.trails[number+1] }
 
 // enqueue adds a job to a step's queue, and completes the first jobs until the step has room for another call.
 func (p *Pipeline) enqueue(ctx context.Context, at int, j job) {
@@ -119,6 +169,7 @@ func (p *Pipeline) completeFirst(ctx context.Context, at int) {
 
 // decide gives a job the outcome of a step's result. subject is the message's subject before the step.
 func (p *Pipeline) decide(j *job, s *step, subject string, r result) {
+	j.onTrail = false
 	outcome := s.judge(r, subject, j.msg, j.rules, j.shown)
 	if outcome.Verdict == processing.Kept {
 		return

@@ -104,6 +104,15 @@ type Step struct {
 	OnError OnError
 	// Timeout is how long the processor may take for one message. The default is 5 seconds.
 	Timeout time.Duration
+	// When, if set, limits the step to the messages for which it returns true. It gets a copy of the
+	// message. If it panics or takes longer than Timeout, OnError decides.
+	When func(msg *Message) bool
+	// DeadLetterDrops makes a dead letter of each message that the processor does not keep, so that
+	// it can be retried. It is "on_drop: dead" in a config file.
+	DeadLetterDrops bool
+	// Shadow has the step only count what it would do, for "delayer status". It is called once for
+	// each message, with a copy, after the message has left. It misses messages if it falls behind.
+	Shadow bool
 }
 
 // Factory builds a processor from the settings that a config file gives under the name of its kind.

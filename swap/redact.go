@@ -17,6 +17,8 @@ type redactor struct {
 	chain *Chain
 	// scheduledBody is the body before any processor changed it.
 	scheduledBody []byte
+	// inShadow is set for the copy that the shadow steps see. Otherwise they have no part in the text.
+	inShadow bool
 }
 
 // failure returns a processor's error as one line.
@@ -45,7 +47,11 @@ func (r redactor) target(msg *Message) string {
 	}
 	known := strings.Split(msg.ScheduledFor, ".")
 	computed := false
-	for _, s := range r.chain.steps {
+	steps := r.chain.live
+	if r.inShadow {
+		steps = r.chain.steps
+	}
+	for _, s := range steps {
 		if route, ok := s.processor.(router); ok && s.origin == localBuiltin {
 			known = append(known, strings.FieldsFunc(s.config, isOutsideToken)...)
 			computed = computed || route.Computes()

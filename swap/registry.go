@@ -81,6 +81,7 @@ func (r *Registry) replace(next func(old *Chain) *Chain) {
 		old = newChain(0, "", nil, nil)
 	}
 	r.chain.Store(next(old))
+	old.replaced.Store(true)
 	old.Unref()
 }
 
@@ -90,7 +91,8 @@ var validKind = regexp.MustCompile(`^[a-z][a-z0-9_]{0,31}$`)
 // the sidecar's Run.
 //
 // A registered kind takes the place of a built-in kind with the same name. So a built-in kind that
-// is added to delayer later cannot break a program that already uses its name.
+// is added to delayer later cannot break a program that already uses its name. In the same
+// way, a kind named when, mode or on_drop takes the place of that key.
 func (r *Registry) Register(kind string, factory Factory) error {
 	if !validKind.MatchString(kind) || slices.Contains(commonKeys, kind) || factory == nil {
 		return fmt.Errorf("kind %s: give a factory, and a name of lower-case letters, digits and _ that is none of %v",

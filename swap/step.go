@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/internal/processing"
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -52,6 +53,11 @@ type step struct {
 	origin    origin
 	// overlap is set for a networkBuiltin.
 	overlap *overlap
+	// when, if set, is a step that keeps the messages to which this step applies.
+	when            *step
+	deadLetterDrops bool
+	// tally is set if the step runs in shadow mode. It then takes the place of the counts below.
+	tally *shadowTally
 
 	// config is the canonical form of the step's part of the config file. It is empty for a step
 	// that was given to Swap.
@@ -64,7 +70,7 @@ type step struct {
 	// overdue counts the calls that are still running after their timeout.
 	overdue atomic.Int64
 
-	seen, filtered, deferred, failed atomic.Uint64
+	seen, filtered, deferred, failed, unmatched atomic.Uint64
 }
 
 // newStep returns a step with no references, and fills in the defaults.
@@ -76,6 +82,15 @@ func newStep(spec Step, origin origin) *step {
 		onError:   cmp.Or(spec.OnError, Dead),
 		timeout:   cmp.Or(spec.Timeout, defaultTimeout),
 		origin:    origin,
+
+		deadLetterDrops: spec.DeadLetterDrops,
+	}
+	if spec.Shadow {
+		s.tally = &shadowTally{}
+	}
+	if spec.When != nil {
+		condition := func(_ context.Context, msg *Message) (bool, error) { return spec.When(msg), nil }
+		s.when = newStep(Step{Processor: ProcessorFunc(condition), Timeout: spec.Timeout}, userCode)
 	}
 	if origin == networkBuiltin {
 		s.overlap = newOverlap(spec.Processor.(networkProcessor).Concurrency(), s.timeout)
@@ -85,6 +100,34 @@ func newStep(spec Step, origin origin) *step {
 
 func (s *step) appliesTo(subject string) bool {
 	return len(s.subjects) == 0 || names.MatchAny(s.subjects, subject)
+}
+
+func (s *step) isShadow() bool { return s.tally != nil }
+
+// checkCondition evaluates the step's condition, which must be set. The result keeps the message if it is true.
+func (s *step) checkCondition(ctx context.Context, msg *Message) result {
+	// Whatever a program's condition changes is copied back to this copy, and goes no further.
+	copied := *msg
+	r := s.when.call(ctx, &copied)
+	if r.err != nil {
+		r.err = fmt.Errorf("when: %w", r.err)
+	}
+	return r
+}
+
+// counts returns what the step has done since it was built.
+func (s *step) counts() api.ProcessorCounts {
+	if s.isShadow() {
+		return api.ProcessorCounts{Name: s.name, Shadow: s.tally.read()}
+	}
+	return api.ProcessorCounts{
+		Name:      s.name,
+		Seen:      s.seen.Load(),
+		Filtered:  s.filtered.Load(),
+		Deferred:  s.deferred.Load(),
+		Failed:    s.failed.Load(),
+		Unmatched: s.unmatched.Load(),
+	}
 }
 
 func (s *step) ref() {
@@ -113,7 +156,7 @@ func (s *step) judge(r result, subject string, msg *Message, rules processing.Ru
 	}
 	if !r.keep && !rules.Committed {
 		s.filtered.Add(1)
-		return processing.Outcome{Verdict: processing.Filtered}
+		return s.outcomeOfDrop()
 	}
 	if msg.Subject != subject {
 		if refusal := rules.Allowed(msg.Subject); refusal != nil {
@@ -123,6 +166,15 @@ func (s *step) judge(r result, subject string, msg *Message, rules processing.Ru
 		}
 	}
 	return processing.Outcome{Verdict: processing.Kept}
+}
+
+func (s *step) outcomeOfDrop() processing.Outcome {
+	if !s.deadLetterDrops {
+		return processing.Outcome{Verdict: processing.Filtered}
+	}
+	reason := problem.New(problem.ProcessorDropped,
+		"processor %q dropped it; if that was wrong, change the processor, then retry the dead letter", s.name)
+	return processing.Outcome{Verdict: processing.Dead, Failure: reason}
 }
 
 // outcomeOfError handles an error from the processor, which is a failure unless it came from Defer

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -10,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/connect"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/settings"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/trial"
 	"github.com/nats-delayer/delayer/internal/wire/api"
@@ -18,11 +21,15 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
+// dryRunOutcomes are the values of --fail-on.
+var dryRunOutcomes = []string{api.OutcomeDead, api.OutcomeRetried, api.OutcomeFiltered, api.OutcomeDeferred}
+
 // dryRunCommand is "processors test".
 type dryRunCommand struct {
 	globals *globals
 	pending bool
 	limit   int
+	failOn  []string
 
 	// These flags describe the sample message.
 	due     dueFlags
@@ -40,9 +47,12 @@ func newProcessorsTest(g *globals) *cobra.Command {
 on the first pending messages instead, each as if its due time had come.
 
 Nothing is delivered or changed, but kv and request processors do make their lookups and requests.
-A sample can be tried even while no sidecar is running.`,
+A sample can be tried even while no sidecar is running.
+
+The exit status is 0 whatever would happen to the messages, unless you give --fail-on. That also
+counts what a processor in shadow mode would do.`,
 		Example: `  delayer processors test rules.yaml orders.timeout '{"env":"test"}' -H Region:eu
-  delayer processors test rules.yaml --pending 'orders.>'`,
+  delayer processors test rules.yaml --pending 'orders.>' --fail-on dead,retried`,
 		Args:              argCount(1, 3),
 		ValidArgsFunction: completeConfigFile,
 		RunE:              c.run,
@@ -55,10 +65,15 @@ A sample can be tried even while no sidecar is running.`,
 	flags.BoolVar(&c.pending, "pending", false, "use SUBJECT as a pattern that selects pending messages")
 	flags.IntVar(&c.limit, "limit", api.DefaultTested,
 		fmt.Sprintf("number of pending messages to try, up to %d", api.MaxTested))
+	flags.StringSliceVar(&c.failOn, "fail-on", nil,
+		"fail if a message would have one of these `outcomes`: "+strings.Join(dryRunOutcomes, ", "))
 	return cmd
 }
 
 func (c *dryRunCommand) run(cmd *cobra.Command, args []string) error {
+	if err := c.parseFailOn(); err != nil {
+		return err
+	}
 	request, err := c.buildRequest(cmd.Flags(), args)
 	if err != nil {
 		return err
@@ -74,7 +89,36 @@ func (c *dryRunCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	return show(c.globals.printer(cmd), reply, func(t *table) { printDryRun(t, reply.Results) })
+	if err := show(c.globals.printer(cmd), reply, func(t *table) { printDryRun(t, reply.Results) }); err != nil {
+		return err
+	}
+	return c.checkOutcomes(reply.Results)
+}
+
+func (c *dryRunCommand) parseFailOn() error {
+	for i, given := range c.failOn {
+		c.failOn[i] = strings.ToLower(header.Trim(given))
+		if !slices.Contains(dryRunOutcomes, c.failOn[i]) {
+			return fmt.Errorf("--fail-on %s: use any of %s", problem.Quote(given), strings.Join(dryRunOutcomes, ", "))
+		}
+	}
+	return nil
+}
+
+// checkOutcomes returns an error if a message has an outcome that --fail-on names.
+func (c *dryRunCommand) checkOutcomes(results []api.TestResult) error {
+	failsInShadow := func(shadow api.ShadowResult) bool { return slices.Contains(c.failOn, shadow.Outcome) }
+	failing := 0
+	for i := range results {
+		if slices.Contains(c.failOn, results[i].Outcome) || slices.ContainsFunc(results[i].Shadow, failsInShadow) {
+			failing++
+		}
+	}
+	if failing == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s would be %s, which --fail-on does not allow",
+		display.Count(failing, "message"), strings.Join(c.failOn, " or "))
 }
 
 // buildRequest returns a request that has either a sample, or a pattern of pending messages.
@@ -124,6 +168,12 @@ func printDryRun(t *table, results []api.TestResult) {
 	t.row("SUBJECT", "ID", "WOULD BE")
 	for i := range results {
 		t.row(results[i].Subject, results[i].ID, outcomeText(&results[i]))
+		for _, name := range results[i].Unmatched {
+			t.row("", "", name+" is skipped, because its when is false")
+		}
+		for _, shadow := range results[i].Shadow {
+			t.row("", "", "in shadow mode, "+shadow.Processor+" "+shadowText(&shadow))
+		}
 	}
 	if len(results) == 1 && results[0].Target != "" {
 		t.row()
@@ -144,4 +194,20 @@ func outcomeText(result *api.TestResult) string {
 		return result.Outcome + " by " + result.Processor
 	}
 	return result.Outcome + " to " + result.Target
+}
+
+func shadowText(result *api.ShadowResult) string {
+	switch {
+	case result.Error != "":
+		return "would fail, and it would be " + result.Outcome + ": " + result.Error
+	case result.Outcome == api.OutcomeDeferred:
+		return "would defer it until " + result.Until.Local().Format(time.RFC3339)
+	case result.Outcome == api.OutcomeFiltered:
+		return "would drop it"
+	case result.Outcome == api.OutcomeDead:
+		return "would drop it into the dead letters"
+	case len(result.Changed) > 0:
+		return "would change its " + strings.Join(result.Changed, " and ") + ", and pass it on to " + result.Target
+	}
+	return "would leave it as it is"
 }

@@ -132,6 +132,7 @@ func (p *requestProcessor) publish(ctx context.Context, msg *swap.Message) (api.
 		Tags:    msg.Tags,
 		Due:     msg.Due,
 		DryRun:  msg.DryRun,
+		Shadow:  msg.Shadow,
 		Content: api.ContentOf(msg.Header, msg.Body),
 	})
 	if err != nil {

@@ -88,7 +88,9 @@ type plan struct {
 
 	// processed, if set, replaces the message's own subject, headers and body.
 	processed *swap.Message
-	route     streams.Route
+	// trail is set if the message passed a processor in shadow mode on its way through the others.
+	trail *swap.Trail
+	route streams.Route
 	// unsendable says why the route is unknown or the search failed. The attempt then counts as refused.
 	unsendable *model.Fault
 

@@ -25,6 +25,7 @@ import (
 type Shared struct {
 	Names      names.Deployment
 	Processors *swap.Registry
+	Shadows    *ShadowQueue
 	Preparer   *Preparer
 	Bucket     *cancel.Bucket
 	Sender     Sender

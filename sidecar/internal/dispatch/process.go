@@ -47,6 +47,11 @@ func (p *Preparer) process(ctx context.Context, b *batch) {
 	}
 	pipeline.Finish(ctx)
 	b.shorten(planned)
+	if b.chain.HasShadows() {
+		for i := range b.plans {
+			b.plans[i].trail = pipeline.Trail(i)
+		}
+	}
 }
 
 func processorInput(m *model.Message, body *codec.Body, now int64) swap.Message {

@@ -113,6 +113,7 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 	for _, b := range batches {
 		delete(d.busy, b.subject)
 		b.preparingSeat.leave()
+		d.shadowEnded(b, releasedMessages)
 		if b.parkedFor == waitsForPace {
 			d.pace.unreleased--
 		}

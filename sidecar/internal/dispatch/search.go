@@ -168,7 +168,9 @@ func (p *Preparer) nameDoubt(plan *plan, m *model.Message) {
 }
 
 // planFound has the batch's message i end as delivered, without another attempt.
-func (b *batch) planFound(i int) { b.plans[i] = plan{verdict: model.Found, until: b.messages[i].Due} }
+func (b *batch) planFound(i int) {
+	b.plans[i] = plan{verdict: model.Found, until: b.messages[i].Due, trail: b.plans[i].trail}
+}
 
 func (b *batch) sendsAll(positions []int) bool {
 	for _, i := range positions {

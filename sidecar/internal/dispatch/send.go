@@ -74,6 +74,9 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, caution string, now int64) 
 			"subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text())
 	} else {
 		d.partition.Counts.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
+		if b.chain.HasShadows() {
+			d.offerToShadows(b, i)
+		}
 	}
 
 	if caution != "" {
