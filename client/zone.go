@@ -18,7 +18,7 @@ var hasZoneDatabase = sync.OnceValue(func() bool {
 // no database it accepts every name, and leaves the zone to the sidecar, which always has one.
 func loadZoneToCheck(name string) (*time.Location, error) {
 	if !hasZoneDatabase() {
-		return time.UTC, nil
+		return header.AnyZone(name)
 	}
 	return header.LoadZone(name)
 }

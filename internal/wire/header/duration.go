@@ -1,8 +1,10 @@
 package header
 
 import (
+	"errors"
 	"math/big"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,27 +43,62 @@ func unitsBySpelling(spellingsByUnit map[time.Duration]string) map[string]time.D
 	return bySpelling
 }
 
-var (
-	// durationTerm matches a number and a unit, with what separates them from the next term.
-	durationTerm = regexp.MustCompile(`^(\d+\.?\d*|\.\d+) ?(\pL+)(?:,? (?:and )?)?`)
-	// isoDuration matches ISO 8601 in lower case. Its groups are the terms before and after the T.
-	isoDuration = regexp.MustCompile(`^p((?:[\d.,]+[wd])*)(?:t((?:[\d.,]+[hms])+))?$`)
+// calendarUnits are the units that have no fixed length. Only zero of them is a duration.
+var calendarUnits = strings.Fields("y yr yrs year years mo mos mon mons month months")
 
-	// These two match durations that are refused, so that the refusal can say why.
-	bareNumber   = regexp.MustCompile(`^[\d.,]+$`)
-	calendarUnit = regexp.MustCompile(`^p[\d.,y]*[ym]|\d ?(y|yrs?|years?|mos?|mon|months?)\b`)
-
-	errNotDuration = problem.Because(problem.NotDuration)
-	errValueSize   = problem.Because(problem.ValueTooLong)
-	errTooLong     = problem.Because(problem.DurationTooLong)
+const (
+	// clockPattern matches minutes and seconds, which follow the hours of a clock.
+	clockPattern = `:([0-5]\d):([0-5]\d(?:[.,]\d+)?)$`
+	isoNumber    = `[\d.,]+`
 )
 
-// ParseDuration reads a duration in Go's, ISO 8601's or plain English spelling. A day is 24 hours.
+// durationForms are the spellings that are not a list of terms. Each has the template that makes it one. The
+// first that matches is used.
+var durationForms = []struct {
+	pattern  *regexp.Regexp
+	template string
+}{
+	// ISO 8601: P2DT3H, P0Y0M2DT3H
+	{regexp.MustCompile(`^p(?:0+y|0+m|0+y0+m)$`), "0s"},
+	{regexp.MustCompile(`^p(?:0+y)?(?:0+m)?((?:` + isoNumber + `[wd])*)(?:t((?:` + isoNumber + `[hms])+))?$`), "$1$2"},
+	// Python, .NET and databases: 0:15:00, 838:59:59.5
+	{regexp.MustCompile(`^(\d+)` + clockPattern), "${1}h${2}m${3}s"},
+	// Python and PostgreSQL: 2 days, 3:00:00
+	{regexp.MustCompile(`^((?:\d+ ?[a-z]+,? )*\d+ ?(?:d|days?)),? ?\+?(\d+)` + clockPattern), "$1 ${2}h${3}m${4}s"},
+	// .NET: 2.03:00:00 and 2:3:00:00
+	{regexp.MustCompile(`^(\d+)\.([01]\d|2[0-3])` + clockPattern), "${1}d${2}h${3}m${4}s"},
+	{regexp.MustCompile(`^(0|[1-9]\d*):([01]?\d|2[0-3])` + clockPattern), "${1}d${2}h${3}m${4}s"},
+	// Standard SQL, MySQL and Django: 2 03:00:00
+	{regexp.MustCompile(`^(\d+) ([01]?\d|2[0-3])` + clockPattern), "${1}d${2}h${3}m${4}s"},
+}
+
+var (
+	// durationTerm matches a number and a unit, with what separates them from the next term.
+	durationTerm = regexp.MustCompile(`^(\d+\.?\d*|\.\d+) ?(\pL+)(?:,? (?:and )?|,(?:and )?\b)?`)
+	// decimalCommas puts a point for the comma of a fraction, and leaves a comma between terms.
+	decimalCommas = strings.NewReplacer(", ", ", ", ",", ".")
+
+	// These match durations that are refused, so that the refusal can say why.
+	bareNumber      = regexp.MustCompile(`^[\d.,]+$`)
+	negativePart    = regexp.MustCompile(`^-|[ ,a-z]-[\d.]| ago$`)
+	isoCalendarUnit = regexp.MustCompile(`^p[\d.,y]*[ym]`)
+	// monthsAsM matches an M that comes before days or weeks, and so means months: 1M 15d.
+	monthsAsM  = regexp.MustCompile(`\d ?m[ ,]*(and )?[\d.]+ ?[dw]`)
+	shortClock = regexp.MustCompile(`^[^:]*\d:\d\d([.,]\d+)?$`)
+
+	errNotDuration  = problem.Because(problem.NotDuration)
+	errNegative     = problem.Because(problem.NegativeDuration)
+	errCalendarUnit = problem.Because(problem.CalendarUnit)
+	errValueSize    = problem.Because(problem.ValueTooLong)
+	errTooLong      = problem.Because(problem.DurationTooLong)
+)
+
+// ParseDuration reads a duration in Go's, ISO 8601's or plain English spelling, or as hours, minutes and
+// seconds with colons. A day is 24 hours.
 func ParseDuration(value string) (time.Duration, error) { return parseDurationAt(level.Current, value) }
 
-// parseDurationAt is ParseDuration by the grammar of a format level. A later level reads every duration that
-// an earlier one accepted, and gives it the same length.
-func parseDurationAt(_ level.Level, value string) (time.Duration, error) {
+// parseDurationAt is ParseDuration by the grammar of a format level.
+func parseDurationAt(inForce level.Level, value string) (time.Duration, error) {
 	if len(value) > maxValueBytes {
 		return 0, errValueSize
 	}
@@ -69,18 +106,47 @@ func parseDurationAt(_ level.Level, value string) (time.Duration, error) {
 		return d, nil
 	}
 	text := strings.TrimPrefix(strings.ToLower(collapseSpace(value)), "+")
+	if inForce.HasReleasedGrammar() {
+		return readReleasedDuration(text)
+	}
+	return readDuration(strings.TrimPrefix(text, "@ ")) // PostgreSQL's verbose style begins with the @.
+}
+
+// readDuration reads a duration that is in lower case.
+func readDuration(text string) (time.Duration, error) {
+	terms := toTerms(text)
+	if strings.Contains(terms, "m") && monthsAsM.MatchString(terms) {
+		return 0, errCalendarUnit
+	}
+	d, err := sumTerms(terms)
+	if !errors.Is(err, errNotDuration) {
+		return d, err
+	}
 	switch {
-	case strings.HasPrefix(text, "-"), strings.HasPrefix(text, "pt-"):
-		return 0, problem.Because(problem.NegativeDuration)
+	case negativePart.MatchString(text):
+		return 0, errNegative
 	case bareNumber.MatchString(text):
 		return 0, problem.Because(problem.NoUnit, text)
-	case calendarUnit.MatchString(text):
-		return 0, problem.Because(problem.CalendarUnit)
+	case isoCalendarUnit.MatchString(text):
+		return 0, errCalendarUnit
+	case shortClock.MatchString(text):
+		return 0, problem.Because(problem.AmbiguousClock)
 	}
-	if iso := isoDuration.FindStringSubmatch(text); iso != nil {
-		text = strings.ReplaceAll(iso[1]+iso[2], ",", ".")
+	return 0, err
+}
+
+// toTerms rewrites a duration that has one of the durationForms as a list of terms.
+func toTerms(text string) string {
+	if !strings.HasPrefix(text, "p") && !strings.Contains(text, ":") {
+		return text
 	}
-	return sumTerms(text)
+	for _, form := range durationForms {
+		if match := form.pattern.FindStringSubmatchIndex(text); match != nil {
+			terms := string(form.pattern.ExpandString(nil, form.template, text, match))
+			return decimalCommas.Replace(terms)
+		}
+	}
+	return text
 }
 
 // parseGoDuration is the fast path for the usual spelling. It declines wherever Go's reading could differ
@@ -102,7 +168,14 @@ func sumTerms(text string) (time.Duration, error) {
 	total := new(big.Rat)
 	for text != "" {
 		term := durationTerm.FindStringSubmatch(text)
-		if term == nil || units[term[2]] == 0 {
+		if term == nil {
+			return 0, errNotDuration
+		}
+		isCalendarUnit := slices.Contains(calendarUnits, term[2])
+		switch {
+		case isCalendarUnit && strings.Trim(term[1], "0.") != "":
+			return 0, errCalendarUnit
+		case !isCalendarUnit && units[term[2]] == 0:
 			return 0, errNotDuration
 		}
 		total.Add(total, scale(term[1], units[term[2]]))

@@ -1,6 +1,7 @@
 package header
 
 import (
+	"encoding/json"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -11,30 +12,49 @@ import (
 )
 
 var (
-	// decimalNumber matches a number that may have a fraction and an exponent. The exponent is short, which
-	// bounds the work of reading it.
-	decimalNumber = regexp.MustCompile(`^[+-]?\d+(_\d+)*(\.\d*)?([eE][+-]?\d{1,3})?$`)
+	// numberSyntax matches a decimal number, or a whole number in another base. The exponent is short,
+	// which bounds the work of reading it.
+	numberSyntax = regexp.MustCompile(`^[+-]?(?i:\d+(\.\d*)?(e[+-]?\d{1,3})?|0x[\da-f]+|0o[0-7]+|0b[01]+)$`)
 	// thousandsOrFraction matches 1.000, which is a thousand in German and one in English.
 	thousandsOrFraction = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}\.000$`)
 
-	errNotWhole = problem.Because(problem.NotCount)
+	errNotWhole = problem.Because(problem.NotWhole)
 )
 
-// ParseWhole reads a whole number, which may be negative. It also accepts the spellings 1_000, 3.0 and 1e3.
-// The caller checks the range, and words the refusal.
+// ParseWhole reads a whole number, which may be negative. It also accepts the spellings 1_000, 3.0, 1e3 and
+// 0x10. A leading zero does not make it octal. The caller checks the range.
 func ParseWhole(value string) (int64, error) {
 	if len(value) > maxValueBytes {
 		return 0, errValueSize
 	}
-	text := Trim(value)
+	text := strings.ReplaceAll(Trim(value), "_", "")
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return n, nil
 	}
-	if !decimalNumber.MatchString(text) || thousandsOrFraction.MatchString(text) {
+	if thousandsOrFraction.MatchString(text) {
 		return 0, errNotWhole
 	}
-	number, _ := new(big.Rat).SetString(strings.ReplaceAll(text, "_", ""))
-	if !number.IsInt() || !number.Num().IsInt64() {
+	return exactWhole(text)
+}
+
+// ParseJSONWhole is ParseWhole for a JSON number or string. In a JSON number, a point is always a decimal point.
+func ParseJSONWhole(encoded []byte) (int64, error) {
+	if len(encoded) > maxValueBytes {
+		return 0, errValueSize
+	}
+	var text string
+	if json.Unmarshal(encoded, &text) == nil {
+		return ParseWhole(text)
+	}
+	return exactWhole(string(encoded))
+}
+
+func exactWhole(text string) (int64, error) {
+	if !numberSyntax.MatchString(text) {
+		return 0, errNotWhole
+	}
+	number, isNumber := new(big.Rat).SetString(text)
+	if !isNumber || !number.IsInt() || !number.Num().IsInt64() {
 		return 0, errNotWhole
 	}
 	return number.Num().Int64(), nil

@@ -87,7 +87,7 @@ func ParseWithZones(h map[string][]string, hasBody bool, now time.Time, loadZone
 func ParseAtLevel(
 	inForce level.Level, h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader,
 ) (Command, *problem.Error) {
-	p := parser{level: inForce, times: timeReader{now: now, loadZone: loadZone}}
+	p := parser{level: inForce, times: timeReader{level: inForce, now: now, loadZone: loadZone}}
 	p.collect(h)
 	c := p.command()
 	p.checkCombination(&c, hasBody)
@@ -196,7 +196,7 @@ func (p *parser) zone() *time.Location {
 		return nil
 	}
 	name := p.single(TimeZone)
-	zone, err := p.times.loadZone(name)
+	zone, err := p.times.findZone(name)
 	if err != nil {
 		p.failWith(problem.BadZone, TimeZone, name, err)
 	}

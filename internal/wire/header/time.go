@@ -1,34 +1,34 @@
 package header
 
 import (
+	"errors"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 var (
-	// isoTime matches ISO 8601 and its relatives, such as the output of Go's Time.String. Everything
-	// after the date is optional. isoFields names its groups.
-	isoTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)` + // the date
-		`(?:[T ](\d\d?:\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?` + // the time of day
-		` ?(?:(Z|UTC|GMT)|(?:UTC|GMT)?([+-])(\d\d)(?::?(\d\d))?(?: [A-Z+-][A-Z\d]*)?)?` + // the offset
-		`(?: M=[+-][\d.]+)?$`) // Go's monotonic clock reading
-	unixTime = regexp.MustCompile(`^(\d+)(\.\d+)?$`)
-	// zoneSuffix matches a time that ends in a zone, as Java writes it: [Europe/Paris].
-	zoneSuffix = regexp.MustCompile(`^(.*?) ?\[!?([^\]]+)\]$`)
-	// zoneComment matches the zone's long name at the end of JavaScript's Date.toString.
-	zoneComment = regexp.MustCompile(` \([^)]*\)$`)
+	// unixTime matches a Unix time, also with the @ of date and PHP.
+	unixTime = regexp.MustCompile(`^@?(\d+(?:\.\d+)?)$`)
+	// dotNetTime matches a time in .NET's older JSON. The offset does not change what the number means.
+	dotNetTime = regexp.MustCompile(`(?i)^\\?/date\((\d+)(?:[+-]\d{4})?\)\\?/$`)
+	// abbreviation matches the short name of a zone's offset, such as CET or WITA.
+	abbreviation = regexp.MustCompile(`^[A-Za-z]{1,5}$`)
 
 	// These two match times that are refused, so that the refusal can say why.
-	localDate        = regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b`)
-	zoneAbbreviation = regexp.MustCompile(`:\d\d [A-Z]{2,4}T\b`)
+	localDate = regexp.MustCompile(`^\d\d?[/.-] ?\d\d?[/.-] ?\d{2,4}\b`)
+	timeOfDay = regexp.MustCompile(`^([01]?\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?$`)
 )
 
-// earliestTime is the earliest time that a header may give.
-var earliestTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+var (
+	// earliestTime is the earliest time that a header may give.
+	earliestTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+	// latestUnixTime is the latest time that a number may give.
+	latestUnixTime = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
+)
 
 var (
 	errNotTime      = problem.Because(problem.NotTime)
@@ -40,34 +40,69 @@ var (
 	errTooFar       = problem.Because(problem.TimeTooFar)
 )
 
-// namedMonthLayouts are the accepted layouts that spell out the month. They allow only an offset, GMT
-// or UTC, because Go would silently read any other abbreviation as UTC.
-var namedMonthLayouts = []string{
-	"Mon, 2 Jan 2006 15:04:05 GMT",
-	"Mon, 2 Jan 2006 15:04:05 UTC",
-	"Mon, 2 Jan 2006 15:04:05 -0700",
-	"Monday, 02-Jan-06 15:04:05 GMT",
-	"Mon Jan 2 15:04:05 UTC 2006",
-	"Mon Jan 2 2006 15:04:05 GMT-0700",
-}
-
-// asctimeLayout is HTTP's third form of date. It has no zone, and means GMT unless a zone is given.
-const asctimeLayout = "Mon Jan 2 15:04:05 2006"
-
-// timeReader reads times in the spellings that people and their libraries use.
+// timeReader reads times in the spellings that people, runtimes and databases use.
 type timeReader struct {
-	now time.Time
+	level level.Level
+	now   time.Time
 	// zone is the zone of a time that has neither an offset nor a zone of its own. It may be nil.
 	zone     *time.Location
 	loadZone ZoneLoader
 }
 
+// ParseTime reads a time of any year. zone is for a time that has neither an offset nor a zone of its own,
+// and may be nil. The result has the offset or the zone in which the time was written.
+func ParseTime(value string, zone *time.Location) (time.Time, error) {
+	reader := timeReader{level: level.Current, zone: zone, loadZone: LoadZone}
+	t, _, err := reader.read(value)
+	return t, err
+}
+
+// ParseMoment reads the value of a flag or of a request's field. The value may be a time as Delayer-At
+// takes it, a duration from now with or without "in" before it, or "now". what names the flag or field in a
+// refusal. zoneName may be empty.
+func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *problem.Error) {
+	reader := timeReader{level: level.Current, now: now, loadZone: LoadZone}
+	if Trim(zoneName) != "" {
+		zone, refusal := loadZoneArgument(zoneName)
+		if refusal != nil {
+			return now, refusal
+		}
+		reader.zone = zone
+	}
+	moment, err := reader.parseMoment(Trim(value))
+	if err != nil {
+		return now, problem.RefuseValue(problem.BadTime, what, value, err)
+	}
+	return moment, nil
+}
+
+func (r *timeReader) parseMoment(text string) (time.Time, error) {
+	const in = "in "
+	switch {
+	case len(text) > maxValueBytes:
+		return time.Time{}, errValueSize
+	case strings.EqualFold(text, "now"):
+		return r.now, nil
+	case timeOfDay.MatchString(text):
+		return time.Time{}, problem.Because(problem.TimeOrDelay)
+	case hasPrefixFold(text, in):
+		delay, err := ParseDuration(text[len(in):])
+		return r.now.Add(delay), err
+	}
+	delay, delayErr := ParseDuration(text)
+	if delayErr == nil {
+		return r.now.Add(delay), nil
+	}
+	moment, _, err := r.parse(text)
+	if errors.Is(err, errNotTime) && !errors.Is(delayErr, errNotDuration) {
+		return moment, delayErr // It was meant as a duration, such as "2 months".
+	}
+	return moment, err
+}
+
 // parse reads a time, and checks that it is plausible. zoned is set if the result depends on the time
 // zone database.
 func (r *timeReader) parse(value string) (t time.Time, zoned bool, err error) {
-	if len(value) > maxValueBytes {
-		return time.Time{}, false, errValueSize
-	}
 	t, zoned, err = r.read(value)
 	switch {
 	case err != nil:
@@ -79,162 +114,174 @@ func (r *timeReader) parse(value string) (t time.Time, zoned bool, err error) {
 	return t, zoned, err
 }
 
-// read tries each spelling in turn.
+// read is parse for a time of any year.
 func (r *timeReader) read(value string) (t time.Time, zoned bool, err error) {
-	// RFC 3339 is the usual spelling, and Go reads it fastest. But Go would round a long fraction down.
-	if !hasLongFraction(value) {
-		if t, err := time.Parse(time.RFC3339, value); err == nil {
-			return t, false, nil
-		}
+	if len(value) > maxValueBytes {
+		return time.Time{}, false, errValueSize
 	}
+	if t, isUsual := parseRFC3339(value); isUsual {
+		return t, false, nil
+	}
+	if r.level.HasReleasedGrammar() {
+		return r.readReleased(collapseSpace(value))
+	}
+	return r.readForms(collapseSpace(value))
+}
 
-	text := collapseSpace(value)
-	zoneName := ""
-	if match := zoneSuffix.FindStringSubmatch(text); match != nil {
-		text = match[1]
-		zoneName = match[2]
+// parseRFC3339 is the fast path for the usual spelling. It declines a fraction of a second that is finer than
+// a nanosecond, which Go would round down.
+func parseRFC3339(value string) (t time.Time, ok bool) {
+	_, afterPoint, _ := strings.Cut(strings.Replace(value, ",", ".", 1), ".")
+	if strings.IndexAny(afterPoint, "Z+-") > 9 {
+		return time.Time{}, false
 	}
-	text = strings.ToUpper(zoneComment.ReplaceAllString(text, ""))
+	t, err := time.ParseInLocation(time.RFC3339, value, time.UTC)
+	return t, err == nil
+}
 
-	if match := isoTime.FindStringSubmatch(text); match != nil {
-		return r.readISO(newISOFields(match), zoneName)
+// readForms tries each spelling in turn.
+func (r *timeReader) readForms(text string) (t time.Time, zoned bool, err error) {
+	// JSON leaves quotes around a time, and some locales have a minus sign of their own.
+	text = strings.ReplaceAll(strings.Trim(text, `"`), "\u2212", "-")
+	text, notes, err := cutNotes(text)
+	if err != nil {
+		return time.Time{}, false, err
 	}
-	if match := unixTime.FindStringSubmatch(text); match != nil {
-		t, err = readUnix(match[1], match[2])
+	// The usual Unix times are read first, since no form has their number of digits.
+	if (len(text) == 10 || len(text) == 13) && isDigits(text) {
+		t, err = readUnix(text)
 		return t, false, err
 	}
-	for _, layout := range namedMonthLayouts {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, false, nil
+	for _, form := range timeForms {
+		if written, matches := matchForm(form, text); matches {
+			return r.resolve(&written, notes)
 		}
 	}
-	if wall, err := time.Parse(asctimeLayout, text); err == nil {
-		if r.zone == nil {
-			return wall, false, nil
-		}
-		t, err = inZone(wall, r.zone)
-		return t, true, err
+	if match := unixTime.FindStringSubmatch(text); match != nil {
+		t, err = readUnix(match[1])
+		return t, false, err
 	}
-
-	switch {
-	case zoneAbbreviation.MatchString(text):
-		return time.Time{}, false, errAbbreviation
-	case localDate.MatchString(text):
+	if match := dotNetTime.FindStringSubmatch(text); match != nil {
+		t, err = sinceEpoch(match[1], time.Millisecond)
+		return t, false, err
+	}
+	if localDate.MatchString(text) {
 		return time.Time{}, false, errLocalDate
 	}
 	return time.Time{}, false, errNotTime
 }
 
-// hasLongFraction reports whether a time's fraction of a second is finer than a nanosecond.
-func hasLongFraction(value string) bool {
-	_, afterPoint, _ := strings.Cut(strings.Replace(value, ",", ".", 1), ".")
-	return strings.IndexAny(afterPoint, "Z+-") > 9
-}
-
-// isoFields holds the groups that isoTime matched. A part that the time does not have is empty or zero.
-type isoFields struct {
-	date string
-	// clock is the hour and the minute.
-	clock    string
-	seconds  int
-	fraction string
-	// isUTC is set by Z, UTC or GMT with no offset.
-	isUTC         bool
-	offsetSign    string
-	offsetHours   int
-	offsetMinutes int
-}
-
-func newISOFields(match []string) isoFields {
-	return isoFields{
-		date:          match[1],
-		clock:         match[2],
-		seconds:       optionalNumber(match[3]),
-		fraction:      match[4],
-		isUTC:         match[5] != "",
-		offsetSign:    match[6],
-		offsetHours:   optionalNumber(match[7]),
-		offsetMinutes: optionalNumber(match[8]),
+// resolve returns the instant that a written time means. What the time itself says wins over the reader's
+// zone, but its parts must not contradict each other.
+func (r *timeReader) resolve(written *writtenTime, notes timeNotes) (t time.Time, zoned bool, err error) {
+	wall, err := written.wall()
+	if err != nil {
+		return time.Time{}, false, err
 	}
-}
-
-// optionalNumber reads a group of digits. An empty group is zero.
-func optionalNumber(digits string) int {
-	n, _ := strconv.Atoi(digits)
-	return n
-}
-
-// readISO returns the time that the fields give. Their own offset wins over zoneName, which is the zone
-// in the time's suffix, and that wins over the reader's zone.
-func (r *timeReader) readISO(fields isoFields, zoneName string) (t time.Time, zoned bool, err error) {
-	if fields.clock == "" {
-		fields.clock = "00:00"
+	name := written.name
+	if name == "" && written.offset == "" && notes.zone == "" {
+		name = notes.comment // The comment is all that says where the time is, so it cannot be ignored.
 	}
-	wall, err := time.Parse("2006-01-02 15:04", fields.date+" "+fields.clock)
-	// Second 60 is a leap second.
-	if err != nil || fields.seconds > 60 || fields.offsetHours > 23 || fields.offsetMinutes > 59 {
-		return time.Time{}, false, errNoSuchTime
-	}
-	nanos, _ := roundUp(scale("0."+fields.fraction+"0", time.Second))
-	wall = wall.Add(time.Duration(fields.seconds)*time.Second + time.Duration(nanos))
-
-	offset := time.Duration(fields.offsetHours)*time.Hour + time.Duration(fields.offsetMinutes)*time.Minute
+	shortName := ""
 	switch {
-	case fields.offsetSign == "-":
-		return wall.Add(offset), false, nil
-	case fields.offsetSign == "+" || fields.isUTC:
-		return wall.Add(-offset), false, nil
+	case abbreviation.MatchString(name):
+		shortName = strings.ToUpper(name)
+	case name != "" && notes.zone != "":
+		return time.Time{}, false, errSuffix
+	case name != "":
+		notes.zone = name
 	}
 
+	if written.offset != "" || isUTC(shortName) {
+		t, err = r.resolveOffset(wall, written, notes)
+		return t, false, err
+	}
 	zone := r.zone
-	if zoneName != "" {
-		zone, err = r.loadZone(zoneName)
-		if err != nil {
-			return time.Time{}, false, err
-		}
+	if notes.zone != "" {
+		zone, err = r.loadZone(notes.zone)
 	}
-	if zone == nil {
-		return time.Time{}, false, errNoOffset
+	switch {
+	case err != nil:
+	case shortName != "":
+		t, err = inZoneAs(wall, zone, shortName)
+	case zone == nil:
+		err = errNoOffset
+	default:
+		t, err = inZone(wall, zone)
 	}
-	t, err = inZone(wall, zone)
 	return t, true, err
 }
 
-// readUnix reads a Unix time in seconds or milliseconds. The number of digits tells which: 12 digits of
-// seconds would be after the year 5000, and 11 digits of milliseconds would be before 1974.
-func readUnix(whole, fraction string) (time.Time, error) {
-	unit := time.Second
-	if len(whole) > 11 {
-		unit = time.Millisecond
+func isUTC(shortName string) bool {
+	return shortName == "Z" || shortName == "UTC" || shortName == "GMT" || shortName == "UT"
+}
+
+// resolveOffset is resolve for a time that has an offset or is in UTC.
+func (r *timeReader) resolveOffset(wall time.Time, written *writtenTime, notes timeNotes) (time.Time, error) {
+	t, err := atOffset(wall, written.offset)
+	if err != nil {
+		return t, err
 	}
-	nanos, fits := roundUp(scale(whole+fraction, unit))
+	_, offset := t.Zone()
+	switch name := strings.ToUpper(written.name); {
+	case name == "AM" || name == "PM" || name == "BC":
+		return t, errNotTime // These would pass for the offset's abbreviation, but they change the time.
+	case written.hour == "" && offset < -12*60*60:
+		return t, errNotTime // No zone is that far behind, so 2027-03-04-15:00 has a time of day.
+	case notes.zone == "":
+		return t, nil
+	}
+
+	zone, err := r.loadZone(notes.zone)
+	if err != nil && notes.isZoneCritical {
+		return t, err
+	}
+	if err != nil || zone == uncheckedZone {
+		return t, nil // The offset is enough.
+	}
+	t = t.In(zone)
+	// By RFC 9557, Z and -00:00 give the instant, and say nothing about the local offset.
+	isLocal := written.offset != "" && (offset != 0 || written.offset[0] == '+')
+	if _, actual := t.Zone(); isLocal && actual != offset {
+		return t, problem.Because(problem.OffsetNotOfZone, zone.String(), t.Format("-07:00"))
+	}
+	return t, nil
+}
+
+// findZone loads a zone, if the reader's level knows that kind of name.
+func (r *timeReader) findZone(name string) (*time.Location, error) {
+	if r.level.HasReleasedGrammar() {
+		return r.findReleasedZone(name)
+	}
+	return r.loadZone(name)
+}
+
+// readUnix reads a Unix time in seconds, milliseconds, microseconds or nanoseconds. From 2000 to 2200, no
+// two of those units give numbers of the same size. Any other number is refused, since its unit is unknown.
+func readUnix(number string) (time.Time, error) {
+	whole, _, _ := strings.Cut(strings.TrimLeft(number, "0"), ".")
+	unit := time.Second
+	for digits := len(whole); digits > 11 && unit > time.Nanosecond; digits -= 3 {
+		unit /= 1000
+	}
+	t, err := sinceEpoch(number, unit)
+	switch {
+	case err != nil:
+	case t.Before(earliestTime):
+		err = errTooEarly
+	case t.After(latestUnixTime):
+		err = errTooFar
+	}
+	return t, err
+}
+
+// sinceEpoch returns the time that is a decimal number of units after 1970 began.
+func sinceEpoch(number string, unit time.Duration) (time.Time, error) {
+	nanos, fits := roundUp(scale(number, unit))
 	if !fits {
 		return time.Time{}, errTooFar
 	}
-	return time.Unix(0, nanos), nil
+	return time.Unix(0, nanos).UTC(), nil
 }
 
-// ParseMoment reads the value of a flag or of a request's field. The value may be a time as Delayer-At
-// takes it, a duration from now, or "now". what names the flag or field in a refusal. zoneName may be
-// empty.
-func ParseMoment(what, value, zoneName string, now time.Time) (time.Time, *problem.Error) {
-	reader := timeReader{now: now, loadZone: LoadZone}
-	if Trim(zoneName) != "" {
-		zone, refusal := loadZoneArgument(zoneName)
-		if refusal != nil {
-			return now, refusal
-		}
-		reader.zone = zone
-	}
-	if strings.EqualFold(Trim(value), "now") {
-		return now, nil
-	}
-	if d, err := ParseDuration(value); err == nil {
-		return now.Add(d), nil
-	}
-	moment, _, err := reader.parse(Trim(value))
-	if err != nil {
-		return now, problem.RefuseValue(problem.BadTime, what, value, err)
-	}
-	return moment, nil
-}
+func isDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }

@@ -20,6 +20,11 @@ var (
 
 	validZoneName = regexp.MustCompile(`^[a-z][a-z\d_+-]*(/[a-z][a-z\d_+-]*){0,2}$`)
 	zoneWord      = regexp.MustCompile(`[a-z]+`)
+	// offsetZone matches a fixed offset as Java and Python name it. UTC+1 is left out, because POSIX and
+	// PostgreSQL take that to be an hour behind UTC.
+	offsetZone = regexp.MustCompile(`^(?i:z|(?:utc|gmt)?([+-]\d\d:\d\d))$`)
+	// displayName matches a name such as "W. Europe Standard Time", once its spaces are underscores.
+	displayName = regexp.MustCompile(`_time(_|$)|^\(utc`)
 
 	// oddZoneWords has the words that the database does not spell with one leading capital.
 	oddZoneWords = map[string]string{
@@ -30,14 +35,22 @@ var (
 	}
 
 	errNotZone      = problem.Because(problem.UnknownZone)
+	errDisplayName  = problem.Because(problem.ZoneDisplayName)
 	errNoSummerTime = problem.Because(problem.NoSummerTime)
 )
 
 // NoZones is a ZoneLoader that knows no time zone.
 func NoZones(string) (*time.Location, error) { return nil, errNotZone }
 
-// LoadZone is the ZoneLoader that finds an IANA zone by its name, in any letter case. It is safe for
-// concurrent use.
+// uncheckedZone stands for a zone that could not be looked up. It contradicts no offset or abbreviation.
+var uncheckedZone = time.FixedZone("UTC", 0)
+
+// AnyZone is the ZoneLoader for a program that has no time zone database, and only checks a message before
+// it publishes it. It accepts every name, so the times that are read with it are not exact.
+func AnyZone(string) (*time.Location, error) { return uncheckedZone, nil }
+
+// LoadZone is the ZoneLoader that finds an IANA zone by its name, in any letter case. It also takes a fixed
+// offset, such as +01:00. It is safe for concurrent use.
 //
 // Containers often have no zone files. This package leaves it to the program to import time/tzdata,
 // so that the client does not add the database to every binary.
@@ -53,7 +66,12 @@ func LoadZone(name string) (*time.Location, error) {
 		return zone, nil
 	}
 
+	if match := offsetZone.FindStringSubmatch(name); match != nil {
+		return fixedZone(match[1])
+	}
 	switch {
+	case displayName.MatchString(lower):
+		return nil, errDisplayName
 	case !validZoneName.MatchString(lower):
 		return nil, errNotZone
 	case strings.HasPrefix(lower, "local"):
@@ -72,6 +90,46 @@ func LoadZone(name string) (*time.Location, error) {
 		}
 	}
 	return nil, errNotZone
+}
+
+// fixedZone returns the zone for an offset such as +01:00. LoadZone finds that zone again by its name.
+func fixedZone(offset string) (*time.Location, error) {
+	seconds, isValid := offsetSeconds(offset)
+	switch {
+	case !isValid:
+		return nil, errNotZone
+	case seconds == 0:
+		return time.UTC, nil
+	}
+	return time.FixedZone(offset, seconds), nil
+}
+
+// offsetSeconds reads an offset that a pattern has matched, such as +1, +0100 or +01:00:00. An empty offset
+// is zero.
+func offsetSeconds(offset string) (total int, isValid bool) {
+	hoursText, rest, hasColon := strings.Cut(strings.TrimLeft(offset, "+-"), ":")
+	if !hasColon && len(hoursText) > 2 {
+		hoursText, rest = hoursText[:2], hoursText[2:]
+	}
+	minutesText, secondsText, _ := strings.Cut(rest, ":")
+	hours, minutes, seconds := optionalNumber(hoursText), optionalNumber(minutesText), optionalNumber(secondsText)
+	total = int(clockLength(hours, minutes, seconds) / time.Second)
+	if strings.HasPrefix(offset, "-") {
+		total = -total
+	}
+	return total, hours <= 23 && minutes <= 59 && seconds <= 59
+}
+
+// atOffset returns the instant at which clocks with an offset show the date and time of wall.
+func atOffset(wall time.Time, offset string) (time.Time, error) {
+	seconds, isValid := offsetSeconds(offset)
+	switch {
+	case !isValid:
+		return wall, errNoSuchTime
+	case seconds == 0:
+		return wall, nil
+	}
+	return wall.Add(-time.Duration(seconds) * time.Second).In(time.FixedZone("", seconds)), nil
 }
 
 // capitalizeZoneWord returns a lower-case word as the time zone database spells it.
@@ -107,6 +165,22 @@ func inZone(wall time.Time, zone *time.Location) (time.Time, error) {
 		return after, nil
 	}
 	return wall, problem.Because(problem.TimeSkipped, zone.String())
+}
+
+// inZoneAs is like inZone, for a time that has an abbreviation such as IST. That alone could be India, Ireland
+// or Israel, so the zone must use it at that time. The zone may be nil.
+func inZoneAs(wall time.Time, zone *time.Location, shortName string) (time.Time, error) {
+	if zone == nil {
+		return wall, errAbbreviation
+	}
+	for _, other := range [...]time.Time{wall.Add(-day), wall.Add(day)} {
+		instant, fits := withOffsetAt(wall, zone, other)
+		inUse, _ := instant.Zone()
+		if fits && strings.EqualFold(inUse, shortName) || zone == uncheckedZone {
+			return instant, nil
+		}
+	}
+	return wall, errAbbreviation
 }
 
 // withOffsetAt converts wall to an instant, with the offset that a zone has at another time. fits is set

@@ -133,6 +133,17 @@ const (
 	CronOneTime    Reason = 90
 )
 
+// These reasons are about one value: a duration, a time, a zone or a number.
+const (
+	AmbiguousClock  Reason = 91
+	TimeOrDelay     Reason = 92
+	WrongWeekday    Reason = 93
+	OffsetNotOfZone Reason = 94 // the zone, and its offset at that time
+	UnusableSuffix  Reason = 95
+	ZoneDisplayName Reason = 96
+	NotWhole        Reason = 97
+)
+
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it
 // must not change.
 const maxValueBytes = 80

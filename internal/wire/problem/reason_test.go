@@ -24,6 +24,7 @@ var reasonsInOrder = []Reason{
 	NoWait, MaxWaitWithCron, MaxWaitNeedsID, NotRollup, NotTTL, NotIncrement, NotForTarget,
 	CronAWS, CronQuartzDays, CronYear, CronHash, CronRRule, CronSystemd, CronTimeOfDay, CronCommand,
 	CronZoneInside, CronLongStep, CronNearly, CronOneTime,
+	AmbiguousClock, TimeOrDelay, WrongWeekday, OffsetNotOfZone, UnusableSuffix, ZoneDisplayName, NotWhole,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

@@ -51,7 +51,7 @@ var texts = map[Reason]string{
 	TooManyTags: ofValue + "the message has more than 8 tags; remove some",
 
 	NotDuration:      ofValue + "this is not a duration; write one like 90s, 1h30m, 2d or PT15M",
-	NegativeDuration: ofValue + "the duration is negative; use a positive duration, or 0s for now",
+	NegativeDuration: ofValue + "the duration is negative, or has a negative part; use a positive duration, or 0s for now",
 	NoUnit:           ofValue + "the number has no unit; add one, as in %[3]ss or %[3]sms",
 	CalendarUnit:     ofValue + "months and years have no fixed length; use days, as in 30d",
 	DurationTooLong:  ofValue + "the duration is longer than 100 years; use a shorter one",
@@ -60,10 +60,10 @@ var texts = map[Reason]string{
 	NoSuchTime:    ofValue + "there is no such date or time; check each number, and that the order is year, month, day",
 	AmbiguousDate: ofValue + "the order of day and month is unclear; write the year first, as in 2027-03-04T15:00:00Z",
 	ZoneAbbreviation: ofValue + "a time zone's abbreviation can mean several offsets; " +
-		"replace it with an offset such as +01:00, or with an IANA name such as [Europe/Paris]",
+		"replace it with an offset such as +01:00, or name a zone that uses it at that time, such as [Europe/Paris]",
 	NoOffset: ofValue + "the time has no offset from UTC; add Z or an offset such as +01:00, " +
 		"or name a time zone with Delayer-Time-Zone or --zone",
-	TimeTooEarly: ofValue + "the time is before the year 2000, so it was probably never set; " +
+	TimeTooEarly: ofValue + "the time is before the year 2000, so it was probably never set, or has the wrong unit; " +
 		"give the real time, or use Delayer-In: 0s to deliver at once",
 	TimeTooFar: ofValue + "the time is more than 100 years ahead; " +
 		"check the year, or give a Unix time in seconds or milliseconds",
@@ -72,6 +72,18 @@ var texts = map[Reason]string{
 	UnknownZone: ofValue + "unknown time zone; use an IANA name, such as Europe/Paris or UTC",
 	NoSummerTime: ofValue + "this abbreviation would ignore daylight saving time; " +
 		"name a place, such as America/New_York or America/Denver",
+
+	AmbiguousClock: ofValue + "this could be hours and minutes, or minutes and seconds; " +
+		"write all three, as in 0:15:00, or use units, as in 15m",
+	TimeOrDelay:  ofValue + "this could be a time of day or a delay; add the date, or write the delay with units, as in 15m",
+	WrongWeekday: ofValue + "that date does not fall on that weekday; correct one of them",
+	OffsetNotOfZone: ofValue + "the offset contradicts the zone, since %[3]s has %[4]s at that time; " +
+		"correct the offset, or give only one of the two",
+	UnusableSuffix: ofValue + "a suffix in brackets is empty, names a second zone, or is unknown and marked with ! as critical; " +
+		"remove it",
+	ZoneDisplayName: ofValue + "this is a name for Windows or for display; an IANA name is needed, such as Europe/Paris " +
+		"(in .NET, TimeZoneInfo.TryConvertWindowsIdToIanaId gives it)",
+	NotWhole: ofValue + "this is not a whole number; write one like 1000, with no point or comma",
 
 	CronTooLong: ofValue + "the expression is longer than 256 bytes; shorten it with ranges and steps, such as 9-17 or */5",
 	CronShorthand: ofValue + "there is no such shorthand; " +
