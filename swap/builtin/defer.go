@@ -2,7 +2,9 @@ package builtin
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 	_ "time/tzdata" // So that zones work on a host with no time zone database.
 
@@ -12,9 +14,14 @@ import (
 	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
+// maxOwnHoursBytes limits the text that hours_from or quiet_from gives.
+const maxOwnHoursBytes = 1024
+
 // deferProcessor defers a message until a delivery window is open.
 type deferProcessor struct {
 	window *window
+	// hoursFrom and quietFrom, if set, give a message hours or quiet hours in place of the window's.
+	hoursFrom, quietFrom *expression.Program
 	// zone is the time zone of the window, unless zoneFrom gives a zone for the message.
 	zone     *time.Location
 	zoneFrom *expression.Program
@@ -23,7 +30,8 @@ type deferProcessor struct {
 }
 
 func newDefer(settings conf.Value) (swap.Processor, error) {
-	fields, err := settings.Fields("zone", "zone_from", "hours", "quiet", "days", "except", "unless")
+	fields, err := settings.Fields("zone", "zone_from", "hours", "hours_from", "quiet", "quiet_from",
+		"days", "except", "unless")
 	if err != nil {
 		return nil, err
 	}
@@ -42,11 +50,26 @@ func newDefer(settings conf.Value) (swap.Processor, error) {
 	if err != nil {
 		return nil, err
 	}
+	hoursFrom, err := compileOptional(fields["hours_from"], expression.Text)
+	if err != nil {
+		return nil, err
+	}
+	quietFrom, err := compileOptional(fields["quiet_from"], expression.Text)
+	if err != nil {
+		return nil, err
+	}
 	unless, err := compileOptional(fields["unless"], expression.Bool)
 	if err != nil {
 		return nil, err
 	}
-	return &deferProcessor{window: window, zone: zone, zoneFrom: zoneFrom, unless: unless}, nil
+	return &deferProcessor{
+		window:    window,
+		hoursFrom: hoursFrom,
+		quietFrom: quietFrom,
+		zone:      zone,
+		zoneFrom:  zoneFrom,
+		unless:    unless,
+	}, nil
 }
 
 func (p *deferProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
@@ -63,7 +86,11 @@ func (p *deferProcessor) Process(_ context.Context, msg *swap.Message) (bool, er
 	if err != nil {
 		return false, err
 	}
-	opens := p.window.nextOpen(msg.Now.In(zone))
+	window, err := p.windowFor(msg)
+	if err != nil {
+		return false, err
+	}
+	opens := window.nextOpen(msg.Now.In(zone))
 	if opens.After(msg.Now) {
 		return false, swap.Defer(opens)
 	}
@@ -72,11 +99,10 @@ func (p *deferProcessor) Process(_ context.Context, msg *swap.Message) (bool, er
 
 // zoneFor returns the time zone that zoneFrom names, or the default zone if it names none.
 func (p *deferProcessor) zoneFor(msg *swap.Message) (*time.Location, error) {
-	name, err := textOr(p.zoneFrom, msg, "")
+	name, err := ownSetting(p.zoneFrom, msg)
 	if err != nil {
 		return nil, err
 	}
-	name = header.Trim(name)
 	if name == "" {
 		return p.zone, nil
 	}
@@ -86,4 +112,62 @@ func (p *deferProcessor) zoneFor(msg *swap.Message) (*time.Location, error) {
 			inDryRun(msg, name))
 	}
 	return zone, nil
+}
+
+// windowFor returns the window with the message's own hours in it. Reading those takes microseconds, so
+// nothing is cached.
+func (p *deferProcessor) windowFor(msg *swap.Message) (*window, error) {
+	if p.hoursFrom == nil && p.quietFrom == nil {
+		return p.window, nil
+	}
+	own := *p.window
+	if err := readOwnHours(&own.hours, &wholeDay, p.hoursFrom, msg); err != nil {
+		return nil, fmt.Errorf("hours_from: %w", err)
+	}
+	if err := readOwnHours(&own.quiet, &minuteSet{}, p.quietFrom, msg); err != nil {
+		return nil, fmt.Errorf("quiet_from: %w", err)
+	}
+	if !own.everOpens() {
+		return nil, errors.New("with hours_from and quiet_from, this message's window never opens; " +
+			"leave it some hours that are not quiet")
+	}
+	return &own, nil
+}
+
+// readOwnHours replaces a set with the spans that an optional expression gives, unless it gives nothing.
+// The word "off" stands for the set that restricts nothing.
+func readOwnHours(set, off *minuteSet, from *expression.Program, msg *swap.Message) error {
+	text, err := ownSetting(from, msg)
+	if err != nil {
+		return err
+	}
+	if len(text) > maxOwnHoursBytes {
+		return fmt.Errorf("it gave %d bytes; use at most %d", len(text), maxOwnHoursBytes)
+	}
+	// The word is not "none", which is how Python prints a missing value.
+	if strings.EqualFold(text, "off") {
+		*set = *off
+		return nil
+	}
+
+	var own minuteSet
+	for span := range strings.SplitSeq(strings.ToLower(text), ",") {
+		span = header.Trim(span)
+		if span != "" && !own.add(span) {
+			return fmt.Errorf("it gave text%s that is not a span of hours; %s", inDryRun(msg, span), hoursAdvice)
+		}
+	}
+	if own != (minuteSet{}) {
+		*set = own
+	}
+	return nil
+}
+
+// ownSetting evaluates an optional expression. It returns "" if the message has no setting of its own.
+func ownSetting(from *expression.Program, msg *swap.Message) (string, error) {
+	if from == nil {
+		return "", nil
+	}
+	text, err := from.Setting(msg)
+	return header.Trim(text), err
 }

@@ -15,12 +15,20 @@ const (
 	noon          = 12 * 60
 )
 
+const hoursAdvice = "write two different times of day, such as 09:00-17:30 or 10pm-8am"
+
+// minuteSet is indexed by the minute of the day.
+type minuteSet [minutesPerDay]bool
+
+var wholeDay = minuteSet(slices.Repeat([]bool{true}, minutesPerDay))
+
 // window is the set of local times at which a defer processor lets messages be delivered. It does
-// not change once readWindow has returned it.
+// not change once readWindow has returned it. A message with hours of its own gets a copy.
 type window struct {
-	// openMinutes is indexed by the minute of the day, and openDays by time.Weekday.
-	openMinutes [minutesPerDay]bool
-	openDays    [7]bool
+	// A minute is open if it is in hours, and not in quiet.
+	hours, quiet minuteSet
+	// openDays is indexed by time.Weekday.
+	openDays [7]bool
 	// closedDates has dates in the form of time.DateOnly.
 	closedDates map[string]bool
 }
@@ -49,11 +57,23 @@ func (w *window) nextOpen(t time.Time) time.Time {
 func (w *window) minutesToWait(t time.Time) int {
 	minute := t.Hour()*60 + t.Minute()
 	if w.isOpenOnDay(t) {
-		if wait := slices.Index(w.openMinutes[minute:], true); wait >= 0 {
-			return wait
-		}
+		return w.firstOpenMinute(minute) - minute
 	}
 	return minutesPerDay - minute
+}
+
+// firstOpenMinute returns the first open minute of the day from the given one on, or minutesPerDay.
+func (w *window) firstOpenMinute(minute int) int {
+	for minute < minutesPerDay && (!w.hours[minute] || w.quiet[minute]) {
+		minute++
+	}
+	return minute
+}
+
+// everOpens reports whether the window has an open minute and an open day. If not, nextOpen would never
+// return.
+func (w *window) everOpens() bool {
+	return w.firstOpenMinute(0) < minutesPerDay && slices.Contains(w.openDays[:], true)
 }
 
 func (w *window) isOpenOnDay(t time.Time) bool {
@@ -66,28 +86,28 @@ func (w *window) isOpenOnDay(t time.Time) bool {
 // readWindow builds a window from the fields of a defer processor's settings.
 func readWindow(settings conf.Value, fields map[string]conf.Value) (*window, error) {
 	hours, quiet, days, except := fields["hours"], fields["quiet"], fields["days"], fields["except"]
-	if !hours.Given() && !quiet.Given() && !days.Given() && !except.Given() {
+	limits := []conf.Value{hours, quiet, days, except, fields["hours_from"], fields["quiet_from"]}
+	if !slices.ContainsFunc(limits, conf.Value.Given) {
 		return nil, settings.Errorf("give hours, quiet, days or except, as in quiet: 22:00-08:00")
 	}
 
 	// Leaving out hours means all day, and leaving out days means every day.
 	w := &window{closedDates: map[string]bool{}}
-	for minute := range w.openMinutes {
-		w.openMinutes[minute] = !hours.Given()
+	if !hours.Given() {
+		w.hours = wholeDay
 	}
 	for day := range w.openDays {
 		w.openDays[day] = !days.Given()
 	}
 
 	const (
-		hoursAdvice = "write two different times of day, such as 09:00-17:30 or 10pm-8am"
-		daysAdvice  = "write a day or a span of them, such as sat or mon-fri"
-		dateAdvice  = "write a date with the year first, such as 2027-12-25"
+		daysAdvice = "write a day or a span of them, such as sat or mon-fri"
+		dateAdvice = "write a date with the year first, such as 2027-12-25"
 	)
-	if err := readEachWord(hours, w.openHours, hoursAdvice); err != nil {
+	if err := readEachWord(hours, w.hours.add, hoursAdvice); err != nil {
 		return nil, err
 	}
-	if err := readEachWord(quiet, w.closeHours, hoursAdvice); err != nil {
+	if err := readEachWord(quiet, w.quiet.add, hoursAdvice); err != nil {
 		return nil, err
 	}
 	if err := readEachWord(days, w.openDaySpan, daysAdvice); err != nil {
@@ -97,8 +117,7 @@ func readWindow(settings conf.Value, fields map[string]conf.Value) (*window, err
 		return nil, err
 	}
 
-	// Without this check, nextOpen would never return.
-	if !slices.Contains(w.openMinutes[:], true) || !slices.Contains(w.openDays[:], true) {
+	if !w.everOpens() {
 		return nil, settings.Errorf("the window never opens; leave it some hours and days")
 	}
 	return w, nil
@@ -120,17 +139,8 @@ func readEachWord(list conf.Value, read func(word string) (ok bool), advice stri
 	return nil
 }
 
-func (w *window) openHours(span string) bool {
-	return w.setHours(span, true)
-}
-
-func (w *window) closeHours(span string) bool {
-	return w.setHours(span, false)
-}
-
-// setHours opens or closes a span of the day, which may run past midnight. It reports whether the
-// span is valid.
-func (w *window) setHours(span string, open bool) bool {
+// add adds a span of the day, which may run past midnight. It reports whether the span is valid.
+func (s *minuteSet) add(span string) bool {
 	from, to, ok := parseHours(span)
 	if !ok {
 		return false
@@ -139,7 +149,7 @@ func (w *window) setHours(span string, open bool) bool {
 		to += minutesPerDay
 	}
 	for minute := from; minute < to; minute++ {
-		w.openMinutes[minute%minutesPerDay] = open
+		s[minute%minutesPerDay] = true
 	}
 	return true
 }

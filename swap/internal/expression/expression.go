@@ -176,6 +176,25 @@ func (p *Program) Text(msg *swap.Message) (string, error) {
 	return toText(value)
 }
 
+// Setting evaluates a program of kind Text whose result is a setting that a message may lack. Null
+// becomes "", and the items of a list are joined with commas.
+func (p *Program) Setting(msg *swap.Message) (string, error) {
+	value, err := p.evaluate(msg, KVResult{})
+	if err != nil {
+		return "", err
+	}
+	switch value.(type) {
+	case nil:
+		return "", nil
+	case []any, []string:
+		value, err = join(value, ",")
+		if err != nil {
+			return "", err
+		}
+	}
+	return toText(value)
+}
+
 // evaluation is the state of one evaluation of a program. It belongs to the calling goroutine until
 // evaluate returns it to the pool.
 type evaluation struct {
