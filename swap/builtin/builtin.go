@@ -23,6 +23,7 @@ var errNoServer = errors.New("it needs a server, and this dry run has none")
 // sidecar and is not part of the public API.
 func All(env processing.Env) map[string]swap.Builtin {
 	route := func(settings conf.Value) (swap.Processor, error) { return newRoute(env, settings) }
+	body := func(settings conf.Value) (swap.Processor, error) { return newBody(env, settings) }
 	kv := func(settings conf.Value) (swap.Processor, error) { return newKV(env, settings) }
 	request := func(settings conf.Value) (swap.Processor, error) { return newRequest(env, settings) }
 
@@ -30,6 +31,7 @@ func All(env processing.Env) map[string]swap.Builtin {
 	return map[string]swap.Builtin{
 		"filter":     swap.LocalBuiltin(key, newFilter),
 		"headers":    swap.LocalBuiltin(key, newHeaders),
+		"body":       swap.LocalBuiltin(key, body),
 		"route":      swap.LocalBuiltin(key, route),
 		"partition":  swap.LocalBuiltin(key, newPartition),
 		"defer":      swap.LocalBuiltin(key, newDefer),

@@ -57,6 +57,30 @@ type Processor struct {
 	Value
 }
 
+// Canonical is like [Value.Canonical], for a processor. But a body processor writes 1 and "1" differently, and adds
+// fields in the order of the file. So for that kind, the types and the order count too.
+func (p Processor) Canonical() string {
+	canonical := p.Value.Canonical()
+	body := p.field("body")
+	for _, key := range []string{"set", "compute"} {
+		if writes := body.field(key); writes.shape == mapping {
+			typed, _ := writes.JSON() // If this fails, so does the build.
+			canonical += string(typed)
+		}
+	}
+	return canonical
+}
+
+// field returns the value that a mapping has for a normal key, or an absent value.
+func (v Value) field(key string) Value {
+	for _, item := range v.items {
+		if v.shape == mapping && Normal(item.Key) == key {
+			return item
+		}
+	}
+	return Value{}
+}
+
 // Read returns the text of a file, or of standard input if path is "-". The text is UTF-8 with \n
 // line endings. A file in UTF-16 is converted if it begins with a byte order mark.
 func Read(path string) (string, error) {

@@ -48,6 +48,8 @@ const (
 	Text
 	// BoolWithKV is like Bool, but the expression may also use the names exists and value.
 	BoolWithKV
+	// Value is an expression that returns any value that JSON can hold.
+	Value
 )
 
 // KVResult is what the kv processor found under a key.
@@ -120,6 +122,9 @@ func compile(source string, kind Kind, more ...expr.Option) (*vm.Program, error)
 
 // checkResultType refuses a program whose result is known to have the wrong type.
 func checkResultType(compiled *vm.Program, kind Kind) error {
+	if kind == Value {
+		return nil
+	}
 	t := compiled.Node().Type()
 	if t == nil || t.Name() == "" {
 		return nil // The type depends on the message, and is checked at each evaluation.
