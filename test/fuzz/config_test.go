@@ -43,6 +43,8 @@ func FuzzConfig(f *testing.F) {
 		"filter: body.n == 1\n  subjects: orders.>\n  on_error: pass",
 		"headers: {set: {A: &v b, B: *v}, remove: [C], compute: {D: id}}",
 		`headers: {set: {"a\nb": [c]}, compute: {"\e": ""}}`,
+		"body: {set: {a.b: [1, {c: 2027-03-04}]}, remove: [n], compute: {d: body.n * 12345678901234567891}}",
+		"defer: {zone: UTC, hours_from: headers.Region, quiet_from: 'body?.quiet'}",
 		"route: {compute: subject + '.x'}",
 		"partition: {count: 4, key: id, position: 1}",
 		"rate_limit: {rate: 5/10m, burst: 2, key: id}",
