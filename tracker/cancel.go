@@ -118,7 +118,9 @@ func (p *Partition) actOnWaiting(row *liveRow, a action) {
 
 // moveTo gives a waiting message a new due time and a fresh start: its failures are forgotten.
 func (p *Partition) moveTo(row *liveRow, due int64, unresolvedBy uint64) {
-	p.requeue(row, due)
+	if !p.keepsPlace(row, due, unresolvedBy) {
+		p.requeue(row, due)
+	}
 	if row.deadLettering() {
 		row.editSeries().DeadLettering = false
 	}

@@ -55,7 +55,7 @@ func (p *Partition) canLeaveNow(row *liveRow) bool {
 			due = row.Debounce.Bound()
 		}
 	}
-	return due <= p.now && !row.queue.Paused()
+	return due <= p.now && !row.queue.Paused() && !row.SetAside
 }
 
 // isLeading reports whether a row is a leading message that has not been sent.

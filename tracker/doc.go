@@ -31,6 +31,8 @@
 //	due.go         proposes what to release next
 //	record.go      applies a record, and a new owner's claim
 //	release.go     decides whether a message that came due leaves
+//	aside.go       sets aside the messages that wait for the turn of a rate limit
+//	spent.go       remembers the turns that have been spent
 //	settle.go      applies what the target did
 //	end.go         gives a message its final state
 //	series.go      moves a series from one run to the next

@@ -135,7 +135,7 @@ func (p *Partition) shareAmong(ready []*queue.Queue, now int64, limit, maxBytes 
 func (p *Partition) dueBatch(q *queue.Queue, now int64, limit, maxBytes int) (batch model.SubjectBatch, size int) {
 	batch.Subject = q.Subject()
 	messages := p.batchScratch[:0]
-	for key := range q.Waiting {
+	for key := range q.Proposable {
 		if key.Due > now {
 			break
 		}
@@ -189,7 +189,7 @@ func (p *Partition) Upcoming(until int64, limit int) []uint64 {
 // firstDue returns the sequences of a queue's first limit messages that are due by the given time.
 func firstDue(q *queue.Queue, until int64, limit int) []uint64 {
 	var seqs []uint64
-	for key := range q.Waiting {
+	for key := range q.Proposable {
 		if key.Due > until {
 			break
 		}
@@ -217,7 +217,7 @@ func (p *Partition) Refusal(subject string) (reason string, refusing bool) {
 	return q.Backoff().Reason, true
 }
 
-// RateLimited reports whether a processor's rate limit is making a subject wait.
+// RateLimited reports whether a processor is making a whole subject wait until a given time.
 func (p *Partition) RateLimited(subject string) bool {
 	q := p.queues.Find(subject)
 	return q != nil && !q.Refusing() && q.NotBefore() > p.now

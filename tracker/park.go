@@ -80,7 +80,7 @@ func (p *Partition) firstParked(reason string, now int64, limit int, filter mode
 		// The log's clock can be a little ahead of now, and serving a queue delays it until the log's time.
 		isDelayed := q.NotBefore() > max(now, p.now)
 		switch {
-		case q.Len() == q.InFlight() || q.First().Due > now || q.Paused() || isDelayed:
+		case q.Next().Seq == 0 || q.Next().Due > now || q.Paused() || isDelayed:
 			p.queues.Park(q, "")
 		case isEligible(q, filter):
 			ready = append(ready, q)
@@ -103,7 +103,7 @@ func (p *Partition) CountDue(_ private.Key, subject string, now int64, limit int
 
 func countDue(q *queue.Queue, now int64, limit int) int {
 	count := 0
-	for key := range q.Waiting {
+	for key := range q.Proposable {
 		if key.Due > now || count == limit {
 			break
 		}

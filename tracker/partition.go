@@ -55,6 +55,8 @@ type Partition struct {
 	holds      holds
 	history    *history.History
 	timetables timetables
+	// spent has the rate limits whose keys have spent turns, in the order of their IDs.
+	spent []*spentLimit
 
 	// lookupsWait is set while a lookup waits for the history. heldCancels has the cancel results since then.
 	lookupsWait bool
@@ -159,6 +161,8 @@ func (p *Partition) resetEffects() {
 	effects.Released = compact.Reuse(effects.Released)
 	effects.Answers = compact.Reuse(effects.Answers)
 	effects.Cancels = compact.Reuse(effects.Cancels)
+	effects.NoLongerAside = compact.Reuse(effects.NoLongerAside)
+	effects.Spent = nil
 	effects.Kept = false
 	effects.Changed = compact.Reuse(effects.Changed)
 	effects.Gone = compact.Reuse(effects.Gone)

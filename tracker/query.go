@@ -36,7 +36,6 @@ func (p *Partition) StepStats(query *model.StatsScan) (done bool) {
 		stats.NextDue = model.Never
 		stats.OldestDue = model.Never
 	}
-	anyPaused := len(p.queues.Pauses()) > 0
 	scan := rows.Scan{
 		Skip: func(bound queue.Key) bool { return bound.Due > query.AsOf && bound.Due >= stats.NextDue },
 		Visit: func(ref rows.Ref) {
@@ -46,9 +45,12 @@ func (p *Partition) StepStats(query *model.StatsScan) (done bool) {
 				return
 			}
 			stats.Overdue++
-			if anyPaused && p.queues.ByID(ref.QueueID()).Paused() {
+			switch q := p.queues.ByID(ref.QueueID()); {
+			case q.Paused():
 				stats.Paused++
-			} else {
+			case q.AsideCount() > 0 && (q.IsBehindGate(ref.Key()) || ref.IsSetAside()):
+				stats.RateLimited++
+			default:
 				stats.OldestDue = min(stats.OldestDue, due)
 			}
 		},
@@ -62,6 +64,7 @@ func (p *Partition) StepStats(query *model.StatsScan) (done bool) {
 	// Messages that an earlier step counted may have ended since.
 	stats.Overdue = min(stats.Overdue, stats.Pending)
 	stats.Paused = min(stats.Paused, stats.Overdue)
+	stats.RateLimited = min(stats.RateLimited, stats.Overdue-stats.Paused)
 	stats.Refusing, stats.Refusals = p.refusingSubjects(query.MaxRefusals)
 	return true
 }

@@ -35,6 +35,7 @@ func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Recor
 		p.removeIfCancelled(release.Seq)
 		p.release(release, dueBy)
 	}
+	p.applyTurns(record)
 	if record.RemovesCancelled {
 		p.removeSomeCancelled()
 	}

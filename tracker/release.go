@@ -22,7 +22,7 @@ func (p *Partition) release(release model.Release, dueBy int64) {
 	if row == nil || row.Due > dueBy {
 		return
 	}
-	if row.queue.First().Seq != row.Seq || row.queue.Paused() {
+	if row.inFlight || !row.isNext() || row.queue.Paused() {
 		return
 	}
 	p.queues.Serve(row.queue, row.Due, p.now)
@@ -70,12 +70,14 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 		p.deadLetter(row, release.Fault)
 	case verdict == model.Filter && !row.MaybeSent:
 		p.endRun(row, model.Filtered, p.now)
-	case row.isLeading() && (verdict == model.Defer || verdict == model.Retry):
+	case row.isLeading() && (verdict == model.Defer || verdict == model.Retry || verdict == model.SetAside):
 		p.end(row, model.Replaced) // if it waited, it could arrive after the newer message
 	case verdict == model.Defer && !row.MaybeSent:
 		p.deferUntil(row, release.Until)
 	case verdict == model.Retry && release.Fault != nil:
 		p.retryLater(row, release.Fault)
+	case (verdict == model.SetAside || verdict == model.SetAsideAndWait) && !row.MaybeSent:
+		p.setAside(row, verdict == model.SetAsideAndWait)
 	case verdict == model.Wait:
 		p.queues.Delay(row.queue, release.Until)
 	case verdict == model.Send:

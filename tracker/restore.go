@@ -36,6 +36,9 @@ func newRestorer(config model.TrackerConfig, hasher compact.Hasher, head *model.
 	p.ended = head.Ended
 	p.sources = cloneSources(head.Sources)
 	p.queues.SetPauses(head.Pauses, head.Now)
+	for _, of := range head.Spent {
+		p.spent = append(p.spent, newSpentLimit(of.Rate, of.Keys))
+	}
 
 	var endedInAll uint64
 	for _, count := range head.Ended {
@@ -50,7 +53,7 @@ func newRestorer(config model.TrackerConfig, hasher compact.Hasher, head *model.
 func (r *Restorer) AddRow(row *model.Row) bool {
 	inOrder := r.lastSeq < row.Seq && row.Seq <= r.head.Applied
 	hasQueue := row.State == model.Dead || row.State == model.Pending && row.Subject != model.DeadLetterQueue
-	if !inOrder || !hasQueue {
+	if !inOrder || !hasQueue || row.SetAside && row.State == model.Dead {
 		return false
 	}
 	if r.lastSeq == 0 && row.OwnsID() {

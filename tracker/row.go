@@ -178,11 +178,19 @@ func (p *Partition) enqueue(row *liveRow) {
 	} else {
 		row.queue = p.queues.Open(row.Subject)
 	}
-	p.queues.Insert(row.queue, row.key())
+	if row.SetAside {
+		p.queues.SetAside(row.queue, row.key(), false)
+	} else {
+		p.queues.Insert(row.queue, row.key())
+	}
 }
 
-// dequeue takes a row out of its queue, whether it waits there or is in flight.
+// dequeue takes a row out of its queue, whether it waits there, is set aside or is in flight.
 func (p *Partition) dequeue(row *liveRow) {
+	if row.SetAside {
+		p.dequeueAside(row)
+		return
+	}
 	if !row.inFlight {
 		p.queues.Delete(row.queue, row.key())
 		return

@@ -41,8 +41,12 @@ import (
 //	                               release SEQ VERDICT [UNTIL]
 //	                               settle SEQ OUTCOME
 //	                               resolve SEQ DUE
+//	                               spend KEY INTERVAL [SEQ...]
+//	                               refund KEY AT
 //	deliver                    release what is due, and settle it as accepted, until nothing is due
 //	due [limit=N]              show what the owner would choose for its next round
+//	offer SEQ...|all           offer messages that are set aside
+//	spent                      show when the keys of the rate limit have all of their turns again
 //	get SUBJECT ID...          show messages
 //	weigh                      show the estimated bytes that count toward the index limit
 //	restart                    continue with a tracker that is restored from a snapshot
@@ -151,6 +155,10 @@ func (s *scenario) run(c command) string {
 		s.deliver()
 	case "due":
 		s.due(c)
+	case "offer":
+		s.offer(c)
+	case "spent":
+		s.spent()
 	case "get":
 		s.get(c)
 	case "weigh":
@@ -293,6 +301,10 @@ func (s *scenario) record(c command) {
 		case "resolve":
 			resolve := model.Resolve{Seq: seq, Entry: seq, Due: c.time(words[2])}
 			record.Resolves = append(record.Resolves, resolve)
+		case "spend":
+			record.Spends = append(record.Spends, parseSpend(c, seq, words[2:]))
+		case "refund":
+			record.Refunds = append(record.Refunds, model.Refund{Key: seq, At: c.time(words[2])})
 		default:
 			c.Fatalf(c.t, "unknown part of a record: %s", line)
 		}
@@ -301,7 +313,8 @@ func (s *scenario) record(c command) {
 }
 
 func parseRelease(c command, seq uint64, words []string) model.Release {
-	verdict := c.choice(words[0], "send", "block", "filter", "dead-letter", "expire", "defer", "retry", "wait")
+	verdict := c.choice(words[0], "send", "block", "filter", "dead-letter", "expire", "defer", "retry", "wait",
+		"found", "set-aside", "set-aside-and-wait")
 	release := model.Release{
 		Seq:     seq,
 		Verdict: model.Verdict(verdict),

@@ -52,6 +52,9 @@ func (p *Partition) missedRun(row *liveRow, now int64) bool {
 		return false
 	}
 	untilFollowing := p.timetables.tickAfter(series, series.Tick) - series.Tick
+	if row.SetAside {
+		return now-row.Due >= untilFollowing // It was in time, and is late only because it waits for a turn.
+	}
 	return now-row.Due >= min(missedAfter, untilFollowing)
 }
 

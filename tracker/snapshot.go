@@ -25,6 +25,7 @@ func (p *Partition) Head() model.SnapshotHead {
 		Forgotten:  forgotten,
 		Pauses:     p.queues.Pauses(),
 		Sources:    cloneSources(p.sources),
+		Spent:      p.Spent(),
 	}
 	head.InFlight, head.OpenAnswers = p.snapshotInFlight()
 	p.snapshotCancelled(&head)

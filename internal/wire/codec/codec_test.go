@@ -162,6 +162,9 @@ func edited[T any](value T, edit func(*T)) *T {
 var (
 	record2 = edited(*record, func(r *model.Record) {
 		r.RemovesCancelled = true
+		r.Releases = []model.Release{{Seq: 8, Verdict: model.SetAsideAndWait}, {Seq: 7}}
+		r.Refunds = []model.Refund{{Limit: 1 << 63, Key: 5, At: 1 << 59}}
+		r.Spends = []model.Spend{{Rate: rate, Key: 1<<64 - 1, From: 1 << 60, CatchUp: 6, Seqs: []uint64{7, 3}}}
 		r.Claim = edited(claim, func(c *model.Claim) { c.Level = level.Current })
 		r.Settles = []model.Settle{{Seq: 2, Outcome: model.Rejected, Fault: reasoned}}
 	})
@@ -191,10 +194,18 @@ var (
 		c.Head.TagCancels = []model.TagCancel{{Subject: "a.b", Tag: "red", Seq: 85}}
 		c.Head.NextCancelled = 12
 		c.Head.PassBegan = 86
+		c.Head.Spent = []model.SpentKeys{{Rate: rate, Keys: []model.SpentKey{
+			{Key: 5, Spent: model.Spent{At: 1 << 59, Until: 1 << 60}},
+			{Key: 1<<64 - 1, Spent: model.Spent{At: 2, Until: 1}},
+		}}}
+		c.Segments = slices.Clone(c.Segments)
+		c.Segments[0].Changed = []model.Row{fullRow, *edited(bareRow, func(r *model.Row) { r.SetAside = true })}
 		c.Head.Sources.Version = 7
 		c.Head.Sources.Readings = []model.ReadingPosition{{Reading: reading, Mark: 30, Fetched: []uint64{11, 19}}}
 	})
 )
+
+var rate = model.Rate{Limit: 1 << 63, Interval: 1 << 30, Burst: 4}
 
 var cancels = []model.CancelResult{
 	{Subject: "a.b", ID: "x", Seq: 11, Result: model.TooLate, By: model.ByTag, Position: 80, At: 1 << 58},

@@ -23,6 +23,7 @@ func (w *writer) head(head *model.SnapshotHead) {
 	writeList(w, head.TagCancels, w.tagCancel)
 	w.uint(head.NextCancelled)
 	w.uint(head.PassBegan)
+	writeList(w, head.Spent, w.spentKeys)
 }
 
 func (r *reader) head() model.SnapshotHead {
@@ -46,6 +47,7 @@ func (r *reader) head() model.SnapshotHead {
 		head.TagCancels = readList(r, r.tagCancel)
 		head.NextCancelled = r.uint()
 		head.PassBegan = r.uint()
+		head.Spent = readList(r, r.spentKeys)
 	}
 	return head
 }

@@ -42,6 +42,8 @@ func EncodeRecord(record *model.Record) []byte {
 		w.int(release.Until)
 	})
 	w.flag(record.RemovesCancelled)
+	writeList(w, record.Refunds, w.refund)
+	writeList(w, record.Spends, w.spend)
 	return recordFormat.frame(w)
 }
 
@@ -78,13 +80,15 @@ func DecodeRecord(data []byte) (*model.Record, error) {
 	record.Releases = readList(r, func() model.Release {
 		return model.Release{
 			Seq:     seqs.read(r),
-			Verdict: model.Verdict(r.atMost(int(model.Found))),
+			Verdict: model.Verdict(r.atMost(int(model.SetAsideAndWait))),
 			Fault:   r.fault(),
 			Until:   r.int(),
 		}
 	})
 	if r.version != firstVersion {
 		record.RemovesCancelled = r.flag()
+		record.Refunds = readList(r, r.refund)
+		record.Spends = readList(r, r.spend)
 	}
 	return record, r.finish()
 }

@@ -22,7 +22,8 @@ type rowCoder struct {
 const (
 	hasSeries   = 1
 	hasDebounce = 4
-	allParts    = hasSeries | hasDebounce
+	isSetAside  = 8 // This bit has no part.
+	allParts    = hasSeries | hasDebounce | isSetAside
 )
 
 // partsOf returns the optional parts that a row has.
@@ -32,6 +33,9 @@ func partsOf(row *model.Row) (parts uint64) {
 	}
 	if row.Debounce != nil {
 		parts |= hasDebounce
+	}
+	if row.SetAside {
+		parts |= isSetAside
 	}
 	return parts
 }
@@ -82,6 +86,7 @@ func (c *rowCoder) read(r *reader) (row model.Row) {
 	row.UnresolvedBy = r.uint()
 	row.Fault = r.fault()
 	parts := r.atMost(allParts)
+	row.SetAside = parts&isSetAside != 0
 	if parts&hasSeries != 0 {
 		row.Series = c.readSeries(r, row.Due)
 	}

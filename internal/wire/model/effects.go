@@ -9,6 +9,10 @@ type Effects struct {
 	Answers []Answer
 	// Cancels are written to the cancellation bucket as cancel records.
 	Cancels []CancelResult
+	// NoLongerAside are the sequences of the messages that were set aside, and no longer are.
+	NoLongerAside []uint64
+	// Spent has the keys of rate limits that have spent turns, or whose rate has changed.
+	Spent []SpentKeys
 
 	// The other fields are for the body store and the checkpoints, which handle them in this order.
 

@@ -76,6 +76,8 @@ type Message struct {
 	FailingSince int64
 	// MaybeSent is set once an attempt may have reached the target, and stays set.
 	MaybeSent bool
+	// SetAside is set while the message waits for the turn of a rate limit.
+	SetAside bool
 	// Fault is set on a dead message, and on a message that a processor keeps failing on.
 	Fault *Fault
 }

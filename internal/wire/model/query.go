@@ -26,9 +26,11 @@ type Stats struct {
 	Overdue int
 	// Paused counts the overdue messages whose subject is paused.
 	Paused int
+	// RateLimited counts the other overdue messages that wait for the turn of a rate limit.
+	RateLimited int
 	// NextDue is the earliest due time of the pending messages, or Never.
 	NextDue int64
-	// OldestDue is the earliest due time of the overdue messages that are not paused, or Never.
+	// OldestDue is the earliest due time of the overdue messages that are in neither of those counts, or Never.
 	OldestDue int64
 	// Ended counts the messages that have ended since the start of the log.
 	Ended StateCounts

@@ -8,7 +8,7 @@ import (
 
 // Record is what a partition's owner writes to the log. Everything that depends on a flag, a clock,
 // a bucket or a processor reaches the tracker through a record. The parts apply in this order: the
-// claim, the resolves, the settles, the releases, the removal.
+// claim, the resolves, the settles, the releases, the refunds, the spends, the removal.
 type Record struct {
 	// Epoch is the epoch of the writer's claim. A record from any epoch but the current one is ignored.
 	Epoch    uint64
@@ -22,6 +22,10 @@ type Record struct {
 	// Processors is the version of the processors that the releases went through.
 	Processors uint64
 	Releases   []Release
+
+	// Refunds go with the settles, and Spends with the releases.
+	Refunds []Refund
+	Spends  []Spend
 
 	// RemovesCancelled has the tracker remove some of the rows that large cancels by tag have left.
 	RemovesCancelled bool
@@ -83,10 +87,15 @@ const (
 	Retry                     // put it off because of Fault, or dead-letter it after RetryFor
 	Wait                      // leave it in place, and make its whole subject queue wait until Until
 	Found                     // end it as delivered, because its target has it; Until is its due time
+	// SetAside has it wait for the turn of a rate limit, out of the way of its subject's other messages.
+	SetAside
+	// SetAsideAndWait is the same, but those messages are not proposed before it.
+	SetAsideAndWait
 )
 
 // Release proposes a verdict on a message. It takes effect only if, at the record's place in the
 // log, the message is still waiting, is due, and is first in a subject queue that is not paused.
+// Other messages that are set aside do not count as being ahead of it.
 type Release struct {
 	Seq     uint64
 	Verdict Verdict

@@ -34,6 +34,9 @@ type SnapshotHead struct {
 	TagCancels    []TagCancel
 	NextCancelled uint64
 	PassBegan     uint64
+
+	// Spent lists the keys of rate limits that have turns missing.
+	Spent []SpentKeys
 }
 
 // TagCancel says that the waiting messages with a tag are cancelled, if they came before the entry at Seq.

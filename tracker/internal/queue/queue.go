@@ -25,7 +25,9 @@ type ID uint32
 // Queue holds the sort keys of one subject's waiting messages, and counts its messages in flight.
 // Its methods only read it. Every change goes through the Set, which keeps the queues in order.
 type Queue struct {
-	waiting  sortedKeys
+	waiting sortedKeys
+	// aside is nil unless some message is set aside. Such a message is not in waiting.
+	aside    *aside
 	subject  string
 	inFlight int
 	// window is how many messages may be in flight. It falls to 1 when the target refuses a message,
@@ -33,7 +35,7 @@ type Queue struct {
 	window int
 	// notBefore is the earliest time at which the queue is ready, whatever is due. Serving a queue sets
 	// it to the current time, which puts the queue behind those that have waited longer. A backoff or a
-	// rate limit sets it to a later time.
+	// processor's Wait sets it to a later time.
 	notBefore int64
 	// servedDue is the due time of the message that was served at notBefore. It is model.Never if
 	// notBefore is a delay.
@@ -67,14 +69,11 @@ func (q *Queue) ID() ID { return q.id }
 // Subject returns the target subject, or model.DeadLetterQueue.
 func (q *Queue) Subject() string { return q.subject }
 
-// Len returns the number of messages that wait or are in flight.
-func (q *Queue) Len() int { return q.waiting.count + q.inFlight }
+// Len returns the number of messages that wait, are set aside or are in flight.
+func (q *Queue) Len() int { return q.waiting.count + q.AsideCount() + q.inFlight }
 
 // First returns the key of the first waiting message, or the zero Key if no message waits.
 func (q *Queue) First() Key { return q.waiting.first }
-
-// Waiting yields the keys of the waiting messages, in order.
-func (q *Queue) Waiting(yield func(Key) bool) { q.waiting.ascend(yield) }
 
 // InFlight returns the number of messages that are released and not yet settled.
 func (q *Queue) InFlight() int { return q.inFlight }
@@ -89,7 +88,7 @@ func (q *Queue) Paused() bool { return q.paused }
 func (q *Queue) NotBefore() int64 { return q.notBefore }
 
 // ReadyKey returns the queue's place among the ready queues. Its due time is the queue's ready time. It is
-// the zero Key if the queue is paused or parked, or has no waiting message.
+// the zero Key if the queue is paused or parked, or has nothing to propose.
 func (q *Queue) ReadyKey() Key { return q.readyKey }
 
 // Refusing reports whether the queue's target refuses messages.
@@ -110,7 +109,7 @@ func (q *Queue) Backoff() model.Backoff {
 // still waiting.
 func (q *Queue) Backlogged() bool {
 	count := 0
-	for key := range q.Waiting {
+	for key := range q.Proposable {
 		if key.Due >= q.notBefore {
 			return false
 		}
@@ -125,7 +124,7 @@ func (q *Queue) Backlogged() bool {
 // currentReadyKey returns the key that the queue should have in Set.ready. Queues that are ready at
 // the same time are ordered by the arrival of their first messages.
 func (q *Queue) currentReadyKey() Key {
-	first := q.waiting.first
+	first := q.Next()
 	// A message that came due while the one before it was being released has not had a turn yet.
 	if first.Due > q.servedDue && first.Due > q.notBefore-onTime {
 		return first

@@ -181,7 +181,7 @@ func (s *Set) Reorder(now int64) {
 	// All the old keys are removed before any new key is added. A message that moves to the
 	// dead-letter queue keeps its sequence, so one queue's new key can equal another's old key.
 	for _, q := range s.changed {
-		nothingToProbeWith := q.inFlight == 0 && q.First().Due > now
+		nothingToProbeWith := q.inFlight == 0 && q.aside == nil && q.First().Due > now
 		if q.Refusing() && nothingToProbeWith {
 			// There is no way to tell whether the target still refuses.
 			s.Recover(q, now)
@@ -203,7 +203,7 @@ func (s *Set) Reorder(now int64) {
 
 // list adds a queue to the ready queues, if it belongs there and is not there yet.
 func (s *Set) list(q *Queue) {
-	if q.readyKey.Seq == 0 && q.waiting.count > 0 && !q.paused && q.line == nil {
+	if q.readyKey.Seq == 0 && q.Next().Seq != 0 && !q.paused && q.line == nil {
 		q.readyKey = q.currentReadyKey()
 		q.listedRefusing = q.Refusing()
 		s.orderOf(q).ReplaceOrInsert(readyQueue{key: q.readyKey, id: q.id})

@@ -60,6 +60,19 @@ func (s *sortedKeys) delete(key Key) {
 	}
 }
 
+func (s *sortedKeys) has(key Key) bool { return key == s.first || s.rest != nil && s.rest.Has(key) }
+
+// after returns the key that follows one of the set's keys, or the zero Key.
+func (s *sortedKeys) after(key Key) (next Key) {
+	if s.rest != nil {
+		s.rest.AscendGreaterOrEqual(Key{Due: key.Due, Seq: key.Seq + 1}, func(found Key) bool {
+			next = found
+			return false
+		})
+	}
+	return next
+}
+
 // ascend yields the keys in order.
 func (s *sortedKeys) ascend(yield func(Key) bool) {
 	if s.count == 0 || !yield(s.first) {

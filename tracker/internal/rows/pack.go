@@ -18,6 +18,7 @@ const (
 	flagDeferred
 	flagSeries
 	flagDebounce
+	flagSetAside
 )
 
 // pack appends the fields of a row that its slot does not hold. The size, the ID, the tags and the
@@ -29,6 +30,7 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 		compact.FlagIf(row.Fault != nil, flagFault) |
 		compact.FlagIf(row.DeferredFrom != 0, flagDeferred) |
 		compact.FlagIf(row.Series != nil, flagSeries) |
+		compact.FlagIf(row.SetAside, flagSetAside) |
 		compact.FlagIf(row.Debounce != nil, flagDebounce)
 
 	to = binary.AppendUvarint(to, uint64(row.Size))
@@ -127,6 +129,7 @@ func (ref Ref) Unpack(row *model.Row, queueSubject string) {
 	}
 	flags := r.Byte()
 	row.MaybeSent = flags&flagMaybeSent != 0
+	row.SetAside = flags&flagSetAside != 0
 	row.Superseded = flags&flagSuperseded != 0
 	row.Mode = r.Byte()
 	row.Stored = ref.chunk.baseTime + r.Int()
@@ -192,6 +195,9 @@ func (ref Ref) IsSeries() bool { return ref.flags()&flagSeries != 0 }
 
 // MaybeSent returns the row's MaybeSent.
 func (ref Ref) MaybeSent() bool { return ref.flags()&flagMaybeSent != 0 }
+
+// IsSetAside returns the row's SetAside.
+func (ref Ref) IsSetAside() bool { return ref.flags()&flagSetAside != 0 }
 
 func (ref Ref) flags() byte {
 	r := ref.reader()
