@@ -177,24 +177,32 @@ var (
 	yearField = regexp.MustCompile(`^(?:[*?]|\d{4})[\d,/-]*$`)
 )
 
-// translateBareAWS recognizes the six fields of AWS by their year, or by the ? that AWS requires in one
-// of its day fields. With the second first, those would be the hour and the month.
+// looksLikeAWS reports whether six fields end in a year or a *, and have the ? that AWS requires in one of
+// its day fields. With the second first, those would be the hour and the month.
+func looksLikeAWS(words []string) bool {
+	return len(words) == 6 && (words[2] == "?" || words[4] == "?") && (words[5] == "*" || hasYear.MatchString(words[5]))
+}
+
+// translateBareAWS recognizes six fields that end in a year.
 func translateBareAWS(words []string) (Translation, bool) {
 	if len(words) != 6 {
 		return Translation{}, false
 	}
-	hasQuestionMark := words[2] == "?" || words[4] == "?"
-	if !hasYear.MatchString(words[5]) && (!hasQuestionMark || words[5] != "*") {
-		return Translation{}, false
-	}
 	f := fields(slices.Concat([]string{"0"}, words[:5]))
-	if !hasQuestionMark {
-		// This is not from AWS, so it counts the weekdays as usual.
-		return withYears(Translation{Expression: f.String(), Reason: problem.CronYear}, words[5]), true
+	if !looksLikeAWS(words) {
+		// A scheduler that does not need the ? counts the weekdays as usual.
+		t := Translation{Expression: f.String(), Reason: problem.CronYear}
+		return withYears(t, words[5]), hasYear.MatchString(words[5])
 	}
 	t := fromQuartz(f, words[5])
 	t.Reason = problem.CronAWS
-	return t, true
+	// AWS has no hour 30, so 0 30 9 * ? * can only begin with the second.
+	return t, isValid(t.Expression) || !isValid(strings.Join(words, " "))
+}
+
+func isValid(expression string) bool {
+	_, err := Check(expression)
+	return err == nil
 }
 
 // translateQuartz recognizes seven fields, and the L that Quartz takes for Saturday.

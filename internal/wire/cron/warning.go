@@ -13,24 +13,32 @@ func Warning(expression string) string {
 	if !ok || strings.HasPrefix(expression, "@") {
 		return ""
 	}
-	// Only the first release stored such an expression.
-	if aws, ok := translateBareAWS(words); ok && aws.Expression != "" {
-		return fmt.Sprintf("the first field is read as the second, and not as the minute as in AWS; "+
-			"for what AWS means, publish the series again with %q", aws.Expression)
-	}
-
 	var warnings []string
 	add := func(warning string) {
 		if warning != "" {
 			warnings = append(warnings, warning)
 		}
 	}
+	add(awsWarning(words))
 	add(f.numberingWarning())
 	add(f.eitherDayWarning())
 	for position := range f {
 		add(f.stepWarning(position))
 	}
 	return strings.Join(warnings, "; also, ")
+}
+
+// awsWarning warns of six fields that look like those of AWS. If they are valid there, only the first release
+// can have stored them.
+func awsWarning(words []string) string {
+	if !looksLikeAWS(words) {
+		return ""
+	}
+	const warning = "the first field is read as the second, and not as the minute as in AWS"
+	if aws, _ := translateBareAWS(words); isValid(aws.Expression) {
+		return warning + fmt.Sprintf("; for what AWS means, publish the series again with %q", aws.Expression)
+	}
+	return warning
 }
 
 // numberingWarning names the weekdays of an expression that may be from Quartz, which requires the ?.
