@@ -69,15 +69,30 @@ func (w When) toAPI() api.When {
 
 // ID names the message, so that it can be cancelled, moved or looked up by that name. An ID applies
 // within one subject. If a message with the same subject and ID is pending, the new message replaces
-// it, unless [KeepExisting] is given.
+// it, unless [KeepExisting] is given. An ID that begins with # is refused with [ErrInvalid], since
+// such IDs name messages by their sequences.
 func ID(id string) ScheduleOption {
 	return setHeader(header.ID, id)
 }
 
 // KeepExisting keeps a pending message that has the same subject and ID. The new message is then
-// not delivered, and ends in [StateReplaced].
+// not delivered, and ends in [StateReplaced]. [Client.Outcome] tells whether that happened.
 func KeepExisting() ScheduleOption {
 	return setHeader(header.IfExists, "keep")
+}
+
+// MaxWait bounds a debounce. However often the message is replaced, it is due no later than this long
+// after the first of the replaced messages was stored. It needs an [ID], and each replacement needs
+// the option too.
+func MaxWait(most time.Duration) ScheduleOption {
+	return setHeader(header.MaxWait, most.String())
+}
+
+// TargetHeader sets one of JetStream's headers on the delivery, where the target stream acts on it.
+// The name can be Nats-TTL, Nats-Incr, or Nats-Rollup with the value "sub". Any other is refused with
+// [ErrInvalid]. Your own headers need no option: put them in the message for [Client.ScheduleMsg].
+func TargetHeader(name, value string) ScheduleOption {
+	return setHeader(header.ForTarget(name), value)
 }
 
 // Tags gives the message up to 8 labels, by which messages can be cancelled, blocked and listed

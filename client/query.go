@@ -52,6 +52,18 @@ type Message struct {
 	BlockedBy string `json:"blocked_by,omitempty"`
 	// Series is set if the message is a series that has not ended.
 	Series *Series `json:"series,omitempty"`
+	// MaxWait is the message's [MaxWait], such as "1m0s", and WaitingSince is the time that it counts from.
+	MaxWait      string    `json:"max_wait,omitempty"`
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
+	// Kept is set if this message was replaced on arrival, because an earlier one with its ID was kept.
+	Kept *Kept `json:"kept,omitempty"`
+}
+
+// Kept describes the message that a later one gave way to, as it is now.
+type Kept struct {
+	Seq   uint64    `json:"seq"`
+	State State     `json:"state"`
+	Due   time.Time `json:"due"`
 }
 
 // Get describes the message with this subject and ID. It also finds a message that has ended, for

@@ -16,7 +16,8 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
-// Receipt confirms that the broker has stored a scheduled message.
+// Receipt confirms that the broker has stored a scheduled message. It does not say what became of the
+// message, which may have given way under [KeepExisting], or met a [Hold]. [Client.Outcome] says that.
 type Receipt struct {
 	// Subject is the subject that the message will be delivered to.
 	Subject string `json:"subject"`
@@ -66,6 +67,14 @@ func (c *Client) ScheduleMsg(ctx context.Context, msg *nats.Msg, options ...Sche
 	return receipt.withAck(ack), nil
 }
 
+// Outcome describes the message of a receipt as it is now, even if its ID refers to another message. It
+// needs a sidecar, as [Client.Get] does.
+//
+// Due is the due time after jitter and [MaxWait]. Kept is set if the message gave way under [KeepExisting].
+func (c *Client) Outcome(ctx context.Context, receipt Receipt) (Message, error) {
+	return c.Get(ctx, receipt.Subject, "#"+strconv.FormatUint(receipt.Seq, 10))
+}
+
 // ScheduleAsync is like [Client.Schedule], but does not wait for the broker, which makes it much
 // faster for many messages in a row. Call [Future.Wait] to learn whether a message was stored.
 //
@@ -104,8 +113,11 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 	maps.Copy(h, msg.Header)
 	// Only a delivery has the Due header. Its Nats-Msg-Id was set by the sidecar, and must go, or
 	// the retry could be dropped as a duplicate of that delivery.
+	deliveredID := ""
 	if header.Has(h, header.Due) {
+		deliveredID = header.Get(h, header.ID)
 		header.Remove(h, header.Due, header.MsgID)
+		header.ReuseTargetHeaders(h)
 	}
 	for _, option := range options {
 		option.setSchedule(h)
@@ -113,6 +125,13 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 
 	const hasBody = true
 	command, refusal := header.ParseWithZones(h, hasBody, time.Now(), loadZoneToCheck)
+	if refusal == nil {
+		refusal = header.CheckNotForLog(h)
+	}
+	// A delivery may come with its default ID, which is ignored.
+	if refusal == nil && header.Get(h, header.ID) != deliveredID {
+		refusal = header.CheckIDNotIgnored(h, &command)
+	}
 	if refusal != nil {
 		return nil, Receipt{}, invalid(refusal)
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -28,6 +29,17 @@ const (
 	errCodeStoreFailed natsjs.ErrorCode = 10077
 	errCodeTooLarge    natsjs.ErrorCode = 10054
 )
+
+// targetHeaderRefusals has JetStream's codes and texts for a header that a stream does not allow, or not on this
+// message. The stream has stored nothing, and may well take the subject's other messages.
+var targetHeaderRefusals = map[natsjs.ErrorCode]string{
+	10111: "rollup not permitted",
+	10165: "invalid per-message TTL",
+	10166: "per-message TTL is disabled",
+	10168: "message counters is disabled",
+	10170: "message counter has payload",
+	10171: "message counter increment is invalid",
+}
 
 var (
 	faultNoResponders = undeliverable("no stream or subscriber listens on the subject")
@@ -99,6 +111,8 @@ func classifyStreamError(stream string, err *natsjs.APIError) (model.Outcome, *m
 	case api.IsTooLarge(err):
 		text := reason + "; send a smaller message, or raise the stream's limit"
 		return model.Rejected, model.NewFault(problem.TooLarge, text)
+	case targetHeaderRefusals[err.ErrorCode] != "":
+		return model.Rejected, undeliverable(reason + "; allow that on the stream, or remove the Delayer-Target- header")
 	case api.IsFull(err), err.Code == http.StatusBadRequest, err.Code == http.StatusTooManyRequests:
 		return model.Refused, undeliverable(reason)
 	}
@@ -117,6 +131,11 @@ func classifyTracedStore(p path) (model.Outcome, *model.Fault) {
 	refusal := &natsjs.APIError{ErrorCode: errCodeStoreFailed, Description: p.streamError}
 	if p.streamError == "maximum payload exceeded" {
 		refusal.ErrorCode = errCodeTooLarge
+	}
+	for code, text := range targetHeaderRefusals {
+		if strings.HasPrefix(p.streamError, text) {
+			refusal.ErrorCode = code
+		}
 	}
 	return classifyStreamError(p.place.stream, refusal)
 }

@@ -145,6 +145,10 @@ func printExportWarnings(t *table, result migrate.ExportResult) {
 		t.linef(`warning: format 1 has no delivery by reply, so the file has "delivery":"core" for %s`,
 			display.Count(result.ReplyAsCore, "message"))
 	}
+	if result.WithoutTargetHeaders > 0 {
+		t.linef("warning: format 1 has no Delayer-Target- headers, so the file leaves them out for %s",
+			display.Count(result.WithoutTargetHeaders, "message"))
+	}
 	if result.LeftOut.Total() == 0 {
 		return
 	}

@@ -5,14 +5,11 @@ import (
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/nats-delayer/delayer/client"
-	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/remote"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
@@ -29,6 +26,7 @@ type pubCommand struct {
 	tags     []string
 	headers  []string
 	ifExists string
+	maxWait  string
 	expires  string
 	delivery string
 }
@@ -40,7 +38,8 @@ func newPub(g *globals) *cobra.Command {
 		Aliases: []string{"publish"},
 		Short:   "Schedule a message",
 		Long: `Schedule a message for delivery to SUBJECT. If BODY is -, the body is read from standard
-input. This works even while no sidecar is running.`,
+input. This works even while no sidecar is running. The command then says only that the
+message is stored, and otherwise what became of it.`,
 		Example: `  delayer pub orders.timeout '{"order":42}' --in 15m --id order-42
   delayer pub reminders.mail hello --at '2027-03-04 09:00' --zone Europe/Paris
   delayer pub reports.build --cron '0 9 * * mon-fri' --zone Europe/Berlin --id daily`,
@@ -51,6 +50,8 @@ input. This works even while no sidecar is running.`,
 	c.flags = flags
 	c.due.register(flags)
 	flags.StringVar(&c.id, "id", "", "ID of the message within its subject; replaces a pending message with the same ID")
+	flags.StringVar(&c.maxWait, "max-wait", "",
+		"let replacements put delivery off until at most this long after the first of them; needs --id")
 	flags.StringSliceVar(&c.tags, "tag", nil, "tag for the message; can be repeated, for up to 8 tags")
 	flags.StringVar(&c.expires, "expires", "", "give up if the message is not sent within this long after its due time")
 	flags.StringArrayVarP(&c.headers, "header", "H", nil, "header, as `Name:value`; can be repeated")
@@ -82,7 +83,11 @@ func (c *pubCommand) run(ctx context.Context, d *remote.Deployment, p printer, a
 	if err != nil {
 		return err
 	}
-	return show(p, receipt, func(t *table) { printReceipt(t, receipt, headers) })
+	result := pubResult{Receipt: receipt}
+	if !receipt.Duplicate {
+		result.confirm(d.Outcome(ctx, receipt))
+	}
+	return show(p, result, func(t *table) { result.print(t, headers) })
 }
 
 // toHeaders returns the headers that the flags stand for.
@@ -100,28 +105,11 @@ func (c *pubCommand) toHeaders() (nats.Header, error) {
 	}
 	header.AddGiven(headers, header.Tags, strings.Join(c.tags, ","))
 	header.AddGiven(headers, header.IfExists, c.ifExists)
+	header.AddGiven(headers, header.MaxWait, c.maxWait)
 	header.AddGiven(headers, header.Expires, c.expires)
 	header.AddGiven(headers, header.Delivery, c.delivery)
 	if !header.IsTimed(headers) {
 		return nil, errNoDueTime
 	}
 	return headers, nil
-}
-
-func printReceipt(t *table, receipt client.Receipt, headers nats.Header) {
-	if receipt.Duplicate {
-		t.linef("not scheduled again: message #%d had the same %s", receipt.Seq, header.MsgID)
-		return
-	}
-	// The client has already checked the headers.
-	command, _ := header.Parse(headers, true, time.Now())
-	due := display.Time(command.Due)
-	if command.Jitter > 0 {
-		due += ", or up to " + display.Duration(command.Jitter) + " later"
-	}
-	if command.Recurrence != nil {
-		t.linef("scheduled the series %s on %s; its first run is %s", receipt.ID, receipt.Subject, due)
-	} else {
-		t.linef("scheduled %s on %s for %s", receipt.ID, receipt.Subject, due)
-	}
 }

@@ -47,6 +47,13 @@ func printMessage(t *table, message *client.Message) {
 	if !message.FirstDue.IsZero() {
 		t.field("First due", display.Time(message.FirstDue))
 	}
+	if message.MaxWait != "" {
+		t.field("Max wait", message.MaxWait)
+		t.field("Waiting since", display.Time(message.WaitingSince))
+	}
+	if kept := message.Kept; kept != nil {
+		t.field("Gave way to", "#"+strconv.FormatUint(kept.Seq, 10))
+	}
 	if series := message.Series; series != nil {
 		t.field("Recurs", recurrenceText(series.Cron, series.TimeZone))
 		t.field("Next ID", series.NextID)

@@ -85,6 +85,7 @@ type ScheduleRequest struct {
 	ID       string   `json:"id,omitempty"`
 	Tags     []string `json:"tags,omitempty"`
 	IfExists string   `json:"if_exists,omitempty"`
+	MaxWait  string   `json:"max_wait,omitempty"`
 	Expires  string   `json:"expires,omitempty"`
 	Delivery string   `json:"delivery,omitempty"`
 	Recurrence
@@ -149,6 +150,18 @@ type Message struct {
 	// Duplicate is set in the reply to a schedule request whose Nats-Msg-Id the log had seen. The
 	// reply then describes the earlier message.
 	Duplicate bool `json:"duplicate,omitempty"`
+	// MaxWait is the message's Delayer-Max-Wait, and WaitingSince is the time that it counts from.
+	MaxWait      string    `json:"max_wait,omitempty"`
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
+	// Kept is set if this message was replaced on arrival, because an earlier one with its ID was kept.
+	Kept *Kept `json:"kept,omitempty"`
+}
+
+// Kept describes the message that a later one gave way to, as it is now.
+type Kept struct {
+	Seq   uint64    `json:"seq"`
+	State string    `json:"state"`
+	Due   time.Time `json:"due"`
 }
 
 // Series describes how a message recurs. Left is the number of remaining runs, or zero if there is

@@ -37,7 +37,7 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 	hasNewDue := header.Get(repair.Headers, header.In) != "" || header.Get(repair.Headers, header.At) != ""
 	switch {
 	case hasNewDue:
-		header.Remove(h, header.In, header.At)
+		header.Remove(h, header.In, header.At, header.MaxWait)
 	case l.wasDue():
 		header.Remove(h, header.In, header.At, header.Jitter)
 		h.Set(header.In, "0s")
@@ -51,12 +51,32 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 	if !hasNewDue && !l.wasDue() {
 		fixDelay(h, cmp.Or(l.Published, stored))
 	}
+	if err := checkRepair(h, repair, stored); err != nil {
+		return nil, err
+	}
 	// If the letter is not removed and is retried a second time, the log drops the duplicate.
 	header.Remove(h, header.MsgID)
 	h.Set(header.MsgID, fmt.Sprintf("retry-%d-%d", seq, stored.UnixNano()))
 
 	target := cmp.Or(header.Trim(repair.Target), l.Target)
 	return &nats.Msg{Subject: target, Header: h, Data: l.Body}, nil
+}
+
+// checkRepair refuses a repair whose headers would not do what the operator means. It removes an ID that is
+// ignored, if that is the letter's own, as it is in a delivery that was published again.
+func checkRepair(h nats.Header, repair Repair, now time.Time) error {
+	// Other mistakes in the headers are reported when the message is scheduled.
+	command, _ := header.Parse(h, true, now)
+	if refusal := header.CheckIDNotIgnored(h, &command); refusal != nil {
+		if header.Has(repair.Headers, header.ID) {
+			return refusal
+		}
+		header.Remove(h, header.ID)
+	}
+	if refusal := header.CheckNotForLog(h); refusal != nil {
+		return refusal
+	}
+	return nil
 }
 
 // fixDelay replaces Delayer-In with the time that it meant when the message was published. Otherwise the

@@ -46,6 +46,9 @@ func serverTTL(value string) string {
 	return ttl.String()
 }
 
+// ForTarget returns the name under which a publisher sets one of JetStream's headers on the delivery.
+func ForTarget(name string) string { return targetPrefix + name }
+
 // IsForTarget reports whether a header asks for one of JetStream's on the delivery.
 func IsForTarget(name string) bool { return indexFold(targetHeaders, strings.TrimSpace(name)) >= 0 }
 

@@ -46,6 +46,7 @@ type line struct {
 	Tags     texts `json:"tags,omitempty"`
 	Expires  text  `json:"expires,omitempty"`
 	Delivery text  `json:"delivery,omitempty"`
+	MaxWait  text  `json:"max_wait,omitempty"`
 
 	// These fields describe a series. Run is the time that names its next run.
 	Cron     text        `json:"cron,omitempty"`
@@ -62,6 +63,8 @@ type line struct {
 	Lost      bool `json:"lost,omitempty"`
 	// Spared is set if the message was pending although a hold covered it.
 	Spared bool `json:"spared,omitempty"`
+	// WaitingSince is the time that MaxWait counts from.
+	WaitingSince text `json:"waiting_since,omitempty"`
 
 	Headers       map[string]texts    `json:"headers,omitempty"`
 	HeadersBase64 map[string][][]byte `json:"headers_base64,omitempty"`

@@ -38,6 +38,7 @@ var headersToFields = strings.NewReplacer(
 	header.Expires, "expires",
 	header.Delivery, "delivery",
 	header.Jitter, "jitter",
+	header.MaxWait, "max_wait",
 	header.Cron, "cron",
 	header.Missed, "missed",
 	header.Until, "until",
@@ -94,8 +95,8 @@ func (p *parser) parse(parsed *parsedLine) error {
 	}
 
 	id := header.Trim(string(l.ID))
-	// A series must have a real ID. If it has none, header.Parse says so below.
-	if l.Cron == "" && !isRealID(id) {
+	// A series must have a real ID, and so must a debounce. If it has none, header.Parse says so below.
+	if l.Cron == "" && l.MaxWait == "" && id == "" {
 		id, err = p.generateID(l)
 		if err != nil {
 			return err
@@ -115,8 +116,12 @@ func (p *parser) parse(parsed *parsedLine) error {
 	if isRealID(id) {
 		headers.Set(header.Import, origin.String())
 	}
-	if _, refusal := header.Parse(headers, true, time.Now()); refusal != nil {
+	command, refusal := header.Parse(headers, true, time.Now())
+	if refusal != nil {
 		return errors.New(refusal.TextWith(headersToFields))
+	}
+	if refusal := header.CheckIDNotIgnored(headers, &command); refusal != nil {
+		return refusal
 	}
 
 	parsed.id = id
@@ -223,6 +228,8 @@ func (l *line) checkFields() error {
 		return errors.New(`both "due" and "at" are given; keep one`)
 	case l.Run != "" && (l.Cron == "" || !hasDueTime):
 		return errors.New(`"run" names the next run of a series; give "cron" and "due" with it, or remove it`)
+	case l.WaitingSince != "" && (l.MaxWait == "" || !hasDueTime):
+		return errors.New(`"waiting_since" is what "max_wait" counts from; give that and "due" with it, or remove it`)
 	}
 	return nil
 }
@@ -267,6 +274,7 @@ func (l *line) toHeaders(id string) (nats.Header, error) {
 		{header.In, l.In},
 		{header.Expires, l.Expires},
 		{header.Delivery, l.Delivery},
+		{header.MaxWait, l.MaxWait},
 		{header.Cron, l.Cron},
 		{header.TimeZone, l.TimeZone},
 		{header.Missed, l.Missed},
@@ -303,8 +311,12 @@ func (l *line) userHeaders() (nats.Header, error) {
 			headers.Add(name, string(value))
 		}
 	}
+	if refusal := header.CheckNotForLog(headers); refusal != nil {
+		return nil, refusal
+	}
 	for name := range headers {
-		if !header.IsUsers(name) || name == "" {
+		isDelivered := header.IsUsers(name) || header.IsForTarget(name)
+		if !isDelivered || name == "" {
 			return nil, fmt.Errorf("header %s is never delivered; remove it, or use the line's own fields",
 				problem.Quote(name))
 		}
@@ -322,7 +334,11 @@ func (l *line) origin() (header.Imported, error) {
 	if err != nil {
 		return header.Imported{}, err
 	}
-	return header.Imported{Scheduled: scheduled, Run: run, Spared: l.Spared}, nil
+	since, err := parseExportedTime("waiting_since", l.WaitingSince)
+	if err != nil {
+		return header.Imported{}, err
+	}
+	return header.Imported{Scheduled: scheduled, Run: run, Spared: l.Spared, WaitingSince: since}, nil
 }
 
 // parseExportedTime returns a time in Unix nanoseconds, or zero if the field is empty.

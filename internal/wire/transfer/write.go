@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -51,9 +52,8 @@ func (w *Writer) WritePage(page *codec.ExportPage) error {
 		l := lineOf(message, &page.Bodies[i])
 		if w.format != FirstFormat {
 			_, l.Spared = slices.BinarySearch(page.Spared, message.Seq)
-		} else if header.Mode(message.Mode) == header.Reply {
-			// This is the nearest mode that the first release has.
-			l.Delivery = text(header.Core.String())
+		} else {
+			l.suitFirstFormat()
 		}
 		w.messages++
 		if err := w.encoder.Encode(&l); err != nil {
@@ -90,6 +90,10 @@ func lineOf(message *model.Message, content *codec.Body) line {
 	if message.Series != nil {
 		l.setSeries(message.Series)
 	}
+	if message.Debounce != nil {
+		l.MaxWait = durationText(message.Debounce.MaxWait)
+		l.WaitingSince = timeText(message.Debounce.Since)
+	}
 	l.setHeaders(content.Header)
 	if isText(content.Data) {
 		l.Body = body(content.Data)
@@ -97,6 +101,17 @@ func lineOf(message *model.Message, content *codec.Body) line {
 		l.BodyBase64 = content.Data
 	}
 	return l
+}
+
+// suitFirstFormat takes out what the first release's import would refuse.
+func (l *line) suitFirstFormat() {
+	if string(l.Delivery) == header.Reply.String() {
+		// This is the nearest mode that the first release has.
+		l.Delivery = text(header.Core.String())
+	}
+	l.MaxWait = ""
+	l.WaitingSince = ""
+	maps.DeleteFunc(l.Headers, func(name string, _ texts) bool { return header.IsForTarget(name) })
 }
 
 func (l *line) setSeries(series *model.Series) {

@@ -59,6 +59,8 @@ func (d *deliveryBuilder) fill(i int, msg *nats.Msg) {
 		addUserHeaders(d.header, body.Header)
 	}
 
+	addTargetHeaders(d.header, body.Header)
+
 	d.id[0] = m.RunID()
 	d.msgID[0] = msgID(d.names, m)
 	if m.FirstDue() != d.dueTime {
@@ -142,6 +144,15 @@ func restoreVia(h nats.Header, packed string) {
 	for name, value := range header.Unpack(packed) {
 		if name == header.Via {
 			h.Add(name, value)
+		}
+	}
+}
+
+// addTargetHeaders sets the headers of JetStream's that the publisher asked for. No processor sees or changes them.
+func addTargetHeaders(h nats.Header, packed string) {
+	for name, value := range header.Unpack(packed) {
+		if name, value := header.OnDelivery(name, value); name != "" {
+			h.Set(name, value)
 		}
 	}
 }

@@ -31,6 +31,10 @@ func describe(m *model.Message) api.Message {
 	if m.Fault != nil {
 		described.Error = m.Fault.Text()
 	}
+	if m.Debounce != nil && !hasEnded(m) {
+		described.MaxWait = time.Duration(m.Debounce.MaxWait).String()
+		described.WaitingSince = utc(m.Debounce.Since)
+	}
 	if m.Series != nil && !hasEnded(m) {
 		described.Series = &api.Series{
 			Cron:     m.Series.Cron,
@@ -46,12 +50,25 @@ func describe(m *model.Message) api.Message {
 	return described
 }
 
+// keptInstead describes holder, which is the message that a replaced message's ID refers to, if it is the
+// earlier of the two. It returns nil otherwise, since an ordinary replacement comes later.
+func keptInstead(replaced, holder *api.Message) *api.Kept {
+	if holder == nil || holder.Seq == 0 || holder.Seq >= replaced.Seq {
+		return nil
+	}
+	return &api.Kept{Seq: holder.Seq, State: holder.State, Due: holder.Due}
+}
+
 func hasEnded(m *model.Message) bool { return m.State > model.Releasing }
 
 // describeWithReason is like describe, but also says what holds a message back: a pause, a rate
-// limit or a target that refuses it.
+// limit or a target that refuses it. For a message that gave way, it names the one that was kept.
 func describeWithReason(t *tracker.Partition, m *model.Message) api.Message {
 	described := describe(m)
+	if m.State == model.Replaced {
+		holder, _ := t.Get(m.Subject, m.Name())
+		described.Kept = keptInstead(&described, new(describe(&holder)))
+	}
 	if hasEnded(m) {
 		return described
 	}

@@ -170,6 +170,7 @@ func suitFirstRelease(page *codec.ExportPage) {
 	page.IsFirstVersion = true
 	for i := range page.Messages {
 		message := &page.Messages[i]
+		message.Debounce = nil // the due time has been bounded already
 		if mode := header.Mode(message.Mode); mode > header.Core {
 			page.Bodies[i].Header += header.Pack(map[string][]string{header.Delivery: {mode.String()}})
 			message.Mode = uint8(header.Auto)
@@ -177,12 +178,12 @@ func suitFirstRelease(page *codec.ExportPage) {
 	}
 }
 
-// userHeaders filters packed headers, and keeps the publisher's own, which a delivery would carry.
+// userHeaders filters packed headers, and keeps those that a delivery would carry.
 func userHeaders(packed string) string {
 	var kept strings.Builder
 	for line := range strings.Lines(packed) {
 		name, _, _ := strings.Cut(line, ":")
-		if header.IsUsers(name) {
+		if header.IsUsers(name) || header.IsForTarget(name) {
 			kept.WriteString(line)
 		}
 	}

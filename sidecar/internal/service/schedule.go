@@ -1,10 +1,12 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -30,11 +32,26 @@ func (c *Commands) schedule(ctx context.Context, target string, r api.ScheduleRe
 	if err != nil {
 		return api.Message{}, err
 	}
+	if refusal := checkMeaning(h); refusal != nil {
+		return api.Message{}, refusal
+	}
 	answer, err := c.writer.writeForTarget(ctx, target, h, append(r.BodyBase64, r.Body...))
 	if duplicate, isDuplicate := errors.AsType[*duplicateError](err); isDuplicate {
 		return c.describeOriginal(ctx, target, duplicate)
 	}
+	if answer.Message.State == model.Replaced.String() {
+		// The state has the result already, so a lookup that fails is no reason to fail the request.
+		holder, _ := c.queries.Find(ctx, target, answer.Message.ID)
+		answer.Message.Kept = keptInstead(&answer.Message, holder)
+	}
 	return answer.Message, err
+}
+
+// checkMeaning refuses the headers that would not do what the caller means.
+func checkMeaning(h nats.Header) *problem.Error {
+	// Only the ID is needed. Other mistakes are reported when the entry is written.
+	command, _ := header.ParseWithZones(h, true, time.Now(), header.NoZones)
+	return cmp.Or(header.CheckIDNotIgnored(h, &command), header.CheckNotForLog(h))
 }
 
 // scheduleHeaders returns the headers that a publisher would send for the same request. own has the
@@ -47,7 +64,7 @@ func scheduleHeaders(r *api.ScheduleRequest, own nats.Header) (nats.Header, erro
 	}
 	for name := range given {
 		// Otherwise permission to schedule would also allow cancelling and moving messages.
-		if header.IsOwn(name) {
+		if header.IsOwn(name) && !header.IsForTarget(name) {
 			return nil, request.Invalid(`header %s: use the request's own fields, not "headers"`, problem.Quote(name))
 		}
 	}
@@ -70,19 +87,20 @@ func scheduleHeaders(r *api.ScheduleRequest, own nats.Header) (nats.Header, erro
 	header.AddGiven(h, header.ID, r.ID)
 	header.AddGiven(h, header.Tags, strings.Join(r.Tags, ","))
 	header.AddGiven(h, header.IfExists, r.IfExists)
+	header.AddGiven(h, header.MaxWait, r.MaxWait)
 	header.AddGiven(h, header.Expires, r.Expires)
 	header.AddGiven(h, header.Delivery, r.Delivery)
 	return h, nil
 }
 
-// passedOn returns the headers of a request that go into its message: the user's own, and
-// Nats-Msg-Id. The other Nats- headers are about the request. For example, the server describes a
+// passedOn returns the headers of a request that go into its message: the user's own, those
+// for the target, and Nats-Msg-Id. The other Nats- headers are about the request. For example, the server describes a
 // caller from another account in Nats-Request-Info.
 func passedOn(own nats.Header) nats.Header {
 	h := nats.Header{}
 	for name, values := range own {
 		isServers := strings.HasPrefix(strings.ToLower(name), "nats-") && !strings.EqualFold(name, header.MsgID)
-		if !isServers && !header.IsOwn(name) {
+		if !isServers && !header.IsOwn(name) || header.IsForTarget(name) {
 			h[name] = values
 		}
 	}

@@ -57,7 +57,7 @@ func TestABadRequestIsExplainedAndChangesNothing(t *testing.T) {
 		{"schedule.a", `{"in":"900"}`, "no unit"},
 		{"schedule._a", `{"in":"1s"}`, "reserved"},
 		{"schedule.a", `{"in":"1s","headers":{"delayer-cancel":"x"}}`, "own fields"},
-		{"schedule.a", `{"in":"1s","headers":{"Nats-TTL":"1m"}}`, "TTL is disabled"},
+		{"schedule.a", `{"in":"1s","headers":{"Nats-Expected-Stream":"X"}}`, "remove the Nats- header"},
 		{"list", `{"limit":5000}`, "use 1 to 1000"},
 		{"list", `{"after":"x"}`, "the page before"},
 	} {

@@ -44,6 +44,8 @@ type ExportResult struct {
 	FirstLeftOut []api.Control          `json:"first_left_out,omitempty"`
 	// ReplyAsCore counts the messages that have the delivery "core" in the first format, in place of "reply".
 	ReplyAsCore int `json:"reply_as_core,omitempty"`
+	// WithoutTargetHeaders counts the messages whose Delayer-Target- headers the first format leaves out.
+	WithoutTargetHeaders int `json:"without_target_headers,omitempty"`
 }
 
 func (r *ExportResult) count(message *model.Message, body *codec.Body) {
@@ -60,6 +62,18 @@ func (r *ExportResult) count(message *model.Message, body *codec.Body) {
 	if r.Format == transfer.FirstFormat && header.Mode(message.Mode) == header.Reply {
 		r.ReplyAsCore++
 	}
+	if r.Format == transfer.FirstFormat && hasTargetHeader(body.Header) {
+		r.WithoutTargetHeaders++
+	}
+}
+
+func hasTargetHeader(packed string) bool {
+	for name := range header.Unpack(packed) {
+		if header.IsForTarget(name) {
+			return true
+		}
+	}
+	return false
 }
 
 // Exporter reads a selection of a deployment's pending messages. One goroutine calls NewExporter,

@@ -9,9 +9,11 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/natsx/denial"
 	"github.com/nats-delayer/delayer/internal/natsx/marker"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
 
@@ -62,6 +64,28 @@ func (d *Deployment) Schedule(ctx context.Context, msg *nats.Msg) (client.Receip
 	ctx, stop := d.WithTimeout(ctx)
 	defer stop()
 	return d.Client.ScheduleMsg(ctx, msg)
+}
+
+// outcomeTimeout is how long Outcome waits for a sidecar that is slow or behind.
+const outcomeTimeout = 2 * time.Second
+
+// Outcome describes the message of a receipt. It returns nil if no sidecar answers quickly, or if this login may
+// not ask. Unlike the client, it does not wait for a sidecar to start.
+func (d *Deployment) Outcome(ctx context.Context, receipt client.Receipt) *client.Message {
+	ctx, stop := context.WithTimeout(ctx, outcomeTimeout)
+	defer stop()
+	d.LeaveDenialsToClient()
+	var message client.Message
+	isOwn := denial.OfPublish(d.Names.API(api.Get, ""))
+	err := denial.Unless(ctx, d.Conn.Conn, isOwn, func(ctx context.Context) (err error) {
+		request := api.GetRequest{ID: model.DefaultID(receipt.Seq)}
+		message, err = Ask[client.Message](ctx, d, api.Get, receipt.Subject, request)
+		return err
+	})
+	if err != nil {
+		return nil
+	}
+	return &message
 }
 
 // checkAllowed checks a target against a running sidecar's --allow-targets. If no sidecar answers

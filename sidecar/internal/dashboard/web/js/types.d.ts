@@ -8,6 +8,9 @@ type Message = {
   state: string;
   due: string;
   first_due?: string;
+  max_wait?: string;
+  waiting_since?: string;
+  kept?: { seq: number; state: string; due: string };
   blocked_by?: string;
   tags?: string[];
   error?: string;

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
+	"github.com/nats-delayer/delayer/internal/wire/header"
+)
+
+// pubResult is what "delayer pub" knows of its message. The fields after the receipt are set only if a sidecar
+// has described the message.
+type pubResult struct {
+	client.Receipt
+	State     client.State `json:"state,omitempty"`
+	Due       time.Time    `json:"due,omitzero"`
+	Kept      *client.Kept `json:"kept,omitempty"`
+	BlockedBy string       `json:"blocked_by,omitempty"`
+	Error     string       `json:"error,omitempty"`
+}
+
+// confirm adds a sidecar's description, which may be nil.
+func (r *pubResult) confirm(message *client.Message) {
+	if message == nil {
+		return
+	}
+	r.State = message.State
+	r.Due = message.Due
+	r.Kept = message.Kept
+	r.BlockedBy = message.BlockedBy
+	r.Error = message.Error
+}
+
+// print says what became of the message that was published with the given headers.
+func (r *pubResult) print(t *table, headers nats.Header) {
+	// The client has already checked the headers.
+	now := time.Now()
+	command, _ := header.Parse(headers, true, now)
+	name := r.ID + " on " + r.Subject
+	if command.Recurrence != nil {
+		name = "the series " + name
+	}
+
+	switch {
+	case r.Duplicate:
+		t.linef("not scheduled again: message #%d had the same %s", r.Seq, header.MsgID)
+	case r.State == "":
+		t.linef("stored %s, %s; no sidecar has confirmed it", name, unconfirmedDue(&command, now))
+	case r.Kept != nil:
+		t.linef("not scheduled: kept the earlier %s on %s (#%d), which is due %s",
+			r.ID, r.Subject, r.Kept.Seq, display.Time(r.Kept.Due))
+	case r.State == client.StateCancelled:
+		t.linef("not scheduled: a hold, a block or a cancel has cancelled %s", name)
+	case r.State == client.StateDead:
+		t.linef("not scheduled: %s is a dead letter: %s", name, r.Error)
+	case r.State == client.StateReplaced, r.State == client.StateExpired, r.State == client.StateFiltered:
+		t.linef("stored %s, but it has already ended as %s", name, r.State)
+	case command.Recurrence != nil:
+		t.linef("scheduled %s; its first run is %s", name, display.Time(r.Due))
+	default:
+		t.linef("scheduled %s for %s", name, display.Time(r.Due))
+	}
+	if r.BlockedBy != "" {
+		t.linef("warning: the block %s will cancel it when it is due", r.BlockedBy)
+	}
+}
+
+// unconfirmedDue says as much about the due time as the headers alone tell.
+func unconfirmedDue(command *header.Command, now time.Time) string {
+	due := display.Time(command.Due)
+	switch {
+	case command.MaxWait > 0:
+		latest := min(command.Due.Add(command.Jitter).Sub(now), command.MaxWait)
+		due = display.Time(now.Add(latest)) + " at the latest"
+	case command.Jitter > 0:
+		due += ", or up to " + display.Duration(command.Jitter) + " later"
+	}
+	if command.Keep && command.ID != "" {
+		due += ", unless a message with that ID is pending"
+	}
+	return "due " + due
+}

@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"context"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/sidecar"
+	"github.com/nats-delayer/delayer/swap"
+	"github.com/nats-delayer/delayer/test/internal/rig"
+)
+
+func TestAPublisherWhoNeverRestsCannotStarveADebounce(t *testing.T) {
+	r := bare(t)
+	var stored atomic.Int64
+	// The processor holds each message until newer ones are in the log, so every release loses its race.
+	r.Sidecar(sidecar.Config{Processors: chainOf(t, func(ctx context.Context, _ *swap.Message) (bool, error) {
+		for wanted := stored.Load() + 2; stored.Load() < wanted && ctx.Err() == nil; {
+			time.Sleep(time.Millisecond)
+		}
+		return true, nil
+	})})
+	inbox := r.Listen("docs.index")
+
+	ctx, stop := context.WithCancel(t.Context())
+	var publisher sync.WaitGroup
+	defer publisher.Wait()
+	defer stop()
+	publisher.Go(func() {
+		for ctx.Err() == nil {
+			body := []byte(strconv.FormatInt(stored.Load(), 10))
+			_, err := r.Client.Schedule(ctx, "docs.index", body,
+				client.ID("doc"), client.In(time.Hour), client.MaxWait(20*time.Millisecond))
+			if err == nil {
+				stored.Add(1)
+			}
+		}
+	})
+
+	last := -1
+	for range 5 {
+		version := rig.Must(strconv.Atoi(string(inbox.Next().Data)))(t)
+		if version <= last {
+			t.Fatalf("version %d arrived after version %d", version, last)
+		}
+		last = version
+	}
+}
+
+func TestAWaitSurvivesACheckpointAndAnExport(t *testing.T) {
+	r, first := running(t)
+	pub := []string{"pub", "docs.index", "--id", "doc", "--in", "5h", "--max-wait", "1h"}
+	rig.Contains(t, r.CLI(0, pub...), "scheduled doc on docs.index", "(in 1h)")
+	began := r.Get("docs.index", "doc")
+	rig.Equal(t, "the first due time", began.Due, began.WaitingSince.Add(time.Hour))
+	first.Stop()
+
+	rig.Contains(t, r.CLI(0, pub...), "stored doc on docs.index", "(in 1h) at the latest; no sidecar has confirmed it")
+	r.Sidecar(sidecar.Config{})
+	rig.Contains(t, request(r, "delayer.api.schedule.docs.index", `{"id":"doc","in":"5h","max_wait":"1h"}`),
+		`"due":"`+began.Due.Format(time.RFC3339Nano), `"max_wait":"1h0m0s"`)
+	rig.Contains(t, r.CLI(0, "get", "docs.index", "doc"), "Max wait", "Waiting since")
+
+	file := filepath.Join(t.TempDir(), "all.jsonl")
+	r.CLI(0, "export", file)
+	other := rig.New(t, nil)
+	other.Sidecar(sidecar.Config{})
+	other.CLI(0, "import", file)
+	receipt := rig.Must(other.Client.Schedule(other.Ctx(), "docs.index", nil,
+		client.ID("doc"), client.In(5*time.Hour), client.MaxWait(time.Hour)))(t)
+	outcome := rig.Must(other.Client.Outcome(other.Ctx(), receipt))(t)
+	rig.Equal(t, "the due time after the import", outcome.Due, began.Due)
+}
