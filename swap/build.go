@@ -117,6 +117,9 @@ func (b *builder) buildStep(definition conf.Processor) (*step, error) {
 		return nil, err
 	}
 
+	if err := checkNoneIsEmpty(definition, settings); err != nil {
+		return nil, err
+	}
 	kind := conf.Normal(settings.Key)
 	delete(fields, kind) // It may be the name of one of the rolloutKeys.
 	when, err := b.readRolloutKeys(fields, &spec)
@@ -150,6 +153,18 @@ func (b Builtin) complete(spec *Step, settings conf.Value, fields map[string]con
 		return fields["on_drop"].Errorf("a %s processor never drops a message; leave it out", settings.Key)
 	}
 	spec.Processor, err = b.build(settings)
+	return err
+}
+
+// checkNoneIsEmpty refuses one of the rolloutKeys that has no value, as a template leaves it when a variable is not
+// set. Each default would apply the processor in full.
+func checkNoneIsEmpty(definition conf.Processor, kind conf.Value) error {
+	pairs, err := definition.Pairs()
+	for _, pair := range pairs {
+		if !pair.Given() && pair.Key != kind.Key && slices.Contains(rolloutKeys, conf.Normal(pair.Key)) {
+			return pair.Errorf("it has no value; give one, or leave the key out")
+		}
+	}
 	return err
 }
 

@@ -97,11 +97,11 @@ func TestWhenLimitsAProcessorAndOnErrorDecidesIfItFails(t *testing.T) {
 func TestAMistakeInARollOutKeyIsRefused(t *testing.T) {
 	for settings, want := range map[string]string{
 		"filter: 'true'\n    mode: shadwo":              "shadow",
-		"filter: 'true'\n    mode:":                     "shadow",
+		"filter: 'true'\n    mode:":                     "no value",
 		"filter: 'true'\n    on_drop: retry":            "dead",
 		"filter: 'true'\n    when: bdy.a":               "the nearest is body",
 		"filter: 'true'\n    when: subject":             "true or false",
-		"filter: 'true'\n    when:":                     "give an expression",
+		"filter: 'true'\n    when:":                     "no value",
 		"rate_limit: {rate: 1/s}\n    on_drop: dead":    "never drops",
 		"mode: shadow\n    when: 'true'":                "it has no kind",
 		"rate_limit: {rate: 1/s, mode: shadow}":         `unknown key "mode"`,

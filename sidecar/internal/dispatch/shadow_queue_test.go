@@ -34,7 +34,9 @@ func newShadowRig(t *testing.T, process swap.ProcessorFunc) *shadowRig {
 }
 
 func (r *shadowRig) offer(id string, body []byte) {
-	r.queue.offerUnprocessed(r.chain, &model.Message{Subject: "a", ID: id}, &codec.Body{Data: body}, 0)
+	m := model.Message{Subject: "a"}
+	m.ID = id
+	r.queue.offerUnprocessed(r.chain, &m, &codec.Body{Data: body}, 0)
 }
 
 // workOff runs the queue until it has nothing more to do. Call it in a bubble.

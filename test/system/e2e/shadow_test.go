@@ -105,6 +105,7 @@ func TestAShadowChangesNoDeliveryWhateverItDoes(t *testing.T) {
 		"bad-when":     {`filter: "true", when: body.missing`, "fail 4"},
 		"headers":      {`headers: {set: {Added: x}, remove: [Region]}`, "change 4"},
 		"same-headers": {`headers: {set: {Region: eu}}`, ""},
+		"rewrites":     {`body: {set: {added: 1}, remove: [card]}`, "change 4"},
 		"routes":       {`route: {to: orders.elsewhere}`, "change 4"},
 		"misroutes":    {`route: {compute: '"$SYS." + body.card'}`, "fail 4"},
 		"partitions":   {`partition: {count: 4}`, "change 4"},
@@ -282,7 +283,7 @@ func TestWhatACanaryDropsCanBeRetriedFromTheDeadLetters(t *testing.T) {
 
 	// The message was due, so its delay of an hour does not start again.
 	r.CLI(0, "processors", "rollback")
-	r.CLI(0, "dead", "retry", "--all", "--code", "processor_dropped")
+	r.CLI(0, "dead", "retry", "--code", "processor_dropped", "--yes")
 	retried := inbox.Next()
 	rig.Equal(t, "the retry", string(retried.Data)+retried.Header.Get("Stamp"), "dropped")
 }
@@ -303,4 +304,21 @@ func TestADryRunShowsTheRollOutKeysAndCanFailOnAnOutcome(t *testing.T) {
 	rig.Contains(t, try(1, "{}", "--id", "canary", "--fail-on", "Dead"), "1 message would be dead")
 	rig.Contains(t, try(1, "text", "--fail-on", "dead"), "1 message would be dead")
 	rig.Contains(t, try(1, "{}", "--fail-on", "died"), `"died": use any of dead`)
+}
+
+func TestTheDashboardShowsAShadowAndRollsBackTheFirstVersion(t *testing.T) {
+	r := bare(t)
+	url := serveSite(r, sidecar.Config{}).url
+	apply(r, `name: trial, mode: shadow, filter: body.ok`)
+	inbox := r.Listen("a")
+	r.Publish("a", `{"ok":false}`, now, "Delayer-Id:order-7")
+	r.Publish("a", "text", now, "Delayer-Id:order-8")
+	inbox.Expect(`{"ok":false}`, "text")
+
+	b := browse(r, url+"/#/processors")
+	b.see(".page", "trial 2 1 0 0 1 0 0", "drop a order-7", "fail a order-8", "not JSON")
+	b.picture("shadow")
+	b.press("Roll back to no processors…")
+	b.press("Roll back")
+	b.see(".page", "No processors are running")
 }
