@@ -150,8 +150,8 @@ func (v Value) Fields(known ...string) (map[string]Value, error) {
 	for _, field := range v.items {
 		key := Normal(field.Key)
 		if !slices.Contains(known, key) {
-			text := fmt.Sprintf("unknown key %s; the nearest is %s, of %s",
-				problem.Quote(field.Key), problem.Nearest(key, known), strings.Join(known, ", "))
+			text := fmt.Sprintf("unknown key %s%s; the keys are %s",
+				problem.Quote(field.Key), problem.Suggest(key, known), strings.Join(known, ", "))
 			return nil, &Error{Line: field.Line, Text: text}
 		}
 		if _, seen := fields[key]; seen {

@@ -134,7 +134,7 @@ func TestRefusalsNameTheHeaderTheValueAndTheFix(t *testing.T) {
 		{
 			[]string{"Delayer-Expire:1s", In + ":1s"},
 			problem.UnknownHeader,
-			`"Delayer-Expire": correct its name or remove it; the nearest known header is Delayer-Expires`,
+			`"Delayer-Expire": correct its name or remove it; the nearest is Delayer-Expires`,
 		},
 		{[]string{"Delayer-Delay:1s"}, problem.UnknownHeader, "Delayer-In"},
 		{[]string{In + ":1s", "a b:c"}, problem.BadHeader, `"a b"`},

@@ -10,7 +10,7 @@ import (
 func (r Reason) hints(args []string) []string {
 	switch {
 	case (r == HeaderUnknown || r == NotForTarget) && len(args) == 1:
-		return []string{suggestions.nearest(args[0])}
+		return []string{suggestions.hint(args[0])}
 	case (r == CronField || r == CronStep) && len(args) == 4:
 		return cronHints(args[1], args[2])
 	}
@@ -62,16 +62,30 @@ var suggestions = headerSuggestions{
 	},
 }
 
-// nearest returns the header to suggest for an unknown name, which begins with the prefix.
+// hint is like Suggest, for an unknown name that begins with the prefix.
+func (s headerSuggestions) hint(name string) string {
+	word := headerWord(name)
+	if known, isSynonym := s.synonyms[word]; isSynonym {
+		return suggestion(headerPrefix + known)
+	}
+	if known, found := near(word, s.known); found {
+		return suggestion(headerPrefix + known)
+	}
+	return ""
+}
+
+// nearest returns the header that the first release suggested for an unknown name, however far it is.
 func (s headerSuggestions) nearest(name string) string {
-	name = Clip(name, maxWordBytes)
-	word := strings.ToLower(name[min(len(headerPrefix), len(name)):])
+	word := headerWord(name)
 	if known, isSynonym := s.synonyms[word]; isSynonym {
 		return headerPrefix + known
 	}
-	words := make([]string, len(s.known))
-	for i, known := range s.known {
-		words[i] = strings.ToLower(known)
-	}
-	return headerPrefix + s.known[slices.Index(words, Nearest(word, words))]
+	words := lowerAll(s.known)
+	return headerPrefix + s.known[slices.Index(words, nearest(word, words))]
+}
+
+// headerWord returns a header's name without the prefix, in lower case.
+func headerWord(name string) string {
+	name = Clip(name, maxWordBytes)
+	return strings.ToLower(name[min(len(headerPrefix), len(name)):])
 }

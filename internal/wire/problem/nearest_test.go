@@ -1,6 +1,9 @@
 package problem
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestNearest(t *testing.T) {
 	for _, test := range []struct {
@@ -15,8 +18,30 @@ func TestNearest(t *testing.T) {
 		// Counted in runes, this would be a tie, and "at" would win.
 		{"edits of bytes", "téé", []string{"at", "tags"}, "tags"},
 	} {
-		if got := Nearest(test.word, test.options); got != test.want {
+		if got := nearest(test.word, test.options); got != test.want {
 			t.Errorf("%s: the nearest to %q is %q, want %q", test.name, test.word, got, test.want)
 		}
+	}
+}
+
+func TestAWordIsSuggestedOnlyIfItIsNear(t *testing.T) {
+	options := []string{"id", "all", "tags", "delay", "fromJSON"}
+	for word, want := range map[string]string{
+		"tag": "tags", "dealy": "delay", "tgas": "tags", "ID": "id", "fromjsn": "fromJSON",
+		"null": "", "toJSON": "", "eu": "", "": "",
+	} {
+		if want != "" {
+			want = "; the nearest is " + want
+		}
+		if got := Suggest(word, options); got != want {
+			t.Errorf("%q: got %q, want %q", word, got, want)
+		}
+	}
+}
+
+func TestOnlyLevel1SuggestsAHeaderThatIsFar(t *testing.T) {
+	refusal := Refuse(UnknownHeader, HeaderUnknown, "Delayer-Customer")
+	if strings.Contains(refusal.Text, "nearest") || !strings.Contains(refusal.ReleasedText(), "nearest known one, Delayer-") {
+		t.Errorf("got %q, and at level 1 %q", refusal.Text, refusal.ReleasedText())
 	}
 }

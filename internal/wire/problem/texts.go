@@ -42,7 +42,7 @@ var texts = map[Reason]string{
 	NotTTL:       ofValue + "this is not a time to live; use a duration of 1s or more, such as 1h, or never",
 	NotIncrement: ofValue + "this is not an amount to add to a counter; use a whole number, such as +1 or -5",
 	NotForTarget: "unknown header %[1]q: of JetStream's headers, only Nats-Rollup, Nats-TTL and Nats-Incr can be set " +
-		"on a delivery, and your own headers need no prefix; the nearest known header is %[2]s",
+		"on a delivery, and your own headers need no prefix%[2]s",
 
 	EmptyID:     ofValue + "the ID is empty; give an ID, such as order-42",
 	EmptyTag:    ofValue + "the tag is empty; name the tag to cancel",
@@ -121,7 +121,7 @@ var texts = map[Reason]string{
 	CronOneTime: ofValue + "this is a single time; give the time in Delayer-At, and remove %[1]s",
 
 	NoDueTime:     "the message has no due time; add Delayer-In, such as 15m, or Delayer-At, such as 2027-03-04T15:00:00Z",
-	HeaderUnknown: "unknown header %[1]q: correct its name or remove it; the nearest known header is %[2]s",
+	HeaderUnknown: "unknown header %[1]q: correct its name or remove it%[2]s",
 	HeaderName:    "header name %[1]q: NATS clients cannot publish this name; use only letters, digits, - and _",
 
 	TargetTooLong: ofTarget + "the subject has %[2]s bytes; use at most 512",

@@ -149,8 +149,8 @@ func (s *Source) Set(key, value string) error {
 func normalKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "-", "_") }
 
 func unknownOption(key string) error {
-	return fmt.Errorf("unknown option; the nearest is %s, of %s",
-		problem.Nearest(key, Options), strings.Join(Options, ", "))
+	return fmt.Errorf("unknown option%s; the options are %s",
+		problem.Suggest(key, Options), strings.Join(Options, ", "))
 }
 
 // parseSwitch reads true or false, in the spellings that the command's variables accept.

@@ -167,8 +167,8 @@ func parseRetryDead(r *api.RetryDeadRequest) (deadstore.BulkRetry, error) {
 		return deadstore.BulkRetry{}, err
 	}
 	if code != "" && !slices.Contains(problem.Codes, code) {
-		return deadstore.BulkRetry{}, request.Invalid("code %s is not a dead letter's; the nearest is %s",
-			problem.Quote(code), problem.Nearest(problem.Clip(code, 64), problem.Codes))
+		return deadstore.BulkRetry{}, request.Invalid("code %s is not a dead letter's%s; the codes are %s",
+			problem.Quote(code), problem.Suggest(code, problem.Codes), strings.Join(problem.Codes, ", "))
 	}
 	after, err := strconv.ParseUint(cmp.Or(r.After, "0"), 10, 63)
 	if err != nil {

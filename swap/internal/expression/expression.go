@@ -16,6 +16,7 @@ package expression
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -115,7 +116,7 @@ func compile(source string, kind Kind, more ...expr.Option) (*vm.Program, error)
 		return nil, err
 	}
 	if err != nil {
-		return nil, explainCompileError(err)
+		return nil, explainCompileError(err, source)
 	}
 	return compiled, nil
 }
@@ -140,18 +141,37 @@ func checkResultType(compiled *vm.Program, kind Kind) error {
 }
 
 // explainCompileError returns an error from Expr as one line with a likely fix.
-func explainCompileError(err error) error {
+func explainCompileError(err error, source string) error {
 	located, ok := errors.AsType[*file.Error](err)
 	if !ok {
 		return err
 	}
 	text := problem.Line(located.Message, 200)
 	if name, isUnknown := strings.CutPrefix(text, "unknown name "); isUnknown {
-		nearest := problem.Nearest(strings.ToLower(name), knownNames())
-		return fmt.Errorf(`%s; the nearest is %s, a field is body.%s, a header is headers["X-Id"], and text needs quotes`,
-			text, nearest, name)
+		return explainUnknownName(name, isCalled(source, located.To))
 	}
 	return fmt.Errorf(`%s, at column %d; write one like body.env != "test"`, text, located.Column+1)
+}
+
+// isCalled reports whether the name that ends at a position of the source is followed by arguments.
+func isCalled(source string, end int) bool {
+	runes := []rune(source)
+	rest := string(runes[min(end, len(runes)):])
+	return strings.HasPrefix(strings.TrimSpace(rest), "(")
+}
+
+// explainUnknownName returns the error for a name that is neither a variable nor a function.
+func explainUnknownName(name string, isFunction bool) error {
+	if isFunction {
+		functions := functionNames()
+		return fmt.Errorf("unknown name %s%s; the functions are %s",
+			name, problem.Suggest(name, functions), strings.Join(functions, ", "))
+	}
+	if slices.Contains([]string{"null", "none", "undefined", "nil"}, strings.ToLower(name)) {
+		return fmt.Errorf("unknown name %s; write nil", name)
+	}
+	return fmt.Errorf(`unknown name %s%s; a field is body.%[1]s, a header is headers["X-Id"], and text needs quotes`,
+		name, problem.Suggest(name, valueNames))
 }
 
 // Bool evaluates a program of kind Bool.

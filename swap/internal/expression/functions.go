@@ -57,10 +57,14 @@ var internalFunctions = map[string]func(e *evaluation, arguments []any) (any, er
 	"$meterLoop":   (*evaluation).meterLoop,
 }
 
-// knownNames returns the names to suggest in place of a misspelled name.
-func knownNames() []string {
-	names := []string{"subject", "id", "tags", "headers", "body", "due", "now", "join"}
-	return slices.Concat(names, exprFunctions, slices.Sorted(maps.Keys(textFunctions)))
+// valueNames are the names to suggest in place of a misspelled variable.
+var valueNames = []string{"subject", "id", "tags", "headers", "body", "due", "now", "true", "false", "nil"}
+
+// functionNames returns the names of the functions that an expression can call, sorted.
+func functionNames() []string {
+	names := slices.AppendSeq(slices.Concat(exprFunctions, []string{"join"}), maps.Keys(textFunctions))
+	slices.Sort(names)
+	return names
 }
 
 // functionOptions returns the options that tell Expr which functions there are.
