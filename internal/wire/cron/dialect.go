@@ -37,6 +37,10 @@ func Translate(expression string) (t Translation, recognized bool) {
 	if len(words) == 0 {
 		return t, false
 	}
+	if strings.HasPrefix(strings.ToLower(words[0]), "@every") {
+		// The words of a duration are no fields.
+		return translateWords(words)
+	}
 	for _, translate := range [...]func([]string) (Translation, bool){
 		translateZonePrefix, translateZoneSuffix, translateOneTime, translateWords, translateAWS, translateRRule,
 		translateCommand, translateBareAWS, translateQuartz, translateHashes, translateLongStep, translateSystemd,
