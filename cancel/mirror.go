@@ -147,6 +147,9 @@ func targetsOf(m *model.Message) []blockkey.Target {
 	if m.Series != nil {
 		targets = append(targets, blockkey.Target{Subject: m.Subject, ID: m.RunID()})
 	}
+	if seriesID := m.RetriedSeries(); seriesID != "" {
+		targets = append(targets, blockkey.Target{Subject: m.Subject, ID: seriesID})
+	}
 	for _, tag := range m.Tags {
 		targets = append(targets, blockkey.Target{Tag: tag})
 	}

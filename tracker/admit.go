@@ -52,6 +52,9 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 	if refusal == nil && command.Schedules() {
 		refusal = p.config.Names.CheckAllowed(raw.Target, p.claim.AllowTargets)
 	}
+	if refusal == nil && command.RetryOf != nil {
+		refusal = p.admitRetry(raw.Target, &command)
+	}
 	if !p.hasRoomFor(raw.Target, &command) {
 		entry.Hold = 0
 		if refusal == nil {
@@ -67,6 +70,7 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 		entry.Zoned = command.Zoned
 		entry.Jitter = int64(command.Jitter)
 		entry.Keep = command.Keep
+		entry.Beside = command.Beside
 	}
 	if refusal == nil && !command.Schedules() {
 		return entry, "" // it only cancels or moves
@@ -94,6 +98,11 @@ func setContent(entry *model.Entry, command *header.Command) {
 		entry.Imported = true
 		entry.Scheduled = command.Imported.Scheduled
 		entry.Spared = command.Imported.Spared
+		entry.Beside = true
+	}
+	// A retry that is refused was never an attempt, so its corrected copy must not be taken for a repeat.
+	if entry.Fault == nil || entry.Fault.Code == problem.AttemptsExhausted {
+		entry.Content.RetryOf = command.RetryOf
 	}
 	if command.MaxWait > 0 && entry.Fault == nil {
 		entry.Content.Debounce = &model.Debounce{MaxWait: int64(command.MaxWait)}
@@ -134,7 +143,7 @@ func (p *Partition) hasRoomFor(subject string, command *header.Command) bool {
 	case command.Hold > 0:
 		return false
 	case command.Schedules():
-		return command.ID != "" && p.pendingByID(subject, command.ID) != nil
+		return command.ID != "" && !command.Beside && len(p.pendingWithID(subject, command.ID)) > 0
 	}
 	return true
 }

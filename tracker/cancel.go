@@ -54,9 +54,14 @@ func (p *Partition) applyCancels(entry *model.Entry, answer *openAnswer) {
 // actOnID applies an action to whatever an ID refers to.
 func (p *Partition) actOnID(subject, id string, a action) {
 	found := p.findID(subject, id)
+	if a.kind == cancelByID {
+		found.rows = append(found.rows, p.retriesOfRuns(subject, id)...)
+	}
 	switch {
-	case found.row != nil:
-		p.act(found.row, a)
+	case len(found.rows) > 0:
+		for _, row := range found.rows {
+			p.act(row, a)
+		}
 	case found.isRun:
 		p.actOnRun(subject, found.seriesID, found.tick, a)
 	case p.AwaitsHistory():

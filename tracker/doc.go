@@ -24,6 +24,7 @@
 //	admit.go       reads an entry's headers, and decides whether its message is refused
 //	entry.go       applies an entry, and schedules or replaces a message
 //	debounce.go    bounds how long replacements put off a delivery
+//	retry.go       recognizes a retry that is stored twice
 //	cancel.go      decides cancels and moves
 //	tags.go        cancels by tag, and removes the rows of a large cancel in steps
 //	holds.go       keeps the cancels that also catch later messages

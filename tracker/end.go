@@ -43,7 +43,7 @@ func (p *Partition) endPending(row *liveRow, state model.State) {
 // same ID, or nil. If there is such a message, the ID goes on referring to it.
 func (p *Partition) endOnArrival(row, older *liveRow, state model.State) {
 	takesID := row.ID != "" && older == nil
-	if takesID && state == model.Dead {
+	if takesID && state == model.Dead && !row.IsExhausted() {
 		takesID = p.refusalTakesID(row.Subject, row.ID)
 		if p.AwaitsHistory() {
 			p.history.AmendNext(func(final *model.FinalState) { final.Named = p.refusalTakesID(final.Subject, final.ID) })
@@ -80,6 +80,7 @@ func (p *Partition) remember(row *liveRow, state model.State, takesID bool) {
 		MaybeSent: row.MaybeSent,
 		Named:     takesID,
 		Fault:     row.Fault,
+		RetryOf:   row.RetryOf,
 	}
 	if row.Series != nil {
 		final.ID = row.RunID()

@@ -1,6 +1,8 @@
 package tracker
 
 import (
+	"slices"
+
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
@@ -72,25 +74,37 @@ func (p *Partition) applyMessage(entry *model.Entry, answer *openAnswer) {
 
 	p.schedule(row, entry)
 	answer.setMessage(&row.Message)
-	answer.setRefusal(entry.Fault)
+	if row.RetryOf == nil {
+		answer.setRefusal(entry.Fault) // to run out of attempts is no mistake of the publisher's
+	}
 }
 
 // schedule decides what becomes of a new message. It becomes a row, unless it ends on arrival. A
 // refused message does both, since it still has to reach the dead-letter stream.
 func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
-	// older is the pending message with the same ID, if there is one.
-	var older *liveRow
+	if p.isRepeat(row, entry) {
+		// The ID must go on referring to the message that was here first.
+		row.Series = nil
+		row.Fault = nil
+		row.RetryOf = nil
+		p.remember(row, model.Replaced, false)
+		return
+	}
+
+	// named are the pending messages with the same ID, and older is the first of them.
+	var named []*liveRow
 	if row.ID != "" {
-		older = p.pendingByID(row.Subject, row.ID)
+		named = p.pendingWithID(row.Subject, row.ID)
+	}
+	if row.RetryOf != nil {
+		named = p.takeIDFromFailed(row, named)
+	}
+	var older *liveRow
+	if len(named) > 0 {
+		older = named[0]
 	}
 
 	switch {
-	case entry.Imported && p.KnownState(row.Subject, row.ID, entry.Scheduled) != 0:
-		// The import is a repeat. The ID must go on referring to the message that was here first.
-		row.Series = nil
-		row.Fault = nil
-		p.remember(row, model.Replaced, false)
-		return
 	case entry.Fault != nil:
 		row.Due = p.now
 		row.UnresolvedBy = 0
@@ -98,20 +112,40 @@ func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
 	case !entry.Spared && p.holds.cover(&row.Message):
 		p.cancelByHold(row, older)
 		return
-	case entry.Keep && older != nil && p.staysPending(older):
+	case entry.Keep && slices.ContainsFunc(named, p.staysPending):
 		p.endOnArrival(row, older, model.Replaced)
 		return
-	case older != nil && row.Debounce != nil && older.Series == nil && !older.leaving():
-		p.debounce(row, older)
-	case older != nil:
-		p.inheritRun(row, older)
-		p.replace(older)
+	case !entry.Beside:
+		p.replaceAll(row, named)
 	}
 
 	p.insert(row)
 	p.effects.Kept = true
 	if state := p.foregoneState(row); state != 0 {
 		p.endRun(row, state, 0)
+	}
+}
+
+// isRepeat reports whether a new message is an import or a retry that has been stored before.
+func (p *Partition) isRepeat(row *liveRow, entry *model.Entry) bool {
+	if entry.Imported {
+		return p.KnownState(&row.Message, entry.Scheduled) != 0
+	}
+	return p.isRepeatedRetry(row)
+}
+
+// replaceAll has a new message replace the pending messages with its ID.
+func (p *Partition) replaceAll(row *liveRow, named []*liveRow) {
+	for _, older := range named {
+		switch {
+		case older.RetryOf != nil:
+			p.replace(older)
+		case row.Debounce != nil && older.Series == nil && !older.leaving():
+			p.debounce(row, older)
+		default:
+			p.inheritRun(row, older)
+			p.replace(older)
+		}
 	}
 }
 

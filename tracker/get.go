@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,8 +13,8 @@ import (
 func (p *Partition) Get(subject, id string) (message model.Message, ok bool) {
 	found := p.findID(subject, id)
 	switch {
-	case found.row != nil:
-		return p.viewForQuery(found.row), true
+	case len(found.rows) > 0:
+		return p.viewForQuery(p.firstLive(found.rows)), true
 	case found.isRun:
 		row, run := p.findRun(subject, found.seriesID, found.tick)
 		if row != nil {
@@ -24,6 +25,11 @@ func (p *Partition) Get(subject, id string) (message model.Message, ok bool) {
 		return found.final.Message(), true
 	}
 	return model.Message{}, false
+}
+
+// firstLive returns the first row that is no cancelled row, or else the first row.
+func (p *Partition) firstLive(rows []*liveRow) *liveRow {
+	return rows[max(slices.IndexFunc(rows, func(row *liveRow) bool { return !p.isCancelledSeq(row.Seq) }), 0)]
 }
 
 // viewForQuery is like view, but shows a cancelled row as cancelled.
@@ -43,10 +49,10 @@ func (p *Partition) stateOfPending(row *liveRow) model.State {
 	return model.Pending
 }
 
-// idMatch is what an ID refers to. At most one of row, isRun and final is set.
+// idMatch is what an ID refers to. At most one of rows, isRun and final is set.
 type idMatch struct {
-	// row is a pending message.
-	row *liveRow
+	// rows are pending messages. There are several only if some are retries.
+	rows []*liveRow
 	// isRun is set if the ID has the form of a run's ID. findRun tells whether there is such a run.
 	isRun    bool
 	seriesID string
@@ -57,14 +63,15 @@ type idMatch struct {
 
 // findID works out what an ID refers to. A pending message takes precedence over everything else.
 func (p *Partition) findID(subject, id string) idMatch {
-	var row *liveRow
+	rows := p.pendingWithID(subject, id)
 	if seq, isDefault := parseDefaultID(id); isDefault {
-		row = p.pendingBySeq(subject, seq)
-	} else {
-		row = p.pendingByID(subject, id)
+		// If the message is leaving and already has a retry, then the retry is meant.
+		if row := p.pendingBySeq(subject, seq); row != nil && (len(rows) == 0 || !row.leaving()) {
+			rows = slices.Insert(rows, 0, row)
+		}
 	}
-	if row != nil {
-		return idMatch{row: row}
+	if len(rows) > 0 {
+		return idMatch{rows: rows}
 	}
 	final := p.findEnded(subject, id)
 
@@ -80,6 +87,9 @@ func (p *Partition) findID(subject, id string) idMatch {
 // findEnded returns the last message that ended under an ID, or nil.
 func (p *Partition) findEnded(subject, id string) *model.FinalState {
 	if seq, isDefault := parseDefaultID(id); isDefault {
+		if retry := p.history.FindKeeperOf(subject, id); retry != nil {
+			return retry
+		}
 		return p.history.Find(subject, model.DefaultID(seq))
 	}
 	final := p.history.Find(subject, id)
@@ -110,8 +120,18 @@ func (p *Partition) Exportable(seq uint64) (message model.Message, ok bool) {
 
 // KnownState returns the state of the message that an import would repeat or replace, or zero if
 // there is none. scheduled is when the imported message was first stored. A message that ended before
-// then merely had the same ID, and does not count. The partition must not be awaiting its history.
-func (p *Partition) KnownState(subject, id string, scheduled int64) model.State {
+// then merely had the same ID, and does not count. Of the imported message, only the subject, the ID, the
+// due time and RetryOf are read. The partition must not be awaiting its history.
+func (p *Partition) KnownState(imported *model.Message, scheduled int64) model.State {
+	if imported.RetryOf != nil {
+		return p.knownRetry(imported, scheduled)
+	}
+	subject, id := imported.Subject, imported.ID
+	for _, retry := range p.pendingRetries(subject, id) {
+		if retry.Stored >= scheduled && mayFollow(retry.RetryOf, imported.Due) {
+			return model.Delivered
+		}
+	}
 	if row := p.pendingByID(subject, id); row != nil {
 		// A cancelled row ends no sooner than now, so it counts unless the import was scheduled later.
 		if state := p.stateOfPending(row); state == model.Pending || p.now >= scheduled {
@@ -132,7 +152,7 @@ func (p *Partition) KnownState(subject, id string, scheduled int64) model.State 
 	}
 
 	final := p.history.Find(subject, id)
-	if final == nil || final.At < scheduled {
+	if final == nil || final.At < scheduled || final.RetryOf != nil && !mayFollow(final.RetryOf, imported.Due) {
 		return 0
 	}
 	if final.Fault != nil && final.Fault.Code == problem.TooManyPending {

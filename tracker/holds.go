@@ -95,6 +95,9 @@ func (h *holds) cover(message *model.Message) bool {
 			return true
 		}
 	}
+	if seriesID := message.RetriedSeries(); seriesID != "" && h.has(idHold(message.Subject, seriesID)) {
+		return true
+	}
 	return h.has(idHold(message.Subject, message.Name()))
 }
 

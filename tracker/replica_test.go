@@ -243,7 +243,7 @@ func outward(r *replica, seq uint64) (seen []string) {
 		for _, id := range ids {
 			message, _ := r.Get(subject, id)
 			_, exportable := r.Exportable(message.Seq)
-			known := r.KnownState(subject, id, 0) != 0
+			known := r.KnownState(&model.Message{Subject: subject, Content: model.Content{ID: id}}, 0) != 0
 			seen = append(seen, fmt.Sprint(subject, id, message.Seq, message.State, exportable, known && id[0] != '#'))
 		}
 	}

@@ -53,6 +53,9 @@ func estimateRowBytes(row *model.Row) int64 {
 	if row.Debounce != nil {
 		bytes += 24
 	}
+	if row.RetryOf != nil {
+		bytes += 48
+	}
 	return int64(bytes)
 }
 
@@ -76,8 +79,8 @@ func (p *Partition) unpack(ref rows.Ref, row *liveRow) {
 	ref.Unpack(&row.Row, row.queue.Subject())
 }
 
-// pendingByID returns the pending message that owns an ID, or nil. Like pendingBySeq, it returns a
-// cancelled row only to a query, and otherwise removes it.
+// pendingByID returns the pending message that owns an ID and is no retry, or nil. Like pendingBySeq,
+// it returns a cancelled row only to a query, and otherwise removes it.
 func (p *Partition) pendingByID(subject, id string) *liveRow {
 	seq := p.lookup.Candidate(subject, id)
 	if seq == 0 {
@@ -91,6 +94,15 @@ func (p *Partition) pendingByID(subject, id string) *liveRow {
 		return nil
 	}
 	return row
+}
+
+// pendingWithID returns all the pending messages that own an ID. The retries come last.
+func (p *Partition) pendingWithID(subject, id string) []*liveRow {
+	retries := slices.DeleteFunc(p.pendingRetries(subject, id), isSuperseded)
+	if row := p.pendingByID(subject, id); row != nil {
+		return slices.Insert(retries, 0, row)
+	}
+	return retries
 }
 
 // pendingBySeq returns the pending message with the given sequence if it is for that subject, or nil.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 	"github.com/nats-delayer/delayer/internal/wire/reading"
@@ -57,7 +58,7 @@ func (p *Partition) admitWithoutReading(raw *model.RawEntry) sourceVerdict {
 	if i < 0 {
 		return sourceVerdict{}
 	}
-	return sourceVerdict{refusal: reading.AddDefaults(raw.Header, raw.Body, &p.sources.Defaults[i])}
+	return sourceVerdict{refusal: reading.AddDefaults(p.Level(), raw.Header, raw.Body, &p.sources.Defaults[i])}
 }
 
 func (p *Partition) admitCopy(raw *model.RawEntry, copied *reading.Copy) sourceVerdict {
@@ -103,7 +104,7 @@ func take(raw *model.RawEntry, sourced model.Sourced, defaults *model.SourceDefa
 		return sourceVerdict{sourced: sourced, ignore: true}
 	}
 	loop := reading.NotePassage(raw.Header, defaults)
-	refusal := reading.AddDefaults(raw.Header, raw.Body, defaults)
+	refusal := reading.AddDefaults(level.Current, raw.Header, raw.Body, defaults)
 	if loop != nil {
 		refusal = loop
 	}

@@ -15,6 +15,12 @@ const (
 	knownByTimeStored = 2 // the message has no ID; how long before its end it was stored follows
 )
 
+// Another field is a set of these bits. Version 1 has only the first.
+const (
+	endsSeries = 1
+	wasRetry   = 2 // what the retry followed comes next
+)
+
 // EncodeHistory returns a history page. states must be in the order in which the messages ended.
 func EncodeHistory(states []model.FinalState) []byte {
 	w := historyFormat.writer(32 * len(states))
@@ -77,7 +83,17 @@ func (c *finalStateCoder) write(w *writer, state *model.FinalState) {
 	default:
 		w.uint(knownBySeqOnly)
 	}
-	w.flag(state.EndsSeries)
+	var marks uint64
+	if state.EndsSeries {
+		marks |= endsSeries
+	}
+	if state.RetryOf != nil {
+		marks |= wasRetry
+	}
+	w.uint(marks)
+	if state.RetryOf != nil {
+		w.failure(state.RetryOf, state.Due)
+	}
 	w.fault(state.Fault)
 }
 
@@ -99,6 +115,10 @@ func (c *finalStateCoder) read(r *reader, state *model.FinalState) {
 	case knownByTimeStored:
 		state.Stored = state.At - r.int()
 	}
-	state.EndsSeries = r.flag()
+	marks := r.atMost(endsSeries | wasRetry)
+	state.EndsSeries = marks&endsSeries != 0
+	if marks&wasRetry != 0 {
+		state.RetryOf = r.failure(state.Due)
+	}
 	state.Fault = r.fault()
 }

@@ -21,15 +21,19 @@ type rowCoder struct {
 // A row ends with a set of these bits, and then the optional parts that they name. Version 1 has only the first.
 const (
 	hasSeries   = 1
+	hasRetryOf  = 2
 	hasDebounce = 4
 	isSetAside  = 8 // This bit has no part.
-	allParts    = hasSeries | hasDebounce | isSetAside
+	allParts    = hasSeries | hasRetryOf | hasDebounce | isSetAside
 )
 
 // partsOf returns the optional parts that a row has.
 func partsOf(row *model.Row) (parts uint64) {
 	if row.Series != nil {
 		parts |= hasSeries
+	}
+	if row.RetryOf != nil {
+		parts |= hasRetryOf
 	}
 	if row.Debounce != nil {
 		parts |= hasDebounce
@@ -61,6 +65,9 @@ func (c *rowCoder) write(w *writer, row *model.Row) {
 	if row.Series != nil {
 		c.writeSeries(w, row.Series, row.Due)
 	}
+	if row.RetryOf != nil {
+		w.failure(row.RetryOf, row.Due)
+	}
 	if row.Debounce != nil {
 		w.int(row.Debounce.MaxWait)
 		w.int(row.Stored - row.Debounce.Since)
@@ -89,6 +96,9 @@ func (c *rowCoder) read(r *reader) (row model.Row) {
 	row.SetAside = parts&isSetAside != 0
 	if parts&hasSeries != 0 {
 		row.Series = c.readSeries(r, row.Due)
+	}
+	if parts&hasRetryOf != 0 {
+		row.RetryOf = r.failure(row.Due)
 	}
 	if parts&hasDebounce != 0 {
 		row.Debounce = &model.Debounce{MaxWait: r.int(), Since: row.Stored - r.int(), Leading: r.uint()}
@@ -122,6 +132,26 @@ func (c *rowCoder) readSeries(r *reader, due int64) *model.Series {
 		Behind:        r.uint(),
 		DeadLettering: r.flag(),
 	}
+}
+
+// failure writes what a retry with the given due time follows.
+func (w *writer) failure(failure *header.Failure, due int64) {
+	w.uint(uint64(failure.Attempt))
+	w.uint(uint64(failure.Digest))
+	w.int(due - failure.Due)
+}
+
+func (r *reader) failure(due int64) *header.Failure {
+	return &header.Failure{Attempt: r.uint32(), Digest: r.uint32(), Due: due - r.int()}
+}
+
+func (r *reader) uint32() uint32 {
+	n := r.uint()
+	if n > math.MaxUint32 {
+		r.fail()
+		return 0
+	}
+	return uint32(n)
 }
 
 func (r *reader) state() model.State { return model.State(r.atMost(int(model.Dead))) }

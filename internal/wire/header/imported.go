@@ -20,14 +20,17 @@ type Imported struct {
 	// WaitingSince, if set, is the time that Delayer-Max-Wait counts from. Delayer-At is then exactly when the
 	// message is due.
 	WaitingSince int64
+	// RetryOf is set if the message is a retry.
+	RetryOf *Failure
 }
 
 const (
 	sparedSuffix = " spared"
 	sinceMark    = " since="
+	retryMark    = " retry="
 )
 
-// String returns the header's value: Scheduled, and then Run, WaitingSince and the word "spared" if those are set.
+// String returns the header's value: Scheduled, and then Run, WaitingSince, RetryOf and the word "spared" if those are set.
 func (i Imported) String() string {
 	value := strconv.FormatInt(i.Scheduled, 10)
 	if i.Run != 0 {
@@ -35,6 +38,9 @@ func (i Imported) String() string {
 	}
 	if i.WaitingSince != 0 {
 		value += sinceMark + strconv.FormatInt(i.WaitingSince, 10)
+	}
+	if i.RetryOf != nil {
+		value += retryMark + strconv.FormatUint(uint64(i.RetryOf.Attempt), 10) + "/" + i.RetryOf.Delivery()
 	}
 	if i.Spared {
 		value += sparedSuffix
@@ -53,6 +59,7 @@ func (p *parser) imported(id string) *Imported {
 	if p.level.SparesImports() {
 		times, spared = strings.CutSuffix(value, sparedSuffix)
 	}
+	times, retryOf := p.cutRetryOf(times)
 	var sinceText string
 	var hasSince bool
 	if p.has(MaxWait) {
@@ -77,5 +84,19 @@ func (p *parser) imported(id string) *Imported {
 	}
 	// The other deployment's clock may have been ahead.
 	waitingSince := min(int64(since), p.times.now.UnixNano())
-	return &Imported{Scheduled: int64(scheduled), Run: int64(run), Spared: spared, WaitingSince: waitingSince}
+	return &Imported{
+		Scheduled: int64(scheduled), Run: int64(run), Spared: spared, WaitingSince: waitingSince, RetryOf: retryOf,
+	}
+}
+
+// cutRetryOf takes a retry's failure off the end of a value. It leaves a bad one, for which the value is refused.
+func (p *parser) cutRetryOf(value string) (rest string, _ *Failure) {
+	rest, text, _ := strings.Cut(value, retryMark)
+	attemptText, delivery, _ := strings.Cut(text, "/")
+	attempt, _ := parseWhole(attemptText) // An error gives a number that no attempt has.
+	failure, ok := ParseFailure(attempt, delivery)
+	if !ok || !p.level.HasLaterHeaders() || p.has(Cron) || p.has(MaxWait) {
+		return value, nil
+	}
+	return rest, failure
 }

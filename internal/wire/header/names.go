@@ -30,6 +30,11 @@ const (
 const (
 	MaxWait = "Delayer-Max-Wait"
 
+	Retry       = "Delayer-Retry"
+	Attempt     = "Delayer-Attempt" // delayer also sets it, on the delivery of a retry
+	MaxAttempts = "Delayer-Max-Attempts"
+	Reason      = "Delayer-Reason"
+
 	// Each of these sets the header whose name follows targetPrefix on the delivery.
 	TargetRollup = "Delayer-Target-Nats-Rollup"
 	TargetTTL    = "Delayer-Target-Nats-TTL"
@@ -43,7 +48,7 @@ var (
 		Cron, Missed, Until, Count,
 	}
 	laterHeaders = [...]string{
-		MaxWait, TargetRollup, TargetTTL, TargetIncr,
+		MaxWait, TargetRollup, TargetTTL, TargetIncr, Retry, Attempt, MaxAttempts, Reason,
 	}
 )
 
@@ -75,13 +80,13 @@ const (
 )
 
 // parsedHeaders lists every header that Parse reads. Those that level 1 lacks come last.
-var parsedHeaders = slices.Concat(levelOneHeaders[:], []string{Ask, Import}, laterHeaders[:])
+var parsedHeaders = slices.Concat(levelOneHeaders[:], []string{Ask, Import, Due}, laterHeaders[:])
 
 // maxParsedHeaders is the length of parsedHeaders.
-const maxParsedHeaders = len(levelOneHeaders) + 2 + len(laterHeaders)
+const maxParsedHeaders = len(levelOneHeaders) + 3 + len(laterHeaders)
 
-// Headers that delayer sets on deliveries and dead letters. Parse ignores them, so that a subscriber
-// can publish a message again without removing them.
+// Headers that delayer sets on deliveries and dead letters. Parse does not refuse them, so that a
+// subscriber can publish a message again without removing them.
 const (
 	// Due holds the due time of a delivery.
 	Due = "Delayer-Due"
@@ -119,6 +124,11 @@ var (
 
 // IsOwn reports whether a header is addressed to delayer or set by it.
 func IsOwn(name string) bool { return hasPrefixFold(strings.TrimSpace(name), ownPrefix) }
+
+// IsOnDelivery reports whether a header is one of those with which delayer describes a delivery.
+func IsOnDelivery(name string) bool {
+	return indexFold([]string{ID, Due, Tags, Attempt}, strings.TrimSpace(name)) >= 0
+}
 
 // IsError reports whether a header is part of a dead letter's explanation.
 func IsError(name string) bool {

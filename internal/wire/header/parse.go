@@ -63,6 +63,13 @@ type Command struct {
 	Expires time.Duration
 	Mode    Mode
 
+	// RetryOf is set for a retry. ID may then be a default ID.
+	RetryOf *Failure
+	// MaxAttempts is zero if a retry's attempts have no limit.
+	MaxAttempts uint32
+	// Beside is set if the message neither replaces the pending messages with its ID, nor gives way to them.
+	Beside bool
+
 	// Ask is the address of a request that waits for the result.
 	Ask string
 	// Imported is set if the message comes from an export.
@@ -90,6 +97,11 @@ func ParseAtLevel(
 	p := parser{level: inForce, times: timeReader{level: inForce, now: now, loadZone: loadZone}}
 	p.collect(h)
 	c := p.command()
+	if p.has(Retry) {
+		p.readRetry(&c, h)
+	} else {
+		p.checkNoRetry()
+	}
 	p.checkCombination(&c, hasBody)
 	return c, p.err
 }
@@ -111,6 +123,9 @@ func (p *parser) command() (c Command) {
 	c.Expires = p.expires()
 	c.Jitter = p.duration(Jitter)
 	c.Imported = p.imported(c.ID)
+	if c.Imported != nil {
+		c.RetryOf = c.Imported.RetryOf
+	}
 	p.times.zone = p.zone()
 	c.Due, c.Zoned = p.due()
 	if p.has(Cron) {
@@ -234,7 +249,7 @@ func (p *parser) checkCombination(c *Command, hasBody bool) {
 		}
 	}
 
-	timed := p.has(In) || p.has(At) || p.has(Cron)
+	timed := p.has(In) || p.has(At) || p.has(Cron) || p.has(Retry)
 	describing := p.describingHeader(c)
 	// A cancel that has a body, and describes it, is a schedule that lacks its due time.
 	onlyCancels := cancels && (!hasBody || describing == "")
@@ -254,7 +269,9 @@ func (p *parser) describingHeader(c *Command) string {
 		return ID
 	}
 	for _, name := range [...]string{Cron, Delivery, Expires, IfExists, Tags, MaxWait, TargetRollup, TargetTTL, TargetIncr} {
-		if p.has(name) {
+		// A cancel or a move may be made from a delivery's headers, which have its tags.
+		isCopied := name == Tags && p.has(Due) && p.level.DeliversTags()
+		if p.has(name) && !isCopied {
 			return name
 		}
 	}

@@ -52,7 +52,7 @@ func (p *parser) collect(h map[string][]string) {
 		name = strings.TrimSpace(name)
 		if i := indexFold(known, name); i >= 0 {
 			p.add(known[i], values)
-		} else if !strings.EqualFold(name, Due) && !IsError(name) {
+		} else if !IsError(name) {
 			unknown = max(unknown, name)
 		}
 	}

@@ -74,7 +74,7 @@ func headersIn(t *testing.T, input string) map[string][]string {
 
 func TestLevelOneKnowsOnlyTheReleasedHeaders(t *testing.T) {
 	released := strings.Fields("In At Time-Zone Id If-Exists Tags Cancel Cancel-Tag Hold Move Expires Delivery " +
-		"Jitter Cron Missed Until Count Ask Import")
+		"Jitter Cron Missed Until Count Ask Import Due")
 	for _, name := range parsedHeaders {
 		_, refusal := ParseAtLevel(level.One, map[string][]string{name: {"x"}}, true, now, NoZones)
 		isKnown := refusal == nil || refusal.Code != problem.UnknownHeader

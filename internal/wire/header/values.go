@@ -1,6 +1,10 @@
 package header
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/nats-delayer/delayer/internal/wire/level"
+)
 
 // The functions in this file treat header names as Parse does: they ignore letter case, and white space
 // around the name.
@@ -38,7 +42,12 @@ func Remove(h map[string][]string, names ...string) {
 }
 
 // IsTimed reports whether h has a header that gives a due time.
-func IsTimed(h map[string][]string) bool { return Has(h, In) || Has(h, At) || Has(h, Cron) }
+func IsTimed(h map[string][]string) bool { return IsTimedAt(level.Current, h) }
+
+// IsTimedAt is like IsTimed, but goes by the headers that the given format level knows.
+func IsTimedAt(inForce level.Level, h map[string][]string) bool {
+	return Has(h, In) || Has(h, At) || Has(h, Cron) || inForce.HasLaterHeaders() && Has(h, Retry)
+}
 
 // AddGiven adds a value to a header, unless the value is empty. A value that the header already has
 // stays, so that Parse can report the conflict.

@@ -36,6 +36,10 @@ func (l Level) HasReleasedGrammar() bool { return l == One }
 // read. Otherwise they are refused as unknown.
 func (l Level) HasLaterHeaders() bool { return l != One }
 
+// DeliversTags reports whether a delivery has Delayer-Tags, so that a cancel or a move which is made from a
+// delivery's headers must ignore them.
+func (l Level) DeliversTags() bool { return l != One }
+
 // SparesImports reports whether Delayer-Import may say that no hold is to catch its message.
 func (l Level) SparesImports() bool { return l != One }
 

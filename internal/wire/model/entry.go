@@ -46,6 +46,8 @@ type Entry struct {
 	Content *Content
 	// Keep is set if a pending message with the same ID stays, and the new message gives way.
 	Keep bool
+	// Beside is set if the pending messages with the same ID stay, and the new message is scheduled too.
+	Beside bool
 	// Fault is set if the message is refused. It then becomes a dead letter.
 	Fault *Fault
 	// Imported is set if the message comes from an export. It gives way to a message with the same ID

@@ -12,13 +12,17 @@ import (
 //	report@2027-03-04T09:00:00Z   one run of the series "report"
 //	was#42-dfx81k2qg0w0           message #42 in an export
 
-// DefaultIDPrefix begins every default ID. No ID that a publisher gives begins with it.
+// DefaultIDPrefix begins every default ID. No ID that a publisher gives begins with it, except that a retry
+// keeps the default ID of its first attempt.
 const DefaultIDPrefix = "#"
 
 const portableIDPrefix = "was#"
 
 // DefaultID returns the ID by which the message with the given sequence can always be named.
 func DefaultID(seq uint64) string { return DefaultIDPrefix + strconv.FormatUint(seq, 10) }
+
+// IsDefaultID reports whether an ID has the form of a default ID.
+func IsDefaultID(id string) bool { return strings.HasPrefix(id, DefaultIDPrefix) }
 
 // Name returns the message's ID, or its default ID if the publisher gave none.
 func (m *Message) Name() string {
@@ -70,11 +74,40 @@ func ParseRunID(id string) (seriesID string, tick int64, ok bool) {
 	return seriesID, at.UnixNano(), true
 }
 
+// RetriedSeries returns the ID of a series if the message is the retry of one of its runs, and otherwise "".
+func (c *Content) RetriedSeries() string {
+	if c.RetryOf == nil {
+		return ""
+	}
+	seriesID, tick, isRun := ParseRunID(c.ID)
+	if !isRun || c.ID != RunID(seriesID, tick) {
+		return ""
+	}
+	return seriesID
+}
+
+// MsgID returns a delivery's Nats-Msg-Id, which is the same whenever any instance sends it. It has the
+// deployment's name, the sequence, the time stored and, for a series, the run. The time tells the message
+// from one with the same sequence in a log that was deleted or restored.
+func (m *Message) MsgID(deployment string) string {
+	var buffer [96]byte
+	id := append(buffer[:0], deployment...)
+	id = append(id, '-')
+	id = strconv.AppendUint(id, m.Seq, 10)
+	id = append(id, '-')
+	id = strconv.AppendInt(id, m.Stored, 36)
+	if m.Series != nil {
+		id = append(id, '-')
+		id = strconv.AppendInt(id, m.Series.Tick, 36)
+	}
+	return string(id)
+}
+
 // PortableID returns an ID that names the message in any deployment. A default ID would name a
 // different message there, so a message without an ID gets one made of its sequence and the time
 // when it was stored.
 func (m *Message) PortableID() string {
-	if m.ID != "" {
+	if m.ID != "" && !IsDefaultID(m.ID) {
 		return m.ID
 	}
 	return portableIDPrefix + strconv.FormatUint(m.Seq, 10) + "-" + strconv.FormatInt(m.Stored, 36)

@@ -1,6 +1,9 @@
 package model
 
-import "github.com/nats-delayer/delayer/internal/wire/header"
+import (
+	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
+)
 
 // State says where a message is, or how it ended. Its numbers are stored, and zero means that there
 // is no such message.
@@ -44,6 +47,8 @@ type Content struct {
 	Series *Series
 	// Debounce is set if the message has Delayer-Max-Wait. It is shared in the same way.
 	Debounce *Debounce
+	// RetryOf is set if the message is a retry. It is shared in the same way.
+	RetryOf *header.Failure
 }
 
 // Debounce bounds how long the replacements of a message can put off a delivery.
@@ -60,7 +65,7 @@ type Debounce struct {
 func (d *Debounce) Bound() int64 { return d.Since + d.MaxWait }
 
 // Message is a copy of what the tracker knows about a message. Of the Content, a message that comes
-// from the history has only the ID.
+// from the history has only the ID and RetryOf.
 type Message struct {
 	Content
 	// Subject is the target subject.
@@ -80,6 +85,23 @@ type Message struct {
 	SetAside bool
 	// Fault is set on a dead message, and on a message that a processor keeps failing on.
 	Fault *Fault
+}
+
+// Attempt returns which attempt the message is, from 1. For the dead letter of a message that has run out of
+// attempts, it returns the last.
+func (m *Message) Attempt() uint32 {
+	switch {
+	case m.RetryOf == nil:
+		return 1
+	case m.IsExhausted():
+		return m.RetryOf.Attempt
+	}
+	return m.RetryOf.Attempt + 1
+}
+
+// IsExhausted reports whether the message is the retry of a last attempt, and so a dead letter.
+func (m *Message) IsExhausted() bool {
+	return m.Fault != nil && m.Fault.Code == problem.AttemptsExhausted
 }
 
 // FirstDue returns the due time that the message had before any processor put it off.
@@ -124,7 +146,8 @@ type Row struct {
 	UnresolvedBy uint64
 }
 
-// OwnsID reports whether the row is the pending message that its ID currently refers to.
+// OwnsID reports whether the row is a pending message that its ID currently refers to. Only retries
+// share an ID with another such message.
 func (r *Row) OwnsID() bool { return r.State == Pending && r.ID != "" && !r.Superseded }
 
 // FinalState is what the history remembers about a message, or a run of a series, that has ended.
@@ -145,12 +168,13 @@ type FinalState struct {
 	// EndsSeries is set on the last run of a series. A lookup of the series' ID finds that run too.
 	EndsSeries bool
 	Fault      *Fault
+	RetryOf    *header.Failure
 }
 
 // Message returns what is still known about the message that ended.
 func (f *FinalState) Message() Message {
 	return Message{
-		Content:   Content{ID: f.ID},
+		Content:   Content{ID: f.ID, RetryOf: f.RetryOf},
 		Subject:   f.Subject,
 		Seq:       f.Seq,
 		Due:       f.Due,

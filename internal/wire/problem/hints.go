@@ -53,10 +53,12 @@ var suggestions = headerSuggestions{
 		"In", "At", "Time-Zone", "Id", "If-Exists", "Tags", "Cancel", "Cancel-Tag", "Hold", "Move", "Expires",
 		"Delivery", "Jitter", "Cron", "Missed", "Until", "Count",
 		"Max-Wait", "Target-Nats-Rollup", "Target-Nats-TTL", "Target-Nats-Incr",
+		"Retry", "Attempt", "Max-Attempts", "Reason",
 	},
 	synonyms: map[string]string{
 		"delay": "In", "after": "In", "time": "At", "when": "At", "ttl": "Expires",
 		"tz": "Time-Zone", "zone": "Time-Zone", "timezone": "Time-Zone",
+		"backoff": "Retry", "attempts": "Max-Attempts", "retries": "Max-Attempts", "max-retries": "Max-Attempts",
 		"every": "Cron", "repeat": "Cron", "schedule": "Cron",
 		"max-delay": "Max-Wait", "rollup": "Target-Nats-Rollup", "nats-ttl": "Target-Nats-TTL",
 	},

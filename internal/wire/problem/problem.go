@@ -30,6 +30,8 @@ const (
 	SourceLoop      = "source_loop"
 	// ProcessorDropped is for a message that a processor with on_drop: dead did not keep.
 	ProcessorDropped = "processor_dropped"
+
+	AttemptsExhausted = "attempts_exhausted"
 )
 
 // Codes lists every value of the Delayer-Error-Code header.
@@ -37,6 +39,7 @@ var Codes = []string{
 	NoSchedule, BadDuration, BadTime, BadZone, BadCron, BadID, BadTags, BadValue, BadHeader, BadTarget,
 	Conflict, UnknownHeader, TooLarge, Undeliverable, ProcessorFailed, TooManyPending, PageLost, SourceLoop,
 	ProcessorDropped,
+	AttemptsExhausted,
 }
 
 // Error is an error with a code for programs and a text for people.

@@ -144,6 +144,19 @@ const (
 	NotWhole        Reason = 97
 )
 
+// These reasons are about retries. All but the last two are about one value.
+const (
+	NotWithRetry   Reason = 98
+	NeedsRetry     Reason = 99
+	NotAttempt     Reason = 100
+	NotDefaultID   Reason = 101
+	NotDue         Reason = 102
+	NotRange       Reason = 103
+	TooManyDelays  Reason = 104
+	NoAttemptLeft  Reason = 105 // the attempt that failed, and the limit
+	TooManyRetries Reason = 106 // the ID, and the limit
+)
+
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it
 // must not change.
 const maxValueBytes = 80

@@ -25,6 +25,7 @@ var reasonsInOrder = []Reason{
 	CronAWS, CronQuartzDays, CronYear, CronHash, CronRRule, CronSystemd, CronTimeOfDay, CronCommand,
 	CronZoneInside, CronLongStep, CronNearly, CronOneTime,
 	AmbiguousClock, TimeOrDelay, WrongWeekday, OffsetNotOfZone, UnusableSuffix, ZoneDisplayName, NotWhole,
+	NotWithRetry, NeedsRetry, NotAttempt, NotDefaultID, NotDue, NotRange, TooManyDelays, NoAttemptLeft, TooManyRetries,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

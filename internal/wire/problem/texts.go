@@ -44,6 +44,19 @@ var texts = map[Reason]string{
 	NotForTarget: "unknown header %[1]q: of JetStream's headers, only Nats-Rollup, Nats-TTL and Nats-Incr can be set " +
 		"on a delivery, and your own headers need no prefix%[2]s",
 
+	NotWithRetry: ofValue + "a retry is due when Delayer-Retry says; remove one of the two",
+	NeedsRetry:   ofValue + "this is only for a retry; add Delayer-Retry, such as 1s..1h, or remove %[1]s",
+	NotAttempt:   ofValue + "this is not the number of an attempt; use a whole number from 1 to 1000000000",
+	NotDefaultID: ofValue + "an ID that begins with # must be a default ID, such as #18; copy it from the delivery",
+	NotDue:       ofValue + "this is not a time like 2027-03-04T15:00:00Z; copy it from the delivery, or remove it",
+	NotRange: ofValue + "this is not a range of delays; " +
+		"write a delay above zero, two dots and a delay that is no shorter, as in 1s..1h",
+	TooManyDelays: ofValue + "the list has more than 32 delays; shorten it, since its last delay repeats",
+	NoAttemptLeft: "attempt %[1]s failed, and Delayer-Max-Attempts allows %[2]s; " +
+		"fix the cause, which the dead letter's Delayer-Reason may give, then retry the dead letter",
+	TooManyRetries: "%[2]s retries with the ID %[1]q are pending already, which is the limit; " +
+		"give different messages different IDs, then retry the dead letter",
+
 	EmptyID:     ofValue + "the ID is empty; give an ID, such as order-42",
 	EmptyTag:    ofValue + "the tag is empty; name the tag to cancel",
 	NameTooLong: ofValue + "the value is longer than 256 bytes; shorten it, or use a hash of it",

@@ -7,13 +7,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // AddDefaults changes a message's headers into those that ask for what its source means by the message.
 // It returns a refusal if the message lacks an ID that the source requires.
-func AddDefaults(h map[string][]string, body []byte, defaults *model.SourceDefaults) *problem.Error {
+func AddDefaults(inForce level.Level, h map[string][]string, body []byte, defaults *model.SourceDefaults) *problem.Error {
 	if defaults.Cancel {
 		return makeCancel(h, body, defaults)
 	}
@@ -25,7 +26,7 @@ func AddDefaults(h map[string][]string, body []byte, defaults *model.SourceDefau
 	if header.Has(h, header.Move) {
 		return nil
 	}
-	if !header.IsTimed(h) {
+	if !header.IsTimedAt(inForce, h) {
 		if cancels {
 			return nil
 		}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 )
@@ -63,7 +64,7 @@ func TestAHeaderGivesTheIDBeforeTheBody(t *testing.T) {
 		"header": {"Delayer-Id": {"#12"}, "order": {" header "}},
 		"body":   {"Order": {""}},
 	} {
-		refusal := AddDefaults(h, []byte(`{"id":"body"}`), defaults)
+		refusal := AddDefaults(level.Current, h, []byte(`{"id":"body"}`), defaults)
 		if got := header.Get(h, header.ID); got != want || refusal != nil {
 			t.Errorf("got %q and %v, want %q", got, refusal, want)
 		}
@@ -76,7 +77,7 @@ func TestAHoldIsTheDefaultOfCancelsAlone(t *testing.T) {
 		"5m": {header.CancelTag: {"a"}, header.Hold: {"5m"}},
 		"":   {},
 	} {
-		refusal := AddDefaults(h, nil, &model.SourceDefaults{Hold: "1h"})
+		refusal := AddDefaults(level.Current, h, nil, &model.SourceDefaults{Hold: "1h"})
 		if got := strings.Join(h[header.Hold], ","); got != want || refusal != nil {
 			t.Errorf("got %q and %v, want %q", got, refusal, want)
 		}

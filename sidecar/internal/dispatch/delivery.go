@@ -25,7 +25,7 @@ type deliveryBuilder struct {
 	batch  *batch
 	header nats.Header
 	// These back the values of the headers that delayer adds.
-	id, due, msgID [1]string
+	id, due, msgID, tags, attempt [1]string
 	// dueTime is the time that due spells. The messages of a burst share it.
 	dueTime int64
 }
@@ -70,6 +70,15 @@ func (d *deliveryBuilder) fill(i int, msg *nats.Msg) {
 	d.header[header.ID] = d.id[:]
 	d.header[header.Due] = d.due[:]
 	d.header[header.MsgID] = d.msgID[:]
+	if len(m.Tags) > 0 {
+		d.tags[0] = strings.Join(m.Tags, ",")
+		d.header[header.Tags] = d.tags[:]
+	}
+	// A first attempt lacks the header, because released clients would refuse to publish it again.
+	if m.RetryOf != nil {
+		d.attempt[0] = strconv.FormatUint(uint64(m.Attempt()), 10)
+		d.header[header.Attempt] = d.attempt[:]
+	}
 }
 
 func (d *deliveryBuilder) fillDeadLetter(m *model.Message, body *codec.Body, msg *nats.Msg) {
@@ -117,22 +126,7 @@ func originalHeader(m *model.Message, body *codec.Body) string {
 	return header.Pack(h)
 }
 
-// msgID returns a delivery's Nats-Msg-Id, which is the same for every attempt by any instance. It has the
-// deployment's name, the sequence, the time stored and, for a series, the run. The time tells the message
-// from one with the same sequence in a log that was deleted or restored.
-func msgID(deployment names.Deployment, m *model.Message) string {
-	var buffer [96]byte
-	id := append(buffer[:0], deployment.Name...)
-	id = append(id, '-')
-	id = strconv.AppendUint(id, m.Seq, 10)
-	id = append(id, '-')
-	id = strconv.AppendInt(id, m.Stored, 36)
-	if m.Series != nil {
-		id = append(id, '-')
-		id = strconv.AppendInt(id, m.Series.Tick, 36)
-	}
-	return string(id)
-}
+func msgID(deployment names.Deployment, m *model.Message) string { return m.MsgID(deployment.Name) }
 
 // restoreVia puts back the list of the sources that a message has passed. If a processor could remove the list,
 // a loop would not be stopped.

@@ -157,6 +157,10 @@ type ImportKey struct {
 	Name []byte `json:"n"`
 	// Scheduled is when the message was first scheduled, before it was exported.
 	Scheduled int64 `json:"t"`
+	Due       int64 `json:"d,omitempty"`
+	// Attempt and Delivery describe the failure that a retry follows.
+	Attempt  uint32 `json:"a,omitempty"`
+	Delivery string `json:"f,omitempty"`
 }
 
 // KnownReport is the reply to a KnownQuery.

@@ -124,10 +124,17 @@ func (im *importer) parseItem(m codec.Import) (importItem, error) {
 		return importItem{}, request.Invalid(`a message for %s is not one to import; use "delayer import"`,
 			problem.Quote(m.Target))
 	}
+	key := peer.ImportKey{
+		Name: []byte(m.Target + " " + parsed.ID), Scheduled: parsed.Imported.Scheduled, Due: parsed.Due.UnixNano(),
+	}
+	if parsed.RetryOf != nil {
+		key.Attempt = parsed.RetryOf.Attempt
+		key.Delivery = parsed.RetryOf.Delivery()
+	}
 	return importItem{
 		entry:     &nats.Msg{Subject: im.names.Publish(m.Target), Header: h, Data: m.Data},
 		partition: im.peers.PartitionOf(m.Target),
-		key:       peer.ImportKey{Name: []byte(m.Target + " " + parsed.ID), Scheduled: parsed.Imported.Scheduled},
+		key:       key,
 		due:       parsed.Due,
 		outcome:   api.Unknown,
 	}, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/ops/activity"
 	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
@@ -200,7 +201,11 @@ func knownStep(q *peer.KnownQuery, report *peer.Report) step {
 		remaining := q.Keys[len(known.States):]
 		for _, key := range remaining[:min(knownKeysPerStep, len(remaining))] {
 			subject, id, _ := bytes.Cut(key.Name, []byte(" "))
-			known.States = append(known.States, byte(t.KnownState(string(subject), string(id), key.Scheduled)))
+			imported := model.Message{Subject: string(subject), Content: model.Content{ID: string(id)}, Due: key.Due}
+			if failure, isRetry := header.ParseFailure(uint64(key.Attempt), key.Delivery); isRetry {
+				imported.RetryOf = failure
+			}
+			known.States = append(known.States, byte(t.KnownState(&imported, key.Scheduled)))
 		}
 		known.HasReceipt = q.Receipt != "" && t.HoldsTag(receiptTagPrefix+q.Receipt)
 		return len(known.States) == len(q.Keys)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -134,7 +133,8 @@ func (l *LostCancels) restoreAll(ctx context.Context, h *hole) (outcome string, 
 func idToCancel(record cancel.Record, entry streams.LogMessage) (id string, isSameMessage bool) {
 	bySequence := model.DefaultID(record.Seq)
 	entryID := header.Trim(header.Get(entry.Header, header.ID))
-	if entryID == "" || strings.HasPrefix(entryID, model.DefaultIDPrefix) {
+	// Only a retry keeps a default ID.
+	if entryID == "" || model.IsDefaultID(entryID) && !header.Has(entry.Header, header.Retry) {
 		entryID = bySequence
 	}
 	if record.ID == entryID {

@@ -3,6 +3,7 @@ package compact
 import (
 	"encoding/binary"
 
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -79,4 +80,16 @@ func (r *Reader) Fault() *model.Fault {
 		fault.Args = append(fault.Args, r.Text())
 	}
 	return fault
+}
+
+// AppendFailure appends what a retry follows. near is a time close to its due time.
+func AppendFailure(to []byte, failure *header.Failure, near int64) []byte {
+	to = binary.AppendUvarint(to, uint64(failure.Attempt))
+	to = binary.AppendUvarint(to, uint64(failure.Digest))
+	return binary.AppendVarint(to, failure.Due-near)
+}
+
+// Failure reads what AppendFailure wrote.
+func (r *Reader) Failure(near int64) *header.Failure {
+	return &header.Failure{Attempt: uint32(r.Uint()), Digest: uint32(r.Uint()), Due: near + r.Int()}
 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker/internal/compact"
 )
@@ -33,6 +34,9 @@ func New(hasher compact.Hasher) *History { return &History{hasher: hasher} }
 // What is forgotten depends on it, so it must not change.
 func Bytes(textBytes int) int64 { return int64(32 + textBytes) }
 
+// retryBytes is what a retry adds to the texts of its final state. It must not change either.
+const retryBytes = 16
+
 // Range returns the number of the oldest final state that is remembered, and the number that the
 // next one will get.
 func (h *History) Range() (first, next uint64) { return h.first, h.next }
@@ -43,6 +47,9 @@ func (h *History) Add(final *model.FinalState) {
 		h.addPage(final.At)
 	}
 	textBytes := len(final.Subject) + len(final.ID) + final.Fault.Bytes()
+	if final.RetryOf != nil {
+		textBytes += retryBytes
+	}
 	h.lastPage().add(final, textBytes)
 	h.next++
 	h.estimatedBytes += Bytes(textBytes)
@@ -85,9 +92,38 @@ func (h *History) Forget(before, limit int64) {
 }
 
 // Find returns the latest final state under an ID, or nil if none is remembered. The ID may be one
-// that a publisher gave, a run's ID, or a default ID.
+// that a publisher gave, a run's ID, or a default ID. A default ID finds the message with that sequence.
 func (h *History) Find(subject, id string) *model.FinalState {
-	name := compact.Name{Subject: subject, Text: id}
+	return h.find(compact.Name{Subject: subject, Text: id})
+}
+
+// FindKeeperOf returns the latest final state of a retry that kept a default ID, or nil.
+func (h *History) FindKeeperOf(subject, defaultID string) *model.FinalState {
+	return h.find(compact.Name{Subject: subject, Text: nameOfID(defaultID)})
+}
+
+// FindRetry returns the latest final state of a retry that had an ID, and followed a delivery with the failure's
+// attempt and due time. It returns nil if none is remembered.
+func (h *History) FindRetry(subject, id string, failure header.Failure) *model.FinalState {
+	return h.find(compact.Name{Subject: subject, Text: nameOfRetry(id, &failure)})
+}
+
+// Reaches reports whether every message that has ended since a time is still remembered. before and limit are
+// the arguments that Forget gets.
+func (h *History) Reaches(since, before, limit int64) bool {
+	// A history that the limit has cut short stays nearly full.
+	if h.first == 0 || since >= before && h.estimatedBytes < limit/2 {
+		return true
+	}
+	if h.first == h.next {
+		return false
+	}
+	oldest := h.pages[0]
+	endedAt, _ := oldest.peek(int(h.first - oldest.firstNumber))
+	return endedAt < since
+}
+
+func (h *History) find(name compact.Name) *model.FinalState {
 	hash := hashName(h.hasher, name)
 	for _, p := range slices.Backward(h.pages) {
 		i, found := p.find(h.hasher, name, hash)

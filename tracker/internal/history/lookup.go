@@ -1,8 +1,10 @@
 package history
 
 import (
+	"strconv"
 	"strings"
 
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker/internal/compact"
 )
@@ -11,7 +13,7 @@ import (
 // because nobody asks about most final states, and a burst or a restart should not pay for them.
 
 // tableSize is the number of cells in a page's table. A final state has at most three names (its
-// default ID, its ID and its series' ID), so the table is never full.
+// default ID, its ID, and either its series' ID or its name as a retry), so the table is never full.
 const tableSize = 4 * pageSize
 
 // cell is one element of a page's table. The zero value is an empty cell.
@@ -22,6 +24,26 @@ type cell struct {
 	position uint16
 }
 
+// No ID has a line break, so these two begin names that are no IDs.
+const (
+	keptIDPrefix = "\n"
+	retryPrefix  = "\r"
+)
+
+// nameOfID returns the name under which a message is entered for its ID. A default ID that a retry has kept must not
+// hide the message with that sequence.
+func nameOfID(id string) string {
+	if model.IsDefaultID(id) {
+		return keptIDPrefix + id
+	}
+	return id
+}
+
+// nameOfRetry returns the name that the copies of one retry share.
+func nameOfRetry(id string, failure *header.Failure) string {
+	return retryPrefix + strconv.FormatUint(uint64(failure.Attempt), 36) + " " + strconv.FormatInt(failure.Due, 36) + " " + id
+}
+
 // hashName hashes a name so that the low two bits differ between the names of one final state. Its
 // cell for one name is therefore never mistaken for its cell for another.
 func hashName(hasher compact.Hasher, name compact.Name) uint64 {
@@ -29,6 +51,9 @@ func hashName(hasher compact.Hasher, name compact.Name) uint64 {
 	hash := hasher.Hash(name)
 	if strings.HasPrefix(name.Text, model.DefaultIDPrefix) {
 		return hash | kindBits
+	}
+	if strings.HasPrefix(name.Text, retryPrefix) {
+		return hash&^kindBits | 0b10
 	}
 	// A run's ID has one more @ than the ID of its series.
 	parity := uint64(strings.Count(name.Text, "@") % 2)
@@ -40,7 +65,9 @@ func hasName(final *model.FinalState, name compact.Name) bool {
 	switch {
 	case name.Subject != final.Subject:
 		return false
-	case final.Named && name.Text == final.ID:
+	case final.Named && name.Text == nameOfID(final.ID):
+		return true
+	case final.RetryOf != nil && name.Text == nameOfRetry(final.ID, final.RetryOf):
 		return true
 	case final.EndsSeries && name.Text == model.SeriesID(final.ID):
 		return true
@@ -80,7 +107,10 @@ func (p *page) fillTable(hasher compact.Hasher) {
 		final := p.unpack(p.hashed)
 		p.enter(hasher, p.hashed, final.Subject, model.DefaultID(final.Seq))
 		if final.Named {
-			p.enter(hasher, p.hashed, final.Subject, final.ID)
+			p.enter(hasher, p.hashed, final.Subject, nameOfID(final.ID))
+		}
+		if final.RetryOf != nil {
+			p.enter(hasher, p.hashed, final.Subject, nameOfRetry(final.ID, final.RetryOf))
 		}
 		if final.EndsSeries {
 			p.enter(hasher, p.hashed, final.Subject, model.SeriesID(final.ID))

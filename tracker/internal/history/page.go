@@ -16,6 +16,7 @@ const (
 	flagNamed
 	flagEndsSeries
 	flagFault
+	flagRetry
 )
 
 // page holds consecutive final states, packed. Its packed bytes and offsets only grow at their ends,
@@ -41,7 +42,8 @@ func (p *page) add(final *model.FinalState, textBytes int) {
 	flags := compact.FlagIf(final.MaybeSent, flagMaybeSent) |
 		compact.FlagIf(final.Named, flagNamed) |
 		compact.FlagIf(final.EndsSeries, flagEndsSeries) |
-		compact.FlagIf(final.Fault != nil, flagFault)
+		compact.FlagIf(final.Fault != nil, flagFault) |
+		compact.FlagIf(final.RetryOf != nil, flagRetry)
 
 	to := binary.AppendVarint(p.packed, final.At-p.baseTime)
 	to = binary.AppendUvarint(to, uint64(textBytes))
@@ -55,6 +57,9 @@ func (p *page) add(final *model.FinalState, textBytes int) {
 	to = binary.AppendVarint(to, final.Due-final.At)
 	if final.Fault != nil {
 		to = compact.AppendFault(to, final.Fault)
+	}
+	if final.RetryOf != nil {
+		to = compact.AppendFailure(to, final.RetryOf, final.At)
 	}
 	p.offsets = append(p.offsets, uint32(len(p.packed)))
 	p.packed = to
@@ -86,6 +91,9 @@ func (p *page) unpack(i int) (final model.FinalState) {
 	final.Due = final.At + r.Int()
 	if flags&flagFault != 0 {
 		final.Fault = r.Fault()
+	}
+	if flags&flagRetry != 0 {
+		final.RetryOf = r.Failure(final.At)
 	}
 	return final
 }

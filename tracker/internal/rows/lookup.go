@@ -22,6 +22,9 @@ type Lookup struct {
 	// collisions has the IDs whose hash another ID had already taken in byID.
 	collisions map[compact.Name]uint64
 	byTag      *btree.BTreeG[tagKey]
+	// retries has the retries in place of byID, because several of them can have one ID. The retry of a run is
+	// also there under the ID of its series.
+	retries *btree.BTreeG[tagKey]
 }
 
 // tagKey says that a row has a tag. The keys of one tag are adjacent, and so are those of one tag
@@ -48,6 +51,7 @@ func NewLookup(hasher compact.Hasher) *Lookup {
 		hasher:     hasher,
 		collisions: map[compact.Name]uint64{},
 		byTag:      btree.NewG(btreeDegree, tagKey.less),
+		retries:    btree.NewG(btreeDegree, tagKey.less),
 	}
 }
 
@@ -55,16 +59,20 @@ func NewLookup(hasher compact.Hasher) *Lookup {
 func (l *Lookup) Reserve(ids int) { l.byID = compact.NewMap[uint64, uint64](ids) }
 
 // Len returns the number of IDs and tags held.
-func (l *Lookup) Len() int { return l.byID.Len() + len(l.collisions) + l.byTag.Len() }
+func (l *Lookup) Len() int { return l.byID.Len() + len(l.collisions) + l.byTag.Len() + l.retries.Len() }
 
 func (l *Lookup) tagHash(tag string) uint32 { return uint32(l.hasher.Hash(compact.Name{Text: tag})) }
 
-// Add enters a pending row's tags, and its ID if it owns one. No other row may own that ID.
+// Add enters a pending row's tags, and its ID if it owns one. Unless it is a retry, no other row
+// but a retry may own that ID.
 func (l *Lookup) Add(row *model.Row, queueID queue.ID) {
 	for _, tag := range row.Tags {
 		l.byTag.ReplaceOrInsert(tagKey{hash: l.tagHash(tag), queue: queueID, seq: row.Seq})
 	}
-	if !row.OwnsID() {
+	for _, key := range l.retryKeys(row, queueID) {
+		l.retries.ReplaceOrInsert(key)
+	}
+	if !row.OwnsID() || row.RetryOf != nil {
 		return
 	}
 	name := compact.Name{Subject: row.Subject, Text: row.ID}
@@ -81,12 +89,16 @@ func (l *Lookup) Remove(row *model.Row, queueID queue.ID) {
 	for _, tag := range row.Tags {
 		l.byTag.Delete(tagKey{hash: l.tagHash(tag), queue: queueID, seq: row.Seq})
 	}
+	for _, key := range l.retryKeys(row, queueID) {
+		l.retries.Delete(key)
+	}
 	l.RemoveID(row)
 }
 
-// RemoveID frees the ID that a row owns, if it owns one. The row can still be found by its tags.
+// RemoveID frees the ID that a row owns, if it owns one. The row can still be found by its tags, and
+// as a retry.
 func (l *Lookup) RemoveID(row *model.Row) {
-	if !row.OwnsID() {
+	if !row.OwnsID() || row.RetryOf != nil {
 		return
 	}
 	name := compact.Name{Subject: row.Subject, Text: row.ID}
@@ -97,14 +109,46 @@ func (l *Lookup) RemoveID(row *model.Row) {
 	}
 }
 
-// Candidate returns the sequence of the only row that can own an ID, or zero if there is none. The
-// caller must compare that row's subject and ID, because it may merely have the same hash.
+// Candidate returns the sequence of the only row, retries apart, that can own an ID, or zero if there is none.
+// The caller must compare that row's subject and ID, because it may merely have the same hash.
 func (l *Lookup) Candidate(subject, id string) uint64 {
 	name := compact.Name{Subject: subject, Text: id}
 	if seq := l.collisions[name]; seq != 0 {
 		return seq
 	}
 	return l.byID.Get(l.hasher.Hash(name))
+}
+
+func (l *Lookup) retryKeys(row *model.Row, queueID queue.ID) []tagKey {
+	if row.RetryOf == nil || row.ID == "" {
+		return nil
+	}
+	keys := []tagKey{{hash: l.retryHash(row.ID, false), queue: queueID, seq: row.Seq}}
+	if seriesID := row.RetriedSeries(); seriesID != "" {
+		keys = append(keys, tagKey{hash: l.retryHash(seriesID, true), queue: queueID, seq: row.Seq})
+	}
+	return keys
+}
+
+// retryHash keeps the two kinds of name apart by its lowest bit.
+func (l *Lookup) retryHash(name string, isSeries bool) uint32 {
+	return l.tagHash(name)<<1 | uint32(compact.FlagIf(isSeries, 1))
+}
+
+// HasRetries reports whether any pending retry has an ID.
+func (l *Lookup) HasRetries() bool { return l.retries.Len() > 0 }
+
+// RetryCandidates returns the sequences of a queue's retries that may have an ID, in order. With isSeries, it returns
+// those that may be retries of that series' runs. The caller must check each row.
+func (l *Lookup) RetryCandidates(queueID queue.ID, name string, isSeries bool) (seqs []uint64) {
+	first := tagKey{hash: l.retryHash(name, isSeries), queue: queueID}
+	end := first
+	end.seq = math.MaxUint64
+	l.retries.AscendRange(first, end, func(key tagKey) bool {
+		seqs = append(seqs, key.seq)
+		return true
+	})
+	return seqs
 }
 
 // AnyQueue makes WithTag search every queue.

@@ -19,19 +19,28 @@ const (
 	flagSeries
 	flagDebounce
 	flagSetAside
+	flagRetry
 )
+
+func flagIf(condition bool, flag uint64) uint64 {
+	if condition {
+		return flag
+	}
+	return 0
+}
 
 // pack appends the fields of a row that its slot does not hold. The size, the ID, the tags and the
 // flags come first, because a Ref reads them without unpacking the rest.
 func pack(to []byte, row *model.Row, baseTime int64) []byte {
-	flags := compact.FlagIf(row.State == model.Dead, flagDead) |
-		compact.FlagIf(row.MaybeSent, flagMaybeSent) |
-		compact.FlagIf(row.Superseded, flagSuperseded) |
-		compact.FlagIf(row.Fault != nil, flagFault) |
-		compact.FlagIf(row.DeferredFrom != 0, flagDeferred) |
-		compact.FlagIf(row.Series != nil, flagSeries) |
-		compact.FlagIf(row.SetAside, flagSetAside) |
-		compact.FlagIf(row.Debounce != nil, flagDebounce)
+	flags := flagIf(row.State == model.Dead, flagDead) |
+		flagIf(row.MaybeSent, flagMaybeSent) |
+		flagIf(row.Superseded, flagSuperseded) |
+		flagIf(row.Fault != nil, flagFault) |
+		flagIf(row.DeferredFrom != 0, flagDeferred) |
+		flagIf(row.Series != nil, flagSeries) |
+		flagIf(row.SetAside, flagSetAside) |
+		flagIf(row.Debounce != nil, flagDebounce) |
+		flagIf(row.RetryOf != nil, flagRetry)
 
 	to = binary.AppendUvarint(to, uint64(row.Size))
 	to = compact.AppendText(to, row.ID)
@@ -39,7 +48,8 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 	for _, tag := range row.Tags {
 		to = compact.AppendText(to, tag)
 	}
-	to = append(to, flags, row.Mode)
+	to = binary.AppendUvarint(to, flags)
+	to = append(to, row.Mode)
 	to = binary.AppendVarint(to, row.Stored-baseTime)
 	to = binary.AppendVarint(to, row.Expires)
 	to = binary.AppendUvarint(to, row.UnresolvedBy)
@@ -54,6 +64,9 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 		to = binary.AppendVarint(to, row.Debounce.MaxWait)
 		to = binary.AppendVarint(to, row.Stored-row.Debounce.Since)
 		to = binary.AppendUvarint(to, row.Debounce.Leading)
+	}
+	if flags&flagRetry != 0 {
+		to = compact.AppendFailure(to, row.RetryOf, row.Stored)
 	}
 	if flags&flagDead != 0 {
 		// All dead letters share one queue, so the queue does not tell the subject.
@@ -127,7 +140,7 @@ func (ref Ref) Unpack(row *model.Row, queueSubject string) {
 			row.Tags[i] = r.Text()
 		}
 	}
-	flags := r.Byte()
+	flags := r.Uint()
 	row.MaybeSent = flags&flagMaybeSent != 0
 	row.SetAside = flags&flagSetAside != 0
 	row.Superseded = flags&flagSuperseded != 0
@@ -144,6 +157,9 @@ func (ref Ref) Unpack(row *model.Row, queueSubject string) {
 	}
 	if flags&flagDebounce != 0 {
 		row.Debounce = &model.Debounce{MaxWait: r.Int(), Since: row.Stored - r.Int(), Leading: r.Uint()}
+	}
+	if flags&flagRetry != 0 {
+		row.RetryOf = r.Failure(row.Stored)
 	}
 	if flags&flagDead != 0 {
 		row.State = model.Dead
@@ -199,12 +215,12 @@ func (ref Ref) MaybeSent() bool { return ref.flags()&flagMaybeSent != 0 }
 // IsSetAside returns the row's SetAside.
 func (ref Ref) IsSetAside() bool { return ref.flags()&flagSetAside != 0 }
 
-func (ref Ref) flags() byte {
+func (ref Ref) flags() uint64 {
 	r := ref.reader()
 	r.Uint()  // the size
 	r.Bytes() // the ID
 	for range r.Uint() {
 		r.Bytes() // a tag
 	}
-	return r.Byte()
+	return r.Uint()
 }
