@@ -3,6 +3,7 @@ package problem
 import (
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -27,7 +28,8 @@ func near(word string, options []string) (option string, found bool) {
 		return options[i], true
 	}
 	best := nearest(word, lower)
-	if best == "" || 3*levenshtein.ComputeDistance(word, best) > max(len(word), len(best)) {
+	letters := max(utf8.RuneCountInString(word), utf8.RuneCountInString(best))
+	if best == "" || 3*levenshtein.ComputeDistance(word, best) > letters {
 		return "", false
 	}
 	return options[slices.Index(lower, best)], true

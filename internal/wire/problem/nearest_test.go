@@ -28,7 +28,7 @@ func TestAWordIsSuggestedOnlyIfItIsNear(t *testing.T) {
 	options := []string{"id", "all", "tags", "delay", "fromJSON"}
 	for word, want := range map[string]string{
 		"tag": "tags", "dealy": "delay", "tgas": "tags", "ID": "id", "fromjsn": "fromJSON",
-		"null": "", "toJSON": "", "eu": "", "": "",
+		"null": "", "toJSON": "", "eu": "", "東京都千代田区": "", "": "",
 	} {
 		if want != "" {
 			want = "; the nearest is " + want
