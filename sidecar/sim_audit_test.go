@@ -34,11 +34,12 @@ const (
 	checkPace       promiseCheck = "P1: arrivals from a backlog compared with the pace"
 	checkRecorded   promiseCheck = "P4: cancelled messages compared with the cancel records"
 	checkLevel      promiseCheck = "P1: messages stored at format level 1"
+	checkMaxWait    promiseCheck = "Max-Wait: due times compared with their bound"
 )
 
 var promiseChecks = []promiseCheck{
 	checkFinalState, checkNotEarly, checkCancelWins, checkBlockWins, checkTooLate, checkInTime,
-	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace, checkLevel, checkRecorded,
+	checkStoredOnce, checkOrder, checkIsolation, checkReplied, checkPace, checkLevel, checkRecorded, checkMaxWait,
 }
 
 func (w *world) ran(check promiseCheck) { w.counts[string(check)]++ }
@@ -51,6 +52,7 @@ func (u *users) audit() {
 			return
 		}
 	}
+	u.auditDebounces()
 	u.auditSources()
 	for _, m := range u.sent {
 		u.auditFinalState(m)

@@ -154,6 +154,7 @@ func (w *world) startSidecars() {
 func (w *world) runFaults() {
 	w.repeat(pick(w, 15*time.Millisecond, 40*time.Millisecond), faultsEnd, w.users.act)
 	w.repeat(4*time.Second, faultsEnd, w.users.burst)
+	w.repeat(4*time.Second, faultsEnd, w.users.debounce)
 	w.after(w.upTo(faultsEnd/2), w.users.cancelLargeTag)
 	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
 	w.repeat(pick(w, 500*time.Millisecond, 3*time.Second), faultsEnd, w.injectClusterFault)

@@ -52,6 +52,10 @@ type users struct {
 	requests []*userRequest
 	// latest is the newest message of each subject and ID.
 	latest map[[2]string]*sentMessage
+	// debounces has the messages of each publisher who uses Delayer-Max-Wait, in order.
+	debounces [][]*sentMessage
+	// released has the sequences that a record has proposed to send.
+	released map[uint64]bool
 	// logEnds has the last sequence of each partition.
 	logEnds [simPartitions]uint64
 	// epochs and levels are those of each partition's last claim.
@@ -75,6 +79,8 @@ type sentMessage struct {
 	// order is set if the message comes through a source, and payment if it is also cancelled through one.
 	order, payment *originMessage
 
+	// debounced is set if the message has Delayer-Max-Wait. Its due time is then known only in the audit.
+	debounced bool
 	// held is set if an imported hold covers the message, and does not spare it.
 	held bool
 	// atLevelOne is set if the message was stored while format level 1 was in force.
@@ -120,6 +126,7 @@ func newUsers(w *world) users {
 	return users{
 		world:     w,
 		latest:    map[[2]string]*sentMessage{},
+		released:  map[uint64]bool{},
 		inOrigins: map[string]*originMessage{},
 		storedAt:  map[uint64]time.Time{},
 	}
@@ -146,6 +153,9 @@ func (u *users) act() {
 	m := u.sent[max(len(u.sent)-1-u.random.IntN(30), 0)]
 	if m.order != nil {
 		return // It may not be in the log yet.
+	}
+	if m.debounced {
+		return
 	}
 	// The races are close to the due time, so most requests wait for that.
 	var delay time.Duration
@@ -346,6 +356,7 @@ func (w *world) observe(m *storedMsg) string {
 			}
 			for _, r := range record.Releases {
 				text += fmt.Sprintf(" release #%d:%d", r.Seq, r.Verdict)
+				w.users.released[r.Seq] = w.users.released[r.Seq] || r.Verdict == model.Send
 			}
 			return text
 		case strings.HasPrefix(rest, "in."):

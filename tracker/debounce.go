@@ -45,7 +45,8 @@ func (p *Partition) waitSince(row *liveRow, since int64, leading *liveRow) {
 	}
 }
 
-// canLeaveNow reports whether the owner may already be working on a waiting message's release.
+// canLeaveNow reports whether the owner may already be working on a waiting message's release. That includes a
+// message that waits for the turn of a rate limit: if it were replaced, it would lose its place in line each time.
 func (p *Partition) canLeaveNow(row *liveRow) bool {
 	due := row.Due
 	if row.UnresolvedBy != 0 {
@@ -55,7 +56,7 @@ func (p *Partition) canLeaveNow(row *liveRow) bool {
 			due = row.Debounce.Bound()
 		}
 	}
-	return due <= p.now && !row.queue.Paused() && !row.SetAside
+	return due <= p.now && !row.queue.Paused()
 }
 
 // isLeading reports whether a row is a leading message that has not been sent.
@@ -76,7 +77,7 @@ func (p *Partition) leadingOf(row *liveRow) *liveRow {
 }
 
 // replaceLeading ends the leading message of a row's ID, if there is one. Whoever cancels, moves or replaces the
-// ID does not expect an older body to arrive.
+// ID does not expect an older body to arrive, and nor does a subscriber who has been sent the newer one.
 func (p *Partition) replaceLeading(row *liveRow) {
 	if leading := p.leadingOf(row); leading != nil {
 		p.end(leading, model.Replaced)

@@ -70,7 +70,7 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 		p.deadLetter(row, release.Fault)
 	case verdict == model.Filter && !row.MaybeSent:
 		p.endRun(row, model.Filtered, p.now)
-	case row.isLeading() && (verdict == model.Defer || verdict == model.Retry || verdict == model.SetAside):
+	case row.isLeading() && (verdict == model.Defer || verdict == model.Retry):
 		p.end(row, model.Replaced) // if it waited, it could arrive after the newer message
 	case verdict == model.Defer && !row.MaybeSent:
 		p.deferUntil(row, release.Until)
@@ -89,6 +89,9 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 // send puts a row in flight, and tells the owner to send its message.
 func (p *Partition) send(row *liveRow) {
 	p.setInFlight(row, p.now)
+	if row.State == model.Pending {
+		p.replaceLeading(row)
+	}
 	if row.isLeading() {
 		p.postpone(row, action{kind: replace}) // which takes effect only if the target refuses the message
 	}
