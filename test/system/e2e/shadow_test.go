@@ -322,3 +322,15 @@ func TestTheDashboardShowsAShadowAndRollsBackTheFirstVersion(t *testing.T) {
 	b.press("Roll back")
 	b.see(".page", "No processors are running")
 }
+
+func TestADroppedRunOfASeriesIsADeadLetterThatAShadowCountsOnce(t *testing.T) {
+	r, _ := running(t)
+	dead := r.Watch("DELAYER_DEAD")
+	apply(r, `name: trial, mode: shadow, headers: {set: {A: b}}`, `name: wrong, on_drop: dead, filter: "false"`)
+	r.Publish("a", "run", "Delayer-Cron:0 9 1 1 *", "Delayer-Id:yearly")
+	r.Publish("a", "", "Delayer-Move:yearly", now)
+	letter := dead.Next()
+	rig.Equal(t, "the letter", letter.Header.Get("Delayer-Error-Code")+letter.Header.Get("A"), "processor_dropped")
+	r.Await("a", "yearly", "the next run waits", func(m client.Message) bool { return m.Due.After(time.Now()) })
+	rig.Equal(t, "the counts", tallied(awaitShadows(r, 1, "trial")["trial"]), "change 1")
+}
