@@ -15,7 +15,7 @@ import (
 // Expr computes with int, which wraps around, and float64, which rounds. The operators and functions in this file
 // leave the work to Expr while neither can happen to a whole number, and otherwise use math/big.
 
-// operator is a binary operator that takes numbers, and perhaps other values.
+// operator is a binary operator that takes numbers or durations, and perhaps other values.
 type operator struct {
 	// plain is Expr's own operator. It panics on operands of the wrong type, and Expr recovers from that.
 	plain func(a, b any) any
@@ -229,14 +229,15 @@ func typeName(arguments []any) (any, error) {
 	return builtin.Type(value), nil
 }
 
-// extreme implements min and max, which take numbers and lists of them.
+// extreme implements min and max, which take numbers or durations, and lists of them.
 func extreme(name string, beats *operator, values []any) (any, error) {
 	var best any
 	for _, value := range values {
 		var err error
+		_, isDuration := value.(time.Duration)
 		if list, isList := value.([]any); isList {
 			value, err = extreme(name, beats, list)
-		} else if typeOfValue(value) != typeNumber {
+		} else if typeOfValue(value) != typeNumber && !isDuration {
 			err = failuref("%s takes numbers, and not %s", name, describe(value))
 		}
 		if err != nil {

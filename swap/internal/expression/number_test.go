@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/nats-delayer/delayer/internal/config/regexpcost"
+	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -87,16 +88,17 @@ func TestANumberMeansTheSameHoweverItIsWritten(t *testing.T) {
 
 func TestOrdinaryArithmeticIsAsInExpr(t *testing.T) {
 	for source, want := range map[string]string{
-		`7 / 2`:                                 "3.5",
-		`0.1 + 0.2`:                             "0.30000000000000004",
-		`-7 % 2`:                                "-1",
-		`2 ** -1`:                               "0.5",
-		`body.n / 0`:                            "+Inf",
-		`int(-body.price)`:                      "-10",
-		`round(body.price) + abs(-1)`:           "12",
-		`sum([]) + min(3, 2.5) + max([1, 2])`:   "4.5",
-		`sum([duration("1s"), duration("2s")])`: "3s",
-		`duration("1s") * -2`:                   "-2s",
+		`max(now - due, duration("1s"))`:          "5s",
+		`7 / 2`:                                   "3.5",
+		`0.1 + 0.2`:                               "0.30000000000000004",
+		`-7 % 2`:                                  "-1",
+		`2 ** -1`:                                 "0.5",
+		`body.n / 0`:                              "+Inf",
+		`int(-body.price)`:                        "-10",
+		`round(body.price) + abs(-1)`:             "12",
+		`sum([]) + min(3, 2.5) + max([1, 2])`:     "4.5",
+		`sum([duration("1s"), duration("2s")])`:   "3s",
+		`duration("1s") * -2`:                     "-2s",
 		`due.AddDate(0, 0, len(tags) * -1).Day()`: "28",
 		`string(0 < body.price < 11)`:             "true",
 		`"a" < "b" && due < now ? id + "!" : 1`:   "order-42!",
@@ -174,4 +176,16 @@ func BenchmarkArithmetic(b *testing.B) {
 			b.Fatal(result, err)
 		}
 	}
+}
+
+func TestAComputedValueStopsAtItsLimit(t *testing.T) {
+	msg := messageWithBody(`{"text":"` + strings.Repeat("x", 100_000) + `","list":[` + strings.Repeat("1,", 2000) + `1]}`)
+	program, err := Compile(`map(body.list, body.text)`, Value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	fuzzing.WantRefusal(t, "a list of one large text", ErrOverLimit.Error(), 16<<20, func() error {
+		_, err := program.JSON(msg, 1<<20)
+		return err
+	})
 }
