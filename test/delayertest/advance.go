@@ -27,6 +27,9 @@ func (e *Env) Now() time.Time {
 // wait for the message to be accepted. The delivery has been attempted, and the message waits for
 // its next attempt.
 //
+// Advance does not wait for your own consumers. If they schedule or retry messages, give them to
+// [Env.Consume].
+//
 // The sidecar's clock also keeps running in real time. Advance does not affect the server's own
 // timers, such as a consumer's AckWait.
 //
@@ -46,6 +49,11 @@ func (e *Env) Advance(d time.Duration) {
 	for {
 		nextDue, err := e.waitUntilIdle()
 		e.must(err)
+		handled, err := e.handleMessages()
+		e.must(err)
+		if handled {
+			continue // A handler may have scheduled something.
+		}
 		if remaining == 0 {
 			break
 		}

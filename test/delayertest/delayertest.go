@@ -47,8 +47,9 @@ type Env struct {
 	t     testing.TB
 	names names.Deployment
 	warp  *timewarp.Warp
-	// advancing lets only one call of Advance run at a time.
-	advancing sync.Mutex
+	// advancing lets only one call of Advance run at a time, and guards subscriptions.
+	advancing     sync.Mutex
+	subscriptions []subscription
 }
 
 // Option changes the sidecar's configuration before the sidecar starts. For example:
