@@ -43,6 +43,9 @@ type Message struct {
 	Due time.Time `json:"due"`
 	// FirstDue is the original due time, if a processor has deferred the message until Due.
 	FirstDue time.Time `json:"first_due,omitzero"`
+	// Attempt is set for a retry. It is the number of the attempt that the message is, or of the last
+	// attempt if none was left.
+	Attempt int `json:"attempt,omitempty"`
 	// Tags is empty once the message has ended.
 	Tags []string `json:"tags,omitempty"`
 	// Error says why the message is dead, or why its target has not taken it yet.

@@ -223,7 +223,9 @@ func TestAHistoryThatComesLateChangesNoResult(t *testing.T) {
 		p := &pair{plain: newReplica(smallTagSteps), tested: newReplica(smallTagSteps), clock: int64(origin)}
 		p.settings = []model.Settings{longLived, short, small}
 		p.Claim(t)
-		t.Repeat(rapid.StateMachineActions(p))
+		actions := rapid.StateMachineActions(p)
+		actions["Retry"] = p.retry
+		t.Repeat(actions)
 		p.tested.attach()
 
 		same(t, "answers", p.tested.answers, p.plain.answers)

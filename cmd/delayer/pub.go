@@ -20,6 +20,7 @@ type pubCommand struct {
 
 	due        dueFlags
 	recurrence api.Recurrence
+	retry      retryFlags
 	// count stays as text, so that the parser of the headers checks it.
 	count    string
 	id       string
@@ -42,13 +43,15 @@ input. This works even while no sidecar is running. The command then says only t
 message is stored, and otherwise what became of it.`,
 		Example: `  delayer pub orders.timeout '{"order":42}' --in 15m --id order-42
   delayer pub reminders.mail hello --at '2027-03-04 09:00' --zone Europe/Paris
-  delayer pub reports.build --cron '0 9 * * mon-fri' --zone Europe/Berlin --id daily`,
+  delayer pub reports.build --cron '0 9 * * mon-fri' --zone Europe/Berlin --id daily
+  delayer pub webhooks.send '{"order":42}' --id hook-42 --retry 1s..1h --attempt 3`,
 		Args: argCount(1, 2),
 		RunE: g.connected(c.run),
 	}
 	flags := cmd.Flags()
 	c.flags = flags
 	c.due.register(flags)
+	c.retry.register(flags)
 	flags.StringVar(&c.id, "id", "", "ID of the message within its subject; replaces a pending message with the same ID")
 	flags.StringVar(&c.maxWait, "max-wait", "",
 		"let replacements put delivery off until at most this long after the first of them; needs --id")
@@ -98,6 +101,7 @@ func (c *pubCommand) toHeaders() (nats.Header, error) {
 	}
 	c.due.AddTo(headers)
 	c.recurrence.AddTo(headers)
+	c.retry.addTo(headers)
 	header.AddGiven(headers, header.Count, c.count)
 	// An empty --id is passed on too, so that it is refused instead of ignored.
 	if c.id != "" || c.flags.Changed("id") {

@@ -44,6 +44,9 @@ func printMessage(t *table, message *client.Message) {
 	t.field("State", string(message.State))
 	t.field("Blocked by", message.BlockedBy)
 	t.field("Due", display.Time(message.Due))
+	if message.Attempt > 0 {
+		t.field("Attempt", strconv.Itoa(message.Attempt))
+	}
 	if !message.FirstDue.IsZero() {
 		t.field("First due", display.Time(message.FirstDue))
 	}

@@ -89,6 +89,7 @@ type ScheduleRequest struct {
 	Expires  string   `json:"expires,omitempty"`
 	Delivery string   `json:"delivery,omitempty"`
 	Recurrence
+	Retrying
 	Headers map[string]string `json:"headers,omitempty"`
 	// HeaderLists has those of the "headers" that a decoded request gives no value, or several.
 	HeaderLists Headers `json:"-"`
@@ -143,6 +144,8 @@ type Message struct {
 	FirstDue time.Time `json:"first_due,omitzero"`
 	Tags     []string  `json:"tags,omitempty"`
 	Error    string    `json:"error,omitempty"`
+	// Attempt is set for a retry.
+	Attempt int `json:"attempt,omitempty"`
 	// BlockedBy is the key of a block that will cancel the message at Due. Only Get sets it.
 	BlockedBy string `json:"blocked_by,omitempty"`
 	// Series is set for a series that has not ended. Due is then the time of its next run.

@@ -35,12 +35,17 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 	header.Remove(h, header.Cancel, header.CancelTag, header.Hold, header.Ask, header.Due, header.MissingID)
 
 	hasNewDue := header.Get(repair.Headers, header.In) != "" || header.Get(repair.Headers, header.At) != ""
+	if hasNewDue || l.wasDue() {
+		restartAttempts(h)
+	}
 	switch {
 	case hasNewDue:
 		header.Remove(h, header.In, header.At, header.MaxWait)
 	case l.wasDue():
 		header.Remove(h, header.In, header.At, header.Jitter)
-		h.Set(header.In, "0s")
+		if header.Get(repair.Headers, header.Retry) == "" {
+			h.Set(header.In, "0s")
+		}
 	}
 	for name, values := range repair.Headers {
 		header.Remove(h, name)
@@ -57,6 +62,7 @@ func (l Letter) RetryMsg(repair Repair, seq uint64, stored time.Time) (*nats.Msg
 	// If the letter is not removed and is retried a second time, the log drops the duplicate.
 	header.Remove(h, header.MsgID)
 	h.Set(header.MsgID, fmt.Sprintf("retry-%d-%d", seq, stored.UnixNano()))
+	l.finishAttempts(h, stored)
 
 	target := cmp.Or(header.Trim(repair.Target), l.Target)
 	return &nats.Msg{Subject: target, Header: h, Data: l.Body}, nil
@@ -110,11 +116,12 @@ func CheckNotExpired(h nats.Header, now time.Time) error {
 		command.Due.UTC().Format(time.RFC3339), header.Expires, command.Expires)
 }
 
-// wasDue reports whether the letter has a code that a message gets during its delivery. The retry
+// wasDue reports whether the letter has a code that a message gets during or after its delivery. The retry
 // of such a letter is due at once.
 func (l Letter) wasDue() bool {
 	switch l.Code {
-	case problem.Undeliverable, problem.ProcessorFailed, problem.ProcessorDropped, problem.TooLarge:
+	case problem.Undeliverable, problem.ProcessorFailed, problem.ProcessorDropped, problem.TooLarge,
+		problem.AttemptsExhausted:
 		return true
 	}
 	return false

@@ -28,6 +28,9 @@ func describe(m *model.Message) api.Message {
 	if m.DeferredFrom != 0 {
 		described.FirstDue = utc(m.DeferredFrom)
 	}
+	if m.RetryOf != nil {
+		described.Attempt = int(m.Attempt())
+	}
 	if m.Fault != nil {
 		described.Error = m.Fault.Text()
 	}

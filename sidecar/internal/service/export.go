@@ -171,6 +171,10 @@ func suitFirstRelease(page *codec.ExportPage) {
 	for i := range page.Messages {
 		message := &page.Messages[i]
 		message.Debounce = nil // the due time has been bounded already
+		if message.RetryOf != nil {
+			message.ID = message.PortableID()
+			message.RetryOf = nil
+		}
 		if mode := header.Mode(message.Mode); mode > header.Core {
 			page.Bodies[i].Header += header.Pack(map[string][]string{header.Delivery: {mode.String()}})
 			message.Mode = uint8(header.Auto)

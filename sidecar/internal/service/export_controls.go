@@ -168,6 +168,10 @@ func exportedIDsStep(queries []peer.GetQuery, report *peer.Report) step {
 		for i, q := range queries {
 			// An error gives a sequence that no message has.
 			seq, _ := strconv.ParseUint(strings.TrimPrefix(q.ID, model.DefaultIDPrefix), 10, 64)
+			// A retry keeps the default ID of its first attempt.
+			if retry, _ := t.Get(q.Target, q.ID); retry.RetryOf != nil {
+				seq = retry.Seq
+			}
 			if message, found := t.Exportable(seq); found && message.Subject == q.Target {
 				report.ExportedIDs[i] = message.PortableID()
 			}

@@ -35,6 +35,7 @@ func (c *Commands) schedule(ctx context.Context, target string, r api.ScheduleRe
 	if refusal := checkMeaning(h); refusal != nil {
 		return api.Message{}, refusal
 	}
+	header.SeparateRetry(h, target)
 	answer, err := c.writer.writeForTarget(ctx, target, h, append(r.BodyBase64, r.Body...))
 	if duplicate, isDuplicate := errors.AsType[*duplicateError](err); isDuplicate {
 		return c.describeOriginal(ctx, target, duplicate)
@@ -84,6 +85,7 @@ func scheduleHeaders(r *api.ScheduleRequest, own nats.Header) (nats.Header, erro
 
 	r.When.AddTo(h)
 	r.Recurrence.AddTo(h)
+	r.Retrying.AddTo(h)
 	header.AddGiven(h, header.ID, r.ID)
 	header.AddGiven(h, header.Tags, strings.Join(r.Tags, ","))
 	header.AddGiven(h, header.IfExists, r.IfExists)
