@@ -31,6 +31,9 @@ type Source struct {
 	Cancel bool
 	// Hold, if set, is how long the source's cancels also catch messages that reach the log after them.
 	Hold time.Duration
+	// MaxWait, if set, bounds how long messages with the same ID put off a delivery by replacing each other. It
+	// applies to messages that have no Delayer-Max-Wait.
+	MaxWait time.Duration
 }
 
 func (c *Config) sources() []source.Source {

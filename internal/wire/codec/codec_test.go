@@ -212,6 +212,15 @@ var cancels = []model.CancelResult{
 	{Subject: "a.b", ID: "y", By: model.ByID, Position: 88, At: 1 << 59},
 }
 
+var (
+	debouncedRows = []SegmentRow{{Page: 3, Row: *edited(bareRow, func(r *model.Row) {
+		r.Debounce = &model.Debounce{MaxWait: 1 << 36, Since: 1 << 57, Leading: 9}
+	})}}
+	debouncedReadings = edited(*setReadings, func(c *model.AdminCommand) {
+		c.Readings = []model.Reading{*edited(reading, func(r *model.Reading) { r.Defaults.MaxWait = "5m" })}
+	})
+)
+
 var exportPage1 = edited(*exportPage, func(p *ExportPage) { p.IsFirstVersion = true })
 
 // oldSamples has a sample of each version that is read and no longer written.
@@ -229,18 +238,20 @@ var oldSamples = map[string]sample{
 
 // samples has one sample of each format as it is written now, under the name of its fixture.
 var samples = map[string]sample{
-	"record-2":   sampleOf(record2, EncodeRecord, DecodeRecord),
-	"order-2":    sampleOf(adminCommand2, EncodeAdminCommand, DecodeAdminCommand),
-	"manifest-2": sampleOf(manifest2, encodeManifest, DecodeManifest),
-	"readings-2": sampleOf(setReadings, EncodeAdminCommand, DecodeAdminCommand),
-	"contents-2": sampleOf(contents2, EncodeContents, DecodeContents),
-	"index-2":    sampleOf(segmentRows, EncodeIndex, decodeIndex),
-	"bodies-2":   sampleOf(bodies, encodeBodyPage, decodeBodyPage),
-	"endings-2":  sampleOf(finalStates2, EncodeHistory, decodeHistory),
-	"holds-2":    sampleOf(holds, EncodeHolds, DecodeHolds),
-	"exported-2": sampleOf(exportPage2, EncodeExportPage, DecodeExportPage),
-	"cancels-1":  sampleOf(cancels, EncodeCancels, DecodeCancels),
-	"imports-1":  sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),
+	"record-2":            sampleOf(record2, EncodeRecord, DecodeRecord),
+	"order-2":             sampleOf(adminCommand2, EncodeAdminCommand, DecodeAdminCommand),
+	"manifest-2":          sampleOf(manifest2, encodeManifest, DecodeManifest),
+	"readings-2":          sampleOf(setReadings, EncodeAdminCommand, DecodeAdminCommand),
+	"contents-2":          sampleOf(contents2, EncodeContents, DecodeContents),
+	"index-2":             sampleOf(segmentRows, EncodeIndex, decodeIndex),
+	"bodies-2":            sampleOf(bodies, encodeBodyPage, decodeBodyPage),
+	"endings-2":           sampleOf(finalStates2, EncodeHistory, decodeHistory),
+	"holds-2":             sampleOf(holds, EncodeHolds, DecodeHolds),
+	"exported-2":          sampleOf(exportPage2, EncodeExportPage, DecodeExportPage),
+	"cancels-1":           sampleOf(cancels, EncodeCancels, DecodeCancels),
+	"index-max-wait-2":    sampleOf(debouncedRows, EncodeIndex, decodeIndex),
+	"readings-max-wait-2": sampleOf(debouncedReadings, EncodeAdminCommand, DecodeAdminCommand),
+	"imports-1":           sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),
 }
 
 // sample is a value that has been encoded in one format.

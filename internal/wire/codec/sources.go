@@ -21,10 +21,26 @@ func (r *reader) sourceDefaults() model.SourceDefaults {
 	}
 }
 
+// The bits of a reading's options.
+const (
+	readingCancels    = 1
+	readingHasMaxWait = 2
+)
+
 func (w *writer) reading(reading model.Reading) {
 	w.sourceDefaults(reading.Defaults)
 	w.string(reading.Defaults.IDField)
-	w.flag(reading.Defaults.Cancel)
+	var options uint64
+	if reading.Defaults.Cancel {
+		options |= readingCancels
+	}
+	if reading.Defaults.MaxWait != "" {
+		options |= readingHasMaxWait
+	}
+	w.uint(options)
+	if options&readingHasMaxWait != 0 {
+		w.string(reading.Defaults.MaxWait)
+	}
 	w.string(reading.Defaults.Hold)
 	w.string(reading.Name.Filters)
 	w.string(reading.Name.Destinations)
@@ -40,7 +56,11 @@ func (r *reader) reading() model.Reading {
 	var reading model.Reading
 	reading.Defaults = r.sourceDefaults()
 	reading.Defaults.IDField = r.string()
-	reading.Defaults.Cancel = r.flag()
+	options := r.atMost(readingCancels | readingHasMaxWait)
+	reading.Defaults.Cancel = options&readingCancels != 0
+	if options&readingHasMaxWait != 0 {
+		reading.Defaults.MaxWait = r.string()
+	}
 	reading.Defaults.Hold = r.string()
 	reading.Name = model.ReadingName{
 		Stream:       reading.Defaults.Stream,

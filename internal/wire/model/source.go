@@ -18,6 +18,8 @@ type SourceDefaults struct {
 	Cancel bool
 	// Hold, if set, is the Delayer-Hold of a cancel that has none.
 	Hold string
+	// MaxWait, if set, is the Delayer-Max-Wait of a message that has an ID, and no such header.
+	MaxWait string
 }
 
 // Label returns STREAM:FILTER, which names the source.

@@ -33,6 +33,17 @@ func AddDefaults(inForce level.Level, h map[string][]string, body []byte, defaul
 		header.AddGiven(h, header.In, defaults.Delay)
 	}
 
+	refusal := addID(h, body, defaults)
+	// A message that could not have the header itself must not be refused for the default.
+	takesMaxWait := defaults.MaxWait != "" && ownID(h) != "" && !header.Has(h, header.Cron) && !header.Has(h, header.Retry)
+	if takesMaxWait && !header.Has(h, header.MaxWait) {
+		h[header.MaxWait] = []string{defaults.MaxWait}
+	}
+	return refusal
+}
+
+// addID gives a message the ID that its source finds in it, unless it has its own.
+func addID(h map[string][]string, body []byte, defaults *model.SourceDefaults) *problem.Error {
 	if header.Has(h, header.ID) && (defaults.IDField == "" || ownID(h) != "") {
 		return nil
 	}

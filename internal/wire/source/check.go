@@ -90,6 +90,12 @@ func (s Source) checkOptions() error {
 	if _, err := header.ParseDuration(s.Hold.String()); err != nil {
 		return fmt.Errorf("hold %s: %w", s.Hold, err)
 	}
+	if _, err := header.ParseDuration(s.MaxWait.String()); err != nil {
+		return fmt.Errorf("max-wait %s: %w", s.MaxWait, err)
+	}
+	if s.Cancel && s.MaxWait > 0 {
+		return errors.New("a source with cancel delivers nothing, so it takes no max-wait; remove that option")
+	}
 	if s.IDField == "" {
 		return nil
 	}

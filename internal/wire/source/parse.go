@@ -14,7 +14,7 @@ import (
 )
 
 // Options lists the keys that may follow STREAM:FILTER=TARGET.
-var Options = []string{"delay", "id_header", "start", "cancel", "hold", "id_field"}
+var Options = []string{"delay", "id_header", "start", "cancel", "hold", "id_field", "max_wait"}
 
 // separators lists, for a character class, what may come between two options: any space, a comma
 // or a semicolon.
@@ -93,7 +93,7 @@ func continuesTarget(_, gap, _ string) bool { return !strings.ContainsAny(gap, "
 // continuesOption returns the rule for the value of an option. Only a duration has several words, as
 // in "1 hour and 30 minutes".
 func continuesOption(key string) continuation {
-	isDuration := strings.EqualFold(key, "delay") || strings.EqualFold(key, "hold")
+	isDuration := slices.Contains([]string{"delay", "hold", "max_wait"}, normalKey(key))
 	return func(value, _, next string) bool {
 		const numerals = "0123456789."
 		isNumber := strings.ContainsAny(next[:1], numerals)
@@ -129,6 +129,11 @@ func (s *Source) Set(key, value string) error {
 		s.Delay = max(s.Delay, time.Nanosecond)
 	case "hold":
 		s.Hold, err = header.ParseDuration(value)
+	case "max_wait":
+		s.MaxWait, err = header.ParseDuration(value)
+		if err == nil && s.MaxWait == 0 {
+			err = errors.New("no message could wait; use a duration above zero, or remove the option")
+		}
 	case "cancel":
 		s.Cancel, err = parseSwitch(value)
 	case "id_header":

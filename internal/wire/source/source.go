@@ -30,6 +30,7 @@ type Source struct {
 	IDField   string        `json:"id_field,omitempty"`
 	Cancel    bool          `json:"cancel,omitempty"`
 	Hold      time.Duration `json:"hold,omitempty"`
+	MaxWait   time.Duration `json:"max_wait,omitempty"`
 }
 
 // String returns STREAM:FILTER=TARGET, without the options.
@@ -46,6 +47,9 @@ func (s Source) Whole() string {
 	}
 	if s.Delay > 0 {
 		text += " delay=" + s.Delay.String()
+	}
+	if s.MaxWait > 0 {
+		text += " max-wait=" + s.MaxWait.String()
 	}
 	if s.IDHeader != "" {
 		text += " id-header=" + s.IDHeader

@@ -181,6 +181,9 @@ func (p *pass) defaults() model.SourceDefaults {
 	if src.Hold > 0 {
 		defaults.Hold = src.Hold.String()
 	}
+	if src.MaxWait > 0 {
+		defaults.MaxWait = src.MaxWait.String()
+	}
 	return defaults
 }
 

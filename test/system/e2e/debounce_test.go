@@ -76,3 +76,19 @@ func TestAWaitSurvivesACheckpointAndAnExport(t *testing.T) {
 	outcome := rig.Must(other.Client.Outcome(other.Ctx(), receipt))(t)
 	rig.Equal(t, "the due time after the import", outcome.Due, began.Due)
 }
+
+func TestASourceBoundsTheDebounceOfItsMessages(t *testing.T) {
+	s := newSourceRig(t)
+	s.start("EVENTS:later.placed.*=due.* delay=5h max-wait=1h id-header=Order")
+	s.place("a", client.StatePending)
+	first := s.Get("due.eu", "a")
+	rig.Equal(t, "the first due time", first.Due, first.WaitingSince.Add(time.Hour))
+	s.emitOrder("later.placed.eu", "a")
+	second := s.Await("due.eu", "a", "replaced", func(m client.Message) bool { return m.Seq > first.Seq })
+	rig.Equal(t, "the second due time", second.Due, first.Due)
+
+	// A message's own header wins, and a series is not refused for the default.
+	s.place("b", client.StatePending, "Delayer-Max-Wait:2h")
+	rig.Equal(t, "its own", s.Get("due.eu", "b").MaxWait, "2h0m0s")
+	s.place("c", client.StatePending, "Delayer-Cron:@yearly")
+}

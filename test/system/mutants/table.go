@@ -76,6 +76,14 @@ var mutants = []mutant{
 		endToEnd: []string{"TestAMessageThatIsSentAgainIsStoredOnce"},
 	},
 	{
+		// A message that has reached its Delayer-Max-Wait is replaced like any other.
+		name: "leading",
+		patches: []patch{
+			{"tracker/debounce.go", `hasReachedBound && leading == nil`, `false && hasReachedBound`},
+		},
+		endToEnd: []string{"TestAPublisherWhoNeverRestsCannotStarveADebounce"},
+	},
+	{
 		// A partition takes a copy from a source even if it has had that sequence before.
 		name: "mark",
 		patches: []patch{
