@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	_ "time/tzdata" // So that timezone() works on a host with no time zone database.
 
 	"github.com/expr-lang/expr"
@@ -20,7 +21,7 @@ var exprFunctions = []string{
 	"all", "any", "none", "one", "filter", "map", "find", "count", "sum", "len", "type",
 	"abs", "ceil", "floor", "round", "min", "max", "int", "float",
 	"trim", "trimPrefix", "trimSuffix", "upper", "lower", "indexOf", "hasPrefix", "hasSuffix",
-	"first", "last", "keys", "values", "date",
+	"first", "last", "keys", "values",
 }
 
 // textFunction is a function whose arguments are all converted to text.
@@ -62,7 +63,7 @@ var valueNames = []string{"subject", "id", "tags", "headers", "body", "due", "no
 
 // functionNames returns the names of the functions that an expression can call, sorted.
 func functionNames() []string {
-	names := slices.AppendSeq(slices.Concat(exprFunctions, []string{"join"}), maps.Keys(textFunctions))
+	names := slices.AppendSeq(slices.Concat(exprFunctions, []string{"join", "date"}), maps.Keys(textFunctions))
 	slices.Sort(names)
 	return names
 }
@@ -70,6 +71,7 @@ func functionNames() []string {
 // functionOptions returns the options that tell Expr which functions there are.
 func functionOptions() []expr.Option {
 	options := []expr.Option{expr.DisableAllBuiltins(), expr.Function("join", join)}
+	options = append(options, expr.Function("date", date, new(func(any, ...any) time.Time)))
 	for _, name := range exprFunctions {
 		options = append(options, expr.EnableBuiltin(name))
 	}
