@@ -51,6 +51,7 @@ func NewBackend(s *service.Service) *Backend {
 			"overview":  request.Typed(overview.get),
 			"search":    request.Typed(messages.search),
 			verbMessage: request.Typed(messages.get),
+			"due":       request.Typed(messages.due),
 			"forecast":  request.Typed(charts.forecast),
 			"activity":  request.Typed(charts.activity),
 			"letters":   request.Typed(letters.list),

@@ -149,3 +149,17 @@ func newExcerpt(headers iter.Seq2[string, string], body []byte) *excerpt {
 		Clipped: headerBytes > maxExcerpt || len(body) > maxExcerpt,
 	}
 }
+
+type dueRequest struct {
+	Typed    string `json:"typed"`
+	TimeZone string `json:"time_zone"`
+}
+
+// due reads a time or a delay that a user typed, so that the page needs no grammar of its own.
+func (m *messages) due(_ context.Context, _ string, r dueRequest) (api.When, error) {
+	due, refusal := header.ParseMoment("New due time", r.Typed, r.TimeZone, m.queries.Now())
+	if refusal != nil {
+		return api.When{}, refusal
+	}
+	return api.When{At: due.UTC().Format(time.RFC3339Nano)}, nil
+}

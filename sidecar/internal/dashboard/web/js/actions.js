@@ -3,7 +3,7 @@
 
 import { confirm, runChange, showToast } from "./dialogs.js";
 import { h } from "./dom.js";
-import { count, dateTime, fromNow, localZone, parseDue, plural } from "./format.js";
+import { count, dateTime, fromNow, localZone, plural } from "./format.js";
 import { ask, errorText } from "./live.js";
 import { field, userText } from "./parts.js";
 
@@ -50,6 +50,12 @@ export function dueField(label, required) {
   return field(label, { name: "due", required, placeholder: "15m" }, hint);
 }
 
+/**
+ * Has the sidecar read what was typed into a dueField, and returns it as a request's fields.
+ * @param {string} typed
+ */
+export const readDue = (typed) => ask("due", { typed, time_zone: localZone });
+
 /** @param {Message} m */
 export function cancel(m) {
   const effect = m.series ? " will not run again." : " will never be delivered.";
@@ -82,7 +88,10 @@ export function move(m) {
     title: m.series ? "Move the next run" : "Move this message",
     verb: "Move it",
     body: [h("p", {}, idAndSubject(m), ` is due at ${dateTime(m.due)}.`), dueField("New due time", true)],
-    change: async ({ due }) => toastFor(m.id, await ask("move", { id: idToMove(m), ...parseDue(due) }, m.subject)),
+    change: async (typed) => {
+      const due = await readDue(typed.due);
+      return toastFor(m.id, await ask("move", { id: idToMove(m), ...due }, m.subject));
+    },
   });
 }
 

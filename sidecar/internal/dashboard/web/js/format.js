@@ -119,17 +119,3 @@ export function ranges(numbers) {
   }
   return text;
 }
-
-/**
- * Converts a typed due time to a request's fields. It only tells a duration from a time, and leaves
- * the parsing to the sidecar.
- * @param {string} typed
- * @returns {When}
- */
-export function parseDue(typed) {
-  const text = typed.trim();
-  if (text.toLowerCase() === "now") return { in: "0s" };
-  const looksLikeTime = /[:/]|^\d{4}-|^\d{9,}/.test(text);
-  if (looksLikeTime) return { at: text, time_zone: localZone };
-  return { in: text.replace(/^in\s+/i, "") };
-}

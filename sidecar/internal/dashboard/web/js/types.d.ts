@@ -128,6 +128,7 @@ type Verbs = {
   overview: [Nothing, Overview];
   search: [Search, { messages: Message[]; next?: string; selection: Matching; now: string }];
   message: [{ id: string; with_content?: boolean }, Message];
+  due: [{ typed: string; time_zone: string }, When];
   forecast: [Steps, { from: number; counts: number[] }];
   activity: [Steps, { from: number; steps: Step[]; whole: Step }];
   letters: [{ subject: string; before: number }, { letters: Letter[]; more: boolean }];

@@ -1,9 +1,9 @@
 // The drawer that shows one dead letter, and retries or purges it.
 
-import { dueField } from "../actions.js";
+import { dueField, readDue } from "../actions.js";
 import { confirm, drawer, runChange } from "../dialogs.js";
 import { h } from "../dom.js";
-import { escapeInvisible, parseDue } from "../format.js";
+import { escapeInvisible } from "../format.js";
 import { ask, live } from "../live.js";
 import { badge, button, facts, field, fullTime, userText, whenLoaded } from "../parts.js";
 import { linkWith, navigate, param } from "../route.js";
@@ -58,7 +58,7 @@ function repairAndRetry(letter) {
           "Replace a pending message of the same ID",
         ),
     ],
-    change(typed) {
+    async change(typed) {
       /** @type {Record<string, string[]>} */
       const headers = {};
       for (const { name, value, inputName } of editable) {
@@ -66,7 +66,7 @@ function repairAndRetry(letter) {
       }
       if (typed.replace) headers["Delayer-If-Exists"] = ["replace"];
       const to = typed.to === letter.subject ? "" : typed.to;
-      const due = typed.due ? parseDue(typed.due) : {};
+      const due = typed.due ? await readDue(typed.due) : {};
       return retry(letter, { headers, to, ...due });
     },
   });

@@ -1,9 +1,9 @@
 // The page that searches the pending messages, and the parts that other lists share with it.
 
-import { changeMany, dueField } from "../actions.js";
+import { changeMany, dueField, readDue } from "../actions.js";
 import { h } from "../dom.js";
 import { dateTime, localZone, now } from "../format.js";
-import { ask, errorText, live } from "../live.js";
+import { ask, live } from "../live.js";
 import {
   badge,
   button,
@@ -89,20 +89,6 @@ const selectionFacts = ({ subject, tag, due_from, due_before }) =>
     ["Due before", due_before && dateTime(due_before)],
   ]);
 
-/**
- * Converts a typed due time to an absolute time. The page cannot parse times itself. So it sends the
- * text as the bound of a search, whose reply has that bound as an absolute time.
- * @param {string} typed
- */
-async function absoluteTime(typed) {
-  try {
-    const reply = await ask("search", { due_before: typed.replace(/^in\s+/i, ""), time_zone: localZone, limit: 1 });
-    return reply.selection.due_before;
-  } catch (error) {
-    throw new Error(errorText(error).replace("due_before", "New due time"));
-  }
-}
-
 /** @param {Matching} selection */
 function moveAll(selection) {
   /** @type {When | undefined} */
@@ -118,7 +104,7 @@ function moveAll(selection) {
     ],
     async request(batch, { due: typed = "now", jitter }) {
       // The first batch fixes the time, so that "15m" means the same for all batches.
-      if (!batch.after) due = { at: await absoluteTime(typed) };
+      if (!batch.after) due = await readDue(typed);
       return ask("move-matching", { ...selection, ...due, jitter, ...batch });
     },
   });
