@@ -139,6 +139,7 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 		return nil, Receipt{}, invalid(problem.New(problem.NoSchedule,
 			"this is a cancel or a move, not a message to schedule; add In or At, or call Cancel or Move"))
 	}
+	header.Respell(h, loadZoneToCheck)
 	separateMsgID(h, &command)
 	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
 	return entry, Receipt{Subject: msg.Subject, ID: command.ID}, nil

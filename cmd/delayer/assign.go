@@ -132,11 +132,11 @@ func indexCountText(count int, isFixed bool) string {
 func (c *assignCommand) runScale(ctx context.Context, d *remote.Deployment, p printer, args []string) error {
 	scale := assignment.Scale{Mapping: c.mapping}
 	if text := header.Trim(args[0]); !strings.EqualFold(text, "auto") {
-		count, err := strconv.Atoi(text)
+		count, err := header.ParseWhole(text)
 		if err != nil || count < 1 {
 			return fmt.Errorf("the count is %s; use a whole number from 1, or auto", problem.Quote(args[0]))
 		}
-		scale.Count = count
+		scale.Count = int(count)
 	}
 	return c.apply(ctx, d, p, scale)
 }

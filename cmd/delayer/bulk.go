@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -35,11 +34,11 @@ func (f *confirmFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *confirmFlags) setCount(text string) error {
-	count, err := strconv.Atoi(header.Trim(text))
+	count, err := header.ParseWhole(text)
 	if err != nil {
 		return errors.New("use the count that --dry-run shows")
 	}
-	f.count = &count
+	f.count = new(int(count))
 	return nil
 }
 

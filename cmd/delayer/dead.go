@@ -58,12 +58,12 @@ func parseDeadPattern(arg string) (string, error) {
 func parseSequences(args []string) ([]uint64, error) {
 	seqs := make([]uint64, len(args))
 	for i, arg := range args {
-		seq, err := strconv.ParseUint(header.Trim(arg), 10, 64)
-		if err != nil || seq == 0 {
+		seq, err := header.ParseWhole(arg)
+		if err != nil || seq < 1 {
 			return nil, fmt.Errorf(`%s is not a dead letter's number; take it from the SEQ column of "delayer dead ls"`,
 				problem.Quote(arg))
 		}
-		seqs[i] = seq
+		seqs[i] = uint64(seq)
 	}
 	return seqs, nil
 }

@@ -98,6 +98,7 @@ or Delayer-At, from any NATS client or with "delayer pub".`,
 		newStatus(g), newDoctor(g), newPause(g), newResume(g), newDead(g), newProcessors(g), newExport(g), newImport(g))
 	addGroup(root, "Partition", newAssign(g), newConsume(g))
 
+	wrapAllWholeFlags(root)
 	bindVariables(root)
 	disableFileCompletion(root)
 	return root

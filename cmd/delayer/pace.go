@@ -57,7 +57,7 @@ func (f countFlag) Type() string   { return "number" }
 func (f countFlag) String() string { return strconv.FormatInt(*f.value, 10) }
 
 func (f countFlag) Set(text string) error {
-	count, err := strconv.ParseInt(header.Trim(text), 10, 64)
+	count, err := header.ParseWhole(text)
 	if err != nil || count <= 0 {
 		return errors.New("write a whole number above zero, such as 500")
 	}

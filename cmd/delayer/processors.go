@@ -43,11 +43,11 @@ func parseVersion(args []string) (uint64, error) {
 	if len(args) == 0 {
 		return 0, nil
 	}
-	number, err := strconv.ParseUint(strings.TrimLeft(header.Trim(args[0]), "vV"), 10, 64)
-	if err != nil || number == 0 {
+	number, err := header.ParseWhole(strings.TrimLeft(header.Trim(args[0]), "vV"))
+	if err != nil || number < 1 {
 		return 0, fmt.Errorf(`version %q: give a number from "delayer processors history"`, args[0])
 	}
-	return number, nil
+	return uint64(number), nil
 }
 
 func newProcessorsShow(g *globals) *cobra.Command {

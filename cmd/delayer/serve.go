@@ -97,6 +97,7 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 	flags.Var(newSizeFlag(&config.IndexLimit, 2<<30), "index-limit",
 		"memory for one partition's pending messages; above it, new messages become dead letters")
 	registerPace(flags, &config.CoreRate, &config.CoreByteRate)
+	wrapWholeFlags(flags) // A config file may set these flags without a command.
 }
 
 // syncFlag takes a duration above zero, or "always", which it stores as zero.

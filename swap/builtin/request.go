@@ -1,7 +1,6 @@
 package builtin
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -163,10 +162,8 @@ func (p *requestProcessor) awaitReply(ctx context.Context, pending api.Pending) 
 	}
 
 	// A misspelled field is an error, so that a change that the service asked for is never ignored.
-	decoder := json.NewDecoder(bytes.NewReader(raw))
-	decoder.DisallowUnknownFields()
-	var reply api.ProcessReply
-	if err := decoder.Decode(&reply); err != nil {
+	reply, err := api.DecodeObject[api.ProcessReply](raw)
+	if err != nil && !errors.Is(err, api.ErrTextAfterObject) {
 		cause := strings.TrimPrefix(err.Error(), "json: ")
 		return nil, fmt.Errorf(`the reply on %s: %w; send one like {"action":"keep"}`, p.subject, foreign(cause))
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
 const (
@@ -241,12 +242,11 @@ func parseWeekday(text string) (day time.Weekday, ok bool) {
 	return 0, false
 }
 
-var dateSeparators = strings.NewReplacer("/", "-", ".", "-")
-
 // closeDate closes a date that is written with the year first. It reports whether the date is valid.
 func (w *window) closeDate(text string) bool {
-	date, err := time.Parse("2006-1-2", dateSeparators.Replace(text))
-	if err != nil {
+	date, err := header.ParseTime(text, time.UTC)
+	// Tools that convert YAML write a date as its midnight. Any other time would not say which day is meant.
+	if err != nil || date.Format(time.TimeOnly) != "00:00:00" {
 		return false
 	}
 	w.closedDates[date.Format(time.DateOnly)] = true

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/testutil/fuzzing"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/level"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
@@ -22,6 +24,7 @@ func FuzzDuration(f *testing.F) {
 	addSeeds(f,
 		"90s", "1h30m", "1.5 hours", "1 hour, 30 minutes and 2s", "P2DT3H", "PT0,5S", "15", "-1s", "3 months",
 		"36525d", "36526d", "\uFEFF 1w\r\n", ".1ns", "1.5ns", "1.0000000001s",
+		"0:15:00", "2 days, 3:00:00.5", "2.03:00:00", "2:3:00:00", "15:00", "-1 day, 23:00:00", "P0Y0M1DT2H", "@ 0 mons 1 day",
 	)
 	f.Fuzz(func(t *testing.T, text string) {
 		var d time.Duration
@@ -36,6 +39,12 @@ func FuzzDuration(f *testing.F) {
 		again, err := header.ParseDuration(d.String())
 		if again != d || err != nil {
 			t.Fatalf("%v came back as %v (%v)", d, again, err)
+		}
+
+		// A duration that both levels accept means the same at both.
+		released, refusal := header.ParseAtLevel(level.One, map[string][]string{header.In: {text}}, true, now, header.NoZones)
+		if refusal == nil && released.Due.Sub(now) != d {
+			t.Fatalf("got %v, but %v at level 1", d, released.Due.Sub(now))
 		}
 
 		// Spaces could take a long text past the size limit, and a byte order mark must come first.
@@ -62,6 +71,14 @@ func FuzzTime(f *testing.F) {
 		"03/04/2027",
 		"9999-12-31T23:59:60Z",
 		"now",
+		"20270304T150000Z",
+		"2027-03-04 16:00:00 Europe/Berlin",
+		"2027-03-04T16:00+01:00[!Europe/Berlin][u-ca=iso8601]",
+		"Sun Oct 31 02:30:00 AM CEST 2027",
+		"Mar  4 2027  4:00:00:123PM +01:00",
+		"/Date(1804172400000)/",
+		"1804172400000000000",
+		"in 0:15:00",
 		"2d",
 	} {
 		f.Add(text, "")
@@ -81,6 +98,41 @@ func FuzzTime(f *testing.F) {
 		if refusal != nil || !again.Equal(at) {
 			t.Fatalf("%v came back as %v (%v)", at, again, refusal)
 		}
+		checkRespelled(t, text, zone)
+	})
+}
+
+// checkRespelled checks that the client sends an accepted time in a spelling that level 1 reads alike.
+func checkRespelled(t *testing.T, text, zone string) {
+	h := map[string][]string{header.At: {text}}
+	header.AddGiven(h, header.TimeZone, zone)
+	want, refusal := header.Parse(h, true, now)
+	if refusal != nil {
+		return
+	}
+	header.Respell(h, header.LoadZone)
+	got, refusal := header.ParseAtLevel(level.One, h, true, now, header.LoadZone)
+	if refusal != nil && refusal.Code == problem.BadZone {
+		return // Level 1 has no name for a fixed offset.
+	}
+	if refusal != nil || !got.Due.Equal(want.Due) {
+		t.Fatalf("%v was sent as %q, which level 1 reads as %v (%v)", want.Due, h[header.At], got.Due, refusal)
+	}
+}
+
+// FuzzWhole checks that an accepted whole number is the number that a float would give, as far as that can tell.
+func FuzzWhole(f *testing.F) {
+	addSeeds(f, "3", "-3.0", "1e3", "1_000", "010", "0x10", "1.000", "1e999", "9223372036854775808")
+	f.Fuzz(func(t *testing.T, text string) {
+		var n int64
+		var err error
+		fuzzing.Within(t, 0, func() { n, err = header.ParseWhole(text) })
+		if fuzzing.Refused(t, err) {
+			return
+		}
+		if float, err := strconv.ParseFloat(text, 64); err == nil && float != float64(n) {
+			t.Fatalf("got %d, but the float is %v", n, float)
+		}
 	})
 }
 
@@ -88,7 +140,7 @@ func FuzzTime(f *testing.F) {
 func FuzzZone(f *testing.F) {
 	addSeeds(f,
 		"UTC", "america/new york", "Etc/GMT+5", "EST", "Local", "America/Port-au-Prince", "../UTC", "Europe",
-		"nz-chat", "Mexico/BajaSur", "America/Knox_IN", "posixrules",
+		"nz-chat", "Mexico/BajaSur", "America/Knox_IN", "posixrules", "UTC+05:30", "W. Europe Standard Time",
 	)
 	f.Fuzz(func(t *testing.T, name string) {
 		// The lower-case name is loaded first. Otherwise it might be found only in the cache.

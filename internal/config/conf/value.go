@@ -179,19 +179,17 @@ func (v Value) Choice(options ...string) (string, error) {
 	return word, nil
 }
 
-// Int returns a whole number from low to high, or the fallback if the value is not given. It also
-// accepts the spellings 1_000 and 12.0.
+// Int returns a whole number from low to high, or the fallback if the value is not given. It accepts
+// the same spellings as the Delayer-Count header.
 func (v Value) Int(fallback, low, high int) (int, error) {
 	if !v.Given() {
 		return fallback, nil
 	}
-	digits := strings.ReplaceAll(header.Trim(v.text), "_", "")
-	digits = strings.TrimSuffix(digits, ".0")
-	n, err := strconv.Atoi(digits)
-	if err != nil || n < low || n > high {
+	n, err := header.ParseWhole(v.text)
+	if err != nil || n < int64(low) || n > int64(high) {
 		return 0, v.Errorf("use a whole number from %d to %d", low, high)
 	}
-	return n, nil
+	return int(n), nil
 }
 
 // Duration returns a positive duration up to longest, or zero if the value is not given. It accepts

@@ -237,7 +237,7 @@ func TestAMomentIsNeverGuessedFromAClock(t *testing.T) {
 	}
 	for text, want := range map[string]problem.Reason{
 		"15:00:00": problem.TimeOrDelay, "9:30": problem.TimeOrDelay, "2 months": problem.CalendarUnit,
-		"-1h": problem.NegativeDuration, "soon": problem.NotTime,
+		"-1h": problem.NegativeDuration, "soon": problem.NotTime, "15": problem.NoUnit, "1999-01-01": problem.TimeTooEarly,
 	} {
 		if _, refusal := ParseMoment("from", text, "UTC", now); reasonOf(refusal) != want {
 			t.Errorf("%q gives %v, want reason %d", text, refusal, want)

@@ -18,6 +18,9 @@ var (
 	// abbreviation matches the short name of a zone's offset, such as CET or WITA.
 	abbreviation = regexp.MustCompile(`^[A-Za-z]{1,5}$`)
 
+	// meantAsDelay matches a text that lacks what a time has: a time of day, or the digits of a year.
+	meantAsDelay = regexp.MustCompile(`^[^:\d]*(\d{1,3}[^:\d]+)*\d{0,7}$`)
+
 	// These two match times that are refused, so that the refusal can say why.
 	localDate = regexp.MustCompile(`^\d\d?[/.-] ?\d\d?[/.-] ?\d{2,4}\b`)
 	timeOfDay = regexp.MustCompile(`^([01]?\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?$`)
@@ -57,6 +60,26 @@ func ParseTime(value string, zone *time.Location) (time.Time, error) {
 	return t, err
 }
 
+// ParseLayout is like ParseTime, for a layout of package time. zone must not be nil. It refuses what
+// time.ParseInLocation would guess: an abbreviation that the zone does not use, and a time that the zone's
+// clocks skip or repeat.
+func ParseLayout(layout, value string, zone *time.Location) (time.Time, error) {
+	t, err := time.ParseInLocation(layout, value, time.UTC)
+	if err != nil {
+		return t, err
+	}
+	shortName, _ := t.Zone()
+	switch {
+	case strings.Contains(layout, "-07"), strings.Contains(layout, "Z07"):
+		return time.ParseInLocation(layout, value, zone)
+	case !strings.Contains(layout, "MST"):
+		return inZone(t, zone)
+	case isUTC(shortName):
+		return t, nil
+	}
+	return inZoneAs(t.UTC(), zone, shortName)
+}
+
 // ParseMoment reads the value of a flag or of a request's field. The value may be a time as Delayer-At
 // takes it, a duration from now with or without "in" before it, or "now". what names the flag or field in a
 // refusal. zoneName may be empty.
@@ -94,8 +117,8 @@ func (r *timeReader) parseMoment(text string) (time.Time, error) {
 		return r.now.Add(delay), nil
 	}
 	moment, _, err := r.parse(text)
-	if errors.Is(err, errNotTime) && !errors.Is(delayErr, errNotDuration) {
-		return moment, delayErr // It was meant as a duration, such as "2 months".
+	if err != nil && meantAsDelay.MatchString(text) && !errors.Is(delayErr, errNotDuration) {
+		return moment, delayErr
 	}
 	return moment, err
 }

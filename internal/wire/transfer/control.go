@@ -118,7 +118,7 @@ func parseUntil(value text) (time.Time, error) {
 	if value == "" {
 		return time.Time{}, nil
 	}
-	until, err := parseTimestamp(value)
+	until, err := header.ParseTime(string(value), nil)
 	if err != nil || until.Year() < 2000 {
 		return time.Time{}, fmt.Errorf("until %s: write a time like 2027-03-04T15:00:00Z", problem.Quote(string(value)))
 	}

@@ -123,6 +123,7 @@ func (p *parser) parse(parsed *parsedLine) error {
 	if refusal := header.CheckIDNotIgnored(headers, &command); refusal != nil {
 		return refusal
 	}
+	header.Respell(headers, header.LoadZone)
 
 	parsed.id = id
 	parsed.message = codec.Import{
@@ -346,20 +347,10 @@ func parseExportedTime(field string, value text) (int64, error) {
 	if value == "" {
 		return 0, nil
 	}
-	parsed, err := parseTimestamp(value)
+	parsed, err := header.ParseTime(string(value), nil)
 	if err != nil || parsed.Year() < 2000 || parsed.Year() > 2200 {
 		return 0, fmt.Errorf("%s %s: not a time like 2027-03-04T15:00:00Z; leave it as the export wrote it, or remove it",
 			field, problem.Quote(string(value)))
 	}
 	return parsed.UnixNano(), nil
-}
-
-// parseTimestamp reads a time in RFC 3339, also as other tools rewrite it: in lower case, with a space in
-// place of the T, or with no colon in the offset.
-func parseTimestamp(value text) (time.Time, error) {
-	usual := strings.ToUpper(strings.Replace(header.Trim(string(value)), " ", "T", 1))
-	if parsed, err := time.Parse(time.RFC3339, usual); err == nil {
-		return parsed, nil
-	}
-	return time.Parse("2006-01-02T15:04:05Z0700", usual)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/nats-delayer/delayer/internal/wire/api"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
@@ -182,6 +183,12 @@ func (r *Reader) handleFrame(data []byte) (isFrame bool, err error) {
 	}
 	var f frame
 	decodeErr := json.Unmarshal(data, &f)
+	if decodeErr != nil {
+		// A tool may have rewritten its numbers, as in 2.0.
+		if respelled, err := api.DecodeObject[frame](data); err == nil {
+			f, decodeErr = respelled, nil
+		}
+	}
 	// The version is checked first, because the other fields of a newer format may not decode.
 	if f.Format != nil && *f.Format > CurrentFormat {
 		return true, fmt.Errorf("line %d begins an export of format %d, and this delayer reads up to %d; upgrade delayer",

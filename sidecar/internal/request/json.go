@@ -40,18 +40,12 @@ func Decode[Request any](body []byte) (Request, error) {
 	if len(body) == 0 {
 		return request, nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&request)
-	if err == nil && decoder.InputOffset() == int64(len(body)) {
+	request, err := api.DecodeObject[Request](body)
+	if err == nil {
 		return request, nil
 	}
-	cause := "more follows the object"
-	if err != nil {
-		cause = explainJSONError(err)
-	}
 	return request, Invalid("body %s: %s; send a JSON object with fields from %v",
-		problem.Quote(string(body)), cause, fieldNames[Request]())
+		problem.Quote(string(body)), explainJSONError(err), fieldNames[Request]())
 }
 
 // explainJSONError shortens a decoder's error, and leaves the names of Go structs out of it.

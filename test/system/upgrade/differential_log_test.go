@@ -212,11 +212,13 @@ func (l *randomLog) laterTime() []string {
 		l.met["zones"]++
 		return []string{"Delayer-At:" + day, "Delayer-Time-Zone:" + l.pick("Europe/Berlin", "america/new york")}
 	case 1:
-		return []string{"Delayer-At:" + day + l.pick("Z", "+05:30", "[Asia/Tokyo]")}
+		return []string{"Delayer-At:" + day + l.pick("Z", "+05:30", "[Asia/Tokyo]",
+			// The first release refuses these, or reads them although they contradict themselves.
+			" Asia/Tokyo", "[+01:00]", "[Tokyo Standard Time]", "+01:00[Asia/Tokyo]", "Z[!a=b]")}
 	case 2:
 		return []string{"Delayer-In:2 days", "Delayer-Jitter:1h"}
 	}
-	return []string{"Delayer-In:" + l.pick("3h", "PT90M", "1w")}
+	return []string{"Delayer-In:" + l.pick("3h", "PT90M", "1w", "3h", "PT90M", "1M 2d", "2.03:00:00", "15:00")}
 }
 
 func (l *randomLog) scheduleMessage(subject, id string) {
