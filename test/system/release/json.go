@@ -25,10 +25,28 @@ func (c code) jsonEntries() []string {
 		}
 	}
 	for p, call := range c.calls("cmd/delayer.show") {
-		printed := lister.describe(p.TypesInfo.TypeOf(call.Args[1]))
-		lister.entries = append(lister.entries, "a command prints "+printed)
+		for _, t := range withEmbedded(p.TypesInfo.TypeOf(call.Args[1])) {
+			printed := lister.describe(t)
+			lister.entries = append(lister.entries, "a command prints "+printed)
+		}
 	}
 	return lister.entries
+}
+
+// withEmbedded returns a type, and the structs whose fields its JSON has as its own. So a command can add
+// fields to what it prints by embedding the released type.
+func withEmbedded(t types.Type) []types.Type {
+	all := []types.Type{t}
+	fields, isStruct := t.Underlying().(*types.Struct)
+	if !isStruct {
+		return all
+	}
+	for i := range fields.NumFields() {
+		if field := fields.Field(i); field.Embedded() && fields.Tag(i) == "" {
+			all = append(all, field.Type())
+		}
+	}
+	return all
 }
 
 func hasJSONTag(fields *types.Struct) bool {
