@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/nats-delayer/delayer/internal/wire/cron"
 	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -29,6 +30,9 @@ type Receipt struct {
 	// Duplicate is set if the log dropped the message because it had seen the same [MsgID] before.
 	// Seq is then the sequence of the earlier message.
 	Duplicate bool `json:"duplicate,omitempty"`
+	// Warning says where the [Cron] expression of a series may not mean what its writer thinks, and is
+	// usually empty. It is worth logging. Its wording may change.
+	Warning string `json:"warning,omitempty"`
 }
 
 // withAck completes a receipt from the broker's acknowledgement.
@@ -142,7 +146,11 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 	header.Respell(h, loadZoneToCheck)
 	separateMsgID(h, &command)
 	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
-	return entry, Receipt{Subject: msg.Subject, ID: command.ID}, nil
+	receipt := Receipt{Subject: msg.Subject, ID: command.ID}
+	if command.Recurrence != nil {
+		receipt.Warning = cron.Warning(command.Recurrence.Cron)
+	}
+	return entry, receipt, nil
 }
 
 // separateMsgID adds a digest of a message's cancels to its Nats-Msg-Id. Otherwise the log would drop

@@ -13,6 +13,10 @@ import (
 //
 // The expression has 5 fields, as in "0 9 * * MON-FRI", or 6 with the second first. It may also be a
 // descriptor such as "@daily". If [In] or [At] is given too, the series starts at that time.
+//
+// An expression that is written for another scheduler is refused with the spelling to use, unless it
+// can be read as that scheduler reads it. If it is valid here but may be meant differently, as the
+// weekdays of "0 0 10 ? * 2-6" are in Quartz, the [Receipt] has a Warning.
 func Cron(expression string) ScheduleOption {
 	return setHeader(header.Cron, expression)
 }
@@ -59,7 +63,8 @@ func Missed(policy MissedPolicy) ScheduleOption {
 
 // Series describes the schedule of a recurring [Message].
 type Series struct {
-	// Cron is the series' expression. For a series made with [Every], it starts with "@every".
+	// Cron is the series' expression as it is stored, which may be a respelling of what was given. For a
+	// series made with [Every], it starts with "@every".
 	Cron     string       `json:"cron"`
 	TimeZone string       `json:"time_zone,omitempty"`
 	Missed   MissedPolicy `json:"missed"`
@@ -69,6 +74,9 @@ type Series struct {
 	Left int `json:"left,omitempty"`
 	// NextID is the ID of the next run. Cancel that ID to skip the run and keep the series.
 	NextID string `json:"next_id"`
+	// Warning says where Cron may not mean what its writer thinks, and is usually empty. Its wording may
+	// change.
+	Warning string `json:"warning,omitempty"`
 }
 
 // RunID returns the ID of the run that the series with this ID has at a time. The run is delivered

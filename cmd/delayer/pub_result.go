@@ -62,6 +62,9 @@ func (r *pubResult) print(t *table, headers nats.Header) {
 	default:
 		t.linef("scheduled %s for %s", name, display.Time(r.Due))
 	}
+	if r.Warning != "" {
+		t.linef("warning: %s", r.Warning)
+	}
 	if r.BlockedBy != "" {
 		t.linef("warning: the block %s will cancel it when it is due", r.BlockedBy)
 	}

@@ -59,6 +59,7 @@ func printMessage(t *table, message *client.Message) {
 	}
 	if series := message.Series; series != nil {
 		t.field("Recurs", recurrenceText(series.Cron, series.TimeZone))
+		t.field("Warning", series.Warning)
 		t.field("Next ID", series.NextID)
 		t.field("Missed", string(series.Missed))
 		if !series.Until.IsZero() {

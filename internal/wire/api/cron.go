@@ -16,10 +16,13 @@ func NextRuns(r CronRequest, now time.Time) (CronReply, error) {
 	if refusal != nil {
 		return CronReply{}, refusal
 	}
-	runs, refusal := header.NextRuns(r.Cron, r.TimeZone, from, cmp.Or(r.Count, DefaultRuns))
+	preview := header.Preview{
+		Expression: r.Cron, Stored: r.Stored, Zone: r.TimeZone, After: from, Count: cmp.Or(r.Count, DefaultRuns),
+	}
+	runs, warning, refusal := preview.Runs()
 	if refusal != nil {
 		return CronReply{}, refusal
 	}
 	// With no runs, the JSON must be [] and not null.
-	return CronReply{Runs: append([]time.Time{}, runs...)}, nil
+	return CronReply{Runs: append([]time.Time{}, runs...), Warning: warning}, nil
 }

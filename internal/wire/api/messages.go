@@ -176,6 +176,8 @@ type Series struct {
 	Until    time.Time `json:"until,omitzero"`
 	Left     uint64    `json:"left,omitempty"`
 	NextID   string    `json:"next_id"`
+	// Warning says where Cron may not mean what its writer thinks.
+	Warning string `json:"warning,omitempty"`
 }
 
 // CronRequest asks for the next runs of a cron expression. The reply is a CronReply.
@@ -184,11 +186,14 @@ type CronRequest struct {
 	TimeZone string `json:"time_zone,omitempty"`
 	From     string `json:"from,omitempty"`
 	Count    int    `json:"count,omitempty"`
+	// Stored is set if Cron is that of an existing series, which keeps the meaning that it was stored with.
+	Stored bool `json:"stored,omitempty"`
 }
 
 // CronReply lists the times of the runs, in the request's time zone.
 type CronReply struct {
-	Runs []time.Time `json:"runs"`
+	Runs    []time.Time `json:"runs"`
+	Warning string      `json:"warning,omitempty"`
 }
 
 // Selection selects among the messages that have not ended. An empty field matches every message.

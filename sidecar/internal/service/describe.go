@@ -5,6 +5,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/cron"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/sidecar/internal/peer"
 	"github.com/nats-delayer/delayer/tracker"
@@ -45,6 +46,7 @@ func describe(m *model.Message) api.Message {
 			Missed:   m.Series.Missed.String(),
 			Left:     m.Series.Left,
 			NextID:   m.RunID(),
+			Warning:  cron.Warning(m.Series.Cron),
 		}
 		if m.Series.Until != 0 {
 			described.Series.Until = utc(m.Series.Until)

@@ -15,7 +15,15 @@ type Message = {
   tags?: string[];
   error?: string;
   content?: Excerpt;
-  series?: { cron: string; time_zone?: string; missed: string; until?: string; left?: number; next_id: string };
+  series?: {
+    cron: string;
+    time_zone?: string;
+    missed: string;
+    until?: string;
+    left?: number;
+    next_id: string;
+    warning?: string;
+  };
 };
 type Excerpt = {
   headers?: Record<string, string[]>;
@@ -141,7 +149,7 @@ type Verbs = {
   "cancel-matching": [Matching & Batch, Bulk];
   "move-matching": [Matching & When & { jitter?: string } & Batch, Bulk];
   "dead-retry": [{ subject: string; to?: string; headers?: Record<string, string[]> } & When & Batch, Bulk];
-  "cron-next": [{ cron: string; time_zone?: string; from: string; count: number }, { runs: string[] }];
+  "cron-next": [{ cron: string; stored: true; time_zone?: string; from: string; count: number }, { runs: string[] }];
   "processors-history": [Nothing, { versions: Version[] }];
   "processors-show": [{ version: number }, Version];
   "processors-rollback": [{ version: number; if_version: number }, { version: number }];

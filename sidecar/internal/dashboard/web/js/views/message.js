@@ -24,7 +24,7 @@ function laterRuns({ cron, time_zone, next_id, left, until }, due) {
   if (wanted <= 0) return [];
   // A run's ID ends in its time by the schedule. Its due time differs after a move, or with jitter.
   const from = next_id.split("@").at(-1) ?? due;
-  const result = live("cron-next", { cron, time_zone, from, count: wanted }, { every: Infinity });
+  const result = live("cron-next", { cron, stored: true, time_zone, from, count: wanted }, { every: Infinity });
   const runs = result.data?.runs ?? [];
   return runs.filter((run) => !until || Date.parse(run) <= Date.parse(until));
 }
@@ -65,6 +65,7 @@ function details(m) {
   return [
     !hasEnded && actionButtons(m),
     m.error && h("p.notice", {}, escapeInvisible(m.error), m.state === "dead" && [" ", deadLettersLink]),
+    m.series?.warning && h("p.notice", {}, "Warning: ", escapeInvisible(m.series.warning)),
     facts([
       ["Subject", h("a", { href: link("messages", { subject: param("on") }) }, userText(m.subject))],
       [m.series ? "Next run" : "Due", fullTime(m.due)],

@@ -10,6 +10,15 @@ import { drawerLink, pager, searchForm } from "./messages.js";
 const pageSize = 50;
 
 /**
+ * Shows a series' expression, with its zone and its warning.
+ * @param {Message} m
+ */
+function recurrenceOf({ series }) {
+  const zone = h("span.muted", {}, " ", series?.time_zone);
+  return [userText(series?.cron ?? ""), zone, series?.warning && errorNote(series.warning)];
+}
+
+/**
  * Says when a series ends.
  * @param {Message} m
  */
@@ -32,7 +41,7 @@ function seriesTable(messages, asOf) {
   return table(messages, { key: (m) => m.seq, href: drawerLink }, [
     ["ID", (m) => userText(m.id)],
     ["Subject", (m) => userText(m.subject)],
-    ["Recurs", (m) => [userText(m.series?.cron ?? ""), h("span.muted", {}, " ", m.series?.time_zone)]],
+    ["Recurs", recurrenceOf],
     ["Next run", (m) => [relativeTime(m.due, asOf), m.error && errorNote(m.error)]],
     ["Ends", endOf],
   ]);
