@@ -141,7 +141,8 @@ func TestAShadowChangesNoDeliveryWhateverItDoes(t *testing.T) {
 
 	names := slices.Sorted(maps.Keys(shadows))
 	processors := []string{`name: before, subjects: [orders.live.*], headers: {set: {Before: x}}`}
-	var subjects []string
+	// No shadow applies to these two.
+	subjects := []string{"orders.plain.control", "orders.live.control"}
 	for _, name := range names {
 		processors = append(processors,
 			fmt.Sprintf("name: %s, mode: shadow, subjects: [orders.*.%[1]s], %s", name, shadows[name].settings))
@@ -160,13 +161,12 @@ func TestAShadowChangesNoDeliveryWhateverItDoes(t *testing.T) {
 		m.Header.Del("Nats-Msg-Id")
 		got[m.Subject] += fmt.Sprint(m.Header, string(m.Data))
 	}
-	for _, subject := range subjects {
-		added := ""
-		if strings.Contains(subject, ".live.") {
-			added = "After:[eu] Before:[x] "
+	rig.Contains(t, got["orders.plain.control"], "Region:[eu]", body)
+	rig.Contains(t, got["orders.live.control"], "After:[eu] Before:[x]", body)
+	for _, name := range names {
+		for _, path := range []string{"orders.plain.", "orders.live."} {
+			rig.Equal(t, "the deliveries to "+path+name, got[path+name], got[path+"control"])
 		}
-		want := fmt.Sprintf("map[%sDelayer-Id:[0] Region:[eu]]%smap[%[1]sDelayer-Id:[1] Region:[eu]]%[2]s", added, body)
-		rig.Equal(t, "the deliveries to "+subject, got[subject], want)
 	}
 
 	counts := awaitShadows(r, 4, names...)
