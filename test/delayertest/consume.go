@@ -27,12 +27,12 @@ type subscription struct {
 func (e *Env) Consume(consumer natsjs.Consumer, handler natsjs.MessageHandler) {
 	e.advancing.Lock()
 	defer e.advancing.Unlock()
-	e.subscriptions = append(e.subscriptions, subscription{consumer: consumer, handle: handler})
+	*e.subscriptions = append(*e.subscriptions, subscription{consumer: consumer, handle: handler})
 }
 
 // handleMessages passes each consumer's next message to its handler, and reports whether there was any.
 func (e *Env) handleMessages() (handled bool, _ error) {
-	for _, s := range e.subscriptions {
+	for _, s := range *e.subscriptions {
 		msg, err := e.nextMessage(s.consumer)
 		if err != nil {
 			return false, fmt.Errorf("reading from consumer %s: %w", s.consumer.CachedInfo().Name, err)

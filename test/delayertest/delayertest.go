@@ -48,8 +48,9 @@ type Env struct {
 	names names.Deployment
 	warp  *timewarp.Warp
 	// advancing lets only one call of Advance run at a time, and guards subscriptions.
-	advancing     sync.Mutex
-	subscriptions []subscription
+	advancing sync.Mutex
+	// subscriptions is a pointer so that Env stays comparable.
+	subscriptions *[]subscription
 }
 
 // Option changes the sidecar's configuration before the sidecar starts. For example:
@@ -69,7 +70,7 @@ func Start(t testing.TB, options ...Option) *Env {
 	for _, option := range options {
 		option(&config)
 	}
-	env := &Env{t: t, warp: &timewarp.Warp{}}
+	env := &Env{t: t, warp: &timewarp.Warp{}, subscriptions: new([]subscription)}
 
 	server, err := embedded.Start(embedded.OnLoopback(t.TempDir()), logger)
 	env.must(err)
