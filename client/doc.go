@@ -21,10 +21,15 @@
 // A message is identified by its subject together with its ID. Choose the ID with [ID], or use the
 // one in the [Receipt]. Scheduling the same subject and ID again replaces the pending message.
 //
+// # Retries
+//
+// A consumer that fails on a JetStream message passes it to [Client.Retry], which has it delivered
+// again after a backoff, and dead-letters it after the last attempt.
+//
 // # What needs a running sidecar
 //
-// Scheduling and [Client.PublishCancel] need only the log, which the sidecar creates when it first
-// starts. If no sidecar answers, [Client.Cancel] and [Client.Move] still store the change, and return
+// Scheduling, retrying and [Client.PublishCancel] need only the log, which the sidecar creates when it
+// first starts. If no sidecar answers, [Client.Cancel] and [Client.Move] still store the change, and return
 // [ErrUnconfirmed] because its result is not known yet. The calls that look messages up, change them
 // in bulk, pause them or set processors need a running sidecar. They wait up to 2 seconds for one to
 // appear, which covers a restart.

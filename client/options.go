@@ -14,7 +14,10 @@ import (
 // its ID. Each option sets one header, and replaces any earlier value of that header.
 //
 // A [When], as returned by [In] or [At], is also a ScheduleOption.
-type ScheduleOption interface{ setSchedule(nats.Header) }
+type ScheduleOption interface {
+	RetryOption
+	setSchedule(nats.Header)
+}
 
 // headerOption is a ScheduleOption that sets one header. With no values it removes the header.
 type headerOption struct {

@@ -30,6 +30,8 @@ type Receipt struct {
 	// Duplicate is set if the log dropped the message because it had seen the same [MsgID] before.
 	// Seq is then the sequence of the earlier message.
 	Duplicate bool `json:"duplicate,omitempty"`
+	// Exhausted is set if the message is the retry of the last of its [MaxAttempts], and so becomes a dead letter.
+	Exhausted bool `json:"exhausted,omitempty"`
 	// Warning says where the [Cron] expression of a series may not mean what its writer thinks, and is
 	// usually empty. It is worth logging. Its wording may change.
 	Warning string `json:"warning,omitempty"`
@@ -57,8 +59,9 @@ func (c *Client) Schedule(
 
 // ScheduleMsg is like [Client.Schedule], for a message with headers. It does not change msg.
 //
-// To try a delivered message again later, pass its subject, headers and data with a new due time.
-// The message keeps its ID, and is not mistaken for a duplicate of the first delivery.
+// To retry a JetStream message, use [Client.Retry]. A core subscriber passes the delivery to
+// ScheduleMsg, with the options that Retry takes. With [In] or [At] instead, a delivery becomes a
+// new message that has its ID and tags.
 func (c *Client) ScheduleMsg(ctx context.Context, msg *nats.Msg, options ...ScheduleOption) (Receipt, error) {
 	entry, receipt, err := c.scheduleEntry(msg, options)
 	if err != nil {
@@ -115,12 +118,14 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 
 	h := make(nats.Header, len(msg.Header)+len(options))
 	maps.Copy(h, msg.Header)
-	// Only a delivery has the Due header. Its Nats-Msg-Id was set by the sidecar, and must go, or
-	// the retry could be dropped as a duplicate of that delivery.
+	// Only a delivery has the Due header. Its Nats-Msg-Id was set by the sidecar. Unless a retry needs it,
+	// it must go, or the message could be dropped as a duplicate of that delivery.
 	deliveredID := ""
 	if header.Has(h, header.Due) {
 		deliveredID = header.Get(h, header.ID)
-		header.Remove(h, header.Due, header.MsgID)
+		if !isRetry(h, options) {
+			header.Remove(h, header.Due, header.MsgID, header.Attempt)
+		}
 		header.ReuseTargetHeaders(h)
 	}
 	for _, option := range options {
@@ -144,6 +149,7 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 			"this is a cancel or a move, not a message to schedule; add In or At, or call Cancel or Move"))
 	}
 	header.Respell(h, loadZoneToCheck)
+	header.SeparateRetry(h, msg.Subject)
 	separateMsgID(h, &command)
 	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
 	receipt := Receipt{Subject: msg.Subject, ID: command.ID}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -8,6 +9,7 @@ import (
 	"github.com/nats-delayer/delayer/client"
 	"github.com/nats-delayer/delayer/cmd/delayer/internal/display"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
 
 // pubResult is what "delayer pub" knows of its message. The fields after the receipt are set only if a sidecar
@@ -42,10 +44,17 @@ func (r *pubResult) print(t *table, headers nats.Header) {
 	if command.Recurrence != nil {
 		name = "the series " + name
 	}
+	if command.RetryOf != nil && !r.Exhausted {
+		name = fmt.Sprintf("attempt %d of %s", command.RetryOf.Attempt+1, name)
+	}
 
 	switch {
 	case r.Duplicate:
 		t.linef("not scheduled again: message #%d had the same %s", r.Seq, header.MsgID)
+	case r.Exhausted && (r.State == "" || r.State == client.StateDead):
+		t.linef("not scheduled: %s has no attempt left, and is dead-lettered as %s", name, problem.AttemptsExhausted)
+	case r.State == client.StateReplaced && command.RetryOf != nil && command.Beside:
+		t.linef("not scheduled again: this retry of %s on %s was stored before, or has been replaced", r.ID, r.Subject)
 	case r.State == "":
 		t.linef("stored %s, %s; no sidecar has confirmed it", name, unconfirmedDue(&command, now))
 	case r.Kept != nil:

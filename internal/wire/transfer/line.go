@@ -48,6 +48,10 @@ type line struct {
 	Delivery text  `json:"delivery,omitempty"`
 	MaxWait  text  `json:"max_wait,omitempty"`
 
+	// These fields describe a retry. Only an export writes RetryOf, which identifies the delivery that failed.
+	Attempt json.Number `json:"attempt,omitempty"`
+	RetryOf text        `json:"retry_of,omitempty"`
+
 	// These fields describe a series. Run is the time that names its next run.
 	Cron     text        `json:"cron,omitempty"`
 	TimeZone text        `json:"time_zone,omitempty"`

@@ -339,7 +339,25 @@ func (l *line) origin() (header.Imported, error) {
 	if err != nil {
 		return header.Imported{}, err
 	}
-	return header.Imported{Scheduled: scheduled, Run: run, Spared: l.Spared, WaitingSince: since}, nil
+	retryOf, err := l.retryOf()
+	if err != nil {
+		return header.Imported{}, err
+	}
+	return header.Imported{Scheduled: scheduled, Run: run, Spared: l.Spared, WaitingSince: since, RetryOf: retryOf}, nil
+}
+
+// retryOf returns nil if the line is no retry.
+func (l *line) retryOf() (*header.Failure, error) {
+	if l.Attempt == "" && l.RetryOf == "" {
+		return nil, nil
+	}
+	attempt, _ := header.ParseWhole(string(l.Attempt)) // An error gives a number that no retry has.
+	failure, ok := header.ParseFailure(uint64(attempt)-1, string(l.RetryOf))
+	if !ok || l.Cron != "" || l.MaxWait != "" {
+		return nil, fmt.Errorf(`attempt %s: a retry has an "attempt" of 2 or more, no "cron" or "max_wait", `+
+			`and the "retry_of" that the export wrote, if any; correct them, or remove both`, problem.Quote(string(l.Attempt)))
+	}
+	return failure, nil
 }
 
 // parseExportedTime returns a time in Unix nanoseconds, or zero if the field is empty.

@@ -94,6 +94,10 @@ func lineOf(message *model.Message, content *codec.Body) line {
 		l.MaxWait = durationText(message.Debounce.MaxWait)
 		l.WaitingSince = timeText(message.Debounce.Since)
 	}
+	if message.RetryOf != nil {
+		l.Attempt = json.Number(strconv.FormatUint(uint64(message.Attempt()), 10))
+		l.RetryOf = text(message.RetryOf.Delivery())
+	}
 	l.setHeaders(content.Header)
 	if isText(content.Data) {
 		l.Body = body(content.Data)
@@ -111,6 +115,8 @@ func (l *line) suitFirstFormat() {
 	}
 	l.MaxWait = ""
 	l.WaitingSince = ""
+	l.Attempt = ""
+	l.RetryOf = ""
 	maps.DeleteFunc(l.Headers, func(name string, _ texts) bool { return header.IsForTarget(name) })
 }
 

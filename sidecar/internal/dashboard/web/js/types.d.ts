@@ -8,6 +8,7 @@ type Message = {
   state: string;
   due: string;
   first_due?: string;
+  attempt?: number;
   max_wait?: string;
   waiting_since?: string;
   kept?: { seq: number; state: string; due: string };

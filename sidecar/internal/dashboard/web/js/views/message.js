@@ -70,6 +70,7 @@ function details(m) {
       ["Subject", h("a", { href: link("messages", { subject: param("on") }) }, userText(m.subject))],
       [m.series ? "Next run" : "Due", fullTime(m.due)],
       ["Blocked by", m.blocked_by && userText(m.blocked_by)],
+      ["Attempt", m.attempt ? String(m.attempt) : undefined],
       ["First due", m.first_due && fullTime(m.first_due)],
       ["Max wait", m.max_wait],
       ["Waiting since", m.waiting_since && fullTime(m.waiting_since)],
