@@ -126,6 +126,9 @@ func (p *pair) Schedule(t *rapid.T) {
 		if id := p.someName(t); id[0] != '#' {
 			e.Content.ID = id
 		}
+		if e.Content.ID != "" && rapid.Bool().Draw(t, "debounces") {
+			e.Content.Debounce = &model.Debounce{MaxWait: tick * rapid.Int64Range(1, 5).Draw(t, "max wait")}
+		}
 		if rarely(t, "refused") {
 			e.Fault = &model.Fault{Code: "bad"}
 		}

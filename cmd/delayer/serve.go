@@ -75,8 +75,8 @@ func registerSettings(flags *pflag.FlagSet, config *sidecar.Config) {
 		"deliver only to these subjects; the list may include $KV.<bucket>.>")
 	flags.Var(settings.SourceFlag{Config: config}, "source",
 		"schedule the messages of a stream, as 'STREAM:FILTER=TARGET [delay=15m] [id-header=NAME] [id-field=order.id] "+
-			"[start=first]'; with 'cancel [hold=1h]' in place of the delay, each message cancels its ID on the target; "+
-			`can be repeated; "none" removes all sources`)
+			"[max-wait=5m] [start=first]'; with 'cancel [hold=1h]' in place of the delay, each message cancels its ID on "+
+			`the target; can be repeated; "none" removes all sources`)
 	flags.IntVar(&config.Partitions, "partitions", 0,
 		"number of partitions in the log; to change it later, export and import (default 16)")
 	flags.IntVar(&config.Replicas, "replicas", 0,

@@ -193,7 +193,8 @@ func (l *randomLog) steps(count int) {
 			l.publishBad(badMessages[l.random.IntN(len(badMessages))], l.random.IntN(2))
 		case kind < 87:
 			l.met["reply"]++
-			l.schedule(subject, l.pick(now, inHour), "Delayer-Id:"+id, "Delayer-Delivery:reply")
+			l.schedule(subject, l.pick(now, inHour), "Delayer-Id:"+id,
+				l.pick("Delayer-Delivery:reply", "Delayer-Max-Wait:1m", "Delayer-Target-Nats-TTL:1h", "Delayer-Target-Mine:1"))
 		case kind < 91:
 			// An import is dropped if the history still has its ID. So the state shows what was forgotten.
 			l.met["imports"]++
