@@ -42,7 +42,7 @@ func TestACronsWarningOrSpellingReachesItsWriter(t *testing.T) {
 	rig.Contains(t, r.CLI(0, "pub", "a", "--id", "cli", "--cron", quartzWeekdays), "warning: ", namedBack)
 	rig.Contains(t, r.CLI(0, "get", "a", "cli"), "Warning", namedBack)
 	rig.Contains(t, request(r, "delayer.api.schedule.a", `{"id":"api","cron":"`+quartzWeekdays+`"}`), namedBack)
-	preview := rig.Run(t, rig.Command(t, nil, "cron", "next", quartzWeekdays, "--from", "2027-01-03", "-n", "1"))
+	preview := rig.Run(t, rig.Command(t, nil, "cron", "next", quartzWeekdays, "--from=2027-01-03T00:00:00Z", "-n=1"))
 	rig.Equal(t, "the preview", preview.Out, "2027-01-05T10:00:00Z\n")
 	rig.Contains(t, preview.Err, namedBack)
 

@@ -137,6 +137,16 @@ func TestTheDashboardShowsWhatIsLateAndCanFixIt(t *testing.T) {
 	rig.Equal(t, "the next run", r.Get("reports", "yearly").Due, first.AddDate(1, 0, 0))
 	b.press("Close")
 
+	// The browser is in Tokyo, where this series' later runs are at 10:12 and 11:12.
+	importText(r, releasedAWSNoon)
+	r.Publish("reports", "", "Delayer-Cron:"+quartzWeekdays, "Delayer-Id:quartz")
+	b.see("tbody", namedBack, "aws")
+	b.picture("series")
+	b.press("aws")
+	b.see(".drawer", "Warning: the first field is read as the second", "10:12", "11:12")
+	b.picture("series-warning")
+	b.press("Close")
+
 	for _, name := range []string{"first", "second"} {
 		rig.Must(r.Client.ApplyProcessors(r.Ctx(), "", "processors: [{name: "+name+", filter: 'true'}]"))(t)
 	}
