@@ -59,6 +59,7 @@ type Overview = {
   pending: number;
   overdue: number;
   overdue_paused: number;
+  overdue_rate_limited: number;
   overdue_since?: string;
   lag: number;
   dead_letters?: number;
