@@ -152,7 +152,7 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 	header.SeparateRetry(h, msg.Subject)
 	separateMsgID(h, &command)
 	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
-	receipt := Receipt{Subject: msg.Subject, ID: command.ID}
+	receipt := Receipt{Subject: msg.Subject, ID: command.ID, Exhausted: command.Exhausted() != nil}
 	if command.Recurrence != nil {
 		receipt.Warning = cron.Warning(command.Recurrence.Cron)
 	}
