@@ -83,6 +83,3 @@ func oneRunePerByte(text string) string {
 	}
 	return string(runes)
 }
-
-// Nearest returns the option that is nearest to a word, however far it is.
-func Nearest(word string, options []string) string { return nearest(word, options) }

@@ -199,8 +199,8 @@ func explainJSON(err error) error {
 	cause := strings.TrimPrefix(err.Error(), "json: ")
 	if quoted, isUnknownField := strings.CutPrefix(cause, "unknown field "); isUnknownField {
 		field := strings.Trim(problem.Clip(quoted, 64), `"`)
-		return fmt.Errorf("unknown field %s; remove it, or use the nearest known field, %q",
-			problem.Quote(field), problem.Nearest(strings.ToLower(field), fieldNames()))
+		return fmt.Errorf("unknown field %s: correct its name or remove it%s",
+			problem.Quote(field), problem.Suggest(field, fieldNames()))
 	}
 	return fmt.Errorf("it is not valid JSON (%s); write one whole object on each line", problem.Clip(cause, 120))
 }

@@ -63,7 +63,7 @@ func TestABadLineIsNamedWithItsCauseAndTheNextIsRead(t *testing.T) {
 		`{"subject":"a","at":"1","due":"2"}`:              "keep one",
 		`{"subject":"a","cron":"@daily"}`:                 "a series needs an ID",
 		`{"subject":"a","cron":"@daily","id":"#1"}`:       "a series needs an ID",
-		start + `"boddy":""}`:                             `nearest known field, "body"`,
+		start + `"boddy":""}`:                             "the nearest is body",
 		start + `"id":{}}`:                                `"id" cannot be a JSON object`,
 		start + "\"id\":\"\xe9\"}":                        "not UTF-8",
 		start + `"body":"x","body_base64":"eA=="}`:        "keep one",
