@@ -227,7 +227,7 @@ func (u *users) scheduleWith(subject, id string, due time.Time, h nats.Header) {
 		old.replaced = true
 		m.block = old.block
 	}
-	h.Set(header.At, timeText(due))
+	h.Set(header.At, u.spellTime(due))
 	h.Set(header.ID, m.id)
 	h.Add(header.Tags, m.tag)
 	m.expires = u.oneIn(15)
@@ -245,6 +245,14 @@ func (u *users) scheduleWith(subject, id string, due time.Time, h nats.Header) {
 }
 
 func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
+// spellTime writes about half of the times in a form that level 1 refuses, once no partition is at that level.
+func (u *users) spellTime(t time.Time) string {
+	if u.anyAtLevelOne() || t.UnixMilli()%2 == 0 {
+		return timeText(t)
+	}
+	return t.UTC().Format("20060102T150405.999999999Z")
+}
 
 func (u *users) change(m *sentMessage) {
 	r := &userRequest{stored: time.Now()}
