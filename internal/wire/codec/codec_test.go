@@ -221,6 +221,12 @@ var (
 	})
 )
 
+var (
+	failure     = &header.Failure{Attempt: 3, Digest: 1<<32 - 1, Due: 1 << 59}
+	retryRows   = []SegmentRow{{Row: *edited(fullRow, func(r *model.Row) { r.RetryOf = failure })}}
+	retryStates = []model.FinalState{{Seq: 9, ID: "#4", Due: 1 << 60, State: model.Delivered, Named: true, RetryOf: failure}}
+)
+
 var exportPage1 = edited(*exportPage, func(p *ExportPage) { p.IsFirstVersion = true })
 
 // oldSamples has a sample of each version that is read and no longer written.
@@ -251,6 +257,8 @@ var samples = map[string]sample{
 	"cancels-1":           sampleOf(cancels, EncodeCancels, DecodeCancels),
 	"index-max-wait-2":    sampleOf(debouncedRows, EncodeIndex, decodeIndex),
 	"readings-max-wait-2": sampleOf(debouncedReadings, EncodeAdminCommand, DecodeAdminCommand),
+	"retry-index-2":       sampleOf(retryRows, EncodeIndex, decodeIndex),
+	"retry-endings-2":     sampleOf(retryStates, EncodeHistory, decodeHistory),
 	"imports-1":           sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),
 }
 
