@@ -33,6 +33,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/service"
 	"github.com/nats-delayer/delayer/sidecar/internal/sourcing"
 	"github.com/nats-delayer/delayer/sidecar/internal/streamwatch"
+	"github.com/nats-delayer/delayer/sidecar/internal/turns"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -351,6 +352,9 @@ func (s *session) sharedForDispatch(warnings *health.Warnings) *dispatch.Shared 
 		Processors: in.config.Processors,
 		Shadows: dispatch.NewShadowQueue(func(subject string) *problem.Error {
 			return in.names.CheckAllowed(subject, in.allowTargets())
+		}),
+		Turns: turns.NewLimiter(in.clock.Now, func() (uint64, []model.Rate) {
+			return in.config.Processors.Rates(private.Key{})
 		}),
 		Preparer: &dispatch.Preparer{
 			Names:        in.names,

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/api"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
 // Chain is an immutable list of processors that messages pass through in order. It is for the
@@ -28,6 +29,10 @@ type Chain struct {
 	programStepCount int
 	// live has the steps that are not in shadow mode, and shadows the others.
 	live, shadows []*step
+	// rates has the rules of the live rate limits.
+	rates []model.Rate
+	// generation is set when the chain becomes a registry's running chain.
+	generation uint64
 
 	// replaced is set once the chain is no longer a registry's running chain.
 	replaced atomic.Bool
@@ -50,6 +55,9 @@ func newChain(version uint64, digest string, programSteps, fileSteps []*step) *C
 			c.shadows = append(c.shadows, s)
 		} else {
 			c.live = append(c.live, s)
+		}
+		if s.limit != nil && !s.isShadow() {
+			c.rates = append(c.rates, s.limit.rate)
 		}
 	}
 	return c

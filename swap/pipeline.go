@@ -85,6 +85,8 @@ func (p *Pipeline) advance(ctx context.Context, from int, j job) {
 			j.call = s.startCall(ctx, j.msg)
 			p.enqueue(ctx, at, j)
 			return
+		case applies && s.limit != nil && j.rules.Turns != nil:
+			p.decide(&j, s, j.msg.Subject, s.takeTurn(ctx, j.msg, j.rules.Turns))
 		case applies:
 			subject := j.msg.Subject
 			p.decide(&j, s, subject, s.call(ctx, j.msg))

@@ -73,6 +73,8 @@ type postponedError struct {
 	until time.Time
 	// wholeSubject is set by Wait.
 	wholeSubject bool
+	// forTurn is set, in place of until, if the message waits for the turn of a rate limit.
+	forTurn bool
 }
 
 func (e *postponedError) Error() string {

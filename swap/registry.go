@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nats-delayer/delayer/internal/private"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/internal/wire/names"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -22,9 +23,11 @@ type Registry struct {
 	// chain is the running chain. It is read without the lock, and is nil until the first change.
 	chain atomic.Pointer[Chain]
 
-	// mu guards kinds, and is held while the chain is replaced.
+	// mu guards the fields below, and is held while the chain is replaced.
 	mu    sync.Mutex
 	kinds map[string]Factory
+	// watchers are raised each time the chain is replaced.
+	watchers map[wait.Signal]struct{}
 }
 
 // Swap replaces all of the program's steps at once. A batch of messages that has already started
@@ -80,9 +83,30 @@ func (r *Registry) replace(next func(old *Chain) *Chain) {
 	if old == nil {
 		old = newChain(0, "", nil, nil)
 	}
-	r.chain.Store(next(old))
+	chain := next(old)
+	chain.generation = old.generation + 1
+	r.chain.Store(chain)
 	old.replaced.Store(true)
 	old.Unref()
+	for watcher := range r.watchers {
+		watcher.Raise()
+	}
+}
+
+// Watch has a signal raised each time the running chain is replaced, until stop is called. It is for the sidecar and
+// is not part of the public API.
+func (r *Registry) Watch(_ private.Key, changed wait.Signal) (stop func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.watchers == nil {
+		r.watchers = map[wait.Signal]struct{}{}
+	}
+	r.watchers[changed] = struct{}{}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.watchers, changed)
+	}
 }
 
 var validKind = regexp.MustCompile(`^[a-z][a-z0-9_]{0,31}$`)

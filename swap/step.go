@@ -53,6 +53,8 @@ type step struct {
 	origin    origin
 	// overlap is set for a networkBuiltin.
 	overlap *overlap
+	// limit is set for a rate limit.
+	limit *rateLimit
 	// when, if set, is a step that keeps the messages to which this step applies.
 	when            *step
 	deadLetterDrops bool
@@ -82,6 +84,7 @@ func newStep(spec Step, origin origin) *step {
 		onError:   cmp.Or(spec.OnError, Dead),
 		timeout:   cmp.Or(spec.Timeout, defaultTimeout),
 		origin:    origin,
+		limit:     newRateLimit(spec, origin),
 
 		deadLetterDrops: spec.DeadLetterDrops,
 	}
@@ -185,10 +188,11 @@ func (s *step) outcomeOfError(err error, msg *Message, rules processing.Rules, s
 			return processing.Outcome{Verdict: processing.Kept}
 		}
 		s.deferred.Add(1)
+		outcome := processing.Outcome{Verdict: processing.Deferred, Until: postponed.until, ForTurn: postponed.forTurn}
 		if postponed.wholeSubject {
-			return processing.Outcome{Verdict: processing.Waiting, Until: postponed.until}
+			outcome.Verdict = processing.Waiting
 		}
-		return processing.Outcome{Verdict: processing.Deferred, Until: postponed.until}
+		return outcome
 	}
 
 	s.failed.Add(1)

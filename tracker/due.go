@@ -217,8 +217,8 @@ func (p *Partition) Refusal(subject string) (reason string, refusing bool) {
 	return q.Backoff().Reason, true
 }
 
-// RateLimited reports whether a processor is making a whole subject wait until a given time.
-func (p *Partition) RateLimited(subject string) bool {
+// ToldToWait reports whether a processor is making a whole subject wait until a given time.
+func (p *Partition) ToldToWait(subject string) bool {
 	q := p.queues.Find(subject)
 	return q != nil && !q.Refusing() && q.NotBefore() > p.now
 }

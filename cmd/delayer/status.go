@@ -54,6 +54,9 @@ func printTotals(t *table, status *api.StatusReply) {
 	if status.OverduePaused > 0 {
 		overdue += fmt.Sprintf(" (%d paused)", status.OverduePaused)
 	}
+	if status.OverdueRateLimited > 0 {
+		overdue += fmt.Sprintf(" (%d rate-limited)", status.OverdueRateLimited)
+	}
 	t.field("Overdue", overdue)
 	t.field("Lag", strconv.FormatUint(status.Lag, 10))
 	if !status.NextDue.IsZero() {

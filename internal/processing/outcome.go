@@ -15,6 +15,8 @@ type Rules struct {
 	Committed bool
 	// Allowed checks the new subject whenever a step changes it. A refusal dead-letters the message.
 	Allowed func(subject string) *problem.Error
+	// Turns is nil in a dry run. A rate limit then only estimates when the message would have its turn.
+	Turns Turns
 }
 
 // Verdict is what a chain of processors decided about a message.
@@ -40,8 +42,9 @@ type Outcome struct {
 	Verdict Verdict
 	// Step is the name of the step that decided. It is empty for Kept.
 	Step string
-	// Until is set for Deferred and Waiting.
-	Until time.Time
+	// Deferred and Waiting have either Until, or ForTurn if the message waits for the turn of a rate limit.
+	Until   time.Time
+	ForTurn bool
 	// Failure is set for Retrying and Dead.
 	Failure *problem.Error
 }

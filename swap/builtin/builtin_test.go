@@ -212,56 +212,23 @@ func timeBeforeAClockChange(random *rand.Rand, zone *time.Location) time.Time {
 	return t.Add(-time.Duration(random.Int64N(int64(48 * time.Hour))))
 }
 
-func TestARateIsReachedEvenIfEveryRoundIsLate(t *testing.T) {
-	process := processFunc(t, "rate_limit: {rate: 1000 per second, burst: 10}")
-	start := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
-	passed := 0
-	for now := start; now.Sub(start) < time.Second; {
-		outcome := process(&swap.Message{Subject: "a", Now: now})
-		if outcome.Verdict == processing.Waiting {
-			now = outcome.Until.Add(7 * time.Millisecond)
-			continue
-		}
-		passed++
-		if allowed := 10 + int(now.Sub(start)/time.Millisecond); passed > allowed {
-			t.Fatalf("%d messages passed in %s", passed, now.Sub(start))
-		}
-	}
-	if passed < 995 {
-		t.Errorf("only %d messages passed in a second", passed)
-	}
-	if other := process(&swap.Message{Subject: "b", Now: start}); other.Verdict != processing.Kept {
-		t.Errorf("a message on another subject got %+v", other)
-	}
-}
-
-func TestARateWithAKeyBooksSlotsInOrder(t *testing.T) {
-	process := processFunc(t, "rate_limit: {rate: 6/min, key: id}")
+func TestWithoutTurnsARateLimitEstimatesWhenEachMessageWouldLeave(t *testing.T) {
+	process := processFunc(t, "rate_limit: {rate: 6/min, burst: 2, key: id}")
 	start := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 	for i, test := range []struct {
-		key      string
-		second   time.Duration
-		deferred bool
-		want     string
+		key    string
+		second time.Duration
+		want   string
 	}{
 		{key: "x", second: 0, want: "now"},
+		{key: "x", second: 0, want: "now"},
 		{key: "x", second: 0, want: "10s"},
-		{key: "x", second: 0, want: "20s"},
 		{key: "y", second: 0, want: "now"},
-		// A new message goes behind the deferred messages, although a slot is free.
-		{key: "x", second: 11, want: "30s"},
-		{key: "x", second: 12, deferred: true, want: "now"},
-		{key: "x", second: 20, deferred: true, want: "now"},
-		{key: "x", second: 30, deferred: true, want: "now"},
+		{key: "x", second: 11, want: "20s"},
 		{key: "x", second: 60, want: "now"},
-		// These three never come back, so their slots are given up.
-		{key: "x", second: 60, want: "1m10s"},
-		{key: "x", second: 60, want: "1m20s"},
-		{key: "x", second: 60, want: "1m30s"},
-		{key: "x", second: 87, want: "now"},
 	} {
 		now := start.Add(test.second * time.Second)
-		outcome := process(&swap.Message{Subject: "a", ID: test.key, Now: now, Deferred: test.deferred})
+		outcome := process(&swap.Message{Subject: "a", ID: test.key, Now: now})
 		got := "now"
 		if outcome.Verdict != processing.Kept {
 			got = outcome.Until.Sub(start).String()

@@ -3,7 +3,6 @@ package builtin
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"hash/maphash"
 	"maps"
 	"regexp"
@@ -13,53 +12,36 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/config/conf"
+	"github.com/nats-delayer/delayer/internal/processing"
 	"github.com/nats-delayer/delayer/internal/wire/header"
+	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/swap/internal/expression"
 )
 
 const (
-	// maxRateKeys is how many keys one rate limit can track at once.
-	maxRateKeys = 1 << 20
-	maxBurst    = 1_000_000
+	maxBurst = 1_000_000
 	// maxBurstSpan limits the burst times the interval.
 	maxBurstSpan = 365 * 24 * time.Hour
-	// minCatchUp is how much lateness a key with a backlog may make up for. It may make up for half
-	// an interval instead, if that is longer.
-	minCatchUp = 100 * time.Millisecond
 )
 
-// rateLimitProcessor spaces out the messages that have the same key. Each key has one slot in every
-// interval, and a message that finds no free slot is postponed.
+// rateLimitProcessor is the rule of a rate limit. The sidecar keeps its turns, and asks it only for Rate and Key.
 //
-// Without a key expression, the key is the subject, and the whole subject waits in order. With a key
-// expression, the message is deferred to a slot that is booked for it, so other keys can go ahead.
-//
-// It stores times for each key, and not tokens. A token bucket such as x/time/rate cannot make up
-// for a round that starts late, which at 1,000 messages a second would cost most of the rate.
-//
-// It is safe for concurrent use. All of its times and durations are in nanoseconds.
+// Process is for a dry run and for shadow mode, where no message really waits. It says when a message would have its
+// turn, if every message before it had left at its own. It is safe for concurrent use.
 type rateLimitProcessor struct {
-	interval int64
-	burst    int64
-	key      *expression.Program
-	seed     maphash.Seed
+	rate model.Rate
+	// key is nil if the key is the subject.
+	key  *expression.Program
+	seed maphash.Seed
 
-	// mu guards the fields below.
+	// mu guards the fields below, which only Process uses.
 	mu sync.Mutex
-	// keys has the state of each key, by the key's hash.
-	keys map[uint64]keyState
+	// fullAt has the time at which each key would have all of its turns again, by the key's hash.
+	fullAt map[uint64]int64
 	// nextSweepSize is the number of keys at which the idle keys are next removed.
 	nextSweepSize int
 	lastSweep     int64
-}
-
-// keyState is what a rate limit remembers of one key. The zero value is an idle key.
-type keyState struct {
-	// next is when the next message could be delivered if no burst were allowed.
-	next int64
-	// booked is the last time that a postponed message was given.
-	booked int64
 }
 
 func newRateLimit(settings conf.Value) (swap.Processor, error) {
@@ -80,11 +62,10 @@ func newRateLimit(settings conf.Value) (swap.Processor, error) {
 		return nil, err
 	}
 	return &rateLimitProcessor{
-		interval: int64(interval),
-		burst:    int64(burst),
-		key:      key,
-		seed:     maphash.MakeSeed(),
-		keys:     map[uint64]keyState{},
+		rate:   model.Rate{Interval: int64(interval), Burst: int64(burst)},
+		key:    key,
+		seed:   maphash.MakeSeed(),
+		fullAt: map[uint64]int64{},
 	}, nil
 }
 
@@ -115,9 +96,17 @@ func parseRate(text string) (interval time.Duration, ok bool) {
 	return interval, interval >= time.Microsecond && interval <= 24*time.Hour
 }
 
+// Rate returns the interval and the burst.
+func (p *rateLimitProcessor) Rate() model.Rate { return p.rate }
+
+// Key returns a message's key. The default is the subject before any routing, since that is the subject queue that waits.
+func (p *rateLimitProcessor) Key(msg *swap.Message) (key string, isSubjects bool, err error) {
+	key, err = textOr(p.key, msg, cmp.Or(msg.ScheduledFor, msg.Subject))
+	return key, p.key == nil, err
+}
+
 func (p *rateLimitProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {
-	// The default key is the subject before any routing, since that is the subject queue that waits.
-	key, err := textOr(p.key, msg, cmp.Or(msg.ScheduledFor, msg.Subject))
+	key, _, err := p.Key(msg)
 	if err != nil {
 		return false, err
 	}
@@ -126,60 +115,32 @@ func (p *rateLimitProcessor) Process(_ context.Context, msg *swap.Message) (bool
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	state, known := p.keys[hash]
+	fullAt, known := p.fullAt[hash]
 	if !known {
 		p.sweepIfDue(now)
-		if len(p.keys) >= maxRateKeys {
-			return false, fmt.Errorf("over %d keys are being limited at once", maxRateKeys)
+		if len(p.fullAt) >= processing.MaxRateKeys {
+			return false, processing.ErrTooManyKeys
 		}
 	}
-	state, err = p.takeSlot(state, now, msg.Deferred)
-	p.keys[hash] = state
-	return true, err
-}
-
-// takeSlot gives a message its key's next slot, and returns the key's new state. The error is nil
-// if the message may be delivered now. Otherwise it comes from swap.Wait or swap.Defer.
-func (p *rateLimitProcessor) takeSlot(state keyState, now int64, wasDeferred bool) (keyState, error) {
-	catchUp := max(int64(minCatchUp), p.interval/2)
-	firstFree := state.next - (p.burst-1)*p.interval
-
-	// If a whole slot has gone unused, the messages that booked slots were cancelled or moved.
-	if firstFree < now-p.interval-catchUp {
-		state.booked = 0
+	// The bound keeps an endless backlog from overflowing.
+	fullAt = min(max(fullAt, now), now+10*int64(maxBurstSpan))
+	p.fullAt[hash] = fullAt + p.rate.Interval
+	if turnAt := fullAt - (p.rate.Burst-1)*p.rate.Interval; turnAt > now {
+		return false, swap.Defer(time.Unix(0, turnAt))
 	}
-
-	// A new message must not take a slot while earlier messages are deferred to later slots.
-	wouldOvertake := p.key != nil && !wasDeferred && state.booked > now
-	if firstFree <= now && !wouldOvertake {
-		slot := now
-		if hasBacklog := state.booked >= now-catchUp; hasBacklog {
-			slot = now - catchUp
-		}
-		state.next = max(state.next, slot) + p.interval
-		return state, nil
-	}
-
-	if p.key == nil {
-		state.booked = firstFree
-		return state, swap.Wait(time.Unix(0, state.booked))
-	}
-	state.booked = max(firstFree, state.booked+p.interval, now)
-	return state, swap.Defer(time.Unix(0, state.booked))
+	return true, nil
 }
 
 // sweepIfDue removes the idle keys, each time the number of keys has about doubled. While the table
 // is full, it does so at most once a second. The caller must hold mu.
 func (p *rateLimitProcessor) sweepIfDue(now int64) {
-	if len(p.keys) < p.nextSweepSize {
+	if len(p.fullAt) < p.nextSweepSize {
 		return
 	}
-	if len(p.keys) >= maxRateKeys && now-p.lastSweep <= int64(time.Second) {
+	if len(p.fullAt) >= processing.MaxRateKeys && now-p.lastSweep <= int64(time.Second) {
 		return
 	}
-	maps.DeleteFunc(p.keys, func(_ uint64, state keyState) bool {
-		return max(state.next, state.booked) < now
-	})
-	p.nextSweepSize = min(2*len(p.keys)+1024, maxRateKeys)
+	maps.DeleteFunc(p.fullAt, func(_ uint64, fullAt int64) bool { return fullAt < now })
+	p.nextSweepSize = min(2*len(p.fullAt)+1024, processing.MaxRateKeys)
 	p.lastSweep = now
 }

@@ -61,6 +61,8 @@ type Backlog struct {
 	Overdue int
 	// Paused counts the overdue messages that a pause holds back.
 	Paused int
+	// RateLimited counts the other overdue messages that wait for the turn of a rate limit.
+	RateLimited int
 	// Refusing counts the subjects whose target refuses messages.
 	Refusing int
 	// Pauses counts the paused patterns.
@@ -205,7 +207,10 @@ func collectBacklog(out sink, backlog *Backlog) {
 	out.gauge("pending", "Messages that have not ended.", float64(backlog.Pending))
 	out.gauge("overdue", "Pending messages whose due time has passed.", float64(backlog.Overdue))
 	out.gauge("overdue_paused", "Overdue messages that a pause holds back.", float64(backlog.Paused))
-	out.gauge("oldest_overdue_seconds", "How long the oldest overdue message has been due, ignoring paused subjects.",
+	out.gauge("overdue_rate_limited", "Overdue messages that wait for the turn of a rate limit.",
+		float64(backlog.RateLimited))
+	out.gauge("oldest_overdue_seconds",
+		"How long the oldest overdue message has been due, ignoring those that are paused or rate-limited.",
 		backlog.OldestOverdue.Seconds())
 	out.gauge("refusing_targets", "Subjects whose target refuses messages.", float64(backlog.Refusing))
 	out.gauge("paused_patterns", "Subject patterns that are paused.", float64(backlog.Pauses))

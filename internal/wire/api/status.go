@@ -10,7 +10,9 @@ type StatusReply struct {
 	Overdue     int `json:"overdue"`
 	// OverduePaused is the part of Overdue that a pause holds back.
 	OverduePaused int `json:"overdue_paused"`
-	// OverdueSince is the earliest due time of the overdue messages that are not paused.
+	// OverdueRateLimited is the part of Overdue that is not paused, and waits for the turn of a rate limit.
+	OverdueRateLimited int `json:"overdue_rate_limited"`
+	// OverdueSince is the earliest due time of the other overdue messages.
 	OverdueSince time.Time `json:"overdue_since,omitzero"`
 	// Lag is how many messages of the log the instance that is furthest behind has yet to read.
 	Lag     uint64            `json:"lag"`

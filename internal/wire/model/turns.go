@@ -60,11 +60,11 @@ type Refund struct {
 	At int64
 }
 
-// Apply returns what a key has spent after the refund. If a later record has spent a turn, the refund is void: the
-// next message would follow that one too closely.
+// Apply returns what a key has spent after the refund. The part of the turn that had come back by the key's last
+// spend is not refunded, because that spend may have used it.
 func (r Refund) Apply(before Spent, rate Rate) Spent {
-	if before.At == r.At {
-		before.Until -= rate.Interval
+	if before.At >= r.At {
+		before.Until -= max(rate.Interval-(before.At-r.At), 0)
 	}
 	return before
 }

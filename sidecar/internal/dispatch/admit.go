@@ -59,6 +59,7 @@ func (d *Dispatcher) admit(b *batch, r *reservation) {
 
 // drop ends a batch that was not admitted. Its messages stay pending.
 func (d *Dispatcher) drop(b *batch) {
+	d.endPass(b)
 	b.preparingSeat.leave()
 	d.recharge(b, nil)
 	delete(d.busy, b.subject)
@@ -90,7 +91,7 @@ func (d *Dispatcher) applyPace(b *batch) (count int, reason string) {
 	if b.parkedFor == waitsForPace {
 		d.recharge(b, b.pacedSizes())
 		// The subject may have caught up, or its next messages may not be for core subscribers.
-		staysPaced := b.paid.cost > 0 || b.plans[0].verdict == model.Filter
+		staysPaced := b.paid.cost > 0 || b.plans[0].verdict == model.Filter || b.plans[0].verdict == model.SetAside
 		if due > len(b.messages) && staysPaced {
 			reason = waitsForPace
 		}

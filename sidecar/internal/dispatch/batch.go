@@ -8,6 +8,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
 	"github.com/nats-delayer/delayer/internal/wire/codec"
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/sidecar/internal/turns"
 	"github.com/nats-delayer/delayer/swap"
 )
 
@@ -59,6 +60,8 @@ type batch struct {
 
 	// chain is the version of the processors that the whole round uses.
 	chain *swap.Chain
+	// pass is set if the batch goes through processors, and the chain has a rate limit.
+	pass *turns.Pass
 	// outage says which messages may have been sent although the log does not show it.
 	outage *outage
 	// barrierTime is the broker's time up to which the blocks were checked.
@@ -88,6 +91,8 @@ type plan struct {
 
 	// processed, if set, replaces the message's own subject, headers and body.
 	processed *swap.Message
+	// ticket is set if the message may have turns of rate limits.
+	ticket *turns.Ticket
 	// trail is set if the message passed a processor in shadow mode on its way through the others.
 	trail *swap.Trail
 	route streams.Route

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-delayer/delayer/sidecar/internal/brokerclock"
 	"github.com/nats-delayer/delayer/sidecar/internal/checkpoint"
 	"github.com/nats-delayer/delayer/sidecar/internal/health"
+	"github.com/nats-delayer/delayer/sidecar/internal/turns"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/tracker"
 )
@@ -26,6 +27,7 @@ type Shared struct {
 	Names      names.Deployment
 	Processors *swap.Registry
 	Shadows    *ShadowQueue
+	Turns      *turns.Limiter
 	Preparer   *Preparer
 	Bucket     *cancel.Bucket
 	Sender     Sender
@@ -106,6 +108,13 @@ type Dispatcher struct {
 	ctx  context.Context
 	stop context.CancelFunc
 
+	// chain is the version of the processors for new rounds. The dispatcher holds a reference to it.
+	chain        *swap.Chain
+	stopWatching func()
+	turns        *turns.Share
+	// announcesRates is set while the tracker may have other rates than chain has.
+	announcesRates bool
+
 	outage  *outage
 	batches pipeline
 	// selected counts the batches so far.
@@ -146,7 +155,7 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 	shared.pacer.join(shared.Pace)
 	latePost := &atomic.Pointer[func(Event)]{}
 	latePost.Store(new(partition.Post))
-	return &Dispatcher{
+	d := &Dispatcher{
 		shared:    shared,
 		partition: partition,
 		ctx:       ctx,
@@ -160,7 +169,11 @@ func New(ctx context.Context, shared *Shared, partition Config) *Dispatcher {
 		subjects:  subjectStates{},
 		replies:   newReplyWaits(partition.Tracker, &shared.replyGroups, shared.Clock),
 		latePost:  latePost,
+		turns:     shared.Turns.Join(partition.Wake),
 	}
+	d.stopWatching = shared.Processors.Watch(private.Key{}, partition.Wake)
+	d.acquireProcessors()
+	return d
 }
 
 // Epoch returns the epoch in which the dispatcher writes its records.
@@ -190,6 +203,7 @@ func (d *Dispatcher) Drained() bool {
 // subject that waits for a late reply is like one whose target refuses: it is due only at its next attempt.
 func (d *Dispatcher) Idle() bool {
 	d.replies.expire()
+	d.offerTurns()
 	t, now := d.partition.Tracker, d.shared.Clock.Now()
 	anyParked := t.AnyParked(waitsForPace, now, model.QueueFilter{}) || len(d.replies.fullGroups) > 0
 	anyParked = anyParked || d.anyParkedForBlocks(now)
@@ -202,6 +216,9 @@ func (d *Dispatcher) Close() {
 	d.stop()
 	d.share.close()
 	d.replies.close()
+	d.turns.Close()
+	d.stopWatching()
+	d.chain.Unref()
 	d.latePost.Store(nil)
 	d.shared.dispatchers.Add(-1)
 	d.shared.pacer.leave(d.partition.Wake)

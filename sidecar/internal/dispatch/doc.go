@@ -17,6 +17,8 @@
 //  5. Send (send.go). Publish what the tracker released. delivery.go builds the messages.
 //  6. Settle (settle.go). Write what each target did into the next record.
 //
+// A message that a rate limit stops in step 2 is set aside in step 4, and selected again at its turn (turns.go).
+//
 // Processors in shadow mode get a copy of each message that has ended (shadow.go, shadow_queue.go).
 //
 // Nothing is decided before step 4. Until then a cancel simply wins, and the plan is ignored. A cancel

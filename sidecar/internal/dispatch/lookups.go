@@ -71,6 +71,7 @@ func (r *lookupRoom) end(s *suspect) {
 
 // putBack drops a batch that is not in the pipeline, and parks its subject. Its messages stay pending.
 func (d *Dispatcher) putBack(b *batch, reason string) {
+	d.endPass(b)
 	delete(d.busy, b.subject)
 	if b.parkedFor == waitsForPace {
 		d.pace.unreleased--

@@ -31,6 +31,11 @@ func (p *Preparer) process(ctx context.Context, b *batch) {
 	planned := 0
 	pipeline := b.chain.NewPipeline(func(outcome processing.Outcome) {
 		b.plans[planned] = planFor(outcome, &inputs[planned])
+		if ticket := b.pass.Ticket(planned); outcome.Verdict == processing.Kept {
+			b.plans[planned].ticket = ticket
+		} else {
+			ticket.GiveBack() // The next message can then have the turn.
+		}
 		planned++
 	})
 	rules := processing.Rules{Allowed: p.checkAllowed}
@@ -41,6 +46,9 @@ func (p *Preparer) process(ctx context.Context, b *batch) {
 		}
 		inputs[i] = processorInput(&b.messages[i], &b.bodies[i], now)
 		rules.Committed = b.messages[i].MaybeSent
+		if b.pass != nil {
+			rules.Turns = b.pass.Ticket(i)
+		}
 		if !pipeline.Add(ctx, &inputs[i], rules) {
 			break
 		}
@@ -79,8 +87,14 @@ func planFor(outcome processing.Outcome, msg *swap.Message) plan {
 	case processing.Filtered:
 		return plan{verdict: model.Filter}
 	case processing.Deferred:
+		if outcome.ForTurn {
+			return plan{verdict: model.SetAside}
+		}
 		return plan{verdict: model.Defer, until: clampUntil(msg.Now, outcome.Until, maxDeferral)}
 	case processing.Waiting:
+		if outcome.ForTurn {
+			return plan{verdict: model.SetAsideAndWait}
+		}
 		return plan{verdict: model.Wait, until: clampUntil(msg.Now, outcome.Until, maxWait)}
 	case processing.Retrying:
 		return plan{verdict: model.Retry, processed: msg, fault: model.FaultOf(outcome.Failure)}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/internal/wire/problem"
+	"github.com/nats-delayer/delayer/sidecar/internal/turns"
 )
 
 // These limit what one record holds.
@@ -14,6 +15,8 @@ const (
 	maxRecordResolves = 512
 	// itemBytes is the most that one resolve, settle or release takes, not counting its fault.
 	itemBytes = 32
+	// turnBytes is the most that the spend or the refund of one turn takes.
+	turnBytes = 72
 )
 
 // proposal describes the record that is on its way. Its batches are those at the stage proposed.
@@ -26,9 +29,9 @@ type proposal struct {
 // recordRoom is how many bytes are left in a record.
 type recordRoom int
 
-// take counts one item, and reports whether it fits. Once an item does not fit, no later one does.
-func (r *recordRoom) take(fault *model.Fault) bool {
-	*r -= itemBytes
+// take counts one item with its turns, and reports whether it fits. Once an item does not fit, no later one does.
+func (r *recordRoom) take(fault *model.Fault, turns int) bool {
+	*r -= recordRoom(itemBytes + turns*turnBytes)
 	if fault != nil {
 		*r -= recordRoom(fault.Bytes())
 	}
@@ -42,7 +45,7 @@ func (d *Dispatcher) writeRecord() (wake int64) {
 		return model.Never
 	}
 	tracker := d.partition.Tracker
-	needed := d.batches.count(checked) > 0 || tracker.WantsRecord() || d.recordRequested
+	needed := d.batches.count(checked) > 0 || tracker.WantsRecord() || d.recordRequested || d.announcesRates
 	if !needed && d.settles.empty() {
 		return model.Never
 	}
@@ -57,11 +60,15 @@ func (d *Dispatcher) writeRecord() (wake int64) {
 	record := &model.Record{Epoch: d.partition.Epoch}
 	record.Resolves = tracker.Resolves(min(maxRecordResolves, int(room)/itemBytes/2))
 	room -= recordRoom(len(record.Resolves) * itemBytes)
-	record.Settles = d.settles.first(&room)
+	if d.announcesRates {
+		room -= recordRoom(len(d.chain.Rates()) * turnBytes)
+	}
+	record.Settles, record.Refunds = d.settles.first(&room)
 	d.batches.moveFirst(batchesForOneRecord(d.batches.at(checked)), checked, proposed)
-	addReleases(record, d.batches.at(proposed), &room)
+	tickets := addReleases(record, d.batches.at(proposed), &room)
+	d.addSpends(record, tickets)
 
-	if len(record.Resolves)+len(record.Settles)+d.batches.count(proposed) > 0 || d.recordRequested {
+	if len(record.Resolves)+len(record.Settles)+len(record.Spends)+d.batches.count(proposed) > 0 || d.recordRequested {
 		d.proposal = &proposal{settles: len(record.Settles), written: time.Now()}
 		d.partition.Records.Write(record)
 	}
@@ -81,18 +88,24 @@ func batchesForOneRecord(batches []*batch) int {
 	return len(batches)
 }
 
-// addReleases adds each message's verdict to the record. A message that does not fit stays pending.
-func addReleases(record *model.Record, batches []*batch, room *recordRoom) {
+// addReleases adds each message's verdict to the record. A message that does not fit stays pending. It returns
+// the tickets of the messages that have turns to spend.
+func addReleases(record *model.Record, batches []*batch, room *recordRoom) (tickets []*turns.Ticket) {
 	for _, b := range batches {
 		record.Barrier = b.barrierTime
 		record.Processors = b.chain.Version()
-		for i, p := range b.plans {
-			if room.take(p.fault) {
-				release := model.Release{Seq: b.messages[i].Seq, Verdict: p.verdict, Fault: p.fault, Until: p.until}
-				record.Releases = append(record.Releases, release)
+		for i, p := range b.plans[:b.pass.CountInTime(len(b.plans))] {
+			if !room.take(p.fault, p.ticket.Turns()) {
+				break
+			}
+			release := model.Release{Seq: b.messages[i].Seq, Verdict: p.verdict, Fault: p.fault, Until: p.until}
+			record.Releases = append(record.Releases, release)
+			if p.verdict == model.Send && p.ticket.Turns() > 0 {
+				tickets = append(tickets, p.ticket)
 			}
 		}
 	}
+	return tickets
 }
 
 // OnRecord takes a record that the tracker has just applied, and the messages that it released. Only
@@ -104,13 +117,16 @@ func (d *Dispatcher) OnRecord(record *model.Record, releasedMessages []model.Mes
 	// If a stray message took the record's place, the settles go into the next record.
 	if record.Epoch == d.partition.Epoch {
 		d.onSettlesWritten(d.proposal.settles)
+		d.shared.Turns.Refund(record.Refunds)
 	}
+	d.turns.Spend(d.partition.Tracker.Now(), d.partition.Tracker.WasSent)
 	d.times.record = time.Since(d.proposal.written)
 	d.proposal = nil
 	d.recordRequested = false
 
 	batches := d.batches.takeAll(proposed)
 	for _, b := range batches {
+		d.endPass(b)
 		delete(d.busy, b.subject)
 		b.preparingSeat.leave()
 		d.shadowEnded(b, releasedMessages)
@@ -199,7 +215,7 @@ func (d *Dispatcher) keepReleased(b *batch, releasedMessages []model.Message) (r
 		}
 		// After a failure, this message would overtake the one that has to be sent again.
 		if p.unsendable != nil || d.subjects.hasFailed(b.subject) {
-			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Refused, Fault: p.unsendable})
+			d.addSettle(b.subject, model.Settle{Seq: m.Seq, Outcome: model.Refused, Fault: p.unsendable}, p.ticket)
 			continue
 		}
 		b.messages[kept] = m

@@ -19,7 +19,7 @@ const (
 // Step moves every batch as far as it can go without waiting. It returns the time at which it must be
 // called again, even if no event comes, or model.Never.
 func (d *Dispatcher) Step() (wake int64) {
-	wake = min(d.replies.expire(), d.unparkForBlocks())
+	wake = min(d.offerTurns(), d.replies.expire(), d.unparkForBlocks())
 	d.admitFrom(passingWindow, math.MaxInt)
 	wake = min(wake, d.selectPaced(), d.selectWithRoom())
 	// Those who wait for room come before the subjects that have only now come due.
@@ -152,8 +152,6 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, from origin) {
 	if len(due) == 0 {
 		return
 	}
-	chain := d.shared.Processors.Acquire(private.Key{})
-	defer chain.Unref()
 	r := newReservation()
 	r.express = from.express
 	r.crowded = from.crowded
@@ -167,7 +165,7 @@ func (d *Dispatcher) startRound(due []model.SubjectBatch, from origin) {
 			light:     selected.Light || from.line != nil && from.line.key.cause.light,
 			messages:  messages,
 			plans:     make([]plan, len(messages)),
-			chain:     chain,
+			chain:     d.chain,
 			outage:    d.outage,
 			parkedFor: from.parkedFor,
 			line:      from.line,
@@ -229,6 +227,9 @@ func (d *Dispatcher) prepare(b *batch, work remainingWork) {
 	d.batches.add(b, preparing)
 	if work == processAndLookUp {
 		b.chain.Ref()
+		if len(b.chain.Rates()) > 0 {
+			b.pass = d.turns.Begin(b.subject, b.messages)
+		}
 	}
 	ctx, post, preparer := d.ctx, d.partition.Post, d.shared.Preparer
 	d.partition.Go(func() {

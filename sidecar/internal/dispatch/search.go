@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/natsx/streams"
@@ -65,6 +66,9 @@ func (p *Preparer) search(ctx context.Context, b *batch) {
 	}
 }
 
+// postponing are the verdicts after which a message is processed again.
+var postponing = []model.Verdict{model.Defer, model.Wait, model.SetAside, model.SetAsideAndWait}
+
 // groupOf says which search the batch's message i needs, if any. It gives a dead letter its plan.
 func (p *Preparer) groupOf(b *batch, i int) (_ searchGroup, needed bool) {
 	plan, m := &b.plans[i], &b.messages[i]
@@ -81,7 +85,7 @@ func (p *Preparer) groupOf(b *batch, i int) (_ searchGroup, needed bool) {
 	switch {
 	case sends && (plan.unsendable != nil || plan.route.IsCore() && plan.route.Wait == 0):
 		return group, false
-	case plan.verdict == model.Defer || plan.verdict == model.Wait:
+	case slices.Contains(postponing, plan.verdict):
 		return group, false // It comes up again.
 	case !m.MaybeSent:
 		group.kind = afterOutage

@@ -56,7 +56,7 @@ func (d *Dispatcher) onSent(b *batch, outgoing []streams.Outgoing, settles []mod
 			text := "routed to " + problem.Quote(b.shownTarget(i)) + ": " + settle.Fault.Text()
 			settle.Fault = model.NewFault(settle.Fault.Code, text)
 		}
-		d.addSettle(b.subject, settle)
+		d.addSettle(b.subject, settle, b.plans[i].ticket)
 	}
 	d.subjects.dropIfIdle(b.subject)
 
@@ -73,7 +73,7 @@ func (d *Dispatcher) reportAccepted(b *batch, i int, caution string, now int64) 
 		d.shared.Warnings.Warn("dead-lettered",
 			"subject", m.Subject, "id", m.RunID(), "code", m.Fault.Code, "error", m.Fault.Text())
 	} else {
-		d.partition.Counts.Late.Observe(time.Duration(now - max(m.Due, m.Stored)))
+		d.partition.Counts.Late.Observe(time.Duration(now - max(m.Due, m.Stored, b.plans[i].ticket.WaitedUntil())))
 		if b.chain.HasShadows() {
 			d.offerToShadows(b, i)
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/model"
+	"github.com/nats-delayer/delayer/sidecar/internal/turns"
 )
 
 // settleDelay is how long a delivery's settle waits to share a record with the next release. At a
@@ -23,33 +24,39 @@ type settleQueue struct {
 type waitingSettle struct {
 	settle  model.Settle
 	subject string
+	// refunds gives back the turns of a message that certainly did not arrive.
+	refunds []model.Refund
 }
 
 func (q *settleQueue) empty() bool { return len(q.waiting) == 0 }
 
 func (q *settleQueue) hurry() { q.writeBy = 0 }
 
-// first returns the oldest settles, as many as fit in a record. They stay in the queue.
-func (q *settleQueue) first(room *recordRoom) []model.Settle {
-	var settles []model.Settle
+// first returns the oldest settles, as many as fit in a record, and their refunds. They stay in the queue.
+func (q *settleQueue) first(room *recordRoom) (settles []model.Settle, refunds []model.Refund) {
 	for _, w := range q.waiting {
-		if !room.take(w.settle.Fault) {
+		if !room.take(w.settle.Fault, len(w.refunds)) {
 			break
 		}
 		settles = append(settles, w.settle)
+		refunds = append(refunds, w.refunds...)
 	}
-	return settles
+	return settles, refunds
 }
 
-// addSettle queues the outcome of one attempt for the next record.
-func (d *Dispatcher) addSettle(subject string, settle model.Settle) {
+// addSettle queues the outcome of one attempt for the next record. The ticket may be nil.
+func (d *Dispatcher) addSettle(subject string, settle model.Settle, ticket *turns.Ticket) {
 	if settle.Outcome != model.Accepted {
 		d.noteFailure(subject, &settle)
 		d.settles.hurry()
 	} else if d.settles.empty() {
 		d.settles.writeBy = d.shared.Clock.Now() + int64(settleDelay)
 	}
-	d.settles.waiting = append(d.settles.waiting, waitingSettle{settle: settle, subject: subject})
+	waiting := waitingSettle{settle: settle, subject: subject}
+	if settle.Outcome == model.Refused || settle.Outcome == model.Rejected {
+		waiting.refunds = ticket.Refunds()
+	}
+	d.settles.waiting = append(d.settles.waiting, waiting)
 }
 
 // noteFailure counts a failed attempt. When several of a subject's messages have to be tried again,

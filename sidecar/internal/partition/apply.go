@@ -59,6 +59,9 @@ func (p *Partition) applyAdmitted(m *streams.LogMessage, entry *model.Entry, pac
 		p.bodies.AddBody(packedHeader, m.Data)
 	}
 	p.bodies.ApplyEffects(m.Time, effects)
+	if p.Owns() {
+		p.dispatcher.OnNoLongerAside(effects.NoLongerAside)
+	}
 	p.publishResults(effects)
 }
 
@@ -122,12 +125,25 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 	p.lastRecordAt = storedAt
 
 	p.bodies.ApplyEffects(m.Time, effects)
+	p.followTurns(record, effects)
 	p.onRecord(record, takenOver, effects.Released)
 	p.publishResults(effects)
 	if p.tracker.NeedsHistory(nil) {
 		p.waitForHistory(func() {})
 	}
 	return nil
+}
+
+// followTurns tells the instance's rate limits what a record has done. They know what this instance itself spends.
+func (p *Partition) followTurns(record *model.Record, effects *model.Effects) {
+	if p.Owns() {
+		p.dispatcher.OnNoLongerAside(effects.NoLongerAside)
+		return
+	}
+	if _, epoch, _ := p.tracker.Owner(); record.Epoch == epoch {
+		p.shared.Dispatch.Turns.LearnRefunds(record.Refunds)
+		p.shared.Dispatch.Turns.Learn(effects.Spent)
+	}
 }
 
 // publishResults sends the answers that the tracker has given. A standby does this too. Every instance has

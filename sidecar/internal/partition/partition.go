@@ -45,6 +45,8 @@ type Partition struct {
 	state atomicState
 	// loadedLogEnd is the partition's last sequence in the log at the time of loading.
 	loadedLogEnd uint64
+	// turnsLearned tells the rate limits to wait for the partition no longer. It may be called more than once.
+	turnsLearned func()
 
 	// These belong to the partition's goroutine, except for the texts that Problems reads.
 	tracker      *tracker.Partition
@@ -71,14 +73,16 @@ type Partition struct {
 	failure error
 }
 
-// Load builds a partition from its checkpoint. The partition stops when the context ends.
-func Load(ctx context.Context, shared *Shared, number int, placement Placement) (*Partition, error) {
+// Load builds a partition from its checkpoint. The partition stops when the context ends. It calls turnsLearned once it
+// has read the log, or has stopped.
+func Load(ctx context.Context, shared *Shared, number int, placement Placement, turnsLearned func()) (*Partition, error) {
 	p := &Partition{
-		shared:     shared,
-		number:     number,
-		placement:  placement,
-		events:     wait.NewQueue[event](),
-		goroutines: shared.NewGoroutines(),
+		shared:       shared,
+		number:       number,
+		placement:    placement,
+		turnsLearned: turnsLearned,
+		events:       wait.NewQueue[event](),
+		goroutines:   shared.NewGoroutines(),
 	}
 	p.ctx, p.stop = context.WithCancel(ctx)
 	if err := p.load(); err != nil {
@@ -114,6 +118,7 @@ func (p *Partition) loadCheckpoint() (err error) {
 		return err
 	}
 	p.tracker = p.bodies.Tracker()
+	shared.Dispatch.Turns.Learn(p.tracker.Spent())
 	p.checkpointer = checkpoint.NewCheckpointer(shared.Checkpoints, p.number, p.bodies, p.startCheckpointJob)
 	p.records = &recordWriter{
 		log:        shared.Streams.Log,
@@ -280,6 +285,7 @@ func (p *Partition) Tracker() *tracker.Partition { return p.tracker }
 // Close stops the partition, waits for its other goroutines, and frees its share of the instance's memory.
 func (p *Partition) Close() {
 	p.stopOwning()
+	p.turnsLearned()
 	p.goroutines.Wait()
 	p.bodies.Close()
 }

@@ -103,7 +103,11 @@ func (s *Set) loadWithRetries(ctx context.Context, number int, placement Placeme
 // Load loads a partition, and adds it to the set. Only Run and the simulation call it.
 func (s *Set) Load(ctx context.Context, number int, placement Placement) (*Partition, error) {
 	s.update(func() { s.loading++ })
-	p, err := s.loadPaced(ctx, number, placement)
+	turnsLearned := s.shared.Dispatch.Turns.Expect()
+	p, err := s.loadPaced(ctx, number, placement, turnsLearned)
+	if err != nil {
+		turnsLearned()
+	}
 	s.update(func() {
 		s.loading--
 		if err == nil {
@@ -113,7 +117,7 @@ func (s *Set) Load(ctx context.Context, number int, placement Placement) (*Parti
 	return p, err
 }
 
-func (s *Set) loadPaced(ctx context.Context, number int, placement Placement) (*Partition, error) {
+func (s *Set) loadPaced(ctx context.Context, number int, placement Placement, turnsLearned func()) (*Partition, error) {
 	// While another instance dispatches the partition there is no hurry, and this instance's own
 	// partitions need the cores.
 	if placement.OwnedElsewhere() {
@@ -122,7 +126,7 @@ func (s *Set) loadPaced(ctx context.Context, number int, placement Placement) (*
 		}
 		defer s.backgroundLoads.Release(1)
 	}
-	return Load(ctx, s.shared, number, placement)
+	return Load(ctx, s.shared, number, placement, turnsLearned)
 }
 
 // update changes the set under its lock, and raises Changed.
@@ -224,6 +228,20 @@ func (s *Set) Checkpoint(ctx context.Context) {
 func (s *Set) Quiesce(ctx context.Context) (nextDue int64, _ error) {
 	restorePace := s.shared.Dispatch.LiftPace()
 	defer restorePace()
+	// A partition can give a turn to one that has already been waited for. A high rate may never stop doing so.
+	const maxSweeps = 4
+	limiter := s.shared.Dispatch.Turns
+	for sweeps := 1; ; sweeps++ {
+		offersBefore, _ := limiter.Progress()
+		nextDue, err := s.quiesceEach(ctx)
+		offers, nextTurn := limiter.Progress()
+		if err != nil || offers == offersBefore || sweeps == maxSweeps {
+			return min(nextDue, nextTurn), err
+		}
+	}
+}
+
+func (s *Set) quiesceEach(ctx context.Context) (nextDue int64, _ error) {
 	nextDue = model.Never
 	for _, p := range s.all() {
 		next, err := p.quiesce(ctx)

@@ -200,8 +200,10 @@ type Stats struct {
 	Pending int `json:"Pending"`
 	Overdue int `json:"Overdue"`
 	Paused  int `json:"Paused"`
+	// RateLimited counts the other overdue ones that wait for the turn of a rate limit.
+	RateLimited int `json:"RateLimited,omitempty"`
 	// NextDue is the earliest due time. OldestDue is the earliest due time of the overdue messages
-	// that are not paused. Each is [model.Never] if there is no such message.
+	// that neither holds back. Each is [model.Never] if there is no such message.
 	NextDue   int64 `json:"NextDue"`
 	OldestDue int64 `json:"OldestDue"`
 	// Ended counts the messages that have ended, by final state.

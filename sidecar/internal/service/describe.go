@@ -86,9 +86,12 @@ func describeWithReason(t *tracker.Partition, m *model.Message) api.Message {
 		return described
 	}
 	parkedFor := t.ParkedFor(private.Key{}, m.Subject)
+	_, isRefusing := t.Refusal(m.Subject)
 	switch {
-	case t.RateLimited(m.Subject):
-		described.Error = "a processor's rate limit holds its subject back"
+	case t.WaitsForTurn(m) && !isRefusing:
+		described.Error = "it waits for its turn at a rate limit"
+	case t.ToldToWait(m.Subject):
+		described.Error = "a processor holds its subject back"
 	case parkedFor != "":
 		described.Error = parkedFor
 	default:
@@ -109,13 +112,14 @@ func describePauses(t *tracker.Partition) []peer.Pause {
 // describeStats converts a tracker's stats to the form that instances send each other.
 func describeStats(stats *model.Stats) peer.Stats {
 	described := peer.Stats{
-		Pending:   stats.Pending,
-		Overdue:   stats.Overdue,
-		Paused:    stats.Paused,
-		NextDue:   stats.NextDue,
-		OldestDue: stats.OldestDue,
-		Ended:     stats.Ended,
-		Refusing:  stats.Refusing,
+		Pending:     stats.Pending,
+		Overdue:     stats.Overdue,
+		Paused:      stats.Paused,
+		RateLimited: stats.RateLimited,
+		NextDue:     stats.NextDue,
+		OldestDue:   stats.OldestDue,
+		Ended:       stats.Ended,
+		Refusing:    stats.Refusing,
 	}
 	for _, refusal := range stats.Refusals {
 		described.Refusals = append(described.Refusals, peer.Refusal{

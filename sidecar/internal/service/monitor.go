@@ -127,6 +127,7 @@ func (m *Monitor) addToTotals(status *api.StatusReply, report *peer.StatusReport
 	status.Pending += stats.Pending
 	status.Overdue += stats.Overdue
 	status.OverduePaused += stats.Paused
+	status.OverdueRateLimited += stats.RateLimited
 	status.Refusing += stats.Refusing
 	status.NextDue = earlier(status.NextDue, stats.NextDue)
 	status.OverdueSince = earlier(status.OverdueSince, stats.OldestDue)
@@ -280,6 +281,7 @@ func (m *Monitor) addToBacklog(backlog *metrics.Backlog, report *peer.StatusRepo
 	backlog.Pending += stats.Pending
 	backlog.Overdue += stats.Overdue
 	backlog.Paused += stats.Paused
+	backlog.RateLimited += stats.RateLimited
 	backlog.Refusing += stats.Refusing
 	backlog.Pauses = max(backlog.Pauses, len(report.Pauses))
 	backlog.IndexUsage = max(backlog.IndexUsage, report.IndexUsage)

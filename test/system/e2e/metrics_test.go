@@ -108,13 +108,14 @@ func TestMetricsAddUpOverInstancesAndCountNothingTwice(t *testing.T) {
 	r.Publish("nobody.listens", "", now)
 	rig.Equal(t, "cancel", r.Cancel("orders.3", "later"), client.Cancelled)
 	want := map[string]float64{
-		"delayer_pending":          21,
-		"delayer_overdue":          2,
-		"delayer_overdue_paused":   1,
-		"delayer_refusing_targets": 1,
-		"delayer_scheduled_total":  44,
-		"delayer_partitions_owned": 16,
-		"delayer_problems":         0,
+		"delayer_pending":              21,
+		"delayer_overdue":              2,
+		"delayer_overdue_paused":       1,
+		"delayer_overdue_rate_limited": 0,
+		"delayer_refusing_targets":     1,
+		"delayer_scheduled_total":      44,
+		"delayer_partitions_owned":     16,
+		"delayer_problems":             0,
 
 		`delayer_endings_total{ending="delivered"}`:  20,
 		`delayer_endings_total{ending="cancelled"}`:  1,

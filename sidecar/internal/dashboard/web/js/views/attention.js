@@ -79,7 +79,7 @@ const pauseItem = ({ subject, since, partial }) =>
  * @param {Overview} status
  */
 function lateItem(status) {
-  const late = status.overdue - status.overdue_paused;
+  const late = status.overdue - status.overdue_paused - status.overdue_rate_limited;
   const refused = status.refusals.reduce((sum, refusal) => sum + refusal.waiting, 0);
   if (lateness(status) === 0 || refused >= late) return undefined;
   return item({

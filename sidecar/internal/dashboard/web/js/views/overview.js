@@ -64,7 +64,7 @@ function tiles(status) {
     tile({
       label: "Overdue",
       value: count(status.overdue),
-      note: status.overdue_paused ? `${count(status.overdue_paused)} held by a pause` : "past their due time",
+      note: overdueNote(status),
       href: link("messages", { due_before: "now" }),
       tone: isStuck && "warn",
     }),
@@ -200,3 +200,11 @@ export const overview = (status) => [
   activityCards(),
   nextMessagesCard(status),
 ];
+
+/** @param {Overview} status */
+function overdueNote({ overdue_paused, overdue_rate_limited }) {
+  const notes = [];
+  if (overdue_paused) notes.push(`${count(overdue_paused)} held by a pause`);
+  if (overdue_rate_limited) notes.push(`${count(overdue_rate_limited)} held by a rate limit`);
+  return notes.join(", ") || "past their due time";
+}
