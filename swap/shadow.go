@@ -41,9 +41,11 @@ func (t *trial) would() string {
 	return ""
 }
 
-// reachesNextStep reports whether the later steps would see the message. A postponed message would get to them in the end.
+// reachesNextStep reports whether the later steps would see the message. A postponed message
+// would get to them in the end.
 func (t *trial) reachesNextStep() bool {
-	return slices.Contains([]processing.Verdict{processing.Kept, processing.Deferred, processing.Waiting}, t.outcome.Verdict)
+	verdict := t.outcome.Verdict
+	return verdict == processing.Kept || verdict == processing.Deferred || verdict == processing.Waiting
 }
 
 // try calls a step in shadow mode on a copy of a message. The caller holds cpu.

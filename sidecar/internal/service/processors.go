@@ -80,7 +80,9 @@ func (a *ProcessorAdmin) Rollback(ctx context.Context, _ string, r api.RollbackR
 }
 
 // restore adds a copy of a version, which may be the zero Version, as the next version.
-func (a *ProcessorAdmin) restore(ctx context.Context, version *processing.Version, ifVersion *uint64) (api.Changes, error) {
+func (a *ProcessorAdmin) restore(
+	ctx context.Context, version *processing.Version, ifVersion *uint64,
+) (api.Changes, error) {
 	file, err := version.File()
 	if err != nil {
 		return api.Changes{}, err
