@@ -99,11 +99,10 @@ func anyOf(rules ...dayRule) dayRule {
 
 // requireNoonOn requires that an expression runs at noon on the days that match, and at no other time.
 func requireNoonOn(t *rapid.T, expression string, matches func(time.Time) bool) {
-	stored, err := Check(expression)
+	_, schedule, err := Check(expression, time.UTC)
 	if err != nil {
 		t.Fatalf("%s: %v", expression, err)
 	}
-	schedule, _ := Parse(stored, time.UTC)
 	// The 28 years hold every kind of year, and 2100 is no leap year.
 	year := rapid.IntRange(2080, 2107).Draw(t, "year")
 	start := time.Date(year, time.Month(rapid.IntRange(1, 12).Draw(t, "month")), 1, 12, 0, 0, 0, time.UTC)

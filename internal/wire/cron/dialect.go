@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-delayer/delayer/internal/wire/problem"
 )
@@ -205,7 +206,7 @@ func translateBareAWS(words []string) (Translation, bool) {
 }
 
 func isValid(expression string) bool {
-	_, err := Check(expression)
+	_, _, err := Check(expression, time.UTC)
 	return err == nil
 }
 

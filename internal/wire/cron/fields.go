@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	gocron "github.com/netresearch/go-cron"
 
@@ -88,6 +89,9 @@ func number(text string, fallback int) int {
 
 // mapItems applies a function to each item of a list.
 func mapItems(list string, change func(item string) string) string {
+	if !strings.Contains(list, ",") {
+		return change(list)
+	}
 	items := strings.Split(list, ",")
 	for i, item := range items {
 		items[i] = change(item)
@@ -124,30 +128,30 @@ func specOf(position int, field string) *gocron.SpecSchedule {
 }
 
 // Check reads the fields or the shorthand that a publisher gives for a new series. It returns the
-// expression to store, which [Parse] accepts. An error is a [problem.ValueError].
-func Check(expression string) (stored string, err error) {
+// expression to store, and what [Parse] makes of that. An error is a [problem.ValueError].
+func Check(expression string, zone *time.Location) (stored string, schedule *Schedule, err error) {
 	given, hasFields := fieldsOf(strings.Fields(expression))
 	stored = Respell(expression)
-	_, err = Parse(stored, nil)
+	schedule, err = Parse(stored, zone)
 
 	var cause *problem.ValueError
 	if errors.As(err, &cause) && (cause.Reason == problem.CronField || cause.Reason == problem.CronStep) {
 		cause.Details[1] = given[number(cause.Details[0], 0)]
 	}
 	if err != nil || !hasFields {
-		return stored, err
+		return stored, schedule, err
 	}
 	for position, field := range given {
-		if overlooked.MatchString(plainDashes.Replace(field)) {
-			return "", problem.Because(problem.CronField, strconv.Itoa(position), field)
+		if overlooked.MatchString(field) {
+			return "", nil, problem.Because(problem.CronField, strconv.Itoa(position), field)
 		}
 	}
-	return stored, nil
+	return stored, schedule, nil
 }
 
 // overlooked matches the mistakes that go-cron passes over: a range that begins with a wildcard, and the
 // rest of a list that a space has cut off.
-var overlooked = regexp.MustCompile(`[*?]-|^,`)
+var overlooked = regexp.MustCompile(`[*?][-\x{2013}\x{2014}]|^,`)
 
 // Respell rewrites the spellings that [Parse] would refuse, or would read differently from their
 // synonyms. It leaves everything else as it is written.

@@ -28,80 +28,87 @@ func ParseStoredCron(stored string, zone *time.Location) (*cron.Schedule, error)
 	return cron.Parse(stored, cmp.Or(zone, time.UTC))
 }
 
-// readCron reads the value of Delayer-Cron. It returns the expression to store, and its schedule. continues
-// is set for a series that has been stored before, which keeps its expression and its meaning.
-func readCron(
-	inForce level.Level, value string, zone *time.Location, continues bool,
-) (stored string, schedule *cron.Schedule, err error) {
+// acceptedCron is a cron expression that a series may have.
+type acceptedCron struct {
+	// stored is the text to store, from which ParseStoredCron makes the same schedule.
+	stored   string
+	schedule *cron.Schedule
+}
+
+// readCron reads the value of Delayer-Cron. continues is set for a series that has been stored before, which
+// keeps its expression and its meaning.
+func readCron(inForce level.Level, value string, zone *time.Location, continues bool) (acceptedCron, error) {
 	if len(value) > maxCronBytes {
-		return "", nil, problem.Because(problem.CronTooLong)
+		return acceptedCron{}, problem.Because(problem.CronTooLong)
 	}
 	text := normalizeCron(value)
-	if inForce.HasReleasedGrammar() && !hasPrefixFold(text, every) {
-		schedule, err = cron.ParseReleased(text, cmp.Or(zone, time.UTC))
-		return text, schedule, err
+	zone = cmp.Or(zone, time.UTC)
+	if inForce.HasReleasedGrammar() {
+		return readReleasedCron(text, zone)
 	}
-	if inForce.HasReleasedGrammar() || continues {
-		schedule, err = ParseStoredCron(text, zone)
-		if err == nil || inForce.HasReleasedGrammar() {
-			return text, schedule, err
+	if continues {
+		if schedule, err := ParseStoredCron(text, zone); err == nil {
+			return acceptedCron{text, schedule}, nil
 		}
 	}
-
-	stored, err = acceptCron(text)
-	if err != nil {
-		return "", nil, err
-	}
-	schedule, err = ParseStoredCron(stored, zone)
-	return stored, schedule, err
+	return readNewCron(text, zone)
 }
 
-// acceptCron returns what to store for a new series' expression. It refuses another scheduler's expression
-// with the spelling to use, unless that spelling can simply take its place.
-func acceptCron(text string) (stored string, err error) {
+func readReleasedCron(text string, zone *time.Location) (acceptedCron, error) {
+	if hasPrefixFold(text, every) {
+		schedule, err := parseEvery(level.One, text)
+		return acceptedCron{text, schedule}, err
+	}
+	schedule, err := cron.ParseReleased(text, zone)
+	return acceptedCron{text, schedule}, err
+}
+
+// readNewCron reads a new series' expression. It refuses another scheduler's expression with the spelling to
+// use, unless that spelling can simply take its place.
+func readNewCron(text string, zone *time.Location) (acceptedCron, error) {
 	translation, isForeign := cron.Translate(text)
 	if !isForeign {
-		return checkCron(text)
+		return checkCron(text, zone)
 	}
 	if translation.Expression == "" {
-		return "", translation.Refusal()
+		return acceptedCron{}, translation.Refusal()
 	}
 	// A translation that has a mistake is no advice, so the mistake is reported in its place.
-	stored, err = checkCron(translation.Expression)
+	accepted, err := checkCron(translation.Expression, zone)
 	if err != nil || translation.Exact {
-		return stored, err
+		return accepted, err
 	}
-	translation.Expression = stored
-	return "", translation.Refusal()
+	translation.Expression = accepted.stored
+	return acceptedCron{}, translation.Refusal()
 }
 
-// checkCron is acceptCron for an expression in delayer's own grammar.
-func checkCron(text string) (stored string, err error) {
+// checkCron is readNewCron for an expression in delayer's own grammar.
+func checkCron(text string, zone *time.Location) (acceptedCron, error) {
 	if hasPrefixFold(text, every) {
 		return checkEvery(text)
 	}
-	stored, err = cron.Check(text)
+	stored, schedule, err := cron.Check(text, zone)
 	if len(stored) > maxCronBytes {
 		// It could not be imported again.
-		return "", problem.Because(problem.CronTooLong)
+		return acceptedCron{}, problem.Because(problem.CronTooLong)
 	}
-	return stored, err
+	return acceptedCron{stored, schedule}, err
 }
 
 // checkEvery keeps an interval as it is written if the first release reads it alike.
-func checkEvery(text string) (stored string, err error) {
+func checkEvery(text string) (acceptedCron, error) {
 	if strings.HasPrefix(text[len(every):], "_") {
-		return "", problem.Because(problem.CronShorthand)
+		return acceptedCron{}, problem.Because(problem.CronShorthand)
 	}
 	schedule, err := parseEvery(level.Current, text)
 	if err != nil {
-		return "", err
+		return acceptedCron{}, err
 	}
 	asWritten, err := ParseStoredCron(text, nil)
-	if err == nil && asWritten.Interval() == schedule.Interval() {
-		return text, nil
+	if err != nil || asWritten.Interval() != schedule.Interval() {
+		text = every + " " + schedule.Interval().String()
 	}
-	return every + " " + schedule.Interval().String(), nil
+	return acceptedCron{text, schedule}, nil
 }
 
 func parseEvery(inForce level.Level, text string) (*cron.Schedule, error) {
@@ -145,7 +152,7 @@ func (p Preview) Runs() (runs []time.Time, warning string, refusal *problem.Erro
 	if refusal != nil {
 		return nil, "", refusal
 	}
-	stored, schedule, err := readCron(level.Current, p.Expression, zone, p.Stored)
+	accepted, err := readCron(level.Current, p.Expression, zone, p.Stored)
 	if err != nil {
 		return nil, "", problem.RefuseValue(problem.BadCron, "cron", p.Expression, err)
 	}
@@ -153,12 +160,12 @@ func (p Preview) Runs() (runs []time.Time, warning string, refusal *problem.Erro
 		return nil, "", problem.New(problem.BadValue, "a count of %d runs is out of range; use 1 to %d", p.Count, MaxRuns)
 	}
 
-	next := schedule.Next(p.After, p.After)
+	next := accepted.schedule.Next(p.After, p.After)
 	for !next.IsZero() && len(runs) < p.Count {
 		runs = append(runs, next.In(zone))
-		next = schedule.Next(next, p.After)
+		next = accepted.schedule.Next(next, p.After)
 	}
-	return runs, cron.Warning(stored), nil
+	return runs, cron.Warning(accepted.stored), nil
 }
 
 // NextRuns returns the first count runs that a new series would have after a given time.

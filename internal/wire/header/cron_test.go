@@ -29,7 +29,7 @@ func TestCronDialectsAreReadRightlyOrRefusedWithTheSpelling(t *testing.T) {
 			}
 			reason, args := refusal.Reason()
 			if refusal.Code != problem.BadCron || reason.Explain(args) != refusal.Text {
-				t.Errorf("%s: the refusal is %s %q, and is stored as %q", expression, refusal.Code, refusal, reason.Explain(args))
+				t.Errorf("%s %q is stored as %q", refusal.Code, refusal, reason.Explain(args))
 			}
 			_, cause, _ := strings.Cut(refusal.Text, `": `)
 			fmt.Fprintln(&out, "  refused:", cause)

@@ -47,7 +47,7 @@ func (p *parser) readSeries(c *Command) {
 	missed := MissedPolicy(p.choice(Missed, problem.NotMissed, missedNames...))
 	zone := p.times.zone
 	continues := c.Imported != nil && c.Imported.Run != 0
-	stored, schedule, err := readCron(p.level, value, zone, continues)
+	accepted, err := readCron(p.level, value, zone, continues)
 	switch {
 	case err != nil:
 		p.failWith(problem.BadCron, Cron, value, err)
@@ -60,10 +60,10 @@ func (p *parser) readSeries(c *Command) {
 		p.fail(problem.BadID, ID, c.ID, problem.SeriesIDTooLong)
 	}
 
-	c.Recurrence = &Recurrence{Cron: stored, Missed: missed}
+	c.Recurrence = &Recurrence{Cron: accepted.stored, Missed: missed}
 	c.Recurrence.Count = p.runCount()
 	c.Recurrence.Until = p.until()
-	dependsOnZone := zone != nil && zone.String() != "UTC" && schedule.Interval() == 0
+	dependsOnZone := zone != nil && zone.String() != "UTC" && accepted.schedule.Interval() == 0
 	if dependsOnZone {
 		c.Recurrence.Zone = zone.String()
 		c.Zoned = true
@@ -74,7 +74,7 @@ func (p *parser) readSeries(c *Command) {
 		p.checkUntil(c.Recurrence.Until, problem.EndsBeforeNext, time.Unix(0, c.Imported.Run))
 		return
 	}
-	c.Due = firstRun(schedule, c.Due, p.times.now)
+	c.Due = firstRun(accepted.schedule, c.Due, p.times.now)
 	if c.Due.IsZero() {
 		p.fail(problem.BadCron, Cron, value, problem.NoRunLeft)
 		return

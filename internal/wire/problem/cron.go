@@ -22,7 +22,10 @@ func (r Reason) format(args []string) string {
 
 	var headers []string
 	for arg, header := range [...]string{
-		zone: "Delayer-Time-Zone %[3]q", start: "Delayer-At %[4]q", until: "Delayer-Until %[5]q", count: "Delayer-Count %[6]q",
+		zone:  "Delayer-Time-Zone %[3]q",
+		start: "Delayer-At %[4]q",
+		until: "Delayer-Until %[5]q",
+		count: "Delayer-Count %[6]q",
 	} {
 		if header != "" && args[arg] != "" {
 			headers = append(headers, header)

@@ -15,7 +15,7 @@ const pageSize = 50;
  */
 function recurrenceOf({ series }) {
   const zone = h("span.muted", {}, " ", series?.time_zone);
-  return [userText(series?.cron ?? ""), zone, series?.warning && errorNote(series.warning)];
+  return [userText(series?.cron ?? ""), zone, series?.warning && errorNote(`warning: ${series.warning}`)];
 }
 
 /**
