@@ -10,6 +10,7 @@ package sidecar
 //	sim_level_test.go      the move between format levels, and changes of the settings
 //	sim_sources_test.go    the sources: their users, their faults and their checks
 //	sim_cancels_test.go    large cancels by tag, and the check of the cancel records
+//	sim_turns_test.go      a run of its own, for the rate limit
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process

@@ -134,13 +134,23 @@ func (p *Partition) applyRecord(m *streams.LogMessage) error {
 	return nil
 }
 
+// shareTurns tells the instance's rate limits what the log says has been spent. It is called when the partition has
+// caught up, because the records on the way there may have rules and turns that no longer count.
+func (p *Partition) shareTurns() {
+	if !p.sharesTurns {
+		p.sharesTurns = true
+		p.shared.Dispatch.Turns.Learn(p.tracker.Spent())
+		p.turnsLearned()
+	}
+}
+
 // followTurns tells the instance's rate limits what a record has done. They know what this instance itself spends.
 func (p *Partition) followTurns(record *model.Record, effects *model.Effects) {
 	if p.Owns() {
 		p.dispatcher.OnNoLongerAside(effects.NoLongerAside)
 		return
 	}
-	if _, epoch, _ := p.tracker.Owner(); record.Epoch == epoch {
+	if _, epoch, _ := p.tracker.Owner(); p.sharesTurns && record.Epoch == epoch {
 		p.shared.Dispatch.Turns.LearnRefunds(record.Refunds)
 		p.shared.Dispatch.Turns.Learn(effects.Spent)
 	}

@@ -63,7 +63,7 @@ func (p *Partition) readyAt(seq uint64) bool {
 		return false
 	}
 	p.feed.SetCaughtUp()
-	p.turnsLearned()
+	p.shareTurns()
 	// With no other owner, deliveries are waiting, and the history is left for later.
 	if p.tracker.AwaitsHistory() && p.placement.OwnedElsewhere() {
 		p.checkpointer.RequestHistory()

@@ -67,6 +67,8 @@ type Partition struct {
 	removalAt int64
 	// afterHistory is set while the log cannot be applied any further without the history.
 	afterHistory func()
+	// sharesTurns is set once the rate limits have learned what the tracker has of their turns.
+	sharesTurns bool
 	// scanning is set when a long query has more to do.
 	scanning bool
 	// failure, once set, stops the partition.
@@ -118,7 +120,6 @@ func (p *Partition) loadCheckpoint() (err error) {
 		return err
 	}
 	p.tracker = p.bodies.Tracker()
-	shared.Dispatch.Turns.Learn(p.tracker.Spent())
 	p.checkpointer = checkpoint.NewCheckpointer(shared.Checkpoints, p.number, p.bodies, p.startCheckpointJob)
 	p.records = &recordWriter{
 		log:        shared.Streams.Log,
