@@ -30,7 +30,7 @@ func TestABodyFilterNeverDropsSilentlyWhatItCannotRead(t *testing.T) {
 	}
 	rig.Contains(t, dead.Next().Header.Get("Delayer-Error"), `processor "strict"`, "the body is not JSON")
 	rig.Contains(t, dead.Next().Header.Get("Delayer-Error"), `body has no "env"`)
-	rig.Equal(t, "counts", fmt.Sprint(r.Status().Processors), "[{strict 4 1 0 2} {lax 4 1 0 2}]")
+	rig.Equal(t, "counts", fmt.Sprint(r.Status().Processors), "[{strict 4 1 0 2 0 <nil>} {lax 4 1 0 2 0 <nil>}]")
 }
 
 func TestARouteStaysWithinTheAllowedTargetsAndKeepsEachTargetsOrder(t *testing.T) {
