@@ -143,7 +143,7 @@ func (p *Partition) hasRoomFor(subject string, command *header.Command) bool {
 	case command.Hold > 0:
 		return false
 	case command.Schedules():
-		return command.ID != "" && !command.Beside && len(p.pendingWithID(subject, command.ID)) > 0
+		return command.ID != "" && !command.Beside && len(p.appendPendingWithID(nil, subject, command.ID)) > 0
 	}
 	return true
 }

@@ -53,7 +53,7 @@ func (p *Partition) applyCancels(entry *model.Entry, answer *openAnswer) {
 
 // actOnID applies an action to whatever an ID refers to.
 func (p *Partition) actOnID(subject, id string, a action) {
-	found := p.findID(subject, id)
+	found := p.findID(subject, id, make([]*liveRow, 0, 1))
 	if a.kind == cancelByID {
 		found.rows = append(found.rows, p.retriesOfRuns(subject, id)...)
 	}

@@ -92,9 +92,9 @@ func (p *Partition) schedule(row *liveRow, entry *model.Entry) {
 	}
 
 	// named are the pending messages with the same ID, and older is the first of them.
-	var named []*liveRow
+	named := make([]*liveRow, 0, 1)
 	if row.ID != "" {
-		named = p.pendingWithID(row.Subject, row.ID)
+		named = p.appendPendingWithID(named, row.Subject, row.ID)
 	}
 	if row.RetryOf != nil {
 		named = p.takeIDFromFailed(row, named)

@@ -11,7 +11,7 @@ import (
 
 // Get returns the message that an ID refers to. The message may be pending, or come from the history.
 func (p *Partition) Get(subject, id string) (message model.Message, ok bool) {
-	found := p.findID(subject, id)
+	found := p.findID(subject, id, nil)
 	switch {
 	case len(found.rows) > 0:
 		return p.viewForQuery(p.firstLive(found.rows)), true
@@ -61,12 +61,15 @@ type idMatch struct {
 	final *model.FinalState
 }
 
-// findID works out what an ID refers to. A pending message takes precedence over everything else.
-func (p *Partition) findID(subject, id string) idMatch {
-	rows := p.pendingWithID(subject, id)
+// findID works out what an ID refers to. A pending message takes precedence over everything else. The
+// result may use the room in buffer, which must be empty.
+func (p *Partition) findID(subject, id string, buffer []*liveRow) idMatch {
+	rows := p.appendPendingWithID(buffer, subject, id)
 	if seq, isDefault := parseDefaultID(id); isDefault {
-		// If the message is leaving and already has a retry, then the retry is meant.
-		if row := p.pendingBySeq(subject, seq); row != nil && (len(rows) == 0 || !row.leaving()) {
+		row := p.pendingBySeq(subject, seq)
+		// If the message is leaving and already has a retry, then the retry is meant. A retry whose ID comes from
+		// another log may have that very sequence, and is among the rows already.
+		if row != nil && (len(rows) == 0 || !row.leaving() && row.ID != id) {
 			rows = slices.Insert(rows, 0, row)
 		}
 	}

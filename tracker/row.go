@@ -96,13 +96,13 @@ func (p *Partition) pendingByID(subject, id string) *liveRow {
 	return row
 }
 
-// pendingWithID returns all the pending messages that own an ID. The retries come last.
-func (p *Partition) pendingWithID(subject, id string) []*liveRow {
-	retries := slices.DeleteFunc(p.pendingRetries(subject, id), isSuperseded)
+// appendPendingWithID appends all the pending messages that own an ID. The retries come last. There is seldom
+// more than one message, so a caller that passes room for one saves an allocation.
+func (p *Partition) appendPendingWithID(to []*liveRow, subject, id string) []*liveRow {
 	if row := p.pendingByID(subject, id); row != nil {
-		return slices.Insert(retries, 0, row)
+		to = append(to, row)
 	}
-	return retries
+	return append(to, slices.DeleteFunc(p.pendingRetries(subject, id), isSuperseded)...)
 }
 
 // pendingBySeq returns the pending message with the given sequence if it is for that subject, or nil.
