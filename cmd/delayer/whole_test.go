@@ -39,7 +39,8 @@ func TestAConfigFileReadsNumbersAndDurationsAsTheHeadersDo(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if config.Partitions != 16 || config.Replicas != 3 || config.History.Hours() != 51 || config.Sources[0].Delay.Hours() != 51 {
+	if config.Partitions != 16 || config.Replicas != 3 ||
+		config.History.Hours() != 51 || config.Sources[0].Delay.Hours() != 51 {
 		t.Errorf("got %+v", config)
 	}
 }

@@ -5,6 +5,10 @@
 // the functions that call it: [Parse], [ParseMoment] and [NextRuns]. The tracker calls
 // [ParseWithZones] instead.
 //
+// It is also the one grammar of times, durations, zones and whole numbers, wherever a user writes them:
+// see [ParseTime], [ParseDuration], [LoadZone] and [ParseWhole]. A new spelling is a row in timeForms or
+// durationForms.
+//
 // # Where a new header goes
 //
 //  1. In names.go, add a constant for its name, and list it in laterHeaders. A Delayer- header

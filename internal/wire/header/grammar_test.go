@@ -120,8 +120,8 @@ func TestAnUnclearTimeIsRefusedByName(t *testing.T) {
 			"2027-07-04 15:00 EST[America/New_York]", "2027-03-14 02:30 EST[America/New_York]",
 		},
 		problem.AmbiguousDate:   {"3/4/2027 3:00:00 PM +01:00", "13/04/2027 15:00 UTC", "04.03.2027 15:00:00 CET"},
-		problem.NoOffset:        {"20270304", "20270304150000", "202703041500", "2027/03/04 15:00:00", "Mar  4 2027  3:00PM"},
-		problem.NoSuchTime:      {"2027-03-04 13:00 PM Z", "0000-00-00 00:00:00", "20271304T150000Z", "30 Feb 2027 00:00 GMT"},
+		problem.NoOffset:        {"20270304", "20270304150000", "202703041500", "2027/03/04 15:00", "Mar 4 2027 3:00PM"},
+		problem.NoSuchTime:      {"2027-03-04 13:00 PM Z", "0000-00-00 00:00:00", "20271304T1500Z", "30 Feb 2027 UTC"},
 		problem.TimeTooEarly:    {"180417240", "180417240000", "639397692000000000", "/Date(1804172400)/"},
 		problem.TimeTooFar:      {"18041724000", "18041724000000", "18041724000000000", "18041724000000000000"},
 		problem.TimeRepeats:     {"2027-10-31 02:30:00 Europe/Berlin", "20271031T023000[Europe/Berlin]"},
@@ -129,7 +129,7 @@ func TestAnUnclearTimeIsRefusedByName(t *testing.T) {
 		problem.UnknownZone:     {"2027-03-04 15:00 Mars/Olympus"},
 		problem.ZoneDisplayName: {"2027-03-04 15:00 W. Europe Standard Time", "2027-03-04 15:00[Pacific Standard Time]"},
 		problem.UnusableSuffix:  {"2027-03-04T15:00[UTC][Europe/Paris]", "2027-03-04 15:00 Asia/Tokyo[UTC]"},
-		problem.NotTime:         {"15:00:00", "04-Mar-27 15:00 UTC", "4 Foo 2027 15:00 UTC", "1.80417E+09", "20270304-0900"},
+		problem.NotTime:         {"15:00:00", "04-Mar-27 15:00 UTC", "4 Foo 2027 UTC", "1.80417E+09", "20270304-0900"},
 	} {
 		for _, text := range spellings {
 			if _, refusal := parse(At + ":" + text); reasonOf(refusal) != want {
@@ -271,7 +271,8 @@ func TestWholeNumbers(t *testing.T) {
 
 func TestRespelledHeadersMeanTheSameAtEveryLevel(t *testing.T) {
 	messages := []map[string][]string{
-		{"delayer-in": {"0:15:00", "0:15:00"}, Expires: {"1.00:00:00"}, Jitter: {"0:00:01"}, Cancel: {"a"}, Hold: {"1:00:00"}},
+		{"delayer-in": {"0:15:00", "0:15:00"}, Expires: {"1.00:00:00"}, Jitter: {"0:00:01"}},
+		{In: {"1s"}, Cancel: {"a"}, Hold: {"1:00:00"}},
 		{ID: {"a"}, Cron: {"@every 1 day, 2:00:00"}, Count: {"3.0"}, Until: {"20280101T000000Z"}},
 		{At: {"2027-10-31 02:30 CEST"}, TimeZone: {"Europe/Berlin"}},
 		{At: {"2027-03-04 16:00 (UTC)"}, TimeZone: {"Europe/Berlin"}},

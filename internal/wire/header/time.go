@@ -259,7 +259,7 @@ func (r *timeReader) resolveOffset(wall time.Time, written *writtenTime, notes t
 	if err != nil && notes.isZoneCritical {
 		return t, err
 	}
-	if err != nil || zone == uncheckedZone {
+	if zone == nil || zone == uncheckedZone {
 		return t, nil // The offset is enough.
 	}
 	t = t.In(zone)
