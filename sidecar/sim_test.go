@@ -10,7 +10,7 @@ package sidecar
 //	sim_level_test.go      the move between format levels, and changes of the settings
 //	sim_sources_test.go    the sources: their users, their faults and their checks
 //	sim_cancels_test.go    large cancels by tag, and the check of the cancel records
-//	sim_turns_test.go      a run of its own, for the rate limit
+//	sim_turns_test.go      rate limits, and a run of its own that checks their turns
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process
@@ -159,6 +159,7 @@ func (w *world) runFaults() {
 	w.after(w.upTo(faultsEnd/2), w.users.cancelLargeTag)
 	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
 	w.repeat(pick(w, 500*time.Millisecond, 3*time.Second), faultsEnd, w.injectClusterFault)
+	w.repeat(2*time.Second, faultsEnd, w.changeRateLimit)
 	if w.conditions.sourced {
 		w.repeat(50*time.Millisecond, faultsEnd, w.users.useOrigins)
 		w.repeat(time.Second, faultsEnd, w.injectSourceFault)

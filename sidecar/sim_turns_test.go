@@ -65,6 +65,31 @@ func TestSimulationKeepsEachKeyInOrderAndAtItsRate(t *testing.T) {
 	}
 }
 
+// changeRateLimit is for the main simulation. It has one host store and run a new limit, which the others get when they
+// restart. The key is the subject either way, so each subject's messages must still keep their order.
+func (w *world) changeRateLimit() {
+	if len(w.hosts) == 0 || w.users.anyAtLevelOne() {
+		return
+	}
+	h := pick(w, w.hosts...)
+	text := fmt.Sprintf("processors: [{name: limit, subjects: [a, c, %s, %s], rate_limit: {rate: %d/s, burst: %d%s}}]",
+		processedSubject, replySubject, pick(w, 100, 400), pick(w, 1, 8), pick(w, "", ", key: subject", ", key: subject"))
+	file, err := conf.Parse("rules.yaml", text)
+	must(err)
+	h.inProcess(w.latency(), func() {
+		if h.session == nil {
+			return
+		}
+		w.note("host %d applies %s", h.number, text)
+		w.counts["changes of the rate limit"]++
+		go func() {
+			// The faults may defeat either step, which changes no promise.
+			_, _, _ = h.session.versions.Add(h.ctx, file, "apply", nil)
+			_ = h.session.instance.processors.Sync(h.ctx, h.session.versions)
+		}()
+	})
+}
+
 // turnRule is the rate limit in force. Its zero value is no limit.
 type turnRule struct {
 	interval time.Duration

@@ -50,7 +50,7 @@ func (s *step) takeTurn(ctx context.Context, msg *Message, turns processing.Turn
 		if err != nil {
 			return false, err
 		}
-		hasTurn, err := turns.Take(s.limit.rate, stableHash(key))
+		hasTurn, err := turns.Take(s.limit.rate, stableHash(key), isSubjects)
 		if err == nil && !hasTurn {
 			return false, &postponedError{wholeSubject: isSubjects, forTurn: true}
 		}

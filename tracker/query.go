@@ -48,7 +48,7 @@ func (p *Partition) StepStats(query *model.StatsScan) (done bool) {
 			switch q := p.queues.ByID(ref.QueueID()); {
 			case q.Paused():
 				stats.Paused++
-			case q.AsideCount() > 0 && (q.IsBehindGate(ref.Key()) || ref.IsSetAside()):
+			case q.AsideCount() > 0 && !q.IsGate(ref.Key()) && ref.IsSetAside():
 				stats.RateLimited++
 			default:
 				stats.OldestDue = min(stats.OldestDue, due)

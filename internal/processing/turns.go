@@ -15,6 +15,7 @@ var ErrTooManyKeys = fmt.Errorf("over %d keys are being limited at once", MaxRat
 // Turns gets one message its turns at the rate limits.
 type Turns interface {
 	// Take reserves a turn for the message at a key, which is given as its hash. If it reports false, the message must
-	// wait, and will be offered again when its turn has come.
-	Take(rate model.Rate, key uint64) (ok bool, err error)
+	// wait, and will be offered again when its turn has come. isSubjects is set if the limit has no key
+	// expression.
+	Take(rate model.Rate, key uint64, isSubjects bool) (ok bool, err error)
 }

@@ -61,7 +61,7 @@ type Backlog struct {
 	Overdue int
 	// Paused counts the overdue messages that a pause holds back.
 	Paused int
-	// RateLimited counts the other overdue messages that wait for the turn of a rate limit.
+	// RateLimited counts the other overdue messages that wait for the turn of a rate limit with a key.
 	RateLimited int
 	// Refusing counts the subjects whose target refuses messages.
 	Refusing int
@@ -207,7 +207,7 @@ func collectBacklog(out sink, backlog *Backlog) {
 	out.gauge("pending", "Messages that have not ended.", float64(backlog.Pending))
 	out.gauge("overdue", "Pending messages whose due time has passed.", float64(backlog.Overdue))
 	out.gauge("overdue_paused", "Overdue messages that a pause holds back.", float64(backlog.Paused))
-	out.gauge("overdue_rate_limited", "Overdue messages that wait for the turn of a rate limit.",
+	out.gauge("overdue_rate_limited", "Overdue messages that wait for the turn of a rate limit with a key.",
 		float64(backlog.RateLimited))
 	out.gauge("oldest_overdue_seconds",
 		"How long the oldest overdue message has been due, ignoring those that are paused or rate-limited.",

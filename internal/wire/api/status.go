@@ -10,7 +10,7 @@ type StatusReply struct {
 	Overdue     int `json:"overdue"`
 	// OverduePaused is the part of Overdue that a pause holds back.
 	OverduePaused int `json:"overdue_paused"`
-	// OverdueRateLimited is the part of Overdue that is not paused, and waits for the turn of a rate limit.
+	// OverdueRateLimited is the part of Overdue that is not paused, and waits for the turn of a rate limit with a key.
 	OverdueRateLimited int `json:"overdue_rate_limited"`
 	// OverdueSince is the earliest due time of the other overdue messages.
 	OverdueSince time.Time `json:"overdue_since,omitzero"`

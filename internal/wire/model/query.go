@@ -26,7 +26,8 @@ type Stats struct {
 	Overdue int
 	// Paused counts the overdue messages whose subject is paused.
 	Paused int
-	// RateLimited counts the other overdue messages that wait for the turn of a rate limit.
+	// RateLimited counts the other overdue messages that wait for their key's turn at a rate limit. A limit
+	// with no key holds up its whole subject, whose messages count as late instead.
 	RateLimited int
 	// NextDue is the earliest due time of the pending messages, or Never.
 	NextDue int64

@@ -200,7 +200,7 @@ type Stats struct {
 	Pending int `json:"Pending"`
 	Overdue int `json:"Overdue"`
 	Paused  int `json:"Paused"`
-	// RateLimited counts the other overdue ones that wait for the turn of a rate limit.
+	// RateLimited counts the other overdue ones that wait for the turn of a rate limit with a key.
 	RateLimited int `json:"RateLimited,omitempty"`
 	// NextDue is the earliest due time. OldestDue is the earliest due time of the overdue messages
 	// that neither holds back. Each is [model.Never] if there is no such message.

@@ -28,7 +28,8 @@ type Ticket struct {
 	expiresAt int64
 	// isResend is set if the message may have been sent already.
 	isResend bool
-	// waited is set if the message has waited for a turn, or is part of a backlog that has.
+	wasAside bool
+	// waited is set if the message has waited at a limit with a key expression, or is part of a backlog that has.
 	waited bool
 	// joined is set if the message has got no turn, and is in a lane.
 	joined bool
@@ -51,7 +52,7 @@ func (s *Share) Begin(subject string, messages []model.Message) *Pass {
 			pass:     p,
 			order:    orderOf(m),
 			isResend: m.MaybeSent,
-			waited:   m.SetAside,
+			wasAside: m.SetAside,
 			keys:     firstKeys[i : i : i+1],
 			lane:     laneName{subject: subject},
 		}
@@ -126,7 +127,7 @@ func (p *Pass) CountInTime(count int) int {
 }
 
 // Take implements processing.Turns. A message that gets no turn joins a lane, and gives back those of earlier limits.
-func (t *Ticket) Take(rate model.Rate, hash uint64) (ok bool, _ error) {
+func (t *Ticket) Take(rate model.Rate, hash uint64, isSubjects bool) (ok bool, _ error) {
 	s := t.pass.share
 	l := s.limiter
 	l.lock()
@@ -139,7 +140,7 @@ func (t *Ticket) Take(rate model.Rate, hash uint64) (ok bool, _ error) {
 		return false, processing.ErrTooManyKeys
 	}
 	t.lane = t.lane.then(k)
-	t.waited = t.waited || k.hasBacklog(l.now)
+	t.waited = t.waited || !isSubjects && (t.wasAside || k.hasBacklog(l.now))
 	if t.reserve(k) {
 		t.keys = append(t.keys, k)
 		return true, nil
@@ -205,7 +206,8 @@ func (t *Ticket) Turns() int {
 	return len(t.keys)
 }
 
-// WaitedUntil returns when a processed message stopped waiting for a turn, or zero if it never did wait.
+// WaitedUntil returns when a processed message stopped waiting for its key's turn, or zero if it never did wait. A
+// subject that waits for its own turns is simply late.
 func (t *Ticket) WaitedUntil() int64 {
 	if t == nil || !t.waited {
 		return 0

@@ -58,7 +58,7 @@ func (b *bench) process(s *Share, seqs ...uint64) (pass *Pass, release func()) {
 		hasTurn := true
 		for limit, key := range b.keys[seq] {
 			if hasTurn {
-				hasTurn, _ = pass.Ticket(i).Take(b.rates[limit], key)
+				hasTurn, _ = pass.Ticket(i).Take(b.rates[limit], key, false)
 			}
 		}
 		if hasTurn {
@@ -278,7 +278,7 @@ func TestAMessageThatIsSentAgainDoesNotWaitButBeginsItsTurnAnew(t *testing.T) {
 	b.round(s, b.add("a", 0), b.add("a", 0))
 	b.sleep(30 * time.Second)
 	pass := s.Begin("a", []model.Message{{Seq: 1, MaybeSent: true}})
-	if hasTurn, _ := pass.Ticket(0).Take(b.rates[0], 0); !hasTurn || pass.CountInTime(1) != 1 {
+	if hasTurn, _ := pass.Ticket(0).Take(b.rates[0], 0, false); !hasTurn || pass.CountInTime(1) != 1 {
 		t.Fatal("it has to wait")
 	}
 	s.Propose([]*Ticket{pass.Ticket(0)})

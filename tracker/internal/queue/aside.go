@@ -23,7 +23,10 @@ func (q *Queue) AsideCount() int {
 	return q.aside.resting.count + q.aside.offered.count
 }
 
-// IsBehindGate reports whether a key sorts after a message that is set aside and holds up the whole queue.
+// IsGate reports whether a key is that of a message that is set aside and holds up the whole queue.
+func (q *Queue) IsGate(key Key) bool { return q.aside != nil && q.aside.gate == key }
+
+// IsBehindGate reports whether a key sorts after such a message.
 func (q *Queue) IsBehindGate(key Key) bool {
 	return q.aside != nil && q.aside.gate.Seq != 0 && q.aside.gate.Less(key)
 }
