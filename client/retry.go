@@ -64,11 +64,11 @@ func RetryOn(subject string) RetryOption { return retryOn(subject) }
 
 // Attempt returns the number of the attempt that a message with these headers is, from 1.
 func Attempt(h nats.Header) int {
-	attempt, err := strconv.Atoi(header.Trim(header.Get(h, header.Attempt)))
+	attempt, err := header.ParseWhole(header.Get(h, header.Attempt))
 	if err != nil || attempt < 1 {
 		return 1
 	}
-	return attempt
+	return int(attempt)
 }
 
 // Retry has a JetStream message delivered again later, and acknowledges it. The message need not have come

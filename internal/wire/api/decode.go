@@ -19,7 +19,7 @@ import (
 var ErrTextAfterObject = errors.New("more follows the object")
 
 // timeFields are the fields that hold a time as text. A JSON number there is a Unix time.
-var timeFields = []string{"at", "until", "from", "due_from", "due_before", "failed_due"}
+var timeFields = []string{"at", "until", "from", "due_from", "due_before"}
 
 // DecodeObject decodes one JSON object that a user wrote. An unknown field is an error, so that a misspelled
 // field is not silently ignored. Whole numbers and times may be written as in the headers, such as 3.0.
