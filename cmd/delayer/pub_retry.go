@@ -14,7 +14,8 @@ type retryFlags struct {
 }
 
 func (f *retryFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.delays, "retry", "", "retry a delivery after these `delays`: a list such as 1s,10s,5m, or 1s..1h to double")
+	flags.StringVar(&f.delays, "retry", "",
+		"retry a delivery after these `delays`: a list such as 1s,10s,5m, or 1s..1h to double")
 	flags.StringVar(&f.attempt, "attempt", "", "with --retry, the `number` of the attempt that failed, if not the first")
 	flags.StringVar(&f.maxAttempts, "max-attempts", "", "with --retry, make a dead letter after this `number` of attempts")
 	flags.StringVar(&f.reason, "reason", "", "with --retry, why the attempt failed; a dead letter keeps it")

@@ -173,7 +173,9 @@ func TestARetryByHeadersIsReachedByBlocks(t *testing.T) {
 	}{
 		{[]string{"Delayer-Tags:eu"}, func(string, string) string { return "block.tag.eu" }},
 		{nil, func(subject, id string) string { return "block.id.=23" + id[1:] + "." + subject }},
-		{[]string{"Delayer-Id:report", "Delayer-Cron:@every 24h"}, func(subject, _ string) string { return "block.id.report." + subject }},
+		{[]string{"Delayer-Id:report", "Delayer-Cron:@every 24h"}, func(subject, _ string) string {
+			return "block.id.report." + subject
+		}},
 	} {
 		subject := fmt.Sprint("hooks.", i)
 		h.Publish(subject, "", append(test.headers, "Delayer-In:0s")...)
