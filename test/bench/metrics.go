@@ -51,6 +51,7 @@ const (
 	unfilteredRate
 	headerFilterRate
 	bodyFilterRate
+	shadowFilterRate
 	singleRequestRate
 	overlappedRequestRate
 	unswappedP99
@@ -224,6 +225,11 @@ var rows = [...]row{
 		unit:        perSecond,
 		simplerCase: unfilteredRate,
 		aims:        aims{delayerName: 0.7},
+	},
+	shadowFilterRate: {
+		title:       "Burst of 100,000 in JSON, a body filter in shadow mode",
+		unit:        perSecond,
+		simplerCase: unfilteredRate,
 	},
 	singleRequestRate: {title: "One subject through a 5 ms service, one request at a time", unit: perSecond},
 	overlappedRequestRate: {

@@ -12,6 +12,8 @@ import (
 const (
 	headerFilter = `processors: [{name: f, filter: headers.Env != "test"}]`
 	bodyFilter   = `processors: [{name: f, filter: body.env != "test"}]`
+	// shadowFilter would drop every message.
+	shadowFilter = `processors: [{name: f, mode: shadow, filter: body.env == "test"}]`
 	swapInterval = 100 * time.Millisecond
 	// serviceTime is how long the service of throughService takes for each request.
 	serviceTime = 5 * time.Millisecond

@@ -112,6 +112,7 @@ var basicWorkloads = []workload{
 			filteredBurst("", unfilteredRate),
 			filteredBurst(headerFilter, headerFilterRate),
 			filteredBurst(bodyFilter, bodyFilterRate),
+			filteredBurst(shadowFilter, shadowFilterRate),
 			steady(1000, percentiles{unswappedP99: 99}),
 			steadyWhileSwapping,
 		},
