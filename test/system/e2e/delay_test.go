@@ -21,7 +21,7 @@ import (
 // seqID returns the ID that a message has by its sequence in the log.
 func seqID(seq uint64) string { return "#" + strconv.FormatUint(seq, 10) }
 
-func TestADeliveryHasTheUsersHeadersAndThreeOfOurs(t *testing.T) {
+func TestADeliveryHasTheUsersHeadersAndOurs(t *testing.T) {
 	r, _ := running(t)
 	r.Stream(orders)
 	inbox := r.Watch("ORDERS")
@@ -32,7 +32,7 @@ func TestADeliveryHasTheUsersHeadersAndThreeOfOurs(t *testing.T) {
 	rig.Equal(t, "subject and body", msg.Subject+string(msg.Data), "orders.timeout\x00body\xff")
 	stored := rig.Must(rig.Must(r.JS.Stream(r.Ctx(), "DELAYER_LOG"))(t).GetMsg(r.Ctx(), seq))(t).Time
 	want := nats.Header{
-		"traceparent": {"00-ab-01"}, "Twice": {"2", "1"}, "Status": {"404"}, "Delayer-Id": {seqID(seq)},
+		"traceparent": {"00-ab-01"}, "Twice": {"2", "1"}, "Status": {"404"}, "Delayer-Id": {seqID(seq)}, "Delayer-Tags": {"a"},
 		"Delayer-Due": {stored.Add(50 * time.Millisecond).UTC().Format(time.RFC3339Nano)}, "Nats-Msg-Id": msg.Header["Nats-Msg-Id"],
 	}
 	id := msg.Header.Get("Nats-Msg-Id")

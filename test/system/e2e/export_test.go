@@ -142,7 +142,7 @@ func TestAnExportArrivesWholeInADeploymentWithOtherSettings(t *testing.T) {
 	delete(h, "Delayer-Due")
 	delete(h, "Nats-Msg-Id")
 	rig.Equal(t, "headers", fmt.Sprintf("%q", h),
-		`map["Blank":[""] "Delayer-Id":["all"] "Raw":["first" "\xff\xfe\x01"] "Two":["2" "1"] "two":["lower"]]`)
+		`map["Blank":[""] "Delayer-Id":["all"] "Delayer-Tags":["x,é"] "Raw":["first" "\xff\xfe\x01"] "Two":["2" "1"] "two":["lower"]]`)
 }
 
 func TestAnExportSelectsAsLsDoes(t *testing.T) {
