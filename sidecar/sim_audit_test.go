@@ -100,6 +100,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 	u.ran(checkFinalState)
 	u.auditLevel(m, final)
 	u.auditCancelRecord(m, final)
+	u.auditAttempt(m, final)
 
 	if m.subject == replySubject && final.State == model.Delivered {
 		u.ran(checkReplied)
@@ -115,7 +116,7 @@ func (u *users) auditFinalState(m *sentMessage) {
 		model.Replaced:  m.replaced,
 		model.Expired:   m.expires,
 		model.Filtered:  firstToken(m.subject) == processedSubject && isFiltered(m.number),
-		model.Dead:      m.deadLetters > 0 && (m.oversized || m.isRefused() || u.conditions.retryFor < giveUpAt),
+		model.Dead:      m.deadLetters > 0 && (m.oversized || m.isExhausted() || m.isRefused() || u.conditions.retryFor < giveUpAt),
 	}
 	// A message whose acknowledgement was lost has arrived, but is dead-lettered once its retries run out.
 	mayArrive := final.State == model.Delivered || final.State == model.Dead && final.MaybeSent

@@ -128,6 +128,9 @@ func (u *users) collidingID() nats.Header {
 // placeOrder returns nil if the stream is missing just now.
 func (u *users) placeOrder(h nats.Header) *sentMessage {
 	m := &sentMessage{number: len(u.sent), subject: pick(u.world, sourcedTargets...), due: u.dueSoon()}
+	if u.oneIn(4) {
+		m.due = m.due.Add(faultsEnd) // Its payment is then in time, even if the sources stall.
+	}
 	m.id = "m" + strconv.Itoa(m.number)
 	h.Set(orderIDHeader, m.id)
 	h.Set(header.At, timeText(m.due))

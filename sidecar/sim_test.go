@@ -11,6 +11,7 @@ package sidecar
 //	sim_sources_test.go    the sources: their users, their faults and their checks
 //	sim_cancels_test.go    large cancels by tag, and the check of the cancel records
 //	sim_turns_test.go      rate limits, and a run of its own that checks their turns
+//	sim_retries_test.go    a consumer that retries and crashes, and the check of its attempts
 //	sim_audit_test.go      the checks of the promises
 //	sim_host_test.go       one sidecar process
 //	sim_placement_test.go  one partition in that process
@@ -62,7 +63,7 @@ func TestSimulationKeepsThePromises(t *testing.T) {
 		t.Logf("%10d %s", total[name], name)
 	}
 
-	for _, check := range slices.Concat(promiseChecks, sourceChecks, takeoverChecks) {
+	for _, check := range slices.Concat(promiseChecks, retryChecks, sourceChecks, takeoverChecks) {
 		if *requireChecks && total[string(check)] == 0 {
 			t.Errorf("a check never ran: there were no %q, so these seeds show nothing about that promise", check)
 		}
@@ -155,6 +156,7 @@ func (w *world) startSidecars() {
 func (w *world) runFaults() {
 	w.repeat(pick(w, 15*time.Millisecond, 40*time.Millisecond), faultsEnd, w.users.act)
 	w.repeat(4*time.Second, faultsEnd, w.users.burst)
+	w.repeat(500*time.Millisecond, faultsEnd, w.users.scheduleFailing)
 	w.repeat(4*time.Second, faultsEnd, w.users.debounce)
 	w.after(w.upTo(faultsEnd/2), w.users.cancelLargeTag)
 	w.repeat(pick(w, 150*time.Millisecond, 400*time.Millisecond, time.Second), faultsEnd, w.injectFault)
@@ -195,7 +197,7 @@ func (w *world) finished() bool {
 			return false
 		}
 	}
-	return w.users.missingFromLog() == nil
+	return w.users.retriesToStore == 0 && w.users.missingFromLog() == nil
 }
 
 // end crashes every host, and leaves time for its goroutines to return. One that does not fails the test.

@@ -64,6 +64,8 @@ type users struct {
 	// inOrigins has the orders and the payments by their bodies. storedAt has when each reached the log, by sequence.
 	inOrigins map[string]*originMessage
 	storedAt  map[uint64]time.Time
+	// retriesToStore counts the retries that the consumer of failingSubject is about to publish.
+	retriesToStore int
 }
 
 type sentMessage struct {
@@ -81,6 +83,9 @@ type sentMessage struct {
 
 	// debounced is set if the message has Delayer-Max-Wait. Its due time is then known only in the audit.
 	debounced bool
+	// attempt is set on failingSubject.
+	attempt *attempt
+
 	// held is set if an imported hold covers the message, and does not spare it.
 	held bool
 	// atLevelOne is set if the message was stored while format level 1 was in force.
@@ -156,6 +161,9 @@ func (u *users) act() {
 	}
 	if m.debounced {
 		return
+	}
+	if m.attempt != nil {
+		return // Its consumer cancels it.
 	}
 	// The races are close to the due time, so most requests wait for that.
 	var delay time.Duration
@@ -344,6 +352,9 @@ func (u *users) onOutcome(m *sentMessage, delivery *nats.Msg, accepted bool) {
 	default:
 		inTrial := u.now() > trialStarts && u.now() < trialEnds
 		m.arrivals = append(m.arrivals, arrival{time.Now(), delivery.Header.Get(header.Due), inTrial})
+		if m.attempt != nil {
+			u.consumeFailing(m, delivery.Header)
+		}
 	}
 }
 
