@@ -57,8 +57,10 @@ func (b *broker) serve(r request, call string) {
 	switch s := b.named(name); {
 	case verb == "STREAM.NAMES":
 		overlaps := func(captured string) bool { return names.Overlap(captured, asked.Subject) }
-		if s := b.find(func(s *modelStream) bool { return slices.ContainsFunc(s.config.Subjects, overlaps) }); s != nil {
-			reply.Streams = []string{s.config.Name}
+		for _, listed := range b.streams {
+			if slices.ContainsFunc(listed.config.Subjects, overlaps) {
+				reply.Streams = append(reply.Streams, listed.config.Name)
+			}
 		}
 	case s == nil:
 		reply = notFound(natsjs.JSErrCodeStreamNotFound)

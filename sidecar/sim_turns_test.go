@@ -65,6 +65,31 @@ func TestSimulationKeepsEachKeyInOrderAndAtItsRate(t *testing.T) {
 	}
 }
 
+// The key has no message at the time of the change, so no spend tells the log about the new rate.
+func TestSimulationKeepsALoweredRateThroughARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(1)
+		defer w.end()
+		r := newTurnRun(w, false)
+		r.startHosts()
+		r.install(turnRule{interval: 3 * time.Second, burst: 1})
+		for r.most["a"].full.Before(time.Now()) && w.violations == nil {
+			r.schedule("a", "")
+			r.pass(1100 * time.Millisecond)
+		}
+		r.install(turnRule{interval: time.Minute, burst: 1})
+		r.pass(4 * time.Second)
+		r.restart()
+		for range 4 {
+			r.schedule("a", "")
+		}
+		r.pass(2 * time.Second)
+		if w.violations != nil {
+			t.Fatal(w.violations[0])
+		}
+	})
+}
+
 // changeRateLimit is for the main simulation. It has one host store and run a new limit, which the others get when they
 // restart. The key is the subject either way, so each subject's messages must still keep their order.
 func (w *world) changeRateLimit() {
@@ -192,13 +217,17 @@ func newTurnRun(w *world, hasFleet bool) *turnRun {
 	return &turnRun{world: w, hasFleet: hasFleet, least: turnBuckets{}, most: turnBuckets{}}
 }
 
-func (r *turnRun) play() {
+func (r *turnRun) startHosts() {
 	r.startHost()
 	if r.hasFleet {
 		r.startHost()
 	}
 	r.repeat(10*time.Millisecond, time.Hour, r.assign)
 	r.awaitOwners()
+}
+
+func (r *turnRun) play() {
+	r.startHosts()
 	r.install(turnRule{interval: time.Second, burst: 1, keyedBy: "Key"})
 	for i := 0; i < turnActions && r.violations == nil; i++ {
 		r.act()

@@ -61,7 +61,7 @@ var stated = map[string]string{
 	"The text that":                "swap/builtin.maxOwnHoursBytes",
 	"The key of":                   "swap/builtin.maxKeyBytes",
 	"The `count`":                  "swap/builtin.maxPartitionCount",
-	"Keys that a":                  "swap/builtin.maxRateKeys",
+	"Keys that a":                  "internal/processing.MaxRateKeys",
 	"Keys that block":              "cancel.maxNamedMistakes cancel.maxMistakes",
 	"Subjects with one first":      "sidecar/internal/dispatch.maxPreparing sidecar/internal/dispatch.minPreparing",
 	"The messages of those":        "sidecar/internal/dispatch.maxPreparingBytes sidecar/internal/dispatch.minPreparingBytes",
