@@ -194,7 +194,8 @@ func (l *randomLog) steps(count int) {
 		case kind < 87:
 			l.met["reply"]++
 			l.schedule(subject, l.pick(now, inHour), "Delayer-Id:"+id,
-				l.pick("Delayer-Delivery:reply", "Delayer-Max-Wait:1m", "Delayer-Target-Nats-TTL:1h", "Delayer-Target-Mine:1"))
+				l.pick("Delayer-Delivery:reply", "Delayer-Max-Wait:1m", "Delayer-Target-Nats-TTL:1h", "Delayer-Target-Mine:1",
+					"Delayer-Retry:1s", "Delayer-Attempt:2", "Delayer-Max-Attempts:2", "Delayer-Reason:down"))
 		case kind < 91:
 			// An import is dropped if the history still has its ID. So the state shows what was forgotten.
 			l.met["imports"]++
