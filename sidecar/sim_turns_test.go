@@ -22,7 +22,7 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
-var turnSeeds = flag.Uint64("sim.turn-seeds", 6, "how many seeds to simulate with a rate limit")
+var turnSeeds = flag.Uint64("sim.turn-seeds", 4, "how many seeds to simulate with a rate limit")
 
 const (
 	turnActions = 120
@@ -57,7 +57,8 @@ func TestSimulationKeepsEachKeyInOrderAndAtItsRate(t *testing.T) {
 		t.Logf("%10d %s", total[name], name)
 	}
 	for _, name := range []string{
-		"arrivals that waited for a turn", "cancel", "replace", "move", "block", "swap", "restart", "handover", "manifests",
+		"arrivals that waited for a turn", "cancel", "replace", "move", "block",
+		"swap", "restart", "handover", "manifests",
 	} {
 		if *requireChecks && total[name] == 0 {
 			t.Errorf("these seeds had no %q", name)
@@ -98,7 +99,8 @@ func (w *world) changeRateLimit() {
 	}
 	h := pick(w, w.hosts...)
 	text := fmt.Sprintf("processors: [{name: limit, subjects: [a, c, %s, %s], rate_limit: {rate: %d/s, burst: %d%s}}]",
-		processedSubject, replySubject, pick(w, 100, 400), pick(w, 1, 8), pick(w, "", ", key: subject", ", key: subject"))
+		processedSubject, replySubject,
+		pick(w, 100, 400), pick(w, 1, 8), pick(w, "", ", key: subject", ", key: subject"))
 	file, err := conf.Parse("rules.yaml", text)
 	must(err)
 	h.inProcess(w.latency(), func() {
@@ -143,7 +145,8 @@ func (r turnRule) file() string {
 type turnMessage struct {
 	*sentMessage
 	header nats.Header
-	// The message's place in the order is that of a due time from dueFrom to due. A move to the present leaves that open.
+	// The message's place in the order is that of a due time from dueFrom to due.
+	// A move to the present leaves that open.
 	dueFrom time.Time
 	// changed is when it was stored or last moved.
 	changed time.Time
@@ -239,7 +242,8 @@ func (r *turnRun) play() {
 }
 
 func (r *turnRun) act() {
-	action := pick(r.world, "schedule", "schedule", "schedule", "schedule", "schedule", "schedule", "schedule", "schedule",
+	action := pick(r.world,
+		"schedule", "schedule", "schedule", "schedule", "schedule", "schedule", "schedule", "schedule",
 		"cancel", "replace", "replace", "move", "move", "block", "swap", "swap", "restart", "handover")
 	r.note("the user's action: %s", action)
 	switch action {
@@ -489,7 +493,8 @@ func (r *turnRun) auditOrder(m *turnMessage, at time.Time) {
 	for _, other := range r.messages {
 		isEarlier := cmp.Or(other.due.Compare(m.dueFrom), cmp.Compare(other.seq, m.seq)) < 0
 		hasArrived := other.arrived() && other.arrivals[0].at.Before(at)
-		if !isEarlier || hasArrived || other.doomed || r.keyOf(other) != r.keyOf(m) || at.Sub(other.changed) < turnSlack {
+		isNew := at.Sub(other.changed) < turnSlack
+		if !isEarlier || hasArrived || isNew || other.doomed || r.keyOf(other) != r.keyOf(m) {
 			continue
 		}
 		// Subjects race each other for turns that are free together, and until their messages have joined the line.

@@ -62,7 +62,8 @@ func (l *spentLimit) under(rate model.Rate, now int64) []model.SpentKey {
 }
 
 func (p *Partition) findSpentLimit(id uint64) (i int, found bool) {
-	return slices.BinarySearchFunc(p.spent, id, func(l *spentLimit, id uint64) int { return cmp.Compare(l.rate.Limit, id) })
+	compare := func(l *spentLimit, id uint64) int { return cmp.Compare(l.rate.Limit, id) }
+	return slices.BinarySearchFunc(p.spent, id, compare)
 }
 
 // spentLimitUnder returns a rate's limit, with that rate in force.

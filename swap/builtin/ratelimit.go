@@ -99,7 +99,8 @@ func parseRate(text string) (interval time.Duration, ok bool) {
 // Rate returns the interval and the burst.
 func (p *rateLimitProcessor) Rate() model.Rate { return p.rate }
 
-// Key returns a message's key. The default is the subject before any routing, since that is the subject queue that waits.
+// Key returns a message's key. The default is the subject before any routing, since that is the subject
+// queue that waits.
 func (p *rateLimitProcessor) Key(msg *swap.Message) (key string, isSubjects bool, err error) {
 	key, err = textOr(p.key, msg, cmp.Or(msg.ScheduledFor, msg.Subject))
 	return key, p.key == nil, err

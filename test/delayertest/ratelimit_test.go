@@ -136,8 +136,9 @@ func TestASubjectThatRefusesOrIsPausedTakesNoTurnFromAnother(t *testing.T) {
 func TestARunThatWaitsForATurnIsNotSkippedAsMissed(t *testing.T) {
 	l := startLimited(t, "1/h")
 	l.schedule("sms.a", "x1")
-	first := client.In(time.Minute)
-	options := []client.ScheduleOption{client.ID("x2"), first, client.Cron("@every 24h"), client.Missed(client.SkipMissed)}
+	options := []client.ScheduleOption{
+		client.ID("x2"), client.In(time.Minute), client.Cron("@every 24h"), client.Missed(client.SkipMissed),
+	}
 	rig.Must(l.Client.Schedule(t.Context(), "sms.a", []byte("x2"), options...))(t)
 	l.expectAfter(61*time.Minute, "x1 x2")
 }

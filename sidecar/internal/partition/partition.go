@@ -77,7 +77,9 @@ type Partition struct {
 
 // Load builds a partition from its checkpoint. The partition stops when the context ends. It calls turnsLearned once it
 // has read the log, or has stopped.
-func Load(ctx context.Context, shared *Shared, number int, placement Placement, turnsLearned func()) (*Partition, error) {
+func Load(
+	ctx context.Context, shared *Shared, number int, placement Placement, turnsLearned func(),
+) (*Partition, error) {
 	p := &Partition{
 		shared:       shared,
 		number:       number,

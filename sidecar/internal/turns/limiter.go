@@ -106,8 +106,10 @@ func (l *Limiter) unlock() {
 
 func (l *Limiter) serveTouched() {
 	// Serving a line can add to the list.
-	for i := 0; i < len(l.unserved); i++ {
-		l.serve(l.unserved[i])
+	served := 0
+	for served < len(l.unserved) {
+		l.serve(l.unserved[served])
+		served++
 	}
 	clear(l.unserved)
 	l.unserved = l.unserved[:0]

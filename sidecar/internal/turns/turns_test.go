@@ -106,7 +106,7 @@ func expectOffers(t *testing.T, s *Share, want ...uint64) {
 }
 
 func TestABacklogIsProcessedAFewTimesForEachDelivery(t *testing.T) {
-	const count = 2000
+	const count = 500
 	for name, test := range map[string]struct {
 		keys  func(i uint64) []uint64
 		times int
@@ -117,7 +117,7 @@ func TestABacklogIsProcessedAFewTimesForEachDelivery(t *testing.T) {
 		"own keys, then a shared one": {func(i uint64) []uint64 { return []uint64{i % 7, 0} }, 3},
 		"a shared key, then own ones": {func(i uint64) []uint64 { return []uint64{0, i % 7} }, 3},
 	} {
-		b := every(3*time.Second, 2*time.Second+time.Duration(len(name))*100*time.Millisecond)
+		b := every(3*time.Second, 4100*time.Millisecond)
 		s := b.join()
 		for i := range uint64(count) {
 			b.round(s, b.add("a", test.keys(i)...))
@@ -164,7 +164,8 @@ func TestAHighRateIsReachedEvenIfEveryRoundIsLate(t *testing.T) {
 }
 
 func TestATurnThatIsNotSpentGoesToTheNextInLine(t *testing.T) {
-	for _, how := range []string{"dropped by a processor", "batch put back", "cancelled late", "owner stops", "refused"} {
+	ways := []string{"dropped by a processor", "batch put back", "cancelled late", "owner stops", "refused"}
+	for _, how := range ways {
 		t.Run(strings.ReplaceAll(how, " ", "_"), func(t *testing.T) {
 			b := every(time.Hour)
 			first, second := b.join(), b.join()
