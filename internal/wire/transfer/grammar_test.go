@@ -8,7 +8,7 @@ import (
 func TestAnExportIsReadAfterADatabaseHasRewrittenItsTimesAndNumbers(t *testing.T) {
 	parsed, wrong := readAll(`{"delayer_export":2.0,"name":"delayer"}
 {"block":{"key":"block.tag.a","until":"2090-03-04 16:00:00 Europe/Berlin"}}
-{"subject":"a","id":"x","cron":"@every 1:00:00","count":3.0,"expires":"2.03:00:00",` +
+{"subject":"a","id":"x","cron":"@every 1:00:00","count":3.000,"expires":"2.03:00:00",` +
 		`"due":"20900304T150000Z","run":3792322800000,"scheduled":"2026-01-02 03:04:05Z"}
 {"subject":"a","id":"y","in":"0:15:00","scheduled":"2026-01-02 04:04:05+01"}
 {"delayer_export_end":2.0,"controls":1.0}`)

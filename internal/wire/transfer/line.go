@@ -9,6 +9,9 @@ package transfer
 import (
 	"bytes"
 	"encoding/json"
+	"strconv"
+
+	"github.com/nats-delayer/delayer/internal/wire/header"
 )
 
 // The versions of the format.
@@ -104,6 +107,16 @@ func (t *text) UnmarshalJSON(data []byte) error {
 		return json.Unmarshal(data, (*string)(t))
 	}
 	return (*body)(t).UnmarshalJSON(data)
+}
+
+// wholeText writes a JSON number as a header needs it. A header refuses 3.000, which could be three thousand, but in
+// JSON a point is always a decimal point. A number that is not whole stays as it is, for the header to refuse.
+func wholeText(number json.Number) text {
+	whole, err := header.ParseJSONWhole([]byte(number))
+	if err != nil {
+		return text(number)
+	}
+	return text(strconv.FormatInt(whole, 10))
 }
 
 // texts is a list that can also be decoded from a single value.

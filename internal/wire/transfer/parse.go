@@ -280,7 +280,7 @@ func (l *line) toHeaders(id string) (nats.Header, error) {
 		{header.TimeZone, l.TimeZone},
 		{header.Missed, l.Missed},
 		{header.Until, l.Until},
-		{header.Count, text(l.Count)},
+		{header.Count, wholeText(l.Count)},
 		{header.Jitter, l.Jitter},
 		{header.Tags, text(strings.Join(tags, ","))},
 	} {
@@ -351,7 +351,7 @@ func (l *line) retryOf() (*header.Failure, error) {
 	if l.Attempt == "" && l.RetryOf == "" {
 		return nil, nil
 	}
-	attempt, _ := header.ParseWhole(string(l.Attempt)) // An error gives a number that no retry has.
+	attempt, _ := header.ParseJSONWhole([]byte(l.Attempt)) // An error gives a number that no retry has.
 	failure, ok := header.ParseFailure(uint64(attempt)-1, string(l.RetryOf))
 	if !ok || l.Cron != "" || l.MaxWait != "" {
 		return nil, fmt.Errorf(`attempt %s: a retry has an "attempt" of 2 or more, no "cron" or "max_wait", `+
