@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -32,8 +33,8 @@ type Receipt struct {
 	Duplicate bool `json:"duplicate,omitempty"`
 	// Exhausted is set if the message is the retry of the last of its [MaxAttempts], and so becomes a dead letter.
 	Exhausted bool `json:"exhausted,omitempty"`
-	// Warning says where the [Cron] expression of a series may not mean what its writer thinks, and is
-	// usually empty. It is worth logging. Its wording may change.
+	// Warning says where a [Cron] expression, or a time in a header, may not mean what its writer thinks.
+	// It is usually empty. It is worth logging. Its wording may change.
 	Warning string `json:"warning,omitempty"`
 }
 
@@ -153,8 +154,9 @@ func (c *Client) scheduleEntry(msg *nats.Msg, options []ScheduleOption) (*nats.M
 	separateMsgID(h, &command)
 	entry := &nats.Msg{Subject: c.names.Publish(msg.Subject), Header: h, Data: msg.Data}
 	receipt := Receipt{Subject: msg.Subject, ID: command.ID, Exhausted: command.Exhausted() != nil}
+	receipt.Warning = command.Warning
 	if command.Recurrence != nil {
-		receipt.Warning = cron.Warning(command.Recurrence.Cron)
+		receipt.Warning = cmp.Or(cron.Warning(command.Recurrence.Cron), command.Warning)
 	}
 	return entry, receipt, nil
 }

@@ -130,7 +130,7 @@ func specOf(position int, field string) *gocron.SpecSchedule {
 // Check reads the fields or the shorthand that a publisher gives for a new series. It returns the
 // expression to store, and what [Parse] makes of that. An error is a [problem.ValueError].
 func Check(expression string, zone *time.Location) (stored string, schedule *Schedule, err error) {
-	given, hasFields := fieldsOf(strings.Fields(expression))
+	given, _ := fieldsOf(strings.Fields(expression))
 	stored = Respell(expression)
 	schedule, err = Parse(stored, zone)
 
@@ -138,20 +138,8 @@ func Check(expression string, zone *time.Location) (stored string, schedule *Sch
 	if errors.As(err, &cause) && (cause.Reason == problem.CronField || cause.Reason == problem.CronStep) {
 		cause.Details[1] = given[number(cause.Details[0], 0)]
 	}
-	if err != nil || !hasFields {
-		return stored, schedule, err
-	}
-	for position, field := range given {
-		if overlooked.MatchString(field) {
-			return "", nil, problem.Because(problem.CronField, strconv.Itoa(position), field)
-		}
-	}
-	return stored, schedule, nil
+	return stored, schedule, err
 }
-
-// overlooked matches the mistakes that go-cron passes over: a range that begins with a wildcard, and the
-// rest of a list that a space has cut off.
-var overlooked = regexp.MustCompile(`[*?][-\x{2013}\x{2014}]|^,`)
 
 // Respell rewrites the spellings that [Parse] would refuse, or would read differently from their
 // synonyms. It leaves everything else as it is written.

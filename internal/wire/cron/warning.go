@@ -2,6 +2,7 @@ package cron
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -24,7 +25,9 @@ func Warning(expression string) string {
 	add(f.eitherDayWarning())
 	for position := range f {
 		add(f.stepWarning(position))
+		add(f.wildcardRangeWarning(position))
 	}
+	add(cutListWarning(words))
 	return strings.Join(warnings, "; also, ")
 }
 
@@ -39,6 +42,27 @@ func awsWarning(words []string) string {
 		return warning + fmt.Sprintf("; for what AWS means, publish the series again with %q", aws.Expression)
 	}
 	return warning
+}
+
+// cutListWarning warns of six words that may be five fields, with a space in one of their lists.
+func cutListWarning(words []string) string {
+	joined := strings.ReplaceAll(strings.Join(words, " "), " ,", ",")
+	if len(words) != 6 || len(strings.Fields(joined)) != 5 || !isValid(joined) {
+		return ""
+	}
+	return fmt.Sprintf("the space before the comma begins a new field, so the first field is the second; "+
+		"for one list, write %q", joined)
+}
+
+// wildcardRange matches a range that begins with a wildcard, whose end go-cron ignores.
+var wildcardRange = regexp.MustCompile(`[*?][-\x{2013}\x{2014}][^,/]*`)
+
+func (f fields) wildcardRangeWarning(position int) string {
+	item := wildcardRange.FindString(f[position])
+	if item == "" {
+		return ""
+	}
+	return fmt.Sprintf("%q is read as *; write a range with both of its ends, as in 0-5, or a step, as in */5", item)
 }
 
 // numberingWarning names the weekdays of an expression that may be from Quartz, which requires the ?.

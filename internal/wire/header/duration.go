@@ -82,8 +82,8 @@ var (
 	bareNumber      = regexp.MustCompile(`^[\d.,]+$`)
 	negativePart    = regexp.MustCompile(`^-|[ ,a-z]-[\d.]| ago$`)
 	isoCalendarUnit = regexp.MustCompile(`^p[\d.,y]*[ym]`)
-	// monthsAsM matches an M that comes before days or weeks, and so means months: 1M 15d.
-	monthsAsM  = regexp.MustCompile(`\d ?m[ ,]*(and )?[\d.]+ ?[dw]`)
+	// monthsAsM matches a capital M that comes before days or weeks, and so means months: 1M 15d.
+	monthsAsM  = regexp.MustCompile(`[1-9][\d.]*\s*M[\s,]*(?i:and\s+)?[\d.]+\s*[dDwW]`)
 	shortClock = regexp.MustCompile(`^[^:]*\d:\d\d([.,]\d+)?$`)
 
 	errNotDuration  = problem.Because(problem.NotDuration)
@@ -109,16 +109,15 @@ func parseDurationAt(inForce level.Level, value string) (time.Duration, error) {
 	if inForce.HasReleasedGrammar() {
 		return readReleasedDuration(text)
 	}
+	if strings.Contains(value, "M") && monthsAsM.MatchString(value) {
+		return 0, errCalendarUnit
+	}
 	return readDuration(strings.TrimPrefix(text, "@ ")) // PostgreSQL's verbose style begins with the @.
 }
 
 // readDuration reads a duration that is in lower case.
 func readDuration(text string) (time.Duration, error) {
-	terms := toTerms(text)
-	if strings.Contains(terms, "m") && monthsAsM.MatchString(terms) {
-		return 0, errCalendarUnit
-	}
-	d, err := sumTerms(terms)
+	d, err := sumTerms(toTerms(text))
 	if !errors.Is(err, errNotDuration) {
 		return d, err
 	}

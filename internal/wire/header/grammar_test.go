@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -141,23 +142,41 @@ func TestAnUnclearTimeIsRefusedByName(t *testing.T) {
 
 func TestWhatTheFirstReleaseMisreadIsRefusedFromLevelTwo(t *testing.T) {
 	for text, want := range map[string]problem.Reason{
-		"2027-07-04T16:00:00+01:00[Europe/Berlin]": problem.OffsetNotOfZone,
-		"2027-03-04T16:00:00+00:00[Europe/Berlin]": problem.OffsetNotOfZone,
-		"2027-03-28T02:30:00+01:00[Europe/Berlin]": problem.OffsetNotOfZone,
-		"2027-03-04T16:00:00+01:00[!Mars/Olympus]": problem.UnknownZone,
-		"2027-03-04T15:00:00Z[!u-ca=hebrew]":       problem.UnusableSuffix,
-		"Mon, 04 Mar 2027 15:00:00 GMT":            problem.WrongWeekday,
-		"Thu Mar  4 16:00:00 2027":                 problem.NoOffset,
-		"Thu Mar  4 16:00:00 2027 (IST)":           problem.ZoneAbbreviation,
-		"2027-03-04 03:00:00 +0100 PM":             problem.NotTime,
-		"2027-03-04-15:00":                         problem.NotTime,
+		"2027-07-04T16:00:00+01:00[!Europe/Berlin]": problem.OffsetNotOfZone,
+		"2027-03-04T16:00:00+01:00[!Mars/Olympus]":  problem.UnknownZone,
+		"2027-03-04T15:00:00Z[!x=y]":                problem.UnusableSuffix,
+		"Thu Mar  4 16:00:00 2027 (IST)":            problem.ZoneAbbreviation,
+		"Thu Mar  4 16:00:00 2027 (Eastern Time)":   problem.ZoneDisplayName,
+		"2027-03-04 03:00:00 +0100 PM":              problem.NotTime,
+		"2027-03-04 12:30:00 +0100 AM":              problem.NotTime,
+		"2027-03-04-15:00":                          problem.NotTime,
 	} {
 		h := map[string][]string{At: {text}}
-		if _, refusal := parseAt(level.Current, h); reasonOf(refusal) != want {
+		if _, refusal := Parse(h, true, now); reasonOf(refusal) != want {
 			t.Errorf("%q gives %v, want reason %d", text, refusal, want)
 		}
 		if _, refusal := parseAt(level.One, h); refusal != nil {
 			t.Errorf("level 1 refuses %v", refusal)
+		}
+	}
+}
+
+func TestADoubtfulTimeIsAcceptedWithAWarning(t *testing.T) {
+	for text, want := range map[string]string{
+		"2027-03-04T17:00+02:00[Europe/Berlin]": "Europe/Berlin has +01:00",
+		"2027-03-04T15:00+00:00[Europe/Berlin]": "Europe/Berlin has +01:00",
+		"Mon, 04 Mar 2027 15:00:00 GMT":         "does not fall on that weekday",
+		"Thu Mar  4 15:00:00 2027":              "no offset",
+	} {
+		got, refusal := parse(At + ":" + text)
+		const begins = "Delayer-At is read as 2027-03-04T15:00:00Z, but "
+		if refusal != nil || !strings.HasPrefix(got.Warning, begins) || !strings.Contains(got.Warning, want) {
+			t.Errorf("%q has the warning %q (%v), want %q", text, got.Warning, refusal, want)
+		}
+	}
+	for _, text := range printedTimes {
+		if got, _ := parse(At + ":" + text); got.Warning != "" {
+			t.Errorf("%q has the warning %q", text, got.Warning)
 		}
 	}
 }

@@ -74,6 +74,9 @@ type Command struct {
 	Ask string
 	// Imported is set if the message comes from an export.
 	Imported *Imported
+	// Warning says where a time may not mean what its writer thinks. It is usually empty, and nothing that is
+	// stored may depend on it.
+	Warning string
 }
 
 // Schedules reports whether the command schedules the message that carries it.
@@ -87,14 +90,19 @@ func Parse(h map[string][]string, hasBody bool, now time.Time) (Command, *proble
 
 // ParseWithZones is like Parse, but finds time zones with loadZone.
 func ParseWithZones(h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader) (Command, *problem.Error) {
-	return ParseAtLevel(level.Current, h, hasBody, now, loadZone)
+	return parseWith(timeReader{level: level.Current, now: now, loadZone: loadZone}, h, hasBody)
 }
 
-// ParseAtLevel is like ParseWithZones, but goes by the grammar of the given format level.
+// ParseAtLevel is like ParseWithZones, for an entry of the log. It goes by the grammar of the given format level,
+// and does not compare a time's offset with its zone.
 func ParseAtLevel(
 	inForce level.Level, h map[string][]string, hasBody bool, now time.Time, loadZone ZoneLoader,
 ) (Command, *problem.Error) {
-	p := parser{level: inForce, times: timeReader{level: inForce, now: now, loadZone: loadZone}}
+	return parseWith(timeReader{level: inForce, now: now, loadZone: loadZone, forLog: true}, h, hasBody)
+}
+
+func parseWith(times timeReader, h map[string][]string, hasBody bool) (Command, *problem.Error) {
+	p := parser{level: times.level, times: times}
 	p.collect(h)
 	c := p.command()
 	if p.has(Retry) {
@@ -103,6 +111,7 @@ func ParseAtLevel(
 		p.checkNoRetry()
 	}
 	p.checkCombination(&c, hasBody)
+	c.Warning = p.warning
 	return c, p.err
 }
 
@@ -227,14 +236,27 @@ func (p *parser) due() (due time.Time, zoned bool) {
 	case p.has(In):
 		return p.times.now.Add(p.duration(In)), false
 	case p.has(At):
-		value := p.single(At)
-		at, zoned, err := p.times.parse(value)
-		if err == nil {
-			return at, zoned
-		}
-		p.failWith(problem.BadTime, At, value, err)
+		return p.instant(At)
 	}
 	return time.Time{}, false
+}
+
+// instant reads a header as a time. It returns the zero time if the header is missing or bad.
+func (p *parser) instant(name string) (t time.Time, zoned bool) {
+	if !p.has(name) {
+		return time.Time{}, false
+	}
+	value := p.single(name)
+	p.times.doubt = nil
+	t, zoned, err := p.times.parse(value)
+	if err != nil {
+		p.failWith(problem.BadTime, name, value, err)
+		return time.Time{}, false
+	}
+	if p.times.doubt != nil && p.warning == "" {
+		p.warning = name + " is read as " + t.UTC().Format(time.RFC3339) + ", but " + p.times.doubt.Error()
+	}
+	return t, zoned
 }
 
 // checkCombination refuses headers that make no sense together, or without another.

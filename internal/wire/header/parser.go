@@ -22,6 +22,8 @@ type parser struct {
 	level level.Level
 	times timeReader
 	err   *problem.Error
+	// warning is the first doubt about a value that was accepted.
+	warning string
 }
 
 type givenHeader struct {

@@ -62,7 +62,7 @@ func (p *parser) readSeries(c *Command) {
 
 	c.Recurrence = &Recurrence{Cron: accepted.stored, Missed: missed}
 	c.Recurrence.Count = p.runCount()
-	c.Recurrence.Until = p.until()
+	c.Recurrence.Until, _ = p.instant(Until)
 	dependsOnZone := zone != nil && zone.String() != "UTC" && accepted.schedule.Interval() == 0
 	if dependsOnZone {
 		c.Recurrence.Zone = zone.String()
@@ -93,19 +93,6 @@ func (p *parser) runCount() uint64 {
 		p.fail(problem.BadValue, Count, value, problem.NotCount)
 	}
 	return count
-}
-
-// until reads Delayer-Until. It returns the zero time if the header is missing.
-func (p *parser) until() time.Time {
-	if !p.has(Until) {
-		return time.Time{}
-	}
-	value := p.single(Until)
-	until, _, err := p.times.parse(value)
-	if err != nil {
-		p.failWith(problem.BadTime, Until, value, err)
-	}
-	return until
 }
 
 // checkUntil refuses a series that would end before its first or next run. reason says which run it is.

@@ -15,8 +15,15 @@ var (
 	unixTime = regexp.MustCompile(`^@?(\d+(?:\.\d+)?)$`)
 	// dotNetTime matches a time in .NET's older JSON. The offset does not change what the number means.
 	dotNetTime = regexp.MustCompile(`(?i)^\\?/date\((\d+)(?:[+-]\d{4})?\)\\?/$`)
+	// httpDate matches the form of HTTP's dates that has no zone: Thu Mar 4 15:00:00 2027.
+	httpDate = regexp.MustCompile(`^(?i)[a-z]{3} [a-z]{3} \d\d? \d\d?:\d\d:\d\d([.,]\d+)? \d{4}$`)
 	// abbreviation matches the short name of a zone's offset, such as CET or WITA.
 	abbreviation = regexp.MustCompile(`^[A-Za-z]{1,5}$`)
+
+	// These match a comment that names a zone: exactly, or as CET, Eastern Time and Windows' UTC+01:00 do.
+	zoneComment = regexp.MustCompile(
+		`^(?i:utc|(?:africa|america|antarctica|arctic|asia|atlantic|australia|europe|indian|pacific|etc|us)/\S+)$`)
+	vagueZoneComment = regexp.MustCompile(`^[A-Z]{1,4}T$|^[A-Z].* Time\b|^(?:UTC|GMT)?[+-]\d\d:\d\d$`)
 
 	// meantAsDelay matches a text that lacks what a time has: a time of day, or the digits of a year.
 	meantAsDelay = regexp.MustCompile(`^[^:\d]*(\d{1,3}[^:\d]+)*\d{0,7}$`)
@@ -50,6 +57,11 @@ type timeReader struct {
 	// zone is the zone of a time that has neither an offset nor a zone of its own. It may be nil.
 	zone     *time.Location
 	loadZone ZoneLoader
+	// forLog is set if the time is that of an entry in the log. Its offset is then not compared with its zone,
+	// because instances whose time zone databases differ must all come to the same result.
+	forLog bool
+	// doubt says why a time that was accepted may not mean what its writer thinks. It is nil if there is none.
+	doubt error
 }
 
 // ParseTime reads a time of any year. zone is for a time that has neither an offset nor a zone of its own,
@@ -58,26 +70,6 @@ func ParseTime(value string, zone *time.Location) (time.Time, error) {
 	reader := timeReader{level: level.Current, zone: zone, loadZone: LoadZone}
 	t, _, err := reader.read(value)
 	return t, err
-}
-
-// ParseLayout is like ParseTime, for a layout of package time. zone must not be nil. It refuses what
-// time.ParseInLocation would guess: an abbreviation that the zone does not use, and a time that the zone's
-// clocks skip or repeat.
-func ParseLayout(layout, value string, zone *time.Location) (time.Time, error) {
-	t, err := time.ParseInLocation(layout, value, time.UTC)
-	if err != nil {
-		return t, err
-	}
-	shortName, _ := t.Zone()
-	switch {
-	case strings.Contains(layout, "-07"), strings.Contains(layout, "Z07"):
-		return time.ParseInLocation(layout, value, zone)
-	case !strings.Contains(layout, "MST"):
-		return inZone(t, zone)
-	case isUTC(shortName):
-		return t, nil
-	}
-	return inZoneAs(t.UTC(), zone, shortName)
 }
 
 // ParseMoment reads the value of a flag or of a request's field. The value may be a time as Delayer-At
@@ -177,6 +169,7 @@ func (r *timeReader) readForms(text string) (t time.Time, zoned bool, err error)
 	}
 	for _, form := range timeForms {
 		if written, matches := matchForm(form, text); matches {
+			written.isHTTPDate = httpDate.MatchString(text)
 			return r.resolve(&written, notes)
 		}
 	}
@@ -201,9 +194,12 @@ func (r *timeReader) resolve(written *writtenTime, notes timeNotes) (t time.Time
 	if err != nil {
 		return time.Time{}, false, err
 	}
+	if written.hasWrongWeekday() {
+		r.doubt = problem.Because(problem.WrongWeekday)
+	}
 	name := written.name
 	if name == "" && written.offset == "" && notes.zone == "" {
-		name = notes.comment // The comment is all that says where the time is, so it cannot be ignored.
+		name = r.zoneIn(notes.comment)
 	}
 	shortName := ""
 	switch {
@@ -227,12 +223,28 @@ func (r *timeReader) resolve(written *writtenTime, notes timeNotes) (t time.Time
 	case err != nil:
 	case shortName != "":
 		t, err = inZoneAs(wall, zone, shortName)
+	case zone == nil && written.isHTTPDate:
+		r.doubt = errNoOffset // HTTP means UTC by it, but C's ctime prints local time in the same form.
+		return wall, false, nil
 	case zone == nil:
 		err = errNoOffset
 	default:
 		t, err = inZone(wall, zone)
 	}
 	return t, true, err
+}
+
+// zoneIn returns the zone that the comment of a time with no offset names, or "" if the comment is to be ignored.
+// A vague name is taken to describe the reader's zone, if that is other than UTC.
+func (r *timeReader) zoneIn(comment string) string {
+	isInUTC := r.zone == nil || r.zone == time.UTC
+	switch {
+	case comment == "Coordinated Universal Time", isInUTC && comment == "Greenwich Mean Time":
+		return "UTC"
+	case zoneComment.MatchString(comment), isInUTC && vagueZoneComment.MatchString(comment):
+		return comment
+	}
+	return ""
 }
 
 func isUTC(shortName string) bool {
@@ -247,14 +259,19 @@ func (r *timeReader) resolveOffset(wall time.Time, written *writtenTime, notes t
 	}
 	_, offset := t.Zone()
 	switch name := strings.ToUpper(written.name); {
-	case name == "AM" || name == "PM" || name == "BC":
+	case name == "AM" && wall.Hour() >= 12, name == "PM" && wall.Hour() < 12, name == "BC":
 		return t, errNotTime // These would pass for the offset's abbreviation, but they change the time.
 	case written.hour == "" && offset < -12*60*60:
 		return t, errNotTime // No zone is that far behind, so 2027-03-04-15:00 has a time of day.
-	case notes.zone == "":
+	case notes.zone == "", r.forLog:
 		return t, nil
 	}
+	return r.compareWithZone(t, written.offset, notes)
+}
 
+// compareWithZone returns a time that has an offset in the zone that it also names. If the two disagree, the
+// offset wins, unless the zone is marked as critical. The writer may just have another time zone database.
+func (r *timeReader) compareWithZone(t time.Time, writtenOffset string, notes timeNotes) (time.Time, error) {
 	zone, err := r.loadZone(notes.zone)
 	if err != nil && notes.isZoneCritical {
 		return t, err
@@ -262,12 +279,18 @@ func (r *timeReader) resolveOffset(wall time.Time, written *writtenTime, notes t
 	if zone == nil || zone == uncheckedZone {
 		return t, nil // The offset is enough.
 	}
-	t = t.In(zone)
+	_, offset := t.Zone()
+	local := t.In(zone)
 	// By RFC 9557, Z and -00:00 give the instant, and say nothing about the local offset.
-	isLocal := written.offset != "" && (offset != 0 || written.offset[0] == '+')
-	if _, actual := t.Zone(); isLocal && actual != offset {
-		return t, problem.Because(problem.OffsetNotOfZone, zone.String(), t.Format("-07:00"))
+	isLocal := writtenOffset != "" && (offset != 0 || writtenOffset[0] == '+')
+	if _, actual := local.Zone(); !isLocal || actual == offset {
+		return local, nil
 	}
+	contradiction := problem.Because(problem.OffsetNotOfZone, zone.String(), local.Format("-07:00"))
+	if notes.isZoneCritical {
+		return t, contradiction
+	}
+	r.doubt = contradiction
 	return t, nil
 }
 

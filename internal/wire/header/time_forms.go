@@ -80,6 +80,8 @@ type writtenTime struct {
 	offset string
 	// name is the name or the abbreviation of a zone.
 	name string
+	// isHTTPDate is set if the time is in UTC unless a zone is given.
+	isHTTPDate bool
 }
 
 // matchForm returns the parts of a text, if it has the given form.
@@ -152,18 +154,21 @@ func (w *writtenTime) date() (time.Time, error) {
 	if !isDigits(w.month) {
 		month = named(w.month, time.January, time.December)
 	}
-	weekday := named(w.weekday, time.Sunday, time.Saturday)
 
 	date := time.Date(year, month, dayOfMonth, 0, 0, 0, 0, time.UTC)
 	switch {
-	case month < 0, w.weekday != "" && weekday < 0:
+	case month < 0, w.weekday != "" && named(w.weekday, time.Sunday, time.Saturday) < 0:
 		return date, errNotTime
 	case date.Month() != month || date.Day() != dayOfMonth:
 		return date, errNoSuchTime
-	case w.weekday != "" && weekday != date.Weekday():
-		return date, problem.Because(problem.WrongWeekday)
 	}
 	return date, nil
+}
+
+// hasWrongWeekday reports whether a valid date falls on another weekday than the one that is written.
+func (w *writtenTime) hasWrongWeekday() bool {
+	date, _ := w.date()
+	return !hasPrefixFold(date.Weekday().String(), w.weekday)
 }
 
 // named returns the month or the weekday whose English name begins with a word, or -1.
@@ -225,7 +230,7 @@ func cutNotes(text string) (rest string, notes timeNotes, err error) {
 		text = before
 		suffix, isCritical := strings.CutPrefix(suffix, "!")
 		switch {
-		case strings.EqualFold(suffix, "u-ca=iso8601"), strings.EqualFold(suffix, "u-ca=gregory"):
+		case hasPrefixFold(suffix, "u-ca="): // A calendar says how to show the date, and does not change it.
 		case strings.Contains(suffix, "=") && !isCritical:
 		case strings.Contains(suffix, "="), suffix == "", notes.zone != "":
 			return text, notes, errSuffix
