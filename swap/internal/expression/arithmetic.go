@@ -2,8 +2,10 @@ package expression
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"math/big"
+	"reflect"
 	"regexp"
 	"slices"
 	"time"
@@ -23,21 +25,23 @@ type operator struct {
 	exact func(a, b *big.Rat) (any, error)
 	// estimate is set if small operands can give a large result.
 	estimate func(a, b float64) float64
+	// compares is set if the result depends only on the order of the operands.
+	compares bool
 }
 
 var operators = map[string]*operator{
 	"+":  {plain: runtime.Add, exact: ratOperator((*big.Rat).Add)},
 	"-":  {plain: runtime.Subtract, exact: ratOperator((*big.Rat).Sub)},
-	"*":  {plain: runtime.Multiply, exact: ratOperator((*big.Rat).Mul), estimate: product},
+	"*":  {plain: multiply, exact: ratOperator((*big.Rat).Mul), estimate: product},
 	"/":  {plain: boxed(runtime.Divide), exact: quotient},
 	"%":  {plain: boxed(runtime.Modulo), exact: remainder},
 	"**": {plain: boxed(runtime.Exponent), exact: power, estimate: math.Pow},
 	"^":  {plain: boxed(runtime.Exponent), exact: power, estimate: math.Pow},
-	"==": {plain: boxed(runtime.Equal), exact: comparison(0)},
-	"<":  {plain: boxed(runtime.Less), exact: comparison(-1)},
-	"<=": {plain: boxed(runtime.LessOrEqual), exact: comparison(-1, 0)},
-	">":  {plain: boxed(runtime.More), exact: comparison(1)},
-	">=": {plain: boxed(runtime.MoreOrEqual), exact: comparison(1, 0)},
+	"==": comparison(runtime.Equal, 0),
+	"<":  comparison(runtime.Less, -1),
+	"<=": comparison(runtime.LessOrEqual, -1, 0),
+	">":  comparison(runtime.More, 1),
+	">=": comparison(runtime.MoreOrEqual, 1, 0),
 }
 
 // operate implements $operate(operator, a, b).
@@ -53,15 +57,7 @@ func (o *operator) apply(a, b any) (any, error) {
 			return result, err
 		}
 	}
-	a, err := approximate(a)
-	if err != nil {
-		return nil, err
-	}
-	b, err = approximate(b)
-	if err != nil {
-		return nil, err
-	}
-	return o.plain(a, b), nil
+	return o.plain(approximate(a), approximate(b)), nil
 }
 
 // mayRound reports whether the operands are numbers on which Expr's operator could round or overflow.
@@ -75,16 +71,22 @@ func (o *operator) mayRound(a, b any) bool {
 	return o.estimate != nil && math.Abs(o.estimate(runtime.ToFloat64(a), runtime.ToFloat64(b))) >= smallBound
 }
 
+// applyExactly returns nil if it leaves the result to Expr's operator.
 func (o *operator) applyExactly(a, b any) (any, error) {
-	x, err := toRat(a)
-	if err != nil {
+	x, errOfA := toRat(a)
+	y, errOfB := toRat(b)
+	if err := cmp.Or(errOfA, errOfB); err != nil {
+		// Rounding keeps the order of numbers that it leaves apart, such as 5 and SQLite's infinity, 9e999.
+		if o.compares && !runtime.Equal(approximate(a), approximate(b)) {
+			return nil, nil
+		}
 		return nil, err
 	}
-	y, err := toRat(b)
-	if err != nil {
-		return nil, err
+	result, err := o.exact(x, y)
+	if errors.Is(err, errTooManyDigits) {
+		return nil, nil // As a float it may be infinite, which is right for min(2 ** body.attempt, 3600).
 	}
-	return o.exact(x, y)
+	return result, err
 }
 
 func boxed[T any](f func(a, b any) T) func(a, b any) any {
@@ -96,8 +98,22 @@ func ratOperator(method func(result, a, b *big.Rat) *big.Rat) func(a, b *big.Rat
 }
 
 // comparison returns an operator that is true for the given results of Cmp.
-func comparison(signs ...int) func(a, b *big.Rat) (any, error) {
-	return func(a, b *big.Rat) (any, error) { return slices.Contains(signs, a.Cmp(b)), nil }
+func comparison(plain func(a, b any) bool, signs ...int) *operator {
+	exact := func(a, b *big.Rat) (any, error) { return slices.Contains(signs, a.Cmp(b)), nil }
+	return &operator{plain: boxed(plain), exact: exact, compares: true}
+}
+
+// multiply is Expr's operator, except that a duration that would wrap around becomes a number of nanoseconds.
+// That is what Expr gives for a duration times a fraction.
+func multiply(a, b any) any {
+	result := runtime.Multiply(a, b)
+	if _, isDuration := result.(time.Duration); isDuration {
+		rounded, isNumber := runtime.Multiply(runtime.Multiply(1.0, a), b).(float64)
+		if isNumber && math.Abs(rounded) >= math.MaxInt64 {
+			return rounded
+		}
+	}
+	return result
 }
 
 func product(a, b float64) float64 { return a * b }
@@ -142,8 +158,8 @@ var numberFunctions = map[string]func(arguments []any) (any, error){
 	"round":  exactIfLarge(builtin.Round, round),
 	"int":    toInt,
 	"float":  toFloat,
-	"min":    func(arguments []any) (any, error) { return extreme("min", operators["<"], arguments) },
-	"max":    func(arguments []any) (any, error) { return extreme("max", operators[">"], arguments) },
+	"min":    func(arguments []any) (any, error) { return minOrMax("min", operators["<"], arguments) },
+	"max":    func(arguments []any) (any, error) { return minOrMax("max", operators[">"], arguments) },
 	"sum":    sum,
 	"type":   typeName,
 }
@@ -229,7 +245,16 @@ func typeName(arguments []any) (any, error) {
 	return builtin.Type(value), nil
 }
 
-// extreme implements min and max, which take numbers or durations, and lists of them.
+// minOrMax implements min and max. As in Expr, they return a single value as it is, so that
+// max(body.scores) ?? 0 allows for null.
+func minOrMax(name string, beats *operator, arguments []any) (any, error) {
+	if len(arguments) == 1 && reflect.ValueOf(arguments[0]).Kind() != reflect.Slice {
+		return arguments[0], nil
+	}
+	return extreme(name, beats, arguments)
+}
+
+// extreme returns the value that beats all others, among numbers or durations, and lists of them.
 func extreme(name string, beats *operator, values []any) (any, error) {
 	var best any
 	for _, value := range values {
@@ -258,7 +283,7 @@ func extreme(name string, beats *operator, values []any) (any, error) {
 	return best, nil
 }
 
-// sum implements sum(list), for numbers or durations.
+// sum implements sum(list), for numbers, or for durations and at most one time.
 func sum(arguments []any) (any, error) {
 	list, isList := arguments[0].([]any)
 	if !isList {
@@ -266,8 +291,11 @@ func sum(arguments []any) (any, error) {
 	}
 	var total any = 0
 	for i, item := range list {
-		if _, isDuration := item.(time.Duration); isDuration && i == 0 {
-			total = time.Duration(0)
+		switch item.(type) {
+		case time.Duration, time.Time:
+			if i == 0 {
+				total = time.Duration(0)
+			}
 		}
 		var err error
 		total, err = operators["+"].apply(total, item)

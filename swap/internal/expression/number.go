@@ -145,28 +145,34 @@ func hasTooManyDigits(exact *big.Rat) bool {
 	return exact.Num().CmpAbs(digitsBound) >= 0 || exact.Denom().Cmp(digitsBound) >= 0
 }
 
-// decimal returns the number with all of its digits, and no exponent.
+// decimal returns the number with all of its digits, and no exponent. A fraction that never ends is written as a
+// float64 is, unless that would change its whole part.
 func (n longNumber) decimal() (string, error) {
 	exact, err := toRat(n)
 	if err != nil {
 		return "", err
 	}
 	places, ends := exact.FloatPrec()
-	if !ends {
-		places += floatDigits
+	if ends {
+		return exact.FloatString(places), nil
 	}
-	return exact.FloatString(places), nil
+	if rounded, _ := exact.Float64(); rounded != math.Trunc(rounded) {
+		return strconv.FormatFloat(rounded, 'f', -1, 64), nil
+	}
+	return exact.FloatString(places + floatDigits), nil
 }
 
-// approximate returns a longNumber as a float64, for the code of Expr. It returns any other value as it is.
-func approximate(value any) (any, error) {
-	if _, isLong := value.(longNumber); !isLong {
-		return value, nil
+// approximate returns a longNumber as the nearest float64, which may be infinite, for the code of Expr. It
+// returns any other value as it is.
+func approximate(value any) any {
+	long, isLong := value.(longNumber)
+	if !isLong {
+		return value
 	}
-	exact, err := toRat(value)
-	if err != nil {
-		return nil, err
+	if exact, err := toRat(long); err == nil {
+		rounded, _ := exact.Float64()
+		return rounded
 	}
-	rounded, _ := exact.Float64()
-	return rounded, nil
+	rounded, _ := strconv.ParseFloat(long.text, 64) // A ratio never has too many digits.
+	return rounded
 }

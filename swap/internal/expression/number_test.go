@@ -72,9 +72,12 @@ func TestANumberMeansTheSameHoweverItIsWritten(t *testing.T) {
 	} {
 		for _, spelling := range spellings {
 			msg := messageWithBody(fmt.Sprintf(`{"plain":%s,"n":%s,"text":%[2]q}`, plain, spelling))
+			if isSame, err := evalBool("body.plain == "+spelling, msg); !isSame || err != nil {
+				t.Errorf("the literal %s is not %s (%v)", spelling, plain, err)
+			}
 			for _, source := range sources {
 				want, wantErr := evalText(strings.ReplaceAll(source, "N", "body.plain"), msg)
-				for _, number := range []string{"body.n", "(" + spelling + ")", "int(body.text)"} {
+				for _, number := range []string{"body.n", "fromJSON(body.text)", "int(body.text)"} {
 					source := strings.ReplaceAll(source, "N", number)
 					got, err := evalText(source, msg)
 					if got != want || err != nil || wantErr != nil {
@@ -111,14 +114,14 @@ func TestOrdinaryArithmeticIsAsInExpr(t *testing.T) {
 }
 
 func TestAMistakeWithNumbersIsAnError(t *testing.T) {
-	msg := messageWithBody(`{"a":12345678901234567891,"huge":1e999999999,"tiny":1e-500,"long":1e399}`)
+	msg := messageWithBody(`{"a":12345678901234567891,"huge":1e999999999,"tiny":1e-500,"huger":2e999999999}`)
 	for source, want := range map[string]string{
-		`body.huge > 1`:                        "over 400 digits",
+		`body.huge < body.huger`:               "over 400 digits",
 		`body.tiny == 0`:                       "over 400 digits",
 		`string(body.huge) == ""`:              "over 400 digits",
-		`1 in [body.huge]`:                     "over 400 digits",
-		`body.long * 100 > 1`:                  "over 400 digits",
-		`2 ** 999999999999 > 1`:                "over 400 digits",
+		`body.huger in [body.huge]`:            "over 400 digits",
+		`body.huge - 1 > 1`:                    "over 400 digits",
+		`duration("1h") * 1e17 > now - due`:    "invalid operation",
 		`body.a == "12345678901234567891"`:     "compares a number with text",
 		`body.a % 0 == 1`:                      "divide by zero",
 		`body.a % 1.5 == 1`:                    "invalid operation",

@@ -6,8 +6,9 @@ import (
 	"github.com/expr-lang/expr/ast"
 )
 
-// literalReader is the third walk. It reads each literal that Expr took for a float64 again from the source,
-// as a number in a body is read.
+// literalReader is the third walk. It reads each literal that a float64 could round again from the source, as
+// a number in a body is read. Any other literal keeps the type that Expr gave it, since stored rules rely on
+// that: a duration times 1.0 is a number.
 type literalReader struct {
 	source []rune
 }
@@ -18,10 +19,7 @@ func (r literalReader) Visit(node *ast.Node) {
 		return
 	}
 	text := string(r.source[literal.Location().From:literal.Location().To])
-	switch number := parseNumber(strings.ReplaceAll(text, "_", "")).(type) {
-	case int:
-		ast.Patch(node, &ast.IntegerNode{Value: number})
-	case longNumber:
+	if number := parseNumber(strings.ReplaceAll(text, "_", "")); isLarge(number) {
 		// A call hides the type, which Expr would not take for a number.
 		replaceWithCall(node, "$meterResult", &ast.ConstantNode{Value: number})
 	}
