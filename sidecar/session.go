@@ -210,7 +210,7 @@ func (s *session) openControlBucket(ctx context.Context) error {
 		return err
 	}
 
-	s.versions = swap.NewVersionStore(in.js, control)
+	s.versions = swap.NewVersionStore(in.js, control, in.processors.Identity())
 	s.member = fleet.NewStore(in.js, control, "").NewMember(assignment.MemberConfig{
 		Seed: assignment.Seed{
 			Partitions: s.streams.Log.Partitions(),

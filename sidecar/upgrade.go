@@ -41,7 +41,7 @@ func (u *upgrade) wait(ctx context.Context) error {
 	in := u.instance
 	control := provision.BucketNamed(in.js, in.names.ControlBucket())
 	store := fleet.NewStore(in.js, control, "")
-	versions := swap.NewVersionStore(in.js, control)
+	versions := swap.NewVersionStore(in.js, control, in.processors.Identity())
 	mustWait, err := u.prepare(ctx, store, versions)
 	if err != nil || !mustWait {
 		return err

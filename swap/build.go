@@ -30,6 +30,9 @@ func (m *Manager) Build(file *conf.File) (*Chain, error) {
 	return m.builder.build(file, nil)
 }
 
+// Identity returns what tells files and processors apart, given the kinds that the program has registered.
+func (m *Manager) Identity() conf.Identity { return m.builder.identity() }
+
 // Check reports whether a file could be applied. It builds the processors that are not running
 // already, asks each whether it has what it needs, and closes them again.
 func (m *Manager) Check(ctx context.Context, file *conf.File) error {
@@ -66,9 +69,10 @@ type builder struct {
 // build returns a chain of the file's processors, without the program's steps. It reuses each step
 // of the running chain whose configuration has not changed. The running chain may be nil.
 func (b *builder) build(file *conf.File, running *Chain) (*Chain, error) {
+	identity := b.identity()
 	var steps []*step
 	for _, definition := range file.Processors {
-		s, err := b.reuseOrBuildStep(definition, running)
+		s, err := b.reuseOrBuildStep(definition, identity.Of(definition), running)
 		if err != nil {
 			// Close the processors that were built before the mistake.
 			newChain(0, "", nil, steps).Unref()
@@ -79,11 +83,14 @@ func (b *builder) build(file *conf.File, running *Chain) (*Chain, error) {
 		}
 		steps = append(steps, s)
 	}
-	return newChain(0, file.Digest(), nil, steps), nil
+	return newChain(0, identity.Digest(file), nil, steps), nil
 }
 
-func (b *builder) reuseOrBuildStep(definition conf.Processor, running *Chain) (*step, error) {
-	config := definition.Canonical()
+func (b *builder) identity() conf.Identity {
+	return conf.Identity{OwnBodyKind: b.registry.registeredKinds()["body"] != nil}
+}
+
+func (b *builder) reuseOrBuildStep(definition conf.Processor, config string, running *Chain) (*step, error) {
 	for _, s := range running.fileSteps() {
 		if s.config == config {
 			return s, nil

@@ -25,7 +25,7 @@ func (s *VersionStore) RollbackTarget(
 	for {
 		switch {
 		case version.IsFirst() || version.By == fmt.Sprintf(processing.ByRollback, 0):
-			hasProcessors := newest.Number > 0 && newest.Digest != new(conf.File).Digest()
+			hasProcessors := newest.Number > 0 && newest.Digest != s.identity.Digest(&conf.File{})
 			return processing.Version{}, hasProcessors, nil
 		case version.RolledBackTo > 0 && version.RolledBackTo < version.Number:
 			version, err = s.Get(ctx, version.RolledBackTo)

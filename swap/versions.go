@@ -36,8 +36,9 @@ const (
 // A version is added by creating the key with the next number. Only one writer can create a key,
 // so this works as a compare-and-set. A VersionStore is safe for concurrent use.
 type VersionStore struct {
-	js     natsjs.JetStream
-	bucket provision.Bucket
+	js       natsjs.JetStream
+	bucket   provision.Bucket
+	identity conf.Identity
 	// lost is set by the Manager while the bucket has lost its versions. Add then stores even a
 	// file with no processors, because that is how an operator says to go on without any.
 	lost atomic.Bool
@@ -70,8 +71,8 @@ func (h *head) nextNumber() uint64 {
 
 // NewVersionStore returns the store in a control bucket, which must exist. It is for the sidecar
 // and is not part of the public API.
-func NewVersionStore(js natsjs.JetStream, bucket provision.Bucket) *VersionStore {
-	return &VersionStore{js: js, bucket: bucket, changed: wait.NewSignal()}
+func NewVersionStore(js natsjs.JetStream, bucket provision.Bucket, identity conf.Identity) *VersionStore {
+	return &VersionStore{js: js, bucket: bucket, identity: identity, changed: wait.NewSignal()}
 }
 
 // IgnoreFormat1After has the store ignore each version of format 1 at a higher revision of the
@@ -245,7 +246,7 @@ func (s *VersionStore) RollBack(
 			}
 		}
 
-		after = nextVersion(&before, file, by)
+		after = s.nextVersion(&before, file, by)
 		after.Number = head.nextNumber()
 		after.RolledBackTo = to
 		err = s.create(ctx, &after, before.Revision)
@@ -266,18 +267,18 @@ func (s *VersionStore) changesNothing(file *conf.File, newest *processing.Versio
 	if newest.Number == 0 {
 		return len(file.Processors) == 0 && !s.lost.Load()
 	}
-	return newest.Digest == file.Digest()
+	return newest.Digest == s.identity.Digest(file)
 }
 
 // nextVersion returns the version that holds the file and follows the previous version. It has no
 // number yet.
-func nextVersion(previous *processing.Version, file *conf.File, by string) processing.Version {
+func (s *VersionStore) nextVersion(previous *processing.Version, file *conf.File, by string) processing.Version {
 	next := processing.Version{
 		Format: versionFormat,
 		By:     by,
 		Name:   file.Name,
 		Text:   file.Text,
-		Digest: file.Digest(),
+		Digest: s.identity.Digest(file),
 		Time:   time.Now(),
 	}
 	if previous.Number == 0 {

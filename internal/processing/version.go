@@ -33,7 +33,7 @@ type Version struct {
 	// Name and Text are the file's name and its contents.
 	Name string `json:"file"`
 	Text string `json:"text"`
-	// Digest is the file's [conf.File.Digest].
+	// Digest is the file's [conf.Identity.Digest].
 	Digest string `json:"digest"`
 	// Earlier has the digests of earlier versions, oldest first.
 	Earlier []string `json:"earlier"`

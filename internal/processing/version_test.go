@@ -22,7 +22,8 @@ func TestAStoredVersionKeepsItsMeaningThoughItsTextIsRefusedNow(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if file.Digest() != meaning.Digest() {
+	var identity conf.Identity
+	if identity.Digest(file) != identity.Digest(meaning) {
 		t.Error("the stored version has changed its meaning")
 	}
 }

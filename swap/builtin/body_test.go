@@ -78,7 +78,7 @@ func TestChangingOnlyTheTypeOfASetValueIsAChange(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return file.Digest()
+		return conf.Identity{}.Digest(file)
 	}
 	withSet := func(set string) string { return digest("processors: [{name: p, body: {set: " + set + "}}]") }
 	for a, b := range map[string]string{`{v: 1}`: `{v: "1"}`, `{v: null}`: `{v: ""}`, `{v: a}`: `{v: " a"}`} {

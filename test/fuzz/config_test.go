@@ -72,7 +72,8 @@ func FuzzConfig(f *testing.F) {
 		// Other instances read the text from the bucket, where it is stored in JSON.
 		stored := throughJSON(t, file.Text)
 		again, err := conf.Parse("", stored)
-		if utf8.ValidString(text) && (err != nil || again.Digest() != file.Digest()) {
+		var identity conf.Identity
+		if utf8.ValidString(text) && (err != nil || identity.Digest(again) != identity.Digest(file)) {
 			t.Fatalf("the stored file has other processors (%v)", err)
 		}
 

@@ -25,7 +25,7 @@ processors:
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		if got := file.Digest(); got != want {
+		if got := (Identity{}).Digest(file); got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}

@@ -7,8 +7,6 @@ package conf
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,30 +53,6 @@ type Processor struct {
 	// Name is empty if the processor has no name.
 	Name string
 	Value
-}
-
-// Canonical is like [Value.Canonical], for a processor. But a body processor writes 1 and "1" differently, and adds
-// fields in the order of the file. So for that kind, the types and the order count too.
-func (p Processor) Canonical() string {
-	canonical := p.Value.Canonical()
-	body := p.field("body")
-	for _, key := range []string{"set", "compute"} {
-		if writes := body.field(key); writes.shape == mapping {
-			typed, _ := writes.JSON() // If this fails, so does the build.
-			canonical += string(typed)
-		}
-	}
-	return canonical
-}
-
-// field returns the value that a mapping has for a normal key, or an absent value.
-func (v Value) field(key string) Value {
-	for _, item := range v.items {
-		if v.shape == mapping && Normal(item.Key) == key {
-			return item
-		}
-	}
-	return Value{}
 }
 
 // Read returns the text of a file, or of standard input if path is "-". The text is UTF-8 with \n
@@ -228,16 +202,6 @@ func (f *File) Locate(processor string, err error) error {
 		place += fmt.Sprintf(": processor %q", processor)
 	}
 	return fmt.Errorf("%s: %w", place, err)
-}
-
-// Digest returns a hash of the file's processors, which does not depend on how they are written.
-// Digests are stored with the versions, so the result for a given file must never change.
-func (f *File) Digest() string {
-	hash := sha256.New()
-	for _, processor := range f.Processors {
-		_, _ = io.WriteString(hash, processor.Canonical())
-	}
-	return hex.EncodeToString(hash.Sum(nil)[:12])
 }
 
 // RequireProcessors returns an error if the file has no processors.

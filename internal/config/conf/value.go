@@ -209,7 +209,7 @@ func (v Value) Duration(longest time.Duration) (time.Duration, error) {
 }
 
 // Canonical returns a text that is the same for values that differ only in layout, quoting, comments
-// and the order of their keys. [File.Digest] is computed from it, so its form must never change.
+// and the order of their keys. [Identity.Digest] is computed from it, so its form must never change.
 func (v Value) Canonical() string {
 	if !v.isCollection() {
 		return strconv.Quote(strings.TrimSpace(v.text))

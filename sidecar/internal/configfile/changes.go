@@ -114,7 +114,7 @@ func (f *File) apply(
 	}
 
 	// An edit of a comment or a setting must not undo a version that was stored later.
-	if file.Digest() == f.taken.Digest() && (!f.changes.reloadWaits || len(file.Processors) == 0) {
+	if f.digestOf(file) == f.digestOf(f.taken) && (!f.changes.reloadWaits || len(file.Processors) == 0) {
 		// The mark may be added at any time. But the same processors without it may be half of a longer file.
 		if len(file.Processors) > 0 && (hasEndMark(file) || !reading.InPlace) {
 			f.taken = file
@@ -159,7 +159,7 @@ func (f *File) judge(ctx context.Context, versions *swap.VersionStore, file *con
 		before:    f.taken,
 		file:      file,
 		reading:   reading,
-		wasStored: wasStored(ctx, versions, &newest, file),
+		wasStored: f.wasStored(ctx, versions, &newest, file),
 		stalled:   contentsOf(reading) == f.changes.stalled,
 	}.judge()
 }

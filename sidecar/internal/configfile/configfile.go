@@ -119,8 +119,10 @@ func (f *File) load() error {
 func (f *File) take(file *conf.File) {
 	f.taken = file
 	f.fallback.wanted = nil
-	f.digest.Store(new(file.Digest()))
+	f.digest.Store(new(f.digestOf(file)))
 }
+
+func (f *File) digestOf(file *conf.File) string { return f.config.Processors.Identity().Digest(file) }
 
 // Digest returns the digest of the processors that the instance asks for. A nil File has none.
 func (f *File) Digest() string {
@@ -186,7 +188,7 @@ func (f *File) start(ctx context.Context, versions *swap.VersionStore) error {
 		return f.startWithSettingsOnly(ctx, versions)
 	}
 	newest, _, err := versions.Add(ctx, f.atStart, processing.ByConfig, func(newest *processing.Version) error {
-		if wasStored(ctx, versions, newest, f.atStart) {
+		if f.wasStored(ctx, versions, newest, f.atStart) {
 			return errOutdated
 		}
 		if err := f.checkWhole(newest); err != nil {
@@ -247,7 +249,7 @@ func (f *File) startWithSettingsOnly(ctx context.Context, versions *swap.Version
 func (f *File) olderThan(stored *processing.Version) bool {
 	// Container images are often built with every file's time set to 1970 or 1980.
 	hasRealTime := f.first.Modified.Year() > 2000
-	return stored.Knows(f.atStart.Digest()) || hasRealTime && f.first.Modified.Before(stored.Time)
+	return stored.Knows(f.digestOf(f.atStart)) || hasRealTime && f.first.Modified.Before(stored.Time)
 }
 
 // checkWhole returns errBeingWritten if the start should wait for a moment, and errDoubtful if the stored
@@ -267,18 +269,20 @@ func (f *File) checkWhole(stored *processing.Version) error {
 
 // wasStored reports whether an earlier version came from a file like this one. A file that lacks that
 // version's end mark is not like it, and may be half of a longer file.
-func wasStored(ctx context.Context, versions *swap.VersionStore, newest *processing.Version, file *conf.File) bool {
-	if !newest.Knows(file.Digest()) {
+func (f *File) wasStored(
+	ctx context.Context, versions *swap.VersionStore, newest *processing.Version, file *conf.File,
+) bool {
+	if !newest.Knows(f.digestOf(file)) {
 		return false
 	}
-	earlier := find(ctx, versions, file)
+	earlier := f.find(ctx, versions, file)
 	return hasEndMark(file) || !hasEndMark(fileOf(&earlier))
 }
 
 // find returns the latest version with a file's processors. It returns the zero Version if none is kept, or
 // if the versions cannot be read.
-func find(ctx context.Context, versions *swap.VersionStore, file *conf.File) processing.Version {
-	digest := file.Digest()
+func (f *File) find(ctx context.Context, versions *swap.VersionStore, file *conf.File) processing.Version {
+	digest := f.digestOf(file)
 	version, _ := versions.Find(ctx, func(version *processing.Version) bool { return version.Digest == digest })
 	return version
 }
@@ -331,8 +335,8 @@ func (f *File) store(
 		return retry, err
 	}
 	var earlier processing.Version
-	if newest := f.config.Processors.Newest(); newest.Knows(file.Digest()) {
-		earlier = find(ctx, versions, file)
+	if newest := f.config.Processors.Newest(); newest.Knows(f.digestOf(file)) {
+		earlier = f.find(ctx, versions, file)
 	}
 	if _, _, err := versions.RollBack(ctx, file, processing.ByConfig, earlier.Number, precondition); err != nil {
 		return true, err

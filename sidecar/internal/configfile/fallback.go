@@ -70,7 +70,7 @@ func (f *File) followFleet(ctx context.Context, versions *swap.VersionStore) {
 			return
 		}
 		b.wanted = wanted
-		f.digest.Store(new(wanted.Digest()))
+		f.digest.Store(new(f.digestOf(wanted)))
 	}
 
 	// If the stored versions are lost, the manager says so, and an operator decides.

@@ -112,7 +112,7 @@ func (a *ProcessorAdmin) addVersion(
 	if err != nil {
 		return api.Changes{}, err
 	}
-	changes := changesFrom(&before, file)
+	changes := a.changesFrom(&before, file)
 	changes.Version = after.Number
 	changes.RolledBackTo = rolledBackTo
 	// Equal files do not always mean that nothing changed. If the stored versions were lost, a clear
@@ -196,7 +196,7 @@ func (a *ProcessorAdmin) diff(ctx context.Context, _ string, r api.File) (api.Ch
 	if current, _ := newest.File(); len(file.Processors) == 0 && current != nil {
 		file = current
 	}
-	return changesFrom(&newest, file), nil
+	return a.changesFrom(&newest, file), nil
 }
 
 // fileOrEmpty parses a stored version. A version that cannot be parsed runs on no instance, so it
@@ -210,9 +210,11 @@ func fileOrEmpty(version *processing.Version) *conf.File {
 }
 
 // changesFrom compares a stored version with a file, processor by processor.
-func changesFrom(version *processing.Version, to *conf.File) api.Changes {
+func (a *ProcessorAdmin) changesFrom(version *processing.Version, to *conf.File) api.Changes {
 	from := fileOrEmpty(version)
-	changes := api.Changes{From: version.Number, Same: from.Digest() == to.Digest(), Processors: []api.Change{}}
+	identity := a.manager.Identity()
+	isSame := identity.Digest(from) == identity.Digest(to)
+	changes := api.Changes{From: version.Number, Same: isSame, Processors: []api.Change{}}
 	highestOldPosition := -1
 	for _, entry := range to.Processors {
 		oldPosition := positionOf(from, entry.Name)
@@ -221,7 +223,7 @@ func changesFrom(version *processing.Version, to *conf.File) api.Changes {
 			continue
 		}
 		change := api.Changed
-		if from.Processors[oldPosition].Canonical() == entry.Canonical() {
+		if identity.Of(from.Processors[oldPosition]) == identity.Of(entry) {
 			change = api.Reused
 		}
 		changes.Processors = append(changes.Processors, api.Change{Name: entry.Name, Change: change})

@@ -32,7 +32,7 @@ func TestAVersionThatAReleasedBinaryStoresTooLateIsIgnored(t *testing.T) {
 			}
 			storeAsReleased := func(number uint64) (revision uint64) {
 				file := fileOf(number)
-				version := processing.Version{Format: 1, Number: number, Text: file.Text, Digest: file.Digest()}
+				version := processing.Version{Format: 1, Number: number, Text: file.Text, Digest: conf.Identity{}.Digest(file)}
 				msg := bucket.PutMsg(fmt.Sprint("processors.", number), rig.Must(json.Marshal(version))(t), 0)
 				return rig.Must(r.JS.PublishMsg(r.Ctx(), msg))(t).Sequence
 			}
@@ -43,7 +43,7 @@ func TestAVersionThatAReleasedBinaryStoresTooLateIsIgnored(t *testing.T) {
 			storeAsReleased(timely + 1)
 			storeAsReleased(timely + 2)
 
-			store := swap.NewVersionStore(r.JS, bucket)
+			store := swap.NewVersionStore(r.JS, bucket, conf.Identity{})
 			manager := swap.NewManager(&swap.Registry{}, builtin.All(processing.Env{Names: deployment}),
 				processing.ManagerConfig{Prefix: deployment.Prefix, Logger: slog.New(slog.DiscardHandler), OnChange: func() {}})
 			ctx, stop := context.WithCancel(t.Context())
