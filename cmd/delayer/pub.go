@@ -39,8 +39,8 @@ func newPub(g *globals) *cobra.Command {
 		Aliases: []string{"publish"},
 		Short:   "Schedule a message",
 		Long: `Schedule a message for delivery to SUBJECT. If BODY is -, the body is read from standard
-input. This works even while no sidecar is running. The command then says only that the
-message is stored, and otherwise what became of it.`,
+input. This works even while no sidecar is running. With --if-exists keep, --max-wait or
+--retry, the result depends on earlier messages, so the command also asks a sidecar for it.`,
 		Example: `  delayer pub orders.timeout '{"order":42}' --in 15m --id order-42
   delayer pub reminders.mail hello --at '2027-03-04 09:00' --zone Europe/Paris
   delayer pub reports.build --cron '0 9 * * mon-fri' --zone Europe/Berlin --id daily
@@ -86,11 +86,11 @@ func (c *pubCommand) run(ctx context.Context, d *remote.Deployment, p printer, a
 	if err != nil {
 		return err
 	}
-	result := pubResult{Receipt: receipt}
-	if !receipt.Duplicate {
+	result := newPubResult(receipt, headers)
+	if result.needsOutcome() {
 		result.confirm(d.Outcome(ctx, receipt))
 	}
-	return show(p, result, func(t *table) { result.print(t, headers) })
+	return show(p, result, result.print)
 }
 
 // toHeaders returns the headers that the flags stand for.

@@ -21,6 +21,23 @@ type pubResult struct {
 	Kept      *client.Kept `json:"kept,omitempty"`
 	BlockedBy string       `json:"blocked_by,omitempty"`
 	Error     string       `json:"error,omitempty"`
+
+	// command is what the message's headers ask for, as of now.
+	command header.Command
+	now     time.Time
+}
+
+func newPubResult(receipt client.Receipt, headers nats.Header) *pubResult {
+	r := &pubResult{Receipt: receipt, now: time.Now()}
+	r.command, _ = header.Parse(headers, true, r.now) // The client has already checked the headers.
+	return r
+}
+
+// needsOutcome reports whether the headers make the result depend on earlier messages. Any other publish does not
+// wait for a sidecar, so a script gets the same line, as quickly, whatever state the sidecars are in.
+func (r *pubResult) needsOutcome() bool {
+	c := &r.command
+	return !r.Duplicate && (c.Keep && c.ID != "" || c.MaxWait > 0 || c.RetryOf != nil)
 }
 
 // confirm adds a sidecar's description, which may be nil.
@@ -35,11 +52,9 @@ func (r *pubResult) confirm(message *client.Message) {
 	r.Error = message.Error
 }
 
-// print says what became of the message that was published with the given headers.
-func (r *pubResult) print(t *table, headers nats.Header) {
-	// The client has already checked the headers.
-	now := time.Now()
-	command, _ := header.Parse(headers, true, now)
+// print says what became of the message.
+func (r *pubResult) print(t *table) {
+	command := &r.command
 	name := r.ID + " on " + r.Subject
 	if command.Recurrence != nil {
 		name = "the series " + name
@@ -55,8 +70,12 @@ func (r *pubResult) print(t *table, headers nats.Header) {
 		t.linef("not scheduled: %s has no attempt left, and is dead-lettered as %s", name, problem.AttemptsExhausted)
 	case r.State == client.StateReplaced && command.RetryOf != nil && command.Beside:
 		t.linef("not scheduled again: this retry of %s on %s was stored before, or has been replaced", r.ID, r.Subject)
-	case r.State == "":
-		t.linef("stored %s, %s; no sidecar has confirmed it", name, unconfirmedDue(&command, now))
+	case r.State == "" && r.needsOutcome():
+		condition := ""
+		if command.Keep && command.ID != "" {
+			condition = ", unless a message with that ID is pending"
+		}
+		t.linef("stored %s, due %s%s; no sidecar has confirmed it", name, r.dueText(), condition)
 	case r.Kept != nil:
 		t.linef("not scheduled: kept the earlier %s on %s (#%d), which is due %s",
 			r.ID, r.Subject, r.Kept.Seq, display.Time(r.Kept.Due))
@@ -67,9 +86,9 @@ func (r *pubResult) print(t *table, headers nats.Header) {
 	case r.State == client.StateReplaced, r.State == client.StateExpired, r.State == client.StateFiltered:
 		t.linef("stored %s, but it has already ended as %s", name, r.State)
 	case command.Recurrence != nil:
-		t.linef("scheduled %s; its first run is %s", name, display.Time(r.Due))
+		t.linef("scheduled %s; its first run is %s", name, r.dueText())
 	default:
-		t.linef("scheduled %s for %s", name, display.Time(r.Due))
+		t.linef("scheduled %s for %s", name, r.dueText())
 	}
 	if r.Warning != "" {
 		t.linef("warning: %s", r.Warning)
@@ -79,18 +98,17 @@ func (r *pubResult) print(t *table, headers nats.Header) {
 	}
 }
 
-// unconfirmedDue says as much about the due time as the headers alone tell.
-func unconfirmedDue(command *header.Command, now time.Time) string {
-	due := display.Time(command.Due)
+// dueText returns the due time that a sidecar has confirmed, or else as much of it as the headers tell.
+func (r *pubResult) dueText() string {
+	command := &r.command
 	switch {
+	case r.State != "":
+		return display.Time(r.Due)
 	case command.MaxWait > 0:
-		latest := min(command.Due.Add(command.Jitter).Sub(now), command.MaxWait)
-		due = display.Time(now.Add(latest)) + " at the latest"
+		latest := min(command.Due.Add(command.Jitter).Sub(r.now), command.MaxWait)
+		return display.Time(r.now.Add(latest)) + " at the latest"
 	case command.Jitter > 0:
-		due += ", or up to " + display.Duration(command.Jitter) + " later"
+		return display.Time(command.Due) + ", or up to " + display.Duration(command.Jitter) + " later"
 	}
-	if command.Keep && command.ID != "" {
-		due += ", unless a message with that ID is pending"
-	}
-	return "due " + due
+	return display.Time(command.Due)
 }

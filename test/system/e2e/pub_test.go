@@ -78,9 +78,22 @@ func TestPubSaysWhatBecameOfItsMessage(t *testing.T) {
 	rig.Equal(t, "what a message gave way to that a later one replaced", replaced.Kept, nil)
 
 	r.Cancel("a", "held", client.Hold(time.Hour))
-	rig.Contains(t, r.CLI(0, "pub", "a", "--id", "held", "--in", "1h"), "not scheduled: a hold")
+	rig.Contains(t, r.CLI(0, "pub", "a", "--id", "held", "--if-exists", "keep", "--in", "1h"), "not scheduled: a hold")
 	putKey(r, "block.tag.eu")
-	rig.Contains(t, r.CLI(0, "pub", "a", "--tag", "eu", "--in", "1h"), "the block block.tag.eu will cancel it")
+	said := r.CLI(0, "pub", "a", "--id", "y", "--tag", "eu", "--in", "1h", "--max-wait", "2h")
+	rig.Contains(t, said, "the block block.tag.eu will cancel it")
+}
+
+func TestAPlainPubWaitsForNoSidecar(t *testing.T) {
+	r, only := running(t)
+	only.Stop()
+	asked := rig.Must(r.Conn.SubscribeSync("delayer.api.get.>"))(t)
+	rig.Must(0, r.Conn.Flush())(t)
+	rig.Contains(t, r.CLI(0, "pub", "a", "--id", "x", "--in", "1h", "--jitter", "1m"), "scheduled x on a for ", "up to 1m")
+	rig.Contains(t, r.CLI(0, "pub", "a", "--at", "Mon, 04 Mar 2077 15:00:00 GMT"), "scheduled #", "warning: ", "weekday")
+	rig.Must(0, r.Conn.Flush())(t)
+	requests, _, _ := asked.Pending()
+	rig.Equal(t, "requests", requests, 0)
 }
 
 func TestPubClaimsOnlyWhatALoginThatMayOnlyPublishCanKnow(t *testing.T) {
