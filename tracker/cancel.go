@@ -99,7 +99,7 @@ func (p *Partition) act(row *liveRow, a action) {
 
 // actOnWaiting applies an action to a message that waits in its queue, and has certainly not arrived.
 func (p *Partition) actOnWaiting(row *liveRow, a action) {
-	// A cancel by tag finds the leading message by its own tags.
+	// A cancel by tag finds the leading message by its own tags, or else leaves it to end at its release.
 	if a.kind != cancelByTag {
 		p.replaceLeading(row)
 	}

@@ -8,7 +8,8 @@ import "github.com/nats-delayer/delayer/internal/wire/model"
 // An early due time is not enough. The owner needs some time to release a message, and a publisher who replaces it
 // faster than that would make every release miss. So a message that has reached the bound is not replaced. It gives
 // up its ID and becomes the leading message, and the new message begins the next wait. An ID has at most one
-// leading message, so a sidecar that is down or behind does not collect one for each wait.
+// leading message, so a sidecar that is down or behind does not collect one for each wait. If the newer
+// message is due as well by the time of the release, the leading message gives way, and only the newest body is sent.
 
 // debounce puts a new message that has a Max-Wait in the place of the waiting message with the same ID.
 func (p *Partition) debounce(row, older *liveRow) {
@@ -22,7 +23,7 @@ func (p *Partition) debounce(row, older *liveRow) {
 	if older.Debounce != nil {
 		since = older.Debounce.Since
 	}
-	hasReachedBound := since+row.Debounce.MaxWait <= p.now
+	hasReachedBound := since+row.Debounce.MaxWait <= p.now || older.tookOver()
 	if hasReachedBound && leading == nil && p.canLeaveNow(older) {
 		p.supersede(older)
 		p.waitSince(row, p.now, older)
@@ -62,6 +63,43 @@ func (p *Partition) canLeaveNow(row *liveRow) bool {
 // isLeading reports whether a row is a leading message that has not been sent.
 func (r *liveRow) isLeading() bool {
 	return r.Superseded && r.State == model.Pending && !r.MaybeSent && r.Series == nil
+}
+
+func (r *liveRow) tookOver() bool { return r.Debounce != nil && r.Debounce.TookOver }
+
+// givesWay reports whether a leading message ends as replaced, in place of the owner's verdict on it.
+func (p *Partition) givesWay(leading *liveRow, verdict model.Verdict) bool {
+	newer := p.newerThan(leading)
+	switch {
+	case newer == nil:
+		return true // The ID has ended, as by a cancel of a tag that only the newer message had.
+	case verdict == model.Defer, verdict == model.Retry:
+		return true // If it waited, it could arrive after the newer message.
+	case leading.SetAside:
+		return false // It has waited in line for a turn.
+	case leading.tookOver():
+		return false // Otherwise an owner who is always late would never send one.
+	}
+	return p.canLeaveNow(newer)
+}
+
+// giveWay ends a leading message as replaced. If the newer message is due, it takes over.
+func (p *Partition) giveWay(leading *liveRow) {
+	newer := p.newerThan(leading)
+	p.end(leading, model.Replaced)
+	if newer != nil && p.canLeaveNow(newer) {
+		newer.Debounce = &model.Debounce{MaxWait: newer.Debounce.MaxWait, Since: newer.Debounce.Since, TookOver: true}
+		p.save(newer)
+	}
+}
+
+// newerThan returns the pending message that has a leading message's ID and follows it, or nil.
+func (p *Partition) newerThan(leading *liveRow) *liveRow {
+	newer := p.pendingByID(leading.Subject, leading.ID)
+	if newer == nil || newer.Debounce == nil || newer.Debounce.Leading != leading.Seq {
+		return nil
+	}
+	return newer
 }
 
 // leadingOf returns the leading message of a row's ID if it still waits, and otherwise nil.

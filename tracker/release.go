@@ -70,8 +70,8 @@ func (p *Partition) applyVerdict(row *liveRow, release model.Release) {
 		p.deadLetter(row, release.Fault)
 	case verdict == model.Filter && !row.MaybeSent:
 		p.endRun(row, model.Filtered, p.now)
-	case row.isLeading() && (verdict == model.Defer || verdict == model.Retry):
-		p.end(row, model.Replaced) // if it waited, it could arrive after the newer message
+	case row.isLeading() && p.givesWay(row, verdict):
+		p.giveWay(row)
 	case verdict == model.Defer && !row.MaybeSent:
 		p.deferUntil(row, release.Until)
 	case verdict == model.Retry && release.Fault != nil:

@@ -23,8 +23,9 @@ const (
 	hasSeries   = 1
 	hasRetryOf  = 2
 	hasDebounce = 4
-	isSetAside  = 8 // This bit has no part.
-	allParts    = hasSeries | hasRetryOf | hasDebounce | isSetAside
+	isSetAside  = 8  // This bit has no part.
+	tookOver    = 16 // Nor has this one, which goes with hasDebounce.
+	allParts    = hasSeries | hasRetryOf | hasDebounce | isSetAside | tookOver
 )
 
 // partsOf returns the optional parts that a row has.
@@ -37,6 +38,9 @@ func partsOf(row *model.Row) (parts uint64) {
 	}
 	if row.Debounce != nil {
 		parts |= hasDebounce
+	}
+	if row.Debounce != nil && row.Debounce.TookOver {
+		parts |= tookOver
 	}
 	if row.SetAside {
 		parts |= isSetAside
@@ -102,6 +106,7 @@ func (c *rowCoder) read(r *reader) (row model.Row) {
 	}
 	if parts&hasDebounce != 0 {
 		row.Debounce = &model.Debounce{MaxWait: r.int(), Since: row.Stored - r.int(), Leading: r.uint()}
+		row.Debounce.TookOver = parts&tookOver != 0
 	}
 	return row
 }

@@ -59,6 +59,9 @@ type Debounce struct {
 	// Leading is the sequence of an earlier message with the same ID that had reached its bound, and was left to
 	// be delivered. It is zero if there was none. That message may have ended since.
 	Leading uint64
+	// TookOver is set if a leading message has given way to this message, which then counts as having reached the
+	// bound.
+	TookOver bool
 }
 
 // Bound returns the latest due time that a replacement can give the message.

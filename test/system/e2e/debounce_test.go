@@ -92,3 +92,15 @@ func TestASourceBoundsTheDebounceOfItsMessages(t *testing.T) {
 	rig.Equal(t, "its own", s.Get("due.eu", "b").MaxWait, "2h0m0s")
 	s.place("c", client.StatePending, "Delayer-Cron:@yearly")
 }
+
+func TestAfterAnOutageADebounceDeliversOnlyItsNewestBody(t *testing.T) {
+	r, first := running(t)
+	first.Stop()
+	inbox := r.Listen("docs.index")
+	// Each message is stored after the bound of the one before it.
+	for _, body := range []string{"oldest", "older", "newest"} {
+		r.Publish("docs.index", body, inHour, "Delayer-Id:doc", "Delayer-Max-Wait:1ns")
+	}
+	r.Sidecar(sidecar.Config{})
+	inbox.Expect("newest")
+}

@@ -20,6 +20,7 @@ const (
 	flagDebounce
 	flagSetAside
 	flagRetry
+	flagTookOver
 )
 
 func flagIf(condition bool, flag uint64) uint64 {
@@ -40,6 +41,7 @@ func pack(to []byte, row *model.Row, baseTime int64) []byte {
 		flagIf(row.Series != nil, flagSeries) |
 		flagIf(row.SetAside, flagSetAside) |
 		flagIf(row.Debounce != nil, flagDebounce) |
+		flagIf(row.Debounce != nil && row.Debounce.TookOver, flagTookOver) |
 		flagIf(row.RetryOf != nil, flagRetry)
 
 	to = binary.AppendUvarint(to, uint64(row.Size))
@@ -157,6 +159,7 @@ func (ref Ref) Unpack(row *model.Row, queueSubject string) {
 	}
 	if flags&flagDebounce != 0 {
 		row.Debounce = &model.Debounce{MaxWait: r.Int(), Since: row.Stored - r.Int(), Leading: r.Uint()}
+		row.Debounce.TookOver = flags&flagTookOver != 0
 	}
 	if flags&flagRetry != 0 {
 		row.RetryOf = r.Failure(row.Stored)
