@@ -8,8 +8,13 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// timeoutShare is the part of a step's timeout that overlapping calls may make a message wait: one in timeoutShare.
-const timeoutShare = 5
+const (
+	// timeoutShare is the part of a step's timeout that overlapping calls may make a message wait: one in timeoutShare.
+	timeoutShare = 5
+	// reservedShare is the part of a step's slots that overlapping calls leave free: one in reservedShare. Otherwise
+	// one subject whose calls hang would take every slot, and hold up all the others.
+	reservedShare = 4
+)
 
 // overlap decides how many calls a step that waits for the network has under way. Each subject may have one call,
 // up to the step's concurrency. A subject may start further calls while the step has fewer than its limit.
@@ -20,7 +25,8 @@ const timeoutShare = 5
 // Call begin before a call, endCall when the processor returns, and finish when its result has been used. It is safe
 // for concurrent use.
 type overlap struct {
-	concurrency int
+	// maxLimit is the concurrency without the reserved slots.
+	maxLimit int
 	// target is the longest that a message should wait for its result.
 	target time.Duration
 	slots  *semaphore.Weighted
@@ -32,11 +38,12 @@ type overlap struct {
 }
 
 func newOverlap(concurrency int, timeout time.Duration) *overlap {
+	reserved := (concurrency + reservedShare - 1) / reservedShare
 	return &overlap{
-		concurrency: concurrency,
-		target:      timeout / timeoutShare,
-		slots:       semaphore.NewWeighted(int64(concurrency)),
-		limit:       1,
+		maxLimit: concurrency - reserved,
+		target:   timeout / timeoutShare,
+		slots:    semaphore.NewWeighted(int64(concurrency)),
+		limit:    1,
 	}
 }
 
@@ -65,7 +72,7 @@ func (o *overlap) hasRoom() bool {
 func (o *overlap) finish(underWay int, waited time.Duration) {
 	// This many calls would have met the target, if the service answers one at a time.
 	affordable := time.Duration(underWay) * o.target / max(waited, 1)
-	proven := int(max(min(affordable, time.Duration(min(2*underWay, o.concurrency))), 1))
+	proven := int(max(min(affordable, time.Duration(min(2*underWay, o.maxLimit))), 1))
 
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -59,8 +59,8 @@ func pass(ctx context.Context, chain *Chain, count int) (verdicts []processing.V
 	return verdicts
 }
 
-func TestCallsForOneSubjectOverlapUpToTheConcurrency(t *testing.T) {
-	for _, concurrency := range []int{1, 8, 64} {
+func TestCallsForOneSubjectOverlapUpToThreeQuartersOfTheConcurrency(t *testing.T) {
+	for concurrency, want := range map[int]int{1: 1, 8: 6, 64: 48} {
 		synctest.Test(t, func(t *testing.T) {
 			var mu sync.Mutex
 			var running, most int
@@ -76,8 +76,8 @@ func TestCallsForOneSubjectOverlapUpToTheConcurrency(t *testing.T) {
 				return pause(ctx, 5*time.Millisecond)
 			})})
 			pass(t.Context(), chain, 500)
-			if most != concurrency {
-				t.Errorf("%d calls ran at once, want %d", most, concurrency)
+			if most != want {
+				t.Errorf("%d calls ran at once, want %d", most, want)
 			}
 		})
 	}
@@ -205,4 +205,27 @@ func randomStep(t *testing.T, random *rand.Rand, count int) *step {
 		s.subjects = []string{"a"}
 	}
 	return s
+}
+
+func TestOneSubjectWhoseCallsHangHoldsUpNoOther(t *testing.T) {
+	for _, concurrency := range []int{2, 3, 64} {
+		synctest.Test(t, func(t *testing.T) {
+			chain := newChain(0, "", nil, []*step{remoteStep(concurrency, func(ctx context.Context, msg *Message) (bool, error) {
+				if msg.Subject == "a" && numberOf(msg) >= 500 {
+					return pause(ctx, time.Hour)
+				}
+				return pause(ctx, time.Millisecond)
+			})})
+			var hanging sync.WaitGroup
+			defer hanging.Wait()
+			hanging.Go(func() { pass(t.Context(), chain, 600) })
+			time.Sleep(time.Second) // This is the bubble's clock. The quick calls are over, and none has timed out.
+
+			started := time.Now()
+			chain.Process(t.Context(), &Message{Subject: "b"}, processing.Rules{})
+			if waited := time.Since(started); waited != time.Millisecond {
+				t.Errorf("with a concurrency of %d, the other subject took %s", concurrency, waited)
+			}
+		})
+	}
 }
