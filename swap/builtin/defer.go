@@ -50,11 +50,11 @@ func newDefer(settings conf.Value) (swap.Processor, error) {
 	if err != nil {
 		return nil, err
 	}
-	hoursFrom, err := compileOptional(fields["hours_from"], expression.Text)
+	hoursFrom, err := compileOwnHours(fields["hours_from"])
 	if err != nil {
 		return nil, err
 	}
-	quietFrom, err := compileOptional(fields["quiet_from"], expression.Text)
+	quietFrom, err := compileOwnHours(fields["quiet_from"])
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +70,16 @@ func newDefer(settings conf.Value) (swap.Processor, error) {
 		zoneFrom:  zoneFrom,
 		unless:    unless,
 	}, nil
+}
+
+// compileOwnHours compiles hours_from or quiet_from. It refuses a span such as 9-17, which is a valid expression,
+// and would fail for every message.
+func compileOwnHours(from conf.Value) (*expression.Program, error) {
+	if _, _, isSpan := parseHours(strings.ToLower(header.Trim(from.String()))); isSpan {
+		return nil, from.Errorf("give an expression, such as headers.Hours; for the same hours for all, use %s",
+			strings.TrimSuffix(conf.Normal(from.Key), "_from"))
+	}
+	return compileOptional(from, expression.Text)
 }
 
 func (p *deferProcessor) Process(_ context.Context, msg *swap.Message) (bool, error) {

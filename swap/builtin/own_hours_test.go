@@ -97,6 +97,15 @@ func TestOwnHoursThatCannotBeUsedAreAnErrorWithoutTheirText(t *testing.T) {
 	}
 }
 
+func TestASpanInPlaceOfAnExpressionIsRefused(t *testing.T) {
+	for setting, want := range map[string]string{"hours_from: 9-17": "use hours", "quiet_from: 10PM-8AM": "use quiet"} {
+		_, err := buildProcessor("defer: {zone: UTC, " + setting + "}")
+		if err == nil || !strings.HasSuffix(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", setting, err, want)
+		}
+	}
+}
+
 func BenchmarkOwnHours(b *testing.B) {
 	chain, err := buildProcessor(`defer: {zone: UTC, quiet_from: headers.Quiet}`)
 	if err != nil {
