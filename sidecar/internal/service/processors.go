@@ -87,6 +87,7 @@ func (a *ProcessorAdmin) restore(
 	if err != nil {
 		return api.Changes{}, err
 	}
+	file.Name = version.Name // Parsing makes up a name for a version that came from no file.
 	return a.addVersion(ctx, file, fmt.Sprintf(processing.ByRollback, version.Number), version.Number, ifVersion)
 }
 

@@ -131,6 +131,7 @@ func TestARollbackFromTheFirstVersionLeavesNoProcessorsEvenAfterARestart(t *test
 	version, to, err := r.Client.RevertProcessors(r.Ctx(), 0)
 	rig.Equal(t, "the rollback", fmt.Sprint(version, to, err), "2 0 <nil>")
 	rig.Equal(t, "after the rollback", stamp(r), "")
+	rig.Equal(t, "history makes up a file", strings.Contains(r.CLI(0, "processors", "history"), "the file"), false)
 	s.Stop()
 
 	r.Sidecar(deployed(t, bad))
