@@ -62,7 +62,7 @@ func (u *users) auditDebounces() {
 			if first == messages[0] && m.stored.After(bound) {
 				u.fail("Max-Wait: %v replaced a message that had reached its bound", m)
 			}
-			// A message that was on its way ended its wait, even if it was replaced after a refusal.
+			// A message that the owner got to ended its wait, even if it then gave way, or was refused and replaced.
 			if final.State != model.Replaced || u.released[m.seq] {
 				first = nil
 			}

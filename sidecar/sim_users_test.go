@@ -54,7 +54,7 @@ type users struct {
 	latest map[[2]string]*sentMessage
 	// debounces has the messages of each publisher who uses Delayer-Max-Wait, in order.
 	debounces [][]*sentMessage
-	// released has the sequences that a record has proposed to send.
+	// released has the sequences for which a record has a verdict.
 	released map[uint64]bool
 	// logEnds has the last sequence of each partition.
 	logEnds [simPartitions]uint64
@@ -375,7 +375,7 @@ func (w *world) observe(m *storedMsg) string {
 			}
 			for _, r := range record.Releases {
 				text += fmt.Sprintf(" release #%d:%d", r.Seq, r.Verdict)
-				w.users.released[r.Seq] = w.users.released[r.Seq] || r.Verdict == model.Send
+				w.users.released[r.Seq] = true
 			}
 			return text
 		case strings.HasPrefix(rest, "in."):
