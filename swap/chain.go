@@ -173,5 +173,6 @@ func (c *Chain) counts() []api.ProcessorCounts {
 	for _, s := range c.steps {
 		counts = append(counts, s.counts())
 	}
+	api.LimitSamples(counts)
 	return counts
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"slices"
 	"time"
 )
@@ -15,6 +16,10 @@ const (
 
 // SamplesPerResult is how many of its latest messages ShadowCounts names for each value of ShadowSample.Would.
 const SamplesPerResult = 3
+
+// maxSampleBytes limits the samples of all shadows together, as JSON. They travel in the replies that a status and
+// a change of the processors need, which must fit in max_payload.
+const maxSampleBytes = 16 << 10
 
 // ShadowCounts says what a processor in shadow mode would have done. Each message counts once.
 type ShadowCounts struct {
@@ -59,6 +64,21 @@ func (c *ShadowCounts) AddSample(sample ShadowSample) {
 		if alike > SamplesPerResult {
 			c.Samples = slices.Delete(c.Samples, i, i+1)
 			return
+		}
+	}
+}
+
+// LimitSamples removes the samples for which the earlier processors have left no room.
+func LimitSamples(processors []ProcessorCounts) {
+	room := maxSampleBytes
+	isOver := func(sample ShadowSample) bool {
+		encoded, _ := json.Marshal(sample) // Text and a time of our own always encode.
+		room -= len(encoded)
+		return room < 0
+	}
+	for _, p := range processors {
+		if p.Shadow != nil {
+			p.Shadow.Samples = slices.DeleteFunc(p.Shadow.Samples, isOver)
 		}
 	}
 }

@@ -216,6 +216,7 @@ func addInstance(status *api.StatusReply, result *peer.InstanceResult, partition
 		}
 		status.Processors[i].Add(counts)
 	}
+	api.LimitSamples(status.Processors)
 }
 
 // CountDeadLetters returns the number of dead letters, or nil if their stream does not answer.
