@@ -55,7 +55,7 @@ var stated = map[string]string{
 	"An expression ":               "internal/config/regexpcost.MaxSourceBytes swap/internal/expression.maxNodes",
 	"Regular expr":                 "internal/config/regexpcost.MaxParts internal/config/conf.maxPatternParts",
 	"An expression's":              "swap/internal/expression.maxTime swap/internal/expression.maxBytes",
-	"A number that":                "swap/internal/expression.maxDigits",
+	"An [exact number":             "swap/internal/expression.maxDigits",
 	"Fields that a":                "swap/builtin.maxBodyFields swap/builtin.maxPathNames",
 	"The result of a":              "swap/builtin.maxBodyBytes",
 	"The text that":                "swap/builtin.maxOwnHoursBytes",
