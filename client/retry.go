@@ -113,8 +113,7 @@ func retryOf(msg natsjs.Msg, options []RetryOption) (*nats.Msg, error) {
 	}
 	retry := &nats.Msg{Subject: msg.Subject(), Header: headersToRetry(msg.Headers()), Data: msg.Data()}
 	msgID := header.Get(msg.Headers(), header.MsgID)
-	isDelivery := header.Has(retry.Header, header.Due) && header.Has(retry.Header, header.ID) && header.IsDeliveryMsgID(msgID)
-	if isDelivery {
+	if header.Has(retry.Header, header.Due) && header.Has(retry.Header, header.ID) && header.IdentifiesDelivery(msgID) {
 		retry.Header.Set(header.MsgID, msgID)
 	} else if err := identifyByPosition(retry.Header, msg); err != nil {
 		return nil, err

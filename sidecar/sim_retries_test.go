@@ -100,11 +100,8 @@ func (u *users) storeRetry(delivery nats.Header, a *attempt) {
 	h := maps.Clone(delivery)
 	h.Set(header.Retry, simRetryDelay.String())
 	h.Set(header.MaxAttempts, strconv.Itoa(simAttempts))
-	// The last two get past the log's duplicate window.
-	switch pick(u.world, "keep", "remove", "extend") {
-	case "remove":
-		h.Del(header.MsgID)
-	case "extend":
+	// The copies differ in their bodies, so they need the Nats-Msg-Id. A suffix gets past the log's duplicate window.
+	if !u.oneIn(3) {
 		h.Set(header.MsgID, h.Get(header.MsgID)+header.RetrySuffix+strconv.Itoa(len(u.sent)))
 	}
 	m := u.publishAttempt(h, a)

@@ -26,6 +26,9 @@ func (p *Partition) Admit(raw *model.RawEntry) (entry model.Entry, packedHeaders
 	now := time.Unix(0, max(p.now, raw.Time))
 	command, refusal := header.ParseAtLevel(p.Level(), raw.Header, raw.BodySize > 0, now, p.config.LoadZone)
 	refusal = verdict.overrule(raw.Header, &command, refusal)
+	if command.RetryOf != nil && command.RetryOf.Body == 0 {
+		command.RetryOf.Body = header.DigestOfBody(raw.Body)
+	}
 
 	entry = model.Entry{
 		Seq:        raw.Seq,

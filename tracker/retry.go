@@ -79,41 +79,53 @@ func (p *Partition) isRepeatedRetry(retry *liveRow) bool {
 	}
 	failure := *retry.RetryOf
 	named := p.pendingRetries(retry.Subject, retry.ID)
-	if slices.ContainsFunc(named, func(row *liveRow) bool { return row.RetryOf.SameAs(failure) }) {
-		return true
-	}
-	if row := p.pendingByID(retry.Subject, retry.ID); row != nil {
-		named = append(named, row)
-	}
-
-	known := make([]model.Message, 0, len(named)+1)
+	var laterSeq uint64 // that of the newest pending retry that can be a later attempt
 	for _, row := range named {
-		known = append(known, row.view())
-	}
-	if last := p.findEnded(retry.Subject, retry.ID); last != nil {
-		known = append(known, last.Message())
-	}
-	// An ID can be used again, and a retry need not say which use it means. If a message that fits has been sent
-	// since an earlier retry was stored, then that message is meant.
-	var failedSeq uint64
-	for i := range known {
-		if fitsFailure(&known[i], failure) {
-			failedSeq = max(failedSeq, known[i].Seq)
+		if row.RetryOf.SameAs(failure) {
+			return true
 		}
+		if failure.Precedes(*row.RetryOf) {
+			laterSeq = row.Seq
+		}
+	}
+	// If an attempt with the same ID and body is pending, nothing is lost, even if this is another message.
+	if isOfAnyMessage(failure) {
+		return laterSeq != 0
 	}
 
 	if earlier := p.history.FindRetry(retry.Subject, retry.ID, failure); earlier != nil {
 		isCertain := failure.Digest != 0 && failure.Digest == earlier.RetryOf.Digest
-		return isCertain || earlier.RetryOf.SameAs(failure) && earlier.Seq > failedSeq
+		return isCertain || earlier.Seq > p.lastSentThatFits(retry, named)
 	}
-	if p.history.Reaches(failure.Due, p.now-p.claim.History, p.claim.HistoryLimit) {
+	if laterSeq == 0 || p.history.Reaches(failure.Due, p.now-p.claim.History, p.claim.HistoryLimit) {
 		return false
 	}
 	// The history may have forgotten the first copy. A later attempt shows that there was one.
-	return slices.ContainsFunc(known, func(m model.Message) bool {
-		isLater := m.RetryOf != nil && m.RetryOf.Attempt > failure.Attempt && m.RetryOf.Due >= failure.Due
-		return isLater && m.Seq > failedSeq
-	})
+	return laterSeq > p.lastSentThatFits(retry, named)
+}
+
+// isOfAnyMessage reports whether nothing tells a failure from that of the next message with the same ID and body.
+func isOfAnyMessage(failure header.Failure) bool { return failure.Attempt == 1 && failure.Due == 0 }
+
+// lastSentThatFits returns the sequence of the newest message that a retry can follow, or zero. An ID can be used
+// again, and a retry need not say which use it means. If a message that fits has been sent since an earlier retry
+// was stored, then that message is meant.
+func (p *Partition) lastSentThatFits(retry *liveRow, pendingRetries []*liveRow) (seq uint64) {
+	consider := func(m model.Message) {
+		if fitsFailure(&m, *retry.RetryOf) {
+			seq = max(seq, m.Seq)
+		}
+	}
+	for _, row := range pendingRetries {
+		consider(row.view())
+	}
+	if row := p.pendingByID(retry.Subject, retry.ID); row != nil {
+		consider(row.view())
+	}
+	if last := p.findEnded(retry.Subject, retry.ID); last != nil {
+		consider(last.Message())
+	}
+	return seq
 }
 
 // fitsFailure reports whether a message has left, with the attempt and the due time of a delivery that failed.

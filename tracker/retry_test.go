@@ -16,6 +16,7 @@ func (p *pair) retry(t *rapid.T) {
 	failure := &header.Failure{
 		Attempt: rapid.Uint32Range(1, 3).Draw(t, "attempt"),
 		Digest:  rapid.Uint32Range(0, 2).Draw(t, "digest"),
+		Body:    rapid.Uint32Range(1, 2).Draw(t, "body"),
 		Due:     rapid.SampledFrom([]int64{0, int64(origin)}).Draw(t, "failed due"),
 	}
 	e := model.Entry{

@@ -223,7 +223,7 @@ var (
 )
 
 var (
-	failure     = &header.Failure{Attempt: 3, Digest: 1<<32 - 1, Due: 1 << 59}
+	failure     = &header.Failure{Attempt: 3, Digest: 1<<32 - 1, Body: 7, Due: 1 << 59}
 	retryRows   = []SegmentRow{{Row: *edited(fullRow, func(r *model.Row) { r.RetryOf = failure })}}
 	retryStates = []model.FinalState{{Seq: 9, ID: "#4", Due: 1 << 60, State: model.Delivered, Named: true, RetryOf: failure}}
 )

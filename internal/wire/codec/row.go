@@ -143,11 +143,12 @@ func (c *rowCoder) readSeries(r *reader, due int64) *model.Series {
 func (w *writer) failure(failure *header.Failure, due int64) {
 	w.uint(uint64(failure.Attempt))
 	w.uint(uint64(failure.Digest))
+	w.uint(uint64(failure.Body))
 	w.int(due - failure.Due)
 }
 
 func (r *reader) failure(due int64) *header.Failure {
-	return &header.Failure{Attempt: r.uint32(), Digest: r.uint32(), Due: due - r.int()}
+	return &header.Failure{Attempt: r.uint32(), Digest: r.uint32(), Body: r.uint32(), Due: due - r.int()}
 }
 
 func (r *reader) uint32() uint32 {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash/crc32"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -48,22 +49,51 @@ type Failure struct {
 	Attempt uint32
 	// Digest is the [DigestOf] the delivery's Nats-Msg-Id, or zero if the retry did not give that.
 	Digest uint32
+	// Body is the [DigestOfBody] of the retry, or zero until admission has seen that.
+	Body uint32
 	// Due is the delivery's Delayer-Due in Unix nanoseconds, or zero if the retry did not give that.
 	Due int64
 }
 
-// DigestOf returns the digest of a delivery's Nats-Msg-Id. It is never zero. It is stored, so it must not change.
-func DigestOf(msgID string) uint32 { return max(crc32.ChecksumIEEE([]byte(msgID)), 1) }
+// DigestOf returns the digest of a delivery's Nats-Msg-Id.
+func DigestOf(msgID string) uint32 { return DigestOfBody([]byte(msgID)) }
+
+// DigestOfBody returns the digest of a retry's body. It is never zero. It is stored, so it must not change.
+func DigestOfBody(body []byte) uint32 { return max(crc32.ChecksumIEEE(body), 1) }
+
+// The parts of a delivery's Nats-Msg-Id are a name, a sequence, a time in base 36, and perhaps a run. Some UUIDs have
+// that form too.
+var (
+	deliveryForm = regexp.MustCompile(`.-[0-9]+-[0-9a-z]{12}(-[0-9a-z]+)?$`)
+	uuidForm     = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+)
+
+// IdentifiesDelivery reports whether a Nats-Msg-Id is certainly a delivery's. A publisher's own may differ between
+// two copies of a retry. Replays depend on the answer, so it must not change.
+func IdentifiesDelivery(msgID string) bool {
+	return deliveryForm.MatchString(msgID) && !uuidForm.MatchString(msgID)
+}
 
 // SameAs reports whether two retries follow the same delivery, as far as both of them say.
 func (f Failure) SameAs(other Failure) bool {
-	sameDigest := f.Digest == other.Digest || f.Digest == 0 || other.Digest == 0
-	return f.Attempt == other.Attempt && f.Due == other.Due && sameDigest
+	if f.Attempt != other.Attempt || f.Due != other.Due {
+		return false
+	}
+	if f.Digest != 0 && other.Digest != 0 {
+		return f.Digest == other.Digest
+	}
+	return f.Body == other.Body || f.Body == 0 || other.Body == 0
 }
 
-// Delivery returns Due and Digest as a text, which [ParseFailure] reads.
+// Precedes reports whether another failure can be that of a later attempt of the same message.
+func (f Failure) Precedes(other Failure) bool {
+	return f.Attempt < other.Attempt && f.Due <= other.Due && f.Body == other.Body
+}
+
+// Delivery returns Due, Digest and Body as a text, which [ParseFailure] reads.
 func (f Failure) Delivery() string {
-	return strconv.FormatInt(f.Due, 36) + "-" + strconv.FormatUint(uint64(f.Digest), 36)
+	return strconv.FormatInt(f.Due, 36) + "-" + strconv.FormatUint(uint64(f.Digest), 36) +
+		"-" + strconv.FormatUint(uint64(f.Body), 36)
 }
 
 // ParseFailure returns the failure of the given attempt. delivery is empty, or what [Failure.Delivery] returned.
@@ -73,12 +103,15 @@ func ParseFailure(attempt uint64, delivery string) (_ *Failure, ok bool) {
 	if delivery == "" {
 		return failure, ok
 	}
-	dueText, digestText, _ := strings.Cut(delivery, "-")
+	dueText, digests, _ := strings.Cut(delivery, "-")
+	digestText, bodyText, _ := strings.Cut(digests, "-")
 	due, dueErr := strconv.ParseUint(dueText, 36, 63)
 	digest, digestErr := strconv.ParseUint(digestText, 36, 32)
+	body, bodyErr := strconv.ParseUint(bodyText, 36, 32)
 	failure.Due = int64(due)
 	failure.Digest = uint32(digest)
-	return failure, ok && dueErr == nil && digestErr == nil
+	failure.Body = uint32(body)
+	return failure, ok && dueErr == nil && digestErr == nil && bodyErr == nil
 }
 
 // Exhausted returns the reason that a retry becomes a dead letter, or nil if the command is no retry or has an
@@ -104,9 +137,9 @@ func (p *parser) readRetry(c *Command, h map[string][]string) {
 	c.Beside = !p.has(IfExists)
 	c.MaxAttempts = p.attemptNumber(MaxAttempts)
 	c.RetryOf = &Failure{Attempt: max(p.attemptNumber(Attempt), 1), Due: p.failedDue()}
-	// Only a delivery's Nats-Msg-Id identifies it. A publisher's own may differ between two copies of a retry.
-	if msgID, _, _ := strings.Cut(Get(h, MsgID), RetrySuffix); c.RetryOf.Due != 0 && IsDeliveryMsgID(msgID) {
-		c.RetryOf.Digest = DigestOf(Trim(msgID))
+	msgID, _, _ := strings.Cut(Get(h, MsgID), RetrySuffix)
+	if msgID = Trim(msgID); c.RetryOf.Due != 0 && IdentifiesDelivery(msgID) {
+		c.RetryOf.Digest = DigestOf(msgID)
 	}
 
 	value := p.single(Retry)

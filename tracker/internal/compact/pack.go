@@ -86,10 +86,13 @@ func (r *Reader) Fault() *model.Fault {
 func AppendFailure(to []byte, failure *header.Failure, near int64) []byte {
 	to = binary.AppendUvarint(to, uint64(failure.Attempt))
 	to = binary.AppendUvarint(to, uint64(failure.Digest))
+	to = binary.AppendUvarint(to, uint64(failure.Body))
 	return binary.AppendVarint(to, failure.Due-near)
 }
 
 // Failure reads what AppendFailure wrote.
 func (r *Reader) Failure(near int64) *header.Failure {
-	return &header.Failure{Attempt: uint32(r.Uint()), Digest: uint32(r.Uint()), Due: near + r.Int()}
+	return &header.Failure{
+		Attempt: uint32(r.Uint()), Digest: uint32(r.Uint()), Body: uint32(r.Uint()), Due: near + r.Int(),
+	}
 }

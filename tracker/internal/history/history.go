@@ -37,6 +37,9 @@ func Bytes(textBytes int) int64 { return int64(32 + textBytes) }
 // retryBytes is what a retry adds to the texts of its final state. It must not change either.
 const retryBytes = 16
 
+// maxNamesakes limits how many retries with one ID, attempt and due time FindRetry compares. Replays depend on it.
+const maxNamesakes = 256
+
 // Range returns the number of the oldest final state that is remembered, and the number that the
 // next one will get.
 func (h *History) Range() (first, next uint64) { return h.first, h.next }
@@ -102,10 +105,24 @@ func (h *History) FindKeeperOf(subject, defaultID string) *model.FinalState {
 	return h.find(compact.Name{Subject: subject, Text: nameOfID(defaultID)})
 }
 
-// FindRetry returns the latest final state of a retry that had an ID, and followed a delivery with the failure's
-// attempt and due time. It returns nil if none is remembered.
+// FindRetry returns the latest final state of a retry that had an ID, and followed the same failure. It returns nil
+// if none is remembered.
 func (h *History) FindRetry(subject, id string, failure header.Failure) *model.FinalState {
-	return h.find(compact.Name{Subject: subject, Text: nameOfRetry(id, &failure)})
+	name := compact.Name{Subject: subject, Text: nameOfRetry(id, &failure)}
+	hash := hashName(h.hasher, name)
+	compared := 0
+	for _, p := range slices.Backward(h.pages) {
+		for i, found := p.find(h.hasher, name, hash); found; i, found = p.hidden[i] {
+			if p.firstNumber+uint64(i) < h.first || compared == maxNamesakes {
+				return nil
+			}
+			compared++
+			if final := p.unpack(i); final.RetryOf.SameAs(failure) {
+				return &final
+			}
+		}
+	}
+	return nil
 }
 
 // Reaches reports whether every message that has ended since a time is still remembered. before and limit are

@@ -39,7 +39,7 @@ func nameOfID(id string) string {
 	return id
 }
 
-// nameOfRetry returns the name that the copies of one retry share.
+// nameOfRetry returns the name that the copies of one retry share. Other retries may have it too.
 func nameOfRetry(id string, failure *header.Failure) string {
 	return retryPrefix + strconv.FormatUint(uint64(failure.Attempt), 36) + " " + strconv.FormatInt(failure.Due, 36) + " " + id
 }
@@ -110,7 +110,7 @@ func (p *page) fillTable(hasher compact.Hasher) {
 			p.enter(hasher, p.hashed, final.Subject, nameOfID(final.ID))
 		}
 		if final.RetryOf != nil {
-			p.enter(hasher, p.hashed, final.Subject, nameOfRetry(final.ID, final.RetryOf))
+			p.enterRetry(hasher, p.hashed, &final)
 		}
 		if final.EndsSeries {
 			p.enter(hasher, p.hashed, final.Subject, model.SeriesID(final.ID))
@@ -118,9 +118,25 @@ func (p *page) fillTable(hasher compact.Hasher) {
 	}
 }
 
-// enter makes an ID lead to the final state at position i, in place of any earlier one.
-func (p *page) enter(hasher compact.Hasher, i int, subject, id string) {
+// enterRetry enters the retry at position i, and keeps the way to an earlier one with its name.
+func (p *page) enterRetry(hasher compact.Hasher, i int, final *model.FinalState) {
+	earlier := p.enter(hasher, i, final.Subject, nameOfRetry(final.ID, final.RetryOf))
+	if earlier.position == 0 {
+		return
+	}
+	if p.hidden == nil {
+		p.hidden = map[int]int{}
+	}
+	p.hidden[i] = int(earlier.position) - 1
+}
+
+// enter makes an ID lead to the final state at position i, in place of any earlier one. It returns the ID's cell as
+// it was before.
+func (p *page) enter(hasher compact.Hasher, i int, subject, id string) (earlier cell) {
 	name := compact.Name{Subject: subject, Text: id}
 	hash := hashName(hasher, name)
-	*p.cellFor(name, hash) = cell{check: uint16(hash), position: uint16(i + 1)}
+	c := p.cellFor(name, hash)
+	earlier = *c
+	*c = cell{check: uint16(hash), position: uint16(i + 1)}
+	return earlier
 }

@@ -33,6 +33,8 @@ type page struct {
 	// cells is the page's hash table, and hashed counts the final states that it covers.
 	cells  []cell
 	hashed int
+	// hidden leads from the position of a retry to that of the last one before it with the same name.
+	hidden map[int]int
 }
 
 func (p *page) len() int { return len(p.offsets) }
