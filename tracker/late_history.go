@@ -24,7 +24,7 @@ func (p *Partition) AwaitsHistory() bool { return p.history.Incomplete() }
 func (p *Partition) WantsHistory() bool { return p.lookupsWait }
 
 // NeedsHistory reports whether AttachHistory must be called before an entry is applied. For a record,
-// entry is nil. The history can change the state only through an import, a retry, or the ID of a run.
+// entry is nil. The history can change the state only through an import, a repeated retry, or the ID of a run.
 func (p *Partition) NeedsHistory(entry *model.Entry) bool {
 	switch {
 	case !p.AwaitsHistory():
@@ -33,7 +33,7 @@ func (p *Partition) NeedsHistory(entry *model.Entry) bool {
 		return true
 	case entry == nil:
 		return false
-	case entry.Content != nil && entry.Content.RetryOf != nil && entry.Content.ID != "":
+	case entry.Content != nil && entry.Content.RetryOf != nil && p.retryNeedsHistory(entry):
 		return true
 	}
 	return entry.Imported || looksLikeRun(entry.Move) || slices.ContainsFunc(entry.CancelIDs, looksLikeRun)

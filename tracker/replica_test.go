@@ -55,6 +55,7 @@ func (r *replica) restart() {
 	for _, hold := range old.Holds() {
 		restorer.AddHold(hold)
 	}
+	restorer.SetRetryKeys([][]model.RetryKey{model.RetryKeys(slices.Collect(old.FinalStates(0)))})
 	r.Partition = restorer.Finish()
 	r.tagSteps = old.tagSteps
 	if !r.AwaitsHistory() {

@@ -69,6 +69,10 @@ func (r *Restorer) AddRow(row *model.Row) bool {
 // AddHold adds a hold. Holds may come in any order.
 func (r *Restorer) AddHold(hold model.Hold) { r.partition.holds.extend(keyOfHold(hold), hold.Until) }
 
+// SetRetryKeys gives the key of every retry in the history, in lists that are each sorted. Without them, every
+// retry waits for the history.
+func (r *Restorer) SetRetryKeys(lists [][]model.RetryKey) { r.partition.history.SetRetryKeys(lists) }
+
 // Finish returns the partition. The restorer must not be used again.
 func (r *Restorer) Finish() *Partition {
 	p := r.partition

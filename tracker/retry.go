@@ -104,6 +104,26 @@ func (p *Partition) isRepeatedRetry(retry *liveRow) bool {
 	return laterSeq > p.lastSentThatFits(retry, named)
 }
 
+// retryNeedsHistory reports whether isRepeatedRetry could depend on the part of the history that is missing. It does
+// so only for what looks like a repeat.
+func (p *Partition) retryNeedsHistory(entry *model.Entry) bool {
+	id, failure := entry.Content.ID, *entry.Content.RetryOf
+	if id == "" || isOfAnyMessage(failure) {
+		return false
+	}
+	// A cancelled retry goes into the history before the entry's own message is looked at.
+	cancels := len(entry.CancelIDs)+len(entry.CancelTags) > 0
+	looksRepeated := false
+	for _, row := range p.pendingRetries(entry.Subject, id) {
+		isSame := row.RetryOf.SameAs(failure)
+		if isSame && !cancels && !p.isCancelledSeq(row.Seq) {
+			return false
+		}
+		looksRepeated = looksRepeated || isSame || failure.Precedes(*row.RetryOf)
+	}
+	return looksRepeated || p.history.MayHaveRetry(entry.Subject, id, failure)
+}
+
 // isOfAnyMessage reports whether nothing tells a failure from that of the next message with the same ID and body.
 func isOfAnyMessage(failure header.Failure) bool { return failure.Attempt == 1 && failure.Due == 0 }
 

@@ -50,6 +50,7 @@ var (
 	historyFormat      = newFormat("endings", "DLYE", compressed, decodeHistory)
 	holdsFormat        = newFormat("holds", "DLYH", compressed, codec.DecodeHolds)
 	cancelsFormat      = newFormat("cancels", "DLYK", compressed, codec.DecodeCancels)
+	retryKeysFormat    = newFormat("retry-keys", "DLYA", uncompressed, codec.DecodeRetryKeys)
 	contentsFormat     = newFormat("contents", "DLYC", compressed, codec.DecodeContents)
 )
 
@@ -187,6 +188,10 @@ func FuzzHolds(f *testing.F) {
 
 func FuzzCancels(f *testing.F) {
 	fuzzFormat(f, cancelsFormat, codec.DecodeCancels, codec.EncodeCancels)
+}
+
+func FuzzRetryKeys(f *testing.F) {
+	fuzzFormat(f, retryKeysFormat, codec.DecodeRetryKeys, codec.EncodeRetryKeys)
 }
 
 func FuzzContents(f *testing.F) {

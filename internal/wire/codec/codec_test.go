@@ -193,6 +193,7 @@ var (
 	contents2 = edited(*contents, func(c *Contents) {
 		c.Cancels = []CancelPage{{File: "7-abc-4", Position: 88, Since: 1 << 58, Until: 1 << 59}}
 		c.Head.TagCancels = []model.TagCancel{{Subject: "a.b", Tag: "red", Seq: 85}}
+		c.History = []HistoryPage{{File: "7-abc-2", First: 1, Next: 21, Until: 1 << 59, HasRetries: true}}
 		c.Head.NextCancelled = 12
 		c.Head.PassBegan = 86
 		c.Head.Spent = []model.SpentKeys{{Rate: rate, Keys: []model.SpentKey{
@@ -224,6 +225,7 @@ var (
 
 var (
 	failure     = &header.Failure{Attempt: 3, Digest: 1<<32 - 1, Body: 7, Due: 1 << 59}
+	retryKeys   = append(model.RetryKeys(retryStates), 1<<64-1)
 	retryRows   = []SegmentRow{{Row: *edited(fullRow, func(r *model.Row) { r.RetryOf = failure })}}
 	retryStates = []model.FinalState{{Seq: 9, ID: "#4", Due: 1 << 60, State: model.Delivered, Named: true, RetryOf: failure}}
 )
@@ -258,6 +260,7 @@ var samples = map[string]sample{
 	"cancels-1":           sampleOf(cancels, EncodeCancels, DecodeCancels),
 	"max-wait-index-2":    sampleOf(debouncedRows, EncodeIndex, decodeIndex),
 	"max-wait-readings-2": sampleOf(debouncedReadings, EncodeAdminCommand, DecodeAdminCommand),
+	"retry-keys-1":        sampleOf(retryKeys, EncodeRetryKeys, DecodeRetryKeys),
 	"retry-index-2":       sampleOf(retryRows, EncodeIndex, decodeIndex),
 	"retry-endings-2":     sampleOf(retryStates, EncodeHistory, decodeHistory),
 	"imports-1":           sampleOf(importBatch, EncodeImportBatch, DecodeImportBatch),

@@ -51,6 +51,8 @@ type HistoryPage struct {
 	Next  uint64
 	// Until is the time of the page's last final state.
 	Until int64
+	// HasRetries is set if the file has a second page, with the keys of the retries among its final states.
+	HasRetries bool
 }
 
 // CancelPage describes a file of the results of cancels.
@@ -123,15 +125,20 @@ func (w *writer) historyPage(page HistoryPage) {
 	w.uint(page.First)
 	w.uint(page.Next)
 	w.int(page.Until)
+	w.flag(page.HasRetries)
 }
 
 func (r *reader) historyPage() HistoryPage {
-	return HistoryPage{
+	page := HistoryPage{
 		File:  r.string(),
 		First: r.uint(),
 		Next:  r.uint(),
 		Until: r.int(),
 	}
+	if r.version != firstVersion {
+		page.HasRetries = r.flag()
+	}
+	return page
 }
 
 func (w *writer) cancelPage(page CancelPage) {

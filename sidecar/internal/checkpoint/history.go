@@ -17,6 +17,27 @@ import (
 // Load leaves the history out, and it is read afterwards. Until the tracker has it, the store can
 // neither take a snapshot nor adopt a checkpoint. Reading it twice does no harm.
 
+// retryKeysPage is the page of a history file that has the keys of its retries.
+const retryKeysPage = 1
+
+// loadRetryKeys reads the one part of the history that Load does not leave out.
+func (s *BodyStore) loadRetryKeys(ctx context.Context, r reader, restorer *tracker.Restorer) error {
+	var lists [][]model.RetryKey
+	for _, page := range s.history {
+		if !page.HasRetries {
+			continue
+		}
+		id := streams.PageID{File: page.File, Number: retryKeysPage}
+		keys, intact, err := readPage(ctx, r, r.index, id, codec.DecodeRetryKeys, keysLost)
+		if !intact {
+			return err
+		}
+		lists = append(lists, keys)
+	}
+	restorer.SetRetryKeys(lists)
+	return nil
+}
+
 // AttachHistory gives the tracker the history that a job has read, and returns what had waited for it.
 func (s *BodyStore) AttachHistory(loader *tracker.HistoryLoader) *model.Effects {
 	effects := s.tracker.AttachHistory(loader)

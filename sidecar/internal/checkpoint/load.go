@@ -63,6 +63,9 @@ func (s *BodyStore) load(ctx context.Context, r reader, config StoreConfig) erro
 	if err := s.loadHolds(ctx, r, restorer); err != nil {
 		return err
 	}
+	if err := s.loadRetryKeys(ctx, r, restorer); err != nil {
+		return err
+	}
 	s.tracker = restorer.Finish()
 	return r.requireNotPruned(ctx, s.base.File)
 }

@@ -19,6 +19,7 @@ const (
 	indexLost   = "it is made again from the pages of bodies"
 	rowsLost    = "its index page is lost too, so the messages on it are lost"
 	historyLost = "the history up to that page is forgotten"
+	keysLost    = "retries wait for the history after a start"
 	holdsLost   = "the partition's holds are lost"
 	cancelsLost = "the cancel records on it may not be written"
 	copyLost    = "it is stored twice"

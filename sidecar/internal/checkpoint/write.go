@@ -252,13 +252,18 @@ func (w *writer) writeHistory(up *uploader) {
 }
 
 func (w *writer) writeHistoryPage(first uint64, states []model.FinalState, up *uploader) {
+	retryKeys := model.RetryKeys(states)
 	stored := codec.HistoryPage{
-		File:  w.newFile(),
-		First: first,
-		Next:  first + uint64(len(states)),
-		Until: states[len(states)-1].At,
+		File:       w.newFile(),
+		First:      first,
+		Next:       first + uint64(len(states)),
+		Until:      states[len(states)-1].At,
+		HasRetries: len(retryKeys) > 0,
 	}
 	up.put(w.storage.index, stored.File, 0, codec.EncodeHistory(states))
+	if stored.HasRetries {
+		up.put(w.storage.index, stored.File, retryKeysPage, codec.EncodeRetryKeys(retryKeys))
+	}
 	w.snapshot.contents.History = append(w.snapshot.contents.History, stored)
 }
 

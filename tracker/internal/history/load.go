@@ -1,6 +1,9 @@
 package history
 
 import (
+	"slices"
+
+	"github.com/nats-delayer/delayer/internal/wire/header"
 	"github.com/nats-delayer/delayer/internal/wire/model"
 	"github.com/nats-delayer/delayer/tracker/internal/compact"
 )
@@ -15,6 +18,9 @@ type missing struct {
 	first uint64
 	next  uint64
 	steps []step
+	// retryKeys has the keys of its retries, in sorted lists, if knowsRetries is set.
+	retryKeys    [][]model.RetryKey
+	knowsRetries bool
 }
 
 // step is a call of Forget, Later or AmendNext that waits for Attach.
@@ -57,6 +63,26 @@ func Restore(hasher compact.Hasher, first, next uint64) *History {
 		h.missing = &missing{first: first, next: next}
 	}
 	return h
+}
+
+// SetRetryKeys gives the keys of the retries in the missing part, in sorted lists.
+func (h *History) SetRetryKeys(lists [][]model.RetryKey) {
+	if h.missing != nil {
+		h.missing.retryKeys = lists
+		h.missing.knowsRetries = true
+	}
+}
+
+// MayHaveRetry reports whether FindRetry could find anything, now or after Attach. The history must be Incomplete.
+func (h *History) MayHaveRetry(subject, id string, failure header.Failure) bool {
+	if !h.missing.knowsRetries || h.FindRetry(subject, id, failure) != nil {
+		return true
+	}
+	key := model.KeyOfRetry(subject, id, &failure)
+	return slices.ContainsFunc(h.missing.retryKeys, func(keys []model.RetryKey) bool {
+		_, found := slices.BinarySearch(keys, key)
+		return found
+	})
 }
 
 // Incomplete reports whether the history still needs Attach.
