@@ -214,11 +214,30 @@ func retryDelay(inForce level.Level, value string, failed uint32) (delay, spread
 		if err != nil {
 			return 0, 0, err
 		}
+		if lacksCommas(inForce, text) {
+			return 0, 0, problem.Because(problem.NoCommas)
+		}
 		if uint32(i) < failed {
 			delay = d
 		}
 	}
 	return delay, 0, nil
+}
+
+// lacksCommas reports whether a duration, such as "1s 10s", is rather a list. The parts of one duration get smaller.
+func lacksCommas(inForce level.Level, text string) bool {
+	var last time.Duration
+	for part := range strings.FieldsSeq(text) {
+		d, err := parseDurationAt(inForce, part)
+		if err != nil {
+			return false
+		}
+		if last > 0 && d >= last {
+			return true
+		}
+		last = d
+	}
+	return false
 }
 
 // delayInRange doubles the first delay for each attempt. Jitter adds up to a quarter, or near the end of the

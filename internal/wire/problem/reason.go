@@ -155,6 +155,7 @@ const (
 	TooManyDelays  Reason = 104
 	NoAttemptLeft  Reason = 105 // the attempt that failed, and the limit
 	TooManyRetries Reason = 106 // the ID, and the limit
+	NoCommas       Reason = 107
 )
 
 // maxValueBytes is how much of a value is kept and shown. What a refusal weighs depends on it, so it

@@ -26,6 +26,7 @@ var reasonsInOrder = []Reason{
 	CronZoneInside, CronLongStep, CronNearly, CronOneTime,
 	AmbiguousClock, TimeOrDelay, WrongWeekday, OffsetNotOfZone, UnusableSuffix, ZoneDisplayName, NotWhole,
 	NotWithRetry, NeedsRetry, NotAttempt, NotDefaultID, NotDue, NotRange, TooManyDelays, NoAttemptLeft, TooManyRetries,
+	NoCommas,
 }
 
 func TestEveryReasonKeepsItsNumberAndHasAText(t *testing.T) {

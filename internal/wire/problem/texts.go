@@ -52,6 +52,7 @@ var texts = map[Reason]string{
 	NotRange: ofValue + "this is not a range of delays; " +
 		"write a delay above zero, two dots and a delay that is no shorter, as in 1s..1h",
 	TooManyDelays: ofValue + "the list has more than 32 delays; shorten it, since its last delay repeats",
+	NoCommas:      ofValue + "these delays would be added up; separate them with commas, as in 1s,10s,5m",
 	NoAttemptLeft: "attempt %[1]s failed, and Delayer-Max-Attempts allows %[2]s; " +
 		"fix the cause, which the dead letter's Delayer-Reason may give, then retry the dead letter",
 	TooManyRetries: "%[2]s retries with the ID %[1]q are pending already, which is the limit; " +
