@@ -46,8 +46,9 @@ type Manager struct {
 	lossMarker *marker.Loss
 	onChange   func()
 
-	// syncMu is held while a version is read, built and swapped in.
-	syncMu sync.Mutex
+	// syncLock is held while a version is read, built and swapped in. That takes requests, so it is a channel, for
+	// which a wait can end with a context.
+	syncLock chan struct{}
 
 	// mu guards the fields below.
 	mu sync.Mutex
@@ -72,6 +73,7 @@ func NewManager(registry *Registry, builtins map[string]Builtin, config processi
 		logger:     config.Logger,
 		lossMarker: config.LossMarker,
 		onChange:   config.OnChange,
+		syncLock:   make(chan struct{}, 1),
 	}
 }
 
@@ -110,8 +112,12 @@ func (m *Manager) keepInSync(ctx context.Context, store *VersionStore) {
 // It returns an error if it cannot learn which version is the newest. If that version cannot be
 // decoded or built, the running chain stays and Report says why.
 func (m *Manager) Sync(ctx context.Context, store *VersionStore) error {
-	m.syncMu.Lock()
-	defer m.syncMu.Unlock()
+	select {
+	case m.syncLock <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-m.syncLock }()
 
 	head, err := store.readHead(ctx)
 	if errors.Is(err, processing.ErrUnreadable) {
