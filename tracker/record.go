@@ -30,11 +30,7 @@ func (p *Partition) ApplyRecord(seq uint64, timestamp int64, record *model.Recor
 		p.settle(settle)
 	}
 	// A message must be due by the broker's clock, and must have been checked against the blocks.
-	dueBy := min(p.now, record.Barrier)
-	for _, release := range record.Releases {
-		p.removeIfCancelled(release.Seq)
-		p.release(release, dueBy)
-	}
+	p.applyReleases(record.Releases, min(p.now, record.Barrier))
 	p.applyTurns(record)
 	if record.RemovesCancelled {
 		p.removeSomeCancelled()

@@ -14,17 +14,27 @@ const (
 	maxRetryDelay = int64(time.Minute)
 )
 
-// release applies the owner's verdict on a message. The owner chose the message some time before its
-// record reached the log, and entries may have come in between. So the verdict counts only if the
-// message is still there, is still due, and is still first in a queue that is not paused.
-func (p *Partition) release(release model.Release, dueBy int64) {
-	row := p.load(release.Seq)
-	if row == nil || row.Due > dueBy {
-		return
+// applyReleases applies the owner's verdicts. The owner chose the messages some time before its record
+// reached the log, and entries may have come in between. So a verdict counts only if the message is
+// still there, is still due, and is still first in a queue that is not paused.
+func (p *Partition) applyReleases(releases []model.Release, dueBy int64) {
+	// A message that is set aside is not in the way of others, except in a record that fails to release it.
+	var passedOver *liveRow
+	for _, release := range releases {
+		p.removeIfCancelled(release.Seq)
+		row := p.load(release.Seq)
+		switch {
+		case row == nil || row.Due > dueBy || row.inFlight || row.queue.Paused():
+		case passedOver != nil && passedOver.queue == row.queue && passedOver.key().Less(row.key()):
+		case row.isNext():
+			p.release(row, release)
+		case row.SetAside:
+			passedOver = row
+		}
 	}
-	if row.inFlight || !row.isNext() || row.queue.Paused() {
-		return
-	}
+}
+
+func (p *Partition) release(row *liveRow, release model.Release) {
 	p.queues.Serve(row.queue, row.Due, p.now)
 
 	if release.Verdict == model.Found {
