@@ -58,7 +58,7 @@ func TestSimulationKeepsEachKeyInOrderAndAtItsRate(t *testing.T) {
 	}
 	for _, name := range []string{
 		"arrivals that waited for a turn", "cancel", "replace", "move", "block",
-		"swap", "restart", "handover", "manifests",
+		"swap", "swap and move", "restart", "handover", "manifests",
 	} {
 		if *requireChecks && total[name] == 0 {
 			t.Errorf("these seeds had no %q", name)
@@ -170,8 +170,22 @@ type turnRun struct {
 	rule, lastLimit turnRule
 	// A message that is sent again after a crash costs its key up to one turn. least never counts it, and most does.
 	least, most turnBuckets
+	// unrefunded is like most, but counts rejections. A log that is read again can lack another partition's refund.
+	unrefunded turnBuckets
 	// steadySince is when the last swap, restart or handover ended.
 	steadySince time.Time
+	// isHandingOver is set while a partition has no owner, though the others have.
+	isHandingOver bool
+	// movedBackAt is when a message was last moved into the past.
+	movedBackAt time.Time
+	// races has the arrivals that are out of order unless the earlier message leaves straight after.
+	races []turnRace
+}
+
+// turnRace is an arrival ahead of an earlier message that has the same key and another subject.
+type turnRace struct {
+	winner, loser *turnMessage
+	at            time.Time
 }
 
 // turnBucket has the time of a key's last attempt, and when the key has all of its turns again.
@@ -217,7 +231,7 @@ func newTurnRun(w *world, hasFleet bool) *turnRun {
 		latency:      200 * time.Microsecond,
 	}
 	w.start = w.start.Add(-faultsEnd - time.Second) // The time of the network's faults is over.
-	return &turnRun{world: w, hasFleet: hasFleet, least: turnBuckets{}, most: turnBuckets{}}
+	return &turnRun{world: w, hasFleet: hasFleet, least: turnBuckets{}, most: turnBuckets{}, unrefunded: turnBuckets{}}
 }
 
 func (r *turnRun) startHosts() {
@@ -244,7 +258,7 @@ func (r *turnRun) play() {
 func (r *turnRun) act() {
 	action := pick(r.world,
 		"schedule", "schedule", "schedule", "schedule", "schedule", "schedule", "schedule", "schedule",
-		"cancel", "replace", "replace", "move", "move", "block", "swap", "swap", "restart", "handover")
+		"cancel", "replace", "replace", "move", "move", "block", "swap", "swap", "swap and move", "restart", "handover")
 	r.note("the user's action: %s", action)
 	switch action {
 	case "schedule":
@@ -253,15 +267,19 @@ func (r *turnRun) act() {
 		}
 	case "swap":
 		r.swap()
+	case "swap and move":
+		r.swapAndMove()
 	case "restart":
 		r.restart()
 	case "handover":
 		r.awaitCalm()
 		owner := r.owners[r.random.IntN(simPartitions)].Load()
 		close(owner.revoked)
+		r.isHandingOver = true
 		r.awaitOwners()
+		r.isHandingOver = false
 	default:
-		pending := slices.DeleteFunc(slices.Clone(r.messages), func(m *turnMessage) bool { return !m.isPending() })
+		pending := r.pending()
 		if len(pending) == 0 {
 			return
 		}
@@ -269,6 +287,10 @@ func (r *turnRun) act() {
 		r.change(pending[r.random.IntN(pick(r.world, min(len(pending), 3), len(pending)))], action)
 	}
 	r.counts[action]++
+}
+
+func (r *turnRun) pending() []*turnMessage {
+	return slices.DeleteFunc(slices.Clone(r.messages), func(m *turnMessage) bool { return !m.isPending() })
 }
 
 func (r *turnRun) someDue() time.Time {
@@ -305,12 +327,27 @@ func (r *turnRun) change(m *turnMessage, action string) {
 	case "block":
 		r.users.blockOrLift(m.sentMessage)
 	case "move":
-		m.due = r.someDue()
-		m.changed = time.Now()
-		if m.due.After(m.changed) || m.due.Before(m.dueFrom) {
-			m.dueFrom = m.due
-		}
-		r.users.publish(m.subject, nats.Header{header.Move: {m.id}, header.At: {timeText(m.due)}}, "")
+		r.move(m, r.someDue())
+	}
+}
+
+func (r *turnRun) move(m *turnMessage, due time.Time) {
+	m.due = due
+	m.changed = time.Now()
+	if m.due.After(m.changed) || m.due.Before(m.dueFrom) {
+		m.dueFrom = m.due
+	}
+	r.users.publish(m.subject, nats.Header{header.Move: {m.id}, header.At: {timeText(m.due)}}, "")
+}
+
+// swapAndMove moves a message into the past while a swap has it go through the processors again.
+func (r *turnRun) swapAndMove() {
+	r.swap()
+	r.run(r.now() + r.upTo(time.Millisecond))
+	if pending := r.pending(); len(pending) > 0 {
+		m := pick(r.world, pending...)
+		r.movedBackAt = time.Now()
+		r.move(m, latest(m.dueFrom.Add(-r.upTo(5*time.Second)), r.messages[0].stored))
 	}
 }
 
@@ -341,6 +378,7 @@ func (r *turnRun) install(rule turnRule) {
 	if rule.interval > 0 {
 		r.least.convert(r.lastLimit, rule)
 		r.most.convert(r.lastLimit, rule)
+		r.unrefunded.convert(r.lastLimit, rule)
 		r.lastLimit = rule
 	}
 	r.rule = rule
@@ -370,6 +408,7 @@ func (r *turnRun) restart() {
 }
 
 func (r *turnRun) awaitOwners() {
+	r.most = maps.Clone(r.unrefunded)
 	r.await("an owner for each partition", func() bool {
 		for number := range r.owners {
 			owner := r.owners[number].Load()
@@ -414,7 +453,7 @@ func (r *turnRun) awaitCalm() {
 		for _, m := range r.messages {
 			isCalm = isCalm && (m.arrived() || !isNear(m.due) && !isNear(m.changed))
 		}
-		for _, buckets := range []turnBuckets{r.least, r.most} {
+		for _, buckets := range []turnBuckets{r.least, r.most, r.unrefunded} {
 			for key, b := range buckets {
 				isCalm = isCalm && !isNear(b.full) && !isNear(buckets.turnAt(key, r.rule))
 			}
@@ -431,6 +470,7 @@ func (r *turnRun) pass(length time.Duration) {
 	for end := r.now() + length; r.now() < end && r.violations == nil; {
 		r.run(min(end, r.now()+turnPatience/2))
 		r.auditArrivals()
+		r.auditRaces()
 		r.auditWaiting()
 	}
 }
@@ -472,6 +512,7 @@ func (r *turnRun) auditAttempt(m *turnMessage, at time.Time) {
 		r.counts["repeats"]++
 		r.least.charge(key, at, 0)
 		r.most.charge(key, at, cost)
+		r.unrefunded.charge(key, at, cost)
 		return
 	case m.oversized:
 		r.counts["rejections"]++
@@ -486,6 +527,7 @@ func (r *turnRun) auditAttempt(m *turnMessage, at time.Time) {
 	}
 	r.least.charge(key, at, cost)
 	r.most.charge(key, at, cost)
+	r.unrefunded.charge(key, at, r.rule.interval)
 }
 
 // auditOrder looks for a message with the same key that should have come first.
@@ -497,11 +539,25 @@ func (r *turnRun) auditOrder(m *turnMessage, at time.Time) {
 		if !isEarlier || hasArrived || isNew || other.doomed || r.keyOf(other) != r.keyOf(m) {
 			continue
 		}
-		// Subjects race each other for turns that are free together, and until their messages have joined the line.
-		hadOneTurn := r.rule.interval > 0 && at.Sub(r.least.turnAt(r.keyOf(m), r.rule)) < turnSlack
-		wasInLine := at.Sub(latest(other.due, r.steadySince)) > turnSlack
-		if other.subject == m.subject || hadOneTurn && wasInLine {
+		if other.subject == m.subject {
 			r.fail("order: %v overtook %v", m, other)
+		}
+		// A message that has only just come due may not have reached the line. One that is moved to the front takes a
+		// turn that was reserved for its own subject.
+		wasInLine := at.Sub(other.due) > turnPatience && at.Sub(r.movedBackAt) > turnSlack && !r.isHandingOver
+		if r.rule.interval > 0 && wasInLine {
+			r.races = append(r.races, turnRace{winner: m, loser: other, at: at})
+		}
+	}
+}
+
+// auditRaces requires that subjects race each other only if there are turns for both.
+func (r *turnRun) auditRaces() {
+	for len(r.races) > 0 && time.Since(r.races[0].at) > turnPatience {
+		race := r.races[0]
+		r.races = r.races[1:]
+		if race.loser.isPending() && race.loser.changed.Before(race.at) {
+			r.fail("order: %v took the turn of %v", race.winner, race.loser)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"github.com/nats-delayer/delayer/internal/private"
 	"github.com/nats-delayer/delayer/internal/processing"
@@ -65,6 +66,11 @@ func (c *Chain) Rates() []model.Rate {
 		return nil
 	}
 	return c.rates
+}
+
+// LimitsApplyTo is like AppliesTo, for the rate limits alone.
+func (c *Chain) LimitsApplyTo(_ private.Key, subject string) bool {
+	return slices.ContainsFunc(c.live, func(s *step) bool { return s.limit != nil && s.appliesTo(subject) })
 }
 
 // Generation returns a number that grows each time a registry's running chain is replaced.

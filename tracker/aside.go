@@ -47,26 +47,56 @@ func (p *Partition) keepsPlace(row *liveRow, due int64, unresolvedBy uint64) boo
 	return row.SetAside && row.Expires == 0 && unresolvedBy == 0 && row.Due <= due && due <= p.now
 }
 
-// IsSetAside reports whether a message is set aside.
+// IsSetAside reports whether a message is set aside, and has the given due time.
 //
 // It is for the sidecar, and is not part of the public API.
-func (p *Partition) IsSetAside(_ private.Key, seq uint64) bool {
+func (p *Partition) IsSetAside(_ private.Key, seq uint64, due int64) bool {
 	ref, found := p.table.Find(seq)
-	return found && ref.IsSetAside()
+	return found && ref.IsSetAside() && ref.Key().Due == due
 }
 
-// Offer has a message that is set aside proposed again, until its next release. It does nothing to any other message.
-// It reports whether a pause keeps the message from being proposed.
+// Offer has a message that is set aside proposed again, until its next release, and returns its subject. For any other
+// message it does nothing, and returns "".
 //
 // It is for the sidecar, and is not part of the public API.
-func (p *Partition) Offer(_ private.Key, seq uint64) (isPaused bool) {
+func (p *Partition) Offer(_ private.Key, seq uint64) (subject string) {
 	ref, found := p.table.Find(seq)
 	if !found || !ref.IsSetAside() {
-		return false
+		return ""
 	}
 	q := p.queues.ByID(ref.QueueID())
 	p.queues.Offer(q, ref.Key())
-	return q.Paused()
+	return q.Subject()
+}
+
+// IsHeldBack reports whether a subject is paused, backs off, or has been told to wait by a processor.
+//
+// It is for the sidecar, and is not part of the public API.
+func (p *Partition) IsHeldBack(_ private.Key, subject string, now int64) bool {
+	q := p.queues.Find(subject)
+	return q != nil && p.isHeldBack(q, now)
+}
+
+// isHeldBack allows for the log's clock being a little ahead of now. Serving a queue delays it until the log's time.
+func (p *Partition) isHeldBack(q *queue.Queue, now int64) bool {
+	return q.Paused() || q.NotBefore() > max(now, p.now)
+}
+
+// StepRegrouping moves a scan on to the next subject that may still bring a message to a rate limit, and reports
+// whether there is none. That message was due when the scan began, and has not had a release since. Subjects that are
+// held back do not count.
+//
+// It is for the sidecar, and is not part of the public API.
+func (p *Partition) StepRegrouping(_ private.Key, scan *model.RegroupScan, now int64) (done bool) {
+	for q := range p.queues.From(queue.ID(scan.Cursor)) {
+		next := q.Next()
+		isDue := next.Seq != 0 && next.Due <= scan.Began && !p.isHeldBack(q, now)
+		if isDue && (q.AsideCount() > 0 || scan.IsLimited(q.Subject())) {
+			scan.Cursor = uint32(q.ID())
+			return false
+		}
+	}
+	return true
 }
 
 // OfferAll offers every message that is set aside.

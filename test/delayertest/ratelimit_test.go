@@ -2,6 +2,7 @@ package delayertest_test
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -141,4 +142,17 @@ func TestARunThatWaitsForATurnIsNotSkippedAsMissed(t *testing.T) {
 	}
 	rig.Must(l.Client.Schedule(t.Context(), "sms.a", []byte("x2"), options...))(t)
 	l.expectAfter(61*time.Minute, "x1 x2")
+}
+
+func TestASubjectThatBacksOffWithABacklogHoldsNoTurn(t *testing.T) {
+	l := startLimited(t, "1/s")
+	for i := range 5 {
+		l.schedule("nobody", "x"+strconv.Itoa(i))
+	}
+	var ids []string
+	for i := range 30 {
+		ids = append(ids, "x"+strconv.Itoa(i))
+		l.schedule("sms.a", ids[i])
+	}
+	l.expectAfter(32*time.Second, strings.Join(ids, " "))
 }

@@ -114,6 +114,8 @@ type Dispatcher struct {
 	turns        *turns.Share
 	// announcesRates is set while the tracker may have other rates than chain has.
 	announcesRates bool
+	// regrouping is set until what was due when chain was acquired has been through it.
+	regrouping *model.RegroupScan
 
 	outage  *outage
 	batches pipeline

@@ -93,6 +93,7 @@ func (d *Dispatcher) onSettlesWritten(count int) {
 		if w.settle.Outcome != model.Accepted {
 			d.subjects[w.subject].failures--
 			d.subjects.dropIfIdle(w.subject)
+			d.declineIfHeldBack(w.subject)
 		}
 	}
 	q.waiting = slices.Delete(q.waiting, 0, count)

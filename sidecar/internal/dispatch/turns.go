@@ -25,18 +25,42 @@ func (d *Dispatcher) acquireProcessors() {
 	d.shared.Turns.FollowRules()
 	d.partition.Tracker.OfferAll(private.Key{})
 	d.announcesRates = slices.ContainsFunc(d.chain.Rates(), d.partition.Tracker.KeepsOtherRate)
+	d.regrouping = &model.RegroupScan{
+		Began:     max(d.shared.Clock.Now(), d.partition.Tracker.Now()),
+		IsLimited: func(subject string) bool { return d.chain.LimitsApplyTo(private.Key{}, subject) },
+	}
+}
+
+// regroup tells the limiter once its lines have all that was due when the processors were acquired.
+func (d *Dispatcher) regroup() {
+	if d.regrouping == nil {
+		return
+	}
+	isMoot := d.draining || len(d.chain.Rates()) == 0
+	if isMoot || d.partition.Tracker.StepRegrouping(private.Key{}, d.regrouping, d.shared.Clock.Now()) {
+		d.regrouping = nil
+		d.turns.Regrouped(d.chain.Generation())
+	}
 }
 
 // offerTurns has the tracker propose the messages whose turns have come. It returns when it must be called again.
 func (d *Dispatcher) offerTurns() (wake int64) {
 	d.followProcessors()
+	d.regroup()
 	offers, wake := d.turns.Poll()
 	for _, seq := range offers {
-		if isPaused := d.partition.Tracker.Offer(private.Key{}, seq); isPaused {
-			d.turns.Decline(seq)
+		if subject := d.partition.Tracker.Offer(private.Key{}, seq); subject != "" {
+			d.declineIfHeldBack(subject)
 		}
 	}
 	return wake
+}
+
+// declineIfHeldBack lets other subjects have the turns of one that cannot use them now.
+func (d *Dispatcher) declineIfHeldBack(subject string) {
+	if d.partition.Tracker.IsHeldBack(private.Key{}, subject, d.shared.Clock.Now()) {
+		d.turns.Decline(subject)
+	}
 }
 
 // OnNoLongerAside takes the messages whose wait for a turn an entry or a record has ended. For a record, call it
@@ -58,9 +82,16 @@ func (d *Dispatcher) addSpends(record *model.Record, tickets []*turns.Ticket) {
 
 // endPass gives back the turns that a batch has not spent.
 func (d *Dispatcher) endPass(b *batch) {
+	if b.pass == nil {
+		return
+	}
 	tracker := d.partition.Tracker
-	b.pass.End(func(seq uint64) bool { return tracker.IsSetAside(private.Key{}, seq) })
-	if b.pass == nil || b.chain == d.chain {
+	strays := b.pass.End(func(seq uint64, due int64) bool { return tracker.IsSetAside(private.Key{}, seq, due) })
+	for _, seq := range strays {
+		tracker.Offer(private.Key{}, seq)
+	}
+	d.declineIfHeldBack(b.subject)
+	if b.chain == d.chain {
 		return
 	}
 	// What earlier processors have just set aside has missed the change.

@@ -140,7 +140,23 @@ func (p *Partition) shareTurns() {
 	if !p.sharesTurns {
 		p.sharesTurns = true
 		p.shared.Dispatch.Turns.Learn(p.tracker.Spent())
+		if !p.placement.OwnedElsewhere() {
+			p.expectClaim()
+		}
 		p.turnsLearned()
+	}
+}
+
+// expectClaim keeps the instance's other partitions from taking turns for which this one has earlier messages.
+func (p *Partition) expectClaim() {
+	claimEnded := p.shared.Dispatch.Turns.ExpectClaim()
+	p.stopExpectingClaim()
+	p.claimEnded = claimEnded
+}
+
+func (p *Partition) stopExpectingClaim() {
+	if p.claimEnded != nil {
+		p.claimEnded()
 	}
 }
 

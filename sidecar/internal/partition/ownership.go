@@ -52,6 +52,7 @@ func (p *Partition) Owns() bool { return p.state.load().owns() }
 func (p *Partition) onGranted() {
 	if p.state.load() == standby {
 		p.state.store(claiming)
+		p.expectClaim()
 	}
 }
 
@@ -93,6 +94,8 @@ func (p *Partition) onRecord(record *model.Record, takenOver bool, released []mo
 		p.stopOwning()
 	case (current == claiming || current == withdrawn) && claimIsOurs && epoch == p.claimedEpoch:
 		p.becomeOwner(epoch)
+	case current == standby && takenOver:
+		p.stopExpectingClaim()
 	case current == claiming && takenOver && !claimIsOurs:
 		// Another instance claimed the partition after it was granted to this one. The assignment may
 		// have changed without this instance hearing of it, so it gives the partition up.
@@ -115,6 +118,7 @@ func (p *Partition) becomeOwner(epoch uint64) {
 		Post:     p.postDispatchEvent,
 		Wake:     p.events.Ready,
 	})
+	p.stopExpectingClaim()
 	wasWithdrawn := p.state.load() == withdrawn
 	p.state.store(owner)
 	if wasWithdrawn {

@@ -69,6 +69,8 @@ type Partition struct {
 	afterHistory func()
 	// sharesTurns is set once the rate limits have learned what the tracker has of their turns.
 	sharesTurns bool
+	// claimEnded is set once the rate limits have been told to wait for a claim. It may be called more than once.
+	claimEnded func()
 	// scanning is set when a long query has more to do.
 	scanning bool
 	// failure, once set, stops the partition.
@@ -289,6 +291,7 @@ func (p *Partition) Tracker() *tracker.Partition { return p.tracker }
 func (p *Partition) Close() {
 	p.stopOwning()
 	p.turnsLearned()
+	p.stopExpectingClaim()
 	p.goroutines.Wait()
 	p.bodies.Close()
 }

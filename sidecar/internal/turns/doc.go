@@ -16,6 +16,7 @@
 //
 //	limiter.go   the rules, and what each key has spent
 //	line.go      the lanes and the lines
+//	regroup.go   the wait for the lines to be built again
 //	share.go     one dispatcher's part: its offers and its alarms
 //	pass.go      one batch's way through the limits
 //	spending.go  one record's turns

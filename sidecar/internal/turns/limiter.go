@@ -1,6 +1,7 @@
 package turns
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -47,6 +48,9 @@ type Limiter struct {
 	// expected counts the partitions for which the start waits, until closedUntil at most.
 	expected    int
 	closedUntil int64
+	// regroupUntil is the latest time of any of the regroupings.
+	regroupings  map[*regrouping]struct{}
+	regroupUntil int64
 }
 
 // limit is one rate limit. It outlives its processor for as long as any key has turns missing.
@@ -55,6 +59,8 @@ type limit struct {
 	id   uint64
 	rate model.Rate
 	keys map[uint64]*key
+	// spansSubjects is set if the limit had a key expression when a message last reached it.
+	spansSubjects bool
 	// The idle keys are next removed when there are sweepSize keys. sweptAt is when that was last done.
 	sweepSize int
 	sweptAt   int64
@@ -81,10 +87,11 @@ type key struct {
 // NewLimiter returns a limiter whose keys have all of their turns. The clock is the broker's.
 func NewLimiter(clock func() int64, rules Rules) *Limiter {
 	return &Limiter{
-		clock:  clock,
-		rules:  rules,
-		limits: map[uint64]*limit{},
-		lines:  btree.NewG(btreeDegree, place.less),
+		clock:       clock,
+		rules:       rules,
+		limits:      map[uint64]*limit{},
+		lines:       btree.NewG(btreeDegree, place.less),
+		regroupings: map[*regrouping]struct{}{},
 	}
 }
 
@@ -144,6 +151,9 @@ func (l *Limiter) follow(rates []model.Rate) {
 	}
 	for _, rate := range rates {
 		l.limitFor(rate)
+	}
+	for _, s := range l.shares {
+		l.beginRegrouping(&s.regrouping)
 	}
 	l.serveAll()
 }
@@ -282,6 +292,11 @@ func (lim *limit) catchUp() int64 {
 	return maxCatchUp
 }
 
+// isSlowerThan puts all limits in one order, by their intervals.
+func (lim *limit) isSlowerThan(other *limit) bool {
+	return cmp.Or(cmp.Compare(lim.rate.Interval, other.rate.Interval), cmp.Compare(lim.id, other.id)) > 0
+}
+
 func (k *key) hasBacklog(now int64) bool { return k.listed > 0 || now-k.backlogTo < k.limit.catchUp() }
 
 // nextFrom returns when the key's next turn begins, not counting those that are reserved. It is before now by at most
@@ -303,7 +318,11 @@ func (l *Limiter) freeAt(k *key) int64 {
 	if ahead > catchUp {
 		return model.Never
 	}
-	return max(from+ahead, l.closedUntil)
+	at := max(from+ahead, l.closedUntil)
+	if k.limit.spansSubjects {
+		return max(at, l.regroupUntil)
+	}
+	return at
 }
 
 // giveBack frees a reserved turn.

@@ -2,6 +2,7 @@ package turns
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/google/btree"
@@ -11,7 +12,7 @@ import (
 
 const (
 	// A lane loses its turns if its subject does not come for them within its patience. The patience then doubles, so
-	// that a subject which is only slow gets a turn in the end.
+	// that a subject which is only slow gets a turn in the end. Each turn that it gets halves the patience again.
 	minPatience = int64(250 * time.Millisecond)
 	maxPatience = int64(time.Minute)
 	// maxMovesAtOnce bounds the work on one line while the lock is held.
@@ -70,9 +71,19 @@ type lane struct {
 	// stalled is set from when the lane loses its turns until its subject moves again. It then stands in no line.
 	stalled bool
 
+	// kept has the keys at which a turn is reserved for the lane while it is first at a faster limit, until keptUntil.
+	kept      []*key
+	keptUntil *alarm
+
 	// waitsAt is the key in whose line the lane stands, or would stand. listedAs is zero if it stands in none.
 	waitsAt  *key
 	listedAs place
+}
+
+// less orders lanes by subject.
+func (ln *lane) less(other *lane) bool {
+	a, b := ln.name.subject, other.name.subject
+	return a < b || a == b && ln.number < other.number
 }
 
 // laneName identifies a lane within its share.
@@ -121,29 +132,62 @@ func (l *Limiter) serve(k *key) {
 			return
 		}
 		if other := l.keyWithoutTurn(first); other != nil {
-			l.relist(first.lane, other)
-			l.touch(other)
+			l.sendOn(first, other)
 		} else {
 			l.grant(first.lane)
 		}
 	}
 }
 
-// keyWithoutTurn returns a key that has no turn for a lane's first message, or nil.
-func (l *Limiter) keyWithoutTurn(first place) *key {
-	for _, k := range first.lane.keys {
-		if k != first.lane.waitsAt && !l.hasTurnFor(k, first.order) {
-			return k
+// keyWithoutTurn returns the slowest key that has no turn for a lane's first message, or nil.
+func (l *Limiter) keyWithoutTurn(first place) (slowest *key) {
+	ln := first.lane
+	for _, k := range ln.keys {
+		hasTurn := k == ln.waitsAt || slices.Contains(ln.kept, k) || l.hasTurnFor(k, first.order)
+		if !hasTurn && (slowest == nil || k.limit.isSlowerThan(slowest.limit)) {
+			slowest = k
 		}
 	}
-	return nil
+	return slowest
+}
+
+// sendOn moves a lane to the line of its slowest key without a turn. If it is first there, it keeps the turns of its
+// slower keys meanwhile. Otherwise it would starve between two busy keys whose turns never come together.
+func (l *Limiter) sendOn(first place, to *key) {
+	ln := first.lane
+	isFirst := l.comesFirst(to, first.order)
+	l.relist(ln, to)
+	l.touch(to)
+	if !isFirst {
+		return
+	}
+	for _, k := range ln.keys {
+		if k.limit.isSlowerThan(to.limit) {
+			k.reserved++
+			ln.kept = append(ln.kept, k)
+		}
+	}
+	if len(ln.kept) > 0 {
+		ln.share.set(&ln.keptUntil, alarm{at: l.now + to.limit.rate.Interval + minPatience, lane: ln})
+	}
+}
+
+// letGo frees the turns that a lane has kept.
+func (l *Limiter) letGo(ln *lane) {
+	for _, k := range ln.kept {
+		l.giveBack(k)
+	}
+	ln.kept = nil
+	stop(&ln.keptUntil)
 }
 
 // hasTurnFor reports whether a key has a free turn, and no earlier message in its line.
 func (l *Limiter) hasTurnFor(k *key, message order) bool {
-	if l.freeAt(k) > l.now {
-		return false
-	}
+	return l.freeAt(k) <= l.now && l.comesFirst(k, message)
+}
+
+// comesFirst reports whether a message comes before all that are in a key's line.
+func (l *Limiter) comesFirst(k *key, message order) bool {
 	if k.listed == 0 {
 		return true
 	}
@@ -163,7 +207,8 @@ func (l *Limiter) grant(ln *lane) {
 	for _, k := range ln.keys {
 		k.reserved++
 	}
-	if ln.lapse == nil {
+	if ln.granted == 1 {
+		s.holders.ReplaceOrInsert(ln)
 		s.set(&ln.lapse, alarm{at: l.now + ln.patience, lane: ln})
 	}
 	l.relist(ln, ln.waitsAt)
@@ -173,6 +218,7 @@ func (l *Limiter) grant(ln *lane) {
 func (ln *lane) takeGrant() {
 	ln.granted--
 	if ln.granted == 0 {
+		ln.share.holders.Delete(ln)
 		stop(&ln.lapse)
 	}
 }
@@ -207,6 +253,7 @@ func (l *Limiter) relist(ln *lane, k *key) {
 	if wanted == was {
 		return
 	}
+	l.letGo(ln)
 	if wanted.lane != nil {
 		if !k.hasBacklog(l.now) {
 			k.backlogFrom = l.now

@@ -33,6 +33,8 @@ type Ticket struct {
 	waited bool
 	// joined is set if the message has got no turn, and is in a lane.
 	joined bool
+	// cameFrom is the lane that the message has left for the pass, or nil.
+	cameFrom *lane
 
 	// keys has the keys at which the message has a turn, and lane is the name of the lane that needs those keys.
 	keys []*key
@@ -67,6 +69,7 @@ func (s *Share) Begin(subject string, messages []model.Message) *Pass {
 	s.passes[p] = struct{}{}
 	for i := range messages {
 		if w := s.waiters[messages[i].Seq]; w != nil {
+			p.tickets[i].cameFrom = w.lane
 			p.takeOver(w)
 		}
 	}
@@ -135,13 +138,18 @@ func (t *Ticket) Take(rate model.Rate, hash uint64, isSubjects bool) (ok bool, _
 	if t.pass.ended {
 		return false, nil // The dispatcher has been closed.
 	}
-	k := l.keyFor(l.limitFor(rate), hash)
+	lim := l.limitFor(rate)
+	lim.spansSubjects = !isSubjects
+	k := l.keyFor(lim, hash)
 	if k == nil {
 		return false, processing.ErrTooManyKeys
 	}
 	t.lane = t.lane.then(k)
 	t.waited = t.waited || !isSubjects && (t.wasAside || k.hasBacklog(l.now))
 	if t.reserve(k) {
+		if ln := s.lanes[t.lane]; ln != nil {
+			ln.patience = max(ln.patience/2, minPatience)
+		}
 		t.keys = append(t.keys, k)
 		return true, nil
 	}
@@ -216,10 +224,11 @@ func (t *Ticket) WaitedUntil() int64 {
 }
 
 // End frees the turns that have not been spent. A message that has joined a lane stays there only if its tracker has
-// set it aside. End does nothing to a nil pass.
-func (p *Pass) End(isSetAside func(seq uint64) bool) {
+// set it aside with the same due time. End returns those that have joined a lane and are in none now. One that was moved
+// during the pass may be set aside all the same, and must be offered again. End does nothing to a nil pass.
+func (p *Pass) End(isSetAside func(seq uint64, due int64) bool) (strays []uint64) {
 	if p == nil {
-		return
+		return nil
 	}
 	s := p.share
 	s.limiter.lock()
@@ -228,16 +237,32 @@ func (p *Pass) End(isSetAside func(seq uint64) bool) {
 	for i := range p.tickets {
 		t := &p.tickets[i]
 		if !t.joined {
+			t.returnToLane(isSetAside)
 			continue
 		}
 		w := s.waiters[t.order.seq]
-		switch {
-		case w == nil:
-		case !isSetAside(w.seq):
-			s.remove(w)
-		default:
+		if w != nil && isSetAside(w.seq, w.due) {
 			s.confirm(w, t.expiresAt)
+			continue
 		}
+		if w != nil {
+			s.remove(w)
+		}
+		strays = append(strays, t.order.seq)
+	}
+	return strays
+}
+
+// returnToLane gives a message its place back if it is still set aside, because the pass has come to nothing for it.
+// Otherwise its turn would go to a later message of another subject.
+func (t *Ticket) returnToLane(isSetAside func(seq uint64, due int64) bool) {
+	ln := t.cameFrom
+	if ln == nil || t.spentAt != 0 || !isSetAside(t.order.seq, t.order.due) {
+		return
+	}
+	isForgotten := func(k *key) bool { return k.limit.keys[k.hash] != k }
+	if !slices.ContainsFunc(ln.keys, isForgotten) {
+		ln.share.add(ln.name, ln.keys, t.order)
 	}
 }
 

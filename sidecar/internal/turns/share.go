@@ -10,18 +10,26 @@ import (
 	"github.com/nats-delayer/delayer/internal/wire/model"
 )
 
-// maxAlarmsAtOnce bounds the work of one Poll.
-const maxAlarmsAtOnce = 1024
+// These bound the work of Poll and of Close while they hold the lock.
+const (
+	maxAlarmsAtOnce   = 1024
+	maxRemovalsAtOnce = 1024
+)
 
 // Share is one dispatcher's part of the limiter. Its methods belong to the partition's goroutine.
 //
 // Call Poll in every step, Begin for each batch that goes through a rate limit, and Forget for each message that is no
-// longer set aside. For each record, call Propose and then Spend. Always call Close.
+// longer set aside. For each record, call Propose and then Spend. Call Regrouped after Join, and after each change of
+// the processors. Always call Close.
 type Share struct {
 	limiter *Limiter
 	wake    wait.Signal
 
+	regrouping regrouping
+
 	lanes map[laneName]*lane
+	// holders has the lanes that have been granted turns.
+	holders *btree.BTreeG[*lane]
 	// waiters has the messages of the lanes, by sequence. Each is also in waiting, or in offered once it has been
 	// offered for a turn.
 	waiters          map[uint64]*waiter
@@ -61,6 +69,7 @@ func (l *Limiter) Join(wake wait.Signal) *Share {
 		limiter: l,
 		wake:    wake,
 		lanes:   map[laneName]*lane{},
+		holders: btree.NewG(btreeDegree, (*lane).less),
 		waiters: map[uint64]*waiter{},
 		waiting: btree.NewG(btreeDegree, place.less),
 		offered: btree.NewG(btreeDegree, place.less),
@@ -70,15 +79,18 @@ func (l *Limiter) Join(wake wait.Signal) *Share {
 	l.lock()
 	defer l.unlock()
 	l.shares = append(l.shares, s)
+	l.beginRegrouping(&s.regrouping)
 	return s
 }
+
+// isUnused lets a partition that has nothing to do with rate limits go on without the lock. With no pass under way, no
+// other goroutine changes these maps.
+func (s *Share) isUnused() bool { return len(s.passes) == 0 && len(s.waiters) == 0 }
 
 // Poll returns the messages that should go through the processors again, because they have a turn or have expired. It
 // also returns when it must be called again, or model.Never.
 func (s *Share) Poll() (offers []uint64, wake int64) {
-	// With no pass under way, no other goroutine changes these maps. So a partition that has nothing to do with rate
-	// limits never waits for the lock.
-	if len(s.passes) == 0 && len(s.waiters) == 0 {
+	if s.isUnused() {
 		return nil, model.Never
 	}
 	l := s.limiter
@@ -101,6 +113,8 @@ func (s *Share) ring(a *alarm) {
 	case a.key != nil:
 		stop(&a.key.alarm)
 		s.limiter.touch(a.key)
+	case a.lane != nil && a == a.lane.keptUntil:
+		s.limiter.letGo(a.lane)
 	case a.lane != nil:
 		a.lane.patience = min(2*a.lane.patience, maxPatience)
 		s.limiter.stall(a.lane)
@@ -148,13 +162,24 @@ func (s *Share) offer(seq uint64) {
 	s.wake.Raise()
 }
 
-// Decline says that an offered message cannot leave for now, because its subject is paused. Its turn goes to another
-// subject.
-func (s *Share) Decline(seq uint64) {
+// Decline says that a subject's messages cannot leave for now. The turns that are reserved for them go to other
+// subjects.
+func (s *Share) Decline(subject string) {
+	if s.isUnused() {
+		return
+	}
 	s.limiter.lock()
 	defer s.limiter.unlock()
-	if w := s.waiters[seq]; w != nil && w.lane.offered > 0 {
-		s.limiter.stall(w.lane)
+	var holders []*lane
+	s.holders.AscendGreaterOrEqual(&lane{name: laneName{subject: subject}}, func(ln *lane) bool {
+		if ln.name.subject != subject {
+			return false
+		}
+		holders = append(holders, ln)
+		return true
+	})
+	for _, ln := range holders {
+		s.limiter.stall(ln)
 	}
 }
 
@@ -228,15 +253,33 @@ func (ln *lane) isAheadOf(message order) bool {
 func (s *Share) Close() {
 	l := s.limiter
 	l.lock()
-	defer l.unlock()
 	l.shares = slices.DeleteFunc(l.shares, func(other *Share) bool { return other == s })
 	s.spend(l.now, func(uint64) bool { return true })
 	for p := range s.passes {
 		p.giveAllBack()
 	}
-	for _, w := range s.waiters {
-		s.remove(w)
-	}
-	// The order of the maps must not decide the order in which the lines are served.
+	l.endRegrouping(&s.regrouping)
+	// The order of the map must not decide the order in which the lines are served.
 	slices.SortFunc(l.unserved, func(a, b *key) int { return cmp.Compare(a.number, b.number) })
+	for s.removeSome() {
+		// Other partitions must not wait for the whole of a long backlog.
+		l.unlock()
+		l.lock()
+	}
+	l.unlock()
+}
+
+// removeSome takes some of the share's messages out of their lanes, and reports whether any are left.
+func (s *Share) removeSome() (anyLeft bool) {
+	for range maxRemovalsAtOnce {
+		last, found := s.waiting.Max()
+		if !found {
+			last, found = s.offered.Max()
+		}
+		if !found {
+			return false
+		}
+		s.remove(s.waiters[last.seq])
+	}
+	return true
 }

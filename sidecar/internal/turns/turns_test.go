@@ -33,7 +33,11 @@ func every(intervals ...time.Duration) *bench {
 	return b
 }
 
-func (b *bench) join() *Share { return b.limiter.Join(wait.NewSignal()) }
+func (b *bench) join() *Share {
+	s := b.limiter.Join(wait.NewSignal())
+	s.Regrouped(1)
+	return s
+}
 
 func (b *bench) sleep(d time.Duration) { b.now += int64(d) }
 
@@ -68,7 +72,7 @@ func (b *bench) process(s *Share, seqs ...uint64) (pass *Pass, release func()) {
 	return pass, func() {
 		s.Propose(passed)
 		s.Spend(b.now, always)
-		pass.End(always)
+		pass.End(setAside)
 		for _, t := range passed {
 			b.sent = append(b.sent, t.order.seq)
 		}
@@ -76,6 +80,8 @@ func (b *bench) process(s *Share, seqs ...uint64) (pass *Pass, release func()) {
 }
 
 func always(uint64) bool { return true }
+
+func setAside(uint64, int64) bool { return true }
 
 func (b *bench) round(s *Share, seqs ...uint64) {
 	_, release := b.process(s, seqs...)
@@ -178,11 +184,11 @@ func TestATurnThatIsNotSpentGoesToTheNextInLine(t *testing.T) {
 			case "dropped by a processor":
 				pass.Ticket(0).GiveBack()
 			case "batch put back":
-				pass.End(always)
+				pass.End(setAside)
 			case "cancelled late":
 				first.Propose([]*Ticket{pass.Ticket(0)})
 				first.Spend(b.now, func(uint64) bool { return false })
-				pass.End(always)
+				pass.End(setAside)
 			case "owner stops":
 				first.Close()
 			case "refused":
@@ -205,7 +211,7 @@ func TestASubjectThatDoesNotComeForItsTurnHoldsUpNoOther(t *testing.T) {
 	expectOffers(t, s, 2)
 	b.now += minPatience
 	expectOffers(t, s, 4)
-	s.Decline(4)
+	s.Decline("paused")
 	expectOffers(t, s, 5)
 	b.round(s, 5)
 
@@ -284,7 +290,7 @@ func TestAMessageThatIsSentAgainDoesNotWaitButBeginsItsTurnAnew(t *testing.T) {
 	}
 	s.Propose([]*Ticket{pass.Ticket(0)})
 	s.Spend(b.now, always)
-	pass.End(always)
+	pass.End(setAside)
 	if _, wake := s.Poll(); wake != b.now+int64(time.Minute) {
 		t.Errorf("the next turn is in %s", time.Duration(wake-b.now))
 	}

@@ -1,6 +1,10 @@
 package queue
 
-import "github.com/nats-delayer/delayer/internal/wire/model"
+import (
+	"iter"
+
+	"github.com/nats-delayer/delayer/internal/wire/model"
+)
 
 // A message that waits for the turn of a rate limit is set aside. It keeps its key, but is out of the way of its
 // subject's other messages, and does not make the queue ready. Which messages are set aside follows from the log.
@@ -118,6 +122,17 @@ func (s *Set) Offer(q *Queue, key Key) {
 	q.aside.resting.delete(key)
 	q.aside.offered.insert(key, s.freeNodes)
 	s.relist(q)
+}
+
+// From yields the open queues by ID, starting at the given one.
+func (s *Set) From(first ID) iter.Seq[*Queue] {
+	return func(yield func(*Queue) bool) {
+		for _, q := range s.byID[min(int(first), len(s.byID)):] {
+			if q != nil && !yield(q) {
+				return
+			}
+		}
+	}
 }
 
 // OfferAll offers every message that is set aside.
