@@ -90,7 +90,7 @@ func (c *pubCommand) run(ctx context.Context, d *remote.Deployment, p printer, a
 	if result.needsOutcome() {
 		result.confirm(d.Outcome(ctx, receipt))
 	}
-	return show(p, result, result.print)
+	return show(p, *result, result.print)
 }
 
 // toHeaders returns the headers that the flags stand for.
