@@ -544,8 +544,8 @@ func (r *turnRun) auditOrder(m *turnMessage, at time.Time) {
 		}
 		// A message that has only just come due may not have reached the line. One that is moved to the front takes a
 		// turn that was reserved for its own subject.
-		wasInLine := at.Sub(other.due) > turnPatience && at.Sub(r.movedBackAt) > turnSlack && !r.isHandingOver
-		if r.rule.interval > 0 && wasInLine {
+		wasInLine := at.Sub(latest(other.due, other.changed)) > turnPatience && !r.isHandingOver
+		if r.rule.interval > 0 && wasInLine && at.Sub(r.movedBackAt) > turnSlack {
 			r.races = append(r.races, turnRace{winner: m, loser: other, at: at})
 		}
 	}
