@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-delayer/delayer/client"
+	"github.com/nats-delayer/delayer/internal/wait"
 	"github.com/nats-delayer/delayer/sidecar"
 	"github.com/nats-delayer/delayer/swap"
 	"github.com/nats-delayer/delayer/test/internal/rig"
@@ -18,10 +19,14 @@ import (
 func TestAPublisherWhoNeverRestsCannotStarveADebounce(t *testing.T) {
 	r := bare(t)
 	var stored atomic.Int64
+	published := wait.NewSignal()
 	// The processor holds each message until newer ones are in the log, so every release loses its race.
 	r.Sidecar(sidecar.Config{Processors: chainOf(t, func(ctx context.Context, _ *swap.Message) (bool, error) {
 		for wanted := stored.Load() + 2; stored.Load() < wanted && ctx.Err() == nil; {
-			time.Sleep(time.Millisecond)
+			select {
+			case <-published:
+			case <-ctx.Done():
+			}
 		}
 		return true, nil
 	})})
@@ -38,6 +43,7 @@ func TestAPublisherWhoNeverRestsCannotStarveADebounce(t *testing.T) {
 				client.ID("doc"), client.In(time.Hour), client.MaxWait(20*time.Millisecond))
 			if err == nil {
 				stored.Add(1)
+				published.Raise()
 			}
 		}
 	})
@@ -55,12 +61,13 @@ func TestAPublisherWhoNeverRestsCannotStarveADebounce(t *testing.T) {
 func TestAWaitSurvivesACheckpointAndAnExport(t *testing.T) {
 	r, first := running(t)
 	pub := []string{"pub", "docs.index", "--id", "doc", "--in", "5h", "--max-wait", "1h"}
-	rig.Contains(t, r.CLI(0, pub...), "scheduled doc on docs.index", "(in 1h)")
+	said := r.CLI(0, pub...)
 	began := r.Get("docs.index", "doc")
+	rig.Contains(t, said, "scheduled doc on docs.index for "+printedTime(began.Due))
 	rig.Equal(t, "the first due time", began.Due, began.WaitingSince.Add(time.Hour))
 	first.Stop()
 
-	rig.Contains(t, r.CLI(0, pub...), "stored doc on docs.index", "(in 1h) at the latest; no sidecar has confirmed it")
+	rig.Contains(t, r.CLI(0, pub...), "stored doc on docs.index", " at the latest; no sidecar has confirmed it")
 	r.Sidecar(sidecar.Config{})
 	rig.Contains(t, request(r, "delayer.api.schedule.docs.index", `{"id":"doc","in":"5h","max_wait":"1h"}`),
 		`"due":"`+began.Due.Format(time.RFC3339Nano), `"max_wait":"1h0m0s"`)

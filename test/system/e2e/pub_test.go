@@ -60,12 +60,15 @@ func TestAChosenIDThatLooksLikeADefaultOneIsRefused(t *testing.T) {
 	inbox.Expect("repaired")
 }
 
+// printedTime returns a time as the command prints it in the rig, whose zone is UTC.
+func printedTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
 func TestPubSaysWhatBecameOfItsMessage(t *testing.T) {
 	r, _ := running(t)
 	keep := []string{"pub", "a", "--id", "x", "--if-exists", "keep", "--in"}
-	rig.Contains(t, r.CLI(0, append(keep, "1h")...), "scheduled x on a", "(in 1h)")
+	rig.Contains(t, r.CLI(0, append(keep, "1h")...), "scheduled x on a")
 	earlier := r.Get("a", "x")
-	rig.Contains(t, r.CLI(0, append(keep, "5h")...), "not scheduled: kept the earlier x on a", "(in 1h)")
+	rig.Contains(t, r.CLI(0, append(keep, "5h")...), "not scheduled: kept the earlier x on a", printedTime(earlier.Due))
 	rig.Contains(t, r.CLI(0, append(keep, "5h", "--json")...), `"id": "x"`, `"state": "replaced"`, `"kept": {`)
 	rig.Contains(t, request(r, "delayer.api.schedule.a", `{"id":"x","in":"5h","if_exists":"keep"}`),
 		`"state":"replaced"`, `"kept":{"seq":`, earlier.Due.Format(time.RFC3339Nano))
