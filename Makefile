@@ -94,7 +94,8 @@ LONG_TESTS := Long EachMessageOfASourceArrivesOnce NothingLeavesAfterAPause ASta
   AnExportOfManyImports ASidecarThatIsFarBehindHonours StatusAndListAnswerForMany AKeeperThatCannotRead \
   EveryFeatureWorksFromALeaf ASlowCoreSubscriberGetsAll ASourceTakesNothingAgainAfterTheControlBucket \
   ManyBlocksAndHolds ALoginThatMayNotCloseTheLog EachPermissionThatWorkLacks AFilterThatIsChangedAndChangedBack \
-  AnOriginThatIsRestoredFromItsBackup AHealthyOriginHasNo
+  AnOriginThatIsRestoredFromItsBackup AHealthyOriginHasNo ProcessesScaleOutAndInUnderLoad AGroupOfProcessesScales \
+  ManyDroppedMessagesBetweenOtherSubjects ADistantSidecarWithTheMostPartitions AnExportThatFailsOrIsInterrupted
 LONG := ^Test($(subst $() ,|,$(LONG_TESTS)))
 
 test: nats-cli $(NFPM) ## Run every test but the upgrade and the longest, with the race detector
