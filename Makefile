@@ -95,7 +95,11 @@ LONG_TESTS := Long EachMessageOfASourceArrivesOnce NothingLeavesAfterAPause ASta
   EveryFeatureWorksFromALeaf ASlowCoreSubscriberGetsAll ASourceTakesNothingAgainAfterTheControlBucket \
   ManyBlocksAndHolds ALoginThatMayNotCloseTheLog EachPermissionThatWorkLacks AFilterThatIsChangedAndChangedBack \
   AnOriginThatIsRestoredFromItsBackup AHealthyOriginHasNo ProcessesScaleOutAndInUnderLoad AGroupOfProcessesScales \
-  ManyDroppedMessagesBetweenOtherSubjects ADistantSidecarWithTheMostPartitions AnExportThatFailsOrIsInterrupted
+  ManyDroppedMessagesBetweenOtherSubjects ADistantSidecarWithTheMostPartitions AnExportThatFailsOrIsInterrupted \
+  MessagesThatTheOriginDropsBefore AMessageThatIsTooLargeForTheLogIs AnOriginThatIsCreatedAgainIsRead \
+  AnOriginThatIsRestoredFromAnOlderBackup ASourceThatIsChangedWhileItLags ASourceThatIsRemovedAndAddedAgain \
+  AQuotaThatIsReachedIsNamed FullStorageDeliversWhileBlocksFill FullStorageKeepsCancelRecordsFrom \
+  RoutesCostRequestsForEachStream AnInstanceWithOtherFlagsGoesBy APartitionFlowsUntilItsNextOwner
 LONG := ^Test($(subst $() ,|,$(LONG_TESTS)))
 
 test: nats-cli $(NFPM) ## Run every test but the upgrade and the longest, with the race detector

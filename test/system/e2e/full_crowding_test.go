@@ -42,5 +42,5 @@ func TestDeadLettersThatFillTheStorageAreNamedAndLeaveTheBallastItsRoom(t *testi
 
 	rig.Must(0, r.Open(deadLetters).Purge(t.Context()))(t)
 	r.AwaitStatus("there is no problem", func(s api.StatusReply) bool { return len(s.Problems) == 0 })
-	rig.Equal(t, "pieces of ballast", len(r.Subjects(controlStream, ballastKeys)), 96)
+	r.Eventually("the ballast is whole", func() bool { return len(r.Subjects(controlStream, ballastKeys)) == 96 })
 }
