@@ -53,6 +53,7 @@ func (u *users) audit() {
 		}
 	}
 	u.auditDebounces()
+	u.allowForKeptPlaces()
 	u.auditSources()
 	for _, m := range u.sent {
 		u.auditFinalState(m)
@@ -73,11 +74,32 @@ func (m *sentMessage) String() string {
 
 func (m *sentMessage) arrived() bool { return len(m.arrivals) > 0 }
 
+// allowForKeptPlaces deals with a message that waits for a turn, and is moved to a time that has passed. It may keep
+// its due time and its place, so such a move does not count if the message arrived with an earlier due time.
+func (u *users) allowForKeptPlaces() {
+	for _, m := range u.sent {
+		if !u.setAside[m.seq] || !m.arrived() {
+			continue
+		}
+		for _, r := range slices.Backward(m.requests) {
+			if !r.isMove() || r.answer.Done == 0 {
+				continue
+			}
+			arrivedAs, err := time.Parse(time.RFC3339Nano, m.arrivals[0].due)
+			must(err)
+			if !arrivedAs.Before(r.moveTo) || u.surelyBefore(r.stored, r.moveTo) {
+				break
+			}
+			r.keptPlace = true
+		}
+	}
+}
+
 // finalDue returns the due time that the message had after its last move, and when it got that time.
 func (m *sentMessage) finalDue() (due, since time.Time) {
 	due, since = m.due, m.stored
 	for _, r := range m.requests {
-		if r.isMove() && r.answer.Done > 0 {
+		if r.isMove() && r.answer.Done > 0 && !r.keptPlace {
 			due, since = r.moveTo, r.stored
 		}
 	}

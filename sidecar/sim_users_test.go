@@ -56,6 +56,8 @@ type users struct {
 	debounces [][]*sentMessage
 	// released has the sequences for which a record has a verdict.
 	released map[uint64]bool
+	// setAside has the sequences that a record has told to wait for the turn of a rate limit.
+	setAside map[uint64]bool
 	// logEnds has the last sequence of each partition.
 	logEnds [simPartitions]uint64
 	// epochs and levels are those of each partition's last claim.
@@ -112,6 +114,8 @@ type userRequest struct {
 	byTag  bool
 	moveTo time.Time
 	answer *userAnswer
+	// keptPlace is set by the audit, for a move that left its message as it was.
+	keptPlace bool
 }
 
 func (r *userRequest) isMove() bool { return !r.moveTo.IsZero() }
@@ -132,6 +136,7 @@ func newUsers(w *world) users {
 		world:     w,
 		latest:    map[[2]string]*sentMessage{},
 		released:  map[uint64]bool{},
+		setAside:  map[uint64]bool{},
 		inOrigins: map[string]*originMessage{},
 		storedAt:  map[uint64]time.Time{},
 	}
@@ -376,6 +381,9 @@ func (w *world) observe(m *storedMsg) string {
 			for _, r := range record.Releases {
 				text += fmt.Sprintf(" release #%d:%d", r.Seq, r.Verdict)
 				w.users.released[r.Seq] = true
+				if r.Verdict == model.SetAside || r.Verdict == model.SetAsideAndWait {
+					w.users.setAside[r.Seq] = true
+				}
 			}
 			return text
 		case strings.HasPrefix(rest, "in."):
