@@ -45,16 +45,24 @@ type searchGroup struct {
 // search looks for the batch's messages that may be stored already, once for each target.
 func (p *Preparer) search(ctx context.Context, b *batch) {
 	groups := map[searchGroup][]int{}
+	// The searches go in the order of their first messages, so that a simulation can be replayed.
+	var order []searchGroup
 	for i := range b.plans {
-		if group, needed := p.groupOf(b, i); needed {
-			groups[group] = append(groups[group], i)
+		group, needed := p.groupOf(b, i)
+		if !needed {
+			continue
 		}
+		if groups[group] == nil {
+			order = append(order, group)
+		}
+		groups[group] = append(groups[group], i)
 	}
 	if len(groups) > 0 && p.AwaitSearch != nil {
 		done := p.AwaitSearch(ctx, b.subject)
 		defer done()
 	}
-	for group, positions := range groups {
+	for _, group := range order {
+		positions := groups[group]
 		if group.kind == afterOutage {
 			p.searchOverdue(ctx, b, group.target, positions)
 		} else {
