@@ -121,7 +121,8 @@ func (w *world) injectFault() {
 	case "freezes":
 		w.note("host %d freezes until %v", h.number, until)
 		h.frozenSince = w.now()
-		h.frozenUntil = until
+		// What has been put off until an earlier freeze ends cannot be brought forward.
+		h.frozenUntil = max(h.frozenUntil, until)
 	case "stalls":
 		stalled := traffic(w.random.IntN(int(trafficKinds)))
 		w.note("host %d: the traffic %v stalls until %v", h.number, stalled, until)
