@@ -38,23 +38,11 @@ type bodyEdit struct {
 }
 
 func newBody(env processing.Env, settings conf.Value) (swap.Processor, error) {
-	fields, err := settings.Fields("set", "remove", "compute")
+	edits, err := readEdits(settings)
 	if err != nil {
 		return nil, err
 	}
-	remove, err := fields["remove"].Words()
-	if err != nil {
-		return nil, err
-	}
-	set, err := fields["set"].Pairs()
-	if err != nil {
-		return nil, err
-	}
-	compute, err := fields["compute"].Pairs()
-	if err != nil {
-		return nil, err
-	}
-	count := len(remove) + len(set) + len(compute)
+	count := edits.count()
 	if count == 0 {
 		return nil, settings.Errorf("give set, remove or compute, as in set: {region: eu}")
 	}
@@ -63,15 +51,15 @@ func newBody(env processing.Env, settings conf.Value) (swap.Processor, error) {
 	}
 
 	p := &bodyProcessor{env: env}
-	for _, word := range remove {
+	for _, word := range edits.remove {
 		if err := p.add(word.String(), word.Line, bodyEdit{}); err != nil {
 			return nil, err
 		}
 	}
-	if _, err := fields["set"].JSON(); err != nil {
+	if _, err := edits.wholeSet.JSON(); err != nil {
 		return nil, err // This also checks the keys.
 	}
-	for _, pair := range set {
+	for _, pair := range edits.set {
 		value, err := pair.JSON()
 		if err != nil {
 			return nil, err
@@ -80,7 +68,7 @@ func newBody(env processing.Env, settings conf.Value) (swap.Processor, error) {
 			return nil, err
 		}
 	}
-	for _, pair := range compute {
+	for _, pair := range edits.compute {
 		program, err := compile(pair, expression.Value)
 		if err != nil {
 			return nil, err

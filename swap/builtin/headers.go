@@ -28,34 +28,22 @@ type headerWrite struct {
 }
 
 func newHeaders(settings conf.Value) (swap.Processor, error) {
-	fields, err := settings.Fields("set", "remove", "compute")
+	edits, err := readEdits(settings)
 	if err != nil {
 		return nil, err
 	}
-	remove, err := fields["remove"].Words()
-	if err != nil {
-		return nil, err
-	}
-	set, err := fields["set"].Pairs()
-	if err != nil {
-		return nil, err
-	}
-	compute, err := fields["compute"].Pairs()
-	if err != nil {
-		return nil, err
-	}
-	if len(remove)+len(set)+len(compute) == 0 {
+	if edits.count() == 0 {
 		return nil, settings.Errorf("give set, remove or compute, as in set: {Region: eu}")
 	}
 
 	mentioned := headerNames{seen: map[string]bool{}}
 	var writes []headerWrite
-	for _, word := range remove {
+	for _, word := range edits.remove {
 		if err := mentioned.add(word.String(), word.Line); err != nil {
 			return nil, err
 		}
 	}
-	for _, pair := range set {
+	for _, pair := range edits.set {
 		name := header.Trim(pair.Key)
 		if err := mentioned.add(name, pair.Line); err != nil {
 			return nil, err
@@ -69,7 +57,7 @@ func newHeaders(settings conf.Value) (swap.Processor, error) {
 		}
 		writes = append(writes, headerWrite{name: name, value: value})
 	}
-	for _, pair := range compute {
+	for _, pair := range edits.compute {
 		name := header.Trim(pair.Key)
 		if err := mentioned.add(name, pair.Line); err != nil {
 			return nil, err
